@@ -98,6 +98,7 @@ def program(pytestconfig):
 
 def pytest_addoption(parser):
     parser.addoption("--real", action="store_true", help="test against every real counterpart")
+    parser.addoption("--slow", action="store_true", help="also what CI has no time for")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -105,5 +106,7 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.get_closest_marker("real") and not config.option.real:
             item.add_marker(pytest.mark.skip("needs scripts/test --real"))
+        if item.get_closest_marker("slow") and not (config.option.real and config.option.slow):
+            item.add_marker(pytest.mark.skip("needs scripts/test --real --slow"))
         if "lab" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group(item.module.__name__))

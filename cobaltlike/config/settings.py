@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Struct, field
 
+from cobaltlike.config.network import Network
 from cobaltlike.config.reader import Duration, Section, SettingsError, parse, read_text
 from cobaltlike.core import fields
 from cobaltlike.core.addresses import as_ip, parse_host
@@ -156,6 +157,7 @@ class Settings(Struct, frozen=True):
     queue_manager: QueueManagerSettings = QueueManagerSettings()
     scheduler: SchedulerSettings = SchedulerSettings()
     forker: ForkerSettings = ForkerSettings()
+    network: Network | None = None
 
 
 def parse_settings(text: str, file: Path) -> Settings:

@@ -75,6 +75,13 @@ def account(value: Any) -> str:
     return str(value)
 
 
+def mailbox(value: Any) -> str:
+    """An address, or a local user's name. Nothing in it means more to a mail program."""
+    if not re.fullmatch(r"(?a)\w[\w.+=%'-]{0,63}(@\w[\w.-]{0,252})?", text(value)):
+        raise ValueError(f"{quoted(value)} is not a mail address")
+    return str(value)
+
+
 def path(value: Any) -> str:
     if not line(value).startswith("/"):
         raise ValueError(f"{quoted(value)} is not an absolute path")

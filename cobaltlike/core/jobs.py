@@ -105,6 +105,7 @@ class Queue(Struct, frozen=True, gc=False, omit_defaults=True):
     totalnodes: int | None = None
     cron: str | None = None
     policy: str = "default"
+    adminemail: tuple[str, ...] | None = None
     image: str | None = None  # For its jobs that name none.
 
     @property

@@ -17,11 +17,14 @@ FIRST_JOB_ID = 1000
 MIGRATIONS = (
     """
     CREATE TABLE counters (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE ledger (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE mail (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE queues (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE usage (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE jobs (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE submit_keys (key TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
     CREATE TABLE history (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
+    CREATE INDEX history_by_end ON history (json_extract(record, '$.ending.time'));
     CREATE INDEX history_by_user ON history (json_extract(record, '$.user'))
     """,
 )
@@ -71,6 +74,7 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     errorpath: str | None = None
     logpath: str | None = None
     submithost: str | None = None
+    notify: tuple[str, ...] = ()  # Who gets mail when it starts and ends.
     submit_key: str | None = None
     immediate: bool = False  # To run now, or not at all.
     held_s: float = 0

@@ -1,8 +1,11 @@
 """The queue-manager's API."""
 
+from typing import Any
+
 from cobaltlike.component.api import automatic, exposed, query
 from cobaltlike.component.base import Component
 from cobaltlike.component.identity import Caller, Role
+from cobaltlike.component.ledger import Ledger
 from cobaltlike.component.peer import Peer
 from cobaltlike.component.store import Store
 from cobaltlike.config.settings import Settings
@@ -11,9 +14,11 @@ from cobaltlike.core.jobs import JobSummary, Queue
 from cobaltlike.core.specs import Spec
 from cobaltlike.core.text import printable
 from cobaltlike.core.waiting import Clock
-from cobaltlike.queue_manager import history
+from cobaltlike.queue_manager import history, retention, usage
+from cobaltlike.queue_manager.accounting import keep_accounts
 from cobaltlike.queue_manager.books import Books, Job
 from cobaltlike.queue_manager.jobs import Jobs
+from cobaltlike.queue_manager.mail import Mail
 from cobaltlike.queue_manager.queues import Queues
 from cobaltlike.queue_manager.runner import Runner
 from cobaltlike.queue_manager.views import JOBS, QUEUES
@@ -33,12 +38,18 @@ class QueueManager(Component):
         self._queues = Queues(books, settings.queue_manager.default_walltime_s)
         self._jobs = Jobs(books, self._queues, system, settings.forker.allow_root, clock)
         self._runner = Runner(books, system, settings, clock)
+        self._settings = settings
+        self._mail = Mail(books, store, settings, clock)
+        self._ledger = Ledger(clock, store, settings, "")
+        keep_accounts(books, self._ledger, clock)
         self.feed.publish(books.queues)
         self.feed.publish(books.usage)
         self.feed.publish(books.jobs, Job.summary)
 
     def start(self) -> None:
         self.keep_running(self._runner.mirror.follow())
+        self.keep_running(self._ledger.keep_writing())
+        self.keep_running(self._mail.keep_sending())
         super().start()
 
     def stop(self) -> None:
@@ -105,6 +116,11 @@ class QueueManager(Component):
         """Any job by its `jobid`; else the matches among the `limit` ended ones `before` an id."""
         return await history.search(self._books, specs, limit, before)
 
+    @exposed(Role.USER)
+    async def get_usage(self, since: float, until: float, by: list[str]) -> list[dict[str, Any]]:
+        """What jobs used between two epoch times, added up `by` user, project, queue or node."""
+        return await usage.usage(self._books, since, until, by, self.clock.seconds())
+
     @exposed(Role.COMPONENT)
     async def check_job(self, spec: Spec) -> JobSummary:
         """The job that add_jobs would make for the spec's `user`. Nothing is stored."""
@@ -161,6 +177,11 @@ class QueueManager(Component):
     async def drive_jobs(self) -> None:
         """Compare each job that has nodes with its process group, and take the next step."""
         self._runner.poke_all()
+
+    @automatic(period=3600)
+    async def prune_history(self) -> None:
+        """Forget the jobs that ended longer ago than history is kept."""
+        await retention.prune(self._books, self._settings, self.clock.seconds())
 
     @automatic(period=5)
     async def expire_immediate_jobs(self) -> None:

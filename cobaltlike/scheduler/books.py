@@ -21,6 +21,7 @@ MIGRATIONS = (
     """
     CREATE TABLE switches (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE counters (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE ledger (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE reservations (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE own_queues (key TEXT PRIMARY KEY, record TEXT NOT NULL)
     """,

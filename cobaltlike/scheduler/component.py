@@ -6,6 +6,7 @@ from typing import Any
 from cobaltlike.component.api import automatic, exposed
 from cobaltlike.component.base import Component
 from cobaltlike.component.identity import Caller, Role
+from cobaltlike.component.ledger import Ledger
 from cobaltlike.component.log import log
 from cobaltlike.component.peer import Peer
 from cobaltlike.component.store import Store
@@ -17,6 +18,7 @@ from cobaltlike.core.reservations import Reservation
 from cobaltlike.core.specs import ANY, Spec, keys_of
 from cobaltlike.core.text import quoted, suggestion
 from cobaltlike.core.waiting import Clock
+from cobaltlike.scheduler.accounting import keep_accounts
 from cobaltlike.scheduler.books import Books
 from cobaltlike.scheduler.extensions import require_room
 from cobaltlike.scheduler.keeper import Keeper
@@ -41,11 +43,14 @@ class Scheduler(Component):
         self._keeper = Keeper(books, self._reservations)
         self._passes = Passes(books)
         self._oracle = Oracle(books)
+        self._ledger = Ledger(clock, store, settings, "reservation-")
+        keep_accounts(books, self._ledger, clock)
         self.feed.publish(books.reservations)
 
     def start(self) -> None:
         for mirror in self._books.mirrors:
             self.keep_running(mirror.follow())
+        self.keep_running(self._ledger.keep_writing())
         super().start()
 
     def stop(self) -> None:

@@ -17,6 +17,7 @@ from cobaltlike.core.tolerance import Tolerance
 MIGRATIONS = (
     """
     CREATE TABLE counters (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE ledger (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE nodes (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE groups (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE reaped (key TEXT PRIMARY KEY, record TEXT NOT NULL);

@@ -8,6 +8,7 @@ import msgspec
 from cobaltlike.component.api import automatic, exposed, query
 from cobaltlike.component.base import Component
 from cobaltlike.component.identity import Caller, Role
+from cobaltlike.component.ledger import Ledger
 from cobaltlike.component.log import log
 from cobaltlike.component.peer import Peer
 from cobaltlike.component.store import Store
@@ -22,6 +23,7 @@ from cobaltlike.core.text import printable
 from cobaltlike.core.waiting import Clock
 from cobaltlike.planner.equivalence import equivalence_classes
 from cobaltlike.planner.machine import Machine
+from cobaltlike.system.accounting import keep_accounts
 from cobaltlike.system.audit import Audit
 from cobaltlike.system.bench import Bench
 from cobaltlike.system.books import Books, Group
@@ -78,12 +80,15 @@ class System(Component):
         self._groups = Groups(books, self._holds, crew, clock)
         self._runs = Runs(bench, forker, crew, watch)
         self._orphans = Orphans(books, self._groups, queue_manager, own.orphan_grace_s, clock)
+        self._ledger = Ledger(clock, store, settings, "system-")
+        keep_accounts(books, self._ledger, clock)
         self.feed.publish(books.nodes)
         self.feed.publish(books.images)
         self.feed.publish(books.groups, Group.summary)
 
     def start(self) -> None:
         self.keep_running(self._forker.stay_connected(self._runs.forker_news))
+        self.keep_running(self._ledger.keep_writing())
         super().start()
 
     def stop(self) -> None:

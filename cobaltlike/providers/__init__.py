@@ -1,0 +1,95 @@
+"""Outside allocators behind one interface. Found through the entry point `cobaltlike.provider`.
+
+A provider lives in a worker process, so it may block. That process may be killed at any moment,
+and the next one carries on from a `handle` or a `tag` alone. The system daemon imports the class
+for `Settings`, `requires` and `check`, so a provider's module imports its library only when used.
+"""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Any, ClassVar, Protocol
+
+from msgspec import Struct
+
+from cobaltlike.core.fields import Scalar
+
+
+class Unreachable(Exception):
+    """The allocator gave no verdict. What was asked may or may not have happened."""
+
+
+class Refused(Exception):
+    """The allocator's verdict, or ours. Asking again would not help."""
+
+
+class Site(Struct, frozen=True):
+    """What a provider is told of those whom it works for."""
+
+    #: Letters, digits and hyphens. Each of our tags begins with it, and nobody else's does.
+    prefix: str
+    #: Where the allocator can end a lease by itself, it does so this long after the last `renew`.
+    keepalive_s: float
+    folder: str  # The provider's own, which outlives the daemon.
+    run_dir: str  # Where the forker's socket is.
+
+
+class Wish(Struct, frozen=True):
+    """What a job asks for. All but `tag` and `user` is a user's text."""
+
+    tag: str
+    user: str
+    nodes: int
+    walltime_s: float
+    cwd: str = "/"
+    name: str | None = None
+    project: str | None = None
+    attrs: dict[str, Scalar] = {}
+
+
+class Standing(StrEnum):
+    PENDING = "pending"
+    ACTIVE = "active"
+    GONE = "gone"  # The allocator has said that the lease is over, or that it knows of none.
+
+
+class Status(Struct, frozen=True):
+    standing: Standing
+    reason: str = ""  # In the allocator's words: what it waits for, or why it is gone.
+    hosts: tuple[str, ...] = ()
+    env: dict[str, str] = {}  # For the job's script.
+    through: tuple[str, ...] = ()  # A command to which the job's own is appended, if it needs one.
+    final: bool = False  # It is gone because the wish can never be met.
+
+
+class Provider(Protocol):
+    """Made as `Provider(settings, site)`. Each method may raise Unreachable or Refused."""
+
+    #: A struct, read from the provider's part of the settings file.
+    Settings: ClassVar[type[Any]]
+    #: Each module that it imports, with the requirement by which pip installs it.
+    requires: ClassVar[Mapping[str, str]]
+
+    @staticmethod
+    def check(settings: Any, wish: Wish) -> int:
+        """How many nodes the wish counts as. Raises Refused for a misshapen one. Does no I/O."""
+
+    def request(self, wish: Wish) -> str:
+        """Ask for a lease that bears the wish's tag, and return its handle without waiting."""
+
+    def poll(self, handle: str) -> Status:
+        """How the lease stands. Does not count as a sign of life."""
+
+    def renew(self, handle: str) -> None:
+        """Give a sign of life. Does nothing to a lease that is gone."""
+
+    def extend(self, handle: str, walltime_s: float) -> None:
+        """Let the lease last so long in all. Returns once the allocator has agreed."""
+
+    def release(self, handle: str) -> None:
+        """Begin to end the lease, unless it is gone. `poll` tells when it is."""
+
+    def find_ours(self) -> dict[str, str]:
+        """The tag of each lease that is not gone and bears our prefix, by its handle."""
+
+    def control(self, handle: str, action: str, arguments: list[str]) -> dict[str, Any]:
+        """Do something that only this kind of lease can. Raises Refused for an unknown action."""

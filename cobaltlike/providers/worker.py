@@ -1,0 +1,57 @@
+"""The process in which a provider lives. It reads calls and writes replies, a JSON line each.
+
+The first line is ["module:Class", settings, site], and each later one [method, argument...].
+A reply has one key: "result", "unreachable" or "refused".
+"""
+
+import ctypes
+import os
+import signal
+import sys
+import traceback
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import msgspec
+
+from cobaltlike.providers import Refused, Site, Unreachable, Wish
+
+_PR_SET_PDEATHSIG = 1
+
+
+def encode(message: object) -> bytes:
+    return msgspec.json.encode(message, enc_hook=os.fspath) + b"\n"
+
+
+def main() -> None:
+    # A request that outlived the daemon could land after its successor has looked for it.
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    calls, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # Libraries print.
+    name, settings, site = msgspec.json.decode(calls.readline())
+    kind = resolve_name(name)
+    settings = msgspec.convert(settings, kind.Settings, dec_hook=lambda _, text: Path(text))
+    provider = kind(settings, msgspec.convert(site, Site))
+    for line in calls:
+        replies.write(encode(_answer(provider, *msgspec.json.decode(line))))
+        replies.flush()
+
+
+def _answer(provider: object, method: str, *arguments: Any) -> dict[str, Any]:
+    if method == "request":
+        arguments = (msgspec.convert(arguments[0], Wish),)
+    try:
+        return {"result": getattr(provider, method)(*arguments)}
+    except Refused as error:
+        return {"refused": str(error)}
+    except Unreachable as error:
+        return {"unreachable": str(error)}
+    except Exception as error:
+        traceback.print_exc(file=sys.stderr)
+        return {"unreachable": f"its driver failed with {type(error).__name__}: {error}"}
+
+
+if __name__ == "__main__":
+    main()

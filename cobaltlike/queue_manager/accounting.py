@@ -1,0 +1,9 @@
+"""What goes into the accounting log."""
+
+from cobaltlike.component.ledger import Ledger
+from cobaltlike.core.waiting import Clock
+from cobaltlike.queue_manager.books import Books
+
+
+def keep_accounts(books: Books, ledger: Ledger, clock: Clock) -> None:
+    pass
