@@ -15,14 +15,16 @@ from pathlib import Path
 from typing import NoReturn
 
 from cobaltlike.cli._arguments import Parser
+from cobaltlike.config.network import DAEMONS
 from cobaltlike.config.settings import DEFAULT_FILE, Settings, load_settings
 from cobaltlike.core.service import defer_reloads
+from cobaltlike.core.urls import LOCATOR
 from cobaltlike.operation.reload import check, forker_account, reload
 
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
-    parser.add_argument("daemon", choices=["system", "scheduler", "queue-manager", "forker"])
+    parser.add_argument("daemon", choices=[*DAEMONS, "forker"])
     parser.add_argument(
         "--config", metavar="FILE", type=Path, default=DEFAULT_FILE, help="%(default)s"
     )
@@ -44,7 +46,8 @@ def main(program: str, arguments: list[str]) -> int:
         defer_reloads()
         if name == "forker":
             _become_forker(settings, file)
-        import_module(f"cobaltlike.{name.replace('-', '_')}.serve").serve(settings)
+        package = "locator" if name == LOCATOR else name.replace("-", "_")
+        import_module(f"cobaltlike.{package}.serve").serve(settings)
     return 0
 
 

@@ -1,7 +1,7 @@
 """The class that every daemon's component extends."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -23,6 +23,8 @@ class Component:
 
     name: ClassVar[str]
     implementation: ClassVar[str]
+    #: Cobalt's methods for other kinds of machine, each with its kind.
+    unsupported: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, clock: Clock, store: Store) -> None:
         self.clock = clock

@@ -2,33 +2,42 @@
 
 import asyncio
 import os
+import resource
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import txaio
 from twisted.internet import asyncioreactor
 from twisted.internet.error import CannotListenError
+from twisted.protocols.tls import TLSMemoryBIOFactory
 
 from cobaltlike.component.base import Component
+from cobaltlike.component.credentials import Credentials
 from cobaltlike.component.dispatch import Dispatcher
 from cobaltlike.component.identity import Accounts, Caller
 from cobaltlike.component.log import log, start_logging
-from cobaltlike.component.peer import SocketPeer
+from cobaltlike.component.logins import Logins
+from cobaltlike.component.peer import Peer, SocketPeer, TlsPeer
+from cobaltlike.component.registration import stay_registered
 from cobaltlike.component.server import RpcServer
 from cobaltlike.component.store import Store
 from cobaltlike.component.supervision import Supervision
 from cobaltlike.component.worker import ThreadWorker
+from cobaltlike.config.network import DAEMONS
 from cobaltlike.config.settings import Settings
 from cobaltlike.core.addresses import as_ip
 from cobaltlike.core.faults import Fault
-from cobaltlike.core.locks import RESTORE_MARK, lock_instance
+from cobaltlike.core.locks import RESTORE_MARK, lock_holder, lock_instance
 from cobaltlike.core.service import refusal_file
-from cobaltlike.core.sockets import peer_uid, socket_address
+from cobaltlike.core.sockets import peer_credentials, socket_address
+from cobaltlike.core.urls import LOCATOR
 
 _BACKLOG = 1024
 _MAX_NODE_BODY = 4096
+_DESCRIPTORS = 65536
 
 
 class Daemon:
@@ -37,39 +46,43 @@ class Daemon:
     def __init__(self, name: str, settings: Settings) -> None:
         self._name = name
         self._settings = settings
+        self._accounts = Accounts(settings.admins)
+        self._ports: list[int] = []
         for folder in (settings.run_dir, settings.state_dir):
             folder.mkdir(mode=0o755, parents=True, exist_ok=True)
         lock_instance(settings.state_dir / f"{name}.lock", name)
         lock_instance(settings.run_dir / f"{name}.pid", name)
         if (mark := settings.state_dir / RESTORE_MARK).exists():
             raise Fault(f"a restore was cut short ({mark} exists); run 'cobaltlike restore' again")
+        self._credentials = settings.network and Credentials(settings.network, name)
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
         self.reactor = install_reactor()
 
     def open_store(self, migrations: Sequence[str]) -> Store:
         path = self._settings.state_dir / f"{self._name}.db"
         return Store(path, migrations, self.reactor, ThreadWorker(self.reactor))
 
-    def peer(self, name: str) -> SocketPeer:
+    def peer(self, name: str) -> Peer:
+        if (ours := self._credentials) and ours.network.are_apart(self._name, name):
+            return TlsPeer(self.reactor, ours, name)
         return SocketPeer(self.reactor, self._settings.run_dir, name)
 
     def listen_to_nodes(self, dispatcher: Dispatcher, address: str, port: int) -> None:
-        def identify(transport: Any) -> Caller:
-            return Caller.node(as_ip(transport.getPeer().host) or "")
-
-        server = RpcServer(dispatcher, identify, _MAX_NODE_BODY)
-        _listen(f"{address} port {port}", self.reactor.listenTCP, port, server, _BACKLOG, address)
-        port_file(self._settings, self._name).write_text(f"{port}\n")
+        server = RpcServer(self.reactor, dispatcher, _node, max_body=_MAX_NODE_BODY)
+        self._listen_on_tcp(server, address, port)
 
     def run(self, component: Component) -> None:
         """Serve until SIGTERM or SIGINT. SIGHUP reloads."""
-        accounts = Accounts(self._settings.admins)
-        server = RpcServer(
-            Dispatcher(component), lambda transport: accounts.caller(peer_uid(transport.socket))
-        )
+        dispatcher = Dispatcher(component)
+        if self._credentials:
+            self._listen_on_tls(component, dispatcher, self._credentials)
+        server = RpcServer(self.reactor, dispatcher, self._local_caller)
         address = socket_address(self._settings.run_dir, self._name)
         with suppress(FileNotFoundError):
             os.unlink(address)  # We hold the lock, so it is a dead daemon's.
         _listen(address, self.reactor.listenUNIX, address, server, _BACKLOG, 0o666)
+        port_file(self._settings, self._name).write_text("".join(f"{p}\n" for p in self._ports))
         start_logging(self._settings.log_level)
         supervision = Supervision(self.reactor, refusal_file(self._settings.run_dir, self._name))
         self.reactor.callWhenRunning(component.start)
@@ -78,9 +91,30 @@ class Daemon:
         log.info("{name} serves in {folder}", name=self._name, folder=self._settings.run_dir)
         self.reactor.run()
 
+    def _listen_on_tls(self, component: Component, calls: Dispatcher, ours: Credentials) -> None:
+        endpoint, locator = ours.network.endpoint(self._name), self.peer(LOCATOR)
+        logins = Logins(self.reactor, self._accounts, ours.daemons, locator)
+        server: Any = RpcServer(self.reactor, calls, _stranger, logins)
+        secure = TLSMemoryBIOFactory(ours.as_server, False, server)
+        secure.noisy = False
+        self._listen_on_tcp(secure, endpoint.listen, endpoint.port)
+        if self._name != LOCATOR:
+            work = stay_registered(self.reactor, locator, self._name, endpoint.url)
+            self.reactor.callWhenRunning(component.keep_running, work)
+
+    def _listen_on_tcp(self, server: object, address: str, port: int) -> None:
+        _listen(f"{address} port {port}", self.reactor.listenTCP, port, server, _BACKLOG, address)
+        self._ports.append(port)
+
+    def _local_caller(self, transport: Any) -> Caller:
+        pid, uid = peer_credentials(transport.socket)
+        locks = (self._settings.run_dir / f"{name}.pid" for name in DAEMONS)
+        is_daemon = uid == os.geteuid() and pid in map(lock_holder, locks)
+        return replace(self._accounts.caller(uid), is_daemon=is_daemon)
+
 
 def port_file(settings: Settings, name: str) -> Path:
-    """Says which TCP port a daemon has, so that a check of new settings can tell whose it is."""
+    """Lists a daemon's TCP ports, so that a check of new settings can tell whose they are."""
     return settings.run_dir / f"{name}.port"
 
 
@@ -91,6 +125,14 @@ def install_reactor() -> Any:
 
     txaio.config.loop = reactor
     return reactor
+
+
+def _node(transport: Any) -> Caller:
+    return Caller.node(as_ip(transport.getPeer().host) or "")
+
+
+def _stranger(transport: Any) -> Caller:
+    return replace(_node(transport), roles=frozenset())
 
 
 def _listen(place: str, listen: Callable[..., object], *arguments: object) -> None:

@@ -8,11 +8,12 @@ from typing import Any, get_type_hints
 
 import msgspec
 
+from cobaltlike.component import audit
 from cobaltlike.component.api import Marks, marked
 from cobaltlike.component.base import Component
 from cobaltlike.component.identity import Caller, Role
 from cobaltlike.component.log import log_bug
-from cobaltlike.core.faults import Fault
+from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.specs import keys_of
 from cobaltlike.core.text import quoted, suggestion
 
@@ -21,6 +22,7 @@ Arguments = list[Any] | dict[str, Any]
 MAX_DEPTH = 32
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
+_READINGS = ("get_", "check_", "test_")
 _ALIASES = {"system.listMethods": "listMethods", "system.methodHelp": "methodHelp"}
 
 
@@ -46,6 +48,9 @@ class Dispatcher:
     async def call(self, caller: Caller, name: str, arguments: Arguments) -> Any:
         component = self._component
         method = self._methods.get(_ALIASES.get(name, name))
+        if method is None and (kind := component.unsupported.get(name)):
+            message = f"{name} is not supported: it is for {kind} machines"
+            raise Fault(message, Code.UNSUPPORTED)
         if method is None:
             hint = suggestion(name, self._methods)
             raise UnknownMethod(f"{component.name} has no method {quoted(name)}{hint}")
@@ -69,6 +74,8 @@ class _Method:
         self._name = method.__name__
         self._types = get_type_hints(method)
         self._wants_caller = "caller" in parameters
+        takes_rights = marks.role is not Role.USER or bool({"caller", "user"} & parameters.keys())
+        self._is_deed = takes_rights and not self._name.startswith(_READINGS)
         self._signature = inspect.Signature([p for p in parameters.values() if p.name != "caller"])
 
     async def __call__(self, caller: Caller, arguments: Arguments) -> Any:
@@ -76,6 +83,19 @@ class _Method:
             who = "users" if self._marks.role is Role.USER else "admins"
             raise Fault(f"permission denied: {self._name} is for {who}, and you are {caller.name}")
         bound = self._bind(arguments)
+        if not (self._is_deed and caller.is_admin) or caller.is_daemon:
+            return await self._run(caller, bound)
+        outcome = "failed"
+        try:
+            result, outcome = await self._run(caller, bound), "done"
+        except Fault as fault:
+            outcome = f"refused: {fault}"
+            raise
+        finally:
+            audit.record(caller, self._name, bound.arguments, outcome)
+        return result
+
+    async def _run(self, caller: Caller, bound: inspect.BoundArguments) -> Any:
         if "user" in self._signature.parameters:
             bound.arguments["user"] = caller.acting_as(bound.arguments["user"])
         view = self._marks.view

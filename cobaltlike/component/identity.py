@@ -19,10 +19,12 @@ class Role(StrEnum):
 
 @dataclass(frozen=True)
 class Caller:
-    """A proven identity: an account's name, or the address that a node called from."""
+    """A proven identity: an account's or a daemon's name, or the address that a call came from."""
 
     name: str
     roles: frozenset[Role]
+    is_daemon: bool = False
+    address: str | None = None  # Where it showed a token from.
 
     @classmethod
     def node(cls, address: str) -> "Caller":
@@ -43,15 +45,27 @@ class Caller:
 
 
 class Accounts:
-    """Gives local accounts their roles. Admins may do whatever daemons and nodes may."""
+    """Gives accounts their roles. Admins may do whatever daemons and nodes may."""
 
     def __init__(self, admins: Iterable[str] = ()) -> None:
         self._admins = frozenset(admins)
 
     def caller(self, uid: int) -> Caller:
         try:
-            name = pwd.getpwuid(uid).pw_name
+            return self._caller(pwd.getpwuid(uid).pw_name, uid)
         except KeyError:
-            name = str(uid)
+            return self._caller(str(uid), uid)
+
+    def named(self, name: str) -> Caller:
+        return self._caller(name, uid_of(name))
+
+    def _caller(self, name: str, uid: int | None) -> Caller:
         is_admin = uid in (0, os.geteuid()) or name in self._admins
         return Caller(name, frozenset(Role if is_admin else {Role.USER}))
+
+
+def uid_of(name: str) -> int | None:
+    try:
+        return pwd.getpwnam(name).pw_uid
+    except KeyError:
+        return None

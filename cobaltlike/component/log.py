@@ -13,9 +13,12 @@ class Logger(Protocol):
     def info(self, format: str, /, **fields: object) -> None: ...
     def warn(self, format: str, /, **fields: object) -> None: ...
     def error(self, format: str, /, **fields: object) -> None: ...
+    def set_log_level(self, level: str) -> None: ...
 
 
 log = cast(Logger, txaio.make_logger())
+#: Who did what, and who was turned away. No `log_level` silences it.
+audit_log = cast(Logger, txaio.make_logger())
 
 
 def log_bug(where: str) -> None:
@@ -25,4 +28,5 @@ def log_bug(where: str) -> None:
 
 
 def start_logging(level: str) -> None:
-    txaio.start_logging(out=sys.stderr, level=level)
+    txaio.start_logging(out=sys.stderr, level="debug" if level == "debug" else "info")
+    log.set_log_level(level)

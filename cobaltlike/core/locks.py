@@ -23,6 +23,15 @@ def lock_instance(path: str | os.PathLike[str], name: str) -> int:
     return descriptor
 
 
+def lock_holder(path: str | os.PathLike[str]) -> int | None:
+    """The pid of whoever last locked a file."""
+    try:
+        with open(path, "rb") as file:
+            return int(file.read(32))
+    except (OSError, ValueError):
+        return None
+
+
 def _open(path: str | os.PathLike[str]) -> int:
     """In a sticky folder, O_CREAT alone is refused on another's file, even to root."""
     try:

@@ -24,9 +24,15 @@ def _handle(folder: str, inode: int) -> int:
     return os.open(folder, os.O_PATH)
 
 
+def peer_credentials(connection: socket.socket) -> tuple[int, int]:
+    """The process and the user that the kernel saw at the other end."""
+    record = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    pid, uid, _ = struct.unpack("iII", record)
+    return pid, uid
+
+
 def peer_uid(connection: socket.socket) -> int:
-    """The user that the kernel saw connect."""
-    return _credentials(connection)[1]
+    return peer_credentials(connection)[1]
 
 
 def listener_pid(folder: str | os.PathLike[str], component: str) -> int | None:
@@ -37,9 +43,4 @@ def listener_pid(folder: str | os.PathLike[str], component: str) -> int | None:
             connection.connect(socket_address(folder, component))
         except (FileNotFoundError, ConnectionRefusedError):
             return None
-        return _credentials(connection)[0]
-
-
-def _credentials(connection: socket.socket) -> tuple[int, ...]:
-    """Pid, uid and gid."""
-    return struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        return peer_credentials(connection)[0]

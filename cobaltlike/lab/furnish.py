@@ -1,18 +1,18 @@
 """Writes a lab's files, keeping what an earlier run or its user put there."""
 
 import copy
-import os
 import secrets
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 import yaml
 from msgspec.structs import replace
 
+from cobaltlike.config.network import DAEMONS
 from cobaltlike.config.reader import read_text
 from cobaltlike.config.settings import Settings, load_settings, parse_settings
+from cobaltlike.core.disk import replace_file
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.text import quoted
 from cobaltlike.lab.layout import HEAD_FOR_GUESTS, MAX_GUESTS, Folder, Wiring
@@ -80,8 +80,12 @@ def furnish(folder: Folder, wishes: Wishes) -> tuple[Wiring, Settings]:
     for image in _IMAGES if old is None else ():
         for stage in ("build", "boot"):
             (folder.entries / f"{stage}-{image}").write_text(_entry(stage, image, wiring.vm))
-    _replace(folder.settings, text)
-    _replace(folder.wiring, msgspec.json.encode(wiring).decode() + "\n")
+    if settings.network:
+        from cobaltlike.config.provision import provision  # Slow to import.
+
+        provision(settings.network)
+    replace_file(folder.settings, text.encode())
+    replace_file(folder.wiring, msgspec.json.encode(wiring) + b"\n")
     return wiring, settings
 
 
@@ -164,6 +168,13 @@ def _defaults(wiring: Wiring) -> dict[str, str]:
         "system.callback.port": wiring.port,
         "system.boot.folder": "tftpboot/pxelinux.cfg",
         **{f"system.pools.default.{key}": value for key, value in pool.items()},
+        "network.folder": "network",
+        "network.host": wiring.head,
+        "network.listen": wiring.head,
+        **{
+            f"network.{name.replace('-', '_')}.port": port
+            for port, name in enumerate(DAEMONS, wiring.port + 1)
+        },
     }
     if wiring.vm:
         defaults |= _guest_defaults(wiring)
@@ -200,9 +211,3 @@ def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
             tree[parent] = {}
         tree = tree[parent]
     tree[last] = value
-
-
-def _replace(path: Path, text: str) -> None:
-    fresh = path.with_name(f".{path.name}.new")
-    fresh.write_text(text)
-    os.replace(fresh, path)

@@ -10,15 +10,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from cobaltlike.client._connection import Connection
+from cobaltlike.config.network import DAEMONS
 from cobaltlike.core.faults import Fault, Unavailable
 from cobaltlike.core.locks import lock_instance
 from cobaltlike.core.text import counted
+from cobaltlike.core.urls import LOCATOR
 from cobaltlike.forker.spool import slots
 from cobaltlike.lab.children import Children
 from cobaltlike.lab.furnish import Wishes, furnish
 from cobaltlike.lab.layout import Folder
 
-_DAEMONS = ("system", "queue-manager", "scheduler")
 _TICK_S = 0.05
 _JOB_GRACE_S = 2
 
@@ -35,7 +36,8 @@ class Supervisor:
         python = [sys.executable, "-P", "-m"]
         self._commands = {"rack": [*python, "cobaltlike.lab.rack", str(folder.path)]} | {
             name: [*python, "cobaltlike", "serve", name, "--config", str(folder.settings)]
-            for name in ("forker", *_DAEMONS)
+            for name in ("forker", *DAEMONS)
+            if name != LOCATOR or self._settings.network
         }
         self._children = Children(self._commands, folder.logs)
 
@@ -74,11 +76,16 @@ class Supervisor:
 
     def _is_up(self, name: str) -> bool:
         with suppress(Unavailable, FileNotFoundError):
-            if name in _DAEMONS:
+            if name in DAEMONS:
                 self._connect(name).call("ping")
+                if self._settings.network and not self._is_listed(name):
+                    return False
             run = self._folder.run if name == "rack" else self._settings.run_dir
             return (run / f"{name}.pid").read_text().strip() == str(self._children.pid(name))
         return False
+
+    def _is_listed(self, name: str) -> bool:
+        return name == LOCATOR or bool(self._connect(LOCATOR).call("locate", name))
 
     def _stock(self) -> None:
         """Tell the daemons about the rack and the default queue, as an admin would."""

@@ -68,7 +68,8 @@ def _copy_state(settings: Settings, folder: Path) -> float:
     paths = [settings.state_dir / file for file in databases.FILES]
     with Account.of(settings).acting():
         if missing := [path for path in paths if not path.exists()]:
-            raise Fault(f"there is no {missing[0]}; each daemon makes its own when it first starts")
+            advice = "each daemon makes its own when it first starts, and a backup needs all three"
+            raise Fault(f"there is no {missing[0]}; {advice}")
         snapshot, moment = databases.Snapshot(paths), time.time()
     with closing(snapshot):
         snapshot.copy_to(folder)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from cobaltlike.config import secrets
 from cobaltlike.config.settings import DEFAULT_FILE
+from cobaltlike.core.disk import replace_file
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.text import quoted
 
@@ -80,6 +81,4 @@ def _digest(content: bytes) -> str:
 
 def _write(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    fresh = path.with_name(f".{path.name}.part")
-    fresh.write_bytes(content)
-    fresh.replace(path)
+    replace_file(path, content)

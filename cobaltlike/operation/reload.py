@@ -1,18 +1,19 @@
 """Whether a daemon could start on these settings, and having it do so."""
 
-import errno
 import os
 import signal
-import socket
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from cobaltlike.config.settings import Callback, Settings
+from cobaltlike.config.network import required
+from cobaltlike.config.settings import Settings
 from cobaltlike.core.faults import Fault
+from cobaltlike.core.locks import lock_holder
 from cobaltlike.core.ownership import exposure
 from cobaltlike.core.service import refusal_file
 from cobaltlike.core.sockets import listener_pid
+from cobaltlike.core.urls import LOCATOR
 from cobaltlike.operation.account import Account
 
 _RELOAD_TIMEOUT_S = 60
@@ -32,12 +33,14 @@ def check(name: str, settings: Settings, file: Path, replacing: int | None) -> N
     """Raise the Fault that would stop a daemon from starting, in place of process `replacing`."""
     if replacing is not None:
         for lock in (settings.run_dir / f"{name}.pid", settings.state_dir / f"{name}.lock"):
-            if _number_in(lock) != replacing:
+            if lock_holder(lock) != replacing:
                 raise Fault(f"{lock} is not the running {name}'s: {_FOLDERS}")
     if name == "forker":
         forker_account(settings, file)
-    elif name == "system":
-        _check_system(settings)
+        return
+    if name == "system":
+        _check_hardware(settings)
+    _check_listeners(name, settings)
 
 
 def reload(name: str, run_dir: Path) -> None:
@@ -58,42 +61,25 @@ def reload(name: str, run_dir: Path) -> None:
         time.sleep(_POLL_S)
 
 
-def callback_problem(settings: Settings) -> str | None:
-    """Why the system daemon could not listen to nodes. A port that it has already is no reason."""
-    from cobaltlike.component.daemon import port_file
+def _check_listeners(name: str, settings: Settings) -> None:
+    # Slow to import, and of no use to the forker.
+    from cobaltlike.component.credentials import Credentials
+    from cobaltlike.operation.listeners import callback_problem, listening_problem
 
-    callback = settings.system.callback
-    try:
-        _try_to_bind(callback)
-    except OSError as error:
-        is_ours = _number_in(port_file(settings, "system")) == callback.port
-        if not (
-            error.errno == errno.EADDRINUSE and is_ours and listener_pid(settings.run_dir, "system")
-        ):
-            return f"cannot listen on {callback.address} port {callback.port}: {error.strerror}"
-    return None
+    if name == "system" and (problem := callback_problem(settings)):
+        raise Fault(f"system.callback: {problem}")
+    if settings.network or name == LOCATOR:
+        Credentials(network := required(settings.network), name)
+        _, address, port = network.endpoint(name)
+        if problem := listening_problem(settings, name, address, port):
+            raise Fault(f"network: {problem}")
 
 
-def _check_system(settings: Settings) -> None:
-    # Slow to import, and of no use to the other daemons.
+def _check_hardware(settings: Settings) -> None:
     from cobaltlike.component.daemon import install_reactor
     from cobaltlike.system.hardware import Hardware
 
     Hardware.from_settings(settings.system, install_reactor())
-    if problem := callback_problem(settings):
-        raise Fault(f"system.callback: {problem}")
-
-
-def _try_to_bind(callback: Callback) -> None:
-    with socket.socket(socket.AF_INET6 if ":" in callback.address else socket.AF_INET) as trial:
-        trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        trial.bind((callback.address, callback.port))
-
-
-def _number_in(path: Path) -> int | None:
-    with suppress(OSError, ValueError):
-        return int(path.read_text())
-    return None
 
 
 def _birth(path: Path) -> int | None:

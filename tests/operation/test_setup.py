@@ -11,12 +11,13 @@ import msgspec
 import pytest
 from support.lab import PROGRAMS
 
+from cobaltlike.config.network import DAEMONS
 from cobaltlike.config.settings import Pool, Settings, SystemSettings, load_settings
 from cobaltlike.core.faults import Fault
 from cobaltlike.operation import install
 from cobaltlike.operation.install import SHIPPED, Result
 
-UNPRIVILEGED = [f"cobaltlike-{name}.service" for name in ("system", "queue-manager", "scheduler")]
+UNPRIVILEGED = [f"cobaltlike-{name}.service" for name in DAEMONS]
 SETTINGS = "etc/cobaltlike/cobaltlike.yaml"
 UNIT = "etc/systemd/system/cobaltlike-system.service"
 

@@ -53,13 +53,14 @@ class UnixTransport(xmlrpc.client.Transport):
 
 
 class Lab:
-    def __init__(self, *arguments, nodes=4, boot_seconds=0.1):
+    def __init__(self, *arguments, nodes=4, boot_seconds=0.1, tls=False):
         # Not under pytest's folder: other users must get in, and sockets need short paths.
         self.root = Path(tempfile.mkdtemp(prefix="lab-", dir="/tmp"))
         self.root.chmod(0o755)
         self.folder, self.work = self.root / "lab", self.root / "work"
         self.work.mkdir()
         self.arguments = [f"--nodes={nodes}", f"--boot-seconds={boot_seconds}", *arguments]
+        self.arguments += [] if tls else ["--set=network="]  # One process fewer to start.
         self.env = {**os.environ, "COBALTLIKE_SERVER": str(self.folder / "run")}
         self.process = None
         self.system, self.queue_manager, self.scheduler = map(self.proxy, DAEMONS)

@@ -11,12 +11,15 @@ from cobaltlike.component.dispatch import Dispatcher
 from cobaltlike.component.identity import Caller, Role
 from cobaltlike.component.peer import result_of
 from cobaltlike.component.store import Store
+from cobaltlike.config.network import Network
 from cobaltlike.config.settings import parse_settings
 from cobaltlike.core.faults import Unavailable
 from cobaltlike.drivers.boot.pxelinux import Pxelinux
 from cobaltlike.drivers.launch.local import LocalLauncher
 from cobaltlike.drivers.power.controller import Pacing
 from cobaltlike.drivers.power.switchboard import Switchboard
+from cobaltlike.locator import books as locator_books
+from cobaltlike.locator.component import Locator
 from cobaltlike.queue_manager import books as job_books
 from cobaltlike.queue_manager.component import QueueManager
 from cobaltlike.scheduler import books as scheduler_books
@@ -128,6 +131,9 @@ class World:
         elif name == "queue-manager":
             parts = self.settings, peer("system")
             life.component = QueueManager(life, store(job_books.MIGRATIONS), *parts)
+        elif name == "service-location":
+            network = Network(self.folder)
+            life.component = Locator(life, store(locator_books.MIGRATIONS), network, "the CA")
         else:
             parts = self.settings, peer("system"), peer("queue-manager")
             life.component = Scheduler(life, store(scheduler_books.MIGRATIONS), *parts)

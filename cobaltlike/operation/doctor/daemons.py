@@ -9,14 +9,17 @@ from cobaltlike.client._connection import TIMEOUT_S, Connection
 from cobaltlike.config.settings import Settings
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.sockets import listener_pid, socket_address
+from cobaltlike.core.urls import LOCATOR
 from cobaltlike.operation.databases import DAEMONS
 from cobaltlike.operation.doctor import Finding
+from cobaltlike.operation.listeners import lives_here
 
 _found = partial(Finding, "daemons")
 
 
 def check(settings: Settings) -> Iterator[Finding]:
-    for name in ("forker", *DAEMONS):
+    names = ["forker", *DAEMONS, *[LOCATOR] * bool(settings.network)]
+    for name in filter(partial(lives_here, settings), names):
         unit = f"cobaltlike-{name}"
         try:
             if listener_pid(settings.run_dir, name) is None:
@@ -42,4 +45,4 @@ def _ask_forker(settings: Settings) -> None:
 def _ask(name: str, daemon: Connection) -> Iterator[Finding]:
     daemon.call("ping")
     if name == "scheduler" and not daemon.call("sched_status"):
-        yield _found("scheduling is disabled, so no job starts", "Call the scheduler's 'enable'.")
+        yield _found("scheduling is disabled, so no job starts", "schedctl --start")

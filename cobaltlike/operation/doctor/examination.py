@@ -13,7 +13,17 @@ from cobaltlike.core.jobs import Queue
 from cobaltlike.core.nodes import Node
 from cobaltlike.operation import databases
 from cobaltlike.operation.account import Account
-from cobaltlike.operation.doctor import Finding, boot, daemons, machine, permissions, power, scripts
+from cobaltlike.operation.doctor import (
+    Finding,
+    boot,
+    daemons,
+    machine,
+    network,
+    permissions,
+    power,
+    scripts,
+)
+from cobaltlike.operation.listeners import lives_here
 from cobaltlike.system.hardware import Hardware
 
 T = TypeVar("T")
@@ -32,13 +42,17 @@ def examine(file: Path) -> Iterator[Finding]:
     if os.geteuid() not in (0, account.uid):
         raise Fault(f"run this as root, to see what {account.name} may and may not do")
     reactor = install_reactor()
-    hardware = yield from _hardware(settings, account, reactor)
+    has_nodes = lives_here(settings, "system")
+    hardware = (yield from _hardware(settings, account, reactor)) if has_nodes else None
     yield from permissions.check(settings, file, account)
     yield from daemons.check(settings)
+    yield from network.check(settings, account)
     if hardware:
         yield from boot.check(settings, account)
     nodes = yield from _table(settings, account, "system", "nodes", Node)
     queues = yield from _table(settings, account, "queue-manager", "queues", Queue)
+    if not has_nodes:
+        return
     yield from machine.check(settings, nodes, queues)
     account.become()  # What follows must work for the daemon, and is not root's to run.
     yield from scripts.check(settings.system)

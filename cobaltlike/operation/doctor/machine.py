@@ -9,7 +9,7 @@ from cobaltlike.core.hostlists import fold
 from cobaltlike.core.jobs import Queue
 from cobaltlike.core.nodes import Node
 from cobaltlike.operation.doctor import Finding, shell
-from cobaltlike.operation.reload import callback_problem
+from cobaltlike.operation.listeners import callback_problem
 
 _SET_CALLBACK = "Set system.callback.address to the head's address on the nodes' network."
 

@@ -9,12 +9,12 @@ from functools import partial
 from pathlib import Path
 
 import cobaltlike
+from cobaltlike.config.network import DAEMONS
 from cobaltlike.config.secrets import Secret
 from cobaltlike.config.settings import Settings
 from cobaltlike.core.locks import RESTORE_MARK
 from cobaltlike.core.ownership import exposure
 from cobaltlike.operation.account import Account
-from cobaltlike.operation.databases import DAEMONS
 from cobaltlike.operation.doctor import Finding, shell
 
 _found = partial(Finding, "permissions")

@@ -1,0 +1,47 @@
+"""Where a user's token, and the certificate that vouches for the daemons, are kept."""
+
+import os
+import re
+from pathlib import Path
+
+from cobaltlike.core.faults import Fault
+
+SITE_AUTHORITY = Path("/etc/cobaltlike/network/ca.pem")
+
+_MAX_BYTES = 4096
+
+
+def folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "cobaltlike")
+
+
+def find_token() -> str:
+    source, text = "COBALTLIKE_TOKEN", os.environ.get("COBALTLIKE_TOKEN")
+    if not text:
+        text = _read(path := folder() / "token")
+        source = str(path)
+    if not re.fullmatch(r"[A-Za-z0-9]+", token := text.strip()):
+        raise Fault(f"{source} holds no token (one word of letters and digits)")
+    return token
+
+
+def find_authority() -> Path:
+    if named := os.environ.get("COBALTLIKE_CA"):
+        return Path(named)
+    for path in (own := folder() / "ca.pem", SITE_AUTHORITY):
+        if os.path.exists(path):
+            return path
+    raise Fault(f"cannot verify the daemons: put the site's ca.pem in {own}, or set COBALTLIKE_CA")
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open("rb") as stream:
+            if os.fstat(stream.fileno()).st_mode & 0o077:
+                raise Fault(f"others may read your token; run: chmod 600 {path}")
+            data = stream.read(_MAX_BYTES)
+    except FileNotFoundError:
+        advice = "run 'cobaltlike token new --save' on the head node, or set COBALTLIKE_TOKEN"
+        raise Fault(f"you have no token in {path}; {advice}") from None
+    is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
+    return data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")

@@ -1,0 +1,1 @@
+"""The service-location daemon: where the others are, and whose each token is."""

@@ -1,0 +1,56 @@
+"""The daemons that have said where they are."""
+
+from operator import attrgetter
+
+from cobaltlike.component.store import Store
+from cobaltlike.core import fields
+from cobaltlike.core.faults import Code, Fault
+from cobaltlike.core.specs import Spec, View
+from cobaltlike.core.urls import split_url, url_of
+from cobaltlike.core.waiting import Clock
+from cobaltlike.locator.books import Service
+
+LAPSE_S = 180
+MAX_SERVICES = 100
+
+SERVICES: View[Service] = View(
+    "name",
+    {
+        "tag": lambda service: "service",
+        **{name: attrgetter(name) for name in Service.__struct_fields__},
+    },
+)
+
+_READERS: dict[str, tuple[str, fields.Reader]] = {
+    "name": ("name", fields.name),
+    "location": ("location", lambda url: url_of(*split_url(url))),
+}
+
+
+class Services:
+    """They are stored, so that a restart leaves no client without an answer."""
+
+    def __init__(self, store: Store, clock: Clock) -> None:
+        self._table = store.table("services", Service)
+        self._clock = clock
+
+    def select(self, specs: list[Spec]) -> list[Service]:
+        return sorted(SERVICES.select(self.current(), specs), key=attrgetter("name"))
+
+    def current(self) -> dict[str, Service]:
+        since = self._clock.seconds() - LAPSE_S
+        return {name: service for name, service in self._table.items() if service.stamp > since}
+
+    def register(self, name: str, location: str) -> None:
+        """A transaction."""
+        values = fields.read({"name": name, "location": location}, _READERS, Code.GENERAL, _READERS)
+        for lapsed in self._table.keys() - self.current().keys():
+            self._table.delete(lapsed)
+        if name not in self._table and len(self._table) >= MAX_SERVICES:
+            raise Fault(f"the limit of {MAX_SERVICES} services is reached")
+        self._table.put(name, Service(**values, stamp=self._clock.seconds()))
+
+    def unregister(self, name: str) -> None:
+        """A transaction."""
+        if name in self._table:
+            self._table.delete(name)

@@ -1,0 +1,106 @@
+"""Users' tokens."""
+
+from operator import attrgetter
+from typing import Any
+
+from msgspec.structs import replace
+
+from cobaltlike.component.identity import Caller, uid_of
+from cobaltlike.component.store import Store
+from cobaltlike.core import fields
+from cobaltlike.core.durations import as_words
+from cobaltlike.core.faults import Code, Fault
+from cobaltlike.core.specs import Spec, View, keys_of
+from cobaltlike.core.text import quoted
+from cobaltlike.core.tokens import digest_of, new_token
+from cobaltlike.core.waiting import Clock
+from cobaltlike.locator.books import Token
+
+MAX_VALID = 50
+#: So many of a user's ended tokens are kept, to tell whoever still uses one what became of it.
+MAX_ENDED = 50
+
+_READERS: dict[str, tuple[str, fields.Reader]] = {
+    "lifetime": ("lifetime_s", fields.optional(fields.seconds)),
+    "label": ("label", fields.optional(fields.line)),
+}
+
+
+class Tokens:
+    """Each method that changes something is a transaction."""
+
+    def __init__(self, store: Store, lifetime_s: float, clock: Clock) -> None:
+        self._table = store.table("tokens", Token)
+        self._of_user = self._table.index(lambda token: [token.user])
+        self._lifetime_s = lifetime_s
+        self._clock = clock
+        plain = ("id", "user", "label", "created", "expires", "revoked")
+        self._view: View[Token] = View(
+            "id",
+            {
+                **{name: attrgetter(name) for name in plain},
+                "state": lambda token: token.state(clock.seconds()),
+            },
+        )
+
+    def issue(self, user: str, wishes: Spec, caller: Caller) -> Spec:
+        values, now = fields.read(wishes, _READERS, Code.GENERAL), self._clock.seconds()
+        lifetime_s = self._lifetime_s if values["lifetime_s"] is None else values["lifetime_s"]
+        self._require_right(user, lifetime_s, caller)
+        self._make_room(user, now)
+        digest = digest_of(secret := new_token())
+        token = self._table.put(digest, Token(digest, user, values["label"], now, now + lifetime_s))
+        return self._report([token], [dict.fromkeys(self._view.fields)])[0] | {"token": secret}
+
+    def listed(self, specs: list[Spec], caller: Caller) -> list[Spec]:
+        return self._report(self._select(specs, caller), specs)
+
+    def revoke(self, specs: list[Spec], caller: Caller) -> list[Spec]:
+        now = self._clock.seconds()
+        revoked = [
+            self._table.put(token.digest, replace(token, revoked=token.revoked or now))
+            for token in self._select(specs, caller)
+        ]
+        return self._report(revoked, specs)
+
+    def verdict(self, digest: str) -> dict[str, Any]:
+        token, now = self._table.get(digest), self._clock.seconds()
+        if token is None:
+            problem = "this token is not known here"
+        elif (state := token.state(now)) != "valid":
+            verb = "was revoked" if token.revoked else state
+            problem = f"token {token.id} of {token.user} {verb} {as_words(now - token.ends)} ago"
+        elif uid_of(token.user) is None:
+            problem = f"the account {token.user} is gone"
+        else:
+            return {"user": token.user, "problem": None}
+        return {"user": None, "problem": f"{problem}; 'cobaltlike token new' makes one"}
+
+    def _require_right(self, user: str, lifetime_s: float, caller: Caller) -> None:
+        if caller.address and not caller.is_admin:  # Or a stolen one could outlive its revocation.
+            where = "run this on the host of service-location, or ask an admin"
+            raise Fault(f"permission denied: a token cannot make another; {where}")
+        if uid_of(user) is None:
+            raise Fault(f"there is no user {quoted(user)}")
+        if lifetime_s <= 0:
+            raise Fault("lifetime: this must be longer than 0")
+        if lifetime_s > self._lifetime_s and not caller.is_admin:
+            most = as_words(self._lifetime_s)
+            raise Fault(f"a token may last {most} here; only an admin can give it longer")
+
+    def _make_room(self, user: str, now: float) -> None:
+        own = self._of_user[user]
+        ended = sorted((t for t in own if t.state(now) != "valid"), key=attrgetter("ends"))
+        if len(own) - len(ended) >= MAX_VALID:
+            raise Fault(f"{user} has the limit of {MAX_VALID} tokens; revoke one")
+        for token in ended[:-MAX_ENDED]:
+            self._table.delete(token.digest)
+
+    def _select(self, specs: list[Spec], caller: Caller) -> list[Token]:
+        """Others' tokens are not even seen."""
+        seen = self._table.values() if caller.is_admin else self._of_user[caller.name]
+        found = self._view.select({token.id: token for token in seen}, specs)
+        return sorted(found, key=attrgetter("user", "created"))
+
+    def _report(self, tokens: list[Token], specs: list[Spec]) -> list[Spec]:
+        return self._view.report(tokens, keys_of(specs), lambda user: True)

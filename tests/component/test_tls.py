@@ -1,0 +1,149 @@
+"""A lab, used as from a login node."""
+
+import configparser
+import json
+import socket
+import ssl
+import subprocess
+import xmlrpc.client
+from base64 import b64encode
+
+import pytest
+from msgspec.structs import replace
+from support.lab import Lab
+from support.reactor import Runner
+
+from cobaltlike.component.credentials import Credentials
+from cobaltlike.component.peer import TlsPeer
+from cobaltlike.config import certificates
+from cobaltlike.config.provision import provision
+from cobaltlike.config.settings import load_settings
+from cobaltlike.core.faults import Unavailable
+from cobaltlike.core.urls import split_url
+
+
+@pytest.fixture(scope="module")
+def lab():
+    lab = Lab("--set=log_level=error", tls=True)
+    try:
+        lab.start()
+        lab.env["XDG_CONFIG_HOME"] = str(lab.root / "config")
+        lab.home = lab.root / "config/cobaltlike"
+        saved = json.loads(lab.run("cobaltlike", "token", "new", "--save", "--json").stdout)
+        lab.env["COBALTLIKE_SERVER"] = lab.url = saved["server"]
+        yield lab
+    finally:
+        lab.close()
+
+
+def refusal(lab, *command, **variables):
+    done = lab.run(*command or ["qstat"], env=lab.env | variables, check=False)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    return done.stderr
+
+
+def test_a_job_runs_and_the_daemons_are_listed(lab):
+    jobid = lab.run("qsub", "-t", "5", lab.script("echo hello")).stdout.strip()
+    lab.run("cqwait", jobid)
+    assert (lab.work / f"{jobid}.output").read_text() == "hello\n"
+    lines = lab.run("slpstat").stdout.splitlines()
+    assert lines[0].split() == ["Name", "Location", "Update", "Time"]
+    assert [line.split()[0] for line in lines[2:]] == ["queue-manager", "scheduler", "system"]
+    doctor = lab.run("cobaltlike", "doctor", "--config", lab.folder / "cobaltlike.yaml")
+    assert doctor.stdout == "no problems found\n"
+
+
+def test_the_saved_cobalt_conf_gets_in_the_way_cobalts_clients_do(lab):
+    conf = configparser.ConfigParser()
+    conf.read(lab.home / "cobalt.conf")
+    assert conf.has_section("cqm")
+    keys = conf["communication"]
+    assert set(keys) == {"password", "key", "cert", "ca"}
+    context = ssl.create_default_context(cafile=keys["ca"])
+    context.check_hostname = False
+    body = xmlrpc.client.dumps(("system",), "locate").encode()
+    head = b"POST /RPC2 HTTP/1.0\r\nAuthorization: Basic %b\r\nContent-Length: %d\r\n\r\n"
+    address = split_url(conf["components"]["service-location"])
+    with context.wrap_socket(socket.create_connection(address, 30)) as line:
+        line.sendall(head % (b64encode(f"root:{keys['password']}".encode()), len(body)) + body)
+        head, _, reply = line.makefile("rb").read().partition(b"\r\n\r\n")
+    assert head.split()[1] == b"200"
+    assert b"content-length: %d" % len(reply) in head.lower()
+    assert xmlrpc.client.loads(reply)[0][0].startswith("https://")
+
+
+def test_tokens_are_listed_and_revoked(lab):
+    token = lab.run(
+        "cobaltlike", "token", "new", "-u", "nobody", "--label", "laptop"
+    ).stdout.strip()
+    theirs = lab.env | {"COBALTLIKE_TOKEN": token}
+    (listed,) = json.loads(lab.run("cobaltlike", "token", "list", "--json", env=theirs).stdout)
+    assert (listed["user"], listed["label"], listed["state"]) == ("nobody", "laptop", "valid")
+    assert token not in refusal(lab, "cobaltlike", "token", "revoke", token)
+    assert "is revoked" in lab.run("cobaltlike", "token", "revoke", listed["id"], env=theirs).stdout
+    assert "was revoked" in refusal(lab, COBALTLIKE_TOKEN=token)
+    assert "no valid token" in refusal(lab, "cobaltlike", "token", "revoke", "-u", "nobody")
+
+
+def test_a_server_that_the_authority_does_not_vouch_for_is_not_given_the_token(lab, tmp_path):
+    (tmp_path / "ca.pem").write_bytes(certificates.new_authority().public_pem)
+    assert "cannot trust service-location" in refusal(lab, COBALTLIKE_CA=str(tmp_path / "ca.pem"))
+    host, port = split_url(lab.url)
+    alias = f"https://{int.from_bytes(socket.inet_aton(host))}:{port}"  # The same address.
+    assert "mismatch" in refusal(lab, COBALTLIKE_SERVER=alias)
+
+
+def test_a_daemon_too_verifies_the_other_before_it_shows_its_token(lab, tmp_path, request):
+    ours = load_settings(lab.folder / "cobaltlike.yaml").network
+    provision(strange := replace(ours, folder=tmp_path))
+    number = str(int.from_bytes(socket.inet_aton(ours.host)))
+
+    request.addfinalizer((runner := Runner()).close)
+
+    def ping(network):
+        peer = TlsPeer(runner.reactor, Credentials(network, "scheduler"), "system")
+        return runner.run(peer.call("ping", 1))
+
+    assert ping(ours) == [1]
+    for network in (strange, replace(ours, host=number)):
+        with pytest.raises(Unavailable, match="no certificate for that host from our authority"):
+            ping(network)
+
+
+def test_a_wrong_setup_is_named(lab, tmp_path):
+    assert "https://HOST:PORT" in refusal(lab, COBALTLIKE_SERVER=lab.url.replace("https", "http"))
+    assert "no token in" in refusal(lab, XDG_CONFIG_HOME=str(tmp_path))
+    assert "holds no token" in refusal(lab, COBALTLIKE_TOKEN="a\r\nb")
+    assert "no certificate" in refusal(lab, COBALTLIKE_CA=str(lab.home / "token"))
+    (lab.home / "token").chmod(0o644)
+    try:
+        assert "chmod 600" in refusal(lab)
+    finally:
+        (lab.home / "token").chmod(0o600)
+
+
+def test_what_an_admin_does_is_logged_at_any_level_but_not_what_daemons_do(lab):
+    lab.run("nodeadm", "--down", "--reason", "fan\u202e", "node04")
+    lab.system.nodes_up(["node04"], "somebody-else")
+    with pytest.raises(xmlrpc.client.Fault):
+        lab.queue_manager.add_queues([{"name": "default"}])
+    lab.reach(lab.submit(envs={"KEY": "s3cret"}))
+    admin = subprocess.run(["id", "-un"], capture_output=True, text=True).stdout.strip()
+    down, up = (lab.folder / "log/system.log").read_text().splitlines()[-2:]
+    assert f"admin {admin} from 127." in down
+    assert "nodes_down(node_list=['node04']" in down
+    assert down.endswith(r"reason='fan\u202e'): done")
+    assert f"admin {admin}: nodes_up(node_list=['node04'], user='somebody-else'): done" in up
+    jobs = (lab.folder / "log/queue-manager.log").read_text()
+    assert "refused: queue 'default' already exists" in jobs
+    assert "add_jobs(" in jobs
+    assert "s3cret" not in jobs
+    assert "run_jobs" not in jobs
+
+
+def test_nothing_listens_beyond_loopback(lab, program):
+    listing = subprocess.run([program("ss"), "-Hltnp"], capture_output=True, text=True).stdout
+    pids = [f"pid={lab.pid(name)}," for name in ("service-location", "system", "scheduler")]
+    ours = [line.split()[3] for line in listing.splitlines() if any(pid in line for pid in pids)]
+    assert len(ours) == 4
+    assert all(address.startswith("127.") for address in ours)

@@ -1,0 +1,130 @@
+"""Services and tokens, on a fake clock."""
+
+from dataclasses import replace
+
+import pytest
+from support.world import ADMIN, user
+from twisted.internet.defer import Deferred
+
+from cobaltlike.component.registration import stay_registered
+from cobaltlike.core.faults import Fault
+from cobaltlike.core.tokens import digest_of
+from cobaltlike.locator.services import LAPSE_S, MAX_SERVICES
+from cobaltlike.locator.tokens import MAX_ENDED, MAX_VALID
+
+LOCATOR, ANN, BOB, DAY = "service-location", "daemon", "nobody", 86400
+
+
+@pytest.fixture
+def world(make_world):
+    return make_world(nodes=0, daemons=["system", LOCATOR])
+
+
+@pytest.fixture
+def locator(world):
+    world.kill("system")  # Its timers would make the months below slow.
+    return world.called_by(ADMIN, LOCATOR)
+
+
+def verdict(locator, token):
+    return locator.check_token(digest_of(token["token"]))
+
+
+def test_the_calls_have_cobalts_shapes(world, locator):
+    assert locator.get_implementation() == "slp"
+    assert locator.locate("system") == ""
+    assert locator.register("system", "https://head01:8259") is None
+    assert locator.locate("system") == "https://head01:8259"
+    spec = {"tag": "service", "name": "*", "location": "*", "stamp": "*"}
+    found = {"name": "system", "location": "https://head01:8259", "stamp": world.clock.seconds()}
+    assert locator.get_services([spec]) == [spec | found]
+    assert locator.unregister("system") is None
+    assert locator.get_services([spec]) == []
+
+
+def test_a_service_outlasts_a_restart_and_lapses_when_it_is_silent(world, locator):
+    locator.register("system", "https://[::1]:8259/RPC2")
+    world.restart(LOCATOR, after_s=LAPSE_S - 1)
+    assert locator.locate("system") == "https://[::1]:8259"
+    world.wait(1)
+    assert locator.locate("system") == ""
+
+
+def test_a_daemon_stays_listed_and_is_back_soon_after_a_long_outage(world, locator):
+    work = Deferred.fromCoroutine(stay_registered(world.clock, locator, "system", "https://a:1"))
+    for _ in range(10):
+        world.wait(100)
+        assert locator.locate("system")
+    world.restart(LOCATOR, after_s=1000)
+    world.wait(2)
+    assert locator.locate("system")
+    work.addErrback(lambda _: None).cancel()
+
+
+@pytest.mark.parametrize("url", ["", "http://a:1", "https://a:0", "https://u:p@a", "https://a\nb"])
+def test_a_location_that_is_no_https_url_is_refused(locator, url):
+    with pytest.raises(Fault, match="https://HOST:PORT"):
+        locator.register("system", url)
+
+
+def test_services_are_bounded(world, locator):
+    for number in range(MAX_SERVICES):
+        locator.register(f"s{number}", "https://a")
+    with pytest.raises(Fault, match="limit of 100 services"):
+        locator.register("more", "https://a")
+    world.wait(LAPSE_S)
+    locator.register("more", "https://a")
+
+
+def test_a_token_is_stored_only_as_a_digest_and_outlasts_a_restart(world, locator):
+    token = world.called_by(ANN, LOCATOR).add_token()
+    assert token["token"].isalnum()
+    stored = b"".join(path.read_bytes() for path in world.folder.glob(f"{LOCATOR}.db*"))
+    assert digest_of(token["token"]).encode() in stored
+    assert token["token"][3:].encode() not in stored
+    world.restart(LOCATOR)
+    assert verdict(locator, token) == {"user": ANN, "problem": None}
+    hidden = {"token": "*", "digest": "*"}
+    assert locator.get_tokens([hidden]) == [{"token": None, "digest": None}]
+    assert locator.get_changes()["changes"] == []
+
+
+def test_a_token_ends_at_its_time_or_when_revoked(world, locator):
+    ann = world.called_by(ANN, LOCATOR)
+    short, usual, lost = ann.add_token(None, "1h"), ann.add_token(), ann.add_token()
+    assert ann.revoke_tokens([{"id": lost["id"], "state": "*"}])[0]["state"] == "revoked"
+    world.wait(3599)
+    assert verdict(locator, short)["user"] == ANN
+    assert "was revoked 59m59s ago" in verdict(locator, lost)["problem"]
+    world.wait(1)
+    assert "expired" in verdict(locator, short)["problem"]
+    assert usual["expires"] - usual["created"] == 90 * DAY
+    assert "not known" in locator.check_token("0" * 64)["problem"]
+
+
+def test_only_an_admin_makes_long_tokens_or_anothers_or_makes_one_with_a_token(world, locator):
+    ann = world.called_by(ANN, LOCATOR)
+    remote = world.called_by(replace(user(ANN), address="192.0.2.1"), LOCATOR)
+    for attempt, words in (
+        (lambda: ann.add_token(None, 90 * DAY + 1), "may last 90d"),
+        (lambda: ann.add_token(None, 0), "longer than 0"),
+        (lambda: ann.add_token(None, None, "two\nlines"), "label"),
+        (lambda: ann.add_token(BOB), "you are daemon"),
+        (lambda: remote.add_token(), "a token cannot make another"),
+        (lambda: locator.add_token("no-such-user"), "no user 'no-such-user'"),
+    ):
+        with pytest.raises(Fault, match=words):
+            attempt()
+    assert verdict(locator, locator.add_token(BOB, "400d"))["user"] == BOB
+    assert ann.get_tokens([{}]) == ann.revoke_tokens([{}]) == []
+
+
+def test_a_users_tokens_are_bounded(world, locator):
+    ann = world.called_by(ANN, LOCATOR)
+    for _ in range(3):
+        ann.revoke_tokens([{}])
+        for _ in range(MAX_VALID):
+            ann.add_token()
+        with pytest.raises(Fault, match="limit of 50 tokens"):
+            ann.add_token()
+    assert len(ann.get_tokens([{}])) == MAX_VALID + MAX_ENDED
