@@ -1,4 +1,4 @@
-"""Finds drivers through the entry points cobaltlike.power, cobaltlike.boot and cobaltlike.probe.
+"""Finds drivers through the entry points cobaltlike.KIND, such as cobaltlike.power.
 
 A driver is a class with a `Settings` struct, made as `Driver(settings, reactor)`.
 """
@@ -16,17 +16,22 @@ def make_driver(
     kind: str, section: Section | None, reactor: Any, default: str = "", skip: Iterable[str] = ()
 ) -> Any:
     """The driver that a section's `driver` key names, set up by its other keys."""
-    known = _installed(kind)
     if section is None:
-        driver = known[default].load()
+        driver = _installed(kind)[default].load()
         return driver(driver.Settings(), reactor)
+    driver = find_driver(kind, section, default)
+    return driver(section.read(driver.Settings, skip={"driver", *skip}), reactor)
+
+
+def find_driver(kind: str, section: Section, default: str = "") -> Any:
+    """The class that a section's `driver` key names."""
+    known = _installed(kind)
     named = section.entries().get("driver")
     name = named.read(str) if named else default
     if name not in known:
         problem = f"there is no {kind} driver {quoted(name)}" if name else "'driver' is required"
         (named or section).fail(f"{problem}{suggestion(name, known)}")
-    driver = known[name].load()
-    return driver(section.read(driver.Settings, skip={"driver", *skip}), reactor)
+    return known[name].load()
 
 
 @cache

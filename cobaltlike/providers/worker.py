@@ -27,6 +27,7 @@ def encode(message: object) -> bytes:
 def main() -> None:
     # A request that outlived the daemon could land after its successor has looked for it.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    os.setpgid(0, 0)  # The daemon kills what we start along with us.
     calls, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # Libraries print.

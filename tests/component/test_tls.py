@@ -11,14 +11,10 @@ from base64 import b64encode
 import pytest
 from msgspec.structs import replace
 from support.lab import Lab
-from support.reactor import Runner
 
-from cobaltlike.component.credentials import Credentials
-from cobaltlike.component.peer import TlsPeer
 from cobaltlike.config import certificates
 from cobaltlike.config.provision import provision
 from cobaltlike.config.settings import load_settings
-from cobaltlike.core.faults import Unavailable
 from cobaltlike.core.urls import split_url
 
 
@@ -93,21 +89,37 @@ def test_a_server_that_the_authority_does_not_vouch_for_is_not_given_the_token(l
     assert "mismatch" in refusal(lab, COBALTLIKE_SERVER=alias)
 
 
-def test_a_daemon_too_verifies_the_other_before_it_shows_its_token(lab, tmp_path, request):
-    ours = load_settings(lab.folder / "cobaltlike.yaml").network
-    provision(strange := replace(ours, folder=tmp_path))
-    number = str(int.from_bytes(socket.inet_aton(ours.host)))
+PING_AS_SCHEDULER = """
+import pathlib, sys
+from msgspec.structs import replace
+from twisted.internet import task
+from cobaltlike.component.credentials import Credentials
+from cobaltlike.component.peer import TlsPeer
+from cobaltlike.config.settings import load_settings
 
-    request.addfinalizer((runner := Runner()).close)
+async def main(reactor):
+    ours = load_settings(pathlib.Path(sys.argv[1])).network
+    strange = replace(ours, folder=pathlib.Path(sys.argv[2]))
+    misled = Credentials(ours, "scheduler")
+    misled.as_client = lambda host: Credentials.as_client(misled, "other.example.org")
+    for credentials in (Credentials(ours, "scheduler"), Credentials(strange, "scheduler"), misled):
+        try:
+            print(await TlsPeer(reactor, credentials, "system").call("ping", 1))
+        except Exception as error:
+            print(error)
 
-    def ping(network):
-        peer = TlsPeer(runner.reactor, Credentials(network, "scheduler"), "system")
-        return runner.run(peer.call("ping", 1))
+task.react(main)
+"""
 
-    assert ping(ours) == [1]
-    for network in (strange, replace(ours, host=number)):
-        with pytest.raises(Unavailable, match="no certificate for that host from our authority"):
-            ping(network)
+
+def test_a_daemon_too_verifies_the_other_before_it_shows_its_token(lab, tmp_path):
+    ours = load_settings(file := lab.folder / "cobaltlike.yaml").network
+    provision(replace(ours, folder=tmp_path))
+    done = lab.run("python", "-c", PING_AS_SCHEDULER, file, tmp_path)
+    known, other_authority, other_name = done.stdout.splitlines()
+    assert known == "[1]"
+    for words in (other_authority, other_name):
+        assert words.endswith("has no certificate for that host from our authority")
 
 
 def test_a_wrong_setup_is_named(lab, tmp_path):
