@@ -7,12 +7,15 @@ from collections.abc import Iterable, Sequence
 from cobaltlike.core.text import printable
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], with_header: bool = True
+) -> None:
     cells = [list(headers), *([cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
     lines.insert(1, "=" * min(sum(widths) + 2 * (len(widths) - 1), 100))
-    print("\n".join(lines))
+    if shown := lines if with_header else lines[2:]:
+        print("\n".join(shown))
 
 
 def print_fields(pairs: Sequence[tuple[str, object]], indent: str = "") -> None:

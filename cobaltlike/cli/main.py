@@ -92,6 +92,9 @@ def alias() -> int:
 
 
 def run(name: str, program: str, arguments: list[str]) -> int:
+    if arguments == ["--version"]:
+        print(f"cobaltlike {__version__}")
+        return 0
     try:
         status = import_module(f"cobaltlike.cli.{name}").main(program, arguments)
         sys.stdout.flush()

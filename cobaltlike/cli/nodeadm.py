@@ -7,8 +7,8 @@ examples:
 """
 
 from cobaltlike.cli._arguments import Parser
+from cobaltlike.cli._calls import add_debug, connect
 from cobaltlike.cli._nodes import add_nodes, known_nodes, list_nodes
-from cobaltlike.client._connection import Connection
 from cobaltlike.core.hostlists import fold
 
 
@@ -18,14 +18,24 @@ def main(program: str, arguments: list[str]) -> int:
     action = parser.add_mutually_exclusive_group(required=True)
     action.add_argument("--down", action="store_true", help="give them no more jobs")
     action.add_argument("--up", action="store_true", help="put them in service")
-    action.add_argument("--queue", metavar="A:B", help="make them serve exactly these queues")
-    action.add_argument("-l", "--list", action="store_true", help="list them")
+    action.add_argument("--queue", metavar="QUEUE:...", help="make them serve exactly these")
+    action.add_argument(
+        "-l", "--list_nstates", "--list", dest="list", action="store_true", help="list them, or all"
+    )
+    action.add_argument(
+        "-b", "--list_details", dest="details", action="store_true", help="with their attributes"
+    )
     parser.add_argument("--reason", help="with --down: shown by nodelist")
     parser.add_json()
+    add_debug(parser)
+    parser.set_defaults(noheader=False)
     options = parser.parse_intermixed_args(arguments)
-    if not (any(options.nodes) or options.list):
+    is_listing = options.list or options.details
+    if options.reason is not None and not options.down:
+        parser.error("--reason goes with --down")
+    if not (options.nodes or is_listing):
         parser.error("name the nodes")
-    system = Connection("system")
+    system = connect("system", options.debug)
     names = known_nodes(system, options.nodes)
     if options.down:
         news = f"{fold(system.call('nodes_down', names, None, options.reason))}: down"
@@ -34,8 +44,8 @@ def main(program: str, arguments: list[str]) -> int:
     elif options.queue is not None:
         changed = system.call("set_queue_assignments", options.queue, names)
         news = f"{fold(changed)}: serving {options.queue or 'no queue'}"
-    if options.list or options.json:
-        list_nodes(system, names, options.json)
+    if is_listing or options.json:
+        list_nodes(system, names, options)
     else:
         print(news)
     return 0

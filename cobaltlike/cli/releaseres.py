@@ -1,14 +1,26 @@
-"""End reservations, with all their later windows. Their running jobs go on. For admins."""
+"""End reservations, with all their later windows. Their running jobs go on. For admins.
+
+examples:
+  releaseres demo class
+"""
 
 from cobaltlike.cli._arguments import Parser
+from cobaltlike.cli._calls import add_debug, connect
+from cobaltlike.cli._output import print_json
 from cobaltlike.cli._reservations import find
-from cobaltlike.client._connection import Connection
 
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
-    parser.add_argument("names", metavar="NAME", nargs="+")
-    specs = [{"name": one["name"]} for one in find(parser.parse_args(arguments).names)]
-    for one in Connection("scheduler").call("release_reservations", specs):
-        print(f"{one['name']}: released")
+    parser.add_argument("names", metavar="RESERVATION", nargs="+")
+    parser.add_json()
+    add_debug(parser)
+    options = parser.parse_intermixed_args(arguments)
+    scheduler = connect("scheduler", options.debug)
+    reservations = find(scheduler, options.names)
+    scheduler.call("release_reservations", [{"name": one["name"]} for one in reservations])
+    if options.json:
+        print_json(reservations)
+    else:
+        print("\n".join(f"{one['name']}: released" for one in reservations))
     return 0

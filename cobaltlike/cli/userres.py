@@ -1,22 +1,49 @@
-"""Give back a reservation of yours. Of a recurring one, only the present or next window."""
+"""Give back a reservation of yours. Of a recurring one, only the present or next window.
+
+examples:
+  userres demo
+"""
+
+from typing import Any
 
 from cobaltlike.cli._arguments import Parser
-from cobaltlike.cli._output import moment
+from cobaltlike.cli._calls import add_debug, connect
+from cobaltlike.cli._output import moment, print_json
 from cobaltlike.cli._reservations import find
 from cobaltlike.client._connection import Connection
+from cobaltlike.core.faults import Fault, Unavailable
 
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
-    parser.add_argument("names", metavar="NAME", nargs="+")
-    scheduler = Connection("scheduler")
-    for one in find(parser.parse_args(arguments).names):
-        # With its start in the spec, a repeated call does not give up a second window.
-        specs = [{"name": one["name"], "start": one["start"]}]
-        if one["cycle"]:
-            scheduler.call("set_reservations", specs, {"defer": True})
-            print(f"{one['name']}: next at {moment(find([one['name']])[0]['start'])}")
-        else:
-            scheduler.call("del_reservations", specs)
-            print(f"{one['name']}: released")
-    return 0
+    parser.add_argument("names", metavar="RESERVATION", nargs="+")
+    parser.add_json()
+    add_debug(parser)
+    options = parser.parse_intermixed_args(arguments)
+    scheduler = connect("scheduler", options.debug)
+    reservations, results = find(scheduler, options.names), []
+    for one in reservations:
+        try:
+            start = _give_back(scheduler, one)
+        except Unavailable:
+            raise
+        except Fault as fault:
+            parser.warn(str(fault))
+            continue
+        results.append({"name": one["name"], "next_start": start})
+        if not options.json:
+            print(f"{one['name']}: {f'next at {moment(start)}' if start else 'released'}")
+    if options.json:
+        print_json(results)
+    return int(len(results) < len(reservations))
+
+
+def _give_back(scheduler: Connection, one: dict[str, Any]) -> float | None:
+    """Returns its next start, if it has one."""
+    # With its start in the spec, a repeated call does not give up a second window.
+    specs = [{"name": one["name"], "start": one["start"]}]
+    if not one["cycle"]:
+        scheduler.call("del_reservations", specs)
+        return None
+    scheduler.call("set_reservations", specs, {"defer": True})
+    return float(find(scheduler, [one["name"]])[0]["start"])

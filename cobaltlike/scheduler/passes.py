@@ -11,9 +11,10 @@ from cobaltlike.core.jobs import JobState, JobSummary
 from cobaltlike.core.reservations import Reservation
 from cobaltlike.core.specs import Spec
 from cobaltlike.core.waiting import sleep, together
+from cobaltlike.planner.promises import promised_starts
 from cobaltlike.scheduler.books import Books
 from cobaltlike.scheduler.explanations import Forecast
-from cobaltlike.scheduler.situation import Situation
+from cobaltlike.scheduler.situation import Outcome, Situation
 
 #: A job that asked to run now may wait this long, as for nodes that are powering off.
 NOW_S = 5
@@ -28,6 +29,7 @@ class Passes:
         #: Held by whoever decides who gets nodes, so that no two decide on the same facts.
         self.deciding = DeferredLock()
         self.reconciler: Reconciler[str] = Reconciler("scheduling", books.clock, self._pass)
+        self._has_promised = False
         books.watch(self.poke)
 
     def poke(self) -> None:
@@ -41,18 +43,27 @@ class Passes:
         async with self.deciding:
             queued = [job for job in books.jobs.values() if job.state is JobState.QUEUED]
             if not (books.enabled and books.synced and queued):
+                await self._announce({})
                 return None
             situation = Situation(books)
+            outcome = situation.plan(situation.ranking.rules)
             try:
-                if not await self._start_jobs(situation):
+                if not await self._start_jobs(situation, outcome):
                     await self._decline(situation, [job for job in queued if job.immediate])
+                    await self._announce(promised_starts(outcome.plan, situation.machine))
             except Fault:
                 await sleep(books.clock, _PAUSE_AFTER_FAULT_S)  # Our holds would wake us at once.
                 raise
         return situation.next_turn()
 
-    async def _start_jobs(self, situation: Situation) -> bool:
-        plan, _, within = situation.plan(situation.ranking.rules)
+    async def _announce(self, starts: dict[str, float]) -> None:
+        """Cobalt's nodelist asks the system daemon how long each idle node is free for."""
+        if (starts or self._has_promised) and self._books.synced:
+            await self._books.system.call("set_promised_starts", starts)
+            self._has_promised = bool(starts)
+
+    async def _start_jobs(self, situation: Situation, outcome: Outcome) -> bool:
+        plan, _, within = outcome
         chosen = {str(job.id): situation.held.get(str(job.id)) for job in situation.startable}
         chosen |= {key: situation.machine.names(span.nodes) for key, span in plan.starts.items()}
         wanted = [

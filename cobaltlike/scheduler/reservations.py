@@ -81,9 +81,15 @@ class Reservations:
         """Its users may only give up a window of a recurring reservation."""
         matches = self._own(specs, caller)
         if updates.get("defer") or not caller.is_admin:
-            if updates.keys() - {"start", "defer"}:
+            start = fields.read(updates, {"start": _READERS["start"]}, Code.RESERVATION).get(
+                "start"
+            )
+            updates = {key: updates[key] for key in updates.keys() - {"start", "defer"}}
+            if updates and not caller.is_admin:
                 raise Fault("permission denied: only admins may change a reservation")
-            return [self._defer(reservation) for reservation in matches]
+            matches = [self._defer(reservation, start) for reservation in matches]
+            if not updates:
+                return matches
         _refuse_unknown(updates, {*_READERS, "defer"})
         changes = fields.read(updates, _READERS, Code.RESERVATION)
         if changes.get("nodes"):
@@ -231,9 +237,12 @@ class Reservations:
         leads_s = (fitter.costs.lead_s(pool, reservation.image) for pool in fitter.machine.pools)
         return replace(reservation, lead_s=max(leads_s, default=0))
 
-    def _defer(self, reservation: Reservation) -> Reservation:
+    def _defer(self, reservation: Reservation, start: float | None) -> Reservation:
+        """Cobalt's clients name the next `start`, by a fixed cycle, and may repeat their call."""
         if not reservation.cycle_s:
             raise _refusal(f"{reservation.name} does not recur, so it has no next window")
+        if start and abs(start - reservation.start) < reservation.cycle_s / 2:
+            return reservation
         return self._move_on(reservation, reservation.end)
 
     def _move_on(self, reservation: Reservation, after: float) -> Reservation:

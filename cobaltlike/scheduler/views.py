@@ -6,7 +6,7 @@ from cobaltlike.core.reservations import Reservation
 from cobaltlike.core.specs import View
 from cobaltlike.core.waiting import Clock
 
-_PLAIN = ("name", "res_id", "cycle_id", "start", "queue", "project", "attrs", "block_passthrough")
+_PLAIN = ("name", "res_id", "cycle_id", "start", "project", "attrs", "block_passthrough")
 
 
 def _whole(seconds: float | None) -> float | None:
@@ -19,6 +19,8 @@ def reservation_view(clock: Clock) -> View[Reservation]:
         {
             "tag": lambda one: "reservation",
             **{name: attrgetter(name) for name in _PLAIN},
+            # Cobalt's nodelist needs text. No queue can have this name.
+            "queue": lambda one: one.queue or "(maintenance)",
             "duration": lambda one: _whole(one.duration_s),
             "cycle": lambda one: _whole(one.cycle_s),
             "timezone": attrgetter("zone"),

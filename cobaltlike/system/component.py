@@ -1,7 +1,8 @@
 """The system daemon's API."""
 
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -23,12 +24,14 @@ from cobaltlike.core.text import printable
 from cobaltlike.core.waiting import Clock
 from cobaltlike.planner.equivalence import equivalence_classes
 from cobaltlike.planner.machine import Machine
+from cobaltlike.system import other_machines
 from cobaltlike.system.accounting import keep_accounts
 from cobaltlike.system.audit import Audit
 from cobaltlike.system.bench import Bench
 from cobaltlike.system.books import Books, Group
 from cobaltlike.system.callbacks import Callbacks
 from cobaltlike.system.crew import Crew
+from cobaltlike.system.drains import Drains
 from cobaltlike.system.forker_link import ForkerLine
 from cobaltlike.system.groups import Groups, read_group, read_signal
 from cobaltlike.system.hardware import Hardware
@@ -41,7 +44,7 @@ from cobaltlike.system.orphans import Orphans
 from cobaltlike.system.runs import Runs
 from cobaltlike.system.track_record import TrackRecord
 from cobaltlike.system.validation import Validator
-from cobaltlike.system.views import PROCESS_GROUPS, RESOURCES, node_status
+from cobaltlike.system.views import PARTITIONS, PROCESS_GROUPS, RESOURCES, node_status
 from cobaltlike.system.watch import Watch
 
 
@@ -50,6 +53,7 @@ class System(Component):
 
     name = "system"
     implementation = "cluster_system"
+    unsupported: ClassVar[Mapping[str, str]] = other_machines.METHODS
 
     def __init__(
         self,
@@ -67,7 +71,8 @@ class System(Component):
         self._forker = forker
         self._inventory = Inventory(books, hardware.power, own.pools, clock)
         self._validator = Validator(books, hardware.boot, own.min_walltime_s)
-        self._holds = Holds(books, settings, clock)
+        self._drains = Drains(clock)
+        self._holds = Holds(books, self._drains, settings, clock)
         bench = self._bench = Bench(
             books, hardware, TrackRecord(books), own, clock, clock.seconds()
         )
@@ -145,6 +150,11 @@ class System(Component):
     async def extend_process_group(self, key: str, walltime: float) -> None:
         """Give the running group that was added with this `key` so many minutes in all."""
         await self._runs.extend(key, 60 * walltime)
+
+    @exposed(Role.USER)
+    async def interactive_job_complete(self, jobid: int, *, caller: Caller) -> None:
+        """End your interactive job, whose session is over. If it is not running, do nothing."""
+        await self.store.write(lambda: self._groups.end_session(jobid, caller))
 
     @exposed(Role.NODE)
     async def node_done_building(self, node: str, *, caller: Caller) -> None:
@@ -224,6 +234,19 @@ class System(Component):
         """Make these nodes serve exactly the queues 'a:b'. Returns the names that exist."""
         return await self.store.write(lambda: self._inventory.assign(queue_names, node_list))
 
+    @exposed(Role.USER)
+    @query(PARTITIONS)
+    async def get_partitions(self, specs: list[Spec]) -> list[Node]:
+        """The matching nodes, as partitions with a `name` and no `parents` or `children`."""
+        other_machines.refuse_partition_fields(specs)
+        return PARTITIONS.select(self._books.nodes, specs)
+
+    @exposed(Role.USER)
+    async def get_location_statistics(self, locations: str) -> dict[str, int]:
+        """How many nodes 'a:b' names, as `nodect` and as `nproc`. Each must exist."""
+        count = self._inventory.count(locations)
+        return {"nodect": count, "nproc": count}
+
     # Hardware
 
     @exposed(Role.USER)
@@ -285,6 +308,16 @@ class System(Component):
         except msgspec.ValidationError as error:
             raise Fault(f"bookings: {error}") from None
         await self.store.write(lambda: self._inventory.book(read))
+
+    @exposed(Role.USER)
+    async def get_backfill_windows(self) -> dict[str, list[str]]:
+        """The idle nodes that a waiting job or a reservation needs, by the epoch time of that."""
+        return self._drains.windows(self._inventory.select([{}]))
+
+    @exposed(Role.COMPONENT)
+    async def set_promised_starts(self, starts: dict[str, float]) -> None:
+        """Note for a minute when waiting jobs need these idle nodes, for get_backfill_windows."""
+        self._drains.note(starts, among=self._books.nodes)
 
     @exposed(Role.USER)
     async def find_queue_equivalence_classes(

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from cobaltlike.component.identity import Caller
 from cobaltlike.core import fields
 from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.groups import Cause, GroupState
@@ -20,6 +21,8 @@ from cobaltlike.system.books import Books, Group
 from cobaltlike.system.crew import Crew
 from cobaltlike.system.holds import Holds, can_serve
 from cobaltlike.system.views import PROCESS_GROUPS, node_status
+
+_NOT_INTERACTIVE = 1017  # Cobalt's fault code.
 
 _PATH = fields.optional(fields.path)
 _READERS: dict[str, tuple[str, fields.Reader]] = {
@@ -104,6 +107,15 @@ class Groups:
             self._books.groups.put(group.id, signalled(group, number, now, Cause.SIGNAL, why))
             for group in groups
         ]
+
+    def end_session(self, jobid: int, caller: Caller) -> None:
+        for group in (groups := self.select([{"jobid": jobid}])):
+            if not caller.speaks_for(group.user):
+                raise Fault(f"permission denied: job {jobid} belongs to {group.user}")
+            if group.mode != "interactive":
+                raise Fault(f"job {jobid} is not interactive", _NOT_INTERACTIVE)
+        live = [group for group in groups if group.cause is None]
+        self.signal(live, signal.SIGTERM, "its interactive session ended")
 
     def reap(self, groups: Iterable[Group]) -> list[Group]:
         """Remove those that have ended, and take their nodes back."""

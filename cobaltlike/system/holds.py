@@ -18,8 +18,10 @@ from cobaltlike.planner.costs import Costs
 from cobaltlike.planner.fitting import Fitter
 from cobaltlike.planner.machine import Machine
 from cobaltlike.planner.placement import Request
+from cobaltlike.planner.promises import promised_starts
 from cobaltlike.planner.timeline import Timeline
 from cobaltlike.system.books import Books
+from cobaltlike.system.drains import Drains
 
 
 class _Candidate(Struct, frozen=True):
@@ -58,7 +60,8 @@ _READERS: dict[str, tuple[str, fields.Reader]] = {
 class Holds:
     """Each method that changes something is a transaction."""
 
-    def __init__(self, books: Books, settings: Settings, clock: Clock) -> None:
+    def __init__(self, books: Books, drains: Drains, settings: Settings, clock: Clock) -> None:
+        self._drains = drains
         self._books = books
         self._settings = settings
         self._hold_time_s = settings.system.hold_time_s
@@ -79,8 +82,12 @@ class Holds:
             if job.id not in placed and not self._claimed.count(job.id)
         )
         timeline = Timeline(self._clock.seconds(), machine.free, fitter.releases(end_times))
-        starts = plan(timeline, [Tier(requests)], layout=fitter.layout(candidates)).starts
-        for jobid, span in starts.items():
+        planned = plan(timeline, [Tier(requests)], layout=fitter.layout(candidates))
+        # Cobalt's scheduler asks for one class of queues at a time.
+        for queue in {job.queue for job in candidates if not job.required}:
+            among = machine.names(machine.in_queue(queue))
+            self._drains.note(promised_starts(planned, machine), among)
+        for jobid, span in planned.starts.items():
             placed[jobid] = machine.names(span.nodes)
             self._hold(placed[jobid], by_id[jobid])
         return placed

@@ -53,6 +53,12 @@ class Inventory:
         nodes = self._books.nodes
         return [nodes[name] for name in dict.fromkeys(names) if name in nodes]
 
+    def count(self, locations: str) -> int:
+        names = set(filter(None, locations.split(":")))
+        for name in names - self._books.nodes.keys():
+            raise Fault(f"there is no node {quoted(name)}")
+        return len(names)
+
     def assignments(self) -> dict[str, list[str]]:
         queues: dict[str, list[str]] = {"default": []}
         for node in _in_order(self._books.nodes.values()):

@@ -1,9 +1,10 @@
 """Whether a job could ever run here. The messages are the ones that Cobalt's users know."""
 
+import math
 from typing import Any
 
 from cobaltlike.core import fields
-from cobaltlike.core.durations import as_minutes
+from cobaltlike.core.durations import MAX_S, as_minutes
 from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.specs import Spec
 from cobaltlike.core.text import counted, printable, quoted
@@ -11,6 +12,7 @@ from cobaltlike.core.tolerance import Tolerance
 from cobaltlike.planner.machine import Machine
 from cobaltlike.system.books import Books
 from cobaltlike.system.hardware import BootFiles
+from cobaltlike.system.other_machines import refuse_job_options
 
 _READERS: dict[str, tuple[str, fields.Reader]] = {
     "time": ("walltime_s", fields.minutes),
@@ -29,10 +31,12 @@ class Validator:
 
     async def validate(self, spec: Spec) -> Spec:
         """The spec, with the numbers and the mode that qsub copies into the job."""
+        refuse_job_options(spec)
         nodes = [node for node in self._books.nodes.values() if node.functional and node.scheduled]
         count = _node_count(spec.get("nodecount"), len(nodes), len(self._books.nodes))
         job = fields.read(spec, _READERS, Code.VALIDATION, required=["time"])
-        if job["walltime_s"] < self._min_walltime_s:
+        # Zero asks for the longest, which is for the queue-manager to say.
+        if 0 < job["walltime_s"] < self._min_walltime_s:
             raise _refusal(
                 f"Walltime less than minimum {as_minutes(self._min_walltime_s)} minutes",
                 "an admin can lower system.min_walltime",
@@ -48,6 +52,10 @@ class Validator:
                 hint = f"{counted(matching, 'node')} with {quoted(asked)}, {count} asked for"
                 raise _refusal("Not enough nodes exist with the attributes to match", hint)
         mode = spec.get("mode") or "script"
+        if mode == "interactive":
+            # Cobalt's qsub -I opens the session itself; the job only has to keep the nodes.
+            seconds = math.ceil(job["walltime_s"] or MAX_S)
+            spec = spec | {"command": "/bin/sleep", "args": [str(seconds)]}
         return spec | {"nodecount": count, "proccount": job.get("procs") or count, "mode": mode}
 
     async def require_image(self, image: str, options: str | None) -> None:

@@ -60,6 +60,10 @@ RESOURCES: View[Node] = View(
     },
 )
 
+PARTITIONS: View[Node] = View(
+    "name", {"name": attrgetter("name"), "parents": lambda node: [], "children": lambda node: []}
+)
+
 _PLAIN = (
     *("id", "key", "jobid", "user", "executable", "env", "cwd", "stdin", "stdout", "stderr"),
     *("umask", "mode", "queue", "project", "attrs", "resid", "runid", "starttime", "exit_status"),
