@@ -13,7 +13,7 @@ from cobaltlike.client._connection import Connection
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.text import is_name
 
-#: By a word in an argument's metavar: whom to ask for its values, with what, and for which field.
+#: By a word in an argument's metavar: the daemon, the method and the field with its values.
 _SOURCES = {
     "JOBID": ("queue-manager", "get_jobs", "jobid"),
     "ID": ("queue-manager", "get_jobs", "jobid"),
@@ -23,7 +23,7 @@ _SOURCES = {
     "IMAGE": ("system", "get_images", "name"),
     "RESERVATION": ("scheduler", "get_reservations", "name"),
 }
-_TIMEOUT_S = 2
+_TIMEOUT_S = 5
 
 
 class _Helping(BaseException):

@@ -16,7 +16,7 @@ from typing import Any
 from cobaltlike.cli._arguments import Parser, checked
 from cobaltlike.cli._calls import call_once
 from cobaltlike.cli._output import print_json
-from cobaltlike.core.faults import Fault
+from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.text import quoted
 
 COMPONENTS = ("system", "scheduler", "queue-manager", "service-location")
@@ -27,11 +27,13 @@ def main(program: str, arguments: list[str]) -> int:
     add = parser.add_argument
     add("component", metavar="COMPONENT", choices=COMPONENTS, help="%(choices)s")
     add("method", metavar="METHOD", help="listMethods names them")
-    add("values", metavar="ARGUMENT", nargs="*", type=checked(_value), default=[])
+    add("values", metavar="ARGUMENT", nargs="*", type=checked(_value), default=[], help="in order")
     options = parser.parse_args(arguments)
     try:
         print_json(call_once(options.component, options.method, *options.values))
     except Fault as fault:
+        if fault.code < Code.RESERVATION:
+            raise  # The lower codes say no more than the message does.
         raise Fault(f"{fault} (fault {fault.code})") from None
     return 0
 

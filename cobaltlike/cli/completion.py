@@ -49,7 +49,9 @@ fi""",
     set -l line (commandline --current-process --cut-at-cursor | string collect)
     command cobaltlike completion fish --line="$line" 2>/dev/null
     if test $status = @FILES@
-        __fish_complete_path (commandline --current-token --cut-at-cursor)
+        set -l word (commandline --current-token --cut-at-cursor)
+        set -l parts (string match --regex -- '^(--[^=]*=|)(.*)' "$word")
+        printf '%s\n' "$parts[2]"(__fish_complete_path "$parts[3]")
     end
 end
 for name in @COMMANDS@

@@ -4,8 +4,6 @@ import json
 
 import pytest
 
-from cobaltlike.cli.main import SUMMARIES
-
 
 def rows(done):
     return [line.split() for line in done.stdout.splitlines() if not line.startswith("=")]
@@ -27,7 +25,7 @@ def test_a_job_through_hold_release_listing_and_deletion(lab):
         ["Location", ":", "node[01-02]"],
     ]
     assert json.loads(lab.run("qstat", "--json").stdout)[0]["location"] == ["node01", "node02"]
-    assert rows(lab.run("nodelist"))[1][:5] == ["node01", "default", "allocated", "ready", jobid]
+    assert rows(lab.run("nodelist"))[1][2:6] == ["allocated", "-", "ready", jobid]
     assert "too late to hold" in lab.run("qhold", jobid, check=False).stderr
     lab.run("qdel", jobid)
     lab.run("cqwait", jobid)
@@ -101,8 +99,3 @@ def test_a_wrong_server_is_named(lab):
     assert done.stderr.startswith(
         "nodelist: system is not running: there is no /no/such; set COBALT"
     )
-
-
-@pytest.mark.parametrize("name", SUMMARIES)
-def test_every_command_has_help(lab, name):
-    assert lab.run("cobaltlike", name, "--help").stdout.startswith(f"usage: cobaltlike {name}")

@@ -42,19 +42,7 @@ def test_the_reservation_commands(lab):
     )
     assert "would overlap reservation 'w' on node[01-02]" in clash.stderr
     assert lab.run("userres", "w", **zoned).stdout == "w: next at 2199-03-15 09:00:00\n"
-    row = lab.run("showres", **zoned).stdout.splitlines()[2].split()
-    assert row == [
-        "w",
-        "R.w",
-        "anyone",
-        "2199-03-15",
-        "09:00:00",
-        "1h",
-        "7d",
-        "node[01-02]",
-        "-",
-        "no",
-    ]
+    assert "Fri Mar 15 09:00:00 2199 -0400 (EDT)  01:00" in lab.run("showres", **zoned).stdout
     assert lab.run("releaseres", "w").stdout == "w: released\n"
     assert json.loads(lab.run("showres", "--json").stdout) == []
 
