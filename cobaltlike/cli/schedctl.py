@@ -1,4 +1,6 @@
-"""Stop or start scheduling, or change jobs' scores. All but --status is for admins.
+"""Stop or start scheduling, or change jobs' scores. For admins.
+
+Anyone may ask for --status, and lower the score of a job of their own.
 
 examples:
   schedctl --stop

@@ -20,6 +20,7 @@ from cobaltlike.scheduler.situation import Outcome, Situation
 NOW_S = 5
 
 _PAUSE_AFTER_FAULT_S = 0.25
+_ANNOUNCE_AGAIN_S = 20  # The system daemon forgets after a minute, and when it restarts.
 _PASS = "pass"
 
 
@@ -29,7 +30,8 @@ class Passes:
         #: Held by whoever decides who gets nodes, so that no two decide on the same facts.
         self.deciding = DeferredLock()
         self.reconciler: Reconciler[str] = Reconciler("scheduling", books.clock, self._pass)
-        self._has_promised = False
+        self._announced: dict[str, float] = {}
+        self._announced_at = 0.0
         books.watch(self.poke)
 
     def poke(self) -> None:
@@ -58,9 +60,11 @@ class Passes:
 
     async def _announce(self, starts: dict[str, float]) -> None:
         """Cobalt's nodelist asks the system daemon how long each idle node is free for."""
-        if (starts or self._has_promised) and self._books.synced:
+        now = self._books.clock.seconds()
+        is_due = bool(starts) and now >= self._announced_at + _ANNOUNCE_AGAIN_S
+        if (starts != self._announced or is_due) and self._books.synced:
             await self._books.system.call("set_promised_starts", starts)
-            self._has_promised = bool(starts)
+            self._announced, self._announced_at = starts, now
 
     async def _start_jobs(self, situation: Situation, outcome: Outcome) -> bool:
         plan, _, within = outcome
