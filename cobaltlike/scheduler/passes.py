@@ -11,14 +11,16 @@ from cobaltlike.core.jobs import JobState, JobSummary
 from cobaltlike.core.reservations import Reservation
 from cobaltlike.core.specs import Spec
 from cobaltlike.core.waiting import sleep, together
+from cobaltlike.planner.promises import promised_starts
 from cobaltlike.scheduler.books import Books
 from cobaltlike.scheduler.explanations import Forecast
-from cobaltlike.scheduler.situation import Situation
+from cobaltlike.scheduler.situation import Outcome, Situation
 
 #: A job that asked to run now may wait this long, as for nodes that are powering off.
 NOW_S = 5
 
 _PAUSE_AFTER_FAULT_S = 0.25
+_ANNOUNCE_AGAIN_S = 20  # The system daemon forgets after a minute, and when it restarts.
 _PASS = "pass"
 
 
@@ -28,6 +30,8 @@ class Passes:
         #: Held by whoever decides who gets nodes, so that no two decide on the same facts.
         self.deciding = DeferredLock()
         self.reconciler: Reconciler[str] = Reconciler("scheduling", books.clock, self._pass)
+        self._announced: dict[str, float] = {}
+        self._announced_at = 0.0
         books.watch(self.poke)
 
     def poke(self) -> None:
@@ -41,18 +45,29 @@ class Passes:
         async with self.deciding:
             queued = [job for job in books.jobs.values() if job.state is JobState.QUEUED]
             if not (books.enabled and books.synced and queued):
+                await self._announce({})
                 return None
             situation = Situation(books)
+            outcome = situation.plan(situation.ranking.rules)
             try:
-                if not await self._start_jobs(situation):
+                if not await self._start_jobs(situation, outcome):
                     await self._decline(situation, [job for job in queued if job.immediate])
+                    await self._announce(promised_starts(outcome.plan, situation.machine))
             except Fault:
                 await sleep(books.clock, _PAUSE_AFTER_FAULT_S)  # Our holds would wake us at once.
                 raise
         return situation.next_turn()
 
-    async def _start_jobs(self, situation: Situation) -> bool:
-        plan, _, within = situation.plan(situation.ranking.rules)
+    async def _announce(self, starts: dict[str, float]) -> None:
+        """Cobalt's nodelist asks the system daemon how long each idle node is free for."""
+        now = self._books.clock.seconds()
+        is_due = bool(starts) and now >= self._announced_at + _ANNOUNCE_AGAIN_S
+        if (starts != self._announced or is_due) and self._books.synced:
+            await self._books.system.call("set_promised_starts", starts)
+            self._announced, self._announced_at = starts, now
+
+    async def _start_jobs(self, situation: Situation, outcome: Outcome) -> bool:
+        plan, _, within = outcome
         chosen = {str(job.id): situation.held.get(str(job.id)) for job in situation.startable}
         chosen |= {key: situation.machine.names(span.nodes) for key, span in plan.starts.items()}
         wanted = [
