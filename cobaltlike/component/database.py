@@ -39,7 +39,7 @@ class Database:
             self._writer.rollback()
 
     def browse(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
-        """The rows of a query that may be slow. For the worker's thread."""
+        """The rows of a query that may be slow. For one thread, which need not be the writer's."""
         return self._browser.execute(sql, parameters).fetchall()
 
     def rows(self, table: str) -> Iterator[tuple[Any, str]]:

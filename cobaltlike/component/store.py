@@ -6,6 +6,7 @@
 A transaction is a plain function. Those that are waiting run one after another, each seeing the
 changes of the last. Their changes are then taken back out of memory while a thread commits them,
 and put in again only when that has worked. So nobody ever reads what is not yet on disk.
+What a table's triggers add to a transaction stands or falls with it.
 """
 
 import sqlite3
@@ -16,13 +17,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import Deferred, DeferredLock
 from twisted.python.failure import Failure
 
 from cobaltlike.component.database import Database, Row
 from cobaltlike.component.log import log, log_bug
 from cobaltlike.component.tables import Archive, Shelf, Table
-from cobaltlike.component.worker import Worker
+from cobaltlike.component.worker import ThreadWorker, Worker
 from cobaltlike.core.faults import Fault, Unavailable
 from cobaltlike.core.waiting import Clock
 
@@ -41,6 +42,8 @@ class Store:
         self.path = path
         self._clock = clock
         self._worker = worker
+        self._browser = self.another_worker()
+        self._browsing = DeferredLock()
         self._waiting: list[tuple[Callable[[], Any], Deferred[Any]]] = []
         self._journal: list[_Change] | None = None
         self._flushing = False
@@ -64,8 +67,14 @@ class Store:
         return await done
 
     async def browse(self, sql: str, *parameters: Any) -> list[Any]:
-        """Query the archives, off the reactor."""
-        return await self._worker.run(partial(self._database.browse, sql, parameters))
+        """Query the archives, off the reactor and beside the commits."""
+        # In turns, so that the reactor never gets many readers' rows to work through at once.
+        async with self._browsing:
+            return await self._browser.run(partial(self._database.browse, sql, parameters))
+
+    def another_worker(self) -> Worker:
+        """For slow work that no commit may wait for. A store without a thread gives none."""
+        return ThreadWorker(self._clock) if isinstance(self._worker, ThreadWorker) else self._worker
 
     def close(self) -> None:
         self._database.close()

@@ -57,6 +57,7 @@ class Table(Mapping[K, R]):
         self._write = write
         self._records: dict[K, R] = {key: decode(record) for key, record in database.rows(name)}
         self._indexes: list[Index[K, R]] = []
+        self._triggers: list[Callable[[R | None, R | None], None]] = []
         self._watchers: list[Callable[[K, R | None, R | None], None]] = []
 
     def __getitem__(self, key: K) -> R:
@@ -76,11 +77,11 @@ class Table(Mapping[K, R]):
 
     def put(self, key: K, record: R) -> R:
         if self._records.get(key) != record:
-            self._write(self, key, record)
+            self._change(key, record)
         return record
 
     def delete(self, key: K) -> None:
-        self._write(self, key, None)
+        self._change(key, None)
 
     def index(self, labels: Callable[[R], Iterable[Hashable]]) -> Index[K, R]:
         index: Index[K, R] = Index(labels)
@@ -88,6 +89,10 @@ class Table(Mapping[K, R]):
             index.move(key, None, record)
         self._indexes.append(index)
         return index
+
+    def trigger(self, trigger: Callable[[R | None, R | None], None]) -> None:
+        """Call `trigger(old, new)` inside each change's transaction, to which it may add."""
+        self._triggers.append(trigger)
 
     def watch(self, watcher: Callable[[K, R | None, R | None], None]) -> None:
         """Call `watcher(key, old, new)` for each change, once it is on disk."""
@@ -107,6 +112,13 @@ class Table(Mapping[K, R]):
         for watcher in self._watchers:
             watcher(key, old, new)
 
+    def _change(self, key: K, new: R | None) -> None:
+        old = self._records.get(key)
+        self._write(self, key, new)
+        if old is not new:
+            for trigger in self._triggers:
+                trigger(old, new)
+
 
 class Archive(Generic[K, R]):
     """Records that stay on disk, so that their number costs neither memory nor start-up time."""
@@ -117,6 +129,7 @@ class Archive(Generic[K, R]):
         self._database = database
         self._write = write
         self._unsaved: dict[K, R] = {}
+        self._triggers: list[Callable[[R], None]] = []
 
     def get(self, key: K) -> R | None:
         if key in self._unsaved:
@@ -126,7 +139,17 @@ class Archive(Generic[K, R]):
 
     def put(self, key: K, record: R) -> R:
         self._write(self, key, record)
+        for trigger in self._triggers:
+            trigger(record)
         return record
+
+    def delete(self, key: K) -> None:
+        """A record that is on disk can still be found until this has been committed."""
+        self._write(self, key, None)
+
+    def trigger(self, trigger: Callable[[R], None]) -> None:
+        """Call `trigger(record)` inside each transaction that puts one, to which it may add."""
+        self._triggers.append(trigger)
 
     def swap(self, key: K, record: R | None) -> R | None:
         old = self._unsaved.pop(key, None)

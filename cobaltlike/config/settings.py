@@ -36,6 +36,12 @@ def _period(text: str) -> float:
     return seconds
 
 
+def _retention(text: str) -> float:
+    if 0 < (seconds := parse_duration(text)) < 86400:  # A bare 90 was surely meant as days.
+        raise ValueError("this must be a day or more, such as 90d, or 0 to keep everything")
+    return seconds
+
+
 def _protected(text: str) -> int:
     if (jobs := fields.positive(text)) > 500:
         raise ValueError("this must be from 1 to 500")
@@ -133,6 +139,18 @@ class SystemSettings(Struct, frozen=True):
 class QueueManagerSettings(Struct, frozen=True):
     default_walltime_s: Period = 3600
     max_requeues: int = 3
+    keep_history_s: Annotated[float, _retention] = 0
+
+
+class AccountingSettings(Struct, frozen=True):
+    folder: Path | None = None
+    resource_name: Name = "NOTSET"
+
+
+class MailSettings(Struct, frozen=True):
+    server: Host | None = None
+    port: Port = 25
+    sender: Annotated[str, fields.mailbox] = "cobaltlike"
 
 
 class SchedulerSettings(Struct, frozen=True):
@@ -156,6 +174,8 @@ class Settings(Struct, frozen=True):
     system: SystemSettings = field(default_factory=SystemSettings)
     queue_manager: QueueManagerSettings = QueueManagerSettings()
     scheduler: SchedulerSettings = SchedulerSettings()
+    accounting: AccountingSettings = AccountingSettings()
+    mail: MailSettings = MailSettings()
     forker: ForkerSettings = ForkerSettings()
     network: Network | None = None
 

@@ -8,6 +8,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from cobaltlike.core.durations import parse_duration
 from cobaltlike.core.text import quoted
 
+_FORMS = "now, +2h, 14:30 or '2027-03-01 14:30'"
+
 
 def zone_named(name: str | None) -> tzinfo | None:
     """None stands for this host's zone, as it does for `datetime`."""
@@ -42,7 +44,7 @@ def instant(wall: datetime, zone: tzinfo | None) -> float:
     raise ValueError(f"{shown} does not exist: the clocks go forward past it")
 
 
-def parse_moment(text: str, now: float, zone: tzinfo | None) -> float:
+def parse_moment(text: str, now: float, zone: tzinfo | None, forms: str = _FORMS) -> float:
     """'now', '+2h', '14:30', '2027-03-01 14:30' with or without an offset, '2027_03_01-14:30'."""
     words = text.strip()
     if words.lower() == "now":
@@ -56,13 +58,26 @@ def parse_moment(text: str, now: float, zone: tzinfo | None) -> float:
     try:
         wall = datetime.fromisoformat(iso)
     except ValueError:
-        forms = "now, +2h, 14:30 or '2027-03-01 14:30'"
         raise ValueError(f"{quoted(text)} is not a time ({forms})") from None
     if not 1970 < wall.year < 3000:
         raise ValueError(f"{quoted(text)} is too far from now")
     if hour_only and wall < today.replace(second=0, microsecond=0):
         wall += timedelta(days=1)
     return wall.timestamp() if wall.tzinfo else instant(wall, zone)
+
+
+def parse_past_moment(text: str, now: float, zone: tzinfo | None) -> float:
+    """As `parse_moment`, but '14:30' is today's. Also '7d' (ago), 'today' and '2027-03'."""
+    words, today = text.strip().lower(), wall_time(now, zone).date()
+    if re.fullmatch(r"[0-9.][0-9. dhms]*[dhms]", words):
+        return now - parse_duration(words)
+    if words in ("today", "yesterday"):
+        text = str(today - timedelta(days=words == "yesterday"))
+    elif re.fullmatch(r"\d{4}-\d\d?", words):
+        text = f"{words}-01"
+    elif re.fullmatch(r"\d\d?:\d\d(:\d\d)?", words):
+        text = f"{today} {words}"
+    return parse_moment(text, now, zone, "7d for a week ago, today, 2027-03 or '2027-03-01 14:30'")
 
 
 def as_moment(epoch: float, now: float) -> str:

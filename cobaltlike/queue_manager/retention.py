@@ -1,8 +1,44 @@
 """Forgetting old jobs."""
 
+import math
+from functools import partial
+
+from cobaltlike.component.log import log
 from cobaltlike.config.settings import Settings
-from cobaltlike.queue_manager.books import Books
+from cobaltlike.core.text import counted
+from cobaltlike.queue_manager.books import Books, Job
+from cobaltlike.queue_manager.history import ended_between
+
+_KEPT_SINCE = "kept_since"
 
 
 async def prune(books: Books, settings: Settings, now: float) -> None:
-    pass
+    """A page of jobs to a commit, so that others get their turn."""
+    if not (keep_s := settings.queue_manager.keep_history_s):
+        return
+    forgotten = 0
+    async for jobs in ended_between(books, 0, now - keep_s):
+        forgotten += await books.write(partial(_forget, books, jobs))
+    if forgotten:
+        log.info("dropped {jobs} from history", jobs=counted(forgotten, "job"))
+
+
+def kept_since(books: Books) -> int | None:
+    """History is complete from this time on. None if nothing was ever dropped."""
+    return books._counters.get(_KEPT_SINCE)
+
+
+def _forget(books: Books, jobs: list[Job]) -> int:
+    # Altering a job's dependencies looks all of them up again, even those that were met.
+    parents = {parent for job in books.jobs.values() for parent in job.after}
+    jobs = [job for job in jobs if job.id not in parents]
+    for job in jobs:
+        books.history.delete(job.id)
+        if (
+            job.submit_key
+            and books.submit_keys.get(key := f"{job.user} {job.submit_key}") == job.id
+        ):
+            books.submit_keys.delete(key)
+    if ends := [math.ceil(job.ending.time) for job in jobs if job.ending]:
+        books._counters.put(_KEPT_SINCE, max(kept_since(books) or 0, *ends))
+    return len(jobs)

@@ -1,9 +1,26 @@
-"""What goes into the accounting log."""
+"""Which accounting records a change to a node gives."""
 
 from cobaltlike.component.ledger import Ledger
+from cobaltlike.core.nodes import Node
 from cobaltlike.core.waiting import Clock
 from cobaltlike.system.books import Books
 
 
 def keep_accounts(books: Books, ledger: Ledger, clock: Clock) -> None:
-    pass
+    def changed(old: Node | None, new: Node | None) -> None:
+        is_up = bool(new and new.in_service)
+        if is_up != bool(old and old.in_service) and (node := new or old):
+            user = {"user": ledger.requester} if ledger.requester else {}
+            ledger.record("NU" if is_up else "ND", node.name, {"reason": _why(old, new), **user})
+
+    books.nodes.trigger(changed)
+
+
+def _why(old: Node | None, new: Node | None) -> str:
+    if old is None or new is None:
+        return "removed" if old else "added"
+    if new.in_service:
+        return "left quarantine" if old.quarantine else "put in service"
+    if new.quarantine:
+        return f"quarantined: {new.quarantine.reason}"
+    return new.note or "taken out of service"
