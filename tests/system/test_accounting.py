@@ -1,0 +1,35 @@
+from support.accounts import records
+from support.fakes import finish
+
+
+def story(world, node):
+    return [(r.kind, r.fields["reason"].strip('"')) for r in records(world, "system-", node)]
+
+
+def test_a_node_goes_down_and_up(world):
+    world.reach(world.submit(), "done")
+    for _ in range(2):
+        world.system.nodes_down(["n1"], None, "fan")
+    world.system.nodes_up(["n1"])
+    assert story(world, "n1") == [
+        ("NU", "added"),
+        ("ND", "taken down by root: fan"),
+        ("NU", "put in service"),
+    ]
+
+
+def test_a_quarantine_counts_as_down(world):
+    world.rack.faults["n1"] = "dead"
+    world.reach(world.submit(), "done")
+    del world.rack.faults["n1"]
+    world.until(lambda: not world.quarantined())
+    _, (down, why), up = story(world, "n1")
+    assert (down, why.startswith("quarantined: "), up) == ("ND", True, ("NU", "left quarantine"))
+
+
+def test_only_an_attributed_transaction_names_a_user(world):
+    system = world.lives["system"].component
+    down = system._ledger.on_behalf_of("ann", lambda: system._inventory.take_down(["n1"], ""))
+    finish(world.clock, system.store.write(down))
+    world.add_nodes(["n5"])
+    assert [record.fields.get("user") for record in records(world, "system-")[-2:]] == ["ann", None]
