@@ -28,6 +28,22 @@ queue_manager:
   #default_walltime: 1h
   # How often sick nodes may send a job back to the queue.
   #max_requeues: 3
+  # How long history keeps a job that has ended, such as 365d. 0 for ever.
+  #keep_history: 0
+
+accounting:
+  # For the daily logs. With null, it is the folder accounting in state_dir. The daemons' user must
+  # be able to write to any other, and their units need it in ReadWritePaths.
+  #folder: null
+  # The machine's name in each record.
+  #resource_name: NOTSET
+
+mail:
+  # An SMTP server that relays for this host, such as localhost. With null, no mail is sent.
+  #server: null
+  #port: 25
+  # One with no domain gets this host's name.
+  #sender: cobaltlike
 
 scheduler:
   # The order among jobs of one score: default, fcfs, easy or easy-sjbf.

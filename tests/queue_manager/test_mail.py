@@ -112,7 +112,9 @@ def test_a_queues_admins_hear_of_each_job_that_had_nodes_once(world, post):
 @pytest.mark.real
 def test_a_users_text_stays_text(world, post):
     text = "\r\n.\r\nRCPT TO:<bob>\r\nBcc: bob\r\n\r\nOutcome: forged é"
-    run(world, "alice", args=[text, "x" * 5000, "5", "0"], jobname="=?utf-8?q?=0ABcc:_bob?=")
+    jobid = world.submit(project="=?utf-8?q?=0ABcc:_bob?=")
+    amend(world, "jobs", jobid, notify=("alice",), name=text + "x" * 5000)
+    world.reach(jobid, "done")
     for one in (mails := post.mails()):
         assert "bob" not in str(one.items())
         assert r"\r\nOutcome: forged é" in one.get_content()
