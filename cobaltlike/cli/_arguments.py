@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
+from cobaltlike import __version__
+from cobaltlike.core.arrays import job_name
 from cobaltlike.core.durations import parse_duration
 from cobaltlike.core.text import printable, quoted
 
@@ -27,7 +29,13 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--json", action="store_true", help="print JSON")
 
     def add_jobs(self, nargs: str = "+") -> None:
-        self.add_argument("jobs", metavar="JOBID", type=checked(job_id), nargs=nargs)
+        help = "an id, or a whole array as in 1000[]"
+        self.add_argument("jobs", metavar="JOBID", type=checked(job_name), nargs=nargs, help=help)
+
+    def add_customary(self, *idle: str) -> None:
+        """The flags that all of Cobalt's commands have, and `idle` ones that do nothing there."""
+        self.add_argument("--version", action="version", version=f"cobaltlike {__version__}")
+        self.add_argument("-d", "--debug", *idle, action="store_true", help=argparse.SUPPRESS)
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {printable(message)} (see --help)\n")

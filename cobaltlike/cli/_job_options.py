@@ -1,52 +1,98 @@
-"""qsub's flags, which are also the words of a #COBALT line."""
+"""The flags that describe a job: on qsub's and qalter's command lines, and on #COBALT lines."""
 
 import argparse
 import re
 from collections.abc import Callable
+from typing import Any
 
-from cobaltlike.cli._arguments import checked, count, job_id, minutes
+from cobaltlike.cli._arguments import checked, count, minutes
+from cobaltlike.core.arrays import job_names, parse_array
 from cobaltlike.core.durations import as_minutes
 from cobaltlike.core.text import quoted
 
 
-def add_job_options(parser: argparse.ArgumentParser) -> None:
-    def add(names: str, metavar: str, text: str, kind: Callable[[str], object] = str) -> None:
-        parser.add_argument(*names.split(), metavar=metavar, type=checked(kind), help=text)
-
-    def add_many(names: str, metavar: str, text: str, kind: Callable[[str], object]) -> None:
-        parser.add_argument(names, metavar=metavar, type=checked(kind), help=text, action="extend")
-
-    add("-n --nodecount", "N", "whole nodes (default: 1)", count)
-    add(
-        "-t --time", "TIME", "walltime: minutes, HH:MM:SS or 1h30m (default: the site's)", _walltime
-    )
-    add("-k --kernel", "IMAGE", "the image that the nodes get (default: the queue's, or default)")
+def add_alterable(parser: argparse.ArgumentParser) -> None:
+    """Those that qsub and qalter share."""
+    add = _adder(parser)
+    add("-n --nodecount", "N", "whole nodes", count)
+    add("-k --kernel", "IMAGE", "the image that the nodes get")
     add("-K --kerneloptions", "OPTIONS", "added to the command line of the image's kernel")
-    add("-q --queue", "QUEUE", "the queue (default: default)")
-    add_many(
-        "--attrs",
-        "K=V:...",
-        "attributes that each node must have; also min_nodes=N",
-        attribute_pairs,
-    )
-    add_many("--env", "K=V:...", "environment variables for the script", _variables)
-    add_many("--dependencies", "ID:...", "start when these jobs have succeeded", _job_ids)
+    text = "attributes that each node must have; also min_nodes=N"
+    add("--attrs", "K=V:...", text, attribute_pairs, action="extend")
+    text = "start when these jobs or arrays have succeeded; or none"
+    add("--dependencies", "ID:...", text, job_names, action="extend")
     parser.add_argument("-h", "--held", action="store_true", help="wait for qrls before starting")
-    parser.add_argument("--now", action="store_true", help="run now, or not at all")
     add("--jobname", "NAME", "a name for listings")
     add("-A --project", "PROJECT", "the project that the job is for")
+    add("-M --notify", "ADDRESS:...", "who gets mail when the job starts and ends")
     add("--proccount", "N", "COBALT_JOBSIZE (default: the number of nodes)", count)
-    add("--mode", "MODE", "recorded with the job (default: script)")
-    add("--cwd", "DIR", "where the script starts and its output goes (default: here)")
-    add(
-        "-O --outputprefix", "PREFIX", "write PREFIX.output, .error and .cobaltlog; may hold $jobid"
-    )
+    add("--mode", "MODE", "recorded with the job; interactive is the same as qsub -I")
     add("-o --output", "FILE", "standard output")
     add("-e --error", "FILE", "standard error")
+    add("--user_list --run_users", "USER:...", "others who may hold, release or delete the job")
+    # These are sent on, so that the queue-manager says why it does not support them.
+    for flag in ("--geometry", "--ion_kernel", "--ion_kerneloptions"):
+        add(flag, "VALUE", argparse.SUPPRESS)
+    for flag in ("--preemptable", "--run_project", "--disable_preboot", "--enable_preboot"):
+        parser.add_argument(flag, action="store_true", help=argparse.SUPPRESS)
+
+
+def add_job_options(parser: argparse.ArgumentParser) -> None:
+    add = _adder(parser)
+    text = "walltime: minutes, HH:MM:SS or 1h30m; 0 is the queue's longest"
+    add("-t --time", "TIME", text, _walltime)
+    add("-q --queue", "QUEUE", "the queue (default: default)")
+    add_alterable(parser)
+    add("--env", "K=V:...", "environment variables for the script", _variables, action="extend")
+    text = "a job for each index, as in 1-100, 0-90:10 or 1,5,7; 1-100%%4 runs 4 at a time"
+    add("--array", "INDEXES", text, _array)
+    parser.add_argument("--now", action="store_true", help="run now, or not at all")
+    add("--cwd", "DIR", "where the script starts and its output goes (default: here)")
+    text = "write PREFIX.output, .error and .cobaltlog; may hold $jobid"
+    add("-O --outputprefix", "PREFIX", text)
     add("--debuglog", "FILE", "the job's log")
     add("-i --inputfile", "FILE", "standard input")
-    add("--umask", "OCTAL", "for the script and its output files (default: yours)", _umask)
-    add("--user_list --run_users", "USER:...", "others who may hold, release or delete the job")
+    add("-u --umask", "OCTAL", "for the script and its output files (default: yours)", _umask)
+
+
+def alterable_fields(options: argparse.Namespace) -> dict[str, Any]:
+    """What the flags of `add_alterable` say, by the names on the wire. Those not given are None."""
+    return {
+        "nodes": options.nodecount,
+        "procs": options.proccount,
+        "kernel": options.kernel,
+        "kerneloptions": options.kerneloptions,
+        "attrs": None if options.attrs is None else dict(options.attrs),
+        "all_dependencies": options.dependencies,
+        "user_hold": options.held or None,
+        "user_list": options.user_list,
+        "jobname": options.jobname,
+        "project": options.project,
+        "notify": options.notify,
+        "mode": options.mode,
+        "outputpath": options.output,
+        "errorpath": options.error,
+        "geometry": options.geometry,
+        "ion_kernel": options.ion_kernel,
+        "ion_kerneloptions": options.ion_kerneloptions,
+        "preemptable": options.preemptable or None,
+        "run_project": options.run_project or None,
+        "script_preboot": False if options.disable_preboot else options.enable_preboot or None,
+    }
+
+
+def _adder(parser: argparse.ArgumentParser) -> Callable[..., None]:
+    def add(
+        names: str, metavar: str, text: str, kind: Callable[[str], object] = str, **more: Any
+    ) -> None:
+        parser.add_argument(*names.split(), metavar=metavar, type=checked(kind), help=text, **more)
+
+    return add
+
+
+def _array(text: str) -> str:
+    parse_array(text)
+    return text
 
 
 def _walltime(text: str) -> float | None:
@@ -54,9 +100,13 @@ def _walltime(text: str) -> float | None:
 
 
 def attribute_pairs(text: str) -> list[tuple[str, str]]:
-    """A bare key means key=true."""
+    """A bare key means key=true, and no_key means key=false."""
     terms = (term.partition("=") for term in re.split(r"(?<!\\):", text) if term)
-    return [(key, _unescaped(value) if equals else "true") for key, equals, value in terms]
+    return [(key, _unescaped(value)) if equals else _bare(key) for key, equals, value in terms]
+
+
+def _bare(key: str) -> tuple[str, str]:
+    return key.removeprefix("no_"), "false" if key.startswith("no_") else "true"
 
 
 def _variables(text: str) -> list[tuple[str, str]]:
@@ -72,10 +122,6 @@ def _variables(text: str) -> list[tuple[str, str]]:
 
 def _unescaped(value: str) -> str:
     return re.sub(r"\\([:=])", r"\1", value)
-
-
-def _job_ids(text: str) -> list[int]:
-    return [job_id(part) for part in re.split("[:,]", text) if part and part.lower() != "none"]
 
 
 def _umask(text: str) -> int:

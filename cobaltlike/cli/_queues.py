@@ -1,33 +1,42 @@
-"""Listing queues."""
+"""Listing queues, in Cobalt's columns."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from cobaltlike.cli._output import print_json, print_table
 from cobaltlike.client._connection import Connection
 from cobaltlike.core.durations import as_clock
 
-_ALWAYS = ["Name", "Users", "MinTime", "MaxTime", "MaxRunning", "MaxQueued", "Priority", "State"]
-_IF_SET = [
-    *("Groups", "MaxUserJobs", "MaxNodeHours", "MaxUserNodes", "MaxTotalJobs", "TotalNodes"),
-    *("Kernel", "Cron", "Policy"),
-]
-_FIELDS = [header.lower() for header in _ALWAYS + _IF_SET]
+Queue = dict[str, Any]
+
+FOR_USERS = (
+    *("Name", "Users", "Groups", "MinTime", "MaxTime", "MaxRunning", "MaxQueued"),
+    *("MaxUserNodes", "MaxNodeHours", "TotalNodes", "State"),
+)
+FOR_ADMINS = (
+    *("Queue", "Users", "Groups", "MinTime", "MaxTime", "MaxRunning", "MaxTotalJobs", "MaxQueued"),
+    *("MaxUserNodes", "MaxNodeHours", "TotalNodes", "AdminEmail", "State", "Cron", "Policy"),
+    "Priority",
+)
+#: These follow the others, where some queue has a value for them.
+_IF_SET = ("MaxUserJobs", "MaxTotalJobs", "Priority", "Kernel", "Cron", "Policy")
+HEADERS = tuple(dict.fromkeys([*FOR_USERS, *FOR_ADMINS[1:], *_IF_SET]))
+_FIELDS = [header.lower() for header in HEADERS]
 PROPERTIES = tuple(field for field in _FIELDS if field not in ("name", "state"))
 
 
-def list_queues(names: list[str], as_json: bool) -> list[str]:
-    """Print these queues, or all of them. Returns the names of those that exist."""
+def fetch_queues(names: list[str]) -> list[Queue]:
+    """These queues, or all of them."""
     specs = [dict.fromkeys(_FIELDS, "*") | {"name": name} for name in names or ["*"]]
-    queues = Connection("queue-manager").call("get_queues", specs)
-    if as_json:
-        print_json(queues)
-    elif queues:
-        used = [h for h in _IF_SET if any(q[h.lower()] not in (None, "default") for q in queues)]
-        headers = [*_ALWAYS[:-1], *used, _ALWAYS[-1]]
-        print_table(headers, (_row(queue, headers) for queue in queues))
-    return [queue["name"] for queue in queues]
+    return list(Connection("queue-manager").call("get_queues", specs))
 
 
-def _row(queue: dict[str, Any], headers: list[str]) -> list[object]:
-    times = {key: queue[key] and as_clock(60 * float(queue[key])) for key in ("mintime", "maxtime")}
-    return [times.get(field, queue[field]) for field in map(str.lower, headers)]
+def queue_rows(queues: list[Queue], always: Sequence[str]) -> tuple[list[str], list[list[str]]]:
+    """The headers, and a row for each queue."""
+    used = [h for h in _IF_SET if any(q[h.lower()] not in (None, 0, "default") for q in queues)]
+    headers = list(dict.fromkeys([*always, *used]))
+    return headers, [[_cell(queue, header.lower()) for header in headers] for queue in queues]
+
+
+def _cell(queue: Queue, field: str) -> str:
+    value = queue["name" if field == "queue" else field]
+    return as_clock(60 * float(value)) if value and field in ("mintime", "maxtime") else str(value)

@@ -1,6 +1,8 @@
-"""Add, change, list or delete queues. A new queue is stopped: it takes jobs, and starts none.
+"""Add, change, list or delete queues; hold, change, start or delete anyone's jobs.
 
-The properties are users (A:B), mintime, maxtime, maxqueued, maxrunning, priority and state.
+A new queue is stopped: it takes jobs, and starts none. Its properties are users, groups,
+mintime, maxtime, maxqueued, maxuserjobs, maxnodehours, maxrunning, maxtotaljobs,
+maxusernodes, totalnodes, cron, priority, policy, kernel, adminemail and state.
 
 examples:
   cqadm --addq short
@@ -8,17 +10,20 @@ examples:
   cqadm --start short
   cqadm --unsetq maxtime short
   cqadm --getq
+  cqadm --admin-hold 1000 1001
+  cqadm --run 'node[01-02]' 1002
 """
 
 import argparse
 import re
 
-from cobaltlike.cli._arguments import Parser, checked
-from cobaltlike.cli._output import print_json
-from cobaltlike.cli._queues import PROPERTIES, list_queues
+from cobaltlike.cli._any_job import add_job_flags, change_jobs, is_for_jobs
+from cobaltlike.cli._arguments import Parser, checked, count
+from cobaltlike.cli._output import print_json, print_table
+from cobaltlike.cli._queues import FOR_ADMINS, PROPERTIES, fetch_queues, queue_rows
 from cobaltlike.client._connection import Connection
 from cobaltlike.core.faults import Fault
-from cobaltlike.core.text import quoted, suggestion
+from cobaltlike.core.text import printable, quoted, suggestion
 
 Updates = dict[str, str | None]
 
@@ -33,13 +38,36 @@ _STATES = {
 def main(program: str, arguments: list[str]) -> int:
     parser = _parser(program)
     options = parser.parse_intermixed_args(_regrouped(arguments))
-    names = list(dict.fromkeys(options.queues))
+    names = list(dict.fromkeys(options.names))
     updates = _updates(options)
     _check_usage(parser, options, updates)
-    if options.getq:
-        _require(names, list_queues(names, options.json))
-        return 0
+    if is_for_jobs(options):
+        return change_jobs(parser, options)
     manager = Connection("queue-manager")
+    if options.setjobid:
+        manager.call("set_jobid", options.setjobid)
+        print(f"the next job is {options.setjobid}")
+    elif options.savestate:
+        print(printable(manager.call("save", options.savestate)))
+    elif options.getq:
+        _list(names, options.json)
+    else:
+        _change(manager, options, names, updates)
+    return 0
+
+
+def _list(names: list[str], as_json: bool) -> None:
+    queues = fetch_queues(names)
+    _require(names, [queue["name"] for queue in queues])
+    if as_json:
+        print_json(queues)
+    elif queues:
+        print_table(*queue_rows(queues, FOR_ADMINS))
+
+
+def _change(
+    manager: Connection, options: argparse.Namespace, names: list[str], updates: Updates
+) -> None:
     specs = [{"name": name} for name in names]
     if options.addq:
         queues = manager.call("add_queues", [{"state": "*"} | spec | updates for spec in specs])
@@ -55,20 +83,25 @@ def main(program: str, arguments: list[str]) -> int:
     if options.json and options.delq:
         print_json(queues)
     elif options.json:
-        list_queues(changed, as_json=True)
+        _list(changed, as_json=True)
     else:
         print(f"{', '.join(changed)}: {news}")
-    return 0
 
 
 def _parser(program: str) -> Parser:
     parser = Parser(program, __doc__, allow_abbrev=False)
-    parser.add_argument("queues", metavar="QUEUE", nargs="*", help="'*' stands for every queue")
+    help = "'*' stands for every queue, and 1000[] for a whole array"
+    parser.add_argument("names", metavar="QUEUE|JOBID", nargs="*", help=help)
     action = parser.add_mutually_exclusive_group()
-    action.add_argument("--addq", action="store_true", help="add them")
+    action.add_argument("--addq", action="store_true", help="add queues")
     action.add_argument("--delq", action="store_true", help="delete them, if they are empty")
     action.add_argument("--getq", action="store_true", help="list them")
-    parser.add_argument("-f", "--force", action="store_true", help="with --delq: their jobs too")
+    help = "raise the id that the next job gets"
+    action.add_argument("-j", "--setjobid", metavar="ID", type=checked(count), help=help)
+    help = "say where the state is: it is always saved, and FILE is not written"
+    action.add_argument("--savestate", metavar="FILE", help=help)
+    help = "with --delq: their jobs too; with --kill: SIGKILL at once"
+    parser.add_argument("-f", "--force", action="store_true", help=help)
     states = parser.add_mutually_exclusive_group()
     for verb, (state, help) in _STATES.items():
         # In Cobalt, a bare --kill is for jobs.
@@ -83,6 +116,8 @@ def _parser(program: str) -> Parser:
         )
     parser.add_argument("--policy", metavar="FORMULA", help="the score of their jobs")
     parser.add_json()
+    parser.add_customary()
+    add_job_flags(parser)
     return parser
 
 
@@ -106,14 +141,20 @@ def _updates(options: argparse.Namespace) -> Updates:
 
 
 def _check_usage(parser: Parser, options: argparse.Namespace, updates: Updates) -> None:
-    if not (updates or options.addq or options.delq or options.getq):
-        parser.error("say what to do, such as --getq, --addq or --start")
-    if updates and (options.delq or options.getq):
-        parser.error("--delq and --getq cannot go with a change")
-    if options.force and not options.delq:
-        parser.error("--force goes with --delq")
-    if not (options.queues or options.getq):
-        parser.error("name the queues")
+    alone = options.delq or options.getq or options.setjobid or options.savestate
+    if not (updates or options.addq or alone or is_for_jobs(options)):
+        parser.error("say what to do, such as --getq, --addq, --start or --kill")
+    if is_for_jobs(options) and (updates or options.addq or alone):
+        parser.error("flags for jobs cannot go with flags for queues")
+    if updates and alone:
+        parser.error("--delq, --getq, --setjobid and --savestate cannot go with a change")
+    if options.force and not (options.delq or options.kill or options.preempt):
+        parser.error("--force goes with --delq or --kill")
+    if options.setjobid or options.savestate:
+        if options.names:
+            parser.error("--setjobid and --savestate take no queue or job")
+    elif not (options.names or options.getq):
+        parser.error(f"name the {'jobs' if is_for_jobs(options) else 'queues'}")
 
 
 def _assignments(text: str) -> Updates:

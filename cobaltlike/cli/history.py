@@ -3,23 +3,24 @@
 examples:
   cobaltlike history 1000
   cobaltlike history 1000 --json
+  cobaltlike history '1000[]'
   cobaltlike history -u alice -n 50
 """
 
 from typing import Any
 
 from cobaltlike.cli._arguments import Parser, checked, count
+from cobaltlike.cli._job_names import ids_of
 from cobaltlike.cli._output import hosts, moment, print_fields, print_json, print_table
 from cobaltlike.cli._site_log import site_log
 from cobaltlike.client._connection import Connection
 from cobaltlike.core.durations import as_clock
-from cobaltlike.core.faults import Fault
 from cobaltlike.simulator import swf
 
 _FIELDS = (
     *("jobid", "jobname", "user", "queue", "state", "outcome", "exit_status", "reason", "nodes"),
     *("location", "kernel", "walltime", "command", "outputpath", "errorpath"),
-    *("submittime", "starttime", "endtime", "events"),
+    *("submittime", "starttime", "endtime", "events", "array_id", "array_index"),
 )
 
 
@@ -41,17 +42,15 @@ def main(program: str, arguments: list[str]) -> int:
         print("\n".join(swf.write(site_log(options.user))))
         return 0
     wanted = dict.fromkeys(_FIELDS, "*")
-    specs = [wanted | {"jobid": jobid} for jobid in options.jobs] or [
-        wanted | {"user": options.user}
-    ]
+    named = ids_of(options.jobs)
+    specs = [wanted | {"jobid": jobid} for jobid in named] or [wanted | {"user": options.user}]
+    has_arrays = any(isinstance(name, str) for name in options.jobs)
     jobs = Connection("queue-manager").call("get_history", specs, options.limit)
-    for jobid in set(options.jobs) - {job["jobid"] for job in jobs}:
-        raise Fault(f"there is no job {jobid}")
     for job in jobs:
         job["starttime"] = float(job["starttime"]) if job["starttime"] != "-1" else None
     if options.json:
-        print_json(jobs[0] if len(options.jobs) == 1 else jobs)
-    elif options.jobs:
+        print_json(jobs[0] if len(options.jobs) == 1 and not has_arrays else jobs)
+    elif options.jobs and not has_arrays:
         for job in jobs:
             print(end="" if job is jobs[0] else "\n")
             _print_job(job)
@@ -78,6 +77,6 @@ def _print_job(job: dict[str, Any]) -> None:
 
 
 def _row(job: dict[str, Any]) -> list[object]:
-    ran = job["starttime"] and as_clock(job["endtime"] - job["starttime"])
+    ran = job["starttime"] and job["endtime"] and as_clock(job["endtime"] - job["starttime"])
     rest = (job[key] for key in ("nodes", "kernel", "exit_status", "outcome"))
     return [job["jobid"], job["user"], moment(job["endtime"]), ran, *rest]

@@ -2,23 +2,17 @@
 
 examples:
   qhold 1000 1001
+  qhold '1000[]'
 """
 
-from typing import Any
-
 from cobaltlike.cli._arguments import Parser
-from cobaltlike.cli._each_job import change_each
-from cobaltlike.core.faults import Fault
+from cobaltlike.cli._each_job import Changes
 
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
     parser.add_jobs()
-    options = parser.parse_args(arguments)
-    return change_each(parser, options.jobs, "set_jobs", {"user_hold": True}, _describe)
-
-
-def _describe(job: dict[str, Any]) -> str:
-    if job["is_active"]:
-        raise Fault(f"job {job['jobid']} is {job['state']}, so it is too late to hold it")
-    return "is held"
+    parser.add_json()
+    parser.add_customary()
+    options = parser.parse_intermixed_args(arguments)
+    return Changes(parser, options).alter({"user_hold": True}, "hold", lambda job: "held")

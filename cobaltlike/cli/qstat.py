@@ -1,88 +1,53 @@
 """List the jobs that have not ended. 'cobaltlike history' shows the others.
 
 Prints nothing when no job matches; if jobs were named, the exit status is then 1.
+'qstat -fl' shows the name of every column. QSTAT_HEADER in the environment chooses
+columns as --header does, and QSTAT_HEADER_FULL those of -f.
 
 examples:
   qstat -u alice
   qstat -fl 1000
-  qstat --header JobID:State:Kernel:Reason
+  qstat --header JobID:State:Kernel:Reason --sort State:JobID
+  qstat --header JobID:Array_Index:State '1000[]'
   qstat -Q
 """
 
 import argparse
+import os
 import sys
-import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
-from cobaltlike.cli._arguments import Parser, checked
-from cobaltlike.cli._output import hosts, moment, print_fields, print_json, print_table
-from cobaltlike.cli._queues import list_queues
+from cobaltlike.cli._arguments import Parser
+from cobaltlike.cli._job_columns import COLUMNS, DEFAULT, EVERYTHING, FULL
+from cobaltlike.cli._job_names import spec_of
+from cobaltlike.cli._output import cell, print_json, print_table
+from cobaltlike.cli._queues import FOR_USERS, HEADERS, fetch_queues, queue_rows
 from cobaltlike.client._connection import Connection
-from cobaltlike.core.durations import as_clock
+from cobaltlike.core.arrays import job_name
 from cobaltlike.core.faults import Fault
-from cobaltlike.core.text import quoted, suggestion
+from cobaltlike.core.text import natural_key, quoted, suggestion
 
+Record = dict[str, Any]
 
-class _Column(NamedTuple):
-    field: str
-    show: Callable[[Any], object] = lambda value: value
-
-
-def _pairs(mapping: dict[str, Any] | None) -> str:
-    return ":".join(f"{key}={value}" for key, value in (mapping or {}).items())
-
-
-def _since(start: str) -> str:
-    return "N/A" if float(start) < 0 else as_clock(time.time() - float(start))
-
-
-_COLUMNS = {
-    "JobID": _Column("jobid"),
-    "JobName": _Column("jobname"),
-    "User": _Column("user"),
-    "Score": _Column("score"),
-    "WallTime": _Column("walltime", lambda minutes: as_clock(60 * minutes)),
-    "SubmitTime": _Column("submittime", moment),
-    "StartTime": _Column("starttime", lambda t: "N/A" if float(t) < 0 else moment(float(t))),
-    "RunTime": _Column("starttime", _since),
-    "Nodes": _Column("nodes"),
-    "Procs": _Column("procs"),
-    "State": _Column("state"),
-    "S": _Column("short_state"),
-    "Location": _Column("location", lambda names: hosts(names) or "None"),
-    "Mode": _Column("mode"),
-    "Queue": _Column("queue"),
-    "Project": _Column("project"),
-    "Kernel": _Column("kernel"),
-    "Attrs": _Column("attrs", _pairs),
-    "User_Hold": _Column("user_hold"),
-    "Admin_Hold": _Column("admin_hold"),
-    "Dependencies": _Column("dependencies"),
-    "Command": _Column("command"),
-    "Args": _Column("args", " ".join),
-    "Envs": _Column("envs", _pairs),
-    "OutputDir": _Column("outputdir"),
-    "OutputPath": _Column("outputpath"),
-    "ErrorPath": _Column("errorpath"),
-    "Reason": _Column("reason"),
-    "Est_Start_Time": _Column("est_start_time", lambda t: t and str(moment(t)).replace(" ", "T")),
-}
-_DEFAULT = ["JobID", "User", "WallTime", "Nodes", "State", "Location"]
-_FULL = ["JobID", "JobName", *_DEFAULT[1:3], "RunTime", *_DEFAULT[3:], "Queue", "Kernel", "Reason"]
+_ESTIMATE = "Est_Start_Time"
 
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
-    parser.add_argument("names", metavar="JOBID|QUEUE", nargs="*")
+    help = "ids, whole arrays as in 1000[], or queues"
+    parser.add_argument("names", metavar="JOBID|QUEUE", nargs="*", help=help)
     parser.add_argument("-u", "--user", help="only this user's jobs")
-    parser.add_argument("-f", "--full", action="store_true", help="more columns")
-    parser.add_argument("-l", "--long", action="store_true", help="a line for each field")
-    parser.add_argument("--header", metavar="A:B", type=checked(_headers), help="these columns")
+    parser.add_argument("-f", "--full", action="store_true", help="more columns; with -l, all")
+    parser.add_argument("-l", "--long", action="store_true", help="a line for each column")
+    parser.add_argument("--header", metavar="A:B", help="these columns")
+    parser.add_argument("--sort", metavar="A:B", help="by these columns, shown or not")
+    parser.add_argument("--reverse", action="store_true", help="last first")
     parser.add_argument("-Q", dest="queues", action="store_true", help="list queues")
     parser.add_json()
+    parser.add_customary()
     options = parser.parse_intermixed_args(arguments)
-    found = list_queues(options.names, options.json) if options.queues else _list_jobs(options)
+    found = (_list_queues if options.queues else _list_jobs)(parser, options)
     if found or not options.names:
         return 0
     if sys.stderr.isatty():  # Workflow tools take any message for a failure.
@@ -90,46 +55,96 @@ def main(program: str, arguments: list[str]) -> int:
     return 1
 
 
-def _headers(text: str) -> list[str]:
-    known = {name.lower(): name for name in _COLUMNS}
-    for name in (names := text.lower().split(":")):
-        if name not in known:
-            raise ValueError(f"no column {quoted(name)}{suggestion(name, known)}")
-    return [known[name] for name in names]
+def _list_queues(parser: Parser, options: argparse.Namespace) -> bool:
+    order = _columns(parser, "--sort", options.sort, HEADERS)
+    queues = _sorted(fetch_queues(options.names), order, _queue_value, options.reverse)
+    if options.json:
+        print_json(queues)
+    else:
+        _print(*queue_rows(queues, FOR_USERS), options.long)
+    return bool(queues)
 
 
-def _estimates() -> dict[str, float]:
-    """The listing does not depend on the scheduler."""
-    try:
-        return dict(Connection("scheduler", patience_s=0, timeout_s=2).call("get_estimates"))
-    except Fault:
-        return {}
-
-
-def _list_jobs(options: argparse.Namespace) -> bool:
+def _list_jobs(parser: Parser, options: argparse.Namespace) -> bool:
+    chosen = _chosen_headers(parser, options)
     everything = options.json or (options.full and options.long)
-    headers = options.header or (
-        list(_COLUMNS) if everything else _FULL if options.full else _DEFAULT
-    )
-    wanted = {_COLUMNS[header].field: "*" for header in ["JobID", "State", *headers]}
-    if options.user:
-        wanted["user"] = options.user
-    named = [{"jobid": int(n)} if n.isdecimal() else {"queue": n} for n in options.names]
-    jobs = Connection("queue-manager").call("get_jobs", [wanted | one for one in named or [{}]])
-    if not options.header or "Est_Start_Time" in headers:
-        estimates = _estimates() if any(job["state"] == "queued" for job in jobs) else {}
-        for job in jobs:
-            job["est_start_time"] = estimates.get(str(job["jobid"]))
-        if "Est_Start_Time" not in headers and any(job["est_start_time"] for job in jobs):
-            headers = [*headers, "Est_Start_Time"]
+    headers = chosen or (EVERYTHING if everything else FULL if options.full else DEFAULT)
+    order = _columns(parser, "--sort", options.sort, COLUMNS)
+    order = order or (["Score"] if "Score" in chosen else headers[:1])
+    needed = ["JobID", "State", *headers, *order, *([] if chosen else [_ESTIMATE])]
+    wanted = {field: "*" for header in needed for field in COLUMNS[header].fields}
+    jobs = _fetch(options.names, wanted | ({"user": options.user} if options.user else {}))
+    jobs = _sorted(jobs, order, lambda job, header: COLUMNS[header].value(job), options.reverse)
     if options.json:
         print_json(jobs)
         return bool(jobs)
-    columns = [_COLUMNS[header] for header in headers]
-    rows = [[column.show(job[column.field]) for column in columns] for job in jobs]
-    for row in rows if options.long else ():
-        print_fields(list(zip(headers, row, strict=True)))
-        print()
-    if rows and not options.long:
-        print_table(headers, rows)
+    if not chosen and _ESTIMATE not in headers and any(job["est_start_time"] for job in jobs):
+        headers = [*headers, _ESTIMATE]
+    columns = [COLUMNS[header] for header in headers]
+    _print(headers, [[c.show(c.value(job)) for c in columns] for job in jobs], options.long)
     return bool(jobs)
+
+
+def _fetch(names: list[str], wanted: Record) -> list[Record]:
+    specs, queues = [], []
+    for name in names or ["*"]:
+        try:
+            specs.append(wanted | spec_of(job_name(name)))
+        except ValueError:
+            specs.append(wanted | {"queue": name})
+            queues += [name] * (name != "*")
+    known = [queue["name"] for queue in fetch_queues([])] if queues else []
+    for name in set(queues) - set(known):
+        raise Fault(f"{quoted(name)} is neither a job's id nor a queue{suggestion(name, known)}")
+    return list(Connection("queue-manager").call("get_jobs", specs))
+
+
+def _chosen_headers(parser: Parser, options: argparse.Namespace) -> list[str]:
+    if options.header or options.json or (options.full and options.long):
+        return _columns(parser, "--header", options.header, COLUMNS)
+    for variable in ("CQSTAT_HEADER", "QSTAT_HEADER"):
+        if text := os.environ.get(name := variable + "_FULL" * options.full):
+            return _columns(parser, name, text, COLUMNS)
+    return []
+
+
+def _columns(parser: Parser, source: str, text: str | None, headers: Collection[str]) -> list[str]:
+    known = {header.lower(): header for header in headers}
+    known |= {"short_state": "S"} if "S" in headers else {}
+    names = (text or "").lower().replace(":", " ").replace(",", " ").split()
+    for name in names:
+        if name not in known:
+            parser.error(f"{source}: no column {quoted(name)}{suggestion(name, known)}")
+    return [known[name] for name in names]
+
+
+def _queue_value(queue: Record, header: str) -> object:
+    try:
+        return float(queue[header.lower()])
+    except (TypeError, ValueError):
+        return queue[header.lower()]
+
+
+def _sorted(
+    records: list[Record], order: list[str], value: Callable[[Record, str], Any], reverse: bool
+) -> list[Record]:
+    ranked = sorted(records, key=lambda record: [_rank(value(record, header)) for header in order])
+    return ranked[::-1] if reverse else ranked
+
+
+def _rank(value: object) -> tuple[int, object]:
+    """Numbers, then text, then what has no value."""
+    if isinstance(value, int | float):
+        return 0, value
+    return (2, 0) if value is None else (1, natural_key(str(value)))
+
+
+def _print(headers: list[str], rows: Sequence[Sequence[object]], long: bool) -> None:
+    width = max(map(len, headers))
+    for first, *rest in rows if long else ():
+        print(f"{headers[0]}: {cell(first)}")
+        for header, value in zip(headers[1:], rest, strict=True):
+            print(f"    {header:{width}} : {'' if value == '' else cell(value)}".rstrip())
+        print()
+    if rows and not long:
+        print_table(headers, rows)

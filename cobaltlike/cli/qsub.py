@@ -1,27 +1,35 @@
 """Submit a job, and print its id.
 
-Any flag may also stand on a '#COBALT' line before the script's first command.
-The command line wins.
+Any flag that describes the job may also stand on a '#COBALT' line before the script's
+first command. The command line wins. A job has one node, the site's walltime and its
+queue's image, unless it asks for others.
 
 examples:
   qsub -n 2 -t 30 --kernel experimental job.sh
   qsub -n 4 -t 2:00:00 --attrs rack=r1 --env SIZE=1000 job.sh input.dat
   qsub -t 20 --dependencies 1000:1001 -O 'report-$jobid' report.sh
+  qsub --array 1-100%4 --wait sweep.sh
+  qsub -I -n 2 -t 60
 """
 
 import argparse
 import os
+import sys
 import time
 from typing import Any, NoReturn
 
-from cobaltlike.cli._arguments import Parser
+from cobaltlike.cli._arguments import Parser, checked
 from cobaltlike.cli._directives import read_directives
-from cobaltlike.cli._job_options import add_job_options
+from cobaltlike.cli._job_options import add_job_options, alterable_fields
+from cobaltlike.cli._watch import Watch
 from cobaltlike.client._connection import Connection
+from cobaltlike.core.arrays import array_name
+from cobaltlike.core.durations import parse_duration
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.text import printable
 
 _POLL_S = 0.05
+_KEEPALIVE_S = 120
 _FILES = {"output": ".output", "error": ".error", "debuglog": ".cobaltlog"}
 
 
@@ -31,32 +39,86 @@ class _DirectiveParser(Parser):
 
 
 def main(program: str, arguments: list[str]) -> int:
-    parser = Parser(
-        program, __doc__, add_help=False, usage="%(prog)s [FLAG...] SCRIPT [ARGUMENT...]"
-    )
-    parser.add_argument("--help", action="help", help="show this")
-    add_job_options(parser)
-    parser.add_argument(
-        "--test-only", action="store_true", help="say when it would start; submit nothing"
-    )
-    parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    parser = _parser(program)
     options = parser.parse_args(["--help"] if arguments == ["-h"] else arguments)
     words = options.words[options.words[:1] == ["--"] :]
-    if not words:
-        parser.error("name the script to run")
-    script = _locate(words[0], options.cwd)
-    options = _with_directives(parser, script, arguments, options)
+    script = _locate(words[0], options.cwd) if words and not _is_interactive(options) else None
+    if script:
+        options = _with_directives(parser, script, arguments, options)
+    _check_usage(parser, options, words)
     spec = _spec(options, script, words[1:])
     if options.test_only:
         print(printable(Connection("scheduler").call("test_job", spec)["reason"]))
         return 0
-    (job,) = Connection("queue-manager").call("add_jobs", [spec])
-    if options.now:
+    if _is_interactive(options):
+        from cobaltlike.cli._session import Session
+
+        spec |= {"keepalive": options.keepalive or _KEEPALIVE_S}
+        return Session(parser, spec).run(lambda: _submit(parser, spec))
+    if options.follow:
+        return _submit_and_follow(parser, spec)
+    job = _submit(parser, spec)
+    print(array_name(job["jobid"]) if options.array else job["jobid"], flush=True)
+    if options.wait:
+        watch = Watch(parser)
+        watch.wait(jobids := list(range(job["jobid"], job["jobid"] + (job["array_size"] or 1))), {})
+        return watch.status(watch.results(jobids))
+    return 0
+
+
+def _parser(program: str) -> Parser:
+    usage = "%(prog)s [FLAG...] SCRIPT [ARGUMENT...]\n       %(prog)s [FLAG...] -I"
+    parser = Parser(program, __doc__, add_help=False, usage=usage)
+    parser.add_argument("--help", action="help", help="show this")
+    parser.add_customary("-v", "--verbose")
+    add_job_options(parser)
+    manner = parser.add_mutually_exclusive_group()
+    for flags, help in (
+        ("-I --interactive", "open a shell here, which has the nodes until it ends"),
+        ("--wait", "wait for the job to end, and exit with its status"),
+        ("--follow", "likewise, and show its output meanwhile"),
+        ("--test-only", "say when it would start; submit nothing"),
+    ):
+        manner.add_argument(*flags.split(), action="store_true", help=help)
+    help = f"with -I: end the job if this qsub is lost for so long (default: {_KEEPALIVE_S})"
+    parser.add_argument("--keepalive", metavar="SECONDS", type=checked(parse_duration), help=help)
+    parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    return parser
+
+
+def _is_interactive(options: argparse.Namespace) -> bool:
+    return bool(options.interactive or options.mode == "interactive")
+
+
+def _check_usage(parser: Parser, options: argparse.Namespace, words: list[str]) -> None:
+    if _is_interactive(options):
+        if words or options.array or options.inputfile:
+            parser.error("an interactive job takes no script, --array or --inputfile")
+    elif not words:
+        parser.error("name the script to run")
+    elif options.keepalive is not None:
+        parser.error("--keepalive goes with -I")
+    if options.array and options.follow:
+        parser.error("--follow shows one job; use --wait for an array")
+
+
+def _submit(parser: Parser, spec: dict[str, Any]) -> dict[str, Any]:
+    job: dict[str, Any] = Connection("queue-manager").call("add_jobs", [spec])[0]
+    if spec["immediate"]:
         _await_start(job["jobid"])
-    print(job["jobid"])
     for warning in filter(None, [job["message"], _unwritable(job)]):
         parser.warn(f"warning: {warning}")
-    return 0
+    return job
+
+
+def _submit_and_follow(parser: Parser, spec: dict[str, Any]) -> int:
+    from cobaltlike.cli.follow import follow
+
+    paths = [os.path.join(spec["cwd"], spec[key] or "") for key in ("outputpath", "errorpath")]
+    older = {path: os.path.getsize(path) for path in paths if os.path.isfile(path)}
+    jobid = _submit(parser, spec)["jobid"]
+    print(jobid, file=sys.stderr)  # Standard output is the job's alone.
+    return follow(parser, jobid, older)
 
 
 def _await_start(jobid: int) -> None:
@@ -88,6 +150,7 @@ def _with_directives(
         return given
     reader, options = _DirectiveParser(script, add_help=False), argparse.Namespace()
     add_job_options(reader)
+    reader.add_customary("-v", "--verbose")
     for directive in directives:
         reader.prog = f"{script} line {directive.line}"
         reader.parse_args(directive.words, options)
@@ -98,7 +161,7 @@ def _with_directives(
     return parser.parse_args(arguments, options)
 
 
-def _spec(options: argparse.Namespace, script: str, arguments: list[str]) -> dict[str, Any]:
+def _spec(options: argparse.Namespace, script: str | None, arguments: list[str]) -> dict[str, Any]:
     cwd = os.path.abspath(options.cwd or ".")
     if not os.path.isdir(cwd):
         raise Fault(f"--cwd: there is no folder {cwd}")
@@ -107,25 +170,18 @@ def _spec(options: argparse.Namespace, script: str, arguments: list[str]) -> dic
         name: getattr(options, name) or (options.outputprefix and options.outputprefix + suffix)
         for name, suffix in _FILES.items()
     }
-    return {
+    return alterable_fields(options) | {
         "submit_key": os.urandom(12).hex(),  # The call may be repeated, and must add one job.
         "command": script,
         "args": arguments,
+        "mode": "interactive" if options.interactive else options.mode,
         "nodes": options.nodecount or 1,
-        "procs": options.proccount,
         "walltime": options.time,
-        "kernel": options.kernel,
-        "kerneloptions": options.kerneloptions,
         "queue": options.queue,
-        "attrs": dict(options.attrs or ()),
         "envs": dict(options.env or ()),
-        "all_dependencies": options.dependencies,
+        "array": options.array,
+        "array_size": "*",
         "immediate": options.now,
-        "user_hold": options.held,
-        "user_list": options.user_list,
-        "jobname": options.jobname,
-        "project": options.project,
-        "mode": options.mode,
         "cwd": cwd,
         "outputdir": cwd,
         "inputfile": options.inputfile,

@@ -7,6 +7,7 @@ examples:
 from typing import Any
 
 from cobaltlike.cli._arguments import Parser
+from cobaltlike.cli._job_names import ids_of
 from cobaltlike.cli._output import hosts, moment, print_json
 from cobaltlike.client._connection import Connection
 from cobaltlike.core.faults import Fault
@@ -31,9 +32,9 @@ def main(program: str, arguments: list[str]) -> int:
     parser.add_jobs()
     parser.add_json()
     options = parser.parse_intermixed_args(arguments)
-    answers = [_explain(jobid) for jobid in options.jobs]
+    answers = [_explain(jobid) for jobid in ids_of(options.jobs)]
     if options.json:
-        print_json(answers[0] if len(answers) == 1 else answers)
+        print_json(answers[0] if [answers[0]["jobid"]] == options.jobs else answers)
     else:
         print("\n".join(printable(answer["reason"]) for answer in answers))
     return 0

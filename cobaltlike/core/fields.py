@@ -17,6 +17,7 @@ MAX_LINE = 4096
 MAX_TEXT = 65536
 MAX_ATTRIBUTES = 256
 MAX_KERNEL_OPTIONS = 1024
+MAX_MAILBOXES = 20
 
 
 def read(
@@ -80,6 +81,14 @@ def mailbox(value: Any) -> str:
     if not re.fullmatch(r"(?a)\w[\w.+=%'-]{0,63}(@\w[\w.-]{0,252})?", text(value)):
         raise ValueError(f"{quoted(value)} is not a mail address")
     return str(value)
+
+
+def mailboxes(value: Any) -> tuple[str, ...]:
+    """A list, or text with colons or commas between them."""
+    found = colon_set(mailbox)(re.sub(r"\s*,\s*", ":", value) if isinstance(value, str) else value)
+    if len(found) > MAX_MAILBOXES:
+        raise ValueError(f"there are more than the limit of {MAX_MAILBOXES} addresses")
+    return found
 
 
 def path(value: Any) -> str:

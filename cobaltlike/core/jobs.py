@@ -59,6 +59,8 @@ class JobSummary(Struct, frozen=True, gc=False, omit_defaults=True):
     project: str | None = None
     held_s: float = 0  # How long it has been on hold.
     immediate: bool = False
+    array: int | None = None  # The id of its array's first job.
+    array_limit: int | None = None
 
     @property
     def waiting_since(self) -> float:

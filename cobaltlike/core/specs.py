@@ -19,7 +19,7 @@ class View(Generic[R]):
     """How one kind of record looks on the wire.
 
     `key` is the field by which records are stored. `private` fields are shown to the record's
-    `user` and to admins alone, and never match a value, so that they cannot be guessed either.
+    `user` and to admins alone. For others they are nil, in matching too, so they cannot be guessed.
     `also_matches` gives the other values that select a record by some field.
     """
 
@@ -28,7 +28,12 @@ class View(Generic[R]):
     private: frozenset[str] = frozenset()
     also_matches: Mapping[str, Callable[[R], Sequence[Any]]] = field(default_factory=dict)
 
-    def select(self, records: Mapping[Any, R], specs: Sequence[Spec]) -> list[R]:
+    def select(
+        self,
+        records: Mapping[Any, R],
+        specs: Sequence[Spec],
+        may_see: Callable[[str], bool] = lambda user: False,
+    ) -> list[R]:
         """The records that match all keys of at least one spec."""
         found: dict[Any, R] = {}
         scans = 0
@@ -42,7 +47,7 @@ class View(Generic[R]):
                 candidates = [(key, records[key])]
             if scans > MAX_SCANS:
                 raise Fault(f"at most {MAX_SCANS} specs of one query may leave out {self.key!r}")
-            found.update(pair for pair in candidates if self._matches(pair[1], wanted))
+            found.update(pair for pair in candidates if self._matches(pair[1], wanted, may_see))
         return list(found.values())
 
     def report(
@@ -58,11 +63,12 @@ class View(Generic[R]):
             rows.append(row)
         return rows
 
-    def _matches(self, record: R, wanted: Sequence[tuple[str, Any]]) -> bool:
+    def _matches(
+        self, record: R, wanted: Sequence[tuple[str, Any]], may_see: Callable[[str], bool]
+    ) -> bool:
         for name, value in wanted:
-            if name in self.private:
-                return False
-            if self.fields.get(name, _nothing)(record) == value:
+            hidden = name in self.private and not may_see(self.fields["user"](record))
+            if (None if hidden else self.fields.get(name, _nothing)(record)) == value:
                 continue
             if name not in self.also_matches or value not in self.also_matches[name](record):
                 return False

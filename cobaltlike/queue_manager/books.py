@@ -8,11 +8,23 @@ from msgspec.structs import replace
 
 from cobaltlike.component.store import Store
 from cobaltlike.component.tables import Archive, Table
+from cobaltlike.core.arrays import JobName, array_name
+from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.fields import Scalar
-from cobaltlike.core.jobs import HELD, JOB_LIFECYCLE, WAITING, JobState, JobSummary, Queue, Usage
+from cobaltlike.core.jobs import (
+    ACTIVE,
+    HELD,
+    JOB_LIFECYCLE,
+    WAITING,
+    JobState,
+    JobSummary,
+    Queue,
+    Usage,
+)
 from cobaltlike.core.lifecycle import Event, recorded
 
 FIRST_JOB_ID = 1000
+MAX_CHOSEN_JOB_ID = 900_000_000  # Leaves room below the nine digits that the commands take.
 
 MIGRATIONS = (
     """
@@ -21,6 +33,7 @@ MIGRATIONS = (
     CREATE TABLE mail (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE queues (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE usage (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE arrays (key TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
     CREATE TABLE jobs (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE submit_keys (key TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
     CREATE TABLE history (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
@@ -77,12 +90,18 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     notify: tuple[str, ...] = ()  # Who gets mail when it starts and ends.
     submit_key: str | None = None
     immediate: bool = False  # To run now, or not at all.
+    keepalive_s: float | None = None  # It is deleted if nobody renews it for so long.
+    array: int | None = None  # The id of its array's first job.
+    array_index: int | None = None
+    array_size: int | None = None
+    array_limit: int | None = None
     held_s: float = 0
     user_hold: bool = False
     admin_hold: bool = False
-    after: tuple[int, ...] = ()  # The jobs that must complete first,
-    unmet: tuple[int, ...] = ()  # and those of them that have not.
+    after: tuple[JobName, ...] = ()  # The jobs and arrays that must complete first,
+    unmet: tuple[JobName, ...] = ()  # and those of them that have not.
     score: float = 0
+    dep_frac: float | None = None  # The part of its score that jobs which depend on it inherit.
     state: JobState = JobState.QUEUED
     events: tuple[Event, ...]
     runs: int = 0
@@ -95,6 +114,23 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     outcome: Outcome | None = None
     ending: Event | None = None
     exit_status: int | None = None
+    # These two are set only on the copies that listings show, and are never stored.
+    at_limit: bool = False
+    estimated_start: float | None = None
+
+    @property
+    def is_interactive(self) -> bool:
+        return self.mode == "interactive"
+
+    @property
+    def array_name(self) -> str | None:
+        return None if self.array is None else array_name(self.array)
+
+    @property
+    def deletion(self) -> str | None:
+        """Why a job that has nodes was deleted, if it was."""
+        reasons = (event.reason for event in self.events if event.state == JobState.KILLING)
+        return self.deleted_by and next(reasons, f"deleted by {self.deleted_by}")
 
     @property
     def submitted(self) -> float:
@@ -138,6 +174,8 @@ class Books:
         self.jobs: Table[int, Job] = store.table("jobs", Job)
         self.history: Archive[int, Job] = store.archive("history", Job)
         self.submit_keys: Archive[str, int] = store.archive("submit_keys", int)
+        #: By name: how the first of its jobs to fail did so, or nothing.
+        self.arrays: Archive[str, str] = store.archive("arrays", str)
         self.usage: Table[str, Usage] = store.table("usage", Usage)
         self._counters: Table[str, int] = store.table("counters", int)
         self.jobs_in = self.jobs.index(lambda job: [job.state])
@@ -145,9 +183,23 @@ class Books:
         self.impatient = self.jobs.index(lambda job: [job.state in WAITING] * job.immediate)
         self.jobs_of = self.jobs.index(lambda job: [(job.queue, job.user)])
         self.waiting_for = self.jobs.index(lambda job: job.unmet)
+        self.members = self.jobs.index(lambda job: [job.array_name] if job.array else [])
+        self.kept_alive = self.jobs.index(lambda job: [True] if job.keepalive_s else [])
+        self.active_in = self.jobs.index(
+            lambda job: [job.queue, (job.queue, job.user), job.array] * (job.state in ACTIVE)
+        )
 
-    def next_job_id(self) -> int:
-        return self._counters.put("job", self.likely_next_job_id())
+    def take_job_ids(self, count: int) -> int:
+        """The first of so many in a row."""
+        first = self.likely_next_job_id()
+        self._counters.put("job", first + count - 1)
+        return first
+
+    def skip_to_job_id(self, jobid: int) -> None:
+        if not (least := self.likely_next_job_id()) <= jobid <= MAX_CHOSEN_JOB_ID:
+            choice = f"from {least} to {MAX_CHOSEN_JOB_ID}"
+            raise Fault(f"ids are never reused, so the next one must be {choice}", Code.JOB)
+        self._counters.put("job", jobid - 1)
 
     def likely_next_job_id(self) -> int:
         return self._counters.get("job", FIRST_JOB_ID - 1) + 1

@@ -18,9 +18,12 @@ from cobaltlike.queue_manager import history, retention, usage
 from cobaltlike.queue_manager.accounting import keep_accounts
 from cobaltlike.queue_manager.books import Books, Job
 from cobaltlike.queue_manager.jobs import Jobs
+from cobaltlike.queue_manager.keepalive import Keepalives
+from cobaltlike.queue_manager.listing import Listing
 from cobaltlike.queue_manager.mail import Mail
 from cobaltlike.queue_manager.queues import Queues
 from cobaltlike.queue_manager.runner import Runner
+from cobaltlike.queue_manager.submissions import Submissions
 from cobaltlike.queue_manager.views import JOBS, QUEUES
 
 _IMMEDIATE_S = 10
@@ -32,11 +35,22 @@ class QueueManager(Component):
     name = "queue-manager"
     implementation = "cqm"
 
-    def __init__(self, clock: Clock, store: Store, settings: Settings, system: Peer):
+    def __init__(
+        self,
+        clock: Clock,
+        store: Store,
+        settings: Settings,
+        system: Peer,
+        scheduler: Peer | None = None,
+    ):
         super().__init__(clock, store)
         books = self._books = Books(store)
         self._queues = Queues(books, settings.queue_manager.default_walltime_s)
-        self._jobs = Jobs(books, self._queues, system, settings.forker.allow_root, clock)
+        self._listing = Listing(books, scheduler)
+        allow_root = settings.forker.allow_root
+        self._submissions = Submissions(books, self._queues, system, allow_root, clock)
+        self._jobs = Jobs(books, self._queues, self._listing, system, clock)
+        self._keepalives = Keepalives(books, self._jobs, clock)
         self._runner = Runner(books, system, settings, clock)
         self._settings = settings
         self._mail = Mail(books, store, settings, clock)
@@ -54,6 +68,7 @@ class QueueManager(Component):
 
     def stop(self) -> None:
         self._runner.driver.stop()
+        self._keepalives.driver.stop()
         super().stop()
 
     # Jobs
@@ -61,22 +76,71 @@ class QueueManager(Component):
     @exposed(Role.USER)
     @query(JOBS, with_key=True)
     async def add_jobs(self, specs: list[Spec], *, caller: Caller) -> list[Job]:
-        """Submit all of these jobs, or none. A `submit_key` seen before gives the earlier job."""
-        return await self._jobs.submit(specs, caller)
+        """Submit all of these jobs, or none. A `submit_key` seen before gives the earlier job.
+
+        A spec with an `array`, such as "1-100%4", makes a job for each index, with consecutive
+        ids; the reply has the first. A job with a `keepalive` needs `renew_jobs`.
+        """
+        return await self._submissions.submit(specs, caller)
 
     @exposed(Role.USER)
     @query(JOBS)
-    async def get_jobs(self, specs: list[Spec]) -> list[Job]:
-        """The matching jobs that have not ended."""
-        return self._jobs.select(specs)
+    async def get_jobs(self, specs: list[Spec], *, caller: Caller) -> list[Job]:
+        """The matching jobs that have not ended.
+
+        A queued job shows as `maxrun_hold` while a limit on running jobs keeps it from starting.
+        """
+        return await self._listing.report(specs, caller.speaks_for)
+
+    @exposed(Role.USER)
+    @query(JOBS)
+    async def renew_jobs(self, specs: list[Spec], *, caller: Caller) -> list[Job]:
+        """Keep the matching jobs alive, and list them.
+
+        A job with a `keepalive` is deleted when so many seconds pass without this call. Time in
+        which the queue-manager is down does not count.
+        """
+        self._keepalives.renew(jobs := self._jobs.own(specs, caller))
+        return list(map(self._listing.shown, jobs))
 
     @exposed(Role.USER)
     @query(JOBS)
     async def set_jobs(
         self, specs: list[Spec], updates: Spec, user: str | None = None, *, caller: Caller
     ) -> list[Job]:
-        """Change the matching jobs. One that has started comes back from a hold as it was."""
-        return await self._jobs.alter(specs, updates, caller, str(user))
+        """Change the matching jobs. One that has started comes back from a hold as it was.
+
+        Of a running job, an admin may change `score` and `dep_frac`, and raise `walltime`.
+        """
+        altered = await self._jobs.alter(specs, updates, caller, str(user))
+        return list(map(self._listing.shown, altered))
+
+    @exposed(Role.USER)
+    async def adjust_job_scores(
+        self, specs: list[Spec], score: str | float, user: str | None = None, *, caller: Caller
+    ) -> list[int]:
+        """Set the matching jobs' scores, or add text such as "+5" or "-5". Returns their ids.
+
+        Users may only lower the scores of their own jobs.
+        """
+        return await self.store.write(lambda: self._jobs.rescore(specs, score, caller, str(user)))
+
+    @exposed(Role.ADMIN)
+    async def preempt_jobs(
+        self, specs: list[Spec], user: str | None = None, force: bool | None = False
+    ) -> None:
+        """Not supported: always a fault."""
+        raise Fault("pre-emption is not supported; delete the job instead", Code.UNSUPPORTED)
+
+    @exposed(Role.ADMIN)
+    async def set_jobid(self, jobid: int, user: str | None = None) -> bool:
+        """Raise the id that the next job gets."""
+        await self.store.write(lambda: self._books.skip_to_job_id(jobid))
+        return True
+
+    @exposed(Role.ADMIN)
+    async def define_user_utility_functions(self, user: str | None = None) -> None:
+        """Does nothing: a queue's `policy` is a formula, in force as soon as it is set."""
 
     @exposed(Role.USER)
     @query(JOBS)
@@ -103,7 +167,7 @@ class QueueManager(Component):
         walltime: float | str | None = None,
     ) -> list[Job]:
         """Start the one matching job on these nodes. It keeps its own walltime."""
-        jobs = self._jobs.select(specs)
+        jobs = self._listing.select(specs, lambda user: True)
         if len(jobs) > 1:
             raise Fault(f"{len(jobs)} jobs match, and cannot share nodes", Code.CANNOT_RUN)
         return [await self._runner.start(j, nodelist, (resid or {}).get(str(j.id))) for j in jobs]
@@ -125,7 +189,7 @@ class QueueManager(Component):
     async def check_job(self, spec: Spec) -> JobSummary:
         """The job that add_jobs would make for the spec's `user`. Nothing is stored."""
         user = Caller(str(spec.get("user")), frozenset({Role.USER}))
-        return (await self._jobs.check(spec, user)).summary()
+        return (await self._submissions.check(spec, user)).summary()
 
     @exposed(Role.COMPONENT)
     async def extend_run(self, jobid: int, walltime: float, user: str | None = None) -> None:
@@ -156,7 +220,7 @@ class QueueManager(Component):
     async def set_queues(
         self, specs: list[Spec], updates: Spec, user: str | None = None
     ) -> list[Queue]:
-        """Change the matching queues. Nil lifts a restriction."""
+        """Change the matching queues. Nil or "*" lifts a restriction."""
         return await self.store.write(lambda: self._queues.update(specs, updates))
 
     @exposed(Role.ADMIN)
@@ -177,6 +241,7 @@ class QueueManager(Component):
     async def drive_jobs(self) -> None:
         """Compare each job that has nodes with its process group, and take the next step."""
         self._runner.poke_all()
+        self._keepalives.poke()
 
     @automatic(period=3600)
     async def prune_history(self) -> None:

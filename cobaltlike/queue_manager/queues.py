@@ -52,6 +52,7 @@ _READERS: dict[str, tuple[str, fields.Reader]] = {
     "cron": ("cron", optional(_checked_by(cron))),
     "policy": ("policy", optional(_checked_by(formula), "default")),
     "kernel": ("image", optional(fields.name)),
+    "adminemail": ("adminemail", optional(fields.mailboxes)),
 }
 
 
@@ -75,7 +76,8 @@ class Queues:
         return added
 
     def update(self, specs: list[Spec], updates: Spec) -> list[Queue]:
-        return [self._change(queue, updates) for queue in self.select(specs)]
+        lifted = {key: None for key in _READERS.keys() - {"state"} if updates.get(key) == ANY}
+        return [self._change(queue, updates | lifted) for queue in self.select(specs)]
 
     def remove(self, specs: list[Spec], force: bool) -> tuple[list[Queue], list[Job]]:
         """The queues removed, and the jobs that were in them."""
@@ -100,10 +102,10 @@ class Queues:
             raise Fault(message, Code.VALIDATION)
         return granted_s
 
-    def admit(self, job: Job, is_new: bool) -> None:
-        """Raise unless the job's queue takes it as it is."""
+    def admit(self, job: Job, arriving: int) -> None:
+        """Raise unless the job's queue takes it as it is, and has room for so many more."""
         queue = self._named(job.queue)
-        for problem in broken_rules(self._books, queue, job, is_new):
+        for problem in broken_rules(self._books, queue, job, arriving):
             raise Fault(problem, Code.QUEUE)
 
     def image(self, name: str) -> str:
@@ -121,6 +123,5 @@ class Queues:
             if key not in _READERS and value not in (ANY, shown[key]):
                 message = f"a queue's {quoted(key)} cannot be set{suggestion(key, _READERS)}"
                 raise Fault(message, Code.QUEUE)
-        unset = {"users": None} if spec.get("users") == ANY and "name" not in spec else {}
-        changes = fields.read(spec, _READERS, Code.QUEUE) | unset
+        changes = fields.read(spec, _READERS, Code.QUEUE)
         return self._books.queues.put(queue.name, replace(queue, **changes))

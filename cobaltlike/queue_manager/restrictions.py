@@ -12,7 +12,8 @@ from cobaltlike.core.text import counted
 from cobaltlike.queue_manager.books import Books, Job
 
 
-def broken_rules(books: Books, queue: Queue, job: Job, is_new: bool) -> Iterator[str]:
+def broken_rules(books: Books, queue: Queue, job: Job, arriving: int) -> Iterator[str]:
+    """`arriving` is how many such jobs the queue would gain: 0 for one that it has."""
     name = f"queue {queue.name!r}"
     if not _is_member(queue, job.user):
         kinds = " or ".join(kind for kind in ("users", "groups") if getattr(queue, kind))
@@ -26,19 +27,23 @@ def broken_rules(books: Books, queue: Queue, job: Job, is_new: bool) -> Iterator
             yield f"the job could never start: the {limit} of {name} is {most}"
     if queue.maxnodehours:
         others = (other for other in books.jobs_of[queue.name, job.user] if other.id != job.id)
-        hours = sum(each.nodes * each.walltime_s for each in [job, *others]) / 3600
+        hours = (
+            sum(each.nodes * each.walltime_s for each in [*[job] * max(arriving, 1), *others])
+            / 3600
+        )
         if hours > queue.maxnodehours:
             most = f"{queue.maxnodehours:g} node hours (maxnodehours)"
             yield f"{name} allows each user {most}, and this would make {hours:.4g}"
-    if is_new:
-        yield from _no_room(books, queue, job)
+    if arriving:
+        yield from _no_room(books, queue, job, arriving)
 
 
-def _no_room(books: Books, queue: Queue, job: Job) -> Iterator[str]:
+def _no_room(books: Books, queue: Queue, job: Job, arriving: int) -> Iterator[str]:
     if not queue.takes_jobs:
         yield f"queue {queue.name!r} is {queue.state}, and takes no jobs"
+    count = books.jobs_of.count((queue.name, job.user)) + arriving
     for limit in ("maxqueued", "maxuserjobs"):
-        if (most := getattr(queue, limit)) and books.jobs_of.count((queue.name, job.user)) >= most:
+        if (most := getattr(queue, limit)) and count > most:
             yield f"queue {queue.name!r} allows each user {counted(most, 'job')} ({limit})"
 
 

@@ -100,7 +100,7 @@ class Runner:
         elif group := await self._group_of(job, job.run):
             await self._follow(job, group)
         elif job.run.group is None:
-            await self._end(job, f"deleted by {job.deleted_by}", Outcome.DELETED, None)
+            await self._end(job, str(job.deletion), Outcome.DELETED, None)
         else:
             lost = "the system daemon has lost its record of the run"
             await self._end(job, lost, Outcome.FAILED, SYSTEM_FAILURE)
@@ -140,8 +140,7 @@ class Runner:
             await self._change(job, lambda now: informed(now, group, self._max_requeues))
         elif job.forced or (job.deleted_by and group.phase is not GroupState.KILLING):
             name = "SIGKILL" if job.forced else "SIGTERM"
-            why = f"deleted by {job.deleted_by}" if job.deleted_by else None
-            await self._system.call("signal_process_groups", [{"id": group.id}], name, why)
+            await self._system.call("signal_process_groups", [{"id": group.id}], name, job.deletion)
 
     async def _give_back(self, job: Job, run: Run) -> None:
         if run.group is None:

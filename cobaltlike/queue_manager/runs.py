@@ -45,7 +45,9 @@ def _after(job: Job, event: Event, group: GroupSummary) -> Job:
 def _after_loss(job: Job, event: Event, group: GroupSummary, max_requeues: int) -> Job:
     """Back in the queue, where its id and score give it the rank that it had."""
     had_started = group.starttime is not None
-    if had_started and job.reruns:
+    if had_started and job.is_interactive:
+        verdict = "an interactive job is not run again"
+    elif had_started and job.reruns:
         verdict = "it has lost a node in two runs, so it may be the cause"
     elif job.requeues >= max_requeues:
         verdict = f"it was requeued {counted(job.requeues, 'time')}, which is the limit"
@@ -59,6 +61,9 @@ def _after_loss(job: Job, event: Event, group: GroupSummary, max_requeues: int) 
 
 
 def _ended(job: Job, event: Event, group: GroupSummary) -> Job:
+    if job.is_interactive and job.started is not None and job.deleted_by == job.user:
+        job = job.ended(JobState.EXITING, event.time, "the session ended", Outcome.COMPLETED)
+        return replace(job, exit_status=0)
     job = job.ended(JobState.EXITING, event.time, event.reason, _outcome(job, group))
     return replace(job, exit_status=group.exit_status)
 
@@ -69,6 +74,11 @@ def _outcome(job: Job, group: GroupSummary) -> Outcome:
     if group.cause in (Cause.SIGNAL, Cause.NODE) and job.deleted_by:
         return Outcome.DELETED
     return Outcome.COMPLETED if group.cause is None and group.exit_status == 0 else Outcome.FAILED
+
+
+def _array_variables(job: Job) -> dict[str, str]:
+    facts = {"ID": job.array, "INDEX": job.array_index, "SIZE": job.array_size}
+    return {f"COBALT_ARRAY_{key}": str(fact) for key, fact in facts.items() if fact is not None}
 
 
 def group_spec(job: Job, run: Run) -> Spec:
@@ -90,7 +100,7 @@ def group_spec(job: Job, run: Run) -> Spec:
         "walltime": as_minutes(job.walltime_s),
         "executable": job.command,
         "args": job.args,
-        "env": ({"PATH": job.path} if job.path else {}) | job.env,
+        "env": ({"PATH": job.path} if job.path else {}) | job.env | _array_variables(job),
         "cwd": cwd,
         "umask": job.umask,
         "stdin": job.inputfile and os.path.join(cwd, job.inputfile),

@@ -9,4 +9,5 @@ from cobaltlike.queue_manager.component import QueueManager
 def serve(settings: Settings) -> None:
     daemon = Daemon(QueueManager.name, settings)
     store = daemon.open_store(MIGRATIONS)
-    daemon.run(QueueManager(daemon.reactor, store, settings, daemon.peer("system")))
+    peers = daemon.peer("system"), daemon.peer("scheduler")
+    daemon.run(QueueManager(daemon.reactor, store, settings, *peers))

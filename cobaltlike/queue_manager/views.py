@@ -5,6 +5,8 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
+from msgspec.structs import asdict
+
 from cobaltlike.core.durations import as_minutes
 from cobaltlike.core.jobs import ACTIVE, JobState, Queue
 from cobaltlike.core.specs import View
@@ -21,7 +23,8 @@ _LETTERS = {
 
 
 def output_file(job: Job, chosen: str | None, suffix: str) -> str:
-    return os.path.join(job.outputdir, chosen or f"{job.id}.{suffix}")
+    default = os.devnull if job.is_interactive else f"{job.id}.{suffix}"
+    return os.path.join(job.outputdir, chosen or default)
 
 
 def _name(job: Job) -> str:
@@ -35,8 +38,9 @@ def _warning(job: Job) -> str | None:
 
 _PLAIN = (
     *("user", "queue", "project", "nodes", "attrs", "mode", "command", "umask", "outputdir"),
-    *("inputfile", "submithost", "user_hold", "admin_hold", "exit_status", "events", "path"),
-    *("submit_key", "requeues", "immediate"),
+    *("inputfile", "submithost", "user_hold", "admin_hold", "exit_status", "path"),
+    *("submit_key", "requeues", "immediate", "dep_frac"),
+    *("array_index", "array_size", "array_limit"),
 )
 
 JOBS: View[Job] = View(
@@ -47,8 +51,16 @@ JOBS: View[Job] = View(
         "jobid": attrgetter("id"),
         "jobname": _name,
         "user_list": lambda job: [job.user, *(user for user in job.user_list if user != job.user)],
-        "state": lambda job: job.state.value,
-        "short_state": lambda job: _LETTERS.get(job.state, "H"),
+        "state": lambda job: "maxrun_hold" if job.at_limit else job.state.value,
+        "short_state": lambda job: "H" if job.at_limit else _LETTERS.get(job.state, "H"),
+        "events": lambda job: list(map(asdict, job.events)),
+        "notify": lambda job: ":".join(job.notify) or None,
+        "keepalive": attrgetter("keepalive_s"),
+        "array_id": attrgetter("array"),
+        "est_start_time": attrgetter("estimated_start"),
+        "ion_kernel": lambda job: "default",
+        "preemptable": lambda job: False,
+        "script_preboot": lambda job: True,
         "reason": lambda job: (job.ending or job.events[-1]).reason,
         "outcome": lambda job: job.outcome and job.outcome.value,
         "message": _warning,
@@ -74,19 +86,34 @@ JOBS: View[Job] = View(
         "submittime": attrgetter("submitted"),
         "starttime": lambda job: "-1" if job.started is None else f"{job.started:.2f}",
         "endtime": lambda job: job.ending and job.ending.time,
-        "is_runnable": lambda job: job.state is JobState.QUEUED,
+        "is_runnable": lambda job: job.state is JobState.QUEUED and not job.at_limit,
         "is_active": lambda job: job.state in ACTIVE,
         "has_resources": lambda job: job.state in ACTIVE,
         "has_completed": lambda job: job.state is JobState.DONE,
     },
     private=frozenset({"envs", "path", "submit_key"}),
-    also_matches={"user": attrgetter("user_list")},
+    also_matches={
+        "user": attrgetter("user_list"),
+        # Cobalt's qselect sends these two as text.
+        "nodes": lambda job: [str(job.nodes)],
+        "walltime": lambda job: [str(as_minutes(job.walltime_s))],
+    },
 )
 
 
 def _restriction(field: str, show: Callable[[Any], object] = str) -> Callable[[Queue], str | None]:
     """Cobalt keeps restrictions as text."""
     return lambda queue: None if (value := getattr(queue, field)) is None else str(show(value))
+
+
+def _time_limit(field: str) -> Callable[[Queue], str | float | None]:
+    """Cobalt's clients pass it to int(), which takes a fraction only as a number."""
+
+    def show(queue: Queue) -> str | float | None:
+        minutes = None if (seconds := getattr(queue, field)) is None else as_minutes(seconds)
+        return str(minutes) if isinstance(minutes, int) else minutes
+
+    return show
 
 
 COUNTS = ("maxqueued", "maxuserjobs", "maxrunning", "maxusernodes", "maxtotaljobs", "totalnodes")
@@ -101,8 +128,9 @@ QUEUES: View[Queue] = View(
         "kernel": attrgetter("image"),
         "priority": attrgetter("priority"),
         "users": _restriction("users", ":".join),
-        "mintime": _restriction("mintime_s", as_minutes),
-        "maxtime": _restriction("maxtime_s", as_minutes),
+        "mintime": _time_limit("mintime_s"),
+        "maxtime": _time_limit("maxtime_s"),
+        "adminemail": _restriction("adminemail", ":".join),
         "groups": _restriction("groups", ":".join),
         "maxnodehours": _restriction("maxnodehours", "{:g}".format),
         **{name: _restriction(name) for name in (*COUNTS, "cron")},

@@ -1,9 +1,10 @@
-"""The queues' limits on what may run together."""
+"""The queues' and arrays' limits on what may run together."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from cobaltlike.core.arrays import array_name
 from cobaltlike.core.jobs import ACTIVE, JobSummary, Queue
 from cobaltlike.core.text import counted
 from cobaltlike.planner.placement import Request
@@ -13,13 +14,18 @@ class Limit(NamedTuple):
     name: str
     most: int
     unit: str
-    queue: str
-    user: str | None  # None where it is for the queue as a whole.
+    queue: str | None = None
+    user: str | None = None  # None where it is for the queue as a whole.
+    array: int | None = None
 
     def covers(self, job: JobSummary) -> bool:
+        if self.array:
+            return job.array == self.array
         return job.queue == self.queue and self.user in (None, job.user)
 
     def __str__(self) -> str:
+        if self.array:
+            return f"array {array_name(self.array)} runs {counted(self.most, 'job')} at a time"
         whose = f"{self.user} have" if self.user else "its jobs have"
         what = counted(self.most, "running job" if self.unit == "job" else "node")
         return f"queue {self.queue} lets {whose} {what} at a time ({self.name})"
@@ -54,7 +60,7 @@ class Limits:
         self._used: Counter[Limit] = Counter()
         self._promised: dict[Limit, dict[str, tuple[float, int]]] = {}
         self._in_line: set[str] = set()
-        for job in jobs.values() if self._limited else ():
+        for job in jobs.values() if self._limited else (j for j in jobs.values() if j.array_limit):
             if nodes := job.location if job.state in ACTIVE else held.get(str(job.id)):
                 self._used.update(dict(self._needs(job, len(nodes))))
 
@@ -83,6 +89,8 @@ class Limits:
                 self._used[limit] += need
 
     def _needs(self, job: JobSummary, size: int) -> Iterator[tuple[Limit, int]]:
+        if job.array_limit:
+            yield Limit("array_limit", job.array_limit, "job", array=job.array), 1
         queue = self._limited.get(job.queue)
         for name, unit, per_user in _KINDS if queue else ():
             if most := getattr(queue, name):

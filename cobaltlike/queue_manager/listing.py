@@ -1,0 +1,82 @@
+"""Jobs as callers see them, with the facts that are worked out rather than stored."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from cobaltlike.component.peer import Peer
+from cobaltlike.core.faults import Fault
+from cobaltlike.core.jobs import JobState
+from cobaltlike.core.specs import ANY, Spec, keys_of
+from cobaltlike.core.text import printable
+from cobaltlike.queue_manager.books import Books, Job
+from cobaltlike.queue_manager.views import JOBS
+
+_ESTIMATE_TIMEOUT_S = 2
+_BY_LIMIT = ("state", "short_state", "is_runnable")
+_FREE_TEXT = (
+    *("name", "project", "command", "args", "env", "path", "cwd", "outputdir", "outputpath"),
+    *("errorpath", "user", "user_list"),
+)
+
+
+class Listing:
+    def __init__(self, books: Books, scheduler: Peer | None) -> None:
+        self._books = books
+        self._scheduler = scheduler
+
+    def select(self, specs: list[Spec], may_see: Callable[[str], bool]) -> list[Job]:
+        """The stored jobs that match as they are shown. An estimate is too fleeting to match."""
+        specs = [spec | {"est_start_time": ANY} for spec in specs]
+        jobs = self._books.jobs
+        if any(spec.get(key, ANY) != ANY for spec in specs for key in _BY_LIMIT):
+            loose = [spec | dict.fromkeys(_BY_LIMIT, ANY) for spec in specs]
+            shown = {job.id: self.shown(job) for job in JOBS.select(jobs, loose, may_see)}
+            found = [jobs[job.id] for job in JOBS.select(shown, specs, may_see)]
+        else:
+            found = JOBS.select(jobs, specs, may_see)
+        return sorted(found, key=lambda job: job.id)
+
+    def shown(self, job: Job) -> Job:
+        return replace(job, at_limit=True) if self._is_at_limit(job) else job
+
+    async def report(self, specs: list[Spec], may_see: Callable[[str], bool]) -> list[Job]:
+        keys, jobs = keys_of(specs), list(map(self.shown, self.select(specs, may_see)))
+        if "est_start_time" in keys and any(job.state is JobState.QUEUED for job in jobs):
+            starts = await self._estimates()
+            jobs = [replace(job, estimated_start=starts.get(str(job.id))) for job in jobs]
+        # Only Cobalt's qstat asks for this key, and one accent in any job would crash it.
+        return list(map(_in_ascii, jobs)) if "timeremaining" in keys else jobs
+
+    def _is_at_limit(self, job: Job) -> bool:
+        if job.state is not JobState.QUEUED:
+            return False
+        queue, active = self._books.queues.get(job.queue), self._books.active_in.count
+        if job.array_limit and active(job.array) >= job.array_limit:
+            return True
+        if queue and queue.maxrunning and active((job.queue, job.user)) >= queue.maxrunning:
+            return True
+        return bool(queue and queue.maxtotaljobs and active(job.queue) >= queue.maxtotaljobs)
+
+    async def _estimates(self) -> dict[str, float]:
+        """A listing does not depend on the scheduler."""
+        if self._scheduler:
+            with suppress(Fault):
+                call = self._scheduler.call("get_estimates", timeout_s=_ESTIMATE_TIMEOUT_S)
+                return dict(await call)
+        return {}
+
+
+def _in_ascii(job: Job) -> Job:
+    values = asdict(job)
+    return replace(job, **{field: _spelt_out(values[field]) for field in _FREE_TEXT})
+
+
+def _spelt_out(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_spelt_out(key): _spelt_out(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(_spelt_out, value))
+    return value and printable(value).encode("ascii", "backslashreplace").decode()
