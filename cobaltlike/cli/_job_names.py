@@ -21,7 +21,7 @@ def ids_of(names: list[JobName]) -> list[int]:
     wanted = {"array_id": "*", "array_size": "*"}
     firsts = [name if isinstance(name, int) else first_id(name) for name in names]
     specs = [{"jobid": first, **wanted} for first in firsts]
-    known = {job["jobid"]: job for job in specs and manager.call("get_history", specs)}
+    known = {job["jobid"]: job for job in manager.call("get_history", specs)}
     for name, first in zip(names, firsts, strict=True):
         job = known.get(first)
         if job and isinstance(name, int):

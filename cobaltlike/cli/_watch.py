@@ -21,9 +21,9 @@ _ALWAYS = {"state": "*", "reason": "*"}
 class Watch:
     """`pause` is called between polls, with their interval in seconds."""
 
-    def __init__(self, parser: Parser, pause: Callable[[float], object] = time.sleep) -> None:
+    def __init__(self, parser: Parser, pause: Callable[[float], object] | None = None) -> None:
         self._parser = parser
-        self._pause = pause
+        self._pause = pause or time.sleep
         self._manager = Connection("queue-manager", patience_s=0, timeout_s=_TIMEOUT_S)
         self._said: set[str] = set()
         self._away_since: float | None = None

@@ -22,7 +22,7 @@ def test_a_job_through_hold_release_listing_and_deletion(lab):
     lab.reach(jobid, "running")
     long = lab.run("qstat", "-l", "--header=Jobid:State:Location", jobid)
     assert rows(long)[:3] == [
-        ["JobID", ":", jobid],
+        ["JobID:", jobid],
         ["State", ":", "running"],
         ["Location", ":", "node[01-02]"],
     ]

@@ -47,6 +47,18 @@ def submit(tmp_path, monkeypatch, capsys):
             "#COBALT -O 'r-$jobid' -e /dev/null",
             {"outputpath": "r-$jobid.output", "errorpath": "/dev/null"},
         ),
+        ("#COBALT -t 90", {"walltime": 90}),
+        ("#COBALT -t 01:30", {"walltime": 90}),
+        ("#COBALT -t 01:30:30", {"walltime": 90.5}),
+        ("#COBALT -qshort -Aproj -u027 \t \n#COBALT   ", {"queue": "short", "umask": 0o27}),
+        ("  #COBALT -n 2\n   \n  # a remark\n#COBALT -n 3", {"nodes": 3}),
+        ("#COBALT -n 2\r\n\r\n#COBALT -q short\r", {"nodes": 2, "queue": "short"}),
+        ('#COBALT --attrs no_gpu:rack="r 1"', {"attrs": {"gpu": "false", "rack": "r 1"}}),
+        ('#COBALT --jobname="a b" --env A="x y" --env B=', {"envs": {"A": "x y", "B": ""}}),
+        ("#COBALT --env A=1 --env A=2", {"envs": {"A": "2"}}),
+        ("#COBALT --queue=a\n#COBALT --queue=R.b", {"queue": "R.b"}),
+        ("#COBALT -M ann@example.org --mode script -v", {"notify": "ann@example.org"}),
+        ("#COBALT --dependencies 1000[]:7", {"all_dependencies": ["1000[]", 7]}),
         ("#COBALT -h --dependencies 1:2 --umask 077", {"user_hold": True, "umask": 0o77}),
     ],
 )
@@ -66,6 +78,14 @@ def test_the_command_line_wins_and_what_follows_the_script_is_the_scripts(submit
     assert (spec["command"], spec["args"]) == (str(tmp_path / "job.sh"), ["-n", "4", "--help"])
 
 
+def test_directives_count_without_a_first_line_or_a_last_line_end(submit):
+    assert submit("#COBALT -n 2")["nodes"] == 2
+
+
+def test_an_empty_time_on_the_command_line_wins_too(submit):
+    assert submit("#!/bin/sh\n#COBALT -t 9\n", "--time=", "job.sh")["walltime"] is None
+
+
 def test_a_late_directive_earns_a_warning(submit):
     spec = submit("#!/bin/sh\necho\n#COBALT -n 2\n")
     assert spec["nodes"] == 1
@@ -76,6 +96,9 @@ def test_a_late_directive_earns_a_warning(submit):
     ("text", "message"),
     [
         ("#!/bin/sh\r\n#COBALT -n 2\r\n", "Windows (CRLF) line ends"),
+        ("#!/bin/sh\r#COBALT -n 2\r", "old Mac (CR) line ends"),
+        ("#!/bin/sh\n#COBALT --array 9-1\n", "line 2: argument --array: 9-1 runs backwards"),
+        ("#!/bin/sh\n#COBALT \N{EN DASH}n 2\n", "line 2: unrecognized arguments"),
         ("#!/bin/sh\n".encode("utf-8-sig"), "byte-order mark"),
         ("#!/bin/sh\n".encode("utf-16"), "UTF-16"),
         ("#!/bin/sh\n#COBALT -n two\n", "line 2: argument -n/--nodecount: 'two' is not a whole"),
