@@ -25,8 +25,8 @@ def read_directives(script: str) -> tuple[list[Directive], list[int]]:
     with open(script, "rb") as stream:
         data = stream.read(MAX_READ)
     _refuse_unrunnable(script, data)
-    if b"\0" in data[:1024]:
-        return [], []  # A compiled program.
+    if _is_compiled(data):
+        return [], []
     directives, late, in_header = [], [], True
     for number, line in enumerate(os.fsdecode(data).split("\n"), start=1):
         if found := re.match(r"\s*#COBALT\s(.*)", line):
@@ -39,14 +39,21 @@ def read_directives(script: str) -> tuple[list[Directive], list[int]]:
     return directives, late
 
 
+def _is_compiled(data: bytes) -> bool:
+    """A script may carry binary data too, as a self-extracting one does."""
+    return not data.startswith(b"#") and b"\0" in data[:1024]
+
+
 def _refuse_unrunnable(script: str, data: bytes) -> None:
     """The kernel would fail on these only when the job's turn has come."""
+    if not data:
+        raise Fault(f"{script} is empty")
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise Fault(f"{script} is saved as UTF-16; save it as UTF-8")
     if data.startswith(_BOM):
         raise Fault(f"{script} starts with a byte-order mark; remove it with dos2unix")
     first_line = data.partition(b"\n")[0]
-    if b"\r" in first_line and b"\0" not in data[:1024]:
+    if b"\r" in first_line and not _is_compiled(data):
         ends = "Windows (CRLF)" if b"\n" in data else "old Mac (CR)"
         raise Fault(f"{script} has {ends} line ends; convert them with dos2unix or mac2unix")
 

@@ -62,7 +62,9 @@ def _after_loss(job: Job, event: Event, group: GroupSummary, max_requeues: int) 
 
 def _ended(job: Job, event: Event, group: GroupSummary) -> Job:
     if job.is_interactive and job.started is not None and job.deleted_by == job.user:
-        job = job.ended(JobState.EXITING, event.time, "the session ended", Outcome.COMPLETED)
+        job = job.ended(
+            JobState.EXITING, event.time, f"given back by {job.user}", Outcome.COMPLETED
+        )
         return replace(job, exit_status=0)
     job = job.ended(JobState.EXITING, event.time, event.reason, _outcome(job, group))
     return replace(job, exit_status=group.exit_status)

@@ -47,6 +47,7 @@ def submit(tmp_path, monkeypatch, capsys):
             "#COBALT -O 'r-$jobid' -e /dev/null",
             {"outputpath": "r-$jobid.output", "errorpath": "/dev/null"},
         ),
+        ("#COBALT -n 2\nexit\n\0\0", {"nodes": 2}),
         ("#COBALT -t 90", {"walltime": 90}),
         ("#COBALT -t 01:30", {"walltime": 90}),
         ("#COBALT -t 01:30:30", {"walltime": 90.5}),
@@ -96,6 +97,7 @@ def test_a_late_directive_earns_a_warning(submit):
     ("text", "message"),
     [
         ("#!/bin/sh\r\n#COBALT -n 2\r\n", "Windows (CRLF) line ends"),
+        ("", "job.sh is empty"),
         ("#!/bin/sh\r#COBALT -n 2\r", "old Mac (CR) line ends"),
         ("#!/bin/sh\n#COBALT --array 9-1\n", "line 2: argument --array: 9-1 runs backwards"),
         ("#!/bin/sh\n#COBALT \N{EN DASH}n 2\n", "line 2: unrecognized arguments"),
