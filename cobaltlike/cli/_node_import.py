@@ -71,7 +71,7 @@ def _parser(program: str) -> Parser:
         f"(default for powerman.conf: {POWERMAN_CONTROLLER})",
     )
     add("--down", action="store_true", help="keep new nodes out of service until nodeadm --up")
-    add("--queue", metavar="A:B", help="the queues that new nodes serve (default: default)")
+    add("--queue", metavar="QUEUE:...", help="the queues that new nodes serve (default: default)")
     parser.add_json()
     return parser
 

@@ -1,4 +1,8 @@
-"""Start a lab of 8 simulated nodes, run some jobs on it, and clean up."""
+"""Start a lab of 8 simulated nodes, run some jobs on it, and clean up.
+
+examples:
+  cobaltlike demo
+"""
 
 import os
 import shlex

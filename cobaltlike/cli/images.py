@@ -1,6 +1,10 @@
 """List the images, with the median times of their latest builds in each pool.
 
 Build is from power-on to the callback, and Boot from there until the node answers.
+
+examples:
+  cobaltlike images
+  cobaltlike images --json
 """
 
 from typing import Any

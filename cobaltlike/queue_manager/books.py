@@ -38,6 +38,9 @@ MIGRATIONS = (
     CREATE TABLE submit_keys (key TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
     CREATE TABLE history (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
     CREATE INDEX history_by_end ON history (json_extract(record, '$.ending.time'));
+    CREATE INDEX history_by_queue ON history (
+        coalesce(json_extract(record, '$.queue'), 'default'), json_extract(record, '$.ending.time')
+    );
     CREATE INDEX history_by_user ON history (json_extract(record, '$.user'))
     """,
 )
@@ -114,8 +117,9 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     outcome: Outcome | None = None
     ending: Event | None = None
     exit_status: int | None = None
-    # These two are set only on the copies that listings show, and are never stored.
+    # These are set only on the copies that replies show, and are never stored.
     at_limit: bool = False
+    unmailed: bool = False  # It asks for mail, and no server is set.
     estimated_start: float | None = None
 
     @property
@@ -177,7 +181,7 @@ class Books:
         #: By name: how the first of its jobs to fail did so, or nothing.
         self.arrays: Archive[str, str] = store.archive("arrays", str)
         self.usage: Table[str, Usage] = store.table("usage", Usage)
-        self._counters: Table[str, int] = store.table("counters", int)
+        self.counters: Table[str, int] = store.table("counters", int)
         self.jobs_in = self.jobs.index(lambda job: [job.state])
         self.with_leftovers = self.jobs.index(lambda job: [True] if job.unreaped else [])
         self.impatient = self.jobs.index(lambda job: [job.state in WAITING] * job.immediate)
@@ -192,17 +196,17 @@ class Books:
     def take_job_ids(self, count: int) -> int:
         """The first of so many in a row."""
         first = self.likely_next_job_id()
-        self._counters.put("job", first + count - 1)
+        self.counters.put("job", first + count - 1)
         return first
 
     def skip_to_job_id(self, jobid: int) -> None:
         if not (least := self.likely_next_job_id()) <= jobid <= MAX_CHOSEN_JOB_ID:
             choice = f"from {least} to {MAX_CHOSEN_JOB_ID}"
             raise Fault(f"ids are never reused, so the next one must be {choice}", Code.JOB)
-        self._counters.put("job", jobid - 1)
+        self.counters.put("job", jobid - 1)
 
     def likely_next_job_id(self) -> int:
-        return self._counters.get("job", FIRST_JOB_ID - 1) + 1
+        return self.counters.get("job", FIRST_JOB_ID - 1) + 1
 
     def save(self, job: Job) -> Job:
         return self.jobs.put(job.id, job)

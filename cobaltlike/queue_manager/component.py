@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from cobaltlike.component.api import automatic, exposed, query
 from cobaltlike.component.base import Component
 from cobaltlike.component.identity import Caller, Role
@@ -81,7 +83,9 @@ class QueueManager(Component):
         A spec with an `array`, such as "1-100%4", makes a job for each index, with consecutive
         ids; the reply has the first. A job with a `keepalive` needs `renew_jobs`.
         """
-        return await self._submissions.submit(specs, caller)
+        jobs = await self._submissions.submit(specs, caller)
+        is_off = self._settings.mail.server is None
+        return [replace(job, unmailed=True) if is_off and job.notify else job for job in jobs]
 
     @exposed(Role.USER)
     @query(JOBS)
@@ -177,12 +181,21 @@ class QueueManager(Component):
     async def get_history(
         self, specs: list[Spec], limit: int = 100, before: int | None = None
     ) -> list[Job]:
-        """Any job by its `jobid`; else the matches among the `limit` ended ones `before` an id."""
+        """Any job by its `jobid`; else the matches among the `limit` ended ones `before` an id.
+
+        Those are the latest of the spec's `user` and `queue`: by id, or by their end if its
+        `latest_by` is "endtime".
+        """
         return await history.search(self._books, specs, limit, before)
 
     @exposed(Role.USER)
     async def get_usage(self, since: float, until: float, by: list[str]) -> list[dict[str, Any]]:
-        """What jobs used between two epoch times, added up `by` user, project, queue or node."""
+        """What jobs used between two epoch times, added up `by` user, project, queue or node.
+
+        A row has its group, `jobs`, and `node_hours`, which is the sum of `running_hours`,
+        `building_hours` and `requeued_hours`. The last row is the total. Its `kept_since` is the
+        time from which history is complete, or nil if no job was ever dropped.
+        """
         return await usage.usage(self._books, since, until, by, self.clock.seconds())
 
     @exposed(Role.COMPONENT)

@@ -61,7 +61,9 @@ def _latest(spec: Spec) -> tuple[str, tuple[str, ...]]:
     if (order := _ORDERS.get(str(spec.get("latest_by", "jobid")))) is None:
         raise Fault(f"latest_by must be {' or '.join(_ORDERS)}")
     wanted = {sql: str(spec[key]) for key, sql in _FILTERS.items() if spec.get(key, ANY) != ANY}
-    # The + keeps SQLite from going by id, and then sorting all of history.
-    where = ["key < ?" if order == _ORDERS["jobid"] else "+key < ?", *(f"{s} = ?" for s in wanted)]
+    # A + keeps SQLite off an index that is in the other order, and would need all of it sorted.
+    unindexed = _FILTERS["queue"] if order == _ORDERS["jobid"] else "key"
+    terms = {"key": "<", **dict.fromkeys(wanted, "=")}
+    where = [f"{'+' * (term == unindexed)}{term} {sign} ?" for term, sign in terms.items()]
     sql = f"SELECT record FROM history WHERE {' AND '.join(where)} ORDER BY {order} LIMIT ?"
     return sql, tuple(wanted.values())

@@ -25,7 +25,7 @@ async def prune(books: Books, settings: Settings, now: float) -> None:
 
 def kept_since(books: Books) -> int | None:
     """History is complete from this time on. None if nothing was ever dropped."""
-    return books._counters.get(_KEPT_SINCE)
+    return books.counters.get(_KEPT_SINCE)
 
 
 def _forget(books: Books, jobs: list[Job]) -> int:
@@ -40,5 +40,5 @@ def _forget(books: Books, jobs: list[Job]) -> int:
         ):
             books.submit_keys.delete(key)
     if ends := [math.ceil(job.ending.time) for job in jobs if job.ending]:
-        books._counters.put(_KEPT_SINCE, max(kept_since(books) or 0, *ends))
+        books.counters.put(_KEPT_SINCE, max(kept_since(books) or 0, *ends))
     return len(jobs)

@@ -33,7 +33,9 @@ def _name(job: Job) -> str:
 
 
 def _warning(job: Job) -> str | None:
-    return job.events[-1].reason if job.state is JobState.DEP_FAIL else None
+    warnings = [job.events[-1].reason] * (job.state is JobState.DEP_FAIL)
+    warnings += ["no mail will be sent: the admins have not set mail.server"] * job.unmailed
+    return "; ".join(warnings) or None
 
 
 _PLAIN = (

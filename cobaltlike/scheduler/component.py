@@ -199,7 +199,7 @@ class Scheduler(Component):
     ) -> list[Reservation]:
         async with self._passes.deciding:
             await self._books.catch_up()
-            changed = await self.store.write(transaction)
+            changed = await self.store.write(self._ledger.on_behalf_of(user, transaction))
         for one in changed:
             log.info("reservation {name} {verb} by {user}", name=one.name, verb=verb, user=user)
         await self._keeper.settle()

@@ -1,5 +1,6 @@
 """What the system daemon stores."""
 
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -13,6 +14,13 @@ from cobaltlike.core.images import ImageRecord
 from cobaltlike.core.lifecycle import Event, recorded
 from cobaltlike.core.nodes import Node
 from cobaltlike.core.tolerance import Tolerance
+
+#: Only a call that is repeated asks for a reaped group, and that comes soon or never.
+KEPT_REAPED = 10_000
+
+_OLDEST_REAPED = (
+    "SELECT key FROM reaped WHERE rowid <= (SELECT max(rowid) FROM reaped) - ? LIMIT 200"
+)
 
 MIGRATIONS = (
     """
@@ -104,6 +112,7 @@ class Notice(Struct, frozen=True, gc=False):
 class Books:
     def __init__(self, store: Store) -> None:
         self.write = store.write
+        self._browse = store.browse
         self.nodes: Table[str, Node] = store.table("nodes", Node)
         self.groups: Table[int, Group] = store.table("groups", Group)
         self.reaped: Archive[str, Group] = store.archive("reaped", Group)
@@ -114,6 +123,14 @@ class Books:
 
     def next_id(self, kind: str) -> int:
         return self._counters.put(kind, self._counters.get(kind, 0) + 1)
+
+    async def prune_reaped(self) -> None:
+        def forget(rows: list[tuple[str]]) -> None:
+            for (key,) in rows:
+                self.reaped.delete(key)
+
+        while rows := await self._browse(_OLDEST_REAPED, KEPT_REAPED):
+            await self.write(partial(forget, rows))
 
     def note(self, number: int | None, now: float, news: str) -> None:
         """Add to the timeline of a group that is building."""

@@ -205,14 +205,20 @@ class System(Component):
     ) -> list[str]:
         """Give these nodes no more jobs; running ones go on. Returns the names that exist."""
         note = printable(": ".join(filter(None, [f"taken down by {user}", reason])))[:500]
-        names = await self.store.write(lambda: self._inventory.take_down(node_list, note))
+        take_down = self._ledger.on_behalf_of(
+            user, lambda: self._inventory.take_down(node_list, note)
+        )
+        names = await self.store.write(take_down)
         log.info("{nodes} {note}", nodes=fold(names), note=note)
         return names
 
     @exposed(Role.ADMIN)
     async def nodes_up(self, node_list: list[str], user: str | None = None) -> list[str]:
         """Put nodes in service, be they down, blocked or quarantined. Returns those that exist."""
-        names = await self.store.write(lambda: self._inventory.bring_up(node_list, str(user)))
+        bring_up = self._ledger.on_behalf_of(
+            user, lambda: self._inventory.bring_up(node_list, str(user))
+        )
+        names = await self.store.write(bring_up)
         log.info("{nodes} put in service by {user}", nodes=fold(names), user=user)
         return names
 
@@ -359,6 +365,11 @@ class System(Component):
         if expired := self._holds.expired():
             await self.store.write(self._holds.release_expired)
             log.info("the hold on {nodes} ran out", nodes=fold(node.name for node in expired))
+
+    @automatic(period=3600)
+    async def prune_reaped(self) -> None:
+        """Forget all but the latest of the process groups that were reaped."""
+        await self._books.prune_reaped()
 
     @automatic(period=5)
     async def collect_orphans(self) -> None:

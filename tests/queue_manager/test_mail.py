@@ -152,3 +152,13 @@ def test_each_user_has_an_hourly_limit(world, post, monkeypatch):
     world.wait(3600)
     run(world, "d")
     assert [to for to, _ in post.summary()] == list("abaccdd")
+
+
+def test_a_user_is_told_when_no_mail_will_come(world, closed_port):
+    def told(**fields):
+        return world.queue_manager.add_jobs([world.spec(message="*", **fields)])[0]["message"]
+
+    assert told() is None
+    assert told(notify="alice") == "no mail will be sent: the admins have not set mail.server"
+    configure(world, "mail", server="127.0.0.1", port=closed_port)
+    assert told(notify="alice") is None

@@ -33,3 +33,23 @@ def test_only_an_attributed_transaction_names_a_user(world):
     finish(world.clock, system.store.write(down))
     world.add_nodes(["n5"])
     assert [record.fields.get("user") for record in records(world, "system-")[-2:]] == ["ann", None]
+
+
+def test_an_admin_is_named(world):
+    world.system.nodes_down(["n1"], "ann")
+    world.system.nodes_up(["n1"], "bob")
+    world.scheduler.add_reservations(
+        [{"name": "r", "start": 2e9, "duration": 9, "nodecount": 1}], "cy"
+    )
+    assert [r.fields.get("user") for r in records(world, "system-", "n1")] == [None, "ann", "bob"]
+    assert records(world, "reservation-")[0].fields["requester"] == "cy"
+
+
+def test_only_the_latest_reaped_groups_are_kept(world, monkeypatch):
+    monkeypatch.setattr("cobaltlike.system.books.KEPT_REAPED", 2)
+    for _ in range(4):
+        world.reach(world.submit(), "done")
+    world.restart("system")
+    store = world.lives["system"].component.store
+    keys = finish(world.clock, store.browse("SELECT key FROM reaped"))
+    assert [key[:4] for (key,) in keys] == ["1002", "1003"]
