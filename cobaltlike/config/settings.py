@@ -8,32 +8,13 @@ from msgspec import Struct, field
 
 from cobaltlike.config.network import Network
 from cobaltlike.config.reader import Duration, Section, SettingsError, parse, read_text
+from cobaltlike.config.values import Host, Ip, Period, Port
 from cobaltlike.core import fields
-from cobaltlike.core.addresses import as_ip, parse_host
 from cobaltlike.core.durations import parse_duration
 from cobaltlike.core.nodes import Node
 from cobaltlike.core.sockets import DEFAULT_FOLDER
-from cobaltlike.core.text import quoted
 
 DEFAULT_FILE = Path("/etc/cobaltlike/cobaltlike.yaml")
-
-
-def _port(text: str) -> int:
-    if not (text.isdecimal() and 0 < int(text) < 65536):
-        raise ValueError(f"{quoted(text)} is not a port (1 to 65535)")
-    return int(text)
-
-
-def _ip(text: str) -> str:
-    if (ip := as_ip(text)) is None:
-        raise ValueError(f"{quoted(text)} is not an IP address")
-    return ip
-
-
-def _period(text: str) -> float:
-    if not (seconds := parse_duration(text)):
-        raise ValueError("this must be longer than 0")
-    return seconds
 
 
 def _retention(text: str) -> float:
@@ -54,12 +35,8 @@ def _weight(text: str) -> float:
     return weight
 
 
-Port = Annotated[int, _port]
-Ip = Annotated[str, _ip]
-Host = Annotated[str, parse_host]
 Name = Annotated[str, fields.name]
 Count = Annotated[int, fields.positive]
-Period = Annotated[float, _period]
 Program = tuple[str, ...]  # Its path, and any arguments.
 
 
@@ -131,6 +108,7 @@ class SystemSettings(Struct, frozen=True):
     hooks: HookSettings = HookSettings()
     power: dict[str, Section] = {}
     pools: dict[str, Pool] = {}
+    providers: dict[str, Section] = {}
 
     def pool(self, name: str) -> Pool:
         return self.pools.get(name) or self.pools.get("default") or Pool()

@@ -16,6 +16,7 @@ class Code(IntEnum):
     JOB = 1006
     CANNOT_RUN = 1008
     RESOURCES = 1016
+    NOT_INTERACTIVE = 1017
 
 
 class Fault(Exception):

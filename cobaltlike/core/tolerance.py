@@ -27,6 +27,7 @@ def _on_loss(value: Any) -> OnLoss:
 _READERS: dict[str, tuple[str, fields.Reader]] = {
     "min_nodes": ("min_nodes", fields.positive),
     "on_node_loss": ("on_loss", _on_loss),
+    "overflow": ("overflow", fields.flag),
 }
 KEYS = frozenset(_READERS)
 
@@ -34,6 +35,7 @@ KEYS = frozenset(_READERS)
 class Tolerance(NamedTuple):
     min_nodes: int | None = None
     on_loss: OnLoss = OnLoss.REQUEUE
+    overflow: bool = False  # Whether a lease from outside will do.
 
     @classmethod
     def of(cls, attrs: Mapping[str, fields.Scalar] | None) -> "Tolerance":

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from msgspec import Struct
 
-from cobaltlike.config.settings import Period, Port
+from cobaltlike.config.values import Period, Port
 from cobaltlike.core import fields
 from cobaltlike.core.text import quoted
 

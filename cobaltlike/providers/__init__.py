@@ -13,6 +13,9 @@ from msgspec import Struct
 
 from cobaltlike.core.fields import Scalar
 
+#: The forker's tasks whose names begin with this are a provider's, and the daemon leaves them be.
+TASK_PREFIX = "lease-"
+
 
 class Unreachable(Exception):
     """The allocator gave no verdict. What was asked may or may not have happened."""

@@ -1,5 +1,7 @@
 """What the system daemon stores."""
 
+import secrets
+import signal
 from functools import partial
 from typing import Any
 
@@ -11,6 +13,7 @@ from cobaltlike.component.tables import Archive, Table
 from cobaltlike.core.fields import Scalar
 from cobaltlike.core.groups import GROUP_LIFECYCLE, SYSTEM_FAILURE, Cause, GroupState, GroupSummary
 from cobaltlike.core.images import ImageRecord
+from cobaltlike.core.leases import Lease
 from cobaltlike.core.lifecycle import Event, recorded
 from cobaltlike.core.nodes import Node
 from cobaltlike.core.tolerance import Tolerance
@@ -22,6 +25,12 @@ _OLDEST_REAPED = (
     "SELECT key FROM reaped WHERE rowid <= (SELECT max(rowid) FROM reaped) - ? LIMIT 200"
 )
 
+#: Signals that would not end a script, and so do not end a build either.
+_HARMLESS = {
+    *(signal.SIGCHLD, signal.SIGCONT, signal.SIGSTOP, signal.SIGTSTP),
+    *(signal.SIGTTIN, signal.SIGTTOU, signal.SIGURG, signal.SIGWINCH),
+}
+
 MIGRATIONS = (
     """
     CREATE TABLE counters (key TEXT PRIMARY KEY, record TEXT NOT NULL);
@@ -29,6 +38,7 @@ MIGRATIONS = (
     CREATE TABLE nodes (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE groups (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE reaped (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE leases (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE images (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE notices (key INTEGER PRIMARY KEY, record TEXT NOT NULL)
     """,
@@ -41,7 +51,10 @@ class Group(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     key: str | None = None  # Makes add_process_groups repeatable, even after the group is reaped.
     jobid: int | None = None
     user: str
-    location: tuple[str, ...]
+    location: tuple[str, ...] = ()
+    provider: str | None = None  # Its hosts are then a lease's, and unknown until that is granted.
+    nodecount: int | None = None  # How many to lease.
+    name: str | None = None
     image: str = "default"
     options: str = ""
     executable: str
@@ -79,6 +92,11 @@ class Group(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
         return self.events[-1].time
 
     @property
+    def nodes(self) -> tuple[str, ...]:
+        """Those of our own. A leased host is none of them, whatever its name."""
+        return () if self.provider else self.location
+
+    @property
     def tolerance(self) -> Tolerance:
         return Tolerance.of(self.attrs)
 
@@ -94,6 +112,24 @@ class Group(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     def failed(self, now: float, reason: str, cause: Cause = Cause.SYSTEM) -> "Group":
         ending = {"exit_status": SYSTEM_FAILURE, "cause": cause}
         return self.moved(GroupState.TERMINATED, now, reason, **ending)
+
+    def signalled(self, number: signal.Signals, now: float, cause: Cause, why: str) -> "Group":
+        """The group once a signal for it is on record. One that is building never starts."""
+        group, is_deadly = self, number in (signal.SIGTERM, signal.SIGKILL)
+        match self.phase:
+            case GroupState.TERMINATED:
+                return self
+            case GroupState.BUILDING if number in _HARMLESS:
+                return self
+            case GroupState.BUILDING:
+                ending = {"exit_status": 128 + number, "cause": cause}
+                reason = f"{why} before the script started"
+                return self.moved(GroupState.TERMINATED, now, reason, **ending)
+            case GroupState.LAUNCHING | GroupState.RUNNING if is_deadly:
+                group = self.moved(GroupState.KILLING, now, why, cause=cause)
+        if number in group.signals:
+            return group
+        return replace(group, signals=(*group.signals, int(number)))
 
     def summary(self) -> GroupSummary:
         return GroupSummary(*(getattr(self, name) for name in GroupSummary.__struct_fields__))
@@ -116,6 +152,7 @@ class Books:
         self.nodes: Table[str, Node] = store.table("nodes", Node)
         self.groups: Table[int, Group] = store.table("groups", Group)
         self.reaped: Archive[str, Group] = store.archive("reaped", Group)
+        self.leases: Table[int, Lease] = store.table("leases", Lease)
         self.images: Table[str, ImageRecord] = store.table("images", ImageRecord)
         self.notices: Table[int, Notice] = store.table("notices", Notice)
         self._counters: Table[str, int] = store.table("counters", int)
@@ -123,6 +160,16 @@ class Books:
 
     def next_id(self, kind: str) -> int:
         return self._counters.put(kind, self._counters.get(kind, 0) + 1)
+
+    @property
+    def has_leased(self) -> bool:
+        return "site" in self._counters
+
+    def tag_prefix(self) -> str:
+        """Tells our leases from another site's. The first lease's transaction makes it up."""
+        if not self.has_leased:
+            self._counters.put("site", secrets.randbits(32))
+        return f"cobaltlike-{self._counters['site']:08x}-"
 
     async def prune_reaped(self) -> None:
         def forget(rows: list[tuple[str]]) -> None:

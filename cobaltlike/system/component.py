@@ -17,6 +17,7 @@ from cobaltlike.config.settings import Settings
 from cobaltlike.core.faults import Fault, Unavailable
 from cobaltlike.core.groups import GroupSummary
 from cobaltlike.core.hostlists import fold
+from cobaltlike.core.leases import Lease
 from cobaltlike.core.nodes import Node
 from cobaltlike.core.reservations import Booking
 from cobaltlike.core.specs import Spec
@@ -38,13 +39,15 @@ from cobaltlike.system.hardware import Hardware
 from cobaltlike.system.holds import Holds
 from cobaltlike.system.hooks import Hooks
 from cobaltlike.system.inventory import Inventory
+from cobaltlike.system.leases import SWEEP_S, Leases
 from cobaltlike.system.manual_power import ManualPower
 from cobaltlike.system.node_driver import NodeDriver
 from cobaltlike.system.orphans import Orphans
 from cobaltlike.system.runs import Runs
+from cobaltlike.system.tenancy import Tenancy
 from cobaltlike.system.track_record import TrackRecord
 from cobaltlike.system.validation import Validator
-from cobaltlike.system.views import PARTITIONS, PROCESS_GROUPS, RESOURCES, node_status
+from cobaltlike.system.views import LEASES, PARTITIONS, PROCESS_GROUPS, RESOURCES, node_status
 from cobaltlike.system.watch import Watch
 
 
@@ -70,7 +73,7 @@ class System(Component):
         self._default_times_s = settings.queue_manager.default_walltime_s, own.kill_grace_s
         self._forker = forker
         self._inventory = Inventory(books, hardware.power, own.pools, clock)
-        self._validator = Validator(books, hardware.boot, own.min_walltime_s)
+        self._validator = Validator(books, hardware, queue_manager, own.min_walltime_s)
         self._drains = Drains(clock)
         self._holds = Holds(books, self._drains, settings, clock)
         bench = self._bench = Bench(
@@ -82,13 +85,16 @@ class System(Component):
         self._hooks = Hooks(bench)
         crew, watch = Crew(bench, self._hooks), Watch(bench)
         self._nodes = NodeDriver(bench, watch, self._manual)
-        self._groups = Groups(books, self._holds, crew, clock)
-        self._runs = Runs(bench, forker, crew, watch)
+        tenancy = Tenancy(bench)
+        self._leases = Leases(bench, tenancy, settings)
+        self._groups = Groups(books, self._holds, crew, tenancy, clock)
+        self._runs = Runs(bench, forker, crew, watch, self._leases)
         self._orphans = Orphans(books, self._groups, queue_manager, own.orphan_grace_s, clock)
         self._ledger = Ledger(clock, store, settings, "system-")
         keep_accounts(books, self._ledger, clock)
         self.feed.publish(books.nodes)
         self.feed.publish(books.images)
+        self.feed.publish(books.leases, Lease.summary)
         self.feed.publish(books.groups, Group.summary)
 
     def start(self) -> None:
@@ -102,6 +108,8 @@ class System(Component):
             self._hooks.reconciler,
             self._runs.driver,
             self._runs.tidier,
+            self._leases.driver,
+            self._leases.sweeper,
         ):
             each.stop()
         super().stop()
@@ -113,7 +121,11 @@ class System(Component):
     async def add_process_groups(self, specs: list[Spec]) -> list[Group]:
         """Build each group's nodes, then run its script. A repeated call adds nothing."""
         requests = [read_group(spec, *self._default_times_s) for spec in specs]
-        fresh = (values for values in requests if not self._groups.earlier(values))
+        fresh = (
+            values
+            for values in requests
+            if not (values.get("provider") or self._groups.earlier(values))
+        )
         for image, options in {(values["image"], values.get("options")) for values in fresh}:
             await self._validator.require_image(image, options)
         return await self.store.write(lambda: self._groups.add(requests))
@@ -253,6 +265,21 @@ class System(Component):
         count = self._inventory.count(locations)
         return {"nodect": count, "nproc": count}
 
+    # Leases
+
+    @exposed(Role.USER)
+    @query(LEASES)
+    async def get_leases(self, specs: list[Spec]) -> list[Lease]:
+        """The matching leases, among those that are held and the latest 200 that are over."""
+        return self._leases.select(specs)
+
+    @exposed(Role.USER)
+    async def control_lease(
+        self, jobid: int, action: str, arguments: list[str], *, caller: Caller
+    ) -> Spec:
+        """Work the lease of your running job. spalloc has the actions "power" and "where"."""
+        return await self._leases.control(jobid, action, arguments, caller)
+
     # Hardware
 
     @exposed(Role.USER)
@@ -346,6 +373,16 @@ class System(Component):
         """Take up builds, releases, tests and hooks, and hold each node to its deadline."""
         self._nodes.poke_all()
         self._hooks.poke()
+
+    @automatic(period=30)
+    async def drive_leases(self) -> None:
+        """Take up each lease that is not over."""
+        self._leases.poke_all()
+
+    @automatic(period=SWEEP_S)
+    async def release_orphaned_leases(self) -> None:
+        """Ask each allocator what it holds for us, and give back what no lease accounts for."""
+        self._leases.sweep_all()
 
     @automatic(period=1)
     async def audit_hardware(self) -> None:

@@ -14,15 +14,14 @@ from cobaltlike.core.groups import Cause, GroupState
 from cobaltlike.core.hostlists import fold
 from cobaltlike.core.lifecycle import Event
 from cobaltlike.core.specs import Spec
-from cobaltlike.core.text import quoted
+from cobaltlike.core.text import counted, quoted
 from cobaltlike.core.tolerance import Tolerance
 from cobaltlike.core.waiting import Clock
 from cobaltlike.system.books import Books, Group
 from cobaltlike.system.crew import Crew
 from cobaltlike.system.holds import Holds, can_serve
+from cobaltlike.system.tenancy import Tenancy
 from cobaltlike.system.views import PROCESS_GROUPS, node_status
-
-_NOT_INTERACTIVE = 1017  # Cobalt's fault code.
 
 _PATH = fields.optional(fields.path)
 _READERS: dict[str, tuple[str, fields.Reader]] = {
@@ -30,6 +29,9 @@ _READERS: dict[str, tuple[str, fields.Reader]] = {
     "jobid": ("jobid", fields.optional(fields.integer)),
     "user": ("user", fields.account),
     "location": ("location", fields.colon_set(fields.name)),
+    "provider": ("provider", fields.optional(fields.name)),
+    "nodect": ("nodecount", fields.optional(fields.positive)),
+    "jobname": ("name", fields.optional(fields.line)),
     "kernel": ("image", fields.optional(fields.name, "default")),
     "kerneloptions": ("options", fields.optional(fields.kernel_options, "")),
     "executable": ("executable", fields.line),
@@ -47,17 +49,13 @@ _READERS: dict[str, tuple[str, fields.Reader]] = {
     **{key: (key, fields.optional(fields.integer)) for key in ("resid", "runid")},
 }
 
-#: Signals that would not end a script, and so do not end a build either.
-_HARMLESS = {
-    *(signal.SIGCHLD, signal.SIGCONT, signal.SIGSTOP, signal.SIGTSTP),
-    *(signal.SIGTTIN, signal.SIGTTOU, signal.SIGURG, signal.SIGWINCH),
-}
-
 
 def read_group(spec: Spec, walltime_s: float, grace_s: float) -> dict[str, Any]:
     """The fields of a new group, with these defaults."""
     values = fields.read(spec, _READERS, Code.VALIDATION, ["user", "location", "executable"])
-    if not values["location"]:
+    if values.get("provider"):
+        values |= {"location": (), "nodecount": values.get("nodecount") or 1}
+    elif not values["location"]:
         raise Fault("location names no node", Code.VALIDATION)
     Tolerance.of(values.get("attrs"))
     values["walltime_s"] = values.get("walltime_s") or walltime_s
@@ -76,7 +74,8 @@ def read_signal(name: str | int) -> signal.Signals:
 class Groups:
     """Each method that changes something is a transaction."""
 
-    def __init__(self, books: Books, holds: Holds, crew: Crew, clock: Clock) -> None:
+    def __init__(self, books: Books, holds: Holds, crew: Crew, tenancy: Tenancy, clock: Clock):
+        self._tenancy = tenancy
         self._books = books
         self._holds = holds
         self._crew = crew
@@ -104,7 +103,7 @@ class Groups:
     def signal(self, groups: Iterable[Group], number: signal.Signals, why: str) -> list[Group]:
         now = self._clock.seconds()
         return [
-            self._books.groups.put(group.id, signalled(group, number, now, Cause.SIGNAL, why))
+            self._books.groups.put(group.id, group.signalled(number, now, Cause.SIGNAL, why))
             for group in groups
         ]
 
@@ -113,7 +112,7 @@ class Groups:
             if not caller.speaks_for(group.user):
                 raise Fault(f"permission denied: job {jobid} belongs to {group.user}")
             if group.mode != "interactive":
-                raise Fault(f"job {jobid} is not interactive", _NOT_INTERACTIVE)
+                raise Fault(f"job {jobid} is not interactive", Code.NOT_INTERACTIVE)
         live = [group for group in groups if group.cause is None]
         self.signal(live, signal.SIGTERM, "its interactive session ended")
 
@@ -121,7 +120,7 @@ class Groups:
         """Remove those that have ended, and take their nodes back."""
         ended = [group for group in groups if group.phase is GroupState.TERMINATED]
         for group in ended:
-            self._crew.dismiss(group, group.location)
+            self._crew.dismiss(group, group.nodes)
             self._books.groups.delete(group.id)
             if group.key:
                 self._books.reaped.put(group.key, replace(group, env={}))
@@ -130,12 +129,16 @@ class Groups:
     def _create(self, values: dict[str, Any]) -> Group:
         now, number = self._clock.seconds(), self._books.next_id("group")
         plan = f"preparing {fold(values['location'])} with image {values['image']}"
+        if provider := values.get("provider"):
+            plan = f"asking {provider} for {counted(values['nodecount'], 'node')}"
         events = (Event(now, GroupState.BUILDING.value, plan),)
         group = Group(id=number, task=f"{number}-{secrets.token_hex(6)}", events=events, **values)
         jobid = "" if group.jobid is None else str(group.jobid)
         for name in group.location:
             self._require_free(name, jobid)
-        self._crew.enlist(group, group.location)
+        self._crew.enlist(group, group.nodes)
+        if group.provider:
+            self._tenancy.open(group)
         self._holds.release_job(jobid)  # It may have been placed elsewhere first.
         return self._books.groups.put(number, group)
 
@@ -145,25 +148,3 @@ class Groups:
             raise Fault(f"there is no node {name}", Code.RESOURCES)
         if not can_serve(node, jobid) or node.group is not None:
             raise Fault(f"{name} is {node_status(node)}", Code.RESOURCES)
-
-
-def signalled(group: Group, number: signal.Signals, now: float, cause: Cause, why: str) -> Group:
-    """A group once a signal for it is on record. One that is still building never starts."""
-    match group.phase:
-        case GroupState.TERMINATED:
-            return group
-        case GroupState.BUILDING if number in _HARMLESS:
-            return group
-        case GroupState.BUILDING:
-            reason = f"{why} before the script started"
-            return group.moved(
-                GroupState.TERMINATED, now, reason, exit_status=128 + number, cause=cause
-            )
-        case GroupState.LAUNCHING | GroupState.RUNNING if number in (
-            signal.SIGTERM,
-            signal.SIGKILL,
-        ):
-            group = group.moved(GroupState.KILLING, now, why, cause=cause)
-    return (
-        group if number in group.signals else replace(group, signals=(*group.signals, int(number)))
-    )

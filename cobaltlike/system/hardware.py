@@ -19,6 +19,7 @@ from cobaltlike.drivers.launch import Launcher
 from cobaltlike.drivers.power.switchboard import Switchboard
 from cobaltlike.drivers.probe import Probe
 from cobaltlike.drivers.registry import make_driver
+from cobaltlike.system.lessors import Lessor
 from cobaltlike.system.site_scripts import SiteScripts
 
 _LOOKUP_TIMEOUT_S = 10
@@ -66,6 +67,7 @@ class Hardware:
     launchers: Mapping[str, Launcher]  # By pool.
     scripts: SiteScripts
     resolve: Callable[[str], Awaitable[set[str]]]  # A host's IP addresses.
+    lessors: Mapping[str, Lessor]  # By name.
 
     @classmethod
     def from_settings(cls, settings: SystemSettings, reactor: Any) -> "Hardware":
@@ -78,6 +80,7 @@ class Hardware:
             {name: make_driver("launch", p.launch, reactor, "local") for name, p in pools.items()},
             SiteScripts(partial(commands.run, reactor), settings.script_timeout_s),
             partial(_resolve, reactor),
+            {name: Lessor.of(name, one, reactor) for name, one in settings.providers.items()},
         )
 
     async def answers(self, node: Node) -> bool:

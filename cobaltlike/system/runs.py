@@ -13,13 +13,15 @@ from cobaltlike.core.faults import Code, Fault, Unavailable
 from cobaltlike.core.groups import Cause, GroupState
 from cobaltlike.core.nodes import Node, Phase
 from cobaltlike.core.text import printable
+from cobaltlike.drivers.launch import Script
 from cobaltlike.forker.task import Report
+from cobaltlike.providers import TASK_PREFIX
 from cobaltlike.system import moves, tasks
 from cobaltlike.system.bench import Bench
 from cobaltlike.system.books import Group
 from cobaltlike.system.crew import Crew
 from cobaltlike.system.forker_link import ForkerLine
-from cobaltlike.system.groups import signalled
+from cobaltlike.system.leases import Leases
 from cobaltlike.system.triage import OUTAGE_TRIES, Triage, is_fit, is_settled
 from cobaltlike.system.watch import Watch
 
@@ -27,12 +29,13 @@ _KILL_AGAIN_S = 5
 
 
 class Runs:
-    def __init__(self, bench: Bench, forker: ForkerLine, crew: Crew, watch: Watch) -> None:
+    def __init__(self, bench: Bench, forker: ForkerLine, crew: Crew, watch: Watch, leases: Leases):
         books, clock = self._books, self._clock = bench.books, bench.clock
         self._bench = bench
         self._forker = forker
         self._crew = crew
         self._watch = watch
+        self._leases = leases
         self._short: set[int] = set()  # The groups that could use a spare.
         self._steps: dict[GroupState, Callable[[Group], Awaitable[float | None]]] = {
             GroupState.BUILDING: self._await_nodes,
@@ -55,6 +58,8 @@ class Runs:
         group = next((group for group in self._books.groups.values() if group.key == key), None)
         if group is None or group.phase is not GroupState.RUNNING:
             raise Fault("its script is not running", Code.JOB)
+        if group.provider:
+            await self._leases.extend(group, walltime_s)
         await self._forker.ask("extend", group.task, walltime_s)
 
         def longer() -> None:
@@ -78,7 +83,8 @@ class Runs:
         groups = self._books.groups.values()
         owned = {group.task for group in groups if group.phase is not GroupState.TERMINATED}
         for name in set(names) - owned:
-            await self._forker.ask("forget", name)
+            if not name.startswith(TASK_PREFIX):
+                await self._forker.ask("forget", name)
 
     def _group_changed(self, number: int, old: Group | None, new: Group | None) -> None:
         if new is None:
@@ -107,6 +113,8 @@ class Runs:
         return await self._steps[group.phase](group)
 
     async def _await_nodes(self, group: Group) -> float | None:
+        if group.provider:
+            return None  # Its lease moves it on.
         nodes, now = self._nodes(group), self._clock.seconds()
         pool = self._bench.pool(nodes[0])
         if all(map(is_fit, nodes)):
@@ -124,9 +132,8 @@ class Runs:
         return None
 
     async def _launch(self, group: Group) -> None:
-        first, script = self._nodes(group)[0], tasks.script_of(group, self._clock.seconds())
-        script = self._bench.hardware.launcher(first).wrap(script, first.address)
         try:
+            script = self._wrapped(group, tasks.script_of(group, self._clock.seconds()))
             report = Report(**await self._forker.ask("start", tasks.task_of(group, script)))
         except Unavailable as fault:
             waited_s = self._clock.seconds() - max(group.since, self._bench.awake_since)
@@ -136,6 +143,12 @@ class Runs:
             await self._change(group, lambda current, now: current.failed(now, reason))
         else:
             await self._change(group, lambda current, now: self._started(current, report, now))
+
+    def _wrapped(self, group: Group, script: Script) -> Script:
+        if group.provider:
+            return self._leases.wrap(group, script)
+        first = self._nodes(group)[0]
+        return self._bench.hardware.launcher(first).wrap(script, first.address)
 
     def _started(self, group: Group, report: Report, now: float) -> Group:
         started = report.started or now
@@ -153,7 +166,7 @@ class Runs:
         report = answer and Report(**answer)
         if report and report.status != 0 and group.cause is None and (loss := self._loss(group)):
             cause = tasks.loss_cause(group)
-            await self._change(group, lambda g, now: signalled(g, signal.SIGTERM, now, cause, loss))
+            await self._change(group, lambda g, now: g.signalled(signal.SIGTERM, now, cause, loss))
             return None
         if report is None or report.status is not None:
             return await self._conclude(group, report)
@@ -163,16 +176,18 @@ class Runs:
         """A script that fails with a silent node may be the victim, so that is settled first."""
         nodes = self._nodes(group)
         suspicious = report and report.status and not group.cause and report.cause != Cause.WALLTIME
-        if suspicious and not await self._watch.all_answer(nodes):
+        if suspicious and group.provider:
+            await self._leases.confirm(group)
+        elif suspicious and not await self._watch.all_answer(nodes):
             return self._clock.seconds() + self._bench.pool(nodes[0]).probe_interval_s
         await self._change(group, lambda current, now: self._ended_by(current, report, now))
         return None
 
     def _ended_by(self, group: Group, report: Report | None, now: float) -> Group:
         """A node that answers but drops the launcher would get the rerun, and every next job."""
-        first, is_first_run = self._nodes(group)[0], (group.runid or 1) == 1
+        first, is_first_run = next(iter(self._nodes(group)), None), (group.runid or 1) == 1
         dropped = report and report.cause == Cause.NODE and not group.cause and is_first_run
-        if report and dropped and is_fit(first) and moves.order_of(first).watched:
+        if report and dropped and first and is_fit(first) and moves.order_of(first).watched:
             reason = f"lost the launcher's connection: {printable(report.reason)}"
             self._books.save(moves.quarantined(first, reason, self._bench.pool(first), now))
         return tasks.ended(group, report, now)
@@ -196,7 +211,7 @@ class Runs:
             return end
         why = f"the walltime of {as_words(group.walltime_s)} ran out"
         await self._change(
-            group, lambda g, now: signalled(g, signal.SIGTERM, now, Cause.WALLTIME, why)
+            group, lambda g, now: g.signalled(signal.SIGTERM, now, Cause.WALLTIME, why)
         )
         return None
 
@@ -211,7 +226,7 @@ class Runs:
             await self._forker.ask("forget", group.task)
 
     def _nodes(self, group: Group) -> list[Node]:
-        return [self._books.nodes[name] for name in group.location]
+        return [self._books.nodes[name] for name in group.nodes]
 
     def _loss(self, group: Group) -> str | None:
         for node in self._nodes(group):

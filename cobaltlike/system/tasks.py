@@ -14,7 +14,7 @@ def script_of(group: Group, now: float) -> Script:
     facts = {
         "JOBID": group.jobid,
         "RESID": group.resid,
-        "PARTNAME": group.location[0],
+        "PARTNAME": group.location[0] if group.location else None,
         "PARTSIZE": len(group.location),
         "JOBSIZE": group.size or len(group.location),
         "STARTTIME": int(now),
@@ -42,7 +42,8 @@ def task_of(group: Group, script: Script) -> Task:
 
 def loss_cause(group: Group) -> Cause:
     """Only a run that ends for the cause NODE is run again."""
-    return Cause.NODE if group.tolerance.on_loss is OnLoss.REQUEUE else Cause.SYSTEM
+    runs_again = group.tolerance.on_loss is OnLoss.REQUEUE and not group.provider
+    return Cause.NODE if runs_again else Cause.SYSTEM
 
 
 def ended(group: Group, report: Report | None, now: float) -> Group:

@@ -3,17 +3,27 @@
 import math
 from typing import Any
 
+from cobaltlike.component.peer import Peer
 from cobaltlike.core import fields
 from cobaltlike.core.durations import MAX_S, as_minutes
 from cobaltlike.core.faults import Code, Fault
+from cobaltlike.core.nodes import Node
 from cobaltlike.core.specs import Spec
 from cobaltlike.core.text import counted, printable, quoted
 from cobaltlike.core.tolerance import Tolerance
 from cobaltlike.planner.machine import Machine
+from cobaltlike.providers import Wish
 from cobaltlike.system.books import Books
-from cobaltlike.system.hardware import BootFiles
+from cobaltlike.system.hardware import Hardware
+from cobaltlike.system.lessors import named, own_attrs
 from cobaltlike.system.other_machines import refuse_job_options
 
+MAX_LEASED = 10_000
+
+_BINDING: dict[str, tuple[str, fields.Reader]] = {
+    "provider": ("provider", fields.optional(fields.name)),
+    "overflow": ("overflow_s", fields.optional(fields.minutes)),
+}
 _READERS: dict[str, tuple[str, fields.Reader]] = {
     "time": ("walltime_s", fields.minutes),
     "kernel": ("image", fields.optional(fields.text)),
@@ -24,16 +34,22 @@ _READERS: dict[str, tuple[str, fields.Reader]] = {
 
 
 class Validator:
-    def __init__(self, books: Books, boot: BootFiles, min_walltime_s: float) -> None:
+    def __init__(self, books: Books, hardware: Hardware, queues: Peer, min_walltime_s: float):
         self._books = books
-        self._boot = boot
+        self._boot = hardware.boot
+        self._lessors = hardware.lessors
+        self._queues = queues
         self._min_walltime_s = min_walltime_s
 
     async def validate(self, spec: Spec) -> Spec:
         """The spec, with the numbers and the mode that qsub copies into the job."""
         refuse_job_options(spec)
+        binding = fields.read(await self._binding(spec), _BINDING, Code.VALIDATION)
+        provider, overflows = binding.get("provider"), binding.get("overflow_s") is not None
         nodes = [node for node in self._books.nodes.values() if node.functional and node.scheduled]
-        count = _node_count(spec.get("nodecount"), len(nodes), len(self._books.nodes))
+        is_leased = provider and not overflows
+        most = MAX_LEASED if is_leased else len(nodes)
+        count = _node_count(spec.get("nodecount"), most, len(self._books.nodes))
         job = fields.read(spec, _READERS, Code.VALIDATION, required=["time"])
         # Zero asks for the longest, which is for the queue-manager to say.
         if 0 < job["walltime_s"] < self._min_walltime_s:
@@ -41,16 +57,15 @@ class Validator:
                 f"Walltime less than minimum {as_minutes(self._min_walltime_s)} minutes",
                 "an admin can lower system.min_walltime",
             )
-        if job.get("image") or job.get("options"):
-            await self.require_image(job.get("image") or "default", job.get("options"))
-        if (Tolerance.of(job.get("attrs")).min_nodes or 0) > count:
+        tolerance = Tolerance.of(job.get("attrs"))
+        if provider and is_leased:
+            count = self._size_at(provider, count, job)
+        else:
+            await self._require_fit(nodes, count, job)
+            if provider and tolerance.overflow:
+                self._require_overflow(provider, count, job)
+        if (tolerance.min_nodes or 0) > count:
             raise _refusal(f"min_nodes is more than the {counted(count, 'node')} asked for")
-        if attrs := job.get("attrs"):
-            matching = Machine(nodes).having(attrs).bit_count()
-            if matching < count:
-                asked = ":".join(f"{key}={value}" for key, value in attrs.items())
-                hint = f"{counted(matching, 'node')} with {quoted(asked)}, {count} asked for"
-                raise _refusal("Not enough nodes exist with the attributes to match", hint)
         mode = spec.get("mode") or "script"
         if mode == "interactive":
             # Cobalt's qsub -I opens the session itself; the job only has to keep the nodes.
@@ -67,6 +82,35 @@ class Validator:
             )
         if options and not await self._boot.takes_options(image):
             raise _refusal(f"image {image} boots from its disk, so it takes no kernel options")
+
+    async def _require_fit(self, nodes: list[Node], count: int, job: Spec) -> None:
+        if job.get("image") or job.get("options"):
+            await self.require_image(job.get("image") or "default", job.get("options"))
+        if (attrs := job.get("attrs")) and (
+            found := Machine(nodes).having(attrs).bit_count()
+        ) < count:
+            asked = ":".join(f"{key}={value}" for key, value in attrs.items())
+            hint = f"{counted(found, 'node')} with {quoted(asked)}, {count} asked for"
+            raise _refusal("Not enough nodes exist with the attributes to match", hint)
+
+    async def _binding(self, spec: Spec) -> Spec:
+        """The queue-manager says where a job's queue leases from. Cobalt's qsub only names it."""
+        if "provider" in spec or not (self._lessors and isinstance(spec.get("queue"), str)):
+            return spec
+        wanted = {"name": spec["queue"], **dict.fromkeys(_BINDING, "*")}
+        return next(iter(await self._queues.call("get_queues", [wanted])), {})
+
+    def _size_at(self, provider: str, count: int, job: Spec) -> int:
+        wish = Wish("", "", count, job["walltime_s"], attrs=own_attrs(job.get("attrs") or {}))
+        return named(self._lessors, provider).size_of(wish)
+
+    def _require_overflow(self, provider: str, count: int, job: Spec) -> None:
+        try:
+            size = self._size_at(provider, count, job)
+        except Fault as fault:
+            raise _refusal(f"the job could not overflow: {fault}") from None
+        if size != count:
+            raise _refusal(f"the job could not overflow: {provider} counts it as {size} nodes")
 
 
 def _node_count(value: Any, most: int, known: int) -> int:

@@ -6,6 +6,7 @@ from msgspec.structs import asdict
 
 from cobaltlike.core.durations import as_minutes
 from cobaltlike.core.groups import GroupState
+from cobaltlike.core.leases import Lease
 from cobaltlike.core.nodes import Node
 from cobaltlike.core.specs import View
 from cobaltlike.system.books import Group
@@ -81,7 +82,8 @@ PROCESS_GROUPS: View[Group] = View(
         "reason": lambda group: group.events[-1].reason,
         "events": attrgetter("events"),
         "location": lambda group: list(group.location),
-        "nodect": lambda group: len(group.location),
+        "nodect": lambda group: len(group.location) or group.nodecount,
+        "provider": attrgetter("provider"),
         "size": lambda group: group.size or len(group.location),
         "args": lambda group: list(group.args),
         "kernel": attrgetter("image"),
@@ -91,4 +93,18 @@ PROCESS_GROUPS: View[Group] = View(
         "killtime": lambda group: as_minutes(group.grace_s),
     },
     private=frozenset({"env"}),
+)
+
+
+LEASES: View[Lease] = View(
+    "id",
+    {
+        **{name: attrgetter(name) for name in ("id", "provider", "jobid", "user", "queue")},
+        **{name: attrgetter(name) for name in ("handle", "attempt", "since", "reason", "is_over")},
+        "tag": lambda lease: "lease",
+        "nodes": attrgetter("size"),
+        "state": lambda lease: lease.state.value,
+        "hosts": lambda lease: list(lease.hosts),
+        "events": lambda lease: list(map(asdict, lease.events)),
+    },
 )

@@ -11,11 +11,8 @@ from support.world import ADMIN
 
 from cobaltlike.cli import main
 from cobaltlike.client._connection import Connection
-from cobaltlike.queue_manager.component import QueueManager
 
 Done = namedtuple("Done", "status out err")
-
-needs_scores = pytest.mark.skipif(not hasattr(QueueManager, "adjust_job_scores"), reason="none")
 
 
 @pytest.fixture
@@ -55,7 +52,6 @@ def test_schedctl_stops_and_starts_scheduling(world, run):
     assert "copy is not written" in run("schedctl --savestate copy").err
 
 
-@needs_scores
 def test_schedctl_changes_scores_and_names_the_jobs_that_are_missing(world, run):
     def values(key):
         return [job[key] for job in world.queue_manager.get_jobs([{"jobid": "*", key: "*"}])]

@@ -7,7 +7,6 @@ from cobaltlike.cli._completing import parser_of
 from cobaltlike.cli.main import SUMMARIES, run
 
 NAMES = list(SUMMARIES)
-NAMES = [name for name in NAMES if __import__("importlib").util.find_spec(f"cobaltlike.cli.{name}")]
 
 
 @pytest.mark.parametrize("name", NAMES)

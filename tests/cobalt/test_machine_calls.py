@@ -2,7 +2,6 @@
 
 import pytest
 
-from cobaltlike.component.base import Component
 from cobaltlike.core.faults import Fault
 from cobaltlike.system.component import System
 
@@ -245,7 +244,6 @@ def test_no_method_is_both_offered_and_unsupported(world):
     assert System.unsupported.keys() & set(world.system.listMethods()) == set()
 
 
-@pytest.mark.skipif(not hasattr(Component, "unsupported"), reason="the dispatcher has no table")
 @pytest.mark.parametrize(
     ("method", "machine"),
     [("add_partitions", "Blue Gene"), ("initiate_proxy_boot", "Blue Gene"), ("get_nodes", "Cray")],

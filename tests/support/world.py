@@ -27,7 +27,9 @@ from cobaltlike.scheduler.component import Scheduler
 from cobaltlike.system import books as node_books
 from cobaltlike.system.component import System
 from cobaltlike.system.hardware import BootFiles, Hardware
+from cobaltlike.system.lessors import Lessor, Terms
 from cobaltlike.system.site_scripts import SiteScripts
+from support.fake_allocator import FakeAllocator
 from support.fakes import FakeForker, FakeRack, FakeScripts, InlineWorker, finish, run_clock
 
 ADMIN = Caller(pwd.getpwuid(0).pw_name, frozenset(Role))
@@ -112,6 +114,7 @@ class World:
         self.rack = FakeRack(clock, self.links, self._call_back)
         self.scripts = FakeScripts(clock)
         self.forker = FakeForker(clock)
+        self.allocator = FakeAllocator(clock)
         for name in daemons:
             self.start(name)
         self.add_nodes([f"n{number}" for number in range(1, nodes + 1)])
@@ -225,14 +228,19 @@ class World:
 
         pacing = Pacing(stagger_s=0, off_time_s=0, confirm_timeout_s=5)
         boot = BootFiles([Pxelinux(Pxelinux.Settings(self.links), None)], InlineWorker())
+        local = LocalLauncher(None, None)
         power = Switchboard({"rack": (self.rack, pacing)}, life)
         return Hardware(
             power,
             boot,
             {"default": self.rack},
-            {"default": LocalLauncher(None, None)},
+            {"default": local},
             SiteScripts(self.scripts.run, 300),
             resolve,
+            {
+                name: Lessor(name, Terms(), FakeAllocator, None, local, self.allocator)
+                for name in self.settings.system.providers
+            },
         )
 
     def _call_back(self, name):

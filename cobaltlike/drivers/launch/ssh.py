@@ -12,7 +12,7 @@ import shlex
 from importlib.resources import files
 from typing import Annotated
 
-from cobaltlike.config.settings import Period
+from cobaltlike.config.values import Period
 from cobaltlike.core.text import quoted
 from cobaltlike.drivers.launch import Script
 from cobaltlike.drivers.ssh import SshSettings

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from cobaltlike.config.secrets import Secret
-from cobaltlike.config.settings import Period, Port
+from cobaltlike.config.values import Period, Port
 from cobaltlike.drivers.power import PowerError, Unreachable
 from cobaltlike.drivers.power.bmc import Address, Template, address_of
 from cobaltlike.drivers.power.pacing import BmcPacing

@@ -3,7 +3,8 @@
 from msgspec import Struct
 
 from cobaltlike.config.reader import Duration
-from cobaltlike.config.settings import Count, Period
+from cobaltlike.config.settings import Count
+from cobaltlike.config.values import Period
 
 
 class Pacing(Struct, frozen=True):

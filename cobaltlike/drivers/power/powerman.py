@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from cobaltlike.config.settings import Host, Port
+from cobaltlike.config.values import Host, Port
 from cobaltlike.core.text import is_name, quoted
 from cobaltlike.drivers.power import PowerError, Unreachable
 from cobaltlike.drivers.power.programs import call

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from msgspec import Struct, field
 
 from cobaltlike.config.secrets import Secret
-from cobaltlike.config.settings import Port
+from cobaltlike.config.values import Port
 from cobaltlike.core.text import quoted
 from cobaltlike.drivers.power import PowerError
 from cobaltlike.drivers.power.bmc import Address, Template, address_of

@@ -12,7 +12,7 @@ from pysnmp.hlapi.v3arch import asyncio as snmp
 from twisted.internet.defer import Deferred
 
 from cobaltlike.config.secrets import Secret
-from cobaltlike.config.settings import Host, Period, Port
+from cobaltlike.config.values import Host, Period, Port
 from cobaltlike.core.text import quoted, suggestion
 from cobaltlike.drivers.power import PowerError, Unreachable
 from cobaltlike.drivers.power.pdu_models import MODELS, Model

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from cobaltlike.config.settings import Period
+from cobaltlike.config.values import Period
 from cobaltlike.drivers.commands import CommandError, run
 from cobaltlike.drivers.probe import ProbeError
 

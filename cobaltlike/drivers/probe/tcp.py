@@ -7,7 +7,7 @@ from twisted.internet.endpoints import HostnameEndpoint
 from twisted.internet.error import ConnectError, DNSLookupError
 from twisted.internet.protocol import Factory, Protocol
 
-from cobaltlike.config.settings import Period, Port
+from cobaltlike.config.values import Period, Port
 from cobaltlike.core.waiting import within
 
 

@@ -1,0 +1,68 @@
+"""Which jobs get a lease from outside now, and what the others wait for."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from cobaltlike.core.jobs import ACTIVE, JobSummary, Queue
+from cobaltlike.core.text import counted
+from cobaltlike.planner.placement import Request
+from cobaltlike.scheduler.situation import Situation
+
+
+class Leasing(NamedTuple):
+    chosen: list[JobSummary]
+    waiting: dict[int, str]  # Each follows "it".
+
+
+def plan_leases(situation: Situation) -> Leasing:
+    """By score, then by age. None passes a job that waits for room, so large ones do not starve."""
+    plan, held, limits = Leasing([], {}), _held(situation), situation.limits()
+    first_in_line: dict[str, int] = {}
+    for job in _candidates(situation):
+        queue, request = situation.queues[job.queue], Request(str(job.id), job.nodes, 0, 0)
+        if job.nodes > (queue.maxleased or 0):
+            plan.waiting[job.id] = f"cannot be leased: {_cap(queue)}"
+        elif not limits.admits(request._replace(eligible=(1 << job.nodes) - 1), situation.now):
+            plan.waiting[job.id] = f"waits because {limits.stopped[request.id]}"
+        elif queue.name in first_in_line:
+            behind = f"job {first_in_line[queue.name]} is next"
+            plan.waiting[job.id] = f"waits because {_cap(queue)}, and {behind}"
+        elif held[queue.name] + job.nodes > (queue.maxleased or 0):
+            first_in_line[queue.name] = job.id
+            plan.waiting[job.id] = f"waits because {_cap(queue)}, and has {held[queue.name]}"
+        else:
+            plan.chosen.append(job)
+            held[queue.name] += job.nodes
+            limits.count(request, situation.now)
+    return plan
+
+
+def _candidates(situation: Situation) -> list[JobSummary]:
+    now, queues = situation.now, situation.queues
+    is_open = {name for name, q in queues.items() if q.provider and situation.opens(q) == now}
+    jobs = [
+        job
+        for job in (situation.startable if is_open else ())
+        if job.queue in is_open and str(job.id) not in situation.held
+        if (due := queues[job.queue].leases_from(job)) is not None and due <= now
+    ]
+    return sorted(jobs, key=lambda job: -situation.ranking.score(now, job, queues[job.queue]))
+
+
+def _held(situation: Situation) -> Counter[str]:
+    """A job counts before its lease is on record, and a lease until the allocator has it back."""
+    active = {
+        job.id: job for job in situation.jobs.values() if job.provider and job.state in ACTIVE
+    }
+    held = Counter[str]()
+    for job in active.values():
+        held[job.queue] += job.nodes
+    for lease in situation.leases:
+        if not lease.is_over and lease.jobid not in active:
+            held[str(lease.queue)] += lease.size
+    return held
+
+
+def _cap(queue: Queue) -> str:
+    most = counted(queue.maxleased or 0, "node")
+    return f"queue {queue.name} may lease {most} from {queue.provider} (maxleased)"

@@ -1,0 +1,75 @@
+"""The providers that the settings name."""
+
+import shlex
+import sys
+from collections.abc import Mapping
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from cobaltlike.config.reader import Section
+from cobaltlike.config.settings import Count
+from cobaltlike.config.values import Period
+from cobaltlike.core import fields, tolerance
+from cobaltlike.core.faults import Code, Fault
+from cobaltlike.core.text import is_name, printable, quoted, suggestion
+from cobaltlike.drivers.launch import Launcher
+from cobaltlike.drivers.registry import find_driver, make_driver
+from cobaltlike.providers import Provider, Refused, Wish
+from cobaltlike.system.provider_link import ProviderLine, ProviderLink
+
+
+class Terms(Struct, frozen=True):
+    """The keys that every provider has."""
+
+    keepalive_s: Period = 600
+    poll_interval_s: Period = 10
+    start_timeout_s: Period = 3600
+    attempts: Count = 3
+    launch: Section | None = None
+
+
+_TERMS = {name.removesuffix("_s") for name in Terms.__struct_fields__}
+
+
+class Lessor(NamedTuple):
+    name: str
+    terms: Terms
+    kind: type[Provider]
+    settings: Any
+    launcher: Launcher
+    line: ProviderLine
+
+    @classmethod
+    def of(cls, name: str, section: Section, reactor: Any) -> "Lessor":
+        if not is_name(name):
+            section.fail("a provider's name has letters, digits and . _ + -")
+        kind = find_driver("provider", section)
+        settings = section.read(kind.Settings, skip={"driver", *_TERMS})
+        terms = section.read(Terms, skip=section.entries().keys() - _TERMS)
+        if missing := {need for module, need in kind.requires.items() if not find_spec(module)}:
+            command = shlex.join([sys.executable, "-m", "pip", "install", *sorted(missing)])
+            section.fail(f"its library is not installed; run: {command}")
+        launcher = make_driver("launch", terms.launch, reactor, "local")
+        return cls(
+            name, terms, kind, settings, launcher, ProviderLink(reactor, name, kind, settings)
+        )
+
+    def size_of(self, wish: Wish) -> int:
+        try:
+            return self.kind.check(self.settings, wish)
+        except Refused as refusal:
+            raise Fault(f"{self.name}: {printable(str(refusal))}", Code.VALIDATION) from None
+
+
+def named(lessors: Mapping[str, Lessor], name: str) -> Lessor:
+    if name not in lessors:
+        problem = f"the settings have no provider {quoted(name)}{suggestion(name, lessors)}"
+        raise Fault(problem, Code.VALIDATION)
+    return lessors[name]
+
+
+def own_attrs(attrs: Mapping[str, fields.Scalar]) -> dict[str, fields.Scalar]:
+    """Those of a job's attributes that are for the provider."""
+    return {key: value for key, value in attrs.items() if key not in tolerance.KEYS}

@@ -1,0 +1,195 @@
+"""Who may call what. A method that is not in RULES fails the test, so each new one is decided."""
+
+import http.client
+import itertools
+import json
+import os
+import ssl
+import time
+import xmlrpc.client
+from dataclasses import dataclass
+
+import pytest
+from support.lab import Lab
+
+from cobaltlike.config.network import DAEMONS
+from cobaltlike.config.settings import load_settings
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can run other users' jobs")
+
+ANN, BOB, SECRET = "daemon", "nobody", "s3cret"
+RUNNING, WAITING = 1000, 1001
+JOB = {"nodes": 1, "walltime": 5, "command": "/bin/true"}
+ANNS = [{"jobid": RUNNING}, {"jobid": WAITING}]
+ALL = [{"name": "*"}]
+
+
+@dataclass
+class Rule:
+    """What happens when Bob calls with these arguments, which are aimed at what is Ann's."""
+
+    outcome: str
+    arguments: tuple = ()
+
+
+def anyone(*arguments):
+    return Rule("answered", arguments)
+
+
+def owner(*arguments):
+    return Rule("denied", arguments)
+
+
+def unseen(*arguments):
+    return Rule("empty", arguments)
+
+
+ADMINS = Rule("for admins")
+
+EVERY_DAEMON = {
+    **dict.fromkeys(["ping", "get_name", "get_implementation", "get_statistics"], anyone()),
+    **dict.fromkeys(["listMethods", "get_changes"], anyone()),
+    "methodHelp": anyone("ping"),
+    "save": ADMINS,
+}
+RULES = {
+    "service-location": {
+        "locate": anyone("system"),
+        "get_services": anyone(ALL),
+        "add_token": owner(ANN),
+        "get_tokens": unseen([{"user": ANN}]),
+        "revoke_tokens": unseen([{"user": ANN}]),
+        **dict.fromkeys(["register", "unregister", "check_token"], ADMINS),
+    },
+    "queue-manager": {
+        "get_jobs": anyone([{"jobid": "*", "envs": "*", "path": "*"}]),
+        "get_history": anyone([{"jobid": WAITING, "envs": "*"}]),
+        "get_queues": anyone(ALL),
+        "get_usage": anyone(0, 2e9, ["user"]),
+        "add_jobs": owner([JOB | {"user": ANN}]),
+        "set_jobs": owner(ANNS, {"user_hold": False}),
+        "del_jobs": owner(ANNS),
+        "renew_jobs": owner(ANNS),
+        "adjust_job_scores": owner(ANNS, "-1"),
+        **dict.fromkeys(["add_queues", "set_queues", "del_queues", "set_jobid"], ADMINS),
+        **dict.fromkeys(["preempt_jobs", "define_user_utility_functions", "run_jobs"], ADMINS),
+        **dict.fromkeys(["check_job", "extend_run", "decline_job", "lease_job"], ADMINS),
+    },
+    "scheduler": {
+        **dict.fromkeys(["sched_status", "get_estimates", "check_reservations"], anyone()),
+        **dict.fromkeys(["get_next_res_id", "get_next_cycle_id"], anyone()),
+        "explain_job": anyone(WAITING),
+        "get_reservations": anyone(ALL),
+        "test_job": owner(JOB | {"user": ANN}),
+        "extend_job": owner(RUNNING, 60),
+        "set_reservations": owner(ALL, {"defer": True}),
+        "del_reservations": owner(ALL),
+        **dict.fromkeys(["enable", "disable", "add_reservations", "release_reservations"], ADMINS),
+        **dict.fromkeys(["set_res_id", "set_cycle_id", "force_res_id", "force_cycle_id"], ADMINS),
+    },
+    "system": {
+        **dict.fromkeys(["get_node_status", "get_queue_assignments", "get_images"], anyone()),
+        **dict.fromkeys(["get_resources", "get_partitions", "get_leases"], anyone(ALL)),
+        "get_backfill_windows": anyone(),
+        "get_process_groups": anyone([{"env": "*"}]),
+        "get_location_statistics": anyone("node01"),
+        "validate_job": anyone({"nodecount": 1, "time": 5}),
+        "verify_locations": anyone(["node01"]),
+        "find_queue_equivalence_classes": anyone({}, ["default"]),
+        "interactive_job_complete": owner(RUNNING),
+        "control_lease": owner(RUNNING, "power", ["off"]),
+        "node_done_building": ADMINS,  # And for that node.
+        **dict.fromkeys(["add_resources", "put_resources", "remove_resources"], ADMINS),
+        **dict.fromkeys(["set_attributes", "remove_attributes", "set_queue_assignments"], ADMINS),
+        **dict.fromkeys(["nodes_up", "nodes_down", "get_power", "set_power"], ADMINS),
+        **dict.fromkeys(["find_job_location", "reserve_resources_until"], ADMINS),
+        **dict.fromkeys(["set_bookings", "set_promised_starts", "add_process_groups"], ADMINS),
+        **dict.fromkeys(["signal_process_groups", "wait_process_groups"], ADMINS),
+        **dict.fromkeys(["find_process_group", "extend_process_group"], ADMINS),
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def lab():
+    lab = Lab(tls=True)
+    try:
+        lab.start()
+        private = {"user": ANN, "envs": {"KEY": SECRET}, "path": f"/bin:/{SECRET}", "walltime": 30}
+        files = dict.fromkeys(["outputpath", "errorpath", "cobalt_log_file"], os.devnull)
+        lab.reach(lab.submit("sleep 1000", **private, **files), "running")
+        lab.submit(user_hold=True, **private)
+        window = {"start": time.time() + 9000, "duration": 600, "cycle": 86400}
+        lab.scheduler.add_reservations([{"name": "r", "users": ANN, "nodecount": 1, **window}])
+        yield lab
+    finally:
+        lab.close()
+
+
+def call(connection, method, arguments, token=None):
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    body = xmlrpc.client.dumps(tuple(arguments), method, allow_none=True)
+    try:
+        connection.request("POST", "/RPC2", body, headers)
+        response = connection.getresponse()
+        return response.status, xmlrpc.client.loads(response.read())[0][0]
+    except xmlrpc.client.Fault as fault:
+        return response.status, fault
+    finally:
+        connection.close()
+
+
+def outcome(result):
+    if not isinstance(result, xmlrpc.client.Fault):
+        assert SECRET not in json.dumps(result)
+        return "answered"
+    words = result.faultString
+    return "for admins" if "is for admins" in words else "denied" if "denied" in words else words
+
+
+def state(lab):
+    jobs = dict.fromkeys(["jobid", "state", "score", "walltime"], "*")
+    return (
+        lab.queue_manager.get_jobs([jobs]),
+        lab.scheduler.get_reservations([{"name": "*", "start": "*"}]),
+        lab.proxy("service-location").get_tokens([{"id": "*", "state": "*"}]),
+        lab.system.get_node_status(),
+    )
+
+
+def test_every_method_has_a_rule_and_keeps_to_it(lab):
+    settings, locator = load_settings(lab.folder / "cobaltlike.yaml"), lab.proxy("service-location")
+    context = ssl.create_default_context(cafile=settings.network.files.authority)
+    revoked, _, bobs = (locator.add_token(user) for user in ("root", ANN, BOB))
+    locator.revoke_tokens([{"id": revoked["id"]}])
+    node = lab.system.get_resources([{"name": "node02", "attributes": "*"}])[0]["attributes"]
+    # Each failure comes from an address of its own, so that no refusal is the rate limit's.
+    sources = (f"127.0.{number // 250 + 1}.{number % 250 + 1}" for number in itertools.count())
+    before = state(lab)
+
+    def over_tls(daemon, source):
+        host, _, port = settings.network.endpoint(daemon)
+        return http.client.HTTPSConnection(host, port, source_address=(source, 0), context=context)
+
+    def as_node():
+        callback, source = settings.system.callback, (node["address"], 0)
+        return http.client.HTTPConnection(callback.address, callback.port, source_address=source)
+
+    for daemon in DAEMONS:
+        rules = EVERY_DAEMON | RULES[daemon]
+        assert set(lab.proxy(daemon).listMethods()) == set(rules), "state a rule for each method"
+        for method, rule in rules.items():
+            asked = method, rule.arguments
+            for token in (None, revoked["token"]):
+                assert call(over_tls(daemon, next(sources)), *asked, token)[0] == 401, method
+            assert call(over_tls(daemon, node["address"]), *asked)[0] in (401, 429), method
+            _, result = call(over_tls(daemon, next(sources)), *asked, bobs["token"])
+            if rule.outcome == "empty":
+                assert result == [], method
+            else:
+                assert outcome(result) == rule.outcome, method
+            if method != "node_done_building":
+                assert "has no method" in outcome(call(as_node(), *asked)[1]), method
+    assert outcome(call(as_node(), "node_done_building", ["node02"])[1]) == "answered"
+    assert outcome(call(as_node(), "node_done_building", ["node03"])[1]) == "denied"
+    assert state(lab) == before
