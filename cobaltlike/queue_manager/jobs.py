@@ -91,7 +91,7 @@ class Jobs:
 
     def delete(self, jobs: list[Job], force: bool, user: str, why: str = "") -> list[Job]:
         """A transaction. A job that has nodes stays until its process group has ended."""
-        reason = why or f"deleted by {user}"
+        reason = f"deleted by {user}" + f" ({why})" * bool(why)
         # Each is looked up anew, since deleting one changes those that depend on it.
         return [self._delete(self._books.jobs[job.id], force, user, reason) for job in jobs]
 

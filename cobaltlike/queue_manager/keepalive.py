@@ -61,5 +61,5 @@ class Keepalives:
     def _delete_lapsed(self) -> None:
         for job in self._lapsed():
             silence = as_words(job.keepalive_s or 0)
-            why = f"deleted because its keepalive was not renewed for {silence}"
+            why = f"its keepalive was not renewed for {silence}"
             self._jobs.delete([job], False, "queue-manager", why)

@@ -185,7 +185,8 @@ def _refuse_unsupported(spec: Spec) -> None:
     for key, asks in _UNSUPPORTED.items():
         if key in spec and spec[key] != ANY and asks(spec[key]):
             what = "disable_preboot" if key == "script_preboot" else key
-            why = "jobs are never pre-empted" if key == "preemptable" else "it is for Blue Genes"
+            why = "it is for Blue Gene machines"
+            why = "jobs are never pre-empted" if key == "preemptable" else why
             raise Fault(f"{what} is not supported: {why}", Code.UNSUPPORTED)
 
 

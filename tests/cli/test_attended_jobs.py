@@ -63,10 +63,10 @@ def test_the_shell_and_the_job_end_together(lab, start, ending):
 
 
 def test_the_nodes_of_a_killed_qsub_come_back(lab, start):
-    qsub = start("qsub", "-I", "--keepalive", "4")
+    qsub = start("qsub", "-I", "--keepalive", "6")
     (jobid,) = ask(qsub, "echo $COBALT_JOBID")
     qsub.kill()
-    assert "keepalive was not renewed for 4s" in lab.reach(jobid)["reason"]
+    assert "keepalive was not renewed for 6s" in lab.reach(jobid)["reason"]
     lab.settle()
 
 

@@ -58,3 +58,9 @@ def test_an_interactive_job_that_is_kept_alive_ends_with_its_walltime(world):
 def test_a_keepalive_is_at_least_a_second(world):
     with pytest.raises(Fault, match="keepalive: 0 is less than a second"):
         world.submit(keepalive=0)
+
+
+def test_an_interactive_job_that_loses_a_node_is_not_run_again(world):
+    jobid = world.submit(mode="interactive", command=None)
+    world.forker.lose_launches = True
+    assert "an interactive job is not run again" in world.reach(jobid, "done")["reason"]
