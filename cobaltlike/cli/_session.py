@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NoReturn
+from typing import Any
 
 from cobaltlike.cli._arguments import Parser
 from cobaltlike.cli._output import hosts, moment
@@ -30,11 +30,13 @@ class Session:
         self._spec = spec
         self._watch = Watch(parser, self._pause)
         self._shell: subprocess.Popen[bytes] | None = None
+        self._owns_shell = False
+        self._signal = 0
 
     def run(self, submit: Callable[[], Job]) -> int:
         """Returns the shell's status."""
         for number in _ENDINGS:
-            signal.signal(number, _leave)
+            signal.signal(number, self._interrupt)
         try:
             jobid = submit()["jobid"]
         except SystemExit:
@@ -53,7 +55,7 @@ class Session:
                     for jobs in polls:
                         if (status := shell.poll()) is not None:
                             return 128 - status if status < 0 else status
-                        if jobs and jobs[0]["state"] != "running":
+                        if self._signal or (jobs and jobs[0]["state"] != "running"):
                             break
                 break
             if job["reason"] != reason:
@@ -72,6 +74,7 @@ class Session:
                 f"job {job['jobid']} has {hosts(job['location'])} until {end}, or until you exit "
                 f"this shell; to log in: ssh {job['location'][0]}"
             )
+            self._owns_shell = True
             self._shell = shell = subprocess.Popen(
                 [os.environ.get("SHELL") or "/bin/sh"],
                 cwd=self._spec["cwd"],
@@ -83,6 +86,19 @@ class Session:
             finally:
                 self._shell = None
                 _hang_up(shell)
+                self._owns_shell = False
+                if self._signal:
+                    sys.exit(128 + self._signal)
+
+    def _interrupt(self, number: int, frame: object) -> None:
+        """A closing terminal sends more than one signal, and only the first counts."""
+        if self._signal:
+            return
+        self._signal = number
+        if not self._owns_shell:  # An exception while it is being started would leave it behind.
+            sys.exit(128 + number)
+        if self._shell:
+            self._shell.send_signal(signal.SIGHUP)
 
     def _pause(self, seconds: float) -> None:
         seconds = min(seconds, self._spec["keepalive"] / 4)
@@ -119,10 +135,3 @@ def _hang_up(shell: subprocess.Popen[bytes]) -> None:
     except subprocess.TimeoutExpired:
         shell.kill()
         shell.wait()
-
-
-def _leave(number: int, frame: object) -> NoReturn:
-    """A closing terminal sends more than one signal, and none may cut the clean-up short."""
-    for ending in _ENDINGS:
-        signal.signal(ending, signal.SIG_IGN)
-    sys.exit(128 + number)
