@@ -1,0 +1,213 @@
+import itertools
+from pathlib import Path
+
+import pytest
+from support.allocators import Worker
+from support.allocators.spalloc import SpallocServer
+from support.lab import eventually
+
+from cobaltlike.config.reader import SettingsError, parse
+from cobaltlike.providers import Refused, Site, Standing, Unreachable, Wish
+from cobaltlike.providers.spalloc import Spalloc, boards_for
+
+pytestmark = [pytest.mark.xdist_group(__name__), pytest.mark.timeout(600)]
+real = pytest.mark.real
+
+_serials = itertools.count()
+
+
+def wish(nodes=1, attrs=None, prefix="ours-"):
+    return Wish(f"{prefix}{next(_serials)}", "ann", nodes, 60, attrs=attrs or {})
+
+
+def reaches(provider, handle, standing):
+    return eventually(lambda: (now := provider.poll(handle)).standing is standing and now)
+
+
+@pytest.fixture(scope="module")
+def server():
+    server = SpallocServer()
+    try:
+        server.start()
+        yield server
+    finally:
+        server.close()
+
+
+@pytest.fixture
+def connect(server, tmp_path):
+    workers = []
+
+    def make(keepalive_s=600, **settings):
+        site = Site("ours-", keepalive_s, str(tmp_path / "spalloc"), str(tmp_path))
+        name = "cobaltlike.providers.spalloc:Spalloc"
+        workers.append(Worker(server, name, server.settings | settings, site))
+        return workers[-1]
+
+    yield make
+    for worker in workers:
+        worker.close()
+    server.revoke()
+
+
+@pytest.mark.parametrize(
+    ("chips", "boards"), [(1, 1), (43, 1), (44, 2), (48, 2), (49, 2), (91, 2), (92, 3), (480, 11)]
+)
+def test_a_tenth_of_a_board_is_kept_spare(chips, boards):
+    assert boards_for(chips) == boards
+    assert Spalloc.check(Spalloc.Settings(), wish(attrs={"chips": str(chips)})) == boards
+
+
+def test_nodes_are_boards():
+    assert Spalloc.check(Spalloc.Settings(), wish(5)) == 5
+    assert Spalloc.check(Spalloc.Settings(), wish(2, {"chips": 48})) == 2
+
+
+@pytest.mark.parametrize(
+    ("nodes", "attrs", "complaint"),
+    [
+        (1, {"chip": "4"}, "unknown attribute 'chip'; did you mean 'chips'"),
+        (1, {"chips": "0"}, "attribute chips: '0' is not 1 or more"),
+        (1, {"chips": True}, "attribute chips: True is not a whole number"),
+        (3, {"chips": "48"}, "chips=48 takes 2 boards, but -n is 3; give -n 2"),
+    ],
+)
+def test_a_misshapen_wish_is_refused(nodes, attrs, complaint):
+    with pytest.raises(Refused, match=complaint):
+        Spalloc.check(Spalloc.Settings(), wish(nodes, attrs))
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"), [("server: '::1'", "no IPv6"), ("timeout: 2m", "at most 90s")]
+)
+def test_settings_that_cannot_work_are_refused(text, complaint):
+    with pytest.raises(SettingsError, match=complaint):
+        parse(text, Path("a.yaml")).read(Spalloc.Settings)
+
+
+@real
+def test_the_job_learns_its_boards(server, connect):
+    spalloc = connect(machine="bench", owner="the lab")
+    handle = spalloc.request(asked := wish(attrs={"chips": "48"}))
+    status = reaches(spalloc, handle, Standing.ACTIVE)
+    (job,) = server.listing()
+    assert (job["owner"], job["args"]) == (f"the lab {asked.tag}", [2])
+    assert len(status.hosts) == 3  # The server deals in triads.
+    assert status.env == {
+        "SPALLOC_HOSTNAME": "127.0.2.1",
+        "SPALLOC_JOB_ID": str(job["job_id"]),
+        "SPALLOC_MACHINE": "bench",
+        "SPALLOC_MACHINE_VERSION": "5",
+        "SPALLOC_WIDTH": "16",
+        "SPALLOC_HEIGHT": "16",
+    }
+    spalloc.extend(handle, 7200)
+    for _ in range(2):
+        spalloc.release(handle)
+        spalloc.renew(handle)
+    assert spalloc.poll(handle).reason == "released by cobaltlike"
+    assert server.listing() == []
+    with pytest.raises(Refused, match="no longer has"):
+        spalloc.extend(handle, 7200)
+
+
+@real
+def test_power_is_read_and_switched_and_chips_are_found(server, connect):
+    spalloc = connect()
+    handle = spalloc.request(wish(**server.possible))
+    active = reaches(spalloc, handle, Standing.ACTIVE)
+    assert spalloc.control(handle, "power", []) == {"power": "on"}
+    for word in ("off", "on"):
+        assert spalloc.control(handle, "power", [word]) == {"power": word}
+        assert server.listing()[0]["power"] is (word == "on")
+        assert connect().poll(handle) == active
+    board = int(active.hosts[0].rpartition(".")[2]) - 1
+    place = {"machine": "bench", "cabinet": 1, "frame": 2, "board": board}
+    assert spalloc.control(handle, "where", ["4", "3"]) == place
+    for action, arguments, complaint in [
+        ("where", ["96", "96"], "no chip 96 96"),
+        ("where", ["8", "0"], "no chip 8 0"),
+        ("where", ["1"], "not a chip's x and y"),
+        ("power", ["up"], "on or off"),
+        ("reset", [], "no action 'reset'"),
+    ]:
+        with pytest.raises(Refused, match=complaint):
+            spalloc.control(handle, action, arguments)
+
+
+@real
+def test_polling_does_not_renew_and_renewing_does(connect):
+    spalloc = connect(keepalive_s=4)
+    renewed, polled = spalloc.request(wish()), spalloc.request(wish())
+
+    def expired():
+        spalloc.renew(renewed)
+        spalloc.find_ours()
+        return spalloc.poll(polled).standing is Standing.GONE
+
+    eventually(expired)
+    assert spalloc.poll(polled).reason == "Job timed out."
+    assert spalloc.poll(renewed).standing is Standing.ACTIVE
+
+
+@real
+def test_a_request_waits_for_boards_and_can_be_revoked(server, connect):
+    spalloc = connect()
+    with server.crowded():
+        handle = spalloc.request(wish(**server.possible))
+        assert spalloc.poll(handle).reason == "queued until enough boards are free"
+        assert len(server.listing()) == 1
+        with pytest.raises(Refused, match="no boards yet"):
+            spalloc.control(handle, "power", ["on"])
+    reaches(spalloc, handle, Standing.ACTIVE)
+    server.revoke()
+    status = spalloc.poll(handle)
+    assert (status.standing, status.reason, status.final) == ("gone", "revoked by the admin", False)
+
+
+@real
+def test_what_no_machine_can_give_is_final(server, connect):
+    for spalloc, asked in [
+        (connect(), wish(**server.impossible)),
+        (connect(), wish(2**31 - 1)),
+        (connect(machine="other"), wish()),
+    ]:
+        status = spalloc.poll(spalloc.request(asked))
+        assert (status.standing, status.final) == (Standing.GONE, True)
+        assert status.reason == "No suitable machines available."
+
+
+@real
+def test_a_server_that_is_down_or_stalled_is_unreachable(server, connect):
+    spalloc, hasty = connect(), connect(timeout_s=0.5)
+    handle = spalloc.request(asked := wish())
+    active = reaches(spalloc, handle, Standing.ACTIVE)
+    with server.outage(), pytest.raises(Unreachable, match="22245: Connection refused"):
+        spalloc.poll(handle)
+    server.signal("STOP")
+    try:
+        with pytest.raises(Unreachable, match=r"did not answer within 0\.5s"):
+            hasty.poll(handle)
+    finally:
+        server.signal("CONT")
+    assert spalloc.poll(handle) == active
+    assert connect(owner="renamed").find_ours() == {handle: asked.tag}
+
+
+@real
+def test_a_strangers_job_under_our_old_id_is_left_alone(server, connect):
+    spalloc = connect()
+    with server.outage(forget=True):
+        pass
+    handle = spalloc.request(wish())
+    reaches(spalloc, handle, Standing.ACTIVE)
+    with server.outage(forget=True):
+        pass
+    theirs = spalloc.request(wish(prefix="theirs-"))
+    assert handle.startswith("1/") and theirs.startswith("1/")
+    assert spalloc.find_ours() == {}
+    assert spalloc.poll(handle).reason == "spalloc has forgotten job 1; was it restarted?"
+    with pytest.raises(Refused, match="no longer has"):
+        spalloc.control(handle, "power", ["off"])
+    spalloc.release(handle)
+    assert [job["power"] for job in server.listing()] == [True]
