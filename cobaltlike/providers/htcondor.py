@@ -222,9 +222,9 @@ def _loss(job: Ad) -> str:
     removal = str(job.get("RemoveReason", ""))
     which = f"the placeholder on {_host(job)}" if _host(job) else "a placeholder"
     if removal.startswith(_OUR_MARK):
-        return removal.removeprefix(_OUR_MARK)
-    if removal and "PeriodicRemove" not in removal:
-        return f"{which} was removed: {removal}"
+        return removal.removeprefix(_OUR_MARK).rsplit(" (by user ", 1)[0]
+    if job["JobStatus"] == _REMOVED and "PeriodicRemove" not in removal:
+        return f"{which} was removed: {removal or 'no reason was given'}"
     if "HoldReason" in job:
         return f"{which} was put on hold: {job['HoldReason']}"
     if job["JobStatus"] == _COMPLETED:

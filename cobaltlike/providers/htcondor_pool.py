@@ -23,11 +23,11 @@ class Pool:
     def __init__(
         self, config: Path | None, collector: str | None, schedd: str | None, timeout_s: float
     ) -> None:
-        self._config = str(config) if config else os.environ.get("CONDOR_CONFIG")
+        self._config = str(config) if config else None
         self._collector_address = collector
         self._schedd_name = schedd
         self._timeout_s = timeout_s
-        if self._config:  # A mistake in that file ends the process that reads it.
+        if self._config:  # Each child reads the file, as a mistake in it ends the process.
             os.environ["CONDOR_CONFIG"] = os.devnull
         import htcondor2
 
@@ -64,7 +64,8 @@ class Pool:
 
     def remove(self, constraint: str, reason: str) -> None:
         def remove() -> None:
-            totals = self._schedd().act(self._htcondor.JobAction.Remove, constraint, reason)
+            # The bindings drop a reason that comes without a code.
+            totals = self._schedd().act(self._htcondor.JobAction.Remove, constraint, (reason, 1))
             if totals["TotalPermissionDenied"] or totals["TotalError"]:
                 raise Unreachable("it would not remove the placeholders")
 
@@ -89,6 +90,8 @@ class Pool:
         return list(self._call(daemon, lambda: list(map(plain, query()))))
 
     def _call(self, daemon: str, call: Callable[[], Any]) -> Any:
+        if self._config and not os.access(self._config, os.R_OK):
+            raise Unreachable(f"cannot read HTCondor's settings in {self._config}")
         read_end, write_end = os.pipe()
         parent = os.getpid()
         with open(read_end, "rb") as replies:

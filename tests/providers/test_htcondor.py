@@ -116,7 +116,7 @@ def test_named_machines_are_held_whole_through_a_remote_schedd(pool, connect):
 
 
 @real
-def test_a_lease_outlasts_its_schedd_and_ends_with_one_eviction(pool, connect):
+def test_a_lease_outlasts_an_outage_and_ends_with_one_eviction(pool, connect):
     condor, hasty = connect(), connect(timeout_s=0.5)
     handle = condor.request(wish(**pool.possible))
     active = reaches(condor, handle, Standing.ACTIVE)
@@ -128,15 +128,10 @@ def test_a_lease_outlasts_its_schedd_and_ends_with_one_eviction(pool, connect):
     finally:
         pool.signal("schedd", "CONT")
     with pool.outage():
-        for call in (condor.poll, condor.renew, condor.release):
+        for call in (condor.poll, condor.renew, condor.release, lambda _: condor.find_ours()):
             with pytest.raises(Unreachable, match="the schedd: "):
                 call(handle)
-
-    def reconnected():
-        assert condor.poll(handle) == active
-        return pool.condor("q", "-af", "NumJobReconnects") == "1\n1\n"
-
-    eventually(reconnected)
+    assert condor.poll(handle) == active
     pool.condor("vacate", "-fast", "node1.test")
     gone = reaches(condor, handle, Standing.GONE)
     assert gone.reason.startswith("the placeholder on node1.test was evicted")
@@ -204,6 +199,5 @@ def test_mistaken_settings_are_named(pool, connect):
         ({"condor_config": pool.folder / "none.conf"}, r"none\.conf"),
         ({"condor_config": None}, "the collector: "),
     ]:
-        with pytest.raises(Unreachable, match=complaint) as e:
+        with pytest.raises(Unreachable, match=complaint):
             connect(**settings).request(wish())
-        print(e.value)

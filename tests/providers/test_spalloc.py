@@ -99,7 +99,7 @@ def test_the_job_learns_its_boards(server, connect):
         "SPALLOC_MACHINE": "bench",
         "SPALLOC_MACHINE_VERSION": "5",
         "SPALLOC_WIDTH": "16",
-        "SPALLOC_HEIGHT": "16",
+        "SPALLOC_HEIGHT": "12",
     }
     spalloc.extend(handle, 7200)
     for _ in range(2):

@@ -41,6 +41,7 @@ LOCK = $(LOG)
 RUN = $(LOG)
 COLLECTOR_HOST = 127.0.0.1:{port}
 SCHEDD_NAME = {schedd}
+SCHEDD_ADDRESS_FILE = $(LOG)/schedd.address
 USE_SHARED_PORT = false
 USE_PROCD = false
 SEC_USE_FAMILY_SESSION = false
@@ -63,8 +64,6 @@ MEMORY = 4000
 NUM_SLOTS_TYPE_1 = 1
 SLOT_TYPE_1 = 100%
 SLOT_TYPE_1_PARTITIONABLE = true
-STARTER_LIST = STARTER
-STARTD_CRON_JOBLIST =
 ENABLE_URL_TRANSFERS = false
 RunBenchmarks = false
 
@@ -99,7 +98,7 @@ Acquire::Retries "3";
 
 
 class CondorPool(Allocator):
-    """Its daemons run without a master, so that one that is stopped stays so."""
+    """Its daemons run without a master, which starts them sooner and leaves them to us."""
 
     driver = "htcondor"
     user = "daemon"  # HTCondor takes no jobs from root, and every Debian has this account.
@@ -127,7 +126,7 @@ class CondorPool(Allocator):
             self._start_machine(machine)
         eventually(lambda: self._answers("status", "-schedd", "-af", "Name"))
         self._start("negotiator", "condor_negotiator")
-        eventually(lambda: self.free_machines() == set(MACHINES))
+        eventually(lambda: self._free_machines() == set(MACHINES))
 
     def close(self):
         if self.namespace:
@@ -149,20 +148,25 @@ class CondorPool(Allocator):
 
     @contextmanager
     def outage(self):
-        """After a fast shutdown the jobs run on, and the next schedd takes them up again."""
-        self.signal("schedd", "QUIT")
-        self._daemons["schedd"][0].communicate(timeout=60)
+        """The schedd stands still, and clients are sent to a closed port so that they fail fast.
+
+        It is not restarted, as the shadows of this build then never find their jobs again.
+        """
+        address = self.folder / "log/schedd.address"
+        true = address.read_text()
+        address.write_text("<127.0.0.1:19619>\n" + true.partition("\n")[2])
+        self.signal("schedd", "STOP")
         try:
             yield
         finally:
-            self._start("schedd", "condor_schedd")
-            eventually(lambda: self._answers("q"))
+            self.signal("schedd", "CONT")
+            address.write_text(true)
 
     @contextmanager
     def crowded(self, machines=tuple(MACHINES)):
         """An ordinary job has one of the four CPUs of each machine."""
         for machine in machines:
-            self.submit_ordinary(machine)
+            self._submit_ordinary(machine)
         running = ["-constraint", "Crowd && JobStatus == 2", "-af", "ClusterId"]
         eventually(lambda: len(self.condor("q", *running).split()) == len(machines))
         try:
@@ -170,14 +174,14 @@ class CondorPool(Allocator):
         finally:
             self.condor("rm", "-constraint", "Crowd")
 
-    def submit_ordinary(self, machine):
+    def _submit_ordinary(self, machine):
         self.condor(
             "submit",
             *("executable=/bin/sleep", "arguments=3600", "transfer_executable=false"),
             *("MY.Crowd=true", f'requirements=Machine=="{machine}"', "-queue", "1"),
         )
 
-    def free_machines(self):
+    def _free_machines(self):
         return set(
             self.condor(
                 "status", "-constraint", 'Cpus == 4 && State == "Unclaimed"', "-af", "Machine"
@@ -205,10 +209,9 @@ class CondorPool(Allocator):
         return [*chroot, "/usr/bin/env", "-i", *variables, *command]
 
     def _start(self, name, *words):
-        command = self._inside(*words, "-f")
-        process = self.namespace.start(
-            "sh", "-c", 'echo $$; exec "$@" >/dev/null', "sh", *command, stdout=subprocess.PIPE
-        )
+        # A shell stays between, or nsenter would stop for good when the daemon is stopped.
+        shell = ["sh", "-c", '"$@" >/dev/null & echo $!; wait', "sh"]
+        process = self.namespace.start(*shell, *self._inside(*words, "-f"), stdout=subprocess.PIPE)
         self._daemons[name] = process, int(process.stdout.readline())
 
     def _start_machine(self, machine):

@@ -101,8 +101,10 @@ class SpallocServer(Allocator):
         place = [f"--chdir={self.folder}", f"PYTHONPATH={self._packages}"]
         program = [sys.executable, "-SP", Path(__file__).with_name("spalloc_rack.py")]
         arguments = ["--quiet", *flags, "--port", PORT, self.folder / "machines.py"]
+        # A shell stays between, or nsenter would stop for good when the server is stopped.
+        shell = ["sh", "-c", '"$@"; exit', "sh"]
         self._server = self.namespace.start(
-            "env", *place, *program, *arguments, stdout=subprocess.PIPE
+            *shell, "env", *place, *program, *arguments, stdout=subprocess.PIPE
         )
         self._pid = int(self._server.stdout.readline())
         eventually(self._answers)
