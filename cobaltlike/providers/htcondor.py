@@ -64,7 +64,7 @@ _collector = _matching(r"(\w[\w.-]*|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?", "HOST or 
 
 
 class HtCondor:
-    requires: ClassVar[Mapping[str, str]] = {"htcondor2": "cobaltlike[htcondor]"}
+    requires: ClassVar[Mapping[str, str]] = {"htcondor2": "htcondor>=25,<26"}
 
     class Settings(Struct, frozen=True):
         condor_config: Path | None = None

@@ -12,11 +12,12 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from cobaltlike.providers import Unreachable
+from cobaltlike.providers import Refused, Unreachable
 
 Ad = dict[str, Any]
 
 _PR_SET_PDEATHSIG = 1
+_AGAINST_A_RULE = "Unable to commit transaction, SCHEDD:2:"
 
 
 class Pool:
@@ -56,7 +57,12 @@ class Pool:
             jobs = self._htcondor.Submit(dict(description))
             return self._schedd().submit(jobs, itemdata=iter(items)).cluster()
 
-        return int(self._call("the schedd", submit))
+        try:
+            return int(self._call("the schedd", submit))
+        except Unreachable as error:
+            if rule := str(error).partition(_AGAINST_A_RULE)[2]:
+                raise Refused(f"the schedd refuses the placeholders: {rule}") from None
+            raise
 
     def edit(self, constraint: str, name: str, value: int) -> None:
         dirty = self._htcondor.TransactionFlag.SetDirty  # Or a running job keeps the old value.

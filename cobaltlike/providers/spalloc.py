@@ -35,7 +35,7 @@ def boards_for(chips: int) -> int:
 
 
 class Spalloc:
-    requires: ClassVar[Mapping[str, str]] = {"spalloc_client": "cobaltlike[spalloc]"}
+    requires: ClassVar[Mapping[str, str]] = {"spalloc_client": "spalloc>=1!7.4,<1!8"}
 
     class Settings(Struct, frozen=True):
         server: Host = "localhost"
@@ -64,7 +64,7 @@ class Spalloc:
 
     def request(self, wish: Wish) -> str:
         boards = self.check(self._settings, wish)
-        with self._connect() as server:
+        with self._connect(complaint=Refused) as server:
             job_id = server.call(
                 "create_job",
                 boards,
@@ -162,7 +162,7 @@ class Spalloc:
             return None
 
     @contextmanager
-    def _connect(self) -> Iterator["_Connection"]:
+    def _connect(self, complaint: type[Exception] = Unreachable) -> Iterator["_Connection"]:
         """A restart breaks the connection, so an id means one job for as long as that lasts."""
         import spalloc_client as library
 
@@ -177,7 +177,7 @@ class Spalloc:
             with library.ProtocolClient(server, port, timeout_s) as client:
                 yield _Connection(client, deadline)
         except library.SpallocServerException as error:
-            raise Refused(f"{place} says: {error}") from None
+            raise complaint(f"{place} says: {error}") from None
         except (library.ProtocolTimeoutError, TimeoutError):
             raise Unreachable(f"{place} did not answer within {timeout_s:g}s") from None
         except (library.ProtocolError, OSError) as error:

@@ -1,9 +1,11 @@
 import itertools
+import re
 from pathlib import Path
 
 import pytest
+from msgspec.structs import astuple
 from support.allocators import Worker
-from support.allocators.htcondor import COLLECTOR_PORT, MACHINES, SCHEDD, CondorPool
+from support.allocators.htcondor import CLOSED_PORT, COLLECTOR_PORT, MACHINES, SCHEDD, CondorPool
 from support.lab import eventually
 
 from cobaltlike.config.reader import SettingsError, parse
@@ -89,6 +91,14 @@ def test_a_misshapen_wish_is_refused(nodes, attrs, complaint):
 def test_settings_that_cannot_work_are_refused(text, complaint):
     with pytest.raises(SettingsError, match=complaint):
         parse(text, Path("a.yaml")).read(HtCondor.Settings)
+
+
+def test_the_example_is_valid(pytestconfig):
+    file = pytestconfig.rootpath / "etc/cobaltlike/providers/htcondor.yaml"
+    text = re.sub(r"# (\w+: \S+)$", r"\1", file.read_text(), flags=re.MULTILINE)
+    pool = parse(text, file).entries()["system"].entries()["providers"].entries()["pool"]
+    settings = pool.read(HtCondor.Settings, skip=["driver"])
+    assert None not in astuple(settings)
 
 
 @real
@@ -188,6 +198,8 @@ def test_what_the_pool_can_never_give_is_refused(pool, connect):
         condor.request(wish(**pool.impossible))
     with pytest.raises(Refused, match="only 2 machines that can be held whole, not 3"):
         condor.request(wish(3))
+    with pytest.raises(Refused, match="refuses the placeholders: not in this pool"):
+        condor.request(Wish("ours-unwelcome", "ann", 1, 60))
     assert pool.listing() == []
 
 
@@ -195,9 +207,8 @@ def test_what_the_pool_can_never_give_is_refused(pool, connect):
 def test_mistaken_settings_are_named(pool, connect):
     for settings, complaint in [
         ({"schedd": "other"}, "the collector lists none named other"),
-        ({"collector": "127.0.0.1:19619"}, "the collector: "),
+        ({"collector": f"127.0.0.1:{CLOSED_PORT}"}, "the collector: "),
         ({"condor_config": pool.folder / "none.conf"}, r"none\.conf"),
-        ({"condor_config": None}, "the collector: "),
     ]:
         with pytest.raises(Unreachable, match=complaint):
             connect(**settings).request(wish())

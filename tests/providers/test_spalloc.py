@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 from support.allocators import Worker
-from support.allocators.spalloc import SpallocServer
+from support.allocators.spalloc import BOARDS, SpallocServer
 from support.lab import eventually
 
 from cobaltlike.config.reader import SettingsError, parse
@@ -85,6 +85,13 @@ def test_settings_that_cannot_work_are_refused(text, complaint):
         parse(text, Path("a.yaml")).read(Spalloc.Settings)
 
 
+def test_the_example_shows_the_defaults(pytestconfig):
+    file = pytestconfig.rootpath / "etc/cobaltlike/providers/spalloc.yaml"
+    providers = parse(file.read_text(), file).entries()["system"].entries()["providers"]
+    example = providers.entries()["spinnaker"]
+    assert example.read(Spalloc.Settings, skip=["driver"]) == Spalloc.Settings()
+
+
 @real
 def test_the_job_learns_its_boards(server, connect):
     spalloc = connect(machine="bench", owner="the lab")
@@ -101,6 +108,9 @@ def test_the_job_learns_its_boards(server, connect):
         "SPALLOC_WIDTH": "16",
         "SPALLOC_HEIGHT": "12",
     }
+    chips = [["0", "0"], ["4", "8"], ["8", "4"]]
+    boards = [spalloc.control(handle, "where", chip)["board"] for chip in chips]
+    assert tuple(f"127.0.2.{board + 1}" for board in boards) == status.hosts
     spalloc.extend(handle, 7200)
     for _ in range(2):
         spalloc.release(handle)
@@ -121,9 +131,11 @@ def test_power_is_read_and_switched_and_chips_are_found(server, connect):
         assert spalloc.control(handle, "power", [word]) == {"power": word}
         assert server.listing()[0]["power"] is (word == "on")
         assert connect().poll(handle) == active
-    board = int(active.hosts[0].rpartition(".")[2]) - 1
-    place = {"machine": "bench", "cabinet": 1, "frame": 2, "board": board}
-    assert spalloc.control(handle, "where", ["4", "3"]) == place
+    for one in [handle, *(spalloc.request(wish()) for _ in range(BOARDS - 1))]:
+        (host,) = reaches(spalloc, one, Standing.ACTIVE).hosts
+        place = {"machine": "bench", "cabinet": 1, "frame": 2, "board": int(host[-1]) - 1}
+        for chip in (["0", "0"], ["4", "3"], ["7", "7"]):
+            assert spalloc.control(one, "where", chip) == place
     for action, arguments, complaint in [
         ("where", ["96", "96"], "no chip 96 96"),
         ("where", ["8", "0"], "no chip 8 0"),

@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import pwd
+import re
 import shutil
 import subprocess
 import tempfile
@@ -17,7 +18,7 @@ from support.lab import eventually
 from support.namespace import Namespace
 
 MACHINES = {"node1.test": "127.0.0.11", "node2.test": "127.0.0.12"}
-COLLECTOR_PORT = 19618
+COLLECTOR_PORT, CLOSED_PORT = 19618, 19619
 SCHEDD = "pool@localhost"
 
 #: All that a client on another host would know.
@@ -41,7 +42,6 @@ LOCK = $(LOG)
 RUN = $(LOG)
 COLLECTOR_HOST = 127.0.0.1:{port}
 SCHEDD_NAME = {schedd}
-SCHEDD_ADDRESS_FILE = $(LOG)/schedd.address
 USE_SHARED_PORT = false
 USE_PROCD = false
 SEC_USE_FAMILY_SESSION = false
@@ -58,6 +58,10 @@ ALLOW_WRITE = $(ALLOW_READ)
 ALLOW_DAEMON = $(ALLOW_READ)
 ALLOW_NEGOTIATOR = $(ALLOW_READ)
 ALLOW_ADMINISTRATOR = $(ALLOW_READ)
+
+SUBMIT_REQUIREMENT_NAMES = Welcome
+SUBMIT_REQUIREMENT_Welcome = JobBatchName =!= "ours-unwelcome"
+SUBMIT_REQUIREMENT_Welcome_REASON = "not in this pool"
 
 NUM_CPUS = 4
 MEMORY = 4000
@@ -152,15 +156,15 @@ class CondorPool(Allocator):
 
         It is not restarted, as the shadows of this build then never find their jobs again.
         """
-        address = self.folder / "log/schedd.address"
-        true = address.read_text()
-        address.write_text("<127.0.0.1:19619>\n" + true.partition("\n")[2])
         self.signal("schedd", "STOP")
+        ad = self.folder / "spool/.schedd_classad"
+        true = ad.read_text()
+        ad.write_text(re.sub(r"(127\.0\.0\.1[:-])\d+", rf"\g<1>{CLOSED_PORT}", true))
         try:
             yield
         finally:
+            ad.write_text(true)
             self.signal("schedd", "CONT")
-            address.write_text(true)
 
     @contextmanager
     def crowded(self, machines=tuple(MACHINES)):
