@@ -23,8 +23,9 @@ _OPENING = """\
 RPC methods
 ===========
 
-`Scripting over RPC <rpc.rst>`_ explains specs, callers and faults. A method that is not on this page
-is private. Where a method takes ``user``, that is the name to put on record: yours if left out.
+`Scripting over RPC <rpc.rst>`_ explains specs, callers and faults. A method that is not on this
+page is private. Where a method takes ``user``, that is the name to put on record. Left out, it
+is yours.
 """
 _WHO = {
     Role.USER: "",

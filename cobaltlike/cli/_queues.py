@@ -18,7 +18,8 @@ FOR_ADMINS = (
     "Priority",
 )
 #: These follow the others, where some queue has a value for them.
-_IF_SET = ("MaxUserJobs", "MaxTotalJobs", "Priority", "Kernel", "Cron", "Policy")
+_IF_SET: tuple[str, ...] = ("MaxUserJobs", "MaxTotalJobs", "Priority", "Kernel", "Cron", "Policy")
+_IF_SET += ("Provider", "MaxLeased", "Overflow")
 HEADERS = tuple(dict.fromkeys([*FOR_USERS, *FOR_ADMINS[1:], *_IF_SET]))
 _FIELDS = [header.lower() for header in HEADERS]
 PROPERTIES = tuple(field for field in _FIELDS if field not in ("name", "state"))
@@ -39,4 +40,5 @@ def queue_rows(queues: list[Queue], always: Sequence[str]) -> tuple[list[str], l
 
 def _cell(queue: Queue, field: str) -> str:
     value = queue["name" if field == "queue" else field]
-    return as_clock(60 * float(value)) if value and field in ("mintime", "maxtime") else str(value)
+    is_time = value and field in ("mintime", "maxtime", "overflow")
+    return as_clock(60 * float(value)) if is_time else str(value)

@@ -14,6 +14,7 @@ from cobaltlike.core.faults import Fault
 from cobaltlike.core.text import printable
 
 _FIELDS = ("state", "reason", "outcome", "location", "starttime", "walltime")
+_LEASE = ("provider", "overflowed")
 _SENTENCES = {
     "user_hold": "is on hold, and waits for 'qrls {jobid}'",
     "admin_hold": "was put on hold by an admin, and waits for them to release it",
@@ -46,12 +47,19 @@ def _explain(jobid: int) -> dict[str, Any]:
             return {"jobid": jobid, "state": "queued", **answer}
     start = float(job["starttime"]) if job["starttime"] != "-1" else None
     facts = {"where": hosts(job["location"]), "end": start and moment(start + 60 * job["walltime"])}
-    reason = f"Job {jobid} {_SENTENCES[job['state']].format(**job, **facts)}."
+    sentence = _SENTENCES[job["state"]]
+    if job["provider"] and job["state"] == "starting" and not job["location"]:
+        sentence = "waits for a lease from {provider}: {reason}"
+    if job["overflowed"]:
+        sentence = f"overflowed to {{provider}}, and {sentence}"
+    elif job["provider"] and job["state"] == "running":
+        sentence = sentence.replace("{where}", "{where} from {provider}")
+    reason = f"Job {jobid} {sentence.format(**job, **facts)}."
     return {"jobid": jobid, "state": job["state"], "reason": reason, "start": start}
 
 
 def _find(jobid: int) -> dict[str, Any]:
-    spec = dict.fromkeys(_FIELDS, "*") | {"jobid": jobid}
+    spec = dict.fromkeys(_FIELDS + _LEASE, "*") | {"jobid": jobid}
     jobs: list[dict[str, Any]] = Connection("queue-manager").call("get_history", [spec])
     if not jobs:
         raise Fault(f"there is no job {jobid}")

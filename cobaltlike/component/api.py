@@ -13,18 +13,20 @@ F = TypeVar("F", bound=Callable[..., Any])
 @dataclass
 class Marks:
     role: Role | None = None
+    public: bool = True
     view: View[Any] | None = None
     with_key: bool = False
     period_s: float | None = None
 
 
-def exposed(role: Role) -> Callable[[F], F]:
+def exposed(role: Role, public: bool = True) -> Callable[[F], F]:
     """Offer a method to callers with this role. Arguments are checked against its annotations.
 
     A keyword-only `caller` is filled in. A `user` argument must be the caller's own name,
     unless the caller is an admin, and becomes the caller's name when it is left out.
+    One that is not `public` stays out of the reference, and may change in any version.
     """
-    return _mark(role=role)
+    return _mark(role=role, public=public)
 
 
 def query(view: View[Any], with_key: bool = False) -> Callable[[F], F]:

@@ -100,7 +100,7 @@ class Component:
         """Say where the state is. It is saved before every reply, so `path` is not written."""
         return f"state saved to file: {self.store.path}"
 
-    @exposed(Role.USER)
+    @exposed(Role.USER, public=False)
     async def get_changes(self, cursor: str | None = None, wait_s: float = 0) -> Page:
         """What changed after `cursor`, or everything. Waits up to `wait_s` for a change."""
         return await self.feed.read(cursor, wait_s)

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from cobaltlike.core.fields import Scalar
 from cobaltlike.core.lifecycle import Lifecycle
+from cobaltlike.core.tolerance import Tolerance
 
 
 class JobState(StrEnum):
@@ -61,6 +62,8 @@ class JobSummary(Struct, frozen=True, gc=False, omit_defaults=True):
     immediate: bool = False
     array: int | None = None  # The id of its array's first job.
     array_limit: int | None = None
+    provider: str | None = None  # Where its present run's hosts come from, if not the rack.
+    overflowed: bool = False
 
     @property
     def waiting_since(self) -> float:
@@ -109,6 +112,20 @@ class Queue(Struct, frozen=True, gc=False, omit_defaults=True):
     policy: str = "default"
     adminemail: tuple[str, ...] | None = None
     image: str | None = None  # For its jobs that name none.
+    provider: str | None = None
+    maxleased: int | None = None
+    overflow_s: float | None = None  # With this, its jobs run on the rack if they can.
+
+    @property
+    def only_leases(self) -> bool:
+        return self.provider is not None and self.overflow_s is None
+
+    def leases_from(self, job: JobSummary) -> float | None:
+        """The time from which a job of this queue may have a lease, if it ever may."""
+        if self.overflow_s is None:
+            return job.submitted if self.provider else None
+        may_overflow = not job.overflowed and Tolerance.of(job.attrs).overflow
+        return job.waiting_since + self.overflow_s if may_overflow else None
 
     @property
     def takes_jobs(self) -> bool:

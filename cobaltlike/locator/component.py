@@ -80,7 +80,7 @@ class Locator(Component):
         """End the matching tokens. No daemon takes another call with them."""
         return await self.store.write(lambda: self._tokens.revoke(specs, caller))
 
-    @exposed(Role.COMPONENT)
+    @exposed(Role.COMPONENT, public=False)
     async def check_token(self, digest: str) -> dict[str, Any]:
         """The `user` whose token has this digest, or the `problem` with it."""
         return self._tokens.verdict(digest)

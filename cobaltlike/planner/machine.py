@@ -5,8 +5,12 @@ from functools import cached_property
 
 from cobaltlike.core import tolerance
 from cobaltlike.core.fields import Scalar
+from cobaltlike.core.hostlists import expand
 from cobaltlike.core.nodes import Node
 from cobaltlike.core.text import natural_key
+
+#: As in Cobalt, a job names its nodes with this attribute, unless the nodes have one of that name.
+LOCATION = "location"
 
 
 def attribute_text(value: Scalar) -> str:
@@ -22,6 +26,7 @@ class Machine:
         self.nodes = sorted(nodes, key=lambda node: natural_key(node.name))
         self._bits = {node.name: bit for bit, node in enumerate(self.nodes)}
         self._by_attribute: dict[str, dict[str, int]] = {}
+        self._by_location: dict[str, int] = {}
         self._by_queue: dict[str, int] = {}
         self.in_service = self.mask(node.name for node in self.nodes if node.in_service)
         self.free = self.in_service & self.mask(node.name for node in self.nodes if node.at_rest)
@@ -51,8 +56,18 @@ class Machine:
         """The nodes that have all these attributes, in service or not."""
         mask = (1 << len(self.nodes)) - 1
         for key in attributes.keys() - tolerance.KEYS:
-            mask &= self.by_value(key).get(attribute_text(attributes[key]), 0)
+            text = attribute_text(attributes[key])
+            is_location = key == LOCATION and not self.by_value(key)
+            mask &= self._named(text) if is_location else self.by_value(key).get(text, 0)
         return mask
+
+    def _named(self, ranges: str) -> int:
+        if ranges not in self._by_location:
+            try:
+                self._by_location[ranges] = self.mask(expand(ranges))
+            except ValueError:
+                return 0
+        return self._by_location[ranges]
 
     def by_value(self, key: str) -> dict[str, int]:
         """The nodes that have each value of an attribute, in the order of their first nodes."""

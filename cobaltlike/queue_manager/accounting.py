@@ -73,7 +73,7 @@ def _progress(old: Job, new: Job) -> Records:
     """One change may take in all of a short run."""
     # A timeline that is full may have lost the placement of a run that is requeued.
     run = (stints(new) or stints(old))[-1]
-    if old.run is None:
+    if new.location and not old.location:
         yield "S", _started(new, run)
     if run.started is not None and old.started is None:
         yield "TS", _task(new, run)
@@ -84,7 +84,7 @@ def _progress(old: Job, new: Job) -> Records:
     if run.started is not None and run.ended is not None and old.ending is None:
         times = {"end": run.ended, "task_runtime": max(run.ended - run.started, 0.0)}
         yield "TE", _task(new, run) | times
-    if new.run is None:
+    if new.run is None and old.location:
         yield "R", {}
 
 
@@ -155,7 +155,7 @@ def _eligible_since(job: Job, run: Stint) -> float:
 
 
 def _actor(job: Job) -> str | None:
-    found = re.fullmatch(r"(?:held|released|deleted) by (\S+)", job.events[-1].reason)
+    found = re.match(r"(?:held|released|deleted) by (\S+)", job.events[-1].reason)
     return found[1] if found else None
 
 

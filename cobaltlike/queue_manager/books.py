@@ -62,6 +62,9 @@ class Run(Struct, frozen=True, gc=False, omit_defaults=True):
     group: int | None = None
     events_seen: int = 0  # How much of its process group's timeline the job's own has taken in.
     started: float | None = None
+    provider: str | None = None  # With one, `location` is empty until its lease is granted,
+    granted: float | None = None  # which is at this time.
+    is_overflow: bool = False
 
 
 class Job(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
@@ -112,6 +115,7 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     requeues: int = 0  # Runs that sick nodes ended,
     reruns: int = 0  # and those of them whose script had started.
     unreaped: str | None = None  # The key of such a run, while its process group holds its nodes.
+    overflowed: bool = False  # It has tried, and tries only once.
     deleted_by: str | None = None
     forced: bool = False
     outcome: Outcome | None = None
@@ -147,6 +151,10 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     @property
     def location(self) -> tuple[str, ...]:
         return self.run.location if self.run else ()
+
+    @property
+    def provider(self) -> str | None:
+        return self.run.provider if self.run else None
 
     @property
     def run_key(self) -> str:

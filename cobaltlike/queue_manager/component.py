@@ -38,16 +38,11 @@ class QueueManager(Component):
     implementation = "cqm"
 
     def __init__(
-        self,
-        clock: Clock,
-        store: Store,
-        settings: Settings,
-        system: Peer,
-        scheduler: Peer | None = None,
+        self, clock: Clock, store: Store, settings: Settings, system: Peer, scheduler: Peer
     ):
         super().__init__(clock, store)
         books = self._books = Books(store)
-        self._queues = Queues(books, settings.queue_manager.default_walltime_s)
+        self._queues = Queues(books, settings)
         self._listing = Listing(books, scheduler)
         allow_root = settings.forker.allow_root
         self._submissions = Submissions(books, self._queues, system, allow_root, clock)
@@ -198,18 +193,23 @@ class QueueManager(Component):
         """
         return await usage.usage(self._books, since, until, by, self.clock.seconds())
 
-    @exposed(Role.COMPONENT)
+    @exposed(Role.COMPONENT, public=False)
     async def check_job(self, spec: Spec) -> JobSummary:
         """The job that add_jobs would make for the spec's `user`. Nothing is stored."""
         user = Caller(str(spec.get("user")), frozenset({Role.USER}))
         return (await self._submissions.check(spec, user)).summary()
 
-    @exposed(Role.COMPONENT)
+    @exposed(Role.COMPONENT, public=False)
     async def extend_run(self, jobid: int, walltime: float, user: str | None = None) -> None:
         """Give a running job so many minutes in all, if its queue allows."""
         await self._jobs.extend(jobid, 60 * walltime, str(user))
 
-    @exposed(Role.COMPONENT)
+    @exposed(Role.COMPONENT, public=False)
+    async def lease_job(self, jobid: int, nodes: int) -> None:
+        """Start a queued job of so many nodes on a lease from its queue's provider."""
+        await self.store.write(lambda: self._runner.lease(jobid, nodes))
+
+    @exposed(Role.COMPONENT, public=False)
     async def decline_job(self, jobid: int, reason: str) -> None:
         """End a waiting job that asked to run now or not at all."""
         await self.store.write(lambda: self._jobs.decline(jobid, printable(reason)[:500]))

@@ -11,6 +11,7 @@ from cobaltlike.core.durations import as_words
 from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.jobs import WAITING, JobState
 from cobaltlike.core.specs import ANY, Spec
+from cobaltlike.core.text import counted
 from cobaltlike.core.waiting import Clock
 from cobaltlike.queue_manager.books import Books, Job, Outcome
 from cobaltlike.queue_manager.listing import Listing
@@ -57,9 +58,13 @@ class Jobs:
 
     async def alter(self, specs: list[Spec], updates: Spec, caller: Caller, user: str) -> list[Job]:
         edits = [(job, self._changes(job, updates, caller)) for job in self.own(specs, caller)]
-        reshaped = [(job, changes) for job, changes in edits if _SHAPE & changes.keys()]
-        waiting = (replace(job, **changes) for job, changes in reshaped if job.state in WAITING)
-        await validate(self._system, map(asdict, waiting))
+        reshaped = [(job, changes) for job, changes in edits if self._reshapes(job, changes)]
+        waiting = [replace(job, **changes) for job, changes in reshaped if job.state in WAITING]
+        counts = await validate(self._system, self._queues, map(asdict, waiting))
+        for job, count in zip(waiting, counts, strict=True):
+            if count != job.nodes:
+                message = f"its provider would count job {job.id} as {counted(count, 'node')}"
+                raise Fault(f"{message}; change its node count to that too", Code.VALIDATION)
         for job, changes in reshaped:
             if job.state not in WAITING:
                 await self.extend(job.id, changes["walltime_s"], user)
@@ -116,6 +121,13 @@ class Jobs:
             elif job.id in named:
                 raise Fault(f"permission denied: job {job.id} belongs to {job.user}")
         return own
+
+    def _reshapes(self, job: Job, changes: dict[str, Any]) -> bool:
+        """A move counts if it changes where the job's hosts come from."""
+        if "queue" not in changes or _SHAPE & changes.keys():
+            return bool(_SHAPE & changes.keys())
+        queues = (self._books.queues.get(name) for name in (job.queue, changes["queue"]))
+        return any(queue and queue.provider for queue in queues)
 
     def _changes(self, job: Job, updates: Spec, caller: Caller) -> dict[str, Any]:
         changes = read_changes(self._listing.shown(job), updates, caller)

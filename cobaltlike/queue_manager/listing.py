@@ -23,7 +23,7 @@ _FREE_TEXT = (
 
 
 class Listing:
-    def __init__(self, books: Books, scheduler: Peer | None) -> None:
+    def __init__(self, books: Books, scheduler: Peer) -> None:
         self._books = books
         self._scheduler = scheduler
 
@@ -62,10 +62,8 @@ class Listing:
 
     async def _estimates(self) -> dict[str, float]:
         """A listing does not depend on the scheduler."""
-        if self._scheduler:
-            with suppress(Fault):
-                call = self._scheduler.call("get_estimates", timeout_s=_ESTIMATE_TIMEOUT_S)
-                return dict(await call)
+        with suppress(Fault):
+            return dict(await self._scheduler.call("get_estimates", timeout_s=_ESTIMATE_TIMEOUT_S))
         return {}
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from cobaltlike.config.settings import Settings
 from cobaltlike.core import fields
 from cobaltlike.core.cron import cron
 from cobaltlike.core.faults import Code, Fault
@@ -53,15 +54,19 @@ _READERS: dict[str, tuple[str, fields.Reader]] = {
     "policy": ("policy", optional(_checked_by(formula), "default")),
     "kernel": ("image", optional(fields.name)),
     "adminemail": ("adminemail", optional(fields.mailboxes)),
+    "provider": ("provider", optional(fields.name)),
+    "maxleased": ("maxleased", optional(fields.positive)),
+    "overflow": ("overflow_s", optional(fields.minutes)),
 }
 
 
 class Queues:
     """Each method that changes something is a transaction."""
 
-    def __init__(self, books: Books, default_walltime_s: float) -> None:
+    def __init__(self, books: Books, settings: Settings) -> None:
         self._books = books
-        self._default_walltime_s = default_walltime_s
+        self._default_walltime_s = settings.queue_manager.default_walltime_s
+        self._providers = list(settings.system.providers)
 
     def select(self, specs: list[Spec]) -> list[Queue]:
         return sorted(QUEUES.select(self._books.queues, specs), key=lambda queue: queue.name)
@@ -111,6 +116,10 @@ class Queues:
     def image(self, name: str) -> str:
         return self._named(name).image or "default"
 
+    def binding(self, name: str) -> Spec:
+        """Where its jobs' hosts may come from, as validate_job takes it."""
+        return QUEUES.report([self._named(name)], ["provider", "overflow"], lambda user: True)[0]
+
     def _named(self, name: str) -> Queue:
         if name not in self._books.queues:
             hint = suggestion(name, self._books.queues) or "; an admin must add it first"
@@ -124,4 +133,12 @@ class Queues:
                 message = f"a queue's {quoted(key)} cannot be set{suggestion(key, _READERS)}"
                 raise Fault(message, Code.QUEUE)
         changes = fields.read(spec, _READERS, Code.QUEUE)
-        return self._books.queues.put(queue.name, replace(queue, **changes))
+        if (provider := changes.get("provider")) and provider not in self._providers:
+            hint = suggestion(provider, self._providers) or "; add it, and reload the daemons"
+            raise Fault(f"the settings have no provider {quoted(provider)}{hint}", Code.QUEUE)
+        queue = replace(queue, **changes)
+        if queue.provider and not queue.maxleased:
+            raise Fault("a queue with a provider needs maxleased, the most it may hold", Code.QUEUE)
+        if queue.overflow_s is not None and not queue.provider:
+            raise Fault("a queue with an overflow needs a provider", Code.QUEUE)
+        return self._books.queues.put(queue.name, queue)

@@ -22,7 +22,7 @@ def broken_rules(books: Books, queue: Queue, job: Job, arriving: int) -> Iterato
         yield f"the walltime is over the maxtime of {name}, {as_clock(queue.maxtime_s)}"
     if queue.mintime_s and job.walltime_s < queue.mintime_s:
         yield f"the walltime is under the mintime of {name}, {as_clock(queue.mintime_s)}"
-    for limit in ("maxusernodes", "totalnodes"):
+    for limit in ("maxusernodes", "totalnodes", *["maxleased"] * queue.only_leases):
         if (most := getattr(queue, limit)) and job.nodes > most:
             yield f"the job could never start: the {limit} of {name} is {most}"
     if queue.maxnodehours:

@@ -10,6 +10,7 @@ from cobaltlike.component.mirror import Mirror
 from cobaltlike.component.peer import Peer
 from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.config.settings import Settings
+from cobaltlike.core.durations import as_words
 from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.groups import SYSTEM_FAILURE, GroupState, GroupSummary
 from cobaltlike.core.hostlists import fold
@@ -53,6 +54,21 @@ class Runner:
             now = self._books.jobs.get(job.id)
             await self._unhold(job.id, set(nodes) - set(now.location if now else ()))
             raise
+
+    def lease(self, jobid: int, nodes: int) -> None:
+        """A transaction. Starts a job on a lease, if it is still as the scheduler saw it."""
+        job, now = self._books.jobs.get(jobid), self._clock.seconds()
+        queue = job and self._books.queues.get(job.queue)
+        if not (job and queue and job.state is JobState.QUEUED and job.nodes == nodes):
+            return
+        if queue.leases_from(summary := job.summary()) is None:
+            return
+        run = Run((), provider=queue.provider, is_overflow=not queue.only_leases)
+        waited = as_words(now - summary.waiting_since)
+        reason = f"overflowed to {queue.provider} after waiting {waited}"
+        reason = reason if run.is_overflow else f"sent to {queue.provider}"
+        changes = {"run": run, "runs": job.runs + 1, "overflowed": run.is_overflow}
+        self._books.save(job.moved(JobState.STARTING, now, reason, **changes))
 
     def poke_all(self) -> None:
         for state in ACTIVE:
@@ -122,6 +138,8 @@ class Runner:
             if fault.code == Code.RESOURCES:
                 await self._unhold(job.id, run.location)
                 await self._requeue(job, f"lost its nodes: {fault}")
+            elif fault.code == Code.VALIDATION and run.is_overflow:
+                await self._requeue(job, f"requeued: {fault}")
             elif fault.code == Code.VALIDATION:
                 await self._end(job, str(fault), Outcome.FAILED, SYSTEM_FAILURE)
             else:

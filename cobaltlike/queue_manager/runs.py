@@ -21,11 +21,18 @@ def informed(job: Job, group: GroupSummary, max_requeues: int) -> Job:
     assert job.run is not None
     if (unseen := group.event_count - job.run.events_seen) <= 0:
         return job
-    run = Run(group.location, job.run.resid, group.id, group.event_count, group.starttime)
+    seen = {"group": group.id, "events_seen": group.event_count, "started": group.starttime}
+    run = replace(job.run, location=group.location, **seen)
+    if run.provider and run.location and run.granted is None:
+        launches = (event.time for event in group.events if event.state != GroupState.BUILDING)
+        run = replace(run, granted=next(launches))
     job = replace(job, run=run)
     for event in group.events[-unseen:]:
         if event.state != GroupState.TERMINATED:
             job = _after(job, event, group)
+        elif run.is_overflow and group.starttime is None and not job.deleted_by:
+            reason = f"requeued: {event.reason}"
+            job = job.moved(JobState.QUEUED, event.time, reason, run=None, unreaped=job.run_key)
         elif group.cause is Cause.NODE and not job.deleted_by:
             job = _after_loss(job, event, group, max_requeues)
         else:
@@ -94,6 +101,9 @@ def group_spec(job: Job, run: Run) -> Spec:
         "queue": job.queue,
         "project": job.project,
         "location": run.location,
+        "provider": run.provider,
+        "nodect": job.nodes,
+        "jobname": job.name,
         "size": job.procs,
         "mode": job.mode,
         "kernel": job.image,

@@ -39,6 +39,8 @@ def stints(job: Job) -> list[Stint]:
     if run := job.run:
         placed = first.time if first else job.events[-1].time
         ended = job.ending.time if job.ending else None
+        if run.provider:  # It has had no nodes while its lease was pending.
+            placed = run.granted or ended or job.events[-1].time
         found.append(
             Stint(run.location, min(placed, run.started or placed), run.started, ended, False)
         )

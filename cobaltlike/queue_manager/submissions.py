@@ -1,6 +1,7 @@
 """Taking in new jobs."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -89,23 +90,28 @@ class Submissions:
                 raise Fault(f"jobs may not run as root; {advice}", Code.VALIDATION)
             values["walltime_s"] = self._queues.walltime_s(values["queue"], values["walltime_s"])
             values["image"] = values["image"] or self._queues.image(values["queue"])
-        await validate(self._system, requests)
+        counts = await validate(self._system, self._queues, requests)
+        for values, count in zip(requests, counts, strict=True):
+            values["nodes"] = count
 
 
-async def validate(system: Peer, jobs: Iterable[dict[str, Any]]) -> None:
-    """Ask the system daemon once for each shape of job."""
-    options = (
-        {
+async def validate(system: Peer, queues: Queues, jobs: Iterable[dict[str, Any]]) -> list[int]:
+    """How many nodes each job counts as. The system daemon is asked once for each shape."""
+    counts: dict[bytes, int] = {}
+    bindings, found = cache(queues.binding), []
+    for job in jobs:
+        shape = {
             "nodecount": job["nodes"],
             "time": job["walltime_s"] / 60,
             "kernel": job.get("image", "default"),
             "kerneloptions": job.get("options", ""),
             "attrs": job.get("attrs", {}),
+            **bindings(job["queue"]),
         }
-        for job in jobs
-    )
-    for shape in {msgspec.json.encode(shape): shape for shape in options}.values():
-        await system.call("validate_job", shape)
+        if (key := msgspec.json.encode(shape)) not in counts:
+            counts[key] = (await system.call("validate_job", shape))["nodecount"]
+        found.append(counts[key])
+    return found
 
 
 def _key(values: dict[str, Any]) -> str:

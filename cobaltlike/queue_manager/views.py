@@ -41,7 +41,7 @@ def _warning(job: Job) -> str | None:
 _PLAIN = (
     *("user", "queue", "project", "nodes", "attrs", "mode", "command", "umask", "outputdir"),
     *("inputfile", "submithost", "user_hold", "admin_hold", "exit_status", "path"),
-    *("submit_key", "requeues", "immediate", "dep_frac"),
+    *("submit_key", "requeues", "immediate", "dep_frac", "provider"),
     *("array_index", "array_size", "array_limit"),
 )
 
@@ -58,6 +58,7 @@ JOBS: View[Job] = View(
         "events": lambda job: list(map(asdict, job.events)),
         "notify": lambda job: ":".join(job.notify) or None,
         "keepalive": attrgetter("keepalive_s"),
+        "overflowed": lambda job: bool(job.run and job.run.is_overflow),
         "array_id": attrgetter("array"),
         "est_start_time": attrgetter("estimated_start"),
         "ion_kernel": lambda job: "default",
@@ -135,6 +136,8 @@ QUEUES: View[Queue] = View(
         "adminemail": _restriction("adminemail", ":".join),
         "groups": _restriction("groups", ":".join),
         "maxnodehours": _restriction("maxnodehours", "{:g}".format),
-        **{name: _restriction(name) for name in (*COUNTS, "cron")},
+        "provider": attrgetter("provider"),
+        "overflow": _time_limit("overflow_s"),
+        **{name: _restriction(name) for name in (*COUNTS, "cron", "maxleased")},
     },
 )

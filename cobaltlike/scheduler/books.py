@@ -10,6 +10,7 @@ from cobaltlike.config.settings import Settings
 from cobaltlike.core.faults import Code, Fault, Unavailable
 from cobaltlike.core.images import ImageRecord
 from cobaltlike.core.jobs import JobSummary, Queue, Usage
+from cobaltlike.core.leases import Lease
 from cobaltlike.core.nodes import Node
 from cobaltlike.core.reservations import Reservation
 from cobaltlike.core.waiting import Clock, together
@@ -49,6 +50,7 @@ class Books:
         ]
         self.nodes = machine.table("nodes", Node, self._changed)
         self.images = machine.table("images", ImageRecord, self._changed)
+        self.leases = machine.table("leases", Lease, self._changed)
         self.queues = work.table("queues", Queue, self._changed)
         self.jobs = work.table("jobs", JobSummary, self._changed)
         self.usage = work.table("usage", Usage, self._changed)

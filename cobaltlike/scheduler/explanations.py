@@ -8,13 +8,14 @@ from typing import NamedTuple
 from cobaltlike.core import tolerance
 from cobaltlike.core.durations import as_words
 from cobaltlike.core.hostlists import fold
-from cobaltlike.core.jobs import ACTIVE, JobSummary
+from cobaltlike.core.jobs import ACTIVE, JobSummary, Queue
 from cobaltlike.core.local_time import as_moment
 from cobaltlike.core.reservations import Reservation
 from cobaltlike.core.text import counted
 from cobaltlike.planner.backfill import Plan
 from cobaltlike.planner.placement import Request
 from cobaltlike.planner.timeline import MOMENT_S, Span
+from cobaltlike.scheduler.leasing import Leasing, plan_leases
 from cobaltlike.scheduler.limits import Limit
 from cobaltlike.scheduler.situation import Outcome, Situation
 
@@ -27,6 +28,7 @@ _LISTED = 5
 class Wait(NamedTuple):
     reason: str  # Follows "it".
     start: float | None = None
+    aside: str = ""
 
 
 class Forecast:
@@ -46,11 +48,35 @@ class Forecast:
         plan = self._outcome.plan if self.situation.enabled else Plan()
         return {key: span.start for key, span in (plan.starts | plan.promises).items()}
 
+    @cached_property
+    def _leasing(self) -> Leasing:
+        return plan_leases(self.situation)
+
     def explain(self, job: JobSummary) -> Wait:
-        if wait := self._closed_queue(job) or self._misfit(job):
+        if wait := self._closed_queue(job):
             return wait
+        queue = self.situation.queues[job.queue]
+        if not queue.only_leases and (wait := self._misfit(job)):
+            return self._with_overflow(job, queue, wait)
         if not self.situation.enabled:
             return Wait("waits because an admin has disabled scheduling")
+        if not queue.only_leases:
+            return self._with_overflow(job, queue, self._on_the_rack(job))
+        if reason := self._leasing.waiting.get(job.id):
+            return Wait(reason)
+        return Wait(f"has nothing to wait for but a lease from {queue.provider}", self._now)
+
+    def _with_overflow(self, job: JobSummary, queue: Queue, wait: Wait) -> Wait:
+        if (due := queue.leases_from(job)) is None or wait.start == self._now:
+            return wait
+        if reason := self._leasing.waiting.get(job.id):
+            return wait._replace(aside=f"It may overflow, but {reason}.")
+        when = f"at {as_moment(due, self._now)}" if due > self._now else "now"
+        return wait._replace(
+            aside=f"Unless it has started, it overflows to {queue.provider} {when}."
+        )
+
+    def _on_the_rack(self, job: JobSummary) -> Wait:
         key = str(job.id)
         if key in self._outcome.plan.starts or key in self.situation.held:
             return Wait("has nothing to wait for", self._now)
@@ -171,6 +197,10 @@ class Forecast:
 
 
 def sentence(subject: str, wait: Wait, now: float) -> str:
+    return f"{_forecast(subject, wait, now)} {wait.aside}".rstrip()
+
+
+def _forecast(subject: str, wait: Wait, now: float) -> str:
     if wait.start is None:
         return f"{subject} {wait.reason}."
     if wait.start < now + 1:

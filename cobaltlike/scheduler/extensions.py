@@ -16,6 +16,8 @@ def require_room(situation: Situation, job: JobSummary, walltime_s: float) -> No
         raise Fault(f"job {job.id} is {job.state}; only a running job can be extended", Code.JOB)
     if walltime_s < job.walltime_s:
         raise Fault(f"job {job.id} has {as_words(job.walltime_s)} already", Code.JOB)
+    if job.provider:
+        return  # Its allocator decides.
     machine = situation.machine
     own = [node for node in machine.nodes if node.name in job.location]
     due = max(map(situation.fitter.due_back, own), default=situation.now)

@@ -61,7 +61,9 @@ class Limits:
         self._promised: dict[Limit, dict[str, tuple[float, int]]] = {}
         self._in_line: set[str] = set()
         for job in jobs.values() if self._limited else (j for j in jobs.values() if j.array_limit):
-            if nodes := job.location if job.state in ACTIVE else held.get(str(job.id)):
+            if job.state in ACTIVE:  # One whose lease is pending has no location yet.
+                self._used.update(dict(self._needs(job, len(job.location) or job.nodes)))
+            elif nodes := held.get(str(job.id)):
                 self._used.update(dict(self._needs(job, len(nodes))))
 
     def admits(self, request: Request, until: float) -> bool:

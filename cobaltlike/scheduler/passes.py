@@ -14,6 +14,7 @@ from cobaltlike.core.waiting import sleep, together
 from cobaltlike.planner.promises import promised_starts
 from cobaltlike.scheduler.books import Books
 from cobaltlike.scheduler.explanations import Forecast
+from cobaltlike.scheduler.leasing import plan_leases
 from cobaltlike.scheduler.situation import Outcome, Situation
 
 #: A job that asked to run now may wait this long, as for nodes that are powering off.
@@ -50,7 +51,10 @@ class Passes:
             situation = Situation(books)
             outcome = situation.plan(situation.ranking.rules)
             try:
-                if not await self._start_jobs(situation, outcome):
+                started = await self._start_jobs(situation, outcome)
+                if any(queue.provider for queue in situation.queues.values()):
+                    started |= await self._lease(Situation(books) if started else situation)
+                if not started:
                     await self._decline(situation, [job for job in queued if job.immediate])
                     await self._announce(promised_starts(outcome.plan, situation.machine))
             except Fault:
@@ -82,6 +86,13 @@ class Passes:
         # The next pass must see what this one did, or it would plan the same again.
         await self._books.catch_up()
         return True
+
+    async def _lease(self, situation: Situation) -> bool:
+        for job in (chosen := plan_leases(situation).chosen):
+            await self._books.queue_manager.call("lease_job", job.id, job.nodes)
+        if chosen:
+            await self._books.catch_up()
+        return bool(chosen)
 
     async def _run(self, jobid: int, nodes: list[str], reservation: Reservation | None) -> None:
         resid = reservation and {str(jobid): reservation.res_id}

@@ -35,6 +35,7 @@ class Situation:
         self.jobs = dict(books.jobs) | ({visitor.id: visitor} if visitor else {})
         self.queues = dict(books.queues)
         self.reservations = list(books.reservations.values())
+        self.leases = list(books.leases.values())
         self.enabled = books.enabled
         self.fitter = books.fitter()
         self.machine = self.fitter.machine
@@ -43,7 +44,7 @@ class Situation:
 
     def plan(self, rules: Rules, taken: Sequence[Span] = ()) -> Outcome:
         """Reservations' jobs have their nodes to themselves, so each gets a plan of its own."""
-        whole, limits, within = Plan(), Limits(self.now, self.jobs, self.queues, self.held), {}
+        whole, limits, within = Plan(), self.limits(), {}
         for reservation in [*self.reservations, None]:
             jobs = [job for job in self._runnable if str(job.id) not in whole.starts]
             if reservation:
@@ -59,6 +60,9 @@ class Situation:
                     whole.promises[jobid] = span
             whole.starts |= {jobid: whole.promises.pop(jobid) for jobid in part.starts}
         return Outcome(whole, limits.stopped, {key: one for key, one in within.items() if one})
+
+    def limits(self) -> Limits:
+        return Limits(self.now, self.jobs, self.queues, self.held)
 
     def asker(self, reservation: Reservation | None) -> Callable[[JobSummary], Request]:
         reserved = self.machine.mask(reservation.nodes) if reservation else 0
@@ -91,6 +95,9 @@ class Situation:
         windows = (window for one in self.reservations for window in self._windows(one)[:2])
         times = [time for window in windows for time in window]
         times += filter(None, map(self.opens, self.queues.values()))
+        overflowing = {name: q for name, q in self.queues.items() if q.overflow_s}
+        waiting = (job for job in self.startable if job.queue in overflowing)
+        times += filter(None, (overflowing[job.queue].leases_from(job) for job in waiting))
         return min((time for time in times if time > self.now), default=None)
 
     @cached_property
@@ -111,7 +118,9 @@ class Situation:
 
     @cached_property
     def _runnable(self) -> list[JobSummary]:
-        return [job for job in self.startable if str(job.id) not in self.held]
+        elsewhere = {name for name, queue in self.queues.items() if queue.only_leases}
+        jobs = (job for job in self.startable if job.queue not in elsewhere)
+        return [job for job in jobs if str(job.id) not in self.held]
 
     @cached_property
     def _releases(self) -> list[tuple[float, int]]:

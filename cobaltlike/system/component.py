@@ -152,13 +152,13 @@ class System(Component):
         """Remove the matching groups that have ended, and release their nodes."""
         return await self.store.write(lambda: self._groups.reap(self._groups.select(specs)))
 
-    @exposed(Role.COMPONENT)
+    @exposed(Role.COMPONENT, public=False)
     async def find_process_group(self, key: str) -> GroupSummary | None:
         """How the group that was added with this `key` stands or ended, even if it is reaped."""
         group = self._groups.earlier({"key": key})
         return group.summary() if group else None
 
-    @exposed(Role.COMPONENT)
+    @exposed(Role.COMPONENT, public=False)
     async def extend_process_group(self, key: str, walltime: float) -> None:
         """Give the running group that was added with this `key` so many minutes in all."""
         await self._runs.extend(key, 60 * walltime)
@@ -333,7 +333,7 @@ class System(Component):
         """Hold nodes for a job until an epoch time; nil lets them go. False if one is taken."""
         return await self.store.write(lambda: self._holds.reserve(location, time, str(jobid)))
 
-    @exposed(Role.COMPONENT)
+    @exposed(Role.COMPONENT, public=False)
     async def set_bookings(self, bookings: dict[str, Spec | None]) -> None:
         """Note each node's next reservation, for which it is built ahead and is no spare."""
         try:
@@ -347,7 +347,7 @@ class System(Component):
         """The idle nodes that a waiting job or a reservation needs, by the epoch time of that."""
         return self._drains.windows(self._inventory.select([{}]))
 
-    @exposed(Role.COMPONENT)
+    @exposed(Role.COMPONENT, public=False)
     async def set_promised_starts(self, starts: dict[str, float]) -> None:
         """Note for a minute when waiting jobs need these idle nodes, for get_backfill_windows."""
         self._drains.note(starts, among=self._books.nodes)

@@ -191,10 +191,8 @@ class Leases:
                 await self._change(lease, tenancy.lose, f"{lease.provider} {problem}", True)
             else:
                 await self._change(lease, tenancy.granted, status)
-        elif (
-            words and not is_active and (news := f"{lease.provider} says: {words}") != lease.reason
-        ):
-            await self._change(lease, tenancy.note, news)
+        elif words and not is_active and not lease.reason.endswith(words):
+            await self._change(lease, tenancy.note, f"{lease.provider} says: {words}")
 
     async def _release(self, lease: Lease) -> None:
         handles = [lease.handle] if lease.handle else await self._bearing(lease)

@@ -7,11 +7,12 @@ from cobaltlike.component.peer import Peer
 from cobaltlike.core import fields
 from cobaltlike.core.durations import MAX_S, as_minutes
 from cobaltlike.core.faults import Code, Fault
+from cobaltlike.core.hostlists import expand, fold
 from cobaltlike.core.nodes import Node
 from cobaltlike.core.specs import Spec
 from cobaltlike.core.text import counted, printable, quoted
 from cobaltlike.core.tolerance import Tolerance
-from cobaltlike.planner.machine import Machine
+from cobaltlike.planner.machine import LOCATION, Machine
 from cobaltlike.providers import Wish
 from cobaltlike.system.books import Books
 from cobaltlike.system.hardware import Hardware
@@ -86,12 +87,23 @@ class Validator:
     async def _require_fit(self, nodes: list[Node], count: int, job: Spec) -> None:
         if job.get("image") or job.get("options"):
             await self.require_image(job.get("image") or "default", job.get("options"))
-        if (attrs := job.get("attrs")) and (
-            found := Machine(nodes).having(attrs).bit_count()
-        ) < count:
+        if not (attrs := job.get("attrs")):
+            return
+        machine = Machine(nodes)
+        if LOCATION in attrs and not machine.by_value(LOCATION):
+            self._require_nodes(str(attrs[LOCATION]))
+        if (found := machine.having(attrs).bit_count()) < count:
             asked = ":".join(f"{key}={value}" for key, value in attrs.items())
             hint = f"{counted(found, 'node')} with {quoted(asked)}, {count} asked for"
             raise _refusal("Not enough nodes exist with the attributes to match", hint)
+
+    def _require_nodes(self, ranges: str) -> None:
+        try:
+            unknown = set(expand(ranges)) - self._books.nodes.keys()
+        except ValueError as error:
+            raise _refusal(f"location: {error}") from None
+        if unknown:
+            raise _refusal(f"location: there is no node {printable(fold(unknown))[:200]}")
 
     async def _binding(self, spec: Spec) -> Spec:
         """The queue-manager says where a job's queue leases from. Cobalt's qsub only names it."""

@@ -25,7 +25,8 @@ class FakeAllocator:
         return -(-int(wish.attrs["chips"]) // 48) if "chips" in wish.attrs else wish.nodes
 
     async def call(self, site, method, *arguments):
-        await sleep(self.clock, 0.01)
+        lag_s = 0 if method in ("extend", "control") else 0.01  # A test waits for those two.
+        await sleep(self.clock, lag_s)
         self.site = site
         if self.is_down:
             raise Unreachable("connection refused")
@@ -33,7 +34,7 @@ class FakeAllocator:
         if self.lose_reply_to == method:
             self.lose_reply_to = None
             raise Unreachable("connection reset")
-        await sleep(self.clock, 0.01)
+        await sleep(self.clock, lag_s)
         return msgspec.to_builtins(result)
 
     def listing(self):

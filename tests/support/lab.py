@@ -53,7 +53,7 @@ class UnixTransport(xmlrpc.client.Transport):
 
 
 class Lab:
-    def __init__(self, *arguments, nodes=4, boot_seconds=0.1, tls=False):
+    def __init__(self, *arguments, nodes=4, boot_seconds=0.1, tls=False, beside=None):
         # Not under pytest's folder: other users must get in, and sockets need short paths.
         self.root = Path(tempfile.mkdtemp(prefix="lab-", dir="/tmp"))
         self.root.chmod(0o755)
@@ -62,7 +62,9 @@ class Lab:
         self.arguments = [f"--nodes={nodes}", f"--boot-seconds={boot_seconds}", *arguments]
         self.arguments += [] if tls else ["--set=network="]  # One process fewer to start.
         self.env = {**os.environ, "COBALTLIKE_SERVER": str(self.folder / "run")}
-        self.process = None
+        self.process, self.user, self._enter = None, None, []
+        if beside:
+            self._move_in_with(beside)
         self.system, self.queue_manager, self.scheduler = map(self.proxy, DAEMONS)
 
     def start(self):
@@ -70,11 +72,12 @@ class Lab:
         patience = [f"--set=system.pools.default.{k}_timeout=60" for k in ("build", "boot")]
         patience.append("--set=system.pools.default.lost_after=60")
         command = [PROGRAMS / "cobaltlike", "lab", "up", self.folder, *patience, *self.arguments]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        command = [*self._enter, *command]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=self.env)
         assert self.process.stdout.readline().startswith("ready")
 
     def stop(self, number=signal.SIGTERM):
-        self.process.send_signal(number)
+        os.kill(self.pid("lab"), number)
         self.process.communicate(timeout=60)
         return self.process.returncode
 
@@ -90,16 +93,21 @@ class Lab:
         return xmlrpc.client.ServerProxy("http://localhost/RPC2", transport, allow_none=True)
 
     def pid(self, name):
-        return int((self.folder / "run" / f"{name}.pid").read_text())
+        pid = int((self.folder / "run" / f"{name}.pid").read_text())
+        return self._namespace.outer_pid(pid) if self._enter else pid
 
     def kill(self, name):
         """SIGKILL a process, and wait for the lab to bring it back."""
         os.kill(pid := self.pid(name), signal.SIGKILL)
-        eventually(lambda: self.pid(name) != pid and (name not in DAEMONS or self._answers(name)))
+        eventually(
+            lambda: (
+                self.pid(name) not in (pid, None) and (name not in DAEMONS or self._answers(name))
+            )
+        )
 
     def run(self, *command, check=True, **options):
         done = subprocess.run(
-            [PROGRAMS / command[0], *map(str, command[1:])],
+            [*self._enter, PROGRAMS / command[0], *map(str, command[1:])],
             **{"cwd": self.work, "env": self.env, "timeout": 120, **options},
             capture_output=True,
             text=True,
@@ -142,6 +150,14 @@ class Lab:
     def story(self, node):
         events = map(json.loads, (self.folder / "rack.log").read_text().splitlines())
         return [event.get("entry", event["event"]) for event in events if event["node"] == node]
+
+    def _move_in_with(self, allocator):
+        """The daemons and the commands run in its namespace, as its user."""
+        self._namespace, self.user = allocator.namespace, allocator.user
+        self._enter = self._namespace.enter(self.user, self.work)
+        self.env |= allocator.env
+        for folder in (self.root, self.work) if self.user else ():
+            shutil.chown(folder, self.user)
 
     def _answers(self, name):
         try:

@@ -1,8 +1,11 @@
 """A network of one host, with mounts and processes of its own. Needs root."""
 
+import os
 import pwd
+import re
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import cobaltlike
@@ -41,6 +44,17 @@ class Namespace:
 
     def start(self, *command, user=None, **options):
         return subprocess.Popen([*self.enter(user), *map(str, command)], **options)
+
+    def outer_pid(self, pid):
+        """What we call the process that has this pid inside, or None if there is none."""
+        inside = os.readlink(f"/proc/{self.pid}/ns/pid_for_children")
+        for folder in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if os.readlink(folder / "ns/pid") == inside:
+                    pids = re.search(r"NSpid:(.*)", (folder / "status").read_text())[1].split()
+                    if int(pids[-1]) == pid:
+                        return int(folder.name)
+        return None
 
     def close(self):
         self._holder.communicate()

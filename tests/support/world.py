@@ -132,7 +132,7 @@ class World:
             parts = self.settings, self._hardware(life), self.forker, peer("queue-manager")
             life.component = System(life, store(node_books.MIGRATIONS), *parts)
         elif name == "queue-manager":
-            parts = self.settings, peer("system")
+            parts = self.settings, peer("system"), peer("scheduler")
             life.component = QueueManager(life, store(job_books.MIGRATIONS), *parts)
         elif name == "service-location":
             network = Network(self.folder)
