@@ -1,0 +1,42 @@
+"""Reading what a job asks of a provider with `qsub --attrs`."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from cobaltlike.core import fields
+from cobaltlike.core.text import quoted, suggestion
+from cobaltlike.providers import Refused, Wish
+
+T = TypeVar("T")
+
+
+def read_attributes(wish: Wish, readers: Mapping[str, fields.Reader]) -> dict[str, Any]:
+    """The attributes that the wish gives, typed. Raises Refused for any other or misshapen one."""
+    values = {}
+    for key, value in wish.attrs.items():
+        if key not in readers:
+            raise Refused(f"unknown attribute {quoted(key)}{suggestion(key, readers)}")
+        try:
+            values[key] = readers[key](value)
+        except ValueError as error:
+            raise Refused(f"attribute {key}: {error}") from None
+    return values
+
+
+def comma_list(reader: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
+    """One item or more. Colons cannot part them, as they part the attributes themselves."""
+
+    def read_list(value: Any) -> tuple[T, ...]:
+        items = [item.strip() for item in fields.line(value).split(",") if item.strip()]
+        if not items:
+            raise ValueError("the list is empty")
+        return tuple(map(reader, items))
+
+    return read_list
+
+
+def agreed_count(wish: Wish, count: int, source: str) -> int:
+    """A count that follows from an attribute. `-n 1` leaves it open, as qsub needs some -n."""
+    if wish.nodes not in (1, count):
+        raise Refused(f"{source}, but -n is {wish.nodes}; give -n {count}")
+    return count
