@@ -1,0 +1,219 @@
+"""The process that owns one pilot, as the job's user. The forker starts it as a relay.
+
+It is told "status" by the worker, and "run" by `through`. When it has ended, its shepherd kills
+all the processes that RADICAL-Pilot has started.
+"""
+
+import os
+import select
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import traceback
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+
+from cobaltlike.core.sockets import peer_uid
+from cobaltlike.providers import Refused
+from cobaltlike.providers.pilot import scripts
+from cobaltlike.providers.pilot.client import OURS, Client
+from cobaltlike.providers.pilot.line import NEVER, Brief, Line, address
+from cobaltlike.providers.pilot.staging import copy_profiles, stage
+
+_COMPLAINTS, _SIGNALS = 3, 5
+_TICK_S = 0.1
+
+
+class Lost(Exception):
+    """The pilot has ended, but another might not."""
+
+
+class Holder:
+    def __init__(self, brief: Brief) -> None:
+        self._brief = brief
+        self._order = brief.order
+        self._folder = Path.home() / ".radical" / "cobaltlike" / brief.session
+        self._state = "the pilot's client is starting"
+        self._hosts: list[str] = []
+        self._client: Client
+        self._sandbox: Path | None = None
+        self._submission = threading.Lock()  # Taken for good by whoever comes first.
+        self._released = threading.Event()
+        self._staged = threading.Event()
+        self._staging_out = threading.Lock()
+        self._owes_outputs = False
+        self._problems: list[str] = []
+
+    def run(self) -> None:
+        """Returns once it is released. Raises Refused or Lost."""
+        self._listen()
+        self._settle()
+        threading.Thread(target=self._await_release, daemon=True).start()
+        for source, _ in self._order.stage_in:
+            if not os.access(source, os.R_OK):
+                raise Refused(f"cannot stage in {source}: it is missing or unreadable")
+        self._client = Client(self._order, self._brief.session)
+        self._submission.acquire()
+        signal.signal(signal.SIGTERM, _terminated)
+        self._sandbox = sandbox = self._client.submit()
+        try:
+            self._furnish(sandbox)
+            self._watch(sandbox)
+        finally:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            self._client.close()
+            self._stage_out(sandbox)
+            if self._order.profile:
+                profiles = Path(self._order.cwd, f"{self._brief.session}.profiles")
+                copy_profiles([self._folder / self._brief.session, sandbox.parent], profiles)
+        self._clean_up()
+
+    def _settle(self) -> None:
+        try:
+            self._folder.mkdir(parents=True)
+            os.chdir(self._folder)
+            log = os.open("holder.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        except OSError as error:
+            raise Refused(f"cannot make {self._folder}: {error.strerror}") from None
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+
+    def _await_release(self) -> None:
+        os.read(_SIGNALS, 64)
+        self._released.set()
+        if self._submission.acquire(blocking=False):
+            self._clean_up()
+            _end(0)
+
+    def _furnish(self, sandbox: Path) -> None:
+        (ours := sandbox / OURS).mkdir(parents=True, exist_ok=True)
+        for number, argv in enumerate(self._order.services):
+            script = ours / f"service.{number}"
+            script.write_text(scripts.service(script, ours / "staged", argv, self._order.cwd))
+
+        def stage_in() -> None:
+            self._problems = stage(self._order.stage_in, sandbox, "in")
+            self._staged.set()
+
+        threading.Thread(target=stage_in, daemon=True).start()
+
+    def _watch(self, sandbox: Path) -> None:
+        while not self._released.wait(_TICK_S):
+            if self._client.is_over:
+                raise Lost(self._client.state())
+            if not self._staged.is_set():
+                self._state = "the pilot's data is being staged in"
+            elif not self._hosts:
+                if self._problems:
+                    raise Refused(self._problems[0])
+                (sandbox / OURS / "staged").touch()
+                self._state = self._client.state()
+            if self._services_run(sandbox) and self._staged.is_set() and not self._hosts:
+                self._hosts = self._client.hosts()
+
+    def _services_run(self, sandbox: Path) -> bool:
+        """One that ends well may have left a daemon. One that fails ends the pilot."""
+        paths = [sandbox / OURS / f"service.{n}" for n in range(len(self._order.services))]
+        for argv, path in zip(self._order.services, paths, strict=True):
+            with suppress(FileNotFoundError):
+                if status := int(Path(f"{path}.status").read_text()):
+                    raise Refused(
+                        f"the service {argv[0]} exited with status {status}; see {path}.log"
+                    )
+        return all(Path(f"{path}.started").exists() for path in paths)
+
+    def _stage_out(self, sandbox: Path) -> list[str]:
+        with self._staging_out:
+            if self._owes_outputs:
+                self._problems = stage(self._order.stage_out, sandbox, "out")
+                self._owes_outputs = False
+            return self._problems
+
+    def _clean_up(self) -> None:
+        """Not after trouble: the sandbox may hold the only copy of an output."""
+        if self._order.cleanup and not self._problems:
+            scratch = Path(tempfile.gettempdir(), self._brief.session)
+            for folder in filter(
+                None, [self._folder, scratch, self._sandbox and self._sandbox.parent]
+            ):
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def _listen(self) -> None:
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(address(self._brief.session))
+        listener.listen()
+
+        def accept() -> None:
+            while True:
+                connection, _ = listener.accept()
+                if peer_uid(connection) in (os.geteuid(), self._brief.account):
+                    threading.Thread(
+                        target=self._serve, args=[Line(connection)], daemon=True
+                    ).start()
+                else:
+                    connection.close()
+
+        threading.Thread(target=accept, daemon=True).start()
+
+    def _serve(self, line: Line) -> None:
+        with closing(line), suppress(ConnectionError):
+            if line.receive() != "run":
+                line.send({"state": self._state, "hosts": self._hosts})
+            elif peer_uid(line.connection) == os.geteuid() and self._hosts and self._sandbox:
+                self._run_task(line, self._sandbox)
+
+    def _run_task(self, line: Line, sandbox: Path) -> None:
+        """`through` is given a folder, fills it, and is told how the task has ended."""
+        folder = Path(tempfile.mkdtemp(prefix="job.", dir=sandbox / OURS))
+        line.send(str(folder))
+        line.receive()
+        self._owes_outputs = True
+        task = self._client.run(f"{folder.name}/task.sh")
+        while not (failure := self._client.failure(task)) and not (folder / "status").exists():
+            if select.select([line.connection], [], [], _TICK_S)[0]:  # `through` was killed.
+                with (folder / "signals").open("a") as signals:
+                    signals.write(f"{signal.SIGKILL:d}\n")
+                return
+        try:
+            status = int((folder / "status").read_text())
+        except FileNotFoundError:
+            line.send({"status": None, "problems": [failure]})
+        else:
+            line.send({"status": status, "problems": self._stage_out(sandbox)})
+
+
+def _terminated(*_: object) -> NoReturn:
+    raise Lost("the pilot's client was sent SIGTERM")
+
+
+def _end(status: int, reason: str = "") -> NoReturn:
+    """At once: RADICAL-Pilot's threads would keep the process."""
+    if reason:
+        os.write(_COMPLAINTS, f"system {reason[:1000]}".encode(errors="replace"))
+    os._exit(status)
+
+
+def main() -> None:
+    for descriptor in (_COMPLAINTS, _SIGNALS):
+        os.set_inheritable(descriptor, False)
+    try:
+        text = sys.stdin.read()
+        Holder(msgspec.json.decode(text, type=Brief, dec_hook=lambda _, path: Path(path))).run()
+    except Refused as error:
+        _end(NEVER, str(error))
+    except Lost as error:
+        _end(1, str(error))
+    except Exception as error:
+        traceback.print_exc()
+        _end(1, f"the pilot's client failed with {type(error).__name__}: {error}")
+    _end(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,76 @@
+"""JSON lines on a Unix socket, and what is said on a holder's."""
+
+import json
+import socket
+import time
+from typing import Any
+
+from msgspec import Struct
+
+from cobaltlike.core.sockets import peer_uid
+from cobaltlike.providers.pilot.order import Order
+
+#: The holder's exit status when its order can never be met.
+NEVER = 78
+MAX_BYTES = 2**20
+
+
+class Brief(Struct, frozen=True):
+    """What a holder finds on its standard input."""
+
+    order: Order
+    session: str  # Names its socket and its folders. Nobody can guess it, and take those first.
+    account: int  # The daemons' uid.
+
+
+def address(session: str) -> str:
+    """Abstract, as the daemon sees neither /home nor /tmp, and users cannot write in /run."""
+    return f"\0cobaltlike-pilot-{session[-32:]}"
+
+
+class Line:
+    """Raises OSError or ValueError. With a time limit, that is for its whole life."""
+
+    def __init__(self, connection: socket.socket, limit_s: float | None = None) -> None:
+        self.connection = connection
+        self._deadline = None if limit_s is None else time.monotonic() + limit_s
+        self._unread = b""
+
+    @classmethod
+    def to(cls, where: str, uid: int | None, limit_s: float | None = None) -> "Line":
+        """`uid` is who must be listening."""
+        line = cls(socket.socket(socket.AF_UNIX), limit_s)
+        try:
+            line._timed().connect(where)
+            if uid is not None and peer_uid(line.connection) != uid:
+                raise PermissionError("another user listens in its place")
+        except OSError:
+            line.close()
+            raise
+        return line
+
+    def send(self, message: object) -> None:
+        self._timed().sendall(json.dumps(message).encode() + b"\n")
+
+    def receive(self) -> Any:
+        while b"\n" not in self._unread:
+            if len(self._unread) > MAX_BYTES:
+                raise ValueError(f"a message is longer than the limit of {MAX_BYTES:,} bytes")
+            if not (data := self._timed().recv(65536)):
+                raise ConnectionResetError("it has hung up")
+            self._unread += data
+        message, _, self._unread = self._unread.partition(b"\n")
+        try:
+            return json.loads(message)
+        except RecursionError:
+            raise ValueError("a message is nested too deeply") from None
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def _timed(self) -> socket.socket:
+        if self._deadline is not None:
+            if (left_s := self._deadline - time.monotonic()) <= 0:
+                raise TimeoutError("timed out")
+            self.connection.settimeout(left_s)
+        return self.connection

@@ -1,0 +1,214 @@
+"""Starts, asks and ends the holders, through the forker. The handle is the tag.
+
+The forker's word settles whether a pilot exists. The holder's shepherd keeps the time of the
+last renewal, as a walltime that each one pushes back.
+"""
+
+import os
+import pwd
+import secrets
+import signal
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cobaltlike.core.durations import as_words
+from cobaltlike.core.sockets import socket_address
+from cobaltlike.core.text import is_name, printable, quoted
+from cobaltlike.forker.task import Report, Task
+from cobaltlike.providers import Refused, Site, Standing, Status, Unreachable, Wish
+from cobaltlike.providers.pilot.line import NEVER, Brief, Line, address
+from cobaltlike.providers.pilot.order import Settings, order_of
+from cobaltlike.providers.worker import encode
+
+_TASK = "lease-"
+_FORKER_TIMEOUT_S = 20
+_HOLDER_TIMEOUT_S = 5
+#: For a holder to stage out, cancel its pilot and clean up.
+_GRACE_S = 600
+#: How long the reason for a pilot's end is kept.
+_MEMORY_S = 86400
+_CANNOT_START = (126, 127)
+
+
+class _Record(Struct, frozen=True):
+    session: str
+    uid: int
+    nodes: int
+    lasts_s: float
+    began: float  # On the monotonic clock, which the shepherd keeps too.
+    status: Status = Status(Standing.PENDING, "the pilot's client is starting")
+
+
+class _Word(Struct, frozen=True):
+    """What a holder says. It is a user's process."""
+
+    state: str
+    hosts: tuple[str, ...]
+
+
+class Pilot:
+    Settings = Settings
+    requires: ClassVar[Mapping[str, str]] = {"radical.pilot": "cobaltlike[pilot]"}
+
+    def __init__(self, settings: Any, site: Site) -> None:
+        self._settings = settings
+        self._site = site
+        self._folder = Path(site.folder)
+
+    @staticmethod
+    def check(settings: Any, wish: Wish) -> int:
+        return order_of(settings, wish).nodes
+
+    def request(self, wish: Wish) -> str:
+        order = order_of(self._settings, wish)
+        if self._lives(wish.tag):
+            return wish.tag
+        brief = Brief(order, f"{wish.tag}.{secrets.token_hex(8)}", os.geteuid())
+        lasts_s = order.runtime_min * 60 - self._settings.margin_s
+        record = _Record(brief.session, _uid(wish.user), order.nodes, lasts_s, time.monotonic())
+        self._save(wish.tag, record)
+        task = Task(
+            name=_TASK + wish.tag,
+            user=wish.user,
+            argv=[*_python("holder"), wish.tag],
+            env={},
+            cwd=None,
+            stdin=None,
+            stdout=None,
+            stderr=None,
+            log=None,
+            umask=0o077,
+            nodes=[],
+            walltime_s=self._site.keepalive_s,
+            grace_s=_GRACE_S,
+            # As a relay it alone is told to end, and it can leave a reason with its shepherd.
+            relay=encode(brief).decode(),
+        )
+        self._forker("start", asdict(task))
+        return wish.tag
+
+    def poll(self, handle: str) -> Status:
+        lives, record = self._lives(handle), self._load(handle)
+        if not lives:
+            if record and record.status.standing is Standing.GONE:
+                return record.status
+            return Status(Standing.GONE, "the forker knows no such pilot")
+        if record is None:
+            raise Unreachable(f"the pilot runs, but its record in {self._folder} is lost")
+        if (status := self._ask(record)) != record.status:
+            self._save(handle, replace(record, status=status))
+        return status
+
+    def renew(self, handle: str) -> None:
+        if record := self._load(handle):
+            until_s = time.monotonic() - record.began + self._site.keepalive_s
+            self._forker("extend", _TASK + handle, until_s)
+
+    def extend(self, handle: str, walltime_s: float) -> None:
+        if not self._lives(handle) or (record := self._load(handle)) is None:
+            raise Refused("the pilot is gone")
+        if walltime_s > record.lasts_s:
+            has = as_words(record.lasts_s)
+            raise Refused(f"a pilot's runtime cannot be extended, and this one has {has} in all")
+
+    def release(self, handle: str) -> None:
+        if self._lives(handle):
+            self._forker("signal", _TASK + handle, signal.SIGTERM, "the pilot was released")
+
+    def find_ours(self) -> dict[str, str]:
+        names = [name for name in self._forker("names") if name.startswith(_TASK)]
+        tags = [name.removeprefix(_TASK) for name in names]
+        ours = {tag: tag for tag in tags if tag.startswith(self._site.prefix) and self._lives(tag)}
+        for file in self._folder.glob("*.json"):
+            if file.stem not in ours and time.time() - file.stat().st_mtime > _MEMORY_S:
+                file.unlink()
+        return ours
+
+    def control(self, handle: str, action: str, arguments: list[str]) -> dict[str, Any]:
+        raise Refused(f"a pilot has no action {quoted(action)}")
+
+    def _lives(self, tag: str) -> bool:
+        """Of a holder that has ended, the reason moves from the forker's spool to the record."""
+        if (fields := self._forker("report", _TASK + tag)) is None:
+            return False
+        if (report := Report(**fields)).status is None:
+            return True
+        if record := self._load(tag):
+            self._save(tag, replace(record, status=_ending(report)))
+        self._forker("forget", _TASK + tag)
+        return False
+
+    def _ask(self, record: _Record) -> Status:
+        try:
+            with closing(Line.to(address(record.session), record.uid, _HOLDER_TIMEOUT_S)) as line:
+                line.send("status")
+                word = msgspec.convert(line.receive(), _Word)
+        except (OSError, ValueError, msgspec.ValidationError) as error:
+            if isinstance(error, ConnectionError) and record.status.standing is Standing.PENDING:
+                return record.status
+            problem = printable(str(error)[:200])
+            raise Unreachable(f"the pilot's client does not answer: {problem}") from None
+        if not word.hosts:
+            return Status(Standing.PENDING, printable(word.state[:200]))
+        if not all(map(is_name, word.hosts)):
+            raise Unreachable("the pilot's client names a host that cannot be one")
+        through = (*_python("through"), record.session)
+        return Status(Standing.ACTIVE, hosts=word.hosts[: record.nodes], through=through)
+
+    def _forker(self, *request: object) -> Any:
+        try:
+            where = socket_address(self._site.run_dir, "forker")
+            with closing(Line.to(where, None, _FORKER_TIMEOUT_S)) as line:
+                line.send(request)
+                while "ended" in (reply := line.receive()):
+                    pass
+        except OSError as error:
+            raise Unreachable(f"the forker does not answer: {error.strerror or error}") from None
+        if "error" in reply:
+            raise Unreachable(f"forker: {reply['error']}")
+        return reply["result"]
+
+    def _load(self, tag: str) -> _Record | None:
+        try:
+            return msgspec.json.decode((self._folder / f"{tag}.json").read_bytes(), type=_Record)
+        except (FileNotFoundError, msgspec.DecodeError):
+            return None
+
+    def _save(self, tag: str, record: _Record) -> None:
+        """No fsync: what would lose a record ends its pilot too."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        (fresh := self._folder / "new").write_bytes(encode(record))
+        fresh.replace(self._folder / f"{tag}.json")
+
+
+def _python(module: str) -> tuple[str, ...]:
+    """Isolated, so that a job's PYTHONPATH is the script's alone."""
+    return (sys.executable, "-I", "-m", f"{__package__}.{module}")
+
+
+def _uid(user: str) -> int:
+    try:
+        return pwd.getpwnam(user).pw_uid
+    except KeyError:
+        if user == str(os.geteuid()):  # A lab's user may have no name.
+            return os.geteuid()
+        raise Refused(f"the head node has no user {quoted(user)}") from None
+
+
+def _ending(report: Report) -> Status:
+    reason = report.reason.replace("the script", "the pilot's client")
+    if report.cause == "walltime":
+        reason = "the pilot was not renewed in time"
+    elif report.cause is None and report.status == 0:
+        reason = reason.partition(";")[0]
+    final = report.status in (NEVER, *_CANNOT_START)
+    return Status(Standing.GONE, printable(reason[:1000]), final=final)
