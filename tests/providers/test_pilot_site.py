@@ -1,5 +1,6 @@
 """The pilot provider, with the real RADICAL-Pilot. The daemons and the job have a user each."""
 
+import json
 import os
 import pwd
 import signal
@@ -18,6 +19,16 @@ from cobaltlike.providers import Refused, Site, Standing, Unreachable, Wish
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("pilot"), pytest.mark.timeout(900)]
 
 OWNER = "daemon"
+ASK_HOLDER = """
+import sys
+from cobaltlike.providers.pilot.line import Line, address
+line = Line.to(address(sys.argv[1]), None)
+try:
+    line.send(sys.argv[2])
+    print(line.receive())
+except ConnectionError:
+    print("hung up")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -132,15 +143,18 @@ def test_a_job_runs_as_a_task_with_its_data_and_services(site, start_worker, wor
     send(site, job, signal.SIGKILL)
     eventually(lambda: site.namespace.run("test", "-e", f"/proc/{script}", check=False).returncode)
 
-    stranger = site.namespace.start(*status.through, "touch", "/tmp/x", user=site.user, stderr=-1)
+    stranger = site.namespace.start(*status.through, "true", user=site.user, stderr=-1)
     assert b"another user listens" in stranger.communicate()[1]
+    for user, word in (("bin", "status"), (site.user, "run")):
+        asked = [sys.executable, "-c", ASK_HOLDER, status.through[-1], word]
+        assert site.namespace.run(*asked, user=user).stdout == "hung up\n"
 
     worker.extend(handle, 660)
     with pytest.raises(Refused, match="cannot be extended, and this one has 11m in all"):
         worker.extend(handle, 661)
     worker.release(handle)
     assert reaches(worker, handle, Standing.GONE).reason == "the pilot was released"
-    assert not [*site.root.glob(f"{OWNER}/**/t-1.*")]
+    assert not [*site.root.glob(f"{OWNER}/**/{status.through[-1]}")]
     assert site.calls_outwards() == []
 
 
@@ -187,6 +201,30 @@ def test_a_service_that_fails_ends_the_pilot_for_good(start_worker, work):
 
 
 @pytest.mark.slow
+def test_an_agent_that_fails_gives_its_reason(start_worker, work):
+    """The site's own resource has only the cores that this host really has."""
+    endpoints = {
+        "job_manager_endpoint": "fork://localhost",
+        "filesystem_endpoint": "file://localhost",
+    }
+    resource = {
+        "default_schema": "local",
+        "schemas": {"local": endpoints},
+        "resource_manager": "FORK",
+        "launch_methods": {"order": ["FORK"], "FORK": {}},
+        "virtenv_mode": "local",
+        "cores_per_node": 9999,
+    }
+    (file := work / "resource.json").write_text(json.dumps({"small": resource}))
+    site = {"resource": "campus.small", "resource_file": file, "cpus_per_node": 9999}
+    worker = start_worker(**site, sandbox="$HOME/scratch")
+    handle = worker.request(wish(tag="t-large"))
+    reason = reaches(worker, handle, Standing.GONE).reason
+    assert reason.startswith("the pilot is FAILED: RuntimeError: insufficient cores found")
+    assert [*work.parent.glob(f"{OWNER}/scratch/radical.pilot.sandbox/t-large.*")]
+
+
+@pytest.mark.slow
 def test_a_queued_pilot_is_cancelled(site, start_worker):
     worker = start_worker()
     with site.crowded():
@@ -198,13 +236,14 @@ def test_a_queued_pilot_is_cancelled(site, start_worker):
 
 
 def test_a_pilot_ends_when_renewals_stop(site, start_worker):
-    worker = start_worker(keepalive_s=1)
+    worker, hasty = start_worker(), start_worker(keepalive_s=1)
     with site.crowded():
         handle = worker.request(wish())
-        start_worker(keepalive_s=900).renew(handle)
-        unrenewed = worker.request(wish(tag="t-2"))
-        gone = reaches(worker, unrenewed, Standing.GONE)
-        assert gone.reason == "the pilot was not renewed in time"
+        hasty.renew(renewed := worker.request(wish(tag="t-2")))
+        for lapsed in (renewed, hasty.request(wish(tag="t-3"))):
+            gone = reaches(worker, lapsed, Standing.GONE)
+            assert gone.reason == "the pilot was not renewed in time"
+        worker.renew(renewed)
         assert worker.request(wish()) == handle
         assert worker.find_ours() == {handle: "t-1"}
         assert start_worker(prefix="other-").find_ours() == {}

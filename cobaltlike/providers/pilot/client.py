@@ -100,7 +100,7 @@ class Client:
         return f"its task is {task.state} ({task.exception_detail or task.exception})"
 
     def close(self) -> None:
-        """Cancel the pilot. The session's own processes are left to the shepherd."""
+        """Try to cancel the pilot. The session's own processes are left to the shepherd."""
         if self._order.profile and self.hosts():
             self._pilots.cancel_pilots(_timeout=30)  # The agent ends itself, and its profiles.
         # An order to kill is lost while the pilot is being submitted.
@@ -135,7 +135,8 @@ def _prepare_environment(order: Order) -> None:
     os.environ["PWD"] = os.getcwd()
     os.environ["RADICAL_REPORT"] = "FALSE"
     os.environ["RADICAL_PROFILE"] = str(order.profile).upper()
-    os.environ["RADICAL_UTILS_NTPHOST"] = "127.0.0.1"
+    # Not a name, so each profiler gives up at once, and sends nothing.
+    os.environ["RADICAL_UTILS_NTPHOST"] = ".."
 
 
 def _prepare_resource(order: Order) -> None:

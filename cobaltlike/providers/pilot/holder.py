@@ -28,6 +28,7 @@ from cobaltlike.providers.pilot.staging import copy_profiles, stage
 
 _COMPLAINTS, _SIGNALS = 3, 5
 _TICK_S = 0.1
+_COUNTERS = ".radical/utils"
 
 
 class Lost(Exception):
@@ -45,6 +46,7 @@ class Holder:
         self._sandbox: Path | None = None
         self._submission = threading.Lock()  # Taken for good by whoever comes first.
         self._released = threading.Event()
+        self._terminated = threading.Event()
         self._staged = threading.Event()
         self._staging_out = threading.Lock()
         self._owes_outputs = False
@@ -60,18 +62,19 @@ class Holder:
                 raise Refused(f"cannot stage in {source}: it is missing or unreadable")
         self._client = Client(self._order, self._brief.session)
         self._submission.acquire()
-        signal.signal(signal.SIGTERM, _terminated)
+        signal.signal(signal.SIGTERM, lambda *_: self._terminated.set())
         self._sandbox = sandbox = self._client.submit()
         try:
             self._furnish(sandbox)
             self._watch(sandbox)
         finally:
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)
             self._client.close()
             self._stage_out(sandbox)
             if self._order.profile:
                 profiles = Path(self._order.cwd, f"{self._brief.session}.profiles")
                 copy_profiles([self._folder / self._brief.session, sandbox.parent], profiles)
+        if not self._client.is_over:
+            raise Lost(f"{self._client.state()}, and could not be cancelled")
         self._clean_up()
 
     def _settle(self) -> None:
@@ -99,23 +102,26 @@ class Holder:
 
         def stage_in() -> None:
             self._problems = stage(self._order.stage_in, sandbox, "in")
+            if not self._problems:
+                (ours / "staged").touch()
             self._staged.set()
 
         threading.Thread(target=stage_in, daemon=True).start()
 
     def _watch(self, sandbox: Path) -> None:
         while not self._released.wait(_TICK_S):
+            if self._terminated.is_set():
+                raise Lost("the pilot's client was sent SIGTERM")
             if self._client.is_over:
                 raise Lost(self._client.state())
+            services_run = self._services_run(sandbox)
             if not self._staged.is_set():
                 self._state = "the pilot's data is being staged in"
             elif not self._hosts:
                 if self._problems:
                     raise Refused(self._problems[0])
-                (sandbox / OURS / "staged").touch()
                 self._state = self._client.state()
-            if self._services_run(sandbox) and self._staged.is_set() and not self._hosts:
-                self._hosts = self._client.hosts()
+                self._hosts = self._client.hosts() if services_run else []
 
     def _services_run(self, sandbox: Path) -> bool:
         """One that ends well may have left a daemon. One that fails ends the pilot."""
@@ -137,12 +143,13 @@ class Holder:
 
     def _clean_up(self) -> None:
         """Not after trouble: the sandbox may hold the only copy of an output."""
-        if self._order.cleanup and not self._problems:
-            scratch = Path(tempfile.gettempdir(), self._brief.session)
-            for folder in filter(
-                None, [self._folder, scratch, self._sandbox and self._sandbox.parent]
-            ):
-                shutil.rmtree(folder, ignore_errors=True)
+        if not self._order.cleanup or self._problems:
+            return
+        parents = [self._folder.parent, Path(tempfile.gettempdir()), Path.home() / _COUNTERS]
+        if self._sandbox:
+            parents += [self._sandbox.parents[1], self._sandbox.parents[1] / _COUNTERS]
+        for parent in parents:
+            shutil.rmtree(parent / self._brief.session, ignore_errors=True)
 
     def _listen(self) -> None:
         listener = socket.socket(socket.AF_UNIX)
@@ -186,10 +193,6 @@ class Holder:
             line.send({"status": None, "problems": [failure]})
         else:
             line.send({"status": status, "problems": self._stage_out(sandbox)})
-
-
-def _terminated(*_: object) -> NoReturn:
-    raise Lost("the pilot's client was sent SIGTERM")
 
 
 def _end(status: int, reason: str = "") -> NoReturn:
