@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar
 
 from msgspec import Struct
 
-from cobaltlike.config.settings import Period
+from cobaltlike.config.values import Period
 from cobaltlike.core import fields
 from cobaltlike.core.text import counted, quoted, suggestion
 from cobaltlike.providers import Refused, Site, Standing, Status, Unreachable, Wish

@@ -13,7 +13,7 @@ from typing import Annotated, Any, ClassVar
 import msgspec
 from msgspec import Struct
 
-from cobaltlike.config.settings import Host, Period, Port
+from cobaltlike.config.values import Host, Period, Port
 from cobaltlike.core import fields
 from cobaltlike.core.text import counted, quoted, suggestion
 from cobaltlike.providers import Refused, Site, Standing, Status, Unreachable, Wish

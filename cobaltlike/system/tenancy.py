@@ -53,9 +53,19 @@ class Tenancy:
             counts = f"{counted(size, 'node')}, not {group.nodecount}"
             raise Fault(f"{lessor.name} counts the job as {counts}", Code.VALIDATION)
         asked = Event(self._now(), LeaseState.REQUESTED.value, f"for {counted(size, 'node')}")
-        whose = {"jobid": group.jobid, "user": group.user, "queue": group.queue}
-        facts = {"provider": lessor.name, "group": group.id, "size": size, "attempt": attempt}
-        lease = Lease(id=number, tag=tag, since=asked.time, events=(asked,), **whose, **facts)
+        lease = Lease(
+            id=number,
+            tag=tag,
+            provider=lessor.name,
+            group=group.id,
+            jobid=group.jobid,
+            user=group.user,
+            queue=group.queue,
+            size=size,
+            attempt=attempt,
+            since=asked.time,
+            events=(asked,),
+        )
         self._books.leases.put(number, lease)
 
     def note(self, lease: Lease, news: str) -> None:

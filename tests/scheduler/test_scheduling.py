@@ -96,3 +96,11 @@ def test_daemons_start_in_any_order(world, order):
         world.start(name)
         world.wait(100)
     assert world.reach(jobid, "done")["exit_status"] == 0
+
+
+def test_a_job_may_name_its_nodes_with_the_location_attribute(world):
+    jobid = world.submit(2, attrs={"location": "n[3-4]"})
+    assert world.reach(jobid, "running")["location"] == ["n3", "n4"]
+    for names, words in {"n1": "Not enough", "n[1-9]": r"no node n\[5-9]", "n[": "range"}.items():
+        with pytest.raises(Fault, match=words):
+            world.submit(2, attrs={"location": names})

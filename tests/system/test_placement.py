@@ -138,11 +138,3 @@ def test_the_minimum_walltime_is_a_setting(make_world):
     assert world.system.validate_job({"nodecount": 1, "time": 2})
     with pytest.raises(Fault, match="minimum 2 minutes"):
         world.system.validate_job({"nodecount": 1, "time": 1})
-
-
-def test_a_job_may_name_its_nodes_with_the_location_attribute(world):
-    jobid = world.submit(2, attrs={"location": "n[3-4]"})
-    assert world.reach(jobid, "running")["location"] == ["n3", "n4"]
-    for names, words in {"n1": "Not enough", "n[1-9]": r"no node n\[5-9]", "n[": "range"}.items():
-        with pytest.raises(Fault, match=words):
-            world.submit(2, attrs={"location": names})
