@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from cobaltlike.cli._arguments import Parser
-from cobaltlike.config.network import DAEMONS
+from cobaltlike.config.network import DAEMONS, DASHBOARD
 from cobaltlike.config.settings import DEFAULT_FILE, Settings, load_settings
 from cobaltlike.core.service import defer_reloads
 from cobaltlike.core.urls import LOCATOR
@@ -24,7 +24,7 @@ from cobaltlike.operation.reload import check, forker_account, reload
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
-    parser.add_argument("daemon", choices=[*DAEMONS, "forker"])
+    parser.add_argument("daemon", choices=[*DAEMONS, "forker", DASHBOARD])
     parser.add_argument(
         "--config", metavar="FILE", type=Path, default=DEFAULT_FILE, help="%(default)s"
     )

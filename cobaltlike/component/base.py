@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from twisted.internet.defer import CancelledError, Deferred
 
+from cobaltlike import __version__
 from cobaltlike.component.api import exposed, marked
 from cobaltlike.component.feed import Feed, Page
 from cobaltlike.component.identity import Role
@@ -14,6 +15,7 @@ from cobaltlike.component.log import log, log_bug
 from cobaltlike.component.statistics import Statistics
 from cobaltlike.component.store import Store
 from cobaltlike.core.faults import Fault
+from cobaltlike.core.health import Chore, Health, power_failures
 from cobaltlike.core.text import quoted, suggestion
 from cobaltlike.core.waiting import Clock, sleep
 
@@ -26,11 +28,14 @@ class Component:
     #: Cobalt's methods for other kinds of machine, each with its kind.
     unsupported: ClassVar[Mapping[str, str]] = {}
 
-    def __init__(self, clock: Clock, store: Store) -> None:
+    def __init__(self, clock: Clock, store: Store | None) -> None:
         self.clock = clock
-        self.store = store
+        if store is not None:
+            self.store = store
         self.feed = Feed(clock)
         self.statistics = Statistics()
+        self._started = clock.seconds()
+        self._chores: dict[str, Chore] = {}
         self._background: list[Deferred[None]] = []
 
     def start(self) -> None:
@@ -52,14 +57,18 @@ class Component:
         self._background.append(Deferred.fromCoroutine(until_cancelled()))
 
     async def _repeat(self, method: Callable[[], Awaitable[None]], period_s: float) -> None:
+        chore = self._chores[method.__name__] = Chore(period_s)
         while True:
             try:
                 await method()
+                chore.succeeded, chore.problem = self.clock.seconds(), None
             except CancelledError:
                 raise
             except Fault as fault:
                 log.warn("{method}: {fault}", method=method.__name__, fault=fault)
+                chore.problem = str(fault)
             except Exception:
+                chore.problem = "an internal error; see the log"
                 log_bug(method.__name__)
             await sleep(self.clock, period_s)
 
@@ -94,6 +103,12 @@ class Component:
     async def get_statistics(self) -> dict[str, list[float]]:
         """The least, greatest and mean seconds that each method has taken."""
         return self.statistics.summary()
+
+    @exposed(Role.USER, public=False)
+    async def get_health(self) -> Health:
+        """How its calls, its periodic methods and its power controllers have done."""
+        now, calls = self.clock.seconds(), self.statistics.histograms
+        return Health(__version__, self._started, now, calls, self._chores, dict(power_failures))
 
     @exposed(Role.ADMIN)
     async def save(self, path: str | None = None) -> str:

@@ -26,7 +26,7 @@ from cobaltlike.component.server import RpcServer
 from cobaltlike.component.store import Store
 from cobaltlike.component.supervision import Supervision
 from cobaltlike.component.worker import ThreadWorker
-from cobaltlike.config.network import DAEMONS
+from cobaltlike.config.network import DAEMONS, DASHBOARD, identity_of
 from cobaltlike.config.settings import Settings
 from cobaltlike.core.addresses import as_ip
 from cobaltlike.core.faults import Fault
@@ -54,7 +54,8 @@ class Daemon:
         lock_instance(settings.run_dir / f"{name}.pid", name)
         if (mark := settings.state_dir / RESTORE_MARK).exists():
             raise Fault(f"a restore was cut short ({mark} exists); run 'cobaltlike restore' again")
-        self._credentials = settings.network and Credentials(settings.network, name)
+        self._identity = identity_of(name)
+        self._credentials = settings.network and Credentials(settings.network, self._identity)
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
         self.reactor = install_reactor()
@@ -64,18 +65,26 @@ class Daemon:
         return Store(path, migrations, self.reactor, ThreadWorker(self.reactor))
 
     def peer(self, name: str) -> Peer:
-        if (ours := self._credentials) and ours.network.are_apart(self._name, name):
+        if (ours := self._credentials) and ours.network.are_apart(self._identity, name):
             return TlsPeer(self.reactor, ours, name)
         return SocketPeer(self.reactor, self._settings.run_dir, name)
 
     def listen_to_nodes(self, dispatcher: Dispatcher, address: str, port: int) -> None:
         server = RpcServer(self.reactor, dispatcher, _node, max_body=_MAX_NODE_BODY)
-        self._listen_on_tcp(server, address, port)
+        self.listen(server, address, port)
+
+    def listen(self, server: Any, address: str, port: int, secure: bool = False) -> None:
+        if secure:
+            assert isinstance(self._credentials, Credentials)
+            server = TLSMemoryBIOFactory(self._credentials.as_server, False, server)
+            server.noisy = False
+        _listen(f"{address} port {port}", self.reactor.listenTCP, port, server, _BACKLOG, address)
+        self._ports.append(port)
 
     def run(self, component: Component) -> None:
         """Serve until SIGTERM or SIGINT. SIGHUP reloads."""
         dispatcher = Dispatcher(component)
-        if self._credentials:
+        if self._credentials and self._name != DASHBOARD:
             self._listen_on_tls(component, dispatcher, self._credentials)
         server = RpcServer(self.reactor, dispatcher, self._local_caller)
         address = socket_address(self._settings.run_dir, self._name)
@@ -94,17 +103,11 @@ class Daemon:
     def _listen_on_tls(self, component: Component, calls: Dispatcher, ours: Credentials) -> None:
         endpoint, locator = ours.network.endpoint(self._name), self.peer(LOCATOR)
         logins = Logins(self.reactor, self._accounts, ours.daemons, locator)
-        server: Any = RpcServer(self.reactor, calls, _stranger, logins)
-        secure = TLSMemoryBIOFactory(ours.as_server, False, server)
-        secure.noisy = False
-        self._listen_on_tcp(secure, endpoint.listen, endpoint.port)
+        server = RpcServer(self.reactor, calls, _stranger, logins)
+        self.listen(server, endpoint.listen, endpoint.port, secure=True)
         if self._name != LOCATOR:
             work = stay_registered(self.reactor, locator, self._name, endpoint.url)
             self.reactor.callWhenRunning(component.keep_running, work)
-
-    def _listen_on_tcp(self, server: object, address: str, port: int) -> None:
-        _listen(f"{address} port {port}", self.reactor.listenTCP, port, server, _BACKLOG, address)
-        self._ports.append(port)
 
     def _local_caller(self, transport: Any) -> Caller:
         pid, uid = peer_credentials(transport.socket)

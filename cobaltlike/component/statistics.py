@@ -1,16 +1,22 @@
 """How long calls take."""
 
+from cobaltlike.core.health import CALL_BOUNDS_S, Histogram
+
 
 class Statistics:
     def __init__(self) -> None:
-        self._methods: dict[str, tuple[float, float, float, int]] = {}
+        self.histograms: dict[str, Histogram] = {}
+        self._extremes: dict[str, tuple[float, float]] = {}
 
     def record(self, method: str, seconds: float) -> None:
-        least, most, total, count = self._methods.get(method, (seconds, seconds, 0, 0))
-        self._methods[method] = min(least, seconds), max(most, seconds), total + seconds, count + 1
+        if method not in self.histograms:
+            self.histograms[method] = Histogram.empty(CALL_BOUNDS_S)
+        self.histograms[method].observe(seconds)
+        least, most = self._extremes.get(method, (seconds, seconds))
+        self._extremes[method] = min(least, seconds), max(most, seconds)
 
     def summary(self) -> dict[str, list[float]]:
         return {
-            method: [least, most, total / count]
-            for method, (least, most, total, count) in self._methods.items()
+            method: [*self._extremes[method], times.total / sum(times.counts)]
+            for method, times in self.histograms.items()
         }

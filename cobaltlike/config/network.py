@@ -12,6 +12,12 @@ from cobaltlike.core.urls import LOCATOR, LOCATOR_PORT, url_of
 
 #: In the order of their default ports.
 DAEMONS = (LOCATOR, "queue-manager", "scheduler", "system")
+DASHBOARD = "dashboard"
+
+
+def identity_of(daemon: str) -> str:
+    """Whose host, certificate and token a daemon has. The dashboard has service-location's."""
+    return LOCATOR if daemon == DASHBOARD else daemon
 
 
 class Listener(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """The daemons' settings, and their defaults."""
 
 from enum import StrEnum
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,6 +14,7 @@ from cobaltlike.core import fields
 from cobaltlike.core.durations import parse_duration
 from cobaltlike.core.nodes import Node
 from cobaltlike.core.sockets import DEFAULT_FOLDER
+from cobaltlike.core.urls import LOCATOR, url_of
 
 DEFAULT_FILE = Path("/etc/cobaltlike/cobaltlike.yaml")
 
@@ -143,6 +145,20 @@ class ForkerSettings(Struct, frozen=True):
     allow_root: bool = False
 
 
+class DashboardSettings(Struct, frozen=True):
+    listen: Ip = "127.0.0.1"
+    port: Port = 8270
+
+    @property
+    def is_local(self) -> bool:
+        return ip_address(self.listen).is_loopback
+
+    def url(self, network: Network | None) -> str:
+        if self.is_local or network is None:
+            return f"{url_of(self.listen, self.port).replace('https', 'http', 1)}/"
+        return f"{url_of(network.endpoint(LOCATOR).host, self.port)}/"
+
+
 class Settings(Struct, frozen=True):
     run_dir: Path = Path(DEFAULT_FOLDER)
     state_dir: Path = Path("/var/lib/cobaltlike")
@@ -156,6 +172,15 @@ class Settings(Struct, frozen=True):
     mail: MailSettings = MailSettings()
     forker: ForkerSettings = ForkerSettings()
     network: Network | None = None
+    dashboard: DashboardSettings | None = DashboardSettings()
+
+    def required_dashboard(self) -> DashboardSettings:
+        if self.dashboard is None:
+            raise SettingsError("the settings switch the dashboard off: 'dashboard' is empty")
+        if not (self.dashboard.is_local or self.network):
+            problem = "dashboard.listen is not on loopback, so it needs TLS and tokens"
+            raise SettingsError(f"{problem}; 'cobaltlike init' sets them up")
+        return self.dashboard
 
 
 def parse_settings(text: str, file: Path) -> Settings:

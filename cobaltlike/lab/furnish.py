@@ -168,6 +168,8 @@ def _defaults(wiring: Wiring) -> dict[str, str]:
         "system.callback.port": wiring.port,
         "system.boot.folder": "tftpboot/pxelinux.cfg",
         **{f"system.pools.default.{key}": value for key, value in pool.items()},
+        "dashboard.listen": wiring.head,
+        "dashboard.port": wiring.port + len(DAEMONS) + 1,
         "network.folder": "network",
         "network.host": wiring.head,
         "network.listen": wiring.head,

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cobaltlike.client._connection import Connection
-from cobaltlike.config.network import DAEMONS
+from cobaltlike.config.network import DAEMONS, DASHBOARD
 from cobaltlike.core.faults import Fault, Unavailable
 from cobaltlike.core.locks import lock_instance
 from cobaltlike.core.text import counted
@@ -34,10 +34,15 @@ class Supervisor:
         self._say = say
         self._stopping = False
         python = [sys.executable, "-P", "-m"]
+        optional = {LOCATOR: self._settings.network, DASHBOARD: self._settings.dashboard}
+        absent = [name for name, settings in optional.items() if settings is None]
+        for name in absent:  # Or an earlier run's would look like a daemon that has died.
+            for suffix in ("pid", "url"):
+                (self._settings.run_dir / f"{name}.{suffix}").unlink(missing_ok=True)
         self._commands = {"rack": [*python, "cobaltlike.lab.rack", str(folder.path)]} | {
             name: [*python, "cobaltlike", "serve", name, "--config", str(folder.settings)]
-            for name in ("forker", *DAEMONS)
-            if name != LOCATOR or self._settings.network
+            for name in ("forker", *DAEMONS, DASHBOARD)
+            if name not in absent
         }
         self._children = Children(self._commands, folder.logs)
 
@@ -70,16 +75,16 @@ class Supervisor:
                 time.sleep(_TICK_S)
         self._stock()
         server = shlex.quote(str(self._settings.run_dir))
-        self._say(
-            f"ready with {counted(self._wiring.nodes, 'node')}: export COBALTLIKE_SERVER={server}"
-        )
+        nodes, dashboard = counted(self._wiring.nodes, "node"), self._settings.dashboard
+        view = f" (see {dashboard.url(self._settings.network)})" if dashboard else ""
+        self._say(f"ready with {nodes}{view}: export COBALTLIKE_SERVER={server}")
 
     def _is_up(self, name: str) -> bool:
         with suppress(Unavailable, FileNotFoundError):
-            if name in DAEMONS:
+            if name in (*DAEMONS, DASHBOARD):
                 self._connect(name).call("ping")
-                if self._settings.network and not self._is_listed(name):
-                    return False
+            if name in DAEMONS and self._settings.network and not self._is_listed(name):
+                return False
             run = self._folder.run if name == "rack" else self._settings.run_dir
             return (run / f"{name}.pid").read_text().strip() == str(self._children.pid(name))
         return False

@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from cobaltlike.config.network import required
+from cobaltlike.config.network import DASHBOARD, identity_of, required
 from cobaltlike.config.settings import Settings
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.locks import lock_holder
@@ -68,7 +68,13 @@ def _check_listeners(name: str, settings: Settings) -> None:
 
     if name == "system" and (problem := callback_problem(settings)):
         raise Fault(f"system.callback: {problem}")
-    if settings.network or name == LOCATOR:
+    if name == DASHBOARD:
+        own = settings.required_dashboard()
+        if settings.network:
+            Credentials(settings.network, identity_of(name))
+        if problem := listening_problem(settings, name, own.listen, own.port):
+            raise Fault(f"dashboard: {problem}")
+    elif settings.network or name == LOCATOR:
         Credentials(network := required(settings.network), name)
         _, address, port = network.endpoint(name)
         if problem := listening_problem(settings, name, address, port):

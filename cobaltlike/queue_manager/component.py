@@ -14,6 +14,7 @@ from cobaltlike.config.settings import Settings
 from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.jobs import JobSummary, Queue
 from cobaltlike.core.specs import Spec
+from cobaltlike.core.stories import Story
 from cobaltlike.core.text import printable
 from cobaltlike.core.waiting import Clock
 from cobaltlike.queue_manager import history, retention, usage
@@ -25,6 +26,7 @@ from cobaltlike.queue_manager.listing import Listing
 from cobaltlike.queue_manager.mail import Mail
 from cobaltlike.queue_manager.queues import Queues
 from cobaltlike.queue_manager.runner import Runner
+from cobaltlike.queue_manager.stories import stories
 from cobaltlike.queue_manager.submissions import Submissions
 from cobaltlike.queue_manager.views import JOBS, QUEUES
 
@@ -192,6 +194,11 @@ class QueueManager(Component):
         time from which history is complete, or nil if no job was ever dropped.
         """
         return await usage.usage(self._books, since, until, by, self.clock.seconds())
+
+    @exposed(Role.USER, public=False)
+    async def get_stories(self, jobids: list[int] | None = None) -> list[Story]:
+        """These jobs with their timelines, or else the latest that ended."""
+        return await stories(self._books, jobids)
 
     @exposed(Role.COMPONENT, public=False)
     async def check_job(self, spec: Spec) -> JobSummary:

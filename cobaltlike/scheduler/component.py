@@ -16,6 +16,7 @@ from cobaltlike.core.durations import as_minutes
 from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.reservations import Reservation
 from cobaltlike.core.specs import ANY, Spec, keys_of
+from cobaltlike.core.stories import Outlook
 from cobaltlike.core.text import quoted, suggestion
 from cobaltlike.core.waiting import Clock
 from cobaltlike.scheduler.accounting import keep_accounts
@@ -46,6 +47,7 @@ class Scheduler(Component):
         self._ledger = Ledger(clock, store, settings, "reservation-")
         keep_accounts(books, self._ledger, clock)
         self.feed.publish(books.reservations)
+        self.feed.publish(books.switches)
 
     def start(self) -> None:
         for mirror in self._books.mirrors:
@@ -87,6 +89,11 @@ class Scheduler(Component):
     async def explain_job(self, jobid: int) -> dict[str, Any] | None:
         """What a queued job waits for, as `reason`, and its estimated `start`. Else nil."""
         return await self._oracle.explain(jobid)
+
+    @exposed(Role.USER, public=False)
+    async def get_forecast(self) -> list[Outlook]:
+        """What explain_job says of every queued job, and the nodes that the first ones may get."""
+        return await self._oracle.outlooks()
 
     @exposed(Role.USER)
     async def test_job(self, spec: Spec, *, caller: Caller) -> dict[str, Any]:

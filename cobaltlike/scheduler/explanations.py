@@ -1,7 +1,7 @@
 """What a queued job waits for, and when it should start."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -44,9 +44,31 @@ class Forecast:
         rules = self.situation.ranking.rules
         return self.situation.plan(rules._replace(protected=DEPTH, thorough=True))
 
-    def starts(self) -> dict[str, float]:
+    @cached_property
+    def spans(self) -> dict[str, Span]:
         plan = self._outcome.plan if self.situation.enabled else Plan()
-        return {key: span.start for key, span in (plan.starts | plan.promises).items()}
+        return plan.starts | plan.promises
+
+    def starts(self) -> dict[str, float]:
+        return {key: span.start for key, span in self.spans.items()}
+
+    def kind(self, job: JobSummary) -> Hashable:
+        """Jobs of one kind have the same explanation."""
+        key, queue = str(job.id), self.situation.queues.get(job.queue)
+        limit = self._outcome.stopped.get(key)
+        is_next = limit is not None and self._next_under[limit] == key
+        if is_next or key in self.spans or key in self.situation.held:
+            return key
+        leasing = None
+        if queue and queue.provider:
+            due = queue.leases_from(job)
+            leasing = self._leasing.waiting.get(job.id), due and max(due, self._now)
+        asks = job.nodes, job.image, job.walltime_s, tuple(job.attrs.items())
+        return job.queue, job.user, asks, limit, leasing
+
+    @cached_property
+    def _next_under(self) -> dict[Limit, str]:
+        return {limit: key for key, limit in reversed(self._outcome.stopped.items())}
 
     @cached_property
     def _leasing(self) -> Leasing:
@@ -94,7 +116,8 @@ class Forecast:
             return Wait(f"waits because queue {job.queue} is {queue.state if queue else 'gone'}")
         if self.situation.opens(queue) != self._now:
             reason = f"waits because queue {queue.name} starts jobs only at '{queue.cron}'"
-            return Wait(reason, self.starts().get(str(job.id)))
+            span = self.spans.get(str(job.id))
+            return Wait(reason, span.start if span else None)
         return None
 
     def _misfit(self, job: JobSummary) -> Wait | None:
@@ -146,8 +169,7 @@ class Forecast:
     def _limited(self, job: JobSummary, limit: Limit) -> Wait:
         if limit.unit == "node" and job.nodes > limit.most:
             return Wait(f"cannot start: {limit}")
-        first = next(key for key, other in self._outcome.stopped.items() if other == limit)
-        if first != str(job.id):
+        if (first := self._next_under[limit]) != str(job.id):
             return Wait(f"waits because {limit}, and job {first} is next")
         return Wait(f"waits because {limit}", min(self._ends_under(limit), default=None))
 

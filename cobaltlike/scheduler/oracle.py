@@ -6,8 +6,10 @@ import msgspec
 
 from cobaltlike.core.jobs import JobState, JobSummary
 from cobaltlike.core.specs import Spec
+from cobaltlike.core.stories import Outlook
 from cobaltlike.scheduler.books import Books
 from cobaltlike.scheduler.explanations import Forecast, sentence
+from cobaltlike.scheduler.outlooks import outlooks
 from cobaltlike.scheduler.situation import Situation
 
 _FRESH_S = 2
@@ -20,6 +22,9 @@ class Oracle:
 
     async def estimates(self) -> dict[str, float]:
         return (await self._forecast()).starts()
+
+    async def outlooks(self) -> list[Outlook]:
+        return outlooks(await self._forecast())
 
     async def explain(self, jobid: int) -> dict[str, Any] | None:
         forecast = await self._forecast()

@@ -1,4 +1,4 @@
-# The settings of all four daemons. Only root may be able to change this file.
+# The settings of all the daemons. Only root may be able to change this file.
 #
 # After a change:  cobaltlike doctor; systemctl reload 'cobaltlike-*'
 #
@@ -18,6 +18,10 @@ account: cobaltlike
 # The sockets, and the databases. The units and the tmpfiles entries name these folders too.
 #run_dir: /run/cobaltlike
 #state_dir: /var/lib/cobaltlike
+
+# The web page and the metrics. Anywhere but on loopback they need 'cobaltlike init', and a token.
+# With null, there is no dashboard.
+#dashboard: {listen: 127.0.0.1, port: 8270}
 
 forker:
   # Whether a job may run as root. With true, the daemons' user and the admins can become root.

@@ -53,7 +53,9 @@ class UnixTransport(xmlrpc.client.Transport):
 
 
 class Lab:
-    def __init__(self, *arguments, nodes=4, boot_seconds=0.1, tls=False, beside=None):
+    def __init__(
+        self, *arguments, nodes=4, boot_seconds=0.1, tls=False, beside=None, dashboard=False
+    ):
         # Not under pytest's folder: other users must get in, and sockets need short paths.
         self.root = Path(tempfile.mkdtemp(prefix="lab-", dir="/tmp"))
         self.root.chmod(0o755)
@@ -61,6 +63,7 @@ class Lab:
         self.work.mkdir()
         self.arguments = [f"--nodes={nodes}", f"--boot-seconds={boot_seconds}", *arguments]
         self.arguments += [] if tls else ["--set=network="]  # One process fewer to start.
+        self.arguments += [] if dashboard else ["--set=dashboard="]
         self.env = {**os.environ, "COBALTLIKE_SERVER": str(self.folder / "run")}
         self.process, self.user, self._enter = None, None, []
         if beside:

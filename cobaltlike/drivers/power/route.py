@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from cobaltlike.core.health import power_failures
 from cobaltlike.core.waiting import together
 from cobaltlike.drivers.power import PowerError
 from cobaltlike.drivers.power.controller import Controller
@@ -44,10 +45,12 @@ class Route:
         try:
             await self._feeds[feed].set(feed.outlet, on)
         except PowerError as error:
+            power_failures[feed.controller] += 1
             raise PowerError(f"{feed} {error}") from None
 
     async def _read(self, feed: Feed) -> bool | PowerError | None:
         try:
             return await self._feeds[feed].read(feed.outlet)
         except PowerError as error:
+            power_failures[feed.controller] += 1
             return PowerError(f"{feed} {error}")

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cobaltlike.config.reader import Section
+from cobaltlike.core.health import power_failures
 from cobaltlike.core.nodes import Node
 from cobaltlike.core.text import quoted, suggestion
 from cobaltlike.core.waiting import Clock
@@ -35,6 +36,7 @@ class Switchboard:
         self._lanes = {name: Lanes(pacing.parallel, clock) for name, (_, pacing) in drivers.items()}
         self._controllers: dict[tuple[str, str], Controller] = {}
         self._escalations: dict[tuple[tuple[Feed, ...], ...], Escalation] = {}
+        power_failures.update(dict.fromkeys(drivers, 0))  # So that the first one shows as a rise.
 
     @classmethod
     def from_settings(cls, sections: Mapping[str, Section], reactor: Any) -> "Switchboard":

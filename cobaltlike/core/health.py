@@ -1,0 +1,54 @@
+"""How a daemon is doing, as it tells the dashboard and `cobaltlike status`."""
+
+from bisect import bisect_left
+from collections import Counter
+
+from msgspec import Struct
+
+#: The upper bounds of a histogram's buckets. One more bucket takes the rest.
+CALL_BOUNDS_S = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
+
+_GRACE_S = 60
+
+#: The commands and readings that failed in this process, by power controller.
+power_failures: Counter[str] = Counter()
+
+
+class Histogram(Struct):
+    bounds: tuple[float, ...]
+    counts: list[int]
+    total: float = 0
+
+    @classmethod
+    def empty(cls, bounds: tuple[float, ...]) -> "Histogram":
+        return cls(bounds, [0] * (len(bounds) + 1))
+
+    def observe(self, value: float) -> None:
+        self.counts[bisect_left(self.bounds, value)] += 1
+        self.total += value
+
+
+class Chore(Struct):
+    """A periodic method."""
+
+    period_s: float
+    succeeded: float | None = None
+    problem: str | None = None  # Of its last run.
+
+
+class Health(Struct):
+    version: str
+    started: float
+    now: float
+    calls: dict[str, Histogram]
+    chores: dict[str, Chore]
+    power_failures: dict[str, int]
+
+    def troubles(self) -> list[str]:
+        """The periodic methods that failed last time, or are overdue."""
+        return [
+            f"{name} failed: {chore.problem}" if chore.problem else f"{name} is overdue"
+            for name, chore in self.chores.items()
+            if chore.problem
+            or self.now > (chore.succeeded or self.started) + 2 * chore.period_s + _GRACE_S
+        ]

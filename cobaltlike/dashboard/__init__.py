@@ -1,0 +1,1 @@
+"""The dashboard: a read-only web page and Prometheus metrics, kept from the change feeds."""

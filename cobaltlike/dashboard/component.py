@@ -1,0 +1,46 @@
+"""The dashboard's parts. It stores nothing, and has only the methods that every daemon has."""
+
+from collections.abc import Mapping
+
+from cobaltlike.component.base import Component
+from cobaltlike.component.peer import Peer
+from cobaltlike.config.network import DASHBOARD
+from cobaltlike.core.waiting import Clock
+from cobaltlike.dashboard.board import Board
+from cobaltlike.dashboard.future import Future
+from cobaltlike.dashboard.link import Link
+from cobaltlike.dashboard.machine import Machine
+from cobaltlike.dashboard.work import Work
+
+
+class Dashboard(Component):
+    """Keeps one picture of the testbed, whatever the number of pages that show it."""
+
+    name = implementation = DASHBOARD
+
+    def __init__(self, clock: Clock, peers: Mapping[str, Peer]) -> None:
+        super().__init__(clock, None)
+        board = self.board = Board(clock)
+        links = self.links = {name: Link(name, clock, peer, board) for name, peer in peers.items()}
+        self.machine = Machine(links["system"], board)
+        self.work = Work(clock, links["queue-manager"], board)
+        self.future = Future(clock, links["scheduler"], links["queue-manager"], self.work, board)
+        board.viewers.add(self._board_changed)
+
+    def start(self) -> None:
+        for link in self.links.values():
+            self.keep_running(link.mirror.follow())
+            self.keep_running(link.keep_pulse())
+
+    def stop(self) -> None:
+        self.work.fetcher.stop()
+        self.future.fetcher.stop()
+        super().stop()
+
+    async def save(self, path: str | None = None) -> str:
+        """Not exposed, as there is no state."""
+        raise NotImplementedError
+
+    def _board_changed(self, places: set[tuple[str, str | int]]) -> None:
+        if any(table in ("jobs", "nodes", "leases") for table, _ in places):
+            self.future.poke()

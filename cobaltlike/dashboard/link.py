@@ -1,0 +1,77 @@
+"""The way to one daemon, and whether what we know of it is current."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from cobaltlike.component.mirror import Mirror
+from cobaltlike.component.peer import TIMEOUT_S, Peer
+from cobaltlike.core.faults import Fault, Unavailable
+from cobaltlike.core.health import Health
+from cobaltlike.core.waiting import Clock, sleep
+from cobaltlike.dashboard.board import Board
+
+PULSE_S = 5
+
+_PULSE_TIMEOUT_S = 10
+
+
+class Link:
+    """A daemon that dies breaks the feed at once. One that hangs misses a pulse."""
+
+    def __init__(self, name: str, clock: Clock, peer: Peer, board: Board) -> None:
+        self.name = name
+        self.health: Health | None = None
+        self.mirror = Mirror(clock, self, self._synced)
+        self.on_sync: list[Callable[[], None]] = []
+        self._clock = clock
+        self._peer = peer
+        self._board = board
+        self._absence: str | None = None
+        self._lost: float | None = None
+        self._show()
+
+    @property
+    def is_live(self) -> bool:
+        return self._absence is None and self.mirror.synced
+
+    async def call(self, method: str, *arguments: Any, timeout_s: float = TIMEOUT_S) -> Any:
+        try:
+            result = await self._peer.call(method, *arguments, timeout_s=timeout_s)
+        except Unavailable as fault:
+            # The other methods also fail when a daemon misses one of its own peers.
+            if method in ("get_changes", "get_health"):
+                self._absence, self._lost = str(fault), self._lost or self._clock.seconds()
+                self.health = None
+                self._show()
+            raise
+        if self._absence:
+            self._absence = self._lost = None
+            self._show()
+        return result
+
+    async def keep_pulse(self) -> None:
+        while True:
+            with suppress(Fault):
+                reply = await self.call("get_health", timeout_s=_PULSE_TIMEOUT_S)
+                self.health = msgspec.convert(reply, Health)
+                self._show()
+            await sleep(self._clock, PULSE_S)
+
+    def _synced(self) -> None:
+        self._show()
+        for listener in self.on_sync:
+            listener()
+
+    def _show(self) -> None:
+        row = {
+            "name": self.name,
+            "live": self.is_live,
+            "absence": self._absence,
+            "lost": self._lost,
+            "troubles": self.health.troubles() if self.health else [],
+            "power_failures": self.health.power_failures if self.health else {},
+        }
+        self._board.put("daemons", self.name, row)

@@ -1,0 +1,139 @@
+"""Prometheus metrics, from what the dashboard knows already. A daemon that is down has none."""
+
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from cobaltlike.core.health import Histogram
+from cobaltlike.core.jobs import JobState
+from cobaltlike.core.leases import LeaseState
+from cobaltlike.dashboard.component import Dashboard
+from cobaltlike.dashboard.machine import NODE_STATES, state_of
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+Labels = tuple[str, ...]
+
+
+class Metrics(Collector):
+    def __init__(self, dashboard: Dashboard) -> None:
+        self._dashboard = dashboard
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+
+    def text(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterable[Metric]:
+        links = self._dashboard.links
+        yield from self._daemons()
+        if links["system"].is_live:
+            yield from self._machine()
+        if links["queue-manager"].is_live:
+            yield from self._work()
+        if links["scheduler"].is_live:
+            enabled = self._dashboard.future.switches.get("enabled", True)
+            yield _gauge("scheduling_enabled", "Whether jobs may start.", "", {(): enabled})
+
+    def _daemons(self) -> Iterator[Metric]:
+        links = self._dashboard.links
+        up: dict[Labels, float] = {(name,): link.is_live for name, link in links.items()}
+        yield _gauge("daemon_up", "Whether the daemon answers.", "daemon", up)
+        healths = {name: link.health for name, link in links.items() if link.health}
+        starts: dict[Labels, float] = {(name,): one.started for name, one in healths.items()}
+        yield _gauge("daemon_start_time_seconds", "When it started.", "daemon", starts)
+        calls: dict[Labels, Histogram] = {
+            (name, method): times
+            for name, health in healths.items()
+            for method, times in health.calls.items()
+            if method != "get_changes"  # It waits on purpose.
+        }
+        yield _histogram("rpc_duration_seconds", "How long calls take.", "daemon method", calls)
+        chores = {(name, m): c for name, one in healths.items() for m, c in one.chores.items()}
+        yield _gauge(
+            "periodic_last_success_timestamp_seconds",
+            "When a periodic method last succeeded; 0 if it has not since the daemon started.",
+            "daemon method",
+            {key: chore.succeeded or 0 for key, chore in chores.items()},
+        )
+        periods: dict[Labels, float] = {key: chore.period_s for key, chore in chores.items()}
+        yield _gauge("periodic_period_seconds", "How often it should.", "daemon method", periods)
+        failures = healths["system"].power_failures if "system" in healths else {}
+        yield _counter(
+            "power_failures",
+            "Commands and readings that a power controller failed.",
+            "controller",
+            {(name,): count for name, count in failures.items()},
+        )
+
+    def _machine(self) -> Iterator[Metric]:
+        machine = self._dashboard.machine
+        nodes = _tally(((n.pool, state_of(n)) for n in machine.nodes.values()), NODE_STATES)
+        yield _gauge("nodes", "Nodes by state.", "pool state", nodes)
+        leases = _tally(((one.provider, one.state) for one in machine.leases.values()), LeaseState)
+        yield _gauge("leases", "Leases by state.", "provider state", leases)
+        images = machine.images.values()
+        builds: dict[Labels, float] = {(one.pool, one.image): one.builds for one in images}
+        yield _counter("image_builds", "Builds of a node that succeeded.", "pool image", builds)
+        medians: dict[Labels, float] = {
+            (one.pool, one.image, step): statistics.median(times)
+            for one in images
+            for step, times in {"build": one.builds_s, "boot": one.boots_s}.items()
+            if times
+        }
+        yield _gauge("image_median_seconds", "Of the latest builds.", "pool image step", medians)
+
+    def _work(self) -> Iterator[Metric]:
+        work, now = self._dashboard.work, self._dashboard.clock.seconds()
+        states = [state for state in JobState if state is not JobState.DONE]
+        pairs = ((job.queue, job.state) for job in work.jobs.values())
+        yield _gauge("jobs", "Jobs by state.", "queue state", _tally(pairs, states, "default"))
+        longest: dict[Labels, float] = {}
+        for job in work.jobs.values():
+            if job.state is JobState.QUEUED:
+                key = (job.queue,)
+                longest[key] = max(longest.get(key, 0), now - job.waiting_since)
+        yield _gauge("longest_wait_seconds", "Of the jobs that are queued.", "queue", longest)
+        text = "From submission until a job first had nodes, without holds."
+        yield _histogram("job_wait_seconds", text, "", {(): work.waits})
+
+
+def _tally(
+    pairs: Iterable[tuple[str, str]], states: Iterable[str], *always: str
+) -> dict[Labels, float]:
+    """With zeros, so that a series does not end when its last member leaves."""
+    counts = Counter(pairs)
+    owners = sorted({*always, *(owner for owner, _ in counts)})
+    return {(owner, str(state)): counts[owner, state] for owner in owners for state in states}
+
+
+def _gauge(name: str, text: str, labels: str, values: Mapping[Labels, float]) -> Metric:
+    family = GaugeMetricFamily(f"cobaltlike_{name}", text, labels=labels.split())
+    for key, value in values.items():
+        family.add_metric(key, value)
+    return family
+
+
+def _counter(name: str, text: str, labels: str, values: Mapping[Labels, float]) -> Metric:
+    family = CounterMetricFamily(f"cobaltlike_{name}", text, labels=labels.split())
+    for key, value in values.items():
+        family.add_metric(key, value)
+    return family
+
+
+def _histogram(name: str, text: str, labels: str, values: Mapping[Labels, Histogram]) -> Metric:
+    family = HistogramMetricFamily(f"cobaltlike_{name}", text, labels=labels.split())
+    for key, one in values.items():
+        bounds = [*(str(float(bound)) for bound in one.bounds), "+Inf"]
+        family.add_metric(key, list(zip(bounds, accumulate(one.counts), strict=True)), one.total)
+    return family

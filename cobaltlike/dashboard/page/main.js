@@ -1,0 +1,105 @@
+// Chooses the view, and draws it again when the tables, the address or the time change.
+
+import { h, patch } from "./dom.js";
+import { ganttView } from "./gantt.js";
+import { jobView } from "./job.js";
+import { leasesView } from "./leases.js";
+import { connection, follow, isLive, tables } from "./model.js";
+import { nodeView } from "./node.js";
+import { empty, sign } from "./parts.js";
+import { queueView } from "./queue.js";
+import { racksView } from "./racks.js";
+import { usageView } from "./usage.js";
+import { moment } from "./words.js";
+
+const BOTH = ["system", "queue-manager"];
+const VIEWS = {
+  "": { title: "Racks", draw: racksView, needs: BOTH },
+  timeline: { title: "Timeline", draw: ganttView, needs: BOTH },
+  queue: { title: "Queue", draw: queueView, needs: ["queue-manager"] },
+  leases: { title: "Leases", draw: leasesView, needs: ["system"] },
+  usage: { title: "Usage", draw: usageView, needs: BOTH },
+  job: { under: "queue", draw: jobView, needs: ["queue-manager"] },
+  node: { under: "", draw: nodeView, needs: BOTH },
+};
+const COSTS = {
+  system: "Nodes and leases are shown as they last were.",
+  "queue-manager": "Jobs are shown as they last were.",
+  scheduler: "No job starts, and there are no estimates.",
+  "service-location": "Nobody can log in from another host.",
+};
+
+const main = document.querySelector("main");
+let pending = null, notBefore = 0;
+
+function route() {
+  const [, name = "", key = ""] = location.hash.split("/");
+  try {
+    return Object.hasOwn(VIEWS, name) ? [name, decodeURIComponent(key)] : ["", ""];
+  } catch {
+    return [name, key];
+  }
+}
+
+function draw() {
+  clearTimeout(pending);
+  pending = null;
+  const began = performance.now(), [name, key] = route(), view = VIEWS[name];
+  document.title = `${view.title ?? `${name} ${key}`} · cobaltlike`;
+  patch(document.querySelector("header"), header(view.under ?? name));
+  patch(document.querySelector("#alerts"), alerts());
+  main.classList.toggle("stale", connection.loaded && !view.needs.every(isLive));
+  patch(main, [connection.loaded ? view.draw(key, drawSoon) : empty("Connecting…")]);
+  // A large testbed is drawn less often, which leaves time for the keyboard.
+  notBefore = performance.now() + Math.max(100, 5 * (performance.now() - began));
+}
+
+function drawSoon() {
+  if (!document.hidden) pending ??= setTimeout(draw, notBefore - performance.now());
+}
+
+function header(current) {
+  const daemons = [...tables.daemons.values()];
+  const [kind, text] = connection.lost ? ["bad", "Offline"]
+    : !connection.loaded ? ["waiting", "Connecting"]
+    : daemons.every((daemon) => daemon.live) ? ["good", "Live"] : ["bad", "Not live"];
+  return [
+    h("a.brand", { href: "#/" }, h("img", { src: "icon.svg", alt: "" }), "cobaltlike"),
+    h("nav", Object.entries(VIEWS).filter(([, view]) => view.title).map(([name, view]) =>
+      h("a", { href: `#/${name}`, "aria-current": name === current && "page" }, view.title))),
+    h(`span.badge.${kind}`, { id: "pulse" }, sign(), text),
+  ];
+}
+
+function alerts() {
+  const alert = (kind, title, text) => h(`p.alert.${kind}`, h("b", sign(), title), " ", text);
+  if (connection.lost) {
+    return [alert("bad", "The dashboard cannot be reached.", `Nothing here is newer than ${moment(connection.lost, "second")}. Trying again…`)];
+  }
+  return [
+    [...tables.daemons.values()].map(({ name, live, absence, lost, troubles }) => {
+      if (absence) return alert("bad", `${name} has been down since ${moment(lost, "second")}.`, COSTS[name]);
+      if (!live) return alert("building", `Catching up with ${name}…`, "");
+      return troubles.map((trouble) => alert("held", `${name}:`, trouble));
+    }),
+    tables.facts.get("enabled") === false && alert("held", "Scheduling is stopped.", "No job starts until an admin starts it again."),
+  ];
+}
+
+addEventListener("hashchange", () => {
+  draw();
+  scrollTo(0, 0);
+  main.focus({ preventScroll: true });
+});
+main.addEventListener("input", draw);
+main.addEventListener("click", (event) => event.target.closest("button") && draw());
+addEventListener("keydown", (event) => {
+  const search = main.querySelector("input");
+  if (event.key === "/" && search && event.target !== search) {
+    event.preventDefault();
+    search.focus();
+  }
+});
+setInterval(() => main.classList.contains("stale") || drawSoon(), 1000);
+follow(drawSoon);
+draw();

@@ -1,0 +1,128 @@
+// The page's copy of the dashboard's tables, kept from its event stream.
+
+const TABLES = ["daemons", "nodes", "images", "leases", "jobs", "reservations", "facts"];
+const SILENCE_MS = 25000;
+const RETRY_MS = 1000;
+const byName = new Intl.Collator("en", { numeric: true }).compare;
+
+export const tables = Object.fromEntries(TABLES.map((name) => [name, new Map()]));
+export const connection = { loaded: false, lost: null };
+
+let skew = 0;
+let versions = {};
+
+// The dashboard's clock, which this computer's may differ from.
+export const now = () => Date.now() / 1000 + skew;
+
+export function follow(changed) {
+  let source, timer;
+  const close = () => {
+    source?.close();
+    clearTimeout(timer);
+  };
+  const lose = () => {
+    close();
+    connection.lost ??= now();
+    timer = setTimeout(open, RETRY_MS);
+    changed();
+  };
+  const expect = () => {
+    clearTimeout(timer);
+    timer = setTimeout(lose, SILENCE_MS);
+  };
+  const hear = (event) => {
+    expect();
+    take(JSON.parse(event.data), event.type === "all");
+    changed();
+  };
+  function open() {
+    close();
+    if (document.hidden) return; // A browser has only six connections for all its tabs.
+    source = new EventSource("events");
+    source.addEventListener("all", hear);
+    source.onmessage = hear;
+    source.onerror = lose;
+    expect();
+  }
+  document.addEventListener("visibilitychange", open);
+  open();
+}
+
+function take(news, isAll) {
+  skew = news.now - Date.now() / 1000;
+  if (isAll) {
+    for (const name of TABLES) {
+      tables[name].clear();
+      versions[name] = {};
+    }
+    Object.assign(connection, { loaded: true, lost: null });
+  }
+  for (const [name, key, row] of news.rows) {
+    row === null ? tables[name].delete(key) : tables[name].set(key, row);
+    versions[name] = {};
+  }
+}
+
+// A function whose result is kept until its table changes.
+function derived(table, work) {
+  let version = null, result;
+  return () => {
+    if (version !== versions[table]) [version, result] = [versions[table], work()];
+    return result;
+  };
+}
+
+export const nodes = derived("nodes", () =>
+  [...tables.nodes.values()].sort(
+    (a, b) => !a.rack - !b.rack || byName(a.rack ?? "", b.rack ?? "") || byName(a.name, b.name),
+  ),
+);
+
+export const racks = derived("nodes", () => {
+  const found = new Map();
+  for (const node of nodes()) {
+    if (!found.has(node.rack)) found.set(node.rack, []);
+    found.get(node.rack).push(node);
+  }
+  return [...found];
+});
+
+const ACTIVE = new Set(["starting", "running", "killing", "exiting"]);
+
+export const jobs = derived("jobs", () => {
+  const all = [...tables.jobs.values()].sort((a, b) => a.id - b.id);
+  return {
+    active: all.filter((job) => ACTIVE.has(job.state)),
+    waiting: all.filter((job) => !ACTIVE.has(job.state) && job.state !== "done"),
+    ended: all.filter((job) => job.state === "done").sort((a, b) => ended(b) - ended(a)),
+    placed: all.filter((job) => job.stays),
+  };
+});
+
+export const ended = (job) => (job.ending ?? job.events.at(-1)).time;
+
+const outlooks = derived("facts", () => {
+  const forecast = tables.facts.get("forecast") ?? [];
+  return new Map(forecast.flatMap((outlook) => outlook.jobs.map((id) => [id, outlook])));
+});
+
+export const isLive = (daemon) => !connection.lost && tables.daemons.get(daemon)?.live;
+
+export const outlookOf = (job) =>
+  job.state === "queued" && isLive("scheduler") ? outlooks().get(job.id) : undefined;
+
+// Waiting jobs, those that should start first at the front.
+export function waitingInOrder() {
+  const rank = (job) => outlookOf(job)?.start ?? (job.state === "queued" ? 1e12 : 2e12);
+  const ranked = jobs().waiting.map((job) => [rank(job), job]);
+  return ranked.sort((a, b) => a[0] - b[0]).map(([, job]) => job);
+}
+
+export function reservationOf(node) {
+  for (const reservation of tables.reservations.values()) {
+    const isOpen = reservation.windows.some(([start, end]) => start <= now() && now() < end);
+    if (isOpen && (reservation.members ??= new Set(reservation.nodes)).has(node.name)) {
+      return reservation;
+    }
+  }
+}

@@ -1,0 +1,24 @@
+"""Puts the dashboard together."""
+
+from cobaltlike.component.daemon import Daemon
+from cobaltlike.component.identity import Accounts
+from cobaltlike.config.network import DAEMONS, DASHBOARD
+from cobaltlike.config.settings import Settings
+from cobaltlike.core.disk import replace_file
+from cobaltlike.core.urls import LOCATOR
+from cobaltlike.dashboard.component import Dashboard
+from cobaltlike.dashboard.door import Door, Loopback, Tokens
+from cobaltlike.dashboard.web import WebServer
+
+
+def serve(settings: Settings) -> None:
+    own = settings.required_dashboard()
+    daemon = Daemon(DASHBOARD, settings)
+    peers = {name: daemon.peer(name) for name in DAEMONS if name != LOCATOR or settings.network}
+    dashboard = Dashboard(daemon.reactor, peers)
+    door: Door = Loopback()
+    if not own.is_local:
+        door = Tokens(daemon.reactor, Accounts(settings.admins), peers[LOCATOR])
+    daemon.listen(WebServer(dashboard, door), own.listen, own.port, secure=not own.is_local)
+    replace_file(settings.run_dir / "dashboard.url", f"{own.url(settings.network)}\n".encode())
+    daemon.run(dashboard)

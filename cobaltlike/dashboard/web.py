@@ -1,0 +1,170 @@
+"""The dashboard's HTTP server. It takes GET and HEAD alone, and calls no daemon for them."""
+
+# Twisted's HTTP classes have no annotations yet.
+# mypy: disable-error-code="no-untyped-call"
+
+from contextlib import suppress
+from functools import partial
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from msgspec.json import encode
+from twisted.internet.defer import CancelledError, Deferred
+from twisted.internet.protocol import ServerFactory, connectionDone
+from twisted.python.failure import Failure
+from twisted.web.http import HTTPChannel, Request
+
+from cobaltlike.component.identity import Caller
+from cobaltlike.component.logins import LoginRefused
+from cobaltlike.component.seats import Seats
+from cobaltlike.component.server import HEAD_TIMEOUT_S
+from cobaltlike.core.faults import Fault
+from cobaltlike.core.waiting import Timer
+from cobaltlike.dashboard import metrics
+from cobaltlike.dashboard.component import Dashboard
+from cobaltlike.dashboard.door import Door
+from cobaltlike.dashboard.stream import Stream
+
+_PAGE = Path(__file__).with_name("page")
+_TEXT = "text/plain; charset=utf-8"
+_TYPES = {
+    ".html": "text/html; charset=utf-8",
+    ".css": "text/css; charset=utf-8",
+    ".js": "text/javascript; charset=utf-8",
+    ".svg": "image/svg+xml",
+}
+_HEADERS = {
+    "cache-control": "no-store",
+    "content-security-policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "no-referrer",
+    "x-content-type-options": "nosniff",
+}
+
+
+class WebServer(ServerFactory):
+    noisy = False
+
+    def __init__(self, dashboard: Dashboard, door: Door) -> None:
+        self.dashboard = dashboard
+        self.door = door
+        self.seats = Seats()
+        self._metrics = metrics.Metrics(dashboard)
+        files = (file for file in _PAGE.iterdir() if file.suffix in _TYPES)
+        self._files = {f"/{file.name}": (_TYPES[file.suffix], file.read_bytes()) for file in files}
+        self._files["/"] = self._files["/index.html"]
+
+    def buildProtocol(self, address: Any) -> "_Channel":
+        return _Channel(self, address.host)
+
+    def find(self, path: str) -> tuple[str, bytes] | None:
+        """The type and the content."""
+        if path == "/metrics":
+            return metrics.CONTENT_TYPE, self._metrics.text()
+        if path.startswith("/moves/"):
+            moves = self.dashboard.machine.moves.get(unquote(path.removeprefix("/moves/")), ())
+            return "application/json", encode(list(moves))
+        return self._files.get(path)
+
+
+class _Request(Request):
+    channel: Any
+
+    def gotLength(self, length: int | None) -> None:
+        self.content = BytesIO()
+
+    def handleContentChunk(self, data: bytes) -> None:
+        """No request needs a body, so none is kept."""
+
+    def process(self) -> None:
+        for name, value in _HEADERS.items():
+            self.setHeader(name, value)
+        ended = self.notifyFinish()
+        answer = Deferred.fromCoroutine(self._process())
+        ended.addErrback(lambda _: answer.cancel())
+
+    async def _process(self) -> None:
+        with suppress(CancelledError):
+            try:
+                await self._admit()
+            except Fault as fault:
+                status = fault.status if isinstance(fault, LoginRefused) else 503
+                self._reply(status, _TEXT, f"{fault}\n".encode())
+            else:
+                await self._answer()
+
+    async def _admit(self) -> None:
+        host, authorization = self.getHeader(b"host"), self.getHeader(b"authorization")
+        await self.channel.server.door.admit(self.channel.address, host, authorization)
+
+    async def _answer(self) -> None:
+        path = self.path.decode("latin-1")
+        if self.method not in (b"GET", b"HEAD"):
+            self.setHeader("allow", "GET, HEAD")
+            self._reply(405, _TEXT, b"the dashboard is read-only\n")
+        elif path == "/events" and self.method == b"GET":
+            await self._stream()
+        elif found := self.channel.server.find(path):
+            self._reply(200, *found)
+        else:
+            self._reply(404, _TEXT, b"there is no such page\n")
+
+    async def _stream(self) -> None:
+        dashboard = self.channel.server.dashboard
+        stream = Stream(dashboard.clock, dashboard.board, self.write)
+        self.channel.allow(None)
+        self.setHeader("content-type", "text/event-stream")
+        self.setHeader("x-accel-buffering", "no")  # Or nginx would hold the events back.
+        self.registerProducer(stream, True)
+        with suppress(LoginRefused):
+            await stream.run(self._admit)
+        self.channel.transport.abortConnection()
+
+    def _reply(self, status: int, content_type: str, body: bytes) -> None:
+        if self.channel is None:
+            return
+        self.channel.allow(HEAD_TIMEOUT_S)
+        self.setResponseCode(status)
+        if status == 401:
+            self.setHeader("www-authenticate", 'Basic realm="cobaltlike"')
+        self.setHeader("content-type", content_type)
+        self.setHeader("content-length", str(len(body)))
+        self.write(body)
+        self.finish()
+
+
+class _Channel(HTTPChannel):
+    requestFactory: Any = partial(_Request, parsePOSTFormSubmission=False)
+    transport: Any
+
+    def __init__(self, server: WebServer, address: str) -> None:
+        super().__init__()
+        self.server = server
+        self.address = address
+        self._deadline: Timer | None = None
+
+    def connectionMade(self) -> None:
+        super().connectionMade()
+        self.allow(HEAD_TIMEOUT_S)
+        try:
+            self.server.seats.take(self, Caller(self.address, frozenset()))
+        except Fault:
+            self.transport.abortConnection()
+
+    def connectionLost(self, reason: Failure = connectionDone) -> None:
+        self.allow(None)
+        self.server.seats.leave(self)
+        super().connectionLost(reason)
+
+    def allow(self, seconds: float | None) -> None:
+        """Hang up after so long."""
+        if self._deadline:
+            self._deadline.cancel()
+        later = self.server.dashboard.clock.callLater
+        self._deadline = later(seconds, self._hang_up) if seconds else None
+
+    def _hang_up(self) -> None:
+        self._deadline = None
+        self.transport.abortConnection()

@@ -1,0 +1,25 @@
+"""Jobs with their timelines, as the dashboard shows them to anyone."""
+
+from cobaltlike.core.faults import Fault
+from cobaltlike.core.specs import ANY
+from cobaltlike.core.stories import MAX_STORIES, Stay, Story
+from cobaltlike.queue_manager import history
+from cobaltlike.queue_manager.books import Books, Job
+from cobaltlike.queue_manager.stints import stints
+
+_COPIED = [name for name in Story.__struct_fields__ if name != "stays"]
+
+
+async def stories(books: Books, jobids: list[int] | None) -> list[Story]:
+    if jobids is None:
+        latest = [{"jobid": ANY, "latest_by": "endtime"}]
+        return list(map(_story, await history.search(books, latest, MAX_STORIES, None)))
+    if len(jobids) > MAX_STORIES:
+        raise Fault(f"ask for at most {MAX_STORIES:,} jobs at a time")
+    found = (books.find(jobid) for jobid in jobids if 0 < jobid < 2**63)
+    return [_story(job) for job in found if job]
+
+
+def _story(job: Job) -> Story:
+    stays = tuple(Stay(*stint) for stint in stints(job))
+    return Story(**{name: getattr(job, name) for name in _COPIED}, stays=stays)
