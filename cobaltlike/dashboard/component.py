@@ -1,6 +1,6 @@
 """The dashboard's parts. It stores nothing, and has only the methods that every daemon has."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from cobaltlike.component.base import Component
 from cobaltlike.component.peer import Peer
@@ -8,7 +8,7 @@ from cobaltlike.config.network import DASHBOARD
 from cobaltlike.core.waiting import Clock
 from cobaltlike.dashboard.board import Board
 from cobaltlike.dashboard.future import Future
-from cobaltlike.dashboard.link import Link
+from cobaltlike.dashboard.link import ForkerWatch, Link
 from cobaltlike.dashboard.machine import Machine
 from cobaltlike.dashboard.work import Work
 
@@ -18,19 +18,24 @@ class Dashboard(Component):
 
     name = implementation = DASHBOARD
 
-    def __init__(self, clock: Clock, peers: Mapping[str, Peer]) -> None:
+    def __init__(
+        self, clock: Clock, peers: Mapping[str, Peer], forker_runs: Callable[[], bool] | None = None
+    ) -> None:
         super().__init__(clock, None)
         board = self.board = Board(clock)
         links = self.links = {name: Link(name, clock, peer, board) for name, peer in peers.items()}
         self.machine = Machine(links["system"], board)
         self.work = Work(clock, links["queue-manager"], board)
         self.future = Future(clock, links["scheduler"], links["queue-manager"], self.work, board)
+        self.forker = ForkerWatch(clock, forker_runs, board) if forker_runs else None
         board.viewers.add(self._board_changed)
 
     def start(self) -> None:
         for link in self.links.values():
             self.keep_running(link.mirror.follow())
             self.keep_running(link.keep_pulse())
+        if self.forker:
+            self.keep_running(self.forker.keep_pulse())
 
     def stop(self) -> None:
         self.work.fetcher.stop()

@@ -18,6 +18,25 @@ PULSE_S = 5
 _PULSE_TIMEOUT_S = 10
 
 
+class ForkerWatch:
+    """The forker has no feed, so it is known only by whether it runs."""
+
+    def __init__(self, clock: Clock, is_running: Callable[[], bool], board: Board) -> None:
+        self.is_live = False
+        self._clock = clock
+        self._is_running = is_running
+        self._board = board
+
+    async def keep_pulse(self) -> None:
+        lost = None
+        while True:
+            self.is_live = self._is_running()
+            lost = None if self.is_live else lost or self._clock.seconds()
+            row = {"name": "forker", "live": self.is_live, "lost": lost, "troubles": []}
+            self._board.put("daemons", "forker", row)
+            await sleep(self._clock, PULSE_S if self.is_live else 1)
+
+
 class Link:
     """A daemon that dies breaks the feed at once. One that hangs misses a pulse."""
 
@@ -29,26 +48,24 @@ class Link:
         self._clock = clock
         self._peer = peer
         self._board = board
-        self._absence: str | None = None
         self._lost: float | None = None
         self._show()
 
     @property
     def is_live(self) -> bool:
-        return self._absence is None and self.mirror.synced
+        return self._lost is None and self.mirror.synced
 
     async def call(self, method: str, *arguments: Any, timeout_s: float = TIMEOUT_S) -> Any:
         try:
             result = await self._peer.call(method, *arguments, timeout_s=timeout_s)
-        except Unavailable as fault:
+        except Unavailable:
             # The other methods also fail when a daemon misses one of its own peers.
             if method in ("get_changes", "get_health"):
-                self._absence, self._lost = str(fault), self._lost or self._clock.seconds()
-                self.health = None
+                self.health, self._lost = None, self._lost or self._clock.seconds()
                 self._show()
             raise
-        if self._absence:
-            self._absence = self._lost = None
+        if self._lost:
+            self._lost = None
             self._show()
         return result
 
@@ -69,7 +86,6 @@ class Link:
         row = {
             "name": self.name,
             "live": self.is_live,
-            "absence": self._absence,
             "lost": self._lost,
             "troubles": self.health.troubles() if self.health else [],
             "power_failures": self.health.power_failures if self.health else {},

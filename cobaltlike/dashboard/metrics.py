@@ -48,6 +48,8 @@ class Metrics(Collector):
     def _daemons(self) -> Iterator[Metric]:
         links = self._dashboard.links
         up: dict[Labels, float] = {(name,): link.is_live for name, link in links.items()}
+        if forker := self._dashboard.forker:
+            up["forker",] = forker.is_live
         yield _gauge("daemon_up", "Whether the daemon answers.", "daemon", up)
         healths = {name: link.health for name, link in links.items() if link.health}
         starts: dict[Labels, float] = {(name,): one.started for name, one in healths.items()}

@@ -5,6 +5,7 @@ from cobaltlike.component.identity import Accounts
 from cobaltlike.config.network import DAEMONS, DASHBOARD
 from cobaltlike.config.settings import Settings
 from cobaltlike.core.disk import replace_file
+from cobaltlike.core.locks import lock_holder
 from cobaltlike.core.urls import LOCATOR
 from cobaltlike.dashboard.component import Dashboard
 from cobaltlike.dashboard.door import Door, Loopback, Tokens
@@ -15,7 +16,12 @@ def serve(settings: Settings) -> None:
     own = settings.required_dashboard()
     daemon = Daemon(DASHBOARD, settings)
     peers = {name: daemon.peer(name) for name in DAEMONS if name != LOCATOR or settings.network}
-    dashboard = Dashboard(daemon.reactor, peers)
+    is_apart = settings.network and settings.network.are_apart(LOCATOR, "system")
+
+    def forker_runs() -> bool:
+        return lock_holder(settings.run_dir / "forker.pid") is not None
+
+    dashboard = Dashboard(daemon.reactor, peers, None if is_apart else forker_runs)
     door: Door = Loopback()
     if not own.is_local:
         door = Tokens(daemon.reactor, Accounts(settings.admins), peers[LOCATOR])

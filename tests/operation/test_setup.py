@@ -17,7 +17,7 @@ from cobaltlike.core.faults import Fault
 from cobaltlike.operation import install
 from cobaltlike.operation.install import SHIPPED, Result
 
-UNPRIVILEGED = [f"cobaltlike-{name}.service" for name in DAEMONS]
+UNPRIVILEGED = [f"cobaltlike-{name}.service" for name in (*DAEMONS, "dashboard")]
 SETTINGS = "etc/cobaltlike/cobaltlike.yaml"
 UNIT = "etc/systemd/system/cobaltlike-system.service"
 

@@ -18,7 +18,7 @@ export function ganttView() {
   const all = periods(), span = view.span ?? fitting(all);
   const from = now() + (view.shift - PAST) * span, to = from + span;
   const x = (time) => (100 * (Math.min(Math.max(time, from), to) - from)) / span;
-  const rowPx = Math.min(Math.max(Math.floor(620 / nodes().length), 1), 34);
+  const rowPx = Math.min(Math.max(Math.floor(540 / nodes().length), 1), 34);
   const rows = new Map(nodes().map((node, index) => [node.name, index]));
   const bars = all.filter((one) => one.end > from && one.start < to)
     .flatMap((one) => blocks(one.nodes, rows).map((block, index) => [one, block, index]));
@@ -93,7 +93,8 @@ function bar(one, [first, count], index, x, rowPx) {
   return h(`${job ? "a" : "div"}.bar.${one.kind}`,
     { style, title, "aria-label": title, href: job && `#/job/${job.id}`, tabindex: index ? -1 : null },
     buildWidth > 0 && h("i.build", { style: `width:${buildWidth}%` }),
-    count * rowPx >= NAMED_ROW_PX && width > 1.5 && h("span", h("b", text), count * rowPx >= 40 && h("small", job?.user ?? one.note)));
+    one.kind === "running" && h("i.spent", { style: `left:${buildWidth}%;right:${100 - (100 * (x(now()) - left)) / width}%` }),
+    count * rowPx >= NAMED_ROW_PX && width * (1 - buildWidth / 100) * innerWidth > 2000 && h("span", h("b", text), count * rowPx >= 40 && h("small", job?.user ?? one.note)));
 }
 
 function names(rowPx, rows) {

@@ -26,6 +26,7 @@ const COSTS = {
   system: "Nodes and leases are shown as they last were.",
   "queue-manager": "Jobs are shown as they last were.",
   scheduler: "No job starts, and there are no estimates.",
+  forker: "No script starts. Those that run go on.",
   "service-location": "Nobody can log in from another host.",
 };
 
@@ -77,8 +78,8 @@ function alerts() {
     return [alert("bad", "The dashboard cannot be reached.", `Nothing here is newer than ${moment(connection.lost, "second")}. Trying again…`)];
   }
   return [
-    [...tables.daemons.values()].map(({ name, live, absence, lost, troubles }) => {
-      if (absence) return alert("bad", `${name} has been down since ${moment(lost, "second")}.`, COSTS[name]);
+    [...tables.daemons.values()].map(({ name, live, lost, troubles }) => {
+      if (lost) return alert("bad", `${name} has been down since ${moment(lost, "second")}.`, COSTS[name]);
       if (!live) return alert("building", `Catching up with ${name}…`, "");
       return troubles.map((trouble) => alert("held", `${name}:`, trouble));
     }),

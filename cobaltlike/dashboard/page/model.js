@@ -3,7 +3,7 @@
 const TABLES = ["daemons", "nodes", "images", "leases", "jobs", "reservations", "facts"];
 const SILENCE_MS = 25000;
 const RETRY_MS = 1000;
-const byName = new Intl.Collator("en", { numeric: true }).compare;
+export const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 export const tables = Object.fromEntries(TABLES.map((name) => [name, new Map()]));
 export const connection = { loaded: false, lost: null };

@@ -7,7 +7,7 @@ import { duration, label, number } from "./words.js";
 
 const PAGE = 100;
 const COLUMNS = [["Job", "lead"], ["State", "state"], ["User", "minor"], ["Queue", "minor"], ["Nodes", "number"],
-  ["Walltime", "number"], ["Image", "minor"], ["When", "when"], ["Why", "wide"]];
+  ["Walltime", "number"], ["Image", "minor"], ["When", "when"], ["Why, or where", "wide"]];
 
 const view = { search: "", part: "present", page: 0 };
 const change = (changes) => Object.assign(view, { page: 0 }, changes);

@@ -20,10 +20,9 @@ export function racksView() {
     h("div.tiles",
       tile("Free", number(count.free), `of ${counted(nodes().length, "node")}`, "free"),
       tile("In use", number(count.building + count.running + count.cleaning),
-        `by ${counted(active.length, "job")}${count.building ? `, ${number(count.building)} building` : ""}`, "running"),
+        active.length ? `nodes, for ${counted(active.length, "job")}` : "nodes", "running"),
       tile("Waiting", number(waiting.length), `${waiting.length === 1 ? "job" : "jobs"}${held ? `, ${number(held)} held` : ""}`, "waiting"),
-      tile("Out of service", number(broken),
-        broken ? `${number(count.quarantined)} quarantined, ${number(count.down)} down` : "nodes", broken ? "bad" : "good")),
+      tile("Out of service", number(broken), broken === 1 ? "node" : "nodes", broken ? "bad" : "good")),
     h("div.split", h("div.stack", machine(count)), h("div.stack", sick(), next())),
   ];
 }
@@ -91,7 +90,7 @@ function sick() {
       h("p", node.reason ?? "No reason was given"))),
     failures.map(([name, count]) => h("li",
       h("div", h("b", name)),
-      h("p", `This power controller has failed ${counted(count, "time")} since the system daemon started`)))));
+      h("p", `This power controller has failed ${count === 1 ? "once" : counted(count, "time")} since the system daemon started`)))));
 }
 
 function next() {

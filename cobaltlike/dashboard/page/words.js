@@ -1,6 +1,6 @@
 // Times, numbers and states as people say them.
 
-import { now } from "./model.js";
+import { byName, now } from "./model.js";
 
 const TIME = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 const formats = {
@@ -52,7 +52,7 @@ export const label = (state) => STATES[state]?.[1] ?? state;
 // node01, node02, node03 as node01–03.
 export function folded(names) {
   const runs = [];
-  for (const name of names) {
+  for (const name of names.toSorted(byName)) {
     const [, stem, digits] = name.match(/^(.*?)(\d*)$/s);
     const run = runs.at(-1);
     if (digits && run?.stem === stem && run.last && +run.last + 1 === +digits) run.last = digits;

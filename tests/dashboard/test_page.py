@@ -1,0 +1,224 @@
+"""A lab's dashboard, in Chromium and over plain HTTP."""
+
+import http.client
+import os
+import re
+import signal
+import subprocess
+import time
+from contextlib import closing, contextmanager
+from urllib.parse import urlsplit
+
+import pytest
+from support.browser import chromium
+from support.lab import Lab, eventually
+
+from cobaltlike.operation.install import SHIPPED
+
+pytestmark = pytest.mark.real
+
+HTML = "<img src=x onerror=alert(1)>[red]"
+
+
+@pytest.fixture(scope="module")
+def lab():
+    lab = Lab(dashboard=True)
+    try:
+        lab.start()
+        yield lab
+    finally:
+        lab.close()
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    with chromium(program("chromium")) as browser:
+        yield browser
+
+
+def url(lab):
+    return (lab.folder / "run/dashboard.url").read_text().strip()
+
+
+@contextmanager
+def opened(browser, lab):
+    """A page that loads once, from the dashboard alone, and has no error."""
+    with closing(browser.new_page()) as page:
+        errors, requests = [], []
+        page.set_default_timeout(60_000)
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(url(lab))
+        see(page, "#pulse", "Live")
+        yield page
+        assert errors == [] and requests.count(url(lab)) == 1
+        assert all(request.startswith(url(lab)) for request in requests)
+
+
+@pytest.fixture
+def page(browser, lab):
+    with opened(browser, lab) as page:
+        yield page
+
+
+def see(page, selector, text):
+    page.locator(selector).filter(has_text=re.compile(re.escape(text))).first.wait_for()
+
+
+def go(page, place):
+    page.evaluate("place => { location.hash = `#/${place}` }", place)
+
+
+def get(lab, path, method="GET", **headers):
+    with closing(http.client.HTTPConnection(urlsplit(url(lab)).netloc, timeout=60)) as connection:
+        connection.request(method, path, headers=headers)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+
+
+def ail(lab, nodes, ailment):
+    lab.run("cobaltlike", "lab", "fault", lab.folder, nodes, ailment)
+
+
+def test_a_job_is_seen_to_build_run_and_end(lab, page):
+    os.kill(rack := lab.pid("rack"), signal.SIGSTOP)  # The build lasts until we have seen it.
+    try:
+        jobid = lab.submit("until [ -e go ]; do sleep 0.1; done; exit 3", nodes=4, jobname="mine")
+        see(page, ".cell[data-state=building]", str(jobid))
+    finally:
+        os.kill(rack, signal.SIGCONT)
+    see(page, ".cell[data-state=running]", str(jobid))
+    waiter = lab.submit(jobname="next")
+    see(page, ".list li", f"Waits for job {jobid} to end")
+    go(page, "timeline")
+    see(page, ".bar.running:has(.build)", f"{jobid} mine")
+    page.locator(f".bar.planned[href$='/{waiter}']").wait_for(state="attached")
+    go(page, "queue")
+    see(page, "tr", "starts ~")
+    page.keyboard.press("/")
+    page.keyboard.type("mine")
+    assert page.locator("td.lead").all_inner_texts() == [f"{jobid} mine"]
+    page.locator("td.lead a").press("Enter")
+    see(page, ".steps [aria-current]", "Run")
+    (lab.work / "go").touch()
+    see(page, ".steps .bad", "Run")
+    see(page, ".events .fault", "the script exited with status 3")
+    page.get_by_role("link", name="node01").click()
+    see(page, ".events", f"default for job {jobid}")
+    go(page, "usage")
+    see(page, ".list li", "builds")
+    lab.reach(waiter)
+
+
+def test_a_faulty_node_is_seen_quarantined_and_then_well(lab, page):
+    ail(lab, "node02", "power-ignored")
+    jobid = lab.submit(nodes=4)
+    see(page, ".cell[data-state=quarantined]", "node02")
+    see(page, ".sick", "pdu1:2 took the command")
+    failed = 'cobaltlike_power_failures_total{controller="pdu1"} 0.0'
+    eventually(lambda: failed not in get(lab, "/metrics")[1])
+    assert failed[:-3] in get(lab, "/metrics")[1]
+    status = lab.run("cobaltlike", "status", check=False)
+    assert status.returncode == 1 and "1 node quarantined" in status.stdout
+    lab.run("qdel", jobid, check=False)
+    ail(lab, "node02", "none")
+    see(page, ".cell[data-state=free]", "node02")
+
+
+@pytest.mark.parametrize(
+    ("name", "alert", "code"),
+    [("queue-manager", "queue-manager has been down", 2), ("dashboard", "cannot be reached", 1)],
+)
+def test_the_page_says_that_a_daemon_is_down_and_recovers(lab, page, name, alert, code):
+    go(page, "queue")
+    os.kill(supervisor := lab.pid("lab"), signal.SIGSTOP)  # Or it would restart it at once.
+    try:
+        os.kill(lab.pid(name), signal.SIGKILL)
+        see(page, "#alerts", alert)
+        page.locator("main.stale").wait_for()
+        status = lab.run("cobaltlike", "status", check=False)
+        assert status.returncode == code and re.search(f"{name} +down", status.stdout)
+    finally:
+        os.kill(supervisor, signal.SIGCONT)
+    see(page, "#pulse", "Live")
+    jobid = lab.submit(jobname="afterwards", user_hold=True)
+    see(page, "main:not(.stale) tr", f"{jobid} afterwards")
+    lab.run("qdel", jobid)
+
+
+def test_html_and_escapes_are_shown_as_text(lab, page):
+    jobid = lab.submit(jobname=HTML, user_hold=True)
+    lab.system.nodes_down(["node04"], None, f"{HTML}\x9b2J")
+    see(page, ".sick", f"{HTML}\\x9b2J")
+    for place, selector in {"queue": "td", f"job/{jobid}": "h1", "node/node04": ".verdict"}.items():
+        go(page, place)
+        see(page, selector, HTML)
+        assert page.locator("main img").count() == 0
+    top = lab.run("cobaltlike", "top").stdout
+    assert f"{HTML}\\x9b2J" in top and f"{jobid}  {HTML[:20]}" in top
+    lab.run("qdel", jobid)
+    lab.system.nodes_up(["node04"])
+
+
+def test_no_view_is_wider_than_a_phone(page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    for title in ("Timeline", "Queue", "Leases", "Usage", "Racks"):
+        page.get_by_role("link", name=title, exact=True).press("Enter")
+        see(page, "nav [aria-current]", title)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_it_is_read_only_and_for_its_own_names(lab):
+    assert get(lab, "/")[0] == get(lab, "/", Host="localhost:1")[0] == 200
+    assert get(lab, "/", "POST")[0] == 405
+    assert get(lab, "/../web.py")[0] == 404
+    for path in ("/", "/events", "/metrics"):
+        assert get(lab, path, Host="other.example")[0] == 403
+
+
+def test_promtool_accepts_the_metrics_and_the_rules(lab, program):
+    eventually(lambda: "cobaltlike_scheduling_enabled" in get(lab, "/metrics")[1])
+    metrics, rules = get(lab, "/metrics")[1], SHIPPED / "cobaltlike/alerts.yaml"
+    assert 'cobaltlike_daemon_up{daemon="forker"} 1.0' in metrics
+    subprocess.run([program("promtool"), "check", "metrics"], input=metrics.encode(), check=True)
+    subprocess.run([program("promtool"), "check", "rules", rules], check=True)
+    for name in re.findall(r"cobaltlike_\w+", rules.read_text()):
+        assert f"# TYPE {name.removesuffix('_bucket')} " in metrics
+
+
+def test_it_reloads(lab):
+    lab.run(
+        "cobaltlike", "serve", "dashboard", "--reload", "--config", lab.folder / "cobaltlike.yaml"
+    )
+    assert get(lab, "/")[0] == 200
+
+
+@pytest.mark.slow
+def test_a_thousand_nodes_and_ten_thousand_jobs(browser, make_lab):
+    lab = make_lab(nodes=1000, dashboard=True)
+    lab.scheduler.add_reservations(
+        [
+            {
+                "name": "big",
+                "users": "nobody",
+                "nodecount": 900,
+                "start": time.time(),
+                "duration": 900,
+            }
+        ]
+    )
+    lab.reach(lab.submit("sleep 600", nodes=100, walltime=10), "running")
+    for batch in range(10):
+        lab.submit(nodes=10 * batch + 5, walltime=30, array="1-1000", jobname=f"batch{batch}")
+    with opened(browser, lab) as page:
+        see(page, ".tile", "10,000")
+        assert page.locator(".square").count() == 1000
+        page.locator(".square").first.press("ArrowRight")
+        assert page.locator(".square:focus").get_attribute("href") == "#/node/node02"
+        go(page, "timeline")
+        page.locator(".bar.planned").first.wait_for(state="attached")
+        go(page, "queue")
+        page.get_by_role("searchbox").fill("batch9")
+        see(page, ".pager", "1 to 100 of 1,000")
+        see(page, "td", "Waits behind more than 500 other jobs")
+        assert page.locator("tbody tr").count() == 100
