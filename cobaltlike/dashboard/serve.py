@@ -5,7 +5,7 @@ from cobaltlike.component.identity import Accounts
 from cobaltlike.config.network import DAEMONS, DASHBOARD
 from cobaltlike.config.settings import Settings
 from cobaltlike.core.disk import replace_file
-from cobaltlike.core.locks import lock_holder
+from cobaltlike.core.sockets import listener_pid
 from cobaltlike.core.urls import LOCATOR
 from cobaltlike.dashboard.component import Dashboard
 from cobaltlike.dashboard.door import Door, Loopback, Tokens
@@ -19,7 +19,10 @@ def serve(settings: Settings) -> None:
     is_apart = settings.network and settings.network.are_apart(LOCATOR, "system")
 
     def forker_runs() -> bool:
-        return lock_holder(settings.run_dir / "forker.pid") is not None
+        try:
+            return listener_pid(settings.run_dir, "forker") is not None
+        except OSError:  # It has stopped taking connections.
+            return False
 
     dashboard = Dashboard(daemon.reactor, peers, None if is_apart else forker_runs)
     door: Door = Loopback()

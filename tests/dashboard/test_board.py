@@ -65,7 +65,7 @@ def value(dashboard, name, **labels):
 
 
 def test_a_job_is_followed_to_its_end_and_its_secrets_stay_out(world, watch):
-    world.system.set_attributes([{"name": "n1"}], {"note": "s3cret"})
+    world.system.set_attributes([{"name": "n1"}], {"attributes": {"note": "s3cret"}})
     page = Page(dashboard := watch(world))
     jobid = world.submit(4, status=3, envs={"KEY": "s3cret"}, path="/s3cret")
     for state in ("building", "running", "free"):
@@ -183,7 +183,8 @@ def test_metrics_count_jobs_waits_builds_and_calls(world, watch):
 
 def test_a_lease_is_shown_and_counted(make_world, watch):
     world = make_world(settings="providers: {far: {}}")
-    world.queue_manager.add_queues([{"name": "far", "state": "running", "provider": "far"}])
+    queue = {"name": "far", "state": "running", "provider": "far", "maxleased": 4}
+    world.queue_manager.add_queues([queue])
     page = Page(dashboard := watch(world))
     world.reach(jobid := world.submit(2, queue="far"), "running")
     world.wait(1)

@@ -127,7 +127,11 @@ def test_a_faulty_node_is_seen_quarantined_and_then_well(lab, page):
 
 @pytest.mark.parametrize(
     ("name", "alert", "code"),
-    [("queue-manager", "queue-manager has been down", 2), ("dashboard", "cannot be reached", 1)],
+    [
+        ("queue-manager", "queue-manager has been down", 2),
+        ("dashboard", "cannot be reached", 1),
+        ("forker", "forker has been down", 2),
+    ],
 )
 def test_the_page_says_that_a_daemon_is_down_and_recovers(lab, page, name, alert, code):
     go(page, "queue")
@@ -135,7 +139,7 @@ def test_the_page_says_that_a_daemon_is_down_and_recovers(lab, page, name, alert
     try:
         os.kill(lab.pid(name), signal.SIGKILL)
         see(page, "#alerts", alert)
-        page.locator("main.stale").wait_for()
+        assert page.locator("main.stale").count() == (name != "forker")
         status = lab.run("cobaltlike", "status", check=False)
         assert status.returncode == code and re.search(f"{name} +down", status.stdout)
     finally:

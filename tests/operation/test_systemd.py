@@ -130,6 +130,11 @@ def settings(head):
     head.run("systemctl", "reload", "cobaltlike-*")
 
 
+def test_the_dashboard_runs_in_its_sandbox(head):
+    head.run("systemctl", "start", "cobaltlike-dashboard")
+    assert head.show("cobaltlike-dashboard", "ActiveState") == "active", head.journal()
+
+
 def test_only_the_forker_is_root_and_only_system_has_the_secrets(head):
     users = [head.run("stat", "-c%U", f"/proc/{pid}").stdout.strip() for pid in pids(head)]
     assert users == ["root", "cobaltlike", "cobaltlike", "cobaltlike"]
