@@ -132,7 +132,7 @@ def _prepare_environment(order: Order) -> None:
     os.environ["PATH"] = f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"
     if sys.prefix != sys.base_prefix:
         os.environ["VIRTUAL_ENV"] = sys.prefix
-    os.environ["PWD"] = os.getcwd()
+    os.environ["PWD"] = os.environ["TEMP"] = os.getcwd()  # It leaves temporary files behind.
     os.environ["RADICAL_REPORT"] = "FALSE"
     os.environ["RADICAL_PROFILE"] = str(order.profile).upper()
     # Not a name, so each profiler gives up at once, and sends nothing.

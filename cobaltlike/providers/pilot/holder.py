@@ -69,6 +69,8 @@ class Holder:
             self._watch(sandbox)
         finally:
             self._client.close()
+            with suppress(OSError):
+                Path("/tmp", self._brief.session).rmdir()  # A local agent makes it.
             self._stage_out(sandbox)
             if self._order.profile:
                 profiles = Path(self._order.cwd, f"{self._brief.session}.profiles")
@@ -145,7 +147,7 @@ class Holder:
         """Not after trouble: the sandbox may hold the only copy of an output."""
         if not self._order.cleanup or self._problems:
             return
-        parents = [self._folder.parent, Path(tempfile.gettempdir()), Path.home() / _COUNTERS]
+        parents = [self._folder.parent, Path.home() / _COUNTERS]
         if self._sandbox:
             parents += [self._sandbox.parents[1], self._sandbox.parents[1] / _COUNTERS]
         for parent in parents:

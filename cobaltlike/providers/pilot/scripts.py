@@ -24,7 +24,7 @@ set -m
     exec <"$folder/stdin" >>"$folder/stdout" 2>>"$folder/stderr" 3<&-
     cd {cwd} 2>/dev/null || cd "$RP_PILOT_SANDBOX"
     umask {umask:03o}
-    unset VIRTUAL_ENV PYTHONPATH
+    unset VIRTUAL_ENV PYTHONPATH TEMP
     {{ {exports}
     }} 2>/dev/null
     exec {command}
