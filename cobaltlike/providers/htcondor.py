@@ -26,6 +26,7 @@ _OUR_MARK = "cobaltlike: "
 _READ = (
     *("ProcId", "JobStatus", "EnteredCurrentStatus", "JobCurrentStartExecutingDate"),
     *("RemoteHost", "LastRemoteHost", "RemoveReason", "HoldReason", "VacateReason"),
+    "LastVacateTime",
     *("CobaltlikeSize", "CobaltlikeMachine", "CobaltlikeUntil"),
 )
 # LastRemoteHost appears when a job leaves a machine, and not when a restarted schedd finds it.
@@ -127,7 +128,12 @@ class HtCondor:
     def renew(self, handle: str) -> None:
         live = f"{_jobs_of(handle)} && {_LIVE}"
         if jobs := self._pool.queued(live, ["ServerTime"]):
-            self._pool.edit(live, "CobaltlikeUntil", jobs[0]["ServerTime"] + self._keepalive_s)
+            until = jobs[0]["ServerTime"] + self._keepalive_s
+            try:
+                self._pool.edit(live, "CobaltlikeUntil", until)
+            except Unreachable:  # Editing no job at all is an error too.
+                if self._pool.queued(live, ["ProcId"]):
+                    raise
 
     def extend(self, handle: str, walltime_s: float) -> None:
         """Placeholders have no walltime: they last while they are renewed."""
@@ -231,6 +237,7 @@ def _loss(job: Ad) -> str:
         return f"{which} was killed"
     if job["JobStatus"] == _SUSPENDED:
         return f"{which} was suspended"
-    if removal and job["EnteredCurrentStatus"] > job["CobaltlikeUntil"]:
+    left_at = max(job["EnteredCurrentStatus"], job.get("LastVacateTime", 0))
+    if removal and ("LastRemoteHost" not in job or left_at > job["CobaltlikeUntil"]):
         return "the placeholders were not renewed in time"
     return ": ".join(filter(None, [f"{which} was evicted", job.get("VacateReason")]))
