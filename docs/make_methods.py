@@ -65,7 +65,8 @@ def _signature(method: Any) -> str:
     signature = inspect.signature(method)
     own = [one for one in signature.parameters.values() if one.name not in ("self", "caller")]
     text = str(signature.replace(parameters=own))
-    text = re.sub(r"dict\[str, typing\.Any\]", "struct", text).replace("typing.Any", "any")
+    text = re.sub(r"dict\[str, typing\.Any\]", "struct", text)
+    text = re.sub(r"(typing\.)?Any", "any", text)
     return re.sub(r"cobaltlike[\w.]+", "struct", text).replace("None", "nil")
 
 

@@ -204,8 +204,7 @@ class Leases:
 
     async def _sweep(self, name: str) -> float | None:
         """Orphans come of a restore, or of a request that landed after we had given it up."""
-        if not self._books.has_leased:
-            return None
+        await self._books.write(self._books.tag_prefix)  # Early, so that every backup has it.
         try:
             for handle, tag in (await self._call(name, "find_ours")).items():
                 if not self._accounts_for(name, handle, tag):

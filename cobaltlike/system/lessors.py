@@ -48,7 +48,7 @@ class Lessor(NamedTuple):
         kind = find_driver("provider", section)
         settings = section.read(kind.Settings, skip={"driver", *_TERMS})
         terms = section.read(Terms, skip=section.entries().keys() - _TERMS)
-        if missing := {need for module, need in kind.requires.items() if not find_spec(module)}:
+        if missing := {need for module, need in kind.requires.items() if not _is_there(module)}:
             command = shlex.join([sys.executable, "-m", "pip", "install", *sorted(missing)])
             section.fail(f"its library is not installed; run: {command}")
         launcher = make_driver("launch", terms.launch, reactor, "local")
@@ -68,6 +68,14 @@ def named(lessors: Mapping[str, Lessor], name: str) -> Lessor:
         problem = f"the settings have no provider {quoted(name)}{suggestion(name, lessors)}"
         raise Fault(problem, Code.VALIDATION)
     return lessors[name]
+
+
+def _is_there(module: str) -> bool:
+    """Without importing it: RADICAL-Pilot would replace os.fork."""
+    try:
+        return find_spec(module) is not None
+    except ImportError:  # Nor is its parent.
+        return False
 
 
 def own_attrs(attrs: Mapping[str, fields.Scalar]) -> dict[str, fields.Scalar]:

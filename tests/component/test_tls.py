@@ -5,6 +5,7 @@ import json
 import socket
 import ssl
 import subprocess
+import textwrap
 import xmlrpc.client
 from base64 import b64encode
 
@@ -66,6 +67,15 @@ def test_the_saved_cobalt_conf_gets_in_the_way_cobalts_clients_do(lab):
     assert head.split()[1] == b"200"
     assert b"content-length: %d" % len(reply) in head.lower()
     assert xmlrpc.client.loads(reply)[0][0].startswith("https://")
+
+
+def test_the_manuals_example_of_xml_rpc_over_tls_works(lab, pytestconfig, monkeypatch):
+    page = (pytestconfig.rootpath / "docs/rpc.rst").read_text()
+    example = textwrap.dedent(page.partition("with a token::\n")[2].partition("\n\nWhat")[0])
+    names = {"ssl": ssl, "xmlrpc": xmlrpc, "token": (lab.home / "token").read_text().strip()}
+    monkeypatch.chdir(lab.home)
+    exec(example.replace("head:8256", lab.url.removeprefix("https://")), names)
+    assert names["jobs"].get_queues([{"name": "*"}]) == [{"name": "default"}]
 
 
 def test_tokens_are_listed_and_revoked(lab):

@@ -24,12 +24,11 @@ from cobaltlike.core.durations import as_words
 from cobaltlike.core.sockets import socket_address
 from cobaltlike.core.text import is_name, printable, quoted
 from cobaltlike.forker.task import Report, Task
-from cobaltlike.providers import Refused, Site, Standing, Status, Unreachable, Wish
+from cobaltlike.providers import TASK_PREFIX, Refused, Site, Standing, Status, Unreachable, Wish
 from cobaltlike.providers.pilot.line import NEVER, Brief, Line, address
 from cobaltlike.providers.pilot.order import Settings, order_of
 from cobaltlike.providers.worker import encode
 
-_TASK = "lease-"
 _FORKER_TIMEOUT_S = 20
 _HOLDER_TIMEOUT_S = 5
 #: For a holder to stage out, cancel its pilot and clean up.
@@ -57,7 +56,7 @@ class _Word(Struct, frozen=True):
 
 class Pilot:
     Settings = Settings
-    requires: ClassVar[Mapping[str, str]] = {"radical.pilot": "cobaltlike[pilot]"}
+    requires: ClassVar[Mapping[str, str]] = {"radical.pilot": "radical.pilot>=1.103,<2"}
 
     def __init__(self, settings: Any, site: Site) -> None:
         self._settings = settings
@@ -77,7 +76,7 @@ class Pilot:
         record = _Record(brief.session, _uid(wish.user), order.nodes, lasts_s, time.monotonic())
         self._save(wish.tag, record)
         task = Task(
-            name=_TASK + wish.tag,
+            name=TASK_PREFIX + wish.tag,
             user=wish.user,
             argv=[*_python("holder"), wish.tag],
             env={},
@@ -111,7 +110,7 @@ class Pilot:
     def renew(self, handle: str) -> None:
         if record := self._load(handle):
             until_s = time.monotonic() - record.began + self._site.keepalive_s
-            self._forker("extend", _TASK + handle, until_s)
+            self._forker("extend", TASK_PREFIX + handle, until_s)
 
     def extend(self, handle: str, walltime_s: float) -> None:
         if not self._lives(handle) or (record := self._load(handle)) is None:
@@ -122,11 +121,11 @@ class Pilot:
 
     def release(self, handle: str) -> None:
         if self._lives(handle):
-            self._forker("signal", _TASK + handle, signal.SIGTERM, "the pilot was released")
+            self._forker("signal", TASK_PREFIX + handle, signal.SIGTERM, "the pilot was released")
 
     def find_ours(self) -> dict[str, str]:
-        names = [name for name in self._forker("names") if name.startswith(_TASK)]
-        tags = [name.removeprefix(_TASK) for name in names]
+        names = [name for name in self._forker("names") if name.startswith(TASK_PREFIX)]
+        tags = [name.removeprefix(TASK_PREFIX) for name in names]
         ours = {tag: tag for tag in tags if tag.startswith(self._site.prefix) and self._lives(tag)}
         for file in self._folder.glob("*.json"):
             if file.stem not in ours and time.time() - file.stat().st_mtime > _MEMORY_S:
@@ -138,13 +137,13 @@ class Pilot:
 
     def _lives(self, tag: str) -> bool:
         """Of a holder that has ended, the reason moves from the forker's spool to the record."""
-        if (fields := self._forker("report", _TASK + tag)) is None:
+        if (fields := self._forker("report", TASK_PREFIX + tag)) is None:
             return False
         if (report := Report(**fields)).status is None:
             return True
         if record := self._load(tag):
             self._save(tag, replace(record, status=_ending(report)))
-        self._forker("forget", _TASK + tag)
+        self._forker("forget", TASK_PREFIX + tag)
         return False
 
     def _ask(self, record: _Record) -> Status:
