@@ -82,7 +82,7 @@ PERIODIC_EXPR_INTERVAL = 1
 PERIODIC_EXPR_TIMESLICE = 0.5
 # How soon a running job is told again of an edit that it has missed.
 SCHEDD_JOB_QUEUE_NOTIFY_UPDATES = 1
-CLAIM_WORKLIFE = 0
+# CLAIM_WORKLIFE keeps its default. At 0, the next job can be sent to a claim that has just ended.
 """
 _MOUNT = """
 folder=$1 root=$2
