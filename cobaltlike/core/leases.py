@@ -8,6 +8,9 @@ from msgspec.structs import replace
 
 from cobaltlike.core.lifecycle import Event, Lifecycle, recorded
 
+#: How long a daemon waits for another to extend a job. An allocator may take half a minute.
+EXTENSION_TIMEOUT_S = 45
+
 
 class LeaseState(StrEnum):
     REQUESTED = "requested"  # The intent is stored. The allocator may or may not have heard it.

@@ -10,6 +10,7 @@ from cobaltlike.core import fields
 from cobaltlike.core.durations import as_words
 from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.jobs import WAITING, JobState
+from cobaltlike.core.leases import EXTENSION_TIMEOUT_S
 from cobaltlike.core.specs import ANY, Spec
 from cobaltlike.core.text import counted
 from cobaltlike.core.waiting import Clock
@@ -41,7 +42,8 @@ class Jobs:
         if (job := self._books.jobs.get(jobid)) is None:
             raise Fault(f"job {jobid} has ended", Code.JOB)
         self._queues.admit(replace(job, walltime_s=walltime_s), arriving=0)
-        await self._system.call("extend_process_group", job.run_key, walltime_s / 60)
+        longer = job.run_key, walltime_s / 60
+        await self._system.call("extend_process_group", *longer, timeout_s=EXTENSION_TIMEOUT_S)
 
         def note() -> None:
             if (current := self._books.jobs.get(jobid)) and current.walltime_s != walltime_s:

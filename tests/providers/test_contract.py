@@ -46,6 +46,13 @@ def site(far):
     eventually(lambda: not far.listing(), 30)
 
 
+@pytest.fixture
+def active(far, pytestconfig):
+    """For a test whose lease must become active, which takes a pilot a minute of both cores."""
+    if far.driver == "pilot" and not pytestconfig.option.slow:
+        pytest.skip("needs scripts/test --real --slow")
+
+
 def submit(far, body, wish=None):
     return far.lab.submit(body, queue="far", user=far.lab.user, **wish or far.possible)
 
@@ -90,7 +97,7 @@ def test_qsub_runs_a_job_on_the_lease(far, site):
     assert " far " in site.run("cobaltlike", "leases", "--all").stdout.splitlines()[-1]
 
 
-def test_a_release_from_outside_ends_the_job_with_the_allocators_reason(far, site):
+def test_a_release_from_outside_ends_the_job_with_the_allocators_reason(far, active, site):
     jobid = start_waiting_job(far)
     assert has_started(site, jobid)
     assert far.listing()
@@ -101,7 +108,7 @@ def test_a_release_from_outside_ends_the_job_with_the_allocators_reason(far, sit
     assert "no reason" not in job["reason"]
 
 
-def test_the_system_daemon_is_killed_just_after_the_request_and_while_it_is_active(far, site):
+def test_system_is_killed_just_after_the_request_and_while_it_is_active(far, active, site):
     jobid = start_waiting_job(far)
     eventually(far.listing, PATIENCE_S)
     site.kill("system")
@@ -112,7 +119,7 @@ def test_the_system_daemon_is_killed_just_after_the_request_and_while_it_is_acti
     assert len(site.system.get_leases([{"jobid": jobid}])) == 1
 
 
-def test_an_allocator_that_is_down_and_back_costs_no_job(far, site):
+def test_an_allocator_that_is_down_and_back_costs_no_job(far, active, site):
     jobid = start_waiting_job(far)
     assert has_started(site, jobid)
     with far.outage():
