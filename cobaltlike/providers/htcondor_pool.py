@@ -3,7 +3,6 @@
 The bindings hold the interpreter's lock while they wait, and some of their waits have no end.
 """
 
-import ctypes
 import os
 import signal
 from collections.abc import Callable, Mapping, Sequence
@@ -12,11 +11,11 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from cobaltlike.forker.processes import signal_on_parent_death
 from cobaltlike.providers import Refused, Unreachable
 
 Ad = dict[str, Any]
 
-_PR_SET_PDEATHSIG = 1
 _AGAINST_A_RULE = "Unable to commit transaction, SCHEDD:2:"
 
 
@@ -120,7 +119,7 @@ class Pool:
     def _serve(self, call: Callable[[], Any], pipe: int, parent: int) -> NoReturn:
         try:
             # As with the worker, no request may land after the daemon is gone.
-            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            signal_on_parent_death(signal.SIGKILL)
             if os.getppid() == parent:
                 signal.signal(signal.SIGALRM, signal.SIG_DFL)
                 signal.setitimer(signal.ITIMER_REAL, self._timeout_s)

@@ -4,7 +4,6 @@ The first line is ["module:Class", settings, site], and each later one [method, 
 A reply has one key: "result", "unreachable" or "refused".
 """
 
-import ctypes
 import os
 import signal
 import sys
@@ -15,9 +14,8 @@ from typing import Any
 
 import msgspec
 
+from cobaltlike.forker.processes import signal_on_parent_death
 from cobaltlike.providers import Refused, Site, Unreachable, Wish
-
-_PR_SET_PDEATHSIG = 1
 
 
 def encode(message: object) -> bytes:
@@ -26,7 +24,7 @@ def encode(message: object) -> bytes:
 
 def main() -> None:
     # A request that outlived the daemon could land after its successor has looked for it.
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    signal_on_parent_death(signal.SIGKILL)
     os.setpgid(0, 0)  # The daemon kills what we start along with us.
     calls, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

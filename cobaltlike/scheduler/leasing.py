@@ -56,10 +56,10 @@ def _held(situation: Situation) -> Counter[str]:
     }
     held = Counter[str]()
     for job in active.values():
-        held[job.queue] += job.nodes
+        held[job.queue] += max(job.nodes, len(job.location))  # spalloc may round up.
     for lease in situation.leases:
         if not lease.is_over and lease.jobid not in active:
-            held[str(lease.queue)] += lease.size
+            held[str(lease.queue)] += max(lease.size, len(lease.hosts))
     return held
 
 

@@ -182,17 +182,18 @@ class Leases:
 
     async def _poll(self, lease: Lease) -> None:
         status, tenancy = await self._status(lease.provider, lease.handle), self._tenancy
-        is_active, words = lease.state is LeaseState.ACTIVE, status.reason
-        if status.standing is Standing.GONE or (is_active and status.standing is Standing.PENDING):
-            why = f"{lease.provider} ended the lease: {words or 'it gave no reason'}"
-            await self._change(lease, tenancy.lose, why, status.final)
-        elif status.standing is Standing.ACTIVE and not is_active:
-            if problem := _flaw(status):
-                await self._change(lease, tenancy.lose, f"{lease.provider} {problem}", True)
-            else:
-                await self._change(lease, tenancy.granted, status)
-        elif words and not is_active and not lease.reason.endswith(words):
-            await self._change(lease, tenancy.note, f"{lease.provider} says: {words}")
+        name, words = lease.provider, status.reason
+        match status.standing:
+            case Standing.GONE:
+                why = f"{name} ended the lease: {words or 'it gave no reason'}"
+                await self._change(lease, tenancy.lose, why, status.final)
+            case Standing.PENDING if not lease.reason.endswith(words):
+                await self._change(lease, tenancy.note, f"{name} says: {words}")
+            case Standing.ACTIVE if lease.state is LeaseState.PENDING:
+                if problem := _flaw(status):
+                    await self._change(lease, tenancy.lose, f"{name} {problem}", True)
+                else:
+                    await self._change(lease, tenancy.granted, status)
 
     async def _release(self, lease: Lease) -> None:
         handles = [lease.handle] if lease.handle else await self._bearing(lease)

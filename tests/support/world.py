@@ -238,8 +238,8 @@ class World:
             SiteScripts(self.scripts.run, 300),
             resolve,
             {
-                name: Lessor(name, Terms(), FakeAllocator, None, local, self.allocator)
-                for name in self.settings.system.providers
+                name: Lessor(name, terms.read(Terms), FakeAllocator, None, local, self.allocator)
+                for name, terms in self.settings.system.providers.items()
             },
         )
 

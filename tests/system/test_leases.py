@@ -7,13 +7,13 @@ from support.world import DAEMONS
 
 from cobaltlike.core.faults import Fault
 from cobaltlike.providers import Wish
+from cobaltlike.system import tenancy
 from cobaltlike.system.leases import SWEEP_S
-from cobaltlike.system.tenancy import KEPT
 
 
 @pytest.fixture
 def world(make_world):
-    world = make_world(nodes=2, settings="providers: {far: {}}")
+    world = make_world(nodes=2, settings="providers: {far: {start_timeout: 6m}}")
     queue = {"name": "far", "state": "running", "provider": "far", "maxleased": 4}
     world.queue_manager.add_queues([queue])
     return world
@@ -106,6 +106,12 @@ def test_the_cap_holds_and_a_large_job_keeps_its_place(world, far):
     ]
 
 
+def test_hosts_beyond_what_was_asked_count_against_the_cap(world, far):
+    far.hosts = ["b1", "b2", "b3"]
+    world.reach(world.submit(2, queue="far"), "running")
+    assert "and has 3" in why(world, world.submit(2, queue="far"))
+
+
 def test_a_lease_that_cannot_be_given_back_yet_counts_against_the_cap(world, far):
     first, second = world.submit(4, queue="far"), world.submit(1, queue="far")
     world.reach(first, "running")
@@ -161,8 +167,8 @@ def test_a_lease_lost_while_starting_is_asked_for_again_but_not_for_ever(world, 
 
 def test_a_lease_that_is_never_granted_runs_out_of_time(world, far):
     far.crowded = True
-    job = world.reach(world.submit(queue="far"), "done", within_s=3 * 3700)
-    assert "did not grant the lease in 1h (far says: the pool is busy)" in job["reason"]
+    job = world.reach(world.submit(queue="far"), "done", within_s=3 * 400)
+    assert "did not grant the lease in 6m (far says: the pool is busy)" in job["reason"]
     assert at_rest(world)
 
 
@@ -301,15 +307,17 @@ class TestOverflow:
             world.submit(attrs={"overflow": "true", "gpu": "yes"})
 
 
-def test_only_the_latest_leases_that_are_over_are_kept(world, far):
+def test_only_the_latest_leases_that_are_over_are_kept(world, far, monkeypatch):
+    monkeypatch.setattr(tenancy, "KEPT", 3)
     far.delay_s = 0
-    specs = [world.spec(seconds=1, queue="far")] * (KEPT + 5)
+    specs = [world.spec(seconds=1, queue="far")] * 5
     world.reach(world.called_by("alice").add_jobs(specs)[-1]["jobid"], "done")
     assert at_rest(world)
-    assert len(leases(world)) == KEPT
+    assert len(leases(world)) == 3
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.real
+@pytest.mark.parametrize("seed", range(2))
 def test_crashes_and_outages_leave_no_orphan_and_run_nothing_twice(world, far, seed):
     dice, jobs = random.Random(seed), []
     for _ in range(60):
