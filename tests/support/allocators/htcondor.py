@@ -80,7 +80,9 @@ SCHEDD_MIN_INTERVAL = 1
 SCHEDD_INTERVAL_TIMESLICE = 0.5
 PERIODIC_EXPR_INTERVAL = 1
 PERIODIC_EXPR_TIMESLICE = 0.5
-CLAIM_WORKLIFE = 0
+# How soon a running job is told again of an edit that it has missed.
+SCHEDD_JOB_QUEUE_NOTIFY_UPDATES = 1
+# CLAIM_WORKLIFE keeps its default. At 0, the next job can be sent to a claim that has just ended.
 """
 _MOUNT = """
 folder=$1 root=$2
