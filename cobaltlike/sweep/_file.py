@@ -1,0 +1,179 @@
+"""A sweep file, and the mistakes that show without its combinations."""
+
+import re
+from collections.abc import Callable, Mapping
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import yaml
+from msgspec import Struct
+
+from cobaltlike.config.reader import Section, parse, read_text
+from cobaltlike.core import fields
+from cobaltlike.core.text import quoted, suggestion
+
+T = TypeVar("T")
+
+ALL = "ALL"
+MAX_PARAMETERS = 50
+MAX_STEPS = 50
+MAX_PATHS = 100
+MAX_RETRIES = 100
+
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|[{}]")
+_TAKEN = re.compile(
+    r"COBALT(LIKE)?_.*|BASH.*|PATH|HOME|USER|LOGNAME|SHELL|SHELLOPTS|PWD|OLDPWD|IFS|ENV|CDPATH"
+    r"|E?UID|PPID|GROUPS|RANDOM|SECONDS|LINENO|OPTIND|SHLVL|PS[1-4]|_"
+)
+
+Name = Annotated[str, fields.name]
+Count = Annotated[int, fields.positive]
+
+
+class StepEntry(Struct, frozen=True):
+    name: Name
+    run: Section
+    needs: tuple[Section, ...] = ()
+    put: tuple[Section, ...] = ()
+    get: tuple[Section, ...] = ()
+    processes: Section | None = None
+
+
+class Entries(Struct, frozen=True, kw_only=True):
+    """Whatever may hold a {parameter} stays a Section, to be read once for each combination."""
+
+    name: Name | None = None
+    parameters: dict[str, Section] = {}
+    queue: Section | None = None
+    project: Section | None = None
+    image: Section | None = None
+    attrs: dict[str, Section] = {}
+    nodes: Section | None = None
+    walltime: Section | None = None
+    results: Section | None = None
+    steps: Section
+    gather: tuple[Section, ...] = ()
+    retries: int = 2
+    max_running: Count = 100
+    max_running_per: dict[str, Count] = {}
+
+
+class SweepFile:
+    """Raises a Fault that names the line."""
+
+    def __init__(self, path: Path) -> None:
+        self.top = parse(read_text(path), path)
+        self.folder = path.absolute().parent.resolve()
+        self.entries = self.top.read(Entries)
+        self.name = _name(self.top)
+        self.values = self._values()
+        self.steps = self._steps()
+        self._check_limits()
+
+    def _values(self) -> dict[str, list[str] | None]:
+        """None stands for ALL."""
+        if len(parameters := self.entries.parameters) > MAX_PARAMETERS:
+            self.top.at("parameters").fail(f"a sweep may have {MAX_PARAMETERS} parameters")
+        for name in parameters:
+            place = self.top.entries()["parameters"].at(name)
+            if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,63}", name):
+                rule = "use up to 64 letters, digits and _, and no digit first"
+                place.fail(f"{quoted(name)} cannot be the name of a variable; {rule}")
+            if _TAKEN.fullmatch(name):
+                place.fail(f"the job or its shell needs the variable {name}; choose another name")
+        return {name: _listed(section) for name, section in parameters.items()}
+
+    def _steps(self) -> list[StepEntry]:
+        """In the file's order, except that each comes after those it needs."""
+        section, steps = self.entries.steps, dict[str, StepEntry]()
+        if not 0 < len(section.items()) <= MAX_STEPS:
+            section.fail(f"list from 1 to {MAX_STEPS} steps")
+        for item in section.items():
+            step = item.read(StepEntry)
+            if steps.setdefault(step.name, step) is not step:
+                item.fail(f"there are two steps named {quoted(step.name)}")
+            if max(len(step.put), len(step.get), len(step.needs)) > MAX_PATHS:
+                item.fail(f"put, get and needs may each list {MAX_PATHS}; name a folder instead")
+            self._check_command(step.run)
+        for need in (need for step in steps.values() for need in step.needs):
+            if (name := need.read(str)) not in steps:
+                need.fail(f"there is no step {quoted(name)}{suggestion(name, steps)}")
+        needs = {name: {need.read(str) for need in step.needs} for name, step in steps.items()}
+        try:
+            TopologicalSorter(needs).prepare()
+        except CycleError as error:
+            cycle = error.args[1][::-1]
+            steps[cycle[0]].needs[0].fail(f"this is a cycle: {' needs '.join(cycle)}")
+        order: dict[str, StepEntry] = {}
+        while steps:
+            name = next(name for name in steps if needs[name] <= order.keys())
+            order[name] = steps.pop(name)
+        return list(order.values())
+
+    def _check_command(self, run: Section) -> None:
+        if not (command := converted(run, run.read(str), fields.text)).strip():
+            run.fail("the command is missing")
+        if "\0" in command:
+            run.fail("a command cannot hold a NUL")
+        for name in re.findall(r"(?<![$%])\{(\w+)\}", command):
+            if name in self.values:
+                run.fail(f'a command gets parameters as variables: write "${name}" for {{{name}}}')
+
+    def _check_limits(self) -> None:
+        if self.entries.retries > MAX_RETRIES:
+            self.top.at("retries").fail(f"retries may be {MAX_RETRIES} at most")
+        for name in self.entries.max_running_per:
+            if name not in self.values:
+                place = self.top.entries()["max_running_per"].at(name)
+                place.fail(f"there is no parameter {quoted(name)}{suggestion(name, self.values)}")
+
+
+def name_of(path: Path) -> str:
+    """Even if the rest of the file has mistakes."""
+    return _name(parse(read_text(path), path))
+
+
+def filled(section: Section, values: Mapping[str, str]) -> str:
+    """The text, with a value for each {parameter}. Doubled braces stand for themselves."""
+    if isinstance(section.node, yaml.MappingNode):
+        section.fail('put quotes around a value that begins with a brace, as in "{size}"')
+
+    def fill(found: re.Match[str]) -> str:
+        if found[0] in ("{{", "}}"):
+            return found[0][0]
+        if (name := found[1]) is None:
+            section.fail(f"{found[0]} has no partner; write it twice to mean the brace itself")
+        if name not in values:
+            section.fail(f"there is no parameter {quoted(name)}{suggestion(name, values)}")
+        return values[name]
+
+    return converted(section, _PLACEHOLDER.sub(fill, section.read(str)), fields.line)
+
+
+def converted(section: Section, text: str, convert: Callable[[str], T]) -> T:
+    try:
+        return convert(text)
+    except UnicodeError:
+        section.fail(f"{quoted(text)} holds half of a character")
+    except ValueError as error:
+        section.fail(str(error))
+
+
+def _name(top: Section) -> str:
+    if (given := top.entries().get("name")) and (name := given.read(Name | None)):  # type: ignore[arg-type]
+        return str(name)
+    return re.sub(r"[^A-Za-z0-9]+", "-", top.file.stem).strip("-")[:100] or "sweep"
+
+
+def _listed(section: Section) -> list[str] | None:
+    if section.node.value == ALL:
+        return None
+    values: dict[str, None] = {}
+    for item in section.items():
+        if (value := converted(item, item.read(str), fields.line)) in values:
+            item.fail(f"{quoted(value)} is given twice")
+        values[value] = None
+    if not values:
+        section.fail(f"list one value or more, or write {ALL}")
+    return list(values)

@@ -1,0 +1,108 @@
+"""How a sweep stands, and its results as one table."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain, count
+from pathlib import Path
+from typing import Literal, TextIO, get_args
+
+from cobaltlike.config.reader import read_text
+from cobaltlike.core.faults import Fault
+from cobaltlike.core.text import counted, printable
+from cobaltlike.inventory.cells import to_cell
+from cobaltlike.sweep._results import matches
+
+State = Literal["done", "running", "queued", "pending", "failed", "cancelled"]
+
+_COMMENTS = re.compile(r"\A(\n|#[ #].*\n)+")
+_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
+
+
+@dataclass(frozen=True)
+class Combination:
+    parameters: dict[str, str]
+    folder: Path
+    state: State
+    attempts: int = 0
+    jobid: int | None = None
+    reason: str = ""  # Why its latest job failed.
+    _gather: tuple[str, ...] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    combinations: tuple[Combination, ...]
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        """Whether every combination is done."""
+        return all(each.state == "done" for each in self.combinations)
+
+    @property
+    def counts(self) -> dict[State, int]:
+        """Of the states that any combination is in."""
+        counts = Counter(each.state for each in self.combinations)
+        return {state: counts[state] for state in get_args(State) if counts[state]}
+
+    def rows(self) -> list[dict[str, str]]:
+        """Each row of the gathered files, after its combination's parameters and state.
+
+        A combination that has no such rows gets one all the same. All rows have the same keys.
+        """
+        rows = [row for each in self.combinations for row in _rows(each)]
+        blank = dict.fromkeys((key for row in rows for key in row), "")
+        return [blank | row for row in rows]
+
+    def write_csv(self, file: TextIO) -> None:
+        """The rows, with no cell that a spreadsheet would run."""
+        rows = self.rows()
+        lines = [list(rows[0]), *(list(row.values()) for row in rows)]
+        csv.writer(file, lineterminator="\n").writerows(map(_inert, line) for line in lines)
+
+
+def _rows(combination: Combination) -> Iterator[dict[str, str]]:
+    own, folder = dict(combination.parameters), combination.folder
+    own[_free("state", own)] = combination.state
+    patterns = combination._gather if combination.state == "done" else ()
+    names = dict.fromkeys(name for pattern in patterns for name in matches(folder, pattern))
+    for cells in [cells for name in names for cells in _read(folder / name)] or [[]]:
+        row = dict(own)
+        for heading, value in cells:
+            # A program often repeats its parameters. Whatever else shares a name is kept apart.
+            if combination.parameters.get(heading) != value:
+                row[_free(heading, row)] = value
+        yield row
+
+
+def _free(heading: str, row: dict[str, str]) -> str:
+    names = chain([heading], (f"{heading}_{number}" for number in count(2)))
+    return next(name for name in names if name not in row)
+
+
+def _read(file: Path) -> Iterator[list[tuple[str, str]]]:
+    # Comments above the headings become empty lines, which keeps the others' numbers.
+    text = _COMMENTS.sub(lambda found: "\n" * found[0].count("\n"), read_text(file))
+    delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    lines = (cells for line in reader if any(cells := [cell.strip() for cell in line]))
+    try:
+        headings = next(lines, [])
+        if headings and all(map(_NUMBER.fullmatch, headings)):
+            raise csv.Error("the first row must name the columns")
+        for cells in lines:
+            if any(cells[len(headings) :]):
+                raise csv.Error(f"the first row names only {counted(len(headings), 'column')}")
+            if cells != headings:
+                yield [pair for pair in zip(headings, cells, strict=False) if any(pair)]
+    except csv.Error as error:
+        raise Fault(printable(f"{file} line {reader.line_num}: {error}")) from None
+
+
+def _inert(value: str) -> str:
+    return value if not value or _NUMBER.fullmatch(value) else to_cell(printable(value))

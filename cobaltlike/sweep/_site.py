@@ -1,0 +1,117 @@
+"""What a sweep asks of the daemons. Every call is safe to repeat."""
+
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from cobaltlike.client._connection import Connection
+from cobaltlike.core import tolerance
+from cobaltlike.core.faults import Code, Fault, Unavailable
+from cobaltlike.core.text import natural_key, printable
+from cobaltlike.planner.machine import attribute_text
+from cobaltlike.sweep._books import Books, Record
+from cobaltlike.sweep._plan import Plan
+
+Job = dict[str, Any]
+
+_JOB = dict.fromkeys(["jobid", "args", "state", "outcome", "exit_status", "reason"], "*")
+_NODE = dict.fromkeys(["name", "attributes", "queue", "status"], "*")
+#: Parameters that would change how the job's own Python and ssh work. Only the steps get these.
+_FOR_STEPS_ALONE = ("LD_", "PYTHON", "SSH_", "SSL_", "XDG_", "TMPDIR", "LC_", "LANG")
+#: The host that runs the job may have cobaltlike in another place than the one that submits it.
+_SCRIPT = """\
+[ -x "$0" ] && exec "$0" -P -m cobaltlike sweep --job "$@"
+command -v cobaltlike >/dev/null && exec cobaltlike sweep --job "$@"
+echo "cobaltlike is not installed on $(uname -n), where the job's script runs"
+exit 127"""
+
+
+class Site:
+    def __init__(self, server: str | None) -> None:
+        self._server = server or os.environ.get("COBALTLIKE_SERVER")
+        self._manager = Connection("queue-manager", server)
+        self._system = Connection("system", server)
+        self._scheduler = Connection("scheduler", server)
+        self._known_nodes: list[dict[str, Any]] | None = None
+
+    def attributes(self, queue: str | None) -> dict[str, list[str]]:
+        """Of the queue's nodes, or of all if it has none of its own."""
+        values: dict[str, set[str]] = {}
+        for node in self._nodes_of(queue):
+            for key, value in _as_text(node["attributes"]).items():
+                values.setdefault(key, set()).add(value)
+        return {key: sorted(found, key=natural_key) for key, found in values.items()}
+
+    def check(self, plan: Plan) -> None:
+        """Raises if such a job would be refused, unless for a reason that passes by itself."""
+        try:
+            self._scheduler.call("test_job", plan.request | {"command": "sh", "cwd": "/"})
+        except Unavailable:
+            pass  # Jobs can be submitted without the scheduler.
+        except Fault as fault:
+            if not (is_for_lack_of_room(fault) or self._fits_but_for_repairs(plan, fault)):
+                raise
+
+    def submit(self, name: str, books: Books, record: Record) -> Job:
+        plan = record.plan
+        os.umask(umask := os.umask(0o077))
+        spec = plan.request | {
+            "submit_key": f"sweep {record.key}",
+            "jobname": printable("-".join([name, *plan.parameters.values()]))[:100],
+            "command": "/bin/sh",
+            "args": ["-c", _SCRIPT, sys.executable, str(books.file_of(plan)), record.key],
+            "envs": self._environment(plan),
+            "path": os.environ.get("PATH"),
+            "umask": umask,
+            "cwd": str(books.folder.parent),
+            "outputdir": str(books.logs),
+            **dict.fromkeys(["outputpath", "errorpath"], books.log_of("$jobid").name),
+            "cobalt_log_file": os.devnull,
+            "submithost": os.uname().nodename,
+        }
+        job: Job = self._manager.call("add_jobs", [_JOB | spec])[0]
+        return job
+
+    def jobs(self, jobids: Iterable[int]) -> dict[str, Job]:
+        """By their records' keys: an id alone may be that of another site's job."""
+        specs = [_JOB | {"jobid": jobid} for jobid in jobids]
+        return _by_key(self._manager.call("get_history", specs) if specs else [])
+
+    def live_jobs(self, books: Books) -> dict[str, Job]:
+        """Those too whose ids never reached the books."""
+        return _by_key(self._manager.call("get_jobs", [_JOB | {"outputdir": str(books.logs)}]))
+
+    def delete(self, jobids: Iterable[int]) -> None:
+        if specs := [{"jobid": jobid} for jobid in jobids]:
+            self._manager.call("del_jobs", specs)
+
+    def _environment(self, plan: Plan) -> dict[str, str]:
+        own = {k: v for k, v in plan.parameters.items() if not k.startswith(_FOR_STEPS_ALONE)}
+        return own | ({"COBALTLIKE_SERVER": self._server} if self._server else {})
+
+    def _nodes_of(self, queue: str | None) -> list[dict[str, Any]]:
+        if self._known_nodes is None:
+            self._known_nodes = self._system.call("get_resources", [_NODE])
+        nodes = self._known_nodes
+        return [node for node in nodes if queue in node["queue"].split(":")] or nodes
+
+    def _fits_but_for_repairs(self, plan: Plan, fault: Fault) -> bool:
+        """A cluster that is down fails its own combinations, and holds up no others."""
+        if not fault.message.startswith(("Not enough nodes", "Node count out of")):
+            return False
+        wanted = _as_text(plan.request["attrs"]).items()
+        nodes = [n for n in self._nodes_of(None) if wanted <= _as_text(n["attributes"]).items()]
+        return len(nodes) >= plan.request["nodes"] and any(n["status"] == "down" for n in nodes)
+
+
+def is_for_lack_of_room(fault: Fault) -> bool:
+    return fault.code == Code.QUEUE and "allows each user" in fault.message
+
+
+def _by_key(jobs: list[Job]) -> dict[str, Job]:
+    return {job["args"][-1]: job for job in jobs if job["args"]}
+
+
+def _as_text(attributes: dict[str, Any]) -> dict[str, str]:
+    return {key: attribute_text(attributes[key]) for key in attributes.keys() - tolerance.KEYS}

@@ -1,0 +1,159 @@
+"""Where each combination stands, by its folder, the books and the queue-manager together."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from cobaltlike.core.jobs import WAITING
+from cobaltlike.core.text import counted, printable
+from cobaltlike.sweep._books import Books, Record, digest_of
+from cobaltlike.sweep._combinations import gathered
+from cobaltlike.sweep._file import SweepFile
+from cobaltlike.sweep._plan import Plan, label
+from cobaltlike.sweep._report import Combination, Report, State
+from cobaltlike.sweep._results import Results
+from cobaltlike.sweep._site import Job, Site
+
+#: A job ends with these after it has said why, in the last line of its log.
+STEP_FAILED = 1
+CANNOT_START = 127
+
+_TAIL_BYTES = 2000
+
+
+class Standing:
+    """Everything is by results folder. `save` gets each record that changes."""
+
+    def __init__(
+        self,
+        file: SweepFile,
+        plans: list[Plan],
+        books: Books,
+        site: Site,
+        save: Callable[[Record], None] = lambda record: None,
+    ) -> None:
+        self.plans = {plan.results: plan for plan in plans}
+        self.digests = {plan.results: digest_of(plan) for plan in plans}
+        self.records = books.records()
+        self.live: dict[str, Job] = {}
+        self._file, self._books, self._site, self._save = file, books, site, save
+        self._results = {plan.results: Results(file.folder, plan) for plan in plans}
+        self._gather = {plan.results: tuple(gathered(file, plan.parameters)) for plan in plans}
+        self._done: set[str] = set()
+        self._adopt()
+        self.refresh()
+        # Last: a job that ends in between must not look as if it had left nothing.
+        self._done = {folder for folder, each in self._results.items() if each.is_complete()}
+        self._changed = self._check_receipts()
+
+    def refresh(self) -> None:
+        unended = {f: r for f, r in self.records.items() if r.jobid and not r.outcome}
+        jobs = self._site.jobs(record.jobid for record in unended.values() if record.jobid)
+        for record in unended.values():
+            self.note(record, jobs.get(record.key))
+
+    def note(self, record: Record, job: Job | None) -> None:
+        """Take in what the queue-manager says of a record's job."""
+        folder = record.plan.results
+        if job and job["state"] != "done":
+            self.live[folder] = job
+            self.keep(replace(record, jobid=job["jobid"]))
+            return
+        if job is None:
+            reason = f"the queue-manager no longer knows job {record.jobid}"
+            ended = replace(record, outcome="unknown", reason=reason)
+        else:
+            ended = replace(
+                record, jobid=job["jobid"], outcome=job["outcome"], reason=self._why(job)
+            )
+        self.keep(ended)
+        # A shared file system may show the outputs late, so a job that we watched is believed.
+        is_believed = self.live.pop(folder, None) and ended.outcome == "completed"
+        if (results := self._results.get(folder)) and (
+            (is_believed and self._is_current(ended)) or results.is_complete()
+        ):
+            self._done.add(folder)
+
+    def keep(self, record: Record) -> None:
+        if record != self.records.get(record.plan.results):
+            self._save(record)
+            self.records[record.plan.results] = record
+
+    def spent(self, folder: str) -> int:
+        """The attempts that count against the combination as it is now."""
+        record = self.records.get(folder)
+        counts = record and record.outcome != "completed" and self._is_current(record)
+        return record.attempts if record and counts else 0
+
+    def state(self, folder: str) -> State:
+        if job := self.live.get(folder):
+            return "queued" if job["state"] in WAITING else "running"
+        if folder in self._done:
+            return "done"
+        if not (spent := self.spent(folder)) or not (outcome := self.records[folder].outcome):
+            return "pending"
+        if outcome == "deleted":
+            return "cancelled"
+        return "failed" if outcome == "refused" or spent > self._file.entries.retries else "pending"
+
+    def report(self, *warnings: str) -> Report:
+        strays = sum(folder not in self.plans for folder in self.live)
+        left = f"{counted(strays, 'job')} of combinations that the file no longer has will go on"
+        notes = (*self._changed, *[left] * bool(strays), *warnings)
+        return Report(self._file.name, tuple(map(self._combination, self.plans)), notes)
+
+    def _combination(self, folder: str) -> Combination:
+        record, state = self.records.get(folder), self.state(folder)
+        facts = (record.attempts, record.jobid) if record else (0, None)
+        reason = record.reason if record and state != "done" else ""
+        parameters, path = dict(self.plans[folder].parameters), self._results[folder].folder
+        return Combination(parameters, path, state, *facts, reason, self._gather[folder])
+
+    def _is_current(self, record: Record) -> bool:
+        return record.digest == self.digests.get(record.plan.results)
+
+    def _adopt(self) -> None:
+        """The jobs of a run that was killed before it heard their ids."""
+        if unheard := [r for r in self.records.values() if not (r.jobid or r.outcome)]:
+            jobs = self._site.live_jobs(self._books)
+            for record in unheard:
+                if record.key in jobs:
+                    self.note(record, jobs[record.key])
+
+    def _why(self, job: Job) -> str:
+        if job["outcome"] == "completed":
+            return ""
+        if job["outcome"] == "failed" and job["exit_status"] in (STEP_FAILED, CANNOT_START):
+            with suppress(OSError, IndexError), self._books.log_of(job["jobid"]).open("rb") as log:
+                log.seek(max(os.fstat(log.fileno()).st_size - _TAIL_BYTES, 0))
+                return printable(log.read().decode(errors="replace").splitlines()[-1])
+        return str(job["reason"])
+
+    def _check_receipts(self) -> list[str]:
+        """Raises if a folder is another combination's. Returns warnings of steps that changed."""
+        changed: Counter[str] = Counter()
+        for folder, plan in self.plans.items():
+            results = self._results[folder]
+            if folder in self.live:
+                self._require_same(plan, self.records[folder].plan.parameters, "awaits")
+            for step in plan.steps:
+                if (receipt := results.receipt(step)) and results.has(step):
+                    self._require_same(plan, receipt.parameters, "holds")
+                    changed[step.name] += receipt.digest != step.digest
+        return [
+            f"step {name} or its inputs changed after it ran for {counted(count, 'combination')}; "
+            "delete its outputs to have it redone"
+            for name, count in changed.items()
+            if count
+        ]
+
+    def _require_same(self, plan: Plan, earlier: dict[str, str], verb: str) -> None:
+        for name, value in plan.parameters.items():
+            if earlier.get(name, value) != value:
+                self._file.top.at("results").fail(
+                    f"{plan.results} {verb} the results of {label(earlier)}, not of {plan.label}; "
+                    f"give {{{name}}} a place in results"
+                )
