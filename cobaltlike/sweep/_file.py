@@ -161,9 +161,9 @@ def converted(section: Section, text: str, convert: Callable[[str], T]) -> T:
 
 
 def _name(top: Section) -> str:
-    if (given := top.entries().get("name")) and (name := given.read(Name | None)):  # type: ignore[arg-type]
-        return str(name)
-    return re.sub(r"[^A-Za-z0-9]+", "-", top.file.stem).strip("-")[:100] or "sweep"
+    if given := top.entries().get("name"):
+        return converted(given, given.read(str), fields.name)
+    return re.sub(r"[^\w.+-]+", "-", top.file.stem).lstrip(".")[:60] or "sweep"
 
 
 def _listed(section: Section) -> list[str] | None:

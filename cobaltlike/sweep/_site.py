@@ -21,6 +21,10 @@ _NODE = dict.fromkeys(["name", "attributes", "queue", "status"], "*")
 _FOR_STEPS_ALONE = ("LD_", "PYTHON", "SSH_", "SSL_", "XDG_", "TMPDIR", "LC_", "LANG")
 #: The host that runs the job may have cobaltlike in another place than the one that submits it.
 _SCRIPT = """\
+if [ ! -e "$1" ]; then
+    echo "$(uname -n), where the job's script runs, does not see the sweep's folder"
+    exit 127
+fi
 [ -x "$0" ] && exec "$0" -P -m cobaltlike sweep --job "$@"
 command -v cobaltlike >/dev/null && exec cobaltlike sweep --job "$@"
 echo "cobaltlike is not installed on $(uname -n), where the job's script runs"
@@ -29,7 +33,8 @@ exit 127"""
 
 class Site:
     def __init__(self, server: str | None) -> None:
-        self._server = server or os.environ.get("COBALTLIKE_SERVER")
+        server = server or os.environ.get("COBALTLIKE_SERVER")
+        self._server = server if not server or "://" in server else os.path.abspath(server)
         self._manager = Connection("queue-manager", server)
         self._system = Connection("system", server)
         self._scheduler = Connection("scheduler", server)

@@ -69,6 +69,8 @@ class Standing:
             ended = replace(
                 record, jobid=job["jobid"], outcome=job["outcome"], reason=self._why(job)
             )
+            if job["outcome"] == "failed" and job["exit_status"] == CANNOT_START:
+                ended = replace(ended, outcome="refused")  # Another attempt would do no better.
         self.keep(ended)
         # A shared file system may show the outputs late, so a job that we watched is believed.
         is_believed = self.live.pop(folder, None) and ended.outcome == "completed"

@@ -211,6 +211,16 @@ def test_a_timeout_is_a_failure_with_the_job_s_reason(bench):
     assert (only.state, only.attempts, "walltime" in only.reason) == ("failed", 2, True)
 
 
+def test_a_job_that_cannot_start_is_not_retried_and_its_log_says_why(bench):
+    def behave(parameters):
+        (bench.folder / ".test.sweep/logs/1000.log").write_text("noise\nno \x1b such thing\n")
+        return 1, 127
+
+    bench.behave = behave
+    (only,) = bench.write(ONE).run().combinations
+    assert (only.state, only.attempts, only.reason) == ("failed", 1, "no \\x1b such thing")
+
+
 def test_a_job_that_the_scheduler_runs_again_is_one_attempt(bench):
     bench.world.forker.lose_launches = True
     acts = []

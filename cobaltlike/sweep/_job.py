@@ -1,0 +1,118 @@
+"""What a sweep's job does: the steps that have no outputs yet, on the job's nodes."""
+
+import fcntl
+import os
+import shutil
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import mkdtemp
+
+from cobaltlike.core.faults import Fault
+from cobaltlike.core.text import printable
+from cobaltlike.sweep._books import Books, read_record
+from cobaltlike.sweep._nodes import Workplace
+from cobaltlike.sweep._plan import Plan, Step
+from cobaltlike.sweep._results import Results, log_of, matches, outputs
+from cobaltlike.sweep._standing import STEP_FAILED
+
+_SCRATCH = "moving-"
+
+
+def carry_out(record_file: str, key: str) -> int:
+    """The job's exit status. Its last line of output says why it failed."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        record, books = read_record(Path(record_file)), Books(Path(record_file).parents[1])
+        if record.key != key:
+            raise Fault("a later job has taken this one's place")
+        if books.is_cancelled:
+            raise Fault("the sweep was cancelled")
+        _Steps(books.folder.parent, record.plan).run()
+    except KeyboardInterrupt:
+        return 128 + signal.SIGTERM
+    except (Fault, OSError) as error:
+        print(printable(str(error)))
+        return STEP_FAILED
+    return 0
+
+
+class _Steps:
+    def __init__(self, base: Path, plan: Plan) -> None:
+        self._base = base
+        self._plan = plan
+        self._results = Results(base, plan)
+
+    def run(self) -> None:
+        with self._own_folder():
+            for step in self._plan.steps:
+                if not self._results.has(step):
+                    self._run_with_log(step)
+
+    @contextmanager
+    def _own_folder(self) -> Iterator[None]:
+        """Another sweep may name the same folder. Its job goes first, and ours sees its outputs."""
+        notes = self._results.notes
+        notes.mkdir(parents=True, exist_ok=True)
+        with open(notes / "lock", "a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            for leftover in notes.glob(f"{_SCRATCH}*/"):
+                shutil.rmtree(leftover, ignore_errors=True)
+            yield
+
+    def _run_with_log(self, step: Step) -> None:
+        self._results.begin(step)
+        log = self._results.folder / log_of(step)
+        scratch = Path(mkdtemp(prefix=_SCRATCH, dir=self._results.notes))
+        _remark(log, f"job {os.environ.get('COBALT_JOBID')} begins step {step.name}")
+        try:
+            self._run(step, log, scratch)
+        except (Fault, OSError) as error:
+            _remark(log, problem := f"step {step.name} {error}")
+            raise Fault(f"{problem}; see {Path(self._plan.results, log.name)}") from None
+        except KeyboardInterrupt:
+            _remark(log, f"step {step.name} was stopped, with its job")
+            raise
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        _remark(log, f"step {step.name} is done")
+
+    def _run(self, step: Step, log: Path, scratch: Path) -> None:
+        for folder in (download := scratch / "download", trash := scratch / "trash"):
+            folder.mkdir()
+        with Workplace() as place:
+            with _doing("put its inputs"):
+                place.put(self._inputs(step))
+            with _doing("run"):
+                status = place.run(step, self._plan.parameters, log)
+            if status:
+                raise Fault(f"exited with status {status}")
+            with _doing("get its outputs"):
+                place.get(step.get, download)
+        for pattern in step.get:
+            if not matches(download, pattern):
+                raise Fault(f"left no {pattern}")
+        with _doing("store its outputs"):
+            self._results.accept(step, download, trash)
+
+    def _inputs(self, step: Step) -> dict[str, Path]:
+        """By their paths in the step's folder."""
+        folder = self._results.folder
+        needed = (each for each in self._plan.steps if each.name in step.needs)
+        given = {name: folder / name for each in needed for name in outputs(folder, each)}
+        return {os.path.basename(path): self._base / path for path in step.put} | given
+
+
+@contextmanager
+def _doing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (Fault, OSError) as error:
+        raise Fault(f"could not {what}: {error}") from None
+
+
+def _remark(log: Path, text: str) -> None:
+    with suppress(OSError), log.open("a") as stream:
+        print(f"== {time.strftime('%Y-%m-%d %H:%M:%S')} {printable(text)}", file=stream)
