@@ -1,1 +1,34 @@
-"""Blocking calls to the daemons. Imports no Twisted, so that commands start quickly."""
+"""Jobs and allocations from Python. The calls block; docs/python.rst is the guide.
+
+    with Cluster().allocate(nodes=4, walltime="1h") as nodes:
+        print(nodes.run("uname -r"))
+
+Each name is imported when it is first used, since every command passes through here.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cobaltlike.client._cluster import Cluster
+    from cobaltlike.client._jobs import Job, JobStatus
+    from cobaltlike.core.faults import Fault, Unavailable
+
+__all__ = ["Cluster", "Fault", "Job", "JobStatus", "Unavailable"]
+
+_HOMES = {
+    "client._cluster": ("Cluster",),
+    "client._jobs": ("Job", "JobStatus"),
+    "core.faults": ("Fault", "Unavailable"),
+}
+
+if not TYPE_CHECKING:  # Or a checker would take any misspelt name for one of ours.
+
+    def __getattr__(name):
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"cobaltlike.{home}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

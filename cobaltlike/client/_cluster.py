@@ -1,0 +1,121 @@
+"""A site, as its users' programs see it."""
+
+import os
+import pwd
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, TypeVar, overload
+
+from cobaltlike.client._connection import Connection
+from cobaltlike.client._jobs import STATUS_FIELDS, Job, JobStatus, specs_of, status_from
+from cobaltlike.client._news import Deadline, News
+from cobaltlike.core.faults import Fault, Unavailable
+from cobaltlike.core.text import quoted
+
+T = TypeVar("T")
+
+_AT_ONCE = 1000
+#: A job in dep_fail never starts unless somebody alters it.
+_ENDED = frozenset({"done", "dep_fail"})
+_GOALS = {"ended": _ENDED, "started": _ENDED | {"running", "killing", "exiting"}}
+
+
+class Cluster:
+    """`server` is what COBALTLIKE_SERVER would hold. Threads may share one."""
+
+    def __init__(self, server: str | os.PathLike[str] | None = None) -> None:
+        self._server = os.fspath(server) if server else os.environ.get("COBALTLIKE_SERVER")
+        self._manager = Connection("queue-manager", self._server)
+        self._cursor: str | None = None  # Saves each wait from reading the whole queue.
+
+    @overload
+    def submit(self, jobs: Job, /) -> int: ...
+    @overload
+    def submit(self, jobs: Iterable[Job], /) -> list[int]: ...
+    def submit(self, jobs: Job | Iterable[Job], /) -> int | list[int]:
+        """Submit a job, or up to 10,000 in one call: all of them or none. Returns the ids."""
+        if isinstance(jobs, Job):
+            return self.submit([jobs])[0]
+        if isinstance(jobs, str):
+            raise TypeError(f"submit takes a Job, as in Job({quoted(jobs)})")
+        return [row["jobid"] for row in self._manager.call("add_jobs", specs_of(jobs))]
+
+    @overload
+    def wait(
+        self, ids: int, /, timeout: float | None = ..., until: Literal["started", "ended"] = ...
+    ) -> JobStatus: ...
+    @overload
+    def wait(
+        self,
+        ids: Iterable[int],
+        /,
+        timeout: float | None = ...,
+        until: Literal["started", "ended"] = ...,
+    ) -> list[JobStatus]: ...
+    def wait(
+        self,
+        ids: int | Iterable[int],
+        /,
+        timeout: float | None = None,
+        until: Literal["started", "ended"] = "ended",
+    ) -> JobStatus | list[JobStatus]:
+        """Wait for all these jobs, through restarts of the daemons. Raises TimeoutError."""
+        if isinstance(ids, int):
+            return self.wait([ids], timeout, until)[0]
+        if (goal := _GOALS.get(until)) is None:
+            raise ValueError(f"until is 'started' or 'ended', not {quoted(until)}")
+        ids, deadline, news = list(ids), Deadline(timeout), News(self._server, self._cursor)
+        seen = self._look_up(ids)
+        while pending := {jobid for jobid, job in seen.items() if job.state not in goal}:
+            if not deadline.left_s:
+                raise TimeoutError(_still_waiting([seen[jobid] for jobid in sorted(pending)]))
+            unheard = set(pending)
+            while unheard and (states := news.listen(unheard, deadline.left_s)) is not None:
+                unheard -= {jobid for jobid, state in states.items() if state in goal}
+                if not deadline.left_s:
+                    break
+            try:
+                seen |= self._look_up(list(pending))
+            except Unavailable:
+                news.cursor = None  # What it has told us so far was not acted on.
+        self._cursor = news.cursor
+        return [seen[jobid] for jobid in ids]
+
+    def cancel(self, ids: int | Iterable[int], /, force: bool = False) -> None:
+        """Delete those that have not ended. A running job gets SIGTERM, or with `force` SIGKILL."""
+        ids = [ids] if isinstance(ids, int) else list(ids)
+        specs = [{"jobid": job.id} for job in self._look_up(ids).values() if job.state != "done"]
+        self._manager.call("del_jobs", specs, force)
+
+    def _look_up(self, ids: Sequence[int]) -> dict[int, JobStatus]:
+        for jobid in ids:
+            if not isinstance(jobid, int):  # Text such as "*" would match other jobs.
+                raise TypeError(f"a job's id is a whole number, not {quoted(jobid)}")
+        found: dict[int, JobStatus] = {}
+        for some in _batches(ids):
+            specs: list[dict[str, Any]] = [{"jobid": jobid} for jobid in some]
+            specs[0] = STATUS_FIELDS | specs[0]  # A reply has the keys of all specs.
+            rows = self._manager.call("get_history", specs)
+            found |= {row["jobid"]: status_from(row) for row in rows}
+        if unknown := set(ids) - found.keys():
+            raise Fault(f"there is no job {min(unknown)}")
+        return found
+
+    # Last, since from here on the class hides the built-in of this name.
+    def list(
+        self, ids: Iterable[int] | None = None, /, *, user: str = "", queue: str = "*"
+    ) -> list[JobStatus]:
+        """These jobs, ended or not; or else your jobs that have not ended. "*" is any user."""
+        if ids is not None:
+            found = self._look_up(ids := [*ids])
+            return [found[jobid] for jobid in ids]
+        spec = STATUS_FIELDS | {"user": user or pwd.getpwuid(os.geteuid()).pw_name, "queue": queue}
+        return [status_from(row) for row in self._manager.call("get_jobs", [spec])]
+
+
+def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[start : start + _AT_ONCE] for start in range(0, len(items), _AT_ONCE))
+
+
+def _still_waiting(jobs: list[JobStatus]) -> str:
+    more = f", and {len(jobs) - 1} more are awaited" * (len(jobs) > 1)
+    return f"job {jobs[0].id} is still {jobs[0].state} ({jobs[0].reason}){more}"

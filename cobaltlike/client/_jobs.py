@@ -1,0 +1,144 @@
+"""What a job is asked to be, and what is known of it, on the wire and off it."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cache
+from typing import Any
+
+from cobaltlike.core.faults import Fault
+
+StrPath = str | os.PathLike[str]
+Command = str | Sequence[StrPath]
+Attributes = Mapping[str, str | int | float | bool]
+Spec = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A batch job to submit. Text is a line for /bin/sh; a list is a program and its arguments."""
+
+    command: Command
+    _: KW_ONLY
+    nodes: int = 1
+    walltime: str | float | None = None  #: As qsub's -t: "1h30m", "01:30:00", or minutes.
+    queue: str | None = None
+    image: str | None = None
+    attrs: Attributes = field(default_factory=dict)
+    name: str | None = None
+    project: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    cwd: StrPath = "."
+    stdout: StrPath | None = None
+    stderr: StrPath | None = None
+    log: StrPath | None = None
+    after: Sequence[int] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobStatus:
+    """A job as it was when we asked. Times are in epoch seconds."""
+
+    id: int
+    name: str | None
+    user: str
+    queue: str
+    state: str
+    reason: str
+    hosts: tuple[str, ...]
+    outcome: str | None
+    exit_status: int | None
+    submitted: float
+    started: float | None
+    ended: float | None
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome == "completed"
+
+
+STATUS_FIELDS = dict.fromkeys(
+    (
+        *("jobid", "jobname", "user", "queue", "state", "reason", "location", "outcome"),
+        *("exit_status", "submittime", "starttime", "endtime"),
+    ),
+    "*",
+)
+
+
+def status_from(row: Spec) -> JobStatus:
+    return JobStatus(
+        id=row["jobid"],
+        name=None if row["jobname"] == "N/A" else row["jobname"],
+        user=row["user"],
+        queue=row["queue"],
+        state=row["state"],
+        reason=row["reason"],
+        hosts=tuple(row["location"] or ()),
+        outcome=row["outcome"],
+        exit_status=row["exit_status"],
+        submitted=row["submittime"],
+        started=None if row["starttime"] == "-1" else float(row["starttime"]),
+        ended=row["endtime"],
+    )
+
+
+def specs_of(jobs: Iterable[Job]) -> list[Spec]:
+    """For add_jobs. Each has a key, so the call may be repeated."""
+    key, folder, program = os.urandom(12).hex(), cache(_folder), cache(_program)
+    common = {"umask": _umask(), "path": os.environ.get("PATH"), "submithost": os.uname().nodename}
+    specs = []
+    for number, job in enumerate(jobs):
+        cwd, (first, *arguments) = folder(os.fspath(job.cwd)), words_of(job.command)
+        optional = {
+            "args": arguments,
+            "queue": job.queue,
+            "kernel": job.image,
+            "attrs": dict(job.attrs),
+            "jobname": job.name,
+            "project": job.project,
+            "envs": dict(job.env),
+            "outputpath": job.stdout and os.fspath(job.stdout),
+            "errorpath": job.stderr and os.fspath(job.stderr),
+            "cobalt_log_file": job.log and os.fspath(job.log),
+            "all_dependencies": list(job.after),
+        }
+        spec = {"submit_key": f"{key}.{number}", "command": program(first, cwd), "outputdir": cwd}
+        spec |= {"nodes": job.nodes, "walltime": job.walltime, **common}  # type: ignore[dict-item]
+        specs.append(spec | {name: value for name, value in optional.items() if value})
+    return specs
+
+
+def words_of(command: Command) -> list[str]:
+    if not command:
+        raise Fault("the command is empty")
+    if isinstance(command, str):
+        return ["/bin/sh", "-c", command]
+    return [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in command]
+
+
+def _folder(path: str) -> str:
+    if not os.path.isdir(folder := os.path.abspath(path)):
+        raise Fault(f"cwd: there is no folder {folder}")
+    return folder
+
+
+def _program(name: str, cwd: str) -> str:
+    path = os.path.normpath(os.path.join(cwd, name)) if "/" in name else shutil.which(name)
+    if path is None or not os.path.isfile(path):
+        raise Fault(f"{name}: no such program")
+    if not os.access(path, os.X_OK):
+        raise Fault(f"{name} is not executable; run: chmod +x {path}")
+    return os.path.abspath(path)
+
+
+def _umask() -> int:
+    """os.umask can only read it by changing it, under the feet of the caller's other threads."""
+    try:
+        with open("/proc/self/status", "rb") as status:
+            return int(re.findall(rb"Umask:\s*([0-7]+)", status.read())[0], 8)
+    except (OSError, IndexError):
+        os.umask(mask := os.umask(0o077))
+        return mask
