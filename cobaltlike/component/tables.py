@@ -56,6 +56,7 @@ class Table(Mapping[K, R]):
         self.name = name
         self._write = write
         self._records: dict[K, R] = {key: decode(record) for key, record in database.rows(name)}
+        self.get = self._records.get  # type: ignore[method-assign]  # Mapping's is slow.
         self._indexes: list[Index[K, R]] = []
         self._triggers: list[Callable[[R | None, R | None], None]] = []
         self._watchers: list[Callable[[K, R | None, R | None], None]] = []
@@ -68,6 +69,9 @@ class Table(Mapping[K, R]):
 
     def __len__(self) -> int:
         return len(self._records)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._records
 
     def items(self) -> ItemsView[K, R]:
         return self._records.items()

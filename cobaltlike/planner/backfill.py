@@ -2,25 +2,29 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import NamedTuple, Protocol
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from cobaltlike.planner.placement import Layout, Request, pick, place
+from cobaltlike.planner.sieve import Order, Sieve
 from cobaltlike.planner.timeline import Span, Timeline
+
+J = TypeVar("J")
+Ask = Callable[[J], Request]
 
 MAX_PROMISES = 100
 
 _OPENINGS_TRIED = 100
 
 
-class Tier(NamedTuple):
+class Tier(NamedTuple, Generic[J]):
     """Jobs of one score."""
 
-    by_rank: Iterable[Request]
-    #: The same jobs, oldest first, each with the time until which others may pass it.
-    by_age: Iterable[tuple[Request, float]] = ()
+    by_rank: Order[J]
+    by_age: Order[J] = Order()  # The same jobs, oldest first.
+    due: Callable[[J], float] = lambda job: 0  # The time until which others may pass one.
 
 
 class Rules(NamedTuple):
@@ -41,6 +45,9 @@ class Gate(Protocol):
     def count(self, request: Request, start: float) -> None:
         """It starts now, or is promised this start instead of any other."""
 
+    def speaks_for_others(self, request: Request) -> bool:
+        """Whether, with this job passed over, the larger ones of its kind need not be put to us."""
+
 
 @dataclass
 class Plan:
@@ -50,20 +57,24 @@ class Plan:
 
 def plan(
     timeline: Timeline,
-    tiers: Iterable[Tier],
+    tiers: Iterable[Tier[J]],
+    ask: Ask[J],
     rules: Rules = Rules(),  # noqa: B008  It is immutable.
     layout: Layout = Layout(),  # noqa: B008
     gate: Gate | None = None,
 ) -> Plan:
     """Tiers come best first. A job that fits at no time blocks nobody."""
-    return _Planner(timeline, rules, layout, gate).run(iter(tiers))
+    return _Planner(timeline, ask, rules, layout, gate).run(iter(tiers))
 
 
-class _Planner:
+class _Planner(Generic[J]):
     """Jobs that may have different nodes are protected apart: they may not be rivals at all."""
 
-    def __init__(self, timeline: Timeline, rules: Rules, layout: Layout, gate: Gate | None):
+    def __init__(
+        self, timeline: Timeline, ask: Ask[J], rules: Rules, layout: Layout, gate: Gate | None
+    ) -> None:
         self._timeline = timeline
+        self._ask = ask
         self._rules = rules
         self._layout = layout
         self._gate = gate
@@ -71,23 +82,26 @@ class _Planner:
         self._protected: Counter[int] = Counter()
         self._elders: Counter[int] = Counter()
         self._not_before = timeline.now
+        self._hopeful = Sieve(layout.kinds)  # For a start, or a protected job's promise.
+        self._worthy = Sieve(layout.kinds)  # For an elder's promise.
 
-    def run(self, tiers: Iterator[Tier]) -> Plan:
+    def run(self, tiers: Iterator[Tier[J]]) -> Plan:
         if self._is_over():
             return self._plan
-        rules, requests = self._rules, chain.from_iterable(map(self._open, tiers))
-        for request in requests:
+        rules, jobs = self._rules, chain.from_iterable(map(self._open, tiers))
+        for job in jobs:
             if self._is_over():
                 return self._plan
-            self._consider(request)
+            self._consider(job)
             if self._protected.total() >= rules.protected and not rules.backfill:
                 return self._plan
             if self._protected.total() >= rules.protected and rules.shortest_first:
                 break
-        for request in sorted(requests, key=lambda request: request.duration_s):
+        rest = list(jobs)
+        for job in self._hopeful.walk(Order(rest, [self._ask(job).duration_s for job in rest])):
             if self._is_over():
                 break
-            self._consider(request)
+            self._consider(job)
         return self._plan
 
     def _is_over(self) -> bool:
@@ -103,38 +117,62 @@ class _Planner:
     def _may_promise(self, request: Request, promises: Counter[int], most: int) -> bool:
         return promises[request.eligible] < most and not self._is_spent(promises, most)
 
-    def _open(self, tier: Tier) -> Iterable[Request]:
-        for request, due in tier.by_age:
+    def _open(self, tier: Tier[J]) -> Iterator[J]:
+        for job in self._worthy.walk(tier.by_age):
             if self._is_spent(self._elders, self._rules.elders):
                 break
-            if not self._may_promise(request, self._elders, self._rules.elders):
-                continue
-            if not (due <= self._timeline.now and self._start(request)):
-                self._elders[request.eligible] += self._promise(request, due)
-        if self._rules.ready_first and self._layout.expendable:
-            return sorted(tier.by_rank, key=self._needs_build)
-        return tier.by_rank
+            self._honour(job, tier.due(job))
+        if not (self._rules.ready_first and self._layout.expendable):
+            yield from self._hopeful.walk(tier.by_rank)
+            return
+        free, built = self._timeline.free, Sieve(self._layout.kinds)
+        for job in self._hopeful.walk(tier.by_rank, built):
+            if _needs_build(self._ask(job), free):
+                built.refuse(job, any_walltime=True)
+            else:
+                yield job
+        for job in self._hopeful.walk(tier.by_rank):
+            if _needs_build(self._ask(job), free):
+                yield job
 
-    def _needs_build(self, request: Request) -> bool:
-        ready = request.holding & request.eligible & self._timeline.free
-        return not request.saving_s or ready.bit_count() < request.size
+    def _honour(self, job: J, due: float) -> None:
+        request = self._ask(job)
+        if not self._may_promise(request, self._elders, self._rules.elders):
+            self._worthy.refuse(job, any_size=True, any_walltime=True)
+        elif due <= self._timeline.now and self._start(request):
+            pass
+        elif self._promise(request, due):
+            self._elders[request.eligible] += 1
+            self._hopeful.spare(job)  # Its promise keeps room that others of its kind lack.
+        elif self._speaks_for_others(request):
+            self._worthy.refuse(job)
 
-    def _consider(self, request: Request) -> None:
-        timeline = self._timeline
+    def _consider(self, job: J) -> None:
+        timeline, request = self._timeline, self._ask(job)
         may_promise = self._may_promise(request, self._protected, self._rules.protected)
-        hopeless = not may_promise and request.size > timeline.free.bit_count()
-        if hopeless or request.id in self._plan.starts:
+        if request.id in self._plan.starts:
+            return
+        if not may_promise and request.size > timeline.free.bit_count():
+            self._hopeful.refuse(job, any_walltime=True)
             return
         if promised := self._plan.promises.pop(request.id, None):
             timeline.give_back(promised)
-        if self._start(request):
-            return
-        if may_promise and self._promise(request, self._not_before):
-            self._protected[request.eligible] += 1
-            if not self._rules.backfill:
-                self._not_before = self._plan.promises[request.id].start
+        if self._start(request) or (may_promise and self._protect(request)):
+            if promised:  # It has left a gap.
+                self._hopeful.forget()
+                self._worthy.forget()
         elif promised:
             self._keep(request, promised, self._plan.promises)
+        elif self._speaks_for_others(request):
+            self._hopeful.refuse(job)
+
+    def _protect(self, request: Request) -> bool:
+        if not self._promise(request, self._not_before):
+            return False
+        self._protected[request.eligible] += 1
+        if not self._rules.backfill:
+            self._not_before = self._plan.promises[request.id].start
+        return True
 
     def _start(self, request: Request) -> bool:
         timeline, now = self._timeline, self._timeline.now
@@ -177,6 +215,14 @@ class _Planner:
 
     def _admits(self, request: Request, until: float) -> bool:
         return self._gate is None or self._gate.admits(request, until)
+
+    def _speaks_for_others(self, request: Request) -> bool:
+        return self._gate is None or self._gate.speaks_for_others(request)
+
+
+def _needs_build(request: Request, free: int) -> bool:
+    ready = request.holding & request.eligible & free
+    return not request.saving_s or ready.bit_count() < request.size
 
 
 def _ways(request: Request) -> Iterator[tuple[float, int]]:

@@ -1,6 +1,7 @@
 """What the jobs that have ended say about those that wait."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from cobaltlike.core.jobs import JobSummary, PastRun, Usage
 
@@ -12,13 +13,13 @@ _RECORDS_HALF_LIFE_S = 45 * 86400
 _FADING = 0.75  # The weight of a run, against the one after it.
 _LIKENESS = 4  # The weight of a run with the same walltime, and again of one with the same size.
 _SHORTEST_S = 10
+_KNOWN_USERS = 256
 
 
 class Experience:
     def __init__(self, usage: Mapping[str, Usage], half_life_s: float) -> None:
         self._usage = usage
         self._half_life_s = half_life_s
-        self._predictions: dict[tuple[str, float, int], tuple[Usage, float]] = {}
 
     def learn(self, job: JobSummary, waited_s: float, ran_s: float, now: float) -> dict[str, Usage]:
         """The records that change because this job has ended."""
@@ -41,13 +42,11 @@ class Experience:
 
     def run_time_s(self, job: JobSummary) -> float:
         """A mean of its user's like jobs, leaning to the short: those suffer most from a wait."""
-        usage, key = self._usage.get(f"user {job.user}"), (job.user, job.walltime_s, job.nodes)
-        if usage is None:
-            return job.walltime_s
-        known = self._predictions.get(key)
-        if known is None or known[0] is not usage:
-            known = self._predictions[key] = usage, _predict(usage.runs, job)
-        return known[1]
+        return self.run_times_s([job])[0]
+
+    def run_times_s(self, jobs: Sequence[JobSummary]) -> list[float]:
+        habits = {user: self._habits(user) for user in {job.user for job in jobs}}
+        return [habits[job.user][job.walltime_s, job.nodes] for job in jobs]
 
     def user_share(self, user: str) -> float:
         """Of all the node time that was used lately."""
@@ -62,6 +61,10 @@ class Experience:
         fading = _left(now - everyone.at, _RECORDS_HALF_LIFE_S)
         return everyone.longest_run_s * fading, everyone.longest_wait_s * fading
 
+    def _habits(self, user: str) -> "_Habits":
+        usage = self._usage.get(f"user {user}")
+        return _habits_from(usage.runs if usage else ())
+
     def _share(self, key: str) -> float:
         everyone = self._usage.get(_EVERYONE)
         return self._used(key, everyone.at) / everyone.node_s if everyone and everyone.node_s else 0
@@ -75,11 +78,31 @@ def _left(age_s: float, half_life_s: float) -> float:
     return float(0.5 ** (max(age_s, 0) / half_life_s))
 
 
-def _predict(runs: tuple[PastRun, ...], job: JobSummary) -> float:
+class _Habits(dict[tuple[float, int], float]):
+    """How long a user's jobs should run, by their walltime and size."""
+
+    def __init__(self, runs: tuple[PastRun, ...]) -> None:
+        self._runs = runs
+        self._sizes = {run.nodes for run in runs}
+
+    def __missing__(self, shape: tuple[float, int]) -> float:
+        walltime_s, size = shape
+        if not self._runs:
+            return walltime_s
+        is_new = size and size not in self._sizes  # One such size is as unlike as another.
+        self[shape] = self[walltime_s, 0] if is_new else _predict(self._runs, *shape)
+        return self[shape]
+
+
+#: By the runs themselves, so that what was worked out lasts until the user's next job ends.
+_habits_from = lru_cache(maxsize=_KNOWN_USERS)(_Habits)
+
+
+def _predict(runs: tuple[PastRun, ...], walltime_s: float, size: int) -> float:
     total = weights = 0.0
     for age, run in enumerate(reversed(runs)):
-        likeness = (run.walltime_s == job.walltime_s) + (run.nodes == job.nodes)
+        likeness = (run.walltime_s == walltime_s) + (run.nodes == size)
         weight = _FADING**age * _LIKENESS**likeness
-        total += weight * max(min(run.ran_s, job.walltime_s), _SHORTEST_S) ** -0.5
+        total += weight * max(min(run.ran_s, walltime_s), _SHORTEST_S) ** -0.5
         weights += weight
-    return min((weights / total) ** 2, job.walltime_s)
+    return min((weights / total) ** 2, walltime_s)

@@ -1,20 +1,19 @@
 """Jobs and nodes in the planner's terms."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
 from typing import Protocol
 
 from cobaltlike.core.fields import Scalar
 from cobaltlike.core.nodes import Node, Phase
 from cobaltlike.core.tolerance import Tolerance
 from cobaltlike.planner.costs import Costs, Overhead, slowest
-from cobaltlike.planner.machine import Machine, attribute_text
-from cobaltlike.planner.placement import Layout, Request, by_loss
+from cobaltlike.planner.machine import Machine
+from cobaltlike.planner.placement import Layout, Request, by_loss, lowest
+from cobaltlike.planner.sieve import Kind
 
 #: Attributes that say where a node is, and not what it has.
 _WIRING = {"mac", "address", "power", "pool", "device", "plug"}
-_NOTHING = {"", "0", "false", "no", "none"}
 
 
 class Wish(Protocol):
@@ -41,6 +40,8 @@ class Fitter:
         self.machine = machine
         self.costs = costs
         self._locality = locality
+        self._scarce = machine.unusual(_WIRING.union(locality))
+        self._disks = machine.disks()
         self._prepared: dict[tuple[str, str], tuple[int, int]] = {}
         self._overheads: dict[tuple[str, int], Overhead] = {}
 
@@ -69,26 +70,28 @@ class Fitter:
             self._overheads[image, nodes] = slowest(self.costs.of(pool, image) for pool in pools)
         return self._overheads[image, nodes]
 
-    def layout(self, waiting: Collection[Wish]) -> Layout:
-        kept = (
-            n
-            for n in self.machine.nodes
-            if n.image and not self.costs.needs_build(n, n.image, n.last_user)
-        )
-        disks = self.machine.grouped((node, str(node.image)) for node in kept)
+    def layout(self, waiting: Collection[Wish | Kind]) -> Layout:
+        disks: dict[str, int] = {}
+        for node, nodes in self._disks:
+            if node.image and not self.costs.needs_build(node, node.image, node.last_user):
+                disks[node.image] = disks.get(node.image, 0) | nodes
+        disks = dict(sorted(disks.items(), key=lambda pair: lowest(pair[1], 1)))
         expendable = by_loss(disks, (job.image for job in waiting), self.machine.free)
         places = [mask for key in self._locality for mask in self.machine.by_value(key).values()]
-        kinds = {(job.queue, *job.attrs.items()) for job in waiting}
-        return Layout(places, expendable, is_mixed=len(kinds) > 1)
+        places = [mask for mask in places if mask & self.machine.free]
+        asks = {(job.queue, *job.attrs.items()) for job in waiting}
+        return Layout(places, expendable, is_mixed=len(asks) > 1)
 
     def releases(self, known: Mapping[str, float] | None = None) -> list[tuple[float, int]]:
         """When the busy nodes are due back. `known` overrides their claims."""
-        due: dict[float, list[str]] = {}
-        for node in self.machine.nodes:
-            if node.in_service and not node.at_rest:
-                time = (known or {}).get(node.name) or self.due_back(node)
-                due.setdefault(time, []).append(node.name)
-        return [(time, self.machine.mask(names)) for time, names in due.items()]
+        machine, names = self.machine, defaultdict(list)
+        for name, time in (known or {}).items():
+            names[time].append(name)
+        busy = machine.in_service & ~machine.free
+        due = [(time, machine.mask(some) & busy) for time, some in names.items() if time]
+        busy &= ~sum(nodes for _, nodes in due)
+        due += [(self.due_back(node), nodes & busy) for node, nodes in machine.uses()]
+        return [(time, nodes) for time, nodes in due if nodes]
 
     def due_back(self, node: Node) -> float:
         claim, order = node.claim, node.order
@@ -101,27 +104,7 @@ class Fitter:
 
     def _prepared_for(self, image: str, user: str) -> tuple[int, int]:
         if (image, user) not in self._prepared:
-            kept = [n for n in self.machine.nodes if not self.costs.needs_build(n, image, user)]
-            warm = (node for node in kept if node.phase is Phase.WARM and node.image == image)
-            masks = (self.machine.mask(node.name for node in nodes) for nodes in (kept, warm))
-            self._prepared[image, user] = next(masks), next(masks)
+            kept = [(n, m) for n, m in self._disks if not self.costs.needs_build(n, image, user)]
+            warm = (mask for node, mask in kept if node.phase is Phase.WARM and node.image == image)
+            self._prepared[image, user] = sum(mask for _, mask in kept), sum(warm)
         return self._prepared[image, user]
-
-    @cached_property
-    def _scarce(self) -> dict[str, int]:
-        """For each attribute on which half of the nodes or more agree, those that have more."""
-        nodes = self.machine.nodes
-        keys = {key for node in nodes for key in node.attributes} - _WIRING - set(self._locality)
-        return {key: self.machine.mask(names) for key in keys if (names := _unusual(nodes, key))}
-
-
-def _unusual(nodes: Collection[Node], key: str) -> list[str]:
-    texts = (attribute_text(node.attributes.get(key, "")) for node in nodes)
-    values = ["" if text.lower() in _NOTHING else text for text in texts]
-    counts = Counter(values)
-    usual = "" if 2 * counts[""] >= len(values) else counts.most_common(1)[0][0]
-    if usual and 2 * counts[usual] <= len(values):
-        return []
-    return [
-        node.name for node, value in zip(nodes, values, strict=True) if value not in ("", usual)
-    ]

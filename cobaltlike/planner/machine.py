@@ -1,16 +1,24 @@
 """The nodes at one instant, as bit masks."""
 
-from collections.abc import Iterable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterable, Mapping, Set
+from copy import copy
+from itertools import compress, starmap
+from operator import is_not
+from typing import Any, TypeVar
 
 from cobaltlike.core import tolerance
 from cobaltlike.core.fields import Scalar
 from cobaltlike.core.hostlists import expand
-from cobaltlike.core.nodes import Node
+from cobaltlike.core.nodes import Node, Phase
 from cobaltlike.core.text import natural_key
+
+L = TypeVar("L")
+Label = Callable[[Node], Hashable]
 
 #: As in Cobalt, a job names its nodes with this attribute, unless the nodes have one of that name.
 LOCATION = "location"
+
+_NOTHING = {"", "0", "false", "no", "none"}
 
 
 def attribute_text(value: Scalar) -> str:
@@ -20,16 +28,39 @@ def attribute_text(value: Scalar) -> str:
 
 
 class Machine:
-    """Bit i stands for the i-th node in natural order."""
+    """Bit i stands for the i-th node in natural order. It never changes."""
 
     def __init__(self, nodes: Iterable[Node]) -> None:
         self.nodes = sorted(nodes, key=lambda node: natural_key(node.name))
         self._bits = {node.name: bit for bit, node in enumerate(self.nodes)}
+        self._keys = {key for node in self.nodes for key in node.attributes}
+        # These hold for as long as no node's attributes or queues change.
         self._by_attribute: dict[str, dict[str, int]] = {}
-        self._by_location: dict[str, int] = {}
-        self._by_queue: dict[str, int] = {}
-        self.in_service = self.mask(node.name for node in self.nodes if node.in_service)
-        self.free = self.in_service & self.mask(node.name for node in self.nodes if node.at_rest)
+        self._unusual: dict[str, int] = {}
+        self._queues = self._grouped(lambda node: node.queues)
+        self.pools = self._grouped(lambda node: node.pool)
+        self._groups: dict[Label, dict[Any, int]] = {
+            label: self._grouped(label) for label in (_standing, _use, _disk)
+        }
+        self._settle()
+
+    def updated(self, nodes: Mapping[str, Node]) -> "Machine":
+        """Of these nodes, at a cost that goes with how many of them are not ours."""
+        latest: list[Any] = list(map(nodes.get, self._bits))
+        changed = list(compress(range(len(latest)), map(is_not, latest, self.nodes)))
+        pairs = [(self.nodes[bit], latest[bit]) for bit in changed]
+        if len(nodes) != len(latest) or not all(starmap(_is_same_seat, pairs)):
+            return Machine(nodes.values())
+        if not changed:
+            return self
+        machine = copy(self)
+        machine.nodes, machine._groups = latest, {}
+        for label, masks in self._groups.items():
+            masks = machine._groups[label] = dict(masks)
+            for bit, (old, new) in zip(changed, pairs, strict=True):
+                _move(masks, 1 << bit, label(old), label(new))
+        machine._settle()
+        return machine
 
     def mask(self, names: Iterable[str]) -> int:
         """Unknown names count for nothing."""
@@ -49,8 +80,16 @@ class Machine:
 
     def in_queue(self, queue: str) -> int:
         if queue not in self._by_queue:
-            self._by_queue[queue] = self.mask(n.name for n in self.nodes if queue in n.queues)
+            self._by_queue[queue] = sum(m for names, m in self._queues.items() if queue in names)
         return self._by_queue[queue]
+
+    def uses(self) -> list[tuple[Node, int]]:
+        """The nodes that are not at rest, in groups that fall free together, with a sample."""
+        return self._samples(_use)
+
+    def disks(self) -> list[tuple[Node, int]]:
+        """In groups that would need the same build for any job. Each has a sample."""
+        return self._samples(_disk)
 
     def having(self, attributes: Mapping[str, Scalar]) -> int:
         """The nodes that have all these attributes, in service or not."""
@@ -61,6 +100,28 @@ class Machine:
             mask &= self._named(text) if is_location else self.by_value(key).get(text, 0)
         return mask
 
+    def by_value(self, key: str) -> dict[str, int]:
+        """The nodes that have each value of an attribute, in the order of their first nodes."""
+        if key in self._keys and key not in self._by_attribute:
+            self._by_attribute[key] = self._grouped(
+                lambda n: attribute_text(n.attributes[key]) if key in n.attributes else None
+            )
+        return self._by_attribute.get(key, {})
+
+    def unusual(self, ignored: Set[str]) -> dict[str, int]:
+        """For each attribute on which half of the nodes or more agree, those that have more."""
+        for key in self._keys - ignored - self._unusual.keys():
+            self._unusual[key] = _unusual(self.by_value(key), len(self.nodes))
+        return {key: mask for key in self._keys - ignored if (mask := self._unusual[key])}
+
+    def _settle(self) -> None:
+        standings = self._groups[_standing].items()
+        self.functional = sum(mask for standing, mask in standings if standing[0])
+        self.in_service = sum(mask for standing, mask in standings if standing[1])
+        self.free = sum(mask for standing, mask in standings if standing[1] and standing[2])
+        self._by_location: dict[str, int] = {}
+        self._by_queue: dict[str, int] = {}
+
     def _named(self, ranges: str) -> int:
         if ranges not in self._by_location:
             try:
@@ -69,19 +130,54 @@ class Machine:
                 return 0
         return self._by_location[ranges]
 
-    def by_value(self, key: str) -> dict[str, int]:
-        """The nodes that have each value of an attribute, in the order of their first nodes."""
-        if key not in self._by_attribute:
-            values = ((n, n.attributes[key]) for n in self.nodes if key in n.attributes)
-            self._by_attribute[key] = self.grouped((n, attribute_text(v)) for n, v in values)
-        return self._by_attribute[key]
+    def _samples(self, label: Label) -> list[tuple[Node, int]]:
+        return [(self.nodes[mask.bit_length() - 1], mask) for mask in self._groups[label].values()]
 
-    @cached_property
-    def pools(self) -> dict[str, int]:
-        return self.grouped((node, node.pool) for node in self.nodes)
+    def _grouped(self, label: Callable[[Node], L | None]) -> dict[L, int]:
+        masks: dict[L, int] = {}
+        for bit, node in enumerate(self.nodes):
+            if (key := label(node)) is not None:
+                masks[key] = masks.get(key, 0) | 1 << bit
+        return masks
 
-    def grouped(self, labelled: Iterable[tuple[Node, str]]) -> dict[str, int]:
-        names: dict[str, list[str]] = {}
-        for node, label in labelled:
-            names.setdefault(label, []).append(node.name)
-        return {label: self.mask(members) for label, members in names.items()}
+
+def _standing(node: Node) -> Hashable:
+    return node.functional and node.scheduled, node.in_service, node.at_rest
+
+
+def _use(node: Node) -> Hashable:
+    """All that Fitter.due_back reads."""
+    if node.claim is None:
+        return None if node.at_rest else node.name
+    return (
+        node.claim,
+        node.pool,
+        node.claim.image or (node.order and node.order.image) or node.image,
+    )
+
+
+def _disk(node: Node) -> Hashable:
+    """All that Rebuild.applies reads, and whether it is up."""
+    is_warm = node.phase is Phase.WARM
+    return node.pool, node.image, node.last_user, node.unbuilt, node.pristine, is_warm
+
+
+def _is_same_seat(old: Node, new: Node | None) -> bool:
+    if new is None or new.queues != old.queues:
+        return False
+    return new.attributes is old.attributes or repr(new.attributes) == repr(old.attributes)
+
+
+def _move(masks: dict[Hashable, int], bit: int, old: Hashable, new: Hashable) -> None:
+    if old != new and old is not None and (rest := masks.pop(old) ^ bit):
+        masks[old] = rest
+    if old != new and new is not None:
+        masks[new] = masks.get(new, 0) | bit
+
+
+def _unusual(by_value: Mapping[str, int], total: int) -> int:
+    some = [mask for value, mask in by_value.items() if value.lower() not in _NOTHING]
+    having, commonest = sum(some), max(some, key=int.bit_count, default=0)
+    if 2 * having.bit_count() <= total:
+        return having
+    return having ^ commonest if 2 * commonest.bit_count() > total else 0

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
+from cobaltlike.planner.sieve import Kind
+
 K = TypeVar("K")
 
 
@@ -22,6 +24,7 @@ class Layout(NamedTuple):
     neighbourhoods: Sequence[int] = ()  # The nodes of each switch, then of each rack.
     expendable: Sequence[int] = ()  # The least loss first. Empty if no free node is built.
     is_mixed: bool = False  # Whether the waiting jobs may differ in the nodes that they can have.
+    kinds: Mapping[int, Kind] = {}  # Of the waiting jobs, by their ids. They only save time.
 
 
 def place(request: Request, usable: int, spoken_for: int, layout: Layout) -> int:

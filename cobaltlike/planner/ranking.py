@@ -1,6 +1,6 @@
 """The order in which waiting jobs are offered nodes."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
 from cobaltlike.config.settings import Policy, SchedulerSettings
@@ -8,9 +8,7 @@ from cobaltlike.core.formula import formula
 from cobaltlike.core.jobs import JobSummary, Queue
 from cobaltlike.planner.backfill import Rules, Tier
 from cobaltlike.planner.experience import Experience
-from cobaltlike.planner.placement import Request
-
-Ask = Callable[[JobSummary], Request]
+from cobaltlike.planner.sieve import Order
 
 # How long an old job may be passed is measured in the site's own times, so that one set of
 # numbers suits jobs of seconds and jobs of days.
@@ -35,14 +33,26 @@ class Ranking:
         }[settings.policy]
 
     def tiers(
-        self, now: float, jobs: Sequence[JobSummary], queues: Mapping[str, Queue], ask: Ask
-    ) -> Iterator[Tier]:
+        self, now: float, jobs: Sequence[JobSummary], queues: Mapping[str, Queue]
+    ) -> Iterator[Tier[JobSummary]]:
         """`jobs` are in the order of submission."""
+        plain = {
+            name: queue.priority for name, queue in queues.items() if queue.policy == "default"
+        }
+        scores = [
+            job.score + plain[job.queue]
+            if job.queue in plain
+            else self.score(now, job, queues[job.queue])
+            for job in jobs
+        ]
+        if len(set(scores)) == 1:
+            yield self.tier(now, jobs)
+            return
         by_score: dict[float, list[JobSummary]] = {}
-        for job in jobs:
-            by_score.setdefault(self.score(now, job, queues[job.queue]), []).append(job)
+        for job, score in zip(jobs, scores, strict=True):
+            by_score.setdefault(score, []).append(job)
         for score in sorted(by_score, reverse=True):
-            yield self.tier(now, by_score[score], ask)
+            yield self.tier(now, by_score[score])
 
     def score(self, now: float, job: JobSummary, queue: Queue) -> float:
         score = job.score + queue.priority
@@ -50,22 +60,22 @@ class Ranking:
             return score
         return score + formula(queue.policy).score(self._variables(now, job, queue))
 
-    def tier(self, now: float, jobs: Sequence[JobSummary], ask: Ask) -> Tier:
+    def tier(self, now: float, jobs: Sequence[JobSummary]) -> Tier[JobSummary]:
         """For jobs of one score."""
         if self._settings.policy is not Policy.DEFAULT or len(jobs) == 1:
-            return Tier(map(ask, jobs))
+            return Tier(Order(jobs))
         patience_s, burden = self._patience_s(now), cache(self._burden)
-
-        def cost(job: JobSummary) -> float:
-            waited_s = max(now - job.waiting_since, 0) + patience_s / 100 + 1
-            run_s = self._experience.run_time_s(job)
-            return float(run_s * 2 ** burden(job.user, job.project) / waited_s**0.5)
-
-        def age(job: JobSummary) -> float:
-            return job.waiting_since + _HANDICAP_S * burden(job.user, job.project)
-
-        by_age = ((ask(job), job.waiting_since + patience_s) for job in sorted(jobs, key=age))
-        return Tier(map(ask, sorted(jobs, key=cost)), by_age)
+        burdens = [burden(job.user, job.project) for job in jobs]
+        since = [job.submitted + job.held_s for job in jobs]
+        costs = [
+            run_s * 2**share / ((now - time if time < now else 0) + patience_s / 100 + 1) ** 0.5
+            for run_s, share, time in zip(
+                self._experience.run_times_s(jobs), burdens, since, strict=True
+            )
+        ]
+        ages = [time + _HANDICAP_S * share for time, share in zip(since, burdens, strict=True)]
+        by_rank, by_age = Order(jobs, costs), Order(jobs, ages)
+        return Tier(by_rank, by_age, lambda job: job.waiting_since + patience_s)
 
     def _patience_s(self, now: float) -> float:
         run_s, wait_s = self._experience.records_s(now)

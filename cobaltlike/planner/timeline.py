@@ -1,6 +1,6 @@
 """Which nodes are free when."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -27,6 +27,8 @@ class Timeline:
         # From times[i] until the next, masks[i] is free. Most passes never need these.
         self._times: list[float] = []
         self._masks: list[int] = []
+        self._drops: list[float] = []  # At these times alone, a mask may lack a node of the last.
+        self._returns: list[tuple[float, int]] = []  # The steps, were nothing taken.
 
     def free_for(self, duration_s: float) -> int:
         """The nodes that are free from now on, for so long."""
@@ -42,17 +44,13 @@ class Timeline:
 
     def earliest(self, size: int, duration_s: float, eligible: int, after: float) -> Span | None:
         """The first time with enough nodes, and all the nodes that would do then."""
-        first = self._cut(max(after, self.now))
-        times, masks = self._times, self._masks
-        for index in range(first, len(times)):
-            nodes, end = eligible, times[index] + duration_s
-            for later in range(index, len(times)):
-                if later > index and times[later] >= end:
-                    break
-                if (nodes := nodes & masks[later]).bit_count() < size:
-                    break
-            if nodes.bit_count() >= size:
-                return Span(times[index], end, nodes)
+        index = self._cut(max(after, self._enough_back(size, eligible)))
+        while index < len(self._times):
+            start = self._times[index]
+            nodes, retry = self._lasting(index, start + duration_s, size, eligible)
+            if retry is None:
+                return Span(start, start + duration_s, nodes)
+            index = retry
         return None
 
     def take(self, span: Span) -> None:
@@ -73,9 +71,32 @@ class Timeline:
             self._ahead.remove(span)
         self._mark(span, free=True)
 
+    def _enough_back(self, size: int, eligible: int) -> float:
+        """When there would be so many nodes if none were taken. Else, when the last is back."""
+        if not self._times:
+            self._unfold()
+        step = bisect_left(self._returns, size, key=lambda back: (back[1] & eligible).bit_count())
+        return self._returns[min(step, len(self._returns) - 1)][0]
+
+    def _lasting(self, first: int, end: float, size: int, eligible: int) -> tuple[int, int | None]:
+        """The nodes that stay free from a step on; if too few, also the next step worth a try."""
+        times, masks, drops = self._times, self._masks, self._drops
+        if (masks[first] & eligible).bit_count() < size:
+            return 0, first + 1
+        nodes = eligible
+        # Backwards: once too few are left, no start up to that drop can do better.
+        within = drops[bisect_right(drops, times[first]) : bisect_left(drops, end)]
+        for index in (bisect_left(times, drop) for drop in reversed(within)):
+            if (nodes := nodes & masks[index]).bit_count() < size:
+                return 0, index + 1
+        nodes &= masks[first]
+        return nodes, None if nodes.bit_count() >= size else first + 1
+
     def _mark(self, span: Span, free: bool) -> None:
         masks, others = self._masks, ~span.nodes
         first = self._cut(span.start)
+        if not free:
+            insort(self._drops, span.start)
         last = len(masks) if span.end == float("inf") else self._cut(span.end)
         for index in range(first, last):
             masks[index] = masks[index] | span.nodes if free else masks[index] & others
@@ -100,5 +121,6 @@ class Timeline:
             else:
                 masks[-1] |= nodes
         self._times, self._masks = times, masks
+        self._returns = list(zip(times, masks, strict=True))
         for span in self._taken:
             self._mark(span, free=False)

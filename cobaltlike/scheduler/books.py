@@ -17,6 +17,7 @@ from cobaltlike.core.waiting import Clock, together
 from cobaltlike.planner.costs import Costs
 from cobaltlike.planner.fitting import Fitter
 from cobaltlike.planner.machine import Machine
+from cobaltlike.scheduler.backlog import Backlog
 
 MIGRATIONS = (
     """
@@ -44,6 +45,8 @@ class Books:
         #: The queues that were made for reservations, and go when those have.
         self.own_queues: Table[str, bool] = store.table("own_queues", bool)
         self.version = 0
+        self.backlog = Backlog()
+        self._machine = Machine(())
         self._watchers: list[Callable[[], None]] = []
         machine, work = self.mirrors = [
             Mirror(clock, peer, self._changed) for peer in (system, queue_manager)
@@ -52,7 +55,7 @@ class Books:
         self.images = machine.table("images", ImageRecord, self._changed)
         self.leases = machine.table("leases", Lease, self._changed)
         self.queues = work.table("queues", Queue, self._changed)
-        self.jobs = work.table("jobs", JobSummary, self._changed)
+        self.jobs = work.table("jobs", JobSummary, self._job_changed)
         self.usage = work.table("usage", Usage, self._changed)
         self.reservations.watch(self._changed)
         self.switches.watch(self._changed)
@@ -85,7 +88,15 @@ class Books:
 
     def fitter(self) -> Fitter:
         costs = Costs(self.settings.system, self.images.values())
-        return Fitter(Machine(self.nodes.values()), costs, self.settings.scheduler.locality)
+        return Fitter(self.machine(), costs, self.settings.scheduler.locality)
+
+    def machine(self) -> Machine:
+        self._machine = self._machine.updated(self.nodes)
+        return self._machine
+
+    def _job_changed(self, jobid: int, old: JobSummary | None, new: JobSummary | None) -> None:
+        self.backlog.note(jobid, new)
+        self._changed()
 
     def _changed(self, *change: object) -> None:
         self.version += 1

@@ -27,6 +27,7 @@ from cobaltlike.scheduler.oracle import Oracle
 from cobaltlike.scheduler.passes import Passes
 from cobaltlike.scheduler.reservations import Reservations
 from cobaltlike.scheduler.situation import Situation
+from cobaltlike.scheduler.thinker import Thinker
 
 
 class Scheduler(Component):
@@ -42,8 +43,8 @@ class Scheduler(Component):
         books = self._books = Books(clock, store, settings, system, queue_manager)
         self._reservations = Reservations(books)
         self._keeper = Keeper(books, self._reservations)
-        self._passes = Passes(books)
-        self._oracle = Oracle(books)
+        self._passes = Passes(books, Thinker(store.another_worker()))
+        self._oracle = Oracle(books, Thinker(store.another_worker()))
         self._ledger = Ledger(clock, store, settings, "reservation-")
         keep_accounts(books, self._ledger, clock)
         self.feed.publish(books.reservations)

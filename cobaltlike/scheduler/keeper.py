@@ -18,10 +18,15 @@ class Keeper:
         self._books = books
         self._reservations = reservations
         self.reconciler: Reconciler[str] = Reconciler("keeping", books.clock, self._step)
-        books.watch(self.poke)
+        self._has_bookings = True
+        books.watch(self._changed)
 
     def poke(self) -> None:
         self.reconciler.poke(_ALL)
+
+    def _changed(self) -> None:
+        if self._has_bookings or self._books.reservations or self._books.own_queues:
+            self.poke()
 
     async def settle(self) -> None:
         """So that a job can be submitted as soon as its reservation has been made."""
@@ -98,6 +103,7 @@ class Keeper:
             for name, node in self._books.nodes.items()
             if node.booking != wanted.get(name)
         }
+        self._has_bookings = bool(wanted or news)
         if news:
             await self._books.system.call("set_bookings", news)
         return bool(news)

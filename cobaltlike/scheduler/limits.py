@@ -1,11 +1,11 @@
 """The queues' and arrays' limits on what may run together."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from cobaltlike.core.arrays import array_name
-from cobaltlike.core.jobs import ACTIVE, JobSummary, Queue
+from cobaltlike.core.jobs import JobSummary, Queue
 from cobaltlike.core.text import counted
 from cobaltlike.planner.placement import Request
 
@@ -47,8 +47,11 @@ class Limits:
         now: float,
         jobs: Mapping[int, JobSummary],
         queues: Mapping[str, Queue],
-        held: Mapping[str, Sequence[str]],
+        sizes: Mapping[int, int],
+        for_each: bool,
     ) -> None:
+        """`sizes` are of the jobs that have nodes. With `for_each`, `stopped` will miss no job."""
+        self._for_each = for_each
         self.stopped: dict[str, Limit] = {}
         self._now = now
         self._jobs = jobs
@@ -60,11 +63,9 @@ class Limits:
         self._used: Counter[Limit] = Counter()
         self._promised: dict[Limit, dict[str, tuple[float, int]]] = {}
         self._in_line: set[str] = set()
-        for job in jobs.values() if self._limited else (j for j in jobs.values() if j.array_limit):
-            if job.state in ACTIVE:  # One whose lease is pending has no location yet.
-                self._used.update(dict(self._needs(job, len(job.location) or job.nodes)))
-            elif nodes := held.get(str(job.id)):
-                self._used.update(dict(self._needs(job, len(nodes))))
+        for jobid, size in sizes.items():
+            for limit, need in self._needs(jobs[jobid], size) if jobid in jobs else ():
+                self._used[limit] += need
 
     def admits(self, request: Request, until: float) -> bool:
         if request.id in self._in_line:
@@ -89,6 +90,13 @@ class Limits:
             else:
                 promises.pop(request.id, None)
                 self._used[limit] += need
+
+    def speaks_for_others(self, request: Request) -> bool:
+        """Not if a larger job could yet take a place in line for nodes."""
+        limits = [limit for limit, _ in self._needs(self._jobs[int(request.id)], 0)]
+        if self._for_each:
+            return not limits
+        return request.id in self._in_line or all(limit.unit == "job" for limit in limits)
 
     def _needs(self, job: JobSummary, size: int) -> Iterator[tuple[Limit, int]]:
         if job.array_limit:

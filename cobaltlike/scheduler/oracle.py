@@ -1,8 +1,11 @@
 """Answers questions about the future. Callers share one forecast while it is fresh."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
 import msgspec
+from twisted.internet.defer import DeferredLock
 
 from cobaltlike.core.jobs import JobState, JobSummary
 from cobaltlike.core.specs import Spec
@@ -11,33 +14,54 @@ from cobaltlike.scheduler.books import Books
 from cobaltlike.scheduler.explanations import Forecast, sentence
 from cobaltlike.scheduler.outlooks import outlooks
 from cobaltlike.scheduler.situation import Situation
+from cobaltlike.scheduler.thinker import Thinker
+
+T = TypeVar("T")
 
 _FRESH_S = 2
+#: Estimates that were slow to make are given out for so many times as long, whatever changes.
+_REUSE = 50
+_LONGEST_REUSE_S = 60
+_SLOW_S = 0.02
 
 
 class Oracle:
-    def __init__(self, books: Books) -> None:
+    def __init__(self, books: Books, thinker: Thinker) -> None:
         self._books = books
+        self._thinker = thinker
         self._latest: tuple[int, Forecast] | None = None
+        self._estimates: dict[str, float] = {}
+        self._estimated_at = self._reuse_s = 0.0
+        self._estimating = DeferredLock()
 
     async def estimates(self) -> dict[str, float]:
-        return (await self._forecast()).starts()
+        clock = self._books.clock
+        async with self._estimating:
+            if not 0 <= clock.seconds() - self._estimated_at < self._reuse_s:
+                forecast, began = await self._forecast(), clock.seconds()
+                self._estimates = await self._consult(forecast, Forecast.starts)
+                self._estimated_at, took_s = clock.seconds(), clock.seconds() - began
+                self._reuse_s = min(_REUSE * took_s, _LONGEST_REUSE_S) * (took_s > _SLOW_S)
+        return self._estimates
 
     async def outlooks(self) -> list[Outlook]:
-        return outlooks(await self._forecast())
+        return await self._consult(await self._forecast(), outlooks)
 
     async def explain(self, jobid: int) -> dict[str, Any] | None:
         forecast = await self._forecast()
-        job = forecast.situation.jobs.get(jobid)
-        return (
-            _answer(forecast, job, f"Job {jobid}") if job and job.state is JobState.QUEUED else None
-        )
+        if not (job := forecast.situation.jobs.get(jobid)) or job.state is not JobState.QUEUED:
+            return None
+        return await self._consult(forecast, partial(_answer, job, f"Job {jobid}"))
 
     async def try_out(self, spec: Spec) -> dict[str, Any]:
         summary = await self._books.queue_manager.call("check_job", spec)
         await self._books.catch_up()
         job = msgspec.convert(summary, JobSummary)
-        return _answer(Forecast(Situation(self._books, job)), job, "Submitted now, this job")
+        forecast = Forecast(Situation(self._books, job))
+        return await self._consult(forecast, partial(_answer, job, "Submitted now, this job"))
+
+    async def _consult(self, forecast: Forecast, question: Callable[[Forecast], T]) -> T:
+        return await self._thinker.run(forecast.situation, partial(question, forecast))
 
     async def _forecast(self) -> Forecast:
         books = self._books
@@ -53,6 +77,6 @@ class Oracle:
         return self._latest[1]
 
 
-def _answer(forecast: Forecast, job: JobSummary, subject: str) -> dict[str, Any]:
+def _answer(job: JobSummary, subject: str, forecast: Forecast) -> dict[str, Any]:
     wait = forecast.explain(job)
     return {"reason": sentence(subject, wait, forecast.situation.now), "start": wait.start}

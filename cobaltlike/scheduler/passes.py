@@ -1,5 +1,7 @@
 """Plans whenever something changes, and starts what the plan says."""
 
+from functools import partial
+
 from twisted.internet.defer import DeferredLock
 
 from cobaltlike.component.log import log
@@ -7,7 +9,7 @@ from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.core.durations import as_minutes
 from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.hostlists import fold
-from cobaltlike.core.jobs import JobState, JobSummary
+from cobaltlike.core.jobs import JobSummary
 from cobaltlike.core.reservations import Reservation
 from cobaltlike.core.specs import Spec
 from cobaltlike.core.waiting import sleep, together
@@ -16,18 +18,23 @@ from cobaltlike.scheduler.books import Books
 from cobaltlike.scheduler.explanations import Forecast
 from cobaltlike.scheduler.leasing import plan_leases
 from cobaltlike.scheduler.situation import Outcome, Situation
+from cobaltlike.scheduler.thinker import Thinker
 
 #: A job that asked to run now may wait this long, as for nodes that are powering off.
 NOW_S = 5
 
 _PAUSE_AFTER_FAULT_S = 0.25
 _ANNOUNCE_AGAIN_S = 20  # The system daemon forgets after a minute, and when it restarts.
+_REST = 3  # Times as long as the plan took.
+_LONGEST_REST_S = 2
 _PASS = "pass"
 
 
 class Passes:
-    def __init__(self, books: Books) -> None:
+    def __init__(self, books: Books, thinker: Thinker) -> None:
         self._books = books
+        self._thinker = thinker
+        self._rested_at = 0.0
         #: Held by whoever decides who gets nodes, so that no two decide on the same facts.
         self.deciding = DeferredLock()
         self.reconciler: Reconciler[str] = Reconciler("scheduling", books.clock, self._pass)
@@ -43,24 +50,35 @@ class Passes:
 
     async def _pass(self, key: str) -> float | None:
         books = self._books
+        if books.clock.seconds() < self._rested_at < books.clock.seconds() + _LONGEST_REST_S:
+            return self._rested_at
         async with self.deciding:
-            queued = [job for job in books.jobs.values() if job.state is JobState.QUEUED]
-            if not (books.enabled and books.synced and queued):
+            if not (books.enabled and books.synced and books.backlog.kinds):
                 await self._announce({})
                 return None
             situation = Situation(books)
-            outcome = situation.plan(situation.ranking.rules)
+            outcome = await self._plan(situation)
             try:
                 started = await self._start_jobs(situation, outcome)
                 if any(queue.provider for queue in situation.queues.values()):
                     started |= await self._lease(Situation(books) if started else situation)
                 if not started:
-                    await self._decline(situation, [job for job in queued if job.immediate])
+                    await self._decline(situation)
                     await self._announce(promised_starts(outcome.plan, situation.machine))
             except Fault:
                 await sleep(books.clock, _PAUSE_AFTER_FAULT_S)  # Our holds would wake us at once.
                 raise
         return situation.next_turn()
+
+    async def _plan(self, situation: Situation) -> Outcome:
+        """A rest follows one that starts nothing, so that a stream of changes costs little."""
+        outcome = await self._thinker.run(
+            situation, lambda: situation.plan(situation.ranking.rules)
+        )
+        if not outcome.plan.starts:
+            now = self._books.clock.seconds()
+            self._rested_at = now + min(_REST * (now - situation.now), _LONGEST_REST_S)
+        return outcome
 
     async def _announce(self, starts: dict[str, float]) -> None:
         """Cobalt's nodelist asks the system daemon how long each idle node is free for."""
@@ -72,12 +90,11 @@ class Passes:
 
     async def _start_jobs(self, situation: Situation, outcome: Outcome) -> bool:
         plan, _, within = outcome
-        chosen = {str(job.id): situation.held.get(str(job.id)) for job in situation.startable}
+        chosen = {key: nodes for key, nodes in situation.held.items() if situation.may_start(key)}
         chosen |= {key: situation.machine.names(span.nodes) for key, span in plan.starts.items()}
         wanted = [
             _location_request(situation.jobs[int(key)], nodes, within.get(key))
             for key, nodes in chosen.items()
-            if nodes
         ]
         if not wanted:
             return False
@@ -107,10 +124,10 @@ class Passes:
         # The job was deleted, held or changed after we looked.
         await self._books.system.call("reserve_resources_until", nodes, None, jobid)
 
-    async def _decline(self, situation: Situation, jobs: list[JobSummary]) -> None:
+    async def _decline(self, situation: Situation) -> None:
         forecast = Forecast(situation)
-        for job in jobs:
-            wait = forecast.explain(job)
+        for job in (situation.jobs[jobid] for jobid in sorted(situation.backlog.impatient)):
+            wait = await self._thinker.run(situation, partial(forecast.explain, job))
             if wait.start is None or wait.start > situation.now + NOW_S:
                 await self._books.queue_manager.call("decline_job", job.id, f"it {wait.reason}")
 

@@ -1,18 +1,19 @@
 """The jobs, nodes and reservations of one instant, put to the planner."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 from cobaltlike.core.cron import cron
-from cobaltlike.core.jobs import JobState, JobSummary, Queue
+from cobaltlike.core.jobs import JobSummary, Queue
 from cobaltlike.core.reservations import Reservation, Window
 from cobaltlike.planner.backfill import Plan, Rules, plan
 from cobaltlike.planner.experience import Experience
 from cobaltlike.planner.placement import Request
 from cobaltlike.planner.ranking import Ranking
+from cobaltlike.planner.sieve import Kind
 from cobaltlike.planner.timeline import Span, Timeline
 from cobaltlike.scheduler.books import Books
 from cobaltlike.scheduler.limits import Limit, Limits
@@ -32,7 +33,10 @@ class Situation:
 
     def __init__(self, books: Books, visitor: JobSummary | None = None) -> None:
         self.now = books.clock.seconds()
-        self.jobs = dict(books.jobs) | ({visitor.id: visitor} if visitor else {})
+        self.jobs, self.backlog = books.jobs.copy(), books.backlog.copy()
+        if visitor:
+            self.jobs[visitor.id] = visitor
+            self.backlog.note(visitor.id, visitor)
         self.queues = dict(books.queues)
         self.reservations = list(books.reservations.values())
         self.leases = list(books.leases.values())
@@ -44,16 +48,17 @@ class Situation:
 
     def plan(self, rules: Rules, taken: Sequence[Span] = ()) -> Outcome:
         """Reservations' jobs have their nodes to themselves, so each gets a plan of its own."""
-        whole, limits, within = Plan(), self.limits(), {}
+        if not (self.machine.free or rules.thorough):
+            return Outcome(Plan(), {}, {})
+        whole, limits, within = Plan(), self.limits(for_each=rules.thorough), {}
         for reservation in [*self.reservations, None]:
-            jobs = [job for job in self._runnable if str(job.id) not in whole.starts]
-            if reservation:
-                jobs = [job for job in jobs if reservation.is_for(job.queue, job.user)]
-            if not jobs:
+            kinds = self._contenders(reservation, whole.starts)
+            if not kinds:
                 continue
             timeline = self._timeline(reservation, taken)
-            tiers = self.ranking.tiers(self.now, jobs, self.queues, self.asker(reservation))
-            part = plan(timeline, tiers, rules, self.fitter.layout(jobs), limits)
+            tiers = self.ranking.tiers(self.now, self._jobs_of(kinds), self.queues)
+            layout = self.fitter.layout(set(kinds.values()))._replace(kinds=kinds)
+            part = plan(timeline, tiers, self.asker(reservation), rules, layout, limits)
             for jobid, span in (part.promises | part.starts).items():
                 if span.start < whole.promises.get(jobid, Span(math.inf, 0, 0)).start:
                     within[jobid] = reservation
@@ -61,8 +66,11 @@ class Situation:
             whole.starts |= {jobid: whole.promises.pop(jobid) for jobid in part.starts}
         return Outcome(whole, limits.stopped, {key: one for key, one in within.items() if one})
 
-    def limits(self) -> Limits:
-        return Limits(self.now, self.jobs, self.queues, self.held)
+    def limits(self, for_each: bool = True) -> Limits:
+        sizes = {int(key): len(nodes) for key, nodes in self.held.items() if key.isdecimal()}
+        for job in map(self.jobs.__getitem__, self.backlog.active):
+            sizes[job.id] = len(job.location) or job.nodes  # A pending lease has no location yet.
+        return Limits(self.now, self.jobs, self.queues, sizes, for_each)
 
     def asker(self, reservation: Reservation | None) -> Callable[[JobSummary], Request]:
         reserved = self.machine.mask(reservation.nodes) if reservation else 0
@@ -96,31 +104,54 @@ class Situation:
         times = [time for window in windows for time in window]
         times += filter(None, map(self.opens, self.queues.values()))
         overflowing = {name: q for name, q in self.queues.items() if q.overflow_s}
-        waiting = (job for job in self.startable if job.queue in overflowing)
+        waiting = (
+            job for job in (self.startable if overflowing else ()) if job.queue in overflowing
+        )
         times += filter(None, (overflowing[job.queue].leases_from(job) for job in waiting))
         return min((time for time in times if time > self.now), default=None)
 
     @cached_property
     def held(self) -> dict[str, list[str]]:
         """The nodes that a pass, or another scheduler, has held for jobs that have not started."""
-        held: dict[str, list[str]] = {}
-        for node in self.machine.nodes:
+        held: dict[str, int] = {}
+        for node, nodes in self.machine.uses():
             if node.claim and node.claim.group is None:
-                held.setdefault(node.claim.jobid, []).append(node.name)
-        return held
+                held[node.claim.jobid] = held.get(node.claim.jobid, 0) | nodes
+        return {jobid: self.machine.names(nodes) for jobid, nodes in held.items()}
 
     @cached_property
     def startable(self) -> list[JobSummary]:
-        queues = self.queues.values()
-        names = {q.name for q in queues if q.starts_jobs}
-        jobs = (job for job in self.jobs.values() if job.state is JobState.QUEUED)
-        return sorted((job for job in jobs if job.queue in names), key=lambda job: job.id)
+        return [job for job in self._jobs_of(self.backlog.kinds) if self._starts(job.queue)]
+
+    def may_start(self, key: str) -> bool:
+        """Nodes can be held under any name, so `key` need not be a job's id."""
+        kind = self.backlog.kinds.get(int(key)) if key.isdecimal() else None
+        return kind is not None and self._starts(kind.queue)
+
+    def _starts(self, queue: str) -> bool:
+        return queue in self.queues and self.queues[queue].starts_jobs
+
+    def _jobs_of(self, jobids: Iterable[int]) -> list[JobSummary]:
+        return [self.jobs[jobid] for jobid in sorted(jobids)]
+
+    def _contenders(self, reservation: Reservation | None, gone: Iterable[str]) -> dict[int, Kind]:
+        """The kinds of the jobs that wait for nodes of the rack, or of a reservation."""
+        admitted = {
+            kind
+            for kind in self._kinds
+            if self._starts(kind.queue) and not self.queues[kind.queue].only_leases
+            if reservation is None or reservation.is_for(kind.queue, kind.user)
+        }
+        kinds = self.backlog.kinds.copy() if admitted else {}
+        if admitted != self._kinds:
+            kinds = {jobid: kind for jobid, kind in kinds.items() if kind in admitted}
+        for key in filter(str.isdecimal, [*gone, *self.held]):
+            kinds.pop(int(key), None)
+        return kinds
 
     @cached_property
-    def _runnable(self) -> list[JobSummary]:
-        elsewhere = {name for name, queue in self.queues.items() if queue.only_leases}
-        jobs = (job for job in self.startable if job.queue not in elsewhere)
-        return [job for job in jobs if str(job.id) not in self.held]
+    def _kinds(self) -> set[Kind]:
+        return set(self.backlog.kinds.values())
 
     @cached_property
     def _releases(self) -> list[tuple[float, int]]:

@@ -125,8 +125,8 @@ class Replay:
         if self._disks.are_kept and self._testbed.boot_aware:
             ask, layout = self._ask_by_image, self._disks.layout(jobs, self._free)
         timeline = Timeline(now, self._free, list(self._due_back.values()))
-        tiers = [self._ranking.tier(now, jobs, ask)]
-        for key, span in plan(timeline, tiers, self._ranking.rules, layout).starts.items():
+        tiers = [self._ranking.tier(now, jobs)]
+        for key, span in plan(timeline, tiers, ask, self._ranking.rules, layout).starts.items():
             self._start(self._waiting.pop(int(key)), span.nodes, now)
 
     def _ask_by_image(self, job: JobSummary) -> Request:

@@ -17,6 +17,7 @@ from cobaltlike.core.leases import Lease
 from cobaltlike.core.lifecycle import Event, recorded
 from cobaltlike.core.nodes import Node
 from cobaltlike.core.tolerance import Tolerance
+from cobaltlike.planner.machine import Machine
 
 #: Only a call that is repeated asks for a reaped group, and that comes soon or never.
 KEPT_REAPED = 10_000
@@ -157,6 +158,11 @@ class Books:
         self.notices: Table[int, Notice] = store.table("notices", Notice)
         self._counters: Table[str, int] = store.table("counters", int)
         self.nodes_in = self.nodes.index(lambda node: [node.phase])
+        self._machine = Machine(())
+
+    def machine(self) -> Machine:
+        self._machine = self._machine.updated(self.nodes)
+        return self._machine
 
     def next_id(self, kind: str) -> int:
         return self._counters.put(kind, self._counters.get(kind, 0) + 1)

@@ -1,6 +1,7 @@
 """Choosing nodes for jobs, and keeping them until the jobs come."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -19,6 +20,7 @@ from cobaltlike.planner.fitting import Fitter
 from cobaltlike.planner.machine import Machine
 from cobaltlike.planner.placement import Request
 from cobaltlike.planner.promises import promised_starts
+from cobaltlike.planner.sieve import Order
 from cobaltlike.planner.timeline import Timeline
 from cobaltlike.system.books import Books
 from cobaltlike.system.drains import Drains
@@ -74,15 +76,11 @@ class Holds:
         by_id = {values["id"]: _Candidate(**values) for values in read}
         candidates = sorted(by_id.values(), key=lambda candidate: -candidate.score)
         placed = {job.id: names for job in candidates if (names := self._renew(job))}
-        fitter = self._fitter(self._books.nodes.values())
-        machine = fitter.machine
-        requests = (
-            _request(job, fitter)
-            for job in candidates
-            if job.id not in placed and not self._claimed.count(job.id)
-        )
+        fitter = self._fitter(machine := self._books.machine())
+        rest = [job for job in candidates if not (job.id in placed or self._claimed.count(job.id))]
         timeline = Timeline(self._clock.seconds(), machine.free, fitter.releases(end_times))
-        planned = plan(timeline, [Tier(requests)], layout=fitter.layout(candidates))
+        ask = partial(_request, fitter=fitter)
+        planned = plan(timeline, [Tier(Order(rest))], ask, layout=fitter.layout(candidates))
         # Cobalt's scheduler asks for one class of queues at a time.
         for queue in {job.queue for job in candidates if not job.required}:
             among = machine.names(machine.in_queue(queue))
@@ -121,7 +119,7 @@ class Holds:
         held = [n for n in self._claimed[job.id] if n.claim and n.claim.group is None]
         if not held:
             return []
-        request = _request(job, self._fitter(held))
+        request = _request(job, self._fitter(Machine(held)))
         if len(held) == request.size == request.eligible.bit_count():
             names = sorted((node.name for node in held), key=natural_key)
             self._hold(names, job)
@@ -129,9 +127,9 @@ class Holds:
         self._release(held)
         return []
 
-    def _fitter(self, nodes: Iterable[Node]) -> Fitter:
+    def _fitter(self, machine: Machine) -> Fitter:
         costs = Costs(self._settings.system, self._books.images.values())
-        return Fitter(Machine(nodes), costs, self._settings.scheduler.locality)
+        return Fitter(machine, costs, self._settings.scheduler.locality)
 
     def _hold(self, names: list[str], job: _Candidate) -> None:
         now = self._clock.seconds()

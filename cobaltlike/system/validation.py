@@ -8,7 +8,6 @@ from cobaltlike.core import fields
 from cobaltlike.core.durations import MAX_S, as_minutes
 from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.hostlists import expand, fold
-from cobaltlike.core.nodes import Node
 from cobaltlike.core.specs import Spec
 from cobaltlike.core.text import counted, printable, quoted
 from cobaltlike.core.tolerance import Tolerance
@@ -47,9 +46,9 @@ class Validator:
         refuse_job_options(spec)
         binding = fields.read(await self._binding(spec), _BINDING, Code.VALIDATION)
         provider, overflows = binding.get("provider"), binding.get("overflow_s") is not None
-        nodes = [node for node in self._books.nodes.values() if node.functional and node.scheduled]
+        machine = self._books.machine()
         is_leased = provider and not overflows
-        most = MAX_LEASED if is_leased else len(nodes)
+        most = MAX_LEASED if is_leased else machine.functional.bit_count()
         count = _node_count(spec.get("nodecount"), most, len(self._books.nodes))
         job = fields.read(spec, _READERS, Code.VALIDATION, required=["time"])
         # Zero asks for the longest, which is for the queue-manager to say.
@@ -62,7 +61,7 @@ class Validator:
         if provider and is_leased:
             count = self._size_at(provider, count, job)
         else:
-            await self._require_fit(nodes, count, job)
+            await self._require_fit(machine, count, job)
             if provider and tolerance.overflow:
                 self._require_overflow(provider, count, job)
         if (tolerance.min_nodes or 0) > count:
@@ -84,15 +83,14 @@ class Validator:
         if options and not await self._boot.takes_options(image):
             raise _refusal(f"image {image} boots from its disk, so it takes no kernel options")
 
-    async def _require_fit(self, nodes: list[Node], count: int, job: Spec) -> None:
+    async def _require_fit(self, machine: Machine, count: int, job: Spec) -> None:
         if job.get("image") or job.get("options"):
             await self.require_image(job.get("image") or "default", job.get("options"))
         if not (attrs := job.get("attrs")):
             return
-        machine = Machine(nodes)
         if LOCATION in attrs and not machine.by_value(LOCATION):
             self._require_nodes(str(attrs[LOCATION]))
-        if (found := machine.having(attrs).bit_count()) < count:
+        if (found := (machine.having(attrs) & machine.functional).bit_count()) < count:
             asked = ":".join(f"{key}={value}" for key, value in attrs.items())
             hint = f"{counted(found, 'node')} with {quoted(asked)}, {count} asked for"
             raise _refusal("Not enough nodes exist with the attributes to match", hint)

@@ -7,15 +7,25 @@ from hypothesis import strategies as st
 from cobaltlike.planner.backfill import Rules, Tier, plan
 from cobaltlike.planner.equivalence import equivalence_classes
 from cobaltlike.planner.placement import Layout, Request, by_loss, lowest
+from cobaltlike.planner.sieve import Order
 from cobaltlike.planner.timeline import Span, Timeline
 
 ALL = 0b1111
 HALF_BUSY = 0b1100, [(100, 0b0011)]
 
 
+def same(request):
+    return request
+
+
+def tier(requests, by_age):
+    dues = dict(by_age)
+    return Tier(Order(requests), Order(list(dues)), dues.get)
+
+
 def starts(free, releases, requests, rules=None, layout=None, by_age=()):
-    timeline, tiers = Timeline(0, free, releases), [Tier(requests, by_age)]
-    result = plan(timeline, tiers, rules or Rules(), layout or Layout())
+    timeline, tiers = Timeline(0, free, releases), [tier(requests, by_age)]
+    result = plan(timeline, tiers, same, rules or Rules(), layout or Layout())
     return {key: span.nodes for key, span in result.starts.items()}
 
 
@@ -120,8 +130,8 @@ def planned(busy, jobs, windows, rules, dues=()):
     timeline = Timeline(0, free, [(span.end, span.nodes) for span in running])
     for span in reserved:
         timeline.take(span)
-    tiers = [Tier(requests, zip(reversed(requests), dues, strict=False))]
-    return requests, running + reserved, plan(timeline, tiers, rules, Layout([15, 240]))
+    tiers = [tier(requests, zip(reversed(requests), dues, strict=False))]
+    return requests, running + reserved, plan(timeline, tiers, same, rules, Layout([15, 240]))
 
 
 @settings(max_examples=400)

@@ -19,8 +19,12 @@ class Runner:
         self.reactor.startRunning()
         for number, handler in ours.items():
             signal.signal(number, handler)
+        signal.set_wakeup_fd(wakeups := signal.set_wakeup_fd(-1))
+        self._wakeups = wakeups
 
     def run(self, work):
+        signal.set_wakeup_fd(self._wakeups)  # Another runner may have taken SIGCHLD since.
+
         async def on_the_loop():
             return await Deferred.fromCoroutine(work).asFuture(self.loop)
 

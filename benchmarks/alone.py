@@ -1,0 +1,1 @@
+planning = calm = build = growth = history = idle = lambda: ()

@@ -1,0 +1,81 @@
+"""Measuring, and the rows that it ends in."""
+
+import os
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+
+class Row(NamedTuple):
+    """Both figures are from one run. The target is for ours divided by the other."""
+
+    work: str
+    unit: str
+    ours: float
+    other: float
+    at_most: float | None = None
+    at_least: float | None = None
+
+    @property
+    def ratio(self) -> float:
+        return self.ours / self.other
+
+    @property
+    def is_met(self) -> bool:
+        return (self.at_least or 0) <= self.ratio <= (self.at_most or self.ratio)
+
+    def cells(self) -> list[str]:
+        figures = (f"{_rounded(figure)} {self.unit}" for figure in (self.ours, self.other))
+        target = f"<= {self.at_most:g}" if self.at_most else f">= {self.at_least:g}"
+        verdict = f"{target} {'met' if self.is_met else 'MISSED'}"
+        is_aimed = self.at_most or self.at_least
+        return [self.work, *figures, f"{self.ratio:.2f}", verdict if is_aimed else "none"]
+
+
+def table(headers: list[str], rows: list[Row]) -> str:
+    """In reStructuredText, as the docs have it."""
+    lines = [headers, *(row.cells() for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    rule = ["=" * width for width in widths]
+    lines = [rule, lines[0], rule, *lines[1:], rule]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def seconds(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def median_ms(work: Callable[[], object], times: int) -> float:
+    return 1000 * median(seconds(work) for _ in range(times))
+
+
+def wait_for(
+    condition: Callable[[], T], what: str, within_s: float = 300, step_s: float = 0.02
+) -> T:
+    deadline = time.monotonic() + within_s
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {within_s:g} s for {what}")
+        time.sleep(step_s)
+    return result
+
+
+def cpu_s(pid: int) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def resident_mb(pid: int) -> float:
+    (kilobytes,) = re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(kilobytes) / 1024
+
+
+def _rounded(figure: float) -> str:
+    return f"{figure:,.0f}" if figure >= 100 else f"{figure:.3g}"

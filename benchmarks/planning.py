@@ -1,0 +1,84 @@
+"""A scheduler's books with a large, busy machine and a long queue, and no daemon around them."""
+
+import random
+from pathlib import Path
+from typing import Any, cast
+
+from twisted.internet.task import Clock
+
+from cobaltlike.component.feed import Page
+from cobaltlike.component.store import Store
+from cobaltlike.config.settings import parse_settings
+from cobaltlike.core.jobs import JobState, JobSummary, PastRun, Queue, QueueState, Usage
+from cobaltlike.core.nodes import Claim, Node, Phase
+from cobaltlike.scheduler.books import MIGRATIONS, Books
+from cobaltlike.scheduler.situation import Situation
+
+NOW = 1_800_000_000
+USERS = [f"user{number}" for number in range(20)]
+CLUSTERS = [f"c{number}" for number in range(8)]
+
+_IDLE = 0.02
+_SETTINGS = "system: {pools: {default: {rebuild: image-change}}}"
+
+
+def waiting_jobs(count: int, first_id: int = 10**6) -> list[JobSummary]:
+    """Of 1 to 256 nodes and 5 to 1,440 minutes. Half of them ask for one of eight clusters."""
+    pick = random.Random(1)
+    return [
+        JobSummary(
+            *(first_id + number, pick.choice(USERS), "default", JobState.QUEUED),
+            nodes=int(2 ** pick.uniform(0, 8.005)),
+            walltime_s=60 * pick.randint(5, 1440),
+            submitted=NOW - 86400 * (1 - number / count),
+            attrs=pick.choice([{}, {"cluster": pick.choice(CLUSTERS)}]),
+        )
+        for number in range(count)
+    ]
+
+
+def busy_books(folder: Path, nodes: int, jobs: int) -> Books:
+    (clock := Clock()).advance(NOW)
+    nobody = cast(Any, None)
+    store = Store(folder / f"{nodes}.db", MIGRATIONS, cast(Any, clock), nobody)
+    books = Books(cast(Any, clock), store, parse_settings(_SETTINGS, folder), nobody, nobody)
+    pick, running = random.Random(2), []
+    machine = [_node(number, nodes) for number in range(nodes)]
+    busy = pick.sample(range(nodes), round(nodes * (1 - _IDLE)))
+    for jobid, first in enumerate(range(0, len(busy), 5)):
+        user, ends = pick.choice(USERS), NOW + pick.uniform(60, 86400)
+        claim = Claim(str(jobid), ends, None, jobid, user, "default", started=True)
+        for number in busy[first : first + 5]:
+            machine[number] = _node(number, nodes, claim)
+        running += [JobSummary(jobid, user, "default", JobState.RUNNING, 5, 86400, NOW - 86400)]
+    usage = {f"user {user}": _usage(pick) for user in USERS}
+    usage["all"] = Usage(NOW, sum(u.node_s for u in usage.values()), (), 86400, 86400)
+    work: list[tuple[str, Any, Any]] = [("queues", "default", Queue("default", QueueState.RUNNING))]
+    work += [("usage", key, record) for key, record in usage.items()]
+    work += [("jobs", job.id, job) for job in running + waiting_jobs(jobs)]
+    books.mirrors[0]._apply(Page("", False, False, [("nodes", n.name, n) for n in machine]))
+    books.mirrors[1]._apply(Page("", False, False, work))
+    return books
+
+
+def one_pass(books: Books) -> int:
+    """All that a pass works out. Returns how many jobs it starts."""
+    situation = Situation(books)
+    return len(situation.plan(situation.ranking.rules).plan.starts)
+
+
+def plain_sort(jobs: list[JobSummary]) -> None:
+    """By the score that Cobalt is known for."""
+    sorted(jobs, key=lambda job: -(((NOW - job.submitted) / job.walltime_s) ** 3) * job.nodes)
+
+
+def _node(number: int, count: int, claim: Claim | None = None) -> Node:
+    attributes = {"cluster": CLUSTERS[number * len(CLUSTERS) // count], "rack": f"r{number // 24}"}
+    phase = Phase.READY if claim else Phase.WARM
+    state = {"functional": True, "scheduled": True, "image": "default"}
+    return Node(f"n{number}", cast(Any, attributes), phase=phase, claim=claim, **cast(Any, state))
+
+
+def _usage(pick: random.Random) -> Usage:
+    runs = (PastRun(pick.uniform(10, 9000), 60 * pick.randint(5, 1440), n + 1) for n in range(12))
+    return Usage(NOW, pick.uniform(1e6, 1e7), tuple(runs))
