@@ -4,6 +4,7 @@ from base64 import b64decode
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from cobaltlike.component.identity import Accounts, Caller, Role
 from cobaltlike.component.log import audit_log
@@ -17,6 +18,8 @@ WINDOW_S = 60
 
 _REMEMBERED = 10_000
 _CHECK_TIMEOUT_S = 5
+# With the variable left at our URL, that command would show the same token, and fail likewise.
+_ADVICE = "on the head node, run: env -u COBALTLIKE_SERVER cobaltlike token new --save"
 
 
 class LoginRefused(Fault):
@@ -43,25 +46,22 @@ class Logins:
         if daemon := self._daemons.get(digest):
             return Caller(daemon, frozenset(Role), is_daemon=True, address=address)
         self._failures.admit(address, digest)
-        try:
-            user = await self._owner(token, digest)
-        except LoginRefused as refusal:
+        verdict = await self._verdict(token, digest)
+        self._failures.admit(address, digest)  # Many may have been under way at once.
+        if problem := verdict["problem"]:
             self._failures.note(address, digest)
-            audit_log.warn("refused a login from {address}: {why}", address=address, why=refusal)
-            raise
+            audit_log.warn("refused a login from {address}: {why}", address=address, why=problem)
+            raise LoginRefused(f"{problem}; {_ADVICE}")
         self._failures.trust(digest)
-        return replace(self._accounts.named(user), address=address)
+        return replace(self._accounts.named(verdict["user"]), address=address)
 
-    async def _owner(self, token: str, digest: str) -> str:
+    async def _verdict(self, token: str, digest: str) -> Any:
         if not token:
-            raise LoginRefused("this call needs a token; 'cobaltlike token new' makes one")
+            return {"problem": "this call needs a token"}
         try:
-            verdict = await self._locator.call("check_token", digest, timeout_s=_CHECK_TIMEOUT_S)
+            return await self._locator.call("check_token", digest, timeout_s=_CHECK_TIMEOUT_S)
         except Fault as fault:
             raise Unavailable(f"cannot check your token: {fault}") from None
-        if verdict["problem"]:
-            raise LoginRefused(verdict["problem"])
-        return str(verdict["user"])
 
 
 class _Failures:

@@ -18,13 +18,17 @@ class Seats:
         self._counts: Counter[str] = Counter()
 
     def take(self, connection: Hashable, caller: Caller) -> None:
-        self.leave(connection)
+        """One that is refused keeps the seat that it had, since it may stay open for a while."""
         if caller.is_admin:
+            self.leave(connection)
+            return
+        if self._holders.get(connection) == caller.name:
             return
         if self._counts[caller.name] >= MAX_PER_CALLER:
             raise Unavailable(f"{caller.name} has the limit of {MAX_PER_CALLER} connections open")
-        if len(self._holders) >= MAX_IN_ALL:
+        if connection not in self._holders and len(self._holders) >= MAX_IN_ALL:
             raise Unavailable(f"the daemon has the limit of {MAX_IN_ALL:,} connections open")
+        self.leave(connection)
         self._holders[connection] = caller.name
         self._counts[caller.name] += 1
 

@@ -4,6 +4,7 @@ from base64 import b64encode
 
 import pytest
 from support.world import ADMIN, user
+from twisted.internet.defer import Deferred
 from twisted.internet.error import ConnectionDone
 from twisted.internet.testing import StringTransport
 from twisted.python.failure import Failure
@@ -162,3 +163,30 @@ def test_without_service_location_users_wait_and_daemons_go_on(world, remote, to
     assert "pong" in remote().ping("ours")
     world.start(LOCATOR)
     assert "pong" in remote().ping(secret)
+
+
+def test_a_connection_that_is_refused_at_its_users_limit_still_counts(remote, token, monkeypatch):
+    monkeypatch.setattr(seats, "MAX_PER_CALLER", 2)
+    secret, lines = token(), [remote(), remote()]
+    assert all("pong" in line.ping(secret) for line in lines * 2)
+    for _ in range(2):
+        assert "nobody has the limit" in remote().send(head(1000, f"Bearer {secret}"))
+    assert remote().disconnected
+
+
+def test_failed_logins_that_come_at_once_are_limited_too(world, remote, token, monkeypatch):
+    fresh, gate, check = token(), Deferred(), Logins._verdict
+
+    async def slowly(*arguments):
+        gate.addCallback(lambda _: turn.callback(None))
+        await (turn := Deferred())
+        return await check(*arguments)
+
+    monkeypatch.setattr(Logins, "_verdict", slowly)
+    lines = [remote() for _ in range(MAX_FAILURES + 3)]
+    for number, line in enumerate(lines[:-1]):
+        line.ping(f"guess{number}")
+    lines[-1].ping(fresh)
+    gate.callback(None)
+    world.wait(0)
+    assert [line.value()[9:12] for line in lines] == [b"401"] * MAX_FAILURES + [b"429"] * 3
