@@ -1,7 +1,7 @@
 """Make, list or revoke tokens. A token says who you are in calls from other hosts.
 
-Make yours on the host of service-location, or ask an admin. It is shown once, and is also the
-password for Cobalt's own clients.
+Make yours on the host of service-location, with COBALTLIKE_SERVER unset, or ask an admin. It is
+shown once, and is also the password for Cobalt's own clients.
 
 examples:
   cobaltlike token new --save
@@ -45,7 +45,9 @@ def main(program: str, arguments: list[str]) -> int:
     new.add_argument("--lifetime", metavar="TIME", type=checked(minutes), help="such as 30d")
     new.add_argument("--label", metavar="TEXT", help="to know it by")
     whose = new.add_mutually_exclusive_group()
-    whose.add_argument("-u", "--user", help="for admins: make it for this user")
+    whose.add_argument(
+        "-u", "--user", type=checked(_name), help="for admins: make it for this user"
+    )
     whose.add_argument("--save", action="store_true", help="keep it in ~/.config/cobaltlike")
     listing = actions.add_parser("list", help="list yours; for an admin, everyone's")
     listing.add_argument("-u", "--user", default="*", help="only this user's")
@@ -60,6 +62,13 @@ def main(program: str, arguments: list[str]) -> int:
         parser.error("name either the tokens' ids, or a --user")
     options.action(options, Connection(LOCATOR))
     return 0
+
+
+def _name(text: str) -> str:
+    """An unset variable must not turn a token for a user into one with the admin's rights."""
+    if not text:
+        raise ValueError("'' is not a user's name")
+    return text
 
 
 def _new(options: argparse.Namespace, locator: Connection) -> None:
@@ -94,7 +103,7 @@ def _list(options: argparse.Namespace, locator: Connection) -> None:
     tokens = locator.call("get_tokens", [_WANTED | {"user": options.user}])
     if options.json:
         print_json(tokens)
-    elif tokens:
+    else:
         print_table(["ID", "User", "State", "Created", "Ends", "Label"], map(_row, tokens))
 
 

@@ -41,7 +41,7 @@ def _read(path: Path) -> str:
                 raise Fault(f"others may read your token; run: chmod 600 {path}")
             data = stream.read(_MAX_BYTES)
     except FileNotFoundError:
-        advice = "run 'cobaltlike token new --save' on the head node, or set COBALTLIKE_TOKEN"
-        raise Fault(f"you have no token in {path}; {advice}") from None
+        advice = "on the head node, run: env -u COBALTLIKE_SERVER cobaltlike token new --save"
+        raise Fault(f"you have no token in {path} or COBALTLIKE_TOKEN; {advice}") from None
     is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
     return data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")

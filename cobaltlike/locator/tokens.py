@@ -9,7 +9,7 @@ from cobaltlike.component.identity import Caller, uid_of
 from cobaltlike.component.store import Store
 from cobaltlike.core import fields
 from cobaltlike.core.durations import as_words
-from cobaltlike.core.faults import Code, Fault
+from cobaltlike.core.faults import Fault
 from cobaltlike.core.specs import Spec, View, keys_of
 from cobaltlike.core.text import quoted
 from cobaltlike.core.tokens import digest_of, new_token
@@ -20,9 +20,9 @@ MAX_VALID = 50
 #: So many of a user's ended tokens are kept, to tell whoever still uses one what became of it.
 MAX_ENDED = 50
 
-_READERS: dict[str, tuple[str, fields.Reader]] = {
-    "lifetime": ("lifetime_s", fields.optional(fields.seconds)),
-    "label": ("label", fields.optional(fields.line)),
+_READERS: dict[str, fields.Reader] = {
+    "lifetime": fields.optional(fields.seconds),
+    "label": fields.optional(fields.line),
 }
 
 
@@ -44,8 +44,8 @@ class Tokens:
         )
 
     def issue(self, user: str, wishes: Spec, caller: Caller) -> Spec:
-        values, now = fields.read(wishes, _READERS, Code.GENERAL), self._clock.seconds()
-        lifetime_s = self._lifetime_s if values["lifetime_s"] is None else values["lifetime_s"]
+        values, now = {key: _read(key, wishes[key]) for key in _READERS}, self._clock.seconds()
+        lifetime_s = self._lifetime_s if values["lifetime"] is None else values["lifetime"]
         self._require_right(user, lifetime_s, caller)
         self._make_room(user, now)
         digest = digest_of(secret := new_token())
@@ -74,11 +74,11 @@ class Tokens:
             problem = f"the account {token.user} is gone"
         else:
             return {"user": token.user, "problem": None}
-        return {"user": None, "problem": f"{problem}; 'cobaltlike token new' makes one"}
+        return {"user": None, "problem": problem}
 
     def _require_right(self, user: str, lifetime_s: float, caller: Caller) -> None:
         if caller.address and not caller.is_admin:  # Or a stolen one could outlive its revocation.
-            where = "run this on the host of service-location, or ask an admin"
+            where = "ask an admin, or run this on the head node with COBALTLIKE_SERVER unset"
             raise Fault(f"permission denied: a token cannot make another; {where}")
         if uid_of(user) is None:
             raise Fault(f"there is no user {quoted(user)}")
@@ -104,3 +104,11 @@ class Tokens:
 
     def _report(self, tokens: list[Token], specs: list[Spec]) -> list[Spec]:
         return self._view.report(tokens, keys_of(specs), lambda user: True)
+
+
+def _read(key: str, value: Any) -> Any:
+    """These are arguments and no spec, so a star asks for nothing."""
+    try:
+        return _READERS[key](value)
+    except ValueError as error:
+        raise Fault(f"{key}: {error}") from None

@@ -18,6 +18,8 @@ from cobaltlike.config.provision import provision
 from cobaltlike.config.settings import load_settings
 from cobaltlike.core.urls import split_url
 
+pytestmark = pytest.mark.real
+
 
 @pytest.fixture(scope="module")
 def lab():
@@ -87,7 +89,10 @@ def test_tokens_are_listed_and_revoked(lab):
     assert (listed["user"], listed["label"], listed["state"]) == ("nobody", "laptop", "valid")
     assert token not in refusal(lab, "cobaltlike", "token", "revoke", token)
     assert "is revoked" in lab.run("cobaltlike", "token", "revoke", listed["id"], env=theirs).stdout
-    assert "was revoked" in refusal(lab, COBALTLIKE_TOKEN=token)
+    advice = refusal(lab, COBALTLIKE_TOKEN=token)
+    assert "was revoked" in advice
+    assert advice.endswith("run: env -u COBALTLIKE_SERVER cobaltlike token new --save\n")
+    assert lab.run("cobaltlike", "token", "list", "-u", "daemon").stdout.startswith("ID  User")
     assert "no valid token" in refusal(lab, "cobaltlike", "token", "revoke", "-u", "nobody")
 
 

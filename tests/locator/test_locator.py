@@ -6,6 +6,7 @@ import pytest
 from support.world import ADMIN, user
 from twisted.internet.defer import Deferred
 
+from cobaltlike.cli.main import run
 from cobaltlike.component.registration import stay_registered
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.tokens import digest_of
@@ -128,3 +129,15 @@ def test_a_users_tokens_are_bounded(world, locator):
         with pytest.raises(Fault, match="limit of 50 tokens"):
             ann.add_token()
     assert len(ann.get_tokens([{}])) == MAX_VALID + MAX_ENDED
+
+
+def test_a_star_is_a_label_like_any_other_and_no_lifetime(locator):
+    assert locator.add_token(BOB, None, "*")["label"] == "*"
+    with pytest.raises(Fault, match=r"lifetime: '\*'"):
+        locator.add_token(BOB, "*")
+
+
+def test_an_empty_name_does_not_get_the_admins_own_token(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run("token", "token", ["new", "--user", ""])
+    assert "'' is not a user's name" in capsys.readouterr().err
