@@ -2,24 +2,30 @@
 
 import reprlib
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 from cobaltlike.component.identity import Caller
 from cobaltlike.component.log import audit_log
+from cobaltlike.core.specs import ANY
 from cobaltlike.core.text import printable
 
-_SECRET = {"env", "envs"}
-_MAX_LENGTH = 2000
+_PRIVATE = {"env", "envs", "path", "submit_key"}
+_FIRST = ("user", "command", "executable")  # What a cut must not hide.
+_MAX_LENGTH = 10_000
 
 
 class _Summary(reprlib.Repr):
     def __init__(self) -> None:
         super().__init__()
-        self.maxlevel, self.maxlist, self.maxdict, self.maxstring = 4, 20, 20, 200
+        self.maxlevel, self.maxlist, self.maxdict, self.maxstring = 4, 1000, 100, 200
 
     def repr_dict(self, x: dict[Any, Any], level: int) -> str:
-        shown = {key: value for key, value in x.items() if key not in _SECRET and value != "*"}
-        return super().repr_dict(shown, level)
+        keys = dict.fromkeys([*(key for key in _FIRST if key in x), *x])
+        shown = list(islice((key for key in keys if key not in _PRIVATE), self.maxdict + 1))
+        room = self.maxdict if level > 0 else 0
+        pairs = [f"{self.repr1(k, 0)}: {self.repr1(x[k], level - 1)}" for k in shown[:room]]
+        return "{" + ", ".join(pairs + ["..."] * (len(shown) > room)) + "}"
 
 
 _summary = _Summary().repr
@@ -27,12 +33,18 @@ _summary = _Summary().repr
 
 def record(caller: Caller, method: str, arguments: Mapping[str, Any], outcome: str) -> None:
     """Who proved to be calling, whatever name the arguments give."""
-    given = ", ".join(f"{name}={_summary(value)}" for name, value in arguments.items())
     audit_log.info(
         "admin {who}{where}: {method}({given}): {outcome}",
         who=printable(caller.name),
         where=f" from {caller.address}" if caller.address else "",
         method=method,
-        given=given[:_MAX_LENGTH] + "..." * (len(given) > _MAX_LENGTH),
+        given=", ".join(f"{name}={_shown(name, value)}" for name, value in arguments.items()),
         outcome=printable(outcome),
     )
+
+
+def _shown(name: str, value: Any) -> str:
+    if name == "specs":  # There, a star only asks for a field. In an update, it lifts a limit.
+        value = [{key: item for key, item in spec.items() if item != ANY} for spec in value]
+    text = _summary(value)
+    return text[:_MAX_LENGTH] + "..." * (len(text) > _MAX_LENGTH)
