@@ -13,7 +13,7 @@ import os
 from pathlib import Path
 
 from cobaltlike.cli._arguments import Parser, checked, count
-from cobaltlike.config.network import DAEMONS, Network
+from cobaltlike.config.network import DAEMONS, DASHBOARD, Network
 from cobaltlike.config.settings import DEFAULT_FILE
 from cobaltlike.core.addresses import parse_host
 from cobaltlike.core.text import quoted, suggestion
@@ -65,6 +65,7 @@ def _next_steps(file: Path, network: Network) -> str:
             lines += [f"  # have the same {file.name}, and in {files.folder.name}/: {needed}"]
         names += ["forker"] * ("system" in names)
         if file == DEFAULT_FILE:
+            names += [DASHBOARD] * (LOCATOR in names)
             lines += ["  systemd-tmpfiles --create cobaltlike.conf"]
             lines += [f"  systemctl restart {' '.join(f'cobaltlike-{name}' for name in names)}"]
         else:

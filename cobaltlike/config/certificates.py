@@ -28,10 +28,7 @@ class Pair(NamedTuple):
     def load(cls, pem: str) -> "Pair":
         """Raises ValueError."""
         certificate = x509.load_pem_x509_certificate(pem.encode())
-        key = serialization.load_pem_private_key(pem.encode(), None)
-        if not isinstance(key, ec.EllipticCurvePrivateKey):
-            raise ValueError("not an elliptic curve key")
-        if key.public_key() != certificate.public_key():
+        if (key := load_key(pem)).public_key() != certificate.public_key():
             raise ValueError("the key is not the certificate's")
         return cls(certificate, key)
 
@@ -45,8 +42,17 @@ class Pair(NamedTuple):
         return self.key.private_bytes(*form, serialization.NoEncryption())
 
 
-def new_authority() -> Pair:
-    key, name = ec.generate_private_key(ec.SECP256R1()), _name("cobaltlike authority")
+def load_key(pem: str) -> ec.EllipticCurvePrivateKey:
+    """Raises ValueError."""
+    key = serialization.load_pem_private_key(pem.encode(), None)
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise ValueError("not an elliptic curve key")
+    return key
+
+
+def new_authority(key: ec.EllipticCurvePrivateKey | None = None) -> Pair:
+    """With an earlier one's key, each of the two vouches for whatever the other has issued."""
+    key, name = key or ec.generate_private_key(ec.SECP256R1()), _name("cobaltlike authority")
     builder = (
         _builder(name, key, _AUTHORITY_LIFE)
         .issuer_name(name)

@@ -1,6 +1,7 @@
 """Makes those of the network's files that are missing or no longer fit."""
 
 import os
+import re
 from pathlib import Path
 
 from cobaltlike.config import certificates
@@ -9,6 +10,9 @@ from cobaltlike.config.network import DAEMONS, Files, Network
 from cobaltlike.core.disk import replace_file
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.tokens import digest_of, new_token
+
+#: Everyone may read its digest, so one that was cut short or typed by hand could be guessed.
+_TOKEN = re.compile(r"[A-Za-z0-9]{48,}")
 
 
 def provision(network: Network, group: int | None = None) -> list[Path]:
@@ -23,9 +27,9 @@ def provision(network: Network, group: int | None = None) -> list[Path]:
         written.append(path)
 
     if not os.path.lexists(files.authority):
-        fresh = certificates.new_authority()
-        write(files.authority_key, fresh.private_pem, 0o600)
-        write(files.authority, fresh.public_pem, 0o644)
+        if not os.path.lexists(files.authority_key):
+            write(files.authority_key, certificates.new_authority().private_pem, 0o600)
+        write(files.authority, _authority_from_key(files).public_pem, 0o644)
     authority, secret = _authority(files), 0o600 if group is None else 0o640
     for name in DAEMONS:
         key, host = files.key(name), network.endpoint(name).host
@@ -34,7 +38,7 @@ def provision(network: Network, group: int | None = None) -> list[Path]:
         ):
             pair = certificates.issue(authority, name, host)
             write(key, pair.private_pem + pair.public_pem, secret)
-        if not (files.token(name).exists() and files.read_token(name)):
+        if not (files.token(name).exists() and _TOKEN.fullmatch(files.read_token(name))):
             write(files.token(name), f"{new_token()}\n".encode(), secret)
     digests = "".join(f"{digest_of(files.read_token(name))}  {name}\n" for name in DAEMONS)
     if not files.digests.exists() or files.read(files.digests) != digests:
@@ -51,3 +55,11 @@ def _authority(files: Files) -> Pair:
     except (ValueError, TypeError):
         problem = f"{files.authority_key} is not the key of {files.authority}"
         raise Fault(f"{problem}; remove both, and every client needs the new one") from None
+
+
+def _authority_from_key(files: Files) -> Pair:
+    try:
+        return certificates.new_authority(certificates.load_key(files.read(files.authority_key)))
+    except (ValueError, TypeError):
+        advice = "put back a copy, or remove it, and every client needs the new ca.pem"
+        raise Fault(f"{files.authority_key} is damaged; {advice}") from None

@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 from support.lab import PROGRAMS
 
+from cobaltlike.cli.main import run
 from cobaltlike.component.credentials import Credentials
 from cobaltlike.config import certificates
 from cobaltlike.config.network import DAEMONS
@@ -117,3 +118,37 @@ def test_the_doctor_warns_of_an_open_secret_and_an_ending_certificate(file, monk
     problems = " ".join(found.problem for found in doctor.check(settings, Account.of(settings)))
     assert "every user can read" in problems
     assert problems.count("ends on") == 4
+
+
+def test_a_lost_ca_pem_is_made_anew_so_that_the_users_copies_stay_good(file):
+    init(file)
+    folder = file.parent / "network"
+    users_copy = (folder / "ca.pem").read_text()
+    for name in ("ca.pem", "system.key"):
+        (folder / name).unlink()
+    assert init(file) == {"ca.pem", "system.key"}
+    assert certificates.flaw((folder / "system.key").read_text(), users_copy, "127.0.0.1") is None
+
+
+def test_a_damaged_key_of_the_authority_is_not_overwritten(file):
+    init(file)
+    (file.parent / "network/ca.pem").unlink()
+    (file.parent / "network/ca-key.pem").write_text("torn")
+    with pytest.raises(Fault, match=r"ca-key\.pem is damaged"):
+        init(file)
+
+
+@pytest.mark.parametrize("text", ["clt12", "password\n", "two words"])
+def test_a_daemons_token_that_could_be_guessed_is_replaced(file, text):
+    init(file)
+    (file.parent / "network/system.token").write_text(text)
+    assert init(file) == {"system.token", "digests.txt"}
+
+
+def test_the_dashboard_is_restarted_where_it_has_its_token(file, monkeypatch, capsys):
+    monkeypatch.setattr("cobaltlike.cli.init.DEFAULT_FILE", file)
+    monkeypatch.setattr("os.umask", lambda mask: mask)
+    assert run("init", "init", ["--host", "head", "--host", "system=boot"]) == 0
+    head, boot = (line for line in capsys.readouterr().out.splitlines() if "restart" in line)
+    assert head.endswith("cobaltlike-scheduler cobaltlike-dashboard")
+    assert boot.endswith("restart cobaltlike-system cobaltlike-forker")
