@@ -31,7 +31,7 @@ def kept_since(books: Books) -> int | None:
 def _forget(books: Books, jobs: list[Job]) -> int:
     # Altering a job's dependencies looks all of them up again, even those that were met.
     parents = {parent for job in books.jobs.values() for parent in job.after}
-    jobs = [job for job in jobs if job.id not in parents]
+    jobs = [job for job in jobs if parents.isdisjoint((job.id, job.array_name))]
     for job in jobs:
         books.history.delete(job.id)
         if (
@@ -39,6 +39,15 @@ def _forget(books: Books, jobs: list[Job]) -> int:
             and books.submit_keys.get(key := f"{job.user} {job.submit_key}") == job.id
         ):
             books.submit_keys.delete(key)
+    for name, member in {job.array_name: job for job in jobs}.items():
+        if name and not _has_relatives(books, member):
+            books.arrays.delete(name)
     if ends := [math.ceil(job.ending.time) for job in jobs if job.ending]:
         books.counters.put(_KEPT_SINCE, max(kept_since(books) or 0, *ends))
     return len(jobs)
+
+
+def _has_relatives(books: Books, job: Job) -> bool:
+    """From the last of its array, which is the likeliest to be left."""
+    first = job.array or job.id
+    return any(map(books.find, reversed(range(first, first + (job.array_size or 0)))))

@@ -178,6 +178,25 @@ def test_a_job_is_kept_while_another_depends_on_it(world):
     assert known(world) == [child]
 
 
+def test_an_array_is_forgotten_with_its_last_job_but_not_while_one_depends_on_it(world):
+    for _ in range(3):
+        world.submit(user_hold=True, array="1-2")
+    child = world.submit(user_hold=True, all_dependencies="1002[]")
+    world.queue_manager.del_jobs([{"jobid": jobid} for jobid in range(1000, 1005)])
+    world.kill("queue-manager")
+    world.clock.advance(2 * DAY)
+    world.start("queue-manager")
+    configure(world, "queue_manager", keep_history_s=DAY)
+
+    def arrays():
+        return [n for n in (1000, 1002, 1004) if books_of(world).arrays.get(f"{n}[]") is not None]
+
+    assert (arrays(), known(world)) == ([1002, 1004], [1002, 1003])
+    world.queue_manager.del_jobs([{"jobid": child}])
+    world.restart("queue-manager")
+    assert arrays() == [1004]
+
+
 def test_a_bare_number_of_days_does_not_wipe_history(tmp_path):
     with pytest.raises(
         SettingsError, match="keep_history: this must be a day or more, such as 90d"
