@@ -11,11 +11,11 @@ import re
 from typing import Any
 
 from cobaltlike import __version__
-from cobaltlike.cli._arguments import Parser
+from cobaltlike.cli._arguments import Parser, checked
 from cobaltlike.cli._output import moment, print_json
 from cobaltlike.client._connection import Connection
 from cobaltlike.core.durations import as_clock
-from cobaltlike.core.text import printable
+from cobaltlike.core.text import printable, quoted
 
 _FIELDS = (
     *("jobid", "user", "queue", "project", "nodes", "procs", "mode", "walltime", "location"),
@@ -35,7 +35,12 @@ def main(program: str, arguments: list[str]) -> int:
     parser.add_argument("-u", "--user", default="*", help="only this user's jobs")
     parser.add_argument("-q", "--queue", default="*", help="only this queue's jobs")
     parser.add_argument(
-        "-n", "--rows", metavar="N", type=int, default=20, help="how many (20); 0 for all"
+        "-n",
+        "--rows",
+        metavar="N",
+        type=checked(_rows),
+        default=20,
+        help="how many (20); 0 for all",
     )
     parser.add_argument("-l", "-a", "--alldetails", action="store_true", help="more columns")
     parser.add_argument("--noheader", action="store_true", help="only the jobs' lines")
@@ -43,7 +48,7 @@ def main(program: str, arguments: list[str]) -> int:
     parser.add_argument("--version", action="version", version=f"cobaltlike {__version__}")
     parser.add_json()
     options = parser.parse_args(arguments)
-    jobs = _last_ended({"user": options.user, "queue": options.queue}, abs(options.rows))
+    jobs = _last_ended({"user": options.user, "queue": options.queue}, options.rows)
     if options.json:
         print_json(jobs)
         return 0
@@ -60,6 +65,12 @@ def main(program: str, arguments: list[str]) -> int:
     for row in rows:
         print(" ".join(format(row[title], form) for title, form in forms.items()))
     return 0
+
+
+def _rows(text: str) -> int:
+    if not text.strip().isdecimal():
+        raise ValueError(f"{quoted(text)} is not a number of jobs, or 0 for all")
+    return int(text)
 
 
 def _last_ended(wanted: dict[str, str], count: int) -> list[dict[str, Any]]:

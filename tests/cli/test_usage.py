@@ -119,3 +119,10 @@ def test_a_lab_that_is_killed_again_and_again_accounts_for_each_job_once(make_la
     assert {kinds(r for r in found if r.subject == str(jobid)) for jobid in ids} == {"Q S TS TE E"}
     assert json.loads(lab.run("cobaltlike", "usage", "--json").stdout)["total"]["jobs"] == len(ids)
     assert len(lab.run("cqhist", "--noheader").stdout.splitlines()) == len(ids)
+
+
+@pytest.mark.parametrize("rows", ["-1", "many", "1.5"])
+def test_cqhist_refuses_what_is_no_number_of_rows(rows, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run("cqhist", "cqhist", ["-n", rows])
+    assert f"'{rows}' is not a number of jobs, or 0 for all" in capsys.readouterr().err
