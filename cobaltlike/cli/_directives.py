@@ -11,6 +11,7 @@ from cobaltlike.core.faults import Fault
 MAX_READ = 2**20
 
 _BOM = b"\xef\xbb\xbf"
+_FOR_A_SHELL = re.compile(rb"(?!#!)|#!.*\b(?:ba|da|k|z|t?c)?sh\b")
 
 
 class Directive(NamedTuple):
@@ -28,14 +29,17 @@ def read_directives(script: str) -> tuple[list[Directive], list[int]]:
     if _is_compiled(data):
         return [], []
     directives, late, in_header = [], [], True
-    for number, line in enumerate(os.fsdecode(data).split("\n"), start=1):
+    for number, line in enumerate(data.decode(errors="surrogateescape").split("\n"), start=1):
         if found := re.match(r"\s*#COBALT\s(.*)", line):
             if in_header:
                 directives.append(Directive(number, _split(found[1], script, number)))
             else:
                 late.append(number)
-        elif line.strip() and not line.lstrip().startswith("#"):
+        elif in_header and line.strip() and not line.lstrip().startswith("#"):
             in_header = False
+            if line.endswith("\r") and _FOR_A_SHELL.match(data):  # Later ones may be data.
+                problem = f"{script} line {number} has a Windows (CRLF) line end"
+                raise Fault(f"{problem}; convert the file with dos2unix")
     return directives, late
 
 
@@ -63,6 +67,7 @@ def _split(text: str, script: str, number: int) -> list[str]:
     stream = io.StringIO(text)
     lexer = shlex.shlex(stream, posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.whitespace += "\N{NO-BREAK SPACE}"  # As in what was copied from a web page.
     words = []
     try:
         while not text[stream.tell() :].lstrip().startswith("#"):
@@ -71,4 +76,6 @@ def _split(text: str, script: str, number: int) -> list[str]:
             words.append(word)
     except ValueError as error:
         raise Fault(f"{script} line {number}: {str(error).lower()}") from None
+    if re.search("[\udc80-\udcff]", "".join(words)):
+        raise Fault(f"{script} line {number} is not UTF-8; save the file as UTF-8")
     return words
