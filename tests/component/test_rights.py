@@ -15,8 +15,6 @@ from support.lab import Lab
 from cobaltlike.config.network import DAEMONS
 from cobaltlike.config.settings import load_settings
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can run other users' jobs")
-
 ANN, BOB, SECRET = "daemon", "nobody", "s3cret"
 RUNNING, WAITING = 1000, 1001
 JOB = {"nodes": 1, "walltime": 5, "command": "/bin/true"}
@@ -48,7 +46,7 @@ ADMINS = Rule("for admins")
 
 EVERY_DAEMON = {
     **dict.fromkeys(["ping", "get_name", "get_implementation", "get_statistics"], anyone()),
-    **dict.fromkeys(["listMethods", "get_changes"], anyone()),
+    **dict.fromkeys(["listMethods", "get_changes", "get_health"], anyone()),
     "methodHelp": anyone("ping"),
     "save": ADMINS,
 }
@@ -65,6 +63,7 @@ RULES = {
         "get_jobs": anyone([{"jobid": "*", "envs": "*", "path": "*"}]),
         "get_history": anyone([{"jobid": WAITING, "envs": "*"}]),
         "get_queues": anyone(ALL),
+        "get_stories": anyone([RUNNING, WAITING]),
         "get_usage": anyone(0, 2e9, ["user"]),
         "add_jobs": owner([JOB | {"user": ANN}]),
         "set_jobs": owner(ANNS, {"user_hold": False}),
@@ -157,7 +156,15 @@ def state(lab):
     )
 
 
-def test_every_method_has_a_rule_and_keeps_to_it(lab):
+def test_every_method_has_a_rule(make_world):
+    world = make_world(nodes=0, daemons=DAEMONS)
+    for daemon in DAEMONS:
+        assert set(world.called_by(BOB, daemon).listMethods()) == set(EVERY_DAEMON | RULES[daemon])
+
+
+@pytest.mark.real
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can run other users' jobs")
+def test_every_method_keeps_to_its_rule(lab):
     settings, locator = load_settings(lab.folder / "cobaltlike.yaml"), lab.proxy("service-location")
     context = ssl.create_default_context(cafile=settings.network.files.authority)
     revoked, _, bobs = (locator.add_token(user) for user in ("root", ANN, BOB))
