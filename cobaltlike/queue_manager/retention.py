@@ -39,15 +39,17 @@ def _forget(books: Books, jobs: list[Job]) -> int:
             and books.submit_keys.get(key := f"{job.user} {job.submit_key}") == job.id
         ):
             books.submit_keys.delete(key)
+    gone = {job.id for job in jobs}  # History still finds them, until the commit.
     for name, member in {job.array_name: job for job in jobs}.items():
-        if name and not _has_relatives(books, member):
+        if name and not _has_relatives(books, member, gone):
             books.arrays.delete(name)
     if ends := [math.ceil(job.ending.time) for job in jobs if job.ending]:
         books.counters.put(_KEPT_SINCE, max(kept_since(books) or 0, *ends))
     return len(jobs)
 
 
-def _has_relatives(books: Books, job: Job) -> bool:
+def _has_relatives(books: Books, job: Job, gone: set[int]) -> bool:
     """From the last of its array, which is the likeliest to be left."""
     first = job.array or job.id
-    return any(map(books.find, reversed(range(first, first + (job.array_size or 0)))))
+    jobids = reversed(range(first, first + (job.array_size or 0)))
+    return any(books.find(jobid) for jobid in jobids if jobid not in gone)

@@ -76,7 +76,7 @@ RULES = {
     },
     "scheduler": {
         **dict.fromkeys(["sched_status", "get_estimates", "check_reservations"], anyone()),
-        **dict.fromkeys(["get_next_res_id", "get_next_cycle_id"], anyone()),
+        **dict.fromkeys(["get_next_res_id", "get_next_cycle_id", "get_forecast"], anyone()),
         "explain_job": anyone(WAITING),
         "get_reservations": anyone(ALL),
         "test_job": owner(JOB | {"user": ANN}),
