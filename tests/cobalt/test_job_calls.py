@@ -3,8 +3,11 @@
 import json
 
 import pytest
+from support import unscheduled
 
 from cobaltlike.core.faults import Fault
+
+world = unscheduled.world
 
 QSTAT_KEYS = """
     admin_hold args attrs command dep_frac dependencies envs errorpath est_start_time geometry index
@@ -49,11 +52,6 @@ QSUB = {
 
 def asking(keys, **values):
     return dict.fromkeys(keys.split(), "*") | values
-
-
-@pytest.fixture
-def world(make_world):
-    return make_world(daemons=["system", "queue-manager"])
 
 
 @pytest.fixture

@@ -1,11 +1,9 @@
 import pytest
+from support import unscheduled
 
 from cobaltlike.core.faults import Fault, Unavailable
 
-
-@pytest.fixture
-def world(make_world):
-    return make_world(daemons=["system", "queue-manager"])
+world = unscheduled.world
 
 
 def field(world, jobid, key, caller="alice"):
