@@ -29,7 +29,8 @@ Next, as root{where}:
   systemctl enable --now cobaltlike.target
   {program} doctor
 
-docs/admin.rst leads from here to a first job."""
+docs/admin.rst leads from here to a first job. For login nodes and Cobalt's own clients, run
+'cobaltlike init' too: see docs/network.rst."""
 
 
 def main(program: str, arguments: list[str]) -> int:
@@ -44,7 +45,8 @@ def main(program: str, arguments: list[str]) -> int:
     executable = options.program or _this_program()
     os.umask(0o022)
     for path, result in install(options.root, executable):
-        print(f"{path}: {result}")
+        note = " (an example to copy from; nothing reads it)" * (path.parent.name == "providers")
+        print(f"{path}: {result}{note}")
     where = "" if options.root == Path("/") else f", once {options.root / 'etc'} is in /etc"
     print(_NEXT_STEPS.format(where=where, program=executable))
     for path in [executable] if options.program else [executable, Path(sys.executable).resolve()]:

@@ -19,6 +19,9 @@ account: cobaltlike
 #run_dir: /run/cobaltlike
 #state_dir: /var/lib/cobaltlike
 
+# For login nodes, Cobalt's own clients and daemons on several hosts, 'cobaltlike init' adds a
+# section named network to the end of this file. See docs/network.rst.
+
 # The web page and the metrics. Anywhere but on loopback they need 'cobaltlike init', and a token.
 # With null, there is no dashboard.
 #dashboard: {listen: 127.0.0.1, port: 8270}
@@ -131,6 +134,9 @@ system:
       #retest_after: 30m
       # How long a job's node may be silent before it counts as dead. 0 for no limit.
       #lost_after: 10m
+
+  # Outside allocators go here, under the key providers. The folder providers/ beside this file
+  # has examples to copy from, and nothing reads it. See docs/leases.rst.
 
   # Programs that are told when nodes join or leave a job. Examples:
   hooks:

@@ -49,6 +49,12 @@ def test_the_units_run_this_program_and_pass_systemds_check(program, root):
     assert verify(program, root) == (0, [])
 
 
+def test_the_files_that_nothing_reads_are_called_examples(root):
+    lines = cobaltlike("setup", "--root", root).stdout.splitlines()
+    examples = {line.partition(": ")[0] for line in lines if "an example" in line}
+    assert examples == set(map(str, root.glob("etc/cobaltlike/providers/*.yaml"))) != set()
+
+
 def test_that_check_notices_a_misspelt_key(program, root):
     (root / UNIT).write_text((root / UNIT).read_text().replace("ProtectHome", "ProtectHoem"))
     assert verify(program, root)[0] == 1
