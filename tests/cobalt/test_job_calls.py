@@ -84,7 +84,8 @@ def test_qsub_with_every_option(alice):
     extra |= {"notify": "a@b.org:bob", "inputfile": "/h/in", "kerneloptions": "quiet"}
     (job,) = alice.add_jobs([QSUB | extra | {"all_dependencies": "none"}])
     assert job == QSUB | extra | {"all_dependencies": [], "jobid": 1000, "walltime": 20} | {
-        "run_project": None
+        "run_project": None,
+        "message": "no mail will be sent: the admins have not set mail.server",
     }
 
 
