@@ -260,3 +260,23 @@ def test_a_job_goes_on_through_a_backup_and_its_restoring(head):
     head.run("systemctl", "start", TARGET)
     job.finish()
     head.run("cobaltlike", "doctor")
+
+
+@pytest.mark.slow
+def test_the_guides_step_for_login_nodes_lets_a_user_in_over_tls(head, pytestconfig):
+    """Last, as it leaves the head on a network."""
+    guide = (pytestconfig.rootpath / "docs/admin.rst").read_text()
+    steps = guide.partition("9. Login nodes")[2].partition("::\n\n")[2].partition("\n\n")[0]
+    *steps, doctor = steps.replace("head.example.org", "localhost").splitlines()
+    assert head.show("cobaltlike-service-location", "ActiveState") == "inactive"
+    head.run("bash", "-ec", "\n".join(steps))
+    found = json.loads(head.run(*doctor.split(), "--json", check=False).stdout)
+    assert [one for one in found if one["area"] in ("network", "daemons", "permissions")] == []
+    remote = (*AS_ANN, "HOME=/home/ann", "COBALTLIKE_SERVER=https://localhost:8256")
+    advice = head.run(*remote, "qstat", check=False).stderr.partition("run: ")[2].split()
+    head.run(*remote, *advice)
+    assert "default" in head.run(*remote, "qstat", "-Q").stdout
+    head.run("cobaltlike", "token", "revoke", "--user", "ann")
+    assert head.run(*remote, "qstat", check=False).stderr.split()[-len(advice) :] == advice
+    head.run(*remote, *advice)
+    head.run(*remote, "qstat")
