@@ -20,7 +20,8 @@ def replace_file(path: Path, content: bytes, mode: int = 0o644, group: int = -1)
     try:
         with open(descriptor, "wb") as file:
             file.write(content)
-            os.fchown(descriptor, -1, group)
+            if group != -1:  # The units' sandbox forbids the call itself.
+                os.fchown(descriptor, -1, group)
             os.fchmod(descriptor, mode)
         sync(Path(fresh))
         os.replace(fresh, path)

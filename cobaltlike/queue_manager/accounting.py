@@ -71,8 +71,7 @@ def _holds(old: Job | None, new: Job, now: float) -> Records:
 
 def _progress(old: Job, new: Job) -> Records:
     """One change may take in all of a short run."""
-    # A timeline that is full may have lost the placement of a run that is requeued.
-    run = (stints(new) or stints(old))[-1]
+    run = stints(new)[-1]
     if new.location and not old.location:
         yield "S", _started(new, run)
     if run.started is not None and old.started is None:
@@ -91,7 +90,7 @@ def _progress(old: Job, new: Job) -> Records:
 def _closing(job: Job) -> Records:
     if job.run is None:
         yield "D", _asked(job) | {"requester": _actor(job) or "Scheduler", "force": False}
-    if not (runs := stints(job)):
+    if not (runs := [run for run in stints(job) if run.nodes or not run.requeued]):
         return
     lengths_s = [(run.ended or run.placed) - run.placed for run in runs]
     eligible_s = runs[-1].placed - job.submitted - job.held_s - sum(lengths_s[:-1])

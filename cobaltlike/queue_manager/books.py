@@ -24,6 +24,7 @@ from cobaltlike.core.jobs import (
 from cobaltlike.core.lifecycle import Event, recorded
 
 FIRST_JOB_ID = 1000
+MAX_EARLIER_RUNS = 100
 MAX_CHOSEN_JOB_ID = 900_000_000  # Leaves room below the nine digits that the commands take.
 
 MIGRATIONS = (
@@ -58,6 +59,7 @@ class Run(Struct, frozen=True, gc=False, omit_defaults=True):
     """One attempt to start a job."""
 
     location: tuple[str, ...]
+    placed: float
     resid: int | None = None
     group: int | None = None
     events_seen: int = 0  # How much of its process group's timeline the job's own has taken in.
@@ -65,6 +67,7 @@ class Run(Struct, frozen=True, gc=False, omit_defaults=True):
     provider: str | None = None  # With one, `location` is empty until its lease is granted,
     granted: float | None = None  # which is at this time.
     is_overflow: bool = False
+    requeued: float | None = None  # When it was cut short.
 
 
 class Job(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
@@ -112,6 +115,7 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     events: tuple[Event, ...]
     runs: int = 0
     run: Run | None = None
+    earlier: tuple[Run, ...] = ()
     requeues: int = 0  # Runs that sick nodes ended,
     reruns: int = 0  # and those of them whose script had started.
     unreaped: str | None = None  # The key of such a run, while its process group holds its nodes.
@@ -168,6 +172,9 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
         event = Event(max(time, self.events[-1].time), state.value, reason)
         if self.state in HELD:
             changes["held_s"] = self.held_s + event.time - self.events[-1].time
+        if self.run and changes.get("run", self.run) is None:
+            earlier = (*self.earlier, replace(self.run, requeued=event.time))
+            changes["earlier"] = earlier[-MAX_EARLIER_RUNS:]
         return replace(self, state=state, events=recorded(self.events, event), **changes)
 
     def ended(self, state: JobState, time: float, reason: str, outcome: Outcome) -> "Job":

@@ -63,7 +63,7 @@ class Runner:
             return
         if queue.leases_from(summary := job.summary()) is None:
             return
-        run = Run((), provider=queue.provider, is_overflow=not queue.only_leases)
+        run = Run((), now, provider=queue.provider, is_overflow=not queue.only_leases)
         waited = as_words(now - summary.waiting_since)
         reason = f"overflowed to {queue.provider} after waiting {waited}"
         reason = reason if run.is_overflow else f"sent to {queue.provider}"
@@ -83,8 +83,8 @@ class Runner:
         if job.state in ACTIVE and set(job.location) == set(nodes):
             return job
         _require_runnable(job, nodes)
-        run, now = Run(tuple(nodes), resid), self._clock.seconds()
-        reason = f"placed on {fold(nodes)}"
+        now = self._clock.seconds()
+        run, reason = Run(tuple(nodes), now, resid), f"placed on {fold(nodes)}"
         return self._books.save(
             job.moved(JobState.STARTING, now, reason, run=run, runs=job.runs + 1)
         )

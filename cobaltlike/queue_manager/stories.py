@@ -21,5 +21,5 @@ async def stories(books: Books, jobids: list[int] | None) -> list[Story]:
 
 
 def _story(job: Job) -> Story:
-    stays = tuple(Stay(*stint) for stint in stints(job))
+    stays = tuple(Stay(*stint) for stint in stints(job) if stint.nodes or not stint.requeued)
     return Story(**{name: getattr(job, name) for name in _COPIED}, stays=stays)

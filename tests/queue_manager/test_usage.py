@@ -1,6 +1,7 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 from support.accounts import books_of, configure
 from support.fakes import finish
 
@@ -8,7 +9,7 @@ from cobaltlike.config.reader import SettingsError
 from cobaltlike.config.settings import parse_settings
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.jobs import JobState
-from cobaltlike.core.lifecycle import Event
+from cobaltlike.core.lifecycle import MAX_EVENTS, Event
 from cobaltlike.queue_manager import history, usage
 from cobaltlike.queue_manager.books import Job, Outcome, Run
 
@@ -23,7 +24,7 @@ def ran(jobid, placed, started, ended, nodes=("n1",), user="alice", **fields):
         Event(ended, "exiting", "exited"),
     )
     fields |= {"state": JobState.DONE, "outcome": Outcome.COMPLETED, "ending": events[-1]}
-    fields |= {"events": events, "runs": 1, "run": Run(nodes, started=started)}
+    fields |= {"events": events, "runs": 1, "run": Run(nodes, placed, started=started)}
     return Job(id=jobid, user=user, nodes=1, walltime_s=9, command="x", outputdir="/", **fields)
 
 
@@ -99,6 +100,17 @@ def test_a_requeued_run_is_counted_apart_on_its_own_nodes(world):
         ("n4", 0.25, 0),
     ]
     assert total["jobs"] == 1
+
+
+def test_a_requeued_run_counts_whatever_its_timeline_says_or_has_dropped(world):
+    job = ran(1, 0, 0, 0)
+    job = replace(job, state=JobState.STARTING, run=Run(("n7",), HOUR), ending=None)
+    for _ in range(MAX_EVENTS):
+        job = job.moved(JobState.STARTING, 2 * HOUR, "trying again")
+    job = job.moved(JobState.QUEUED, 3 * HOUR, "requeued", run=None)
+    remember(world, [job.ended(JobState.DONE, 4 * HOUR, "deleted", Outcome.DELETED)])
+    row, _ = used(world, ["node"])
+    assert (row["node"], hours(row)) == ("n7", [2, 0, 0, 2])
 
 
 def test_a_job_that_ends_during_the_count_is_counted_once(world):
