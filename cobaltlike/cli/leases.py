@@ -42,11 +42,14 @@ def main(program: str, arguments: list[str]) -> int:
     power.add_argument("state", nargs="?", choices=["on", "off"])
     where.add_argument("chip", metavar="N", nargs=2, help="the chip's x and y")
     options = parser.parse_args(arguments)
-    (_control if options.action else _list)(options, Connection("system"))
+    if options.action:
+        _control(options, Connection("system"))
+    else:
+        _list(options, Connection("system"), parser)
     return 0
 
 
-def _list(options: argparse.Namespace, system: Connection) -> None:
+def _list(options: argparse.Namespace, system: Connection, parser: Parser) -> None:
     wanted = dict.fromkeys([*_COLUMNS.values(), "handle", "attempt", "events"], "*")
     spec = wanted | {"user": options.user, "is_over": "*" if options.all else False}
     leases = system.call("get_leases", [spec])
@@ -54,6 +57,10 @@ def _list(options: argparse.Namespace, system: Connection) -> None:
         print_json(leases)
     elif leases:
         print_table(list(_COLUMNS), map(_row, leases))
+    else:
+        whose = "" if options.user == "*" else f" of {options.user}"
+        state = "on record" if options.all else "held; --all lists those that are over"
+        parser.warn(f"no lease{whose} is {state}")
 
 
 def _row(lease: dict[str, Any]) -> list[object]:

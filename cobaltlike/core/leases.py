@@ -8,8 +8,10 @@ from msgspec.structs import replace
 
 from cobaltlike.core.lifecycle import Event, Lifecycle, recorded
 
-#: How long a daemon waits for another to extend a job. An allocator may take half a minute.
-EXTENSION_TIMEOUT_S = 45
+#: How long a user's call may take at an allocator, which may need half a minute to extend a lease.
+ANSWER_TIMEOUT_S = 40
+#: Each caller on the way outwaits the one that it calls, so that none hears "no" of what is done.
+EXTENSION_TIMEOUT_S = ANSWER_TIMEOUT_S + 5
 
 
 class LeaseState(StrEnum):
@@ -68,5 +70,5 @@ class Lease(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
         return replace(self, events=events, **changes)
 
     def summary(self) -> "Lease":
-        """What anyone may know of it."""
-        return replace(self, env={}, through=(), events=self.events[-1:])
+        """What anyone may know of it. With the tag, a stranger's request could pass for ours."""
+        return replace(self, tag="", env={}, through=(), events=self.events[-1:])

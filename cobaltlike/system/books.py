@@ -161,13 +161,9 @@ class Books:
     def next_id(self, kind: str) -> int:
         return self._counters.put(kind, self._counters.get(kind, 0) + 1)
 
-    @property
-    def has_leased(self) -> bool:
-        return "site" in self._counters
-
     def tag_prefix(self) -> str:
-        """Tells our leases from another site's. The first lease's transaction makes it up."""
-        if not self.has_leased:
+        """Tells our leases from another site's. The first call, in a transaction, makes it up."""
+        if "site" not in self._counters:
             self._counters.put("site", secrets.randbits(32))
         return f"cobaltlike-{self._counters['site']:08x}-"
 

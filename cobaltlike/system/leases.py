@@ -1,11 +1,13 @@
 """Takes each lease from its request to its release, and releases what no lease accounts for."""
 
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
+from twisted.internet.defer import DeferredLock
 
 from cobaltlike.component.identity import Caller
 from cobaltlike.component.log import log
@@ -15,14 +17,15 @@ from cobaltlike.core.addresses import parse_host
 from cobaltlike.core.durations import as_words
 from cobaltlike.core.faults import Code, Fault, Unavailable
 from cobaltlike.core.groups import GroupState
-from cobaltlike.core.leases import Lease, LeaseState
+from cobaltlike.core.leases import ANSWER_TIMEOUT_S, Lease, LeaseState
 from cobaltlike.core.specs import Spec
 from cobaltlike.core.text import printable
+from cobaltlike.core.waiting import within
 from cobaltlike.drivers.launch import Script
 from cobaltlike.providers import Refused, Site, Standing, Status, Unreachable
 from cobaltlike.system.bench import Bench
 from cobaltlike.system.books import Group
-from cobaltlike.system.tenancy import Tenancy, wish_of
+from cobaltlike.system.tenancy import Tenancy, lease_time_s, wish_of
 from cobaltlike.system.views import LEASES
 
 SWEEP_S = 300
@@ -40,8 +43,12 @@ class Leases:
         self._tenancy = tenancy
         self._renewed: dict[int, float] = {}
         self._unheard: set[int] = set()  # Their allocator did not answer the last time.
+        self._asked_about: set[int] = set()  # Their user waits for an answer.
+        # Requests and users' calls can be slow and many. Only one of each kind stands in a
+        # provider's line, or the renewals behind them would come too late.
+        self._turns: dict[tuple[str, str], DeferredLock] = defaultdict(DeferredLock)
         self._steps: dict[LeaseState, Callable[[Lease], Awaitable[None]]] = {
-            LeaseState.REQUESTED: self._request,
+            LeaseState.REQUESTED: self._request_in_turn,
             LeaseState.PENDING: self._watch,
             LeaseState.ACTIVE: self._watch,
             LeaseState.RELEASING: self._release,
@@ -75,12 +82,13 @@ class Leases:
         """Learn now whether its lease is lost, which would explain why its script has failed."""
         lease = self._tenancy.of_group(group.id)
         if lease and lease.state is LeaseState.ACTIVE and lease.provider in self._lessors:
-            with suppress(Unreachable, Refused):
-                await self._poll(lease)
+            with suppress(Unreachable, Refused, TimeoutError):
+                asking = self._status(lease.provider, lease.handle)
+                await self._heed(lease, await within(self._clock, ANSWER_TIMEOUT_S, asking))
 
     async def extend(self, group: Group, walltime_s: float) -> None:
-        longer = wish_of(replace(group, walltime_s=walltime_s), "")
-        await self._ask_for_user(group, "extend", longer.walltime_s)
+        longer = replace(group, walltime_s=walltime_s)
+        await self._ask_for_user(group, "extend", lease_time_s(longer))
 
     async def control(self, jobid: int, action: str, words: list[str], caller: Caller) -> Spec:
         group = next((one for one in self._books.groups.values() if one.jobid == jobid), None)
@@ -94,18 +102,33 @@ class Leases:
         lease = self._tenancy.of_group(group.id)
         if lease is None or lease.state is not LeaseState.ACTIVE:
             raise Fault(f"job {group.jobid} has no active lease", Code.JOB)
+        if lease.id in self._asked_about:
+            raise Fault(f"the lease of job {group.jobid} is busy with an earlier call", Code.JOB)
+
+        async def ask() -> Any:
+            async with self._turns[lease.provider, "user"]:
+                return await self._call(lease.provider, method, lease.handle, *arguments)
+
+        self._asked_about.add(lease.id)
         try:
-            return await self._call(lease.provider, method, lease.handle, *arguments)
+            return await within(self._clock, ANSWER_TIMEOUT_S, ask())
+        except TimeoutError:
+            raise Unavailable(f"{lease.provider} gave no answer in {ANSWER_TIMEOUT_S} s") from None
         except Refused as refusal:
             raise Fault(f"{lease.provider} refuses: {refusal}", Code.JOB) from None
         except Unreachable as error:
             raise Unavailable(f"cannot reach {lease.provider}: {error}") from None
+        finally:
+            self._asked_about.discard(lease.id)
 
     def _lease_changed(self, number: int, old: Lease | None, new: Lease | None) -> None:
         if new and not (old and old.events == new.events):
             log.info("lease {id} (job {job}): {news}", id=number, job=new.jobid, news=new.reason)
         if new and not (old and old.state is new.state):
             self.driver.poke(number)
+            # A request that was still on its way when we repeated it has landed by now.
+            if (new.is_over or new.state is LeaseState.ACTIVE) and new.provider in self._lessors:
+                self.sweeper.poke(new.provider)
 
     def _group_changed(self, number: int, old: Group | None, new: Group | None) -> None:
         has_ended = new is None or new.phase is GroupState.TERMINATED
@@ -122,8 +145,8 @@ class Leases:
             why = f"the settings no longer have the provider {lease.provider}"
             await self._change(lease, tenancy.write_off, why)
             return None
-        if lease.state is not LeaseState.RELEASING and not tenancy.tenant(lease):
-            await self._change(lease, tenancy.give_up)
+        if lease.state is not LeaseState.RELEASING and (cause := tenancy.why_needless(lease)):
+            await self._change(lease, tenancy.give_up, cause)
             return None
         await self._attempt(lease)
         return await self._keep_time(lease)
@@ -159,6 +182,10 @@ class Leases:
             why = f"{lease.provider} did not grant the lease in {limit} ({lease.reason})"
             await self._change(lease, self._tenancy.lose, why, lease.id in self._unheard)
 
+    async def _request_in_turn(self, lease: Lease) -> None:
+        async with self._turns[lease.provider, "request"]:
+            await self._request(lease)
+
     async def _request(self, lease: Lease) -> None:
         """An earlier request may have got through although its answer did not."""
         if handles := await self._bearing(lease):
@@ -178,11 +205,10 @@ class Leases:
             with suppress(Refused):  # The poll will tell why.
                 await self._call(lease.provider, "renew", lease.handle)
             self._renewed[lease.id] = now
-        await self._poll(lease)
+        await self._heed(lease, await self._status(lease.provider, lease.handle))
 
-    async def _poll(self, lease: Lease) -> None:
-        status, tenancy = await self._status(lease.provider, lease.handle), self._tenancy
-        name, words = lease.provider, status.reason
+    async def _heed(self, lease: Lease, status: Status) -> None:
+        tenancy, name, words = self._tenancy, lease.provider, status.reason
         match status.standing:
             case Standing.GONE:
                 why = f"{name} ended the lease: {words or 'it gave no reason'}"
@@ -201,20 +227,30 @@ class Leases:
             await self._call(lease.provider, "release", handle)
         statuses = [await self._status(lease.provider, handle) for handle in handles]
         if all(status.standing is Standing.GONE for status in statuses):
-            await self._change(lease, self._tenancy.close)
+            await self._change(lease, self._tenancy.close, statuses[0].reason if statuses else "")
 
     async def _sweep(self, name: str) -> float | None:
         """Orphans come of a restore, or of a request that landed after we had given it up."""
         await self._books.write(self._books.tag_prefix)  # Early, so that every backup has it.
         try:
-            for handle, tag in (await self._call(name, "find_ours")).items():
-                if not self._accounts_for(name, handle, tag):
-                    log.warn("{name}: releasing the orphan {tag}", name=name, tag=printable(tag))
-                    await self._call(name, "release", handle)
+            found = await self._call(name, "find_ours")
         except (Unreachable, Refused) as error:
             log.info("cannot look for orphans at {name}: {error}", name=name, error=error)
-            return self._clock.seconds() + self._lessors[name].terms.poll_interval_s * 6
-        return None
+            return self._next_sweep(name)
+        again = None
+        for handle, tag in found.items():
+            if self._accounts_for(name, handle, tag):
+                continue
+            log.warn("{name}: releasing the orphan {tag}", name=name, tag=printable(tag))
+            try:
+                await self._call(name, "release", handle)
+            except (Unreachable, Refused) as error:
+                log.warn("{name}: cannot release it: {error}", name=name, error=error)
+                again = self._next_sweep(name)
+        return again
+
+    def _next_sweep(self, name: str) -> float:
+        return self._clock.seconds() + self._lessors[name].terms.poll_interval_s * 6
 
     def _accounts_for(self, name: str, handle: str, tag: str) -> bool:
         """Two providers may lead to one allocator, and each spells handles in its own way."""

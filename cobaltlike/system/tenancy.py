@@ -23,10 +23,13 @@ KEPT = 200
 _MARGIN_S = 120
 
 
+def lease_time_s(group: Group) -> float:
+    return group.walltime_s + group.grace_s + _MARGIN_S
+
+
 def wish_of(group: Group, tag: str) -> Wish:
-    walltime_s = group.walltime_s + group.grace_s + _MARGIN_S
     facts = group.cwd or "/", group.name, group.project, own_attrs(group.attrs)
-    return Wish(tag, group.user, group.nodecount or 1, walltime_s, *facts)
+    return Wish(tag, group.user, group.nodecount or 1, lease_time_s(group), *facts)
 
 
 class Tenancy:
@@ -85,8 +88,16 @@ class Tenancy:
             ready = group.moved(GroupState.LAUNCHING, self._now(), news, location=status.hosts)
             self._books.groups.put(group.id, ready)
 
-    def give_up(self, lease: Lease) -> None:
-        self._save(lease.moved(LeaseState.RELEASING, self._now(), "its job has ended"))
+    def why_needless(self, lease: Lease) -> str | None:
+        """A script is dead after its walltime and grace, even if the forker cannot tell us so."""
+        if (group := self.tenant(lease)) is None:
+            return "its job has ended"
+        if group.starttime is not None and self._now() > group.starttime + lease_time_s(group):
+            return "its job's time is up"
+        return None
+
+    def give_up(self, lease: Lease, why: str) -> None:
+        self._save(lease.moved(LeaseState.RELEASING, self._now(), why))
 
     def lose(self, lease: Lease, why: str, final: bool = False) -> None:
         """What is left of it is released too. A job that has not started may get another."""
@@ -100,9 +111,10 @@ class Tenancy:
             lease = lease.moved(LeaseState.RELEASING, self._now(), why)
         self.close(replace(lease, loss=why))
 
-    def close(self, lease: Lease) -> None:
+    def close(self, lease: Lease, last_words: str = "") -> None:
         state = LeaseState.LOST if lease.loss else LeaseState.RELEASED
-        reason = lease.loss or f"{lease.provider} has it back"
+        quote = f"; {lease.provider} says: {last_words}" if last_words else ""
+        reason = lease.loss or f"given back{quote}"
         self._save(lease.moved(state, self._now(), reason, env={}, through=()))
         for old in sorted(self._by_group[None], key=lambda one: one.since)[:-KEPT]:
             self._books.leases.delete(old.id)

@@ -4,6 +4,7 @@ import itertools
 from types import SimpleNamespace
 
 import msgspec
+from twisted.internet.defer import DeferredLock
 
 from cobaltlike.core.waiting import sleep
 from cobaltlike.providers import Refused, Standing, Status, Unreachable
@@ -16,7 +17,8 @@ class FakeAllocator:
         self.clock, self.delay_s, self.crowded, self.is_down = clock, 5, False, False
         self.leases, self.requests, self.ended = {}, 0, {}
         self.lose_reply_to, self.hosts, self.longest_s = None, None, 86400
-        self._numbers = itertools.count(1)
+        self.slow_s = {}  # By method. With any, calls take turns, as they do at a worker.
+        self._numbers, self._turn = itertools.count(1), DeferredLock()
 
     @staticmethod
     def check(settings, wish):
@@ -25,6 +27,8 @@ class FakeAllocator:
         return -(-int(wish.attrs["chips"]) // 48) if "chips" in wish.attrs else wish.nodes
 
     async def call(self, site, method, *arguments):
+        if self.slow_s:
+            await self._turn.run(sleep, self.clock, self.slow_s.get(method, 0))
         lag_s = 0 if method in ("extend", "control") else 0.01  # A test waits for those two.
         await sleep(self.clock, lag_s)
         self.site = site

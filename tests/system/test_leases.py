@@ -3,10 +3,13 @@
 import random
 
 import pytest
+from support.fakes import finish
 from support.world import DAEMONS
+from twisted.internet.defer import Deferred
 
 from cobaltlike.core.faults import Fault
-from cobaltlike.providers import Wish
+from cobaltlike.core.leases import EXTENSION_TIMEOUT_S
+from cobaltlike.providers import Refused, Wish
 from cobaltlike.system import tenancy
 from cobaltlike.system.leases import SWEEP_S
 
@@ -38,6 +41,13 @@ def why(world, jobid):
     return world.scheduler.explain_job(jobid)["reason"]
 
 
+def begin(wire, method, *arguments):
+    """A list that will hold the call's result or its failure."""
+    outcome = []
+    Deferred.fromCoroutine(wire.call(method, *arguments)).addBoth(outcome.append)
+    return outcome
+
+
 def test_a_job_runs_on_more_hosts_than_the_rack_has_and_they_go_back(world, far):
     jobid = world.submit(3, queue="far", kernel="experimental", jobname="mine")
     assert world.reach(jobid, "running")["location"] == ["h1-1", "h1-2", "h1-3"]
@@ -50,6 +60,7 @@ def test_a_job_runs_on_more_hosts_than_the_rack_has_and_they_go_back(world, far)
     assert at_rest(world)
     states = list(dict.fromkeys(event["state"] for event in leases(world)[0]["events"]))
     assert states == ["requested", "pending", "active", "releasing", "released"]
+    assert leases(world)[0]["reason"] == "given back; far says: released"
     assert world.idle_nodes() == ["n1", "n2"]
 
 
@@ -246,6 +257,83 @@ def test_orphans_are_released_and_strangers_are_not(world, far):
     world.wait(SWEEP_S + 1)
     assert far.listing() == ["h1", "h4"]
     assert world.job(jobid)["state"] == "running"
+
+
+def test_an_orphan_that_cannot_be_released_does_not_shield_the_next(world, far, monkeypatch):
+    def release(handle):
+        if handle == "h1":
+            raise Refused("it is another user's")
+        far.end(handle, "released")
+
+    monkeypatch.setattr(far, "_release", release)
+    world.wait(1)
+    for name in "ab":
+        far._request(Wish(far.site.prefix + name, "alice", 1, 60))
+    world.wait(SWEEP_S + 1)
+    assert far.listing() == ["h1"]
+
+
+@pytest.mark.parametrize("lands_when", ["starting", "running"])
+def test_a_request_that_lands_after_its_repetition_is_soon_released(world, far, lands_when):
+    jobid = world.submit(queue="far", seconds=20)
+    world.until(far.listing)
+    world.reach(jobid, lands_when)
+    world.wait(1)
+    far._request(far.leases["h1"].wish)
+    world.wait(10 if lands_when == "starting" else 25)
+    assert far.listing() == ["h1"] * (lands_when == "starting")
+
+
+def test_nobody_learns_a_tag_with_which_to_pass_for_our_request(world, far):
+    world.submit(queue="far")
+    world.until(far.listing)
+    page = str(world.called_by("bob", "system").get_changes())
+    assert "'provider': 'far'" in page
+    assert far.leases["h1"].wish.tag not in page
+
+
+def test_a_lease_goes_back_after_the_walltime_although_the_forker_is_down(world, far):
+    world.reach(jobid := world.submit(queue="far", seconds=900), "running")
+    world.forker.down = True
+    world.wait(20 * 60 + 60 + 100)
+    assert far.listing() == ["h1"]
+    world.wait(40)
+    assert far.listing() == []
+    world.forker.down = False
+    assert world.reach(jobid, "done")["outcome"] == "completed"
+
+
+def test_a_failed_script_does_not_wait_long_for_an_allocator_that_stalls(world, far):
+    jobs = [world.submit(queue="far", seconds=50, status=3) for _ in range(4)]
+    world.reach(jobs[-1], "running")
+    far.slow_s, far.is_down = {"poll": 120, "renew": 120}, True
+    assert world.reach(jobs[-1], "done", within_s=100)["exit_status"] == 3
+
+
+def test_requests_that_stall_do_not_keep_a_running_lease_from_its_renewal(world, far):
+    world.queue_manager.set_queues([{"name": "far"}], {"maxleased": 20})
+    world.reach(jobid := world.submit(queue="far", seconds=1000), "running")
+    far.slow_s = {"request": 60}
+    world.called_by("bob").add_jobs([world.spec(queue="far")] * 12)
+    assert world.reach(jobid, "done")["outcome"] == "completed"
+
+
+def test_one_users_calls_do_not_keep_anothers_lease_from_its_renewal(world, far):
+    calm, busy = (world.submit(queue="far", seconds=1000, by=name) for name in ("alice", "bob"))
+    world.reach(busy, "running")
+    far.slow_s, bob = {"control": 15}, world.called_by("bob", "system")
+    first, *others = (begin(bob, "control_lease", busy, "power", ["on"]) for _ in range(50))
+    assert world.reach(calm, "done")["outcome"] == "completed"
+    assert first == [{"power": "on"}]
+    assert all("is busy with an earlier call" in str(failure.value) for (failure,) in others)
+
+
+def test_an_extension_that_takes_too_long_is_given_up_before_its_caller_does(world, far):
+    world.reach(jobid := world.submit(queue="far", seconds=1500), "running")
+    far.slow_s = {"extend": 60}
+    with pytest.raises(Fault, match="far gave no answer in 40 s"):
+        finish(world.clock, world.scheduler.call("extend_job", jobid, 30), EXTENSION_TIMEOUT_S)
+    assert world.reach(jobid, "done")["outcome"] == "timeout"
 
 
 def test_a_provider_that_leaves_the_settings_ends_its_jobs(world):
