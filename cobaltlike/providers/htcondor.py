@@ -23,6 +23,7 @@ MAX_TIMEOUT_S = 30  # A method makes up to three calls.
 _IDLE, _RUNNING, _REMOVED, _COMPLETED, _HELD, _SUSPENDED = 1, 2, 3, 4, 5, 7
 _LIVE = f"JobStatus != {_REMOVED} && JobStatus != {_COMPLETED}"
 _OUR_MARK = "cobaltlike: "
+_PLAIN = r"[\w.+-]+"
 _READ = (
     *("ProcId", "JobStatus", "EnteredCurrentStatus", "JobCurrentStartExecutingDate"),
     *("RemoteHost", "LastRemoteHost", "RemoveReason", "HoldReason", "VacateReason"),
@@ -147,7 +148,10 @@ class HtCondor:
         prefix = self._site.prefix
         ours = f"substr(CobaltlikeTag, 0, {len(prefix)}) =?= {_literal(prefix)} && {_LIVE}"
         jobs = self._pool.queued(ours, ["ClusterId", "CobaltlikeTag"])
-        return {f"{job['ClusterId']}/{job['CobaltlikeTag']}": job["CobaltlikeTag"] for job in jobs}
+        # Any user of the pool may give a job this attribute, with any expression for its value.
+        tags = {job["ClusterId"]: str(job.get("CobaltlikeTag")) for job in jobs}
+        plausible = re.compile(re.escape(prefix) + _PLAIN, re.ASCII).fullmatch
+        return {f"{cluster}/{tag}": tag for cluster, tag in tags.items() if plausible(tag)}
 
     def control(self, handle: str, action: str, arguments: list[str]) -> dict[str, Any]:
         raise Refused(f"HTCondor has no action {quoted(action)}")
@@ -197,7 +201,7 @@ def _named_machines(settings: HtCondor.Settings, wish: Wish) -> tuple[str, ...]:
 
 def _literal(name: str) -> str:
     """A ClassAd string, of nothing that it or a submit file could read as more than text."""
-    if not re.fullmatch(r"[\w.+-]+", name, re.ASCII):
+    if not re.fullmatch(_PLAIN, name, re.ASCII):
         raise Refused(f"{quoted(name)} is not a plain name")
     return f'"{name}"'
 

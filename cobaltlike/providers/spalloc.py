@@ -88,6 +88,8 @@ class Spalloc:
                 return Status(Standing.PENDING, "queued until enough boards are free")
             if job["state"] == _SWITCHING:
                 return Status(Standing.PENDING, "the boards are being powered on")
+            if not job["power"]:  # Which the server calls ready too.
+                return Status(Standing.PENDING, "somebody has switched the boards off")
             status = _active(job["job_id"], server.call("get_job_machine_info", job["job_id"]))
         if status.standing is Standing.ACTIVE:
             self._note(handle).parent.mkdir(parents=True, exist_ok=True)
@@ -199,7 +201,7 @@ class _Connection:
     def jobs(self) -> dict[str, dict[str, Any]]:
         """Everybody's live jobs, each by the handle that it would have if it were ours."""
         jobs = self.call("list_jobs")
-        return {f"{job['job_id']}/{job['owner'].rpartition(' ')[2]}": job for job in jobs}
+        return {f"{job['job_id']}/{str(job['owner']).split(' ')[-1]}": job for job in jobs}
 
     def job(self, handle: str) -> dict[str, Any]:
         if (job := self.jobs().get(handle)) is None:

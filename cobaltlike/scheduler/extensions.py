@@ -2,12 +2,39 @@
 
 import math
 
-from cobaltlike.core.durations import as_words
+from twisted.internet.defer import DeferredLock
+
+from cobaltlike.component.identity import Caller
+from cobaltlike.core.durations import as_minutes, as_words
 from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.jobs import JobState, JobSummary
+from cobaltlike.core.leases import EXTENSION_TIMEOUT_S
 from cobaltlike.core.local_time import as_moment
 from cobaltlike.planner.timeline import Span
+from cobaltlike.scheduler.books import Books
 from cobaltlike.scheduler.situation import Situation
+
+
+async def extend(
+    books: Books, deciding: DeferredLock, jobid: int, walltime_s: float, caller: Caller
+) -> None:
+    """A leased job takes nothing from the plan, so planning goes on while its allocator thinks."""
+
+    async def lengthen() -> None:
+        order = jobid, as_minutes(walltime_s), caller.name
+        await books.queue_manager.call("extend_run", *order, timeout_s=EXTENSION_TIMEOUT_S + 5)
+        await books.catch_up()
+
+    async with deciding:
+        await books.catch_up()
+        if (job := books.jobs.get(jobid)) is None:
+            raise Fault(f"there is no job {jobid} in the queue", Code.JOB)
+        if not caller.speaks_for(job.user):
+            raise Fault(f"permission denied: job {jobid} belongs to {job.user}")
+        require_room(Situation(books), job, walltime_s)
+        if not job.provider:
+            return await lengthen()
+    await lengthen()
 
 
 def require_room(situation: Situation, job: JobSummary, walltime_s: float) -> None:

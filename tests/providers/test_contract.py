@@ -95,6 +95,9 @@ def test_qsub_runs_a_job_on_the_lease(far, site):
     assert (site.work / f"{jobid}.output").read_text().split() == job["location"] != []
     assert (site.work / f"{jobid}.error").read_text() == "warning\n"
     assert " far " in site.run("cobaltlike", "leases", "--all").stdout.splitlines()[-1]
+    nothing = site.run("cobaltlike", "leases", "--all", "--user", "stranger")
+    assert nothing.stdout == ""
+    assert nothing.stderr == "cobaltlike leases: no lease of stranger is on record\n"
 
 
 def test_a_release_from_outside_ends_the_job_with_the_allocators_reason(far, active, site):

@@ -192,6 +192,17 @@ def test_a_strangers_cluster_under_our_old_id_is_left_alone(pool, connect):
 
 
 @real
+def test_jobs_that_only_look_like_ours_do_not_spoil_the_search(pool, connect):
+    idle = "executable=/bin/true", "requirements=false"
+    for tag in ('"ours-a b"', 'ifThenElse(Owner =?= undefined, undefined, "ours-1")', "Cmd"):
+        pool.condor("submit", *idle, f"MY.CobaltlikeTag={tag}", "-queue", "1")
+    condor = connect()
+    for handle in condor.find_ours():
+        condor.release(handle)
+    assert condor.find_ours() == {}
+
+
+@real
 def test_what_the_pool_can_never_give_is_refused(pool, connect):
     condor = connect()
     with pytest.raises(Refused, match=r"no machine node9\.test; did you mean 'node"):

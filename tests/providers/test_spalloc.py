@@ -122,6 +122,18 @@ def test_the_job_learns_its_boards(server, connect):
 
 
 @real
+def test_boards_without_power_are_not_granted_whoever_else_has_jobs(server, connect):
+    spalloc = connect()
+    server.ask("create_job", 1, owner=7)
+    handle = spalloc.request(wish())
+    eventually(lambda: spalloc.control(handle, "power", []) == {"power": "on"})
+    assert spalloc.control(handle, "power", ["off"]) == {"power": "off"}
+    assert spalloc.poll(handle).reason == "somebody has switched the boards off"
+    spalloc.control(handle, "power", ["on"])
+    reaches(spalloc, handle, Standing.ACTIVE)
+
+
+@real
 def test_power_is_read_and_switched_and_chips_are_found(server, connect):
     spalloc = connect()
     handle = spalloc.request(wish(**server.possible))

@@ -9,6 +9,7 @@ from support.reactor import Runner
 
 from cobaltlike.config.settings import parse_settings
 from cobaltlike.core.faults import Fault
+from cobaltlike.core.waiting import within
 from cobaltlike.operation.install import SHIPPED
 from cobaltlike.providers import Refused, Site, Unreachable
 from cobaltlike.system import lessors, provider_link
@@ -22,8 +23,8 @@ def poll(tmp_path, monkeypatch):
     runner, kind = Runner(), type("Wayward", (), {"__module__": "wayward"})
     link, site = ProviderLink(runner.reactor, "far", kind, {}), Site("x-", 60, str(tmp_path), "")
 
-    def poll(handle="pid"):
-        return runner.run(link.call(site, "poll", handle))
+    def poll(handle="pid", within_s=600):
+        return runner.run(within(runner.reactor, within_s, link.call(site, "poll", handle)))
 
     yield poll
     with pytest.raises(Unreachable):
@@ -56,6 +57,13 @@ def test_a_worker_that_stalls_is_killed_with_what_it_started(poll, tmp_path, mon
     child = int((tmp_path / "child").read_text())
     assert poll() != pid
     eventually(lambda: not is_alive(pid) and not is_alive(child))
+
+
+def test_a_call_that_is_given_up_does_not_hold_up_the_next(poll):
+    pid = poll()
+    with pytest.raises(TimeoutError):
+        poll("stall", within_s=0.05)
+    assert poll() != pid
 
 
 def providers(text):
