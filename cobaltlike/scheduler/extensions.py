@@ -33,7 +33,8 @@ async def extend(
             raise Fault(f"permission denied: job {jobid} belongs to {job.user}")
         require_room(Situation(books), job, walltime_s)
         if not job.provider:
-            return await lengthen()
+            await lengthen()
+            return
     await lengthen()
 
 
