@@ -1,5 +1,6 @@
 import itertools
 import re
+import time
 from pathlib import Path
 
 import pytest
@@ -148,6 +149,32 @@ def test_a_lease_outlasts_an_outage_and_ends_with_one_eviction(pool, connect):
     assert pool.listing() == []
     eventually(lambda: not pool.condor("q", "-af", "ProcId"))
     assert condor.poll(handle) == gone
+
+
+@real
+@pytest.mark.slow
+def test_a_lease_outlasts_a_crash_of_the_schedd_and_is_renewed_and_released_after_it(pool, connect):
+    condor = connect(keepalive_s=40)
+    handle = condor.request(asked := wish(**pool.possible))
+    active = reaches(condor, handle, Standing.ACTIVE)
+    condor.renew(handle)
+    unless_renewed = time.time() + 41
+    with pool.schedd_crashed(), pytest.raises(Unreachable, match="the schedd: "):
+        condor.poll(handle)
+
+    def has_outlived_it():
+        condor.renew(handle)
+        assert condor.poll(handle) == active
+        time.sleep(1)
+        reconnections = (pool.folder / "log/ShadowLog").read_text().count("Reconnect SUCCESS")
+        return reconnections == len(MACHINES) and time.time() > unless_renewed + 5
+
+    eventually(has_outlived_it, 200)
+    assert condor.find_ours() == {handle: asked.tag}
+    condor.release(handle)
+    assert condor.poll(handle).reason == "released"
+    with pool.crowded():  # The machines take other jobs again.
+        assert pool.listing() == []
 
 
 @real

@@ -154,10 +154,7 @@ class CondorPool(Allocator):
 
     @contextmanager
     def outage(self):
-        """The schedd stands still, and clients are sent to a closed port so that they fail fast.
-
-        It is not restarted, as the shadows of this build then never find their jobs again.
-        """
+        """The schedd stands still, and clients are sent to a closed port so that they fail fast."""
         self.signal("schedd", "STOP")
         ad = self.folder / "spool/.schedd_classad"
         true = ad.read_text()
@@ -167,6 +164,19 @@ class CondorPool(Allocator):
         finally:
             ad.write_text(true)
             self.signal("schedd", "CONT")
+
+    @contextmanager
+    def schedd_crashed(self):
+        """Its shadows die with it, as they do when its host goes down."""
+        process, pid = self._daemons["schedd"]
+        self.signal("schedd", "STOP")
+        self.namespace.run("sh", "-c", f"kill -KILL $(cat /proc/{pid}/task/*/children) {pid}")
+        process.communicate()
+        try:
+            yield
+        finally:
+            self._start("schedd", "condor_schedd")
+            eventually(lambda: self._answers("q", "-totals"))
 
     @contextmanager
     def crowded(self, machines=tuple(MACHINES)):
