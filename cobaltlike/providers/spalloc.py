@@ -201,7 +201,7 @@ class _Connection:
     def jobs(self) -> dict[str, dict[str, Any]]:
         """Everybody's live jobs, each by the handle that it would have if it were ours."""
         jobs = self.call("list_jobs")
-        return {f"{job['job_id']}/{str(job['owner']).split(' ')[-1]}": job for job in jobs}
+        return {f"{job['job_id']}/{job['owner'].rpartition(' ')[2]}": job for job in jobs}
 
     def job(self, handle: str) -> dict[str, Any]:
         if (job := self.jobs().get(handle)) is None:

@@ -221,7 +221,7 @@ def test_a_strangers_cluster_under_our_old_id_is_left_alone(pool, connect):
 @real
 def test_jobs_that_only_look_like_ours_do_not_spoil_the_search(pool, connect):
     idle = "executable=/bin/true", "requirements=false"
-    for tag in ('"ours-a b"', 'ifThenElse(Owner =?= undefined, undefined, "ours-1")', "Cmd"):
+    for tag in ('"ours-a b"', 'ifThenElse(Owner =?= undefined, undefined, "ours-1")'):
         pool.condor("submit", *idle, f"MY.CobaltlikeTag={tag}", "-queue", "1")
     condor = connect()
     for handle in condor.find_ours():

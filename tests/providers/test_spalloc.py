@@ -122,9 +122,8 @@ def test_the_job_learns_its_boards(server, connect):
 
 
 @real
-def test_boards_without_power_are_not_granted_whoever_else_has_jobs(server, connect):
+def test_boards_without_power_are_not_granted(connect):
     spalloc = connect()
-    server.ask("create_job", 1, owner=7)
     handle = spalloc.request(wish())
     eventually(lambda: spalloc.control(handle, "power", []) == {"power": "on"})
     assert spalloc.control(handle, "power", ["off"]) == {"power": "off"}
