@@ -88,6 +88,8 @@ class Spalloc:
                 return Status(Standing.PENDING, "queued until enough boards are free")
             if job["state"] == _SWITCHING:
                 return Status(Standing.PENDING, "the boards are being powered on")
+            if not job["power"]:  # Which the server calls ready too.
+                return Status(Standing.PENDING, "somebody has switched the boards off")
             status = _active(job["job_id"], server.call("get_job_machine_info", job["job_id"]))
         if status.standing is Standing.ACTIVE:
             self._note(handle).parent.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 import itertools
 import re
+import time
 from pathlib import Path
 
 import pytest
@@ -151,6 +152,32 @@ def test_a_lease_outlasts_an_outage_and_ends_with_one_eviction(pool, connect):
 
 
 @real
+@pytest.mark.slow
+def test_a_lease_outlasts_a_crash_of_the_schedd_and_is_renewed_and_released_after_it(pool, connect):
+    condor = connect(keepalive_s=40)
+    handle = condor.request(asked := wish(**pool.possible))
+    active = reaches(condor, handle, Standing.ACTIVE)
+    condor.renew(handle)
+    unless_renewed = time.time() + 41
+    with pool.schedd_crashed(), pytest.raises(Unreachable, match="the schedd: "):
+        condor.poll(handle)
+
+    def has_outlived_it():
+        condor.renew(handle)
+        assert condor.poll(handle) == active
+        time.sleep(1)
+        reconnections = (pool.folder / "log/ShadowLog").read_text().count("Reconnect SUCCESS")
+        return reconnections == len(MACHINES) and time.time() > unless_renewed + 5
+
+    eventually(has_outlived_it, 200)
+    assert condor.find_ours() == {handle: asked.tag}
+    condor.release(handle)
+    assert condor.poll(handle).reason == "released"
+    with pool.crowded():  # The machines take other jobs again.
+        assert pool.listing() == []
+
+
+@real
 def test_polling_does_not_renew_and_renewing_does(connect):
     condor = connect(keepalive_s=6)
     renewed, polled = condor.request(wish()), condor.request(wish())
@@ -189,6 +216,17 @@ def test_a_strangers_cluster_under_our_old_id_is_left_alone(pool, connect):
     assert condor.poll(handle).reason == f"the schedd has forgotten cluster {cluster}"
     condor.release(handle)
     assert len(pool.listing()) == 1
+
+
+@real
+def test_jobs_that_only_look_like_ours_do_not_spoil_the_search(pool, connect):
+    idle = "executable=/bin/true", "requirements=false"
+    for tag in ('"ours-a b"', 'ifThenElse(Owner =?= undefined, undefined, "ours-1")'):
+        pool.condor("submit", *idle, f"MY.CobaltlikeTag={tag}", "-queue", "1")
+    condor = connect()
+    for handle in condor.find_ours():
+        condor.release(handle)
+    assert condor.find_ours() == {}
 
 
 @real
