@@ -60,10 +60,12 @@ class Watch:
     def status(self, jobs: list[Job]) -> int:
         """The highest of their exit statuses, which is 0 only if all have completed."""
         failed = [job for job in jobs if job["outcome"] != "completed"]
-        if failed:
-            more = f" (and {len(failed) - 1} more did not complete)" * (len(failed) > 1)
-            self._parser.warn(f"job {failed[0]['jobid']}: {failed[0]['reason']}{more}")
-        return max((job["exit_status"] or 1 for job in failed), default=0)
+        if not failed:
+            return 0
+        worst = max(failed, key=lambda job: job["exit_status"] or 1)
+        more = f" (and {len(failed) - 1} more did not complete)" * (len(failed) > 1)
+        self._parser.warn(f"job {worst['jobid']}: {worst['reason']}{more}")
+        return int(worst["exit_status"] or 1)
 
     def _try(self, method: str, specs: list[Job]) -> list[Job] | None:
         try:

@@ -1,31 +1,33 @@
 """RPC over HTTP: one path, two encodings, and a bound on every size and every wait."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from http import HTTPStatus
-from io import BytesIO
 from typing import Any
 
-from twisted.internet.defer import Deferred, ensureDeferred
-from twisted.internet.protocol import ServerFactory, connectionDone
+from httptools import HttpParserCallbackError, HttpParserError, HttpParserUpgrade, HttpRequestParser
+from twisted.internet.defer import Deferred
+from twisted.internet.protocol import Protocol, ServerFactory, connectionDone
 from twisted.internet.threads import deferToThread
 from twisted.python.failure import Failure
-from twisted.web.http import HTTPChannel, Request
 
 from cobaltlike.component import jsonrpc, xmlrpc
 from cobaltlike.component.dispatch import Dispatcher
 from cobaltlike.component.identity import Caller
 from cobaltlike.component.logins import LoginRefused, Logins
+from cobaltlike.component.outlet import Outlet
 from cobaltlike.component.seats import Seats
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.waiting import Clock, Timer
 
+MAX_HEAD = 16 * 2**10
 MAX_BODY = 16 * 2**20
 HEAD_TIMEOUT_S = 20  # From connecting, so it covers TLS's handshake.
 BODY_TIMEOUT_S = 60
 IDLE_TIMEOUT_S = 300  # To take the reply, and to send the head of the next request.
 
 _LARGE_BODY = 2**16
+_ADVICE = b"Send calls as POST /RPC2, in XML-RPC or JSON-RPC 2.0.\n"
 
 
 class RpcServer(ServerFactory):
@@ -52,143 +54,190 @@ class RpcServer(ServerFactory):
         return _Channel(self)
 
 
-class _Request(Request):
-    channel: Any
-    _refused = False
-
-    def gotLength(self, length: int | None) -> None:
-        """The head is in. Who sent it is settled now, so that no stranger's body is kept."""
-        self.content = self._body = BytesIO()
-        self.channel.allow(BODY_TIMEOUT_S)
-        self._check_size(length or 0)
-        self._caller = ensureDeferred(self._identify())
-
-    def handleContentChunk(self, data: bytes) -> None:
-        self._check_size(self._body.tell() + len(data))
-        if not self._refused:
-            self._body.write(data)
-
-    def process(self) -> None:
-        Deferred.fromCoroutine(self._process())
+class _Request:
+    def __init__(self) -> None:
+        self.path = b""
+        self.headers: dict[bytes, bytes] = {}
+        self.head_size = 0
+        self.body = bytearray()
+        self.login: Deferred[Caller | None] | None = None
+        self.is_refused = False
 
     @property
-    def _codec(self) -> Any:
-        return jsonrpc if b"json" in (self.getHeader(b"content-type") or b"").lower() else xmlrpc
-
-    async def _identify(self) -> Caller | None:
-        try:
-            caller: Caller = await self.channel.log_in(self.getHeader(b"authorization"))
-        except Fault as fault:
-            self._refuse(fault)
-            return None
-        return caller
-
-    async def _process(self) -> None:
-        caller = await self._caller
-        if self.channel is None:
-            return  # The caller has hung up.
-        if self._refused or caller is None:
-            self.channel.loseConnection()
-        elif self.method != b"POST" or self.path not in (b"/RPC2", b"/"):
-            self.setResponseCode(404 if self.method == b"POST" else 405)
-            self._reply(b"text/plain", b"Send calls as POST /RPC2, in XML-RPC or JSON-RPC 2.0.\n")
-        else:
-            self.channel.allow(None)
-            await self._answer(caller)
-
-    async def _answer(self, caller: Caller) -> None:
-        codec, body = self._codec, self._body.getvalue()
-        call = partial(self.channel.server.dispatcher.call, caller)
-        try:
-            large = len(body) > _LARGE_BODY
-            request = await deferToThread(codec.decode, body) if large else codec.decode(body)
-            reply = await codec.answer(request, call)
-        except Fault as fault:
-            reply = codec.refusal(fault)
-        self._reply(codec.CONTENT_TYPE, reply)
-
-    def _reply(self, content_type: bytes, body: bytes) -> None:
-        if self.channel is None:
-            return
-        self.channel.allow(IDLE_TIMEOUT_S)
-        self.setHeader(b"content-type", content_type)
-        self.setHeader(b"content-length", b"%d" % len(body))
-        self.write(body)
-        self.finish()
-
-    def _check_size(self, size: int) -> None:
-        if not self._refused and size > (limit := self.channel.server.max_body):
-            words = f"{limit // 2**20} MiB" if limit >= 2**20 else f"{limit} bytes"
-            self._refuse(Fault(f"the request is too large: the limit is {words}"))
-
-    def _refuse(self, fault: Fault) -> None:
-        """Refuse at once, but read on: most clients listen only when they have sent it all."""
-        if not self._refused and self.channel is not None:
-            self.channel.write(_refusal(self._codec, fault))
-        self._refused = True
-        self._body = BytesIO()
+    def codec(self) -> Any:
+        return jsonrpc if b"json" in self.headers.get(b"content-type", b"").lower() else xmlrpc
 
 
-class _Channel(HTTPChannel):
-    requestFactory: Any = partial(_Request, parsePOSTFormSubmission=False)
+class _Channel(Protocol):
+    """One request at a time. The parser calls the methods that begin with on_."""
+
     transport: Any
 
     def __init__(self, server: RpcServer) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.server = server
+        self._server = server
+        self._parser: Any = HttpRequestParser(self)
+        self._request = _Request()
+        self._unparsed = 0
         self._deadline: Timer | None = None
-        self._is_open = True
+        self._is_answering = False
+        self._is_deaf = False  # It will hang up, and takes no notice of what else comes.
 
     def connectionMade(self) -> None:
-        super().connectionMade()  # type: ignore[no-untyped-call]
-        self._peer = self.server.identify(self.transport)
-        self.allow(HEAD_TIMEOUT_S)
+        self._outlet = Outlet(self.transport)
+        self._peer = self._server.identify(self.transport)
+        self._allow(HEAD_TIMEOUT_S)
         try:
-            self.server.seats.take(self, self._peer)
+            self._server.seats.take(self, self._peer)
         except Fault as fault:
-            self._turn_away(fault)
+            if self._server.logins:  # Saying why would take a handshake, for which it need not hurry.
+                self.transport.abortConnection()
+            else:
+                refusal = jsonrpc.refusal(fault)
+                self._reply(HTTPStatus.SERVICE_UNAVAILABLE, jsonrpc.CONTENT_TYPE, [refusal], True)
+            self._close()
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
-        self._is_open = False
-        self.allow(None)
-        self.server.seats.leave(self)
-        super().connectionLost(reason)  # type: ignore[no-untyped-call]
+        self._parser, self._is_deaf = None, True
+        self._allow(None)
+        self._server.seats.leave(self)
 
-    def allow(self, seconds: float | None) -> None:
-        """Hang up after so long. Unlike Twisted's time-out, no trickle of bytes puts this off."""
+    def dataReceived(self, data: bytes) -> None:
+        if self._is_deaf:
+            return
+        self._unparsed += len(data)
+        try:
+            self._parser.feed_data(data)
+            self._check_head(self._unparsed)
+        except HttpParserCallbackError as error:
+            if not isinstance(error.__context__, _Unreadable):
+                raise
+            self._give_up(str(error.__context__))
+        except HttpParserUpgrade:
+            self._give_up("only HTTP/1.0 and 1.1 are spoken here, with no upgrade")
+        except (HttpParserError, _Unreadable) as error:
+            self._give_up(str(error))
+
+    def on_message_begin(self) -> None:
+        if self._is_answering or self._outlet.is_clogged:
+            raise _Unreadable("take each reply before the next call")
+        self._request = _Request()
+
+    def on_url(self, part: bytes) -> None:
+        self._request.path += part
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        request = self._request
+        request.headers[name.lower()] = value
+        request.head_size += len(name) + len(value) + len(b": \r\n")
+        self._check_head(request.head_size)
+
+    def on_headers_complete(self) -> None:
+        """Who sent it is settled now, so that no stranger's body is kept."""
+        request, self._unparsed = self._request, 0
+        self._allow(BODY_TIMEOUT_S)
+        self._check_body(int(request.headers.get(b"content-length", 0)))
+        if self._server.logins:
+            request.login = Deferred.fromCoroutine(self._log_in(self._server.logins, request))
+        if request.headers.get(b"expect", b"").lower() == b"100-continue" and not request.is_refused:
+            self._outlet.send([b"HTTP/1.1 100 Continue\r\n\r\n"])
+
+    def on_body(self, part: bytes) -> None:
+        request, self._unparsed = self._request, 0
+        self._check_body(len(request.body) + len(part))
+        if not request.is_refused:
+            request.body += part
+
+    def on_message_complete(self) -> None:
+        self._is_answering, parser = True, self._parser
+        Deferred.fromCoroutine(self._answer(parser.get_method(), parser.should_keep_alive()))
+
+    async def _log_in(self, logins: Logins, request: _Request) -> Caller | None:
+        try:
+            caller = await logins.log_in(self._peer.name, request.headers.get(b"authorization"))
+            if self._parser:
+                self._server.seats.take(self, caller)
+        except Fault as fault:
+            self._refuse(request, fault)
+            return None
+        return caller
+
+    async def _answer(self, method: bytes, keeps_alive: bool) -> None:
+        request = self._request
+        caller = await request.login if request.login else self._peer
+        if request.is_refused or caller is None or self._parser is None:
+            self._close()
+            return
+        if method != b"POST" or request.path.partition(b"?")[0] not in (b"/RPC2", b"/"):
+            status = HTTPStatus.NOT_FOUND if method == b"POST" else HTTPStatus.METHOD_NOT_ALLOWED
+            self._reply(status, b"text/plain", [_ADVICE], is_last=True)
+            self._close()
+            return
+        self._allow(None)
+        body = await self._call(caller, request.codec, bytes(request.body))
+        self._is_answering, is_last = False, self._is_deaf or not keeps_alive
+        self._reply(HTTPStatus.OK, request.codec.CONTENT_TYPE, body, is_last)
+        self._allow(IDLE_TIMEOUT_S)
+        if is_last:
+            self._close()
+
+    async def _call(self, caller: Caller, codec: Any, body: bytes) -> Sequence[bytes]:
+        try:
+            is_large = len(body) > _LARGE_BODY
+            call = await deferToThread(codec.decode, body) if is_large else codec.decode(body)
+            return list(await codec.answer(call, partial(self._server.dispatcher.call, caller)))
+        except Fault as fault:
+            return [codec.refusal(fault)]
+
+    def _reply(self, status: HTTPStatus, kind: bytes, body: Sequence[bytes], is_last: bool) -> None:
+        lines = [
+            b"HTTP/1.1 %d %b" % (status, status.phrase.encode()),
+            b"Content-Type: " + kind,
+            b"Content-Length: %d" % sum(map(len, body)),
+            b"Connection: close" if is_last else b"Connection: keep-alive",
+            *[b'WWW-Authenticate: Basic realm="cobaltlike"'] * (status is HTTPStatus.UNAUTHORIZED),
+        ]
+        if self._parser:
+            self._outlet.send([b"\r\n".join([*lines, b"", *body[:1]] if body else [*lines, b"", b""]), *body[1:]])
+
+    def _check_head(self, size: int) -> None:
+        if size > MAX_HEAD:
+            raise _Unreadable(f"the headers are too large: the limit is {MAX_HEAD // 2**10} KiB")
+
+    def _check_body(self, size: int) -> None:
+        if size > (limit := self._server.max_body):
+            words = f"{limit // 2**20} MiB" if limit >= 2**20 else f"{limit} bytes"
+            self._refuse(self._request, Fault(f"the request is too large: the limit is {words}"))
+
+    def _refuse(self, request: _Request, fault: Fault) -> None:
+        """Refuse at once, but read on: most clients listen only when they have sent it all."""
+        if not request.is_refused:
+            status = HTTPStatus(fault.status if isinstance(fault, LoginRefused) else 200)
+            self._reply(status, request.codec.CONTENT_TYPE, [request.codec.refusal(fault)], True)
+        request.is_refused = True
+        request.body.clear()
+
+    def _give_up(self, problem: str) -> None:
+        """A call that is under way still gets its answer."""
+        self._is_deaf = True
+        if not self._is_answering:
+            self._reply(HTTPStatus.BAD_REQUEST, b"text/plain", [f"{problem}\n".encode()], True)
+            self._close()
+
+    def _close(self) -> None:
+        self._is_deaf = True
+        self._outlet.close()
+
+    def _allow(self, seconds: float | None) -> None:
+        """Hang up after so long. No trickle of bytes puts this off."""
         if deadline := self._deadline:
             deadline.cancel()
-        self._deadline = self.server.clock.callLater(seconds, self._hang_up) if seconds else None
-
-    async def log_in(self, authorization: bytes | None) -> Caller:
-        if self.server.logins is None:
-            return self._peer
-        caller = await self.server.logins.log_in(self._peer.name, authorization)
-        if self._is_open:
-            self.server.seats.take(self, caller)
-        return caller
+        is_timed = seconds and self._parser
+        self._deadline = self._server.clock.callLater(seconds or 0, self._hang_up) if is_timed else None
 
     def _hang_up(self) -> None:
         self._deadline = None
         self.transport.abortConnection()
 
-    def _turn_away(self, fault: Fault) -> None:
-        if self.server.logins:  # Saying why would take a handshake, for which it need not hurry.
-            self.transport.abortConnection()
-        else:
-            self.write(_refusal(jsonrpc, fault, HTTPStatus.SERVICE_UNAVAILABLE))
-            self.loseConnection()
 
-
-def _refusal(codec: Any, fault: Fault, status: HTTPStatus = HTTPStatus.OK) -> bytes:
-    body: bytes = codec.refusal(fault)
-    if isinstance(fault, LoginRefused):
-        status = HTTPStatus(fault.status)
-    lines = [
-        f"HTTP/1.1 {status.value} {status.phrase}",
-        "Connection: close",
-        *['WWW-Authenticate: Basic realm="cobaltlike"'] * (status is HTTPStatus.UNAUTHORIZED),
-        f"Content-Type: {codec.CONTENT_TYPE.decode()}",
-        f"Content-Length: {len(body)}",
-    ]
-    return "\r\n".join([*lines, "", ""]).encode() + body
+class _Unreadable(Exception):
+    pass

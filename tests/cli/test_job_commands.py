@@ -8,7 +8,9 @@ from types import SimpleNamespace
 import pytest
 from support.world import ADMIN
 
-from cobaltlike.cli import main
+from cobaltlike.cli import leases, main
+from cobaltlike.cli._arguments import Parser
+from cobaltlike.cli._watch import Watch
 from cobaltlike.client._connection import Connection
 
 
@@ -138,6 +140,19 @@ def test_qdel_succeeds_if_one_of_its_jobs_has_just_ended(sh):
 )
 def test_wait_exits_with_the_jobs_status(sh, words, status, message):
     assert message in sh(f"qsub --wait {words}", status).err
+
+
+def test_wait_names_the_job_whose_status_it_exits_with(capsys):
+    ends = [(1000, 1), (1001, 3), (1002, None)]
+    jobs = [{"jobid": n, "outcome": "failed", "exit_status": s, "reason": s} for n, s in ends]
+    assert Watch(Parser("qsub")).status(jobs) == 3
+    assert capsys.readouterr().err == "qsub: job 1001: 3 (and 2 more did not complete)\n"
+
+
+def test_no_leases_still_gives_the_heading(monkeypatch, capsys):
+    monkeypatch.setattr(leases.Connection, "call", lambda *arguments: [])
+    assert leases.main("leases", []) == 0
+    assert capsys.readouterr().out.startswith("Lease  Provider")
 
 
 def test_wait_fails_for_a_job_that_never_ran(world, sh, monkeypatch):

@@ -1,4 +1,5 @@
-# Nodes from an OAR cluster. Copy this into cobaltlike.yaml, then bind a queue to it:
+# An example: nodes from an OAR cluster. Nothing reads this file.
+# Copy the part that you need into cobaltlike.yaml, and bind a queue to it:
 #
 #   cqadm --setq 'provider=grid maxleased=16' QUEUE
 #

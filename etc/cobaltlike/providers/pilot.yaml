@@ -1,4 +1,5 @@
-# Pilots of RADICAL-Pilot. Copy this into cobaltlike.yaml, then bind a queue to it:
+# An example: pilots of RADICAL-Pilot. Nothing reads this file.
+# Copy the part that you need into cobaltlike.yaml, and bind a queue to it:
 #
 #   cqadm --setq 'provider=pilots maxleased=8' QUEUE
 #
