@@ -2,9 +2,11 @@
 
 import json
 import os
+import select
 import socket
 import time
 from contextlib import suppress
+from itertools import islice
 from typing import Any, Protocol
 
 from cobaltlike.core.faults import Fault, Unavailable, fault_from
@@ -14,6 +16,10 @@ TIMEOUT_S = 60
 
 #: Long enough for a daemon to be restarted, short enough to learn soon that it is down.
 PATIENCE_S = 3
+
+_HEAD = b"POST /RPC2 HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: %d\r\n%b\r\n"
+_MOST_HEADERS = 100
+_KEPT_S = 30
 
 
 class Route(Protocol):
@@ -39,6 +45,7 @@ class Connection:
         patience_s: float = PATIENCE_S,
         timeout_s: float = TIMEOUT_S,
     ):
+        self._idle: list[tuple[socket.socket, tuple[int, int], float]] = []
         self._timeout_s = timeout_s
         self._component = component
         self._server = server or os.environ.get("COBALTLIKE_SERVER") or DEFAULT_FOLDER
@@ -48,32 +55,66 @@ class Connection:
         route, deadline = _route(self._server), time.monotonic() + self._patience_s
         while True:
             try:
-                return exchange(route, self._component, self._timeout_s, method, *arguments)
+                return self._call(route, method, arguments)
             except Unavailable:
                 if not route.start_over() or time.monotonic() >= deadline:
                     raise
             time.sleep(0.1)
 
+    def __del__(self) -> None:
+        for line, _, _ in self._idle:
+            line.close()
+
+    def _call(self, route: Route, method: str, arguments: tuple[Any, ...]) -> Any:
+        line = self._idle_line() or route.connect(self._component, self._timeout_s)
+        try:
+            reply, is_open = _post(line, self._component, route.headers, method, arguments)
+        except BaseException:
+            line.close()
+            raise
+        if is_open:
+            self._idle.append((line, (os.getpid(), os.geteuid()), time.monotonic() + _KEPT_S))
+        else:
+            line.close()
+        return _result(self._component, reply)
+
+    def _idle_line(self) -> socket.socket | None:
+        """None from before a fork or a change of user, and none that the daemon has closed."""
+        with suppress(IndexError):  # Threads take them too.
+            while True:
+                line, owner, until = self._idle.pop()
+                (poll := select.poll()).register(line, select.POLLIN)
+                is_ours = owner == (os.getpid(), os.geteuid())
+                if is_ours and time.monotonic() < until and not poll.poll(0):
+                    return line
+                line.close()
+        return None
+
 
 def exchange(route: Route, name: str, timeout_s: float, method: str, *arguments: Any) -> Any:
     """One call, on a connection of its own."""
+    with route.connect(name, timeout_s) as line:
+        return _result(name, _post(line, name, route.headers, method, arguments)[0])
+
+
+def _post(
+    line: socket.socket, name: str, headers: bytes, method: str, arguments: tuple[Any, ...]
+) -> tuple[bytes, bool]:
+    """The reply's body, and whether the connection stays open."""
     body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": arguments}).encode()
-    head = b"POST /RPC2 HTTP/1.0\r\nContent-Type: application/json\r\nContent-Length: %d\r\n%b\r\n"
-    chunks = []
-    with route.connect(name, timeout_s) as connection:
-        try:
-            with suppress(BrokenPipeError):  # It may have said why it hung up.
-                connection.sendall(head % (len(body), route.headers) + body)
-            while chunk := connection.recv(2**18):
-                chunks.append(chunk)
-        except TimeoutError:
-            raise Unavailable(f"{name} gave no answer in {timeout_s:g} s") from None
-        except OSError:
-            pass  # Whether the reply is whole is all that counts.
-    head, _, reply = b"".join(chunks).partition(b"\r\n\r\n")
-    if f"content-length: {len(reply)}\r\n".encode() not in head.lower() + b"\r\n":
-        raise Unavailable(f"{name} went away during the call")
-    return _result(name, reply)
+    try:
+        with suppress(BrokenPipeError):  # It may have said why it hung up.
+            line.sendall(_HEAD % (len(body), headers) + body)
+        with line.makefile("rb") as stream:
+            head = b"".join(islice(iter(stream.readline, b"\r\n"), _MOST_HEADERS)).lower()
+            length = head.partition(b"content-length:")[2].partition(b"\r")[0].strip()
+            if length.isdigit() and len(reply := stream.read(int(length))) == int(length):
+                return reply, b"connection: keep-alive" in head
+    except TimeoutError:
+        raise Unavailable(f"{name} gave no answer in {line.gettimeout():g} s") from None
+    except OSError:
+        pass  # Whether the reply is whole is all that counts.
+    raise Unavailable(f"{name} went away during the call")
 
 
 class _Sockets:

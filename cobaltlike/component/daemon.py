@@ -1,6 +1,5 @@
 """Runs a component as a process."""
 
-import asyncio
 import os
 import resource
 from collections.abc import Callable, Sequence
@@ -9,8 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import txaio
-from twisted.internet import asyncioreactor
 from twisted.internet.error import CannotListenError
 from twisted.protocols.tls import TLSMemoryBIOFactory
 
@@ -21,6 +18,7 @@ from cobaltlike.component.identity import Accounts, Caller
 from cobaltlike.component.log import log, start_logging
 from cobaltlike.component.logins import Logins
 from cobaltlike.component.peer import Peer, SocketPeer, TlsPeer
+from cobaltlike.component.reactor import install_reactor
 from cobaltlike.component.registration import stay_registered
 from cobaltlike.component.server import RpcServer
 from cobaltlike.component.store import Store
@@ -119,15 +117,6 @@ class Daemon:
 def port_file(settings: Settings, name: str) -> Path:
     """Lists a daemon's TCP ports, so that a check of new settings can tell whose they are."""
     return settings.run_dir / f"{name}.port"
-
-
-def install_reactor() -> Any:
-    asyncio.set_event_loop(asyncio.new_event_loop())
-    asyncioreactor.install()
-    from twisted.internet import reactor
-
-    txaio.config.loop = reactor
-    return reactor
 
 
 def _node(transport: Any) -> Caller:

@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,19 @@ from cobaltlike.core.faults import Fault
 
 #: Table, key and record. A record of None deletes the row.
 Row = tuple[str, Any, str | None]
+
+_COMMIT = """
+    INSERT INTO changes
+    SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]')
+    FROM json_each(?)
+"""
+_ROUTE = """
+    CREATE TEMP TRIGGER IF NOT EXISTS into_{table}
+    INSTEAD OF INSERT ON changes WHEN new.shelf = '{table}' BEGIN
+        DELETE FROM {table} WHERE key = new.key AND new.record IS NULL;
+        REPLACE INTO {table} (key, record) SELECT new.key, new.record WHERE new.record NOTNULL;
+    END
+"""
 
 
 class Database:
@@ -21,22 +34,19 @@ class Database:
         os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
         self._writer = self._connect()
         self._migrate(migrations)
+        self._writer.execute("CREATE TEMP VIEW changes (shelf, key, record) AS SELECT 0, 0, 0")
         self._reader = self._connect()
         self._browser = self._connect()
 
-    def commit(self, rows: Iterable[Row]) -> None:
-        """Write all the rows or none. For the worker's thread."""
-        execute = self._writer.execute
-        try:
-            execute("BEGIN IMMEDIATE")
-            for table, key, record in rows:
-                if record is None:
-                    execute(f"DELETE FROM {table} WHERE key = ?", (key,))
-                else:
-                    execute(f"REPLACE INTO {table} (key, record) VALUES (?, ?)", (key, record))
-            execute("COMMIT")
-        finally:
-            self._writer.rollback()
+    def commit(self, rows: str) -> None:
+        """Write all of a JSON list of Rows, or none. For the worker's thread.
+
+        It is one statement, since for each the thread must wait its turn at the interpreter.
+        """
+        self._writer.execute(_COMMIT, (rows,))
+
+    def allow_changes(self, table: str) -> None:
+        self._writer.execute(_ROUTE.format(table=table))
 
     def browse(self, sql: str, parameters: Sequence[Any]) -> list[Any]:
         """The rows of a query that may be slow. For one thread, which need not be the writer's."""
@@ -57,6 +67,7 @@ class Database:
         connection = sqlite3.connect(self.path, isolation_level=None, check_same_thread=False)
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA temp_store = MEMORY")
         return connection
 
     def _migrate(self, migrations: Sequence[str]) -> None:

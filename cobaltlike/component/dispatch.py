@@ -4,6 +4,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any, get_type_hints
 
 import msgspec
@@ -13,9 +14,11 @@ from cobaltlike.component.api import Marks, marked
 from cobaltlike.component.base import Component
 from cobaltlike.component.identity import Caller, Role
 from cobaltlike.component.log import log_bug
+from cobaltlike.component.rows import Rows
 from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.specs import keys_of
 from cobaltlike.core.text import quoted, suggestion
+from cobaltlike.core.waiting import SLICE, Clock
 
 Arguments = list[Any] | dict[str, Any]
 
@@ -40,7 +43,7 @@ class Dispatcher:
     def __init__(self, component: Component, only: Collection[str] | None = None) -> None:
         self._component = component
         self._methods = {
-            name: _Method(method, marks)
+            name: _Method(method, marks, component.clock)
             for name, (method, marks) in marked(component).items()
             if marks.role and (only is None or name in only)
         }
@@ -67,10 +70,11 @@ class Dispatcher:
 
 
 class _Method:
-    def __init__(self, method: Callable[..., Any], marks: Marks) -> None:
+    def __init__(self, method: Callable[..., Any], marks: Marks, clock: Clock) -> None:
         parameters = inspect.signature(method).parameters
         self._method = method
         self._marks = marks
+        self._clock = clock
         self._name = method.__name__
         self._types = get_type_hints(method)
         self._wants_caller = "caller" in parameters
@@ -82,7 +86,7 @@ class _Method:
         if self._marks.role not in caller.roles:
             who = "users" if self._marks.role is Role.USER else "admins"
             raise Fault(f"permission denied: {self._name} is for {who}, and you are {caller.name}")
-        bound = self._bind(arguments)
+        bound = self._bind(arguments, is_trusted=caller.is_daemon)
         if not (self._is_deed and caller.is_admin) or caller.is_daemon:
             return await self._run(caller, bound)
         outcome = "failed"
@@ -103,9 +107,11 @@ class _Method:
         result = await self._method(*bound.args, **{"caller": caller} if self._wants_caller else {})
         if view is None:
             return result
-        return view.report(result, keys + [view.key] * self._marks.with_key, caller.speaks_for)
+        keys += [view.key] * self._marks.with_key
+        show = partial(view.report, keys=keys, may_see=caller.speaks_for)
+        return Rows(self._clock, result, show) if len(result) > SLICE else show(result)
 
-    def _bind(self, arguments: Arguments) -> inspect.BoundArguments:
+    def _bind(self, arguments: Arguments, is_trusted: bool) -> inspect.BoundArguments:
         bind = self._signature.bind
         try:
             bound = bind(*arguments) if isinstance(arguments, list) else bind(**arguments)
@@ -114,7 +120,8 @@ class _Method:
             raise BadArguments(f"{usage}: {str(error)[:200]}") from None
         for name, value in bound.arguments.items():
             try:
-                _check_portable(value, name, 0)
+                if not is_trusted:
+                    _check_portable(value, name, 0)
                 bound.arguments[name] = msgspec.convert(value, self._types[name])
             except msgspec.ValidationError as error:
                 problem, _, place = str(error).replace("`", "").partition(" - at $")
@@ -128,7 +135,7 @@ class _Method:
 def _check_portable(value: Any, key: str, depth: int) -> None:
     """Refuse what XML or JSON could not carry back out, before anything stores it."""
     if isinstance(value, str):
-        if found := NOT_XML.search(value):
+        if not value.isprintable() and (found := NOT_XML.search(value)):
             raise ValueError(f"{quoted(key)} holds the character {found[0]!a}, which XML forbids")
     elif isinstance(value, dict | list | tuple):
         if depth == MAX_DEPTH:
@@ -137,8 +144,10 @@ def _check_portable(value: Any, key: str, depth: int) -> None:
             for name, item in value.items():
                 if not isinstance(name, str):
                     raise ValueError(f"{quoted(key)} has a key that is not text")
-                _check_portable(name, key, depth + 1)
-                _check_portable(item, name, depth + 1)
+                if not name.isprintable():
+                    _check_portable(name, key, depth + 1)
+                if not (type(item) is str and item.isprintable()):
+                    _check_portable(item, name, depth + 1)
         else:
             for item in value:
                 _check_portable(item, key, depth + 1)

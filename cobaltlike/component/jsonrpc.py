@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from cobaltlike.component.dispatch import MAX_DEPTH, NOT_XML, Arguments, BadArguments, UnknownMethod
+from cobaltlike.component.rows import Rows
 from cobaltlike.core.faults import Fault
 
 CONTENT_TYPE = b"application/json"
@@ -22,7 +23,7 @@ _Call = Callable[[str, Arguments], Awaitable[Any]]
 
 def decode(body: bytes) -> Any:
     try:
-        return json.loads(body, parse_constant=_refuse_constant)
+        return _DECODER.decode(body.decode(json.detect_encoding(body), "surrogatepass"))
     except RecursionError:
         message = f"the request is nested deeper than the limit of {MAX_DEPTH}"
         raise Fault(message, _PARSE_ERROR) from None
@@ -30,20 +31,29 @@ def decode(body: bytes) -> Any:
         raise Fault(f"malformed JSON: {error}", _PARSE_ERROR) from None
 
 
-async def answer(request: Any, call: _Call) -> bytes:
-    """The reply's body, which is empty for notifications."""
-    reply: Any
+async def answer(request: Any, call: _Call) -> list[bytes]:
+    """The reply's body in parts. It is empty for notifications."""
     if not isinstance(request, list):
-        reply = await _answer_one(request, call)
-    elif 0 < len(request) <= MAX_BATCH:
-        reply = [one for item in request if (one := await _answer_one(item, call))]
-    else:
+        return await _encoded(reply) if (reply := await _answer_one(request, call)) else [b""]
+    if not 0 < len(request) <= MAX_BATCH:
         raise Fault(f"a batch holds 1 to {MAX_BATCH} calls", _INVALID_REQUEST)
-    return msgspec.json.encode(reply) if reply else b""
+    parts: list[bytes] = []
+    for item in request:
+        if reply := await _answer_one(item, call):
+            parts += [b"," if parts else b"[", *await _encoded(reply)]
+    return [*parts, b"]"] if parts else [b""]
 
 
 def refusal(fault: Fault) -> bytes:
     return msgspec.json.encode(_error(None, fault))
+
+
+async def _encoded(reply: dict[str, Any]) -> list[bytes]:
+    if not isinstance(rows := reply.get("result"), Rows):
+        return [msgspec.json.encode(reply)]
+    opening = msgspec.json.encode(reply | {"result": []}).removesuffix(b"]}")
+    first, *rest = await rows.encoded(lambda some: b"," + msgspec.json.encode(some)[1:-1])
+    return [opening + first[1:], *rest, b"]}"]
 
 
 async def _answer_one(request: Any, call: _Call) -> dict[str, Any] | None:
@@ -80,3 +90,6 @@ def _error(request_id: Any, fault: Fault) -> dict[str, Any]:
 
 def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not a finite number")
+
+
+_DECODER = json.JSONDecoder(parse_constant=_refuse_constant)

@@ -5,7 +5,7 @@ from functools import partial
 from http import HTTPStatus
 from typing import Any
 
-from httptools import HttpParserCallbackError, HttpParserError, HttpParserUpgrade, HttpRequestParser
+from httptools import HttpParserCallbackError, HttpParserError, HttpRequestParser
 from twisted.internet.defer import Deferred
 from twisted.internet.protocol import Protocol, ServerFactory, connectionDone
 from twisted.internet.threads import deferToThread
@@ -89,7 +89,7 @@ class _Channel(Protocol):
         try:
             self._server.seats.take(self, self._peer)
         except Fault as fault:
-            if self._server.logins:  # Saying why would take a handshake, for which it need not hurry.
+            if self._server.logins:  # Saying why would take a handshake, which may be slow.
                 self.transport.abortConnection()
             else:
                 refusal = jsonrpc.refusal(fault)
@@ -112,8 +112,6 @@ class _Channel(Protocol):
             if not isinstance(error.__context__, _Unreadable):
                 raise
             self._give_up(str(error.__context__))
-        except HttpParserUpgrade:
-            self._give_up("only HTTP/1.0 and 1.1 are spoken here, with no upgrade")
         except (HttpParserError, _Unreadable) as error:
             self._give_up(str(error))
 
@@ -133,12 +131,17 @@ class _Channel(Protocol):
 
     def on_headers_complete(self) -> None:
         """Who sent it is settled now, so that no stranger's body is kept."""
+        if self._parser.should_upgrade():
+            raise _Unreadable("only HTTP/1.0 and 1.1 are spoken here, with no upgrade")
         request, self._unparsed = self._request, 0
         self._allow(BODY_TIMEOUT_S)
         self._check_body(int(request.headers.get(b"content-length", 0)))
         if self._server.logins:
             request.login = Deferred.fromCoroutine(self._log_in(self._server.logins, request))
-        if request.headers.get(b"expect", b"").lower() == b"100-continue" and not request.is_refused:
+        if (
+            request.headers.get(b"expect", b"").lower() == b"100-continue"
+            and not request.is_refused
+        ):
             self._outlet.send([b"HTTP/1.1 100 Continue\r\n\r\n"])
 
     def on_body(self, part: bytes) -> None:
@@ -197,7 +200,7 @@ class _Channel(Protocol):
             *[b'WWW-Authenticate: Basic realm="cobaltlike"'] * (status is HTTPStatus.UNAUTHORIZED),
         ]
         if self._parser:
-            self._outlet.send([b"\r\n".join([*lines, b"", *body[:1]] if body else [*lines, b"", b""]), *body[1:]])
+            self._outlet.send([b"\r\n".join([*lines, b"", body[0]]), *body[1:]])
 
     def _check_head(self, size: int) -> None:
         if size > MAX_HEAD:
@@ -231,8 +234,8 @@ class _Channel(Protocol):
         """Hang up after so long. No trickle of bytes puts this off."""
         if deadline := self._deadline:
             deadline.cancel()
-        is_timed = seconds and self._parser
-        self._deadline = self._server.clock.callLater(seconds or 0, self._hang_up) if is_timed else None
+        later = self._server.clock.callLater
+        self._deadline = later(seconds, self._hang_up) if seconds and self._parser else None
 
     def _hang_up(self) -> None:
         self._deadline = None

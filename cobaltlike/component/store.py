@@ -52,9 +52,11 @@ class Store:
 
     def table(self, name: str, kind: type[T]) -> Table[Any, T]:
         with self._opening():
+            self._database.allow_changes(name)
             return Table(name, kind, self._database, self._record)
 
     def archive(self, name: str, kind: type[T]) -> Archive[Any, T]:
+        self._database.allow_changes(name)
         return Archive(name, kind, self._database, self._record)
 
     async def write(self, transaction: Callable[[], T]) -> T:
@@ -111,7 +113,9 @@ class Store:
             for (table, key), record in latest.items()
         ]
         if rows:
-            await self._worker.run(partial(self._database.commit, rows))
+            await self._worker.run(
+                partial(self._database.commit, msgspec.json.encode(rows).decode())
+            )
 
     @contextmanager
     def _opening(self) -> Iterator[None]:

@@ -79,6 +79,9 @@ class Table(Mapping[K, R]):
     def values(self) -> ValuesView[R]:
         return self._records.values()
 
+    def copy(self) -> dict[K, R]:
+        return self._records.copy()
+
     def put(self, key: K, record: R) -> R:
         if self._records.get(key) != record:
             self._change(key, record)

@@ -1,7 +1,8 @@
 """Blocking work, off the reactor."""
 
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any, Protocol, TypeVar
 
 from twisted.internet.defer import Deferred
@@ -15,12 +16,31 @@ class Worker(Protocol):
 
 
 class ThreadWorker:
+    """The process does not wait for it at exit: all work must survive a kill anyway."""
+
     def __init__(self, reactor: Any) -> None:
         self._reactor = reactor
-        self._thread = ThreadPoolExecutor(max_workers=1)
+        self._orders: SimpleQueue[tuple[Callable[[], Any], Deferred[Any]]] = SimpleQueue()
+        self._thread = Thread(target=self._serve, daemon=True)
 
     async def run(self, work: Callable[[], T]) -> T:
-        done: Deferred[Future[T]] = Deferred()
-        future = self._thread.submit(work)
-        future.add_done_callback(lambda _: self._reactor.callFromThread(done.callback, future))
-        return (await done).result()
+        if self._thread.ident is None:
+            self._thread.start()
+        done: Deferred[tuple[T, Exception | None]] = Deferred()
+        self._orders.put((work, done))
+        result, error = await done
+        if error:
+            raise error
+        return result
+
+    def _serve(self) -> None:
+        while True:
+            self._do(*self._orders.get())
+
+    def _do(self, work: Callable[[], Any], done: Deferred[Any]) -> None:
+        try:
+            outcome = work(), None
+        except Exception as error:
+            self._reactor.callFromThread(done.callback, (None, error))
+        else:
+            self._reactor.callFromThread(done.callback, outcome)

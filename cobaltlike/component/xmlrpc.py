@@ -8,12 +8,14 @@ from xmlrpc.client import Unmarshaller
 import msgspec
 
 from cobaltlike.component.dispatch import MAX_DEPTH, NOT_XML, Arguments
+from cobaltlike.component.rows import Rows
 from cobaltlike.core.faults import Fault
 
 CONTENT_TYPE = b"text/xml"
 
 # Each level of an array is three elements, and a call wraps its arguments in a few more.
 _MAX_ELEMENT_DEPTH = 3 * (MAX_DEPTH + 4)
+_OPENING, _CLOSING = b"<?xml version='1.0'?>\n<methodResponse>", b"</methodResponse>\n"
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"})
 
 
@@ -44,14 +46,17 @@ def decode(body: bytes) -> tuple[str, list[Any]]:
 
 async def answer(
     request: tuple[str, list[Any]], call: Callable[[str, Arguments], Awaitable[Any]]
-) -> bytes:
-    result = msgspec.to_builtins(await call(*request))
-    return _response(f"<params><param>{_value(result)}</param></params>")
+) -> list[bytes]:
+    """The reply's body in parts."""
+    if not isinstance(result := await call(*request), Rows):
+        return [_OPENING + b"<params><param>%b</param></params>" % _values([result]) + _CLOSING]
+    opening, closing = b"<params><param><value><array><data>", b"</data></array></value></param>"
+    return [_OPENING + opening, *await result.encoded(_values), closing + b"</params>" + _CLOSING]
 
 
 def refusal(fault: Fault) -> bytes:
     members = {"faultCode": fault.code, "faultString": fault.message}
-    return _response(f"<fault>{_value(members)}</fault>")
+    return _OPENING + b"<fault>%b</fault>" % _values([members]) + _CLOSING
 
 
 class _Reader(Unmarshaller):
@@ -75,10 +80,9 @@ def _refuse_doctype(*declaration: object) -> None:
     raise Fault("a request may not have a DOCTYPE")
 
 
-def _response(content: str) -> bytes:
+def _values(values: list[Any]) -> bytes:
     # Cobalt's clients want ASCII.
-    document = f"<?xml version='1.0'?>\n<methodResponse>{content}</methodResponse>\n"
-    return document.encode("ascii", "xmlcharrefreplace")
+    return "".join(map(_value, msgspec.to_builtins(values))).encode("ascii", "xmlcharrefreplace")
 
 
 def _value(value: Any) -> str:

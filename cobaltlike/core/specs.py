@@ -47,7 +47,11 @@ class View(Generic[R]):
                 candidates = [(key, records[key])]
             if scans > MAX_SCANS:
                 raise Fault(f"at most {MAX_SCANS} specs of one query may leave out {self.key!r}")
-            found.update(pair for pair in candidates if self._matches(pair[1], wanted, may_see))
+            if wanted:
+                candidates = (
+                    pair for pair in candidates if self._matches(pair[1], wanted, may_see)
+                )
+            found.update(candidates)
         return list(found.values())
 
     def report(
@@ -55,11 +59,11 @@ class View(Generic[R]):
     ) -> list[Spec]:
         """Each record with exactly these keys; unknown ones are None."""
         getters = [(key, self.fields.get(key, _nothing)) for key in keys]
-        rows = []
+        rows, private = [], self.private.intersection(key for key, _ in getters)
         for record in records:
             row = {key: get(record) for key, get in getters}
-            if self.private and not may_see(self.fields["user"](record)):
-                row.update(dict.fromkeys(self.private.intersection(row)))
+            if private and not may_see(self.fields["user"](record)):
+                row.update(dict.fromkeys(private))
             rows.append(row)
         return rows
 

@@ -1,6 +1,6 @@
 """Waiting on a clock that is passed in."""
 
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any, Protocol, TypeVar, cast
 
 from twisted.internet.defer import Deferred, DeferredList, ensureDeferred
@@ -8,7 +8,11 @@ from twisted.internet.interfaces import IReactorTime
 from twisted.python.failure import Failure
 
 T = TypeVar("T")
+R = TypeVar("R")
 Work = Coroutine[Any, Any, T] | Deferred[T]
+
+
+SLICE = 200
 
 
 class Timer(Protocol):
@@ -48,6 +52,18 @@ async def together(works: Iterable[Work[T]]) -> list[T]:
         if not succeeded:
             outcome.raiseException()
     return [outcome for _, outcome in outcomes]
+
+
+async def in_slices(
+    clock: Clock, items: Sequence[T], work: Callable[[Sequence[T]], Iterable[R]]
+) -> list[R]:
+    """All that `work` makes of the items. Others get a turn between any two slices."""
+    results: list[R] = []
+    for first in range(0, len(items), SLICE):
+        if first:
+            await sleep(clock, 0)
+        results += work(items[first : first + SLICE])
+    return results
 
 
 class Condition:

@@ -82,7 +82,7 @@ def _check_listeners(name: str, settings: Settings) -> None:
 
 
 def _check_hardware(settings: Settings) -> None:
-    from cobaltlike.component.daemon import install_reactor
+    from cobaltlike.component.reactor import install_reactor
     from cobaltlike.system.hardware import Hardware
 
     Hardware.from_settings(settings.system, install_reactor())

@@ -45,7 +45,7 @@ class QueueManager(Component):
         super().__init__(clock, store)
         books = self._books = Books(store)
         self._queues = Queues(books, settings)
-        self._listing = Listing(books, scheduler)
+        self._listing = Listing(books, scheduler, clock)
         allow_root = settings.forker.allow_root
         self._submissions = Submissions(books, self._queues, system, allow_root, clock)
         self._jobs = Jobs(books, self._queues, self._listing, system, clock)

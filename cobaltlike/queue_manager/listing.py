@@ -1,7 +1,8 @@
 """Jobs as callers see them, with the facts that are worked out rather than stored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -11,6 +12,7 @@ from cobaltlike.core.faults import Fault
 from cobaltlike.core.jobs import JobState
 from cobaltlike.core.specs import ANY, Spec, keys_of
 from cobaltlike.core.text import printable
+from cobaltlike.core.waiting import Clock, in_slices
 from cobaltlike.queue_manager.books import Books, Job
 from cobaltlike.queue_manager.views import JOBS
 
@@ -23,32 +25,56 @@ _FREE_TEXT = (
 
 
 class Listing:
-    def __init__(self, books: Books, scheduler: Peer) -> None:
+    def __init__(self, books: Books, scheduler: Peer, clock: Clock) -> None:
+        self._clock = clock
         self._books = books
         self._scheduler = scheduler
 
     def select(self, specs: list[Spec], may_see: Callable[[str], bool]) -> list[Job]:
-        """The stored jobs that match as they are shown. An estimate is too fleeting to match."""
-        specs = [spec | {"est_start_time": ANY} for spec in specs]
-        jobs = self._books.jobs
+        """The stored jobs that match as they are shown."""
+        return self._select(self._books.jobs, specs, may_see)
+
+    def shown(self, job: Job) -> Job:
+        return replace(job, at_limit=True) if self._is_at_limit(job) else job
+
+    async def report(self, specs: list[Spec], may_see: Callable[[str], bool]) -> list[Job]:
+        keys, jobs = keys_of(specs), await self._search(specs, may_see)
+        starts: dict[str, float] = {}
+        if "est_start_time" in keys and any(job.state is JobState.QUEUED for job in jobs):
+            starts = await self._estimates()
+
+        def dressed(some: Sequence[Job]) -> Iterable[Job]:
+            if any(key in keys for key in _BY_LIMIT):
+                some = list(map(self.shown, some))
+            some = [_with_start(job, starts.get(str(job.id))) for job in some] if starts else some
+            # Only Cobalt's qstat asks for this key, and one accent in any job would crash it.
+            return map(_in_ascii, some) if "timeremaining" in keys else some
+
+        return await in_slices(self._clock, jobs, dressed)
+
+    async def _search(self, specs: list[Spec], may_see: Callable[[str], bool]) -> list[Job]:
+        """As `select`, of the jobs of this moment, but with pauses for other callers."""
+        if not specs or any(spec.get("jobid", ANY) != ANY for spec in specs):
+            return self.select(specs, may_see)
+        JOBS.select({}, specs)  # Refuses a query that is too wide, even of an empty queue.
+        jobs = self._books.jobs.copy()
+
+        def matches(jobids: Sequence[int]) -> list[Job]:
+            return self._select({jobid: jobs[jobid] for jobid in jobids}, specs, may_see)
+
+        return await in_slices(self._clock, sorted(jobs), matches)
+
+    def _select(
+        self, jobs: Mapping[int, Job], specs: list[Spec], may_see: Callable[[str], bool]
+    ) -> list[Job]:
+        specs = [spec | {"est_start_time": ANY} for spec in specs]  # It is too fleeting to match.
         if any(spec.get(key, ANY) != ANY for spec in specs for key in _BY_LIMIT):
             loose = [spec | dict.fromkeys(_BY_LIMIT, ANY) for spec in specs]
             shown = {job.id: self.shown(job) for job in JOBS.select(jobs, loose, may_see)}
             found = [jobs[job.id] for job in JOBS.select(shown, specs, may_see)]
         else:
             found = JOBS.select(jobs, specs, may_see)
-        return sorted(found, key=lambda job: job.id)
-
-    def shown(self, job: Job) -> Job:
-        return replace(job, at_limit=True) if self._is_at_limit(job) else job
-
-    async def report(self, specs: list[Spec], may_see: Callable[[str], bool]) -> list[Job]:
-        keys, jobs = keys_of(specs), list(map(self.shown, self.select(specs, may_see)))
-        if "est_start_time" in keys and any(job.state is JobState.QUEUED for job in jobs):
-            starts = await self._estimates()
-            jobs = [replace(job, estimated_start=starts.get(str(job.id))) for job in jobs]
-        # Only Cobalt's qstat asks for this key, and one accent in any job would crash it.
-        return list(map(_in_ascii, jobs)) if "timeremaining" in keys else jobs
+        return sorted(found, key=attrgetter("id"))
 
     def _is_at_limit(self, job: Job) -> bool:
         if job.state is not JobState.QUEUED:
@@ -65,6 +91,10 @@ class Listing:
         with suppress(Fault):
             return dict(await self._scheduler.call("get_estimates", timeout_s=_ESTIMATE_TIMEOUT_S))
         return {}
+
+
+def _with_start(job: Job, start: float | None) -> Job:
+    return replace(job, estimated_start=start) if start and job.state is JobState.QUEUED else job
 
 
 def _in_ascii(job: Job) -> Job:

@@ -19,6 +19,8 @@ from cobaltlike.queue_manager.queues import Queues
 from cobaltlike.queue_manager.requests import filled_in, job_count, read_submissions
 from cobaltlike.queue_manager.waiting import refuse_cycle, settled
 
+_SHAPES_AT_ONCE = 50  # Each may take 256 KiB, and a call 16 MiB.
+
 
 class Submissions:
     def __init__(
@@ -96,9 +98,9 @@ class Submissions:
 
 
 async def validate(system: Peer, queues: Queues, jobs: Iterable[dict[str, Any]]) -> list[int]:
-    """How many nodes each job counts as. The system daemon is asked once for each shape."""
-    counts: dict[bytes, int] = {}
-    bindings, found = cache(queues.binding), []
+    """How many nodes each job counts as. The system daemon is shown each shape once."""
+    shapes: dict[bytes, Spec] = {}
+    bindings, keys = cache(queues.binding), []
     for job in jobs:
         shape = {
             "nodecount": job["nodes"],
@@ -108,10 +110,12 @@ async def validate(system: Peer, queues: Queues, jobs: Iterable[dict[str, Any]])
             "attrs": job.get("attrs", {}),
             **bindings(job["queue"]),
         }
-        if (key := msgspec.json.encode(shape)) not in counts:
-            counts[key] = (await system.call("validate_job", shape))["nodecount"]
-        found.append(counts[key])
-    return found
+        keys.append(msgspec.json.encode(shape))
+        shapes[keys[-1]] = shape
+    counts, distinct = [], list(shapes.values())
+    for first in range(0, len(distinct), _SHAPES_AT_ONCE):
+        counts += await system.call("validate_jobs", distinct[first : first + _SHAPES_AT_ONCE])
+    return list(map(dict(zip(shapes, counts, strict=True)).__getitem__, keys))
 
 
 def _key(values: dict[str, Any]) -> str:

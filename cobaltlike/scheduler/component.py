@@ -21,12 +21,11 @@ from cobaltlike.core.text import quoted, suggestion
 from cobaltlike.core.waiting import Clock
 from cobaltlike.scheduler.accounting import keep_accounts
 from cobaltlike.scheduler.books import Books
-from cobaltlike.scheduler.extensions import require_room
+from cobaltlike.scheduler.extensions import extend
 from cobaltlike.scheduler.keeper import Keeper
 from cobaltlike.scheduler.oracle import Oracle
 from cobaltlike.scheduler.passes import Passes
 from cobaltlike.scheduler.reservations import Reservations
-from cobaltlike.scheduler.situation import Situation
 from cobaltlike.scheduler.thinker import Thinker
 
 
@@ -107,17 +106,8 @@ class Scheduler(Component):
         """Give a running job this walltime in all, unless that delays a protected job."""
         readers = {"walltime": ("seconds", fields.minutes)}
         walltime_s = fields.read({"walltime": walltime}, readers, Code.JOB, readers)["seconds"]
-        async with self._passes.deciding:
-            await self._books.catch_up()
-            if (job := self._books.jobs.get(jobid)) is None:
-                raise Fault(f"there is no job {jobid} in the queue", Code.JOB)
-            if not caller.speaks_for(job.user):
-                raise Fault(f"permission denied: job {jobid} belongs to {job.user}")
-            require_room(Situation(self._books), job, walltime_s)
-            minutes = as_minutes(walltime_s)
-            await self._books.queue_manager.call("extend_run", jobid, minutes, caller.name)
-            await self._books.catch_up()
-        return minutes
+        await extend(self._books, self._passes.deciding, jobid, walltime_s, caller)
+        return as_minutes(walltime_s)
 
     @automatic(period=30)
     async def schedule_jobs(self) -> None:

@@ -311,7 +311,12 @@ class System(Component):
     @exposed(Role.USER)
     async def validate_job(self, spec: Spec) -> Spec:
         """Check qsub's options against the machine, and return them amended."""
-        return await self._validator.validate(spec)
+        return (await self._validator.validate([spec]))[0]
+
+    @exposed(Role.COMPONENT, public=False)
+    async def validate_jobs(self, specs: list[Spec]) -> list[int]:
+        """The `nodecount` that validate_job gives each."""
+        return [spec["nodecount"] for spec in await self._validator.validate(specs)]
 
     @exposed(Role.USER)
     async def verify_locations(self, location_list: list[str]) -> list[str]:

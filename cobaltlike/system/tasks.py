@@ -2,6 +2,8 @@
 
 import signal
 
+from msgspec.structs import replace
+
 from cobaltlike.core.groups import SYSTEM_FAILURE, Cause, GroupState
 from cobaltlike.core.text import printable
 from cobaltlike.core.tolerance import OnLoss
@@ -49,6 +51,9 @@ def loss_cause(group: Group) -> Cause:
 def ended(group: Group, report: Report | None, now: float) -> Group:
     if report is None:
         return _ended_unreported(group, now)
+    had_succeeded = report.status == 0 and (report.ended or now) < group.since
+    if group.provider and group.cause is Cause.SYSTEM and had_succeeded:
+        group = replace(group, cause=None)  # Its lease was found gone only later, after an outage.
     reported = report.cause and Cause(report.cause)
     cause = group.cause or (loss_cause(group) if reported is Cause.NODE else reported or None)
     reason, status = printable(report.reason), report.status

@@ -41,12 +41,15 @@ class Validator:
         self._queues = queues
         self._min_walltime_s = min_walltime_s
 
-    async def validate(self, spec: Spec) -> Spec:
-        """The spec, with the numbers and the mode that qsub copies into the job."""
+    async def validate(self, specs: list[Spec]) -> list[Spec]:
+        """Each with the numbers and the mode that qsub copies into the job."""
+        machine = self._books.machine()
+        return [await self._validate(spec, machine) for spec in specs]
+
+    async def _validate(self, spec: Spec, machine: Machine) -> Spec:
         refuse_job_options(spec)
         binding = fields.read(await self._binding(spec), _BINDING, Code.VALIDATION)
         provider, overflows = binding.get("provider"), binding.get("overflow_s") is not None
-        machine = self._books.machine()
         is_leased = provider and not overflows
         most = MAX_LEASED if is_leased else machine.functional.bit_count()
         count = _node_count(spec.get("nodecount"), most, len(self._books.nodes))

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from support.world import ADMIN
 
-from cobaltlike.cli import leases, main
+from cobaltlike.cli import main
 from cobaltlike.cli._arguments import Parser
 from cobaltlike.cli._watch import Watch
 from cobaltlike.client._connection import Connection
@@ -147,12 +147,6 @@ def test_wait_names_the_job_whose_status_it_exits_with(capsys):
     jobs = [{"jobid": n, "outcome": "failed", "exit_status": s, "reason": s} for n, s in ends]
     assert Watch(Parser("qsub")).status(jobs) == 3
     assert capsys.readouterr().err == "qsub: job 1001: 3 (and 2 more did not complete)\n"
-
-
-def test_no_leases_still_gives_the_heading(monkeypatch, capsys):
-    monkeypatch.setattr(leases.Connection, "call", lambda *arguments: [])
-    assert leases.main("leases", []) == 0
-    assert capsys.readouterr().out.startswith("Lease  Provider")
 
 
 def test_wait_fails_for_a_job_that_never_ran(world, sh, monkeypatch):

@@ -12,7 +12,13 @@ from twisted.python.failure import Failure
 from cobaltlike.component import seats
 from cobaltlike.component.identity import Accounts, Caller
 from cobaltlike.component.logins import MAX_FAILURES, WINDOW_S, Logins
-from cobaltlike.component.server import BODY_TIMEOUT_S, HEAD_TIMEOUT_S, IDLE_TIMEOUT_S, RpcServer
+from cobaltlike.component.server import (
+    BODY_TIMEOUT_S,
+    HEAD_TIMEOUT_S,
+    IDLE_TIMEOUT_S,
+    MAX_HEAD,
+    RpcServer,
+)
 from cobaltlike.core.tokens import digest_of
 
 LOCATOR = "service-location"
@@ -94,6 +100,53 @@ def test_an_idle_connection_is_closed_but_not_one_that_waits_for_its_answer(worl
     world.wait(60)
     assert b'"changes"' in line.value()
     assert hangs_up_after(line, IDLE_TIMEOUT_S)
+
+
+def test_headers_are_allowed_up_to_16_kib(local):
+    def with_padding(size):
+        lines = head(len(PING)).partition(b"\r\n")[2]
+        padding = b"X: " + b"x" * (size - len(lines) - len(b"X: ")) + b"\r\n"
+        return b"POST /RPC2 HTTP/1.1\r\n" + padding + lines + PING
+
+    assert "pong" in local().send(with_padding(MAX_HEAD))
+    assert "the limit is 16 KiB" in local().send(with_padding(MAX_HEAD + 1))
+    assert "the limit is 16 KiB" in local().send(b"POST /" + b"x" * MAX_HEAD)
+
+
+@pytest.mark.parametrize(
+    ("request_", "status"),
+    [
+        (b"\x16\x03\x01 hello", "400"),
+        (b"POST /RPC2 HTTP/1.1\r\nContent-Length: -1\r\n\r\n", "400"),
+        (b"POST /RPC2 HTTP/1.1\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n", "400"),
+        (b"GET /RPC2 HTTP/1.1\r\n\r\n", "405"),
+        (b"POST /other HTTP/1.1\r\n\r\n", "404"),
+    ],
+)
+def test_what_is_no_call_gets_a_status_and_is_hung_up_on(local, request_, status):
+    assert (line := local()).send(request_)[9:12] == status
+    assert line.disconnecting
+
+
+def test_a_client_that_asks_before_it_sends_its_body_is_told_to_go_on(local):
+    asking = head(len(PING)).replace(b"\r\n", b"\r\nExpect: 100-continue\r\n", 1)
+    assert (line := local()).send(asking) == "HTTP/1.1 100 Continue\r\n\r\n"
+    assert "pong" in line.send(PING)
+
+
+def test_an_offer_of_http_2_is_refused_in_words(local):
+    offer = b"\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n"
+    assert "no upgrade" in local().send(head(len(PING)).replace(b"\r\n", offer, 1) + PING)
+
+
+def test_calls_do_not_pile_up_behind_an_answer_that_is_due_or_unread(local):
+    write = b'{"jsonrpc": "2.0", "id": 1, "method": "add_resources", "params": [[]]}'
+    replies = (line := local()).send(head(len(write)) + write + head(len(PING)) + PING)
+    assert (replies.count("200 OK"), "pong" in replies, line.disconnecting) == (1, False, True)
+    (line := local()).producer.pauseProducing()
+    line.ping()
+    line.producer.resumeProducing()
+    assert b"take each reply before the next call" in line.value()
 
 
 def test_one_user_cannot_take_every_connection(local):

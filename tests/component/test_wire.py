@@ -1,6 +1,7 @@
 """What the real daemons do with good and bad requests."""
 
 import json
+import os
 import socket
 import xmlrpc.client
 
@@ -9,8 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.lab import DAEMONS, UnixConnection
 
+from cobaltlike.client._connection import Connection
 from cobaltlike.component.dispatch import MAX_DEPTH
 from cobaltlike.component.server import MAX_BODY
+from cobaltlike.core.waiting import SLICE
 
 XML, JSON = "text/xml", "application/json"
 
@@ -65,10 +68,12 @@ VALUES = st.recursive(
 
 @given(VALUES)
 def test_what_json_brings_in_xml_can_carry_out(lab, value):
-    from cobaltlike.component.xmlrpc import _response, _value
+    from cobaltlike.component.xmlrpc import _values
 
     assert json.loads(post(lab, json_call(json.dumps([value]))))["result"] == [value]
-    reply = _response(f"<params><param>{_value(value)}</param></params>")
+    reply = b"<methodResponse><params><param>%b</param></params></methodResponse>" % _values(
+        [value]
+    )
     assert reply.isascii()
     assert xmlrpc.client.loads(reply)[0] == (value,)
 
@@ -147,6 +152,27 @@ def test_json_rpc_has_batches_notifications_named_arguments_and_its_own_codes(la
     assert good == {"jsonrpc": "2.0", "id": 7, "result": [{"name": "default"}]}
     assert bad["error"]["code"] == -32601
     assert post(lab, notification) == b""
+
+
+def test_a_listing_of_many_slices_is_whole_in_both_encodings(lab):
+    specs = [lab.spec(user_hold=True, jobname=f"é{n}") for n in range(2 * SLICE + 1)]
+    names = [job["jobname"] for job in lab.queue_manager.add_jobs(specs)]
+    call = json_call('[[{"jobname": "*"}]]', "get_jobs")
+    single, (batched, _) = json.loads(post(lab, call)), json.loads(post(lab, f"[{call},{call}]"))
+    assert names == [spec["jobname"] for spec in specs]
+    assert single["result"] == batched["result"] == [{"jobname": name} for name in names]
+    lab.queue_manager.del_jobs([{"state": "user_hold"}])
+
+
+def test_a_client_keeps_its_connection_but_not_across_a_restart_or_a_fork(lab):
+    system = Connection("system", str(lab.folder / "run"), patience_s=0)
+    lines = [system.call("ping", 1) and system._idle[0][0] for _ in range(2)]
+    assert lines[0] is lines[1]
+    if (child := os.fork()) == 0:
+        os._exit(system._idle_line() is not None)
+    assert os.waitpid(child, 0)[1] == 0
+    lab.kill("system")
+    assert system.call("ping", 2) == [2]
 
 
 def test_unknown_methods_have_cobalts_code_in_xml(lab):

@@ -113,7 +113,7 @@ def test_the_shipped_settings_are_good_for_every_daemon_with_their_examples_too(
     assert not re.search(r"(?m)^ *#(\S|  )", text), "an example is still switched off"
     for name in re.findall(r": credential:(\S+)", text):
         (file.parent / "secrets" / name).write_text("a long enough secret\n")
-    build = "from cobaltlike.component.daemon import install_reactor as r\n"
+    build = "from cobaltlike.component.reactor import install_reactor as r\n"
     build += "from cobaltlike.config.settings import Path, load_settings as s\n"
     build += "from cobaltlike.system.hardware import Hardware\n"
     build += f"Hardware.from_settings(s(Path({str(file)!r})).system, r())"

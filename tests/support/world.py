@@ -71,7 +71,7 @@ class Wire:
         def deliver(body):
             if reply in life.calls and (self.origin is None or self.origin.alive):
                 life.calls.discard(reply)
-                reply.callback(body)
+                reply.callback(b"".join(body))
 
         self.world.calls.append((self.name, method))
         Deferred.fromCoroutine(jsonrpc.answer(json.loads(request), call)).addCallback(deliver)

@@ -4,7 +4,7 @@ import random
 
 import pytest
 from support.fakes import finish
-from support.world import DAEMONS
+from support.world import DAEMONS, Wire
 from twisted.internet.defer import Deferred
 
 from cobaltlike.core.faults import Fault
@@ -352,6 +352,35 @@ def test_a_job_is_extended_only_as_far_as_its_lease(world, far):
     alice.extend_job(jobid, 30)
     assert far.leases["h1"].walltime_s == 30 * 60 + 180
     assert world.reach(jobid, "done")["outcome"] == "completed"
+
+
+def test_planning_goes_on_while_an_allocator_thinks_about_an_extension(world, far, monkeypatch):
+    timeouts, call = {}, Wire.call
+
+    def noted(wire, method, *arguments, timeout_s=None):
+        timeouts[method] = timeout_s
+        return call(wire, method, *arguments)
+
+    monkeypatch.setattr(Wire, "call", noted)
+    world.reach(jobid := world.submit(queue="far", seconds=900), "running")
+    far.slow_s = {"extend": 30}
+    outcome = begin(world.scheduler, "extend_job", jobid, 30)
+    world.wait(1)
+    world.reach(world.submit(), "starting", within_s=1)
+    assert outcome == []
+    world.wait(30)
+    assert outcome == [30]
+    assert timeouts["extend_run"] > timeouts["extend_process_group"]
+
+
+def test_a_script_that_ended_well_is_not_blamed_for_a_lease_that_lapsed_later(world):
+    world.reach(jobid := world.submit(queue="far"), "running")
+    world.forker.down = True
+    world.restart("system", after_s=700)
+    world.until(lambda: leases(world, state="lost"))
+    world.forker.down = False
+    job = world.reach(jobid, "done")
+    assert (job["outcome"], job["exit_status"]) == ("completed", 0)
 
 
 def test_only_its_owner_controls_a_lease(world):

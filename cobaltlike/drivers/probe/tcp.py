@@ -3,7 +3,8 @@
 from typing import Any
 
 from msgspec import Struct
-from twisted.internet.endpoints import HostnameEndpoint
+from twisted.internet.abstract import isIPAddress
+from twisted.internet.endpoints import HostnameEndpoint, TCP4ClientEndpoint
 from twisted.internet.error import ConnectError, DNSLookupError
 from twisted.internet.protocol import Factory, Protocol
 
@@ -23,7 +24,8 @@ class TcpProbe:
         self._factory.noisy = False
 
     async def answers(self, address: str, image: str = "") -> bool:
-        endpoint = HostnameEndpoint(self._reactor, address, self._settings.port)
+        kind: Any = TCP4ClientEndpoint if isIPAddress(address) else HostnameEndpoint  # No look-up.
+        endpoint = kind(self._reactor, address, self._settings.port)
         try:
             connection: Any = await within(
                 self._reactor, self._settings.timeout_s, endpoint.connect(self._factory)

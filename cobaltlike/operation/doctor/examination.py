@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from cobaltlike.component.daemon import install_reactor
+from cobaltlike.component.reactor import install_reactor
 from cobaltlike.config import secrets
 from cobaltlike.config.settings import Settings, load_settings
 from cobaltlike.core.faults import Fault

@@ -1,0 +1,72 @@
+"""Twisted on asyncio, which pysnmp needs, with the loop's own timers.
+
+Twisted's timers go by the wall clock, and would all stand still if that were set back.
+"""
+
+import asyncio
+import gc
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import txaio
+from twisted.internet.asyncioreactor import AsyncioSelectorReactor
+from twisted.internet.main import installReactor
+
+#: How long a thread that plans or commits may keep the reactor from the interpreter.
+_TURN_S = 0.0002
+_YOUNG_OBJECTS = 5000
+
+
+def install_reactor() -> Any:
+    asyncio.set_event_loop(loop := asyncio.new_event_loop())
+    installReactor(reactor := Reactor(loop))
+    txaio.config.loop = reactor
+    sys.setswitchinterval(_TURN_S)
+    gc.set_threshold(_YOUNG_OBJECTS)
+    reactor.callWhenRunning(gc.freeze)  # Or every full collection would go over all modules.
+    return reactor
+
+
+class Reactor(AsyncioSelectorReactor):
+    def callLater(self, delay: float, callable: Callable[..., Any], *args: Any, **kw: Any) -> Any:
+        return _Timer(self._asyncioEventloop, delay, partial(callable, *args, **kw))
+
+    def callFromThread(self, f: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        self._asyncioEventloop.call_soon_threadsafe(partial(f, *args, **kwargs))
+
+    def stop(self) -> None:
+        super().stop()  # type: ignore[no-untyped-call]
+        self._asyncioEventloop.call_soon(self.runUntilCurrent)  # This is where it shuts down.
+
+
+class _Timer:
+    """As much of a DelayedCall as Twisted's own protocols use."""
+
+    __slots__ = ("_call", "_handle", "_loop")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, delay_s: float, call: Callable[[], Any]):
+        self._loop = loop
+        self._call = call
+        self._handle: asyncio.Handle | None = None
+        self.reset(delay_s)
+
+    def active(self) -> bool:
+        return self._handle is not None
+
+    def cancel(self) -> None:
+        if self._handle is not None:
+            self._handle.cancel()
+            self._handle = None
+
+    def reset(self, delay_s: float) -> None:
+        self.cancel()
+        loop = self._loop
+        self._handle = (
+            loop.call_later(delay_s, self._fire) if delay_s else loop.call_soon(self._fire)
+        )
+
+    def _fire(self) -> None:
+        self._handle = None
+        self._call()
