@@ -4,6 +4,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from rich.cells import cell_len
@@ -14,22 +15,29 @@ from rich.text import Text
 from cobaltlike.cli._output import cell, hosts
 from cobaltlike.core.text import counted
 
+_OUT = ("down", "blocked", "quarantined")
 _STYLES = {
-    **dict.fromkeys(["off", "queued"], "dim"),
+    "queued": "dim",
     **dict.fromkeys(["cycling", "powering", "building", "starting"], "yellow"),
-    **dict.fromkeys(["booting", "checking", "warm"], "cyan"),
-    **dict.fromkeys(["ready", "running", "completed"], "green"),
-    **dict.fromkeys(["failed", "quarantined", "down", "blocked", "timeout", "dep_fail"], "red"),
+    **dict.fromkeys(["booting", "checking", "preparing"], "cyan"),
+    **dict.fromkeys(["in use", "running"], "blue"),
+    **dict.fromkeys(["free", "completed"], "green"),
+    **dict.fromkeys(["reserved", "user_hold", "admin_hold", "dep_hold"], "magenta"),
+    **dict.fromkeys([*_OUT, "failed", "timeout", "dep_fail"], "red"),
 }
 _SIGNS = {
-    **dict.fromkeys(["off", "on", "warm"], "."),
     **dict.fromkeys(["cleaning", "releasing"], "~"),
     **dict.fromkeys(["down", "blocked"], "-"),
     **dict.fromkeys(["quarantined", "failed"], "X"),
-    "ready": "#",
+    "free": ".",
+    "reserved": "r",
+    "in use": "#",
 }
-_WORK_WIDTH = 21
+_STATE_WIDTH = 12
+_WORK_WIDTH = 25
 _MAX_COLUMN = 24
+_NARROW_COLUMN = 10
+_NEWS_WIDTH = 40
 _TOLD = {
     "off": "off",
     "building": "building {image} for job {jobid}",
@@ -44,8 +52,10 @@ JOB_FIELDS = dict.fromkeys(
 
 
 class Scene(NamedTuple):
-    nodes: list[dict[str, Any]]
-    jobs: list[dict[str, Any]]
+    """None stands for what a daemon that is down would tell."""
+
+    nodes: list[dict[str, Any]] | None
+    jobs: list[dict[str, Any]] | None
     problems: Sequence[str] = ()
 
 
@@ -62,18 +72,23 @@ def show(scenes: Iterable[Scene]) -> None:
 def picture(scene: Scene, width: int, height: int = sys.maxsize) -> RenderableType:
     """Within `height` lines, of which the nodes get at most half."""
     lines = [_line(cell(problem), "bold red") for problem in scene.problems]
-    lines += [_tally(scene.nodes, "node", _node_state), Text()]
-    lines += _node_lines(scene.nodes, width, height // 2 - 2)
-    lines += [Text(), _tally(scene.jobs, "job", _job_state)]
-    if not scene.jobs:
-        return Group(*lines)
-    room = max(height - len(lines) - 3, 1)
-    more = [_line(f"and {len(scene.jobs) - room} more", "dim")] * (len(scene.jobs) > room)
-    return Group(*lines, Text(), *_job_lines(scene.jobs[:room]), *more)
+    if scene.nodes is not None:
+        lines += [*_node_lines(scene.nodes, width, height // 2 - 1), Text()]
+    if scene.jobs is not None:
+        lines.append(_tally(list(map(_job_state, scene.jobs)), "job"))
+    if scene.jobs:
+        room = max(height - len(lines) - 2, 1)
+        shown = scene.jobs[: room - (len(scene.jobs) > room)]
+        lines += [*_job_lines(shown, width), *_more(len(scene.jobs) - len(shown), "job")]
+    return Group(*lines)
 
 
 def _line(text: str = "", style: str = "") -> Text:
     return Text(text, style, no_wrap=True, overflow="ellipsis")
+
+
+def _more(count: int, noun: str) -> list[Text]:
+    return [_line(f"and {counted(count, f'more {noun}')}", "dim")] * (count > 0)
 
 
 def _job_state(job: dict[str, Any]) -> str:
@@ -81,61 +96,90 @@ def _job_state(job: dict[str, Any]) -> str:
 
 
 def _node_state(node: dict[str, Any]) -> str:
-    is_out = node["status"] in ("down", "blocked", "quarantined")
-    return str(node["status"] if is_out else node["phase"])
+    if node["status"] in _OUT:
+        return str(node["status"])
+    if node["phase"] in ("off", "on", "warm"):
+        return "starting" if node["jobid"] else "reserved" if node.get("reserved") else "free"
+    return "in use" if node["phase"] == "ready" else str(node["phase"])
 
 
-def _tally(rows: list[dict[str, Any]], noun: str, state_of: Callable[[Any], str]) -> Text:
-    line = _line().append(counted(len(rows), noun), "bold")
-    for state, count in Counter(map(state_of, rows)).most_common():
-        sign = f"{_SIGNS.get(state, '+')} " * (noun == "node")
-        line.append(f"   {sign}{count} {state}", _STYLES.get(state, ""))
+def _tally(states: list[str], noun: str, with_signs: bool = False) -> Text:
+    line = _line().append(counted(len(states), noun), "bold")
+    for state, count in Counter(states).most_common():
+        sign = f" ({_SIGNS.get(state, '+')})" * with_signs
+        line.append(f"  {count} {state}{sign}", _STYLES.get(state, ""))
     return line
 
 
 def _node_lines(nodes: list[dict[str, Any]], width: int, room: int) -> list[Text]:
-    """In words if there is room, or else a sign for each node."""
+    """As many words as there is room for, down to a sign for each node."""
+    states, notes = list(map(_node_state, nodes)), _notes(nodes, max(room // 3, 2))
+    room = max(room - len(notes), 2)
+    name_width = max((len(node["name"]) for node in nodes), default=0) + 1
+    for work_width in (_WORK_WIDTH, 0):
+        across = max(width // (name_width + _STATE_WIDTH + work_width), 1)
+        if len(nodes) <= across * room:
+            cells = [_node(node, name_width, work_width) for node in nodes]
+            rows = [_line().join(cells[at : at + across]) for at in range(0, len(cells), across)]
+            return [_tally(states, "node"), *rows, *notes]
+    across = max((width - name_width) // 10 * 10, 1)
+    shown = len(nodes) if len(nodes) <= across * room else across * (room - 1)
+    rows = [
+        _line().append(f"{cell(nodes[at]['name']):{name_width}}", "bold")
+        + _signs(states[at : at + across])
+        for at in range(0, shown, across)
+    ]
+    return [_tally(states, "node", True), *rows, *_more(len(nodes) - shown, "node"), *notes]
+
+
+def _signs(states: list[str]) -> Text:
+    runs = ((state, len(list(run))) for state, run in groupby(states))
+    return Text.assemble(*((_SIGNS.get(s, "+") * count, _STYLES.get(s, "")) for s, count in runs))
+
+
+def _notes(nodes: list[dict[str, Any]], room: int) -> list[Text]:
+    """Why nodes are out of service."""
     sick: dict[str, list[str]] = {}
     for node in nodes:
-        if _node_state(node) in ("down", "blocked", "quarantined"):
+        if node["status"] in _OUT:
             sick.setdefault(node["reason"] or node["status"], []).append(node["name"])
-    notes = [_line(cell(f"{hosts(names)}: {why}"), "red") for why, names in sick.items()]
-    notes = notes[: max(room // 3, 1)]
-    name_width = max((len(node["name"]) for node in nodes), default=0)
-    across = max(width // (name_width + 13 + _WORK_WIDTH), 1)
-    if len(nodes) <= across * (room - len(notes)):
-        cells = [_node(node, name_width) for node in nodes]
-    else:
-        states = map(_node_state, nodes)
-        cells, across = [Text(_SIGNS.get(s, "+"), _STYLES.get(s, "")) for s in states], width
-    lines = [_line().join(cells[at : at + across]) for at in range(0, len(cells), across)]
-    return [*lines[: max(room - len(notes), 1)], *notes]
+    shown = list(sick.items())[: room - (len(sick) > room)]
+    notes = [_line(cell(f"{hosts(names)}: {why}"), "red") for why, names in shown]
+    return notes + _more(len(sick) - len(shown), "reason")
 
 
-def _node(node: dict[str, Any], name_width: int) -> Text:
-    facts = (node["jobid"], node["user"], node["image"]) if node["jobid"] else ()
-    work = Text(" ".join(cell(fact) for fact in facts if fact))
-    work.truncate(_WORK_WIDTH - 1, overflow="ellipsis", pad=True)
+def _node(node: dict[str, Any], name_width: int, work_width: int) -> Text:
     state = _node_state(node)
-    name = (f"{cell(node['name']):{name_width}} ", "bold")
-    return Text.assemble(name, (f"{state:12}", _STYLES.get(state, "")), work, " ")
+    name = (f"{cell(node['name']):{name_width}}", "bold")
+    text = Text.assemble(name, (f"{state:{_STATE_WIDTH}}", _STYLES.get(state, "")))
+    if not work_width:
+        return text
+    resting = node["phase"] if state == "free" else node.get("reserved")
+    facts = (node["jobid"], node["user"], node["image"]) if node["jobid"] else (resting,)
+    work = Text(" ".join(cell(fact) for fact in facts if fact), "" if node["jobid"] else "dim")
+    work.truncate(work_width - 1, overflow="ellipsis", pad=True)
+    return Text.assemble(text, work, " ")
 
 
-def _job_lines(jobs: list[dict[str, Any]]) -> list[Text]:
+def _job_lines(jobs: list[dict[str, Any]], width: int) -> list[Text]:
     rows = [["Job", "Name", "User", "Size", "Image", "State", "Nodes, or why it waits"]]
     for job in jobs:
         facts = (job[key] for key in ("jobid", "jobname", "user", "nodes", "kernel"))
         news = hosts(job["location"]) or job["reason"]
         rows.append([*map(cell, facts), _job_state(job), cell(news)])
     widths = [min(max(map(cell_len, column)), _MAX_COLUMN) for column in zip(*rows, strict=True)]
+    # Why a job waits matters more than its image, or the end of its name.
+    for column, least in ((1, _NARROW_COLUMN), (4, 0), (2, _NARROW_COLUMN)):
+        if (lack := sum(w + 2 for w in widths[:-1] if w) + _NEWS_WIDTH - width) > 0:
+            widths[column] = least and max(widths[column] - lack, min(widths[column], least))
     lines = []
     for row in rows:
         texts = list(map(Text, row))
-        for text, width in zip(texts[:-1], widths, strict=False):
-            text.truncate(width, overflow="ellipsis", pad=True)
+        for text, room in zip(texts[:-1], widths, strict=False):
+            text.truncate(room, overflow="ellipsis", pad=True)
         texts[-2].stylize(_STYLES.get(row[-2], ""))
-        lines.append(_line("  ").join(texts))
-    lines[0].stylize("bold")
+        lines.append(_line("  ").join(t for t, room in zip(texts, widths, strict=True) if room))
+    lines[0].stylize("underline")
     return lines
 
 
@@ -143,13 +187,13 @@ def _narrate(scenes: Iterable[Scene]) -> None:
     began, told = time.monotonic(), dict[object, str]()
     for scene in scenes:
         lines = []
-        for job in scene.jobs:
+        for job in scene.jobs or ():
             state = _job_state(job)
             if told.get(job["jobid"]) != state:
                 told[job["jobid"]] = state
                 lines.append(f"job {job['jobid']} ({job['jobname']}) {state}: {job['reason']}")
         moved: dict[str, list[str]] = {}
-        for node in scene.nodes:
+        for node in scene.nodes or ():
             doing = _TOLD.get(node["phase"], "").format(**node)
             if doing and told.get(node["name"]) != doing:
                 told[node["name"]] = doing

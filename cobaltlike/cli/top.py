@@ -107,23 +107,28 @@ class _Testbed:
     def scene(self) -> Scene:
         problems: list[str] = []
 
-        def attempt(step: Callable[[], list[Any]]) -> list[Any]:
+        def attempt(step: Callable[[], list[Any]]) -> list[Any] | None:
             try:
                 return step()
             except Fault as fault:
                 problems.append(str(fault))
-                return []
+                return None
 
         nodes, jobs = attempt(self._read_nodes), attempt(self._read_jobs)
-        problems += attempt(lambda: self._read_forecast(jobs))
-        return Scene(nodes, [self._job(job) for job in sorted(jobs, key=self._rank)], problems)
+        problems += attempt(lambda: self._read_forecast(jobs or [])) or []
+        return Scene(nodes, jobs and list(map(self._job, sorted(jobs, key=self._rank))), problems)
 
     def _read_nodes(self) -> list[dict[str, Any]]:
         self._system.catch_up()
         if self._nodes[0] != self._system.cursor:
             nodes = self._system.daemon.call("get_resources", [NODE_FIELDS])
             self._nodes = self._system.cursor, nodes
-        return self._nodes[1]
+        return [node | {"reserved": self._reservation(node["name"])} for node in self._nodes[1]]
+
+    def _reservation(self, name: str) -> str | None:
+        booking = self._system.rows.get(name, {}).get("booking")
+        is_open = booking and booking["start"] <= time.time() < booking["end"]
+        return booking["name"] if is_open else None
 
     def _read_jobs(self) -> list[dict[str, Any]]:
         self._queue_manager.catch_up()

@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 import termios
+import time
 
 import pytest
 from rich.console import Console
@@ -42,13 +43,31 @@ def test_a_large_testbed_fits_the_screen():
     nodes = [node(number, phase="ready") for number in range(1000)]
     lines = drawn(Scene(nodes, list(map(job, range(10_000)))), 120, 40).splitlines()
     assert len(lines) <= 40 and "".join(lines[1:]).count("#") == 1000
-    assert lines[-1] == f"and {10_000 - sum(' queued' in line for line in lines) + 1} more"
+    assert lines[-1] == f"and {10_000 - sum(' queued' in line for line in lines) + 1} more jobs"
+
+
+def test_what_does_not_fit_is_counted():
+    nodes = [node(number, phase="ready") for number in range(1000)]
+    nodes += [node(1000 + number, status="down", reason=f"fan {number}") for number in range(9)]
+    lines = drawn(Scene(nodes, []), 80, 24).splitlines()
+    assert f"and {1009 - ''.join(lines[1:]).count('#')} more nodes" in lines
+    assert f"and {9 - sum('fan' in line for line in lines)} more reasons" in lines
+
+
+def test_a_small_terminal_names_the_nodes_and_says_why_a_job_waits():
+    nodes = [node(number) for number in range(22)]
+    nodes += [node(22, phase="ready", jobid=1), node(23, reserved="class")]
+    reason = "waits for reservation class to end"
+    waiter = job(1000, jobname="long" * 9, user="ann", kernel="experimental", reason=reason)
+    text = drawn(Scene(nodes, [waiter]), 80, 24)
+    assert all(words in text for words in ("n21 free", "n22 in use", "n23 reserved", reason))
 
 
 def test_with_no_daemons_both_say_so(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("COBALTLIKE_SERVER", str(tmp_path))
     assert run("top", "top", []) == 1
-    assert "system is not running" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "system is not running" in said and "0 nodes" not in said and "0 jobs" not in said
     assert run("status", "status", ["--json"]) == 2
     assert [report["health"] for report in json.loads(capsys.readouterr().out)] == ["down"] * 4
 
@@ -78,6 +97,9 @@ def test_top_follows_the_queue_on_a_terminal_and_leaves_it_as_it_was(lab):
         read_until(b"0 jobs")
         lab.submit(user_hold=True)
         read_until(b"is held by its user")
+        window = {"start": time.time(), "duration": 600, "partitions": "node01"}
+        lab.scheduler.add_reservations([{"name": "class", "users": "nobody", **window}])
+        read_until(b"1 reserved")
         os.write(ours, b"q")
         read_until(b"\x1b[?1049l")
         assert top.wait(60) == 0 and termios.tcgetattr(theirs) == before
