@@ -49,6 +49,8 @@ class Link:
         self._peer = peer
         self._board = board
         self._lost: float | None = None
+        self._power_failures: dict[str, int] | None = None
+        self._power_failed: dict[str, float] = {}
         self._show()
 
     @property
@@ -74,8 +76,16 @@ class Link:
             with suppress(Fault):
                 reply = await self.call("get_health", timeout_s=_PULSE_TIMEOUT_S)
                 self.health = msgspec.convert(reply, Health)
+                self._note_power(self.health.power_failures)
                 self._show()
             await sleep(self._clock, PULSE_S)
+
+    def _note_power(self, counts: dict[str, int]) -> None:
+        """When a count rose. What it was at our first look may be months old."""
+        before = counts if self._power_failures is None else self._power_failures
+        risen = (name for name, count in counts.items() if count > before.get(name, 0))
+        self._power_failed |= dict.fromkeys(risen, self._clock.seconds())
+        self._power_failures = counts
 
     def _synced(self) -> None:
         self._show()
@@ -88,6 +98,6 @@ class Link:
             "live": self.is_live,
             "lost": self._lost,
             "troubles": self.health.troubles() if self.health else [],
-            "power_failures": self.health.power_failures if self.health else {},
+            "power_failed": self._power_failed,
         }
         self._board.put("daemons", self.name, row)

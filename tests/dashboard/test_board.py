@@ -12,7 +12,7 @@ from twisted.internet.defer import CancelledError, Deferred
 from cobaltlike.component.identity import Accounts
 from cobaltlike.component.logins import LoginRefused
 from cobaltlike.core.faults import Fault
-from cobaltlike.core.health import Chore, Health
+from cobaltlike.core.health import Chore, Health, power_failures
 from cobaltlike.dashboard import work
 from cobaltlike.dashboard.component import Dashboard
 from cobaltlike.dashboard.door import RECHECK_S, Loopback, Tokens
@@ -191,6 +191,15 @@ def test_a_lease_is_shown_and_counted(make_world, watch):
     (lease,) = page["leases"].values()
     assert (lease["jobid"], lease["state"], lease["hosts"]) == (jobid, "active", ["h1-1", "h1-2"])
     assert value(dashboard, "leases", provider="far", state="active") == 1
+
+
+def test_a_power_controller_is_dated_by_its_last_failure(world, watch, monkeypatch):
+    monkeypatch.setitem(power_failures, "old", 3)
+    monkeypatch.setitem(power_failures, "new", 0)
+    page = Page(watch(world))
+    power_failures["new"], failed = 1, world.clock.seconds()
+    world.wait(60)
+    assert page["daemons"]["system"]["power_failed"] == {"new": pytest.approx(failed, abs=5)}
 
 
 def test_a_periodic_method_that_fails_or_is_overdue_is_a_trouble():

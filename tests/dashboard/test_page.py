@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import time
+import xmlrpc.client
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
@@ -106,7 +107,7 @@ def test_a_job_is_seen_to_build_run_and_end(lab, page):
     page.get_by_role("link", name="node01").click()
     see(page, ".events", f"default for job {jobid}")
     go(page, "usage")
-    see(page, ".list li", "builds")
+    see(page, ".list li", "built")
     lab.reach(waiter)
 
 
@@ -115,6 +116,9 @@ def test_a_faulty_node_is_seen_quarantined_and_then_well(lab, page):
     jobid = lab.submit(nodes=4)
     see(page, ".cell[data-state=quarantined]", "node02")
     see(page, ".sick", "pdu1:2 took the command")
+    go(page, "timeline")
+    see(page, ".bar.out", "quarantined")
+    go(page, "")
     failed = 'cobaltlike_power_failures_total{controller="pdu1"} 0.0'
     eventually(lambda: failed not in get(lab, "/metrics")[1])
     assert failed[:-3] in get(lab, "/metrics")[1]
@@ -151,6 +155,8 @@ def test_the_page_says_that_a_daemon_is_down_and_recovers(lab, page, name, alert
 
 
 def test_html_and_escapes_are_shown_as_text(lab, page):
+    with pytest.raises(xmlrpc.client.Fault, match="not one plain line"):
+        lab.submit(jobname="\x9b2J")
     jobid = lab.submit(jobname=HTML, user_hold=True)
     lab.system.nodes_down(["node04"], None, f"{HTML}\x9b2J")
     see(page, ".sick", f"{HTML}\\x9b2J")
@@ -159,17 +165,39 @@ def test_html_and_escapes_are_shown_as_text(lab, page):
         see(page, selector, HTML)
         assert page.locator("main img").count() == 0
     top = lab.run("cobaltlike", "top").stdout
-    assert f"{HTML}\\x9b2J" in top and f"{jobid}  {HTML[:20]}" in top
+    assert f"{HTML}\\x9b2J" in top and f"{jobid}  {HTML[:20]}" in top and "\x9b" not in top
     lab.run("qdel", jobid)
     lab.system.nodes_up(["node04"])
 
 
-def test_no_view_is_wider_than_a_phone(page):
+def test_no_view_is_wider_than_a_phone(lab, page):
+    jobid = lab.submit(jobname="wide" * 25, user_hold=True)
+    see(page, ".list li", "wide")
     page.set_viewport_size({"width": 360, "height": 700})
     for title in ("Timeline", "Queue", "Leases", "Usage", "Racks"):
         page.get_by_role("link", name=title, exact=True).press("Enter")
         see(page, "nav [aria-current]", title)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.get_by_role("link", name=f"{jobid} wide").press("Enter")
+    see(page, "h1", "wide")
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    lab.run("qdel", jobid)
+
+
+def test_a_tab_that_comes_back_is_not_live_until_it_has_news(lab, page):
+    show = """hidden => {
+        Object.defineProperty(document, "hidden", {value: hidden, configurable: true});
+        document.dispatchEvent(new Event("visibilitychange"));
+    }"""
+    page.evaluate(show, True)
+    os.kill(dashboard := lab.pid("dashboard"), signal.SIGSTOP)
+    try:
+        page.evaluate(show, False)
+        see(page, "#pulse", "Connecting")
+        assert page.locator("main.stale").count() == 1
+    finally:
+        os.kill(dashboard, signal.SIGCONT)
+    see(page, "#pulse", "Live")
 
 
 def test_it_is_read_only_and_for_its_own_names(lab):

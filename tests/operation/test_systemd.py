@@ -131,8 +131,18 @@ def settings(head):
 
 
 def test_the_dashboard_runs_in_its_sandbox(head):
-    head.run("systemctl", "start", "cobaltlike-dashboard")
-    assert head.show("cobaltlike-dashboard", "ActiveState") == "active", head.journal()
+    eventually(lambda: head.show("cobaltlike-dashboard", "ActiveState") == "active")
+    get = "import sys, urllib.request as r; print(r.build_opener(r.ProxyHandler({}))"
+    get += ".open(sys.argv[1]).read().decode())"
+    url = head.path("/run/cobaltlike/dashboard.url").read_text().strip()
+    assert "export function patch" in head.run("python", "-c", get, f"{url}dom.js").stdout
+    ups = [f'up{{daemon="{unit.removeprefix("cobaltlike-")}"}} 1.0' for unit in UNITS]
+
+    def sees_them_all():
+        metrics = head.run("python", "-c", get, f"{url}metrics").stdout
+        return all(up in metrics for up in ups)
+
+    eventually(sees_them_all)
 
 
 def test_only_the_forker_is_root_and_only_system_has_the_secrets(head):

@@ -1,7 +1,7 @@
 // One job: its steps, the one that failed, and its timeline.
 
 import { h } from "./dom.js";
-import { now, outlookOf, tables } from "./model.js";
+import { byName, now, outlookOf, tables } from "./model.js";
 import { badge, card, empty, facts, heading, jobState, news, nodeUrl, sign, timeline, timing } from "./parts.js";
 import { duration, family, folded, label, moment, number } from "./words.js";
 
@@ -42,7 +42,7 @@ function steps(job) {
 function details(job) {
   const stay = job.stays?.at(-1), planned = outlookOf(job)?.nodes;
   const link = (name) => [tables.nodes.has(name) ? h("a", { href: nodeUrl(name) }, name) : name, " "];
-  const places = (names) => names?.length > 0 && (names.length > LINKED ? folded(names) : names.map(link));
+  const places = (names) => names?.length > 0 && (names.length > LINKED ? folded(names) : names.toSorted(byName).map(link));
   return facts([
     ["User", job.user], ["Project", job.project], ["Queue", job.queue], ["Image", job.image],
     ["Nodes", number(job.nodes)], ["Walltime", duration(job.walltime_s)], ["Submitted", moment(job.events[0].time, "second")],

@@ -62,7 +62,7 @@ function drawSoon() {
 function header(current) {
   const daemons = [...tables.daemons.values()];
   const [kind, text] = connection.lost ? ["bad", "Offline"]
-    : !connection.loaded ? ["waiting", "Connecting"]
+    : !connection.current ? ["waiting", "Connecting"]
     : daemons.every((daemon) => daemon.live) ? ["good", "Live"] : ["bad", "Not live"];
   return [
     h("a.brand", { href: "#/" }, h("img", { src: "icon.svg", alt: "" }), "cobaltlike"),

@@ -6,7 +6,8 @@ const RETRY_MS = 1000;
 export const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 export const tables = Object.fromEntries(TABLES.map((name) => [name, new Map()]));
-export const connection = { loaded: false, lost: null };
+// It is `current` from a stream's first event until that stream ends.
+export const connection = { loaded: false, current: false, lost: null };
 
 let skew = 0;
 let versions = {};
@@ -15,14 +16,15 @@ let versions = {};
 export const now = () => Date.now() / 1000 + skew;
 
 export function follow(changed) {
-  let source, timer;
+  let source, timer, heard;
   const close = () => {
     source?.close();
     clearTimeout(timer);
+    connection.current = false;
   };
   const lose = () => {
     close();
-    connection.lost ??= now();
+    connection.lost ??= heard ?? now();
     timer = setTimeout(open, RETRY_MS);
     changed();
   };
@@ -33,6 +35,7 @@ export function follow(changed) {
   const hear = (event) => {
     expect();
     take(JSON.parse(event.data), event.type === "all");
+    heard = now();
     changed();
   };
   function open() {
@@ -43,6 +46,7 @@ export function follow(changed) {
     source.onmessage = hear;
     source.onerror = lose;
     expect();
+    changed();
   }
   document.addEventListener("visibilitychange", open);
   open();
@@ -55,7 +59,7 @@ function take(news, isAll) {
       tables[name].clear();
       versions[name] = {};
     }
-    Object.assign(connection, { loaded: true, lost: null });
+    Object.assign(connection, { loaded: true, current: true, lost: null });
   }
   for (const [name, key, row] of news.rows) {
     row === null ? tables[name].delete(key) : tables[name].set(key, row);
@@ -106,7 +110,7 @@ const outlooks = derived("facts", () => {
   return new Map(forecast.flatMap((outlook) => outlook.jobs.map((id) => [id, outlook])));
 });
 
-export const isLive = (daemon) => !connection.lost && tables.daemons.get(daemon)?.live;
+export const isLive = (daemon) => connection.current && tables.daemons.get(daemon)?.live;
 
 export const outlookOf = (job) =>
   job.state === "queued" && isLive("scheduler") ? outlooks().get(job.id) : undefined;

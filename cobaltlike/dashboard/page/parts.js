@@ -10,6 +10,7 @@ export const nodeUrl = (name) => `#/node/${encodeURIComponent(name)}`;
 export const jobLink = (id, ...text) => h("a", { href: `#/job/${id}` }, text.length ? text : id);
 export const jobState = (job) => (job.state === "done" && job.outcome) || job.state;
 export const nodeState = (node) => (node.state === "free" && reservationOf(node) ? "reserved" : node.state);
+export const isOut = (node) => node.state === "quarantined" || node.state === "down";
 export const empty = (title, ...advice) => h("div.empty", h("strong", title), h("p", advice));
 export const heading = (title, ...aside) => h("div.heading", h("h1", title), aside);
 export const card = (title, ...content) => h("section.card", title && h("h2", title), content);
@@ -53,7 +54,7 @@ export function timing(job) {
   const stay = job.stays?.at(-1), start = outlookOf(job)?.start;
   if (job.ending) return `ended ${moment(job.ending.time)}`;
   if (start) return start < now() + 1 ? "starts now" : `starts ~${moment(start)}, ${soon(start)}`;
-  if (!stay || stay.ended) return "no estimate";
+  if (!stay || stay.ended) return job.state === "queued" ? "no estimate" : "";
   if (!stay.started) return `building for ${duration(now() - stay.placed)}`;
   return `${duration(stay.started + job.walltime_s - now())} left`;
 }

@@ -14,7 +14,7 @@ const change = (changes) => Object.assign(view, { page: 0 }, changes);
 
 export function queueView() {
   const { active, waiting, ended } = jobs();
-  const parts = [["present", `Now ${number(active.length + waiting.length)}`], ["ended", `Ended ${number(ended.length)}`]];
+  const parts = [["present", `Current (${number(active.length + waiting.length)})`], ["ended", `Ended (${number(ended.length)})`]];
   const found = matching(view.part === "ended" ? ended : [...active, ...waitingInOrder()]);
   const first = PAGE * (view.page = Math.min(view.page, Math.max(Math.ceil(found.length / PAGE) - 1, 0)));
   return [
@@ -26,7 +26,7 @@ export function queueView() {
 }
 
 export const jobTable = (shown) => table(COLUMNS, shown.map((job) => [
-  jobLink(job.id, h("b", job.id), " ", job.name), badge(jobState(job)), job.user, job.queue, number(job.nodes),
+  jobLink(job.id, h("b", job.id), " ", h("span", { title: job.name }, job.name)), badge(jobState(job)), job.user, job.queue, number(job.nodes),
   duration(job.walltime_s), job.image, timing(job), news(job),
 ]));
 

@@ -1,14 +1,15 @@
 // The first page: what is free, who waits, and what is broken.
 
 import { h } from "./dom.js";
-import { jobs, nodes, racks, reservationOf, tables, waitingInOrder } from "./model.js";
-import { badge, card, empty, jobLink, news, nodeState, nodeUrl, sign, tile, timing } from "./parts.js";
-import { counted, family, number } from "./words.js";
+import { jobs, nodes, now, racks, reservationOf, tables, waitingInOrder } from "./model.js";
+import { badge, card, empty, isOut, jobLink, news, nodeState, nodeUrl, sign, tile, timing } from "./parts.js";
+import { capital, counted, family, moment, number } from "./words.js";
 
 const STATES = ["free", "reserved", "building", "running", "cleaning", "quarantined", "down"];
 const STEPS = ["cycling", "powering", "building", "booting", "preparing", "ready"];
 const ROOMY = 96; // With more nodes than this, a cell is a small square.
 const LISTED = 5;
+const RECENT_S = 3600; // For so long, a power controller that has failed is listed.
 
 export function racksView() {
   const count = Object.fromEntries(STATES.map((state) => [state, 0]));
@@ -18,12 +19,12 @@ export function racksView() {
   return [
     h("h1.unseen", "Racks"),
     h("div.tiles",
-      tile("Free", number(count.free), `of ${counted(nodes().length, "node")}`, "free"),
+      tile("Free", number(count.free), count.reserved ? `of ${number(nodes().length)}; ${number(count.reserved)} reserved` : `of ${counted(nodes().length, "node")}`, "free"),
       tile("In use", number(count.building + count.running + count.cleaning),
         active.length ? `nodes, for ${counted(active.length, "job")}` : "nodes", "running"),
       tile("Waiting", number(waiting.length), `${waiting.length === 1 ? "job" : "jobs"}${held ? `, ${number(held)} held` : ""}`, "waiting"),
       tile("Out of service", number(broken), broken === 1 ? "node" : "nodes", broken ? "bad" : "good")),
-    h("div.split", h("div.stack", machine(count)), h("div.stack", sick(), next())),
+    h("div.split.overview", h("div.stack", machine(count)), h("div.stack", sick(), next())),
   ];
 }
 
@@ -37,15 +38,15 @@ function machine(count) {
       h("small", `${members.filter((node) => nodeState(node) === "free").length} of ${members.length} free`)),
     h("div.cells", { onkeydown: move }, members.map(isRoomy ? cell : square)));
   return [
+    !isRoomy && h("div.legend", STATES.filter((state) => count[state]).map((state) => h("span", badge(state), number(count[state])))),
     h(isRoomy ? "div.stack" : "div.dense", racks().map(rack)),
-    h("div.legend", STATES.filter((state) => count[state]).map((state) => h("span", badge(state), number(count[state])))),
   ];
 }
 
 function lines(node, state) {
   if (state === "quarantined" || state === "down") return [state, node.reason];
   if (state === "reserved") return [state, reservationOf(node).name];
-  if (state === "free") return [`free, ${node.phase}`, node.image];
+  if (state === "free") return [state, node.phase === "warm" ? "warm" : `powered ${node.phase}`, node.image];
   const doing = state === "running" || node.phase === "off" ? state : node.phase;
   return [doing, node.job && `${node.job} ${node.user ?? ""}`, node.image];
 }
@@ -81,16 +82,16 @@ function move(event) {
 }
 
 function sick() {
-  const out = nodes().filter((node) => node.state === "quarantined" || node.state === "down");
-  const failures = Object.entries(tables.daemons.get("system")?.power_failures ?? {}).filter(([, count]) => count);
+  const out = nodes().filter(isOut);
+  const failures = Object.entries(tables.daemons.get("system")?.power_failed ?? {}).filter(([, time]) => now() < time + RECENT_S);
   if (!out.length && !failures.length) return h("div.gone");
   return card("Needs attention", h("ul.list.sick",
     out.map((node) => h("li",
       h("div", h("a", { href: nodeUrl(node.name) }, node.name), badge(node.state)),
-      h("p", node.reason ?? "No reason was given"))),
-    failures.map(([name, count]) => h("li",
+      h("p", capital(node.reason ?? "no reason was given")))),
+    failures.map(([name, time]) => h("li",
       h("div", h("b", name)),
-      h("p", `This power controller has failed ${count === 1 ? "once" : counted(count, "time")} since the system daemon started`)))));
+      h("p", `This power controller last failed at ${moment(time)}`)))));
 }
 
 function next() {

@@ -1,10 +1,10 @@
 // How busy the nodes were, who used them, and how long images take.
 
 import { h } from "./dom.js";
-import { SPANS, tickLabel, ticksOf } from "./gantt.js";
+import { DAY, SPANS, tickLabel, ticksOf } from "./gantt.js";
 import { jobs, nodes, now, tables } from "./model.js";
 import { card, choice, empty, heading, tile } from "./parts.js";
-import { counted, duration, moment } from "./words.js";
+import { counted, duration, moment, number } from "./words.js";
 
 const BINS = 60;
 const USERS = 8;
@@ -16,7 +16,7 @@ const percent = (part) => `${Math.round(100 * part)}%`;
 
 export function usageView() {
   const age = Math.max(0, ...jobs().placed.map((job) => now() - job.stays[0].placed));
-  const span = view.span ?? (SPANS.find(([length]) => length >= age) ?? SPANS[3])[0], from = now() - span;
+  const span = view.span ?? SPANS.find(([length]) => length >= age)?.[0] ?? DAY, from = now() - span;
   const { bins, users } = tally(from, span), since = Math.max(from, tables.facts.get("complete_since") ?? 0);
   const known = bins.filter((bin) => bin.start + span / BINS > since);
   const share = (key) => percent(sum(known.map((bin) => bin[key])) / known.length);
@@ -29,7 +29,7 @@ export function usageView() {
       tile("Running", share("run"), "of the nodes' time"),
       tile("Building", share("build"), "of the nodes' time"),
       tile("Median wait", waits.length ? duration(median(waits)) : "–", `of ${counted(waits.length, "job")}`),
-      tile("Completed", over.filter((job) => job.outcome === "completed").length, `of ${counted(over.length, "job")} that ended`)),
+      tile("Completed", number(over.filter((job) => job.outcome === "completed").length), `of ${counted(over.length, "job")} that ended`)),
     card("Utilisation", chart(bins, from, span), since > from && h("p.note", `Jobs that ended before ${moment(since)} are left out.`)),
     h("div.halves", card("Build times", buildTimes()), card("Node time by user", byUser(users))),
   ];
@@ -40,7 +40,7 @@ function tally(from, span) {
   const width = span / BINS, users = new Map(), to = from + span;
   const bins = Array.from({ length: BINS }, (_, i) => ({ start: from + i * width, build: 0, run: 0 }));
   const add = (key, start, end, size) => {
-    for (const bin of bins) {
+    for (const bin of bins.slice(Math.max(Math.floor((start - from) / width), 0), Math.max(Math.ceil((end - from) / width), 0))) {
       bin[key] += (size * Math.max(Math.min(end, bin.start + width) - Math.max(start, bin.start), 0)) / width / nodes().length;
     }
   };
@@ -82,7 +82,7 @@ function buildTimes() {
   return [
     h("ul.list", images.map((one) => meter(one.pool === "default" ? one.image : `${one.image} in ${one.pool}`,
       [["build", one.build], ["run", one.boot]], images[0].build + images[0].boot,
-      `${duration(one.build)} + ${duration(one.boot)}, ${counted(one.builds ?? 0, "build")}`))),
+      `build ${duration(one.build)}, boot ${duration(one.boot)} (${number(one.builds ?? 0)} built)`))),
     legend(["build", "median build"], ["run", "median boot"]),
   ];
 }

@@ -22,7 +22,7 @@ export function duration(seconds) {
   const [large, small, names] =
     whole < 3600 ? [60, 1, "ms"] : whole < 86400 ? [3600, 60, "hm"] : [86400, 3600, "dh"];
   const rest = Math.floor((whole % large) / small);
-  return `${Math.floor(whole / large)}${names[0]}${rest ? ` ${rest}${names[1]}` : ""}`;
+  return `${Math.floor(whole / large)}${names[0]}${rest ? `\u00a0${rest}${names[1]}` : ""}`;
 }
 
 export function soon(time) {
