@@ -17,6 +17,7 @@ from cobaltlike.core.leases import Lease
 from cobaltlike.core.lifecycle import Event, recorded
 from cobaltlike.core.nodes import Node
 from cobaltlike.core.tolerance import Tolerance
+from cobaltlike.planner.machine import Machine
 
 #: Only a call that is repeated asks for a reaped group, and that comes soon or never.
 KEPT_REAPED = 10_000
@@ -157,17 +158,18 @@ class Books:
         self.notices: Table[int, Notice] = store.table("notices", Notice)
         self._counters: Table[str, int] = store.table("counters", int)
         self.nodes_in = self.nodes.index(lambda node: [node.phase])
+        self._machine = Machine(())
+
+    def machine(self) -> Machine:
+        self._machine = self._machine.updated(self.nodes)
+        return self._machine
 
     def next_id(self, kind: str) -> int:
         return self._counters.put(kind, self._counters.get(kind, 0) + 1)
 
-    @property
-    def has_leased(self) -> bool:
-        return "site" in self._counters
-
     def tag_prefix(self) -> str:
-        """Tells our leases from another site's. The first lease's transaction makes it up."""
-        if not self.has_leased:
+        """Tells our leases from another site's. The first call, in a transaction, makes it up."""
+        if "site" not in self._counters:
             self._counters.put("site", secrets.randbits(32))
         return f"cobaltlike-{self._counters['site']:08x}-"
 

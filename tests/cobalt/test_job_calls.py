@@ -3,8 +3,11 @@
 import json
 
 import pytest
+from support import unscheduled
 
 from cobaltlike.core.faults import Fault
+
+world = unscheduled.world
 
 QSTAT_KEYS = """
     admin_hold args attrs command dep_frac dependencies envs errorpath est_start_time geometry index
@@ -52,11 +55,6 @@ def asking(keys, **values):
 
 
 @pytest.fixture
-def world(make_world):
-    return make_world(daemons=["system", "queue-manager"])
-
-
-@pytest.fixture
 def alice(world):
     return world.called_by("alice")
 
@@ -86,7 +84,8 @@ def test_qsub_with_every_option(alice):
     extra |= {"notify": "a@b.org:bob", "inputfile": "/h/in", "kerneloptions": "quiet"}
     (job,) = alice.add_jobs([QSUB | extra | {"all_dependencies": "none"}])
     assert job == QSUB | extra | {"all_dependencies": [], "jobid": 1000, "walltime": 20} | {
-        "run_project": None
+        "run_project": None,
+        "message": "no mail will be sent: the admins have not set mail.server",
     }
 
 
