@@ -7,7 +7,7 @@ import { capital, duration, folded } from "./words.js";
 
 const LISTED = 200;
 const COLUMNS = [["Lease", "lead"], ["State", "state"], ["Job", "minor"], ["User", "minor"], ["Nodes", "number"],
-  ["Hosts", "minor"], ["Since", "when"], ["News", "wide"]];
+  ["Hosts", "hosts"], ["Since", "when"], ["News", "wide"]];
 
 const isOver = (lease) => lease.state === "released" || lease.state === "lost";
 
