@@ -37,9 +37,9 @@ _JOBS = [
 ]
 
 _INTRODUCTION = """\
-Five jobs ask for 8 simulated nodes and two images. Each node is power-cycled into its job's
-build image, then boots what was built. scale-out must wait for the whole machine; quick-look is
-short enough to pass it; report depends on it.
+Five jobs ask for 8 simulated nodes and two images. Each node is power-cycled
+into its job's build image, then boots what was built. scale-out must wait for
+the whole machine; quick-look is short enough to pass it; report depends on it.
 """
 
 _NEXT = """

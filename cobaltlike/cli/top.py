@@ -61,7 +61,7 @@ def main(program: str, arguments: list[str]) -> int:
 def _keyboard() -> Iterator[Callable[[], bytes]]:
     """Gives a function that waits for a key, or until the next picture is due."""
     keyboards = [0] if os.isatty(0) else []
-    before = keyboards and termios.tcgetattr(0)
+    before = termios.tcgetattr(0) if keyboards else None
     try:
         if before:
             tty.setcbreak(0)
@@ -127,8 +127,9 @@ class _Testbed:
 
     def _reservation(self, name: str) -> str | None:
         booking = self._system.rows.get(name, {}).get("booking")
-        is_open = booking and booking["start"] <= time.time() < booking["end"]
-        return booking["name"] if is_open else None
+        if booking and booking["start"] <= time.time() < booking["end"]:
+            return str(booking["name"])
+        return None
 
     def _read_jobs(self) -> list[dict[str, Any]]:
         self._queue_manager.catch_up()
