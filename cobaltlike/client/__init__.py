@@ -10,14 +10,30 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from cobaltlike.client._allocation import Allocation, Chip
     from cobaltlike.client._cluster import Cluster
+    from cobaltlike.client._hold import AllocationLost
     from cobaltlike.client._jobs import Job, JobStatus
+    from cobaltlike.client._workplace import Result
     from cobaltlike.core.faults import Fault, Unavailable
 
-__all__ = ["Cluster", "Fault", "Job", "JobStatus", "Unavailable"]
+__all__ = [
+    "Allocation",
+    "AllocationLost",
+    "Chip",
+    "Cluster",
+    "Fault",
+    "Job",
+    "JobStatus",
+    "Result",
+    "Unavailable",
+]
 
 _HOMES = {
+    "client._allocation": ("Allocation", "Chip"),
     "client._cluster": ("Cluster",),
+    "client._hold": ("AllocationLost",),
+    "client._workplace": ("Result",),
     "client._jobs": ("Job", "JobStatus"),
     "core.faults": ("Fault", "Unavailable"),
 }

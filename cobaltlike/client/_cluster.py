@@ -2,14 +2,26 @@
 
 import os
 import pwd
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, TypeVar, overload
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from cobaltlike.client._connection import Connection
-from cobaltlike.client._jobs import STATUS_FIELDS, Job, JobStatus, specs_of, status_from
+from cobaltlike.client._jobs import (
+    STATUS_FIELDS,
+    Attributes,
+    Command,
+    Job,
+    JobStatus,
+    specs_of,
+    status_from,
+)
 from cobaltlike.client._news import Deadline, News
 from cobaltlike.core.faults import Fault, Unavailable
 from cobaltlike.core.text import quoted
+
+if TYPE_CHECKING:  # ClusterShell is slow to import.
+    from cobaltlike.client._allocation import Allocation
 
 T = TypeVar("T")
 
@@ -85,6 +97,60 @@ class Cluster:
         ids = [ids] if isinstance(ids, int) else list(ids)
         specs = [{"jobid": job.id} for job in self._look_up(ids).values() if job.state != "done"]
         self._manager.call("del_jobs", specs, force)
+
+    def allocate(
+        self,
+        nodes: int | None = None,
+        walltime: str | float | None = None,
+        *,
+        image: str | None = None,
+        queue: str | None = None,
+        attrs: Attributes | None = None,
+        description: Mapping[str, Any] | None = None,
+        name: str | None = None,
+        project: str | None = None,
+        shared_data: Sequence[str] = (),
+        services: Sequence[Command] = (),
+        outputs: Sequence[str] = (),
+        keepalive: float | None = 120,
+        timeout: float | None = None,
+    ) -> "Allocation":
+        """Ask for nodes. As a context, it waits `timeout` seconds for them, and releases them."""
+        from cobaltlike.client._allocation import Allocation
+        from cobaltlike.client._description import read_description
+        from cobaltlike.client._staging import read_furniture
+
+        furniture = read_furniture(shared_data, services, outputs)
+        request = {} if description is None else read_description(description, self._server)
+        own = {"nodes": nodes, "walltime": walltime, "image": image, "queue": queue}
+        own |= {"name": name, "project": project}
+        request |= {key: value for key, value in own.items() if value is not None}
+        request["attrs"] = {**request.get("attrs", {}), **(attrs or {})}
+        # The head node may lack our folder, and the job only keeps the nodes.
+        (spec,) = specs_of([Job("sleep", cwd="/", **request)])
+        spec |= {"mode": "interactive", "command": None, "keepalive": keepalive}
+        try:
+            (row,) = self._manager.call("add_jobs", [STATUS_FIELDS | spec])
+            return Allocation(self._server, status_from(row), keepalive, timeout, furniture)
+        except KeyboardInterrupt:
+            with suppress(Fault):  # By its key, since Ctrl-C may have come before its id.
+                self._manager.call("del_jobs", [{"submit_key": spec["submit_key"]}])
+            raise
+
+    def attach(self, id: int, /, timeout: float | None = None) -> "Allocation":
+        """Hold an allocation that was detached, or a job of qsub -I."""
+        from cobaltlike.client._allocation import Allocation
+        from cobaltlike.client._hold import AllocationLost
+        from cobaltlike.client._staging import Furniture
+
+        job = self._look_up([id])[id]
+        rows = self._manager.call("renew_jobs", [{"jobid": id, "mode": "*", "keepalive": "*"}])
+        if not rows or job.state in ("killing", "exiting"):
+            raise AllocationLost(f"job {id} has ended: {job.reason}")
+        if rows[0]["mode"] != "interactive":
+            raise Fault(f"job {id} is a batch job, and no allocation")
+        furniture = Furniture(is_inherited=True)
+        return Allocation(self._server, job, rows[0]["keepalive"], timeout, furniture)
 
     def _look_up(self, ids: Sequence[int]) -> dict[int, JobStatus]:
         for jobid in ids:

@@ -24,6 +24,7 @@ class Phase(StrEnum):
     BOOTING = "booting"  # Linked to the boot entry; an answer to the probe is due.
     PREPARING = "preparing"  # Up; the prologue runs.
     READY = "ready"  # Its process group's to use, for as long as it keeps answering.
+    PAUSED = "paused"  # Powered off at the wish of the job that has it.
     FAILED = "failed"  # Did not come up; its process group decides who is to blame.
     CLEANING = "cleaning"  # The epilogue runs.
     RELEASING = "releasing"  # Being powered off.
@@ -35,7 +36,7 @@ COMING_UP = frozenset(
 )
 RESTING = frozenset({Phase.OFF, Phase.ON, Phase.WARM})
 
-_SETBACK = {Phase.CYCLING, Phase.FAILED, Phase.RELEASING}
+_SETBACK = {Phase.CYCLING, Phase.FAILED, Phase.RELEASING, Phase.PAUSED}
 _UP = {Phase.PREPARING, Phase.READY, Phase.WARM}
 _LIFECYCLE = Lifecycle(
     {
@@ -48,8 +49,9 @@ _LIFECYCLE = Lifecycle(
         Phase.BUILDING: {Phase.BOOTING, *_SETBACK},
         Phase.BOOTING: {*_UP, *_SETBACK},
         Phase.PREPARING: {Phase.READY, Phase.CLEANING, *_SETBACK},
-        Phase.READY: {Phase.CLEANING, Phase.WARM, Phase.RELEASING},
-        Phase.FAILED: {Phase.CYCLING, Phase.RELEASING},
+        Phase.READY: {Phase.CLEANING, Phase.WARM, Phase.RELEASING, Phase.CYCLING, Phase.PAUSED},
+        Phase.PAUSED: {Phase.CYCLING, Phase.RELEASING, Phase.PAUSED},
+        Phase.FAILED: {Phase.CYCLING, Phase.RELEASING, Phase.PAUSED},
         Phase.CLEANING: {Phase.WARM, Phase.RELEASING},
         Phase.RELEASING: {Phase.OFF, Phase.CYCLING, Phase.QUARANTINED},
         Phase.QUARANTINED: {Phase.CYCLING, Phase.RELEASING},
@@ -79,6 +81,14 @@ class Obstacle(StrEnum):
     HEAD = "head"  # The links or the probe do not work, which is not the node's doing.
 
 
+class Errand(StrEnum):
+    """What a running job has asked of one of its nodes."""
+
+    OFF = "off"
+    BOOT = "boot"
+    REIMAGE = "reimage"
+
+
 class Order(Struct, frozen=True, gc=False, omit_defaults=True):
     """What a node is being brought up for. It stays until the node rests again."""
 
@@ -95,6 +105,7 @@ class Order(Struct, frozen=True, gc=False, omit_defaults=True):
     boot_s: float | None = None
     must_fall: bool = False  # The build image answers the probe, and has not been seen to stop.
     obstacle: Obstacle | None = None
+    errand: Errand | None = None  # With one, a node that is not ready is not lost.
 
     @property
     def is_test(self) -> bool:
@@ -110,7 +121,7 @@ class Quarantine(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class Switching(Struct, frozen=True, gc=False, omit_defaults=True):
-    """An admin's latest power command."""
+    """The latest power command of an admin, or of the job that has the node."""
 
     action: PowerAction
     user: str

@@ -10,10 +10,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
 
+from cobaltlike.client._hosts import hosts_of_this_job
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.text import printable
 from cobaltlike.sweep._books import Books, read_record
-from cobaltlike.sweep._nodes import Workplace
+from cobaltlike.sweep._nodes import StepNodes
 from cobaltlike.sweep._plan import Plan, Step
 from cobaltlike.sweep._results import Results, log_of, matches, outputs
 from cobaltlike.sweep._standing import STEP_FAILED
@@ -44,6 +45,7 @@ class _Steps:
         self._base = base
         self._plan = plan
         self._results = Results(base, plan)
+        self._hosts = hosts_of_this_job()
 
     def run(self) -> None:
         with self._own_folder():
@@ -82,15 +84,15 @@ class _Steps:
     def _run(self, step: Step, log: Path, scratch: Path) -> None:
         for folder in (download := scratch / "download", trash := scratch / "trash"):
             folder.mkdir()
-        with Workplace() as place:
+        with StepNodes(self._hosts, step) as place:
             with _doing("put its inputs"):
                 place.put(self._inputs(step))
             with _doing("run"):
-                status = place.run(step, self._plan.parameters, log)
+                status = place.run(self._plan.parameters, log)
             if status:
                 raise Fault(f"exited with status {status}")
             with _doing("get its outputs"):
-                place.get(step.get, download)
+                place.get(download)
         for pattern in step.get:
             if not matches(download, pattern):
                 raise Fault(f"left no {pattern}")

@@ -1,49 +1,50 @@
-"""Where a step runs: in a folder of its own, on the host that runs the job's script."""
+"""Where a step runs: in a new folder on each of its job's nodes."""
 
-import os
-import shutil
-import subprocess
-import tempfile
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
+from cobaltlike.client._copies import Delivery
+from cobaltlike.client._hosts import Host
+from cobaltlike.client._scripts import passed_on
+from cobaltlike.client._workplace import Workplace
+from cobaltlike.core.faults import Fault
 from cobaltlike.sweep._plan import Step
-from cobaltlike.sweep._results import matches
-
-#: Left to itself, MPICH finds COBALT_NODEFILE, and the nodes do not have this folder.
-_MPI = ("mpiexec", "-launcher", "fork", "-hosts", "localhost", "-n")
 
 
-class Workplace:
+class StepNodes:
+    """A command runs on the first node, and MPI's ranks on all."""
+
+    def __init__(self, hosts: Sequence[Host], step: Step) -> None:
+        self._step = step
+        self._hosts = hosts[: step.processes or 1]
+        self._place = Workplace(hosts, {})
+
     def __enter__(self) -> Self:
-        self._temporary = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        self._folder = Path(self._temporary.name)
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._temporary.cleanup()
+        self._place.remove(self._hosts)
 
     def put(self, files: dict[str, Path]) -> None:
-        for name, path in files.items():
-            _copy(path, self._folder / name)
+        if files:
+            self._place.put(self._hosts, files)
 
-    def run(self, step: Step, variables: dict[str, str], log: Path) -> int:
+    def run(self, variables: dict[str, str], log: Path) -> int | None:
         """The exit status. Output reaches the log as it is written."""
-        ranks = [*_MPI, str(step.processes)] if step.processes else []
-        command, env = [*ranks, "/bin/sh", "-c", step.run], os.environ | variables
-        with log.open("ab") as out:
-            status = subprocess.call(command, cwd=self._folder, env=env, stdout=out, stderr=out)
-        return status if status >= 0 else 128 - status
+        step, place = self._step, self._place
+        with log.open("ab", buffering=0) as out:
+            if step.processes:
+                sinks = out.write, out.write
+                return place.mpirun(
+                    self._hosts, step.run, step.processes, variables, sinks=sinks
+                ).status
+            line = f"exec 2>&1; {step.run}"  # In one stream, so that the log has them in order.
+            return place.run(self._hosts, line, passed_on() | variables, sink=out.write)[0].status
 
-    def get(self, patterns: Iterable[str], into: Path) -> None:
-        for name in {name for pattern in patterns for name in matches(self._folder, pattern)}:
-            _copy(self._folder / name, into / name)
-
-
-def _copy(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    if source.is_dir():
-        shutil.copytree(source, target, dirs_exist_ok=True)
-    else:
-        shutil.copy2(source, target)
+    def get(self, into: Path) -> None:
+        if self._step.get:
+            delivery = Delivery()
+            self._place.get(dict.fromkeys(self._hosts, into), self._step.get, delivery=delivery)
+            for path, one, other in delivery.clashes:
+                raise Fault(f"{one} and {other} each left their own {path.relative_to(into)}")

@@ -33,8 +33,6 @@ exit 127"""
 
 class Site:
     def __init__(self, server: str | None) -> None:
-        server = server or os.environ.get("COBALTLIKE_SERVER")
-        self._server = server if not server or "://" in server else os.path.abspath(server)
         self._manager = Connection("queue-manager", server)
         self._system = Connection("system", server)
         self._scheduler = Connection("scheduler", server)
@@ -64,6 +62,7 @@ class Site:
         spec = plan.request | {
             "submit_key": f"sweep {record.key}",
             "jobname": printable("-".join([name, *plan.parameters.values()]))[:100],
+            "mode": "head",  # An image need have nothing of ours.
             "command": "/bin/sh",
             "args": ["-c", _SCRIPT, sys.executable, str(books.file_of(plan)), record.key],
             "envs": self._environment(plan),
@@ -92,8 +91,7 @@ class Site:
             self._manager.call("del_jobs", specs)
 
     def _environment(self, plan: Plan) -> dict[str, str]:
-        own = {k: v for k, v in plan.parameters.items() if not k.startswith(_FOR_STEPS_ALONE)}
-        return own | ({"COBALTLIKE_SERVER": self._server} if self._server else {})
+        return {k: v for k, v in plan.parameters.items() if not k.startswith(_FOR_STEPS_ALONE)}
 
     def _nodes_of(self, queue: str | None) -> list[dict[str, Any]]:
         if self._known_nodes is None:

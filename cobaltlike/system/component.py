@@ -26,6 +26,7 @@ from cobaltlike.core.waiting import Clock
 from cobaltlike.planner.equivalence import equivalence_classes
 from cobaltlike.planner.machine import Machine
 from cobaltlike.system import other_machines
+from cobaltlike.system.access import Access
 from cobaltlike.system.accounting import keep_accounts
 from cobaltlike.system.audit import Audit
 from cobaltlike.system.bench import Bench
@@ -33,6 +34,7 @@ from cobaltlike.system.books import Books, Group
 from cobaltlike.system.callbacks import Callbacks
 from cobaltlike.system.crew import Crew
 from cobaltlike.system.drains import Drains
+from cobaltlike.system.errands import Errands
 from cobaltlike.system.forker_link import ForkerLine
 from cobaltlike.system.groups import Groups, read_group, read_signal
 from cobaltlike.system.hardware import Hardware
@@ -88,7 +90,9 @@ class System(Component):
         tenancy = Tenancy(bench)
         self._leases = Leases(bench, tenancy, settings)
         self._groups = Groups(books, self._holds, crew, tenancy, clock)
-        self._runs = Runs(bench, forker, crew, watch, self._leases)
+        self._runs = Runs(bench, forker, crew, watch, self._leases, str(settings.run_dir))
+        self._access = Access(bench, self._groups, tenancy)
+        self._errands = Errands(bench, self._groups, self._validator)
         self._orphans = Orphans(books, self._groups, queue_manager, own.orphan_grace_s, clock)
         self._ledger = Ledger(clock, store, settings, "system-")
         keep_accounts(books, self._ledger, clock)
@@ -172,6 +176,33 @@ class System(Component):
     async def node_done_building(self, node: str, *, caller: Caller) -> None:
         """Point a building node at its boot entry. For any other node, do nothing."""
         await self._callbacks.done_building(node, caller)
+
+    # A job's own nodes
+
+    @exposed(Role.USER, public=False)
+    async def get_access(self, jobid: int, *, caller: Caller) -> Spec:
+        """How to reach the hosts of your running job."""
+        return await self._access.describe(jobid, caller)
+
+    @exposed(Role.USER)
+    async def set_job_power(
+        self, jobid: int, node_list: list[str], action: str, *, caller: Caller
+    ) -> None:
+        """Start to switch nodes of your running job on, off or through a cycle.
+
+        Each one's `phase` becomes `ready`, `paused` or `failed`. The job goes on in any case.
+        """
+        await self._errands.switch(jobid, node_list, action, caller)
+
+    @exposed(Role.USER)
+    async def reimage_job_nodes(
+        self, jobid: int, node_list: list[str], image: str | None = None, *, caller: Caller
+    ) -> None:
+        """Start to build nodes of your running job anew, by default with the image they have.
+
+        Each one's `phase` becomes `ready` or `failed`. The job goes on in any case.
+        """
+        await self._errands.reimage(jobid, node_list, image, caller)
 
     # Nodes
 
@@ -279,6 +310,11 @@ class System(Component):
     ) -> Spec:
         """Work the lease of your running job. spalloc has the actions "power" and "where"."""
         return await self._leases.control(jobid, action, arguments, caller)
+
+    @exposed(Role.USER, public=False)
+    async def get_pilot_resources(self) -> dict[str, Spec]:
+        """For each provider of pilots, its `resource` and `access_schema`."""
+        return self._access.pilot_resources()
 
     # Hardware
 

@@ -85,6 +85,15 @@ class Groups:
     def select(self, specs: list[Spec]) -> list[Group]:
         return sorted(PROCESS_GROUPS.select(self._books.groups, specs), key=lambda group: group.id)
 
+    def running(self, jobid: int, caller: Caller) -> Group:
+        """That of one of the caller's jobs."""
+        for group in self.select([{"jobid": jobid}]):
+            if not caller.speaks_for(group.user):
+                raise Fault(f"permission denied: job {jobid} belongs to {group.user}")
+            if group.phase in (GroupState.LAUNCHING, GroupState.RUNNING):
+                return group
+        raise Fault(f"job {jobid} is not running", Code.JOB)
+
     def earlier(self, values: dict[str, Any]) -> Group | None:
         """The group that these fields made before, if this is a repeated call."""
         if key := values.get("key"):

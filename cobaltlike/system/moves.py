@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from cobaltlike.config.settings import Pool, Rebuild
 from cobaltlike.core.durations import as_words
-from cobaltlike.core.nodes import Node, Obstacle, Order, Phase, Quarantine
+from cobaltlike.core.nodes import Errand, Node, Obstacle, Order, Phase, Quarantine
 
 # The pause before a test doubles with each strike. Power faults are often short, and cheap to test.
 _LONGEST_PAUSE = 4
@@ -35,7 +35,8 @@ def set_back(node: Node, obstacle: Obstacle, reason: str, pool: Pool, now: float
     """At the start of its next attempt, or failed if it has none left."""
     order = order_of(node)
     is_final = order.is_test or obstacle is Obstacle.HEAD or not node.enabled
-    if is_final or order.attempt >= pool.attempts:
+    # Another attempt would overwrite the disk of a running job, which can ask again by itself.
+    if is_final or order.errand or order.attempt >= pool.attempts:
         order = replace(order, obstacle=obstacle)
         return node.moved(Phase.FAILED, now, reason, order=order, image=None)
     again = replace(order, attempt=order.attempt + 1, must_fall=False, build_s=None)
@@ -50,6 +51,8 @@ def released(node: Node, pool: Pool, now: float) -> Node:
         node = replace(node, strikes=0, returned=(order_of(node).image, now))
     if node.phase is Phase.PREPARING:
         node = replace(node, image=None)  # Half a prologue is not a state to hand on.
+    if node.order and node.order.errand and node.phase is not Phase.READY:
+        node = replace(node, image=None)  # Nor is one that no epilogue has seen.
     if pool.epilogue and node.phase in (Phase.PREPARING, Phase.READY):
         return node.moved(Phase.CLEANING, now)
     return cleaned(node, pool, now) if node.phase is Phase.READY else shut_down(node, now)
@@ -120,6 +123,8 @@ def is_build(entry: str | None) -> bool:
 
 
 def _needs_build(policy: Rebuild, node: Node, order: Order) -> bool:
+    if order.errand:
+        return order.errand is Errand.REIMAGE and policy is not Rebuild.NEVER
     if order.is_test or order.attempt > 1:
         return policy is not Rebuild.NEVER
     return policy.applies(node, order.image, order.user)

@@ -29,13 +29,22 @@ _KILL_AGAIN_S = 5
 
 
 class Runs:
-    def __init__(self, bench: Bench, forker: ForkerLine, crew: Crew, watch: Watch, leases: Leases):
+    def __init__(
+        self,
+        bench: Bench,
+        forker: ForkerLine,
+        crew: Crew,
+        watch: Watch,
+        leases: Leases,
+        server: str,
+    ):
         books, clock = self._books, self._clock = bench.books, bench.clock
         self._bench = bench
         self._forker = forker
         self._crew = crew
         self._watch = watch
         self._leases = leases
+        self._server = server
         self._short: set[int] = set()  # The groups that could use a spare.
         self._steps: dict[GroupState, Callable[[Group], Awaitable[float | None]]] = {
             GroupState.BUILDING: self._await_nodes,
@@ -134,6 +143,8 @@ class Runs:
     async def _launch(self, group: Group) -> None:
         try:
             script = self._wrapped(group, tasks.script_of(group, self._clock.seconds()))
+            if script.relay is None:  # It runs here, and may want to call us.
+                script = script._replace(env={"COBALTLIKE_SERVER": self._server} | script.env)
             report = Report(**await self._forker.ask("start", tasks.task_of(group, script)))
         except Unavailable as fault:
             waited_s = self._clock.seconds() - max(group.since, self._bench.awake_since)
@@ -230,7 +241,7 @@ class Runs:
 
     def _loss(self, group: Group) -> str | None:
         for node in self._nodes(group):
-            if node.phase is not Phase.READY:
+            if node.phase is not Phase.READY and not (node.order and node.order.errand):
                 return f"{node.name} {node.quarantine.reason if node.quarantine else 'was lost'}"
         return None
 

@@ -5,12 +5,12 @@ import signal
 from cobaltlike.core.groups import SYSTEM_FAILURE, Cause, GroupState
 from cobaltlike.core.text import printable
 from cobaltlike.core.tolerance import OnLoss
-from cobaltlike.drivers.launch import Script
+from cobaltlike.drivers.launch import Place, Script
 from cobaltlike.forker.task import Report, Task
 from cobaltlike.system.books import Group
 
 
-def script_of(group: Group, now: float) -> Script:
+def variables_of(group: Group, now: float) -> dict[str, str]:
     facts = {
         "JOBID": group.jobid,
         "RESID": group.resid,
@@ -20,16 +20,29 @@ def script_of(group: Group, now: float) -> Script:
         "STARTTIME": int(now),
         "ENDTIME": int(now + group.walltime_s),
     }
-    env = group.env | {
-        f"COBALT_{key}": str(fact) for key, fact in facts.items() if fact is not None
-    }
-    argv = [group.executable, *group.args]
-    return Script(argv, env, group.cwd, group.stdin, group.umask, list(group.location))
+    return {f"COBALT_{key}": str(fact) for key, fact in facts.items() if fact is not None}
+
+
+def script_of(group: Group, now: float) -> Script:
+    argv, env = [group.executable, *group.args], group.env | variables_of(group, now)
+    cwd = None if is_placeholder(group) else group.cwd
+    return Script(argv, env, cwd, group.stdin, group.umask, list(group.location), place_of(group))
+
+
+def is_placeholder(group: Group) -> bool:
+    """Whether its script only keeps the nodes, for somebody who works on them from elsewhere."""
+    return group.mode == "interactive" and group.executable == "/bin/sleep"
+
+
+def place_of(group: Group) -> Place:
+    if is_placeholder(group):
+        return Place.HEAD
+    return Place.HEAD_IF_ALLOWED if group.mode == "head" else Place.ANY
 
 
 def task_of(group: Group, script: Script) -> Task:
     return Task(
-        **script._asdict(),
+        **{key: value for key, value in script._asdict().items() if key != "place"},
         name=group.task,
         user=group.user,
         stdout=group.stdout,

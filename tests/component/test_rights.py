@@ -97,6 +97,10 @@ RULES = {
         "verify_locations": anyone(["node01"]),
         "find_queue_equivalence_classes": anyone({}, ["default"]),
         "interactive_job_complete": owner(RUNNING),
+        "get_access": owner(RUNNING),
+        "set_job_power": owner(RUNNING, ["node01"], "off"),
+        "reimage_job_nodes": owner(RUNNING, ["node01"]),
+        "get_pilot_resources": anyone(),
         "control_lease": owner(RUNNING, "power", ["off"]),
         "node_done_building": ADMINS,  # And for that node.
         **dict.fromkeys(["add_resources", "put_resources", "remove_resources"], ADMINS),

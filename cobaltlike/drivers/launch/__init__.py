@@ -1,6 +1,17 @@
 """Where a job's script runs."""
 
+from enum import Enum, auto
 from typing import NamedTuple, Protocol
+
+from cobaltlike.drivers.ssh import SshSettings
+
+
+class Place(Enum):
+    """Where a script wants to run."""
+
+    ANY = auto()
+    HEAD_IF_ALLOWED = auto()  # It is a user's, and works the nodes from outside.
+    HEAD = auto()  # It is ours, and must outlast the nodes' reboots.
 
 
 class Script(NamedTuple):
@@ -12,10 +23,23 @@ class Script(NamedTuple):
     stdin: str | None
     umask: int
     nodes: list[str]
+    place: Place = Place.ANY
     #: Set by a launcher whose `argv` only relays the script to a node: text for its standard input.
     relay: str | None = None
 
 
+class Login(NamedTuple):
+    """How a job's own commands reach its nodes."""
+
+    ssh: SshSettings | None  # None if the site has not said.
+    scratch: str = "/tmp"
+
+
 class Launcher(Protocol):
+    login: Login
+
+    def runs_on_head(self, place: Place) -> bool:
+        """Whether a script that wants this place would run on the head node."""
+
     def wrap(self, script: Script, address: str) -> Script:
         """What to run, so that `script` runs where it should. `address` is the first node's."""

@@ -2,15 +2,23 @@
 
 from msgspec import Struct
 
-from cobaltlike.drivers.launch import Script
+from cobaltlike.drivers.launch import Login, Place, Script
+from cobaltlike.drivers.ssh import SshSettings
 
 
 class LocalLauncher:
     class Settings(Struct, frozen=True):
-        pass
+        ssh: SshSettings | None = None
 
     def __init__(self, settings: Settings, reactor: object) -> None:
-        pass
+        self._settings = settings
+
+    @property
+    def login(self) -> Login:
+        return Login(self._settings.ssh)
+
+    def runs_on_head(self, place: Place) -> bool:
+        return True
 
     def wrap(self, script: Script, address: str) -> Script:
         return script

@@ -14,7 +14,7 @@ from typing import Annotated
 
 from cobaltlike.config.values import Period
 from cobaltlike.core.text import quoted
-from cobaltlike.drivers.launch import Script
+from cobaltlike.drivers.launch import Login, Place, Script
 from cobaltlike.drivers.ssh import SshSettings
 
 _KEEPALIVES = 4
@@ -31,9 +31,11 @@ class SshLauncher:
     class Settings(SshSettings, frozen=True):
         lost_after_s: Period = 60
         scratch: Annotated[str, _plain_folder] = "/tmp"
+        allow_head: bool = True
 
     def __init__(self, settings: Settings, reactor: object) -> None:
-        self._scratch = settings.scratch
+        self.login = Login(settings, settings.scratch)
+        self._allows_head = settings.allow_head
         # ssh gives up one interval after the last keepalive that it may send.
         interval_s = math.ceil(settings.lost_after_s / _KEEPALIVES)
         self._client = settings.client(
@@ -42,7 +44,12 @@ class SshLauncher:
         self._relay = (files(__package__) / "relay.sh").read_text()
         self._node = (files(__package__) / "node.sh").read_text()
 
+    def runs_on_head(self, place: Place) -> bool:
+        return place is Place.HEAD or (place is Place.HEAD_IF_ALLOWED and self._allows_head)
+
     def wrap(self, script: Script, address: str) -> Script:
+        if self.runs_on_head(script.place):
+            return script
         program = script.argv[0]
         if "/" in program:
             program = posixpath.join(script.cwd or "/", program)
@@ -69,7 +76,7 @@ class SshLauncher:
             f"receive {name} <<'.'\n{base64.encodebytes(text.encode()).decode()}.\n"
             for name, text in contents.items()
         )
-        return f"{self._node}\nbegin {self._scratch}\n{''.join(uploads)}locate"
+        return f"{self._node}\nbegin {self.login.scratch}\n{''.join(uploads)}locate"
 
 
 def _job(script: Script) -> str:
@@ -83,5 +90,6 @@ def _job(script: Script) -> str:
         for name, value in script.env.items()
         if name.isascii() and name.isidentifier() and name != "PWD"
     ]
+    lines.append(f"export COBALTLIKE_HOST={shlex.quote(script.nodes[0])}")
     lines += ['export PWD COBALT_NODEFILE="$2"', f'exec "$1" {shlex.join(script.argv[1:])}']
     return "\n".join(lines) + "\n"

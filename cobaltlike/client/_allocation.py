@@ -1,0 +1,324 @@
+"""Nodes that a program holds, and what it can do with them."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self
+
+from cobaltlike.client import _staging
+from cobaltlike.client._connection import Connection
+from cobaltlike.client._hold import AllocationLost, Hold, State
+from cobaltlike.client._hosts import Host, access_to
+from cobaltlike.client._jobs import Command, JobStatus, StrPath
+from cobaltlike.client._power import Power
+from cobaltlike.client._services import Service
+from cobaltlike.client._workplace import Result, Workplace, line_of, require_success
+from cobaltlike.core.durations import as_minutes, parse_duration
+from cobaltlike.core.faults import Fault, Unavailable
+from cobaltlike.core.text import quoted, suggestion
+
+Hosts = str | Iterable[str] | None
+
+
+class Chip(NamedTuple):
+    """Where a SpiNNaker chip is."""
+
+    machine: str
+    cabinet: int
+    frame: int
+    board: int
+
+
+class Allocation:
+    """Made by `Cluster.allocate` and `attach`. A method that needs the nodes waits for them.
+
+    `hosts` is a name or several. By default it is all that are not switched off or failed.
+    """
+
+    def __init__(
+        self,
+        server: str | None,
+        job: JobStatus,
+        keepalive_s: float | None,
+        timeout_s: float | None,
+        furniture: _staging.Furniture,
+    ) -> None:
+        self._server, self._timeout_s, self._furniture = server, timeout_s, furniture
+        self._manager = Connection("queue-manager", server)
+        self._system = Connection("system", server)
+        self._place: Workplace | None = None
+        self._down: set[str] = set()
+        self._services: list[Service] = []
+        self._numbers = count(1)
+        self._is_leased = self._is_over = False
+        self._hold = Hold(server, job, keepalive_s)
+        self._power = Power(self._system, job.id, self._hold.require)
+
+    def __repr__(self) -> str:
+        return f"<Allocation {self.id} {self.state}>"
+
+    def __enter__(self) -> Self:
+        try:
+            return self.wait(self._timeout_s)
+        except BaseException as error:
+            self.__exit__(type(error))
+            raise
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        with suppress(*[Fault, OSError] if kind else []):  # The first exception says more.
+            self.release()
+
+    @property
+    def id(self) -> int:
+        """That of its job."""
+        return self._hold.job.id
+
+    @property
+    def state(self) -> State:
+        return self._hold.state
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        """Empty until it runs."""
+        return self._hold.job.hosts if self._hold.job.started else ()
+
+    def on_state(self, callback: Callable[[State], object]) -> None:
+        """Call this with the present state, and from another thread with each new one."""
+        self._hold.on_state(callback)
+
+    def wait(self, timeout: float | None = None) -> Self:
+        """Until the nodes are ready and furnished. Raises TimeoutError, and then stays queued."""
+        self._hold.wait(timeout)
+        if self._place is None:
+            with self._explained():
+                self._move_in()
+        return self
+
+    def run(
+        self,
+        command: Command,
+        hosts: Hosts = None,
+        *,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        check: bool = False,
+    ) -> dict[str, Result]:
+        """Run a command on each host. With `check`, a failure on any raises."""
+        with self._at(hosts) as (place, chosen):
+            results = place.run(chosen, command, env or {}, timeout)
+            self._judge(command, results, check)
+        return {result.host: result for result in results}
+
+    def mpirun(
+        self,
+        command: Command,
+        processes: int | None = None,
+        hosts: Hosts = None,
+        *,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        check: bool = False,
+        mpiexec: str = "mpiexec",
+    ) -> Result:
+        """Run so many ranks, spread evenly; by default, one on each host."""
+        with self._at(hosts) as (place, chosen):
+            processes = len(chosen) if processes is None else processes
+            result = place.mpirun(chosen, command, processes, env or {}, mpiexec, timeout)
+            self._judge(command, [result], check)
+        return result
+
+    def put(self, source: StrPath, target: StrPath = ".", hosts: Hosts = None) -> None:
+        """Copy a file, a folder or a pattern's matches. A target that ends in / is a folder."""
+        files, folder = _staging.inputs(os.fspath(source), os.fspath(target))
+        with self._at(hosts) as (place, chosen):
+            place.put(chosen, files, folder)
+
+    def get(
+        self, pattern: StrPath, into: StrPath = ".", hosts: Hosts = None
+    ) -> dict[str, list[Path]]:
+        """Copy the matches into a folder, with {host} filled in. Returns each host's files."""
+        with self._at(hosts) as (place, chosen):
+            return _staging.fetch(place, chosen, os.fspath(pattern), os.fspath(into))
+
+    def start_service(self, command: Command, hosts: Hosts = None) -> None:
+        """Run a command in the background until the release; by default, on the first host."""
+        with self._at(hosts) as (place, chosen):
+            self._serve(place, command, chosen[:1] if hosts is None else chosen)
+
+    def extend(self, more: str | float) -> None:
+        """Add to the walltime: text such as "30m", or minutes."""
+        try:
+            more_s = parse_duration(str(more), bare_unit_s=60)
+        except ValueError as error:
+            raise Fault(str(error)) from None
+        self.wait(self._timeout_s)
+        with self._explained():
+            walltime = as_minutes(60 * self._fact("walltime") + more_s)
+            Connection("scheduler", self._server).call("extend_job", self.id, walltime)
+
+    def power(
+        self, action: Literal["on", "off", "cycle"] | None = None, hosts: Hosts = None
+    ) -> dict[str, str]:
+        """Switch hosts, by default all, and wait for it. Returns on, off, switching or failed."""
+        names = self._named(hosts)
+        with self._explained():
+            if self._is_leased:
+                if set(names) != set(self.hosts):
+                    raise Fault("leased hosts are switched all together")
+                return dict.fromkeys(names, self._power.of_lease(action))
+            if action is not None:
+                states = self._power.of_nodes(names)
+                due = [name for name in names if not action == "on" == states[name]]
+                self._errand(due, "set_job_power", action)
+            return self._power.of_nodes(names)
+
+    def reimage(self, image: str | None = None, hosts: Hosts = None) -> None:
+        """Build hosts anew, by default all and with the image they have. Their files are lost."""
+        names = self._named(hosts)
+        with self._explained():
+            self._errand(names, "reimage_job_nodes", image)
+
+    def where_is(self, x: int, y: int) -> Chip:
+        """Which board has this chip of a SpiNNaker machine."""
+        self.wait(self._timeout_s)
+        with self._explained():
+            place = self._system.call("control_lease", self.id, "where", [str(x), str(y)])
+        return Chip(*(place[name] for name in Chip._fields))
+
+    def detach(self) -> int:
+        """Let go without releasing. Returns the id for `Cluster.attach`."""
+        self._hold.require()
+        if self._services:
+            end = (self._hold.job.started or 0) + 60 * self._fact("walltime")
+            for service in self._services:
+                service.leave(max(int(end - time.time()), 1))
+        self._is_over = True
+        self._hold.stop(released=False)
+        return self.id
+
+    def release(self) -> None:
+        """Fetch the outputs, and give the nodes back whatever happens. Raises if they were lost."""
+        if self._is_over:
+            return
+        self._is_over = True
+        with ExitStack() as last:
+            last.callback(self._give_back)
+            if self._place:
+                self._move_out(self._place, last)
+        if self.state == "lost":
+            self._hold.require()
+
+    def _fact(self, name: str) -> Any:
+        return self._manager.call("get_history", [{"jobid": self.id, name: "*"}])[0][name]
+
+    def _move_in(self) -> None:
+        access = access_to(self.id, self._system, self._server)
+        self._is_leased = self._fact("provider") is not None
+        if not self._is_leased:
+            states = self._power.of_nodes(self.hosts)
+            self._down = {name for name, state in states.items() if state != "on"}
+        self._place = place = Workplace(access.hosts, access.env, access.key, self._hold.require)
+        self._share(place, place.hosts)
+        for command in self._furniture.services:
+            self._serve(place, command, place.hosts[:1])
+
+    def _move_out(self, place: Workplace, last: ExitStack) -> None:
+        """Each step is taken even if an earlier one fails."""
+        hosts = [host for host in place.hosts if host.name not in self._down]
+        if self.state == "lost":  # Real nodes may be another's by now.
+            hosts = [host for host in hosts if host.ssh is None]
+        if place.is_used or self._furniture.is_inherited:
+            last.callback(place.remove, hosts)
+        for pattern, into in reversed(self._furniture.outputs) if self.state != "lost" else ():
+            last.callback(_staging.fetch, place, hosts, pattern, into)
+        for service in self._services:
+            last.callback(service.leave, 0)
+            last.callback(service.check)
+
+    def _give_back(self) -> None:
+        with suppress(Unavailable):
+            self._hold.look()
+        self._hold.stop(released=True)
+        try:
+            self._manager.call("del_jobs", [{"jobid": self.id}])
+        finally:
+            self._hold.tell()
+
+    def _share(self, place: Workplace, hosts: Sequence[Host]) -> None:
+        for files, folder in self._furniture.shared_data:
+            place.put(hosts, files, folder)
+
+    def _serve(self, place: Workplace, command: Command, hosts: Sequence[Host]) -> None:
+        line = line_of(command)
+        request = place.request(line, {}, f"service-{next(self._numbers)}.log")
+        for host in hosts:
+            self._services.append(service := Service(host, request, line.removeprefix("exec ")))
+            service.start()
+
+    def _errand(self, names: list[str], method: str, argument: str | None) -> None:
+        """Hosts that come back get the shared data and their services again."""
+        assert self._place is not None
+        self._system.call(method, self.id, [], argument)  # Refused before any service is stopped.
+        services = [service for service in self._services if service.host.name in names]
+        for service in services:
+            service.leave(0)
+        self._down.update(names)
+        try:
+            self._system.call(method, self.id, names, argument)
+            if method == "reimage_job_nodes":  # No build reaches a lab node's folder.
+                self._place.remove([h for h in self._place.hosts if h.name in names and not h.ssh])
+            self._power.settle(names)
+        finally:
+            if self.state == "running":
+                up = {name for name, now in self._power.of_nodes(names).items() if now == "on"}
+                self._down -= up
+                self._share(self._place, [host for host in self._place.hosts if host.name in up])
+                for service in (service for service in services if service.host.name in up):
+                    service.start()
+
+    def _named(self, hosts: Hosts) -> list[str]:
+        own = dict.fromkeys(self.wait(self._timeout_s).hosts)
+        names = own if hosts is None else [hosts] if isinstance(hosts, str) else list(hosts)
+        for name in (name for name in names if name not in own):
+            raise Fault(f"job {self.id} has no host {quoted(name)}{suggestion(str(name), own)}")
+        return list(dict.fromkeys(names))
+
+    @contextmanager
+    def _at(self, hosts: Hosts) -> Iterator[tuple[Workplace, list[Host]]]:
+        names = self._named(hosts)
+        if hosts is None:
+            names = [name for name in names if name not in self._down]
+        for name in self._down.intersection(names):
+            raise Fault(f"{name} is not up; switch it on, or reimage it")
+        if not names:
+            raise Fault("there is no host to work on: none is named, or none is up")
+        assert self._place is not None
+        by_name = {host.name: host for host in self._place.hosts}
+        with self._explained():
+            for service in self._services:
+                service.check()
+            yield self._place, [by_name[name] for name in names]
+
+    def _judge(self, command: Command, results: list[Result], check: bool) -> None:
+        if not all(result.ok for result in results):
+            with suppress(Unavailable):
+                self._hold.look()
+            self._hold.require()
+        if check:
+            require_success(quoted(line_of(command).removeprefix("exec ")), results)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """What fails because the allocation has just ended says so."""
+        try:
+            yield
+        except AllocationLost:
+            raise
+        except Fault:
+            with suppress(Unavailable):
+                self._hold.look()
+            self._hold.require()
+            raise

@@ -1,0 +1,142 @@
+"""Scripts on many hosts at once, through ClusterShell."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ClusterShell.Event import EventHandler
+from ClusterShell.Task import task_self, task_terminate
+from ClusterShell.Worker.Exec import ExecClient, ExecWorker
+
+from cobaltlike.client._hosts import Host
+from cobaltlike.client._scripts import BEGIN
+from cobaltlike.core.text import printable
+
+FANOUT = 64
+MAX_KEPT_BYTES = 16 * 2**20
+_TICK_S = 0.1
+
+Sink = Callable[[bytes], object]
+
+
+class Tail(bytearray):
+    """The end of a stream."""
+
+    def add(self, chunk: bytes) -> None:
+        self.extend(chunk)
+        del self[:-MAX_KEPT_BYTES]
+
+    @property
+    def text(self) -> str:
+        return self.decode(errors="replace")
+
+
+@dataclass(eq=False)
+class Call:
+    """`request` is what the host's shell reads: bytes, which leave its input open, or a file."""
+
+    host: Host
+    request: bytes | str
+    timeout_s: float | None = None
+    on_stdout: Sink | None = None
+    on_stderr: Sink | None = None
+    on_end: Callable[["Call"], object] | None = None
+    keeps_stdout: bool = True
+    stdout: Tail = field(default_factory=Tail)
+    stderr: Tail = field(default_factory=Tail)
+    has_begun: bool = False
+    status: int | None = None  # Stays None if we ended it.
+
+    def hear(self, stream: str, chunk: bytes) -> None:
+        if stream == "stdout" and not self.has_begun:
+            self.stdout.add(chunk)
+            _, begin, chunk = bytes(self.stdout).partition(BEGIN)
+            if not begin:
+                return
+            self.has_begun = True
+            self.stdout.clear()
+        if stream == "stderr" or self.keeps_stdout:
+            (self.stdout if stream == "stdout" else self.stderr).add(chunk)
+        if chunk and (sink := self.on_stdout if stream == "stdout" else self.on_stderr):
+            sink(chunk)
+
+    @property
+    def complaint(self) -> str:
+        return complaint(self.host.name, self.status, self.stderr.text)
+
+
+def complaint(host: str, status: int | None, stderr: str) -> str:
+    words = printable("; ".join(filter(None, stderr.splitlines()[-3:]))[-500:])
+    ending = "ran out of time" if status is None else f"status {status}"
+    return f"{host}: {words} ({ending})" if words else f"{host}: {ending}"
+
+
+class Fanout:
+    """One run. `guard` is called now and then, and ends every script if it raises."""
+
+    def __init__(self, guard: Callable[[], object], width: int = FANOUT) -> None:
+        self._guard = guard
+        self._width = width
+        self._workers: list[_Worker] = []
+
+    def run(self, calls: Iterable[Call]) -> None:
+        task = task_self()
+        try:
+            task.set_info("fanout", self._width)
+            task.timer(_TICK_S, _Tick(self._guard), interval=_TICK_S, autoclose=True)
+            for call in calls:
+                self.add(call)
+            task.resume()
+        finally:
+            task_terminate()  # A thread's task would outlive it.
+
+    def add(self, call: Call) -> None:
+        """May be called while it runs."""
+        self._workers.append(worker := _Worker(call))
+        task_self().schedule(worker)
+        if isinstance(call.request, bytes):
+            worker.write(call.request)
+
+    def stop(self) -> None:
+        for worker in self._workers:
+            worker.abort()
+
+
+class _Tick(EventHandler):  # type: ignore[misc]
+    def __init__(self, guard: Callable[[], object]) -> None:
+        self._guard = guard
+
+    def ev_timer(self, timer: object) -> None:
+        self._guard()
+
+
+class _Client(ExecClient):  # type: ignore[misc]
+    """ClusterShell's own would fill in %h in a user's text, and cut the output into lines."""
+
+    def _build_cmd(self) -> tuple[list[str], None]:
+        call: Call = self.worker.call
+        feeder = ["/bin/sh", "-c", 'exec "$@" <"$0"']
+        words = [*feeder, call.request] if isinstance(call.request, str) else []
+        return [*words, *call.host.shell()], None
+
+    def _handle_read(self, stream: str) -> None:
+        self.worker.call.hear(stream, self._read(stream))
+
+    def _close(self, abort: bool, timeout: bool) -> None:
+        call: Call = self.worker.call
+        if self.popen is None:  # It never got its turn.
+            return
+        super()._close(abort, timeout)
+        if not abort:
+            status = self.popen.returncode
+            call.status = 128 - status if status < 0 else status or 255 * (not call.has_begun)
+        if call.on_end and (timeout or not abort):
+            call.on_end(call)
+
+
+class _Worker(ExecWorker):  # type: ignore[misc]
+    SHELL_CLASS: Any = _Client
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        super().__init__("host", None, call.timeout_s, command="sh", stderr=True)

@@ -1,0 +1,71 @@
+"""A job's hosts, and the way to each."""
+
+import os
+import re
+from typing import NamedTuple
+
+from cobaltlike.client._connection import Connection
+from cobaltlike.core.faults import Fault
+from cobaltlike.core.text import quoted
+
+_OWN_SSH = ("-T", "-oBatchMode=yes", "-oConnectTimeout=30", "-oStrictHostKeyChecking=accept-new")
+_WORD = re.compile(r"[\w/:][\w/:.+-]*", re.ASCII)
+#: A job may start while the system daemon is being restarted.
+_PATIENCE_IN_JOB_S = 300
+
+
+class Host(NamedTuple):
+    name: str
+    address: str
+    ssh: tuple[str, ...] | None  # All that comes before `-- ADDRESS COMMAND`. None for this host.
+    scratch: str = "/tmp"
+
+    def shell(self) -> list[str]:
+        """Starts a shell there, which takes its commands from the first line of its input.
+
+        They are in base64, so that no login shell reads them, and no argument list shows them.
+        """
+        for word in (self.name, self.scratch):
+            if not _WORD.fullmatch(word):
+                raise Fault(f"{quoted(word)} cannot be the name of a host or of its folder")
+        start = f"cl_host={self.name} cl_scratch={self.scratch}; read -r cl_text"
+        start += '; eval "$(echo $cl_text | base64 -d)"'
+        if self.ssh is None:
+            return ["/bin/sh", "-c", start]
+        return [*self.ssh, "--", self.address, f"exec /bin/sh -c '{start}'"]
+
+
+class Access(NamedTuple):
+    hosts: list[Host]
+    env: dict[str, str]  # What a script of the job would get.
+    key: str  # The same for all who hold the job, and not to be guessed by others.
+
+
+def access_to(jobid: int, system: Connection, server: str | None) -> Access:
+    facts = system.call("get_access", jobid)
+    is_head = "://" not in (server or "") or facts["head"] == os.uname().nodename
+    hosts = {}
+    for name, address, number in facts["hosts"]:
+        if number is None and not is_head:
+            raise Fault(f"{name} is on the head node {facts['head']}; run this program there")
+        if number is None:
+            hosts[name] = Host(name, address, None)
+            continue
+        login = facts["logins"][number]
+        # The site's keys and options are for the head node. Elsewhere, ssh_config decides.
+        own = ["ssh", *_OWN_SSH, "-p", str(login["port"])]
+        own += ["-l", login["login"]] if login["login"] else []
+        hosts[name] = Host(name, address, tuple(login["ssh"] if is_head else own), login["scratch"])
+    return Access(list(hosts.values()), facts["env"], facts["key"])
+
+
+def hosts_of_this_job() -> list[Host]:
+    jobid, nodefile = os.environ.get("COBALT_JOBID", ""), os.environ.get("COBALT_NODEFILE")
+    if not jobid.isdecimal() or not nodefile:
+        raise Fault("this is not a job: run it in a script that qsub submits, or after qsub -I")
+    if here := os.environ.get("COBALTLIKE_HOST"):  # On a node, where no daemon can be asked.
+        with open(nodefile) as file:
+            names = dict.fromkeys(file.read().split())
+        return [Host(name, name, None if name == here else ("ssh", *_OWN_SSH)) for name in names]
+    system = Connection("system", patience_s=_PATIENCE_IN_JOB_S)
+    return access_to(int(jobid), system, os.environ.get("COBALTLIKE_SERVER")).hosts

@@ -1,0 +1,58 @@
+"""Commands that run in the background for as long as an allocation lasts."""
+
+import subprocess
+from contextlib import suppress
+
+from cobaltlike.client._fanout import complaint
+from cobaltlike.client._hosts import Host
+from cobaltlike.client._scripts import BEGIN
+from cobaltlike.core.faults import Fault
+from cobaltlike.core.text import quoted
+
+_STOP_S = 10
+
+
+class Service:
+    """One command on one host. It ends with this process, unless it is left to stay."""
+
+    def __init__(self, host: Host, request: bytes, label: str) -> None:
+        self.host = host
+        self._request, self._label = request, label
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        if self._process:
+            return
+        pipe = subprocess.PIPE
+        # Ctrl-C must not reach it before the outputs have been fetched.
+        self._process = process = subprocess.Popen(
+            self.host.shell(), stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+        )
+        assert process.stdin and process.stdout
+        with suppress(BrokenPipeError):
+            process.stdin.write(self._request)
+            process.stdin.flush()
+        if not any(line.endswith(BEGIN) for line in process.stdout):
+            process.wait()
+            self.check()
+
+    def check(self) -> None:
+        """Raises, once, if it has failed."""
+        if self._process and self._process.poll() is not None:
+            status = self._process.returncode
+            stderr = self.leave(0).decode(errors="replace")
+            if status:
+                problem = complaint(self.host.name, status, stderr)
+                raise Fault(f"the service {quoted(self._label)} failed on {problem}")
+
+    def leave(self, stay_s: int) -> bytes:
+        """Have it stopped after so long, or when its folder is removed."""
+        if (process := self._process) is None:
+            return b""
+        self._process = None
+        try:
+            return process.communicate(b"%d\n" % stay_s, _STOP_S)[1]
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+            return b""

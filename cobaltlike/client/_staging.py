@@ -1,0 +1,82 @@
+"""What users write for a copy, as what a workplace takes."""
+
+import glob
+import os
+import posixpath
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from cobaltlike.client import _copies
+from cobaltlike.client._hosts import Host
+from cobaltlike.client._jobs import Command, words_of
+from cobaltlike.client._workplace import Workplace
+from cobaltlike.core.faults import Fault
+from cobaltlike.core.text import quoted
+
+
+class Furniture(NamedTuple):
+    """What the hosts get when they are ready, and what is taken from them at the end."""
+
+    shared_data: Sequence[tuple[dict[str, Path], str]] = ()
+    services: Sequence[Command] = ()
+    outputs: Sequence[tuple[str, str]] = ()
+    is_inherited: bool = False  # An earlier holder may have left folders.
+
+
+def read_furniture(
+    shared_data: Sequence[str], services: Sequence[Command], outputs: Sequence[str]
+) -> Furniture:
+    """Mistakes are named now, rather than after the wait for the nodes."""
+    for name, items in {
+        "shared_data": shared_data,
+        "services": services,
+        "outputs": outputs,
+    }.items():
+        if isinstance(items, str):
+            raise TypeError(f"{name} takes a list, as in [{quoted(items)}]")
+    for command in services:
+        words_of(command)
+    wanted = [_transfer(os.fspath(text)) for text in outputs]
+    for pattern, _ in wanted:
+        _copies.split(pattern)
+    return Furniture(
+        [inputs(*_transfer(os.fspath(text))) for text in shared_data],
+        list(services),
+        [(pattern, os.path.abspath(os.path.expanduser(into))) for pattern, into in wanted],
+    )
+
+
+def inputs(source: str, target: str) -> tuple[dict[str, Path], str]:
+    """The files by the names that they get, and the folder that they go to."""
+    source = os.path.expanduser(source)
+    paths = [source] if os.path.lexists(source) else sorted(glob.glob(source))
+    if not paths:
+        raise Fault(f"there is no {quoted(source)} in {os.getcwd()}")
+    folder, name = posixpath.split(target)
+    if name in ("", ".", "..", "~") or paths != [source]:
+        folder, name = target, ""
+    files: dict[str, Path] = {}
+    for path in map(Path, map(os.path.abspath, paths)):
+        if files.setdefault(name or path.name, path) != path:
+            raise Fault(f"{files[path.name]} and {path} would both be {quoted(path.name)}")
+    return files, folder or "."
+
+
+def fetch(
+    place: Workplace, hosts: Sequence[Host], pattern: str, into: str
+) -> dict[str, list[Path]]:
+    folder, rest = _copies.split(pattern)
+    into = os.path.expanduser(into)
+    targets = {host: Path(os.path.abspath(into.replace("{host}", host.name))) for host in hosts}
+    if not (found := place.get(targets, [rest], folder)):
+        raise Fault(f"nothing matches {quoted(pattern)} on any host")
+    return found
+
+
+def _transfer(text: str) -> tuple[str, str]:
+    """From SOURCE or SOURCE > TARGET."""
+    source, *rest = (part.strip() for part in text.split(">"))
+    if not source or len(rest) > 1 or rest == [""]:
+        raise Fault(f"{quoted(text)} is not SOURCE or SOURCE > TARGET")
+    return source, rest[0] if rest else "."

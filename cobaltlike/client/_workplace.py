@@ -1,0 +1,184 @@
+"""A working folder on each of some hosts, and what can be done there."""
+
+import os
+import shlex
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from cobaltlike.client import _copies, _scripts
+from cobaltlike.client._fanout import Call, Fanout, Sink, complaint
+from cobaltlike.client._hosts import Host
+from cobaltlike.client._jobs import Command, words_of
+from cobaltlike.client._mpi import MpiRun
+from cobaltlike.core.faults import Fault
+
+_REMOVE_S = 10
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a command went. `status` is None if it ran out of time, and 255 if ssh failed."""
+
+    host: str
+    status: int | None
+    stdout: str
+    stderr: str
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0
+
+
+def require_success(what: str, results: Iterable[Result]) -> None:
+    if failed := [result for result in results if not result.ok]:
+        more = f", and on {len(failed) - 1} more" * (len(failed) > 1)
+        first = complaint(failed[0].host, failed[0].status, failed[0].stderr)
+        raise Fault(f"{what} failed on {first}{more}")
+
+
+class Workplace:
+    """`guard` raises once the hosts are no longer ours. As a context, it removes its folders."""
+
+    def __init__(
+        self,
+        hosts: Sequence[Host],
+        env: Mapping[str, str],
+        key: str | None = None,
+        guard: Callable[[], object] = lambda: None,
+    ) -> None:
+        self.hosts = hosts
+        self._env = dict(env)
+        self._key = key or os.urandom(8).hex()
+        self._guard = guard
+        self._shipped: set[str] = set()
+        self.is_used = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.remove(self.hosts)
+
+    def run(
+        self,
+        hosts: Sequence[Host],
+        command: Command,
+        env: Mapping[str, str],
+        timeout_s: float | None = None,
+        sink: Sink | None = None,
+    ) -> list[Result]:
+        request = self.request(line_of(command), env)
+        calls = [Call(host, request, timeout_s, sink, sink) for host in hosts]
+        Fanout(self._guard).run(calls)
+        return list(map(_result, calls))
+
+    def mpirun(
+        self,
+        hosts: Sequence[Host],
+        command: Command,
+        processes: int,
+        env: Mapping[str, str],
+        mpiexec: str = "mpiexec",
+        timeout_s: float | None = None,
+        sinks: tuple[Sink | None, Sink | None] = (None, None),
+    ) -> Result:
+        run, env = (
+            MpiRun(hosts, processes, line_of(command), mpiexec),
+            _scripts.passed_on() | {**env},
+        )
+        if not isinstance(command, str):
+            self._ship(words_of(command)[0], run.hosts)
+        ended = run.run(
+            lambda host, line: Call(host, self.request(line, env)),
+            self._guard,
+            lambda line: Call(hosts[0], self.request(line, env), timeout_s, *sinks),
+        )
+        return _result(ended)
+
+    def put(self, hosts: Sequence[Host], files: Mapping[str, Path], folder: str = ".") -> None:
+        """`files` are by the names that they get in `folder`."""
+        with tempfile.NamedTemporaryFile(prefix="cobaltlike-") as request:
+            request.write(self._first_line(_copies.unpacking(folder)))
+            _copies.pack(files, request)
+            request.flush()
+            Fanout(self._guard).run(calls := [Call(host, request.name) for host in hosts])
+        require_success("the copy", map(_result, calls))
+
+    def get(
+        self,
+        targets: Mapping[Host, Path],
+        patterns: Sequence[str],
+        folder: str = ".",
+        delivery: _copies.Delivery | None = None,
+    ) -> dict[str, list[Path]]:
+        """Copy the matches in `folder` to each host's target. One that fails delivers nothing."""
+        request = self._first_line(_copies.packing(folder, patterns))
+        delivery, found, failed = delivery or _copies.Delivery(), {}, []
+        (base := Path(os.path.commonpath(targets.values()))).mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".cobaltlike-", dir=base) as name:
+            archives = {host: Path(name, f"{number}.tar") for number, host in enumerate(targets)}
+            calls = [
+                Call(host, request, on_stdout=partial(_append, archive), keeps_stdout=False)
+                for host, archive in archives.items()
+            ]
+            Fanout(self._guard).run(calls)
+            for call, (host, archive) in zip(calls, archives.items(), strict=True):
+                if call.status and not (
+                    call.status == 1 and _copies.is_only_growing(call.stderr.text)
+                ):
+                    failed.append(_result(call))
+                    continue
+                names = _copies.unpack(archive, staging := archive.with_suffix(""))
+                if names:
+                    found[host.name] = delivery.add(host.name, staging, names, targets[host])
+        require_success("the copy", failed)
+        return found
+
+    def remove(self, hosts: Sequence[Host]) -> None:
+        """At best effort: a host that does not answer must not hold up its release."""
+        request = self._first_line(_scripts.REMOVE)
+        with suppress(Fault, OSError):
+            Fanout(lambda: None).run(Call(host, request, _REMOVE_S) for host in hosts)
+
+    def request(self, line: str, env: Mapping[str, str], log: str = "") -> bytes:
+        """For `Host.shell`: runs a line of shell for as long as its input stays open."""
+        names = [host.name for host in self.hosts]
+        script = _scripts.tethered(line, {**self._env, **env}, names, log)
+        return self._first_line(script)
+
+    def _first_line(self, script: str) -> bytes:
+        self.is_used = True
+        return _scripts.first_line(self._key, script)
+
+    def _ship(self, program: str, hosts: Sequence[Host]) -> None:
+        """A program such as ./solver is ours, unless the hosts have made their own."""
+        path = Path(program)
+        if "/" not in program or path.is_absolute() or ".." in path.parts or not path.is_file():
+            return
+        if program not in self._shipped:
+            results = self.run(hosts, ["test", "-e", program], {})
+            hosts = [host for host, result in zip(hosts, results, strict=True) if not result.ok]
+            if len(hosts) == len(results):
+                self._shipped.add(program)
+        if hosts:
+            self.put(hosts, {str(path): path})
+
+
+def line_of(command: Command) -> str:
+    words = words_of(command)
+    return command if isinstance(command, str) else f"exec {shlex.join(words)}"
+
+
+def _result(call: Call) -> Result:
+    stdout = call.stdout.text if call.has_begun else ""
+    return Result(call.host.name, call.status, stdout, call.stderr.text)
+
+
+def _append(file: Path, chunk: bytes) -> None:
+    with file.open("ab") as stream:
+        stream.write(chunk)
