@@ -22,6 +22,8 @@ from cobaltlike.core.text import quoted, suggestion
 
 Hosts = str | Iterable[str] | None
 
+_PATIENCE_S = 30  # For a daemon's restart. An exception would cost the caller its nodes.
+
 
 class Chip(NamedTuple):
     """Where a SpiNNaker chip is."""
@@ -47,8 +49,8 @@ class Allocation:
         furniture: _staging.Furniture,
     ) -> None:
         self._server, self._timeout_s, self._furniture = server, timeout_s, furniture
-        self._manager = Connection("queue-manager", server)
-        self._system = Connection("system", server)
+        self._manager = Connection("queue-manager", server, _PATIENCE_S)
+        self._system = Connection("system", server, _PATIENCE_S)
         self._place: Workplace | None = None
         self._down: set[str] = set()
         self._services: list[Service] = []
@@ -157,7 +159,8 @@ class Allocation:
         self.wait(self._timeout_s)
         with self._explained():
             walltime = as_minutes(60 * self._fact("walltime") + more_s)
-            Connection("scheduler", self._server).call("extend_job", self.id, walltime)
+            scheduler = Connection("scheduler", self._server, _PATIENCE_S)
+            scheduler.call("extend_job", self.id, walltime)
 
     def power(
         self, action: Literal["on", "off", "cycle"] | None = None, hosts: Hosts = None
@@ -206,6 +209,8 @@ class Allocation:
         self._is_over = True
         with ExitStack() as last:
             last.callback(self._give_back)
+            if self._furniture.is_inherited and self.state == "running":
+                self.wait()
             if self._place:
                 self._move_out(self._place, last)
         if self.state == "lost":

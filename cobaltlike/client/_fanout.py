@@ -13,8 +13,9 @@ from cobaltlike.client._scripts import BEGIN
 from cobaltlike.core.text import printable
 
 FANOUT = 64
+UNREACHED = 255
 MAX_KEPT_BYTES = 16 * 2**20
-_TICK_S = 0.1
+TICK_S = 0.1
 
 Sink = Callable[[bytes], object]
 
@@ -49,12 +50,15 @@ class Call:
 
     def hear(self, stream: str, chunk: bytes) -> None:
         if stream == "stdout" and not self.has_begun:
-            self.stdout.add(chunk)
-            _, begin, chunk = bytes(self.stdout).partition(BEGIN)
+            _, begin, rest = (bytes(self.stdout[-len(BEGIN) :]) + chunk).partition(BEGIN)
             if not begin:
+                self.stdout.add(chunk)
                 return
-            self.has_begun = True
+            self.has_begun, chunk = True, rest
             self.stdout.clear()
+        self.keep(stream, chunk)
+
+    def keep(self, stream: str, chunk: bytes) -> None:
         if stream == "stderr" or self.keeps_stdout:
             (self.stdout if stream == "stdout" else self.stderr).add(chunk)
         if chunk and (sink := self.on_stdout if stream == "stdout" else self.on_stderr):
@@ -83,7 +87,7 @@ class Fanout:
         task = task_self()
         try:
             task.set_info("fanout", self._width)
-            task.timer(_TICK_S, _Tick(self._guard), interval=_TICK_S, autoclose=True)
+            task.timer(TICK_S, _Tick(self._guard), interval=TICK_S, autoclose=True)
             for call in calls:
                 self.add(call)
             task.resume()
@@ -97,9 +101,10 @@ class Fanout:
         if isinstance(call.request, bytes):
             worker.write(call.request)
 
-    def stop(self) -> None:
+    def stop(self, only: Call | None = None) -> None:
         for worker in self._workers:
-            worker.abort()
+            if only in (None, worker.call):
+                worker.abort()
 
 
 class _Tick(EventHandler):  # type: ignore[misc]
@@ -129,7 +134,11 @@ class _Client(ExecClient):  # type: ignore[misc]
         super()._close(abort, timeout)
         if not abort:
             status = self.popen.returncode
-            call.status = 128 - status if status < 0 else status or 255 * (not call.has_begun)
+            call.status = 128 - status if status < 0 else status
+        if not call.has_begun:
+            call.status = call.status if abort else UNREACHED
+            call.keep("stderr", bytes(call.stdout))  # Such as why the account is closed.
+            call.stdout.clear()
         if call.on_end and (timeout or not abort):
             call.on_end(call)
 

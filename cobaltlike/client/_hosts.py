@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from cobaltlike.client._connection import Connection
 from cobaltlike.core.faults import Fault
+from cobaltlike.core.sockets import DEFAULT_FOLDER
 from cobaltlike.core.text import quoted
 
 _OWN_SSH = ("-T", "-oBatchMode=yes", "-oConnectTimeout=30", "-oStrictHostKeyChecking=accept-new")
@@ -63,9 +64,12 @@ def hosts_of_this_job() -> list[Host]:
     jobid, nodefile = os.environ.get("COBALT_JOBID", ""), os.environ.get("COBALT_NODEFILE")
     if not jobid.isdecimal() or not nodefile:
         raise Fault("this is not a job: run it in a script that qsub submits, or after qsub -I")
-    if here := os.environ.get("COBALTLIKE_HOST"):  # On a node, where no daemon can be asked.
+    server = os.environ.get("COBALTLIKE_SERVER") or DEFAULT_FOLDER
+    is_on_node = {"COBALTLIKE_HOST", "RP_PILOT_SANDBOX"} & os.environ.keys()
+    if is_on_node and "://" not in server and not os.path.isdir(server):  # No daemon can be asked.
         with open(nodefile) as file:
             names = dict.fromkeys(file.read().split())
+        here = os.environ.get("COBALTLIKE_HOST") or next(iter(names))
         return [Host(name, name, None if name == here else ("ssh", *_OWN_SSH)) for name in names]
     system = Connection("system", patience_s=_PATIENCE_IN_JOB_S)
-    return access_to(int(jobid), system, os.environ.get("COBALTLIKE_SERVER")).hosts
+    return access_to(int(jobid), system, server).hosts

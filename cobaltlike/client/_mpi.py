@@ -6,19 +6,22 @@ for one another, and each one's processes end with the caller.
 
 import base64
 import os
+import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 
-from cobaltlike.client._fanout import Call, Fanout
+from cobaltlike.client._fanout import TICK_S, Call, Fanout, Sink
 from cobaltlike.client._hosts import Host
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.text import quoted
 
 MAX_HOSTS = 256  # Each has a connection of its own, with three descriptors.
+_GRACE_S = 5  # For the rest to end by itself, once a rank has failed or mpiexec has ended.
 
 _PREPARE = """\
-own={own}
+own=${{COBALTLIKE_FOLDER%/*}}/mpi-{key}
 mkdir -p "$own" && {{ mkfifo "$own/calls" 2>/dev/null || [ -p "$own/calls" ]; }} || exit 126
 """
 # A long line would not get through the FIFO in one piece.
@@ -52,66 +55,81 @@ esac
 echo {mpiexec} "on $COBALTLIKE_HOST is neither MPICH's nor Open MPI's" >&2
 exit 127
 """
-# MPICH's mpiexec merges the ranks' statuses bit by bit, with those of the ranks that it killed.
+# When a rank aborts, MPICH drops the output that is on its way, which is what says why. So a rank
+# writes to its host's own connection, if that has reached it.
+_LEND_STREAMS = "exec 8>&1 9>&2; export COBALTLIKE_LENDER=$$\n"
+# A rank that fails says so itself: MPICH merges its status with those of the ranks that it kills,
+# or never notices it, and waits for ever.
 _RANK = """\
-cd "$COBALTLIKE_FOLDER" || exit
-/bin/sh -c {command} && exit
+lent='' told=2
+[ /proc/self/fd/9 -ef "/proc/$COBALTLIKE_LENDER/fd/2" ] && lent='exec >&8 2>&9;' told=9
+cd "$COBALTLIKE_FOLDER" && /bin/sh -c "$lent"{command} && exit
 status=$?
-echo $status >>{own}.failed
+printf '%s%03d' {mark} $status >&$told
 exit $status
 """
 #: Open MPI takes each host to have its own shared memory and cores.
 _ON_ONE_MACHINE = "--mca btl self,tcp --mca btl_tcp_if_include lo --bind-to none"
 
-#: Makes a call of a host and a line of shell.
-Calling = Callable[[Host, str], Call]
-
 
 class MpiRun:
-    def __init__(self, hosts: Sequence[Host], processes: int, command: str, mpiexec: str) -> None:
+    """`request` turns a line of shell into what a host's shell reads."""
+
+    def __init__(
+        self,
+        hosts: Sequence[Host],
+        processes: int,
+        request: Callable[[str], bytes],
+        guard: Callable[[], object],
+    ) -> None:
         if not isinstance(processes, int) or processes < 1:
             raise Fault(f"processes: {quoted(processes)} is not a whole number of 1 or more")
         self.hosts = hosts[:processes]
         if len(self.hosts) > MAX_HOSTS:
             raise Fault(f"an MPI run may have {MAX_HOSTS} hosts, not {len(self.hosts)}")
-        self._processes, self._command, self._mpiexec = processes, command, mpiexec
-        self._own = f'"${{COBALTLIKE_FOLDER%/*}}"/mpi-{os.urandom(6).hex()}'
+        self._processes, self._request, self._guard = processes, request, guard
+        self._key = os.urandom(6).hex()
+        self._mark = f"\x1e{self._key}"
+        self._fanout = Fanout(self._watch, len(self.hosts) + 2)
+        self._ticks_left: int | None = None  # No clock: a slow reader of the output stops these.
+        self._is_decided = False
         self._heard = b""
+        self._output = Call(hosts[0], b"", has_begun=True)
+        self._sieves: list[_Sieve] = []
 
     def run(
-        self, calling: Calling, guard: Callable[[], object], main: Callable[[str], Call]
+        self,
+        command: str,
+        mpiexec: str,
+        timeout_s: float | None,
+        sinks: tuple[Sink | None, Sink | None],
     ) -> Call:
-        """`main` makes the call that has the output, of mpiexec's line of shell."""
-        fanout, prepare = Fanout(guard, len(self.hosts) + 2), _PREPARE.format(own=self._own)
-        by_address = {host.address: host for host in reversed(self.hosts)}
-        mpiexec = main(prepare + self._start())
-        mpiexec.on_end = lambda call: fanout.stop()
+        """Returns the output of all hosts and the status, as if of one call."""
+        output, first, prepare = self._output, self.hosts[0], _PREPARE.format(key=self._key)
+        output.on_stdout, output.on_stderr = sinks
+        listener = Call(first, self._request(prepare + _LISTEN))
+        listener.on_stdout, listener.on_end = self._launch, _require_start
 
-        def launch(chunk: bytes) -> None:
-            *lines, self._heard = (self._heard + chunk).split(b"\n")
-            for address, _, text in (os.fsdecode(line).partition(" ") for line in lines):
-                if address not in by_address:
-                    raise Fault(f"mpiexec asks for {quoted(address)}, which is not the job's")
-                proxy = calling(by_address[address], os.fsdecode(base64.b64decode(text)))
-                proxy.on_end = _require_start
-                fanout.add(proxy)
+        def end(call: Call) -> None:
+            self._end_within(0 if call.status is None else _GRACE_S, call.status)
+            self._fanout.stop(listener)
 
-        listener = calling(self.hosts[0], prepare + _LISTEN)
-        listener.on_stdout, listener.on_end = launch, _require_start
-        fanout.run([mpiexec, listener])
-        if mpiexec.status and mpiexec.has_begun:
-            mpiexec.status = self._true_status(mpiexec.status, calling, guard)
-        return mpiexec
+        main = self._relayed(first, prepare + self._start(command, mpiexec))
+        main.timeout_s, main.on_end = timeout_s, end
+        self._fanout.run([main, listener])
+        for sieve in self._sieves:
+            sieve.flush()
+        return output
 
-    def _start(self) -> str:
+    def _start(self, command: str, mpiexec: str) -> str:
         slots: Counter[str] = Counter()
         each, extra = divmod(self._processes, len(self.hosts))
         for number, host in enumerate(self.hosts):
             slots[host.address] += each + (number < extra)
-        rank = _RANK.format(command=shlex.quote(self._command), own=self._own)
+        rank = _RANK.format(command=shlex.quote(command), mark=shlex.quote(self._mark))
         return _START.format(
             agent=shlex.quote(_AGENT),
-            mpiexec=shlex.quote(self._mpiexec),
+            mpiexec=shlex.quote(mpiexec),
             slots=shlex.join(str(word) for pair in slots.items() for word in pair),
             first=shlex.quote(self.hosts[0].address),
             sharing=_ON_ONE_MACHINE * all(host.ssh is None for host in self.hosts),
@@ -119,11 +137,59 @@ class MpiRun:
             rank=shlex.quote(rank),
         )
 
-    def _true_status(self, status: int, calling: Calling, guard: Callable[[], object]) -> int:
-        calls = [calling(host, f"cat {self._own}.failed") for host in self.hosts]
-        Fanout(guard).run(calls)
-        own = [int(word) for call in calls for word in call.stdout.split() if word.isdigit()]
-        return status if status in own or not own else own[0]
+    def _launch(self, chunk: bytes) -> None:
+        *lines, self._heard = (self._heard + chunk).split(b"\n")
+        for address, _, text in (os.fsdecode(line).partition(" ") for line in lines):
+            if (host := next((h for h in self.hosts if h.address == address), None)) is None:
+                raise Fault(f"mpiexec asks for {quoted(address)}, which is not the job's")
+            proxy = self._relayed(host, os.fsdecode(base64.b64decode(text)))
+            proxy.on_end = self._proxy_ended
+            self._fanout.add(proxy)
+
+    def _proxy_ended(self, call: Call) -> None:
+        if self._ticks_left is None:
+            _require_start(call)
+            if call.status:  # As when its connection broke. mpiexec may never notice.
+                self._output.status, self._ticks_left = call.status, round(_GRACE_S / TICK_S)
+
+    def _relayed(self, host: Host, line: str) -> Call:
+        errors = partial(self._output.keep, "stderr")
+        sieve = _Sieve(self._mark.encode(), errors, partial(self._end_within, _GRACE_S))
+        self._sieves.append(sieve)
+        sinks = partial(self._output.keep, "stdout"), sieve.add
+        return Call(host, self._request(_LEND_STREAMS + line), None, *sinks, keeps_stdout=False)
+
+    def _end_within(self, seconds: float, status: int | None) -> None:
+        """The first to end the run decides its status."""
+        if not self._is_decided:
+            self._is_decided = True
+            self._output.status, self._ticks_left = status, round(seconds / TICK_S)
+
+    def _watch(self) -> None:
+        self._guard()
+        if self._ticks_left == 0:
+            self._fanout.stop()
+        elif self._ticks_left:
+            self._ticks_left -= 1
+
+
+class _Sieve:
+    """Takes the ranks' statuses out of a stream, which may be cut anywhere."""
+
+    def __init__(self, mark: bytes, sink: Sink, on_status: Callable[[int], object]) -> None:
+        self._mark, self._sink, self._on_status = mark, sink, on_status
+        self._held = b""
+
+    def add(self, chunk: bytes) -> None:
+        parts = re.split(re.escape(self._mark) + rb"([0-9]{3})", self._held + chunk)
+        for status in parts[1::2]:
+            self._on_status(int(status))
+        cut = parts[-1].find(self._mark[:1], -len(self._mark) - 2)
+        parts[-1], self._held = (parts[-1], b"") if cut < 0 else (parts[-1][:cut], parts[-1][cut:])
+        self._sink(b"".join(parts[::2]))
+
+    def flush(self) -> None:
+        self._sink(self._held)
 
 
 def _require_start(call: Call) -> None:

@@ -17,7 +17,7 @@ cl_top=$cl_scratch/cobaltlike-{key}-$cl_host
 mkdir -m 700 "$cl_top" 2>/dev/null
 [ -O "$cl_top" ] && [ ! -h "$cl_top" ] && mkdir -p "$cl_top/work" && cd "$cl_top/work" || {{
     echo "cannot make the folder $cl_top" >&2
-    exit 126
+    exit 1
 }}
 printf %s {begin}
 """

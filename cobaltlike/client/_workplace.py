@@ -22,7 +22,7 @@ _REMOVE_S = 10
 
 @dataclass(frozen=True)
 class Result:
-    """How a command went. `status` is None if it ran out of time, and 255 if ssh failed."""
+    """How a command went. `status` is None if it ran out of time, and 255 if it never began."""
 
     host: str
     status: int | None
@@ -87,18 +87,11 @@ class Workplace:
         timeout_s: float | None = None,
         sinks: tuple[Sink | None, Sink | None] = (None, None),
     ) -> Result:
-        run, env = (
-            MpiRun(hosts, processes, line_of(command), mpiexec),
-            _scripts.passed_on() | {**env},
-        )
+        request = partial(self.request, env={**_scripts.passed_on(), **env})
+        run = MpiRun(hosts, processes, request, self._guard)
         if not isinstance(command, str):
             self._ship(words_of(command)[0], run.hosts)
-        ended = run.run(
-            lambda host, line: Call(host, self.request(line, env)),
-            self._guard,
-            lambda line: Call(hosts[0], self.request(line, env), timeout_s, *sinks),
-        )
-        return _result(ended)
+        return _result(run.run(line_of(command), mpiexec, timeout_s, sinks))
 
     def put(self, hosts: Sequence[Host], files: Mapping[str, Path], folder: str = ".") -> None:
         """`files` are by the names that they get in `folder`."""
@@ -175,8 +168,7 @@ def line_of(command: Command) -> str:
 
 
 def _result(call: Call) -> Result:
-    stdout = call.stdout.text if call.has_begun else ""
-    return Result(call.host.name, call.status, stdout, call.stderr.text)
+    return Result(call.host.name, call.status, call.stdout.text, call.stderr.text)
 
 
 def _append(file: Path, chunk: bytes) -> None:

@@ -1,5 +1,5 @@
 # Compiles a library and an MPI benchmark on each cluster, and runs it at several sizes.
-# It needs a C compiler, MPICH, and nodes with an attribute named cluster.
+# The nodes need a C compiler, MPI, and an attribute named cluster.
 name: flops
 parameters:
   cluster: ALL

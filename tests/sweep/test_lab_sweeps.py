@@ -12,6 +12,7 @@ from collections import Counter
 
 import pytest
 from support.lab import PROGRAMS, eventually
+from support.mpi import mpi_lab
 
 pytestmark = pytest.mark.real
 
@@ -60,23 +61,29 @@ CLUSTERS = [
 FLOPS = "cobaltlike sweep run examples/flops/flops.yaml"
 
 
-def test_the_example_builds_and_runs_an_mpi_benchmark_on_each_cluster(
-    lab, tmp_path, pytestconfig, program
-):
-    program("mpicc")
-    folder, left_out = tmp_path / "examples/flops", shutil.ignore_patterns("results", ".*")
-    shutil.copytree(pytestconfig.rootpath / "examples/flops", folder, ignore=left_out)
-    for command in CLUSTERS:
-        lab.run(*(word.strip("'") for word in command))
-    rows = list(csv.DictReader(lab.run(*FLOPS.split(), "--csv", cwd=tmp_path).stdout.splitlines()))
-    assert [(row["cluster"], row["size"], row["state"], row["ranks"]) for row in rows] == [
-        (cluster, size, "done", "2") for cluster in ("east", "west") for size in ("128", "256")
-    ]
-    assert all(float(row["gflops"]) > 0 for row in rows)
-    status = json.loads(sweep(lab, "status", folder / "flops.yaml", "--json").stdout)
-    places = [sorted(lab.job(each["jobid"])["location"]) for each in status]
-    assert places == [["node01", "node02"]] * 2 + [["node03", "node04"]] * 2
-    assert (folder / "results/west-256/libmultiply.a").read_bytes().startswith(b"!<arch>")
+def test_the_example_builds_and_runs_an_mpi_benchmark_on_each_cluster(pytestconfig, program):
+    with mpi_lab(program) as lab:
+        folder, left_out = lab.work / "examples/flops", shutil.ignore_patterns("results", ".*")
+        shutil.copytree(pytestconfig.rootpath / "examples/flops", folder, ignore=left_out)
+        for command in CLUSTERS:
+            lab.run(*(word.strip("'") for word in command))
+        rows = list(csv.DictReader(lab.run(*FLOPS.split(), "--csv").stdout.splitlines()))
+        assert [(row["cluster"], row["size"], row["state"], row["ranks"]) for row in rows] == [
+            (cluster, size, "done", "2") for cluster in ("east", "west") for size in ("128", "256")
+        ]
+        assert all(float(row["gflops"]) > 0 for row in rows)
+        status = json.loads(sweep(lab, "status", folder / "flops.yaml", "--json").stdout)
+        places = [sorted(lab.job(each["jobid"])["location"]) for each in status]
+        assert places == [["node01", "node02"]] * 2 + [["node03", "node04"]] * 2
+        assert (folder / "results/west-256/libmultiply.a").read_bytes().startswith(b"!<arch>")
+
+        ranks = {"processes": 2, "run": "echo $COBALTLIKE_HOST | tee x >$PMI_RANK.host"}
+        steps = [{"name": "a", "get": "*.host", **ranks}, {"name": "b", "get": "x", **ranks}]
+        file = write(lab.work, nodes=2, results="r", retries=0, steps=steps)
+        (done,) = json.loads(sweep(lab, "run", file, "--json", check=False).stdout)
+        one, other = lab.job(done["jobid"])["location"]
+        assert [lines(lab.work / f"r/{rank}.host") for rank in (0, 1)] == [[one], [other]]
+        assert f"{one} and {other} each left their own x" in done["reason"]
 
 
 def test_values_and_file_names_stay_text(lab, tmp_path):

@@ -10,12 +10,8 @@ class LocalLauncher:
     class Settings(Struct, frozen=True):
         ssh: SshSettings | None = None
 
-    def __init__(self, settings: Settings, reactor: object) -> None:
-        self._settings = settings
-
-    @property
-    def login(self) -> Login:
-        return Login(self._settings.ssh)
+    def __init__(self, settings: Settings | None, reactor: object) -> None:
+        self.login = Login(settings.ssh if settings else None)
 
     def runs_on_head(self, place: Place) -> bool:
         return True

@@ -1,0 +1,67 @@
+"""A lab whose launcher is ssh. One real sshd, which sees none of our files, is all its nodes."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support.lab import Lab, eventually
+from support.sshd import Sshd, needs_root
+
+from cobaltlike.client import Fault, Job
+from cobaltlike.sweep import Sweep
+
+pytestmark = [pytest.mark.real, needs_root]
+
+
+@pytest.fixture(scope="module")
+def sshd(tmp_path_factory, program):
+    sshd = Sshd(tmp_path_factory.mktemp("node"), program)
+    yield sshd
+    sshd.stop()
+
+
+@pytest.fixture(scope="module")
+def lab(sshd):
+    options = ["HostName=127.0.0.1", "KexAlgorithms=curve25519-sha256"]
+    launch = sshd.settings(driver="ssh", login="busybox", options=options)
+    lab = Lab(f"--set=system.pools.default.launch={json.dumps(launch, default=str)}", nodes=2)
+    try:
+        lab.start()
+        yield lab
+    finally:
+        lab.close()
+
+
+def test_an_allocation_works_its_nodes_over_ssh_and_outlasts_the_first(cluster, sshd):
+    Path("in").write_text("given\n")
+    with cluster.allocate(2, services=["sleep 600"]) as nodes:
+        nodes.power("cycle", "node01")
+        nodes.put("in")
+        nodes.run("{ cat in; test -e /usr || echo busybox; } >$COBALTLIKE_HOST.txt", check=True)
+        found = nodes.get("*.txt", "out")
+        assert "sleep" in sshd.processes().values()
+    assert found == {host: [Path.cwd() / f"out/{host}.txt"] for host in ("node01", "node02")}
+    assert Path("out/node02.txt").read_text() == "given\nbusybox\n"
+    assert cluster.wait(nodes.id).ok
+    eventually(sshd.is_clean)
+
+
+def test_a_job_cannot_switch_off_the_node_that_runs_its_script(cluster, lab):
+    cluster.wait(jobid := cluster.submit(Job("sleep 600", nodes=2)), until="started")
+    with pytest.raises(Fault, match="is a batch job"):
+        cluster.attach(jobid)
+    with pytest.raises(Exception, match=f"node01 runs the script of job {jobid}"):
+        lab.system.set_job_power(jobid, ["node01"], "off")
+    cluster.cancel(jobid)
+
+
+def test_a_sweep_s_steps_run_on_nodes_that_have_nothing_of_ours(cluster, sshd):
+    Path("in").write_text("given")
+    steps = [
+        {"name": "a", "put": "in", "run": "test ! -e /usr && echo $n $(cat in) >a", "get": "a"},
+        {"name": "b", "needs": "a", "run": "cat a >b; echo said >&2", "get": "b"},
+    ]
+    Path("s.yaml").write_text(json.dumps({"parameters": {"n": 7}, "results": "r", "steps": steps}))
+    assert Sweep("s.yaml", cluster._server).run().ok
+    assert Path("r/b").read_text() == "7 given\n" and "said\n" in Path("r/b.log").read_text()
+    eventually(sshd.is_clean)
