@@ -106,7 +106,7 @@ def test_an_allocation_from_its_shared_data_to_its_outputs(cluster, lab):
     nodes, states = cluster.allocate(2, "5m", image="experimental", **furniture), []
     nodes.on_state(states.append)
     with pytest.raises(ZeroDivisionError), nodes:
-        first, second = nodes.hosts
+        second = nodes.hosts[1]
         assert lab.story(second)[-1] == "boot-experimental"
         assert nodes.run("cat in/data; echo $COBALT_JOBID")[second].stdout == f"given{nodes.id}\n"
         with pytest.raises(Fault, match=f"'echo no >&2; exit 4' failed on {second}: no .status 4"):

@@ -124,12 +124,13 @@ def test_no_rank_outlives_a_program_that_is_killed(lab, program, mpi):
     code = f"""
 import os, cobaltlike.client
 nodes = cobaltlike.client.Cluster().allocate(2, keepalive=None)
-print(nodes.id, os.getpid(), *(each.stdout for each in nodes.run("pwd").values()), end="", flush=True)
+folders = [each.stdout.strip() for each in nodes.run("pwd").values()]
+print(nodes.id, os.getpid(), *folders, flush=True)
 nodes.mpirun("touch begun; exec sleep 987", mpiexec={program(f"mpiexec.{mpi}")!r})
 """
     command = [*lab._enter, sys.executable, "-c", code]
     with subprocess.Popen(command, env=lab.env, stdout=subprocess.PIPE, text=True) as holder:
-        jobid, pid, *folders = (holder.stdout.readline() + holder.stdout.readline()).split()
+        jobid, pid, *folders = holder.stdout.readline().split()
         eventually(lambda: all(Path(folder, "begun").exists() for folder in folders))
         os.kill(lab._namespace.outer_pid(int(pid)), signal.SIGKILL)
     eventually(lambda: not re.search("sleep 987|hydra|orte", shell(lab, "ps ax").stdout))

@@ -8,6 +8,8 @@ from support.lab import Lab, eventually
 from support.sshd import Sshd, needs_root
 
 from cobaltlike.client import Fault, Job
+from cobaltlike.drivers.launch import Place, Script
+from cobaltlike.drivers.launch.ssh import SshLauncher
 from cobaltlike.sweep import Sweep
 
 pytestmark = [pytest.mark.real, needs_root]
@@ -44,6 +46,16 @@ def test_an_allocation_works_its_nodes_over_ssh_and_outlasts_the_first(cluster, 
     assert Path("out/node02.txt").read_text() == "given\nbusybox\n"
     assert cluster.wait(nodes.id).ok
     eventually(sshd.is_clean)
+
+
+def test_the_admins_may_keep_users_scripts_off_the_head():
+    script = Script(["true"], {}, None, None, 0, ["n1"])
+    for allow_head, relayed in {
+        True: [Place.ANY],
+        False: [Place.ANY, Place.HEAD_IF_ALLOWED],
+    }.items():
+        launcher = SshLauncher(SshLauncher.Settings(allow_head=allow_head), None)
+        assert [p for p in Place if launcher.wrap(script._replace(place=p), "n1").relay] == relayed
 
 
 def test_a_job_cannot_switch_off_the_node_that_runs_its_script(cluster, lab):

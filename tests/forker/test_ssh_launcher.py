@@ -43,7 +43,8 @@ def launch(forker, node, tmp_path):
         plain = Script([str(file), *arguments], {}, str(tmp_path), None, 0o027, ["n1", "n2"])
         launcher = SshLauncher(SshLauncher.Settings(**node.settings(**settings)), None)
         wrapped = launcher.wrap(plain._replace(**script or {}), "127.0.0.1")
-        forker.run("", **wrapped._asdict(), **task or {})
+        fields = {key: value for key, value in wrapped._asdict().items() if key != "place"}
+        forker.run("", **fields, **task or {})
 
     return launch
 
