@@ -89,9 +89,7 @@ class _Channel(Protocol):
         try:
             self._server.seats.take(self, self._peer)
         except Fault as fault:
-            if (
-                self._server.logins
-            ):  # Saying why would take a handshake, for which it need not hurry.
+            if self._server.logins:  # Saying why would take a handshake, for which it need not hurry.
                 self.transport.abortConnection()
             else:
                 refusal = jsonrpc.refusal(fault)
@@ -140,10 +138,7 @@ class _Channel(Protocol):
         self._check_body(int(request.headers.get(b"content-length", 0)))
         if self._server.logins:
             request.login = Deferred.fromCoroutine(self._log_in(self._server.logins, request))
-        if (
-            request.headers.get(b"expect", b"").lower() == b"100-continue"
-            and not request.is_refused
-        ):
+        if request.headers.get(b"expect", b"").lower() == b"100-continue" and not request.is_refused:
             self._outlet.send([b"HTTP/1.1 100 Continue\r\n\r\n"])
 
     def on_body(self, part: bytes) -> None:
@@ -202,9 +197,7 @@ class _Channel(Protocol):
             *[b'WWW-Authenticate: Basic realm="cobaltlike"'] * (status is HTTPStatus.UNAUTHORIZED),
         ]
         if self._parser:
-            self._outlet.send(
-                [b"\r\n".join([*lines, b"", *body[:1]] if body else [*lines, b"", b""]), *body[1:]]
-            )
+            self._outlet.send([b"\r\n".join([*lines, b"", *body[:1]] if body else [*lines, b"", b""]), *body[1:]])
 
     def _check_head(self, size: int) -> None:
         if size > MAX_HEAD:
@@ -239,9 +232,7 @@ class _Channel(Protocol):
         if deadline := self._deadline:
             deadline.cancel()
         is_timed = seconds and self._parser
-        self._deadline = (
-            self._server.clock.callLater(seconds or 0, self._hang_up) if is_timed else None
-        )
+        self._deadline = self._server.clock.callLater(seconds or 0, self._hang_up) if is_timed else None
 
     def _hang_up(self) -> None:
         self._deadline = None
