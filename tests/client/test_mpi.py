@@ -90,7 +90,7 @@ def test_the_manual_s_examples_do_what_it_says(lab):
     run_the_manual(lab, *(block for block in BLOCKS if block not in elsewhere))
 
 
-@pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
+@pytest.mark.parametrize("mpi", MPIS)
 def test_the_command_passes_on_the_environment_and_keeps_the_output_and_status(lab, program, mpi):
     line = 'echo "$COBALTLIKE_HOST $V $0" | tee $$.out; echo said >&2'
     mpirun = f"cobaltlike mpirun --mpiexec {program(f'mpiexec.{mpi}')}"
@@ -109,6 +109,7 @@ def test_the_command_passes_on_the_environment_and_keeps_the_output_and_status(l
     assert done.returncode == 2 and "input.dat must hold" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_rank_that_fails_ends_the_run_with_its_status(lab):
     """Left to itself, MPICH waits for ever here."""
     source = "#include <mpi.h>\n#include <unistd.h>\nint main() { int rank; MPI_Init(0, 0);"

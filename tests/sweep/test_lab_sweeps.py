@@ -174,6 +174,7 @@ def test_killing_the_command_and_the_queue_manager_runs_nothing_twice(lab, tmp_p
         assert lines(tmp_path / f"results/{name}/n={n}/out") == [str(n)]
 
 
+@pytest.mark.slow
 def test_the_command_works_over_tls(make_lab, tmp_path):
     lab = make_lab(tls=True, nodes=1)
     lab.env["XDG_CONFIG_HOME"] = str(lab.root / "config")
