@@ -2,15 +2,19 @@
 
 from msgspec import Struct
 
-from cobaltlike.drivers.launch import Script
+from cobaltlike.drivers.launch import Login, Place, Script
+from cobaltlike.drivers.ssh import SshSettings
 
 
 class LocalLauncher:
     class Settings(Struct, frozen=True):
-        pass
+        ssh: SshSettings | None = None
 
-    def __init__(self, settings: Settings, reactor: object) -> None:
-        pass
+    def __init__(self, settings: Settings | None, reactor: object) -> None:
+        self.login = Login(settings.ssh if settings else None)
+
+    def runs_on_head(self, place: Place) -> bool:
+        return True
 
     def wrap(self, script: Script, address: str) -> Script:
         return script
