@@ -20,6 +20,7 @@ from cobaltlike.system.other_machines import refuse_job_options
 
 MAX_LEASED = 10_000
 
+_Boots = set[tuple[str, str | None]]  # Images, with kernel options.
 _BINDING: dict[str, tuple[str, fields.Reader]] = {
     "provider": ("provider", fields.optional(fields.name)),
     "overflow": ("overflow_s", fields.optional(fields.minutes)),
@@ -44,9 +45,10 @@ class Validator:
     async def validate(self, specs: list[Spec]) -> list[Spec]:
         """Each with the numbers and the mode that qsub copies into the job."""
         machine = self._books.machine()
-        return [await self._validate(spec, machine) for spec in specs]
+        bootable: _Boots = set()
+        return [await self._validate(spec, machine, bootable) for spec in specs]
 
-    async def _validate(self, spec: Spec, machine: Machine) -> Spec:
+    async def _validate(self, spec: Spec, machine: Machine, bootable: _Boots) -> Spec:
         refuse_job_options(spec)
         binding = fields.read(await self._binding(spec), _BINDING, Code.VALIDATION)
         provider, overflows = binding.get("provider"), binding.get("overflow_s") is not None
@@ -64,7 +66,11 @@ class Validator:
         if provider and is_leased:
             count = self._size_at(provider, count, job)
         else:
-            await self._require_fit(machine, count, job)
+            boot = job.get("image") or "default", job.get("options")
+            if (job.get("image") or job.get("options")) and boot not in bootable:
+                await self.require_image(*boot)
+                bootable.add(boot)
+            self._require_fit(machine, count, job)
             if provider and tolerance.overflow:
                 self._require_overflow(provider, count, job)
         if (tolerance.min_nodes or 0) > count:
@@ -86,9 +92,7 @@ class Validator:
         if options and not await self._boot.takes_options(image):
             raise _refusal(f"image {image} boots from its disk, so it takes no kernel options")
 
-    async def _require_fit(self, machine: Machine, count: int, job: Spec) -> None:
-        if job.get("image") or job.get("options"):
-            await self.require_image(job.get("image") or "default", job.get("options"))
+    def _require_fit(self, machine: Machine, count: int, job: Spec) -> None:
         if not (attrs := job.get("attrs")):
             return
         if LOCATION in attrs and not machine.by_value(LOCATION):

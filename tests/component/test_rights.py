@@ -107,6 +107,7 @@ RULES = {
         **dict.fromkeys(["nodes_up", "nodes_down", "get_power", "set_power"], ADMINS),
         **dict.fromkeys(["find_job_location", "reserve_resources_until"], ADMINS),
         **dict.fromkeys(["set_bookings", "set_promised_starts", "add_process_groups"], ADMINS),
+        "validate_jobs": ADMINS,
         **dict.fromkeys(["signal_process_groups", "wait_process_groups"], ADMINS),
         **dict.fromkeys(["find_process_group", "extend_process_group"], ADMINS),
     },

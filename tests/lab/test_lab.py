@@ -26,7 +26,7 @@ def test_the_main_job(make_lab):
         assert lab.story(node) == ["on", "build-experimental", "boot-experimental", "off"]
     env = dict(line.split("=") for line in (lab.work / "1000.output").read_text().splitlines())
     assert int(env.pop("COBALT_ENDTIME")) - int(env.pop("COBALT_STARTTIME")) == 300
-    assert all(map(env.pop, ["HOME", "USER", "COBALT_NODEFILE"]))
+    assert all(map(env.pop, ["HOME", "USER", "COBALT_NODEFILE", "COBALTLIKE_SERVER"]))
     sizes = {"COBALT_JOBSIZE": "2", "COBALT_PARTSIZE": "2"}
     assert env == {"COBALT_JOBID": "1000", "COBALT_PARTNAME": "node01", **sizes}
     assert (lab.work / "1000.error").read_text() == "node01\nnode02\n"

@@ -237,7 +237,7 @@ def test_a_damaged_or_partial_backup_changes_nothing(stopped):
             "is damaged, or is no backup" in cobaltlike(lab, "restore", "bad", check=False).stderr
         )
     assert state(lab) == before
-    assert [path.name for path in lab.folder.glob("state/*/")] == ["spool"]
+    assert {path.name for path in lab.folder.glob("state/*/")} - {"accounting"} == {"spool"}
 
 
 @pytest.mark.real

@@ -57,6 +57,7 @@ def closed_port():
 def run(world, *notify, **fields):
     amend(world, "jobs", jobid := world.submit(**fields), notify=notify)
     world.reach(jobid, "done")
+    world.wait(0)
 
 
 def outbox(world):
@@ -115,6 +116,7 @@ def test_a_users_text_stays_text(world, post):
     jobid = world.submit(project="=?utf-8?q?=0ABcc:_bob?=")
     amend(world, "jobs", jobid, notify=("alice",), name=text + "x" * 5000)
     world.reach(jobid, "done")
+    world.wait(0)
     for one in (mails := post.mails()):
         assert "bob" not in str(one.items())
         assert r"\r\nOutcome: forged é" in one.get_content()
