@@ -1,0 +1,56 @@
+"""Runs jobs while injecting faults, then checks the rules. Exits with 1 on a violation."""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from chaos.campaign import Campaign
+from chaos.mischief import DECK
+from chaos.plants import BUGS
+from chaos.testbed import libfaketime
+
+_APART = ["unshare", "--net", "--mount", "--pid", "--kill-child", "--mount-proc"]
+# A shell that waits reaps orphans, as the first process must.
+_FIRST = ["sh", "-c", 'ip link set lo up && "$@"; exit', "sh"]
+
+
+def main():
+    parser = argparse.ArgumentParser("scripts/chaos", description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--jobs", type=_positive, default=5000, help="at least so many")
+    parser.add_argument("--faults", type=_positive, default=1000, help="at least so many")
+    kinds = sorted({*DECK, *(card.partition(":")[0] for card in DECK)})
+    parser.add_argument("--only", nargs="+", choices=kinds, metavar="KIND", help="kill, disk, ...")
+    parser.add_argument("--plant", choices=BUGS, help="a bug for the checker to find")
+    parser.add_argument("--keep", action="store_true", help="keep the folder, even if all is well")
+    parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.inside:
+        counts = options.seed, options.jobs, options.faults
+        report = Campaign(options.inside, *counts, options.only, options.plant).run()
+        print(json.dumps({"seed": options.seed, **report}, indent=1))
+        return bool(report["violations"])
+    if os.geteuid() != 0 or libfaketime() is None:
+        parser.error("this needs root, for its namespaces, and Debian's package faketime")
+    folder = tempfile.mkdtemp(prefix="chaos-", dir="/tmp")  # Sockets need short paths.
+    again = [sys.executable, "-m", "chaos", *sys.argv[1:], "--inside", folder]
+    status = subprocess.run(["setpriv", "--pdeathsig=KILL", *_APART, *_FIRST, *again]).returncode
+    if options.keep or (status and not options.plant):
+        print(f"the logs and the evidence are in {folder}", file=sys.stderr)
+    else:
+        shutil.rmtree(folder)
+    return status
+
+
+def _positive(text):
+    if (number := int(text)) < 1:
+        raise argparse.ArgumentTypeError("this must be 1 or more")
+    return number
+
+
+sys.exit(main())

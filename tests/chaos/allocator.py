@@ -1,0 +1,55 @@
+"""An allocator that is a folder. It never ends a lease by itself, so a leak stays to be seen."""
+
+import json
+import secrets
+from pathlib import Path
+from typing import ClassVar
+
+from msgspec import Struct
+
+from cobaltlike.providers import Standing, Status, Unreachable
+
+ENTRY_POINTS = "[cobaltlike.provider]\nfolder = chaos.allocator:FolderProvider\n"
+
+
+class FolderProvider:
+    """A lease is a file in `held`, and moves to `released`. While `down` exists, calls fail."""
+
+    requires: ClassVar = {}
+
+    class Settings(Struct):
+        folder: Path
+
+    def __init__(self, settings, site):
+        self._folder = settings.folder
+
+    @staticmethod
+    def check(settings, wish):
+        return wish.nodes
+
+    def request(self, wish):
+        handle = f"h{secrets.token_hex(6)}"
+        hosts = [f"{handle}-{number}" for number in range(wish.nodes)]
+        (fresh := self._folder / handle).write_text(json.dumps([wish.tag, hosts]))
+        fresh.rename(self._held() / handle)
+        return handle
+
+    def poll(self, handle):
+        if not (lease := self._held() / handle).exists():
+            return Status(Standing.GONE, "released")
+        return Status(Standing.ACTIVE, hosts=tuple(json.loads(lease.read_text())[1]))
+
+    def renew(self, handle):
+        self._held()
+
+    def release(self, handle):
+        if (lease := self._held() / handle).exists():
+            lease.rename(self._folder / "released" / handle)
+
+    def find_ours(self):
+        return {lease.name: json.loads(lease.read_text())[0] for lease in self._held().iterdir()}
+
+    def _held(self):
+        if (self._folder / "down").exists():
+            raise Unreachable("connection refused")
+        return self._folder / "held"

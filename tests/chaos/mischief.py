@@ -1,0 +1,126 @@
+"""The faults. Each is on record only once it is seen to have taken hold."""
+
+import errno
+import os
+import random
+import signal
+import threading
+import time
+from contextlib import suppress
+
+from chaos.evidence import Injection
+from chaos.testbed import PROCESSES
+from cobaltlike.lab.faults import Ailment, afflict
+
+_REPLIES = (
+    *("add_jobs", "del_jobs", "run_jobs", "lease_job", "find_job_location", "get_changes"),
+    *("reserve_resources_until", "add_process_groups", "signal_process_groups"),
+    *("wait_process_groups", "add_reservations", "set_bookings", "start", "report", "signal"),
+)
+_AILMENTS = (Ailment.DEAD, Ailment.NO_CALLBACK, Ailment.POWER_IGNORED, Ailment.SLOW)
+_JUMPS_S = (5, 30, 600, 7200, 3 * 86400)
+
+#: Dealt again and again, shuffled each time.
+DECK = (
+    *(f"{verb}:{name}" for verb in ("kill", "freeze") for name in PROCESSES),
+    *(f"node:{ailment}" for ailment in (*_AILMENTS, Ailment.DEAD)),
+    *(f"drop:{method}" for method in _REPLIES),
+    *("clock:forward", "clock:back", "disk:full") * 2,
+    "allocator:down",
+)
+
+
+class Mischief:
+    """Faults overlap, but no two have the same victim at once."""
+
+    def __init__(self, testbed, seed, only, injections):
+        self._testbed = testbed
+        self._random = random.Random(f"faults {seed}")
+        self._deck = [card for card in DECK if card.startswith(tuple(only or [""]))]
+        self._hand = []
+        self._injections = injections
+        self._at_work = {}
+
+    def strike(self):
+        self._hand = self._hand or self._random.sample(self._deck, len(self._deck))
+        kind, _, detail = self._hand.pop().partition(":")
+        dice = random.Random(self._random.random())
+        if kind == "drop":
+            self._testbed.relays.doom(detail)
+            return
+        victim = detail if kind in ("kill", "freeze") else kind
+        if kind == "node" and (victim := self._busy_node(dice)) is None:
+            return
+        if victim not in self._at_work or not self._at_work[victim].is_alive():
+            work = getattr(self, f"_{kind}")
+            self._at_work[victim] = threading.Thread(target=work, args=(victim, detail, dice))
+            self._at_work[victim].start()
+
+    def relent(self):
+        """End every fault. The clock stays where it has jumped to."""
+        self._testbed.relays.spare_all()
+        for thread in self._at_work.values():
+            thread.join()
+
+    def _kill(self, name, _, dice):
+        if self._testbed.serving(name):
+            fault = self._record("kill", name, name)
+            self._testbed.kill(name, dice.choice([0, 0, 0.5, 2]))
+            while not self._testbed.serving(name):
+                time.sleep(0.05)
+            fault.ended = time.time()
+
+    def _freeze(self, name, _, dice):
+        if process := self._testbed.serving(name):
+            process.send_signal(signal.SIGSTOP)
+            fault = self._record("freeze", name, name)
+            time.sleep(dice.choices([0.3, 1.5, 4, 10], [10, 6, 3, 1])[0])
+            process.send_signal(signal.SIGCONT)
+            fault.ended = time.time()
+
+    def _node(self, name, ailment, dice):
+        fault = self._record("node", ailment, name)
+        afflict(self._testbed.folder, [name], Ailment(ailment))
+        time.sleep(dice.choice([2, 8, 20]))
+        afflict(self._testbed.folder, [name], Ailment.NONE)
+        fault.ended = time.time()
+
+    def _clock(self, _, direction, dice):
+        jump_s = dice.choice(_JUMPS_S) * (1 if direction == "forward" else -1)
+        self._testbed.set_clock(self._testbed.offset_s + jump_s)
+        self._record("clock", direction, f"{jump_s:+d}s")
+
+    def _disk(self, _, detail, dice):
+        """Whatever the daemons free meanwhile is taken too."""
+        path, fault = self._testbed.state / "ballast", None
+        end = time.monotonic() + dice.choice([0.5, 2, 4])
+        with path.open("wb", buffering=0) as ballast:
+            while time.monotonic() < end or fault is None:
+                try:
+                    ballast.write(bytes(2**20))
+                except OSError as error:
+                    assert error.errno == errno.ENOSPC
+                    fault = fault or self._record("disk", detail, "state")
+                    time.sleep(0.02)
+        path.unlink()
+        fault.ended = time.time()
+
+    def _allocator(self, _, detail, dice):
+        (mark := self._testbed.allocator / "down").touch()
+        fault = self._record("allocator", detail, "far")
+        time.sleep(dice.choice([1, 4]))
+        mark.unlink()
+        fault.ended = time.time()
+
+    def _busy_node(self, dice):
+        """One that a script has lately started on."""
+        with (self._testbed.folder.path / "marks").open("rb") as marks:
+            with suppress(OSError):
+                marks.seek(-20_000, os.SEEK_END)
+            words = marks.read().decode().split()
+        names = [word for word in words if word.startswith("node")][-20:]
+        return dice.choice(names) if names else None
+
+    def _record(self, kind, detail, victim):
+        self._injections.append(fault := Injection(kind, detail, victim, time.time()))
+        return fault

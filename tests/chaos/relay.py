@@ -1,0 +1,61 @@
+"""Stands between a caller and a daemon's socket, and can lose a reply."""
+
+import asyncio
+import threading
+from contextlib import suppress
+
+
+class Relays:
+    def __init__(self, on_loss):
+        self._on_loss = on_loss
+        self._doomed = set()
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+
+    def add(self, entrance, socket):
+        serving = asyncio.start_unix_server(lambda *line: self._serve(socket, *line), entrance)
+        asyncio.run_coroutine_threadsafe(serving, self._loop).result()
+
+    def doom(self, method):
+        """The next call of this method is carried out, and its caller is cut off unanswered."""
+        self._loop.call_soon_threadsafe(self._doomed.add, method)
+
+    def spare_all(self):
+        self._loop.call_soon_threadsafe(self._doomed.clear)
+
+    async def _serve(self, socket, from_caller, to_caller):
+        try:
+            from_daemon, to_daemon = await asyncio.open_unix_connection(socket)
+        except OSError:
+            to_caller.close()
+            return
+        asked = set()
+
+        def note(request):
+            asked.update(method for method in self._doomed if _asks_for(method, request))
+            return True
+
+        def may_pass(reply):
+            # The forker's news of an end is no reply.
+            if reply.startswith(b'{"ended"') or not (lost := asked & self._doomed):
+                return True
+            self._doomed.remove(method := min(lost))
+            self._on_loss(method)
+            return False
+
+        await asyncio.gather(
+            _pump(from_caller, to_daemon, note), _pump(from_daemon, to_caller, may_pass)
+        )
+
+
+def _asks_for(method, request):
+    """In JSON-RPC, or in a line to the forker."""
+    name = f'"{method}"'.encode()
+    return any(before + name in request for before in (b'"method":', b'"method": ', b"["))
+
+
+async def _pump(reader, writer, may_pass):
+    with suppress(OSError):
+        while (data := await reader.read(2**18)) and may_pass(data):
+            writer.write(data)
+    writer.close()
