@@ -4,9 +4,9 @@ import shutil
 import pytest
 import txaio
 from hypothesis import HealthCheck, settings
+from support.fakes import FakeClock
 from support.lab import Lab
 from support.world import World
-from twisted.internet.task import Clock
 from twisted.logger import LogLevel, formatEvent, globalLogPublisher
 
 settings.register_profile(
@@ -36,7 +36,7 @@ def errors():
 
 @pytest.fixture
 def clock(errors):
-    txaio.config.loop = clock = Clock()
+    txaio.config.loop = clock = FakeClock()
     clock.advance(1_800_000_000)
     return clock
 

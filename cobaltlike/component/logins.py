@@ -74,7 +74,7 @@ class _Failures:
 
     def admit(self, address: str, digest: str) -> None:
         failures = self._by_address.get(address, deque())
-        while failures and failures[0][0] <= self._clock.seconds() - WINDOW_S:
+        while failures and failures[0][0] <= self._clock.monotonic() - WINDOW_S:
             failures.popleft()
         if len(failures) < MAX_FAILURES or digest in self._trusted:
             return
@@ -85,7 +85,7 @@ class _Failures:
     def note(self, address: str, digest: str) -> None:
         self._trusted.pop(digest, None)
         failures = self._by_address.pop(address, deque())
-        failures.append((self._clock.seconds(), digest))
+        failures.append((self._clock.monotonic(), digest))
         self._by_address[address] = failures
         if len(self._by_address) > _REMEMBERED:
             del self._by_address[next(iter(self._by_address))]

@@ -6,6 +6,7 @@ Twisted's timers go by the wall clock, and would all stand still if that were se
 import asyncio
 import gc
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -30,6 +31,8 @@ def install_reactor() -> Any:
 
 
 class Reactor(AsyncioSelectorReactor):
+    monotonic = staticmethod(time.monotonic)
+
     def callLater(self, delay: float, callable: Callable[..., Any], *args: Any, **kw: Any) -> Any:
         return _Timer(self._asyncioEventloop, delay, partial(callable, *args, **kw))
 

@@ -8,6 +8,7 @@ from twisted.internet.defer import Deferred
 
 from cobaltlike.component.log import log, log_bug
 from cobaltlike.core.faults import Fault
+from cobaltlike.core.vigil import Vigil
 from cobaltlike.core.waiting import Clock, Condition, Timer
 
 K = TypeVar("K", bound=Hashable)
@@ -29,6 +30,7 @@ class Reconciler(Generic[K]):
         self._clock = clock
         self._step = step
         self._deadlines: Any = txaio.make_batched_timer(1)
+        self._vigil, self._jumps = Vigil(clock), 0
         self._timers: dict[K, Timer] = {}
         self._running: set[K] = set()
         self._due: set[K] = set()
@@ -56,13 +58,14 @@ class Reconciler(Generic[K]):
         if timer := self._timers.pop(key, None):
             timer.cancel()
         self._due.discard(key)
+        jumps = self._vigil.jumps()
         wake = None if self._stopped else await self._try(key)
         self._running.discard(key)
         self._rested.notify()
-        if key in self._due:
+        if key in self._due or (wake is not None and self._vigil.jumps() != jumps):
             self.poke(key)
         elif wake is not None and not self._stopped:
-            self._wake_at(key, wake)
+            self._wake_at(key, wake, jumps)
 
     async def _try(self, key: K) -> float | None:
         try:
@@ -79,7 +82,9 @@ class Reconciler(Generic[K]):
         self._retry_s[key] = min(2 * delay_s, _LAST_RETRY_S)
         return self._clock.seconds() + delay_s
 
-    def _wake_at(self, key: K, time: float) -> None:
+    def _wake_at(self, key: K, time: float, jumps: int) -> None:
+        if jumps != self._jumps:  # The batches are labelled by the wall clock.
+            self._deadlines, self._jumps = txaio.make_batched_timer(1), jumps
         # Batched timers fire up to a second early. The step then asks again, and gets an exact one.
         delay_s = max(time - self._clock.seconds(), 0)
         later = self._deadlines.call_later if delay_s > _BATCHED_FROM_S else self._clock.callLater

@@ -71,6 +71,11 @@ class Claim(Struct, frozen=True, gc=False, omit_defaults=True):
     user: str | None = None
     image: str | None = None
     started: bool = False
+    made: float = 0
+
+    def has_expired(self, now: float) -> bool:
+        """A hold also ends when the clock is set back past its beginning."""
+        return not self.made <= now < (self.expires or 0)
 
 
 class Obstacle(StrEnum):

@@ -22,7 +22,11 @@ class Timer(Protocol):
 class Clock(Protocol):
     """The reactor, or a test's stand-in."""
 
-    def seconds(self) -> float: ...
+    def seconds(self) -> float:
+        """The wall clock, for what is stored or shown. It may jump either way."""
+
+    def monotonic(self) -> float:
+        """The timers' clock, for lengths of time that are only kept in memory."""
 
     def callLater(self, delay: float, call: Callable[..., object], /, *args: Any) -> Timer: ...
 

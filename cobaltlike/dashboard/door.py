@@ -50,7 +50,7 @@ class _Verdicts:
         self._good: dict[str, tuple[float, Any]] = {}
 
     async def call(self, method: str, *arguments: Any, timeout_s: float = TIMEOUT_S) -> Any:
-        (digest,), now = arguments, self._clock.seconds()
+        (digest,), now = arguments, self._clock.monotonic()
         self._good = {key: kept for key, kept in self._good.items() if now < kept[0] + RECHECK_S}
         if digest in self._good:
             return self._good[digest][1]

@@ -52,11 +52,11 @@ class Future:
         if not any(job.state is JobState.QUEUED for job in self._work.jobs.values()):
             self._board.put("facts", "forecast", None)
             return None
-        began = self._clock.seconds()
+        began = self._clock.monotonic()
         try:
             self._board.put("facts", "forecast", await self._link.call("get_forecast"))
         except BaseException:
             self._board.put("facts", "forecast", None)
             raise
-        await sleep(self._clock, forecast_pause_s(self._clock.seconds() - began))
+        await sleep(self._clock, forecast_pause_s(self._clock.monotonic() - began))
         return self._clock.seconds() + _REFRESH_S

@@ -26,7 +26,7 @@ class Stream:
         self._board.viewers.add(self._changed)
         try:
             self._write(b"event: all\ndata: %b\n\n" % self._board.news())
-            while self._paused is None or self._clock.seconds() < self._paused + MAX_STALL_S:
+            while self._paused is None or self._clock.monotonic() < self._paused + MAX_STALL_S:
                 await sleep(self._clock, BEAT_S)
                 with suppress(Unavailable):  # The page is there to say that a daemon is down.
                     await readmit()
@@ -35,7 +35,7 @@ class Stream:
             self._board.viewers.discard(self._changed)
 
     def pauseProducing(self) -> None:
-        self._paused = self._paused or self._clock.seconds()
+        self._paused = self._paused or self._clock.monotonic()
 
     def resumeProducing(self) -> None:
         self._paused = None

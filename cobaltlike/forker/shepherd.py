@@ -41,7 +41,7 @@ class Shepherd:
         started = time.time()
         script, complaints = self._start()
         ending = self._watch(script, wakeups)
-        ended = time.time()
+        ended, ran_s = time.time(), self._slot.ran_s()
         _sweep()
         status, reason = _describe(ending)
         if complaint := os.read(complaints, 8192).decode(errors="replace"):
@@ -50,7 +50,8 @@ class Shepherd:
             reason = f"{self._why}; {reason}"
         if self._task.log:
             os.waitpid(as_user.note(self._task, reason, self._allow_root), 0)
-        _insist(lambda: self._slot.finish(Report(started, ended, status, reason, self._cause)))
+        report = Report(started, ended, status, reason, self._cause, ran_s)
+        _insist(lambda: self._slot.finish(report))
 
     def _detach(self) -> int:
         """Let go of all that is the forker's. Returns a pipe that is written when a child ends."""
@@ -103,10 +104,10 @@ class Shepherd:
         poller = select.poll()
         poller.register(wakeups, select.POLLIN)
         poller.register(self._control, select.POLLIN)
-        began = deadline = time.monotonic()
+        deadline = time.monotonic()
         while (ending := _reap(script)) is None:
             if not self._terminated:
-                deadline = began + self._walltime_s + LAST_RESORT_S
+                deadline = time.monotonic() - self._slot.ran_s() + self._walltime_s + LAST_RESORT_S
             if time.monotonic() >= deadline:
                 if not self._terminated:
                     self._cause, self._why = "walltime", "the walltime ran out"

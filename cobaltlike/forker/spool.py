@@ -65,8 +65,14 @@ class Slot:
         return True
 
     def mark_started(self, script: processes.Process) -> None:
-        self._save("started", [time.time(), processes.boot_id(), script.pid, script.born])
+        start = time.time(), processes.boot_id(), script.pid, script.born, time.monotonic()
+        self._save("started", start)
         sync(self.folder.parent)
+
+    def ran_s(self) -> float:
+        """For a task whose shepherd lives. Its script may still wait for room on the disk."""
+        started = self._load("started")
+        return time.monotonic() - started[-1] if started else 0
 
     def finish(self, report: Report) -> None:
         self._save("report", asdict(report))
@@ -79,8 +85,8 @@ class Slot:
             return Report(**ended)
         started = self._load("started")
         if alive:
-            return Report(started=started[0] if started else time.time())
-        return self._bury(*started) if started else None
+            return Report(started=started[0] if started else time.time(), ran_s=self.ran_s())
+        return self._bury(*started[:-1]) if started else None
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -96,7 +102,8 @@ class Slot:
             if script is not None and script.born == born:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
-        self.finish(report := Report(started, time.time(), FAILED, reason, "system"))
+        now = time.time()
+        self.finish(report := Report(started, now, FAILED, reason, "system", max(now - started, 0)))
         return report
 
     def _load(self, name: str) -> Any:

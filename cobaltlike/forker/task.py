@@ -39,3 +39,4 @@ class Report:
     status: int | None = None
     reason: str = ""
     cause: str | None = None
+    ran_s: float = 0  # By the monotonic clock.

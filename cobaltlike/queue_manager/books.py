@@ -179,7 +179,8 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
 
     def ended(self, state: JobState, time: float, reason: str, outcome: Outcome) -> "Job":
         job = self.moved(state, time, reason, outcome=outcome)
-        return replace(job, ending=job.events[-1])
+        # Events are kept in order, but usage needs the true time, even if the clock was set back.
+        return replace(job, ending=replace(job.events[-1], time=time))
 
     def summary(self) -> JobSummary:
         return JobSummary(*(getattr(self, name) for name in JobSummary.__struct_fields__))

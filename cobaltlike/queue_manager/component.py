@@ -272,5 +272,5 @@ class QueueManager(Component):
     async def expire_immediate_jobs(self) -> None:
         """Decline those that the scheduler has neither started nor declined."""
         for job in self._books.impatient[True]:
-            if self.clock.seconds() >= job.events[-1].time + _IMMEDIATE_S:
+            if abs(self.clock.seconds() - job.events[-1].time) >= _IMMEDIATE_S:
                 await self.decline_job(job.id, f"no scheduler started it within {_IMMEDIATE_S}s")

@@ -77,10 +77,10 @@ class Mail:
                 await self._deliver(key)
             except (OSError, Fault) as error:
                 if failing_since is None:
-                    failing_since = self._clock.seconds()
+                    failing_since = self._clock.monotonic()
                     server, why = self._settings.server, printable(str(error))
                     log.warn("cannot mail through {at}: {why}; will retry", at=server, why=why)
-                await sleep(self._clock, self._pause_s(failing_since))
+                await sleep(self._clock, _pause_s(self._clock.monotonic() - failing_since))
             else:
                 failing_since = None
 
@@ -100,7 +100,7 @@ class Mail:
         self._post(job, (to for to in job.notify if to not in admins), f"{job.user}'s jobs")
 
     def _post(self, job: Job, recipients: Iterable[str], allowance: str) -> None:
-        now = self._clock.seconds()
+        now, today = self._clock.monotonic(), self._clock.seconds()
         for to in dict.fromkeys(recipients):
             recent = self._recent[allowance]
             while recent and recent[0] <= now - 3600:
@@ -113,7 +113,7 @@ class Mail:
                 log.warn("mail about {whose} has reached its hourly limit", whose=allowance)
                 body += _LIMIT_REACHED
             self._last_key += 1
-            self._outbox.put(self._last_key, Letter(uuid.uuid4().hex, now, to, subject, body))
+            self._outbox.put(self._last_key, Letter(uuid.uuid4().hex, today, to, subject, body))
 
     def _has_room(self) -> bool:
         was_full, self._full = self._full, len(self._outbox) >= MAX_WAITING
@@ -123,7 +123,7 @@ class Mail:
 
     async def _next_due(self) -> int:
         while True:
-            now = self._clock.seconds()
+            now = self._clock.monotonic()
             if due := [key for key in self._outbox if self._put_off.get(key, now) <= now]:
                 return min(due)
             await (sleep(self._clock, _POLL_S) if self._outbox else self._changed.wait())
@@ -137,7 +137,8 @@ class Mail:
                 await self._worker.run(partial(_send, self._settings, letter))
             except _Refusal as refusal:
                 if not refusal.is_final:
-                    self._put_off[key] = self._clock.seconds() + self._pause_s(letter.time)
+                    pause_s = _pause_s(self._clock.seconds() - letter.time)
+                    self._put_off[key] = self._clock.monotonic() + pause_s
                     return
                 problem = printable(str(refusal))
         if problem:
@@ -154,8 +155,9 @@ class Mail:
             except Fault:
                 await sleep(self._clock, _FIRST_RETRY_S)
 
-    def _pause_s(self, since: float) -> float:
-        return min(max(self._clock.seconds() - since, _FIRST_RETRY_S), _LAST_RETRY_S)
+
+def _pause_s(failing_s: float) -> float:
+    return min(max(failing_s, _FIRST_RETRY_S), _LAST_RETRY_S)
 
 
 def _send(settings: MailSettings, letter: Letter) -> None:

@@ -70,7 +70,7 @@ class Oracle:
             version, forecast = self._latest
             if (
                 version == books.version
-                and books.clock.seconds() < forecast.situation.now + _FRESH_S
+                and 0 <= books.clock.seconds() - forecast.situation.now < _FRESH_S
             ):
                 return forecast
         self._latest = books.version, Forecast(Situation(books))

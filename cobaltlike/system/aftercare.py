@@ -52,7 +52,9 @@ class Aftercare:
     async def _await_idle_time(self, seen: Node) -> float | None:
         if seen.claim or not seen.enabled:
             return None
-        end, booking = seen.since + self._bench.pool(seen).idle_time_s, seen.booking
+        is_ahead = seen.since > self._bench.clock.seconds()  # The clock was set back.
+        since = self._bench.waited_since(seen) if is_ahead else seen.since
+        end, booking = since + self._bench.pool(seen).idle_time_s, seen.booking
         if booking and seen.prepared_for == (booking.start, seen.image) and seen.in_service:
             end = booking.end
         if self._bench.clock.seconds() < end:
@@ -73,7 +75,8 @@ class Aftercare:
         pool, now = self._bench.pool(seen), self._bench.clock.seconds()
         if seen.claim or not seen.is_ours_at(now):
             return None
-        if now < seen.quarantine.test_due:
+        # One that is further off than any pause was set before the clock went back.
+        if now < seen.quarantine.test_due <= now + moves.LONGEST_PAUSE * pool.retest_after_s:
             return seen.quarantine.test_due
         installed = await self._hardware.boot.images()
         images = self._bench.record.controls(seen.pool, pool.test_image, installed) or installed

@@ -18,15 +18,15 @@ class Audit:
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
         self._hardware = bench.hardware
-        self._last = bench.awake_since
+        self._last = bench.clock.monotonic()
 
     async def run_if_due(self) -> None:
         interval_s = self._bench.settings.audit_interval_s
-        if not interval_s or self._bench.clock.seconds() < self._last + interval_s:
+        if not interval_s or self._bench.clock.monotonic() < self._last + interval_s:
             return
-        self._last = self._bench.clock.seconds()
+        self._last, now = self._bench.clock.monotonic(), self._bench.clock.seconds()
         nodes = self._bench.books.nodes.values()
-        names = [node.name for node in nodes if node.action and node.is_ours_at(self._last)]
+        names = [node.name for node in nodes if node.action and node.is_ours_at(now)]
         findings: dict[str, list[str]] = {}
         for check in (self._check_link, self._check_power):
             for name, finding in zip(names, await together(map(check, names)), strict=True):

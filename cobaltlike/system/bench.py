@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from cobaltlike.config.settings import Pool, SystemSettings
 from cobaltlike.core.nodes import Node
+from cobaltlike.core.vigil import Vigil
 from cobaltlike.core.waiting import Clock
 from cobaltlike.system.books import Books
 from cobaltlike.system.hardware import Hardware
@@ -22,14 +23,14 @@ class Bench:
     record: TrackRecord
     settings: SystemSettings
     clock: Clock
-    awake_since: float
+    vigil: Vigil
 
     def pool(self, node: Node) -> Pool:
         return self.settings.pool(node.pool)
 
     def waited_since(self, node: Node) -> float:
-        """When its present wait began. Our own downtime is not the node's fault."""
-        return max(node.since, self.awake_since)
+        """When its present wait began."""
+        return self.vigil.counted_from(node.since)
 
     async def move(self, seen: Node, change: Callable[[Node, float], Node]) -> None:
         """Store a change, unless a transition has overtaken the step that saw this node."""

@@ -22,6 +22,7 @@ from cobaltlike.core.nodes import Node
 from cobaltlike.core.reservations import Booking
 from cobaltlike.core.specs import Spec
 from cobaltlike.core.text import printable
+from cobaltlike.core.vigil import Vigil
 from cobaltlike.core.waiting import Clock
 from cobaltlike.planner.equivalence import equivalence_classes
 from cobaltlike.planner.machine import Machine
@@ -78,9 +79,8 @@ class System(Component):
         self._validator = Validator(books, hardware, queue_manager, own.min_walltime_s)
         self._drains = Drains(clock)
         self._holds = Holds(books, self._drains, settings, clock)
-        bench = self._bench = Bench(
-            books, hardware, TrackRecord(books), own, clock, clock.seconds()
-        )
+        vigil, self._jumps = Vigil(clock), 0
+        bench = self._bench = Bench(books, hardware, TrackRecord(books, vigil), own, clock, vigil)
         self._callbacks = Callbacks(bench)
         self._manual = ManualPower(bench)
         self._audit = Audit(bench)
@@ -436,6 +436,15 @@ class System(Component):
         self._runs.poke_all()
         with suppress(Unavailable):
             await self._runs.clear_spool()
+
+    @automatic(period=1)
+    async def notice_clock_jumps(self) -> None:
+        """Begin every wait again when the clock has been set."""
+        if (jumps := self._bench.vigil.jumps()) != self._jumps:
+            self._jumps = jumps
+            log.warn("the clock has jumped, so builds, leases and graces get their time anew")
+            self._nodes.poke_all()
+            self._runs.poke_all()
 
     @automatic(period=1)
     async def expire_holds(self) -> None:

@@ -100,8 +100,8 @@ class Holds:
             return False
         for node in nodes:
             if node.claim is None or node.claim.group is None:
-                claim = replace(node.claim or Claim(jobid, until), expires=until)
-                self._books.save(replace(node, claim=claim))
+                claim = node.claim or Claim(jobid, until, made=self._clock.seconds())
+                self._books.save(replace(node, claim=replace(claim, expires=until)))
         return True
 
     def release_job(self, jobid: str) -> None:
@@ -109,7 +109,7 @@ class Holds:
 
     def expired(self) -> list[Node]:
         now = self._clock.seconds()
-        return [n for n in self._claimed[None] if n.claim and (n.claim.expires or 0) <= now]
+        return [n for n in self._claimed[None] if n.claim and n.claim.has_expired(now)]
 
     def release_expired(self) -> None:
         self._release(self.expired())
@@ -133,7 +133,7 @@ class Holds:
 
     def _hold(self, names: list[str], job: _Candidate) -> None:
         now = self._clock.seconds()
-        claim = Claim(job.id, ends=now + job.walltime_s, expires=now + self._hold_time_s)
+        claim = Claim(job.id, ends=now + job.walltime_s, expires=now + self._hold_time_s, made=now)
         for name in names:
             self._books.save(replace(self._books.nodes[name], claim=claim))
 

@@ -38,16 +38,16 @@ class Hooks:
     async def _step(self, key: str) -> float | None:
         if not self._books.notices:
             return None
-        if self._clock.seconds() < self._retry_at:
-            return self._retry_at
+        if (left_s := self._retry_at - self._clock.monotonic()) > 0:
+            return self._clock.seconds() + left_s
         notice = self._books.notices[number := min(self._books.notices)]
         if problem := await self._deliver(notice):
             self._failures += 1
             what = f"the {notice.event} hook failed for {fold(notice.nodes)}: {problem}"
             if self._failures < ATTEMPTS:
                 log.warn("{what}; will retry", what=what)
-                self._retry_at = self._clock.seconds() + RETRY_S
-                return self._retry_at
+                self._retry_at = self._clock.monotonic() + RETRY_S
+                return self._clock.seconds() + RETRY_S
             log.error("{what}; giving up", what=what)
         self._failures = 0
         await self._books.write(lambda: self._books.notices.delete(number))

@@ -38,7 +38,7 @@ class Leases:
     def __init__(self, bench: Bench, tenancy: Tenancy, settings: Settings) -> None:
         books, clock = self._books, self._clock = bench.books, bench.clock
         self._lessors = bench.hardware.lessors
-        self._awake_since = bench.awake_since
+        self._vigil = bench.vigil
         self._settings = settings
         self._tenancy = tenancy
         self._renewed: dict[int, float] = {}
@@ -167,7 +167,7 @@ class Leases:
 
     async def _keep_time(self, lease: Lease) -> float:
         terms, now = self._lessors[lease.provider].terms, self._clock.seconds()
-        waited_s = now - max(lease.since, self._awake_since)
+        waited_s = now - self._vigil.counted_from(lease.since)
         if lease.state is not LeaseState.ACTIVE and waited_s >= terms.start_timeout_s:
             await self._overdue(lease, as_words(terms.start_timeout_s))
         longest_s = min(terms.poll_interval_s, terms.keepalive_s / _RENEWALS)
@@ -201,7 +201,8 @@ class Leases:
 
     async def _watch(self, lease: Lease) -> None:
         period_s = self._lessors[lease.provider].terms.keepalive_s / _RENEWALS
-        if (now := self._clock.seconds()) >= self._renewed.get(lease.id, 0) + period_s / 2:
+        now = self._clock.monotonic()
+        if lease.id not in self._renewed or now >= self._renewed[lease.id] + period_s / 2:
             with suppress(Refused):  # The poll will tell why.
                 await self._call(lease.provider, "renew", lease.handle)
             self._renewed[lease.id] = now

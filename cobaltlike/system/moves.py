@@ -7,7 +7,7 @@ from cobaltlike.core.durations import as_words
 from cobaltlike.core.nodes import Errand, Node, Obstacle, Order, Phase, Quarantine
 
 # The pause before a test doubles with each strike. Power faults are often short, and cheap to test.
-_LONGEST_PAUSE = 4
+LONGEST_PAUSE = 4
 _FIRST_PAUSE_FOR_POWER = 1 / 16
 
 
@@ -87,7 +87,7 @@ def quarantined(
 ) -> Node:
     """Out of service. Where a job may be the cause, a first offender is tested at once."""
     first = _FIRST_PAUSE_FOR_POWER if of_power else 1
-    pause_s = pool.retest_after_s * min(first * 2 ** min(node.strikes, 10), _LONGEST_PAUSE)
+    pause_s = pool.retest_after_s * min(first * 2 ** min(node.strikes, 10), LONGEST_PAUSE)
     due = now if in_doubt and not node.strikes else now + pause_s
     if node.quarantine:
         on_test = node.order or node.quarantine.passed

@@ -22,7 +22,7 @@ class Orphans:
         groups = [group for group in self._books.groups.values() if group.jobid is not None]
         specs = [{"jobid": group.jobid, "is_active": True} for group in groups]
         active = {job["jobid"] for job in await self._jobs.call("get_jobs", specs)} if specs else ()
-        now = self._clock.seconds()
+        now = self._clock.monotonic()
         self._missing_since = {
             group.id: self._missing_since.get(group.id, now)
             for group in groups

@@ -26,6 +26,7 @@ from cobaltlike.system.triage import OUTAGE_TRIES, Triage, is_fit, is_settled
 from cobaltlike.system.watch import Watch
 
 _KILL_AGAIN_S = 5
+_TICK_S = 0.001
 
 
 class Runs:
@@ -130,7 +131,7 @@ class Runs:
             early = [node for node in nodes if node.since < now - pool.probe_interval_s]
             if not await self._watch.all_answer(early):
                 return now + pool.probe_interval_s
-            waited_s = self._clock.seconds() - group.events[0].time
+            waited_s = max(self._clock.seconds() - group.events[0].time, 0)
             ready = f"the nodes are ready after {as_words(waited_s)}"
             await self._change(group, lambda g, now: g.moved(GroupState.LAUNCHING, now, ready))
         elif any(is_settled(node) and not is_fit(node) for node in nodes):
@@ -147,7 +148,7 @@ class Runs:
                 script = script._replace(env={"COBALTLIKE_SERVER": self._server} | script.env)
             report = Report(**await self._forker.ask("start", tasks.task_of(group, script)))
         except Unavailable as fault:
-            waited_s = self._clock.seconds() - max(group.since, self._bench.awake_since)
+            waited_s = self._clock.seconds() - self._bench.vigil.counted_from(group.since)
             if waited_s < self._bench.settings.launch_timeout_s:
                 raise
             reason = f"could not start the script: {fault}"
@@ -162,9 +163,13 @@ class Runs:
         return self._bench.hardware.launcher(first).wrap(script, first.address)
 
     def _started(self, group: Group, report: Report, now: float) -> Group:
-        started = report.started or now
+        started = tasks.start_of(report.started or now, report, now)
         self._expect_back(group, started + group.walltime_s)
         return group.moved(GroupState.RUNNING, started, "the script started", starttime=started)
+
+    def _redated(self, group: Group, started: float) -> Group:
+        self._expect_back(group, started + group.walltime_s)
+        return replace(group, starttime=started)
 
     def _expect_back(self, group: Group, ends: float) -> None:
         for node in self._nodes(group):
@@ -181,7 +186,7 @@ class Runs:
             return None
         if report is None or report.status is not None:
             return await self._conclude(group, report)
-        return await self._keep_time(group)
+        return await self._keep_time(group, report)
 
     async def _conclude(self, group: Group, report: Report | None) -> float | None:
         """A script that fails with a silent node may be the victim, so that is settled first."""
@@ -203,7 +208,8 @@ class Runs:
             self._books.save(moves.quarantined(first, reason, self._bench.pool(first), now))
         return tasks.ended(group, report, now)
 
-    async def _keep_time(self, group: Group) -> float | None:
+    async def _keep_time(self, group: Group, report: Report) -> float | None:
+        """By the forker's count of the time that the script has had, which no jump upsets."""
         now, why = self._clock.seconds(), group.events[-1].reason if group.cause else ""
         if group.signals:
             for number in group.signals:
@@ -214,12 +220,14 @@ class Runs:
             )
             return None
         if group.phase is GroupState.KILLING:
-            if now < group.since + group.grace_s:
-                return group.since + group.grace_s
+            if now < (end := self._bench.vigil.counted_from(group.since) + group.grace_s):
+                return end
             await self._forker.ask("signal", group.task, signal.SIGKILL, why)
             return now + _KILL_AGAIN_S
-        if now < (end := (group.starttime or now) + group.walltime_s):
-            return end
+        if group.starttime and tasks.start_of(group.starttime, report, now) != group.starttime:
+            await self._change(group, lambda g, _: self._redated(g, now - report.ran_s))
+        if (left_s := group.walltime_s - report.ran_s) > _TICK_S:
+            return now + left_s
         why = f"the walltime of {as_words(group.walltime_s)} ran out"
         await self._change(
             group, lambda g, now: g.signalled(signal.SIGTERM, now, Cause.WALLTIME, why)

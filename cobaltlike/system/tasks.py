@@ -11,6 +11,9 @@ from cobaltlike.drivers.launch import Place, Script
 from cobaltlike.forker.task import Report, Task
 from cobaltlike.system.books import Group
 
+#: More than a report takes to get here.
+_DRIFT_S = 5
+
 
 def variables_of(group: Group, now: float) -> dict[str, str]:
     facts = {
@@ -61,6 +64,12 @@ def loss_cause(group: Group) -> Cause:
     return Cause.NODE if runs_again else Cause.SYSTEM
 
 
+def start_of(started: float, report: Report, now: float) -> float:
+    """A script's start, told by the clock as it is now if that has jumped since."""
+    by_now = (report.ended or now) - report.ran_s
+    return started if abs(by_now - started) < _DRIFT_S else by_now
+
+
 def ended(group: Group, report: Report | None, now: float) -> Group:
     if report is None:
         return _ended_unreported(group, now)
@@ -72,13 +81,14 @@ def ended(group: Group, report: Report | None, now: float) -> Group:
     reason, status = printable(report.reason), report.status
     if group.cause in (Cause.NODE, Cause.SYSTEM):
         reason, status = group.events[-1].reason, SYSTEM_FAILURE
+    started = group.starttime or report.started
     return group.moved(
         GroupState.TERMINATED,
         report.ended or now,
         reason,
         exit_status=status,
         cause=cause,
-        starttime=group.starttime or report.started,
+        starttime=started and start_of(started, report, now),
     )
 
 

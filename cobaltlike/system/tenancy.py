@@ -37,6 +37,7 @@ class Tenancy:
         self._books = bench.books
         self._lessors = bench.hardware.lessors
         self._now = bench.clock.seconds
+        self._vigil = bench.vigil
         self._by_group = bench.books.leases.index(lambda one: [None if one.is_over else one.group])
 
     def of_group(self, number: int) -> Lease | None:
@@ -92,7 +93,8 @@ class Tenancy:
         """A script is dead after its walltime and grace, even if the forker cannot tell us so."""
         if (group := self.tenant(lease)) is None:
             return "its job has ended"
-        if group.starttime is not None and self._now() > group.starttime + lease_time_s(group):
+        started = group.starttime and self._vigil.counted_from(group.starttime)
+        if started and self._now() > started + lease_time_s(group):
             return "its job's time is up"
         return None
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from cobaltlike.core.images import ImageRecord
 from cobaltlike.core.nodes import Node, Phase
+from cobaltlike.core.vigil import Vigil
 from cobaltlike.system.books import Books
 from cobaltlike.system.moves import order_of
 
@@ -15,16 +16,17 @@ KEPT_TIMES = 25
 
 
 class TrackRecord:
-    def __init__(self, books: Books) -> None:
+    def __init__(self, books: Books, vigil: Vigil) -> None:
+        self._vigil = vigil
         self._records = books.images
 
     def note_up(self, node: Node, now: float) -> None:
         """A booting node has answered."""
         order = order_of(node)
         record = self._get(node.pool, order.image)
-        record = replace(record, boots_s=(*record.boots_s, now - node.since)[-KEPT_TIMES:])
+        record = replace(record, boots_s=self._with(record.boots_s, now - node.since, order.began))
         if order.build_s is not None:
-            builds_s = (*record.builds_s, order.build_s)[-KEPT_TIMES:]
+            builds_s = self._with(record.builds_s, order.build_s, order.began)
             record = replace(record, builds=record.builds + 1, builds_s=builds_s)
         self._put(replace(record, worked=now) if order.from_scratch else record)
 
@@ -33,14 +35,14 @@ class TrackRecord:
         if order.boot_s is not None and order.attempt == 1:
             extra_s = max(now - order.began - order.boot_s - (order.build_s or 0), 0)
             record = self._get(node.pool, order.image)
-            self._put(replace(record, extras_s=(*record.extras_s, extra_s)[-KEPT_TIMES:]))
+            self._put(replace(record, extras_s=self._with(record.extras_s, extra_s, order.began)))
 
     def note_rest(self, node: Node, now: float) -> Node:
         """A node may have finished coming back from a job."""
         if node.returned is None or node.phase in (Phase.CLEANING, Phase.RELEASING):
             return node
-        record, took_s = self._get(node.pool, node.returned[0]), now - node.returned[1]
-        self._put(replace(record, releases_s=(*record.releases_s, took_s)[-KEPT_TIMES:]))
+        record, began = self._get(node.pool, node.returned[0]), node.returned[1]
+        self._put(replace(record, releases_s=self._with(record.releases_s, now - began, began)))
         return replace(node, returned=None)
 
     def note_blame(self, pool: str, image: str, now: float) -> None:
@@ -76,6 +78,10 @@ class TrackRecord:
     def _of(self, image: str) -> list[ImageRecord]:
         records = (record for record in self._records.values() if record.image == image)
         return sorted(records, key=lambda record: record.pool)
+
+    def _with(self, times_s: tuple[float, ...], took_s: float, began: float) -> tuple[float, ...]:
+        is_sound = took_s >= 0 and not self._vigil.has_jumped_since(began)
+        return (*times_s, took_s)[-KEPT_TIMES:] if is_sound else times_s
 
     def _get(self, pool: str, image: str) -> ImageRecord:
         return self._records.get(f"{pool}/{image}") or ImageRecord(pool, image)

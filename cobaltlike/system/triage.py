@@ -172,14 +172,13 @@ class Triage:
         tried = [*nodes, *filter(None, map(self._bench.books.nodes.get, group.replaced))]
         patience_s = self._bench.pool(nodes[0]).build_timeout_s
         is_general = all(map(_lacks_power, nodes)) and sum(map(_lacks_power, tried)) >= TOO_MANY
-        return is_general and self._now < group.events[0].time + patience_s
+        began = self._bench.vigil.counted_from(group.events[0].time)
+        return is_general and self._now < began + patience_s
 
     def _sit_out(self, nodes: list[Node]) -> Group:
         """Other nodes would fare no better, so keep to these."""
-        if (
-            self._now
-            >= self._group.since + self._bench.pool(nodes[0]).build_timeout_s / OUTAGE_TRIES
-        ):
+        pause_s = self._bench.pool(nodes[0]).build_timeout_s / OUTAGE_TRIES
+        if self._now >= self._bench.vigil.counted_from(self._group.since) + pause_s:
             self._note("no node can be switched, so the controllers may be down; trying again")
             idle = (node for node in nodes if node.enabled and not node.is_switching)
             self._crew.start_over(self._group, [node.name for node in idle])

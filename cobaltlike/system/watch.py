@@ -63,6 +63,7 @@ class Watch:
 
     def _last(self, node: Node) -> _Sighting:
         sighting = self._sightings.get(node.name)
-        if sighting and sighting.turn == node.turn:
+        is_current = sighting and sighting.turn == node.turn
+        if sighting and is_current and not self._bench.vigil.has_jumped_since(sighting.asked):
             return sighting
         return _Sighting(node.turn, self._bench.waited_since(node))

@@ -14,6 +14,7 @@ from chaos.workload import Workload
 
 #: How long nothing may change before what is left counts as stuck. Periodic methods take 30 s.
 _STUCK_S = 75
+_SHOWN = 10
 
 
 class Campaign:
@@ -35,6 +36,7 @@ class Campaign:
         finally:
             self._testbed.close()
         (self._testbed.folder.path / "evidence.json").write_text(json.dumps(asdict(seen)))
+        violations = checker.check(seen) | {"never_crashes": list(self._crashes())}
         return {
             "seconds": round(time.monotonic() - began),
             "jobs": len(seen.submissions),
@@ -43,7 +45,7 @@ class Campaign:
             "reservations asked for": self._workload.reservations,
             "faults": len(seen.injections),
             "kinds": dict(sorted(Counter(f"{f.kind}:{f.detail}" for f in seen.injections).items())),
-            "violations": [*checker.check(seen), *self._crashes()],
+            "violations": {rule: _abridged(found) for rule, found in violations.items() if found},
         }
 
     def _storm(self):
@@ -94,7 +96,11 @@ class Campaign:
         """A daemon that cannot start on a full disk, and says so, has not crashed."""
         for name, _, words in self._testbed.deaths:
             if "cannot open" not in words:
-                yield f"crash: {name} ended by itself: {words}"
+                yield f"{name} ended by itself: {words}"
         for log in self._testbed.folder.logs.iterdir():
             if count := log.read_text(errors="replace").count("Traceback"):
-                yield f"crash: {log.name} has {count} tracebacks"
+                yield f"{log.name} has {count} tracebacks"
+
+
+def _abridged(findings):
+    return findings[:_SHOWN] + [f"and {len(findings) - _SHOWN} more"] * (len(findings) > _SHOWN)

@@ -7,7 +7,8 @@ from dataclasses import asdict
 
 
 def check(evidence):
-    return [f"{rule.__name__}: {finding}" for rule in RULES for finding in rule(evidence)]
+    """The findings of each rule that has some."""
+    return {rule.__name__: findings for rule in RULES if (findings := list(rule(evidence)))}
 
 
 def ends_once(evidence):
@@ -35,7 +36,7 @@ def ends_truly(evidence):
                 "deleted": one.deleted,
             }
             if not is_true.get(job["outcome"]):
-                yield f"job {one.jobid}, whose script gave {status}, {job['outcome']}: {job['reason']}"
+                yield f"job {one.jobid}, with status {status}, is {job['outcome']}: {job['reason']}"
 
 
 def runs_once(evidence):

@@ -115,7 +115,8 @@ def test_a_reused_pid_is_neither_adopted_nor_killed(forker, tmp_path):
     with subprocess.Popen(["sleep", "100"], start_new_session=True) as bystander:
         (slot := tmp_path / "spool/t").mkdir()
         born = processes.inspect(bystander.pid).born - 1
-        Path(slot, "started").write_text(json.dumps([0, processes.boot_id(), bystander.pid, born]))
+        start = [0, processes.boot_id(), bystander.pid, born, 0]
+        Path(slot, "started").write_text(json.dumps(start))
         assert forker.ask("report", "t")["status"] == 255
         bystander.terminate()
     assert bystander.returncode == -signal.SIGTERM

@@ -43,7 +43,7 @@ class FakeAllocator:
 
     def listing(self):
         for handle, lease in list(self.leases.items()):
-            if self.clock.seconds() > lease.renewed + self.site.keepalive_s:
+            if self.clock.monotonic() > lease.renewed + self.site.keepalive_s:
                 self.end(handle, "its keepalive ran out")
         return list(self.leases)
 
@@ -59,7 +59,7 @@ class FakeAllocator:
         if wish.nodes > 100:
             raise Refused("there are only 100 machines")
         self.requests += 1
-        now, handle = self.clock.seconds(), f"h{next(self._numbers)}"
+        now, handle = self.clock.monotonic(), f"h{next(self._numbers)}"
         self.leases[handle] = SimpleNamespace(
             wish=wish, asked=now, renewed=now, walltime_s=wish.walltime_s, active=False
         )
@@ -69,7 +69,7 @@ class FakeAllocator:
         if handle not in self.listing():
             return Status(Standing.GONE, self.ended.get(handle, "unknown"))
         lease = self.leases[handle]
-        lease.active |= not self.crowded and self.clock.seconds() >= lease.asked + self.delay_s
+        lease.active |= not self.crowded and self.clock.monotonic() >= lease.asked + self.delay_s
         if not lease.active:
             return Status(Standing.PENDING, "the pool is busy")
         hosts = self.hosts or [f"{handle}-{n}" for n in range(1, lease.wish.nodes + 1)]
@@ -77,7 +77,7 @@ class FakeAllocator:
 
     def _renew(self, handle):
         if handle in self.listing():
-            self.leases[handle].renewed = self.clock.seconds()
+            self.leases[handle].renewed = self.clock.monotonic()
 
     def _extend(self, handle, walltime_s):
         if walltime_s > self.longest_s:

@@ -4,6 +4,7 @@ import os
 
 import msgspec
 from twisted.internet.defer import Deferred
+from twisted.internet.task import Clock
 from twisted.python.failure import Failure
 
 from cobaltlike.core.faults import Unavailable
@@ -13,6 +14,20 @@ from cobaltlike.drivers.power import PowerError
 
 BUILD_S = 100
 BOOT_S = 20
+
+
+class FakeClock(Clock):
+    _ahead_s = 100_000_000  # So that taking one clock for the other shows.
+
+    def monotonic(self):
+        return self.rightNow - self._ahead_s
+
+    def jump(self, seconds):
+        """Set the wall clock. Timers take no notice."""
+        self.rightNow += seconds
+        self._ahead_s += seconds
+        for call in self.calls:
+            call.time += seconds
 
 
 def finish(clock, work, within_s=0):
@@ -160,6 +175,7 @@ class FakeForker:
         self.extensions = []
         self.reports = {}
         self._tasks = {}
+        self._began = {}
         self._news = None
 
     async def stay_connected(self, news):
@@ -176,22 +192,25 @@ class FakeForker:
             self.started.append(task)
             self._tasks[task.name] = task
             self.reports[task.name] = {"started": self.clock.seconds(), "status": None}
+            self._began[task.name] = self.clock.monotonic()
             seconds, status = [*map(int, task.argv[1:]), 0, 0][:2]
             if self.lose_launches:
                 self.reports[task.name]["cause"] = "node"
                 self.clock.callLater(0, self._end, task.name, 255, "connection closed")
             self.clock.callLater(seconds, self._end, task.name, status)
-        return self.reports[task.name]
+        return self._report(task.name)
 
     def _end(self, name, status, why=""):
-        if (report := self.reports.get(name)) and report["status"] is None:
+        if (report := self._report(name)) and report["status"] is None:
             reason = f"{why}; ended" if why else "ended"
             report.update(status=status, ended=self.clock.seconds(), reason=reason)
             if not self.down:
                 self._news(name)
 
     def _report(self, name):
-        return self.reports.get(name)
+        if (report := self.reports.get(name)) and report["status"] is None and name in self._began:
+            report["ran_s"] = self.clock.monotonic() - self._began[name]
+        return report
 
     def _signal(self, name, number, why):
         self.signals.append(int(number))

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import socket
+import time
 from pathlib import Path
 
 from twisted.internet.asyncioreactor import AsyncioSelectorReactor
@@ -14,6 +15,7 @@ class Runner:
         self.loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self.loop)
         self.reactor = AsyncioSelectorReactor(self.loop)
+        self.reactor.monotonic = time.monotonic
         # The reactor needs SIGCHLD to see a command end. Ctrl-C and SIGTERM stay pytest's.
         ours = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
         self.reactor.startRunning()

@@ -46,7 +46,7 @@ class Life:
 
     def __init__(self, clock):
         self.clock = clock
-        self.seconds = clock.seconds
+        self.seconds, self.monotonic = clock.seconds, clock.monotonic
         self.alive = True
         self.calls = set()
 

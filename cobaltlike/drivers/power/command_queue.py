@@ -95,8 +95,8 @@ class CommandQueue:
             _answer(batch, states)
 
     async def _paced(self, on: bool | None, outlets: list[str]) -> _States:
-        if (rest_s := self._rested_at - self._clock.seconds()) > 0 and self._pacing.pause_s:
-            await sleep(self._clock, min(rest_s, self._pacing.pause_s))
+        if (rest_s := self._rested_at - self._clock.monotonic()) > 0:
+            await sleep(self._clock, rest_s)
         silent, self._silent = self._silent, False
         try:
             return await self._lanes.run(partial(self._command, on, outlets), silent)
@@ -104,7 +104,7 @@ class CommandQueue:
             self._silent = True
             raise
         finally:
-            self._rested_at = self._clock.seconds() + self._pacing.pause_s
+            self._rested_at = self._clock.monotonic() + self._pacing.pause_s
 
     async def _command(self, on: bool | None, outlets: list[str]) -> _States:
         timeout_s = self._pacing.command_timeout_s

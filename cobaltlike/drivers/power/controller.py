@@ -49,7 +49,7 @@ class Controller:
         """A BMC that is about to switch on reads as off, and drops a command to switch off."""
         pending = self._pending.get(outlet, _Pending(not on, self._settled_at))
         if self.pacing.settle_time_s and pending and pending.on is not on:
-            while self._clock.seconds() < pending.until:
+            while self._clock.monotonic() < pending.until:
                 if await self.read(outlet) is pending.on:
                     return
                 await sleep(self._clock, self.pacing.poll_interval_s)
@@ -68,7 +68,9 @@ class Controller:
             self._expect(outlet, on)
 
     def _expect(self, outlet: str, on: bool) -> None:
-        self._pending[outlet] = _Pending(on, self._clock.seconds() + self.pacing.confirm_timeout_s)
+        self._pending[outlet] = _Pending(
+            on, self._clock.monotonic() + self.pacing.confirm_timeout_s
+        )
 
     async def _is_already(self, outlet: str, on: bool) -> bool:
         try:
@@ -78,7 +80,7 @@ class Controller:
 
     async def _confirm(self, outlet: str, on: bool) -> None:
         patience_s = self.pacing.confirm_timeout_s
-        deadline = self._clock.seconds() + patience_s
+        deadline = self._clock.monotonic() + patience_s
         while True:
             try:
                 if await self.read(outlet) is on:
@@ -87,6 +89,6 @@ class Controller:
                 problem = f"was not {'on' if on else 'off'} {as_words(patience_s)} later"
             except Unreachable as error:  # A BMC may fall silent while its node starts.
                 problem = f"then {error}"
-            if self._clock.seconds() >= deadline:
+            if self._clock.monotonic() >= deadline:
                 raise PowerError(f"took the command, but {problem}")
             await sleep(self._clock, self.pacing.poll_interval_s)

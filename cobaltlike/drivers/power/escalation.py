@@ -84,13 +84,13 @@ class Escalation:
 
     async def _awake_bmcs(self) -> list[Route]:
         """The routes through the BMC, once one of them answers; empty if time runs out."""
-        deadline = self._clock.seconds() + max(bmc.wake_timeout_s for bmc in self._bmcs)
+        deadline = self._clock.monotonic() + max(bmc.wake_timeout_s for bmc in self._bmcs)
         while True:
             for position, bmc in enumerate(self._bmcs):
                 with suppress(PowerError):
                     await bmc.read()
                     return self._bmcs[position:]
-            if self._clock.seconds() >= deadline:
+            if self._clock.monotonic() >= deadline:
                 return []
             await sleep(self._clock, self._bmcs[0].poll_interval_s)
 

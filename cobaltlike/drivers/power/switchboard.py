@@ -32,7 +32,7 @@ class Switchboard:
     def __init__(self, drivers: Mapping[str, tuple[PowerDriver, Pacing]], clock: Clock) -> None:
         self._drivers = drivers
         self._clock = clock
-        self._since = clock.seconds()
+        self._since = clock.monotonic()
         self._lanes = {name: Lanes(pacing.parallel, clock) for name, (_, pacing) in drivers.items()}
         self._controllers: dict[tuple[str, str], Controller] = {}
         self._escalations: dict[tuple[tuple[Feed, ...], ...], Escalation] = {}
