@@ -57,7 +57,7 @@ class Dispatcher:
         if method is None:
             hint = suggestion(name, self._methods)
             raise UnknownMethod(f"{component.name} has no method {quoted(name)}{hint}")
-        began = component.clock.seconds()
+        began = component.clock.monotonic()
         try:
             return await method(caller, arguments)
         except Fault:
@@ -66,7 +66,7 @@ class Dispatcher:
             log_bug(name)
             raise Fault(f"{name} met an internal error; see the log of {component.name}") from None
         finally:
-            component.statistics.record(name, component.clock.seconds() - began)
+            component.statistics.record(name, component.clock.monotonic() - began)
 
 
 class _Method:
