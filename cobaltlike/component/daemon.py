@@ -11,6 +11,7 @@ from typing import Any
 from twisted.internet.error import CannotListenError
 from twisted.protocols.tls import TLSMemoryBIOFactory
 
+from cobaltlike.component import damage
 from cobaltlike.component.base import Component
 from cobaltlike.component.credentials import Credentials
 from cobaltlike.component.dispatch import Dispatcher
@@ -36,6 +37,7 @@ from cobaltlike.core.urls import LOCATOR
 _BACKLOG = 1024
 _MAX_NODE_BODY = 4096
 _DESCRIPTORS = 65536
+_LAST_REPLIES_S = 0.1
 
 
 class Daemon:
@@ -46,6 +48,7 @@ class Daemon:
         self._settings = settings
         self._accounts = Accounts(settings.admins)
         self._ports: list[int] = []
+        self._fatal: Fault | None = None
         for folder in (settings.run_dir, settings.state_dir):
             folder.mkdir(mode=0o755, parents=True, exist_ok=True)
         lock_instance(settings.state_dir / f"{name}.lock", name)
@@ -60,7 +63,11 @@ class Daemon:
 
     def open_store(self, migrations: Sequence[str]) -> Store:
         path = self._settings.state_dir / f"{self._name}.db"
-        return Store(path, migrations, self.reactor, ThreadWorker(self.reactor))
+        damage.examine(path)
+        store = Store(path, migrations, self.reactor, ThreadWorker(self.reactor))
+        damage.note_made(path)
+        store.on_damage = self._stop_for
+        return store
 
     def peer(self, name: str) -> Peer:
         if (ours := self._credentials) and ours.network.are_apart(self._identity, name):
@@ -97,6 +104,13 @@ class Daemon:
         self.reactor.addSystemEventTrigger("before", "shutdown", component.stop)
         log.info("{name} serves in {folder}", name=self._name, folder=self._settings.run_dir)
         self.reactor.run()
+        if self._fatal:
+            raise self._fatal
+
+    def _stop_for(self, fault: Fault) -> None:
+        if self._fatal is None:
+            self._fatal = fault
+            self.reactor.callLater(_LAST_REPLIES_S, self.reactor.stop)
 
     def _listen_on_tls(self, component: Component, calls: Dispatcher, ours: Credentials) -> None:
         endpoint, locator = ours.network.endpoint(self._name), self.peer(LOCATOR)

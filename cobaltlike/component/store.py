@@ -9,7 +9,6 @@ and put in again only when that has worked. So nobody ever reads what is not yet
 What a table's triggers add to a transaction stands or falls with it.
 """
 
-import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -20,11 +19,12 @@ import msgspec
 from twisted.internet.defer import Deferred, DeferredLock
 from twisted.python.failure import Failure
 
+from cobaltlike.component.damage import Damaged, is_damage, opening
 from cobaltlike.component.database import Database, Row
 from cobaltlike.component.log import log, log_bug
 from cobaltlike.component.tables import Archive, Shelf, Table
 from cobaltlike.component.worker import ThreadWorker, Worker
-from cobaltlike.core.faults import Fault, Unavailable
+from cobaltlike.core.faults import Unavailable
 from cobaltlike.core.waiting import Clock
 
 T = TypeVar("T")
@@ -40,6 +40,8 @@ class _Change(NamedTuple):
 class Store:
     def __init__(self, path: Path, migrations: Sequence[str], clock: Clock, worker: Worker) -> None:
         self.path = path
+        #: Called when damage comes to light while the file is in use.
+        self.on_damage: Callable[[Damaged], object] = lambda damage: None
         self._clock = clock
         self._worker = worker
         self._browser = self.another_worker()
@@ -47,17 +49,26 @@ class Store:
         self._waiting: list[tuple[Callable[[], Any], Deferred[Any]]] = []
         self._journal: list[_Change] | None = None
         self._flushing = False
-        with self._opening():
+        with opening(self.path):
             self._database = Database(path, migrations)
 
     def table(self, name: str, kind: type[T]) -> Table[Any, T]:
-        with self._opening():
+        with opening(self.path):
             self._database.allow_changes(name)
             return Table(name, kind, self._database, self._record)
 
     def archive(self, name: str, kind: type[T]) -> Archive[Any, T]:
-        self._database.allow_changes(name)
-        return Archive(name, kind, self._database, self._record)
+        with opening(self.path):
+            self._database.allow_changes(name)
+        return Archive(name, kind, self._database, self._record, self.reading)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Around whatever reads or decodes an archive's records."""
+        try:
+            yield
+        except Exception as error:
+            raise self._judge(error) from None
 
     async def write(self, transaction: Callable[[], T]) -> T:
         """Run a transaction and commit it. If it raises, or the disk fails, nothing changes."""
@@ -72,7 +83,8 @@ class Store:
         """Query the archives, off the reactor and beside the commits."""
         # In turns, so that the reactor never gets many readers' rows to work through at once.
         async with self._browsing:
-            return await self._browser.run(partial(self._database.browse, sql, parameters))
+            with self.reading():
+                return await self._browser.run(partial(self._database.browse, sql, parameters))
 
     def another_worker(self) -> Worker:
         """For slow work that no commit may wait for. A store without a thread gives none."""
@@ -97,6 +109,7 @@ class Store:
             try:
                 await self._commit(changes)
             except Exception as error:
+                self._judge(error)
                 log.error("cannot write to {path}: {error}", path=self.path, error=error)
                 refusal = f"cannot write to {self.path} ({error}), so nothing was changed"
                 outcomes = [Failure(Unavailable(refusal)) for _ in batch]
@@ -117,14 +130,11 @@ class Store:
                 partial(self._database.commit, msgspec.json.encode(rows).decode())
             )
 
-    @contextmanager
-    def _opening(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.OperationalError, OSError) as error:
-            raise Fault(f"cannot open {self.path}: {error}") from None
-        except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
-            raise Fault(f"{self.path} is damaged ({error}); restore it from a backup") from None
+    def _judge(self, error: Exception) -> Exception:
+        if not is_damage(error):
+            return error
+        self.on_damage(damage := Damaged(self.path, error))
+        return damage
 
 
 def _attempt(transaction: Callable[[], T], changes: list[_Change]) -> T | Failure:

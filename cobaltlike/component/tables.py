@@ -1,6 +1,7 @@
 """Records by key. They are immutable: a transaction changes one by putting a new one."""
 
 from collections.abc import Callable, Hashable, ItemsView, Iterable, Iterator, Mapping, ValuesView
+from contextlib import AbstractContextManager
 from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
@@ -23,6 +24,7 @@ class Shelf(Protocol):
 
 
 Write = Callable[[Shelf, Any, Any], None]
+Reading = Callable[[], AbstractContextManager[None]]
 
 
 class Index(Generic[K, R]):
@@ -130,8 +132,11 @@ class Table(Mapping[K, R]):
 class Archive(Generic[K, R]):
     """Records that stay on disk, so that their number costs neither memory nor start-up time."""
 
-    def __init__(self, name: str, kind: type[R], database: Database, write: Write) -> None:
+    def __init__(
+        self, name: str, kind: type[R], database: Database, write: Write, reading: Reading
+    ) -> None:
         self.name = name
+        self.reading = reading
         self.decode = msgspec.json.Decoder(kind).decode
         self._database = database
         self._write = write
@@ -141,8 +146,9 @@ class Archive(Generic[K, R]):
     def get(self, key: K) -> R | None:
         if key in self._unsaved:
             return self._unsaved[key]
-        record = self._database.record(self.name, key)
-        return None if record is None else self.decode(record)
+        with self.reading():
+            record = self._database.record(self.name, key)
+            return None if record is None else self.decode(record)
 
     def put(self, key: K, record: R) -> R:
         self._write(self, key, record)

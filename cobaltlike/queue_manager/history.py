@@ -43,7 +43,8 @@ async def search(books: Books, specs: list[Spec], limit: int, before: int | None
     JOBS.select({}, specs)  # Refuses a query that is too wide, before it costs anything.
     for sql, values in {_latest(spec) for spec in specs if spec.get("jobid", ANY) == ANY}:
         rows = await books.browse(sql, before or 2**62, *values, limit)
-        found |= {job.id: job for job in (books.history.decode(record) for (record,) in rows)}
+        with books.history.reading():
+            found |= {job.id: job for job in (books.history.decode(record) for (record,) in rows)}
     specs = [spec | {"latest_by": ANY} for spec in specs]
     return sorted(JOBS.select(found, specs), key=lambda job: job.id)
 
@@ -54,7 +55,9 @@ async def ended_between(books: Books, first: float, last: float) -> AsyncIterato
     while rows := await books.browse(_PAGE_AFTER, *place, last, PAGE):
         ((ended, jobid, records),) = rows
         place = ended, jobid
-        yield _decode_page(records)
+        with books.history.reading():
+            jobs = _decode_page(records)
+        yield jobs
 
 
 def _latest(spec: Spec) -> tuple[str, tuple[str, ...]]:

@@ -9,14 +9,18 @@ def _forget_submit_keys():
     patch("cobaltlike.queue_manager.submissions.Submissions._earlier", return_value=None).start()
 
 
-def _cut_power_when_ready():
-    async def step(watch, node):
-        await watch._bench.hardware.power.set(node, on=False)
+def _cut_power_at_launch():
+    from cobaltlike.system.runs import Runs
 
-    patch("cobaltlike.system.watch.Watch.step", step).start()
+    async def launch(runs, group, sound=Runs._launch):
+        for node in runs._nodes(group):
+            await runs._bench.hardware.power.set(node, on=False)
+        await sound(runs, group)
+
+    Runs._launch = launch
 
 
-BUGS = {"forget-submit-keys": _forget_submit_keys, "cut-power-when-ready": _cut_power_when_ready}
+BUGS = {"forget-submit-keys": _forget_submit_keys, "cut-power-at-launch": _cut_power_at_launch}
 
 if __name__ == "__main__":
     BUGS[sys.argv.pop(1)]()

@@ -104,9 +104,11 @@ class Workload:
 
     def _release(self):
         self._testbed.call("scheduler", "del_reservations", [{"name": self._reservation}])
-        for submission in self._its_jobs:  # Those that wait would wait for ever.
+        self._call(
+            "del_jobs", [{"queue": f"R.{self._reservation}"}]
+        )  # Or they would wait for ever.
+        for submission in self._its_jobs:
             submission.deleted = True
-            self._call("del_jobs", [{"jobid": submission.jobid}])
         self._reservation, self._its_jobs = None, []
 
     def _call(self, method, *arguments):
