@@ -31,7 +31,9 @@ def main() -> None:
         rows = []
         for case in (case for case in cases if case.__name__ in chosen):
             print(f"{case.__name__}, at load {os.getloadavg()[0]:.1f} ...", file=sys.stderr)
-            rows += case()
+            for row in case():
+                print(" ", *row.cells(), sep="  ", file=sys.stderr)
+                rows.append(row)
         if rows:
             print(table(["Work", "cobaltlike", other, "Ratio", "Target"], rows), end="\n\n")
 

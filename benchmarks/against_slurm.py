@@ -102,12 +102,10 @@ def _deep_queue(site: Site) -> list[float]:
     singly = site.submissions_per_s(mixed_shapes(10_000))
     assert len(site.listing()) == 10_200
     listing_ms = median_ms(site.listing, 9)
-    rest = site.submissions_per_s(mixed_shapes(90_000), at_once=100)
+    in_batches = site.add_many(90_000) or singly
     memory_mb = site.memory_mb()
     restart_s = median(site.restart_s() for _ in range(3))
     assert site.count() == 100_200
-    # Slurm has no batches, and slows down as its queue grows: it is given its better rate.
-    in_batches = rest if isinstance(site, Ours) else max(singly, rest)
     return [singly, in_batches, listing_ms, restart_s, memory_mb]
 
 

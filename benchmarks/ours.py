@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.figures import cpu_s, resident_mb, wait_for
-from benchmarks.sites import Shape, Site
+from benchmarks.sites import Shape, Site, mixed_shapes
 from cobaltlike.client import Cluster, Job, Unavailable
 from cobaltlike.client._connection import Connection
 
@@ -42,6 +42,9 @@ class Ours(Site):
         self.cluster.submit(
             Job([script], nodes=nodes, walltime=minutes, **quiet) for nodes, minutes in shapes
         )
+
+    def add_many(self, count: int) -> float:
+        return self.submissions_per_s(mixed_shapes(count), at_once=100)
 
     def submit_by_command(self) -> None:
         quiet = "-o", os.devnull, "-e", os.devnull, "--debuglog", os.devnull

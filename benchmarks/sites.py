@@ -78,6 +78,10 @@ class Site(ABC):
         """Through the library."""
 
     @abstractmethod
+    def add_many(self, count: int) -> float | None:
+        """The quickest way. Returns the jobs a second, if they were submitted in batches."""
+
+    @abstractmethod
     def submit_by_command(self) -> None: ...
 
     @abstractmethod

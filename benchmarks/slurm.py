@@ -47,6 +47,13 @@ class Slurm(Site):
         for shape in shapes:
             _submit(_library(self.folder), _contents(script), shape)
 
+    def add_many(self, count: int) -> None:
+        """One by one, it slows to a crawl. Changing an array's tasks makes a job of each."""
+        for _ in range(count // 1000):
+            options = "--parsable", "-o/dev/null", "-N1", "-t60", "--array=0-999"
+            jobid = self.run("sbatch", *options, self.script).strip()
+            self.run("scontrol", "update", f"JobId={jobid}_[0-998]", "TimeLimit=59")
+
     def submit_by_command(self) -> None:
         self.run("sbatch", "-o/dev/null", "-N1", "-t5", self.script)
 
@@ -57,7 +64,7 @@ class Slurm(Site):
         return self.run("squeue").splitlines()[1:]
 
     def count(self, waiting: bool = False) -> int:
-        return len(self.run("squeue", "-ho%i", *["-tPD"] * waiting).split())
+        return len(self.run("squeue", "-ho%A", *["-tPD"] * waiting).split())
 
     def restart_s(self) -> float:
         self._controller.terminate()

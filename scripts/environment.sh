@@ -32,3 +32,25 @@ prepare() {
     fi
     PATH=$venv/bin:$PATH
 }
+
+# install_packages NAME...: those of Debian's that are missing.
+install_packages() (
+    missing=
+    for package; do
+        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
+            missing="$missing $package"
+    done
+    [ -n "$missing" ] || exit 0
+    if [ "$(id -u)" != 0 ]; then
+        echo "$0 needs root, to install:$missing" >&2
+        exit 1
+    fi
+    # We start our own servers, on loopback. Keep the packages from starting theirs.
+    policy=/usr/sbin/policy-rc.d
+    if [ ! -e $policy ]; then
+        printf '#!/bin/sh\nexit 101\n' >$policy && chmod +x $policy
+        trap 'rm $policy' EXIT
+    fi
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
+)
