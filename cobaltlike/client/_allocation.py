@@ -13,6 +13,7 @@ from cobaltlike.client._connection import Connection
 from cobaltlike.client._hold import AllocationLost, Hold, State
 from cobaltlike.client._hosts import Host, access_to
 from cobaltlike.client._jobs import Command, JobStatus, StrPath
+from cobaltlike.client._news import check_timeout
 from cobaltlike.client._power import Power
 from cobaltlike.client._services import Service
 from cobaltlike.client._workplace import Result, Workplace, line_of, require_success
@@ -93,6 +94,7 @@ class Allocation:
 
     def wait(self, timeout: float | None = None) -> Self:
         """Until the nodes are ready and furnished. Raises TimeoutError, and then stays queued."""
+        check_timeout(timeout)
         self._hold.wait(timeout)
         if self._place is None:
             with self._explained():
@@ -109,6 +111,7 @@ class Allocation:
         check: bool = False,
     ) -> dict[str, Result]:
         """Run a command on each host. With `check`, a failure on any raises."""
+        check_timeout(timeout)
         with self._at(hosts) as (place, chosen):
             results = place.run(chosen, command, env or {}, timeout)
             self._judge(command, results, check)
@@ -126,6 +129,7 @@ class Allocation:
         mpiexec: str = "mpiexec",
     ) -> Result:
         """Run so many ranks, spread evenly; by default, one on each host."""
+        check_timeout(timeout)
         with self._at(hosts) as (place, chosen):
             processes = len(chosen) if processes is None else processes
             result = place.mpirun(chosen, command, processes, env or {}, mpiexec, timeout)

@@ -16,7 +16,7 @@ from cobaltlike.client._jobs import (
     specs_of,
     status_from,
 )
-from cobaltlike.client._news import Deadline, News
+from cobaltlike.client._news import Deadline, News, check_timeout
 from cobaltlike.core.faults import Fault, Unavailable
 from cobaltlike.core.text import quoted
 
@@ -75,6 +75,7 @@ class Cluster:
             return self.wait([ids], timeout, until)[0]
         if (goal := _GOALS.get(until)) is None:
             raise ValueError(f"until is 'started' or 'ended', not {quoted(until)}")
+        check_timeout(timeout)
         ids, deadline, news = list(ids), Deadline(timeout), News(self._server, self._cursor)
         seen = self._look_up(ids)
         while pending := {jobid for jobid, job in seen.items() if job.state not in goal}:
@@ -120,6 +121,7 @@ class Cluster:
         from cobaltlike.client._description import read_description
         from cobaltlike.client._staging import read_furniture
 
+        check_timeout(timeout)
         furniture = read_furniture(shared_data, services, outputs)
         request = {} if description is None else read_description(description, self._server)
         own = {"nodes": nodes, "walltime": walltime, "image": image, "queue": queue}
@@ -131,7 +133,7 @@ class Cluster:
         spec |= {"mode": "interactive", "command": None, "keepalive": keepalive}
         try:
             (row,) = self._manager.call("add_jobs", [STATUS_FIELDS | spec])
-            return Allocation(self._server, status_from(row), keepalive, timeout, furniture)
+            return Allocation(self._server, status_from(row), row["keepalive"], timeout, furniture)
         except KeyboardInterrupt:
             with suppress(Fault):  # By its key, since Ctrl-C may have come before its id.
                 self._manager.call("del_jobs", [{"submit_key": spec["submit_key"]}])
@@ -143,6 +145,7 @@ class Cluster:
         from cobaltlike.client._hold import AllocationLost
         from cobaltlike.client._staging import Furniture
 
+        check_timeout(timeout)
         job = self._look_up([id])[id]
         rows = self._manager.call("renew_jobs", [{"jobid": id, "mode": "*", "keepalive": "*"}])
         if not rows or job.state in ("killing", "exiting"):

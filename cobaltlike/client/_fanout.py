@@ -148,4 +148,6 @@ class _Worker(ExecWorker):  # type: ignore[misc]
 
     def __init__(self, call: Call) -> None:
         self.call = call
-        super().__init__("host", None, call.timeout_s, command="sh", stderr=True)
+        # To ClusterShell, a time-out below 0 is none at all.
+        timeout_s = None if call.timeout_s is None else max(call.timeout_s, 0)
+        super().__init__("host", None, timeout_s, command="sh", stderr=True)

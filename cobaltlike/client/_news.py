@@ -3,14 +3,22 @@
 import math
 import time
 from collections.abc import Container
+from numbers import Real
 
 from cobaltlike.client._connection import Connection
 from cobaltlike.core.faults import Unavailable
+from cobaltlike.core.text import quoted
 
 LONGEST_POLL_S = 20
 #: Every job's changes are on the feed. This pause lets a busy site's add up between two polls.
 _BREATH_S = 0.005
 RETRY_S = 0.1
+
+
+def check_timeout(timeout: object) -> None:
+    """A walltime may be text, so users try that here too."""
+    if not isinstance(timeout, Real | None):
+        raise TypeError(f"timeout is a number of seconds, not {quoted(timeout)}")
 
 
 class Deadline:

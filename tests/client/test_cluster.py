@@ -53,6 +53,8 @@ assert [getattr(client, name).__name__ for name in client.__all__] == client.__a
         (lambda c: c.submit(Job(["./none"])), Fault, "no such program"),
         (lambda c: c.submit(Job("ls", cwd="none")), Fault, "there is no folder"),
         (lambda c: c.cancel("*"), TypeError, "a whole number"),
+        (lambda c: c.allocate(timeout="1m"), TypeError, "a number of seconds, not '1m'"),
+        (lambda c: c.wait(1000, "1m"), TypeError, "a number of seconds"),
         (lambda c: c.allocate(shared_data=["none"]), Fault, "there is no 'none'"),
         (lambda c: c.allocate(outputs=["a > b > c"]), Fault, "SOURCE > TARGET"),
         (lambda c: c.allocate(services="redis"), TypeError, "takes a list"),
@@ -87,7 +89,7 @@ def test_jobs_are_submitted_together_and_come_back_in_order(cluster):
 @real
 def test_waits_and_allocations_outlast_the_queue_manager(cluster, lab):
     jobid = cluster.submit(Job("until [ -e go ]; do sleep 0.05; done"))
-    with cluster.allocate(keepalive=4) as nodes, ThreadPoolExecutor() as pool:
+    with cluster.allocate(keepalive="4s") as nodes, ThreadPoolExecutor() as pool:
         assert cluster.wait(jobid, until="started").state == "running"
         with pytest.raises(TimeoutError, match=f"job {jobid} is still running"):
             cluster.wait(jobid, timeout=0.1)

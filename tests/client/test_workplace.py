@@ -66,6 +66,11 @@ def test_each_host_has_its_own_status_and_output(place):
     assert run(place, line) == [(3, "a 7\r\n\ufffd", "a\nb\n"), (137, "b 7\r\n\ufffd", "a\nb\n")]
 
 
+def test_a_time_out_that_has_passed_already_is_still_one(tmp_path):
+    with Workplace([Host("a", "a", None, str(tmp_path))], {}) as place:
+        assert run(place, "sleep 30", timeout_s=-1) == [(None, "", "")]
+
+
 def test_words_and_variables_stay_text(place):
     command = ["sh", "-c", 'printf "%s|" "$0" "$V"; ls', ODD]
     assert run(place, command, V=ODD) == [(0, f"{ODD}|{ODD}|", "")] * 2
