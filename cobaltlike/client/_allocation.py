@@ -19,6 +19,7 @@ from cobaltlike.client._services import Service
 from cobaltlike.client._workplace import Result, Workplace, line_of, require_success
 from cobaltlike.core.durations import as_minutes, parse_duration
 from cobaltlike.core.faults import Fault, Unavailable
+from cobaltlike.core.hostlists import expand
 from cobaltlike.core.text import quoted, suggestion
 
 Hosts = str | Iterable[str] | None
@@ -38,7 +39,7 @@ class Chip(NamedTuple):
 class Allocation:
     """Made by `Cluster.allocate` and `attach`. A method that needs the nodes waits for them.
 
-    `hosts` is a name or several. By default it is all that are not switched off or failed.
+    `hosts` is a name, a range or a list. By default it is all that are not switched off or failed.
     """
 
     def __init__(
@@ -290,10 +291,13 @@ class Allocation:
 
     def _named(self, hosts: Hosts) -> list[str]:
         own = dict.fromkeys(self.wait(self._timeout_s).hosts)
-        names = own if hosts is None else [hosts] if isinstance(hosts, str) else list(hosts)
-        for name in (name for name in names if name not in own):
-            raise Fault(f"job {self.id} has no host {quoted(name)}{suggestion(str(name), own)}")
-        return list(dict.fromkeys(names))
+        if isinstance(hosts, str):
+            hosts = [hosts] if hosts in own else _expanded(hosts)
+        names = list(dict.fromkeys(own if hosts is None else hosts))
+        for name in names:
+            if name not in own:
+                raise Fault(f"job {self.id} has no host {quoted(name)}{suggestion(str(name), own)}")
+        return names
 
     @contextmanager
     def _at(self, hosts: Hosts) -> Iterator[tuple[Workplace, list[Host]]]:
@@ -331,3 +335,10 @@ class Allocation:
                 self._hold.look()
             self._hold.require()
             raise
+
+
+def _expanded(hosts: str) -> list[str]:
+    try:
+        return expand(hosts)
+    except ValueError as error:
+        raise Fault(str(error)) from None

@@ -13,6 +13,7 @@ import pytest
 from support.lab import eventually, is_alive
 
 from cobaltlike.client import AllocationLost, Cluster, Fault, Job
+from cobaltlike.core.hostlists import fold
 
 real = pytest.mark.real
 
@@ -115,6 +116,9 @@ def test_an_allocation_from_its_shared_data_to_its_outputs(cluster, lab):
             nodes.run("echo no >&2; exit 4", second, check=True)
         with pytest.raises(Fault, match="has no host 'node9'"):
             nodes.run("true", ["node9"])
+        assert tuple(nodes.run("true", fold(nodes.hosts))) == nodes.hosts
+        with pytest.raises(Fault, match="is not a host range"):
+            nodes.run("true", "node[")
         nodes.start_service("echo busy; exit 2", second)
         with pytest.raises(Fault, match=f"failed on {second}: busy .status 2"):
             eventually(lambda: not nodes.run("true"))
