@@ -1,6 +1,7 @@
 """A working folder on each of some hosts, and what can be done there."""
 
 import os
+import re
 import shlex
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -86,11 +87,12 @@ class Workplace:
         mpiexec: str = "mpiexec",
         timeout_s: float | None = None,
         sinks: tuple[Sink | None, Sink | None] = (None, None),
+        ships_program: bool = True,
     ) -> Result:
         request = partial(self.request, env={**_scripts.passed_on(), **env})
         run = MpiRun(hosts, processes, request, self._guard)
-        if not isinstance(command, str):
-            self._ship(words_of(command)[0], run.hosts)
+        if ships_program:
+            self._ship(program_of(command), run.hosts)
         return _result(run.run(line_of(command), mpiexec, timeout_s, sinks))
 
     def put(self, hosts: Sequence[Host], files: Mapping[str, Path], folder: str = ".") -> None:
@@ -165,6 +167,14 @@ class Workplace:
 def line_of(command: Command) -> str:
     words = words_of(command)
     return command if isinstance(command, str) else f"exec {shlex.join(words)}"
+
+
+def program_of(command: Command) -> str:
+    """Its first word, or nothing if only a shell can tell."""
+    if not isinstance(command, str):
+        return words_of(command)[0]
+    found = re.match(r"\s*([\w./+-]+)(\s|$)", command)
+    return found[1] if found else ""
 
 
 def _result(call: Call) -> Result:

@@ -37,7 +37,12 @@ class StepNodes:
             if step.processes:
                 sinks = out.write, out.write
                 return place.mpirun(
-                    self._hosts, step.run, step.processes, variables, sinks=sinks
+                    self._hosts,
+                    step.run,
+                    step.processes,
+                    variables,
+                    sinks=sinks,
+                    ships_program=False,
                 ).status
             line = f"exec 2>&1; {step.run}"  # In one stream, so that the log has them in order.
             return place.run(self._hosts, line, passed_on() | variables, sink=out.write)[0].status

@@ -84,6 +84,16 @@ def test_the_example_runs_mpich_across_lab_nodes(lab):
     shutil.rmtree(lab.work / "results")
 
 
+def test_the_program_of_a_line_of_shell_is_copied_too(lab):
+    code = """
+from cobaltlike.client import Cluster
+with Cluster().allocate(2) as nodes:
+    nodes.put("input.dat")
+    print(nodes.mpirun("./solver 2>&1", check=True).stdout)
+"""
+    assert python(lab, code).stdout.startswith("2 ranks make pi")
+
+
 def test_the_manual_s_examples_do_what_it_says(lab):
     elsewhere = [*blocks_for("where_is"), *blocks_for("local.localhost")]
     assert len(elsewhere) == 2 and len(BLOCKS) > 6
