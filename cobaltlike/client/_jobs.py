@@ -88,7 +88,11 @@ def status_from(row: Spec) -> JobStatus:
 def specs_of(jobs: Iterable[Job]) -> list[Spec]:
     """For add_jobs. Each has a key, so the call may be repeated."""
     key, folder, program = os.urandom(12).hex(), cache(_folder), cache(_program)
-    common = {"umask": _umask(), "path": os.environ.get("PATH"), "submithost": os.uname().nodename}
+    common = {
+        "umask": own_umask(),
+        "path": os.environ.get("PATH"),
+        "submithost": os.uname().nodename,
+    }
     specs = []
     for number, job in enumerate(jobs):
         cwd, (first, *arguments) = folder(os.fspath(job.cwd)), words_of(job.command)
@@ -134,7 +138,7 @@ def _program(name: str, cwd: str) -> str:
     return os.path.abspath(path)
 
 
-def _umask() -> int:
+def own_umask() -> int:
     """os.umask can only read it by changing it, under the feet of the caller's other threads."""
     try:
         with open("/proc/self/status", "rb") as status:

@@ -5,58 +5,7 @@ for row in report.rows():
     print(row["size"], row["gflops"])
 """
 
-import os
-import time
-from collections.abc import Callable
-from pathlib import Path
-
-from cobaltlike.sweep._books import Books
-from cobaltlike.sweep._combinations import plans_of
-from cobaltlike.sweep._file import SweepFile, name_of
-from cobaltlike.sweep._inputs import Inputs
 from cobaltlike.sweep._report import Combination, Report
-from cobaltlike.sweep._run import Run
-from cobaltlike.sweep._site import Site
-from cobaltlike.sweep._standing import Standing
+from cobaltlike.sweep._sweep import Sweep
 
 __all__ = ["Combination", "Report", "Sweep"]
-
-_POLL_S = 0.2
-
-
-class Sweep:
-    """Each method reads the file anew, and raises a Fault for a mistake in it.
-
-    `server` is the folder of the daemons' sockets or their URL; by default, COBALTLIKE_SERVER.
-    """
-
-    def __init__(self, file: str | os.PathLike[str], server: str | None = None) -> None:
-        self._path = Path(file)
-        self._server = server
-
-    def run(self, on_progress: Callable[[Report], object] | None = None) -> Report:
-        """Submit what is not done, and wait. If this is interrupted, the submitted jobs go on."""
-        file, site = SweepFile(self._path), Site(self._server)
-        plans = plans_of(file, site.attributes, inputs := Inputs(file.folder))
-        for section, problem in inputs.missing:
-            section.fail(problem)
-        books = Books.of(file.folder, file.name)
-        with books.locked(file.name):
-            return Run(file, plans, books, site).to_the_end(on_progress or (lambda report: None))
-
-    def status(self) -> Report:
-        """How it stands now. Changes nothing."""
-        file, site = SweepFile(self._path), Site(self._server)
-        plans = plans_of(file, site.attributes, Inputs(file.folder))
-        return Standing(file, plans, Books.of(file.folder, file.name), site).report()
-
-    def cancel(self) -> list[int]:
-        """Stop any run of it, and delete its jobs. Returns their ids once they have ended."""
-        books = Books.of(self._path.absolute().parent.resolve(), name_of(self._path))
-        site = Site(self._server)
-        books.cancel()
-        jobids = {job["jobid"] for job in site.live_jobs(books).values()}
-        site.delete(jobids)
-        while jobids & {job["jobid"] for job in site.live_jobs(books).values()}:
-            time.sleep(_POLL_S)
-        return sorted(jobids)

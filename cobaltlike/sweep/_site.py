@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from cobaltlike.client._connection import Connection
+from cobaltlike.client._jobs import own_umask
 from cobaltlike.core import tolerance
 from cobaltlike.core.faults import Code, Fault, Unavailable
 from cobaltlike.core.text import natural_key, printable
@@ -58,7 +59,6 @@ class Site:
 
     def submit(self, name: str, books: Books, record: Record) -> Job:
         plan = record.plan
-        os.umask(umask := os.umask(0o077))
         spec = plan.request | {
             "submit_key": f"sweep {record.key}",
             "jobname": printable("-".join([name, *plan.parameters.values()]))[:100],
@@ -67,7 +67,7 @@ class Site:
             "args": ["-c", _SCRIPT, sys.executable, str(books.file_of(plan)), record.key],
             "envs": self._environment(plan),
             "path": os.environ.get("PATH"),
-            "umask": umask,
+            "umask": own_umask(),
             "cwd": str(books.folder.parent),
             "outputdir": str(books.logs),
             **dict.fromkeys(["outputpath", "errorpath"], books.log_of("$jobid").name),

@@ -67,13 +67,13 @@ def test_a_job_cannot_switch_off_the_node_that_runs_its_script(cluster, lab):
     cluster.cancel(jobid)
 
 
-def test_a_sweep_s_steps_run_on_nodes_that_have_nothing_of_ours(cluster, sshd):
+def test_a_sweep_s_steps_run_on_nodes_that_have_nothing_of_ours(cluster, lab, sshd):
     Path("in").write_text("given")
     steps = [
         {"name": "a", "put": "in", "run": "test ! -e /usr && echo $n $(cat in) >a", "get": "a"},
         {"name": "b", "needs": "a", "run": "cat a >b; echo said >&2", "get": "b"},
     ]
     Path("s.yaml").write_text(json.dumps({"parameters": {"n": 7}, "results": "r", "steps": steps}))
-    assert Sweep("s.yaml", cluster._server).run().ok
+    assert Sweep("s.yaml", lab.folder / "run").run().ok
     assert Path("r/b").read_text() == "7 given\n" and "said\n" in Path("r/b.log").read_text()
     eventually(sshd.is_clean)

@@ -7,8 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cobaltlike import sweep
-from cobaltlike.sweep import Sweep, _run, _site
+from cobaltlike.sweep import Sweep, _run, _site, _sweep
 from cobaltlike.sweep._books import read_record
 from cobaltlike.sweep._results import NOTES, Results
 
@@ -100,6 +99,6 @@ def bench(make_world, tmp_path, monkeypatch, request):
     world.add_nodes(["w1", "w2", "w3"], cluster="west")
     bench = Bench(world, tmp_path / "work")
     monkeypatch.setattr(_site, "Connection", bench.connect)
-    for module in (sweep, _run):
+    for module in (_sweep, _run):
         monkeypatch.setattr(module, "time", SimpleNamespace(sleep=bench.sleep))
     return bench
