@@ -123,6 +123,14 @@ def words_of(command: Command) -> list[str]:
     return [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in command]
 
 
+def program_of(command: Command) -> str:
+    """Its first word, or nothing if only a shell can tell."""
+    if not isinstance(command, str):
+        return words_of(command)[0]
+    found = re.match(r"\s*([\w./+-]+)(\s|$)", command)
+    return found[1] if found else ""
+
+
 def _folder(path: str) -> str:
     if not os.path.isdir(folder := os.path.abspath(path)):
         raise Fault(f"cwd: there is no folder {folder}")

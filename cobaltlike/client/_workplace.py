@@ -1,7 +1,6 @@
 """A working folder on each of some hosts, and what can be done there."""
 
 import os
-import re
 import shlex
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,7 +13,7 @@ from typing import Self
 from cobaltlike.client import _copies, _scripts
 from cobaltlike.client._fanout import Call, Fanout, Sink, complaint
 from cobaltlike.client._hosts import Host
-from cobaltlike.client._jobs import Command, words_of
+from cobaltlike.client._jobs import Command, program_of, words_of
 from cobaltlike.client._mpi import MpiRun
 from cobaltlike.core.faults import Fault
 
@@ -167,14 +166,6 @@ class Workplace:
 def line_of(command: Command) -> str:
     words = words_of(command)
     return command if isinstance(command, str) else f"exec {shlex.join(words)}"
-
-
-def program_of(command: Command) -> str:
-    """Its first word, or nothing if only a shell can tell."""
-    if not isinstance(command, str):
-        return words_of(command)[0]
-    found = re.match(r"\s*([\w./+-]+)(\s|$)", command)
-    return found[1] if found else ""
 
 
 def _result(call: Call) -> Result:

@@ -9,6 +9,7 @@ from itertools import product
 from pathlib import PurePosixPath
 from typing import Any
 
+from cobaltlike.client._jobs import program_of
 from cobaltlike.config.reader import Section
 from cobaltlike.core import fields
 from cobaltlike.core.durations import as_minutes
@@ -87,6 +88,7 @@ def _step(entry: StepEntry, values: Values, inputs: Inputs) -> Step:
             if put.setdefault(name := os.path.basename(path), path) != path:
                 section.fail(f"{put[name]} and {path} would both be {quoted(name)} on the node")
     count, run = entry.processes, entry.run.read(str)
+    inputs.check_program(entry.run, program_of(run), put, may_be_output=bool(entry.needs))
     processes = converted(count, filled(count, values), fields.positive) if count else None
     return Step(
         entry.name,

@@ -169,6 +169,8 @@ def _name(top: Section) -> str:
 def _listed(section: Section) -> list[str] | None:
     if section.node.value == ALL:
         return None
+    if isinstance(word := section.node.value, str) and word.upper() == ALL:
+        section.fail(f"write {ALL} for every value of the node attribute, or [{word}] for this one")
     values: dict[str, None] = {}
     for item in section.items():
         if (value := converted(item, item.read(str), fields.line)) in values:

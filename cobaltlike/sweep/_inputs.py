@@ -3,7 +3,7 @@
 import glob
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from cobaltlike.config.reader import Section
@@ -14,10 +14,10 @@ _MAX_DIGESTED_BYTES = 16 * 2**20
 
 
 class Inputs:
-    """`missing` names what could not be found. That stops a run, but not a look at the results."""
+    """`problems`, such as a missing file, stop a run, but not a look at the results."""
 
     def __init__(self, folder: Path) -> None:
-        self.missing: list[tuple[Section, str]] = []
+        self.problems: list[tuple[Section, str]] = []
         self._folder = folder
         self._found: dict[str, list[str]] = {}
         self._digests: dict[str, bytes] = {}
@@ -26,12 +26,24 @@ class Inputs:
         if pattern not in self._found:
             found = self._found[pattern] = self._matches(path, pattern)
             if not found:
-                self.missing.append((section, f"there is no {quoted(path)} in {self._folder}"))
+                self.problems.append((section, f"there is no {quoted(path)} in {self._folder}"))
             for each in found:
                 if os.path.basename(each) in ("", ".", ".."):
                     section.fail(f"{quoted(path)} has no name to go by; list what is in it")
                 self._digests[each] = self._digests.get(each) or self._read(section, each)
         return self._found[pattern]
+
+    def check_program(
+        self, run: Section, program: str, put: Mapping[str, str], may_be_output: bool
+    ) -> None:
+        """A step that begins with ./NAME would fail in every job, for the same small slip."""
+        name = program.removeprefix("./")
+        if name == program or "/" in name:
+            return
+        if name in put and not os.access(self._folder / put[name], os.X_OK):
+            self.problems.append((run, f"{name} is not executable; run: chmod +x {put[name]}"))
+        elif name not in put and not may_be_output and (self._folder / name).is_file():
+            self.problems.append((run, f"the node will not have {name}; add it to the step's put"))
 
     def digest(self, command: str, paths: Iterable[str]) -> str:
         parts = [command.encode(), *(self._digests[path] for path in paths)]
@@ -52,7 +64,7 @@ class Inputs:
                 with file.open("rb") as stream:
                     digest.update(stream.read() if size <= _MAX_DIGESTED_BYTES else b"")
         except OSError as error:
-            self.missing.append((section, f"cannot read {error.filename}: {error.strerror}"))
+            self.problems.append((section, f"cannot read {error.filename}: {error.strerror}"))
         return digest.digest()
 
 

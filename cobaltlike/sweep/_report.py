@@ -95,9 +95,10 @@ def _read(file: Path) -> Iterator[list[tuple[str, str]]]:
         headings = next(lines, [])
         if headings and all(map(_NUMBER.fullmatch, headings)):
             raise csv.Error("the first row must name the columns")
+        named = max((number for number, text in enumerate(headings, 1) if text), default=0)
         for cells in lines:
-            if any(cells[len(headings) :]):
-                raise csv.Error(f"the first row names only {counted(len(headings), 'column')}")
+            if any(cells[named:]):
+                raise csv.Error(f"the first row names only {counted(named, 'column')}")
             if cells != headings:
                 yield [pair for pair in zip(headings, cells, strict=False) if any(pair)]
     except csv.Error as error:

@@ -33,7 +33,7 @@ class Sweep:
         """Submit what is not done, and wait. If this is interrupted, the submitted jobs go on."""
         file, site = SweepFile(self._path), Site(self._server)
         plans = plans_of(file, site.attributes, inputs := Inputs(file.folder))
-        for section, problem in inputs.missing:
+        for section, problem in inputs.problems:
             section.fail(problem)
         books = Books.of(file.folder, file.name)
         with books.locked(file.name):

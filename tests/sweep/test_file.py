@@ -117,6 +117,7 @@ MISTAKES = [
     ("parameters: {PATH: /x}", "needs the variable PATH"),
     ("parameters: {COBALT_NODEFILE: x}", "needs the variable COBALT_NODEFILE"),
     ("parameters: {COBALTLIKE_SERVER: x}", "needs the variable COBALTLIKE_SERVER"),
+    ("parameters: {cluster: all}", "write ALL for every value of the node attribute, or [all]"),
     ("parameters: {v: []}", "list one value or more"),
     ("parameters: {v: [1, 2, 1]}", "'1' is given twice"),
     ("parameters: {v: [[1, 2]]}", "expected a single value"),

@@ -112,6 +112,7 @@ def test_a_combination_that_is_not_done_adds_no_figures(tmp_path):
     [
         (b"1,2\n3,4\n", "line 1: the first row must name the columns"),
         (b"a\n1\n2,3\n", "line 3: the first row names only 1 column"),
+        (b"A title,,\na,b,c\n1,2,3\n", "line 2: the first row names only 1 column"),
         (b'a\n"1\n2\n', "line 3: unexpected end of data"),
     ],
 )

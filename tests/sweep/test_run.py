@@ -320,3 +320,15 @@ def test_the_command_tells_of_progress_ends_with_a_table_and_fails_if_any_did(be
     assert sum("n=2: will be tried again" in line for line in progress) == 1
     assert command("sweep", "sweep", ["status", str(bench.file)]) == 0
     assert capsys.readouterr().out.splitlines() == table
+
+
+@pytest.mark.parametrize(
+    ("put", "mode", "message"),
+    [("[work]", 0o644, "run: chmod [+]x work"), ("[]", 0o755, "add it to the step's put")],
+)
+def test_a_script_that_a_step_could_not_run_is_named_beforehand(bench, put, mode, message):
+    (bench.folder / "work").touch(mode)
+    sweep = bench.write("", f"steps: [{{name: a, put: {put}, run: ./work -v}}]")
+    with pytest.raises(Fault, match=f"line 2: steps.run: .*{message}"):
+        sweep.run()
+    assert sweep.status().counts == {"pending": 1} and not bench.jobs()
