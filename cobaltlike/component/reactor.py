@@ -33,8 +33,8 @@ class Reactor(AsyncioSelectorReactor):
     def callLater(self, delay: float, callable: Callable[..., Any], *args: Any, **kw: Any) -> Any:
         return _Timer(self._asyncioEventloop, delay, partial(callable, *args, **kw))
 
-    def callFromThread(self, callable: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
-        self._asyncioEventloop.call_soon_threadsafe(partial(callable, *args, **kwargs))
+    def callFromThread(self, f: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        self._asyncioEventloop.call_soon_threadsafe(partial(f, *args, **kwargs))
 
     def stop(self) -> None:
         super().stop()  # type: ignore[no-untyped-call]
