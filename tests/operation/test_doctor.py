@@ -11,8 +11,12 @@ from support.lab import PROGRAMS
 
 from cobaltlike.config.secrets import Secret
 from cobaltlike.config.settings import Settings
+from cobaltlike.core.jobs import Queue, QueueState
+from cobaltlike.core.nodes import Node
+from cobaltlike.core.reservations import Booking
 from cobaltlike.operation.account import Account
 from cobaltlike.operation.doctor.entries import files_named
+from cobaltlike.operation.doctor.machine import _check_queues
 from cobaltlike.operation.doctor.permissions import check_secret
 
 ENTRIES = "tftpboot/pxelinux.cfg"
@@ -97,6 +101,19 @@ def test_the_files_of_each_loaders_entries_are_found(tmp_path, loader, text, fil
     (entry := tmp_path / "entries/boot-x").parent.mkdir()
     entry.write_text(text)
     assert files_named(entry, loader) == [tmp_path / name for name in files.split()]
+
+
+def test_queues_of_leases_and_reservations_need_no_nodes_of_their_own():
+    booking = Booking("class", 0, 0, 9, queue="teaching")
+    node = Node("n1", booking=booking)
+    far = {"provider": "oar", "maxleased": 1}
+    queues = [
+        *(Queue(name, QueueState.RUNNING) for name in ("R.later", "teaching")),
+        Queue("leased", QueueState.RUNNING, **far),
+        Queue("overflowing", QueueState.RUNNING, overflow_s=60, **far),
+    ]
+    found = [one.problem for one in _check_queues(queues, [node])]
+    assert found == ["no node serves the queue overflowing"]
 
 
 def test_nodes_and_queues_that_could_take_no_job_are_named(make_lab):

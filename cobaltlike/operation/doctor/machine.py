@@ -61,8 +61,12 @@ def _check_queues(queues: list[Queue], nodes: list[Node]) -> Iterator[Finding]:
         )
     elif not any(queue.starts_jobs for queue in queues):
         yield Finding("queues", "no queue starts jobs", shell("cqadm", "--start", queues[0].name))
+    if not nodes:
+        return
     served = {name for node in nodes for name in node.queues}
-    for queue in queues if nodes else ():
-        if queue.starts_jobs and queue.name not in served:
+    served |= {node.booking.queue for node in nodes if node.booking and node.booking.queue}
+    for queue in queues:
+        needs_own_nodes = not (queue.only_leases or queue.name.startswith("R."))
+        if queue.starts_jobs and needs_own_nodes and queue.name not in served:
             remedy = shell("nodeadm", "--queue", queue.name, "NODES")
             yield Finding("queues", f"no node serves the queue {queue.name}", remedy)
