@@ -23,7 +23,7 @@ def state_of(node: Node) -> str:
         return "building"
     if node.phase in RESTING:
         return "building" if node.claim else "free"
-    if node.phase is Phase.READY and node.claim:
+    if node.phase in (Phase.READY, Phase.PAUSED) and node.claim:
         return "running" if node.claim.started else "building"
     return "cleaning"
 

@@ -80,6 +80,13 @@ def test_a_job_is_followed_to_its_end_and_its_secrets_stay_out(world, watch):
     assert Page(watch(world))["jobs"] == page["jobs"]
 
 
+def test_a_node_that_its_job_has_switched_off_is_still_running_that_job(world, watch):
+    world.reach(jobid := world.submit(2, seconds=1000), "running")
+    world.called_by("alice", "system").set_job_power(jobid, ["n2"], "off")
+    row = Page(watch(world))["nodes"]["n2"]
+    assert (row["phase"], row["state"]) == ("paused", "running")
+
+
 def test_the_forecast_agrees_with_why_for_every_job(world, watch, monkeypatch):
     monkeypatch.setattr("cobaltlike.scheduler.explanations.DEPTH", 2)
     world.queue_manager.add_queues([{"name": "shut"}])
