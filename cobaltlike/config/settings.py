@@ -1,7 +1,6 @@
 """The daemons' settings, and their defaults."""
 
 from enum import StrEnum
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -11,6 +10,7 @@ from cobaltlike.config.network import Network
 from cobaltlike.config.reader import Duration, Section, SettingsError, parse, read_text
 from cobaltlike.config.values import Host, Ip, Period, Port
 from cobaltlike.core import fields
+from cobaltlike.core.addresses import is_loopback
 from cobaltlike.core.durations import parse_duration
 from cobaltlike.core.nodes import Node
 from cobaltlike.core.sockets import DEFAULT_FOLDER
@@ -151,7 +151,7 @@ class DashboardSettings(Struct, frozen=True):
 
     @property
     def is_local(self) -> bool:
-        return ip_address(self.listen).is_loopback
+        return is_loopback(self.listen)
 
     def url(self, network: Network | None) -> str:
         if self.is_local or network is None:

@@ -37,6 +37,11 @@ def as_ip(text: str) -> str | None:
     return str(getattr(ip, "ipv4_mapped", None) or ip)
 
 
+def is_loopback(host: str) -> bool:
+    """By its spelling alone: no name is looked up."""
+    return ipaddress.ip_address(ip).is_loopback if (ip := as_ip(host)) else host == "localhost"
+
+
 def parse_host(text: str) -> str:
     """An IP address or a host name."""
     if "%" not in text and (ip := as_ip(text)):

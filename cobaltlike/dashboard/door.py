@@ -1,11 +1,11 @@
 """Who may look: anyone on loopback, and elsewhere whoever has a token."""
 
-from ipaddress import ip_address
 from typing import Any, Protocol
 
 from cobaltlike.component.identity import Accounts
 from cobaltlike.component.logins import LoginRefused, Logins
 from cobaltlike.component.peer import TIMEOUT_S, Peer
+from cobaltlike.core.addresses import is_loopback
 from cobaltlike.core.waiting import Clock
 
 RECHECK_S = 60
@@ -26,7 +26,7 @@ class Loopback:
     async def admit(self, address: str, host: bytes | None, authorization: bytes | None) -> None:
         text = (host or b"").decode("latin-1").lower()
         name = text[1:].partition("]")[0] if text.startswith("[") else text.partition(":")[0]
-        if name != "localhost" and not _is_loopback(name):
+        if not is_loopback(name):
             raise WrongHost("this dashboard answers only to localhost and loopback addresses")
 
 
@@ -58,10 +58,3 @@ class _Verdicts:
         if not verdict["problem"]:
             self._good[digest] = now, verdict
         return verdict
-
-
-def _is_loopback(name: str) -> bool:
-    try:
-        return ip_address(name).is_loopback
-    except ValueError:
-        return False

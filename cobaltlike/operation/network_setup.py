@@ -5,14 +5,13 @@ import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from ipaddress import ip_address
 from pathlib import Path
 
 from cobaltlike.config.network import DAEMONS, Network
 from cobaltlike.config.provision import provision
 from cobaltlike.config.reader import read_text
 from cobaltlike.config.settings import DEFAULT_FILE, Settings, parse_settings
-from cobaltlike.core.addresses import as_ip
+from cobaltlike.core.addresses import as_ip, is_loopback
 from cobaltlike.core.disk import replace_file
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.urls import LOCATOR_PORT
@@ -64,7 +63,7 @@ def _fresh_settings(file: Path) -> str:
 
 def _section(hosts: Mapping[str, str], first_port: int) -> str:
     common = hosts.get(ALL, "127.0.0.1")
-    if len({_is_loopback(hosts.get(name, common)) for name in DAEMONS}) > 1:
+    if len({is_loopback(hosts.get(name, common)) for name in DAEMONS}) > 1:
         raise Fault("a daemon on another host cannot reach one on loopback; add --host HOST")
     text = _SECTION.format(host=json.dumps(common), listen=json.dumps(_listen(common)))
     for port, name in enumerate(DAEMONS, first_port):
@@ -76,11 +75,7 @@ def _section(hosts: Mapping[str, str], first_port: int) -> str:
 
 def _listen(host: str) -> str:
     """A name is not resolved: Debian gives a host's own name a loopback address."""
-    return as_ip(host) or ("127.0.0.1" if _is_loopback(host) else "0.0.0.0")
-
-
-def _is_loopback(host: str) -> bool:
-    return ip_address(host).is_loopback if as_ip(host) else host == "localhost"
+    return as_ip(host) or ("127.0.0.1" if is_loopback(host) else "0.0.0.0")
 
 
 def _require_agreement(

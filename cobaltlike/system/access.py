@@ -1,9 +1,9 @@
 """What a user's program must know to reach the hosts of its job."""
 
-import ipaddress
 import os
 
 from cobaltlike.component.identity import Caller
+from cobaltlike.core.addresses import is_loopback
 from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.specs import Spec
 from cobaltlike.core.waiting import together
@@ -64,14 +64,7 @@ class Access:
         if address == os.uname().nodename:
             return True
         found = await self._hardware.resolve(address)
-        return bool(found) and all(map(_is_loopback, found))
-
-
-def _is_loopback(address: str) -> bool:
-    try:
-        return ipaddress.ip_address(address).is_loopback
-    except ValueError:
-        return False
+        return bool(found) and all(map(is_loopback, found))
 
 
 def _on_the_wire(login: Login) -> Spec:

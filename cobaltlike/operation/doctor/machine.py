@@ -1,10 +1,9 @@
 """Whether the nodes and queues on the books could take a job."""
 
 from collections.abc import Iterator
-from ipaddress import ip_address
 
 from cobaltlike.config.settings import Settings
-from cobaltlike.core.addresses import as_ip
+from cobaltlike.core.addresses import is_loopback
 from cobaltlike.core.hostlists import fold
 from cobaltlike.core.jobs import Queue
 from cobaltlike.core.nodes import Node
@@ -29,13 +28,9 @@ def _check_callback(settings: Settings, nodes: list[Node]) -> Iterator[Finding]:
     address = settings.system.callback.address
     if problem := callback_problem(settings):
         yield Finding("callback", problem, f"{_SET_CALLBACK} Its port must be free.")
-    remote = [node.name for node in nodes if not _is_loopback(node.address)]
-    if remote and _is_loopback(address):
+    remote = [node.name for node in nodes if not is_loopback(node.address)]
+    if remote and is_loopback(address):
         yield Finding("callback", f"{fold(remote)} cannot reach {address}", _SET_CALLBACK)
-
-
-def _is_loopback(host: str) -> bool:
-    return ip_address(ip).is_loopback if (ip := as_ip(host)) else host == "localhost"
 
 
 def _check_nodes(nodes: list[Node]) -> Iterator[Finding]:
