@@ -37,6 +37,10 @@ class Caller:
     def speaks_for(self, user: str) -> bool:
         return self.is_admin or user == self.name
 
+    def require_job(self, jobid: int | None, owner: str) -> None:
+        if not self.speaks_for(owner):
+            raise Fault(f"permission denied: job {jobid} belongs to {owner}")
+
     def acting_as(self, user: str | None) -> str:
         """Check a `user` argument, and return the name to put on record."""
         if user and not self.speaks_for(user):

@@ -82,8 +82,7 @@ class Amender:
 
     def _ended(self, group: Group) -> Group:
         if group.phase is not GroupState.TERMINATED:
-            ending = {"exit_status": SYSTEM_FAILURE, "cause": Cause.SYSTEM}
-            group = group.moved(GroupState.TERMINATED, self._now, _UNKNOWN, **ending)
+            group = group.failed(self._now, _UNKNOWN)
         return replace(group, env={})
 
     def _distrusted(self, node: Node) -> Node:

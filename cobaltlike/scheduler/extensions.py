@@ -29,8 +29,7 @@ async def extend(
         await books.catch_up()
         if (job := books.jobs.get(jobid)) is None:
             raise Fault(f"there is no job {jobid} in the queue", Code.JOB)
-        if not caller.speaks_for(job.user):
-            raise Fault(f"permission denied: job {jobid} belongs to {job.user}")
+        caller.require_job(jobid, job.user)
         require_room(Situation(books), job, walltime_s)
         if not job.provider:
             await lengthen()

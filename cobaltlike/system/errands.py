@@ -1,7 +1,6 @@
 """A running job's power commands and new builds for its own nodes."""
 
 from collections.abc import Callable
-from typing import get_args
 
 from msgspec.structs import replace
 
@@ -9,12 +8,13 @@ from cobaltlike.component.identity import Caller
 from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.groups import GroupState
 from cobaltlike.core.hostlists import fold
-from cobaltlike.core.nodes import COMING_UP, Errand, Node, Order, Phase, PowerAction, Switching
-from cobaltlike.core.text import quoted, suggestion
+from cobaltlike.core.nodes import COMING_UP, Errand, Node, Order, Phase, Switching
+from cobaltlike.core.text import quoted
 from cobaltlike.system import moves, tasks
 from cobaltlike.system.bench import Bench
 from cobaltlike.system.books import Group
 from cobaltlike.system.groups import Groups
+from cobaltlike.system.manual_power import read_action
 from cobaltlike.system.validation import Validator
 
 
@@ -27,8 +27,7 @@ class Errands:
         self._validator = validator
 
     async def switch(self, jobid: int, names: list[str], action: str, caller: Caller) -> None:
-        if action not in (actions := get_args(PowerAction)):
-            raise Fault(f"{quoted(action)} is not a power command{suggestion(action, actions)}")
+        action = read_action(action)
 
         def switched(node: Node, reason: str) -> Node:
             if action == "off":
@@ -48,7 +47,7 @@ class Errands:
         def rebuilt(node: Node, reason: str) -> Node:
             return self._sent(node, Errand.REIMAGE, image, reason)
 
-        what = "new build" + f" with image {image}" * bool(image)
+        what = f"new build with image {image}" if image else "new build"
         await self._change(jobid, names, caller, what, rebuilt)
 
     async def _change(
@@ -100,7 +99,7 @@ class Errands:
         image = image or last.image
         if node.phase in COMING_UP and (last.errand, last.image) == (errand, image):
             return node  # A repeated call.
-        options, now = last.options * (image == last.image), self._now()
+        options, now = (last.options if image == last.image else ""), self._now()
         order = Order(image, now, options, last.jobid, last.user, last.watched, errand=errand)
         new = moves.begun(node, order, self._bench.pool(node), now, reason)
         # A boot that succeeds proves nothing about a disk whose build never ended.

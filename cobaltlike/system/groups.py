@@ -88,8 +88,7 @@ class Groups:
     def running(self, jobid: int, caller: Caller) -> Group:
         """That of one of the caller's jobs."""
         for group in self.select([{"jobid": jobid}]):
-            if not caller.speaks_for(group.user):
-                raise Fault(f"permission denied: job {jobid} belongs to {group.user}")
+            caller.require_job(jobid, group.user)
             if group.phase in (GroupState.LAUNCHING, GroupState.RUNNING):
                 return group
         raise Fault(f"job {jobid} is not running", Code.JOB)
@@ -118,8 +117,7 @@ class Groups:
 
     def end_session(self, jobid: int, caller: Caller) -> None:
         for group in (groups := self.select([{"jobid": jobid}])):
-            if not caller.speaks_for(group.user):
-                raise Fault(f"permission denied: job {jobid} belongs to {group.user}")
+            caller.require_job(jobid, group.user)
             if group.mode != "interactive":
                 raise Fault(f"job {jobid} is not interactive", Code.NOT_INTERACTIVE)
         live = [group for group in groups if group.cause is None]

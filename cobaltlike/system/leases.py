@@ -94,8 +94,7 @@ class Leases:
         group = next((one for one in self._books.groups.values() if one.jobid == jobid), None)
         if group is None:
             raise Fault(f"job {jobid} has no active lease", Code.JOB)
-        if not caller.speaks_for(group.user):
-            raise Fault(f"permission denied: job {jobid} belongs to {group.user}")
+        caller.require_job(jobid, group.user)
         return dict(await self._ask_for_user(group, "control", action, words))
 
     async def _ask_for_user(self, group: Group, method: str, *arguments: Any) -> Any:

@@ -14,6 +14,12 @@ from cobaltlike.system.bench import Bench
 _STATES = {True: "on", False: "off", None: "unknown"}
 
 
+def read_action(action: str) -> PowerAction:
+    if action not in (actions := get_args(PowerAction)):
+        raise Fault(f"{quoted(action)} is not a power command{suggestion(action, actions)}")
+    return cast(PowerAction, action)
+
+
 class ManualPower:
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
@@ -24,9 +30,7 @@ class ManualPower:
 
     def request(self, nodes: list[Node], action: str, force: bool, user: str) -> list[str]:
         """A transaction."""
-        if action not in (actions := get_args(PowerAction)):
-            raise Fault(f"{quoted(action)} is not a power command{suggestion(action, actions)}")
-        switching = Switching(cast(PowerAction, action), user)
+        switching = Switching(read_action(action), user)
         for node in nodes:
             if node.switching != switching:  # A repeated call finds its own.
                 _require_switchable(node, force)
@@ -74,8 +78,8 @@ def _require_switchable(node: Node, force: bool) -> None:
     if node.is_switching:
         problem = "is being switched already"
     elif node.claim and not (force and node.phase is Phase.READY):
-        advice = "force it, or " * (node.phase is Phase.READY)
-        problem = f"is in use by job {node.claim.jobid or 'without an id'}; {advice}end the job"
+        advice = "force it, or end the job" if node.phase is Phase.READY else "end the job"
+        problem = f"is in use by job {node.claim.jobid or 'without an id'}; {advice}"
     elif node.phase not in (*RESTING, Phase.READY, Phase.QUARANTINED):
         problem = f"is {node.phase}; wait, or take it down first"
     else:
