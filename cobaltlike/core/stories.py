@@ -13,7 +13,7 @@ class Stay(Struct, frozen=True, gc=False, omit_defaults=True):
 
     nodes: tuple[str, ...]
     placed: float
-    started: float | None = None
+    started: float | None = None  # When its script did, if it has.
     ended: float | None = None
     requeued: bool = False
 

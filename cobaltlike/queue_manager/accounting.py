@@ -7,9 +7,10 @@ from operator import attrgetter
 from cobaltlike.component.ledger import Ledger
 from cobaltlike.component.ledger_format import Value, as_elapsed
 from cobaltlike.core.jobs import HELD, WAITING, JobState
+from cobaltlike.core.stories import Stay
 from cobaltlike.core.waiting import Clock
 from cobaltlike.queue_manager.books import Books, Job, Outcome
-from cobaltlike.queue_manager.stints import Stint, stints
+from cobaltlike.queue_manager.stays import stays_of
 from cobaltlike.queue_manager.views import JOBS
 
 Fields = dict[str, Value]
@@ -71,7 +72,7 @@ def _holds(old: Job | None, new: Job, now: float) -> Records:
 
 def _progress(old: Job, new: Job) -> Records:
     """One change may take in all of a short run."""
-    run = stints(new)[-1]
+    run = stays_of(new)[-1]
     if new.location and not old.location:
         yield "S", _started(new, run)
     if run.started is not None and old.started is None:
@@ -90,7 +91,7 @@ def _progress(old: Job, new: Job) -> Records:
 def _closing(job: Job) -> Records:
     if job.run is None:
         yield "D", _asked(job) | {"requester": _actor(job) or "Scheduler", "force": False}
-    if not (runs := [run for run in stints(job) if run.nodes or not run.requeued]):
+    if not (runs := [run for run in stays_of(job) if run.nodes or not run.requeued]):
         return
     lengths_s = [(run.ended or run.placed) - run.placed for run in runs]
     eligible_s = runs[-1].placed - job.submitted - job.held_s - sum(lengths_s[:-1])
@@ -123,7 +124,7 @@ def _queued(job: Job) -> Fields:
     return _asked(job) | {"queue": job.queue}
 
 
-def _started(job: Job, run: Stint) -> Fields:
+def _started(job: Job, run: Stay) -> Fields:
     return _queued(job) | {
         "args": _shortened(job.args),
         "ctime": job.submitted,
@@ -140,11 +141,11 @@ def _started(job: Job, run: Stint) -> Fields:
     }
 
 
-def _task(job: Job, run: Stint) -> Fields:
+def _task(job: Job, run: Stay) -> Fields:
     return {"task_id": job.runs, "location": run.nodes, "start": run.started}
 
 
-def _eligible_since(job: Job, run: Stint) -> float:
+def _eligible_since(job: Job, run: Stay) -> float:
     since, held = job.submitted, False
     for event in job.events:
         if held and event.time <= run.placed:

@@ -2,10 +2,10 @@
 
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.specs import ANY
-from cobaltlike.core.stories import MAX_STORIES, Stay, Story
+from cobaltlike.core.stories import MAX_STORIES, Story
 from cobaltlike.queue_manager import history
 from cobaltlike.queue_manager.books import Books, Job
-from cobaltlike.queue_manager.stints import stints
+from cobaltlike.queue_manager.stays import stays_of
 
 _COPIED = [name for name in Story.__struct_fields__ if name != "stays"]
 
@@ -21,5 +21,5 @@ async def stories(books: Books, jobids: list[int] | None) -> list[Story]:
 
 
 def _story(job: Job) -> Story:
-    stays = tuple(Stay(*stint) for stint in stints(job) if stint.nodes or not stint.requeued)
+    stays = tuple(stay for stay in stays_of(job) if stay.nodes or not stay.requeued)
     return Story(**{name: getattr(job, name) for name in _COPIED}, stays=stays)

@@ -11,7 +11,7 @@ from cobaltlike.core.text import natural_key, quoted, suggestion
 from cobaltlike.queue_manager.books import Books, Job
 from cobaltlike.queue_manager.history import ended_between
 from cobaltlike.queue_manager.retention import kept_since
-from cobaltlike.queue_manager.stints import stints
+from cobaltlike.queue_manager.stays import stays_of
 
 GROUPS = ("user", "project", "queue", "node")
 MAX_ROWS = 50_000
@@ -23,7 +23,8 @@ async def usage(
     books: Books, since: float, until: float, by: list[str], now: float
 ) -> list[dict[str, Any]]:
     """A row for each group, and last the total, which also says how far back history goes."""
-    for name in set(by) - set(GROUPS):
+    if unknown := set(by) - set(GROUPS):
+        name = min(unknown)
         raise Fault(f"usage cannot be added up by {quoted(name)}{suggestion(name, GROUPS)}")
     if since >= until:
         raise Fault("the period must begin before it ends")
@@ -77,23 +78,25 @@ class _Tally:
                 raise Fault(f"that gives more than the limit of {MAX_ROWS:,} rows; {advice}")
 
     def rows(self) -> list[dict[str, Any]]:
+        if not self._by:
+            return []
         rows = []
-        for labels, amounts in self._sums.items() if self._by else ():
+        for labels, amounts in self._sums.items():
             named = dict(zip([*self._of_job, "node"], labels, strict=False))
             rows.append({name: named[name] for name in self._by} | amounts.report())
         return sorted(rows, key=lambda row: [natural_key(row[name] or "") for name in self._by])
 
     def _add(self, job: Job) -> None:
         labels = tuple([getattr(job, name) for name in self._of_job])
-        for nodes, placed, started, ended, requeued in stints(job):
-            begin, end = max(placed, self._since), min(ended or math.inf, self._until)
+        for stay in stays_of(job):
+            begin, end = max(stay.placed, self._since), min(stay.ended or math.inf, self._until)
             if end <= begin:
                 continue
-            ready = min(max(started or end, begin), end)
-            times_s = (0, 0, end - begin) if requeued else (ready - begin, end - ready, 0)
-            self.total.add(job.id, len(nodes), *times_s)
+            ready = min(max(stay.started or end, begin), end)
+            times_s = (0, 0, end - begin) if stay.requeued else (ready - begin, end - ready, 0)
+            self.total.add(job.id, len(stay.nodes), *times_s)
             if "node" in self._by:
-                for node in nodes:
+                for node in stay.nodes:
                     self._sums[(*labels, node)].add(job.id, 1, *times_s)
             else:
-                self._sums[labels].add(job.id, len(nodes), *times_s)
+                self._sums[labels].add(job.id, len(stay.nodes), *times_s)
