@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from cobaltlike.cli._history import start_of
 from cobaltlike.cli._output import hosts, moment
 from cobaltlike.core.durations import as_clock
 
@@ -24,13 +25,9 @@ def _span(seconds: Callable[[Job, float | None], float | None], *fields: str) ->
     """`seconds` also gets the job's start."""
     return Column(
         ("starttime", *fields),
-        lambda job: seconds(job, _start(job)),
+        lambda job: seconds(job, start_of(job)),
         lambda value: "N/A" if value is None else as_clock(value),
     )
-
-
-def _start(job: Job) -> float | None:
-    return None if job["starttime"] == "-1" else float(job["starttime"])
 
 
 def _date(epoch: float | None) -> str:
@@ -59,7 +56,7 @@ COLUMNS = {
         lambda job, start: start and start + 60 * job["walltime"] - time.time(), "walltime"
     ),
     "Location": _field("location", lambda names: str(hosts(names))),
-    "StartTime": Column(("starttime",), _start, _date),
+    "StartTime": Column(("starttime",), start_of, _date),
     "SubmitTime": _field("submittime", _date),
     "Envs": _field("envs", _variables),
     "Args": _field("args", " ".join),

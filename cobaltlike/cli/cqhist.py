@@ -6,12 +6,11 @@ examples:
   cqhist -q default -n 0 --json
 """
 
-import argparse
 import re
 from typing import Any
 
-from cobaltlike import __version__
 from cobaltlike.cli._arguments import Parser, checked
+from cobaltlike.cli._history import PAGE, every_ended, start_of
 from cobaltlike.cli._output import moment, print_json
 from cobaltlike.client._connection import Connection
 from cobaltlike.core.durations import as_clock
@@ -27,7 +26,6 @@ _LONG = (
     "EndTime<19 JobID>7 User<8 WallTime<8 QueuedTime<10 RunTime<8 Queue<10 Procs>5 Mode>4 "
     "Location>18 Kernel<6 Account>8 Exit>4"
 )
-_PAGE = 5000
 
 
 def main(program: str, arguments: list[str]) -> int:
@@ -44,8 +42,7 @@ def main(program: str, arguments: list[str]) -> int:
     )
     parser.add_argument("-l", "-a", "--alldetails", action="store_true", help="more columns")
     parser.add_argument("--noheader", action="store_true", help="only the jobs' lines")
-    parser.add_argument("-d", "--debug", action="store_true", help=argparse.SUPPRESS)
-    parser.add_argument("--version", action="version", version=f"cobaltlike {__version__}")
+    parser.add_customary()
     parser.add_json()
     options = parser.parse_args(arguments)
     jobs = _last_ended({"user": options.user, "queue": options.queue}, options.rows)
@@ -56,7 +53,8 @@ def main(program: str, arguments: list[str]) -> int:
     rows = [_cells(job) for job in jobs]
     if not options.noheader:
         print(f"Cobalt queue history ({len(jobs)} jobs):")
-        print(end="" if options.alldetails else "-" * 78 + "\n")
+        if not options.alldetails:
+            print("-" * 78)
         rows.insert(0, {title: title for title, _, _ in columns})
     forms = {
         title: f"{side}{max([int(width), *(len(row[title]) for row in rows)])}"
@@ -74,18 +72,15 @@ def _rows(text: str) -> int:
 
 
 def _last_ended(wanted: dict[str, str], count: int) -> list[dict[str, Any]]:
-    queue_manager, spec = Connection("queue-manager"), dict.fromkeys(_FIELDS, "*") | wanted
-    if 0 < count <= _PAGE:
-        found = queue_manager.call("get_history", [spec | {"latest_by": "endtime"}], count)
+    spec = dict.fromkeys(_FIELDS, "*") | wanted
+    if 0 < count <= PAGE:
+        latest = spec | {"latest_by": "endtime"}
+        found = Connection("queue-manager").call("get_history", [latest], count)
     else:
-        found, before = [], None
-        while page := queue_manager.call("get_history", [spec], _PAGE, before):
-            found += page
-            before = page[0]["jobid"]
+        found = list(every_ended(spec))
     found.sort(key=lambda job: (job["endtime"], job["jobid"]))
     return [
-        {field: job[field] for field in _FIELDS}
-        | {"starttime": None if job["starttime"] == "-1" else float(job["starttime"])}
+        {field: job[field] for field in _FIELDS} | {"starttime": start_of(job)}
         for job in found[-count:]
     ]
 

@@ -10,6 +10,7 @@ examples:
 from typing import Any
 
 from cobaltlike.cli._arguments import Parser, checked, count
+from cobaltlike.cli._history import start_of
 from cobaltlike.cli._job_names import ids_of
 from cobaltlike.cli._output import hosts, moment, print_fields, print_json, print_table
 from cobaltlike.cli._site_log import site_log
@@ -47,7 +48,7 @@ def main(program: str, arguments: list[str]) -> int:
     has_arrays = any(isinstance(name, str) for name in options.jobs)
     jobs = Connection("queue-manager").call("get_history", specs, options.limit)
     for job in jobs:
-        job["starttime"] = float(job["starttime"]) if job["starttime"] != "-1" else None
+        job["starttime"] = start_of(job)
     if options.json:
         print_json(jobs[0] if len(options.jobs) == 1 and not has_arrays else jobs)
     elif options.jobs and not has_arrays:

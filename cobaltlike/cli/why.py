@@ -7,6 +7,7 @@ examples:
 from typing import Any
 
 from cobaltlike.cli._arguments import Parser
+from cobaltlike.cli._history import start_of
 from cobaltlike.cli._job_names import ids_of
 from cobaltlike.cli._output import hosts, moment, print_json
 from cobaltlike.client._connection import Connection
@@ -45,7 +46,7 @@ def _explain(jobid: int) -> dict[str, Any]:
     while (job := _find(jobid))["state"] == "queued":
         if answer := Connection("scheduler").call("explain_job", jobid):  # Else it has just moved.
             return {"jobid": jobid, "state": "queued", **answer}
-    start = float(job["starttime"]) if job["starttime"] != "-1" else None
+    start = start_of(job)
     facts = {"where": hosts(job["location"]), "end": start and moment(start + 60 * job["walltime"])}
     sentence = _SENTENCES[job["state"]]
     if job["provider"] and job["state"] == "starting" and not job["location"]:
