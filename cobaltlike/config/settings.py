@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from cobaltlike.config.network import Network
 from cobaltlike.config.reader import Duration, Section, SettingsError, parse, read_text
-from cobaltlike.config.values import Host, Ip, Period, Port
+from cobaltlike.config.values import Count, Host, Ip, Name, Period, Port
 from cobaltlike.core import fields
 from cobaltlike.core.addresses import is_loopback
 from cobaltlike.core.durations import parse_duration
@@ -37,8 +37,6 @@ def _weight(text: str) -> float:
     return weight
 
 
-Name = Annotated[str, fields.name]
-Count = Annotated[int, fields.positive]
 Program = tuple[str, ...]  # Its path, and any arguments.
 
 

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from cobaltlike.core import fields
 from cobaltlike.core.addresses import as_ip, parse_host
 from cobaltlike.core.durations import parse_duration
 from cobaltlike.core.text import quoted
@@ -29,3 +30,5 @@ Port = Annotated[int, _port]
 Ip = Annotated[str, _ip]
 Host = Annotated[str, parse_host]
 Period = Annotated[float, _period]
+Name = Annotated[str, fields.name]
+Count = Annotated[int, fields.positive]

@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable, Mapping
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import TypeVar
 
 import yaml
 from msgspec import Struct
 
 from cobaltlike.config.reader import Section, parse, read_text
+from cobaltlike.config.values import Count, Name
 from cobaltlike.core import fields
 from cobaltlike.core.text import quoted, suggestion
 
@@ -26,9 +27,6 @@ _TAKEN = re.compile(
     r"COBALT(LIKE)?_.*|BASH.*|PATH|HOME|USER|LOGNAME|SHELL|SHELLOPTS|PWD|OLDPWD|IFS|ENV|CDPATH"
     r"|E?UID|PPID|GROUPS|RANDOM|SECONDS|LINENO|OPTIND|SHLVL|PS[1-4]|_"
 )
-
-Name = Annotated[str, fields.name]
-Count = Annotated[int, fields.positive]
 
 
 class StepEntry(Struct, frozen=True):

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from cobaltlike.config.reader import Section
-from cobaltlike.config.settings import Count
-from cobaltlike.config.values import Period
+from cobaltlike.config.values import Count, Period
 from cobaltlike.core import fields, tolerance
 from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.text import is_name, printable, quoted, suggestion

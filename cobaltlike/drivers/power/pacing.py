@@ -3,8 +3,7 @@
 from msgspec import Struct
 
 from cobaltlike.config.reader import Duration
-from cobaltlike.config.settings import Count
-from cobaltlike.config.values import Period
+from cobaltlike.config.values import Count, Period
 
 
 class Pacing(Struct, frozen=True):
