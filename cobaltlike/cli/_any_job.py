@@ -70,8 +70,11 @@ def _updates(options: argparse.Namespace) -> dict[str, object]:
 
 
 def _describe(job: Job, updates: dict[str, object]) -> str:
-    news = [f"in queue {job['queue']}"] * ("queue" in updates)
-    news += [_walltime(job)] * ("walltime" in updates)
+    news = []
+    if "queue" in updates:
+        news.append(f"in queue {job['queue']}")
+    if "walltime" in updates:
+        news.append(_walltime(job))
     if holds := [updates[field] for field in ("admin_hold", "user_hold") if field in updates]:
         news.append("held" if any(holds) else after_release(job))
     return " and ".join(news)

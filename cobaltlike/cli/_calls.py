@@ -16,7 +16,7 @@ class _Shown(Connection):
 
 
 def add_debug(parser: Parser, short: bool = True) -> None:
-    flags = [*["-d"] * short, "--debug"]
+    flags = ["-d", "--debug"] if short else ["--debug"]
     parser.add_argument(*flags, action="store_true", help="show each call to a daemon")
 
 

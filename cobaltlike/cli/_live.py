@@ -78,7 +78,7 @@ def picture(scene: Scene, width: int, height: int = sys.maxsize) -> RenderableTy
         lines.append(_tally(list(map(_job_state, scene.jobs)), "job"))
     if scene.jobs:
         room = max(height - len(lines) - 2, 1)
-        shown = scene.jobs[: room - (len(scene.jobs) > room)]
+        shown = _fitting(scene.jobs, room)
         lines += [*_job_lines(shown, width), *_more(len(scene.jobs) - len(shown), "job")]
     return Group(*lines)
 
@@ -87,8 +87,13 @@ def _line(text: str = "", style: str = "") -> Text:
     return Text(text, style, no_wrap=True, overflow="ellipsis")
 
 
+def _fitting(items: list[Any], room: int) -> list[Any]:
+    """If not all fit, a line is left to say so."""
+    return items if len(items) <= room else items[: room - 1]
+
+
 def _more(count: int, noun: str) -> list[Text]:
-    return [_line(f"and {counted(count, f'more {noun}')}", "dim")] * (count > 0)
+    return [_line(f"and {counted(count, f'more {noun}')}", "dim")] if count > 0 else []
 
 
 def _job_state(job: dict[str, Any]) -> str:
@@ -106,7 +111,7 @@ def _node_state(node: dict[str, Any]) -> str:
 def _tally(states: list[str], noun: str, with_signs: bool = False) -> Text:
     line = _line().append(counted(len(states), noun), "bold")
     for state, count in Counter(states).most_common():
-        sign = f" ({_SIGNS.get(state, '+')})" * with_signs
+        sign = f" ({_SIGNS.get(state, '+')})" if with_signs else ""
         line.append(f"  {count} {state}{sign}", _STYLES.get(state, ""))
     return line
 
@@ -143,7 +148,7 @@ def _notes(nodes: list[dict[str, Any]], room: int) -> list[Text]:
     for node in nodes:
         if node["status"] in _OUT:
             sick.setdefault(node["reason"] or node["status"], []).append(node["name"])
-    shown = list(sick.items())[: room - (len(sick) > room)]
+    shown = _fitting(list(sick.items()), room)
     notes = [_line(cell(f"{hosts(names)}: {why}"), "red") for why, names in shown]
     return notes + _more(len(sick) - len(shown), "reason")
 
@@ -171,7 +176,8 @@ def _job_lines(jobs: list[dict[str, Any]], width: int) -> list[Text]:
     # Why a job waits matters more than its image, or the end of its name.
     for column, least in ((1, _NARROW_COLUMN), (4, 0), (2, _NARROW_COLUMN)):
         if (lack := sum(w + 2 for w in widths[:-1] if w) + _NEWS_WIDTH - width) > 0:
-            widths[column] = least and max(widths[column] - lack, min(widths[column], least))
+            narrower = max(widths[column] - lack, min(widths[column], least))
+            widths[column] = narrower if least else 0
     lines = []
     for row in rows:
         texts = list(map(Text, row))

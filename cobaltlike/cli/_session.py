@@ -103,7 +103,10 @@ class Session:
     def _pause(self, seconds: float) -> None:
         seconds = min(seconds, self._spec["keepalive"] / 4)
         with suppress(subprocess.TimeoutExpired):
-            self._shell.wait(seconds) if self._shell else time.sleep(seconds)
+            if self._shell:
+                self._shell.wait(seconds)
+            else:
+                time.sleep(seconds)
 
     def _give_back(self) -> None:
         """By its key, since Ctrl-C may have come before its id."""

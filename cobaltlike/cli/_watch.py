@@ -53,8 +53,8 @@ class Watch:
         specs = [wanted | {"jobid": jobid} for jobid in jobids]
         while (jobs := self._try("get_history", specs)) is None:
             self._pause(_LONGEST_PAUSE_S)
-        for jobid in set(jobids) - {job["jobid"] for job in jobs}:
-            raise Fault(f"job {jobid} has ended, and history no longer says how")
+        if forgotten := set(jobids) - {job["jobid"] for job in jobs}:
+            raise Fault(f"job {min(forgotten)} has ended, and history no longer says how")
         return jobs
 
     def status(self, jobs: list[Job]) -> int:
@@ -63,7 +63,7 @@ class Watch:
         if not failed:
             return 0
         worst = max(failed, key=lambda job: job["exit_status"] or 1)
-        more = f" (and {len(failed) - 1} more did not complete)" * (len(failed) > 1)
+        more = f" (and {len(failed) - 1} more did not complete)" if len(failed) > 1 else ""
         self._parser.warn(f"job {worst['jobid']}: {worst['reason']}{more}")
         return int(worst["exit_status"] or 1)
 

@@ -2,7 +2,8 @@
 
 A new queue is stopped: it takes jobs, and starts none. Its properties are users, groups,
 mintime, maxtime, maxqueued, maxuserjobs, maxnodehours, maxrunning, maxtotaljobs,
-maxusernodes, totalnodes, cron, priority, policy, kernel, adminemail and state.
+maxusernodes, totalnodes, cron, priority, policy, kernel, adminemail, state, and for leases
+provider, maxleased and overflow.
 
 examples:
   cqadm --addq short
@@ -105,7 +106,7 @@ def _parser(program: str) -> Parser:
     states = parser.add_mutually_exclusive_group()
     for verb, (state, help) in _STATES.items():
         # In Cobalt, a bare --kill is for jobs.
-        flags = [f"--{verb}"] * (verb != "kill") + [f"--{verb}q"]
+        flags = ["--killq"] if verb == "kill" else [f"--{verb}", f"--{verb}q"]
         states.add_argument(*flags, dest="state", action="store_const", const=state, help=help)
     for flag, metavar, convert, help in (
         ("--setq", "'KEY=VALUE ...'", _assignments, "set properties"),

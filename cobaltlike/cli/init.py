@@ -63,9 +63,11 @@ def _next_steps(file: Path, network: Network) -> str:
             own = [path.name for name in names for path in (files.key(name), files.token(name))]
             needed = " ".join([files.authority.name, files.digests.name, *own])
             lines += [f"  # have the same {file.name}, and in {files.folder.name}/: {needed}"]
-        names += ["forker"] * ("system" in names)
+        if "system" in names:
+            names.append("forker")
         if file == DEFAULT_FILE:
-            names += [DASHBOARD] * (LOCATOR in names)
+            if LOCATOR in names:
+                names.append(DASHBOARD)
             lines += ["  systemd-tmpfiles --create cobaltlike.conf"]
             lines += [f"  systemctl restart {' '.join(f'cobaltlike-{name}' for name in names)}"]
         else:

@@ -38,7 +38,8 @@ def main(program: str, arguments: list[str]) -> int:
     add("--mpiexec", metavar="PROGRAM", default="mpiexec", help=help)
     add("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     options = parser.parse_args(arguments)
-    options.words = options.words[options.words[:1] == ["--"] :]
+    if options.words[:1] == ["--"]:
+        del options.words[0]
     if not options.words:
         parser.error("name the program to run")
     for number in (signal.SIGTERM, signal.SIGHUP):

@@ -51,7 +51,7 @@ def main(program: str, arguments: list[str]) -> int:
         return altered
 
     def describe(job: Job) -> str:
-        return "altered" + f" (walltime {as_clock(60 * job['walltime'])})" * bool(options.time)
+        return f"altered (walltime {as_clock(60 * job['walltime'])})" if options.time else "altered"
 
     return changes.make(alter, "alter", describe)
 

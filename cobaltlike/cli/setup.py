@@ -45,7 +45,8 @@ def main(program: str, arguments: list[str]) -> int:
     executable = options.program or _this_program()
     os.umask(0o022)
     for path, result in install(options.root, executable):
-        note = " (an example to copy from; nothing reads it)" * (path.parent.name == "providers")
+        is_example = path.parent.name == "providers"
+        note = " (an example to copy from; nothing reads it)" if is_example else ""
         print(f"{path}: {result}{note}")
     where = "" if options.root == Path("/") else f", once {options.root / 'etc'} is in /etc"
     print(_NEXT_STEPS.format(where=where, program=executable))

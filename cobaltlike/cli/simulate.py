@@ -74,7 +74,8 @@ def _parser(program: str) -> Parser:
 
 def _policies(text: str) -> list[Policy]:
     names = list(map(str, Policy)) if text == "all" else [name.strip() for name in text.split(",")]
-    for name in set(names) - set(Policy):
+    if unknown := set(names) - set(Policy):
+        name = min(unknown)
         raise ValueError(f"no policy {quoted(name)}{suggestion(name, map(str, Policy))}")
     return list(map(Policy, names))
 
@@ -113,7 +114,12 @@ def _progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
 
     with Progress(console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(label, total=total)
-        yield lambda done: None if done % 100 else bar.update(task, completed=done)
+
+        def advance(done: int) -> None:
+            if done % 100 == 0:
+                bar.update(task, completed=done)
+
+        yield advance
 
 
 def _report(results: dict[str, Result], workload: Workload, nodes: int, as_json: bool) -> None:

@@ -49,10 +49,13 @@ def main(program: str, arguments: list[str]) -> int:
         width = max(len(report.daemon) for report in reports)
         for daemon, health, detail in reports:
             print(f"{daemon:{width}}  {health:7}  {cell(detail)}")
-    return max(
-        min(_LEVELS.index(report.health), 1 if report.daemon == "dashboard" else 2)
-        for report in reports
-    )
+    return max(map(_exit_status, reports))
+
+
+def _exit_status(report: Report) -> int:
+    """Jobs run without the dashboard, so the worst that it can give is a warning."""
+    level = _LEVELS.index(report.health)
+    return min(level, 1) if report.daemon == "dashboard" else level
 
 
 def _reports(server: str) -> Iterator[Report]:
@@ -94,7 +97,8 @@ def _work_of(name: str, daemon: Connection) -> tuple[list[str], list[str]]:
     if name == "system":
         statuses = Counter(node["status"] for node in daemon.call("get_resources", _NODES))
         sick = statuses["quarantined"]
-        return [_tally(statuses, "node")], [f"{counted(sick, 'node')} quarantined"] * bool(sick)
+        warnings = [f"{counted(sick, 'node')} quarantined"] if sick else []
+        return [_tally(statuses, "node")], warnings
     if name == "queue-manager":
         return [_tally(Counter(job["state"] for job in daemon.call("get_jobs", _JOBS)), "job")], []
     if name == "scheduler" and not daemon.call("sched_status"):
@@ -104,4 +108,5 @@ def _work_of(name: str, daemon: Connection) -> tuple[list[str], list[str]]:
 
 def _tally(counts: Counter[str], noun: str) -> str:
     parts = ", ".join(f"{count} {state}" for state, count in counts.most_common())
-    return counted(counts.total(), noun) + f" ({parts})" * bool(parts)
+    total = counted(counts.total(), noun)
+    return f"{total} ({parts})" if parts else total

@@ -122,5 +122,6 @@ def _revoke(options: argparse.Namespace, locator: Connection) -> None:
         raise Fault(f"{quoted(options.user)} has no valid token that you may revoke")
     if options.json:
         print_json(tokens)
-    for token in () if options.json else tokens:
+        return
+    for token in tokens:
         print(f"token {token['id']} of {token['user']} is revoked")

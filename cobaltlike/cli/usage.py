@@ -7,6 +7,7 @@ examples:
 """
 
 import csv
+import re
 import sys
 import time
 from typing import Any
@@ -86,4 +87,4 @@ def _inert(value: object) -> object:
     if not isinstance(value, str):
         return f"{value:f}" if isinstance(value, float) else value
     parts = printable(value).split(";")
-    return ";".join("'" * part.lstrip(' "').startswith(tuple("=+-@")) + part for part in parts)
+    return ";".join(f"'{part}" if re.match('[ "]*[=+@-]', part) else part for part in parts)
