@@ -48,9 +48,9 @@ class Allocation:
         job: JobStatus,
         keepalive_s: float | None,
         timeout_s: float | None,
-        furniture: _staging.Furniture,
+        setup: _staging.Setup,
     ) -> None:
-        self._server, self._timeout_s, self._furniture = server, timeout_s, furniture
+        self._server, self._timeout_s, self._setup = server, timeout_s, setup
         self._manager = Connection("queue-manager", server, _PATIENCE_S)
         self._system = Connection("system", server, _PATIENCE_S)
         self._place: Workplace | None = None
@@ -72,8 +72,11 @@ class Allocation:
             raise
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        with suppress(*[Fault, OSError] if kind else []):  # The first exception says more.
+        try:
             self.release()
+        except (Fault, OSError):
+            if kind is None:  # Otherwise the block's own exception says more.
+                raise
 
     @property
     def id(self) -> int:
@@ -94,12 +97,12 @@ class Allocation:
         self._hold.on_state(callback)
 
     def wait(self, timeout: float | None = None) -> Self:
-        """Until the nodes are ready and furnished. Raises TimeoutError, and then stays queued."""
+        """Until the nodes are ready, with their data. After TimeoutError it stays queued."""
         check_timeout(timeout)
         self._hold.wait(timeout)
         if self._place is None:
             with self._explained():
-                self._move_in()
+                self._set_up()
         return self
 
     def run(
@@ -115,7 +118,7 @@ class Allocation:
         check_timeout(timeout)
         with self._at(hosts) as (place, chosen):
             results = place.run(chosen, command, env or {}, timeout)
-            self._judge(command, results, check)
+            self._check_results(command, results, check)
         return {result.host: result for result in results}
 
     def mpirun(
@@ -134,7 +137,7 @@ class Allocation:
         with self._at(hosts) as (place, chosen):
             processes = len(chosen) if processes is None else processes
             result = place.mpirun(chosen, command, processes, env or {}, mpiexec, timeout)
-            self._judge(command, [result], check)
+            self._check_results(command, [result], check)
         return result
 
     def put(self, source: StrPath, target: StrPath = ".", hosts: Hosts = None) -> None:
@@ -163,7 +166,7 @@ class Allocation:
             raise Fault(str(error)) from None
         self.wait(self._timeout_s)
         with self._explained():
-            walltime = as_minutes(60 * self._fact("walltime") + more_s)
+            walltime = as_minutes(60 * self._field("walltime") + more_s)
             scheduler = Connection("scheduler", self._server, _PATIENCE_S)
             scheduler.call("extend_job", self.id, walltime)
 
@@ -179,15 +182,15 @@ class Allocation:
                 return dict.fromkeys(names, self._power.of_lease(action))
             if action is not None:
                 states = self._power.of_nodes(names)
-                due = [name for name in names if not action == "on" == states[name]]
-                self._errand(due, "set_job_power", action)
+                due = [name for name in names if action != "on" or states[name] != "on"]
+                self._change_hosts(due, "set_job_power", action)
             return self._power.of_nodes(names)
 
     def reimage(self, image: str | None = None, hosts: Hosts = None) -> None:
         """Build hosts anew, by default all and with the image they have. Their files are lost."""
         names = self._named(hosts)
         with self._explained():
-            self._errand(names, "reimage_job_nodes", image)
+            self._change_hosts(names, "reimage_job_nodes", image)
 
     def where_is(self, x: int, y: int) -> Chip:
         """Which board has this chip of a SpiNNaker machine."""
@@ -200,7 +203,7 @@ class Allocation:
         """Let go without releasing. Returns the id for `Cluster.attach`."""
         self._hold.require()
         if self._services:
-            end = (self._hold.job.started or 0) + 60 * self._fact("walltime")
+            end = (self._hold.job.started or 0) + 60 * self._field("walltime")
             for service in self._services:
                 service.leave(max(int(end - time.time()), 1))
         self._is_over = True
@@ -214,36 +217,37 @@ class Allocation:
         self._is_over = True
         with ExitStack() as last:
             last.callback(self._give_back)
-            if self._furniture.is_inherited and self.state == "running":
+            if self._setup.is_inherited and self.state == "running":
                 self.wait()
             if self._place:
-                self._move_out(self._place, last)
+                self._tear_down(self._place, last)
         if self.state == "lost":
             self._hold.require()
 
-    def _fact(self, name: str) -> Any:
+    def _field(self, name: str) -> Any:
         return self._manager.call("get_history", [{"jobid": self.id, name: "*"}])[0][name]
 
-    def _move_in(self) -> None:
+    def _set_up(self) -> None:
         access = access_to(self.id, self._system, self._server)
-        self._is_leased = self._fact("provider") is not None
+        self._is_leased = self._field("provider") is not None
         if not self._is_leased:
             states = self._power.of_nodes(self.hosts)
             self._down = {name for name, state in states.items() if state != "on"}
         self._place = place = Workplace(access.hosts, access.env, access.key, self._hold.require)
         self._share(place, place.hosts)
-        for command in self._furniture.services:
+        for command in self._setup.services:
             self._serve(place, command, place.hosts[:1])
 
-    def _move_out(self, place: Workplace, last: ExitStack) -> None:
-        """Each step is taken even if an earlier one fails."""
+    def _tear_down(self, place: Workplace, last: ExitStack) -> None:
+        """`last` takes these steps from the bottom up, each even if an earlier one fails."""
         hosts = [host for host in place.hosts if host.name not in self._down]
         if self.state == "lost":  # Real nodes may be another's by now.
             hosts = [host for host in hosts if host.ssh is None]
-        if place.is_used or self._furniture.is_inherited:
+        if place.is_used or self._setup.is_inherited:
             last.callback(place.remove, hosts)
-        for pattern, into in reversed(self._furniture.outputs) if self.state != "lost" else ():
-            last.callback(_staging.fetch, place, hosts, pattern, into)
+        if self.state != "lost":
+            for pattern, into in reversed(self._setup.outputs):
+                last.callback(_staging.fetch, place, hosts, pattern, into)
         for service in self._services:
             last.callback(service.leave, 0)
             last.callback(service.check)
@@ -258,7 +262,7 @@ class Allocation:
             self._hold.tell()
 
     def _share(self, place: Workplace, hosts: Sequence[Host]) -> None:
-        for files, folder in self._furniture.shared_data:
+        for files, folder in self._setup.shared_data:
             place.put(hosts, files, folder)
 
     def _serve(self, place: Workplace, command: Command, hosts: Sequence[Host]) -> None:
@@ -268,10 +272,11 @@ class Allocation:
             self._services.append(service := Service(host, request, line.removeprefix("exec ")))
             service.start()
 
-    def _errand(self, names: list[str], method: str, argument: str | None) -> None:
-        """Hosts that come back get the shared data and their services again."""
+    def _change_hosts(self, names: list[str], method: str, argument: str | None) -> None:
+        """Have the system daemon switch or reimage these hosts, and wait for it."""
         assert self._place is not None
-        self._system.call(method, self.id, [], argument)  # Refused before any service is stopped.
+        # First for no host, so that a bad argument is refused before any service is stopped.
+        self._system.call(method, self.id, [], argument)
         services = [service for service in self._services if service.host.name in names]
         for service in services:
             service.leave(0)
@@ -283,11 +288,16 @@ class Allocation:
             self._power.settle(names)
         finally:
             if self.state == "running":
-                up = {name for name, now in self._power.of_nodes(names).items() if now == "on"}
-                self._down -= up
-                self._share(self._place, [host for host in self._place.hosts if host.name in up])
-                for service in (service for service in services if service.host.name in up):
-                    service.start()
+                self._resume(self._place, names, services)
+
+    def _resume(self, place: Workplace, names: list[str], services: list[Service]) -> None:
+        """Those that are up again get the shared data and their services."""
+        up = {name for name, state in self._power.of_nodes(names).items() if state == "on"}
+        self._down -= up
+        self._share(place, [host for host in place.hosts if host.name in up])
+        for service in services:
+            if service.host.name in up:
+                service.start()
 
     def _named(self, hosts: Hosts) -> list[str]:
         own = dict.fromkeys(self.wait(self._timeout_s).hosts)
@@ -304,8 +314,8 @@ class Allocation:
         names = self._named(hosts)
         if hosts is None:
             names = [name for name in names if name not in self._down]
-        for name in self._down.intersection(names):
-            raise Fault(f"{name} is not up; switch it on, or reimage it")
+        if down := self._down.intersection(names):
+            raise Fault(f"{min(down)} is not up; switch it on, or reimage it")
         if not names:
             raise Fault("there is no host to work on: none is named, or none is up")
         assert self._place is not None
@@ -315,7 +325,7 @@ class Allocation:
                 service.check()
             yield self._place, [by_name[name] for name in names]
 
-    def _judge(self, command: Command, results: list[Result], check: bool) -> None:
+    def _check_results(self, command: Command, results: list[Result], check: bool) -> None:
         if not all(result.ok for result in results):
             with suppress(Unavailable):
                 self._hold.look()

@@ -119,10 +119,10 @@ class Cluster:
         """Ask for nodes. As a context, it waits `timeout` seconds for them, and releases them."""
         from cobaltlike.client._allocation import Allocation
         from cobaltlike.client._description import read_description
-        from cobaltlike.client._staging import read_furniture
+        from cobaltlike.client._staging import read_setup
 
         check_timeout(timeout)
-        furniture = read_furniture(shared_data, services, outputs)
+        setup = read_setup(shared_data, services, outputs)
         request = {} if description is None else read_description(description, self._server)
         own = {"nodes": nodes, "walltime": walltime, "image": image, "queue": queue}
         own |= {"name": name, "project": project}
@@ -133,7 +133,7 @@ class Cluster:
         spec |= {"mode": "interactive", "command": None, "keepalive": keepalive}
         try:
             (row,) = self._manager.call("add_jobs", [STATUS_FIELDS | spec])
-            return Allocation(self._server, status_from(row), row["keepalive"], timeout, furniture)
+            return Allocation(self._server, status_from(row), row["keepalive"], timeout, setup)
         except KeyboardInterrupt:
             with suppress(Fault):  # By its key, since Ctrl-C may have come before its id.
                 self._manager.call("del_jobs", [{"submit_key": spec["submit_key"]}])
@@ -143,7 +143,7 @@ class Cluster:
         """Hold an allocation that was detached, or a job of qsub -I."""
         from cobaltlike.client._allocation import Allocation
         from cobaltlike.client._hold import AllocationLost
-        from cobaltlike.client._staging import Furniture
+        from cobaltlike.client._staging import Setup
 
         check_timeout(timeout)
         job = self._look_up([id])[id]
@@ -152,8 +152,8 @@ class Cluster:
             raise AllocationLost(f"job {id} has ended: {job.reason}")
         if rows[0]["mode"] != "interactive":
             raise Fault(f"job {id} is a batch job, and no allocation")
-        furniture = Furniture(is_inherited=True)
-        return Allocation(self._server, job, rows[0]["keepalive"], timeout, furniture)
+        setup = Setup(is_inherited=True)
+        return Allocation(self._server, job, rows[0]["keepalive"], timeout, setup)
 
     def _look_up(self, ids: Sequence[int]) -> dict[int, JobStatus]:
         for jobid in ids:
@@ -186,5 +186,5 @@ def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
 
 
 def _still_waiting(jobs: list[JobStatus]) -> str:
-    more = f", and {len(jobs) - 1} more are awaited" * (len(jobs) > 1)
+    more = f", and {len(jobs) - 1} more are awaited" if len(jobs) > 1 else ""
     return f"job {jobs[0].id} is still {jobs[0].state} ({jobs[0].reason}){more}"

@@ -44,7 +44,7 @@ def unpacking(folder: str) -> str:
 def packing(folder: str, patterns: Iterable[str]) -> str:
     """Writes an archive for each pattern that matches."""
     parts = (
-        _PACK.format(pattern=_as_glob(each), sieve=_SIEVE * _may_match_dots(each))
+        _PACK.format(pattern=_as_glob(each), sieve=_SIEVE if _may_match_dots(each) else "")
         for each in patterns
     )
     where = _as_folder(folder)

@@ -24,8 +24,8 @@ def read_description(description: Mapping[str, Any], server: str | None) -> dict
     queue, pilots = _queue(str(given.get("resource", "default")), system, server)
     request = {ours: given[key] for key, ours in _RENAMED.items() if key in given}
     if pilots is None:
-        for key in given.keys() & {"queue", "access_schema"}:
-            raise Fault(f"{key} is for pilots, and queue {queue} has none; leave it out")
+        if misplaced := given.keys() & {"queue", "access_schema"}:
+            raise Fault(f"{min(misplaced)} is for pilots, and queue {queue} has none; leave it out")
         return request | {"queue": queue, "nodes": _nodes_for(amounts, queue, system)}
     if given.get("access_schema", pilots["access_schema"]) != pilots["access_schema"]:
         theirs = pilots["access_schema"] or "the resource's default"

@@ -55,6 +55,7 @@ class Hold:
         self.require()
 
     def require(self) -> None:
+        """Raises unless the nodes are still ours, or yet to come."""
         if self.state == "lost":
             raise AllocationLost(f"job {self.job.id} has lost its nodes: {self.job.reason}")
         if self._stopped.is_set():
@@ -62,7 +63,7 @@ class Hold:
             raise Fault(f"the allocation of job {self.job.id} was {what}")
 
     def look(self) -> None:
-        """Raises Unavailable."""
+        """Ask the queue-manager how the job stands. Raises Unavailable."""
         manager = Connection("queue-manager", self._server, patience_s=0, timeout_s=10)
         rows = manager.call("get_history", [STATUS_FIELDS | {"jobid": self.job.id}])
         with self._changed:
@@ -83,6 +84,7 @@ class Hold:
             self._changed.notify_all()
 
     def tell(self) -> None:
+        """Call the callbacks, if the state is new to them."""
         with self._telling:
             if (state := self.state) != self._told:
                 self._told = state
@@ -98,7 +100,8 @@ class Hold:
             try:
                 if is_behind:
                     self.look()
-                is_behind = news.listen({self.job.id}, _LISTEN_S) != {}
+                changes = news.listen({self.job.id}, _LISTEN_S)
+                is_behind = changes is None or bool(changes)
             except Fault:
                 is_behind = True
                 self._stopped.wait(RETRY_S)

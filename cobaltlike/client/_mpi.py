@@ -132,7 +132,7 @@ class MpiRun:
             mpiexec=shlex.quote(mpiexec),
             slots=shlex.join(str(word) for pair in slots.items() for word in pair),
             first=shlex.quote(self.hosts[0].address),
-            sharing=_ON_ONE_MACHINE * all(host.ssh is None for host in self.hosts),
+            sharing=_ON_ONE_MACHINE if all(host.ssh is None for host in self.hosts) else "",
             count=self._processes,
             rank=shlex.quote(rank),
         )

@@ -12,6 +12,7 @@ _FIRST_PAUSE_S = 0.05
 _LONGEST_PAUSE_S = 1
 _NODE = dict.fromkeys(["phase", "reason", "switching"], "*")
 _STATES = {"ready": "on", "paused": "off", "failed": "failed"}
+_LEASE_STEPS = {None: [], "on": ["on"], "off": ["off"], "cycle": ["off", "on"]}
 
 
 class Power:
@@ -31,13 +32,13 @@ class Power:
             lambda: self._nodes(names), lambda nodes: "switching" not in map(_state, nodes)
         )
         if failed := [node for node in nodes if _state(node) == "failed"]:
-            more = f", and {len(failed) - 1} more failed" * (len(failed) > 1)
+            more = f", and {len(failed) - 1} more failed" if len(failed) > 1 else ""
             raise Fault(f"{failed[0]['name']} {_failure(failed[0])}{more}")
 
     def of_lease(self, action: str | None) -> str:
-        if action not in (None, "on", "off", "cycle"):
+        if action not in _LEASE_STEPS:
             raise Fault(f"{quoted(action)} is not a power command; choose from cycle, off, on")
-        for step in ("off", "on") if action == "cycle" else filter(None, [action]):
+        for step in _LEASE_STEPS[action]:
             self._control([step])
             self._until(lambda: self._control([]), lambda state: state != "switching")
         return self._control([])

@@ -92,7 +92,7 @@ def passed_on() -> dict[str, str]:
 def _export(name: str, value: str) -> str:
     if not _is_variable(name):
         raise Fault(f"{quoted(name)} is not the name of a variable")
-    rest = ':"$PATH"' * (name == "PATH")
+    rest = ':"$PATH"' if name == "PATH" else ""
     # `command` keeps the shell alive when a name is one of its own, and read-only.
     return f"command export {name}={shlex.quote(str(value))}{rest} 2>/dev/null"
 

@@ -15,7 +15,7 @@ from cobaltlike.core.faults import Fault
 from cobaltlike.core.text import quoted
 
 
-class Furniture(NamedTuple):
+class Setup(NamedTuple):
     """What the hosts get when they are ready, and what is taken from them at the end."""
 
     shared_data: Sequence[tuple[dict[str, Path], str]] = ()
@@ -24,9 +24,9 @@ class Furniture(NamedTuple):
     is_inherited: bool = False  # An earlier holder may have left folders.
 
 
-def read_furniture(
+def read_setup(
     shared_data: Sequence[str], services: Sequence[Command], outputs: Sequence[str]
-) -> Furniture:
+) -> Setup:
     """Mistakes are named now, rather than after the wait for the nodes."""
     for name, items in {
         "shared_data": shared_data,
@@ -40,7 +40,7 @@ def read_furniture(
     wanted = [_transfer(os.fspath(text)) for text in outputs]
     for pattern, _ in wanted:
         _copies.split(pattern)
-    return Furniture(
+    return Setup(
         [inputs(*_transfer(os.fspath(text))) for text in shared_data],
         list(services),
         [(pattern, os.path.abspath(os.path.expanduser(into))) for pattern, into in wanted],

@@ -36,7 +36,7 @@ class Result:
 
 def require_success(what: str, results: Iterable[Result]) -> None:
     if failed := [result for result in results if not result.ok]:
-        more = f", and on {len(failed) - 1} more" * (len(failed) > 1)
+        more = f", and on {len(failed) - 1} more" if len(failed) > 1 else ""
         first = complaint(failed[0].host, failed[0].status, failed[0].stderr)
         raise Fault(f"{what} failed on {first}{more}")
 
@@ -122,9 +122,8 @@ class Workplace:
             ]
             Fanout(self._guard).run(calls)
             for call, (host, archive) in zip(calls, archives.items(), strict=True):
-                if call.status and not (
-                    call.status == 1 and _copies.is_only_growing(call.stderr.text)
-                ):
+                is_harmless = call.status == 1 and _copies.is_only_growing(call.stderr.text)
+                if call.status and not is_harmless:
                     failed.append(_result(call))
                     continue
                 names = _copies.unpack(archive, staging := archive.with_suffix(""))

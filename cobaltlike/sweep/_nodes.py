@@ -51,5 +51,6 @@ class StepNodes:
         if self._step.get:
             delivery = Delivery()
             self._place.get(dict.fromkeys(self._hosts, into), self._step.get, delivery=delivery)
-            for path, one, other in delivery.clashes:
+            if delivery.clashes:
+                path, one, other = delivery.clashes[0]
                 raise Fault(f"{one} and {other} each left their own {path.relative_to(into)}")

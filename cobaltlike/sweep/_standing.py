@@ -102,10 +102,12 @@ class Standing:
         return "failed" if outcome == "refused" or spent > self._file.entries.retries else "pending"
 
     def report(self, *warnings: str) -> Report:
-        strays = sum(folder not in self.plans for folder in self.live)
-        left = f"{counted(strays, 'job')} of combinations that the file no longer has will go on"
-        notes = (*self._changed, *[left] * bool(strays), *warnings)
-        return Report(self._file.name, tuple(map(self._combination, self.plans)), notes)
+        notes = list(self._changed)
+        if strays := len(self.live.keys() - self.plans.keys()):
+            jobs = counted(strays, "job")
+            notes.append(f"{jobs} of combinations that the file no longer has will go on")
+        combinations = tuple(map(self._combination, self.plans))
+        return Report(self._file.name, combinations, (*notes, *warnings))
 
     def _combination(self, folder: str) -> Combination:
         record, state = self.records.get(folder), self.state(folder)
