@@ -8,7 +8,7 @@ from typing import Any
 from cobaltlike.component.identity import Caller
 from cobaltlike.component.log import audit_log
 from cobaltlike.core.specs import ANY
-from cobaltlike.core.text import printable
+from cobaltlike.core.text import printable, shortened
 
 _PRIVATE = {"env", "envs", "path", "submit_key"}
 _FIRST = ("user", "command", "executable")  # What a cut must not hide.
@@ -25,7 +25,9 @@ class _Summary(reprlib.Repr):
         shown = list(islice((key for key in keys if key not in _PRIVATE), self.maxdict + 1))
         room = self.maxdict if level > 0 else 0
         pairs = [f"{self.repr1(k, 0)}: {self.repr1(x[k], level - 1)}" for k in shown[:room]]
-        return "{" + ", ".join(pairs + ["..."] * (len(shown) > room)) + "}"
+        if len(shown) > room:
+            pairs.append("...")
+        return "{" + ", ".join(pairs) + "}"
 
 
 _summary = _Summary().repr
@@ -46,5 +48,4 @@ def record(caller: Caller, method: str, arguments: Mapping[str, Any], outcome: s
 def _shown(name: str, value: Any) -> str:
     if name == "specs":  # There, a star only asks for a field. In an update, it lifts a limit.
         value = [{key: item for key, item in spec.items() if item != ANY} for spec in value]
-    text = _summary(value)
-    return text[:_MAX_LENGTH] + "..." * (len(text) > _MAX_LENGTH)
+    return shortened(_summary(value), _MAX_LENGTH)

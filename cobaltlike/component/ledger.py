@@ -96,7 +96,7 @@ class Ledger:
                 if failing:
                     log.info("the accounting log is being written again")
                 failing = False
-                self._own_up()
+                self._report_dropped()
 
     async def _write_batch(self) -> None:
         keys = sorted(self._outbox)[:_BATCH]
@@ -109,12 +109,12 @@ class Ledger:
         data = "".join(self._outbox[key].line for key in keys).encode()
         written = await self._worker.run(partial(_write_at, path, offset, data))
 
-        def strike() -> None:
+        def remove_written() -> None:
             self._outbox.put(keys[0], replace(first, offset=None))
             for key in keys[:written]:
                 self._outbox.delete(key)
 
-        await self._write(strike)
+        await self._write(remove_written)
 
     def _drop(self) -> None:
         if not self._dropped:
@@ -122,7 +122,7 @@ class Ledger:
             log.error(message, count=len(self._outbox), folder=self._folder)
         self._dropped += 1
 
-    def _own_up(self) -> None:
+    def _report_dropped(self) -> None:
         if self._dropped:
             log.error("the accounting log lacks {some}", some=counted(self._dropped, "record"))
             self._dropped = 0

@@ -199,13 +199,15 @@ class Books:
         self.counters: Table[str, int] = store.table("counters", int)
         self.jobs_in = self.jobs.index(lambda job: [job.state])
         self.with_leftovers = self.jobs.index(lambda job: [True] if job.unreaped else [])
-        self.impatient = self.jobs.index(lambda job: [job.state in WAITING] * job.immediate)
+        self.impatient = self.jobs.index(
+            lambda job: [job.state in WAITING] if job.immediate else []
+        )
         self.jobs_of = self.jobs.index(lambda job: [(job.queue, job.user)])
         self.waiting_for = self.jobs.index(lambda job: job.unmet)
         self.members = self.jobs.index(lambda job: [job.array_name] if job.array else [])
         self.kept_alive = self.jobs.index(lambda job: [True] if job.keepalive_s else [])
         self.active_in = self.jobs.index(
-            lambda job: [job.queue, (job.queue, job.user), job.array] * (job.state in ACTIVE)
+            lambda job: [job.queue, (job.queue, job.user), job.array] if job.state in ACTIVE else []
         )
 
     def take_job_ids(self, count: int) -> int:

@@ -64,6 +64,6 @@ def _latest(spec: Spec) -> tuple[str, tuple[str, ...]]:
     # A + keeps SQLite off an index that is in the other order, and would need all of it sorted.
     unindexed = _FILTERS["queue"] if order == _ORDERS["jobid"] else "key"
     terms = {"key": "<", **dict.fromkeys(wanted, "=")}
-    where = [f"{'+' * (term == unindexed)}{term} {sign} ?" for term, sign in terms.items()]
+    where = [f"{'+' if term == unindexed else ''}{term} {sign} ?" for term, sign in terms.items()]
     sql = f"SELECT record FROM history WHERE {' AND '.join(where)} ORDER BY {order} LIMIT ?"
     return sql, tuple(wanted.values())

@@ -84,7 +84,7 @@ class Jobs:
         number = fields.read({"score": score}, _SCORE, Code.JOB, _SCORE)["score"]
         is_relative = isinstance(score, str) and score.startswith(("+", "-"))
         for job in (jobs := self.own(specs, caller)):
-            new = number + job.score * is_relative
+            new = job.score + number if is_relative else number
             if not caller.is_admin and (new > job.score or job.user != caller.name):
                 raise Fault("permission denied: users may only lower the scores of their own jobs")
             self._apply(job, {} if new == job.score else {"score": new}, user)
@@ -98,7 +98,7 @@ class Jobs:
 
     def delete(self, jobs: list[Job], force: bool, user: str, why: str = "") -> list[Job]:
         """A transaction. A job that has nodes stays until its process group has ended."""
-        reason = f"deleted by {user}" + f" ({why})" * bool(why)
+        reason = f"deleted by {user} ({why})" if why else f"deleted by {user}"
         # Each is looked up anew, since deleting one changes those that depend on it.
         return [self._delete(self._books.jobs[job.id], force, user, reason) for job in jobs]
 

@@ -6,7 +6,7 @@ import time
 from cobaltlike.core.durations import as_clock
 from cobaltlike.core.hostlists import fold
 from cobaltlike.core.jobs import JobState
-from cobaltlike.core.text import printable
+from cobaltlike.core.text import printable, shortened
 from cobaltlike.queue_manager.books import Job
 from cobaltlike.queue_manager.views import JOBS
 
@@ -49,5 +49,4 @@ def _moment(epoch: float) -> str:
 
 
 def _shown(value: object) -> str:
-    text = str(value)
-    return printable(text[:MAX_VALUE_CHARS]) + "..." * (len(text) > MAX_VALUE_CHARS)
+    return printable(shortened(str(value), MAX_VALUE_CHARS))

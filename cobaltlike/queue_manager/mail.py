@@ -144,9 +144,9 @@ class Mail:
             message = "dropped the mail {subject!r} to {to}: {problem}"
             log.warn(message, subject=letter.subject, to=printable(letter.to), problem=problem)
         self._put_off.pop(key, None)
-        await self._strike(key)
+        await self._remove(key)
 
-    async def _strike(self, key: int) -> None:
+    async def _remove(self, key: int) -> None:
         """A full disk must not make us send the letter over and over."""
         while key in self._outbox:
             try:

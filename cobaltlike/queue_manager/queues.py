@@ -110,7 +110,7 @@ class Queues:
     def admit(self, job: Job, arriving: int) -> None:
         """Raise unless the job's queue takes it as it is, and has room for so many more."""
         queue = self._named(job.queue)
-        for problem in broken_rules(self._books, queue, job, arriving):
+        if problem := next(broken_rules(self._books, queue, job, arriving), None):
             raise Fault(problem, Code.QUEUE)
 
     def image(self, name: str) -> str:

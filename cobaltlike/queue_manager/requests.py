@@ -124,7 +124,8 @@ def read_changes(job: Job, updates: Spec, caller: Caller) -> dict[str, Any]:
     _refuse_unsupported(news)
     for key in (*_NO_CHANGE, *_UNSUPPORTED):
         news.pop(key, None)
-    for key in news.keys() - _ALTERABLE.keys() - _FOR_ADMINS.keys():
+    if fixed := news.keys() - _ALTERABLE.keys() - _FOR_ADMINS.keys():
+        key = min(fixed)
         hint = "" if key in JOBS.fields else suggestion(key, _ALTERABLE)
         raise Fault(f"a job's {quoted(key)} cannot be changed{hint}", Code.JOB)
     changes = filled_in(_read(news, caller), job.id, job.array_index)

@@ -22,15 +22,16 @@ def broken_rules(books: Books, queue: Queue, job: Job, arriving: int) -> Iterato
         yield f"the walltime is over the maxtime of {name}, {as_clock(queue.maxtime_s)}"
     if queue.mintime_s and job.walltime_s < queue.mintime_s:
         yield f"the walltime is under the mintime of {name}, {as_clock(queue.mintime_s)}"
-    for limit in ("maxusernodes", "totalnodes", *["maxleased"] * queue.only_leases):
+    node_limits = ["maxusernodes", "totalnodes"]
+    if queue.only_leases:
+        node_limits.append("maxleased")
+    for limit in node_limits:
         if (most := getattr(queue, limit)) and job.nodes > most:
             yield f"the job could never start: the {limit} of {name} is {most}"
     if queue.maxnodehours:
         others = (other for other in books.jobs_of[queue.name, job.user] if other.id != job.id)
-        hours = (
-            sum(each.nodes * each.walltime_s for each in [*[job] * max(arriving, 1), *others])
-            / 3600
-        )
+        own_s = max(arriving, 1) * job.nodes * job.walltime_s
+        hours = (own_s + sum(other.nodes * other.walltime_s for other in others)) / 3600
         if hours > queue.maxnodehours:
             most = f"{queue.maxnodehours:g} node hours (maxnodehours)"
             yield f"{name} allows each user {most}, and this would make {hours:.4g}"

@@ -51,8 +51,8 @@ class Runner:
         try:
             return await self._books.write(lambda: self._place(job.id, nodes, resid))
         except Fault:
-            now = self._books.jobs.get(job.id)
-            await self._unhold(job.id, set(nodes) - set(now.location if now else ()))
+            current = self._books.jobs.get(job.id)
+            await self._unhold(job.id, set(nodes) - set(current.location if current else ()))
             raise
 
     def lease(self, jobid: int, nodes: int) -> None:
@@ -145,7 +145,8 @@ class Runner:
             else:
                 raise
         else:
-            await self._change(job, lambda now: replace(now, run=replace(run, group=group["id"])))
+            added = replace(run, group=group["id"])
+            await self._change(job, lambda current: replace(current, run=added))
 
     async def _group_of(self, job: Job, run: Run) -> GroupSummary | None:
         if (group := self._groups.get(run.group)) and group.key == job.run_key:
@@ -155,7 +156,7 @@ class Runner:
 
     async def _follow(self, job: Job, group: GroupSummary) -> None:
         if informed(job, group, self._max_requeues) != job:
-            await self._change(job, lambda now: informed(now, group, self._max_requeues))
+            await self._change(job, lambda current: informed(current, group, self._max_requeues))
         elif job.forced or (job.deleted_by and group.phase is not GroupState.KILLING):
             name = "SIGKILL" if job.forced else "SIGTERM"
             await self._system.call("signal_process_groups", [{"id": group.id}], name, job.deletion)
@@ -184,16 +185,16 @@ class Runner:
             self._books.usage.put(key, usage)
 
     async def _requeue(self, job: Job, reason: str) -> None:
-        def requeued(now: Job) -> Job:
-            if now.state is not JobState.STARTING:
-                return now  # It was deleted meanwhile.
-            return now.moved(JobState.QUEUED, self._clock.seconds(), reason, run=None)
+        def requeued(current: Job) -> Job:
+            if current.state is not JobState.STARTING:
+                return current  # It was deleted meanwhile.
+            return current.moved(JobState.QUEUED, self._clock.seconds(), reason, run=None)
 
         await self._change(job, requeued)
 
     async def _end(self, job: Job, reason: str, outcome: Outcome, status: int | None) -> None:
-        def ended(now: Job) -> Job:
-            exiting = now.ended(JobState.EXITING, self._clock.seconds(), reason, outcome)
+        def ended(current: Job) -> Job:
+            exiting = current.ended(JobState.EXITING, self._clock.seconds(), reason, outcome)
             return replace(exiting, exit_status=status)
 
         await self._change(job, ended)

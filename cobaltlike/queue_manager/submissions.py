@@ -115,7 +115,8 @@ async def validate(system: Peer, queues: Queues, jobs: Iterable[dict[str, Any]])
     counts, distinct = [], list(shapes.values())
     for first in range(0, len(distinct), _SHAPES_AT_ONCE):
         counts += await system.call("validate_jobs", distinct[first : first + _SHAPES_AT_ONCE])
-    return list(map(dict(zip(shapes, counts, strict=True)).__getitem__, keys))
+    count_of = dict(zip(shapes, counts, strict=True))
+    return [count_of[key] for key in keys]
 
 
 def _key(values: dict[str, Any]) -> str:

@@ -32,9 +32,17 @@ def _name(job: Job) -> str:
     return job.name or (stem if job.outputpath not in (None, os.devnull) else "N/A")
 
 
+def _dependencies(job: Job) -> str:
+    """A star marks one that is met."""
+    return ", ".join(str(parent) if parent in job.unmet else f"{parent}*" for parent in job.after)
+
+
 def _warning(job: Job) -> str | None:
-    warnings = [job.events[-1].reason] * (job.state is JobState.DEP_FAIL)
-    warnings += ["no mail will be sent: the admins have not set mail.server"] * job.unmailed
+    warnings = []
+    if job.state is JobState.DEP_FAIL:
+        warnings.append(job.events[-1].reason)
+    if job.unmailed:
+        warnings.append("no mail will be sent: the admins have not set mail.server")
     return "; ".join(warnings) or None
 
 
@@ -80,9 +88,7 @@ JOBS: View[Job] = View(
         "errorpath": lambda job: output_file(job, job.errorpath, "error"),
         "cobalt_log_file": lambda job: output_file(job, job.logpath, "cobaltlog"),
         "all_dependencies": lambda job: [str(parent) for parent in job.after],
-        "dependencies": lambda job: ", ".join(
-            f"{p}{'*' * (p not in job.unmet)}" for p in job.after
-        ),
+        "dependencies": _dependencies,
         "location": lambda job: list(job.location) or None,
         "resid": lambda job: job.run and job.run.resid,
         "runid": lambda job: job.runs or None,

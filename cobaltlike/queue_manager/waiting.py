@@ -85,11 +85,12 @@ def _heir(child: Job, parent: Job) -> Job:
 def _state(job: Job, unmet: dict[JobName, str], by_whom: str) -> tuple[JobState, str]:
     if job.user_hold:
         return JobState.USER_HOLD, f"held{by_whom}"
-    for failure in filter(None, unmet.values()):
+    if failure := next(filter(None, unmet.values()), None):
         return JobState.DEP_FAIL, failure
     if unmet:
-        listed = ", ".join(map(str, list(unmet)[:_LISTED])) + ", ..." * (len(unmet) > _LISTED)
-        return JobState.DEP_HOLD, f"waits for job{'s' * (len(unmet) > 1)} {listed}"
+        listed = ", ".join(map(str, list(unmet)[:_LISTED]))
+        noun, more = "jobs" if len(unmet) > 1 else "job", ", ..." if len(unmet) > _LISTED else ""
+        return JobState.DEP_HOLD, f"waits for {noun} {listed}{more}"
     if job.admin_hold:
         return JobState.ADMIN_HOLD, f"held{by_whom}"
     return JobState.QUEUED, f"released{by_whom}" if by_whom else "its dependencies are met"
