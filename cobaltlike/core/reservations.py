@@ -54,7 +54,8 @@ class Reservation(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=Tru
     def windows(self, after: float) -> Iterator[Window]:
         """Those that end after this time. For a recurring reservation, they never stop."""
         if not self.cycle_s:
-            yield from [Window(self.start, self.end)] * (self.end > after)
+            if self.end > after:
+                yield Window(self.start, self.end)
             return
         for number in count(max(int((after - self.end) // self.cycle_s) - 1, 0)):
             if (start := self._start_of(number)) + self.duration_s > after:

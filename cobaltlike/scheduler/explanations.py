@@ -129,7 +129,9 @@ class Forecast:
         if reservation and len(reservation.nodes) >= nodes.bit_count():
             nodes, where = machine.mask(reservation.nodes), f"reservation {reservation.name}"
         asked = [f"{key}={value}" for key, value in job.attrs.items() if key not in tolerance.KEYS]
-        needs = counted(job.nodes, "node") + f" with {':'.join(asked)}" * bool(asked)
+        needs = counted(job.nodes, "node")
+        if asked:
+            needs += f" with {':'.join(asked)}"
         suited = nodes & machine.having(job.attrs)
         if suited.bit_count() < (tolerance.Tolerance.of(job.attrs).min_nodes or job.nodes):
             return Wait(
@@ -246,4 +248,4 @@ def _same(one: float, other: float) -> bool:
 def _jobs(ids: list[str]) -> str:
     ids = sorted(ids, key=lambda jobid: (len(jobid), jobid))
     more = f" and {len(ids) - _LISTED} more" if len(ids) > _LISTED else ""
-    return f"job{'s' * (len(ids) > 1)} {', '.join(ids[:_LISTED])}{more}"
+    return f"{'jobs' if len(ids) > 1 else 'job'} {', '.join(ids[:_LISTED])}{more}"

@@ -50,7 +50,8 @@ class Keeper:
         for new in self._reservations.restaffed():
             old = self._books.reservations[new.name]
             self._books.reservations.put(new.name, new)
-            came, went = (fold(set(a.nodes) - set(b.nodes)) for a, b in ((new, old), (old, new)))
+            came = fold(set(new.nodes) - set(old.nodes))
+            went = fold(set(old.nodes) - set(new.nodes))
             log.info(
                 "reservation {name}: {came} replaces {went}", name=new.name, came=came, went=went
             )

@@ -39,11 +39,13 @@ def plan_leases(situation: Situation) -> Leasing:
 
 def _candidates(situation: Situation) -> list[JobSummary]:
     now, queues = situation.now, situation.queues
-    is_open = {name for name, q in queues.items() if q.provider and situation.opens(q) == now}
+    open_queues = {name for name, q in queues.items() if q.provider and situation.opens(q) == now}
+    if not open_queues:
+        return []
     jobs = [
         job
-        for job in (situation.startable if is_open else ())
-        if job.queue in is_open and str(job.id) not in situation.held
+        for job in situation.startable
+        if job.queue in open_queues and str(job.id) not in situation.held
         if (due := queues[job.queue].leases_from(job)) is not None and due <= now
     ]
     return sorted(jobs, key=lambda job: -situation.ranking.score(now, job, queues[job.queue]))

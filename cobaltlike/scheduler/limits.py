@@ -64,8 +64,9 @@ class Limits:
         self._promised: dict[Limit, dict[str, tuple[float, int]]] = {}
         self._in_line: set[str] = set()
         for jobid, size in sizes.items():
-            for limit, need in self._needs(jobs[jobid], size) if jobid in jobs else ():
-                self._used[limit] += need
+            if jobid in jobs:
+                for limit, need in self._needs(jobs[jobid], size):
+                    self._used[limit] += need
 
     def admits(self, request: Request, until: float) -> bool:
         if request.id in self._in_line:
@@ -101,8 +102,9 @@ class Limits:
     def _needs(self, job: JobSummary, size: int) -> Iterator[tuple[Limit, int]]:
         if job.array_limit:
             yield Limit("array_limit", job.array_limit, "job", array=job.array), 1
-        queue = self._limited.get(job.queue)
-        for name, unit, per_user in _KINDS if queue else ():
+        if (queue := self._limited.get(job.queue)) is None:
+            return
+        for name, unit, per_user in _KINDS:
             if most := getattr(queue, name):
                 limit = Limit(name, most, unit, job.queue, job.user if per_user else None)
                 yield limit, size if unit == "node" else 1

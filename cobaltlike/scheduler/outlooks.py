@@ -25,9 +25,10 @@ def outlooks(forecast: Forecast) -> list[Outlook]:
         kind, is_planned = forecast.kind(job), str(job.id) in spans
         if kind not in found and (is_planned or room):
             found[kind] = _outlook(forecast, job, drawn.get(str(job.id)))
-            room -= not is_planned
+            if not is_planned:
+                room -= 1
         found.get(kind, rest).jobs.append(job.id)
-    return [*found.values(), *[rest] * bool(rest.jobs)]
+    return [*found.values(), rest] if rest.jobs else list(found.values())
 
 
 def _outlook(forecast: Forecast, job: JobSummary, span: Span | None) -> Outlook:

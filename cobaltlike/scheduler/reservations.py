@@ -81,9 +81,8 @@ class Reservations:
         """Its users may only give up a window of a recurring reservation."""
         matches = self._own(specs, caller)
         if updates.get("defer") or not caller.is_admin:
-            start = fields.read(updates, {"start": _READERS["start"]}, Code.RESERVATION).get(
-                "start"
-            )
+            given = fields.read(updates, {"start": _READERS["start"]}, Code.RESERVATION)
+            start = given.get("start")
             updates = {key: updates[key] for key in updates.keys() - {"start", "defer"}}
             if updates and not caller.is_admin:
                 raise Fault("permission denied: only admins may change a reservation")
@@ -219,9 +218,9 @@ class Reservations:
             if fitter.machine.mask(one.nodes) & suited
         ]
         why = f"; it would overlap reservation {', '.join(names)}" if names else ""
-        kind = counted(reservation.count or 0, "node") + " with these attributes" * bool(
-            reservation.attrs
-        )
+        kind = counted(reservation.count or 0, "node")
+        if reservation.attrs:
+            kind += " with these attributes"
         raise _refusal(f"it needs {kind}, and only {len(nodes)} in service can be had{why}")
 
     def _taken(self, reservation: Reservation) -> Iterator[str]:
@@ -258,7 +257,8 @@ class Reservations:
 
 
 def _refuse_unknown(spec: Spec, known: set[str]) -> None:
-    for key in spec.keys() - known:
+    if unknown := spec.keys() - known:
+        key = min(unknown)
         raise _refusal(f"a reservation's {quoted(key)} cannot be set{suggestion(key, known)}")
 
 

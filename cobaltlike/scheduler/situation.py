@@ -103,11 +103,9 @@ class Situation:
         windows = (window for one in self.reservations for window in self._windows(one)[:2])
         times = [time for window in windows for time in window]
         times += filter(None, map(self.opens, self.queues.values()))
-        overflowing = {name: q for name, q in self.queues.items() if q.overflow_s}
-        waiting = (
-            job for job in (self.startable if overflowing else ()) if job.queue in overflowing
-        )
-        times += filter(None, (overflowing[job.queue].leases_from(job) for job in waiting))
+        if overflowing := {name: q for name, q in self.queues.items() if q.overflow_s}:
+            waiting = (job for job in self.startable if job.queue in overflowing)
+            times += filter(None, (overflowing[job.queue].leases_from(job) for job in waiting))
         return min((time for time in times if time > self.now), default=None)
 
     @cached_property
