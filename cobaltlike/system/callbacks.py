@@ -47,7 +47,9 @@ class Callbacks:
     def _note_built(self, seen: Node, must_fall: bool) -> bool:
         node, now = self._books.nodes.get(seen.name), self._clock.seconds()
         # Since the call came, the node may have gone from POWERING to BUILDING, but no further.
-        if not (node and _is_building(node)) or node.turn - seen.turn > (node.phase != seen.phase):
+        if not (node and _is_building(node)):
+            return False
+        if node.turn > seen.turn + (0 if node.phase is seen.phase else 1):
             return False
         order = replace(moves.order_of(node), must_fall=must_fall, build_s=now - node.since)
         entry = {"action": f"boot-{order.image}", "options": order.options}

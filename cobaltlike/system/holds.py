@@ -164,5 +164,7 @@ def _request(job: _Candidate, fitter: Fitter) -> Request:
     allowed = machine.in_queue(job.queue)
     if job.required:
         # A reservation's queue has no nodes of its own, and brings them as `required`.
-        allowed = machine.mask(job.required) & (-1 if job.queue.startswith("R.") else allowed or -1)
+        is_confined = allowed and not job.queue.startswith("R.")
+        required = machine.mask(job.required)
+        allowed = required & allowed if is_confined else required
     return fitter.request(job, allowed & ~machine.mask(job.forbidden))

@@ -55,8 +55,8 @@ class Inventory:
 
     def count(self, locations: str) -> int:
         names = set(filter(None, locations.split(":")))
-        for name in names - self._books.nodes.keys():
-            raise Fault(f"there is no node {quoted(name)}")
+        if unknown := names - self._books.nodes.keys():
+            raise Fault(f"there is no node {quoted(min(unknown))}")
         return len(names)
 
     def assignments(self) -> dict[str, list[str]]:

@@ -187,7 +187,7 @@ class Leases:
 
     async def _request(self, lease: Lease) -> None:
         """An earlier request may have got through although its answer did not."""
-        if handles := await self._bearing(lease):
+        if handles := await self._handles_tagged_as(lease):
             await self._change(lease, self._tenancy.accepted, handles[0])
         elif group := self._tenancy.tenant(lease):
             try:
@@ -221,7 +221,7 @@ class Leases:
                     await self._change(lease, tenancy.granted, status)
 
     async def _release(self, lease: Lease) -> None:
-        handles = [lease.handle] if lease.handle else await self._bearing(lease)
+        handles = [lease.handle] if lease.handle else await self._handles_tagged_as(lease)
         for handle in handles:
             await self._call(lease.provider, "release", handle)
         statuses = [await self._status(lease.provider, handle) for handle in handles]
@@ -256,7 +256,7 @@ class Leases:
         leases = (one for one in self._books.leases.values() if one.tag == tag and not one.is_over)
         return any(one.provider != name or one.handle in (None, handle) for one in leases)
 
-    async def _bearing(self, lease: Lease) -> list[str]:
+    async def _handles_tagged_as(self, lease: Lease) -> list[str]:
         found = await self._call(lease.provider, "find_ours")
         return [handle for handle, tag in found.items() if tag == lease.tag]
 

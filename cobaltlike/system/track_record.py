@@ -55,7 +55,9 @@ class TrackRecord:
         good = [record for record in records if (record.worked or 0) > (record.blamed or 0)]
         good.sort(key=lambda record: (record.image != test_image, -(record.worked or 0)))
         images = [record.image for record in good]
-        return images + [test_image] * (test_image in installed and test_image not in images)
+        if test_image in installed and test_image not in images:
+            images.append(test_image)
+        return images
 
     def report(self, installed: Collection[str]) -> list[dict[str, Any]]:
         """A row for each installed image, and each pool in which it has been tried."""

@@ -143,9 +143,9 @@ class Triage:
         if cleared := self._cleared():
             evidence = f"{fold(cleared)} passed a test afterwards"
         else:
-            evidence = f"{fold(group.doubted)} all failed" + ", so check the boot servers too" * (
-                _PROLOGUE not in group.complaint
-            )
+            evidence = f"{fold(group.doubted)} all failed"
+            if _PROLOGUE not in group.complaint:
+                evidence += ", so check the boot servers too"
         return group.failed(self._now, f"{culprit}: {group.complaint} ({evidence})")
 
     def _bring_spares(self) -> None:
@@ -161,7 +161,7 @@ class Triage:
                 group,
                 location=tuple(spare if name == node.name else name for name in group.location),
                 replaced=(*group.replaced, node.name),
-                cleared=group.cleared + (node.name,) * _is_cleared(node),
+                cleared=(*group.cleared, node.name) if _is_cleared(node) else group.cleared,
             )
             self._note(f"{_fate(node)}; {spare} takes its place")
             self._crew.dismiss(group, [node.name])

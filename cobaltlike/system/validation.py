@@ -35,11 +35,13 @@ _READERS: dict[str, tuple[str, fields.Reader]] = {
 
 
 class Validator:
-    def __init__(self, books: Books, hardware: Hardware, queues: Peer, min_walltime_s: float):
+    def __init__(
+        self, books: Books, hardware: Hardware, queue_manager: Peer, min_walltime_s: float
+    ):
         self._books = books
         self._boot = hardware.boot
         self._lessors = hardware.lessors
-        self._queues = queues
+        self._queue_manager = queue_manager
         self._min_walltime_s = min_walltime_s
 
     async def validate(self, specs: list[Spec]) -> list[Spec]:
@@ -115,7 +117,7 @@ class Validator:
         if "provider" in spec or not (self._lessors and isinstance(spec.get("queue"), str)):
             return spec
         wanted = {"name": spec["queue"], **dict.fromkeys(_BINDING, "*")}
-        return next(iter(await self._queues.call("get_queues", [wanted])), {})
+        return next(iter(await self._queue_manager.call("get_queues", [wanted])), {})
 
     def _size_at(self, provider: str, count: int, job: Spec) -> int:
         wish = Wish("", "", count, job["walltime_s"], attrs=own_attrs(job.get("attrs") or {}))
@@ -137,7 +139,8 @@ def _node_count(value: Any, most: int, known: int) -> int:
         raise _refusal("Non-integer node count", quoted(value)) from None
     if not 0 < count <= most:
         hint = f"ask for 1 to {most}" if most else "no node is in service"
-        hint += f"; nodelist says why {known - most} of {known} are down" * (0 < most < known)
+        if 0 < most < known:
+            hint += f"; nodelist says why {known - most} of {known} are down"
         raise _refusal("Node count out of realistic range", hint)
     return count
 

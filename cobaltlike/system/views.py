@@ -23,7 +23,8 @@ def node_status(node: Node) -> str:
         return "down"
     if node.quarantine:
         return "quarantined"
-    return {"busy": "allocated"}.get(state := resource_state(node), state)
+    state = resource_state(node)
+    return "allocated" if state == "busy" else state
 
 
 def _reason(node: Node) -> str:
