@@ -1,7 +1,7 @@
 """The decorators that turn a component's methods into its API."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from cobaltlike.component.identity import Role
@@ -51,7 +51,8 @@ def marked(component: object) -> dict[str, tuple[Callable[..., Any], Marks]]:
 
 def _mark(**marks: Any) -> Callable[[F], F]:
     def decorate(method: F) -> F:
-        vars(vars(method).setdefault("marks", Marks())).update(marks)
+        earlier = getattr(method, "marks", Marks())
+        vars(method)["marks"] = replace(earlier, **marks)
         return method
 
     return decorate

@@ -53,8 +53,7 @@ class Outlet:
         is_plain = isinstance(transport, FileDescriptor) and transport.connected
         if is_plain and not (transport.dataBuffer or transport._tempDataLen):
             sent = transport.writeSomeData(data)
-            data = (
-                data[sent:] if isinstance(sent, int) else data
-            )  # Twisted will meet the error too.
+            if isinstance(sent, int):  # Otherwise it is an error, which Twisted will meet too.
+                data = data[sent:]
         if transport and data:
             transport.write(data)

@@ -17,7 +17,17 @@ RENEW_WITHIN = timedelta(days=90)
 _AUTHORITY_LIFE = timedelta(days=30 * 365)
 _DAEMON_LIFE = timedelta(days=5 * 365)
 _CLOCK_SKEW = timedelta(days=1)
-_SIGNS_CERTIFICATES = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
+_SIGNS_CERTIFICATES = x509.KeyUsage(
+    key_cert_sign=True,
+    crl_sign=True,
+    digital_signature=False,
+    content_commitment=False,
+    key_encipherment=False,
+    data_encipherment=False,
+    key_agreement=False,
+    encipher_only=False,
+    decipher_only=False,
+)
 
 
 class Pair(NamedTuple):
@@ -115,6 +125,6 @@ def _name(common_name: str) -> x509.Name:
 def _names(host: str) -> list[x509.GeneralName]:
     """The host itself, and then what people are likely to type for it."""
     if as_ip(host):
-        is_local = host in ("127.0.0.1", "::1")
-        return [x509.IPAddress(ip_address(host)), *[x509.DNSName("localhost")] * is_local]
+        address = x509.IPAddress(ip_address(host))
+        return [address, x509.DNSName("localhost")] if host in ("127.0.0.1", "::1") else [address]
     return [x509.DNSName(name) for name in dict.fromkeys([host, host.partition(".")[0]])]

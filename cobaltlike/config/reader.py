@@ -161,7 +161,8 @@ def _number(text: str, kind: type[int] | type[float]) -> float:
             return value
     except (ValueError, OverflowError):
         pass
-    raise ValueError(f"{quoted(text)} is not a {'whole ' * (kind is int)}number of 0 or more")
+    noun = "whole number" if kind is int else "number"
+    raise ValueError(f"{quoted(text)} is not a {noun} of 0 or more")
 
 
 def read_text(file: Path) -> str:

@@ -49,10 +49,11 @@ def _read(field: str, word: str) -> set[int]:
     values: set[int] = set()
     for term in word.split(","):
         found = re.fullmatch(r"(?:\*|(\d\d?)(?:-(\d\d?))?)(?:/([1-9]\d?))?", term, re.ASCII)
-        first, last = (
-            (int(found[1] or least), int(found[2] or found[1] or most)) if found else (1, 0)
-        )
-        if not (found and least <= first <= last <= most):
-            raise ValueError(f"{quoted(term)} is not a {field} ({least} to {most}, a range, or *)")
+        problem = f"{quoted(term)} is not a {field} ({least} to {most}, a range, or *)"
+        if found is None:
+            raise ValueError(problem)
+        first, last = int(found[1] or least), int(found[2] or found[1] or most)
+        if not least <= first <= last <= most:
+            raise ValueError(problem)
         values.update(range(first, last + 1, int(found[3] or 1)))
     return values

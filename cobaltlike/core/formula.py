@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from cobaltlike.core.text import quoted, suggestion
+from cobaltlike.core.text import counted, quoted, suggestion
 
 MAX_LENGTH = 1000
 MAX_DEPTH = 50
@@ -128,7 +128,7 @@ def _function(name: str, count: int) -> Callable[..., float]:
         raise ValueError(f"no function {quoted(name)}{suggestion(name, _FUNCTIONS)}")
     function, counts = _FUNCTIONS[name]
     if count not in counts:
-        raise ValueError(f"{name} cannot take {count} argument{'s' * (count != 1)}")
+        raise ValueError(f"{name} cannot take {counted(count, 'argument')}")
     return function
 
 

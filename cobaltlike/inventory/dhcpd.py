@@ -47,7 +47,8 @@ def entry_text(entry: Entry) -> str:
         raise ValueError("dhcpd takes neither + nor ._ in a host name")
     statements = [f"hardware ethernet {entry.mac}"]
     if entry.address:
-        statements.append(f"fixed-address{'6' * (':' in entry.address)} {entry.address}")
+        keyword = "fixed-address6" if ":" in entry.address else "fixed-address"
+        statements.append(f"{keyword} {entry.address}")
     if not as_ip(entry.name):
         statements.append(f'option host-name "{entry.name}"')
     return "".join([f"host {entry.name} {{\n", *(f"    {each};\n" for each in statements), "}\n"])

@@ -3,6 +3,7 @@
 import copy
 import secrets
 from collections.abc import Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import msgspec
@@ -77,8 +78,8 @@ def furnish(folder: Folder, wishes: Wishes) -> tuple[Wiring, Settings]:
     if not folder.community.exists():
         folder.community.touch(0o600)
         folder.community.write_text(secrets.token_hex(12) + "\n")
-    for image in _IMAGES if old is None else ():
-        for stage in ("build", "boot"):
+    if old is None:
+        for image, stage in product(_IMAGES, ("build", "boot")):
             (folder.entries / f"{stage}-{image}").write_text(_entry(stage, image, wiring.vm))
     if settings.network:
         from cobaltlike.config.provision import provision  # Slow to import.

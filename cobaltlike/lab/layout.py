@@ -1,5 +1,6 @@
 """A lab's folder, and how its rack is wired."""
 
+import math
 import random
 from ipaddress import IPv4Address
 from pathlib import Path
@@ -37,7 +38,7 @@ class Wiring(msgspec.Struct, frozen=True):
     @property
     def pdus(self) -> dict[str, str]:
         """Addresses by name."""
-        count = -(-self.nodes // OUTLETS)
+        count = math.ceil(self.nodes / OUTLETS)
         return {f"pdu{number}": self._address(256 + number) for number in range(1, count + 1)}
 
     def seats(self) -> list["Seat"]:

@@ -84,7 +84,7 @@ class SimulatedNode(Node):
             words = (self._entries / (entry or "")).read_text(errors="replace").split()
         except OSError:
             return None
-        return words + ["lab.build"] * str(entry).startswith("build-")
+        return [*words, "lab.build"] if str(entry).startswith("build-") else words
 
     async def _call_back(self) -> None:
         """Call until the head takes it, as a build image must."""

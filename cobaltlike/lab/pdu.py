@@ -54,9 +54,10 @@ class Pdu(asyncio.DatagramProtocol):
                 break
         else:
             loads = [(oid, self._outlets[oid[-1]], value) for oid, value in bindings]
-            for _, load, value in loads if setting else ():
-                load.switch(value == _ON)
-            if not setting:
+            if setting:
+                for _, load, value in loads:
+                    load.switch(value == _ON)
+            else:
                 bindings = [
                     (oid, snmp.Integer(_ON if one.powered else _OFF)) for oid, one, _ in loads
                 ]

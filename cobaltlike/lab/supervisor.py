@@ -68,7 +68,7 @@ class Supervisor:
             self._children.start(name)
         for name in self._commands:
             while not self._is_up(name):
-                for dead in self._children.dead():
+                if dead := next(iter(self._children.dead()), None):
                     raise Fault(f"{dead} did not start: {self._last_words(dead)}")
                 if self._stopping:
                     return

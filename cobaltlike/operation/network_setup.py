@@ -90,8 +90,11 @@ def _require_agreement(
 
 def _save(file: Path, text: str) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
-    old = file.stat() if file.exists() else None
-    replace_file(file, text.encode(), *(old.st_mode & 0o777, old.st_gid) if old else ())
+    if file.exists():
+        old = file.stat()
+        replace_file(file, text.encode(), old.st_mode & 0o777, old.st_gid)
+    else:
+        replace_file(file, text.encode())
 
 
 def _group(settings: Settings) -> int | None:

@@ -4,6 +4,7 @@ A server that starts cold counts from 1 again, so a job is ours only if its owne
 Nearly every question about one job renews it. The list of all jobs does not.
 """
 
+import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -30,8 +31,9 @@ _MIN_RATIO = 0.333  # Of an allocation's height to its width, as spalloc's own c
 
 def boards_for(chips: int) -> int:
     """Some chips are always dead, so a tenth of a board must be spare."""
-    boards = -(-chips // CHIPS_PER_BOARD)
-    return boards + ((boards * CHIPS_PER_BOARD - chips) * 10 < CHIPS_PER_BOARD)
+    boards = math.ceil(chips / CHIPS_PER_BOARD)
+    spare = boards * CHIPS_PER_BOARD - chips
+    return boards + 1 if spare < CHIPS_PER_BOARD / 10 else boards
 
 
 class Spalloc:

@@ -56,7 +56,8 @@ class _Disks:
     def __init__(self, testbed: Testbed) -> None:
         self._testbed = testbed
         self._masks: dict[tuple[str, str], int] = {}
-        self.setup_s = testbed.boot_s + testbed.build_s * (testbed.rebuild is not Rebuild.NEVER)
+        build_s = 0 if testbed.rebuild is Rebuild.NEVER else testbed.build_s
+        self.setup_s = testbed.boot_s + build_s
         self.are_kept = self.setup_s > 0 and testbed.rebuild is not Rebuild.ALWAYS
 
     def holding(self, job: JobSummary) -> int:
@@ -135,7 +136,7 @@ class Replay:
 
     def _start(self, job: JobSummary, nodes: int, now: float) -> None:
         stale = (nodes & ~self._disks.holding(job)).bit_count()
-        start = self._starts[job.id] = now + self._disks.setup_s * bool(stale)
+        start = self._starts[job.id] = now + self._disks.setup_s if stale else now
         self._build_node_s += stale * (self._disks.setup_s - self._testbed.boot_s)
         self._disks.write(job, nodes)
         self._free &= ~nodes

@@ -105,7 +105,8 @@ def _entry(words: list[str]) -> Entry:
             f"a job has {FIELDS} numbers with spaces between, and this has {len(words)}"
         )
     job, submitted, wait_s, run_s, given, _, _, asked, requested_s = map(_number, words[:_NEEDED])
-    user, project, image = (None if word == "-1" else word for word in [*words, *["-1"] * 5][11:14])
+    padded = words + ["-1"] * (FIELDS - len(words))
+    user, project, image = (None if word == "-1" else word for word in padded[11:14])
     size = int(asked if asked > 0 else given)
     names = user or "", project, image or "default"
     return Entry(int(job), submitted, wait_s, run_s, size, requested_s, -1, *names)

@@ -63,19 +63,9 @@ class SnmpPdu:
     def __init__(self, settings: Settings, reactor: object) -> None:
         self._settings = settings
         self._model = settings.oids or MODELS[str(settings.model)]
-        self._engine, self._login = _session(
-            settings.version,
-            settings.user,
-            settings.auth,
-            *(
-                secret and secret.reveal()
-                for secret in (
-                    settings.community_file,
-                    settings.auth_key_file,
-                    settings.privacy_key_file,
-                )
-            ),
-        )
+        files = settings.community_file, settings.auth_key_file, settings.privacy_key_file
+        keys = [secret and secret.reveal() for secret in files]
+        self._engine, self._login = _session(settings.version, settings.user, settings.auth, *keys)
         self._target: Any = None
 
     def outlet(self, text: str) -> str:

@@ -79,9 +79,9 @@ class Kernel(NamedTuple):
             if name not in loaded and (file := files.get(name)):
                 code = file.read_bytes()
                 code = lzma.decompress(code) if file.suffix == ".xz" else code
-                needs = re.search(rb"\0depends=([\w,-]*)", code)
-                for need in needs[1].decode().split(",") if needs else ():
-                    add(need.replace("-", "_"))
+                if needs := re.search(rb"\0depends=([\w,-]*)", code):
+                    for need in needs[1].decode().split(","):
+                        add(need.replace("-", "_"))
                 loaded[name] = code
 
         for name in names:

@@ -85,7 +85,9 @@ def _check_entries(folder: Path, loader: str) -> Iterator[Finding]:
 def _check_entry(entry: Path, loader: str) -> Iterator[Finding]:
     root = entry.parent.parent
     yield from _check_served(entry, root)
-    for file in files_named(entry, loader) if os.access(entry, os.R_OK) else ():
+    if not os.access(entry, os.R_OK):
+        return
+    for file in files_named(entry, loader):
         if os.path.isfile(file):
             yield from _check_served(file, root)
         else:

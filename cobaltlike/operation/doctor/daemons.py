@@ -18,7 +18,9 @@ _found = partial(Finding, "daemons")
 
 
 def check(settings: Settings) -> Iterator[Finding]:
-    names = ["forker", *DAEMONS, *[LOCATOR] * bool(settings.network)]
+    names = ["forker", *DAEMONS]
+    if settings.network:
+        names.append(LOCATOR)
     for name in filter(partial(lives_here, settings), names):
         unit = f"cobaltlike-{name}"
         try:

@@ -69,7 +69,9 @@ def _check_ways(settings: Settings, network: Network, here: list[str]) -> Iterat
     files = network.files
     route = Https(network.endpoint(LOCATOR).url, files.authority, files.read_token(here[0]))
     down = {name for name in here if listener_pid(settings.run_dir, name) is None}
-    for name in () if LOCATOR in down else [name for name in DAEMONS if name not in down]:
+    if LOCATOR in down:
+        return
+    for name in (name for name in DAEMONS if name not in down):
         try:
             exchange(route, name, _TIMEOUT_S, "ping")
         except Fault as fault:

@@ -82,7 +82,7 @@ class Client:
         if state in _WAITS:
             return f"the pilot is {_WAITS[state]} ({state})"
         detail = self._last_error() if state == self._rp.FAILED else ""
-        return f"the pilot is {state}{detail and ': '}{detail}"
+        return f"the pilot is {state}: {detail}" if detail else f"the pilot is {state}"
 
     def run(self, script: str) -> Any:
         """A task with its share of one node. The script's path is within our folder."""
