@@ -37,7 +37,12 @@ class StepNodes:
             if step.processes:
                 sinks = out.write, out.write
                 return place.mpirun(
-                    self._hosts, step.run, step.processes, variables, sinks=sinks
+                    self._hosts,
+                    step.run,
+                    step.processes,
+                    variables,
+                    sinks=sinks,
+                    ships_program=False,
                 ).status
             line = f"exec 2>&1; {step.run}"  # In one stream, so that the log has them in order.
             return place.run(self._hosts, line, passed_on() | variables, sink=out.write)[0].status
@@ -46,5 +51,6 @@ class StepNodes:
         if self._step.get:
             delivery = Delivery()
             self._place.get(dict.fromkeys(self._hosts, into), self._step.get, delivery=delivery)
-            for path, one, other in delivery.clashes:
+            if delivery.clashes:
+                path, one, other = delivery.clashes[0]
                 raise Fault(f"{one} and {other} each left their own {path.relative_to(into)}")
