@@ -13,7 +13,7 @@ from typing import Self
 from cobaltlike.client import _copies, _scripts
 from cobaltlike.client._fanout import Call, Fanout, Sink, complaint
 from cobaltlike.client._hosts import Host
-from cobaltlike.client._jobs import Command, words_of
+from cobaltlike.client._jobs import Command, program_of, words_of
 from cobaltlike.client._mpi import MpiRun
 from cobaltlike.core.faults import Fault
 
@@ -36,7 +36,7 @@ class Result:
 
 def require_success(what: str, results: Iterable[Result]) -> None:
     if failed := [result for result in results if not result.ok]:
-        more = f", and on {len(failed) - 1} more" * (len(failed) > 1)
+        more = f", and on {len(failed) - 1} more" if len(failed) > 1 else ""
         first = complaint(failed[0].host, failed[0].status, failed[0].stderr)
         raise Fault(f"{what} failed on {first}{more}")
 
@@ -86,11 +86,12 @@ class Workplace:
         mpiexec: str = "mpiexec",
         timeout_s: float | None = None,
         sinks: tuple[Sink | None, Sink | None] = (None, None),
+        ships_program: bool = True,
     ) -> Result:
         request = partial(self.request, env={**_scripts.passed_on(), **env})
         run = MpiRun(hosts, processes, request, self._guard)
-        if not isinstance(command, str):
-            self._ship(words_of(command)[0], run.hosts)
+        if ships_program:
+            self._ship(program_of(command), run.hosts)
         return _result(run.run(line_of(command), mpiexec, timeout_s, sinks))
 
     def put(self, hosts: Sequence[Host], files: Mapping[str, Path], folder: str = ".") -> None:
@@ -121,9 +122,8 @@ class Workplace:
             ]
             Fanout(self._guard).run(calls)
             for call, (host, archive) in zip(calls, archives.items(), strict=True):
-                if call.status and not (
-                    call.status == 1 and _copies.is_only_growing(call.stderr.text)
-                ):
+                is_harmless = call.status == 1 and _copies.is_only_growing(call.stderr.text)
+                if call.status and not is_harmless:
                     failed.append(_result(call))
                     continue
                 names = _copies.unpack(archive, staging := archive.with_suffix(""))

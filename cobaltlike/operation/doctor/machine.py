@@ -1,10 +1,9 @@
 """Whether the nodes and queues on the books could take a job."""
 
 from collections.abc import Iterator
-from ipaddress import ip_address
 
 from cobaltlike.config.settings import Settings
-from cobaltlike.core.addresses import as_ip
+from cobaltlike.core.addresses import is_loopback
 from cobaltlike.core.hostlists import fold
 from cobaltlike.core.jobs import Queue
 from cobaltlike.core.nodes import Node
@@ -29,13 +28,9 @@ def _check_callback(settings: Settings, nodes: list[Node]) -> Iterator[Finding]:
     address = settings.system.callback.address
     if problem := callback_problem(settings):
         yield Finding("callback", problem, f"{_SET_CALLBACK} Its port must be free.")
-    remote = [node.name for node in nodes if not _is_loopback(node.address)]
-    if remote and _is_loopback(address):
+    remote = [node.name for node in nodes if not is_loopback(node.address)]
+    if remote and is_loopback(address):
         yield Finding("callback", f"{fold(remote)} cannot reach {address}", _SET_CALLBACK)
-
-
-def _is_loopback(host: str) -> bool:
-    return ip_address(ip).is_loopback if (ip := as_ip(host)) else host == "localhost"
 
 
 def _check_nodes(nodes: list[Node]) -> Iterator[Finding]:
@@ -61,8 +56,12 @@ def _check_queues(queues: list[Queue], nodes: list[Node]) -> Iterator[Finding]:
         )
     elif not any(queue.starts_jobs for queue in queues):
         yield Finding("queues", "no queue starts jobs", shell("cqadm", "--start", queues[0].name))
+    if not nodes:
+        return
     served = {name for node in nodes for name in node.queues}
-    for queue in queues if nodes else ():
-        if queue.starts_jobs and queue.name not in served:
+    served |= {node.booking.queue for node in nodes if node.booking and node.booking.queue}
+    for queue in queues:
+        needs_own_nodes = not (queue.only_leases or queue.name.startswith("R."))
+        if queue.starts_jobs and needs_own_nodes and queue.name not in served:
             remedy = shell("nodeadm", "--queue", queue.name, "NODES")
             yield Finding("queues", f"no node serves the queue {queue.name}", remedy)
