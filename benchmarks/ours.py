@@ -33,8 +33,9 @@ class Ours(Site):
     def __init__(self, nodes: int, *options: str) -> None:
         super().__init__(nodes)
         self.lab = self.folder / "lab"
-        self.env = os.environ | {"COBALTLIKE_SERVER": str(self.lab / "run")}
-        self.cluster = Cluster(self.lab / "run")
+        self.server = str(self.lab / "run")
+        self.env = os.environ | {"COBALTLIKE_SERVER": self.server}
+        self.cluster = Cluster(self.server)
         self._options = options or ("--rebuild=never", "--boot-seconds=0")
 
     def submit(self, script: Path, shapes: Sequence[Shape]) -> None:
@@ -48,13 +49,13 @@ class Ours(Site):
 
     def submit_by_command(self) -> None:
         quiet = "-o", os.devnull, "-e", os.devnull, "--debuglog", os.devnull
-        self.run(_PROGRAMS / "qsub", *quiet, "-n1", "-t5", self.script)
+        self.command("qsub", *quiet, "-n1", "-t5", self.script)
 
     def start_by_the_quickest_way(self) -> None:
         self.submit(self.script, [Shape()])
 
     def listing(self) -> list[str]:
-        return self.run(_PROGRAMS / "qstat").splitlines()[2:]
+        return self.command("qstat").splitlines()[2:]
 
     def count(self, waiting: bool = False) -> int:
         states = ["queued", "starting"] if waiting else ["*"]
@@ -77,11 +78,31 @@ class Ours(Site):
         self.call("scheduler", "check_reservations")  # By then it has a copy of every job.
         return sum(resident_mb(self.pid(name)) for name in DAEMONS)
 
-    def cpu_s(self) -> dict[str, float]:
-        return {name: cpu_s(self.pid(name)) for name in (*DAEMONS, "forker")}
+    def cpu_s(self) -> float:
+        return sum(cpu_s(self.pid(name)) for name in (*DAEMONS, "forker"))
+
+    def rest(self) -> None:
+        """Until the daemons have done with what came before."""
+
+        def is_quiet() -> bool:
+            before = self.cpu_s()
+            time.sleep(1)
+            return self.cpu_s() - before < 0.05
+
+        wait_for(is_quiet, "quiet")
+
+    def hold_nodes(self, but: int = 0) -> None:
+        """Five at a time, for a day at most, and without a boot."""
+        names = [node["name"] for node in self.call("system", "get_resources", [{"name": "*"}])]
+        for first in range(but, len(names), 5):
+            until, holder = time.time() + 3600 + 8 * first, f"held{first}"
+            assert self.call("system", "reserve_resources_until", names[first:][:5], until, holder)
+
+    def command(self, name: str, *arguments: str | Path) -> str:
+        return self.run(_PROGRAMS / name, *arguments)
 
     def call(self, daemon: str, method: str, *arguments: Any) -> Any:
-        return Connection(daemon, str(self.lab / "run"), patience_s=0).call(method, *arguments)
+        return Connection(daemon, self.server, patience_s=0).call(method, *arguments)
 
     def pid(self, name: str) -> int:
         return int((self.lab / "run" / f"{name}.pid").read_text())

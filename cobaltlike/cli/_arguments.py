@@ -1,8 +1,10 @@
 """What the commands' parsers share."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable
+from functools import cache
 from typing import NoReturn, TypeVar
 
 from cobaltlike import __version__
@@ -13,6 +15,20 @@ from cobaltlike.core.text import printable, quoted
 T = TypeVar("T")
 
 
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    """One is made for every flag. Left to find the width, it imports all of shutil."""
+
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, width=_columns() - 2)
+
+
+@cache
+def _columns() -> int:
+    if (given := os.environ.get("COLUMNS", "")).isdecimal() and int(given):
+        return int(given)
+    return (os.isatty(1) and os.get_terminal_size(1).columns) or 80
+
+
 class Parser(argparse.ArgumentParser):
     """Takes its description and examples from a command's docstring."""
 
@@ -21,7 +37,7 @@ class Parser(argparse.ArgumentParser):
         settings = {
             "description": description,
             "epilog": examples and f"examples:{examples}",
-            "formatter_class": argparse.RawDescriptionHelpFormatter,
+            "formatter_class": _Formatter,
         }
         super().__init__(prog, **settings | options)  # type: ignore[arg-type]
 

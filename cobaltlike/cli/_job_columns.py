@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable
+from functools import lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from cobaltlike.cli._history import start_of
-from cobaltlike.cli._output import hosts, moment
+from cobaltlike.cli._output import cell, hosts, moment
 from cobaltlike.core.durations import as_clock
 
 Job = dict[str, Any]
@@ -16,9 +18,17 @@ class Column(NamedTuple):
     value: Callable[[Job], Any]  # What it is sorted by.
     show: Callable[[Any], object]
 
+    def cells(self, jobs: list[Job]) -> list[str]:
+        """Most values come again and again, and are worked out once."""
+        once = lru_cache(maxsize=None, typed=True)(lambda value: cell(self.show(value)))
+        return [
+            cell(self.show(value)) if type(value) in (list, dict) else once(value)
+            for value in map(self.value, jobs)
+        ]
+
 
 def _field(name: str, show: Callable[[Any], object] = str) -> Column:
-    return Column((name,), lambda job: job[name], show)
+    return Column((name,), itemgetter(name), show)
 
 
 def _span(seconds: Callable[[Job, float | None], float | None], *fields: str) -> Column:

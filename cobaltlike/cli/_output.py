@@ -4,15 +4,25 @@ import json
 import time
 from collections.abc import Iterable, Sequence
 
+from cobaltlike.core.hostlists import fold
 from cobaltlike.core.text import printable
 
 
 def print_table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], with_header: bool = True
 ) -> None:
-    cells = [list(headers), *([cell(value) for value in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    columns = list(zip(*rows, strict=True)) or [() for _ in headers]
+    print_columns(headers, [list(map(cell, column)) for column in columns], with_header)
+
+
+def print_columns(
+    headers: Sequence[str], columns: Iterable[Iterable[str]], with_header: bool = True
+) -> None:
+    """Of what `cell` has made."""
+    cells = [[header, *column] for header, column in zip(headers, columns, strict=True)]
+    widths = [max(map(len, column)) for column in cells]
+    form = "  ".join(f"%-{width}s" for width in widths)
+    lines = [(form % row).rstrip() for row in zip(*cells, strict=True)]
     lines.insert(1, "=" * min(sum(widths) + 2 * (len(widths) - 1), 100))
     if shown := lines if with_header else lines[2:]:
         print("\n".join(shown))
@@ -36,8 +46,4 @@ def moment(epoch: float | None) -> str | None:
 
 
 def hosts(names: Sequence[str] | None) -> str | None:
-    if not names or len(names) == 1:
-        return names[0] if names else None
-    from cobaltlike.core.hostlists import fold  # Slow to import, and often not needed.
-
-    return fold(names)
+    return fold(names) if names else None

@@ -16,12 +16,13 @@ import argparse
 import os
 import sys
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 from cobaltlike.cli._arguments import Parser
 from cobaltlike.cli._job_columns import COLUMNS, DEFAULT, EVERYTHING, FULL
 from cobaltlike.cli._job_names import spec_of
-from cobaltlike.cli._output import cell, print_json, print_table
+from cobaltlike.cli._output import cell, print_columns, print_json, print_table
 from cobaltlike.cli._queues import FOR_USERS, HEADERS, fetch_queues, queue_rows
 from cobaltlike.client._connection import Connection
 from cobaltlike.core.arrays import job_name
@@ -57,7 +58,8 @@ def main(program: str, arguments: list[str]) -> int:
 
 def _list_queues(parser: Parser, options: argparse.Namespace) -> bool:
     order = _columns(parser, "--sort", options.sort, HEADERS)
-    queues = _sorted(fetch_queues(options.names), order, _queue_value, options.reverse)
+    keys = [partial(_queue_value, header=header) for header in order]
+    queues = _sorted(fetch_queues(options.names), keys, options.reverse)
     if options.json:
         print_json(queues)
     else:
@@ -74,14 +76,17 @@ def _list_jobs(parser: Parser, options: argparse.Namespace) -> bool:
     needed = ["JobID", "State", *headers, *order, *([] if chosen else [_ESTIMATE])]
     wanted = {field: "*" for header in needed for field in COLUMNS[header].fields}
     jobs = _fetch(options.names, wanted | ({"user": options.user} if options.user else {}))
-    jobs = _sorted(jobs, order, lambda job, header: COLUMNS[header].value(job), options.reverse)
+    jobs = _sorted(jobs, [COLUMNS[header].value for header in order], options.reverse)
     if options.json:
         print_json(jobs)
         return bool(jobs)
     if not chosen and _ESTIMATE not in headers and any(job["est_start_time"] for job in jobs):
         headers = [*headers, _ESTIMATE]
     columns = [COLUMNS[header] for header in headers]
-    _print(headers, [[c.show(c.value(job)) for c in columns] for job in jobs], options.long)
+    if options.long:
+        _print(headers, [[c.show(c.value(job)) for c in columns] for job in jobs], long=True)
+    elif jobs:
+        print_columns(headers, [column.cells(jobs) for column in columns])
     return bool(jobs)
 
 
@@ -126,15 +131,17 @@ def _queue_value(queue: Record, header: str) -> object:
 
 
 def _sorted(
-    records: list[Record], order: list[str], value: Callable[[Record, str], Any], reverse: bool
+    records: list[Record], keys: Sequence[Callable[[Record], Any]], reverse: bool
 ) -> list[Record]:
-    ranked = sorted(records, key=lambda record: [_rank(value(record, header)) for header in order])
-    return ranked[::-1] if reverse else ranked
+    for key in reversed(keys):
+        is_numeric = set(map(type, map(key, records))) <= {int, float}
+        records = sorted(records, key=key if is_numeric else partial(_rank_by, key))
+    return records[::-1] if reverse else records
 
 
-def _rank(value: object) -> tuple[int, object]:
+def _rank_by(key: Callable[[Record], Any], record: Record) -> tuple[int, object]:
     """Numbers, then text, then what has no value."""
-    if isinstance(value, int | float):
+    if isinstance(value := key(record), int | float):
         return 0, value
     return (2, 0) if value is None else (1, natural_key(str(value)))
 

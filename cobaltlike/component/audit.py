@@ -20,6 +20,10 @@ class _Summary(reprlib.Repr):
         super().__init__()
         self.maxlevel, self.maxlist, self.maxdict, self.maxstring = 4, 1000, 100, 200
 
+    def repr1(self, x: Any, level: int) -> str:
+        is_short = type(x) is str and len(x) < 100 and x.isprintable()
+        return repr(x) if is_short or x is None else super().repr1(x, level)
+
     def repr_dict(self, x: dict[Any, Any], level: int) -> str:
         keys = dict.fromkeys([*(key for key in _FIRST if key in x), *x])
         shown = list(islice((key for key in keys if key not in _PRIVATE), self.maxdict + 1))
@@ -47,5 +51,14 @@ def record(caller: Caller, method: str, arguments: Mapping[str, Any], outcome: s
 
 def _shown(name: str, value: Any) -> str:
     if name == "specs":  # There, a star only asks for a field. In an update, it lifts a limit.
-        value = [{key: item for key, item in spec.items() if item != ANY} for spec in value]
+        return _shown_specs(value)
     return shortened(_summary(value), _MAX_LENGTH)
+
+
+def _shown_specs(specs: list[dict[str, Any]]) -> str:
+    texts, length = [], 0
+    for spec in specs:
+        texts.append(_summary({key: item for key, item in spec.items() if item != ANY}))
+        if (length := length + len(texts[-1])) > _MAX_LENGTH:
+            break
+    return shortened(f"[{', '.join(texts)}]", _MAX_LENGTH)

@@ -81,6 +81,9 @@ class _Method:
         takes_rights = marks.role is not Role.USER or bool({"caller", "user"} & parameters.keys())
         self._is_deed = takes_rights and not self._name.startswith(_READINGS)
         self._signature = inspect.Signature([p for p in parameters.values() if p.name != "caller"])
+        self._defaults = {name: p.default for name, p in self._signature.parameters.items()}
+        self._is_variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters.values())
+        self._required = list(self._defaults.values()).count(inspect.Parameter.empty)
 
     async def __call__(self, caller: Caller, arguments: Arguments) -> Any:
         if self._marks.role not in caller.roles:
@@ -96,40 +99,49 @@ class _Method:
             outcome = f"refused: {fault}"
             raise
         finally:
-            audit.record(caller, self._name, bound.arguments, outcome)
+            audit.record(caller, self._name, bound, outcome)
         return result
 
-    async def _run(self, caller: Caller, bound: inspect.BoundArguments) -> Any:
-        if "user" in self._signature.parameters:
-            bound.arguments["user"] = caller.acting_as(bound.arguments["user"])
+    async def _run(self, caller: Caller, bound: dict[str, Any]) -> Any:
+        if "user" in bound:
+            bound["user"] = caller.acting_as(bound["user"])
         view = self._marks.view
-        keys = keys_of(bound.args[0]) if view else []
-        result = await self._method(*bound.args, **{"caller": caller} if self._wants_caller else {})
+        keys = keys_of(next(iter(bound.values()))) if view else []
+        given = next(iter(bound.values())) if self._is_variadic else bound.values()
+        result = await self._method(*given, **{"caller": caller} if self._wants_caller else {})
         if view is None:
             return result
         keys += [view.key] * self._marks.with_key
         show = partial(view.report, keys=keys, may_see=caller.speaks_for)
         return Rows(self._clock, result, show) if len(result) > SLICE else show(result)
 
-    def _bind(self, arguments: Arguments, is_trusted: bool) -> inspect.BoundArguments:
-        bind = self._signature.bind
-        try:
-            bound = bind(*arguments) if isinstance(arguments, list) else bind(**arguments)
-        except TypeError as error:
-            usage = f"{self._name}({', '.join(self._signature.parameters)})"
-            raise BadArguments(f"{usage}: {str(error)[:200]}") from None
-        for name, value in bound.arguments.items():
+    def _bind(self, arguments: Arguments, is_trusted: bool) -> dict[str, Any]:
+        """Every parameter's value, in their order."""
+        bound = self._defaults.copy()
+        for name, value in self._named(arguments).items():
             try:
                 if not is_trusted:
                     _check_portable(value, name, 0)
-                bound.arguments[name] = msgspec.convert(value, self._types[name])
+                bound[name] = msgspec.convert(value, self._types[name])
             except msgspec.ValidationError as error:
                 problem, _, place = str(error).replace("`", "").partition(" - at $")
                 raise BadArguments(f"{self._name}: {name}{place}: {problem.lower()}") from None
             except ValueError as error:
                 raise BadArguments(f"{self._name}: {error}") from None
-        bound.apply_defaults()
         return bound
+
+    def _named(self, arguments: Arguments) -> dict[str, Any]:
+        if isinstance(arguments, list) and self._is_variadic:
+            return dict.fromkeys(self._defaults, arguments)
+        if isinstance(arguments, list) and self._required <= len(arguments) <= len(self._defaults):
+            return dict(zip(self._defaults, arguments, strict=False))
+        bind = self._signature.bind
+        try:
+            bound = bind(*arguments) if isinstance(arguments, list) else bind(**arguments)
+        except TypeError as error:
+            usage = f"{self._name}({', '.join(self._defaults)})"
+            raise BadArguments(f"{usage}: {str(error)[:200]}") from None
+        return dict.fromkeys(self._defaults, ()) if self._is_variadic else bound.arguments
 
 
 def _check_portable(value: Any, key: str, depth: int) -> None:

@@ -1,9 +1,12 @@
 """Structured logging through txaio. Values go in as fields, never into the format."""
 
 import sys
-from typing import Protocol, cast
+import time
+from functools import lru_cache, partial
+from typing import Any, Protocol, cast
 
 import txaio
+from twisted.logger import LogLevel, eventAsText, globalLogPublisher
 
 txaio.use_twisted()
 
@@ -28,5 +31,22 @@ def log_bug(where: str) -> None:
 
 
 def start_logging(level: str) -> None:
-    txaio.start_logging(out=sys.stderr, level="debug" if level == "debug" else "info")
+    txaio.start_logging(out=None, level="debug" if level == "debug" else "info")
+    globalLogPublisher.addObserver(cast(Any, partial(_write, level == "debug")))
     log.set_log_level(level)
+
+
+def _write(with_debug: bool, event: dict[str, Any]) -> None:
+    """As txaio's own observer, which takes longer over a line than most calls take in all."""
+    if event.get("log_level") is LogLevel.debug and not with_debug:
+        return
+    if event.get("log_namespace") == __name__:
+        text = event["log_format"].format_map(event)
+    else:
+        text = eventAsText(event, includeTimestamp=False, includeSystem=False)
+    sys.__stderr__.write(f"{_stamp(int(event['log_time']))} {text}\n")  # type: ignore[union-attr]
+
+
+@lru_cache(maxsize=1)
+def _stamp(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(second))

@@ -16,6 +16,7 @@ R = TypeVar("R")
 Watcher = Callable[[Any, Any, Any], None]
 
 _POLL_S = 30
+_PACE_S = 0.02  # A change that comes alone is heard at once, and a stream of them in batches.
 _FIRST_RETRY_S = 0.02
 _LAST_RETRY_S = 0.5
 
@@ -41,7 +42,10 @@ class Mirror:
         retry_s = _FIRST_RETRY_S
         while True:
             try:
+                began = self._clock.monotonic()
                 await self._pull(_POLL_S if self.synced else 0)
+                if self.synced and 0 < (took_s := self._clock.monotonic() - began) < _PACE_S:
+                    await sleep(self._clock, _PACE_S - took_s)
                 retry_s = _FIRST_RETRY_S
                 continue
             except CancelledError:

@@ -79,6 +79,7 @@ class _Channel(Protocol):
         self._request = _Request()
         self._unparsed = 0
         self._deadline: Timer | None = None
+        self._is_in_body = False
         self._is_answering = False
         self._is_deaf = False  # It will hang up, and takes no notice of what else comes.
 
@@ -108,6 +109,9 @@ class _Channel(Protocol):
         try:
             self._parser.feed_data(data)
             self._check_head(self._unparsed)
+            if self._is_in_body:  # Most bodies come with their heads, and need no timer.
+                self._is_in_body = False
+                self._allow(BODY_TIMEOUT_S)
         except HttpParserCallbackError as error:
             if not isinstance(error.__context__, _Unreadable):
                 raise
@@ -134,7 +138,7 @@ class _Channel(Protocol):
         if self._parser.should_upgrade():
             raise _Unreadable("only HTTP/1.0 and 1.1 are spoken here, with no upgrade")
         request, self._unparsed = self._request, 0
-        self._allow(BODY_TIMEOUT_S)
+        self._is_in_body = True
         self._check_body(int(request.headers.get(b"content-length", 0)))
         if self._server.logins:
             request.login = Deferred.fromCoroutine(self._log_in(self._server.logins, request))
@@ -151,7 +155,7 @@ class _Channel(Protocol):
             request.body += part
 
     def on_message_complete(self) -> None:
-        self._is_answering, parser = True, self._parser
+        self._is_in_body, self._is_answering, parser = False, True, self._parser
         Deferred.fromCoroutine(self._answer(parser.get_method(), parser.should_keep_alive()))
 
     async def _log_in(self, logins: Logins, request: _Request) -> Caller | None:

@@ -22,7 +22,7 @@ from twisted.python.failure import Failure
 from cobaltlike.component.damage import Damaged, is_damage, opening
 from cobaltlike.component.database import Database, Row
 from cobaltlike.component.log import log, log_bug
-from cobaltlike.component.tables import Archive, Shelf, Table
+from cobaltlike.component.tables import Archive, Move, Shelf, Table
 from cobaltlike.component.worker import ThreadWorker, Worker
 from cobaltlike.core.faults import Unavailable
 from cobaltlike.core.waiting import Clock
@@ -35,6 +35,17 @@ class _Change(NamedTuple):
     key: Any
     old: Any
     new: Any
+    moves: list[Move]
+
+    def apply(self) -> None:
+        self.shelf.swap(self.key, self.new)
+        for index, before, after in self.moves:
+            index.move(self.key, before, after)
+
+    def revert(self) -> None:
+        self.shelf.swap(self.key, self.old)
+        for index, before, after in self.moves:
+            index.move(self.key, after, before)
 
 
 class Store:
@@ -93,10 +104,12 @@ class Store:
     def close(self) -> None:
         self._database.close()
 
-    def _record(self, shelf: Shelf, key: Any, record: Any) -> None:
+    def _record(self, shelf: Shelf, key: Any, record: Any, moves: list[Move]) -> None:
         if self._journal is None:
             raise RuntimeError(f"{shelf.name} was changed outside a transaction")
-        self._journal.append(_Change(shelf, key, shelf.swap(key, record), record))
+        self._journal.append(_Change(shelf, key, shelf.swap(key, record), record, moves))
+        for index, before, after in moves:
+            index.move(key, before, after)
 
     async def _flush(self) -> None:
         while self._waiting:
@@ -149,12 +162,12 @@ def _attempt(transaction: Callable[[], T], changes: list[_Change]) -> T | Failur
 
 def _undo(changes: Sequence[_Change]) -> None:
     for change in reversed(changes):
-        change.shelf.swap(change.key, change.old)
+        change.revert()
 
 
 def _publish(changes: Sequence[_Change]) -> None:
     for change in changes:
-        change.shelf.swap(change.key, change.new)
+        change.apply()
     for change in changes:
         try:
             change.shelf.committed(change.key, change.old, change.new)

@@ -23,31 +23,47 @@ class Shelf(Protocol):
     def committed(self, key: Any, old: Any, new: Any) -> None: ...
 
 
-Write = Callable[[Shelf, Any, Any], None]
+Labels = Callable[[R], Iterable[Hashable]]
 Reading = Callable[[], AbstractContextManager[None]]
 
 
 class Index(Generic[K, R]):
     """The records of a table under each of the labels that a function gives them."""
 
-    def __init__(self, labels: Callable[[R], Iterable[Hashable]]) -> None:
+    def __init__(self, records: dict[K, R], labels: Labels[R], reads: str | None) -> None:
+        self._records = records
         self._labels = labels
-        self._records: dict[Hashable, dict[K, R]] = {}
+        self._reads = reads
+        self._keys: dict[Hashable, dict[K, None]] = {}
+        for key, record in records.items():
+            for label in labels(record):
+                self._keys.setdefault(label, {})[key] = None
 
     def __getitem__(self, label: Hashable) -> list[R]:
-        return list(self._records.get(label, {}).values())
+        return [self._records[key] for key in self._keys.get(label, ())]
 
     def count(self, label: Hashable) -> int:
-        return len(self._records.get(label, ()))
+        return len(self._keys.get(label, ()))
 
-    def move(self, key: K, old: R | None, new: R | None) -> None:
-        for label in () if old is None else self._labels(old):
-            del self._records[label][key]
-            if not self._records[label]:
-                del self._records[label]
-        if new is not None:
-            for label in self._labels(new):
-                self._records.setdefault(label, {})[key] = new
+    def move_for(self, old: R | None, new: R | None) -> "Move | None":
+        if self._reads and getattr(old, self._reads, None) is getattr(new, self._reads, None):
+            return None
+        before = [] if old is None else self._labels(old)
+        after = [] if new is None else self._labels(new)
+        return None if before == after else (self, before, after)
+
+    def move(self, key: K, before: Iterable[Hashable], after: Iterable[Hashable]) -> None:
+        for label in before:
+            del self._keys[label][key]
+            if not self._keys[label]:
+                del self._keys[label]
+        for label in after:
+            self._keys.setdefault(label, {})[key] = None
+
+
+#: An index, and a record's labels in it before and after a change.
+Move = tuple[Index[Any, Any], Iterable[Hashable], Iterable[Hashable]]
+Write = Callable[[Shelf, Any, Any, list[Move]], None]
 
 
 class Table(Mapping[K, R]):
@@ -56,6 +72,7 @@ class Table(Mapping[K, R]):
     def __init__(self, name: str, kind: type[R], database: Database, write: Write) -> None:
         decode = msgspec.json.Decoder(kind).decode
         self.name = name
+        self.version = 0  # Another one whenever the records may be.
         self._write = write
         self._records: dict[K, R] = {key: decode(record) for key, record in database.rows(name)}
         self.get = self._records.get  # type: ignore[method-assign]  # Mapping's is slow.
@@ -92,10 +109,9 @@ class Table(Mapping[K, R]):
     def delete(self, key: K) -> None:
         self._change(key, None)
 
-    def index(self, labels: Callable[[R], Iterable[Hashable]]) -> Index[K, R]:
-        index: Index[K, R] = Index(labels)
-        for key, record in self._records.items():
-            index.move(key, None, record)
+    def index(self, labels: Labels[R], reads: str | None = None) -> Index[K, R]:
+        """`reads` names the only field that `labels` looks at, if it is slow."""
+        index = Index(self._records, labels, reads)
         self._indexes.append(index)
         return index
 
@@ -109,12 +125,11 @@ class Table(Mapping[K, R]):
 
     def swap(self, key: K, record: R | None) -> R | None:
         old = self._records.get(key)
+        self.version += 1
         if record is None:
             self._records.pop(key, None)
         else:
             self._records[key] = record
-        for index in self._indexes:
-            index.move(key, old, record)
         return old
 
     def committed(self, key: K, old: R | None, new: R | None) -> None:
@@ -123,7 +138,8 @@ class Table(Mapping[K, R]):
 
     def _change(self, key: K, new: R | None) -> None:
         old = self._records.get(key)
-        self._write(self, key, new)
+        moves = [move for index in self._indexes if (move := index.move_for(old, new))]
+        self._write(self, key, new, moves)
         if old is not new:
             for trigger in self._triggers:
                 trigger(old, new)
@@ -151,14 +167,14 @@ class Archive(Generic[K, R]):
             return None if record is None else self.decode(record)
 
     def put(self, key: K, record: R) -> R:
-        self._write(self, key, record)
+        self._write(self, key, record, [])
         for trigger in self._triggers:
             trigger(record)
         return record
 
     def delete(self, key: K) -> None:
         """A record that is on disk can still be found until this has been committed."""
-        self._write(self, key, None)
+        self._write(self, key, None, [])
 
     def trigger(self, trigger: Callable[[R], None]) -> None:
         """Call `trigger(record)` inside each transaction that puts one, to which it may add."""

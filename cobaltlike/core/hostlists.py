@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import product
-
-from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
-from ClusterShell.RangeSet import RangeSetException
+from typing import cast
 
 from cobaltlike.core.text import natural_key, quoted
 
 MAX_HOSTS = 100_000
 
 _PATTERN = r"(?:[^\s,\[\]]|\[[^\[\]]*\])+"
+_PLAIN = re.compile(r"([A-Za-z][A-Za-z._-]*)([0-9]{1,8})")
 _TERM = r"([0-9]{1,18})(?:-([0-9]{1,18})(?:/([1-9][0-9]{0,17}))?)?"
 
 
@@ -21,8 +21,8 @@ def expand(text: str) -> list[str]:
         return sorted(set(expand_as_written(text)), key=natural_key)
     _require_small(text)
     try:
-        return sorted(NodeSet(text, resolver=RESOLVER_NOGROUP), key=natural_key)
-    except (NodeSetException, RangeSetException) as error:
+        return sorted(_node_set([text]), key=natural_key)
+    except ValueError as error:
         raise ValueError(f"{quoted(text)} is not a host range ({error})") from None
 
 
@@ -43,13 +43,42 @@ def expand_as_written(text: str) -> list[str]:
 def fold(names: Iterable[str]) -> str:
     """The shortest spelling that expands to exactly these names."""
     hosts = sorted(set(names), key=natural_key)
-    try:
-        folded = str(NodeSet.fromlist(hosts, resolver=RESOLVER_NOGROUP))
-        if expand(folded) == hosts:
+    if len(hosts) < 2:
+        return "".join(hosts)
+    if plain := _fold_plain(hosts):
+        return plain
+    with suppress(ValueError):
+        if expand(folded := str(_node_set(hosts))) == hosts:
             return folded
-    except (NodeSetException, RangeSetException, ValueError):
-        pass
     return ",".join(hosts)
+
+
+def _fold_plain(hosts: list[str]) -> str | None:
+    """For sorted names that differ only in a last number of one width, as most racks' do."""
+    if not (first := _PLAIN.fullmatch(hosts[0])):
+        return None
+    stem, width = first[1], len(first[2])
+    numbers = [host.removeprefix(stem) for host in hosts]
+    if not all(map(re.compile(rf"{re.escape(stem)}[0-9]{{{width}}}").fullmatch, hosts)):
+        return None
+    runs: list[list[str]] = []
+    for number in numbers:
+        if runs and int(number) == int(runs[-1][-1]) + 1:
+            runs[-1][1:] = [number]
+        else:
+            runs.append([number])
+    return f"{stem}[{','.join(map('-'.join, runs))}]"
+
+
+def _node_set(patterns: list[str]) -> Iterable[str]:
+    """Raises ValueError. ClusterShell takes as long to import as a command does to run."""
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+    from ClusterShell.RangeSet import RangeSetException
+
+    try:
+        return cast(Iterable[str], NodeSet.fromlist(patterns, resolver=RESOLVER_NOGROUP))
+    except (NodeSetException, RangeSetException) as error:
+        raise ValueError(error) from None
 
 
 def _names(pattern: str) -> list[str]:

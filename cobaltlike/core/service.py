@@ -7,13 +7,12 @@ import faulthandler
 import os
 import signal
 import socket
-import subprocess
-import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from cobaltlike.core.disk import replace_file
 from cobaltlike.core.faults import Fault
 
 _CHECK_TIMEOUT_S = 25
@@ -72,6 +71,8 @@ class Service:
         os.execve(self._command[0], self._command, os.environ | self._given)
 
     def _settings_problem(self) -> str | None:
+        import subprocess  # Here, since it adds work to each of the forker's forks.
+
         command = [*self._command, "--check", f"--replacing={os.getpid()}"]
         try:
             done = subprocess.run(
@@ -92,9 +93,7 @@ class Service:
 
     def _publish(self, problem: str) -> None:
         """By a rename, which follows no link that was left in the shared folder."""
-        with tempfile.NamedTemporaryFile("w", dir=self._refusal.parent, delete=False) as fresh:
-            fresh.write(problem)
-        os.replace(fresh.name, self._refusal)
+        replace_file(self._refusal, problem.encode(), 0o600)
 
     def _read_ping_period(self) -> float | None:
         timeout_us = self._given.get("WATCHDOG_USEC", "")

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-_NAME = r"[A-Za-z0-9][A-Za-z0-9._+-]{0,127}"
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,127}")
 
 
 def is_name(text: str) -> bool:
     """Whether text is harmless as a file name, a command's argument and part of a colon list."""
-    return re.fullmatch(_NAME, text) is not None and ".." not in text
+    return _NAME.fullmatch(text) is not None and ".." not in text
 
 
 @lru_cache(maxsize=65536)

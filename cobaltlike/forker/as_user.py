@@ -16,6 +16,8 @@ from cobaltlike.forker.task import Task
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY
 _NOTE_TIMEOUT_S = 10
+#: By Python, or by whoever started us. A script would inherit that, though it inherits no handler.
+_IGNORED = [each for each in signal.valid_signals() if signal.getsignal(each) is signal.SIG_IGN]
 
 
 class CannotStart(Exception):
@@ -24,8 +26,11 @@ class CannotStart(Exception):
         self.status = status
 
 
-def become(user: str, allow_root: bool) -> dict[str, str]:
-    """Take on a user's ids for good. Returns the environment of a login."""
+def become(user: str, allow_root: bool, beyond_reach: bool = False) -> dict[str, str]:
+    """Take on a user's ids. Returns the environment of a login.
+
+    `beyond_reach` takes on only their rights to files, so that they cannot stop this process.
+    """
     try:
         entry = pwd.getpwnam(user)
     except KeyError:
@@ -37,7 +42,7 @@ def become(user: str, allow_root: bool) -> dict[str, str]:
     if os.geteuid() == 0:
         os.initgroups(user, entry.pw_gid)
         os.setgid(entry.pw_gid)
-        os.setuid(entry.pw_uid)
+        (os.seteuid if beyond_reach else os.setuid)(entry.pw_uid)
     elif entry.pw_uid != os.geteuid():
         raise CannotStart(f"the forker is not root, so it cannot run a job as {user}")
     shell = entry.pw_shell or "/bin/sh"
@@ -58,7 +63,7 @@ def execute(task: Task, nodefile: str, allow_root: bool, complain: int, signals:
     env["PWD"] = task.cwd or "/"
     with _explained(f"enter {env['PWD']}"):
         os.chdir(env["PWD"])
-    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+    for number in _IGNORED:
         signal.signal(number, signal.SIG_DFL)
     try:
         os.execvpe(task.argv[0], task.argv, env)
@@ -72,18 +77,14 @@ def execute(task: Task, nodefile: str, allow_root: bool, complain: int, signals:
         raise CannotStart(f"cannot run {task.argv[0]}: {problem}", status) from None
 
 
-def note(task: Task, text: str, allow_root: bool) -> int:
-    """Fork a process that adds a line to the job's log file, if it can. Returns its pid."""
-    if pid := os.fork():
-        return pid
-    try:
-        os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+def note(task: Task, text: str, allow_root: bool) -> None:
+    """Add a line to the job's log file. If that hangs, this process is killed."""
+    if task.log not in (None, os.devnull):
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(_NOTE_TIMEOUT_S)
-        become(task.user, allow_root)
+        become(task.user, allow_root, beyond_reach=True)
         os.umask(task.umask)
         _append(task, text)
-    finally:
-        os._exit(0)
 
 
 def _equip_relay(text: str, complain: int, signals: int) -> None:
@@ -103,7 +104,7 @@ def out_of_the_way(descriptor: int) -> int:
 
 
 def _append(task: Task, text: str) -> None:
-    if task.log is not None:
+    if task.log and task.log != os.devnull:
         with suppress(OSError):
             log = os.open(task.log, _APPEND | os.O_NONBLOCK, 0o666)
             os.write(log, f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n".encode())

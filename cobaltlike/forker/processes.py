@@ -4,6 +4,7 @@ import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,13 +29,15 @@ def signal_on_parent_death(number: int) -> None:
     _prctl(_PR_SET_PDEATHSIG, int(number), 0, 0, 0)
 
 
+@cache
 def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def inspect(pid: int) -> Process | None:
     try:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as stat:
+            fields = stat.read().rpartition(b")")[2].split()
         return Process(pid, int(fields[1]), int(fields[3]), int(fields[19]))
     except (OSError, IndexError):
         return None

@@ -13,14 +13,13 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.service import Service
 from cobaltlike.core.sockets import peer_uid
-from cobaltlike.forker import as_user
+from cobaltlike.forker import as_user, processes
 from cobaltlike.forker.shepherd import Shepherd
 from cobaltlike.forker.spool import Slot, slots
 from cobaltlike.forker.task import Report, Task
@@ -54,6 +53,7 @@ class Forker:
         self._on(self._listener.fileno(), select.POLLIN, self._accept)
         for slot in slots(self._spool):
             self._follow(slot)
+        _warm_up()
         self._reload_on_hangup(service)
         service.ready()
         while True:
@@ -89,7 +89,13 @@ class Forker:
 
     def note(self, fields: dict[str, Any], text: str) -> None:
         """Tell the user, in the job's log file, why a task will never start."""
-        as_user.note(Task(**fields), text, self._allow_root)
+        task = Task(**fields)
+        if os.fork() == 0:
+            try:
+                os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+                as_user.note(task, text, self._allow_root)
+            finally:
+                os._exit(0)
 
     def forget(self, name: str) -> None:
         """Remove a task's folder. One that still runs is killed, and stays until asked again."""
@@ -173,7 +179,7 @@ class Forker:
             if not isinstance(error, OSError):
                 traceback.print_exc(file=sys.stderr)
             return {"error": str(error)}
-        return {"result": asdict(result) if isinstance(result, Report) else result}
+        return {"result": vars(result) if isinstance(result, Report) else result}
 
     def _send(self, client: socket.socket, message: dict[str, Any]) -> None:
         try:
@@ -193,3 +199,9 @@ class Forker:
     def _off(self, descriptor: int) -> None:
         del self._handlers[descriptor]
         self._poller.unregister(descriptor)
+
+
+def _warm_up() -> None:
+    """Read once what each fork would read again: the boot's id, and the libraries for accounts."""
+    processes.boot_id()
+    os.getgrouplist("root", 0)

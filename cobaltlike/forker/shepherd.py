@@ -36,7 +36,7 @@ class Shepherd:
         self._to_relay: int | None = None
 
     def run(self) -> None:
-        """Call in a newly forked process."""
+        """Call in a newly forked process, which must then exit."""
         wakeups = self._detach()
         started = time.time()
         script, complaints = self._start()
@@ -48,10 +48,9 @@ class Shepherd:
             self._cause, reason = _grievance(complaint)
         elif self._why:
             reason = f"{self._why}; {reason}"
-        if self._task.log:
-            os.waitpid(as_user.note(self._task, reason, self._allow_root), 0)
         report = Report(started, ended, status, reason, self._cause, ran_s)
         _insist(lambda: self._slot.finish(report))
+        as_user.note(self._task, reason, self._allow_root)
 
     def _detach(self) -> int:
         """Let go of all that is the forker's. Returns a pipe that is written when a child ends."""
@@ -72,7 +71,7 @@ class Shepherd:
 
     def _start(self) -> tuple[int, int]:
         """The script's pid, and a pipe that says why, should it fail to start."""
-        _insist(lambda: self._slot.nodefile.write_text("".join(f"{n}\n" for n in self._task.nodes)))
+        _insist(lambda: self._slot.list_nodes(self._task.nodes))
         complaints, complain = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signals, to_relay = os.pipe()  # We keep both ends, so that writing never breaks.
         os.set_blocking(to_relay, False)
@@ -91,8 +90,7 @@ class Shepherd:
             me = processes.inspect(os.getpid())
             assert me is not None
             _insist(lambda: self._slot.mark_started(me))
-            nodefile = str(self._slot.nodefile)
-            as_user.execute(self._task, nodefile, self._allow_root, complain, signals)
+            as_user.execute(self._task, self._slot.nodefile, self._allow_root, complain, signals)
         except Exception as error:
             status = getattr(error, "status", FAILED)
             os.write(complain, f"system {error}".encode(errors="replace"))

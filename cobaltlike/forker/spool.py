@@ -13,7 +13,6 @@ import shutil
 import signal
 import time
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -31,19 +30,20 @@ class Slot:
             raise ValueError(f"{quoted(name)} is not a task's name")
         self.name = name
         self.folder = spool / name
-        self.nodefile = self.folder / "nodes"
+        self.nodefile = f"{self.folder}/nodes"
+        self._control = f"{self.folder}/control"
 
     def create(self) -> int:
         """Make the folder, and return the shepherd's end of the FIFO."""
         self.folder.mkdir(mode=0o711, exist_ok=True)
         with suppress(FileExistsError):
-            os.mkfifo(self.folder / "control", 0o600)
-        return os.open(self.folder / "control", os.O_RDWR | os.O_NONBLOCK)
+            os.mkfifo(self._control, 0o600)
+        return os.open(self._control, os.O_RDWR | os.O_NONBLOCK)
 
     def connect(self) -> int | None:
         """The other end of the FIFO, or None if no shepherd lives."""
         try:
-            return os.open(self.folder / "control", os.O_WRONLY | os.O_NONBLOCK)
+            return os.open(self._control, os.O_WRONLY | os.O_NONBLOCK)
         except OSError as error:
             if error.errno in (errno.ENXIO, errno.ENOENT):
                 return None
@@ -64,6 +64,10 @@ class Slot:
         os.close(control)
         return True
 
+    def list_nodes(self, nodes: list[str]) -> None:
+        with open(self.nodefile, "wb") as file:
+            file.write("".join(f"{name}\n" for name in nodes).encode())
+
     def mark_started(self, script: processes.Process) -> None:
         start = time.time(), processes.boot_id(), script.pid, script.born, time.monotonic()
         self._save("started", start)
@@ -71,21 +75,19 @@ class Slot:
 
     def ran_s(self) -> float:
         """For a task whose shepherd lives. Its script may still wait for room on the disk."""
-        started = self._load("started")
-        return time.monotonic() - started[-1] if started else 0
+        return _ran_s(self._load("started"))
 
     def finish(self, report: Report) -> None:
-        self._save("report", asdict(report))
+        self._save("report", vars(report))
 
     def report(self) -> Report | None:
         """Where the task stands, or None if it has never started."""
-        # In this order: a shepherd writes its report before it ends.
-        alive = self.tell(0)
+        if self.tell(0):  # A shepherd ends only when its report is on disk.
+            started = self._load("started")
+            return Report(started=started[0] if started else time.time(), ran_s=_ran_s(started))
         if ended := self._load("report"):
             return Report(**ended)
         started = self._load("started")
-        if alive:
-            return Report(started=started[0] if started else time.time(), ran_s=self.ran_s())
         return self._bury(*started[:-1]) if started else None
 
     def remove(self) -> None:
@@ -107,17 +109,23 @@ class Slot:
         return report
 
     def _load(self, name: str) -> Any:
+        """A file that is not whole was never synced, so nothing has been done on its word."""
         try:
-            return json.loads((self.folder / name).read_bytes())
-        except FileNotFoundError:
+            with open(f"{self.folder}/{name}", "rb", buffering=0) as file:
+                return json.loads(file.read())
+        except (FileNotFoundError, ValueError):
             return None
 
     def _save(self, name: str, content: object) -> None:
-        fresh = self.folder / f"{name}.new"
-        fresh.write_text(json.dumps(content))
-        sync(fresh)
-        fresh.replace(self.folder / name)
+        with open(f"{self.folder}/{name}", "wb") as file:
+            file.write(json.dumps(content).encode())
+            file.flush()
+            os.fsync(file.fileno())
         sync(self.folder)
+
+
+def _ran_s(started: list[Any] | None) -> float:
+    return time.monotonic() - started[-1] if started else 0
 
 
 def slots(spool: Path) -> list[Slot]:

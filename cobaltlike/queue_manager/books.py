@@ -1,6 +1,7 @@
 """What the queue-manager stores."""
 
 from enum import StrEnum
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
@@ -45,6 +46,8 @@ MIGRATIONS = (
     CREATE INDEX history_by_user ON history (json_extract(record, '$.user'))
     """,
 )
+
+_summary_of = attrgetter(*JobSummary.__struct_fields__)
 
 
 class Outcome(StrEnum):
@@ -183,7 +186,7 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
         return replace(job, ending=replace(job.events[-1], time=time))
 
     def summary(self) -> JobSummary:
-        return JobSummary(*(getattr(self, name) for name in JobSummary.__struct_fields__))
+        return JobSummary(*_summary_of(self))
 
 
 class Books:

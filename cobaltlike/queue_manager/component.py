@@ -25,7 +25,7 @@ from cobaltlike.queue_manager.keepalive import Keepalives
 from cobaltlike.queue_manager.listing import Listing
 from cobaltlike.queue_manager.mail import Mail
 from cobaltlike.queue_manager.queues import Queues
-from cobaltlike.queue_manager.runner import Runner
+from cobaltlike.queue_manager.runner import Placement, Runner
 from cobaltlike.queue_manager.stories import stories
 from cobaltlike.queue_manager.submissions import Submissions
 from cobaltlike.queue_manager.views import JOBS, QUEUES
@@ -172,6 +172,11 @@ class QueueManager(Component):
         if len(jobs) > 1:
             raise Fault(f"{len(jobs)} jobs match, and cannot share nodes", Code.CANNOT_RUN)
         return [await self._runner.start(j, nodelist, (resid or {}).get(str(j.id))) for j in jobs]
+
+    @exposed(Role.COMPONENT, public=False)
+    async def start_jobs(self, placements: list[Placement]) -> list[int]:
+        """As run_jobs, for jobs whose nodes are held already. Returns those that have them."""
+        return await self.store.write(lambda: self._runner.place_all(placements))
 
     @exposed(Role.USER)
     @query(JOBS)

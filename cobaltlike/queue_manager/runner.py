@@ -1,6 +1,7 @@
 """Takes each job from its placement to history, by way of the system daemon."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
@@ -26,6 +27,9 @@ from cobaltlike.queue_manager.waiting import archive
 #: How long nodes are held between run_jobs and add_process_groups.
 _HOLD_S = 60
 
+#: A job's id, its nodes, and the id of the reservation that it runs in.
+Placement = tuple[int, list[str], int | None]
+
 
 class Runner:
     def __init__(self, books: Books, system: Peer, settings: Settings, clock: Clock) -> None:
@@ -34,6 +38,7 @@ class Runner:
         self._books = books
         self._system = system
         self._clock = clock
+        self._just_added: set[int] = set()  # Groups of which the feed is about to tell.
         self.driver: Reconciler[int] = Reconciler("job", clock, self._step)
         self.mirror = Mirror(clock, system, on_sync=self.poke_all)
         self._groups = self.mirror.table("groups", GroupSummary, self._group_changed)
@@ -55,6 +60,14 @@ class Runner:
             await self._unhold(job.id, set(nodes) - set(current.location if current else ()))
             raise
 
+    def place_all(self, placements: list[Placement]) -> list[int]:
+        """A transaction. Passes over jobs that were deleted, held or changed meanwhile."""
+        placed = []
+        for placement in placements:
+            with suppress(Fault):
+                placed.append(self._place(*placement).id)
+        return placed
+
     def lease(self, jobid: int, nodes: int) -> None:
         """A transaction. Starts a job on a lease, if it is still as the scheduler saw it."""
         job, now = self._books.jobs.get(jobid), self._clock.seconds()
@@ -71,6 +84,7 @@ class Runner:
         self._books.save(job.moved(JobState.STARTING, now, reason, **changes))
 
     def poke_all(self) -> None:
+        self._just_added.clear()
         for state in ACTIVE:
             for job in self._books.jobs_in[state]:
                 self.driver.poke(job.id)
@@ -100,6 +114,7 @@ class Runner:
     def _group_changed(
         self, number: int, old: GroupSummary | None, new: GroupSummary | None
     ) -> None:
+        self._just_added.discard(number)
         if (group := new or old) and group.jobid is not None and old != new:
             self.driver.poke(group.jobid)
 
@@ -113,6 +128,8 @@ class Runner:
             await self._give_back(job, job.run)
         elif job.state is JobState.STARTING and job.run.group is None:
             await self._add_group(job, job.run)
+        elif job.run.group in self._just_added and not job.deleted_by:
+            pass
         elif group := await self._group_of(job, job.run):
             await self._follow(job, group)
         elif job.run.group is None:
@@ -145,6 +162,8 @@ class Runner:
             else:
                 raise
         else:
+            if self.mirror.synced and group["id"] not in self._groups:
+                self._just_added.add(group["id"])
             added = replace(run, group=group["id"])
             await self._change(job, lambda current: replace(current, run=added))
 

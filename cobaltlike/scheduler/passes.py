@@ -7,12 +7,12 @@ from twisted.internet.defer import DeferredLock
 from cobaltlike.component.log import log
 from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.core.durations import as_minutes
-from cobaltlike.core.faults import Code, Fault
+from cobaltlike.core.faults import Fault
 from cobaltlike.core.hostlists import fold
 from cobaltlike.core.jobs import JobSummary
 from cobaltlike.core.reservations import Reservation
 from cobaltlike.core.specs import Spec
-from cobaltlike.core.waiting import sleep, together
+from cobaltlike.core.waiting import sleep
 from cobaltlike.planner.promises import promised_starts
 from cobaltlike.scheduler.books import Books
 from cobaltlike.scheduler.explanations import Forecast
@@ -99,7 +99,7 @@ class Passes:
         if not wanted:
             return False
         placed = await self._books.system.call("find_job_location", wanted, [])
-        await together(self._run(int(key), nodes, within.get(key)) for key, nodes in placed.items())
+        await self._run(placed, within)
         # The next pass must see what this one did, or it would plan the same again.
         await self._books.catch_up()
         return True
@@ -111,18 +111,17 @@ class Passes:
             await self._books.catch_up()
         return bool(chosen)
 
-    async def _run(self, jobid: int, nodes: list[str], reservation: Reservation | None) -> None:
-        resid = reservation and {str(jobid): reservation.res_id}
-        specs = [{"tag": "job", "jobid": jobid}]
-        try:
-            if await self._books.queue_manager.call("run_jobs", specs, nodes, None, resid):
+    async def _run(self, placed: dict[str, list[str]], within: dict[str, Reservation]) -> None:
+        placements = [
+            (int(key), nodes, within[key].res_id if key in within else None)
+            for key, nodes in placed.items()
+        ]
+        started = set(await self._books.queue_manager.call("start_jobs", placements))
+        for jobid, nodes, _ in placements:
+            if jobid in started:
                 log.info("started job {id} on {nodes}", id=jobid, nodes=fold(nodes))
-                return
-        except Fault as fault:
-            if fault.code not in (Code.CANNOT_RUN, Code.RESOURCES):
-                raise
-        # The job was deleted, held or changed after we looked.
-        await self._books.system.call("reserve_resources_until", nodes, None, jobid)
+            else:  # It was deleted, held or changed after we looked.
+                await self._books.system.call("reserve_resources_until", nodes, None, jobid)
 
     async def _decline(self, situation: Situation) -> None:
         forecast = Forecast(situation)

@@ -3,6 +3,7 @@
 import secrets
 import signal
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
@@ -44,6 +45,8 @@ MIGRATIONS = (
     CREATE TABLE notices (key INTEGER PRIMARY KEY, record TEXT NOT NULL)
     """,
 )
+
+_summary_of = attrgetter(*GroupSummary.__struct_fields__)
 
 
 class Group(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
@@ -133,7 +136,7 @@ class Group(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
         return replace(group, signals=(*group.signals, int(number)))
 
     def summary(self) -> GroupSummary:
-        return GroupSummary(*(getattr(self, name) for name in GroupSummary.__struct_fields__))
+        return GroupSummary(*_summary_of(self))
 
 
 class Notice(Struct, frozen=True, gc=False):
@@ -158,10 +161,12 @@ class Books:
         self.notices: Table[int, Notice] = store.table("notices", Notice)
         self._counters: Table[str, int] = store.table("counters", int)
         self.nodes_in = self.nodes.index(lambda node: [node.phase])
-        self._machine = Machine(())
+        self._machine, self._machine_version = Machine(()), -1
 
     def machine(self) -> Machine:
-        self._machine = self._machine.updated(self.nodes)
+        if self._machine_version != self.nodes.version:
+            self._machine = self._machine.updated(self.nodes)
+            self._machine_version = self.nodes.version
         return self._machine
 
     def next_id(self, kind: str) -> int:

@@ -43,7 +43,7 @@ class Inventory:
         self._power = power
         self._pools = {"default", *pools}
         self._clock = clock
-        self._owners = books.nodes.index(self._exclusive)
+        self._owners = books.nodes.index(self._exclusive, reads="attributes")
 
     def select(self, specs: list[Spec]) -> list[Node]:
         return _in_order(RESOURCES.select(self._books.nodes, specs))

@@ -72,6 +72,7 @@ RULES = {
         "adjust_job_scores": owner(ANNS, "-1"),
         **dict.fromkeys(["add_queues", "set_queues", "del_queues", "set_jobid"], ADMINS),
         **dict.fromkeys(["preempt_jobs", "define_user_utility_functions", "run_jobs"], ADMINS),
+        "start_jobs": ADMINS,
         **dict.fromkeys(["check_job", "extend_run", "decline_job", "lease_job"], ADMINS),
     },
     "scheduler": {

@@ -129,8 +129,7 @@ def test_run_jobs_checks_what_it_is_told_and_can_be_repeated(world):
     "method",
     [
         "find_job_location",
-        "run_jobs",
-        "reserve_resources_until",
+        "start_jobs",
         "add_process_groups",
         "wait_process_groups",
     ],
