@@ -1,6 +1,6 @@
 """What the jobs that have ended say about those that wait."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 
 from cobaltlike.core.jobs import JobSummary, PastRun, Usage
@@ -42,11 +42,12 @@ class Experience:
 
     def run_time_s(self, job: JobSummary) -> float:
         """A mean of its user's like jobs, leaning to the short: those suffer most from a wait."""
-        return self.run_times_s([job])[0]
+        return self.habits(job.user)[job.walltime_s, job.nodes]
 
-    def run_times_s(self, jobs: Sequence[JobSummary]) -> list[float]:
-        habits = {user: self._habits(user) for user in {job.user for job in jobs}}
-        return [habits[job.user][job.walltime_s, job.nodes] for job in jobs]
+    def habits(self, user: str) -> Mapping[tuple[float, int], float]:
+        """The run time of any job of this user's, by its walltime and size."""
+        usage = self._usage.get(f"user {user}")
+        return _habits_from(usage.runs if usage else ())
 
     def user_share(self, user: str) -> float:
         """Of all the node time that was used lately."""
@@ -60,10 +61,6 @@ class Experience:
         everyone = self._usage.get(_EVERYONE, Usage())
         fading = _left(now - everyone.at, _RECORDS_HALF_LIFE_S)
         return everyone.longest_run_s * fading, everyone.longest_wait_s * fading
-
-    def _habits(self, user: str) -> "_Habits":
-        usage = self._usage.get(f"user {user}")
-        return _habits_from(usage.runs if usage else ())
 
     def _share(self, key: str) -> float:
         everyone = self._usage.get(_EVERYONE)

@@ -1,7 +1,7 @@
 """The order in which waiting jobs are offered nodes."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from math import sqrt
 
 from cobaltlike.config.settings import Policy, SchedulerSettings
 from cobaltlike.core.formula import formula
@@ -18,6 +18,19 @@ _MOST_RUNS = 4  # A wait that an outage caused must not set the scale.
 
 #: A user who has had all the node time counts as having come this much later.
 _HANDICAP_S = 3600
+
+#: Their run times by walltime and size, the weight of those, and their handicap.
+_Owner = tuple[Mapping[tuple[float, int], float], float, float]
+
+
+class _Owners(dict[tuple[str, str | None], _Owner]):
+    """By user and project. Quicker than functools.cache."""
+
+    def __init__(self, find: Callable[[str, str | None], _Owner]) -> None:
+        self._find = find
+
+    def __missing__(self, key: tuple[str, str | None]) -> _Owner:
+        return self.setdefault(key, self._find(*key))
 
 
 class Ranking:
@@ -64,16 +77,15 @@ class Ranking:
         """For jobs of one score."""
         if self._settings.policy is not Policy.DEFAULT or len(jobs) == 1:
             return Tier(Order(jobs))
-        patience_s, burden = self._patience_s(now), cache(self._burden)
-        burdens = [burden(job.user, job.project) for job in jobs]
-        since = [job.submitted + job.held_s for job in jobs]
-        costs = [
-            run_s * 2**share / ((now - time if time < now else 0) + patience_s / 100 + 1) ** 0.5
-            for run_s, share, time in zip(
-                self._experience.run_times_s(jobs), burdens, since, strict=True
-            )
-        ]
-        ages = [time + _HANDICAP_S * share for time, share in zip(since, burdens, strict=True)]
+        patience_s, owners = self._patience_s(now), _Owners(self._owner)
+        least_s = patience_s / 100 + 1
+        costs, ages = [], []
+        for job in jobs:
+            habits, weight, handicap_s = owners[job.user, job.project]
+            since = job.submitted + job.held_s
+            waited_s = now - since if since < now else 0.0
+            costs.append(habits[job.walltime_s, job.nodes] * weight / sqrt(waited_s + least_s))
+            ages.append(since + handicap_s)
         by_rank, by_age = Order(jobs, costs), Order(jobs, ages)
         return Tier(by_rank, by_age, lambda job: job.waiting_since + patience_s)
 
@@ -81,11 +93,12 @@ class Ranking:
         run_s, wait_s = self._experience.records_s(now)
         return max(_OF_LONGEST_RUN * run_s, min(_OF_LONGEST_WAIT * wait_s, _MOST_RUNS * run_s))
 
-    def _burden(self, user: str, project: str | None) -> float:
+    def _owner(self, user: str, project: str | None) -> _Owner:
         share = self._experience.user_share(user)
         if project:
             share = (share + self._experience.project_share(project)) / 2
-        return self._settings.fair_share * share
+        burden = self._settings.fair_share * share
+        return self._experience.habits(user), 2**burden, _HANDICAP_S * burden
 
     def _variables(self, now: float, job: JobSummary, queue: Queue) -> dict[str, float | str]:
         return {

@@ -16,7 +16,7 @@ from cobaltlike.core.jobs import JobSummary
 
 J = TypeVar("J")
 
-_FIRST_ROUND = 1000
+_FIRST_ROUND = 2000
 _SAMPLING = 50
 
 
@@ -78,18 +78,19 @@ class Sieve:
         def sifted(indexes: Sequence[int]) -> Sequence[int]:
             return self._sift(jobs, also._sift(jobs, indexes) if also else indexes)
 
-        while rest := sifted(rest):
+        rest = sifted(rest)
+        while rest:
             sample = sorted(keys[index] for index in rest[::_SAMPLING]) if len(rest) > room else ()
             border = sample[room // _SAMPLING - 1] if sample else math.inf
             for index in sorted([i for i in rest if keys[i] <= border], key=keys.__getitem__):
-                if not self._kinds or sifted([index]):
+                if (also is None or also._lets(jobs[index])) and self._lets(jobs[index]):
                     yield jobs[index]
                 if stairs is not self._stairs:  # Some that were sifted out have a chance again.
                     stairs, place = self._stairs, (keys[index], index)
-                    rest = [i for i, key in enumerate(keys) if (key, i) > place]
+                    rest = sifted([i for i, key in enumerate(keys) if (key, i) > place])
                     break
             else:
-                rest, room = [i for i in rest if keys[i] > border], 2 * room
+                rest, room = [i for i in sifted(rest) if keys[i] > border], 2 * room
 
     def refuse(self, job: Any, any_size: bool = False, any_walltime: bool = False) -> None:
         if self._kinds:
@@ -104,7 +105,14 @@ class Sieve:
         if self._stairs:
             self._stairs = defaultdict(_Stairs)
 
+    def _lets(self, job: Any) -> bool:
+        if not self._stairs or job.id in self._spared:
+            return True
+        own = self._stairs[self._kinds[job.id]]
+        return bool(job.walltime_s < own.bounds[bisect_right(own.sizes, job.nodes)])
+
     def _sift(self, jobs: Sequence[Any], indexes: Sequence[int]) -> Sequence[int]:
+        """Those that `_lets` would, without a call for each."""
         if not (stairs := self._stairs):
             return indexes
         kinds, spared = self._kinds, self._spared

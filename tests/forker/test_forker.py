@@ -120,3 +120,19 @@ def test_a_reused_pid_is_neither_adopted_nor_killed(forker, tmp_path):
         assert forker.ask("report", "t")["status"] == 255
         bystander.terminate()
     assert bystander.returncode == -signal.SIGTERM
+
+
+@pytest.mark.parametrize("torn", ["", '[1798275030.2, "d2f'])
+def test_a_start_that_never_reached_the_disk_is_made_again(forker, tmp_path, torn):
+    (slot := tmp_path / "spool/t").mkdir()
+    Path(slot, "started").write_text(torn)
+    assert forker.ask("report", "t") is None
+    forker.run("exit 3")
+    assert forker.result()["status"] == 3
+
+
+def test_a_report_that_never_reached_the_disk_is_no_success(forker, tmp_path):
+    (slot := tmp_path / "spool/t").mkdir()
+    Path(slot, "started").write_text(json.dumps([0, "an earlier boot", 1, 1, 0]))
+    Path(slot, "report").write_text('{"started": 0, "ended": 5, "status": 0')
+    assert "head node was restarted" in forker.ask("report", "t")["reason"]
