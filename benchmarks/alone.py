@@ -128,16 +128,17 @@ def _meanwhile(work: Callable[[], None]) -> Iterator[None]:
     def repeat() -> None:
         while not done.is_set():
             work()
+            rounds.value += 1
 
     context = multiprocessing.get_context("fork")
-    done = context.Event()
+    done, rounds = context.Event(), context.Value("i")
     (process := context.Process(target=repeat)).start()
     try:
         yield
     finally:
         done.set()
         process.join()
-    assert process.exitcode == 0
+    assert process.exitcode == 0 and rounds.value > 3, "too little went on meanwhile"
 
 
 def _list(site: Ours) -> None:

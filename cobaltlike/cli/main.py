@@ -1,5 +1,6 @@
 """Finds the command, runs it, and turns its failure into one line."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -71,6 +72,8 @@ COMMANDS = {
 }
 SUMMARIES = {name: summary for group in COMMANDS.values() for name, summary in group.items()}
 
+_YOUNG_OBJECTS = 100_000  # More than most commands ever make.
+
 
 def main() -> int:
     """cobaltlike COMMAND [ARGUMENT...]"""
@@ -92,7 +95,10 @@ def main() -> int:
 def alias() -> int:
     """One of Cobalt's commands, called by its own name."""
     name = os.path.basename(sys.argv[0])
-    return run(name, name, sys.argv[1:])
+    gc.set_threshold(_YOUNG_OBJECTS)
+    status = run(name, name, sys.argv[1:])
+    gc.freeze()  # Or Python's last collection would take a tenth of the command's time.
+    return status
 
 
 def run(name: str, program: str, arguments: list[str]) -> int:
