@@ -36,7 +36,8 @@ class Reactor(AsyncioSelectorReactor):
     def callLater(self, delay: float, callable: Callable[..., Any], *args: Any, **kw: Any) -> Any:
         return _Timer(self._asyncioEventloop, delay, partial(callable, *args, **kw))
 
-    def callFromThread(self, f: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+    # Twisted's two classes disagree on the first argument's name.
+    def callFromThread(self, f: Callable[..., Any], *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
         self._asyncioEventloop.call_soon_threadsafe(partial(f, *args, **kwargs))
 
     def stop(self) -> None:
