@@ -4,54 +4,30 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, ClassVar
 
-import msgspec
-
 from cobaltlike.component.api import automatic, exposed, query
 from cobaltlike.component.base import Component
 from cobaltlike.component.identity import Caller, Role
-from cobaltlike.component.ledger import Ledger
 from cobaltlike.component.log import log
 from cobaltlike.component.peer import Peer
 from cobaltlike.component.store import Store
 from cobaltlike.config.settings import Settings
-from cobaltlike.core.faults import Fault, Unavailable
+from cobaltlike.core.faults import Unavailable
 from cobaltlike.core.groups import GroupSummary
 from cobaltlike.core.hostlists import fold
 from cobaltlike.core.leases import Lease
 from cobaltlike.core.nodes import Node
-from cobaltlike.core.reservations import Booking
 from cobaltlike.core.specs import Spec
 from cobaltlike.core.text import printable
-from cobaltlike.core.vigil import Vigil
 from cobaltlike.core.waiting import Clock
-from cobaltlike.planner.equivalence import equivalence_classes
-from cobaltlike.planner.machine import Machine
 from cobaltlike.system import other_machines
-from cobaltlike.system.access import Access
-from cobaltlike.system.accounting import keep_accounts
-from cobaltlike.system.audit import Audit
-from cobaltlike.system.bench import Bench
-from cobaltlike.system.books import Books, Group
-from cobaltlike.system.callbacks import Callbacks
-from cobaltlike.system.crew import Crew
-from cobaltlike.system.drains import Drains
-from cobaltlike.system.errands import Errands
+from cobaltlike.system.books import Group
 from cobaltlike.system.forker_link import ForkerLine
-from cobaltlike.system.groups import Groups, read_group, read_signal
+from cobaltlike.system.groups import read_group, read_signal
 from cobaltlike.system.hardware import Hardware
-from cobaltlike.system.holds import Holds
-from cobaltlike.system.hooks import Hooks
-from cobaltlike.system.inventory import Inventory
-from cobaltlike.system.leases import SWEEP_S, Leases
-from cobaltlike.system.manual_power import ManualPower
-from cobaltlike.system.node_driver import NodeDriver
-from cobaltlike.system.orphans import Orphans
-from cobaltlike.system.runs import Runs
-from cobaltlike.system.tenancy import Tenancy
-from cobaltlike.system.track_record import TrackRecord
-from cobaltlike.system.validation import Validator
+from cobaltlike.system.inventory import read_bookings
+from cobaltlike.system.leases import SWEEP_S
+from cobaltlike.system.parts import Parts
 from cobaltlike.system.views import LEASES, PARTITIONS, PROCESS_GROUPS, RESOURCES, node_status
-from cobaltlike.system.watch import Watch
 
 
 class System(Component):
@@ -71,51 +47,26 @@ class System(Component):
         queue_manager: Peer,
     ) -> None:
         super().__init__(clock, store)
-        own = settings.system
-        books = self._books = Books(store)
-        self._default_times_s = settings.queue_manager.default_walltime_s, own.kill_grace_s
+        self._parts = Parts(clock, store, settings, hardware, forker, queue_manager)
         self._forker = forker
-        self._inventory = Inventory(books, hardware.power, own.pools, clock)
-        self._validator = Validator(books, hardware, queue_manager, own.min_walltime_s)
-        self._drains = Drains(clock)
-        self._holds = Holds(books, self._drains, settings, clock)
-        vigil, self._jumps = Vigil(clock), 0
-        bench = self._bench = Bench(books, hardware, TrackRecord(books, vigil), own, clock, vigil)
-        self._callbacks = Callbacks(bench)
-        self._manual = ManualPower(bench)
-        self._audit = Audit(bench)
-        self._hooks = Hooks(bench)
-        crew, watch = Crew(bench, self._hooks), Watch(bench)
-        self._nodes = NodeDriver(bench, watch, self._manual)
-        tenancy = Tenancy(bench)
-        self._leases = Leases(bench, tenancy, settings)
-        self._groups = Groups(books, self._holds, crew, tenancy, clock)
-        self._runs = Runs(bench, forker, crew, watch, self._leases, str(settings.run_dir))
-        self._access = Access(bench, self._groups, tenancy)
-        self._errands = Errands(bench, self._groups, self._validator)
-        self._orphans = Orphans(books, self._groups, queue_manager, own.orphan_grace_s, clock)
-        self._ledger = Ledger(clock, store, settings, "system-")
-        keep_accounts(books, self._ledger, clock)
+        self._jumps = 0
+        self._default_times_s = (
+            settings.queue_manager.default_walltime_s,
+            settings.system.kill_grace_s,
+        )
+        books = self._parts.books
         self.feed.publish(books.nodes)
         self.feed.publish(books.images)
         self.feed.publish(books.leases, Lease.summary)
         self.feed.publish(books.groups, Group.summary)
 
     def start(self) -> None:
-        self.keep_running(self._forker.stay_connected(self._runs.forker_news))
-        self.keep_running(self._ledger.keep_writing())
+        self.keep_running(self._forker.stay_connected(self._parts.runs.forker_news))
+        self.keep_running(self._parts.ledger.keep_writing())
         super().start()
 
     def stop(self) -> None:
-        for each in (
-            self._nodes.reconciler,
-            self._hooks.reconciler,
-            self._runs.driver,
-            self._runs.tidier,
-            self._leases.driver,
-            self._leases.sweeper,
-        ):
-            each.stop()
+        self._parts.stop()
         super().stop()
 
     # Process groups
@@ -124,21 +75,17 @@ class System(Component):
     @query(PROCESS_GROUPS, with_key=True)
     async def add_process_groups(self, specs: list[Spec]) -> list[Group]:
         """Build each group's nodes, then run its script. A repeated call adds nothing."""
+        groups = self._parts.groups
         requests = [read_group(spec, *self._default_times_s) for spec in specs]
-        fresh = (
-            values
-            for values in requests
-            if not (values.get("provider") or self._groups.earlier(values))
-        )
-        for image, options in {(values["image"], values.get("options")) for values in fresh}:
-            await self._validator.require_image(image, options)
-        return await self.store.write(lambda: self._groups.add(requests))
+        for image, options in groups.images_needed(requests):
+            await self._parts.validator.require_image(image, options)
+        return await self.store.write(lambda: groups.add(requests))
 
     @exposed(Role.USER)
     @query(PROCESS_GROUPS)
     async def get_process_groups(self, specs: list[Spec]) -> list[Group]:
         """The matching process groups."""
-        return self._groups.select(specs)
+        return self._parts.groups.select(specs)
 
     @exposed(Role.COMPONENT)
     @query(PROCESS_GROUPS)
@@ -146,7 +93,7 @@ class System(Component):
         self, specs: list[Spec], sig: str | int = "SIGINT", reason: str | None = None
     ) -> list[Group]:
         """Signal the matching groups' scripts. SIGKILL follows SIGTERM after the grace."""
-        number, groups = read_signal(sig), self._groups
+        number, groups = read_signal(sig), self._parts.groups
         why = printable(reason or "")[:500] or f"was sent {number.name}"
         return await self.store.write(lambda: groups.signal(groups.select(specs), number, why))
 
@@ -154,35 +101,36 @@ class System(Component):
     @query(PROCESS_GROUPS)
     async def wait_process_groups(self, specs: list[Spec]) -> list[Group]:
         """Remove the matching groups that have ended, and release their nodes."""
-        return await self.store.write(lambda: self._groups.reap(self._groups.select(specs)))
+        groups = self._parts.groups
+        return await self.store.write(lambda: groups.reap(groups.select(specs)))
 
     @exposed(Role.COMPONENT, public=False)
     async def find_process_group(self, key: str) -> GroupSummary | None:
         """How the group that was added with this `key` stands or ended, even if it is reaped."""
-        group = self._groups.earlier({"key": key})
+        group = self._parts.groups.earlier({"key": key})
         return group.summary() if group else None
 
     @exposed(Role.COMPONENT, public=False)
     async def extend_process_group(self, key: str, walltime: float) -> None:
         """Give the running group that was added with this `key` so many minutes in all."""
-        await self._runs.extend(key, 60 * walltime)
+        await self._parts.runs.extend(key, 60 * walltime)
 
     @exposed(Role.USER)
     async def interactive_job_complete(self, jobid: int, *, caller: Caller) -> None:
         """End your interactive job, whose session is over. If it is not running, do nothing."""
-        await self.store.write(lambda: self._groups.end_session(jobid, caller))
+        await self.store.write(lambda: self._parts.groups.end_session(jobid, caller))
 
     @exposed(Role.NODE)
     async def node_done_building(self, node: str, *, caller: Caller) -> None:
         """Point a building node at its boot entry. For any other node, do nothing."""
-        await self._callbacks.done_building(node, caller)
+        await self._parts.callbacks.done_building(node, caller)
 
     # A job's own nodes
 
     @exposed(Role.USER, public=False)
     async def get_access(self, jobid: int, *, caller: Caller) -> Spec:
         """How to reach the hosts of your running job."""
-        return await self._access.describe(jobid, caller)
+        return await self._parts.access.describe(jobid, caller)
 
     @exposed(Role.USER)
     async def set_job_power(
@@ -192,7 +140,7 @@ class System(Component):
 
         Each one's `phase` becomes `ready`, `paused` or `failed`. The job goes on in any case.
         """
-        await self._errands.switch(jobid, node_list, action, caller)
+        await self._parts.errands.switch(jobid, node_list, action, caller)
 
     @exposed(Role.USER)
     async def reimage_job_nodes(
@@ -202,7 +150,7 @@ class System(Component):
 
         Each one's `phase` becomes `ready` or `failed`. The job goes on in any case.
         """
-        await self._errands.reimage(jobid, node_list, image, caller)
+        await self._parts.errands.reimage(jobid, node_list, image, caller)
 
     # Nodes
 
@@ -210,37 +158,38 @@ class System(Component):
     @query(RESOURCES, with_key=True)
     async def add_resources(self, specs: list[Spec]) -> list[Node]:
         """Add nodes. One takes jobs when it is both `functional` and `scheduled`."""
-        return await self.store.write(lambda: self._inventory.add(specs))
+        return await self.store.write(lambda: self._parts.inventory.add(specs))
 
     @exposed(Role.ADMIN)
     @query(RESOURCES, with_key=True)
     async def put_resources(self, specs: list[Spec]) -> list[Node]:
         """Add nodes, or change those that exist as set_attributes does: all of them, or none."""
-        return await self.store.write(lambda: self._inventory.put(specs))
+        return await self.store.write(lambda: self._parts.inventory.put(specs))
 
     @exposed(Role.ADMIN)
     @query(RESOURCES, with_key=True)
     async def remove_resources(self, specs: list[Spec]) -> list[Node]:
         """Remove the matching nodes, unless one of them has a process group."""
-        return await self.store.write(lambda: self._inventory.remove(specs))
+        return await self.store.write(lambda: self._parts.inventory.remove(specs))
 
     @exposed(Role.USER)
     @query(RESOURCES)
     async def get_resources(self, specs: list[Spec]) -> list[Node]:
         """The matching nodes."""
-        return self._inventory.select(specs)
+        return self._parts.inventory.select(specs)
 
     @exposed(Role.ADMIN)
     @query(RESOURCES)
     async def set_attributes(self, specs: list[Spec], newattrs: Spec) -> list[Node]:
         """Set `functional`, `scheduled`, `state` or `queue`, or merge in `attributes`."""
-        return await self.store.write(lambda: self._inventory.update(specs, newattrs))
+        return await self.store.write(lambda: self._parts.inventory.update(specs, newattrs))
 
     @exposed(Role.ADMIN)
     @query(RESOURCES)
     async def remove_attributes(self, specs: list[Spec], attrs: list[str]) -> list[Node]:
         """Remove these keys from the matching nodes' `attributes`."""
-        return await self.store.write(lambda: self._inventory.remove_attributes(specs, set(attrs)))
+        remove = self._parts.inventory.remove_attributes
+        return await self.store.write(lambda: remove(specs, set(attrs)))
 
     @exposed(Role.ADMIN)
     async def nodes_down(
@@ -248,8 +197,8 @@ class System(Component):
     ) -> list[str]:
         """Give these nodes no more jobs; running ones go on. Returns the names that exist."""
         note = printable(": ".join(filter(None, [f"taken down by {user}", reason])))[:500]
-        take_down = self._ledger.on_behalf_of(
-            user, lambda: self._inventory.take_down(node_list, note)
+        take_down = self._parts.ledger.on_behalf_of(
+            user, lambda: self._parts.inventory.take_down(node_list, note)
         )
         names = await self.store.write(take_down)
         log.info("{nodes} {note}", nodes=fold(names), note=note)
@@ -258,8 +207,8 @@ class System(Component):
     @exposed(Role.ADMIN)
     async def nodes_up(self, node_list: list[str], user: str | None = None) -> list[str]:
         """Put nodes in service, be they down, blocked or quarantined. Returns those that exist."""
-        bring_up = self._ledger.on_behalf_of(
-            user, lambda: self._inventory.bring_up(node_list, str(user))
+        bring_up = self._parts.ledger.on_behalf_of(
+            user, lambda: self._parts.inventory.bring_up(node_list, str(user))
         )
         names = await self.store.write(bring_up)
         log.info("{nodes} put in service by {user}", nodes=fold(names), user=user)
@@ -268,32 +217,32 @@ class System(Component):
     @exposed(Role.USER)
     async def get_node_status(self) -> list[tuple[str, str, int]]:
         """Each node's name, status and place in the order of allocation."""
-        nodes = self._inventory.select([{}])
+        nodes = self._parts.inventory.all()
         return [(node.name, node_status(node), order) for order, node in enumerate(nodes)]
 
     @exposed(Role.USER)
     async def get_queue_assignments(self) -> dict[str, list[str]]:
         """The nodes of each queue."""
-        return self._inventory.assignments()
+        return self._parts.inventory.assignments()
 
     @exposed(Role.ADMIN)
     async def set_queue_assignments(
         self, queue_names: str, node_list: list[str], user: str | None = None
     ) -> list[str]:
         """Make these nodes serve exactly the queues 'a:b'. Returns the names that exist."""
-        return await self.store.write(lambda: self._inventory.assign(queue_names, node_list))
+        return await self.store.write(lambda: self._parts.inventory.assign(queue_names, node_list))
 
     @exposed(Role.USER)
     @query(PARTITIONS)
     async def get_partitions(self, specs: list[Spec]) -> list[Node]:
         """The matching nodes, as partitions with a `name` and no `parents` or `children`."""
         other_machines.refuse_partition_fields(specs)
-        return PARTITIONS.select(self._books.nodes, specs)
+        return PARTITIONS.select(self._parts.books.nodes, specs)
 
     @exposed(Role.USER)
     async def get_location_statistics(self, locations: str) -> dict[str, int]:
         """How many nodes 'a:b' names, as `nodect` and as `nproc`. Each must exist."""
-        count = self._inventory.count(locations)
+        count = self._parts.inventory.count(locations)
         return {"nodect": count, "nproc": count}
 
     # Leases
@@ -302,40 +251,40 @@ class System(Component):
     @query(LEASES)
     async def get_leases(self, specs: list[Spec]) -> list[Lease]:
         """The matching leases, among those that are held and the latest 200 that are over."""
-        return self._leases.select(specs)
+        return self._parts.leases.select(specs)
 
     @exposed(Role.USER)
     async def control_lease(
         self, jobid: int, action: str, arguments: list[str], *, caller: Caller
     ) -> Spec:
         """Work the lease of your running job. spalloc has the actions "power" and "where"."""
-        return await self._leases.control(jobid, action, arguments, caller)
+        return await self._parts.leases.control(jobid, action, arguments, caller)
 
     @exposed(Role.USER, public=False)
     async def get_pilot_resources(self) -> dict[str, Spec]:
         """For each provider of pilots, its `resource` and `access_schema`."""
-        return self._access.pilot_resources()
+        return self._parts.access.pilot_resources()
 
     # Hardware
 
     @exposed(Role.USER)
     async def get_images(self) -> list[dict[str, Any]]:
         """Each image, with the median times of its latest builds in each pool."""
-        return self._bench.record.report(await self._bench.hardware.boot.images())
+        return self._parts.bench.record.report(await self._parts.bench.hardware.boot.images())
 
     @exposed(Role.ADMIN)
     async def get_power(self, node_list: list[str] | None = None) -> list[dict[str, Any]]:
         """Ask the controllers whether these nodes, or all, are on."""
-        inventory = self._inventory
-        nodes = inventory.select([{}]) if node_list is None else inventory.named(node_list)
-        return await self._manual.read(nodes)
+        inventory = self._parts.inventory
+        nodes = inventory.all() if node_list is None else inventory.named(node_list)
+        return await self._parts.manual.read(nodes)
 
     @exposed(Role.ADMIN)
     async def set_power(
         self, node_list: list[str], action: str, force: bool | None = False, user: str | None = None
     ) -> list[str]:
         """Start to switch nodes on, off or through a cycle. Their `switching` tells how it went."""
-        request, named = self._manual.request, self._inventory.named
+        request, named = self._parts.manual.request, self._parts.inventory.named
         names = await self.store.write(
             lambda: request(named(node_list), action, bool(force), str(user))
         )
@@ -347,17 +296,17 @@ class System(Component):
     @exposed(Role.USER)
     async def validate_job(self, spec: Spec) -> Spec:
         """Check qsub's options against the machine, and return them amended."""
-        return (await self._validator.validate([spec]))[0]
+        return (await self._parts.validator.validate([spec]))[0]
 
     @exposed(Role.COMPONENT, public=False)
     async def validate_jobs(self, specs: list[Spec]) -> list[int]:
         """The `nodecount` that validate_job gives each."""
-        return [spec["nodecount"] for spec in await self._validator.validate(specs)]
+        return [spec["nodecount"] for spec in await self._parts.validator.validate(specs)]
 
     @exposed(Role.USER)
     async def verify_locations(self, location_list: list[str]) -> list[str]:
         """Those of the names that are nodes."""
-        return [node.name for node in self._inventory.named(location_list)]
+        return [node.name for node in self._parts.inventory.named(location_list)]
 
     @exposed(Role.COMPONENT)
     async def find_job_location(
@@ -365,33 +314,30 @@ class System(Component):
     ) -> dict[str, list[str]]:
         """Hold nodes for the jobs that can start now: highest score first, with backfill."""
         ends = {name: time for names, time in end_times or () for name in names}
-        return await self.store.write(lambda: self._holds.place(job_location_args, ends))
+        return await self.store.write(lambda: self._parts.holds.place(job_location_args, ends))
 
     @exposed(Role.COMPONENT)
     async def reserve_resources_until(
         self, location: list[str], time: float | None, jobid: int | str
     ) -> bool:
         """Hold nodes for a job until an epoch time; nil lets them go. False if one is taken."""
-        return await self.store.write(lambda: self._holds.reserve(location, time, str(jobid)))
+        return await self.store.write(lambda: self._parts.holds.reserve(location, time, str(jobid)))
 
     @exposed(Role.COMPONENT, public=False)
     async def set_bookings(self, bookings: dict[str, Spec | None]) -> None:
         """Note each node's next reservation, for which it is built ahead and is no spare."""
-        try:
-            read = msgspec.convert(bookings, dict[str, Booking | None])
-        except msgspec.ValidationError as error:
-            raise Fault(f"bookings: {error}") from None
-        await self.store.write(lambda: self._inventory.book(read))
+        read = read_bookings(bookings)
+        await self.store.write(lambda: self._parts.inventory.book(read))
 
     @exposed(Role.USER)
     async def get_backfill_windows(self) -> dict[str, list[str]]:
         """The idle nodes that a waiting job or a reservation needs, by the epoch time of that."""
-        return self._drains.windows(self._inventory.select([{}]))
+        return self._parts.drains.windows(self._parts.inventory.all())
 
     @exposed(Role.COMPONENT, public=False)
     async def set_promised_starts(self, starts: dict[str, float]) -> None:
         """Note for a minute when waiting jobs need these idle nodes, for get_backfill_windows."""
-        self._drains.note(starts, among=self._books.nodes)
+        self._parts.drains.note(starts, among=self._parts.books.nodes)
 
     @exposed(Role.USER)
     async def find_queue_equivalence_classes(
@@ -401,65 +347,62 @@ class System(Component):
         passthrough_blocking: list[Any] | None = None,
     ) -> list[dict[str, list[str]]]:
         """Group the queues that share nodes, and name the reservations that touch each group."""
-        machine = Machine(self._books.nodes.values())
-        assigned = self._inventory.assignments().keys() & active_queue_names
-        queues = {queue: machine.in_queue(queue) for queue in assigned}
-        reserved = {name: machine.mask(held.split(":")) for name, held in reservation_dict.items()}
-        return [each._asdict() for each in equivalence_classes(queues, reserved)]
+        classes = self._parts.inventory.queue_classes(active_queue_names, reservation_dict)
+        return [each._asdict() for each in classes]
 
     # Watchdogs
 
     @automatic(period=30)
     async def drive_builds(self) -> None:
         """Take up builds, releases, tests and hooks, and hold each node to its deadline."""
-        self._nodes.poke_all()
-        self._hooks.poke()
+        self._parts.nodes.poke_all()
+        self._parts.hooks.poke()
 
     @automatic(period=30)
     async def drive_leases(self) -> None:
         """Take up each lease that is not over."""
-        self._leases.poke_all()
+        self._parts.leases.poke_all()
 
     @automatic(period=SWEEP_S)
     async def release_orphaned_leases(self) -> None:
         """Ask each allocator what it holds for us, and give back what no lease accounts for."""
-        self._leases.sweep_all()
+        self._parts.leases.sweep_all()
 
     @automatic(period=1)
     async def audit_hardware(self) -> None:
         """Every `audit_interval`, compare real power and links with the books."""
-        await self._audit.run_if_due()
+        await self._parts.audit.run_if_due()
 
     @automatic(period=30)
     async def drive_process_groups(self) -> None:
         """Take up each group, learn whether its script has ended, and hold it to its walltime."""
-        self._runs.poke_all()
+        self._parts.runs.poke_all()
         with suppress(Unavailable):
-            await self._runs.clear_spool()
+            await self._parts.runs.clear_spool()
 
     @automatic(period=1)
     async def notice_clock_jumps(self) -> None:
         """Begin every wait again when the clock has been set."""
-        if (jumps := self._bench.vigil.jumps()) != self._jumps:
+        if (jumps := self._parts.bench.vigil.jumps()) != self._jumps:
             self._jumps = jumps
             log.warn("the clock has jumped, so builds, leases and graces get their time anew")
-            self._nodes.poke_all()
-            self._runs.poke_all()
+            self._parts.nodes.poke_all()
+            self._parts.runs.poke_all()
 
     @automatic(period=1)
     async def expire_holds(self) -> None:
         """Free nodes that were placed for a job that never came."""
-        if expired := self._holds.expired():
-            await self.store.write(self._holds.release_expired)
+        if expired := self._parts.holds.expired():
+            await self.store.write(self._parts.holds.release_expired)
             log.info("the hold on {nodes} ran out", nodes=fold(node.name for node in expired))
 
     @automatic(period=3600)
     async def prune_reaped(self) -> None:
         """Forget all but the latest of the process groups that were reaped."""
-        await self._books.prune_reaped()
+        await self._parts.books.prune_reaped()
 
     @automatic(period=5)
     async def collect_orphans(self) -> None:
         """End the groups whose job is gone."""
         with suppress(Unavailable):
-            await self._orphans.collect()
+            await self._parts.orphans.collect()

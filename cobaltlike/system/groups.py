@@ -105,6 +105,14 @@ class Groups:
                 return group
         return None
 
+    def images_needed(self, requests: Iterable[dict[str, Any]]) -> set[tuple[str, str | None]]:
+        """With their kernel options. A leased group needs none, nor does one that exists."""
+        return {
+            (values["image"], values.get("options"))
+            for values in requests
+            if not (values.get("provider") or self.earlier(values))
+        }
+
     def add(self, requests: Iterable[dict[str, Any]]) -> list[Group]:
         return [self.earlier(values) or self._create(values) for values in requests]
 

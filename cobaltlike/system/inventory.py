@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from cobaltlike.core import fields
@@ -14,6 +15,7 @@ from cobaltlike.core.specs import Spec
 from cobaltlike.core.text import natural_key, quoted, suggestion
 from cobaltlike.core.waiting import Clock
 from cobaltlike.drivers.power.switchboard import Switchboard
+from cobaltlike.planner.equivalence import QueueClass, equivalence_classes
 from cobaltlike.system import moves
 from cobaltlike.system.books import Books
 from cobaltlike.system.views import RESOURCES
@@ -35,6 +37,13 @@ _SETTABLE: dict[str, tuple[str, fields.Reader]] = {
 _WIRING = ("mac", "address", "power")
 
 
+def read_bookings(bookings: Mapping[str, Spec | None]) -> dict[str, Booking | None]:
+    try:
+        return msgspec.convert(bookings, dict[str, Booking | None])
+    except msgspec.ValidationError as error:
+        raise Fault(f"bookings: {error}") from None
+
+
 class Inventory:
     """Each method that changes something is a transaction."""
 
@@ -47,6 +56,9 @@ class Inventory:
 
     def select(self, specs: list[Spec]) -> list[Node]:
         return _in_order(RESOURCES.select(self._books.nodes, specs))
+
+    def all(self) -> list[Node]:
+        return _in_order(self._books.nodes.values())
 
     def named(self, names: Iterable[str]) -> list[Node]:
         """The nodes that have exactly these names."""
@@ -61,10 +73,17 @@ class Inventory:
 
     def assignments(self) -> dict[str, list[str]]:
         queues: dict[str, list[str]] = {"default": []}
-        for node in _in_order(self._books.nodes.values()):
+        for node in self.all():
             for queue in node.queues:
                 queues.setdefault(queue, []).append(node.name)
         return queues
+
+    def queue_classes(self, queues: list[str], reservations: Mapping[str, str]) -> list[QueueClass]:
+        """Each reservation comes with its nodes, as 'a:b'."""
+        machine = self._books.machine()
+        assigned = {queue: machine.in_queue(queue) for queue in queues}
+        reserved = {name: machine.mask(nodes.split(":")) for name, nodes in reservations.items()}
+        return equivalence_classes(assigned, reserved)
 
     def add(self, specs: list[Spec]) -> list[Node]:
         added = []
