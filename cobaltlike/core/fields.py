@@ -11,6 +11,8 @@ from cobaltlike.core.text import is_name, quoted
 
 T = TypeVar("T")
 Reader = Callable[[Any], Any]
+#: For each key on the wire, the record's field and its reader.
+Readers = dict[str, tuple[str, Reader]]
 Scalar = str | int | float | bool
 
 MAX_LINE = 4096
@@ -26,7 +28,7 @@ def read(
     code: Code,
     required: Collection[str] = (),
 ) -> dict[str, Any]:
-    """Typed values by record field. `readers` maps a wire key to a field and its reader."""
+    """Typed values by record field."""
     for key in required:
         if spec.get(key, ANY) == ANY:
             raise Fault(f"{key} is required", code)

@@ -24,7 +24,7 @@ def _on_loss(value: Any) -> OnLoss:
     return OnLoss(value)
 
 
-_READERS: dict[str, tuple[str, fields.Reader]] = {
+_READERS: fields.Readers = {
     "min_nodes": ("min_nodes", fields.positive),
     "on_node_loss": ("on_loss", _on_loss),
     "overflow": ("overflow", fields.flag),

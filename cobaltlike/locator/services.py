@@ -21,7 +21,7 @@ SERVICES: View[Service] = View(
     },
 )
 
-_READERS: dict[str, tuple[str, fields.Reader]] = {
+_READERS: fields.Readers = {
     "name": ("name", fields.name),
     "location": ("location", lambda url: url_of(*split_url(url))),
 }

@@ -24,7 +24,7 @@ from cobaltlike.queue_manager.waiting import archive, refuse_cycle, settled
 _HOLDS = {"user_hold", "admin_hold"}
 _AT_ANY_TIME = {"score", "dep_frac"}
 _SHAPE = {"nodes", "walltime_s", "image", "options", "attrs"}
-_SCORE: dict[str, tuple[str, fields.Reader]] = {"score": ("score", fields.number)}
+_SCORE: fields.Readers = {"score": ("score", fields.number)}
 
 
 class Jobs:

@@ -41,7 +41,7 @@ def _checked_by(parse: Callable[[str], object]) -> Callable[[Any], str]:
     return read
 
 
-_READERS: dict[str, tuple[str, fields.Reader]] = {
+_READERS: fields.Readers = {
     "state": ("state", _state),
     "priority": ("priority", optional(fields.integer, 0)),
     "users": ("users", optional(fields.colon_set(fields.account))),

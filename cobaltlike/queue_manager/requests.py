@@ -22,8 +22,6 @@ MAX_BATCH = 10_000
 MAX_JOB_BYTES = 256 * 1024
 MAX_BATCH_BYTES = 64 * 2**20
 
-Readers = dict[str, tuple[str, fields.Reader]]
-
 
 def _parents(value: Any) -> tuple[JobName, ...]:
     text = ":".join(map(str, value)) if isinstance(value, list) else fields.text(value)
@@ -47,7 +45,7 @@ def _array(value: Any) -> Array:
 
 
 _FILE = optional(fields.line)
-_ALTERABLE: Readers = {
+_ALTERABLE: fields.Readers = {
     "queue": ("queue", optional(fields.line, "default")),
     "jobname": ("name", optional(fields.line)),
     "project": ("project", optional(fields.line)),
@@ -67,12 +65,12 @@ _ALTERABLE: Readers = {
     "all_dependencies": ("after", optional(_parents, ())),
     "notify": ("notify", optional(fields.mailboxes, ())),
 }
-_FOR_ADMINS: Readers = {
+_FOR_ADMINS: fields.Readers = {
     "admin_hold": ("admin_hold", optional(fields.flag, False)),
     "score": ("score", optional(fields.number, 0.0)),
     "dep_frac": ("dep_frac", optional(_fraction)),
 }
-_AT_SUBMISSION: Readers = {
+_AT_SUBMISSION: fields.Readers = {
     "user": ("user", optional(fields.account)),
     "command": ("command", fields.line),
     "args": ("args", optional(fields.listed(fields.text), ())),

@@ -44,7 +44,7 @@ def _zone(value: Any) -> str:
     return str(zone_named(fields.line(value)))
 
 
-_READERS: dict[str, tuple[str, fields.Reader]] = {
+_READERS: fields.Readers = {
     "start": ("start", _instant),
     "duration": ("duration_s", _length),
     "cycle": ("cycle_s", optional(_length)),
@@ -57,7 +57,7 @@ _READERS: dict[str, tuple[str, fields.Reader]] = {
     "kernel": ("image", optional(fields.name)),
     "block_passthrough": ("block_passthrough", optional(fields.flag, False)),
 }
-_AT_CREATION: dict[str, tuple[str, fields.Reader]] = {
+_AT_CREATION: fields.Readers = {
     "name": ("name", fields.name),
     "queue": ("queue", optional(fields.name)),
     "maintenance": ("maintenance", optional(fields.flag, False)),

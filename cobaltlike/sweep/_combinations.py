@@ -26,7 +26,7 @@ Values = dict[str, str]
 #: For a queue, or None for any: each attribute's values on its nodes.
 Attributes = Callable[[str | None], Mapping[str, list[str]]]
 
-_REQUEST: dict[str, tuple[str, fields.Reader]] = {
+_REQUEST: fields.Readers = {
     "queue": ("queue", fields.name),
     "project": ("project", fields.line),
     "image": ("kernel", fields.name),

@@ -24,7 +24,7 @@ from cobaltlike.system.tenancy import Tenancy
 from cobaltlike.system.views import PROCESS_GROUPS, node_status
 
 _PATH = fields.optional(fields.path)
-_READERS: dict[str, tuple[str, fields.Reader]] = {
+_READERS: fields.Readers = {
     "key": ("key", fields.optional(fields.line)),
     "jobid": ("jobid", fields.optional(fields.integer)),
     "user": ("user", fields.account),

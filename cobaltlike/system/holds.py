@@ -45,7 +45,7 @@ def _jobid(value: Any) -> str:
     return fields.name(str(value))
 
 
-_READERS: dict[str, tuple[str, fields.Reader]] = {
+_READERS: fields.Readers = {
     "jobid": ("id", _jobid),
     "nodes": ("nodes", fields.positive),
     "utility_score": ("score", fields.optional(fields.number, 0.0)),

@@ -27,7 +27,7 @@ def _blocked(state: Any) -> bool:
     return bool(state == "blocked")
 
 
-_SETTABLE: dict[str, tuple[str, fields.Reader]] = {
+_SETTABLE: fields.Readers = {
     "functional": ("functional", fields.flag),
     "scheduled": ("scheduled", fields.flag),
     "state": ("blocked", _blocked),

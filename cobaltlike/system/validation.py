@@ -21,11 +21,11 @@ from cobaltlike.system.other_machines import refuse_job_options
 MAX_LEASED = 10_000
 
 _Boots = set[tuple[str, str | None]]  # Images, with kernel options.
-_BINDING: dict[str, tuple[str, fields.Reader]] = {
+_BINDING: fields.Readers = {
     "provider": ("provider", fields.optional(fields.name)),
     "overflow": ("overflow_s", fields.optional(fields.minutes)),
 }
-_READERS: dict[str, tuple[str, fields.Reader]] = {
+_READERS: fields.Readers = {
     "time": ("walltime_s", fields.minutes),
     "kernel": ("image", fields.optional(fields.text)),
     "kerneloptions": ("options", fields.optional(fields.kernel_options)),

@@ -5,7 +5,7 @@ from twisted.internet.defer import CancelledError, Deferred
 from cobaltlike.core.nodes import Node
 from cobaltlike.core.waiting import sleep, together
 from cobaltlike.drivers.power import PowerError, Unreachable
-from cobaltlike.drivers.power.controller import Pacing
+from cobaltlike.drivers.power.pacing import Pacing
 from cobaltlike.drivers.power.switchboard import Switchboard
 
 

@@ -16,7 +16,7 @@ from cobaltlike.config.settings import parse_settings
 from cobaltlike.core.faults import Unavailable
 from cobaltlike.drivers.boot.pxelinux import Pxelinux
 from cobaltlike.drivers.launch.local import LocalLauncher
-from cobaltlike.drivers.power.controller import Pacing
+from cobaltlike.drivers.power.pacing import Pacing
 from cobaltlike.drivers.power.switchboard import Switchboard
 from cobaltlike.locator import books as locator_books
 from cobaltlike.locator.component import Locator

@@ -10,8 +10,6 @@ from cobaltlike.drivers.power import PowerError, Unreachable
 from cobaltlike.drivers.power.command_queue import CommandQueue
 from cobaltlike.drivers.power.pacing import Pacing
 
-__all__ = ["Controller", "Pacing"]
-
 
 class _Pending(NamedTuple):
     """A command that the device may yet carry out."""

@@ -23,8 +23,6 @@ from cobaltlike.drivers.power.pacing import Pacing
 from cobaltlike.drivers.power.route import Feed, Route
 from cobaltlike.drivers.registry import make_driver
 
-__all__ = ["Feed", "Switchboard"]
-
 _PACING_KEYS = {name.removesuffix("_s") for name in Pacing.__struct_fields__}
 
 
