@@ -123,7 +123,7 @@ class Queue(Struct, frozen=True, gc=False, omit_defaults=True):
     def leases_from(self, job: JobSummary) -> float | None:
         """The time from which a job of this queue may have a lease, if it ever may."""
         if self.overflow_s is None:
-            return job.submitted if self.provider else None
+            return 0 if self.provider else None  # Not its submission: the clock may be set back.
         may_overflow = not job.overflowed and Tolerance.of(job.attrs).overflow
         return job.waiting_since + self.overflow_s if may_overflow else None
 

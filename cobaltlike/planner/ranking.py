@@ -89,9 +89,9 @@ class Ranking:
 
     def _variables(self, now: float, job: JobSummary, queue: Queue) -> dict[str, float | str]:
         return {
-            "queued_time": now - job.submitted,
+            "queued_time": max(now - job.submitted, 0),
             "hold_time": job.held_s,
-            "total_etime": now - job.waiting_since,
+            "total_etime": max(now - job.waiting_since, 0),
             "wall_time": job.walltime_s,
             "wall_time_p": self._experience.run_time_s(job),
             "size": job.nodes,

@@ -131,8 +131,9 @@ class Runs:
             early = [node for node in nodes if node.since < now - pool.probe_interval_s]
             if not await self._watch.all_answer(early):
                 return now + pool.probe_interval_s
-            waited_s = max(self._clock.seconds() - group.events[0].time, 0)
-            ready = f"the nodes are ready after {as_words(waited_s)}"
+            began, ready = group.events[0].time, "the nodes are ready"
+            if began <= now and not self._bench.vigil.has_jumped_since(began):
+                ready += f" after {as_words(max(self._clock.seconds() - began, 0))}"
             await self._change(group, lambda g, now: g.moved(GroupState.LAUNCHING, now, ready))
         elif any(is_settled(node) and not is_fit(node) for node in nodes):
             self._short.add(group.id)

@@ -36,12 +36,14 @@ class Campaign:
         finally:
             self._testbed.close()
         (self._testbed.folder.path / "evidence.json").write_text(json.dumps(asdict(seen)))
+        events = [event for job in seen.history for event in job["events"]]
         violations = checker.check(seen) | {"never_crashes": list(self._crashes())}
         return {
             "seconds": round(time.monotonic() - began),
             "jobs": len(seen.submissions),
             "outcomes": Counter(job["outcome"] for job in seen.history),
             "scripts run": len(seen.runs),
+            "requeues": sum(e["reason"].startswith("requeued") for e in events),
             "reservations asked for": self._workload.reservations,
             "faults": len(seen.injections),
             "kinds": dict(sorted(Counter(f"{f.kind}:{f.detail}" for f in seen.injections).items())),

@@ -64,7 +64,8 @@ class Evidence:
 
 def read_runs(path):
     runs = {}
-    for key, run, moment, what, *more in map(str.split, path.read_text().splitlines()):
+    *whole, _ = path.read_text().split("\n")
+    for key, run, moment, what, *more in map(str.split, whole):
         if what == "start":
             runs[run] = Run(key, more, float(moment), float(moment))
         runs[run].last = float(moment)

@@ -1,14 +1,12 @@
 """The faults. Each is on record only once it is seen to have taken hold."""
 
 import errno
-import os
 import random
 import signal
 import threading
 import time
-from contextlib import suppress
 
-from chaos.evidence import Injection
+from chaos.evidence import Injection, read_runs
 from chaos.testbed import PROCESSES
 from cobaltlike.lab.faults import Ailment, afflict
 
@@ -49,9 +47,8 @@ class Mischief:
             self._testbed.relays.doom(detail)
             return
         victim = detail if kind in ("kill", "freeze") else kind
-        if kind == "node" and (victim := self._busy_node(dice)) is None:
-            return
-        if victim not in self._at_work or not self._at_work[victim].is_alive():
+        victim = self._pick_node(detail, dice) if kind == "node" else victim
+        if self._is_free(victim):
             work = getattr(self, f"_{kind}")
             self._at_work[victim] = threading.Thread(target=work, args=(victim, detail, dice))
             self._at_work[victim].start()
@@ -112,14 +109,18 @@ class Mischief:
         mark.unlink()
         fault.ended = time.time()
 
-    def _busy_node(self, dice):
-        """One that a script has lately started on."""
-        with (self._testbed.folder.path / "marks").open("rb") as marks:
-            with suppress(OSError):
-                marks.seek(-20_000, os.SEEK_END)
-            words = marks.read().decode().split()
-        names = [word for word in words if word.startswith("node")][-20:]
-        return dice.choice(names) if names else None
+    def _pick_node(self, ailment, dice):
+        """Death comes to a node under the longest script, if one runs."""
+        if ailment == Ailment.DEAD:
+            runs = read_runs(self._testbed.folder.path / "marks")
+            lasting = [run for run in runs if run.status is None and run.last > time.time() - 1]
+            for run in sorted(lasting, key=lambda run: run.first):
+                if run.nodes[0].startswith("node") and self._is_free(run.nodes[0]):
+                    return run.nodes[0]
+        return dice.choice(self._testbed.seats).name
+
+    def _is_free(self, victim):
+        return victim not in self._at_work or not self._at_work[victim].is_alive()
 
     def _record(self, kind, detail, victim):
         self._injections.append(fault := Injection(kind, detail, victim, time.time()))

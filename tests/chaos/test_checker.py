@@ -73,9 +73,8 @@ BREACHES = {
         "thrice": lambda seen: (rerun(seen), seen.runs.append(Run("a", ["node01"], 26, 27, 0))),
     },
     "serves_one": {
-        "overlap": lambda seen: (
-            setattr(seen.runs[2], "nodes", ["node01"]) or setattr(seen.runs[2], "last", 11)
-        )
+        "overlap": lambda seen: vars(seen.runs[2]).update(nodes=["node01"], last=11),
+        "within": lambda seen: vars(seen.runs[2]).update(nodes=["node01"], first=32, last=33),
     },
     "keeps_power": {
         "cut": lambda seen: seen.power.append(switch(15, "off")),

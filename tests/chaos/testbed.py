@@ -111,6 +111,8 @@ class Testbed:
         (package / "entry_points.txt").write_text(allocator.ENTRY_POINTS)
         self.set_clock(0)
         settings = yaml.safe_load(folder.settings.read_text())
+        pools = settings["system"]["pools"]
+        pools["rebuilt"] = pools["default"] | {"rebuild": "always"}
         for name in (*DAEMONS, "forker", "user"):
             (own := folder.run / name).mkdir(parents=True)
             (path / f"{name}.yaml").write_text(yaml.safe_dump(settings | {"run_dir": str(own)}))
@@ -155,4 +157,5 @@ class Testbed:
 
 def _resource(seat):
     wiring = {"mac": seat.mac, "address": seat.address, "power": f"{seat.pdu}:{seat.outlet}"}
+    wiring["pool"] = "default" if seat.rack == 1 else "rebuilt"
     return {"name": seat.name, "functional": True, "scheduled": True, "attributes": wiring}

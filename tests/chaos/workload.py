@@ -10,7 +10,7 @@ from chaos.evidence import Submission
 from cobaltlike.core.faults import Fault
 
 _SCRIPT = str(Path(__file__).with_name("job.sh"))
-_IN_FLIGHT = 60
+_IN_FLIGHT = 100
 _RESERVED_FOR_S = 4
 
 
@@ -64,7 +64,7 @@ class Workload:
     def _plan(self, number):
         """The same for the same seed and number, but for whether a reservation is there to use."""
         dice = random.Random(f"job {self._seed} {number}")
-        beats = dice.choices([0, 3, 15, 90], [50, 30, 17, 3])[0]
+        beats = dice.choices([0, 3, 15, 150], [50, 30, 17, 3])[0]
         one = Submission(f"j{number}", status=dice.choice([0, 0, 0, 0, 3]))
         one.overruns = dice.random() < 0.02
         queue = dice.choices(["default", "far", "reserved"], [84, 8, 8])[0]

@@ -59,6 +59,7 @@ def test_a_build_goes_on_and_is_no_guide_to_later_ones(world, jump_s, phase):
     assert world.reach(jobid, "done")["outcome"] == "completed"
     assert world.rack.story("n1")[:3] == ["on", "build-default", "boot-default"]
     assert world.rack.story("n1").count("on") == 1
+    assert "the nodes are ready" in [event["reason"] for event in world.job(jobid)["events"]]
     (image,) = (one for one in world.system.get_images() if one["name"] == "default")
     assert (image["build_seconds"], image["boot_seconds"]) == (None, None)
 
@@ -122,12 +123,26 @@ def test_the_audit_goes_on_though_the_clock_is_set_back(world):
     world.until(lambda: not world.rack.on, within_s=302)
 
 
-@both_ways
-@pytest.mark.parametrize("state", ["starting", "running"])
-def test_a_lease_is_kept_and_renewed(make_world, jump_s, state):
+@pytest.fixture
+def leasing(make_world):
     world = make_world(settings="providers: {far: {keepalive: 60s}}")
     queue = {"name": "far", "state": "running", "provider": "far", "maxleased": 4}
     world.queue_manager.add_queues([queue])
+    return world
+
+
+def test_a_job_from_before_the_clock_was_set_back_gets_its_lease(leasing):
+    leasing.scheduler.disable()
+    jobid = leasing.submit(queue="far")
+    leasing.clock.jump(-DAY_S)
+    leasing.scheduler.enable()
+    leasing.reach(jobid, "running", within_s=30)
+
+
+@both_ways
+@pytest.mark.parametrize("state", ["starting", "running"])
+def test_a_lease_is_kept_and_renewed(leasing, jump_s, state):
+    world = leasing
     world.reach(jobid := world.submit(queue="far", seconds=600), state)
     world.wait(1)
     world.clock.jump(jump_s)
