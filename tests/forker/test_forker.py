@@ -2,12 +2,14 @@ import json
 import os
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
 from support.lab import eventually, is_alive
 
 from cobaltlike.forker import processes
+from cobaltlike.forker.shepherd import LAST_RESORT_S
 
 
 def test_a_script_gets_its_files_its_environment_and_nothing_of_ours(forker, tmp_path):
@@ -120,3 +122,29 @@ def test_a_reused_pid_is_neither_adopted_nor_killed(forker, tmp_path):
         assert forker.ask("report", "t")["status"] == 255
         bystander.terminate()
     assert bystander.returncode == -signal.SIGTERM
+
+
+def test_the_time_that_a_script_has_had_is_not_told_by_the_wall_clock(forker, tmp_path):
+    forker.run("echo up; exec sleep 100")
+    forker.read("stdout")
+    mark = tmp_path / "spool/t/started"
+    wall, *between, monotonic = json.loads(mark.read_text())
+    mark.write_text(json.dumps([wall - 86400, *between, monotonic - 50]))
+    assert 50 <= forker.ask("report", "t")["ran_s"] < 86400
+    forker.ask("signal", "t", 9, "")
+    assert 50 <= forker.result()["ran_s"] < 86400
+
+
+@pytest.mark.real
+def test_a_wait_for_the_disk_costs_a_script_neither_its_walltime_nor_its_status(forker, tmp_path):
+    (slot := tmp_path / "spool/t").mkdir()
+    for name in ("started", "report"):
+        (slot / f"{name}.new").symlink_to("/dev/full")
+    forker.run("exit 7", walltime_s=0.1)
+    time.sleep(LAST_RESORT_S + 0.5)  # The shepherd's deadline, were it counting.
+    assert forker.ask("report", "t")["ran_s"] == 0
+    (slot / "started.new").unlink()
+    eventually(lambda: "status 7" in forker.read("log"), within_s=20)
+    assert forker.ask("report", "t")["status"] is None
+    (slot / "report.new").unlink()
+    assert (forker.result()["status"], forker.result()["cause"]) == (7, None)
