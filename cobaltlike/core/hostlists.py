@@ -1,7 +1,9 @@
 """Host ranges: node[01-03,07] and back."""
 
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
+from heapq import nsmallest
 from itertools import product
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
@@ -10,20 +12,33 @@ from ClusterShell.RangeSet import RangeSetException
 from cobaltlike.core.text import natural_key, quoted
 
 MAX_HOSTS = 100_000
+MAX_NAME = 255
 
-_PATTERN = r"(?:[^\s,\[\]]|\[[^\[\]]*\])+"
+_NAMED = 100
+_PATTERN = r"(?:[^\s,!&^\[\]]++|\[[^\[\]]*+\])+"
 _TERM = r"([0-9]{1,18})(?:-([0-9]{1,18})(?:/([1-9][0-9]{0,17}))?)?"
+_OPERATIONS: dict[str, Callable[[set[str], list[str]], None]] = {
+    "": set.update,
+    "!": set.difference_update,
+    "&": set.intersection_update,
+    "^": set.symmetric_difference_update,
+}
+
+#: Some numbers, and the width that they are padded to.
+_Run = tuple[range, int]
 
 
 def expand(text: str) -> list[str]:
     """The names in a range or a comma list, in natural order. ! & ^ work as on sets."""
-    if not any(operator in text for operator in "!&^"):
-        return sorted(set(expand_as_written(text)), key=natural_key)
-    _require_small(text)
-    try:
-        return sorted(NodeSet(text, resolver=RESOLVER_NOGROUP), key=natural_key)
-    except (NodeSetException, RangeSetException) as error:
-        raise ValueError(f"{quoted(text)} is not a host range ({error})") from None
+    return sorted(members(text), key=natural_key)
+
+
+def members(text: str) -> set[str]:
+    """As `expand`, but in no order, which costs far less."""
+    found: set[str] = set()
+    for operator, names in _terms(text):
+        _OPERATIONS[operator](found, names)
+    return found
 
 
 def expand_as_written(text: str) -> list[str]:
@@ -31,13 +46,10 @@ def expand_as_written(text: str) -> list[str]:
 
     ClusterShell sorts, which would pair nodes with the wrong plugs, and refuses n[01-100].
     """
-    _require_small(text)
-    try:
-        if re.search(r"[\[\]]", re.sub(_PATTERN, "", text)):
-            raise ValueError("its brackets do not match")
-        return [name for pattern in re.findall(_PATTERN, text) for name in _names(pattern)]
-    except ValueError as error:
-        raise ValueError(f"{quoted(text)} is not a host range ({error})") from None
+    terms = _terms(text)
+    if any(operator for operator, _ in terms):
+        raise ValueError(f"{quoted(text)} is not a host range (! & ^ cannot be used here)")
+    return [name for _, names in terms for name in names]
 
 
 def fold(names: Iterable[str]) -> str:
@@ -52,37 +64,59 @@ def fold(names: Iterable[str]) -> str:
     return ",".join(hosts)
 
 
-def _names(pattern: str) -> list[str]:
-    choices = [
-        [number for term in part.split(",") for number in _numbers(term)] if i % 2 else [part]
-        for i, part in enumerate(re.split(r"[\[\]]", pattern))
-    ]
-    return ["".join(parts) for parts in product(*choices)]
+def some_of(names: Collection[str]) -> str:
+    """For a message. Folding very many would take seconds."""
+    first = fold(nsmallest(_NAMED, names, key=lambda name: (len(name), name)))
+    shown = first if len(first) <= 200 else f"{first[:197]}..."
+    return shown + f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
 
 
-def _numbers(term: str) -> list[str]:
+def _terms(text: str) -> list[tuple[str, list[str]]]:
+    """Each pattern's operator and names. They are counted before any is made."""
+    try:
+        patterns = _patterns(text)
+    except ValueError as error:
+        raise ValueError(f"{quoted(text)} is not a host range ({error})") from None
+    total = 0
+    for _, words, brackets in patterns:
+        widths = (max(len(str(run[-1]).zfill(width)) for run, width in runs) for runs in brackets)
+        if sum(map(len, words)) + sum(widths) > MAX_NAME:
+            raise ValueError(f"{quoted(text)} has a name over the limit of {MAX_NAME} characters")
+        total += math.prod(sum(len(run) for run, _ in runs) for runs in brackets)
+    if total > MAX_HOSTS:
+        raise ValueError(f"{quoted(text)} names more than the limit of {MAX_HOSTS:,} hosts")
+    return [(operator, _names(words, brackets)) for operator, words, brackets in patterns]
+
+
+def _patterns(text: str) -> list[tuple[str, list[str], list[list[_Run]]]]:
+    """Each one's operator, its text around the brackets, and what is in those."""
+    pieces, patterns = re.split(f"({_PATTERN})", text), []
+    if any(bracket in gap for gap in pieces[::2] for bracket in "[]"):
+        raise ValueError("its brackets do not match")
+    gaps = [gap.strip() if re.search("[!&^]", gap) else "" for gap in pieces[::2]]
+    if gaps[0] or gaps[-1] or not _OPERATIONS.keys() >= set(gaps):
+        raise ValueError("each of ! & ^ needs names on both sides")
+    for operator, pattern in zip(gaps, pieces[1::2], strict=False):
+        parts = re.split(r"[\[\]]", pattern)
+        brackets = [list(map(_run, part.split(","))) for part in parts[1::2]]
+        patterns.append((operator, parts[::2], brackets))
+    return patterns
+
+
+def _run(term: str) -> _Run:
     if not (found := re.fullmatch(_TERM, term.strip())):
         raise ValueError(f"{quoted(term)} is neither a number nor FIRST-LAST")
     first, last, step = found[1], found[2] or found[1], int(found[3] or 1)
     if int(first) > int(last):
-        raise ValueError(f"{term} runs backwards")
+        raise ValueError(f"{term.strip()} runs backwards")
     if last.startswith("0") and len(last) != len(first):
-        raise ValueError(f"the two ends of {term} are padded differently")
-    return [str(number).zfill(len(first)) for number in range(int(first), int(last) + 1, step)]
+        raise ValueError(f"the two ends of {term.strip()} are padded differently")
+    return range(int(first), int(last) + 1, step), len(first)
 
 
-def _require_small(text: str) -> None:
-    """Work out how many names the ranges can stand for, without making them."""
-    total, names = 0, 1
-    for position, part in enumerate(re.split(r"[\[\]]", text)):
-        if position % 2:
-            names *= sum(_span(term) for term in part.split(","))
-        elif re.search(r"[\s,!&^]", part):
-            total, names = total + names, 1
-    if total + names > MAX_HOSTS:
-        raise ValueError(f"{quoted(text)} names more than the limit of {MAX_HOSTS:,} hosts")
-
-
-def _span(term: str) -> int:
-    first, _, last = (bound.strip() for bound in term.partition("/")[0].partition("-"))
-    return abs(int(last) - int(first)) + 1 if first.isdecimal() and last.isdecimal() else 1
+def _names(words: list[str], brackets: list[list[_Run]]) -> list[str]:
+    choices = [
+        [str(number).zfill(width) + word for run, width in runs for number in run]
+        for runs, word in zip(brackets, words[1:], strict=True)
+    ]
+    return list(map("".join, product(words[:1], *choices)))

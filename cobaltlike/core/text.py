@@ -15,7 +15,7 @@ def is_name(text: str) -> bool:
 @lru_cache(maxsize=65536)
 def natural_key(name: str) -> tuple[tuple[str | int, ...], str]:
     """Sort key that puts n2 before n10."""
-    parts = re.split(r"([0-9]+)", name)
+    parts = re.split(r"([0-9]{1,200})", name)  # int() refuses very long numbers.
     return tuple(int(part) if i % 2 else part for i, part in enumerate(parts)), name
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from cobaltlike.core import tolerance
 from cobaltlike.core.fields import Scalar
-from cobaltlike.core.hostlists import expand
+from cobaltlike.core.hostlists import members
 from cobaltlike.core.nodes import Node, Phase
 from cobaltlike.core.text import natural_key
 
@@ -125,7 +125,7 @@ class Machine:
     def _named(self, ranges: str) -> int:
         if ranges not in self._by_location:
             try:
-                self._by_location[ranges] = self.mask(expand(ranges))
+                self._by_location[ranges] = self.mask(members(ranges))
             except ValueError:
                 return 0
         return self._by_location[ranges]

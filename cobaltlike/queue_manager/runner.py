@@ -13,7 +13,7 @@ from cobaltlike.config.settings import Settings
 from cobaltlike.core.durations import as_words
 from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.groups import SYSTEM_FAILURE, GroupState, GroupSummary
-from cobaltlike.core.hostlists import fold
+from cobaltlike.core.hostlists import fold, some_of
 from cobaltlike.core.jobs import ACTIVE, JobState
 from cobaltlike.core.text import counted, printable
 from cobaltlike.core.tolerance import Tolerance
@@ -46,7 +46,7 @@ class Runner:
         _require_runnable(job, nodes)
         until = self._clock.seconds() + _HOLD_S
         if not await self._system.call("reserve_resources_until", nodes, until, job.id):
-            where = printable(fold(nodes))
+            where = printable(some_of(nodes))
             raise Fault(f"job {job.id} cannot have {where}: taken, down or unknown", Code.RESOURCES)
         try:
             return await self._books.write(lambda: self._place(job.id, nodes, resid))

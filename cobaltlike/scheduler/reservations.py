@@ -11,7 +11,7 @@ from cobaltlike.core import fields
 from cobaltlike.core.durations import as_words
 from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.fields import optional
-from cobaltlike.core.hostlists import fold
+from cobaltlike.core.hostlists import fold, some_of
 from cobaltlike.core.local_time import as_moment, zone_named
 from cobaltlike.core.reservations import Reservation
 from cobaltlike.core.specs import ANY, Spec
@@ -199,7 +199,7 @@ class Reservations:
         if not reservation.nodes:
             raise _refusal("name the nodes, or give a count")
         if unknown := set(reservation.nodes) - self._books.nodes.keys():
-            raise _refusal(f"there is no node {fold(unknown)}")
+            raise _refusal(f"there is no node {some_of(unknown)}")
         others = (o for o in self._table.values() if not set(o.nodes).isdisjoint(reservation.nodes))
         for other, time in calendar.rivals(reservation, others, now):
             shared = fold(set(other.nodes) & set(reservation.nodes))

@@ -7,7 +7,7 @@ from cobaltlike.component.peer import Peer
 from cobaltlike.core import fields
 from cobaltlike.core.durations import MAX_S, as_minutes
 from cobaltlike.core.faults import Code, Fault
-from cobaltlike.core.hostlists import expand, fold
+from cobaltlike.core.hostlists import members, some_of
 from cobaltlike.core.specs import Spec
 from cobaltlike.core.text import counted, printable, quoted
 from cobaltlike.core.tolerance import Tolerance
@@ -104,11 +104,11 @@ class Validator:
 
     def _require_nodes(self, ranges: str) -> None:
         try:
-            unknown = set(expand(ranges)) - self._books.nodes.keys()
+            unknown = members(ranges) - self._books.nodes.keys()
         except ValueError as error:
             raise _refusal(f"location: {error}") from None
         if unknown:
-            raise _refusal(f"location: there is no node {printable(fold(unknown))[:200]}")
+            raise _refusal(f"location: there is no node {printable(some_of(unknown))}")
 
     async def _binding(self, spec: Spec) -> Spec:
         """The queue-manager says where a job's queue leases from. Cobalt's qsub only names it."""
