@@ -7,14 +7,17 @@ formula.score({"queued_time": 60.0, "wall_time": 600.0, "project": "demo", ...})
 import ast
 import math
 import operator
+import warnings
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
-from cobaltlike.core.text import quoted, suggestion
+from cobaltlike.core.text import counted, quoted, suggestion
 
 MAX_LENGTH = 1000
 MAX_DEPTH = 50
+_TOO_DEEP = f"a formula may be nested {MAX_DEPTH} deep"
 
 NUMBERS = (
     *("queued_time", "wall_time", "wall_time_p", "hold_time", "total_etime", "size"),
@@ -64,11 +67,16 @@ class Formula:
         if len(text) > MAX_LENGTH:
             raise ValueError(f"a formula may have {MAX_LENGTH:,} characters")
         try:
-            tree = ast.parse(_NAMED.get(text, text.strip()), mode="eval")
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            problem = getattr(error, "msg", "it is nested too deeply")
+            with warnings.catch_warnings(action="ignore"):  # They are about Python, not formulas.
+                tree = ast.parse(_NAMED.get(text, text.strip()), mode="eval")
+        except (SyntaxError, ValueError) as error:
+            words = getattr(error, "msg", "unicode")
+            problem = "a bad character or escape" if "unicode" in words else words
             raise ValueError(f"{quoted(text)} is not a formula ({problem})") from None
-        self._term = _number(tree.body, MAX_DEPTH)
+        except (RecursionError, MemoryError):
+            raise ValueError(_TOO_DEEP) from None
+        _require_shallow(tree.body)
+        self._term = _number(tree.body)
 
     def score(self, values: Values) -> float:
         """0 where the formula has no value, as after a division by zero."""
@@ -84,12 +92,18 @@ def formula(text: str) -> Formula:
     return Formula(text)
 
 
-def _number(node: ast.expr, depth: int) -> Term:
-    if not depth:
-        raise ValueError(f"a formula may be nested {MAX_DEPTH} deep")
+def _require_shallow(top: ast.expr) -> None:
+    level: list[ast.AST] = [top]
+    for _ in range(MAX_DEPTH):
+        inner = (child for node in level for child in ast.iter_child_nodes(node))
+        level = [child for child in inner if child._fields]  # An operator is no level.
+    if level:
+        raise ValueError(_TOO_DEEP)
 
+
+def _number(node: ast.expr) -> Term:
     def terms(*nodes: ast.expr) -> list[Term]:
-        return [_number(each, depth - 1) for each in nodes]
+        return list(map(_number, nodes))
 
     match node:
         case ast.Constant(int() | float() as value) if abs(value) < 1e300:
@@ -111,9 +125,7 @@ def _number(node: ast.expr, depth: int) -> Term:
         case ast.Compare(ast.Name(name), [comparison], [other]) if name in TEXTS:
             return _text_test(node, name, comparison, other)
         case ast.Compare(left, ops, rest) if all(type(op) in _OPERATORS for op in ops):
-            sides = terms(left, *rest)
-            steps = [_applied(_OPERATORS[type(op)], sides[i : i + 2]) for i, op in enumerate(ops)]
-            return lambda values: float(all(step(values) for step in steps))
+            return _chained([_OPERATORS[type(op)] for op in ops], terms(left, *rest))
         case ast.Call(ast.Name(name) | ast.Attribute(ast.Name("math"), name), arguments, []):
             return _applied(_function(name, len(arguments)), terms(*arguments))
     raise _refusal(node)
@@ -123,12 +135,23 @@ def _applied(function: Callable[..., Any], terms: list[Term]) -> Term:
     return lambda values: float(function(*[term(values) for term in terms]))
 
 
+def _chained(comparisons: list[Callable[..., Any]], sides: list[Term]) -> Term:
+    """Each side is worked out once, or the cost would double with each level of a < (...) < b."""
+
+    def holds(values: Values) -> float:
+        pairs = pairwise(side(values) for side in sides)
+        return float(all(test(*pair) for test, pair in zip(comparisons, pairs, strict=True)))
+
+    return holds
+
+
 def _function(name: str, count: int) -> Callable[..., float]:
     if name not in _FUNCTIONS:
         raise ValueError(f"no function {quoted(name)}{suggestion(name, _FUNCTIONS)}")
     function, counts = _FUNCTIONS[name]
     if count not in counts:
-        raise ValueError(f"{name} cannot take {count} argument{'s' * (count != 1)}")
+        choice = " to ".join(map(str, sorted({counts[0], counts[-1]})))
+        raise ValueError(f"{name} cannot take {counted(count, 'argument')}; it takes {choice}")
     return function
 
 
