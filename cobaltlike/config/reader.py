@@ -24,6 +24,7 @@ from cobaltlike.core.text import printable, quoted, suggestion
 T = TypeVar("T")
 
 MAX_BYTES = 4 * 2**20
+MAX_DEPTH = 100
 
 Duration = Annotated[float, parse_duration]
 
@@ -181,12 +182,45 @@ def read_text(file: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+class _Loader(yaml.SafeLoader):
+    """Gives only text that a path or a message can hold, and no ValueError."""
+
+    _depth = 0
+
+    def get_event(self) -> Any:
+        event = super().get_event()  # type: ignore[no-untyped-call]
+        self._depth += isinstance(event, yaml.CollectionStartEvent)
+        self._depth -= isinstance(event, yaml.CollectionEndEvent)
+        if self._depth > MAX_DEPTH:
+            raise RecursionError
+        return event
+
+    def scan_flow_scalar(self, style: str) -> Any:
+        try:
+            token = super().scan_flow_scalar(style)  # type: ignore[no-untyped-call]
+            # JSON escapes some characters as two halves, which YAML leaves apart.
+            token.value = token.value.encode("utf-16", "surrogatepass").decode("utf-16")
+        except (ValueError, OverflowError):
+            self._refuse("an escape stands for no character, or half of a character")
+        if "\0" in token.value:
+            self._refuse("no value can hold a NUL")
+        return token
+
+    def scan_yaml_directive_number(self, start_mark: yaml.Mark) -> Any:
+        try:
+            return super().scan_yaml_directive_number(start_mark)  # type: ignore[no-untyped-call]
+        except ValueError:
+            self._refuse("there is no such version")
+
+    def _refuse(self, problem: str) -> NoReturn:
+        mark = self.get_mark()  # type: ignore[no-untyped-call]
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+
+
 def parse(text: str, file: Path) -> Section:
     """The whole of a YAML text that came from `file`."""
     try:
-        return Section(
-            yaml.compose(text, yaml.SafeLoader) or yaml.ScalarNode(_NULL, "", _TOP), file
-        )
+        return Section(yaml.compose(text, _Loader) or yaml.ScalarNode(_NULL, "", _TOP), file)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = "indent with spaces, not tabs" if r"'\t'" in str(error.problem) else error.problem
@@ -195,4 +229,4 @@ def parse(text: str, file: Path) -> Section:
         line = text[: error.position].count("\n") + 1
         raise SettingsError(f"{file} line {line}: YAML allows no control characters") from None
     except RecursionError:
-        raise SettingsError(f"{file} is nested too deeply") from None
+        raise SettingsError(f"{file} is nested too deeply for the limit of {MAX_DEPTH}") from None

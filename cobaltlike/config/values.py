@@ -8,7 +8,7 @@ from cobaltlike.core.text import quoted
 
 
 def _port(text: str) -> int:
-    if not (text.isdecimal() and 0 < int(text) < 65536):
+    if not (text.isdecimal() and len(text) < 10 and 0 < int(text) < 65536):
         raise ValueError(f"{quoted(text)} is not a port (1 to 65535)")
     return int(text)
 

@@ -178,9 +178,7 @@ def _is_mapping(section: Section) -> bool:
 
 def _text(scalar: Section) -> str:
     """One line, which is empty for null."""
-    # JSON escapes some characters as two halves, which YAML leaves apart.
-    whole = str(scalar.node.value).encode("utf-16", "surrogatepass").decode("utf-16")
-    text = re.sub(r"[\n\t]", " ", whole.strip())
+    text = re.sub(r"[\n\t]", " ", str(scalar.node.value).strip())
     if scalar.node.tag.endswith(":null"):
         return ""
     is_flag = scalar.node.tag.endswith(":bool") and text.lower() in ("true", "false")

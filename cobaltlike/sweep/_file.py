@@ -114,8 +114,6 @@ class SweepFile:
     def _check_command(self, run: Section) -> None:
         if not (command := converted(run, run.read(str), fields.text)).strip():
             run.fail("the command is missing")
-        if "\0" in command:
-            run.fail("a command cannot hold a NUL")
         for name in re.findall(r"(?<![$%])\{(\w+)\}", command):
             if name in self.values:
                 run.fail(f'a command gets parameters as variables: write "${name}" for {{{name}}}')
@@ -154,8 +152,6 @@ def filled(section: Section, values: Mapping[str, str]) -> str:
 def converted(section: Section, text: str, convert: Callable[[str], T]) -> T:
     try:
         return convert(text)
-    except UnicodeError:
-        section.fail(f"{quoted(text)} holds half of a character")
     except ValueError as error:
         section.fail(str(error))
 
