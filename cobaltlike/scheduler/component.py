@@ -120,14 +120,15 @@ class Scheduler(Component):
     @exposed(Role.ADMIN)
     async def add_reservations(self, specs: list[Spec], user: str | None = None) -> list[Spec]:
         """Reserve `partitions`, or a `nodecount` with `attrs`. One that overlaps is refused."""
+        keys = keys_of([*specs, dict.fromkeys(["res_id", "resource_list"])])
         await self._require_images(specs)
         added = await self._change("made", user, lambda: self._reservations.add(specs))
-        return self._report(added, [*specs, dict.fromkeys(["res_id", "resource_list"])])
+        return self._report(added, keys)
 
     @exposed(Role.USER)
     async def get_reservations(self, specs: list[Spec]) -> list[Spec]:
         """The matching reservations. A recurring one has its present or next `start`."""
-        return self._report(self._reservations.select(specs), specs)
+        return self._report(self._reservations.select(specs), keys_of(specs))
 
     @exposed(Role.USER)
     async def set_reservations(
@@ -135,19 +136,18 @@ class Scheduler(Component):
     ) -> list[Spec]:
         """Change the matching reservations. With `defer`, which their users may, skip a window."""
         await self._require_images([updates])
-        update = self._reservations.update
+        keys, update = keys_of(specs), self._reservations.update
         changed = await self._change("changed", user, lambda: update(specs, updates, caller))
-        return self._report(changed, specs)
+        return self._report(changed, keys)
 
     @exposed(Role.USER)
     async def del_reservations(
         self, specs: list[Spec], user: str | None = None, *, caller: Caller
     ) -> list[Spec]:
         """End the matching reservations. Their users may, unless they recur."""
-        release = self._reservations.release
-        return self._report(
-            await self._change("released", user, lambda: release(specs, caller)), specs
-        )
+        keys, release = keys_of(specs), self._reservations.release
+        released = await self._change("released", user, lambda: release(specs, caller))
+        return self._report(released, keys)
 
     @exposed(Role.ADMIN)
     async def release_reservations(
@@ -213,5 +213,5 @@ class Scheduler(Component):
                     f"there is no image {quoted(image)}{suggestion(image, known)}", Code.RESERVATION
                 )
 
-    def _report(self, reservations: list[Reservation], specs: list[Spec]) -> list[Spec]:
-        return self._reservations.view.report(reservations, keys_of(specs), lambda user: True)
+    def _report(self, reservations: list[Reservation], keys: list[str]) -> list[Spec]:
+        return self._reservations.view.report(reservations, keys, lambda user: True)
