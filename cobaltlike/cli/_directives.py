@@ -9,8 +9,12 @@ from typing import NamedTuple
 from cobaltlike.core.faults import Fault
 
 MAX_READ = 2**20
+# The time that shlex and argparse take grows with the square of these.
+MAX_LINE = 2**17
+MAX_WORDS = 5000
 
 _BOM = b"\xef\xbb\xbf"
+_COMMENT = re.compile(r"\s*#")
 _FOR_A_SHELL = re.compile(rb"(?!#!)|#!.*\b(?:ba|da|k|z|t?c)?sh\b")
 
 
@@ -24,15 +28,23 @@ def read_directives(script: str) -> tuple[list[Directive], list[int]]:
     if not os.access(script, os.R_OK):
         return [], []
     with open(script, "rb") as stream:
-        data = stream.read(MAX_READ)
+        data = stream.read(MAX_READ + 1)
     _refuse_unrunnable(script, data)
     if _is_compiled(data):
         return [], []
-    directives, late, in_header = [], [], True
+    if len(data) > MAX_READ:
+        data = data.rpartition(b"\n")[0]  # Half of a line may mean something else.
+    directives, late, in_header, count = [], [], True, 0
     for number, line in enumerate(data.decode(errors="surrogateescape").split("\n"), start=1):
         if found := re.match(r"\s*#COBALT\s(.*)", line):
             if in_header:
+                if len(line) > MAX_LINE:
+                    limit = f"the limit of {MAX_LINE:,} characters"
+                    raise Fault(f"{script} line {number} is over {limit}")
                 directives.append(Directive(number, _split(found[1], script, number)))
+                if (count := count + len(directives[-1].words)) > MAX_WORDS:
+                    problem = f"the #COBALT lines are over the limit of {MAX_WORDS:,} words"
+                    raise Fault(f"{script} line {number}: {problem}")
             else:
                 late.append(number)
         elif in_header and line.strip() and not line.lstrip().startswith("#"):
@@ -70,7 +82,7 @@ def _split(text: str, script: str, number: int) -> list[str]:
     lexer.whitespace += "\N{NO-BREAK SPACE}"  # As in what was copied from a web page.
     words = []
     try:
-        while not text[stream.tell() :].lstrip().startswith("#"):
+        while not _COMMENT.match(text, stream.tell()):
             if (word := lexer.get_token()) is None:
                 break
             words.append(word)

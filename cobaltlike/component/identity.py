@@ -9,6 +9,8 @@ from enum import StrEnum
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.text import quoted
 
+MAX_USER = 128
+
 
 class Role(StrEnum):
     USER = "user"
@@ -41,6 +43,8 @@ class Caller:
         """Check a `user` argument, and return the name to put on record."""
         if user and not self.speaks_for(user):
             raise Fault(f"permission denied: you are {self.name}, not {quoted(user)}")
+        if user and len(user) > MAX_USER:
+            raise Fault(f"user: {quoted(user)} is over the limit of {MAX_USER} characters")
         return user or self.name
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 #: The folder beside the settings that the system daemon's unit loads as credentials.
 FOLDER = "secrets"
 
+MAX_LENGTH = 4096
+
 _CREDENTIAL = "credential:"
 _collections: list[list["Secret"]] = []
 
@@ -21,13 +23,16 @@ class Secret:
         self.path, advice = _credential(name, folder) if self.is_credential else (folder / name, "")
         try:
             with self.path.open(encoding="utf-8-sig") as stream:
-                self._value = stream.readline(4096).rstrip("\r\n")
+                self._value = stream.readline(MAX_LENGTH + 1).rstrip("\r\n")
         except (OSError, UnicodeDecodeError) as error:
             # The name is left out, as it may be a password that was put here by mistake.
             problem = getattr(error, "strerror", "it is not UTF-8")
             raise ValueError(f"cannot read the file that this names ({problem}){advice}") from None
         if not self._value:
             raise ValueError(f"the first line of {self.path} is empty")
+        if len(self._value) > MAX_LENGTH:
+            limit = f"the limit of {MAX_LENGTH:,} characters"
+            raise ValueError(f"the first line of {self.path} is over {limit}")
         for collection in _collections:
             collection.append(self)
 

@@ -18,6 +18,7 @@ MAX_TEXT = 65536
 MAX_ATTRIBUTES = 256
 MAX_KERNEL_OPTIONS = 1024
 MAX_MAILBOXES = 20
+MAX_COUNT = 2**31 - 1
 
 
 def read(
@@ -117,8 +118,8 @@ def flag(value: Any) -> bool:
 def integer(value: Any) -> int:
     if not re.fullmatch(r"\s*[+-]?[0-9]{1,18}(\.0)?\s*", str(value)):
         raise ValueError(f"{quoted(value)} is not a whole number")
-    if abs(number := int(float(value))) >= 2**31:
-        raise ValueError(f"{quoted(value)} is too large")
+    if abs(number := int(float(value))) > MAX_COUNT:
+        raise ValueError(f"{quoted(value)} is too large for the limit of {MAX_COUNT:,}")
     return number
 
 
@@ -173,7 +174,8 @@ def colon_set(reader: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
 def environment(value: Any) -> dict[str, str]:
     for key in _mapping(value):
         if not re.fullmatch(r"[^=\s]{1,256}", key):
-            raise ValueError(f"{quoted(key)} is not the name of a variable")
+            rule = "up to 256 characters, with no = or space"
+            raise ValueError(f"{quoted(key)} is not the name of a variable ({rule})")
     return {key: text(item) for key, item in value.items()}
 
 

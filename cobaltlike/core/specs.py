@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from cobaltlike.core.faults import Fault
+from cobaltlike.core.text import quoted
 
 Spec = dict[str, Any]
 R = TypeVar("R")
 
 ANY = "*"
 MAX_KEYS = 128
+MAX_KEY_LENGTH = 64  # Each row of the reply repeats it.
 MAX_SCANS = 100
 
 
@@ -84,6 +86,8 @@ def keys_of(specs: Sequence[Spec]) -> list[str]:
     keys = list(dict.fromkeys(key for spec in specs for key in spec))
     if len(keys) > MAX_KEYS:
         raise Fault(f"a query may name at most {MAX_KEYS} fields, not {len(keys)}")
+    if len(longest := max(keys, key=len, default="")) > MAX_KEY_LENGTH:
+        raise Fault(f"the key {quoted(longest)} is over the limit of {MAX_KEY_LENGTH} characters")
     return keys
 
 

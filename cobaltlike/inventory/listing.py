@@ -62,9 +62,9 @@ class Listing:
         try:
             yield
         except ValueError as error:
-            self._problems.append((line, str(error)))
-            if len(self._problems) >= MAX_PROBLEMS:
+            if len(self._problems) == MAX_PROBLEMS:
                 self._give_up(f"stopped reading after {MAX_PROBLEMS} problems")
+            self._problems.append((line, str(error)))
         finally:
             self._line = outer
 

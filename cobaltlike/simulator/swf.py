@@ -84,11 +84,11 @@ def _lines(path: Path) -> Iterable[str]:
         wide = stream.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff")
         # Only comments can hold anything but ASCII.
         with io.TextIOWrapper(stream, "utf-16" if wide else "utf-8-sig", "replace") as text:
-            yield from iter(lambda: text.readline(MAX_LINE), "")
+            yield from iter(lambda: text.readline(MAX_LINE + 1), "")
 
 
 def _take(line: str, log: Log) -> None:
-    if len(line) == MAX_LINE:
+    if len(line) > MAX_LINE and not line.endswith("\n"):
         raise ValueError(f"it is longer than the limit of {MAX_LINE:,} characters")
     data, _, comment = line.replace("#", ";").partition(";")
     if words := data.strip("\x1a").split():

@@ -137,8 +137,8 @@ def _results(file: SweepFile, values: Values) -> str:
             if part in ("", ".", "..") and part != meant:
                 section.fail(f"for {label(values)}, {quoted(path)} leaves the results folder")
     if any(len(part.encode()) > _MAX_NAME_BYTES for part in path.split("/")):
-        problem = f"{quoted(path)} is too long for a folder's name; set results to a shorter one"
-        file.top.at("results").fail(problem)
+        problem = f"is too long for a folder's name, which may take {_MAX_NAME_BYTES} bytes"
+        file.top.at("results").fail(f"{quoted(path)} {problem}; set results to a shorter one")
     return posixpath.normpath(os.path.expanduser(path))
 
 

@@ -92,6 +92,7 @@ class Holds:
 
     def reserve(self, names: list[str], until: float | None, jobid: str) -> bool:
         """Hold all of these nodes for a job, or none of them. Without a time, let them go."""
+        fields.read({"jobid": jobid}, _READERS, Code.GENERAL, ["jobid"])
         nodes = [self._books.nodes[name] for name in names if name in self._books.nodes]
         if until is None:
             self._release(node for node in nodes if node.claim and node.claim.jobid == jobid)

@@ -53,7 +53,7 @@ class Line:
         self._timed().sendall(json.dumps(message).encode() + b"\n")
 
     def receive(self) -> Any:
-        while b"\n" not in self._unread:
+        while self._unread.find(b"\n", 0, MAX_BYTES + 1) < 0:
             if len(self._unread) > MAX_BYTES:
                 raise ValueError(f"a message is longer than the limit of {MAX_BYTES:,} bytes")
             if not (data := self._timed().recv(65536)):
