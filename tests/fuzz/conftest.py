@@ -1,0 +1,24 @@
+import pytest
+from hypothesis import Phase, given, settings
+
+
+@pytest.fixture(
+    params=[pytest.param(1, id="quick"), pytest.param(25, id="long", marks=pytest.mark.slow)]
+)
+def effort(request):
+    return request.param
+
+
+@pytest.fixture
+def fuzz(effort):
+    """Runs a check on inputs from a strategy, which are the same in every run."""
+
+    def run(strategy, check, examples=60):
+        @settings(max_examples=examples * effort, phases=[Phase.generate])
+        @given(strategy)
+        def on_each(value):
+            check(value)
+
+        on_each()
+
+    return run
