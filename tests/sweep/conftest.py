@@ -1,94 +1,5 @@
-"""Sweeps against the real daemons on a fake clock. Their jobs are only acted out."""
-
-import json
-from dataclasses import replace
-from pathlib import Path
-from types import SimpleNamespace
-
 import pytest
-
-from cobaltlike import sweep
-from cobaltlike.sweep import Sweep, _run, _site
-from cobaltlike.sweep._books import read_record
-from cobaltlike.sweep._results import NOTES, Results
-
-STEPS = "steps: [{name: work, run: ./work, get: [out]}]\n"
-
-
-class Killed(BaseException):
-    """Stands for SIGKILL: nothing in a sweep catches it."""
-
-
-class Bench:
-    """`behave` takes a job's parameters, and gives its seconds and its exit status."""
-
-    Killed = Killed
-
-    def __init__(self, world, folder):
-        self.world, self.folder, self.file = world, folder, folder / "test.yaml"
-        self.behave = lambda parameters: (20, 0)
-        self.meanwhile = self.before_call = self.after_call = lambda *arguments: None
-        self.started, self.running, self.crowds = [], {}, []
-        self._start, world.forker._start = world.forker._start, self._act_out
-        self._end, world.forker._end = world.forker._end, self._leave_outputs
-        self.deadline = world.clock.seconds() + 5000
-        folder.mkdir()
-
-    def write(self, text, steps=STEPS):
-        self.file.write_text(f"{text}\n{steps}")
-        return Sweep(self.file)
-
-    def run_until(self, condition):
-        """Kill the run as soon as this holds."""
-
-        def look():
-            if condition():
-                raise Killed
-
-        self.meanwhile = look
-        with pytest.raises(Killed):
-            Sweep(self.file).run()
-        self.meanwhile = lambda: None
-
-    def jobs(self, method="get_jobs"):
-        fields = dict.fromkeys(["jobid", "jobname", "state", "envs", "attrs", "walltime"], "*")
-        return getattr(self.world.queue_manager, method)([fields])
-
-    def drain(self):
-        self.world.until(lambda: not self.jobs())
-
-    def connect(self, component, server):
-        def call(method, *arguments):
-            self.before_call(method)
-            wire = self.world.called_by("alice", component)
-            result = getattr(wire, method)(*json.loads(json.dumps(arguments)))
-            self.after_call(method)
-            return result
-
-        return SimpleNamespace(call=call)
-
-    def sleep(self, seconds):
-        assert self.world.clock.seconds() < self.deadline, "the sweep never ends"
-        self.world.wait(15)
-        self.meanwhile()
-
-    def _act_out(self, task):
-        if task.argv[0] == "/bin/sh" and task.name not in self.world.forker.reports:
-            plan = self.running[task.name] = read_record(Path(task.argv[-2])).plan
-            self.started.append(plan.parameters)
-            self.crowds.append([plan.parameters for plan in self.running.values()])
-            task = replace(task, argv=["sleep", *map(str, self.behave(plan.parameters))])
-        return self._start(task)
-
-    def _leave_outputs(self, name, status, why=""):
-        if (plan := self.running.pop(name, None)) and status == 0:
-            results = Results(self.folder, plan)
-            for step in (step for step in plan.steps if not results.has(step)):
-                (download := results.folder / NOTES / step.name).mkdir(parents=True, exist_ok=True)
-                for output in step.get:
-                    (download / output).write_text(step.run)
-                results.accept(step, download, download)
-        self._end(name, status, why)
+from support.sweeps import Bench
 
 
 @pytest.fixture
@@ -99,7 +10,5 @@ def bench(make_world, tmp_path, monkeypatch, request):
     world.add_nodes(["e1", "e2", "e3"], cluster="east")
     world.add_nodes(["w1", "w2", "w3"], cluster="west")
     bench = Bench(world, tmp_path / "work")
-    monkeypatch.setattr(_site, "Connection", bench.connect)
-    for module in (sweep, _run):
-        monkeypatch.setattr(module, "time", SimpleNamespace(sleep=bench.sleep))
+    bench.stand_in(monkeypatch)
     return bench

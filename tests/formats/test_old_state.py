@@ -1,0 +1,165 @@
+"""What each version has stored opens whole, and work goes on from it. Never edit the fixtures."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from dataclasses import asdict
+
+import msgspec
+import pytest
+from support import old_state
+from support.busy import ALL_DAEMONS, OWNER, BusyWorld
+from support.world import ADMIN
+
+from cobaltlike import __version__
+from cobaltlike.component.store import Store
+from cobaltlike.config.settings import Settings
+from cobaltlike.core.tokens import digest_of
+from cobaltlike.forker.spool import slots
+from cobaltlike.operation import restore
+from cobaltlike.sweep import Sweep
+
+VERSIONS = sorted(path.parent for path in old_state.FIXTURES.glob("*/state"))
+
+
+@pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
+def old(request):
+    return request.param
+
+
+@pytest.fixture
+def world(tmp_path, errors):
+    with closing(BusyWorld(tmp_path)) as world:
+        yield world
+
+
+def resume(world, old, reports):
+    world.mailbox = []
+    world.resume(json.loads((old / "outside.json").read_text()), reports)
+
+
+def jobs(world, *fields):
+    """By name. Of an array, the last."""
+    spec = dict.fromkeys(["jobname", *fields], "*")
+    found = world.queue_manager.get_history([spec]) + world.queue_manager.get_jobs([spec])
+    return {job["jobname"]: tuple(job[field] for field in fields) for job in found}
+
+
+def part_of(new, old):
+    """What of `new` has a place in `old`, since fields may be added."""
+    if isinstance(new, dict) and isinstance(old, dict):
+        return {key: part_of(new[key], old[key]) for key in old if key in new}
+    if isinstance(new, list) and isinstance(old, list):
+        return [*map(part_of, new, old), *new[len(old) :]]
+    return new
+
+
+def test_this_version_has_its_fixtures():
+    assert __version__ in [path.name for path in VERSIONS], "run: scripts/freeze state"
+
+
+def test_no_stored_field_is_passed_over(old, world, monkeypatch):
+    """Decoding would drop one that was renamed without a migration, and say nothing."""
+    checked = set()
+
+    def checking(open_shelf):
+        def wrapper(store, name, kind):
+            with closing(sqlite3.connect(store.path)) as database:
+                for (text,) in database.execute(f"SELECT record FROM {name}"):
+                    again = msgspec.json.encode(msgspec.json.decode(text, type=kind))
+                    assert part_of(json.loads(again), stored := json.loads(text)) == stored
+                    checked.add((store.path.name, name))
+            return open_shelf(store, name, kind)
+
+        return wrapper
+
+    monkeypatch.setattr(Store, "table", checking(Store.table))
+    monkeypatch.setattr(Store, "archive", checking(Store.archive))
+    old_state.unpack(old, world.folder)
+    for daemon in ALL_DAEMONS:
+        world.start(daemon, settle=False)
+    assert checked >= {
+        (dump.stem, line.split()[2])
+        for dump in old.glob("state/*.sql")
+        for line in dump.read_text().splitlines()
+        if line.startswith("CREATE TABLE")
+    }
+
+
+def test_the_daemons_answer_as_they_did(old, world):
+    old_state.unpack(old, world.folder)
+    started = {
+        slot.name: json.loads((slot.folder / "started").read_text())[0]
+        for slot in slots(world.folder / "spool")
+    }
+    resume(world, old, {name: {"started": time} for name, time in started.items()})
+    for daemon, method, answer in json.loads((old / "answers.json").read_text()):
+        spec = dict.fromkeys(answer[0], "*")
+        assert getattr(world.called_by(ADMIN, daemon), method)([spec]) == answer, method
+
+
+def test_work_goes_on_after_a_reboot(old, world):
+    old_state.unpack(old, world.folder)
+    reports = {slot.name: asdict(slot.report()) for slot in slots(world.folder / "spool")}
+    resume(world, old, reports)
+    ids = {name: jobid for name, (jobid,) in jobs(world, "jobid").items()}
+    assert world.submit(by=OWNER, submit_key="once") == ids["completed"]
+    assert world.submit(by=OWNER, jobname="new") == max(ids.values()) + 1
+    world.queue_manager.set_jobs([{"jobid": ids["held"]}], {"user_hold": False})
+    world.until(lambda: len(world.queue_manager.get_jobs([{"jobid": "*"}])) == 1)
+
+    good = ("completed", "was-leased", "building", "queued", "held", "dependent", "array", "new")
+    assert jobs(world, "state", "exit_status") == {
+        **dict.fromkeys(good, ("done", 0)),
+        **dict.fromkeys(["also-running", "leased"], ("done", 255)),
+        "failed": ("done", 3),
+        "running": ("done", 7),
+        "deleted": ("done", 143),
+        "doomed": ("dep_fail", None),
+    }
+    assert "the head node was restarted" in jobs(world, "reason")["also-running"][0]
+    assert not {task.name for task in world.forker.started} & reports.keys()
+    assert (world.allocator.listing(), world.forker.reports) == ([], {})
+    assert [letter["To"] for letter in world.mailbox] == ["ann", "ann"]
+    assert world.scripts.calls[0][1]["COBALT_JOBID"] == str(ids["deleted"])
+    records = "".join(path.read_text() for path in world.folder.glob("accounting/*"))
+    assert f";D;{ids['deleted']};" in records
+
+    valid, revoked = (world.locator.check_token(digest_of(token)) for token in old_state.TOKENS)
+    assert (valid["user"], revoked["user"]) == (OWNER, None)
+    world.until(lambda: not world.quarantined())
+    (course,) = world.scheduler.get_reservations([{"name": "course", "start": "*"}])
+    (later,) = world.scheduler.set_reservations([course], {"defer": True})
+    assert later["start"] - course["start"] == pytest.approx(7 * 86400)
+
+
+def test_the_backup_is_restored_and_work_goes_on(old, world, monkeypatch):
+    monkeypatch.setattr(restore.Account, "become", lambda account: None)
+    settings = Settings(state_dir=world.folder)
+    amended = restore.restore(settings, old / "backup.tar.gz", 100, kill_jobs=False).amendments
+    resume(world, old, {})
+    world.queue_manager.set_jobs([{"jobid": jobid} for jobid in amended.held], {"user_hold": False})
+    world.reach(jobs(world, "jobid")["array"][0], "done")
+    ends = jobs(world, "exit_status")
+    assert [ends[name] for name in ("failed", "running", "array")] == [(3,), (255,), (0,)]
+    assert world.submit() == amended.next_job_id
+    assert len(world.scheduler.get_reservations([{"name": "*"}])) == 2
+
+
+def test_the_settings_mean_what_they_did(old):
+    expected = json.loads((old / "settings.json").read_text())
+    assert part_of(old_state.meaning(old / "cobaltlike.yaml"), expected) == expected
+
+
+def test_an_interrupted_sweep_does_only_what_is_left(old, world, monkeypatch):
+    bench = old_state.sweep_bench(world, monkeypatch)
+    shutil.copytree(old / "sweep", bench.folder, dirs_exist_ok=True)
+    report = Sweep(bench.file).status()
+    assert [one.state for one in report.combinations] == ["done", "failed", "failed", "pending"]
+    assert report.warnings == ()
+    report = Sweep(bench.file).run()
+    assert [one.state for one in report.combinations] == ["done", "failed", "failed", "done"]
+    assert bench.started == [{"size": "4"}]
+    assert Sweep(bench.file).run().ok
+    assert bench.started == [{"size": size} for size in "423"]
