@@ -3,11 +3,9 @@
 from base64 import b64encode
 
 import pytest
+from support.lines import PING, Line, head
 from support.world import ADMIN, user
 from twisted.internet.defer import Deferred
-from twisted.internet.error import ConnectionDone
-from twisted.internet.testing import StringTransport
-from twisted.python.failure import Failure
 
 from cobaltlike.component import seats
 from cobaltlike.component.identity import Accounts, Caller
@@ -22,33 +20,6 @@ from cobaltlike.component.server import (
 from cobaltlike.core.tokens import digest_of
 
 LOCATOR = "service-location"
-PING = b'{"jsonrpc": "2.0", "id": 1, "method": "ping", "params": ["pong"]}'
-
-
-def head(length, authorization=""):
-    lines = ["POST /RPC2 HTTP/1.1", "Content-Type: application/json", f"Content-Length: {length}"]
-    lines += [f"Authorization: {authorization}"] * bool(authorization)
-    return "\r\n".join([*lines, "", ""]).encode()
-
-
-class Line(StringTransport):
-    def __init__(self, world, server, caller):
-        super().__init__()
-        self.world, self.caller = world, caller
-        self.protocol = server.buildProtocol(None)
-        self.protocol.makeConnection(self)
-
-    def send(self, data):
-        self.clear()
-        self.protocol.dataReceived(data)
-        self.world.wait(0)
-        return self.value().decode()
-
-    def ping(self, token=""):
-        return self.send(head(len(PING), token and f"Bearer {token}") + PING)
-
-    def close(self):
-        self.protocol.connectionLost(Failure(ConnectionDone()))
 
 
 @pytest.fixture
@@ -84,12 +55,15 @@ def hangs_up_after(line, seconds, trickle=b""):
     return was_open and line.disconnected
 
 
+@pytest.mark.limit("From connecting to the end of the headers", "component.server.HEAD_TIMEOUT_S")
+@pytest.mark.limit("From there to the end of the body", "component.server.BODY_TIMEOUT_S")
 def test_a_trickle_buys_no_time(local):
     assert hangs_up_after(local(), HEAD_TIMEOUT_S, b"P")
     (line := local()).send(head(1000))
     assert hangs_up_after(line, BODY_TIMEOUT_S, b" ")
 
 
+@pytest.mark.limit("To take a reply and send the next headers", "component.server.IDLE_TIMEOUT_S")
 def test_an_idle_connection_is_closed_but_not_one_that_waits_for_its_answer(world, local):
     line = local()
     cursor = world.system.get_changes()["cursor"]
@@ -102,6 +76,7 @@ def test_an_idle_connection_is_closed_but_not_one_that_waits_for_its_answer(worl
     assert hangs_up_after(line, IDLE_TIMEOUT_S)
 
 
+@pytest.mark.limit("A request's headers", "component.server.MAX_HEAD")
 def test_headers_are_allowed_up_to_16_kib(local):
     def with_padding(size):
         lines = head(len(PING)).partition(b"\r\n")[2]
@@ -139,6 +114,7 @@ def test_an_offer_of_http_2_is_refused_in_words(local):
     assert "no upgrade" in local().send(head(len(PING)).replace(b"\r\n", offer, 1) + PING)
 
 
+@pytest.mark.limit("Requests under way on one connection")
 def test_calls_do_not_pile_up_behind_an_answer_that_is_due_or_unread(local):
     write = b'{"jsonrpc": "2.0", "id": 1, "method": "add_resources", "params": [[]]}'
     replies = (line := local()).send(head(len(write)) + write + head(len(PING)) + PING)
@@ -149,6 +125,7 @@ def test_calls_do_not_pile_up_behind_an_answer_that_is_due_or_unread(local):
     assert b"take each reply before the next call" in line.value()
 
 
+@pytest.mark.limit("Connections of one user or address", "component.seats.MAX_PER_CALLER")
 def test_one_user_cannot_take_every_connection(local):
     lines = [local(user("ann")) for _ in range(seats.MAX_PER_CALLER)]
     assert "pong" in lines[-1].ping()
@@ -190,6 +167,7 @@ def test_a_stranger_is_refused_before_the_body_comes(remote, authorization):
     assert remote().send(head(2**20, authorization)).startswith("HTTP/1.1 401")
 
 
+@pytest.mark.limit("Failed logins from one address in a minute", "component.logins.MAX_FAILURES")
 def test_guesses_are_slowed_but_whoever_was_let_in_before_still_is(world, remote, token):
     known, fresh = token(), token()
     assert "pong" in remote().ping(known)

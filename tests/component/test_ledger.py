@@ -150,6 +150,7 @@ def test_a_file_that_cannot_grow_gets_the_rest_later(daemon, today, clock, logge
     assert logged() == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.limit("Accounting records that wait, in each daemon", "component.ledger.MAX_WAITING")
 def test_the_outbox_is_bounded_and_the_loss_is_logged(daemon, today, logged, errors, monkeypatch):
     monkeypatch.setattr(ledger_module, "MAX_WAITING", 3)
     today.parent.write_text("in the way")

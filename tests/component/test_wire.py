@@ -4,6 +4,8 @@ import json
 import os
 import socket
 import xmlrpc.client
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 from hypothesis import given
@@ -13,6 +15,7 @@ from support.lab import DAEMONS, UnixConnection
 from cobaltlike.client._connection import Connection
 from cobaltlike.component.dispatch import MAX_DEPTH
 from cobaltlike.component.server import MAX_BODY
+from cobaltlike.config.settings import load_settings
 from cobaltlike.core.waiting import SLICE
 
 XML, JSON = "text/xml", "application/json"
@@ -123,6 +126,7 @@ def test_bad_input_gets_a_clear_fault(lab, case):
     assert lab.queue_manager.ping(1) == [1]
 
 
+@pytest.mark.limit("Nesting of an argument", "component.dispatch.MAX_DEPTH")
 def test_nesting_is_allowed_up_to_the_limit(lab):
     assert lab.system.ping(nested(MAX_DEPTH - 1)) == [nested(MAX_DEPTH - 1)]
     with pytest.raises(xmlrpc.client.Fault, match="limit of 32"):
@@ -130,11 +134,24 @@ def test_nesting_is_allowed_up_to_the_limit(lab):
 
 
 @pytest.mark.parametrize("kind", [XML, JSON])
+@pytest.mark.limit("A request's body", "component.server.MAX_BODY")
 def test_bodies_are_allowed_up_to_16_mib(lab, kind):
     body = (json_call('["fits"]') if kind == JSON else xml_call("fits")).ljust(MAX_BODY)
     assert b"fits" in post(lab, body, kind)
     assert "limit is 16 MiB" in complaint(post(lab, body + " ", kind), kind)
     assert "limit is 16 MiB" in complaint(post(lab, iter([body.encode(), b" "]), kind), kind)
+
+
+@pytest.mark.limit("A body sent to the nodes' listener", "component.daemon._MAX_NODE_BODY")
+def test_nodes_may_send_4_kib(lab):
+    def call(size):
+        own = load_settings(lab.folder / "cobaltlike.yaml").system.callback
+        with closing(HTTPConnection(own.address, own.port, timeout=60)) as connection:
+            connection.request("POST", "/RPC2", xml_call("").ljust(size))
+            return complaint(connection.getresponse().read(), XML)
+
+    assert "has no method 'ping'" in call(4096)
+    assert "the limit is 4096 bytes" in call(4097)
 
 
 def test_a_body_that_is_too_large_is_refused_before_it_is_sent(lab):

@@ -36,6 +36,8 @@ def test_a_report_has_the_union_of_the_keys_and_hides_what_is_private():
     ]
 
 
+@pytest.mark.limit("Keys in the specs of one query", "core.specs.MAX_KEYS")
+@pytest.mark.limit("Specs in one query that name no id or name", "core.specs.MAX_SCANS")
 def test_a_querys_cost_is_bounded():
     assert len(VIEW.select(RECORDS, [{}] * MAX_SCANS + [{"id": 1}] * 5000)) == 2
     assert len(keys_of([{str(key): "*" for key in range(MAX_KEYS)}])) == MAX_KEYS

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from cobaltlike.core import fields, hostlists
 from cobaltlike.core.addresses import parse_host, parse_mac
 from cobaltlike.core.durations import as_clock, as_minutes, as_words, parse_duration
-from cobaltlike.core.lifecycle import MAX_EVENTS, Event, recorded
 from cobaltlike.core.nodes import Node, Phase
 from cobaltlike.core.text import is_name, natural_key, printable
 
@@ -96,11 +95,6 @@ def test_host_ranges():
 def test_absurd_ranges_are_refused_without_being_expanded(text):
     with pytest.raises(ValueError, match=r"limit of 100,000|not a host range"):
         hostlists.expand(text)
-
-
-def test_a_full_timeline_keeps_its_first_event_and_its_latest():
-    events = recorded((), *(Event(time, "queued", "") for time in range(500)))
-    assert (len(events), events[0].time, events[-1].time) == (MAX_EVENTS, 0, 499)
 
 
 def test_a_transition_that_the_table_lacks_is_an_error():

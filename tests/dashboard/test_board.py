@@ -147,6 +147,7 @@ def test_only_the_latest_ended_jobs_are_kept(world, watch, monkeypatch):
     assert page["facts"]["complete_since"] == page["jobs"][ended[1]]["ending"]["time"]
 
 
+@pytest.mark.limit("A dashboard page that does not read", "dashboard.stream.MAX_STALL_S")
 def test_a_page_that_does_not_read_is_sent_nothing_and_at_last_dropped(world, watch):
     page = Page(dashboard := watch(world))
     page.stream.pauseProducing()
@@ -156,7 +157,9 @@ def test_a_page_that_does_not_read_is_sent_nothing_and_at_last_dropped(world, wa
     page.stream.resumeProducing()
     assert jobid in page["jobs"]
     page.stream.pauseProducing()
-    world.wait(MAX_STALL_S + 10)
+    world.wait(MAX_STALL_S - 1)
+    assert not page.open.called
+    world.wait(11)
     assert page.open.called and len(dashboard.board.viewers) == 1
 
 

@@ -68,6 +68,7 @@ def test_a_location_that_is_no_https_url_is_refused(locator, url):
         locator.register("system", url)
 
 
+@pytest.mark.limit("Registered services", "locator.services.MAX_SERVICES")
 def test_services_are_bounded(world, locator):
     for number in range(MAX_SERVICES):
         locator.register(f"s{number}", "https://a")
@@ -120,6 +121,8 @@ def test_only_an_admin_makes_long_tokens_or_anothers_or_makes_one_with_a_token(w
     assert ann.get_tokens([{}]) == ann.revoke_tokens([{}]) == []
 
 
+@pytest.mark.limit("Valid tokens of one user", "locator.tokens.MAX_VALID")
+@pytest.mark.limit("Ended tokens of one user", "locator.tokens.MAX_ENDED")
 def test_a_users_tokens_are_bounded(world, locator):
     ann = world.called_by(ANN, LOCATOR)
     for _ in range(3):

@@ -71,6 +71,7 @@ def test_with_no_server_nothing_is_kept_or_sent(world, monkeypatch):
     assert (connections, len(outbox(world))) == ([], 0)
 
 
+@pytest.mark.limit("Mails that wait to be sent", "queue_manager.mail.MAX_WAITING")
 def test_the_outbox_is_bounded_and_gives_up_after_a_day(world, closed_port, monkeypatch, errors):
     monkeypatch.setattr(mail, "MAX_WAITING", 3)
     configure(world, "mail", server="127.0.0.1", port=closed_port)
@@ -145,6 +146,7 @@ def test_a_refused_address_holds_up_no_other(world, post):
 
 
 @pytest.mark.real
+@pytest.mark.limit("Mails about one user's jobs in an hour", "queue_manager.mail.MAX_PER_HOUR")
 def test_each_user_has_an_hourly_limit(world, post, monkeypatch):
     monkeypatch.setattr(mail, "MAX_PER_HOUR", 3)
     run(world, "a", "b")

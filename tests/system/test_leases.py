@@ -424,6 +424,7 @@ class TestOverflow:
             world.submit(attrs={"overflow": "true", "gpu": "yes"})
 
 
+@pytest.mark.limit("Leases that are over", "system.tenancy.KEPT")
 def test_only_the_latest_leases_that_are_over_are_kept(world, far, monkeypatch):
     monkeypatch.setattr(tenancy, "KEPT", 3)
     far.delay_s = 0
