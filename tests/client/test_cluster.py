@@ -13,6 +13,7 @@ import pytest
 from support.lab import eventually, is_alive
 
 from cobaltlike.client import AllocationLost, Cluster, Fault, Job
+from cobaltlike.core.hostlists import fold
 
 real = pytest.mark.real
 
@@ -53,6 +54,8 @@ assert [getattr(client, name).__name__ for name in client.__all__] == client.__a
         (lambda c: c.submit(Job(["./none"])), Fault, "no such program"),
         (lambda c: c.submit(Job("ls", cwd="none")), Fault, "there is no folder"),
         (lambda c: c.cancel("*"), TypeError, "a whole number"),
+        (lambda c: c.allocate(timeout="1m"), TypeError, "a number of seconds, not '1m'"),
+        (lambda c: c.wait(1000, "1m"), TypeError, "a number of seconds"),
         (lambda c: c.allocate(shared_data=["none"]), Fault, "there is no 'none'"),
         (lambda c: c.allocate(outputs=["a > b > c"]), Fault, "SOURCE > TARGET"),
         (lambda c: c.allocate(services="redis"), TypeError, "takes a list"),
@@ -87,7 +90,7 @@ def test_jobs_are_submitted_together_and_come_back_in_order(cluster):
 @real
 def test_waits_and_allocations_outlast_the_queue_manager(cluster, lab):
     jobid = cluster.submit(Job("until [ -e go ]; do sleep 0.05; done"))
-    with cluster.allocate(keepalive=4) as nodes, ThreadPoolExecutor() as pool:
+    with cluster.allocate(keepalive="4s") as nodes, ThreadPoolExecutor() as pool:
         assert cluster.wait(jobid, until="started").state == "running"
         with pytest.raises(TimeoutError, match=f"job {jobid} is still running"):
             cluster.wait(jobid, timeout=0.1)
@@ -113,6 +116,9 @@ def test_an_allocation_from_its_shared_data_to_its_outputs(cluster, lab):
             nodes.run("echo no >&2; exit 4", second, check=True)
         with pytest.raises(Fault, match="has no host 'node9'"):
             nodes.run("true", ["node9"])
+        assert tuple(nodes.run("true", fold(nodes.hosts))) == nodes.hosts
+        with pytest.raises(Fault, match="is not a host range"):
+            nodes.run("true", "node[")
         nodes.start_service("echo busy; exit 2", second)
         with pytest.raises(Fault, match=f"failed on {second}: busy .status 2"):
             eventually(lambda: not nodes.run("true"))

@@ -7,8 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cobaltlike import sweep
-from cobaltlike.sweep import Sweep, _run, _site
+from cobaltlike.sweep import Sweep, _run, _site, _sweep
 from cobaltlike.sweep._books import read_record
 from cobaltlike.sweep._results import NOTES, Results
 
@@ -93,5 +92,5 @@ class Bench:
     def stand_in(self, monkeypatch):
         """For the daemons' sockets, and for the time."""
         monkeypatch.setattr(_site, "Connection", self.connect)
-        for module in (sweep, _run):
+        for module in (_sweep, _run):
             monkeypatch.setattr(module, "time", SimpleNamespace(sleep=self.sleep))
