@@ -6,11 +6,11 @@ from unittest import mock
 import msgspec
 import txaio
 from msgspec.structs import replace
-from twisted.internet.task import Clock
 
 from cobaltlike.config.settings import MailSettings
 from cobaltlike.providers import Wish
 from cobaltlike.queue_manager import mail
+from support.fakes import FakeClock
 from support.world import ADMIN, DAEMONS, World
 
 LOCATOR = "service-location"
@@ -23,7 +23,7 @@ class BusyWorld(World):
     """No daemon runs until `fill` or `resume`. Mail goes into `mailbox`, once that is a list."""
 
     def __init__(self, folder):
-        txaio.config.loop = clock = Clock()
+        txaio.config.loop = clock = FakeClock()
         settings = "providers: {far: {}}, hooks: {release: /bin/true}"
         super().__init__(folder, clock, nodes=0, daemons=(), settings=settings)
         self.settings = replace(self.settings, mail=MailSettings("127.0.0.1"))

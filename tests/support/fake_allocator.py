@@ -93,5 +93,5 @@ class FakeAllocator:
 
     def _control(self, handle, action, arguments):
         if action != "power":
-            raise Refused(f"no action {action!r}")
+            raise Refused(f"no action {action!r:.80}")
         return {"power": arguments[0] if arguments else "on"}

@@ -11,11 +11,13 @@ from collections import ChainMap
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 from msgspec.structs import asdict, replace
 
+from cobaltlike.component import damage
 from cobaltlike.component.api import marked
 from cobaltlike.config.reader import Section
 from cobaltlike.config.secrets import Secret
@@ -63,12 +65,13 @@ def write(target):
 
 def unpack(fixture, folder):
     """Make a state folder of it again."""
-    shutil.copytree(fixture / "state/spool", folder / "spool")
+    shutil.copytree(fixture / "state", folder, dirs_exist_ok=True)
     for slot in (folder / "spool").iterdir():
         os.mkfifo(slot / "control")
     for dump in fixture.glob("state/*.sql"):
         with closing(sqlite3.connect(folder / dump.stem)) as database:
             database.executescript(f"PRAGMA synchronous = OFF; {dump.read_text()}")
+        damage.examine(folder / dump.stem)  # As a daemon does first.
 
 
 def meaning(file):
@@ -106,7 +109,7 @@ def _write_state(world, target, patch):
     _save(target / "answers.json", _answers(world))
     _save(target / "outside.json", world.outside())
     _write_spool(world, target / "state/spool", patch)
-    patch.setattr(backups.time, "time", world.clock.seconds)
+    patch.setattr(backups, "time", SimpleNamespace(time=world.clock.seconds))
     backups.take(replace(world.settings, state_dir=world.folder), target / "backup.tar.gz")
 
     for daemon in ALL_DAEMONS:
@@ -114,6 +117,7 @@ def _write_state(world, target, patch):
             (version,) = database.execute("PRAGMA user_version").fetchone()
             lines = [*database.iterdump(), f"PRAGMA user_version = {version};\n"]
         (target / f"state/{daemon}.db.sql").write_text("\n".join(lines))
+        damage.note_made(target / f"state/{daemon}.db")
 
 
 def _catch_outboxes_full(world):
@@ -148,7 +152,8 @@ def _answers(world):
 
 def _write_spool(world, folder, patch):
     """The script of the job `running` has ended unheard. The others have not."""
-    patch.setattr(spool.time, "time", world.clock.seconds)
+    clocks = SimpleNamespace(time=world.clock.seconds, monotonic=world.clock.monotonic)
+    patch.setattr(spool, "time", clocks)
     patch.setattr(processes, "boot_id", lambda: "an-earlier-boot")
     script = processes.inspect(os.getpid())._replace(pid=2**22, born=1)  # No process has that id.
     folder.mkdir()
@@ -159,7 +164,12 @@ def _write_spool(world, folder, patch):
             slot.mark_started(script)
             if "GREETING" in task.env:
                 now = world.clock.seconds()
-                slot.finish(Report(report["started"], now, 7, "exited with status 7"))
+                ending = {
+                    "status": 7,
+                    "reason": "exited with status 7",
+                    "ran_s": now - report["started"],
+                }
+                slot.finish(Report(report["started"], now, **ending))
             (slot.folder / "control").unlink()
 
 
