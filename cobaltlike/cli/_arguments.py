@@ -25,6 +25,17 @@ class Parser(argparse.ArgumentParser):
         }
         super().__init__(prog, **settings | options)  # type: ignore[arg-type]
 
+    def add_action(
+        self, actions: "argparse._SubParsersAction[Parser]", name: str, help: str, more: str = ""
+    ) -> "Parser":
+        """A sub-command, with those of this command's examples that name it."""
+        examples = [
+            line for line in (self.epilog or "").splitlines() if line.split()[2:3] == [name]
+        ]
+        description = f"{help[0].upper()}{help[1:]}.\n\n{more}".strip()
+        doc = "\n".join([description, "", "examples:", *examples])
+        return actions.add_parser(name, help=help, doc=doc)
+
     def add_json(self) -> None:
         self.add_argument("--json", action="store_true", help="print JSON")
 

@@ -69,6 +69,16 @@ def parser_of(name: str, path: Iterable[str] = ()) -> argparse.ArgumentParser:
     raise Fault(f"{name} has no --help")
 
 
+def subcommands(name: str) -> dict[str, str]:
+    """Each with the first line of its description, as a phrase."""
+    outer, found = parser_of(name), {}
+    for choice in _first_choices(outer):
+        if (inner := parser_of(name, [choice])).prog != outer.prog:
+            line = (inner.description or "").partition("\n")[0]
+            found[choice] = line[:1].lower() + line[1:].removesuffix(".")
+    return found
+
+
 def _split(line: str) -> list[str]:
     """The last word is the one at the cursor, which may be empty or within quotes."""
     for closing in ("", "'", '"'):

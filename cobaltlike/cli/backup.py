@@ -20,7 +20,11 @@ def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
     parser.add_argument("target", metavar="PATH", type=Path, help="a new file, or a folder for one")
     parser.add_argument(
-        "--config", metavar="FILE", type=Path, default=DEFAULT_FILE, help="%(default)s"
+        "--config",
+        metavar="FILE",
+        type=Path,
+        default=DEFAULT_FILE,
+        help="the settings (%(default)s)",
     )
     options = parser.parse_args(arguments)
     target = options.target

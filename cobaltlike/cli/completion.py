@@ -62,7 +62,7 @@ end""",
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
-    parser.add_argument("shell", choices=_SCRIPTS)
+    parser.add_argument("shell", choices=_SCRIPTS, help="your shell")
     parser.add_argument("--line", help=SUPPRESS)
     options = parser.parse_args(arguments)
     if options.line is None:

@@ -2,7 +2,8 @@
 
 A new queue is stopped: it takes jobs, and starts none. Its properties are users, groups,
 mintime, maxtime, maxqueued, maxuserjobs, maxnodehours, maxrunning, maxtotaljobs,
-maxusernodes, totalnodes, cron, priority, policy, kernel, adminemail and state.
+maxusernodes, totalnodes, cron, priority, policy, kernel, adminemail, provider,
+maxleased, overflow and state.
 
 examples:
   cqadm --addq short

@@ -20,7 +20,11 @@ from cobaltlike.operation.doctor.examination import examine
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
     parser.add_argument(
-        "--config", metavar="FILE", type=Path, default=DEFAULT_FILE, help="%(default)s"
+        "--config",
+        metavar="FILE",
+        type=Path,
+        default=DEFAULT_FILE,
+        help="the settings (%(default)s)",
     )
     parser.add_json()
     options = parser.parse_args(arguments)

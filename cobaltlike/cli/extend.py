@@ -14,7 +14,7 @@ from cobaltlike.core.faults import Fault
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
-    parser.add_argument("job", metavar="JOBID", type=checked(job_id))
+    parser.add_argument("job", metavar="JOBID", type=checked(job_id), help="one job's id")
     help = "how much more: minutes, HH:MM:SS or 1h30m"
     parser.add_argument("more_s", metavar="TIME", type=checked(minutes), help=help)
     options = parser.parse_args(arguments)

@@ -25,7 +25,7 @@ _CHUNK = 2**16
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
-    parser.add_argument("job", metavar="JOBID", type=checked(job_id))
+    parser.add_argument("job", metavar="JOBID", type=checked(job_id), help="one job's id")
     options = parser.parse_args(arguments)
     return follow(parser, ids_of([options.job])[0], offsets={})
 

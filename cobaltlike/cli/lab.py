@@ -1,7 +1,5 @@
 """Run the real daemons with a simulated rack, in one folder and without root.
 
-Ctrl-C stops it. Run again on the same folder, it carries on.
-
 examples:
   cobaltlike lab up ~/lab
   cobaltlike lab up ~/lab --nodes 100 --rebuild image-change --set system.kill_grace=10s
@@ -26,14 +24,15 @@ from cobaltlike.lab.supervisor import Supervisor
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
     actions = parser.add_subparsers(required=True, metavar="ACTION")
-    up = actions.add_parser("up", help="start the lab in DIR", doc=__doc__)
+    more = "Ctrl-C stops it. Run again on the same folder, it carries on."
+    up = parser.add_action(actions, "up", "run a lab in the foreground", more)
     up.set_defaults(action=_up)
-    up.add_argument("folder", metavar="DIR", type=Path)
+    up.add_argument("folder", metavar="DIR", type=Path, help="for its settings, state and logs")
     up.add_argument(
         "--nodes",
         metavar="N",
         type=checked(_size),
-        help=f"default: {DEFAULT_NODES}, or {DEFAULT_GUESTS} with --vm",
+        help=f"how many (default: {DEFAULT_NODES}, or {DEFAULT_GUESTS} with --vm)",
     )
     up.add_argument("--vm", action="store_true", help="make the nodes QEMU guests that really boot")
     up.add_argument(
@@ -43,14 +42,18 @@ def main(program: str, arguments: list[str]) -> int:
         help=f"how long each boot takes (default: {DEFAULT_BOOT_SECONDS:g})",
     )
     up.add_argument(
-        "--rebuild", choices=[str(policy) for policy in Rebuild], help="default: always"
+        "--rebuild",
+        choices=[str(policy) for policy in Rebuild],
+        help="when a node gets a fresh disk (default: always)",
     )
     up.add_argument("--set", metavar="KEY=VALUE", action="append", help="change a setting")
-    fault = actions.add_parser("fault", help="make nodes of the lab in DIR sick, or well")
+    fault = parser.add_action(actions, "fault", "make nodes of a lab sick, or well")
     fault.set_defaults(action=_fault)
-    fault.add_argument("folder", metavar="DIR", type=Path)
+    fault.add_argument("folder", metavar="DIR", type=Path, help="the lab's folder")
     fault.add_argument("nodes", metavar="NODES", type=checked(expand), help="a name, or a range")
-    fault.add_argument("ailment", choices=[str(ailment) for ailment in Ailment])
+    fault.add_argument(
+        "ailment", choices=[str(ailment) for ailment in Ailment], help="it lasts until none"
+    )
     options = parser.parse_args(arguments)
     options.action(options)
     return 0

@@ -34,12 +34,14 @@ def main(program: str, arguments: list[str]) -> int:
     parser.add_argument("-u", "--user", default="*", help="only this user's")
     parser.add_json()
     actions = parser.add_subparsers(dest="action", metavar="ACTION")
-    power = actions.add_parser("power", help="ask whether a job's boards are on, or switch them")
-    where = actions.add_parser("where", help="say which board has a chip of a job's machine")
+    power = parser.add_action(actions, "power", "ask whether a job's boards are on, or switch them")
+    where = parser.add_action(actions, "where", "say which board has a chip of a job's machine")
     for each in (power, where):
-        each.add_argument("job", metavar="JOBID", type=checked(job_id))
-        each.add_argument("--json", action="store_true", default=argparse.SUPPRESS)
-    power.add_argument("state", nargs="?", choices=["on", "off"])
+        each.add_argument("job", metavar="JOBID", type=checked(job_id), help="a job with boards")
+        each.add_argument(
+            "--json", action="store_true", default=argparse.SUPPRESS, help="print JSON"
+        )
+    power.add_argument("state", nargs="?", choices=["on", "off"], help="left out, it only asks")
     where.add_argument("chip", metavar="N", nargs=2, help="the chip's x and y")
     options = parser.parse_args(arguments)
     if options.action:

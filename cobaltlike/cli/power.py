@@ -22,7 +22,7 @@ _POLL_S = 0.2
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
-    parser.add_argument("action", choices=["on", "off", "cycle", "status"])
+    parser.add_argument("action", choices=["on", "off", "cycle", "status"], help="status only asks")
     add_nodes(parser)
     parser.add_argument("--force", action="store_true", help="also under a running job")
     parser.add_json()

@@ -11,7 +11,7 @@ from cobaltlike.cli._each_job import Changes
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
-    parser.add_argument("queue", metavar="QUEUE")
+    parser.add_argument("queue", metavar="QUEUE", help="where they go")
     parser.add_jobs()
     parser.add_json()
     parser.add_customary()

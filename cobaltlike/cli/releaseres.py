@@ -12,7 +12,7 @@ from cobaltlike.cli._reservations import find
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
-    parser.add_argument("names", metavar="RESERVATION", nargs="+")
+    parser.add_argument("names", metavar="RESERVATION", nargs="+", help="as showres names it")
     parser.add_json()
     add_debug(parser)
     options = parser.parse_intermixed_args(arguments)

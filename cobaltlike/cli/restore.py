@@ -16,9 +16,15 @@ from cobaltlike.operation.restore import Restored, restore
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
-    parser.add_argument("backup", metavar="BACKUP", type=Path)
     parser.add_argument(
-        "--config", metavar="FILE", type=Path, default=DEFAULT_FILE, help="%(default)s"
+        "backup", metavar="BACKUP", type=Path, help="a file from 'cobaltlike backup'"
+    )
+    parser.add_argument(
+        "--config",
+        metavar="FILE",
+        type=Path,
+        default=DEFAULT_FILE,
+        help="the settings (%(default)s)",
     )
     parser.add_argument(
         "--skip-ids",

@@ -24,9 +24,13 @@ from cobaltlike.operation.reload import check, forker_account, reload
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
-    parser.add_argument("daemon", choices=[*DAEMONS, "forker", DASHBOARD])
+    parser.add_argument("daemon", choices=[*DAEMONS, "forker", DASHBOARD], help="the daemon")
     parser.add_argument(
-        "--config", metavar="FILE", type=Path, default=DEFAULT_FILE, help="%(default)s"
+        "--config",
+        metavar="FILE",
+        type=Path,
+        default=DEFAULT_FILE,
+        help="the settings (%(default)s)",
     )
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument("--check", action="store_true", help="only check the daemon's settings")

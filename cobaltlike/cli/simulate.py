@@ -57,14 +57,19 @@ def main(program: str, arguments: list[str]) -> int:
 def _parser(program: str) -> Parser:
     parser = Parser(program, __doc__)
     add, time = parser.add_argument, checked(parse_duration)
-    add("trace", metavar="TRACE", nargs="?", type=Path)
+    add("trace", metavar="TRACE", nargs="?", type=Path, help="the log")
     add("--history", action="store_true", help="replay the jobs that have ended at this site")
     add("--policy", type=checked(_policies), action="extend", help=f"{', '.join(Policy)}, or all")
     add("--nodes", metavar="N", type=checked(count), help="default: what the log says")
     add("--use-run-times", action="store_true", help="for jobs with no requested time")
     add("--build-time", metavar="TIME", type=time, default=0, help="for each build (0)")
     add("--boot-time", metavar="TIME", type=time, default=0, help="for each boot (0)")
-    add("--rebuild", choices=list(map(str, Rebuild)), default="always", help="default: always")
+    add(
+        "--rebuild",
+        choices=list(map(str, Rebuild)),
+        default="always",
+        help="when a node is built (default: always)",
+    )
     add("--config", metavar="FILE", type=Path, help="take the scheduler's settings from here")
     add("--schedule", metavar="FILE.csv", type=Path, help="write each job's start")
     add("--plot", metavar="FILE.svg", type=Path, help="draw the waits")

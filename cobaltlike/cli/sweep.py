@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from cobaltlike.sweep import Combination, Report
 
 _MAX_COLUMNS = 12
+_RUN = """\
+The exit status is 1 unless every combination is done then. Ctrl-C leaves the submitted jobs
+running, and running it again resumes."""
 
 
 def main(program: str, arguments: list[str]) -> int:
@@ -34,12 +37,12 @@ def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
     actions = parser.add_subparsers(required=True, metavar="ACTION")
     for name, action, help in (
-        ("run", _run, "submit what is not done, and wait; exit with 1 unless all is done then"),
+        ("run", _run, "submit what is not done, and wait for it"),
         ("status", _status, "say how each combination stands"),
         ("cancel", _cancel, "stop the run, and delete its jobs; the results stay"),
     ):
-        each = actions.add_parser(name, help=help, doc=__doc__)
-        each.add_argument("file", metavar="FILE")
+        each = parser.add_action(actions, name, help, _RUN if action is _run else "")
+        each.add_argument("file", metavar="FILE", help="the sweep, in YAML")
         each.add_json()
         if action is not _cancel:
             each.add_argument("--csv", action="store_true", help="print the results as CSV")

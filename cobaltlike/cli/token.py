@@ -1,8 +1,5 @@
 """Make, list or revoke tokens. A token says who you are in calls from other hosts.
 
-Make yours on the host of service-location, with COBALTLIKE_SERVER unset, or ask an admin. It is
-shown once, and is also the password for Cobalt's own clients.
-
 examples:
   cobaltlike token new --save
   cobaltlike token new --user ann --lifetime 30d --label laptop
@@ -26,6 +23,9 @@ from cobaltlike.core.text import quoted
 from cobaltlike.core.urls import LOCATOR
 
 _WANTED = dict.fromkeys(["id", "user", "label", "state", "created", "expires", "revoked"], "*")
+_NEW = """\
+Make yours on the host of service-location, with COBALTLIKE_SERVER unset, or ask an admin. It is
+shown once, and is also the password for Cobalt's own clients."""
 _COBALT_CONF = """\
 [components]
 service-location={server}
@@ -41,7 +41,7 @@ ca={authority}
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
     actions = parser.add_subparsers(required=True, metavar="ACTION")
-    new = actions.add_parser("new", help="make a token, and print it", doc=__doc__)
+    new = parser.add_action(actions, "new", "make a token, and print it", _NEW)
     new.add_argument("--lifetime", metavar="TIME", type=checked(minutes), help="such as 30d")
     new.add_argument("--label", metavar="TEXT", help="to know it by")
     whose = new.add_mutually_exclusive_group()
@@ -49,10 +49,10 @@ def main(program: str, arguments: list[str]) -> int:
         "-u", "--user", type=checked(_name), help="for admins: make it for this user"
     )
     whose.add_argument("--save", action="store_true", help="keep it in ~/.config/cobaltlike")
-    listing = actions.add_parser("list", help="list yours; for an admin, everyone's")
+    listing = parser.add_action(actions, "list", "list your tokens; for an admin, everyone's")
     listing.add_argument("-u", "--user", default="*", help="only this user's")
-    revoke = actions.add_parser("revoke", help="end tokens at once")
-    revoke.add_argument("ids", metavar="ID", nargs="*")
+    revoke = parser.add_action(actions, "revoke", "end tokens at once")
+    revoke.add_argument("ids", metavar="ID", nargs="*", help="as 'cobaltlike token list' shows it")
     revoke.add_argument("-u", "--user", help="all of this user's")
     for each, action in ((new, _new), (listing, _list), (revoke, _revoke)):
         each.add_json()

@@ -16,7 +16,7 @@ from cobaltlike.core.faults import Fault, Unavailable
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
-    parser.add_argument("names", metavar="RESERVATION", nargs="+")
+    parser.add_argument("names", metavar="RESERVATION", nargs="+", help="as showres names it")
     parser.add_json()
     add_debug(parser)
     options = parser.parse_intermixed_args(arguments)

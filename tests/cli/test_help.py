@@ -1,22 +1,41 @@
 """What every command offers."""
 
+import argparse
+
 import pytest
 
 from cobaltlike import __version__
-from cobaltlike.cli._completing import parser_of
+from cobaltlike.cli._completing import parser_of, subcommands
 from cobaltlike.cli.main import SUMMARIES, run
 
-NAMES = list(SUMMARIES)
+NAMES = [*SUMMARIES, *(f"{name} {action}" for name in SUMMARIES for action in subcommands(name))]
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_every_command_has_help_with_examples_of_its_own(name, capsys):
+    command, *path = name.split()
     with pytest.raises(SystemExit) as caught:
-        run(name, f"cobaltlike {name}", ["--help"])
+        run(command, f"cobaltlike {command}", [*path, "--help"])
     text = capsys.readouterr().out
     assert (caught.value.code, text.startswith(f"usage: cobaltlike {name}")) == (0, True)
-    assert name in text.partition("\nexamples:\n")[2].split()
-    assert parser_of(name).prog == name
+    examples = text.partition("\nexamples:\n")[2]
+    assert f" {name} " in f" {' '.join(examples.split())} "
+    assert not path or all(name in line for line in examples.splitlines())
+    assert parser_of(command, path).prog == name
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_argument_is_explained(name):
+    command, *path = name.split()
+    arguments = parser_of(command, path)._actions
+    plain = [one for one in arguments if not isinstance(one, argparse._SubParsersAction)]
+    assert [one.dest for one in plain if not one.help] == []
+
+
+def test_sub_commands_are_told_from_plain_choices():
+    assert list(subcommands("nodes")) == ["import", "export"]
+    assert subcommands("lab")["fault"] == "make nodes of a lab sick, or well"
+    assert subcommands("power") == subcommands("qsub") == {}
 
 
 def test_a_command_tells_its_version(capsys):
@@ -26,5 +45,6 @@ def test_a_command_tells_its_version(capsys):
 
 def test_the_manual_lists_every_command(pytestconfig):
     lines = (pytestconfig.rootpath / "docs/commands.rst").read_text().splitlines()
-    listed = {line.split("``")[1].split()[-1] for line in lines if line.startswith("``")}
-    assert SUMMARIES.keys() - listed == set()
+    rows = [line.split("``") for line in lines if line.startswith("``")]
+    listed = {(row[1].split()[-1], row[2].strip()) for row in rows}
+    assert {(name, f"{s[0].upper()}{s[1:]}.") for name, s in SUMMARIES.items()} - listed == set()
