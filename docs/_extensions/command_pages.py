@@ -34,10 +34,14 @@ cobaltlike
 
 .. include:: ../commands.rst
    :start-after: .. The man page cobaltlike(1) has the rest.
+"""
+_INDEX = """\
+Man pages
+=========
 
 .. toctree::
    :glob:
-   :hidden:
+   :titlesonly:
 
    *
 """
@@ -72,7 +76,6 @@ class CommandDirective(SphinxDirective):
     optional_arguments = 2
 
     def run(self) -> list[nodes.Node]:
-        self.env.note_reread()
         if self.arguments:
             return list(self._page(_commands()[tuple(self.arguments)]))
         return list(self._overview())
@@ -168,10 +171,20 @@ def _literal(text: str) -> nodes.Node:
     return nodes.literal_block(text := text.strip("\n"), text)
 
 
+def _tables_as_lists(app: Sphinx, page: nodes.document, name: str) -> None:
+    """In a man page, a table would be a narrow grid. Those that get there have two columns."""
+    if app.builder.name == "man":
+        for table in list(page.findall(nodes.table)):
+            rows = table.findall(nodes.row)
+            items = [_item(nodes.strong(text=key.astext()), text.astext()) for key, text in rows]
+            table.replace_self(nodes.definition_list("", *items))
+
+
 def _write_stubs(app: Sphinx, config: Config) -> None:
     shutil.rmtree(folder := Path(app.srcdir, "man"), ignore_errors=True)
     folder.mkdir()
     (folder / f"{_PROGRAM}.rst").write_text(_OVERVIEW)
+    (folder / "index.rst").write_text(_INDEX)
     config.man_pages = [(f"man/{_PROGRAM}", _PROGRAM, _SUMMARY, [], 1)]
     for command in _commands().values():
         heading = f"{command.title}\n{'=' * len(command.title)}"
@@ -184,3 +197,4 @@ def setup(app: Sphinx) -> None:
     app.add_directive("command", CommandDirective)
     app.add_transform(CommandLinks)
     app.connect("config-inited", _write_stubs)
+    app.connect("doctree-resolved", _tables_as_lists)

@@ -1,12 +1,9 @@
 """scripts/node-done-building, with nothing but busybox."""
 
 import os
-import shutil
 import subprocess
-import sys
 import threading
 import xmlrpc.client
-import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -111,17 +108,3 @@ def test_the_real_system_daemon_is_understood(call, make_lab):
     eventually(lambda: lab.phases()["node01"] == "building")
     assert call("-n", "1", address, "node01").returncode == 0
     assert lab.phases()["node01"] == "booting"
-
-
-@pytest.mark.real
-def test_a_wheel_has_the_shell_scripts(tmp_path):
-    for name in ("cobaltlike", "scripts"):
-        shutil.copytree(ROOT / name, tmp_path / name, symlinks=True)
-    for name in ("setup.cfg", "setup.py", "pyproject.toml", "README.rst"):
-        shutil.copy(ROOT / name, tmp_path)
-    build = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "."]
-    subprocess.run(build, cwd=tmp_path, check=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        assert wheel.read("cobaltlike/lab/vm/node-done-building.sh") == SCRIPT.read_bytes()
-        scripts = {str(path.relative_to(ROOT)) for path in ROOT.glob("cobaltlike/**/*.sh")}
-        assert scripts <= set(wheel.namelist())

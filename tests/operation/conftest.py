@@ -7,16 +7,15 @@ from pathlib import Path
 
 import pytest
 
-_SOURCES = ("cobaltlike", "etc", "README.rst", "pyproject.toml", "setup.cfg", "setup.py")
+_LEFTOVERS = shutil.ignore_patterns(".*", "*.egg-info", "__pycache__", "build", "dist")
 
 
 @pytest.fixture(scope="session")
 def wheel(pytestconfig, tmp_path_factory):
-    """Built from a copy, so that nothing left in the checkout's build folder gets in."""
-    folder = tmp_path_factory.mktemp("wheel")
-    subprocess.run(["cp", "-a", *_SOURCES, folder], cwd=pytestconfig.rootpath, check=True)
-    command = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", "dist", "."]
-    subprocess.run(command, cwd=folder, check=True)
+    """By way of an sdist, and from a copy, so that nothing left from an earlier build gets in."""
+    folder = tmp_path_factory.mktemp("wheel") / "source"
+    shutil.copytree(pytestconfig.rootpath, folder, symlinks=True, ignore=_LEFTOVERS)
+    subprocess.run([sys.executable, "-m", "build"], cwd=folder, check=True)
     (built,) = folder.glob("dist/*.whl")
     return built
 

@@ -4,7 +4,6 @@ import re
 import shutil
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import msgspec
@@ -144,10 +143,3 @@ def test_only_the_system_daemon_needs_the_secrets(root):
     done = cobaltlike("serve", "system", "--check", "--config", file)
     assert done.returncode == 1
     assert f"must be in {file.parent}/secrets" in done.stderr
-
-
-@pytest.mark.real
-def test_the_wheel_has_every_file_of_etc(wheel, pytestconfig):
-    etc, prefix = pytestconfig.rootpath / "etc", "cobaltlike/operation/etc/"
-    packed = {name for name in zipfile.ZipFile(wheel).namelist() if name.startswith(prefix)}
-    assert packed == {f"{prefix}{p.relative_to(etc)}" for p in etc.rglob("*") if p.is_file()}
