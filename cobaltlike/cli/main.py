@@ -79,11 +79,14 @@ def main() -> int:
             print(_overview())
         case ["--version"]:
             print(f"cobaltlike {__version__}")
-        case ["help", name] if name in SUMMARIES:
-            return run(name, f"cobaltlike {name}", ["--help"])
+        case ["help", name, *path] if name in SUMMARIES:
+            from cobaltlike.cli._completing import subcommands
+
+            path = [word for word in path[:1] if word in subcommands(name)]
+            return run(name, f"cobaltlike {name}", [*path, "--help"])
         case [name, *arguments] if name in SUMMARIES:
             return run(name, f"cobaltlike {name}", arguments)
-        case [name, *_]:
+        case ["help", name, *_] | [name, *_]:
             print(f"cobaltlike: no command {name!r}{suggestion(name, SUMMARIES)}", file=sys.stderr)
             return 2
     return 0

@@ -6,7 +6,7 @@ import pytest
 
 from cobaltlike import __version__
 from cobaltlike.cli._completing import parser_of, subcommands
-from cobaltlike.cli.main import SUMMARIES, run
+from cobaltlike.cli.main import SUMMARIES, main, run
 
 NAMES = [*SUMMARIES, *(f"{name} {action}" for name in SUMMARIES for action in subcommands(name))]
 
@@ -36,6 +36,22 @@ def test_sub_commands_are_told_from_plain_choices():
     assert list(subcommands("nodes")) == ["import", "export"]
     assert subcommands("lab")["fault"] == "make nodes of a lab sick, or well"
     assert subcommands("power") == subcommands("qsub") == {}
+
+
+@pytest.mark.parametrize(
+    ("words", "usage"), [("lab", "lab [-h]"), ("lab up", "lab up"), ("qsub job.sh", "qsub")]
+)
+def test_help_is_a_command_too(words, usage, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["cobaltlike", "help", *words.split()])
+    with pytest.raises(SystemExit, match="0"):
+        main()
+    assert capsys.readouterr().out.startswith(f"usage: cobaltlike {usage}")
+
+
+def test_help_on_an_unknown_command_names_that_one(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["cobaltlike", "help", "qsubb"])
+    assert main() == 2
+    assert "no command 'qsubb'" in capsys.readouterr().err
 
 
 def test_a_command_tells_its_version(capsys):
