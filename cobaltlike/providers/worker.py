@@ -30,6 +30,7 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # Libraries print.
     name, settings, site = msgspec.json.decode(calls.readline())
+    os.chdir(site["folder"])
     kind = resolve_name(name)
     settings = msgspec.convert(settings, kind.Settings, dec_hook=lambda _, text: Path(text))
     provider = kind(settings, msgspec.convert(site, Site))

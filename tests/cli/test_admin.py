@@ -17,8 +17,11 @@ Done = namedtuple("Done", "status out err")
 
 @pytest.fixture
 def run(world, monkeypatch, capsys):
+    usual_start = Connection.__init__
+
     def run(line, by=ADMIN):
         def start(self, component, *arguments, **options):
+            usual_start(self, component, *arguments, **options)
             self.wire = world.called_by(by, component)
 
         monkeypatch.setattr(Connection, "__init__", start)

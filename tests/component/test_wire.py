@@ -164,6 +164,7 @@ def test_a_listing_of_many_slices_is_whole_in_both_encodings(lab):
     lab.queue_manager.del_jobs([{"state": "user_hold"}])
 
 
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")  # The threads are pytest's.
 def test_a_client_keeps_its_connection_but_not_across_a_restart_or_a_fork(lab):
     system = Connection("system", str(lab.folder / "run"), patience_s=0)
     lines = [system.call("ping", 1) and system._idle[0][0] for _ in range(2)]

@@ -59,7 +59,9 @@ def test_a_backup_is_private_and_replaces_no_file(lab):
 
 def test_a_snapshot_is_of_one_moment_in_all_databases(tmp_path):
     paths = [tmp_path / name for name in ("a.db", "b.db", "c.db")]
-    writers = [sqlite3.connect(p, 60, isolation_level=None, check_same_thread=False) for p in paths]
+    writers = [
+        sqlite3.connect(p, timeout=60, isolation_level=None, check_same_thread=False) for p in paths
+    ]
     for writer in writers:
         writer.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=OFF; CREATE TABLE t (n)")
     wanted = threading.Semaphore(0)
