@@ -15,8 +15,8 @@ smartquotes = False  # They would turn the -- of a flag into a dash.
 
 html_theme = "furo"
 html_title = f"cobaltlike {release}"
-html_css_files = ["tables.css"]
-html_static_path = ["tables.css"]
+html_css_files = ["manual.css"]
+html_static_path = ["manual.css"]
 html_copy_source = False
 html_show_copyright = False
 html_use_index = False
