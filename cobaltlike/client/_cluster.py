@@ -16,7 +16,7 @@ from cobaltlike.client._jobs import (
     specs_of,
     status_from,
 )
-from cobaltlike.client._news import Deadline, News
+from cobaltlike.client._news import Deadline, News, check_timeout
 from cobaltlike.core.faults import Fault, Unavailable
 from cobaltlike.core.text import quoted
 
@@ -75,6 +75,7 @@ class Cluster:
             return self.wait([ids], timeout, until)[0]
         if (goal := _GOALS.get(until)) is None:
             raise ValueError(f"until is 'started' or 'ended', not {quoted(until)}")
+        check_timeout(timeout)
         ids, deadline, news = list(ids), Deadline(timeout), News(self._server, self._cursor)
         seen = self._look_up(ids)
         while pending := {jobid for jobid, job in seen.items() if job.state not in goal}:
@@ -118,9 +119,10 @@ class Cluster:
         """Ask for nodes. As a context, it waits `timeout` seconds for them, and releases them."""
         from cobaltlike.client._allocation import Allocation
         from cobaltlike.client._description import read_description
-        from cobaltlike.client._staging import read_furniture
+        from cobaltlike.client._staging import read_setup
 
-        furniture = read_furniture(shared_data, services, outputs)
+        check_timeout(timeout)
+        setup = read_setup(shared_data, services, outputs)
         request = {} if description is None else read_description(description, self._server)
         own = {"nodes": nodes, "walltime": walltime, "image": image, "queue": queue}
         own |= {"name": name, "project": project}
@@ -131,7 +133,7 @@ class Cluster:
         spec |= {"mode": "interactive", "command": None, "keepalive": keepalive}
         try:
             (row,) = self._manager.call("add_jobs", [STATUS_FIELDS | spec])
-            return Allocation(self._server, status_from(row), keepalive, timeout, furniture)
+            return Allocation(self._server, status_from(row), row["keepalive"], timeout, setup)
         except KeyboardInterrupt:
             with suppress(Fault):  # By its key, since Ctrl-C may have come before its id.
                 self._manager.call("del_jobs", [{"submit_key": spec["submit_key"]}])
@@ -141,16 +143,17 @@ class Cluster:
         """Hold an allocation that was detached, or a job of qsub -I."""
         from cobaltlike.client._allocation import Allocation
         from cobaltlike.client._hold import AllocationLost
-        from cobaltlike.client._staging import Furniture
+        from cobaltlike.client._staging import Setup
 
+        check_timeout(timeout)
         job = self._look_up([id])[id]
         rows = self._manager.call("renew_jobs", [{"jobid": id, "mode": "*", "keepalive": "*"}])
         if not rows or job.state in ("killing", "exiting"):
             raise AllocationLost(f"job {id} has ended: {job.reason}")
         if rows[0]["mode"] != "interactive":
             raise Fault(f"job {id} is a batch job, and no allocation")
-        furniture = Furniture(is_inherited=True)
-        return Allocation(self._server, job, rows[0]["keepalive"], timeout, furniture)
+        setup = Setup(is_inherited=True)
+        return Allocation(self._server, job, rows[0]["keepalive"], timeout, setup)
 
     def _look_up(self, ids: Sequence[int]) -> dict[int, JobStatus]:
         for jobid in ids:
@@ -183,5 +186,5 @@ def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
 
 
 def _still_waiting(jobs: list[JobStatus]) -> str:
-    more = f", and {len(jobs) - 1} more are awaited" * (len(jobs) > 1)
+    more = f", and {len(jobs) - 1} more are awaited" if len(jobs) > 1 else ""
     return f"job {jobs[0].id} is still {jobs[0].state} ({jobs[0].reason}){more}"

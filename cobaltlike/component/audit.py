@@ -8,7 +8,7 @@ from typing import Any
 from cobaltlike.component.identity import Caller
 from cobaltlike.component.log import audit_log
 from cobaltlike.core.specs import ANY
-from cobaltlike.core.text import printable
+from cobaltlike.core.text import printable, shortened
 
 _PRIVATE = {"env", "envs", "path", "submit_key"}
 _FIRST = ("user", "command", "executable")  # What a cut must not hide.
@@ -20,12 +20,18 @@ class _Summary(reprlib.Repr):
         super().__init__()
         self.maxlevel, self.maxlist, self.maxdict, self.maxstring = 4, 1000, 100, 200
 
+    def repr1(self, x: Any, level: int) -> str:
+        is_short = type(x) is str and len(x) < 100 and x.isprintable()
+        return repr(x) if is_short or x is None else super().repr1(x, level)
+
     def repr_dict(self, x: dict[Any, Any], level: int) -> str:
         keys = dict.fromkeys([*(key for key in _FIRST if key in x), *x])
         shown = list(islice((key for key in keys if key not in _PRIVATE), self.maxdict + 1))
         room = self.maxdict if level > 0 else 0
         pairs = [f"{self.repr1(k, 0)}: {self.repr1(x[k], level - 1)}" for k in shown[:room]]
-        return "{" + ", ".join(pairs + ["..."] * (len(shown) > room)) + "}"
+        if len(shown) > room:
+            pairs.append("...")
+        return "{" + ", ".join(pairs) + "}"
 
 
 _summary = _Summary().repr
@@ -45,6 +51,14 @@ def record(caller: Caller, method: str, arguments: Mapping[str, Any], outcome: s
 
 def _shown(name: str, value: Any) -> str:
     if name == "specs":  # There, a star only asks for a field. In an update, it lifts a limit.
-        value = [{key: item for key, item in spec.items() if item != ANY} for spec in value]
-    text = _summary(value)
-    return text[:_MAX_LENGTH] + "..." * (len(text) > _MAX_LENGTH)
+        return _shown_specs(value)
+    return shortened(_summary(value), _MAX_LENGTH)
+
+
+def _shown_specs(specs: list[dict[str, Any]]) -> str:
+    texts, length = [], 0
+    for spec in specs:
+        texts.append(_summary({key: item for key, item in spec.items() if item != ANY}))
+        if (length := length + len(texts[-1])) > _MAX_LENGTH:
+            break
+    return shortened(f"[{', '.join(texts)}]", _MAX_LENGTH)

@@ -6,6 +6,7 @@ Twisted's timers go by the wall clock, and would all stand still if that were se
 import asyncio
 import gc
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -30,10 +31,12 @@ def install_reactor() -> Any:
 
 
 class Reactor(AsyncioSelectorReactor):
+    monotonic = staticmethod(time.monotonic)
+
     def callLater(self, delay: float, callable: Callable[..., Any], *args: Any, **kw: Any) -> Any:
         return _Timer(self._asyncioEventloop, delay, partial(callable, *args, **kw))
 
-    def callFromThread(self, f: Any, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
+    def callFromThread(self, f: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         self._asyncioEventloop.call_soon_threadsafe(partial(f, *args, **kwargs))
 
     def stop(self) -> None:

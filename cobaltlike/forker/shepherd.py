@@ -36,21 +36,21 @@ class Shepherd:
         self._to_relay: int | None = None
 
     def run(self) -> None:
-        """Call in a newly forked process."""
+        """Call in a newly forked process, which must then exit."""
         wakeups = self._detach()
         started = time.time()
         script, complaints = self._start()
         ending = self._watch(script, wakeups)
-        ended = time.time()
+        ended, ran_s = time.time(), self._slot.ran_s()
         _sweep()
         status, reason = _describe(ending)
         if complaint := os.read(complaints, 8192).decode(errors="replace"):
             self._cause, reason = _grievance(complaint)
         elif self._why:
             reason = f"{self._why}; {reason}"
-        if self._task.log:
-            os.waitpid(as_user.note(self._task, reason, self._allow_root), 0)
-        _insist(lambda: self._slot.finish(Report(started, ended, status, reason, self._cause)))
+        report = Report(started, ended, status, reason, self._cause, ran_s)
+        _insist(lambda: self._slot.finish(report))
+        as_user.note(self._task, reason, self._allow_root)
 
     def _detach(self) -> int:
         """Let go of all that is the forker's. Returns a pipe that is written when a child ends."""
@@ -71,7 +71,7 @@ class Shepherd:
 
     def _start(self) -> tuple[int, int]:
         """The script's pid, and a pipe that says why, should it fail to start."""
-        _insist(lambda: self._slot.nodefile.write_text("".join(f"{n}\n" for n in self._task.nodes)))
+        _insist(lambda: self._slot.list_nodes(self._task.nodes))
         complaints, complain = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signals, to_relay = os.pipe()  # We keep both ends, so that writing never breaks.
         os.set_blocking(to_relay, False)
@@ -90,8 +90,7 @@ class Shepherd:
             me = processes.inspect(os.getpid())
             assert me is not None
             _insist(lambda: self._slot.mark_started(me))
-            nodefile = str(self._slot.nodefile)
-            as_user.execute(self._task, nodefile, self._allow_root, complain, signals)
+            as_user.execute(self._task, self._slot.nodefile, self._allow_root, complain, signals)
         except Exception as error:
             status = getattr(error, "status", FAILED)
             os.write(complain, f"system {error}".encode(errors="replace"))
@@ -103,10 +102,10 @@ class Shepherd:
         poller = select.poll()
         poller.register(wakeups, select.POLLIN)
         poller.register(self._control, select.POLLIN)
-        began = deadline = time.monotonic()
+        deadline = time.monotonic()
         while (ending := _reap(script)) is None:
             if not self._terminated:
-                deadline = began + self._walltime_s + LAST_RESORT_S
+                deadline = time.monotonic() - self._slot.ran_s() + self._walltime_s + LAST_RESORT_S
             if time.monotonic() >= deadline:
                 if not self._terminated:
                     self._cause, self._why = "walltime", "the walltime ran out"

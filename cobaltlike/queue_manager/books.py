@@ -1,6 +1,7 @@
 """What the queue-manager stores."""
 
 from enum import StrEnum
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
@@ -45,6 +46,8 @@ MIGRATIONS = (
     CREATE INDEX history_by_user ON history (json_extract(record, '$.user'))
     """,
 )
+
+_summary_of = attrgetter(*JobSummary.__struct_fields__)
 
 
 class Outcome(StrEnum):
@@ -179,10 +182,11 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
 
     def ended(self, state: JobState, time: float, reason: str, outcome: Outcome) -> "Job":
         job = self.moved(state, time, reason, outcome=outcome)
-        return replace(job, ending=job.events[-1])
+        # Events are kept in order, but usage needs the true time, even if the clock was set back.
+        return replace(job, ending=replace(job.events[-1], time=time))
 
     def summary(self) -> JobSummary:
-        return JobSummary(*(getattr(self, name) for name in JobSummary.__struct_fields__))
+        return JobSummary(*_summary_of(self))
 
 
 class Books:
@@ -199,13 +203,15 @@ class Books:
         self.counters: Table[str, int] = store.table("counters", int)
         self.jobs_in = self.jobs.index(lambda job: [job.state])
         self.with_leftovers = self.jobs.index(lambda job: [True] if job.unreaped else [])
-        self.impatient = self.jobs.index(lambda job: [job.state in WAITING] * job.immediate)
+        self.impatient = self.jobs.index(
+            lambda job: [job.state in WAITING] if job.immediate else []
+        )
         self.jobs_of = self.jobs.index(lambda job: [(job.queue, job.user)])
         self.waiting_for = self.jobs.index(lambda job: job.unmet)
         self.members = self.jobs.index(lambda job: [job.array_name] if job.array else [])
         self.kept_alive = self.jobs.index(lambda job: [True] if job.keepalive_s else [])
         self.active_in = self.jobs.index(
-            lambda job: [job.queue, (job.queue, job.user), job.array] * (job.state in ACTIVE)
+            lambda job: [job.queue, (job.queue, job.user), job.array] if job.state in ACTIVE else []
         )
 
     def take_job_ids(self, count: int) -> int:

@@ -25,7 +25,7 @@ from cobaltlike.queue_manager.keepalive import Keepalives
 from cobaltlike.queue_manager.listing import Listing
 from cobaltlike.queue_manager.mail import Mail
 from cobaltlike.queue_manager.queues import Queues
-from cobaltlike.queue_manager.runner import Runner
+from cobaltlike.queue_manager.runner import Placement, Runner
 from cobaltlike.queue_manager.stories import stories
 from cobaltlike.queue_manager.submissions import Submissions
 from cobaltlike.queue_manager.views import JOBS, QUEUES
@@ -173,6 +173,11 @@ class QueueManager(Component):
             raise Fault(f"{len(jobs)} jobs match, and cannot share nodes", Code.CANNOT_RUN)
         return [await self._runner.start(j, nodelist, (resid or {}).get(str(j.id))) for j in jobs]
 
+    @exposed(Role.COMPONENT, public=False)
+    async def start_jobs(self, placements: list[Placement]) -> list[int]:
+        """As run_jobs, for jobs whose nodes are held already. Returns those that have them."""
+        return await self.store.write(lambda: self._runner.place_all(placements))
+
     @exposed(Role.USER)
     @query(JOBS)
     async def get_history(
@@ -272,5 +277,5 @@ class QueueManager(Component):
     async def expire_immediate_jobs(self) -> None:
         """Decline those that the scheduler has neither started nor declined."""
         for job in self._books.impatient[True]:
-            if self.clock.seconds() >= job.events[-1].time + _IMMEDIATE_S:
+            if abs(self.clock.seconds() - job.events[-1].time) >= _IMMEDIATE_S:
                 await self.decline_job(job.id, f"no scheduler started it within {_IMMEDIATE_S}s")

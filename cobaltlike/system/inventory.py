@@ -43,7 +43,7 @@ class Inventory:
         self._power = power
         self._pools = {"default", *pools}
         self._clock = clock
-        self._owners = books.nodes.index(self._exclusive)
+        self._owners = books.nodes.index(self._exclusive, reads="attributes")
 
     def select(self, specs: list[Spec]) -> list[Node]:
         return _in_order(RESOURCES.select(self._books.nodes, specs))
@@ -55,8 +55,8 @@ class Inventory:
 
     def count(self, locations: str) -> int:
         names = set(filter(None, locations.split(":")))
-        for name in names - self._books.nodes.keys():
-            raise Fault(f"there is no node {quoted(name)}")
+        if unknown := names - self._books.nodes.keys():
+            raise Fault(f"there is no node {quoted(min(unknown))}")
         return len(names)
 
     def assignments(self) -> dict[str, list[str]]:

@@ -38,7 +38,7 @@ class Leases:
     def __init__(self, bench: Bench, tenancy: Tenancy, settings: Settings) -> None:
         books, clock = self._books, self._clock = bench.books, bench.clock
         self._lessors = bench.hardware.lessors
-        self._awake_since = bench.awake_since
+        self._vigil = bench.vigil
         self._settings = settings
         self._tenancy = tenancy
         self._renewed: dict[int, float] = {}
@@ -94,8 +94,7 @@ class Leases:
         group = next((one for one in self._books.groups.values() if one.jobid == jobid), None)
         if group is None:
             raise Fault(f"job {jobid} has no active lease", Code.JOB)
-        if not caller.speaks_for(group.user):
-            raise Fault(f"permission denied: job {jobid} belongs to {group.user}")
+        caller.require_job(jobid, group.user)
         return dict(await self._ask_for_user(group, "control", action, words))
 
     async def _ask_for_user(self, group: Group, method: str, *arguments: Any) -> Any:
@@ -167,7 +166,7 @@ class Leases:
 
     async def _keep_time(self, lease: Lease) -> float:
         terms, now = self._lessors[lease.provider].terms, self._clock.seconds()
-        waited_s = now - max(lease.since, self._awake_since)
+        waited_s = now - self._vigil.counted_from(lease.since)
         if lease.state is not LeaseState.ACTIVE and waited_s >= terms.start_timeout_s:
             await self._overdue(lease, as_words(terms.start_timeout_s))
         longest_s = min(terms.poll_interval_s, terms.keepalive_s / _RENEWALS)
@@ -188,7 +187,7 @@ class Leases:
 
     async def _request(self, lease: Lease) -> None:
         """An earlier request may have got through although its answer did not."""
-        if handles := await self._bearing(lease):
+        if handles := await self._handles_tagged_as(lease):
             await self._change(lease, self._tenancy.accepted, handles[0])
         elif group := self._tenancy.tenant(lease):
             try:
@@ -201,7 +200,8 @@ class Leases:
 
     async def _watch(self, lease: Lease) -> None:
         period_s = self._lessors[lease.provider].terms.keepalive_s / _RENEWALS
-        if (now := self._clock.seconds()) >= self._renewed.get(lease.id, 0) + period_s / 2:
+        now = self._clock.monotonic()
+        if lease.id not in self._renewed or now >= self._renewed[lease.id] + period_s / 2:
             with suppress(Refused):  # The poll will tell why.
                 await self._call(lease.provider, "renew", lease.handle)
             self._renewed[lease.id] = now
@@ -222,7 +222,7 @@ class Leases:
                     await self._change(lease, tenancy.granted, status)
 
     async def _release(self, lease: Lease) -> None:
-        handles = [lease.handle] if lease.handle else await self._bearing(lease)
+        handles = [lease.handle] if lease.handle else await self._handles_tagged_as(lease)
         for handle in handles:
             await self._call(lease.provider, "release", handle)
         statuses = [await self._status(lease.provider, handle) for handle in handles]
@@ -257,7 +257,7 @@ class Leases:
         leases = (one for one in self._books.leases.values() if one.tag == tag and not one.is_over)
         return any(one.provider != name or one.handle in (None, handle) for one in leases)
 
-    async def _bearing(self, lease: Lease) -> list[str]:
+    async def _handles_tagged_as(self, lease: Lease) -> list[str]:
         found = await self._call(lease.provider, "find_ours")
         return [handle for handle, tag in found.items() if tag == lease.tag]
 

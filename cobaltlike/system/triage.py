@@ -143,9 +143,9 @@ class Triage:
         if cleared := self._cleared():
             evidence = f"{fold(cleared)} passed a test afterwards"
         else:
-            evidence = f"{fold(group.doubted)} all failed" + ", so check the boot servers too" * (
-                _PROLOGUE not in group.complaint
-            )
+            evidence = f"{fold(group.doubted)} all failed"
+            if _PROLOGUE not in group.complaint:
+                evidence += ", so check the boot servers too"
         return group.failed(self._now, f"{culprit}: {group.complaint} ({evidence})")
 
     def _bring_spares(self) -> None:
@@ -161,7 +161,7 @@ class Triage:
                 group,
                 location=tuple(spare if name == node.name else name for name in group.location),
                 replaced=(*group.replaced, node.name),
-                cleared=group.cleared + (node.name,) * _is_cleared(node),
+                cleared=(*group.cleared, node.name) if _is_cleared(node) else group.cleared,
             )
             self._note(f"{_fate(node)}; {spare} takes its place")
             self._crew.dismiss(group, [node.name])
@@ -172,14 +172,13 @@ class Triage:
         tried = [*nodes, *filter(None, map(self._bench.books.nodes.get, group.replaced))]
         patience_s = self._bench.pool(nodes[0]).build_timeout_s
         is_general = all(map(_lacks_power, nodes)) and sum(map(_lacks_power, tried)) >= TOO_MANY
-        return is_general and self._now < group.events[0].time + patience_s
+        began = self._bench.vigil.counted_from(group.events[0].time)
+        return is_general and self._now < began + patience_s
 
     def _sit_out(self, nodes: list[Node]) -> Group:
         """Other nodes would fare no better, so keep to these."""
-        if (
-            self._now
-            >= self._group.since + self._bench.pool(nodes[0]).build_timeout_s / OUTAGE_TRIES
-        ):
+        pause_s = self._bench.pool(nodes[0]).build_timeout_s / OUTAGE_TRIES
+        if self._now >= self._bench.vigil.counted_from(self._group.since) + pause_s:
             self._note("no node can be switched, so the controllers may be down; trying again")
             idle = (node for node in nodes if node.enabled and not node.is_switching)
             self._crew.start_over(self._group, [node.name for node in idle])

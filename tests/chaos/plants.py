@@ -1,0 +1,27 @@
+"""Runs a daemon with a bug put into it: python -m chaos.plants BUG serve DAEMON ..."""
+
+import runpy
+import sys
+from unittest.mock import patch
+
+
+def _forget_submit_keys():
+    patch("cobaltlike.queue_manager.submissions.Submissions._earlier", return_value=None).start()
+
+
+def _cut_power_at_launch():
+    from cobaltlike.system.runs import Runs
+
+    async def launch(runs, group, sound=Runs._launch):
+        for node in runs._nodes(group):
+            await runs._bench.hardware.power.set(node, on=False)
+        await sound(runs, group)
+
+    Runs._launch = launch
+
+
+BUGS = {"forget-submit-keys": _forget_submit_keys, "cut-power-at-launch": _cut_power_at_launch}
+
+if __name__ == "__main__":
+    BUGS[sys.argv.pop(1)]()
+    runpy.run_module("cobaltlike", run_name="__main__")
