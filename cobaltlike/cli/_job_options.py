@@ -26,7 +26,7 @@ def add_alterable(parser: argparse.ArgumentParser) -> None:
     add("-A --project", "PROJECT", "the project that the job is for")
     add("-M --notify", "ADDRESS:...", "who gets mail when the job starts and ends")
     add("--proccount", "N", "COBALT_JOBSIZE (default: the number of nodes)", count)
-    add("--mode", "MODE", "recorded with the job; interactive is the same as qsub -I")
+    add("--mode", "MODE", "interactive is as qsub -I; head runs the script on the head node")
     add("-o --output", "FILE", "standard output")
     add("-e --error", "FILE", "standard error")
     add("--user_list --run_users", "USER:...", "others who may hold, release or delete the job")
