@@ -35,8 +35,6 @@ class FileLinks(SphinxTransform):
         path = (_folder(link) / name).resolve()
         if path.suffix == ".rst" and path.is_relative_to(self.env.srcdir):
             return page_link(self.env, self.env.path2doc(path), anchor, *link.children)
-        if not path.is_file():
-            _log.warning("%s is not a file", name, location=link)
         text = nodes.inline("", "", *link.children)
         return addnodes.download_reference("", "", text, reftarget=self._from_top(path))
 
