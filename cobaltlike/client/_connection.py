@@ -1,12 +1,11 @@
 """JSON-RPC to one daemon."""
 
+import _socket as socket  # The wrapper would add a tenth to a command's time.
 import json
 import os
 import select
-import socket
 import time
-from contextlib import suppress
-from itertools import islice
+from contextlib import closing, suppress
 from typing import Any, Protocol
 
 from cobaltlike.core.faults import Fault, Unavailable, fault_from
@@ -18,7 +17,8 @@ TIMEOUT_S = 60
 PATIENCE_S = 3
 
 _HEAD = b"POST /RPC2 HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: %d\r\n%b\r\n"
-_MOST_HEADERS = 100
+_LONGEST_HEAD = 2**16
+_PART = 2**16
 _KEPT_S = 30
 
 
@@ -93,7 +93,7 @@ class Connection:
 
 def exchange(route: Route, name: str, timeout_s: float, method: str, *arguments: Any) -> Any:
     """One call, on a connection of its own."""
-    with route.connect(name, timeout_s) as line:
+    with closing(route.connect(name, timeout_s)) as line:
         return _result(name, _post(line, name, route.headers, method, arguments)[0])
 
 
@@ -105,16 +105,29 @@ def _post(
     try:
         with suppress(BrokenPipeError):  # It may have said why it hung up.
             line.sendall(_HEAD % (len(body), headers) + body)
-        with line.makefile("rb") as stream:
-            head = b"".join(islice(iter(stream.readline, b"\r\n"), _MOST_HEADERS)).lower()
-            length = head.partition(b"content-length:")[2].partition(b"\r")[0].strip()
-            if length.isdigit() and len(reply := stream.read(int(length))) == int(length):
-                return reply, b"connection: keep-alive" in head
+        if reply := _read_reply(line):
+            return reply
     except TimeoutError:
         raise Unavailable(f"{name} gave no answer in {line.gettimeout():g} s") from None
     except OSError:
         pass  # Whether the reply is whole is all that counts.
     raise Unavailable(f"{name} went away during the call")
+
+
+def _read_reply(line: socket.socket) -> tuple[bytes, bool] | None:
+    data = b""
+    while b"\r\n\r\n" not in data:
+        if len(data) > _LONGEST_HEAD or not (part := line.recv(_PART)):
+            return None
+        data += part
+    head, _, first = data.partition(b"\r\n\r\n")
+    length = head.lower().partition(b"content-length:")[2].partition(b"\r")[0].strip()
+    body = bytearray(first)
+    while length.isdigit() and len(body) < int(length) and (part := line.recv(_PART)):
+        body += part
+    if not length.isdigit() or len(body) != int(length):
+        return None
+    return bytes(body), b"connection: keep-alive" in head.lower()
 
 
 class _Sockets:

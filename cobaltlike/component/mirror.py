@@ -16,7 +16,7 @@ R = TypeVar("R")
 Watcher = Callable[[Any, Any, Any], None]
 
 _POLL_S = 30
-_PACE_S = 0.02  # A change that comes alone is heard at once, and a stream of them in batches.
+_PACE_S = 0.05  # A change that comes alone is heard at once, and a stream of them in batches.
 _FIRST_RETRY_S = 0.02
 _LAST_RETRY_S = 0.5
 

@@ -1,8 +1,9 @@
 """Unix sockets: where they are, and who is at the other end."""
 
+import _socket as socket  # The wrapper would add a tenth to a command's time.
 import os
-import socket
 import struct
+from contextlib import closing
 from functools import cache
 
 DEFAULT_FOLDER = "/run/cobaltlike"
@@ -37,7 +38,7 @@ def peer_uid(connection: socket.socket) -> int:
 
 def listener_pid(folder: str | os.PathLike[str], component: str) -> int | None:
     """The process that listens on a component's socket. Unlike a pid file, this is never stale."""
-    with socket.socket(socket.AF_UNIX) as connection:
+    with closing(socket.socket(socket.AF_UNIX)) as connection:
         connection.settimeout(_CONNECT_TIMEOUT_S)
         try:
             connection.connect(socket_address(folder, component))
