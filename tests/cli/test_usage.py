@@ -8,7 +8,7 @@ import pytest
 from support.accounts import kinds, read_logs
 from support.lab import eventually
 
-from cobaltlike.cli import cqhist, usage
+from cobaltlike.cli import _history, cqhist, usage
 from cobaltlike.cli.main import run
 from cobaltlike.core.local_time import parse_past_moment
 
@@ -28,7 +28,7 @@ def command(world, monkeypatch, capsys):
         assert run(name, name, list(arguments)) == status
         return capsys.readouterr()
 
-    for module in (usage, cqhist):
+    for module in (usage, cqhist, _history):
         monkeypatch.setattr(module, "Connection", Connection)
     monkeypatch.setattr(usage.time, "time", world.clock.seconds)
     world.submit(2, 900, project="=cmd|'/c calc'!A1; @x")
