@@ -190,6 +190,19 @@ def test_the_example_runs_on_machines_from_htcondor(program, monkeypatch):
         assert run_the_example(furnished(lab), "far") == sorted(htcondor.MACHINES)
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_a_sweep_runs_mpi_on_machines_from_htcondor(program):
+    step = {"name": "a", "processes": 2, "run": "echo $n >$COBALTLIKE_HOST", "get": "*.test"}
+    sweep = {"parameters": {"n": 7}, "queue": "far", "nodes": 2, "results": "r", "steps": [step]}
+    with leasing_from(htcondor.CondorPool()) as lab:
+        choose_mpich(lab, program)
+        (lab.work / "s.yaml").write_text(json.dumps(sweep))
+        lab.run("cobaltlike", "sweep", "run", "s.yaml")
+        found = {file.name: file.read_text() for file in lab.work.glob("r/*.test")}
+        assert found == dict.fromkeys(htcondor.MACHINES, "7\n")
+
+
 def test_the_manual_s_example_for_spinnaker():
     with leasing_from(SpallocServer(), "boards") as lab:
         run_the_manual(lab, *blocks_for("where_is"))
