@@ -19,7 +19,7 @@ def outlooks(forecast: Forecast) -> list[Outlook]:
     found: dict[Hashable, Outlook] = {}
     rest = Outlook([], "is too far back in the queue for a forecast")
     room = KINDS
-    for _, job in sorted(forecast.situation.jobs.items()):
+    for job in forecast.situation.jobs.values():
         if job.state is not JobState.QUEUED:
             continue
         kind, is_planned = forecast.kind(job), str(job.id) in spans

@@ -33,9 +33,9 @@ class Situation:
 
     def __init__(self, books: Books, visitor: JobSummary | None = None) -> None:
         self.now = books.clock.seconds()
-        self.jobs, self.backlog = books.jobs.copy(), books.backlog.copy()
+        self.backlog = books.backlog.copy()
+        self.jobs = self.backlog.jobs
         if visitor:
-            self.jobs[visitor.id] = visitor
             self.backlog.note(visitor.id, visitor)
         self.queues = dict(books.queues)
         self.reservations = list(books.reservations.values())
@@ -56,7 +56,7 @@ class Situation:
             if not kinds:
                 continue
             timeline = self._timeline(reservation, taken)
-            tiers = self.ranking.tiers(self.now, self._jobs_of(kinds), self.queues)
+            tiers = self.ranking.tiers(self.now, self.jobs.among(kinds), self.queues)
             layout = self.fitter.layout(set(kinds.values()))._replace(kinds=kinds)
             part = plan(timeline, tiers, self.asker(reservation), rules, layout, limits)
             for jobid, span in (part.promises | part.starts).items():
@@ -119,7 +119,8 @@ class Situation:
 
     @cached_property
     def startable(self) -> list[JobSummary]:
-        return [job for job in self._jobs_of(self.backlog.kinds) if self._starts(job.queue)]
+        queued = self.jobs.among(self.backlog.kinds.as_dict())
+        return [job for job in queued if self._starts(job.queue)]
 
     def may_start(self, key: str) -> bool:
         """Nodes can be held under any name, so `key` need not be a job's id."""
@@ -129,9 +130,6 @@ class Situation:
     def _starts(self, queue: str) -> bool:
         return queue in self.queues and self.queues[queue].starts_jobs
 
-    def _jobs_of(self, jobids: Iterable[int]) -> list[JobSummary]:
-        return [self.jobs[jobid] for jobid in sorted(jobids)]
-
     def _contenders(self, reservation: Reservation | None, gone: Iterable[str]) -> dict[int, Kind]:
         """The kinds of the jobs that wait for nodes of the rack, or of a reservation."""
         admitted = {
@@ -140,7 +138,7 @@ class Situation:
             if self._starts(kind.queue) and not self.queues[kind.queue].only_leases
             if reservation is None or reservation.is_for(kind.queue, kind.user)
         }
-        kinds = self.backlog.kinds.copy() if admitted else {}
+        kinds = self.backlog.kinds.as_dict() if admitted else {}
         if admitted != self._kinds:
             kinds = {jobid: kind for jobid, kind in kinds.items() if kind in admitted}
         for key in filter(str.isdecimal, [*gone, *self.held]):
@@ -149,7 +147,7 @@ class Situation:
 
     @cached_property
     def _kinds(self) -> set[Kind]:
-        return set(self.backlog.kinds.values())
+        return self.backlog.kinds.distinct()
 
     @cached_property
     def _releases(self) -> list[tuple[float, int]]:
