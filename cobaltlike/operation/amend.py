@@ -129,6 +129,11 @@ class Amender:
         return counters.put(name, last)
 
 
+class _StillClock(Clock):
+    def monotonic(self) -> float:
+        return self.seconds()
+
+
 class _Inline:
     async def run(self, work: Callable[[], T]) -> T:
         return work()
@@ -136,7 +141,7 @@ class _Inline:
 
 def _change(path: Path, migrations: Sequence[str], transaction: Callable[[Store], None]) -> None:
     """One transaction, with no reactor."""
-    clock, failures = Clock(), list[Failure]()
+    clock, failures = _StillClock(), list[Failure]()
     with closing(Store(path, migrations, clock, _Inline())) as store:
         Deferred.fromCoroutine(store.write(lambda: transaction(store))).addErrback(failures.append)
         clock.advance(0)

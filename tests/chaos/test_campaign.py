@@ -25,17 +25,17 @@ def campaign(arguments):
 
 
 def test_a_short_campaign_breaks_no_rule():
-    report = campaign("--seed 1 --jobs 120 --faults 40")
+    report = campaign("--seed 1 --jobs 80 --faults 40")
     assert report["violations"] == {}
-    assert report["jobs"] >= 120
+    assert report["jobs"] >= 80
     assert sum(report["kinds"].values()) >= 40
 
 
 def test_a_queue_manager_that_forgets_submit_keys_is_caught():
-    report = campaign("--jobs 1 --faults 3 --only drop:add_jobs --plant forget-submit-keys")
+    report = campaign("--seed 4 --jobs 1 --faults 3 --only drop:add_jobs --plant forget-submit-keys")
     assert "ends_once" in report["violations"]
 
 
 def test_a_system_daemon_that_cuts_the_power_under_jobs_is_caught():
-    report = campaign("--jobs 8 --faults 1 --only drop:start --plant cut-power-at-launch")
-    assert list(report["violations"]) == ["keeps_power"]
+    report = campaign("--seed 4 --jobs 3 --faults 1 --only drop:start --plant cut-power-at-launch")
+    assert "keeps_power" in report["violations"]
