@@ -139,12 +139,28 @@ def test_the_time_that_a_script_has_had_is_not_told_by_the_wall_clock(forker, tm
 def test_a_wait_for_the_disk_costs_a_script_neither_its_walltime_nor_its_status(forker, tmp_path):
     (slot := tmp_path / "spool/t").mkdir()
     for name in ("started", "report"):
-        (slot / f"{name}.new").symlink_to("/dev/full")
+        (slot / name).symlink_to("/dev/full")
     forker.run("exit 7", walltime_s=0.1)
     time.sleep(LAST_RESORT_S + 0.5)  # The shepherd's deadline, were it counting.
     assert forker.ask("report", "t")["ran_s"] == 0
-    (slot / "started.new").unlink()
+    (slot / "started").unlink()
     eventually(lambda: "status 7" in forker.read("log"), within_s=20)
     assert forker.ask("report", "t")["status"] is None
-    (slot / "report.new").unlink()
+    (slot / "report").unlink()
     assert (forker.result()["status"], forker.result()["cause"]) == (7, None)
+
+
+@pytest.mark.parametrize("torn", ["", '[1798275030.2, "d2f'])
+def test_a_start_that_never_reached_the_disk_is_made_again(forker, tmp_path, torn):
+    (slot := tmp_path / "spool/t").mkdir()
+    Path(slot, "started").write_text(torn)
+    assert forker.ask("report", "t") is None
+    forker.run("exit 3")
+    assert forker.result()["status"] == 3
+
+
+def test_a_report_that_never_reached_the_disk_is_no_success(forker, tmp_path):
+    (slot := tmp_path / "spool/t").mkdir()
+    Path(slot, "started").write_text(json.dumps([0, "an earlier boot", 1, 1, 0]))
+    Path(slot, "report").write_text('{"started": 0, "ended": 5, "status": 0')
+    assert "head node was restarted" in forker.ask("report", "t")["reason"]
