@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 
 def check(evidence):
@@ -46,7 +46,9 @@ def runs_once(evidence):
         if len(own := runs[one.key]) > 1:
             events = [event for job in jobs[one.jobid] for event in job["events"]]
             declared = any(event["reason"].startswith("requeued") for event in events)
-            harmed = any(_was_harmed(node, own[0], evidence) for node in own[0].nodes)
+            # A script that has failed is rerun too, if its node is dead when that is noticed.
+            spell = replace(own[0], last=own[1].first)
+            harmed = any(_was_harmed(node, spell, evidence) for node in spell.nodes)
             if not (len(own) == 2 and declared and harmed and own[0].last < own[1].first):
                 yield f"the script of job {one.jobid} ran {len(own)} times"
 

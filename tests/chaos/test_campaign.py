@@ -32,7 +32,8 @@ def test_a_short_campaign_breaks_no_rule():
 
 
 def test_a_queue_manager_that_forgets_submit_keys_is_caught():
-    report = campaign("--seed 4 --jobs 1 --faults 3 --only drop:add_jobs --plant forget-submit-keys")
+    plant = "--only drop:add_jobs --plant forget-submit-keys"
+    report = campaign(f"--seed 4 --jobs 1 --faults 3 {plant}")
     assert "ends_once" in report["violations"]
 
 

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -136,3 +137,45 @@ def test_a_refusal_is_explained_without_the_secret(runner, pdu, login, message):
     with pytest.raises(PowerError, match=message) as caught:
         runner.run(pdu(model="apc-rpdu", **login).set(node(1), True))
     assert not any(secret in str(caught.value) for secret in SECRETS.values())
+
+
+@pytest.fixture
+def silent_pdu(switchboard, secret):
+    """Makes a switchboard whose PDU never answers, and a function that counts its new requests."""
+    with ExitStack() as sockets:
+
+        def make(**settings):
+            deaf = sockets.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+            deaf.bind(("127.0.0.1", 0))
+
+            def count():
+                return sum(1 for _ in iter(lambda: _take(deaf), None))
+
+            place = {"address": "127.0.0.1", "port": deaf.getsockname()[1]}
+            login = {"model": "apc-rpdu", "community_file": secret("writers")}
+            return switchboard(driver="snmp", **place, **login, **settings), count
+
+        yield make
+
+
+def _take(line):
+    with suppress(BlockingIOError):
+        return line.recv(2**16, socket.MSG_DONTWAIT)
+
+
+def test_a_command_that_was_given_up_is_not_sent_again(runner, silent_pdu):
+    hasty, count = silent_pdu(timeout=0.3, command_timeout=0.25)
+    with pytest.raises(PowerError):
+        runner.run(hasty.set(node(1), False))
+    count()
+    patient, _ = silent_pdu(timeout=0.3)
+    with pytest.raises(PowerError):  # This outlasts every resend of the first.
+        runner.run(patient.read(node(1)))
+    assert count() == 0
+
+
+def test_a_request_times_out_though_the_clock_was_set_back(runner, silent_pdu, monkeypatch):
+    monkeypatch.setattr("pysnmp.carrier.asyncio.dispatch.time", lambda: 1.0)
+    board, _ = silent_pdu(timeout=0.05, command_timeout=20)
+    with pytest.raises(PowerError, match="no snmp response received before timeout"):
+        runner.run(board.read(node(1)))

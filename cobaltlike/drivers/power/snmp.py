@@ -2,13 +2,14 @@
 
 import asyncio
 import re
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import cache, partial
 from typing import Annotated, Any, Literal
 
 from msgspec import Struct
 from pysnmp.error import PySnmpError
 from pysnmp.hlapi.v3arch import asyncio as snmp
+from pysnmp.proto import errind
 from twisted.internet.defer import Deferred
 
 from cobaltlike.config.secrets import Secret
@@ -116,14 +117,29 @@ class SnmpPdu:
         transport = snmp.Udp6TransportTarget if ":" in settings.address else snmp.UdpTransportTarget
         try:
             self._target = self._target or await transport.create(
-                (settings.address, settings.port), timeout=settings.timeout_s, retries=_RESENDS
+                (settings.address, settings.port), timeout=settings.timeout_s, retries=0
             )
-            context = snmp.ContextData()
-            return await command(
-                self._engine, self._login, self._target, context, *objects, lookupMib=False
+            arguments = self._engine, self._login, self._target, snmp.ContextData(), *objects
+            return await _resending(
+                partial(command, *arguments, lookupMib=False), settings.timeout_s
             )
         except (PySnmpError, OSError) as error:
             raise Unreachable(f"cannot be asked: {str(error).partition(' caused by')[0]}") from None
+
+
+async def _resending(send: Callable[[], Awaitable[Any]], timeout_s: float) -> Any:
+    """pysnmp would go on resending a command that we have given up, over a later one's head.
+
+    Its timers also stand still when the clock is set back.
+    """
+    for _ in range(1 + _RESENDS):
+        try:
+            reply = await asyncio.wait_for(send(), timeout_s)
+        except TimeoutError:
+            reply = errind.requestTimedOut, None, None, ()
+        if not reply[0]:
+            break
+    return reply
 
 
 @cache
