@@ -134,7 +134,8 @@ async def _resending(send: Callable[[], Awaitable[Any]], timeout_s: float) -> An
     """
     for _ in range(1 + _RESENDS):
         try:
-            reply = await asyncio.wait_for(send(), timeout_s)
+            async with asyncio.timeout(timeout_s):
+                reply = await send()
         except TimeoutError:
             reply = errind.requestTimedOut, None, None, ()
         if not reply[0]:
