@@ -124,6 +124,8 @@ class FakeRack:
         if (fault := self.faults.get(name)) == "dead":
             return
         self.log.append((name, entry := self.link(name)))
+        if not self._file(name).exists():
+            return
         self.command_lines.append(
             line := self._file(name).read_text().splitlines()[2].split(None, 1)[1]
         )
