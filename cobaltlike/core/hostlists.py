@@ -3,11 +3,9 @@
 import math
 import re
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from heapq import nsmallest
 from itertools import product
-
-from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
-from ClusterShell.RangeSet import RangeSetException
 
 from cobaltlike.core.text import natural_key, quoted
 
@@ -16,6 +14,7 @@ MAX_NAME = 255
 
 _NAMED = 100
 _PATTERN = r"(?:[^\s,!&^\[\]]++|\[[^\[\]]*+\])+"
+_PLAIN = re.compile(r"([A-Za-z][A-Za-z._-]*)([0-9]{1,8})")
 _TERM = r"([0-9]{1,18})(?:-([0-9]{1,18})(?:/([1-9][0-9]{0,17}))?)?"
 _OPERATIONS: dict[str, Callable[[set[str], list[str]], None]] = {
     "": set.update,
@@ -55,13 +54,42 @@ def expand_as_written(text: str) -> list[str]:
 def fold(names: Iterable[str]) -> str:
     """The shortest spelling that expands to exactly these names."""
     hosts = sorted(set(names), key=natural_key)
-    try:
-        folded = str(NodeSet.fromlist(hosts, resolver=RESOLVER_NOGROUP))
-        if expand(folded) == hosts:
+    if len(hosts) < 2:
+        return "".join(hosts)
+    if plain := _fold_plain(hosts):
+        return plain
+    with suppress(ValueError):
+        if expand(folded := _fold_any(hosts)) == hosts:
             return folded
-    except (NodeSetException, RangeSetException, ValueError):
-        pass
     return ",".join(hosts)
+
+
+def _fold_plain(hosts: list[str]) -> str | None:
+    """For sorted names that differ only in a last number of one width, as most racks' do."""
+    if not (first := _PLAIN.fullmatch(hosts[0])):
+        return None
+    stem, width = first[1], len(first[2])
+    numbers = [host.removeprefix(stem) for host in hosts]
+    if not all(map(re.compile(rf"{re.escape(stem)}[0-9]{{{width}}}").fullmatch, hosts)):
+        return None
+    runs: list[list[str]] = []
+    for number in numbers:
+        if runs and int(number) == int(runs[-1][-1]) + 1:
+            runs[-1][1:] = [number]
+        else:
+            runs.append([number])
+    return f"{stem}[{','.join(map('-'.join, runs))}]"
+
+
+def _fold_any(hosts: list[str]) -> str:
+    """Raises ValueError. ClusterShell takes as long to import as a command does to run."""
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+    from ClusterShell.RangeSet import RangeSetException
+
+    try:
+        return str(NodeSet.fromlist(hosts, resolver=RESOLVER_NOGROUP))
+    except (NodeSetException, RangeSetException) as error:
+        raise ValueError(error) from None
 
 
 def some_of(names: Collection[str]) -> str:

@@ -24,7 +24,7 @@ from cobaltlike.system.tenancy import Tenancy
 from cobaltlike.system.views import PROCESS_GROUPS, node_status
 
 _PATH = fields.optional(fields.path)
-_READERS: dict[str, tuple[str, fields.Reader]] = {
+_READERS: fields.Readers = {
     "key": ("key", fields.optional(fields.line)),
     "jobid": ("jobid", fields.optional(fields.integer)),
     "user": ("user", fields.account),
@@ -104,6 +104,14 @@ class Groups:
             if all(getattr(group, field) == values.get(field) for field in same):
                 return group
         return None
+
+    def images_needed(self, requests: Iterable[dict[str, Any]]) -> set[tuple[str, str | None]]:
+        """With their kernel options. A leased group needs none, nor does one that exists."""
+        return {
+            (values["image"], values.get("options"))
+            for values in requests
+            if not (values.get("provider") or self.earlier(values))
+        }
 
     def add(self, requests: Iterable[dict[str, Any]]) -> list[Group]:
         return [self.earlier(values) or self._create(values) for values in requests]
