@@ -2,21 +2,25 @@
 
 import os
 import re
+from contextlib import suppress
 from datetime import datetime, timedelta, tzinfo
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cobaltlike.core.durations import parse_duration
 from cobaltlike.core.text import quoted
 
+_ZONE = r"[A-Za-z][A-Za-z0-9_+-]*(/[A-Za-z][A-Za-z0-9_+-]*){0,3}"
 _FORMS = "now, +2h, 14:30 or '2027-03-01 14:30'"
 
 
 def zone_named(name: str | None) -> tzinfo | None:
     """None stands for this host's zone, as it does for `datetime`."""
-    try:
-        return ZoneInfo(name) if name else None
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise ValueError(f"{quoted(name)} is not a time zone, such as Europe/Stockholm") from None
+    if not name:
+        return None
+    if re.fullmatch(_ZONE, name):  # zoneinfo imports a module for each of a name's parts.
+        with suppress(ZoneInfoNotFoundError, ValueError, OSError):
+            return ZoneInfo(name)
+    raise ValueError(f"{quoted(name)} is not a time zone, such as Europe/Stockholm")
 
 
 def own_zone_name() -> str | None:

@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, given, note, settings
 
 
 @pytest.fixture(
@@ -17,6 +17,7 @@ def fuzz(effort):
         @settings(max_examples=examples * effort, phases=[Phase.generate])
         @given(strategy)
         def on_each(value):
+            note(f"{value!r:.3000}")
             check(value)
 
         on_each()

@@ -10,6 +10,7 @@ from cobaltlike.config.settings import parse_settings
 from cobaltlike.core import hostlists
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.formula import Formula
+from cobaltlike.core.local_time import zone_named
 
 
 def test_chained_comparisons_within_each_other_are_scored_at_once():
@@ -94,6 +95,12 @@ def test_a_query_that_is_too_wide_changes_no_reservation(world):
 def test_yaml_that_python_cannot_hold_is_refused_by_its_line(text, words):
     with pytest.raises(Fault, match=f"f line 1: .*{words}"):
         parse_settings(text, Path("f"))
+
+
+@pytest.mark.parametrize("name", ["a/" * 2000 + "b", "a." * 2000 + "a/b", "__init__/a"], ids=len)
+def test_what_is_no_time_zone_is_not_imported(name):
+    with pytest.raises(ValueError, match="is not a time zone"):
+        zone_named(name)
 
 
 def test_a_directive_of_very_many_words_is_refused_at_once(tmp_path):

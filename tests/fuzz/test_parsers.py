@@ -10,11 +10,11 @@ from zoneinfo import ZoneInfo
 import pytest
 from hypothesis import strategies as st
 from support.fuzzing import capped, files, mangled
+from support.old_state import FIXTURES, meaning
 
 from cobaltlike.cli import qsub
 from cobaltlike.cli._directives import read_directives
 from cobaltlike.cli.main import run
-from cobaltlike.config.settings import load_settings
 from cobaltlike.core import addresses, arrays, durations, hostlists, local_time, urls
 from cobaltlike.core.cron import Cron
 from cobaltlike.core.faults import Fault
@@ -176,11 +176,16 @@ def test_swf(fuzz, tmp_path, capsys):
     fuzz(plain | plain | packed, check)
 
 
-def test_settings(fuzz_file):
-    text = (ROOT / "etc/cobaltlike/cobaltlike.yaml").read_text()
-    text = re.sub(r"(?m)^ *(#( .*)?)?\n", "", re.sub(r"(?m)^( *)#(?=\w|  \w)", r"\1", text))
-    parts = [*re.split(r"(?m)^(?=\w)", text), "network: {folder: n, host: a, system: {port: 1}}"]
-    fuzz_file(files(list(filter(None, parts))), load_settings)
+def test_settings_with_every_driver(fuzz_file, tmp_path):
+    (tmp_path / "secrets").mkdir()
+    (tmp_path / "secrets/example").write_text("not-a-secret")
+    text = (FIXTURES / "cobaltlike.yaml").read_text().partition("\nrun_dir")[2]
+    common, *system = re.split(r"(?m)^system:\n|^(?=  (?:boot|power|pools|providers):)", text)
+    parts = [f"run_dir{common}", *(f"system:\n{part}" for part in system)]
+    for part in parts:
+        (tmp_path / "input").write_text(part)
+        assert meaning(tmp_path / "input")
+    fuzz_file(files(parts), meaning)
 
 
 def test_sweep_files(fuzz_file):

@@ -81,11 +81,10 @@ def meaning(file):
         if isinstance(value, Section):
             driver = find_driver(key.removesuffix("s"), value)
             terms = {"power": [getattr(driver, "Pacing", Pacing)], "providers": [Terms]}
-            kinds, keys = [driver.Settings, *terms.get(key, [])], value.entries().keys()
+            kinds = [driver.Settings, *terms.get(key, [])]
+            keys = {"driver"}.union(*map(_keys, kinds))
             parts = [plain(value.read(kind, skip=keys - _keys(kind))) for kind in kinds]
-            merged = ChainMap(*parts)
-            assert keys - {"driver"} <= merged.keys()
-            return dict(merged)
+            return dict(ChainMap(*parts))
         if isinstance(value, Secret | Path):
             return os.path.relpath(getattr(value, "path", value), file.parent).lstrip("./")
         if isinstance(value, msgspec.Struct):
