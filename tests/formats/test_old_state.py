@@ -93,7 +93,7 @@ def test_the_daemons_answer_as_they_did(old, world):
         slot.name: json.loads((slot.folder / "started").read_text())[0]
         for slot in slots(world.folder / "spool")
     }
-    resume(world, old, {name: {"started": time} for name, time in started.items()})
+    resume(world, old, {name: {"started": time, "status": None} for name, time in started.items()})
     for daemon, method, answer in json.loads((old / "answers.json").read_text()):
         spec = dict.fromkeys(answer[0], "*")
         assert getattr(world.called_by(ADMIN, daemon), method)([spec]) == answer, method

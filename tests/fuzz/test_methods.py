@@ -30,6 +30,7 @@ WORK_ONCE = (
     "release_",
     "revoke_",
     "run_",
+    "start_",
     "add_reserv",
     "add_process",
     "find_job",
@@ -182,7 +183,7 @@ def test_every_awkward_value_in_every_place(trial, daemon, method):
     @contextmanager
     def prepared():
         with trial() as each:
-            if method == "run_jobs":
+            if method in ("run_jobs", "start_jobs"):
                 each.world.scheduler.disable()
                 each.world.queue_manager.set_jobs([{"jobid": QUEUED}], {"nodes": 1})
             yield each

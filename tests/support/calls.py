@@ -166,6 +166,7 @@ CALLS = {
         "define_user_utility_functions": (OWNER,),
         "del_jobs": ([{"jobid": HELD, "user": "*"}], False, OWNER),
         "run_jobs": ([{"jobid": QUEUED}], ["n6"], OWNER, {str(QUEUED): 1}, 20),
+        "start_jobs": ([[QUEUED, ["n6"], 1]],),
         "get_history": (
             [{"jobid": "*", "user": OWNER, "queue": "far", "latest_by": "jobid"}],
             9,
