@@ -39,6 +39,8 @@ _COPY_HISTORY = """
 def planning() -> Iterator[Row]:
     pass_ms, sort_ms = _planning_ms(10_000, 100_000)
     yield Row("A pass over 100,000 jobs, against a sort", "ms", pass_ms, sort_ms, at_most=5)
+    untimed = _planning_ms(10_000, 100_000, is_timed=False)
+    yield Row("The same, with no build times known", "ms", *untimed, at_most=5)
     for what, size in (("jobs", (10_000, 10_000)), ("nodes", (1000, 100_000))):
         smaller_ms = _planning_ms(*size)[0]
         yield Row(f"Ten times the {what}: a pass", "ms", pass_ms, smaller_ms, at_most=12)
@@ -103,9 +105,9 @@ def idle() -> Iterator[Row]:
     yield Row("Idle with 1,000 nodes, against one core", "s", used_s, _IDLE_S, at_most=0.01)
 
 
-def _planning_ms(nodes: int, jobs: int) -> tuple[float, float]:
+def _planning_ms(nodes: int, jobs: int, is_timed: bool = True) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
-        books = busy_books(Path(folder), nodes, jobs)
+        books = busy_books(Path(folder), nodes, jobs, is_timed)
         assert one_pass(books), "a pass that starts nothing has too easy a time"
         waiting = [books.jobs[jobid] for jobid in books.backlog.kinds]
         works = partial(one_pass, books), partial(plain_sort, waiting)

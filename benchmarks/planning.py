@@ -9,6 +9,7 @@ from twisted.internet.task import Clock
 from cobaltlike.component.feed import Page
 from cobaltlike.component.store import Store
 from cobaltlike.config.settings import parse_settings
+from cobaltlike.core.images import ImageRecord
 from cobaltlike.core.jobs import JobState, JobSummary, PastRun, Queue, QueueState, Usage
 from cobaltlike.core.nodes import Claim, Node, Phase
 from cobaltlike.scheduler.books import MIGRATIONS, Books
@@ -37,7 +38,8 @@ def waiting_jobs(count: int, first_id: int = 10**6) -> list[JobSummary]:
     ]
 
 
-def busy_books(folder: Path, nodes: int, jobs: int) -> Books:
+def busy_books(folder: Path, nodes: int, jobs: int, is_timed: bool = True) -> Books:
+    """`is_timed` says that a build has been measured."""
     (clock := Clock()).advance(NOW)
     nobody = cast(Any, None)
     store = Store(folder / f"{nodes}.db", MIGRATIONS, cast(Any, clock), nobody)
@@ -56,7 +58,10 @@ def busy_books(folder: Path, nodes: int, jobs: int) -> Books:
     work: list[tuple[str, Any, Any]] = [("queues", "default", Queue("default", QueueState.RUNNING))]
     work += [("usage", key, record) for key, record in usage.items()]
     work += [("jobs", job.id, job) for job in running + waiting_jobs(jobs)]
-    books.mirrors[0]._apply(Page("", False, False, [("nodes", n.name, n) for n in machine]))
+    rack: list[tuple[str, Any, Any]] = [("nodes", node.name, node) for node in machine]
+    if is_timed:
+        rack += [("images", "default", ImageRecord("default", "default", 1, (600,), (120,)))]
+    books.mirrors[0]._apply(Page("", False, False, rack))
     books.mirrors[1]._apply(Page("", False, False, work))
     return books
 
