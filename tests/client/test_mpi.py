@@ -45,7 +45,8 @@ def shell(lab, line, **options):
 
 
 def python(lab, code, **options):
-    return lab.run(sys.executable, "-c", code, **options)
+    """On a busy machine, a pilot takes minutes to start."""
+    return lab.run(sys.executable, "-c", code, timeout=600, **options)
 
 
 def job(lab, line):
