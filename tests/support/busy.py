@@ -80,6 +80,7 @@ class BusyWorld(World):
         self.allocator._numbers = iter(range(100, 10**6))
         for name, report in reports.items():
             self.forker.reports[name] = dict(report)
+            self.forker._began[name] = self.clock.monotonic() - outside["time"] + report["started"]
             self.forker._tasks[name] = SimpleNamespace(argv=["sleep"])
         for daemon in ALL_DAEMONS:
             self.start(daemon)

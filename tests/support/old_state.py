@@ -30,6 +30,7 @@ from cobaltlike.locator import tokens
 from cobaltlike.operation import backups
 from cobaltlike.system.lessors import Terms
 from support.busy import ALL_DAEMONS, BusyWorld
+from support.fakes import FakeClock
 from support.sweeps import Bench
 from support.world import ADMIN
 
@@ -151,8 +152,6 @@ def _answers(world):
 
 def _write_spool(world, folder, patch):
     """The script of the job `running` has ended unheard. The others have not."""
-    clocks = SimpleNamespace(time=world.clock.seconds, monotonic=world.clock.monotonic)
-    patch.setattr(spool, "time", clocks)
     patch.setattr(processes, "boot_id", lambda: "an-earlier-boot")
     script = processes.inspect(os.getpid())._replace(pid=2**22, born=1)  # No process has that id.
     folder.mkdir()
@@ -160,6 +159,10 @@ def _write_spool(world, folder, patch):
         if report := world.forker.reports.get(task.name):
             os.close((slot := spool.Slot(folder, task.name)).create())
             slot.nodefile.write_text("".join(f"{node}\n" for node in task.nodes))
+            (then := FakeClock()).advance(report["started"])
+            patch.setattr(
+                spool, "time", SimpleNamespace(time=then.seconds, monotonic=then.monotonic)
+            )
             slot.mark_started(script)
             if "GREETING" in task.env:
                 now = world.clock.seconds()

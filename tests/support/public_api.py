@@ -150,7 +150,8 @@ def _kinds(hint):
 def _installed():
     (setup := configparser.ConfigParser()).read(ROOT / "setup.cfg")
     yield from (
-        f"extra {name}" for name in {*setup["options.extras_require"]} - {"test", "real", "lint"}
+        f"extra {name}"
+        for name in {*setup["options.extras_require"]} - {"test", "real", "lint", "docs"}
     )
     for group, entries in setup["options.entry_points"].items():
         for name, module, attribute in re.findall(r"(\S+) = (\S+):(\S+)", entries):
