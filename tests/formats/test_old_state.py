@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import asdict
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -90,7 +91,7 @@ def test_no_stored_field_is_passed_over(old, world, monkeypatch):
 def test_the_daemons_answer_as_they_did(old, world):
     old_state.unpack(old, world.folder)
     started = {
-        slot.name: json.loads((slot.folder / "started").read_text())[0]
+        slot.name: json.loads(Path(slot.folder, "started").read_text())[0]
         for slot in slots(world.folder / "spool")
     }
     resume(world, old, {name: {"started": time, "status": None} for name, time in started.items()})

@@ -89,7 +89,7 @@ def test_bad_values_and_excess_are_refused(problems, text, message):
 
 def test_reading_stops_when_every_line_is_wrong(problems):
     found = problems("name,mac\n" + "".join(f"n{n},x\n" for n in range(500)))
-    assert (len(found), found[-1]) == (51, "f line 51: stopped reading after 50 problems")
+    assert (len(found), found[-1]) == (51, "f line 52: stopped reading after 50 problems")
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,13 @@ steps:
 
 
 def write(target):
-    shutil.rmtree(target, ignore_errors=True)
+    with TemporaryDirectory() as folder:
+        _write_all(fresh := Path(folder, target.name))
+        shutil.rmtree(target, ignore_errors=True)
+        shutil.move(fresh, target)
+
+
+def _write_all(target):
     (target / "state").mkdir(parents=True)
     shutil.copy(FIXTURES / "cobaltlike.yaml", target)
     (target / "secrets").mkdir()
@@ -158,7 +164,7 @@ def _write_spool(world, folder, patch):
     for task in world.forker.started:
         if report := world.forker.reports.get(task.name):
             os.close((slot := spool.Slot(folder, task.name)).create())
-            slot.nodefile.write_text("".join(f"{node}\n" for node in task.nodes))
+            Path(slot.nodefile).write_text("".join(f"{node}\n" for node in task.nodes))
             (then := FakeClock()).advance(report["started"])
             patch.setattr(
                 spool, "time", SimpleNamespace(time=then.seconds, monotonic=then.monotonic)
@@ -172,7 +178,7 @@ def _write_spool(world, folder, patch):
                     "ran_s": now - report["started"],
                 }
                 slot.finish(Report(report["started"], now, **ending))
-            (slot.folder / "control").unlink()
+            Path(slot.folder, "control").unlink()
 
 
 def _write_sweep(world, target, patch):
