@@ -136,7 +136,7 @@ class _Request(Request):
 
 
 class _Channel(HTTPChannel):
-    requestFactory: Any = partial(_Request, parsePOSTFormSubmission=False)
+    requestFactory: Any = staticmethod(partial(_Request, parsePOSTFormSubmission=False))
     transport: Any
 
     def __init__(self, server: WebServer, address: str) -> None:
