@@ -1,5 +1,6 @@
 """The process in which a provider lives. It reads calls and writes replies, a JSON line each.
 
+Its one argument is the folder to work in.
 The first line is ["module:Class", settings, site], and each later one [method, argument...].
 A reply has one key: "result", "unreachable" or "refused".
 """
@@ -26,11 +27,11 @@ def main() -> None:
     # A request that outlived the daemon could land after its successor has looked for it.
     signal_on_parent_death(signal.SIGKILL)
     os.setpgid(0, 0)  # The daemon kills what we start along with us.
+    os.chdir(sys.argv[1])
     calls, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # Libraries print.
     name, settings, site = msgspec.json.decode(calls.readline())
-    os.chdir(site["folder"])
     kind = resolve_name(name)
     settings = msgspec.convert(settings, kind.Settings, dec_hook=lambda _, text: Path(text))
     provider = kind(settings, msgspec.convert(site, Site))

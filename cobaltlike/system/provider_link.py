@@ -56,7 +56,8 @@ class ProviderLink:
         try:
             os.makedirs(site.folder, 0o700, exist_ok=True)
             # Given a folder to start in, Twisted would fork this process and its threads' locks.
-            self._reactor.spawnProcess(worker, _COMMAND[0], _COMMAND, dict(os.environ))
+            words = [*_COMMAND, site.folder]
+            self._reactor.spawnProcess(worker, words[0], words, dict(os.environ))
         except OSError as error:
             raise Unreachable(f"cannot start its driver: {error}") from None
         worker.transport.write(encode([*self._opening, site]))

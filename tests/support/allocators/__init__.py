@@ -52,7 +52,7 @@ class Worker:
     """A provider in its worker process, inside an allocator's namespace."""
 
     def __init__(self, allocator, name, settings, site):
-        command = [sys.executable, "-P", "-m", "cobaltlike.providers.worker"]
+        command = [sys.executable, "-P", "-m", "cobaltlike.providers.worker", "."]
         variables = [f"{key}={value}" for key, value in allocator.env.items()]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
         self.process = allocator.namespace.start(
