@@ -97,9 +97,11 @@ def _fetch(names: list[str], wanted: Record) -> list[Record]:
             specs.append(wanted | spec_of(job_name(name)))
         except ValueError:
             specs.append(wanted | {"queue": name})
-            queues += [name] * (name != "*")
+            if name != "*":
+                queues.append(name)
     known = [queue["name"] for queue in fetch_queues([])] if queues else []
-    for name in set(queues) - set(known):
+    if unknown := [name for name in queues if name not in known]:
+        name = unknown[0]
         raise Fault(f"{quoted(name)} is neither a job's id nor a queue{suggestion(name, known)}")
     return list(Connection("queue-manager").call("get_jobs", specs))
 
@@ -108,7 +110,8 @@ def _chosen_headers(parser: Parser, options: argparse.Namespace) -> list[str]:
     if options.header or options.json or (options.full and options.long):
         return _columns(parser, "--header", options.header, COLUMNS)
     for variable in ("CQSTAT_HEADER", "QSTAT_HEADER"):
-        if text := os.environ.get(name := variable + "_FULL" * options.full):
+        name = f"{variable}_FULL" if options.full else variable
+        if text := os.environ.get(name):
             return _columns(parser, name, text, COLUMNS)
     return []
 

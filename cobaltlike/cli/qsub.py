@@ -41,7 +41,7 @@ class _DirectiveParser(Parser):
 def main(program: str, arguments: list[str]) -> int:
     parser = _parser(program)
     options = parser.parse_args(["--help"] if arguments == ["-h"] else arguments)
-    words = options.words[options.words[:1] == ["--"] :]
+    words = options.words[1:] if options.words[:1] == ["--"] else options.words
     script = _locate(words[0], options.cwd) if words and not _is_interactive(options) else None
     if script:
         options = _with_directives(parser, script, arguments, options)

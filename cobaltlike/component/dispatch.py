@@ -111,7 +111,8 @@ class _Method:
         result = await self._method(*given, **{"caller": caller} if self._wants_caller else {})
         if view is None:
             return result
-        keys += [view.key] * self._marks.with_key
+        if self._marks.with_key:
+            keys.append(view.key)
         show = partial(view.report, keys=keys, may_see=caller.speaks_for)
         return Rows(self._clock, result, show) if len(result) > SLICE else show(result)
 

@@ -201,8 +201,9 @@ class _Channel(Protocol):
             b"Content-Type: " + kind,
             b"Content-Length: %d" % sum(map(len, body)),
             b"Connection: close" if is_last else b"Connection: keep-alive",
-            *[b'WWW-Authenticate: Basic realm="cobaltlike"'] * (status is HTTPStatus.UNAUTHORIZED),
         ]
+        if status is HTTPStatus.UNAUTHORIZED:
+            lines.append(b'WWW-Authenticate: Basic realm="cobaltlike"')
         if self._parser:
             self._outlet.send([b"\r\n".join([*lines, b"", body[0]]), *body[1:]])
 

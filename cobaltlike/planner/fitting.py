@@ -50,7 +50,7 @@ class Fitter:
         eligible = allowed & self.machine.in_service & self.machine.having(job.attrs)
         size = Tolerance.of(job.attrs).size(job.nodes, eligible.bit_count())
         overhead = self.overhead(job.image, eligible)
-        duration_s = overhead.setup_s + job.walltime_s + overhead.release_s * with_release
+        duration_s = overhead.setup_s + job.walltime_s + (overhead.release_s if with_release else 0)
         plain = self.plain(job.attrs)
         holding, warm = self._prepared_for(job.image, job.user)
         saving_s = overhead.build_s if holding & eligible else 0

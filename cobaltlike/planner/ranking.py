@@ -74,7 +74,11 @@ class Ranking:
         return score + formula(queue.policy).score(self._variables(now, job, queue))
 
     def tier(self, now: float, jobs: Sequence[JobSummary]) -> Tier[JobSummary]:
-        """For jobs of one score."""
+        """For jobs of one score. The cheapest goes first.
+
+        A job costs its likely run time, weighted by its owner's share of the machine, over the
+        square root of its wait. That stands in the loop, since a call for each job is slow.
+        """
         if self._settings.policy is not Policy.DEFAULT or len(jobs) == 1:
             return Tier(Order(jobs))
         patience_s, owners = self._patience_s(now), _Owners(self._owner)

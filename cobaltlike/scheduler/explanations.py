@@ -17,7 +17,7 @@ from cobaltlike.planner.placement import Request
 from cobaltlike.planner.timeline import MOMENT_S, Span
 from cobaltlike.scheduler.leasing import Leasing, plan_leases
 from cobaltlike.scheduler.limits import Limit
-from cobaltlike.scheduler.situation import Outcome, Situation
+from cobaltlike.scheduler.situation import Schedule, Situation
 
 #: So many waiting jobs get an estimate, besides the oldest.
 DEPTH = 500
@@ -40,13 +40,13 @@ class Forecast:
         self._machine = situation.machine
 
     @cached_property
-    def _outcome(self) -> Outcome:
+    def _schedule(self) -> Schedule:
         rules = self.situation.ranking.rules
         return self.situation.plan(rules._replace(protected=DEPTH, thorough=True))
 
     @cached_property
     def spans(self) -> dict[str, Span]:
-        plan = self._outcome.plan if self.situation.enabled else Plan()
+        plan = self._schedule.plan if self.situation.enabled else Plan()
         return plan.starts | plan.promises
 
     def starts(self) -> dict[str, float]:
@@ -55,7 +55,7 @@ class Forecast:
     def kind(self, job: JobSummary) -> Hashable:
         """Jobs of one kind have the same explanation."""
         key, queue = str(job.id), self.situation.queues.get(job.queue)
-        limit = self._outcome.stopped.get(key)
+        limit = self._schedule.stopped.get(key)
         is_next = limit is not None and self._next_under[limit] == key
         if is_next or key in self.spans or key in self.situation.held:
             return key
@@ -68,7 +68,7 @@ class Forecast:
 
     @cached_property
     def _next_under(self) -> dict[Limit, str]:
-        return {limit: key for key, limit in reversed(self._outcome.stopped.items())}
+        return {limit: key for key, limit in reversed(self._schedule.stopped.items())}
 
     @cached_property
     def _leasing(self) -> Leasing:
@@ -100,11 +100,11 @@ class Forecast:
 
     def _on_the_rack(self, job: JobSummary) -> Wait:
         key = str(job.id)
-        if key in self._outcome.plan.starts or key in self.situation.held:
+        if key in self._schedule.plan.starts or key in self.situation.held:
             return Wait("has nothing to wait for", self._now)
-        if span := self._outcome.plan.promises.get(key):
+        if span := self._schedule.plan.promises.get(key):
             return Wait(f"waits for {self._in_the_way(key, span)}", span.start)
-        if limit := self._outcome.stopped.get(key):
+        if limit := self._schedule.stopped.get(key):
             return self._limited(job, limit)
         return self._no_gap(job)
 
@@ -142,7 +142,7 @@ class Forecast:
 
     def _in_the_way(self, key: str, span: Span) -> str:
         """What has its nodes until the moment of its start."""
-        own = self._outcome.within.get(key)
+        own = self._schedule.within.get(key)
         if own and _same(next(own.windows(span.start)).start, span.start):
             return f"reservation {own.name} to begin"
         for reservation in self.situation.reservations:
@@ -150,7 +150,7 @@ class Forecast:
             if any(_ends_at(window, span) for window in windows):
                 kind = "reservation" if reservation.queue else "maintenance"
                 return f"{kind} {reservation.name} to end"
-        plan = self._outcome.plan
+        plan = self._schedule.plan
         ahead = [k for k, other in (plan.starts | plan.promises).items() if _ends_at(other, span)]
         running = self._holders(span)
         if not (ahead or self.situation.ranking.rules.backfill):
@@ -176,7 +176,7 @@ class Forecast:
         return Wait(f"waits because {limit}", min(self._ends_under(limit), default=None))
 
     def _ends_under(self, limit: Limit) -> Iterator[float]:
-        jobs, plan = self.situation.jobs, self._outcome.plan
+        jobs, plan = self.situation.jobs, self._schedule.plan
         for node in self._machine.nodes:
             other = node.claim and node.claim.jobid.isdecimal() and jobs.get(int(node.claim.jobid))
             if other and other.state in ACTIVE and limit.covers(other):
@@ -200,7 +200,7 @@ class Forecast:
             return Wait(
                 f"cannot start: {needs}, and no gap between reservations is as long ({narrow})"
             )
-        if len(self._outcome.plan.promises) >= DEPTH:
+        if len(self._schedule.plan.promises) >= DEPTH:
             return Wait(f"waits behind more than {DEPTH} other jobs")
         holders = self._holders(Span(self._now, self._now, request.eligible))
         return Wait(f"waits for {_jobs(holders)} to end" if holders else f"finds no room: {needs}")

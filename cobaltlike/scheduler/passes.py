@@ -17,7 +17,7 @@ from cobaltlike.planner.promises import promised_starts
 from cobaltlike.scheduler.books import Books
 from cobaltlike.scheduler.explanations import Forecast
 from cobaltlike.scheduler.leasing import plan_leases
-from cobaltlike.scheduler.situation import Outcome, Situation
+from cobaltlike.scheduler.situation import Schedule, Situation
 from cobaltlike.scheduler.thinker import Thinker
 
 #: A job that asked to run now may wait this long, as for nodes that are powering off.
@@ -57,28 +57,28 @@ class Passes:
                 await self._announce({})
                 return None
             situation = Situation(books)
-            outcome = await self._plan(situation)
+            schedule = await self._plan(situation)
             try:
-                started = await self._start_jobs(situation, outcome)
+                started = await self._start_jobs(situation, schedule)
                 if any(queue.provider for queue in situation.queues.values()):
                     started |= await self._lease(Situation(books) if started else situation)
                 if not started:
                     await self._decline(situation)
-                    await self._announce(promised_starts(outcome.plan, situation.machine))
+                    await self._announce(promised_starts(schedule.plan, situation.machine))
             except Fault:
                 await sleep(books.clock, _PAUSE_AFTER_FAULT_S)  # Our holds would wake us at once.
                 raise
         return situation.next_turn()
 
-    async def _plan(self, situation: Situation) -> Outcome:
+    async def _plan(self, situation: Situation) -> Schedule:
         """A rest follows one that starts nothing, so that a stream of changes costs little."""
-        outcome = await self._thinker.run(
+        schedule = await self._thinker.run(
             situation, lambda: situation.plan(situation.ranking.rules)
         )
-        if not outcome.plan.starts:
+        if not schedule.plan.starts:
             now = self._books.clock.seconds()
             self._rested_at = now + min(_REST * (now - situation.now), _LONGEST_REST_S)
-        return outcome
+        return schedule
 
     async def _announce(self, starts: dict[str, float]) -> None:
         """Cobalt's nodelist asks the system daemon how long each idle node is free for."""
@@ -88,8 +88,8 @@ class Passes:
             await self._books.system.call("set_promised_starts", starts)
             self._announced, self._announced_at = starts, now
 
-    async def _start_jobs(self, situation: Situation, outcome: Outcome) -> bool:
-        plan, _, within = outcome
+    async def _start_jobs(self, situation: Situation, schedule: Schedule) -> bool:
+        plan, _, within = schedule
         chosen = {key: nodes for key, nodes in situation.held.items() if situation.may_start(key)}
         chosen |= {key: situation.machine.names(span.nodes) for key, span in plan.starts.items()}
         wanted = [

@@ -22,7 +22,7 @@ from cobaltlike.scheduler.limits import Limit, Limits
 WINDOWS_AHEAD = 30
 
 
-class Outcome(NamedTuple):
+class Schedule(NamedTuple):
     plan: Plan
     stopped: dict[str, Limit]
     within: dict[str, Reservation]  # Of the jobs that start, or are promised a start, in one.
@@ -46,10 +46,10 @@ class Situation:
         settings = books.settings.scheduler
         self.ranking = Ranking(settings, Experience(dict(books.usage), settings.half_life_s))
 
-    def plan(self, rules: Rules, taken: Sequence[Span] = ()) -> Outcome:
+    def plan(self, rules: Rules, taken: Sequence[Span] = ()) -> Schedule:
         """Reservations' jobs have their nodes to themselves, so each gets a plan of its own."""
         if not (self.machine.free or rules.thorough):
-            return Outcome(Plan(), {}, {})
+            return Schedule(Plan(), {}, {})
         whole, limits, within = Plan(), self.limits(for_each=rules.thorough), {}
         for reservation in [*self.reservations, None]:
             kinds = self._contenders(reservation, whole.starts)
@@ -64,7 +64,7 @@ class Situation:
                     within[jobid] = reservation
                     whole.promises[jobid] = span
             whole.starts |= {jobid: whole.promises.pop(jobid) for jobid in part.starts}
-        return Outcome(whole, limits.stopped, {key: one for key, one in within.items() if one})
+        return Schedule(whole, limits.stopped, {key: one for key, one in within.items() if one})
 
     def limits(self, for_each: bool = True) -> Limits:
         sizes = {int(key): len(nodes) for key, nodes in self.held.items() if key.isdecimal()}
