@@ -198,7 +198,7 @@ class _Loader(yaml.SafeLoader):
 
     def scan_flow_scalar(self, style: str) -> Any:
         try:
-            token = super().scan_flow_scalar(style)  # type: ignore[no-untyped-call]
+            token = super().scan_flow_scalar(style)
             # JSON escapes some characters as two halves, which YAML leaves apart.
             token.value = token.value.encode("utf-16", "surrogatepass").decode("utf-16")
         except (ValueError, OverflowError):
@@ -209,12 +209,12 @@ class _Loader(yaml.SafeLoader):
 
     def scan_yaml_directive_number(self, start_mark: yaml.Mark) -> Any:
         try:
-            return super().scan_yaml_directive_number(start_mark)  # type: ignore[no-untyped-call]
+            return super().scan_yaml_directive_number(start_mark)
         except ValueError:
             self._refuse("there is no such version")
 
     def _refuse(self, problem: str) -> NoReturn:
-        mark = self.get_mark()  # type: ignore[no-untyped-call]
+        mark = self.get_mark()
         raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
 
 
