@@ -30,6 +30,7 @@ from cobaltlike.locator import tokens
 from cobaltlike.operation import backups
 from cobaltlike.system.lessors import Terms
 from support.busy import ALL_DAEMONS, BusyWorld
+from support.fakes import FakeClock
 from support.sweeps import Bench
 from support.world import ADMIN
 
@@ -48,7 +49,13 @@ steps:
 
 
 def write(target):
-    shutil.rmtree(target, ignore_errors=True)
+    with TemporaryDirectory() as folder:
+        _write_all(fresh := Path(folder, target.name))
+        shutil.rmtree(target, ignore_errors=True)
+        shutil.move(fresh, target)
+
+
+def _write_all(target):
     (target / "state").mkdir(parents=True)
     shutil.copy(FIXTURES / "cobaltlike.yaml", target)
     (target / "secrets").mkdir()
@@ -151,15 +158,17 @@ def _answers(world):
 
 def _write_spool(world, folder, patch):
     """The script of the job `running` has ended unheard. The others have not."""
-    clocks = SimpleNamespace(time=world.clock.seconds, monotonic=world.clock.monotonic)
-    patch.setattr(spool, "time", clocks)
     patch.setattr(processes, "boot_id", lambda: "an-earlier-boot")
     script = processes.inspect(os.getpid())._replace(pid=2**22, born=1)  # No process has that id.
     folder.mkdir()
     for task in world.forker.started:
         if report := world.forker.reports.get(task.name):
             os.close((slot := spool.Slot(folder, task.name)).create())
-            slot.nodefile.write_text("".join(f"{node}\n" for node in task.nodes))
+            Path(slot.nodefile).write_text("".join(f"{node}\n" for node in task.nodes))
+            (then := FakeClock()).advance(report["started"])
+            patch.setattr(
+                spool, "time", SimpleNamespace(time=then.seconds, monotonic=then.monotonic)
+            )
             slot.mark_started(script)
             if "GREETING" in task.env:
                 now = world.clock.seconds()
@@ -169,7 +178,7 @@ def _write_spool(world, folder, patch):
                     "ran_s": now - report["started"],
                 }
                 slot.finish(Report(report["started"], now, **ending))
-            (slot.folder / "control").unlink()
+            Path(slot.folder, "control").unlink()
 
 
 def _write_sweep(world, target, patch):
