@@ -31,10 +31,13 @@ class Row(NamedTuple):
 
     def cells(self) -> list[str]:
         figures = (f"{_rounded(figure)} {self.unit}" for figure in (self.ours, self.other))
+        return [self.work, *figures, _rounded(self.ratio), self._verdict()]
+
+    def _verdict(self) -> str:
+        if not (self.at_most or self.at_least):
+            return "none"
         target = f"<= {self.at_most:g}" if self.at_most else f">= {self.at_least:g}"
-        verdict = f"{target} {'met' if self.is_met else 'MISSED'}"
-        is_aimed = self.at_most or self.at_least
-        return [self.work, *figures, f"{self.ratio:.2f}", verdict if is_aimed else "none"]
+        return f"{target} {'met' if self.is_met else 'MISSED'}"
 
 
 def table(headers: list[str], rows: list[Row]) -> str:

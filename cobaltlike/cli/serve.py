@@ -7,6 +7,7 @@ examples:
   cobaltlike serve system --reload
 """
 
+import gc
 import os
 import sys
 from argparse import SUPPRESS
@@ -50,6 +51,7 @@ def main(program: str, arguments: list[str]) -> int:
         defer_reloads()
         if name == "forker":
             _become_forker(settings, file)
+        gc.disable()  # Until its reactor runs: nearly all that a daemon makes before then stays.
         package = "locator" if name == LOCATOR else name.replace("-", "_")
         import_module(f"cobaltlike.{package}.serve").serve(settings)
     return 0

@@ -5,6 +5,7 @@ import secrets
 from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count, repeat
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -46,8 +47,8 @@ class Feed:
     def publish(self, table: Table[Any, R], show: Callable[[R], Any] = lambda whole: whole) -> None:
         """Add a table. `show` gives the part of a record that every user may see."""
         self._tables[table.name] = table, show
-        for key in table:
-            self._note(table.name, key)
+        self._log += zip(count(self._head + 1), repeat(table.name), table)
+        self._head += len(table)
         table.watch(lambda key, old, new: self._note(table.name, key))
 
     async def read(self, cursor: str | None, wait_s: float) -> Page:

@@ -27,6 +27,7 @@ def install_reactor() -> Any:
     sys.setswitchinterval(_TURN_S)
     gc.set_threshold(_YOUNG_OBJECTS)
     reactor.callWhenRunning(gc.freeze)  # Or every full collection would go over all modules.
+    reactor.callWhenRunning(gc.enable)
     return reactor
 
 
