@@ -108,8 +108,11 @@ class SimulatedNode(Node):
             writer.close()
 
     async def _serve(self) -> None:
-        server = await asyncio.start_server(_hang_up, self._seat.address, self._wiring.port)
+        # In two steps, or a loss of power while it starts would leave the port open.
+        place = self._seat.address, self._wiring.port
+        server = await asyncio.start_server(_hang_up, *place, start_serving=False)
         try:
+            await server.start_serving()
             await asyncio.Event().wait()
         finally:
             server.close()

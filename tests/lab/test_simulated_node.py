@@ -1,4 +1,5 @@
 import asyncio
+import socket
 
 from cobaltlike.drivers.boot.pxelinux import Pxelinux
 from cobaltlike.lab.furnish import Wishes, furnish
@@ -26,3 +27,23 @@ def test_a_node_boots_an_entry_with_options_and_the_log_shows_them(tmp_path):
         "entry": "boot-default",
         "options": "a=1 b",
     }
+
+
+def test_a_node_that_loses_power_at_any_point_of_its_boot_leaves_no_port_open(tmp_path):
+    wiring, _ = furnish(folder := Folder(tmp_path), Wishes(nodes=1, boot_seconds=0))
+    (seat,) = wiring.seats()
+    Pxelinux(Pxelinux.Settings(folder.entries), None).select(seat.mac, "boot-default", "")
+
+    async def turns(count):
+        for _ in range(count):
+            await asyncio.sleep(0)
+
+    async def answers_when_off_after(count):
+        (node := SimulatedNode(seat, wiring, folder, lambda **event: None)).switch(True)
+        await turns(count)
+        node.switch(False)
+        await turns(20)
+        with socket.socket() as probe:
+            return probe.connect_ex((seat.address, wiring.port)) == 0
+
+    assert not any(asyncio.run(answers_when_off_after(count)) for count in range(20))
