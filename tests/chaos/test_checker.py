@@ -83,6 +83,7 @@ BREACHES = {
         "lease released": lambda seen: seen.power.append(switch(7, "off", "h")),
         "another node died": cut_power_after("node", "dead", "node02", 12, 14),
         "it died later": cut_power_after("node", "dead", "node01", 41, 42),
+        "the rack was back soon": cut_power_after("kill", "rack", "rack", 12, 14),
         "it was only slow": cut_power_after("node", "slow", "node01", 12, 14),
     },
     "comes_to_rest": {
@@ -108,6 +109,12 @@ def test_a_breach_is_found_by_its_rule_alone(seen, rule, breach):
 def test_a_node_that_was_made_to_die_excuses_the_cut_and_a_declared_rerun(seen):
     rerun(seen)
     seen.power.append(switch(15, "off"))
+    assert check(seen) == {}
+
+
+def test_a_rack_that_was_gone_until_its_nodes_counted_as_lost_excuses_a_rerun(seen):
+    rerun(seen, harmed="node02")
+    seen.injections.append(Injection("kill", "rack", "rack", 12, 18))
     assert check(seen) == {}
 
 
