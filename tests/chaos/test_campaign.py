@@ -37,6 +37,7 @@ def test_a_queue_manager_that_forgets_submit_keys_is_caught():
     assert "ends_once" in report["violations"]
 
 
+@pytest.mark.slow
 def test_a_system_daemon_that_cuts_the_power_under_jobs_is_caught():
     report = campaign("--seed 4 --jobs 3 --faults 1 --only drop:start --plant cut-power-at-launch")
     assert "keeps_power" in report["violations"]
