@@ -24,10 +24,11 @@ _MEANINGS = {
     for rank, word in enumerate(words.split())
 }
 _SECRET_KEY = re.compile(
-    r"password|passphrase|community|(^|_)(\w*passwd|(bmc|ipmi)?pass|pwd?|secret|token|credentials?"
+    r"password|passphrase|community|passwd[0-9]*(_|$)"
+    r"|(^|_)((bmc|ipmi)?pass|pwd?|secret|token|credentials?"
     r"|(api|auth|priv|private)_?key|user_?name|(bmc|ipmi|ilo|idrac|pdu|pm)_?(user|login))[0-9]*(_|$)"
 )
-_LOGIN_IN_VALUE = re.compile(r"(^|//)[^\s/:@]+:[^\s@]+@")
+_LOGIN_IN_VALUE = re.compile(r"(^|//)[^\s/:@]+:[^\s@]{1,4096}@")
 _PLACEHOLDERS = {"", "-", "--", "?", "n/a", "#n/a", "na", "none", "null", "tbd", "unknown"}
 
 

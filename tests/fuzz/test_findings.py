@@ -11,6 +11,7 @@ from cobaltlike.core import hostlists
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.formula import Formula
 from cobaltlike.core.local_time import zone_named
+from cobaltlike.inventory.headings import is_secret
 
 
 def test_chained_comparisons_within_each_other_are_scored_at_once():
@@ -101,6 +102,12 @@ def test_yaml_that_python_cannot_hold_is_refused_by_its_line(text, words):
 def test_what_is_no_time_zone_is_not_imported(name):
     with pytest.raises(ValueError, match="is not a time zone"):
         zone_named(name)
+
+
+def test_a_very_long_heading_or_cell_is_searched_for_logins_at_once():
+    with capped():
+        assert not is_secret("a_" * 60_000, "//a:" * 30_000)
+        assert is_secret("a_" * 60_000 + "rootpasswd2", "")
 
 
 def test_a_directive_of_very_many_words_is_refused_at_once(tmp_path):
