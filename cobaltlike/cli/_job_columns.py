@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -20,11 +19,15 @@ class Column(NamedTuple):
 
     def cells(self, jobs: list[Job]) -> list[str]:
         """Most values come again and again, and are worked out once."""
-        once = lru_cache(maxsize=None, typed=True)(lambda value: cell(self.show(value)))
-        return [
-            cell(self.show(value)) if type(value) in (list, dict) else once(value)
-            for value in map(self.value, jobs)
-        ]
+        values = list(map(self.value, jobs))
+        kinds = set(map(type, values)) - {type(None)}
+        if kinds == {int} and self.show is str and None not in values:
+            return list(map(str, values))
+        if len(kinds) > 1 or kinds & {list, dict}:
+            absent = cell(self.show(None)) if None in values else ""
+            return [absent if value is None else cell(self.show(value)) for value in values]
+        shown = {value: cell(self.show(value)) for value in set(values)}
+        return list(map(shown.__getitem__, values))
 
 
 def _field(name: str, show: Callable[[Any], object] = str) -> Column:

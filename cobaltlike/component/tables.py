@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Hashable, ItemsView, Iterable, Iterator, Mapping, ValuesView
 from contextlib import AbstractContextManager
+from itertools import compress, repeat
+from operator import attrgetter
 from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
@@ -30,12 +32,16 @@ Reading = Callable[[], AbstractContextManager[None]]
 class Index(Generic[K, R]):
     """The records of a table under each of the labels that a function gives them."""
 
-    def __init__(self, records: dict[K, R], labels: Labels[R], reads: str | None) -> None:
+    def __init__(
+        self, records: dict[K, R], labels: Labels[R], reads: str | None, needs: str | None
+    ) -> None:
         self._records = records
         self._labels = labels
         self._reads = reads
+        self._needs = needs
         self._keys: dict[Hashable, dict[K, None]] = {}
-        for key, record in records.items():
+        is_listed = map(attrgetter(needs), records.values()) if needs else repeat(True)
+        for key, record in compress(records.items(), is_listed):
             for label in labels(record):
                 self._keys.setdefault(label, {})[key] = None
 
@@ -48,8 +54,9 @@ class Index(Generic[K, R]):
     def move_for(self, old: R | None, new: R | None) -> "Move | None":
         if self._reads and getattr(old, self._reads, None) is getattr(new, self._reads, None):
             return None
-        before = [] if old is None else self._labels(old)
-        after = [] if new is None else self._labels(new)
+        needs = self._needs
+        before = [] if old is None or (needs and not getattr(old, needs)) else self._labels(old)
+        after = [] if new is None or (needs and not getattr(new, needs)) else self._labels(new)
         return None if before == after else (self, before, after)
 
     def move(self, key: K, before: Iterable[Hashable], after: Iterable[Hashable]) -> None:
@@ -109,9 +116,14 @@ class Table(Mapping[K, R]):
     def delete(self, key: K) -> None:
         self._change(key, None)
 
-    def index(self, labels: Labels[R], reads: str | None = None) -> Index[K, R]:
-        """`reads` names the only field that `labels` looks at, if it is slow."""
-        index = Index(self._records, labels, reads)
+    def index(
+        self, labels: Labels[R], reads: str | None = None, needs: str | None = None
+    ) -> Index[K, R]:
+        """`reads` names the only field that `labels` looks at, if it is slow.
+
+        `needs` names a field without which a record is left out.
+        """
+        index = Index(self._records, labels, reads, needs)
         self._indexes.append(index)
         return index
 

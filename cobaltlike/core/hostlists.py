@@ -65,12 +65,13 @@ def fold(names: Iterable[str]) -> str:
 
 
 def _fold_plain(hosts: list[str]) -> str | None:
-    """For sorted names that differ only in a last number of one width, as most racks' do."""
+    """For sorted names that differ only in a last number, all padded alike, as racks' do."""
     if not (first := _PLAIN.fullmatch(hosts[0])):
         return None
-    stem, width = first[1], len(first[2])
+    stem = first[1]
+    digits = f"[0-9]{{{len(first[2])}}}" if first[2].startswith("0") else "[1-9][0-9]{0,7}"
     numbers = [host.removeprefix(stem) for host in hosts]
-    if not all(map(re.compile(rf"{re.escape(stem)}[0-9]{{{width}}}").fullmatch, hosts)):
+    if not all(map(re.compile(re.escape(stem) + digits).fullmatch, hosts)):
         return None
     runs: list[list[str]] = []
     for number in numbers:

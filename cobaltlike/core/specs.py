@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any, Generic, TypeVar
 
 from cobaltlike.core.faults import Fault
@@ -60,13 +61,14 @@ class View(Generic[R]):
         self, records: Iterable[R], keys: Iterable[str], may_see: Callable[[str], bool]
     ) -> list[Spec]:
         """Each record with exactly these keys; unknown ones are None."""
-        getters = [(key, self.fields.get(key, _nothing)) for key in keys]
-        rows, private = [], self.private.intersection(key for key, _ in getters)
-        for record in records:
-            row = {key: get(record) for key, get in getters}
-            if private and not may_see(self.fields["user"](record)):
-                row.update(dict.fromkeys(private))
-            rows.append(row)
+        records, keys = list(records), list(keys)
+        columns = [map(self.fields.get(key, _nothing), records) for key in keys]
+        values = zip(*columns, strict=True) if keys else [()] * len(records)
+        rows = list(map(dict, map(zip, repeat(keys), values)))
+        if private := self.private.intersection(keys):
+            for record, row in zip(records, rows, strict=True):
+                if not may_see(self.fields["user"](record)):
+                    row.update(dict.fromkeys(private))
         return rows
 
     def _matches(

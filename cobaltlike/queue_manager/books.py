@@ -1,5 +1,6 @@
 """What the queue-manager stores."""
 
+from collections.abc import Hashable
 from enum import StrEnum
 from operator import attrgetter
 from typing import Any
@@ -202,17 +203,13 @@ class Books:
         self.usage: Table[str, Usage] = store.table("usage", Usage)
         self.counters: Table[str, int] = store.table("counters", int)
         self.jobs_in = self.jobs.index(lambda job: [job.state])
-        self.with_leftovers = self.jobs.index(lambda job: [True] if job.unreaped else [])
-        self.impatient = self.jobs.index(
-            lambda job: [job.state in WAITING] if job.immediate else []
-        )
+        self.with_leftovers = self.jobs.index(lambda job: [True], needs="unreaped")
+        self.impatient = self.jobs.index(lambda job: [job.state in WAITING], needs="immediate")
         self.jobs_of = self.jobs.index(lambda job: [(job.queue, job.user)])
-        self.waiting_for = self.jobs.index(lambda job: job.unmet)
-        self.members = self.jobs.index(lambda job: [job.array_name] if job.array else [])
-        self.kept_alive = self.jobs.index(lambda job: [True] if job.keepalive_s else [])
-        self.active_in = self.jobs.index(
-            lambda job: [job.queue, (job.queue, job.user), job.array] if job.state in ACTIVE else []
-        )
+        self.waiting_for = self.jobs.index(lambda job: job.unmet, needs="unmet")
+        self.members = self.jobs.index(lambda job: [job.array_name], needs="array")
+        self.kept_alive = self.jobs.index(lambda job: [True], needs="keepalive_s")
+        self.active_in = self.jobs.index(_counted_under, needs="runs")
 
     def take_job_ids(self, count: int) -> int:
         """The first of so many in a row."""
@@ -235,3 +232,7 @@ class Books:
     def find(self, jobid: int) -> Job | None:
         """A job, be it in the queue or in history."""
         return self.jobs.get(jobid) or self.history.get(jobid)
+
+
+def _counted_under(job: Job) -> list[Hashable]:
+    return [job.queue, (job.queue, job.user), job.array] if job.state in ACTIVE else []

@@ -39,14 +39,20 @@ class Listing:
 
     async def report(self, specs: list[Spec], may_see: Callable[[str], bool]) -> list[Job]:
         keys, jobs = keys_of(specs), await self._search(specs, may_see)
-        starts: dict[str, float] = {}
+        starts: dict[int, float] = {}
         if "est_start_time" in keys and any(job.state is JobState.QUEUED for job in jobs):
             starts = await self._estimates()
 
+        shows_limits = any(key in keys for key in _BY_LIMIT)
+        limited = {name for name, q in self._books.queues.items() if q.maxrunning or q.maxtotaljobs}
+
         def dressed(some: Sequence[Job]) -> Iterable[Job]:
-            if any(key in keys for key in _BY_LIMIT):
+            if shows_limits and any(job.array_limit or job.queue in limited for job in some):
                 some = list(map(self.shown, some))
-            some = [_with_start(job, starts.get(str(job.id))) for job in some] if starts else some
+            if starts:
+                some = [
+                    _with_start(job, starts[job.id]) if job.id in starts else job for job in some
+                ]
             # Only Cobalt's qstat asks for this key, and one accent in any job would crash it.
             return map(_in_ascii, some) if "timeremaining" in keys else some
 
@@ -86,14 +92,15 @@ class Listing:
             return True
         return bool(queue and queue.maxtotaljobs and active(job.queue) >= queue.maxtotaljobs)
 
-    async def _estimates(self) -> dict[str, float]:
+    async def _estimates(self) -> dict[int, float]:
         """A listing does not depend on the scheduler."""
         with suppress(Fault):
-            return dict(await self._scheduler.call("get_estimates", timeout_s=_ESTIMATE_TIMEOUT_S))
+            starts = await self._scheduler.call("get_estimates", timeout_s=_ESTIMATE_TIMEOUT_S)
+            return {int(jobid): start for jobid, start in starts.items()}
         return {}
 
 
-def _with_start(job: Job, start: float | None) -> Job:
+def _with_start(job: Job, start: float) -> Job:
     return replace(job, estimated_start=start) if start and job.state is JobState.QUEUED else job
 
 

@@ -61,7 +61,7 @@ JOBS: View[Job] = View(
         "jobid": attrgetter("id"),
         "jobname": _name,
         "user_list": lambda job: [job.user, *(user for user in job.user_list if user != job.user)],
-        "state": lambda job: "maxrun_hold" if job.at_limit else job.state.value,
+        "state": lambda job: "maxrun_hold" if job.at_limit else str(job.state),
         "short_state": lambda job: "H" if job.at_limit else _LETTERS.get(job.state, "H"),
         "events": lambda job: list(map(asdict, job.events)),
         "notify": lambda job: ":".join(job.notify) or None,

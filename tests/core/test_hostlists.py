@@ -68,6 +68,6 @@ def test_what_is_no_range_is_refused(text):
 @given(st.sets(st.integers(0, 120), min_size=2), st.integers(1, 4), st.sampled_from(["n", "a.b-"]))
 def test_plain_names_are_folded_as_clustershell_would(numbers, width, stem):
     names = [f"{stem}{number:0{width}}" for number in numbers]
-    if len(set(map(len, names))) == 1:
+    if width == 1 or len(set(map(len, names))) == 1:
         assert fold(names) == str(NodeSet.fromlist(names))
     assert set(expand(fold(names))) == set(names)
