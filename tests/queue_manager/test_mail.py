@@ -115,7 +115,7 @@ def test_a_queues_admins_hear_of_each_job_that_had_nodes_once(world, post):
 def test_a_users_text_stays_text(world, post):
     text = "\r\n.\r\nRCPT TO:<bob>\r\nBcc: bob\r\n\r\nOutcome: forged é"
     jobid = world.submit(project="=?utf-8?q?=0ABcc:_bob?=")
-    amend(world, "jobs", jobid, notify=("alice",), args=(text + "x" * 5000,))
+    amend(world, "jobs", jobid, notify=("alice",), args=("5", "0", text + "x" * 5000))
     world.reach(jobid, "done")
     world.wait(0)
     for one in (mails := post.mails()):

@@ -195,7 +195,7 @@ class FakeForker:
             self._tasks[task.name] = task
             self.reports[task.name] = {"started": self.clock.seconds(), "status": None}
             self._began[task.name] = self.clock.monotonic()
-            seconds, status = [*map(int, task.argv[1:]), 0, 0][:2]
+            seconds, status = [*map(int, task.argv[1:3]), 0, 0][:2]
             if self.lose_launches:
                 self.reports[task.name]["cause"] = "node"
                 self.clock.callLater(0, self._end, task.name, 255, "connection closed")
