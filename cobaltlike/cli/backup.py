@@ -12,20 +12,15 @@ import time
 from pathlib import Path
 
 from cobaltlike.cli._arguments import Parser
-from cobaltlike.config.settings import DEFAULT_FILE, load_settings
+from cobaltlike.cli._config_option import add_config
+from cobaltlike.config.settings import load_settings
 from cobaltlike.operation.backups import take
 
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
     parser.add_argument("target", metavar="PATH", type=Path, help="a new file, or a folder for one")
-    parser.add_argument(
-        "--config",
-        metavar="FILE",
-        type=Path,
-        default=DEFAULT_FILE,
-        help="the settings (%(default)s)",
-    )
+    add_config(parser)
     options = parser.parse_args(arguments)
     target = options.target
     if target.is_dir():

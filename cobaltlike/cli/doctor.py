@@ -8,24 +8,16 @@ examples:
   cobaltlike doctor --config lab/cobaltlike.yaml --json
 """
 
-from pathlib import Path
-
 from cobaltlike.cli._arguments import Parser
+from cobaltlike.cli._config_option import add_config
 from cobaltlike.cli._output import print_json
-from cobaltlike.config.settings import DEFAULT_FILE
 from cobaltlike.core.text import counted, printable
 from cobaltlike.operation.doctor.examination import examine
 
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
-    parser.add_argument(
-        "--config",
-        metavar="FILE",
-        type=Path,
-        default=DEFAULT_FILE,
-        help="the settings (%(default)s)",
-    )
+    add_config(parser)
     parser.add_json()
     options = parser.parse_args(arguments)
     findings = list(examine(options.config))

@@ -9,8 +9,9 @@ examples:
 from pathlib import Path
 
 from cobaltlike.cli._arguments import Parser, checked, count
+from cobaltlike.cli._config_option import add_config
 from cobaltlike.cli._output import moment
-from cobaltlike.config.settings import DEFAULT_FILE, load_settings
+from cobaltlike.config.settings import load_settings
 from cobaltlike.operation.restore import Restored, restore
 
 
@@ -19,13 +20,7 @@ def main(program: str, arguments: list[str]) -> int:
     parser.add_argument(
         "backup", metavar="BACKUP", type=Path, help="a file from 'cobaltlike backup'"
     )
-    parser.add_argument(
-        "--config",
-        metavar="FILE",
-        type=Path,
-        default=DEFAULT_FILE,
-        help="the settings (%(default)s)",
-    )
+    add_config(parser)
     parser.add_argument(
         "--skip-ids",
         metavar="N",

@@ -16,8 +16,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from cobaltlike.cli._arguments import Parser
+from cobaltlike.cli._config_option import add_config
 from cobaltlike.config.network import DAEMONS, DASHBOARD
-from cobaltlike.config.settings import DEFAULT_FILE, Settings, load_settings
+from cobaltlike.config.settings import Settings, load_settings
 from cobaltlike.core.service import defer_reloads
 from cobaltlike.core.urls import LOCATOR
 from cobaltlike.operation.reload import check, forker_account, reload
@@ -26,13 +27,7 @@ from cobaltlike.operation.reload import check, forker_account, reload
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
     parser.add_argument("daemon", choices=[*DAEMONS, "forker", DASHBOARD], help="the daemon")
-    parser.add_argument(
-        "--config",
-        metavar="FILE",
-        type=Path,
-        default=DEFAULT_FILE,
-        help="the settings (%(default)s)",
-    )
+    add_config(parser)
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument("--check", action="store_true", help="only check the daemon's settings")
     instead.add_argument(
