@@ -8,7 +8,7 @@ import time
 from contextlib import closing, suppress
 from typing import Any, Protocol
 
-from cobaltlike.core.faults import Fault, Unavailable, fault_from
+from cobaltlike.core.faults import Fault, Unavailable, result_in
 from cobaltlike.core.sockets import DEFAULT_FOLDER, socket_address
 
 TIMEOUT_S = 60
@@ -171,10 +171,6 @@ def _route(server: str) -> Route:
 
 def _result(name: str, body: bytes) -> Any:
     try:
-        reply = json.loads(body)
-        if not (error := reply.get("error")):
-            return reply["result"]
-        fault = fault_from(error["message"], error["code"], error.get("data", {}).get("hint", ""))
+        return result_in(json.loads(body))
     except (ValueError, LookupError, AttributeError, TypeError):
         raise Fault(f"what answers for {name} is no cobaltlike daemon") from None
-    raise fault

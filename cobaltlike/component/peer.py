@@ -15,7 +15,7 @@ from twisted.python.failure import Failure
 
 from cobaltlike.component.credentials import Credentials
 from cobaltlike.component.outlet import Outlet
-from cobaltlike.core.faults import Unavailable, fault_from
+from cobaltlike.core.faults import Unavailable, result_in
 from cobaltlike.core.sockets import socket_address
 from cobaltlike.core.waiting import within
 
@@ -172,7 +172,4 @@ class TlsPeer(_HttpPeer):
 
 
 def result_of(body: bytes) -> Any:
-    reply = msgspec.json.decode(body)
-    if error := reply.get("error"):
-        raise fault_from(error["message"], error["code"], error.get("data", {}).get("hint", ""))
-    return reply["result"]
+    return result_in(msgspec.json.decode(body))

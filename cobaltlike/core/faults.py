@@ -1,6 +1,7 @@
 """Refusals that are meant for the caller to read."""
 
 from enum import IntEnum
+from typing import Any
 
 
 class Code(IntEnum):
@@ -36,6 +37,9 @@ class Unavailable(Fault):
         super().__init__(message, Code.UNAVAILABLE)
 
 
-def fault_from(message: str, code: int, hint: str = "") -> Fault:
-    """Rebuild a fault that came over the wire."""
-    return Unavailable(message) if code == Code.UNAVAILABLE else Fault(message, code, hint)
+def result_in(reply: dict[str, Any]) -> Any:
+    """Of a decoded JSON-RPC reply. Raises the fault that it carries instead."""
+    if not (error := reply.get("error")):
+        return reply["result"]
+    message, code, hint = error["message"], error["code"], error.get("data", {}).get("hint", "")
+    raise Unavailable(message) if code == Code.UNAVAILABLE else Fault(message, code, hint)
