@@ -1,6 +1,7 @@
 """Turning the loose values of a spec into typed ones. Each reader raises ValueError."""
 
 import re
+from base64 import b64decode
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ Scalar = str | int | float | bool
 
 MAX_LINE = 4096
 MAX_TEXT = 65536
+MAX_SCRIPT = 4 * 2**20
 MAX_ATTRIBUTES = 256
 MAX_KERNEL_OPTIONS = 1024
 MAX_MAILBOXES = 20
@@ -98,6 +100,17 @@ def path(value: Any) -> str:
     if not line(value).startswith("/"):
         raise ValueError(f"{quoted(value)} is not an absolute path")
     return str(value)
+
+
+def script(value: Any) -> bytes:
+    """A script's contents. They come as base64, since XML cannot carry every byte."""
+    try:
+        contents = b64decode(value, validate=True)
+    except (TypeError, ValueError):
+        raise ValueError(f"{quoted(value)} is not base64") from None
+    if len(contents) > MAX_SCRIPT:
+        raise ValueError(f"it is longer than the limit of {MAX_SCRIPT >> 20} MiB")
+    return contents
 
 
 def kernel_options(value: Any) -> str:

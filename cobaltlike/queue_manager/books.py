@@ -89,6 +89,7 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     attrs: dict[str, Scalar] = {}
     mode: str = "script"
     command: str
+    script: bytes | None = None  # What `command` held when the job was submitted.
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
     path: str | None = None

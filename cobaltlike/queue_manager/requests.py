@@ -73,6 +73,7 @@ _FOR_ADMINS: fields.Readers = {
 _AT_SUBMISSION: fields.Readers = {
     "user": ("user", optional(fields.account)),
     "command": ("command", fields.line),
+    "script": ("script", optional(fields.script)),
     "args": ("args", optional(fields.listed(fields.text), ())),
     "path": ("path", optional(fields.text)),
     "umask": ("umask", optional(fields.umask, 0o022)),
@@ -177,7 +178,7 @@ def _read(spec: Spec, caller: Caller, required: tuple[str, ...] = ()) -> dict[st
 
 def _size(values: dict[str, Any]) -> int:
     """Of each job that these values make."""
-    return len(msgspec.json.encode(values | {"array": None}))
+    return len(msgspec.json.encode(values | {"array": None, "script": None}))
 
 
 def _refuse_unsupported(spec: Spec) -> None:

@@ -111,6 +111,7 @@ def group_spec(job: Job, run: Run) -> Spec:
         "attrs": job.attrs,
         "walltime": as_minutes(job.walltime_s),
         "executable": job.command,
+        "script": job.script,
         "args": job.args,
         "env": ({"PATH": job.path} if job.path else {}) | job.env | _array_variables(job),
         "cwd": cwd,

@@ -25,7 +25,7 @@ def settled(books: Books, job: Job, now: float, actor: str = "") -> Job:
 def archive(books: Books, job: Job, now: float) -> Job:
     """Move a job that is done to history, and let those that waited for it know."""
     books.jobs.delete(job.id)
-    books.history.put(job.id, replace(job, env={}))
+    books.history.put(job.id, replace(job, env={}, script=None))
     children = books.waiting_for[job.id]
     if job.array_name and _decides_array(books, job, job.array_name):
         children += books.waiting_for[job.array_name]

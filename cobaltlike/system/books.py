@@ -62,6 +62,7 @@ class Group(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     image: str = "default"
     options: str = ""
     executable: str
+    script: bytes | None = None  # What `executable` held when the job was submitted.
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
     cwd: str | None = None

@@ -35,6 +35,7 @@ _READERS: fields.Readers = {
     "kernel": ("image", fields.optional(fields.name, "default")),
     "kerneloptions": ("options", fields.optional(fields.kernel_options, "")),
     "executable": ("executable", fields.line),
+    "script": ("script", fields.optional(fields.script)),
     "args": ("args", fields.optional(fields.listed(fields.text), ())),
     "env": ("env", fields.optional(fields.environment, {})),
     **{key: (key, _PATH) for key in ("cwd", "stdin", "stdout", "stderr")},
@@ -138,7 +139,7 @@ class Groups:
             self._crew.dismiss(group, group.nodes)
             self._books.groups.delete(group.id)
             if group.key:
-                self._books.reaped.put(group.key, replace(group, env={}))
+                self._books.reaped.put(group.key, replace(group, env={}, script=None))
         return ended
 
     def _create(self, values: dict[str, Any]) -> Group:
