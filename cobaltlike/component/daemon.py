@@ -5,6 +5,7 @@ import resource
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from twisted.protocols.tls import TLSMemoryBIOFactory
 from cobaltlike.component import damage
 from cobaltlike.component.base import Component
 from cobaltlike.component.credentials import Credentials
+from cobaltlike.component.directory import Directory
 from cobaltlike.component.dispatch import Dispatcher
 from cobaltlike.component.identity import Accounts, Caller
 from cobaltlike.component.log import log, start_logging
@@ -91,7 +93,9 @@ class Daemon:
         dispatcher = Dispatcher(component)
         if self._credentials and self._name != DASHBOARD:
             self._listen_on_tls(component, dispatcher, self._credentials)
-        server = RpcServer(self.reactor, dispatcher, self._local_caller)
+        directory = Directory(self.reactor, partial(ThreadWorker, self.reactor))
+        look_up = partial(self._accounts.look_up, directory)
+        server = RpcServer(self.reactor, dispatcher, self._local_caller, look_up=look_up)
         address = socket_address(self._settings.run_dir, self._name)
         with suppress(FileNotFoundError):
             os.unlink(address)  # We hold the lock, so it is a dead daemon's.
@@ -125,7 +129,7 @@ class Daemon:
         pid, uid = peer_credentials(transport.socket)
         locks = (self._settings.run_dir / f"{name}.pid" for name in DAEMONS)
         is_daemon = uid == os.geteuid() and pid in map(lock_holder, locks)
-        return replace(self._accounts.caller(uid), is_daemon=is_daemon)
+        return replace(self._accounts.with_uid(uid), is_daemon=is_daemon)
 
 
 def port_file(settings: Settings, name: str) -> Path:

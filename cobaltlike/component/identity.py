@@ -1,11 +1,11 @@
 """Who is calling, and what that entitles them to."""
 
 import os
-import pwd
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from cobaltlike.component.directory import Directory, User, user_with_uid
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.text import quoted
 
@@ -53,27 +53,28 @@ class Caller:
 
 
 class Accounts:
-    """Gives accounts their roles. Admins may do whatever daemons and nodes may."""
+    """Gives accounts their roles. Admins may do whatever daemons and nodes may.
+
+    Root and the daemons' own account are looked up once, here, so that their calls never wait
+    for a directory server.
+    """
 
     def __init__(self, admins: Iterable[str] = ()) -> None:
-        self._admins = frozenset(admins)
-
-    def caller(self, uid: int) -> Caller:
-        try:
-            return self._caller(pwd.getpwuid(uid).pw_name, uid)
-        except KeyError:
-            return self._caller(str(uid), uid)
+        self._own = {uid: _name_of(uid, user_with_uid(uid)) for uid in (0, os.geteuid())}
+        self._admins = frozenset([*admins, *self._own.values()])
 
     def named(self, name: str) -> Caller:
-        return self._caller(name, uid_of(name))
+        return Caller(name, frozenset(Role if name in self._admins else {Role.USER}))
 
-    def _caller(self, name: str, uid: int | None) -> Caller:
-        is_admin = uid in (0, os.geteuid()) or name in self._admins
-        return Caller(name, frozenset(Role if is_admin else {Role.USER}))
+    def with_uid(self, uid: int) -> Caller:
+        """The caller with this uid. Most have no roles, and the uid as a name, until `look_up`."""
+        return self.named(self._own[uid]) if uid in self._own else Caller(str(uid), frozenset())
+
+    async def look_up(self, directory: Directory, caller: Caller) -> Caller:
+        """Give a caller from `with_uid` its name and roles. Raises Unavailable."""
+        uid = int(caller.name)
+        return self.named(_name_of(uid, await directory.user_with_uid(uid)))
 
 
-def uid_of(name: str) -> int | None:
-    try:
-        return pwd.getpwnam(name).pw_uid
-    except KeyError:
-        return None
+def _name_of(uid: int, user: User | None) -> str:
+    return user.name if user else str(uid)

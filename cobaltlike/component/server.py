@@ -1,6 +1,6 @@
 """RPC over HTTP: one path, two encodings, and a bound on every size and every wait."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from http import HTTPStatus
 from typing import Any
@@ -29,9 +29,14 @@ IDLE_TIMEOUT_S = 300  # To take the reply, and to send the head of the next requ
 _LARGE_BODY = 2**16
 _ADVICE = b"Send calls as POST /RPC2, in XML-RPC or JSON-RPC 2.0.\n"
 
+LookUp = Callable[[Caller], Awaitable[Caller]]
+
 
 class RpcServer(ServerFactory):
-    """`identify` is given each new connection's transport. With `logins`, calls need a token."""
+    """`identify` is given each new connection's transport. With `logins`, calls need a token.
+
+    With `look_up`, a caller to whom `identify` gave no roles is looked up before the first call.
+    """
 
     noisy = False
 
@@ -42,13 +47,16 @@ class RpcServer(ServerFactory):
         identify: Callable[[Any], Caller],
         logins: Logins | None = None,
         max_body: int = MAX_BODY,
+        look_up: LookUp | None = None,
     ) -> None:
         self.clock = clock
         self.dispatcher = dispatcher
         self.identify = identify
         self.logins = logins
         self.max_body = max_body
+        self.look_up = look_up
         self.seats = Seats()
+        self.unnamed = Seats()  # The connections whose callers have not been looked up.
 
     def buildProtocol(self, address: object) -> "_Channel":
         return _Channel(self)
@@ -79,6 +87,7 @@ class _Channel(Protocol):
         self._request = _Request()
         self._unparsed = 0
         self._deadline: Timer | None = None
+        self._looking_up: Deferred[Fault | None] | None = None
         self._is_in_body = False
         self._is_answering = False
         self._is_deaf = False  # It will hang up, and takes no notice of what else comes.
@@ -87,8 +96,9 @@ class _Channel(Protocol):
         self._outlet = Outlet(self.transport)
         self._peer = self._server.identify(self.transport)
         self._allow(HEAD_TIMEOUT_S)
+        look_up = None if self._peer.roles else self._server.look_up
         try:
-            self._server.seats.take(self, self._peer)
+            (self._server.unnamed if look_up else self._server.seats).take(self, self._peer)
         except Fault as fault:
             if self._server.logins:  # Saying why would take a handshake, which may be slow.
                 self.transport.abortConnection()
@@ -96,11 +106,15 @@ class _Channel(Protocol):
                 refusal = jsonrpc.refusal(fault)
                 self._reply(HTTPStatus.SERVICE_UNAVAILABLE, jsonrpc.CONTENT_TYPE, [refusal], True)
             self._close()
+            return
+        if look_up:
+            self._looking_up = Deferred.fromCoroutine(self._look_up(look_up))
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         self._parser, self._is_deaf = None, True
         self._allow(None)
         self._server.seats.leave(self)
+        self._server.unnamed.leave(self)
 
     def dataReceived(self, data: bytes) -> None:
         if self._is_deaf:
@@ -158,6 +172,17 @@ class _Channel(Protocol):
         self._is_in_body, self._is_answering, parser = False, True, self._parser
         Deferred.fromCoroutine(self._answer(parser.get_method(), parser.should_keep_alive()))
 
+    async def _look_up(self, look_up: LookUp) -> Fault | None:
+        """Find out who is connected. Returns the fault that their call must get instead, if any."""
+        try:
+            self._peer = await look_up(self._peer)
+            if self._parser:
+                self._server.seats.take(self, self._peer)
+        except Fault as fault:
+            return fault
+        self._server.unnamed.leave(self)
+        return None
+
     async def _log_in(self, logins: Logins, request: _Request) -> Caller | None:
         try:
             caller = await logins.log_in(self._peer.name, request.headers.get(b"authorization"))
@@ -170,6 +195,9 @@ class _Channel(Protocol):
 
     async def _answer(self, method: bytes, keeps_alive: bool) -> None:
         request = self._request
+        looking_up, self._looking_up = self._looking_up, None
+        if looking_up and (fault := await looking_up):
+            self._refuse(request, fault)
         caller = await request.login if request.login else self._peer
         if request.is_refused or caller is None or self._parser is None:
             self._close()

@@ -19,7 +19,7 @@ from typing import Any
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.service import Service
 from cobaltlike.core.sockets import peer_uid
-from cobaltlike.forker import as_user, processes
+from cobaltlike.forker import accounts, as_user, processes
 from cobaltlike.forker.shepherd import Shepherd
 from cobaltlike.forker.spool import Slot, slots
 from cobaltlike.forker.task import Report, Task
@@ -204,4 +204,4 @@ class Forker:
 def _warm_up() -> None:
     """Read once what each fork would read again: the boot's id, and the libraries for accounts."""
     processes.boot_id()
-    os.getgrouplist("root", 0)
+    accounts.load_libraries()

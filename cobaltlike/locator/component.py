@@ -67,7 +67,7 @@ class Locator(Component):
         It also has the `server` and `ca` that a client needs. Over TLS, this is for admins.
         """
         wishes = {"lifetime": lifetime, "label": label}
-        token = await self.store.write(lambda: self._tokens.issue(str(user), wishes, caller))
+        token = await self._tokens.issue(str(user), wishes, caller)
         return token | self._way_in
 
     @exposed(Role.USER)
@@ -83,4 +83,4 @@ class Locator(Component):
     @exposed(Role.COMPONENT, public=False)
     async def check_token(self, digest: str) -> dict[str, Any]:
         """The `user` whose token has this digest, or the `problem` with it."""
-        return self._tokens.verdict(digest)
+        return await self._tokens.verdict(digest)

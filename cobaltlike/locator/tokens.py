@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from cobaltlike.component.identity import Caller, uid_of
+from cobaltlike.component.directory import Directory
+from cobaltlike.component.identity import Caller
 from cobaltlike.component.store import Store
 from cobaltlike.core import fields
 from cobaltlike.core.durations import as_words
@@ -27,9 +28,11 @@ _READERS: dict[str, fields.Reader] = {
 
 
 class Tokens:
-    """Each method that changes something is a transaction."""
+    """Issues, lists, revokes and checks tokens."""
 
     def __init__(self, store: Store, lifetime_s: float, clock: Clock) -> None:
+        self._write = store.write
+        self._directory = Directory(clock, store.another_worker)
         self._table = store.table("tokens", Token)
         self._of_user = self._table.index(lambda token: [token.user])
         self._lifetime_s = lifetime_s
@@ -43,19 +46,22 @@ class Tokens:
             },
         )
 
-    def issue(self, user: str, wishes: Spec, caller: Caller) -> Spec:
-        values, now = {key: _read(key, wishes[key]) for key in _READERS}, self._clock.seconds()
+    async def issue(self, user: str, wishes: Spec, caller: Caller) -> Spec:
+        values = {key: _read(key, wishes[key]) for key in _READERS}
         lifetime_s = self._lifetime_s if values["lifetime"] is None else values["lifetime"]
-        self._require_right(user, lifetime_s, caller)
-        self._make_room(user, now)
-        digest = digest_of(secret := new_token())
-        token = self._table.put(digest, Token(digest, user, values["label"], now, now + lifetime_s))
+        self._require_right(lifetime_s, caller)
+        if await self._directory.user(user) is None:
+            raise Fault(f"there is no user {quoted(user)}")
+        secret, now = new_token(), self._clock.seconds()
+        token = Token(digest_of(secret), user, values["label"], now, now + lifetime_s)
+        await self._write(lambda: self._add(token))
         return self._report([token], [dict.fromkeys(self._view.fields)])[0] | {"token": secret}
 
     def listed(self, specs: list[Spec], caller: Caller) -> list[Spec]:
         return self._report(self._select(specs, caller), specs)
 
     def revoke(self, specs: list[Spec], caller: Caller) -> list[Spec]:
+        """A transaction."""
         now = self._clock.seconds()
         revoked = [
             self._table.put(token.digest, replace(token, revoked=token.revoked or now))
@@ -63,30 +69,32 @@ class Tokens:
         ]
         return self._report(revoked, specs)
 
-    def verdict(self, digest: str) -> dict[str, Any]:
+    async def verdict(self, digest: str) -> dict[str, Any]:
         token, now = self._table.get(digest), self._clock.seconds()
         if token is None:
             problem = "this token is not known here"
         elif (state := token.state(now)) != "valid":
             verb = "was revoked" if token.revoked else state
             problem = f"token {token.id} of {token.user} {verb} {as_words(now - token.ends)} ago"
-        elif uid_of(token.user) is None:
+        elif await self._directory.user(token.user) is None:
             problem = f"the account {token.user} is gone"
         else:
             return {"user": token.user, "problem": None}
         return {"user": None, "problem": problem}
 
-    def _require_right(self, user: str, lifetime_s: float, caller: Caller) -> None:
+    def _require_right(self, lifetime_s: float, caller: Caller) -> None:
         if caller.address and not caller.is_admin:  # Or a stolen one could outlive its revocation.
             where = "ask an admin, or run this on the head node with COBALTLIKE_SERVER unset"
             raise Fault(f"permission denied: a token cannot make another; {where}")
-        if uid_of(user) is None:
-            raise Fault(f"there is no user {quoted(user)}")
         if lifetime_s <= 0:
             raise Fault("lifetime: this must be longer than 0")
         if lifetime_s > self._lifetime_s and not caller.is_admin:
             most = as_words(self._lifetime_s)
             raise Fault(f"a token may last {most} here; only an admin can give it longer")
+
+    def _add(self, token: Token) -> None:
+        self._make_room(token.user, token.created)
+        self._table.put(token.digest, token)
 
     def _make_room(self, user: str, now: float) -> None:
         own = self._of_user[user]
