@@ -44,22 +44,21 @@ def change_jobs(parser: Parser, options: argparse.Namespace) -> int:
     except ValueError as error:
         parser.error(str(error))
     changes, updates = Changes(parser, options), _updates(options)
-    call = changes.manager.call
     if sum(map(bool, [updates, options.run, options.kill, options.preempt])) > 1:
         parser.error("--run and --kill cannot go with another change")
     if options.kill:
         return changes.delete()
     if options.preempt:
-        return changes.make(lambda spec: call("preempt_jobs", [spec]), "pre-empt", str)
+        return changes.conclude(changes.call_for_each("preempt_jobs"), "pre-empt", str)
     if options.run:
         if len(options.jobs) > 1:
             parser.error("--run takes one job")
         news = f"starting on {hosts(options.run)}"
-        return changes.make(
-            lambda spec: call("run_jobs", [spec], options.run), "start", lambda _: news
+        return changes.conclude(
+            changes.call_for_each("run_jobs", options.run), "start", lambda _: news
         )
-    if updates.keys() == {"walltime"}:  # Running jobs too.
-        return changes.make(lambda spec: call("set_jobs", [spec], updates), "change", _walltime)
+    if updates.keys() == {"walltime"}:
+        return changes.alter(updates, "change", _walltime, also_active=True)
     return changes.alter(updates, "change", lambda job: _describe(job, updates))
 
 

@@ -1,4 +1,4 @@
-"""Changing several jobs, so that one which cannot be changed does not hold up the rest."""
+"""Changing several jobs at once. One that cannot be changed does not hold up the rest."""
 
 import argparse
 from collections import Counter
@@ -14,6 +14,8 @@ from cobaltlike.core.faults import Fault, Unavailable
 from cobaltlike.core.text import counted, printable
 
 Job = dict[str, Any]
+#: The jobs that were changed under one name, or why that was refused.
+Result = list[Job] | str
 #: Words what became of a job, to follow "is".
 Describe = Callable[[Job], str]
 
@@ -25,49 +27,45 @@ class Changes:
 
     def __init__(self, parser: Parser, options: argparse.Namespace) -> None:
         self.manager = Connection("queue-manager")
+        self.names: list[JobName] = list(dict.fromkeys(options.jobs))
         self._parser = parser
         self._options = options
 
     def delete(self) -> int:
         """Workflow tools delete several jobs at once, and one may just have ended by itself."""
-        return self.make(
-            lambda spec: self.manager.call("del_jobs", [spec], self._options.force),
-            "delete",
-            lambda job: "being stopped" if job["is_active"] else "deleted",
-            ended_is_fine=True,
-        )
+        results = self.manager.call("delete_each", self.names, bool(self._options.force))
+        return self.conclude(results, "delete", _after_deletion, ended_is_fine=True)
 
-    def alter(self, updates: object, verb: str, describe: Describe) -> int:
-        """Only jobs that have not started."""
-        return self.make(
-            lambda spec: self.manager.call("set_jobs", [spec | {"is_active": False}], updates),
-            verb,
-            describe,
-        )
+    def alter(self, updates: object, verb: str, describe: Describe, **flags: bool) -> int:
+        """Only jobs that have not started, unless `also_active` is set."""
+        edits = [{"name": name, "updates": updates, **flags} for name in self.names]
+        return self.conclude(self.manager.call("alter_each", edits), verb, describe)
 
-    def make(
-        self,
-        change: Callable[[Job], list[Job]],
-        verb: str,
-        describe: Describe,
-        ended_is_fine: bool = False,
-    ) -> int:
-        """`change` gets a spec, and returns the jobs that it has changed."""
-        changed, failed = list[Job](), False
-        for name in dict.fromkeys(self._options.jobs):
+    def call_for_each(self, method: str, *arguments: object) -> list[Result]:
+        """For one of Cobalt's methods that takes specs first."""
+        results: list[Result] = []
+        for name in self.names:
             try:
-                if jobs := change(_SHOWN | spec_of(name)):
-                    self._report(name, jobs, describe)
-                    changed += jobs
-                else:
-                    self._refuse_unless_ended(name, verb)
-                    self._parser.warn(f"{subject(name)} has ended")
-                    failed |= not ended_is_fine
+                results.append(self.manager.call(method, [_SHOWN | spec_of(name)], *arguments))
             except Unavailable:
                 raise
             except Fault as fault:
-                self._parser.warn(str(fault))
-                failed = True
+                results.append(str(fault))
+        return results
+
+    def conclude(
+        self, results: list[Result], verb: str, describe: Describe, ended_is_fine: bool = False
+    ) -> int:
+        """Say what became of each name."""
+        changed, failed = list[Job](), False
+        for name, result in zip(self.names, results, strict=True):
+            if isinstance(result, list) and result:
+                self._report(name, result, describe)
+                changed += result
+                continue
+            refusal = result or self._why_unchanged(name, verb)
+            self._parser.warn(str(refusal or f"{subject(name)} has ended"))
+            failed |= bool(refusal) or not ended_is_fine
         if self._options.json:
             print_json(changed)
         return int(failed or not changed)
@@ -83,15 +81,24 @@ class Changes:
             )
             print(printable(f"array {name}: {', '.join(news)}"))
 
-    def _refuse_unless_ended(self, name: JobName, verb: str) -> None:
+    def _why_unchanged(self, name: JobName, verb: str) -> str | None:
+        """None if it has ended."""
         jobs = self.manager.call("get_jobs", [spec_of(name) | {"state": "*", "user": "*"}])
-        if not jobs:
+        if jobs and isinstance(name, int):
+            return f"job {name} is {jobs[0]['state']}, so it is too late to {verb} it"
+        if jobs:
+            return f"array {name} of {jobs[0]['user']} has no job left that you can {verb}"
+        try:
             ids_of([name])
-        elif isinstance(name, int):
-            raise Fault(f"job {name} is {jobs[0]['state']}, so it is too late to {verb} it")
-        else:
-            whose = f"array {name} of {jobs[0]['user']}"
-            raise Fault(f"{whose} has no job left that you can {verb}")
+        except Unavailable:
+            raise
+        except Fault as fault:
+            return str(fault)
+        return None
+
+
+def _after_deletion(job: Job) -> str:
+    return "being stopped" if job["is_active"] else "deleted"
 
 
 def after_release(job: Job) -> str:

@@ -15,7 +15,7 @@ from rich.text import Text
 from cobaltlike.cli._output import cell, hosts
 from cobaltlike.core.text import counted
 
-_OUT = ("down", "blocked", "quarantined")
+_OUT = ("down", "blocked", "quarantined", "unavailable")
 _STYLES = {
     "queued": "dim",
     **dict.fromkeys(["cycling", "powering", "building", "starting"], "yellow"),
@@ -27,7 +27,7 @@ _STYLES = {
 }
 _SIGNS = {
     **dict.fromkeys(["cleaning", "releasing"], "~"),
-    **dict.fromkeys(["down", "blocked"], "-"),
+    **dict.fromkeys(["down", "blocked", "unavailable"], "-"),
     **dict.fromkeys(["quarantined", "failed"], "X"),
     "free": ".",
     "reserved": "r",

@@ -4,6 +4,7 @@ examples:
   nodeadm --down --reason 'bad fan' node07
   nodeadm --up 'node[05-08]'
   nodeadm --queue default:short node07 node08
+  nodeadm --rebuild 'node[01-08]'
 """
 
 from cobaltlike.cli._arguments import Parser
@@ -18,6 +19,8 @@ def main(program: str, arguments: list[str]) -> int:
     action = parser.add_mutually_exclusive_group(required=True)
     action.add_argument("--down", action="store_true", help="give them no more jobs")
     action.add_argument("--up", action="store_true", help="put them in service")
+    help = "write their disks anew for their next job"
+    action.add_argument("--rebuild", action="store_true", help=help)
     action.add_argument("--queue", metavar="QUEUE:...", help="make them serve exactly these")
     action.add_argument(
         "-l", "--list_nstates", "--list", dest="list", action="store_true", help="list them, or all"
@@ -41,6 +44,8 @@ def main(program: str, arguments: list[str]) -> int:
         news = f"{fold(system.call('nodes_down', names, None, options.reason))}: down"
     elif options.up:
         news = f"{fold(system.call('nodes_up', names))}: in service"
+    elif options.rebuild:
+        news = f"{fold(system.call('nodes_rebuild', names))}: to be rebuilt for the next job"
     elif options.queue is not None:
         changed = system.call("set_queue_assignments", options.queue, names)
         news = f"{fold(changed)}: serving {options.queue or 'no queue'}"

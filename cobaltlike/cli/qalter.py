@@ -7,12 +7,15 @@ examples:
 """
 
 import re
+from collections import defaultdict
 
 from cobaltlike.cli._arguments import Parser, checked, minutes
-from cobaltlike.cli._each_job import Changes, Job
+from cobaltlike.cli._each_job import Changes, Job, Result
+from cobaltlike.cli._job_names import spec_of
 from cobaltlike.cli._job_options import add_alterable, alterable_fields
+from cobaltlike.core.arrays import JobName, array_name
 from cobaltlike.core.durations import as_clock, as_minutes
-from cobaltlike.core.faults import Fault
+from cobaltlike.core.text import counted
 
 
 def main(program: str, arguments: list[str]) -> int:
@@ -33,27 +36,50 @@ def main(program: str, arguments: list[str]) -> int:
     if options.nodecount:
         updates.setdefault("procs", None)  # It follows the nodes.
     changes = Changes(parser, options)
+    if not options.time:
+        return changes.alter(updates, "alter", lambda job: "altered", defer=options.defer)
+    sign, seconds = options.time
+    if not sign:
+        updates["walltime"] = as_minutes(seconds)
+        return changes.alter(updates, "alter", _with_walltime, defer=options.defer)
+    results = _shift_walltimes(changes, sign * seconds, updates, options.defer)
+    return changes.conclude(results, "alter", _with_walltime)
 
-    def alter(spec: Job) -> list[Job]:
-        call, altered = changes.manager.call, []
-        spec = spec | {"is_active": False}
-        if options.defer:
-            call("adjust_job_scores", [spec], "0")
-        if not options.time:
-            return list(call("set_jobs", [spec], updates))
-        # Each call names its jobs and a sum, so that it can be repeated.
-        by_walltime: dict[float, list[Job]] = {}
-        for job in call("get_jobs", [spec]):
-            walltime = _walltime(job, *options.time)
-            by_walltime.setdefault(walltime, []).append(spec | {"jobid": job["jobid"]})
-        for walltime, specs in by_walltime.items():
-            altered += call("set_jobs", specs, updates | {"walltime": walltime})
-        return altered
 
-    def describe(job: Job) -> str:
-        return f"altered (walltime {as_clock(60 * job['walltime'])})" if options.time else "altered"
+def _shift_walltimes(changes: Changes, by_s: float, updates: Job, defer: bool) -> list[Result]:
+    """The call gives each job's new walltime in full, so that it can be repeated."""
+    wanted = {"walltime": "*", "array_id": "*", "is_active": False}
+    jobs = changes.manager.call("get_jobs", [spec_of(name) | wanted for name in changes.names])
+    outcomes: dict[int, Result] = {}
+    edits = []
+    for job in jobs:
+        jobid, had_s = job["jobid"], 60 * job["walltime"]
+        if had_s + by_s <= 0:
+            outcomes[jobid] = f"job {jobid} has a walltime of only {as_clock(had_s)}"
+        else:
+            walltime = {"walltime": as_minutes(had_s + by_s)}
+            edits.append({"name": jobid, "updates": updates | walltime, "defer": defer})
+    results = changes.manager.call("alter_each", edits)
+    outcomes |= {edit["name"]: result for edit, result in zip(edits, results, strict=True)}
+    by_name: dict[JobName, list[Result]] = defaultdict(list)
+    for job in jobs:
+        by_name[job["jobid"]].append(outcomes[job["jobid"]])
+        if job["array_id"]:
+            by_name[array_name(job["array_id"])].append(outcomes[job["jobid"]])
+    return [_merged(by_name[name]) for name in changes.names]
 
-    return changes.make(alter, "alter", describe)
+
+def _merged(results: list[Result]) -> Result:
+    """Of an array's jobs."""
+    changed = [job for result in results if isinstance(result, list) for job in result]
+    refusal = next((result for result in results if isinstance(result, str)), None)
+    if refusal and changed:
+        return f"{refusal}; {counted(len(changed), 'other job')} of its array did change"
+    return refusal or changed
+
+
+def _with_walltime(job: Job) -> str:
+    return f"altered (walltime {as_clock(60 * job['walltime'])})"
 
 
 def _glued(arguments: list[str]) -> list[str]:
@@ -70,11 +96,3 @@ def _glued(arguments: list[str]) -> list[str]:
 def _signed(text: str) -> tuple[int, float]:
     sign = {"+": 1, "-": -1}.get(text[:1], 0)
     return sign, minutes(text[abs(sign) :])
-
-
-def _walltime(job: Job, sign: int, seconds: float) -> float:
-    if not sign:
-        return as_minutes(seconds)
-    if (total_s := 60 * job["walltime"] + sign * seconds) <= 0:
-        raise Fault(f"job {job['jobid']} has a walltime of only {as_clock(60 * job['walltime'])}")
-    return as_minutes(total_s)

@@ -4,6 +4,7 @@ examples:
   cobaltlike why 1000
 """
 
+from contextlib import suppress
 from typing import Any
 
 from cobaltlike.cli._arguments import Parser
@@ -11,10 +12,19 @@ from cobaltlike.cli._history import start_of
 from cobaltlike.cli._job_names import ids_of
 from cobaltlike.cli._output import hosts, moment, print_json
 from cobaltlike.client._connection import Connection
-from cobaltlike.core.faults import Fault
+from cobaltlike.core.faults import Fault, Unavailable
 from cobaltlike.core.text import printable
 
-_FIELDS = ("state", "reason", "outcome", "location", "starttime", "walltime")
+_FIELDS = (
+    "state",
+    "reason",
+    "outcome",
+    "location",
+    "starttime",
+    "walltime",
+    "missing",
+    "admin_hold",
+)
 _LEASE = ("provider", "overflowed")
 _SENTENCES = {
     "user_hold": "is on hold, and waits for 'qrls {jobid}'",
@@ -35,6 +45,10 @@ def main(program: str, arguments: list[str]) -> int:
     parser.add_json()
     options = parser.parse_intermixed_args(arguments)
     answers = [_explain(jobid) for jobid in ids_of(options.jobs)]
+    if affected := [one for one in answers if one["state"] in ("queued", "starting", "running")]:
+        outages = "".join(f" The site has an outage: {problem}." for problem in _outages())
+        for answer in affected:
+            answer["reason"] += outages
     if options.json:
         print_json(answers[0] if [answers[0]["jobid"]] == options.jobs else answers)
     else:
@@ -49,6 +63,10 @@ def _explain(jobid: int) -> dict[str, Any]:
     start = start_of(job)
     facts = {"where": hosts(job["location"]), "end": start and moment(start + 60 * job["walltime"])}
     sentence = _SENTENCES[job["state"]]
+    if job["state"] == "admin_hold" and job["missing"]:
+        sentence = "is held until the site can run it again, or 'qalter' changes it: {missing}"
+    elif job["state"] in ("user_hold", "dep_hold", "dep_fail") and job["admin_hold"]:
+        sentence += "; an admin has put it on hold too"
     if job["provider"] and job["state"] == "starting" and not job["location"]:
         sentence = "waits for a lease from {provider}: {reason}"
     if job["overflowed"]:
@@ -57,6 +75,13 @@ def _explain(jobid: int) -> dict[str, Any]:
         sentence = sentence.replace("{where}", "{where} from {provider}")
     reason = f"Job {jobid} {sentence.format(**job, **facts)}."
     return {"jobid": jobid, "state": job["state"], "reason": reason, "start": start}
+
+
+def _outages() -> list[str]:
+    with suppress(Unavailable):
+        health = Connection("system", patience_s=0).call("get_health")
+        return [outage["problem"] for outage in health["outages"]]
+    return []
 
 
 def _find(jobid: int) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from cobaltlike.component.log import log, log_bug
 from cobaltlike.component.statistics import Statistics
 from cobaltlike.component.store import Store
 from cobaltlike.core.faults import Fault
-from cobaltlike.core.health import Chore, Health, power_failures
+from cobaltlike.core.health import Chore, Health, Outage, power_failures
 from cobaltlike.core.text import quoted, suggestion
 from cobaltlike.core.waiting import Clock, sleep
 
@@ -46,6 +46,10 @@ class Component:
     def stop(self) -> None:
         while self._background:
             self._background.pop().cancel()
+
+    def outages(self) -> list[Outage]:
+        """The trouble with the site that this daemon knows of."""
+        return []
 
     def keep_running(self, work: Coroutine[Any, Any, None]) -> None:
         """Run an endless coroutine until the component stops."""
@@ -108,7 +112,8 @@ class Component:
     async def get_health(self) -> Health:
         """How its calls, its periodic methods and its power controllers have done."""
         now, calls = self.clock.seconds(), self.statistics.histograms
-        return Health(__version__, self._started, now, calls, self._chores, dict(power_failures))
+        trouble = dict(power_failures), self.outages()
+        return Health(__version__, self._started, now, calls, self._chores, *trouble)
 
     @exposed(Role.ADMIN)
     async def save(self, path: str | None = None) -> str:

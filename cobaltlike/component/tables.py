@@ -51,13 +51,21 @@ class Index(Generic[K, R]):
     def count(self, label: Hashable) -> int:
         return len(self._keys.get(label, ()))
 
+    def labels(self) -> list[Any]:
+        """Those that some record has."""
+        return list(self._keys)
+
     def move_for(self, old: R | None, new: R | None) -> "Move | None":
         if self._reads and getattr(old, self._reads, None) is getattr(new, self._reads, None):
             return None
         needs = self._needs
         before = [] if old is None or (needs and not getattr(old, needs)) else self._labels(old)
         after = [] if new is None or (needs and not getattr(new, needs)) else self._labels(new)
-        return None if before == after else (self, before, after)
+        if before == after:
+            return None
+        if isinstance(before, tuple) and isinstance(after, tuple):  # There may be thousands.
+            return self, set(before).difference(after), set(after).difference(before)
+        return self, before, after
 
     def move(self, key: K, before: Iterable[Hashable], after: Iterable[Hashable]) -> None:
         for label in before:

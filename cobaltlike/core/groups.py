@@ -36,6 +36,8 @@ class Cause(StrEnum):
     WALLTIME = "walltime"
     SYSTEM = "system"
     NODE = "node"  # A node was lost, or could not be reached.
+    SESSION = "session"  # The interactive session that it held the nodes for is over.
+    OUTAGE = "outage"  # The site's trouble kept its script from starting.
 
 
 class GroupSummary(Struct, frozen=True, gc=False):

@@ -10,6 +10,8 @@ CALL_BOUNDS_S = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
 
 _GRACE_S = 60
 
+OUTAGE_KINDS = ("boot-files", "probe", "builds", "prologue", "epilogue", "power", "network")
+
 #: The commands and readings that failed in this process, by power controller.
 power_failures: Counter[str] = Counter()
 
@@ -36,6 +38,14 @@ class Chore(Struct):
     problem: str | None = None  # Of its last run.
 
 
+class Outage(Struct, frozen=True):
+    """Trouble with something that nodes share. Jobs wait for it to end."""
+
+    kind: str
+    since: float
+    problem: str
+
+
 class Health(Struct):
     version: str
     started: float
@@ -43,10 +53,11 @@ class Health(Struct):
     calls: dict[str, Histogram]
     chores: dict[str, Chore]
     power_failures: dict[str, int]
+    outages: list[Outage]
 
     def troubles(self) -> list[str]:
-        """The periodic methods that failed last time, or are overdue."""
-        return [
+        """The outages, and the periodic methods that failed last time or are overdue."""
+        return [outage.problem for outage in self.outages] + [
             f"{name} failed: {chore.problem}" if chore.problem else f"{name} is overdue"
             for name, chore in self.chores.items()
             if chore.problem

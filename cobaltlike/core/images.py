@@ -15,3 +15,8 @@ class ImageRecord(Struct, frozen=True, gc=False, omit_defaults=True):
     releases_s: tuple[float, ...] = ()  # The epilogue and the power-off.
     worked: float | None = None
     blamed: float | None = None
+    changed: bool = False  # Since it last worked.
+
+    @property
+    def is_known_good(self) -> bool:
+        return (self.worked or 0) > (self.blamed or 0) and not self.changed

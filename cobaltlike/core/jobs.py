@@ -17,7 +17,7 @@ class JobState(StrEnum):
     DEP_FAIL = "dep_fail"  # A job that it depends on failed, or is unknown.
     STARTING = "starting"  # Has nodes, which are being built.
     RUNNING = "running"
-    KILLING = "killing"  # Was deleted; its process group is being ended.
+    KILLING = "killing"  # Its process group is being ended.
     EXITING = "exiting"  # Its result is stored; its nodes are being given back.
     DONE = "done"  # In history.
 
@@ -34,7 +34,7 @@ JOB_LIFECYCLE = Lifecycle(
         JobState.QUEUED: {*WAITING, JobState.STARTING, JobState.DONE},
         JobState.STARTING: {JobState.QUEUED, JobState.RUNNING, JobState.KILLING, JobState.EXITING},
         JobState.RUNNING: {JobState.QUEUED, JobState.KILLING, JobState.EXITING},
-        JobState.KILLING: {JobState.EXITING},
+        JobState.KILLING: {JobState.QUEUED, JobState.EXITING},
         JobState.EXITING: {JobState.DONE},
         JobState.DONE: set(),
     }
@@ -64,10 +64,19 @@ class JobSummary(Struct, frozen=True, gc=False, omit_defaults=True):
     array_limit: int | None = None
     provider: str | None = None  # Where its present run's hosts come from, if not the rack.
     overflowed: bool = False
+    revision: int = 0  # Counts the changes that users have made to it.
 
     @property
     def waiting_since(self) -> float:
         return self.submitted + self.held_s
+
+
+class Placement(Struct, frozen=True, gc=False):
+    """The scheduler's choice of nodes for a job. It is void if the job has changed since."""
+
+    job: JobSummary
+    nodes: tuple[str, ...]
+    resid: int | None = None  # The reservation that it runs in.
 
 
 class PastRun(Struct, frozen=True, gc=False, array_like=True):

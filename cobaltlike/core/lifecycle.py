@@ -11,12 +11,29 @@ S = TypeVar("S", bound=StrEnum)
 MAX_EVENTS = 200
 
 
-class Event(Struct, frozen=True, gc=False):
+class EventKind(StrEnum):
+    """What an event is about. Code goes by this, and never by an event's sentence."""
+
+    PROGRESS = "progress"
+    HELD = "held"
+    RELEASED = "released"
+    BLOCKED = "blocked"  # Something other than a person keeps a job from starting.
+    ALTERED = "altered"
+    DELETED = "deleted"
+
+
+class Event(Struct, frozen=True, gc=False, omit_defaults=True):
     """One line of a timeline."""
 
     time: float
     state: str
     reason: str
+    kind: EventKind = EventKind.PROGRESS
+    actor: str | None = None  # Who caused it, if a person did.
+
+    def shown(self) -> dict[str, float | str]:
+        """As replies have it."""
+        return {"time": self.time, "state": self.state, "reason": self.reason}
 
 
 class Lifecycle(Generic[S]):

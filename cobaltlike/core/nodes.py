@@ -72,6 +72,7 @@ class Claim(Struct, frozen=True, gc=False, omit_defaults=True):
     image: str | None = None
     started: bool = False
     made: float = 0
+    planned: bool = False  # Our scheduler made it, for the job as it was then.
 
     def has_expired(self, now: float) -> bool:
         """A hold also ends when the clock is set back past its beginning."""
@@ -79,11 +80,23 @@ class Claim(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class Obstacle(StrEnum):
-    """What kept a node from becoming ready."""
+    """The way in which a node failed."""
 
-    DEADLINE = "deadline"
+    DEADLINE = "deadline"  # It did not call back, or did not boot, in time.
     PROLOGUE = "prologue"
+    EPILOGUE = "epilogue"
+    POWER = "power"
+    SILENCE = "silence"  # It was up, and stopped answering.
     HEAD = "head"  # The links or the probe do not work, which is not the node's doing.
+
+
+class Failure(Struct, frozen=True, gc=False):
+    """A failure that may be the site's, because no other node has done the same thing since."""
+
+    kind: Obstacle
+    shared: str  # What the node has in common with others: its power controller, or its pool.
+    time: float
+    reason: str
 
 
 class Errand(StrEnum):
@@ -111,6 +124,8 @@ class Order(Struct, frozen=True, gc=False, omit_defaults=True):
     must_fall: bool = False  # The build image answers the probe, and has not been seen to stop.
     obstacle: Obstacle | None = None
     errand: Errand | None = None  # With one, a node that is not ready is not lost.
+    met_outage: bool = False  # An outage ended while it was under way, so it may start over.
+    restarted: bool = False  # It has started over for that reason, which it does only once.
 
     @property
     def is_test(self) -> bool:
@@ -118,10 +133,15 @@ class Order(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class Quarantine(Struct, frozen=True, gc=False, omit_defaults=True):
+    """Keeps a node from jobs until it has passed a test."""
+
     reason: str
     test_due: float
     last_test: str = ""  # Why that failed.
-    of_power: bool = False
+    kind: Obstacle | None = None
+    since: float = 0
+    outage: bool = False  # The site is to blame, not the node, which is shown as unavailable.
+    tests: int = 0  # Those that it has failed in that outage.
     passed: bool = False  # It ends once the node has been cleaned and powered off.
 
 
@@ -149,12 +169,13 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
     claim: Claim | None = None
     order: Order | None = None
     quarantine: Quarantine | None = None
+    failure: Failure | None = None
     strikes: int = 0  # Quarantines and failed tests since it last served a job.
     switching: Switching | None = None
     action: str | None = None  # The boot entry that its link should point to,
     options: str = ""  # and the kernel options to add to that.
     image: str | None = None  # What its disk is known to hold.
-    unbuilt: bool = False  # Its image was only booted, as the policy `never` does.
+    unbuilt: bool = False  # That image was only booted, or has changed since it was written.
     last_user: str | None = None
     pristine: bool = False  # It was built ahead, and no job has had it since.
     returned: tuple[str, float] | None = None  # The image and the time, while it is taken back.
@@ -179,6 +200,11 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
         """Whether jobs may be planned on it, now or later."""
         return self.enabled and self.quarantine is None
 
+    @property
+    def is_unavailable(self) -> bool:
+        """Whether it is out of service for an outage, through no fault of its own."""
+        return self.quarantine is not None and self.quarantine.outage
+
     def is_ours_at(self, time: float) -> bool:
         """Whether we may switch it unasked. Otherwise an admin may have their hands in it."""
         return self.enabled and not (self.booking and self.booking.is_maintenance_at(time))
@@ -194,6 +220,12 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def group(self) -> int | None:
         return self.claim.group if self.claim else None
+
+    def summary(self) -> "Node":
+        """What anyone may know of it, which is all but a job's kernel options."""
+        if not (self.options or (self.order and self.order.options)):
+            return self
+        return replace(self, options="", order=self.order and replace(self.order, options=""))
 
     def moved(self, phase: Phase, now: float, reason: str = "", **changes: Any) -> "Node":
         phase = _LIFECYCLE.check(self.phase, phase)

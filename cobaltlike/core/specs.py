@@ -22,13 +22,13 @@ class View(Generic[R]):
     """How one kind of record looks on the wire.
 
     `key` is the field by which records are stored. `private` fields are shown to the record's
-    `user` and to admins alone. For others they are nil, in matching too, so they cannot be guessed.
+    `user` and to admins alone. Others get the blank that is given with each, in matching too.
     `also_matches` gives the other values that select a record by some field.
     """
 
     key: str
     fields: Mapping[str, Callable[[R], Any]]
-    private: frozenset[str] = frozenset()
+    private: Mapping[str, Any] = field(default_factory=dict)
     also_matches: Mapping[str, Callable[[R], Sequence[Any]]] = field(default_factory=dict)
 
     def select(
@@ -65,10 +65,10 @@ class View(Generic[R]):
         columns = [map(self.fields.get(key, _nothing), records) for key in keys]
         values = zip(*columns, strict=True) if keys else [()] * len(records)
         rows = list(map(dict, map(zip, repeat(keys), values)))
-        if private := self.private.intersection(keys):
+        if blanks := {key: self.private[key] for key in keys if key in self.private}:
             for record, row in zip(records, rows, strict=True):
                 if not may_see(self.fields["user"](record)):
-                    row.update(dict.fromkeys(private))
+                    row.update(blanks)
         return rows
 
     def _matches(
@@ -76,7 +76,8 @@ class View(Generic[R]):
     ) -> bool:
         for name, value in wanted:
             hidden = name in self.private and not may_see(self.fields["user"](record))
-            if (None if hidden else self.fields.get(name, _nothing)(record)) == value:
+            shown = self.private[name] if hidden else self.fields.get(name, _nothing)(record)
+            if shown == value:
                 continue
             if name not in self.also_matches or value not in self.also_matches[name](record):
                 return False

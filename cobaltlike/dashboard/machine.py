@@ -18,7 +18,7 @@ def state_of(node: Node) -> str:
     if not node.enabled and node.claim is None:
         return "down"
     if node.quarantine:
-        return "quarantined"
+        return "down" if node.is_unavailable else "quarantined"
     if node.phase in COMING_UP or node.phase is Phase.FAILED:
         return "building"
     if node.phase in RESTING:

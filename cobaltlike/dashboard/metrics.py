@@ -14,7 +14,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from cobaltlike.core.health import Histogram
+from cobaltlike.core.health import OUTAGE_KINDS, Histogram
 from cobaltlike.core.jobs import JobState
 from cobaltlike.core.leases import LeaseState
 from cobaltlike.dashboard.component import Dashboard
@@ -70,6 +70,10 @@ class Metrics(Collector):
         )
         periods: dict[Labels, float] = {key: chore.period_s for key, chore in chores.items()}
         yield _gauge("periodic_period_seconds", "How often it should.", "daemon method", periods)
+        kinds = [outage.kind for one in healths.values() for outage in one.outages]
+        outages: dict[Labels, float] = {(kind,): kinds.count(kind) for kind in OUTAGE_KINDS}
+        if "system" in healths:
+            yield _gauge("outages", "Trouble with the site, for which jobs wait.", "kind", outages)
         failures = healths["system"].power_failures if "system" in healths else {}
         yield _counter(
             "power_failures",

@@ -1,6 +1,5 @@
 """Which accounting records a change to a job gives."""
 
-import re
 from collections.abc import Iterator
 from operator import attrgetter
 
@@ -15,8 +14,6 @@ from cobaltlike.queue_manager.views import JOBS
 
 Fields = dict[str, Value]
 Records = Iterator[tuple[str, Fields]]
-
-MAX_ARGS_CHARS = 4096
 
 _HOLDS = ("user_hold", "admin_hold", "dep_hold")
 _request = attrgetter(
@@ -58,7 +55,7 @@ def _changes(old: Job | None, new: Job, now: float) -> Records:
 def _holds(old: Job | None, new: Job, now: float) -> Records:
     before = (old.user_hold, old.admin_hold, bool(old.unmet)) if old else (False,) * len(_HOLDS)
     after = new.user_hold, new.admin_hold, bool(new.unmet)
-    actor = new.user if old is None else _actor(new) if new.events != old.events else None
+    actor = new.user if old is None else new.events[-1].actor
     for hold, was, is_now in zip(_HOLDS, before, after, strict=True):
         if was != is_now:
             kind, edge = ("HA", "start") if is_now else ("HR", "end")
@@ -90,7 +87,7 @@ def _progress(old: Job, new: Job) -> Records:
 
 def _closing(job: Job) -> Records:
     if job.run is None:
-        yield "D", _asked(job) | {"requester": _actor(job) or "Scheduler", "force": False}
+        yield "D", _asked(job) | {"requester": job.events[-1].actor or "Scheduler", "force": False}
     if not (runs := [run for run in stays_of(job) if run.nodes or not run.requeued]):
         return
     lengths_s = [(run.ended or run.placed) - run.placed for run in runs]
@@ -126,7 +123,7 @@ def _queued(job: Job) -> Fields:
 
 def _started(job: Job, run: Stay) -> Fields:
     return _queued(job) | {
-        "args": _shortened(job.args),
+        "args": "",  # Anybody may read the log, and arguments are private.
         "ctime": job.submitted,
         "qtime": job.submitted,
         "etime": _eligible_since(job, run),
@@ -152,17 +149,3 @@ def _eligible_since(job: Job, run: Stay) -> float:
             since = event.time
         held = JobState(event.state) in HELD
     return since
-
-
-def _actor(job: Job) -> str | None:
-    found = re.match(r"(?:held|released|deleted) by (\S+)", job.events[-1].reason)
-    return found[1] if found else None
-
-
-def _shortened(args: tuple[str, ...]) -> tuple[str, ...]:
-    room = MAX_ARGS_CHARS
-    for number, arg in enumerate(args):
-        if len(arg) > room:
-            return (*args[:number], f"{arg[: max(room, 0)]}...")
-        room -= len(arg) + 1
-    return args

@@ -1,5 +1,6 @@
 """What the queue-manager stores."""
 
+import hashlib
 from collections.abc import Hashable
 from enum import StrEnum
 from operator import attrgetter
@@ -23,7 +24,7 @@ from cobaltlike.core.jobs import (
     Queue,
     Usage,
 )
-from cobaltlike.core.lifecycle import Event, recorded
+from cobaltlike.core.lifecycle import Event, EventKind, recorded
 
 FIRST_JOB_ID = 1000
 MAX_EARLIER_RUNS = 100
@@ -45,6 +46,11 @@ MIGRATIONS = (
         coalesce(json_extract(record, '$.queue'), 'default'), json_extract(record, '$.ending.time')
     );
     CREATE INDEX history_by_user ON history (json_extract(record, '$.user'))
+    """,
+    """
+    CREATE TABLE scripts (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    UPDATE jobs SET record = json_set(record, '$.deleted_by', json_extract(record, '$.user'))
+    WHERE json_extract(record, '$.forced') AND json_extract(record, '$.deleted_by') IS NULL
     """,
 )
 
@@ -89,7 +95,7 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     attrs: dict[str, Scalar] = {}
     mode: str = "script"
     command: str
-    script: bytes | None = None  # What `command` held when the job was submitted.
+    script: str | None = None  # The digest of what `command` held at submission.
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
     path: str | None = None
@@ -114,10 +120,12 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     admin_hold: bool = False
     after: tuple[JobName, ...] = ()  # The jobs and arrays that must complete first,
     unmet: tuple[JobName, ...] = ()  # and those of them that have not.
+    missing: str | None = None  # What the site lacks for it, such as its image.
     score: float = 0
     dep_frac: float | None = None  # The part of its score that jobs which depend on it inherit.
     state: JobState = JobState.QUEUED
     events: tuple[Event, ...]
+    revision: int = 0
     runs: int = 0
     run: Run | None = None
     earlier: tuple[Run, ...] = ()
@@ -146,7 +154,7 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     @property
     def deletion(self) -> str | None:
         """Why a job that has nodes was deleted, if it was."""
-        reasons = (event.reason for event in self.events if event.state == JobState.KILLING)
+        reasons = (event.reason for event in self.events if event.kind is EventKind.DELETED)
         return self.deleted_by and next(reasons, f"deleted by {self.deleted_by}")
 
     @property
@@ -170,11 +178,19 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
         """Names this run to the system daemon, even if our ids were ever to start over."""
         return f"{self.id}.{self.runs}@{self.submitted:.6f}"
 
-    def moved(self, state: JobState, time: float, reason: str, **changes: Any) -> "Job":
+    def moved(
+        self,
+        state: JobState,
+        time: float,
+        reason: str,
+        kind: EventKind = EventKind.PROGRESS,
+        actor: str | None = None,
+        **changes: Any,
+    ) -> "Job":
         """The job with one more event. Its state may stay the same."""
         if state is not self.state:
             JOB_LIFECYCLE.check(self.state, state)
-        event = Event(max(time, self.events[-1].time), state.value, reason)
+        event = Event(max(time, self.events[-1].time), state.value, reason, kind, actor)
         if self.state in HELD:
             changes["held_s"] = self.held_s + event.time - self.events[-1].time
         if self.run and changes.get("run", self.run) is None:
@@ -182,8 +198,16 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
             changes["earlier"] = earlier[-MAX_EARLIER_RUNS:]
         return replace(self, state=state, events=recorded(self.events, event), **changes)
 
-    def ended(self, state: JobState, time: float, reason: str, outcome: Outcome) -> "Job":
-        job = self.moved(state, time, reason, outcome=outcome)
+    def ended(
+        self,
+        state: JobState,
+        time: float,
+        reason: str,
+        outcome: Outcome,
+        deleted_by: str | None = None,
+    ) -> "Job":
+        kind = EventKind.DELETED if deleted_by else EventKind.PROGRESS
+        job = self.moved(state, time, reason, kind, deleted_by, outcome=outcome)
         # Events are kept in order, but usage needs the true time, even if the clock was set back.
         return replace(job, ending=replace(job.events[-1], time=time))
 
@@ -201,13 +225,17 @@ class Books:
         self.submit_keys: Archive[str, int] = store.archive("submit_keys", int)
         #: By name: how the first of its jobs to fail did so, or nothing.
         self.arrays: Archive[str, str] = store.archive("arrays", str)
+        #: By digest, so that the jobs of an array share one.
+        self.scripts: Archive[str, bytes] = store.archive("scripts", bytes)
         self.usage: Table[str, Usage] = store.table("usage", Usage)
         self.counters: Table[str, int] = store.table("counters", int)
         self.jobs_in = self.jobs.index(lambda job: [job.state])
         self.with_leftovers = self.jobs.index(lambda job: [True], needs="unreaped")
         self.impatient = self.jobs.index(lambda job: [job.state in WAITING], needs="immediate")
         self.jobs_of = self.jobs.index(lambda job: [(job.queue, job.user)])
-        self.waiting_for = self.jobs.index(lambda job: job.unmet, needs="unmet")
+        self.waiting_for = self.jobs.index(lambda job: job.unmet, reads="unmet", needs="unmet")
+        self.blocked = self.jobs.index(lambda job: [True], needs="missing")
+        self.with_script = self.jobs.index(lambda job: [job.script], needs="script")
         self.members = self.jobs.index(lambda job: [job.array_name], needs="array")
         self.kept_alive = self.jobs.index(lambda job: [True], needs="keepalive_s")
         self.active_in = self.jobs.index(_counted_under, needs="runs")
@@ -229,6 +257,20 @@ class Books:
 
     def save(self, job: Job) -> Job:
         return self.jobs.put(job.id, job)
+
+    def keep_script(self, contents: bytes) -> str:
+        """Its digest. It is stored for as long as a job in the queue names that."""
+        digest = hashlib.sha256(contents).hexdigest()
+        if not self.with_script.count(digest):
+            self.scripts.put(digest, contents)
+        return digest
+
+    def remove(self, job: Job) -> None:
+        """Move a job that is done to history."""
+        self.jobs.delete(job.id)
+        self.history.put(job.id, replace(job, env={}, script=None))
+        if job.script and not self.with_script.count(job.script):
+            self.scripts.delete(job.script)
 
     def find(self, jobid: int) -> Job | None:
         """A job, be it in the queue or in history."""

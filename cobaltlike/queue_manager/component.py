@@ -6,28 +6,31 @@ from msgspec.structs import replace
 
 from cobaltlike.component.api import automatic, exposed, query
 from cobaltlike.component.base import Component
+from cobaltlike.component.directory import Directory
 from cobaltlike.component.identity import Caller, Role
 from cobaltlike.component.ledger import Ledger
 from cobaltlike.component.peer import Peer
 from cobaltlike.component.store import Store
 from cobaltlike.config.settings import Settings
+from cobaltlike.core.arrays import JobName
 from cobaltlike.core.faults import Code, Fault
-from cobaltlike.core.jobs import JobSummary, Queue
+from cobaltlike.core.jobs import JobSummary, Placement, Queue
 from cobaltlike.core.specs import Spec
 from cobaltlike.core.stories import Story
 from cobaltlike.core.text import printable
 from cobaltlike.core.waiting import Clock
 from cobaltlike.queue_manager import history, retention, usage
 from cobaltlike.queue_manager.accounting import keep_accounts
+from cobaltlike.queue_manager.batches import Batches, Edit
 from cobaltlike.queue_manager.books import Books, Job
 from cobaltlike.queue_manager.jobs import Jobs
 from cobaltlike.queue_manager.keepalive import Keepalives
 from cobaltlike.queue_manager.listing import Listing
 from cobaltlike.queue_manager.mail import Mail
 from cobaltlike.queue_manager.queues import Queues
-from cobaltlike.queue_manager.runner import Placement, Runner
+from cobaltlike.queue_manager.runner import Runner
 from cobaltlike.queue_manager.stories import stories
-from cobaltlike.queue_manager.submissions import Submissions
+from cobaltlike.queue_manager.submissions import Submissions, Validation
 from cobaltlike.queue_manager.views import JOBS, QUEUES
 
 _IMMEDIATE_S = 10
@@ -44,11 +47,14 @@ class QueueManager(Component):
     ):
         super().__init__(clock, store)
         books = self._books = Books(store)
-        self._queues = Queues(books, settings)
+        directory = Directory(clock, store.another_worker)
+        self._queues = Queues(books, directory, settings)
         self._listing = Listing(books, scheduler, clock)
         allow_root = settings.forker.allow_root
-        self._submissions = Submissions(books, self._queues, system, allow_root, clock)
+        self._submissions = Submissions(books, self._queues, system, directory, allow_root, clock)
         self._jobs = Jobs(books, self._queues, self._listing, system, clock)
+        self._batches = Batches(books, self._jobs, self._listing)
+        self._system = system
         self._keepalives = Keepalives(books, self._jobs, clock)
         self._runner = Runner(books, system, settings, clock)
         self._settings = settings
@@ -157,6 +163,18 @@ class QueueManager(Component):
         delete = self._jobs.delete_matching
         return await self.store.write(lambda: delete(specs, bool(force), caller, str(user)))
 
+    @exposed(Role.USER, public=False)
+    async def delete_each(
+        self, names: list[JobName], force: bool, *, caller: Caller
+    ) -> list[list[Spec] | str]:
+        """As del_jobs for each job or array, in one commit. Each gives its jobs, or a refusal."""
+        return await self._batches.delete(names, force, caller)
+
+    @exposed(Role.USER, public=False)
+    async def alter_each(self, edits: list[Edit], *, caller: Caller) -> list[list[Spec] | str]:
+        """As set_jobs for each job or array, in one commit. Each gives its jobs, or a refusal."""
+        return await self._batches.alter(edits, Validation(self._system, self._queues), caller)
+
     @exposed(Role.COMPONENT)
     @query(JOBS)
     async def run_jobs(
@@ -174,9 +192,9 @@ class QueueManager(Component):
         return [await self._runner.start(j, nodelist, (resid or {}).get(str(j.id))) for j in jobs]
 
     @exposed(Role.COMPONENT, public=False)
-    async def start_jobs(self, placements: list[Placement]) -> list[int]:
+    async def start_jobs(self, placements: list[Placement], queues: list[Queue]) -> list[int]:
         """As run_jobs, for jobs whose nodes are held already. Returns those that have them."""
-        return await self.store.write(lambda: self._runner.place_all(placements))
+        return await self.store.write(lambda: self._runner.place_all(placements, queues))
 
     @exposed(Role.USER)
     @query(JOBS)
@@ -217,9 +235,9 @@ class QueueManager(Component):
         await self._jobs.extend(jobid, 60 * walltime, str(user))
 
     @exposed(Role.COMPONENT, public=False)
-    async def lease_job(self, jobid: int, nodes: int) -> None:
-        """Start a queued job of so many nodes on a lease from its queue's provider."""
-        await self.store.write(lambda: self._runner.lease(jobid, nodes))
+    async def lease_job(self, job: JobSummary, queue: Queue) -> None:
+        """Start a queued job on a lease from its queue's provider."""
+        await self.store.write(lambda: self._runner.lease(job, queue))
 
     @exposed(Role.COMPONENT, public=False)
     async def decline_job(self, jobid: int, reason: str) -> None:
@@ -267,6 +285,11 @@ class QueueManager(Component):
         """Compare each job that has nodes with its process group, and take the next step."""
         self._runner.poke_all()
         self._keepalives.poke()
+
+    @automatic(period=5)
+    async def release_runnable_jobs(self) -> None:
+        """Release the jobs that were held for an image or a provider which is back."""
+        await self._jobs.release_runnable()
 
     @automatic(period=3600)
     async def prune_history(self) -> None:

@@ -1,5 +1,6 @@
 """Changing and deleting jobs."""
 
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -11,6 +12,7 @@ from cobaltlike.core.durations import as_words
 from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.jobs import WAITING, JobState
 from cobaltlike.core.leases import EXTENSION_TIMEOUT_S
+from cobaltlike.core.lifecycle import EventKind
 from cobaltlike.core.specs import ANY, Spec
 from cobaltlike.core.text import counted
 from cobaltlike.core.waiting import Clock
@@ -18,12 +20,13 @@ from cobaltlike.queue_manager.books import Books, Job, Outcome
 from cobaltlike.queue_manager.listing import Listing
 from cobaltlike.queue_manager.queues import Queues
 from cobaltlike.queue_manager.requests import read_changes
-from cobaltlike.queue_manager.submissions import validate
-from cobaltlike.queue_manager.waiting import archive, refuse_cycle, settled
+from cobaltlike.queue_manager.submissions import Validation
+from cobaltlike.queue_manager.waiting import HOLDS, archive, refuse_cycle, settled
 
-_HOLDS = {"user_hold", "admin_hold"}
+_HOLDS = set(HOLDS)
 _AT_ANY_TIME = {"score", "dep_frac"}
 _SHAPE = {"nodes", "walltime_s", "image", "options", "attrs"}
+_ADMITTED_ANEW = {"queue", "walltime_s", "nodes"}
 _SCORE: fields.Readers = {"score": ("score", fields.number)}
 
 
@@ -41,6 +44,7 @@ class Jobs:
         """The system daemon first: if we fail after that, the job only has time to spare."""
         if (job := self._books.jobs.get(jobid)) is None:
             raise Fault(f"job {jobid} has ended", Code.JOB)
+        await self._queues.require_members([(job.queue, job.user)])
         self._queues.admit(replace(job, walltime_s=walltime_s), arriving=0)
         longer = job.run_key, walltime_s / 60
         await self._system.call("extend_process_group", *longer, timeout_s=EXTENSION_TIMEOUT_S)
@@ -59,23 +63,49 @@ class Jobs:
             archive(self._books, job.ended(JobState.DONE, now, reason, Outcome.DECLINED), now)
 
     async def alter(self, specs: list[Spec], updates: Spec, caller: Caller, user: str) -> list[Job]:
+        """Change all of the matching jobs, or none."""
+        await self.prepare(specs, updates, caller, user, Validation(self._system, self._queues))
+        return await self._books.write(lambda: self.apply(specs, updates, caller, user))
+
+    async def prepare(
+        self, specs: list[Spec], updates: Spec, caller: Caller, user: str, validation: Validation
+    ) -> None:
+        """Do the part of a change that needs the system daemon."""
         edits = [(job, self._changes(job, updates, caller)) for job in self.own(specs, caller)]
+        await self._queues.require_members(
+            (changes.get("queue", job.queue), job.user)
+            for job, changes in edits
+            if changes.keys() & _ADMITTED_ANEW
+        )
         reshaped = [(job, changes) for job, changes in edits if self._reshapes(job, changes)]
         waiting = [replace(job, **changes) for job, changes in reshaped if job.state in WAITING]
-        counts = await validate(self._system, self._queues, map(asdict, waiting))
-        for job, count in zip(waiting, counts, strict=True):
-            if count != job.nodes:
-                message = f"its provider would count job {job.id} as {counted(count, 'node')}"
-                raise Fault(f"{message}; change its node count to that too", Code.VALIDATION)
+        await _require_valid(waiting, validation)
         for job, changes in reshaped:
             if job.state not in WAITING:
                 await self.extend(job.id, changes["walltime_s"], user)
-        return await self._books.write(
-            lambda: [
-                self._apply(job, self._changes(job, updates, caller), user)
-                for job in self.own(specs, caller)
-            ]
-        )
+
+    def apply(self, specs: list[Spec], updates: Spec, caller: Caller, user: str) -> list[Job]:
+        """A transaction, which follows `prepare`."""
+        jobs = self.own(specs, caller)
+        return [self._apply(job, self._changes(job, updates, caller), user) for job in jobs]
+
+    async def release_runnable(self) -> None:
+        """Release the jobs that are held for something which the site has again."""
+        validation, runnable = Validation(self._system, self._queues), []
+        for job in self._books.blocked[True]:
+            with suppress(Fault):
+                await _require_valid([job], validation)
+                runnable.append(job)
+        if runnable:
+            await self._books.write(lambda: self._release(runnable))
+
+    def _release(self, seen: list[Job]) -> None:
+        now, reason = self._clock.seconds(), "released: what it was held for is back"
+        for job in filter(None, (self._books.jobs.get(one.id) for one in seen)):
+            if job.missing:
+                is_free = job.state is JobState.ADMIN_HOLD and not job.admin_hold
+                state = JobState.QUEUED if is_free else job.state
+                self._books.save(job.moved(state, now, reason, EventKind.RELEASED, missing=None))
 
     def rescore(
         self, specs: list[Spec], score: str | float, caller: Caller, user: str
@@ -105,9 +135,10 @@ class Jobs:
     def _delete(self, job: Job, force: bool, user: str, reason: str) -> Job:
         now = self._clock.seconds()
         if job.state in WAITING:
-            return archive(self._books, job.ended(JobState.DONE, now, reason, Outcome.DELETED), now)
-        if job.state in (JobState.STARTING, JobState.RUNNING):
-            job = job.moved(JobState.KILLING, now, reason, deleted_by=user)
+            deleted = job.ended(JobState.DONE, now, reason, Outcome.DELETED, user)
+            return archive(self._books, deleted, now)
+        if job.state is not JobState.EXITING and not job.deleted_by:
+            job = job.moved(JobState.KILLING, now, reason, EventKind.DELETED, user, deleted_by=user)
         return self._books.save(replace(job, forced=job.forced or force))
 
     def own(self, specs: list[Spec], caller: Caller) -> list[Job]:
@@ -118,7 +149,7 @@ class Jobs:
         named = {spec["jobid"] for spec in specs if isinstance(spec.get("jobid"), int)}
         own = []
         for job in self._listing.select(specs, caller.speaks_for):
-            if caller.speaks_for(job.user) or caller.name in job.user_list:
+            if may_touch(caller, job):
                 own.append(job)
             elif job.id in named:
                 raise Fault(f"permission denied: job {job.id} belongs to {job.user}")
@@ -153,14 +184,31 @@ class Jobs:
             return job
         if job.state not in WAITING and "walltime_s" in changes:
             raise Fault(f"job {job.id} has just started; try again", Code.JOB)
-        now = self._clock.seconds()
-        job = replace(job, **changes, unmet=changes.get("after", job.unmet))
-        if changes.keys() & {"queue", "walltime_s", "nodes"}:
+        now, was = self._clock.seconds(), job
+        job = replace(
+            job, **changes, unmet=changes.get("after", job.unmet), revision=job.revision + 1
+        )
+        if self._reshapes(was, changes):
+            job = replace(job, missing=None)  # It has been validated as it is now.
+        if changes.keys() & _ADMITTED_ANEW:
             self._queues.admit(job, arriving=int("queue" in changes))
         if "after" in changes:
             refuse_cycle(self._books, job)
         if altered := sorted(field.removesuffix("_s") for field in changes.keys() - _HOLDS):
-            job = job.moved(job.state, now, f"{user} changed: {', '.join(altered)}")
+            reason = f"{user} changed: {', '.join(altered)}"
+            job = job.moved(job.state, now, reason, EventKind.ALTERED, user)
         return self._books.save(
-            settled(self._books, job, now, user) if job.state in WAITING else job
+            settled(self._books, job, now, user, was) if job.state in WAITING else job
         )
+
+
+def may_touch(caller: Caller, job: Job) -> bool:
+    """Whether the caller may hold, release and delete a job."""
+    return caller.speaks_for(job.user) or caller.name in job.user_list
+
+
+async def _require_valid(jobs: list[Job], validation: Validation) -> None:
+    for job, count in zip(jobs, await validation.node_counts(map(asdict, jobs)), strict=True):
+        if count != job.nodes:
+            message = f"its provider would count job {job.id} as {counted(count, 'node')}"
+            raise Fault(f"{message}; change its node count to that too", Code.VALIDATION)

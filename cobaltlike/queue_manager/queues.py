@@ -1,10 +1,11 @@
 """Queues, and the restrictions that they put on new jobs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec.structs import replace
 
+from cobaltlike.component.directory import Directory
 from cobaltlike.config.settings import Settings
 from cobaltlike.core import fields
 from cobaltlike.core.cron import cron
@@ -15,7 +16,7 @@ from cobaltlike.core.jobs import Queue, QueueState
 from cobaltlike.core.specs import ANY, Spec
 from cobaltlike.core.text import quoted, suggestion
 from cobaltlike.queue_manager.books import Books, Job
-from cobaltlike.queue_manager.restrictions import broken_rules
+from cobaltlike.queue_manager.restrictions import broken_rules, require_member
 from cobaltlike.queue_manager.views import COUNTS, QUEUES
 
 
@@ -63,7 +64,8 @@ _READERS: fields.Readers = {
 class Queues:
     """Each method that changes something is a transaction."""
 
-    def __init__(self, books: Books, settings: Settings) -> None:
+    def __init__(self, books: Books, directory: Directory, settings: Settings) -> None:
+        self._directory = directory
         self._books = books
         self._default_walltime_s = settings.queue_manager.default_walltime_s
         self._providers = list(settings.system.providers)
@@ -106,6 +108,11 @@ class Queues:
             message = f"a walltime of 0 means the queue's maxtime, and {name!r} has none"
             raise Fault(message, Code.VALIDATION)
         return granted_s
+
+    async def require_members(self, pairs: Iterable[tuple[str, str]]) -> None:
+        """Raise unless each of these queues is open to the user that is named with it."""
+        for name, user in dict.fromkeys(pairs):
+            await require_member(self._directory, self._named(name), user)
 
     def admit(self, job: Job, arriving: int) -> None:
         """Raise unless the job's queue takes it as it is, and has room for so many more."""

@@ -1,6 +1,5 @@
 """What users may say about a job, read into typed fields."""
 
-import pwd
 import re
 from collections.abc import Callable
 from typing import Any
@@ -152,16 +151,14 @@ def _submission(spec: Spec, caller: Caller) -> dict[str, Any]:
     if spec.get("mode") == "interactive" and spec.get("command") in (None, False, "", ANY):
         spec = spec | _IDLE
     values = _read(spec, caller, required=("nodes", "walltime", "command"))
-    user = values["user"] = caller.acting_as(values.get("user"))
+    values["user"] = caller.acting_as(values.get("user"))
     if not values["command"]:
         raise Fault("command is required", Code.VALIDATION)
     if values.get("array") and values.get("immediate"):
         raise Fault("an array cannot ask to run now or not at all", Code.VALIDATION)
-    if user != caller.name:
-        _home(user)
     if spec.get("kernel") in (None, False, "", ANY):
         values["image"] = None  # The queue's.
-    values["outputdir"] = values.get("outputdir") or values.get("cwd") or _home(user)
+    values["outputdir"] = values.get("outputdir") or values.get("cwd")
     return {"queue": "default", **values}
 
 
@@ -188,10 +185,3 @@ def _refuse_unsupported(spec: Spec) -> None:
             why = "it is for Blue Gene machines"
             why = "jobs are never pre-empted" if key == "preemptable" else why
             raise Fault(f"{what} is not supported: {why}", Code.UNSUPPORTED)
-
-
-def _home(user: str) -> str:
-    try:
-        return pwd.getpwnam(user).pw_dir
-    except KeyError:
-        raise Fault(f"there is no user {quoted(user)}", Code.VALIDATION) from None

@@ -1,12 +1,10 @@
 """What a queue refuses to take. The scheduler holds jobs to the limits on what runs together."""
 
-import grp
-import os
-import pwd
 from collections.abc import Iterator
-from contextlib import suppress
 
+from cobaltlike.component.directory import Directory
 from cobaltlike.core.durations import as_clock
+from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.jobs import Queue
 from cobaltlike.core.text import counted
 from cobaltlike.queue_manager.books import Books, Job
@@ -15,9 +13,6 @@ from cobaltlike.queue_manager.books import Books, Job
 def broken_rules(books: Books, queue: Queue, job: Job, arriving: int) -> Iterator[str]:
     """`arriving` is how many such jobs the queue would gain: 0 for one that it has."""
     name = f"queue {queue.name!r}"
-    if not _is_member(queue, job.user):
-        kinds = " or ".join(kind for kind in ("users", "groups") if getattr(queue, kind))
-        yield f"{job.user} is not among the {kinds} of {name}"
     if queue.maxtime_s and job.walltime_s > queue.maxtime_s:
         yield f"the walltime is over the maxtime of {name}, {as_clock(queue.maxtime_s)}"
     if queue.mintime_s and job.walltime_s < queue.mintime_s:
@@ -48,11 +43,9 @@ def _no_room(books: Books, queue: Queue, job: Job, arriving: int) -> Iterator[st
             yield f"queue {queue.name!r} allows each user {counted(most, 'job')} ({limit})"
 
 
-def _is_member(queue: Queue, user: str) -> bool:
-    if not (queue.users or queue.groups) or user in (queue.users or ()):
-        return True
-    for group in queue.groups or ():
-        with suppress(KeyError):
-            if grp.getgrnam(group).gr_gid in os.getgrouplist(user, pwd.getpwnam(user).pw_gid):
-                return True
-    return False
+async def require_member(directory: Directory, queue: Queue, user: str) -> None:
+    """This asks the directory of users, so it comes before the transaction."""
+    is_listed = not (queue.users or queue.groups) or user in (queue.users or ())
+    if not (is_listed or await directory.is_in_any(user, queue.groups or ())):
+        kinds = " or ".join(kind for kind in ("users", "groups") if getattr(queue, kind))
+        raise Fault(f"{user} is not among the {kinds} of queue {queue.name!r}", Code.QUEUE)

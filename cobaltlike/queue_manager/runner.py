@@ -15,7 +15,8 @@ from cobaltlike.core.durations import as_words
 from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.groups import SYSTEM_FAILURE, GroupState, GroupSummary
 from cobaltlike.core.hostlists import fold, some_of
-from cobaltlike.core.jobs import ACTIVE, JobState
+from cobaltlike.core.jobs import ACTIVE, JobState, JobSummary, Placement, Queue
+from cobaltlike.core.lifecycle import EventKind
 from cobaltlike.core.text import counted, printable
 from cobaltlike.core.tolerance import Tolerance
 from cobaltlike.core.waiting import Clock
@@ -26,9 +27,6 @@ from cobaltlike.queue_manager.waiting import archive
 
 #: How long nodes are held between run_jobs and add_process_groups.
 _HOLD_S = 60
-
-#: A job's id, its nodes, and the id of the reservation that it runs in.
-Placement = tuple[int, list[str], int | None]
 
 
 class Runner:
@@ -60,19 +58,19 @@ class Runner:
             await self._unhold(job.id, set(nodes) - set(current.location if current else ()))
             raise
 
-    def place_all(self, placements: list[Placement]) -> list[int]:
-        """A transaction. Passes over jobs that were deleted, held or changed meanwhile."""
-        placed = []
-        for placement in placements:
-            with suppress(Fault):
-                placed.append(self._place(*placement).id)
+    def place_all(self, placements: list[Placement], queues: list[Queue]) -> list[int]:
+        """A transaction. `queues` are as the scheduler saw them."""
+        placed, seen = [], {queue.name: queue for queue in queues}
+        for one in placements:
+            if self._unchanged(one.job, seen[one.job.queue]):
+                with suppress(Fault):
+                    placed.append(self._place(one.job.id, list(one.nodes), one.resid).id)
         return placed
 
-    def lease(self, jobid: int, nodes: int) -> None:
+    def lease(self, seen: JobSummary, queue: Queue) -> None:
         """A transaction. Starts a job on a lease, if it is still as the scheduler saw it."""
-        job, now = self._books.jobs.get(jobid), self._clock.seconds()
-        queue = job and self._books.queues.get(job.queue)
-        if not (job and queue and job.state is JobState.QUEUED and job.nodes == nodes):
+        job, now = self._unchanged(seen, queue), self._clock.seconds()
+        if job is None or job.state is not JobState.QUEUED:
             return
         if queue.leases_from(summary := job.summary()) is None:
             return
@@ -80,8 +78,8 @@ class Runner:
         waited = as_words(now - summary.waiting_since)
         reason = f"overflowed to {queue.provider} after waiting {waited}"
         reason = reason if run.is_overflow else f"sent to {queue.provider}"
-        changes = {"run": run, "runs": job.runs + 1, "overflowed": run.is_overflow}
-        self._books.save(job.moved(JobState.STARTING, now, reason, **changes))
+        job = replace(job, runs=job.runs + 1, overflowed=run.is_overflow)
+        self._books.save(job.moved(JobState.STARTING, now, reason, run=run))
 
     def poke_all(self) -> None:
         self._just_added.clear()
@@ -90,6 +88,12 @@ class Runner:
                 self.driver.poke(job.id)
         for job in self._books.with_leftovers[True]:
             self.driver.poke(job.id)
+
+    def _unchanged(self, seen: JobSummary, queue: Queue) -> Job | None:
+        """The job, unless it or its queue has been changed since the scheduler looked."""
+        job = self._books.jobs.get(seen.id)
+        is_same = job and job.revision == seen.revision
+        return job if is_same and self._books.queues.get(seen.queue) == queue else None
 
     def _place(self, jobid: int, nodes: list[str], resid: int | None) -> Job:
         if (job := self._books.jobs.get(jobid)) is None:
@@ -149,23 +153,28 @@ class Runner:
         await self._books.write(forget)
 
     async def _add_group(self, job: Job, run: Run) -> None:
+        script = self._books.scripts.get(job.script) if job.script else None
         try:
-            (group,) = await self._system.call("add_process_groups", [group_spec(job, run)])
+            reply = await self._system.call("start_process_group", group_spec(job, run, script))
         except Fault as fault:
             if fault.code == Code.RESOURCES:
                 await self._unhold(job.id, run.location)
                 await self._requeue(job, f"lost its nodes: {fault}")
-            elif fault.code == Code.VALIDATION and run.is_overflow:
-                await self._requeue(job, f"requeued: {fault}")
             elif fault.code == Code.VALIDATION:
                 await self._end(job, str(fault), Outcome.FAILED, SYSTEM_FAILURE)
             else:
                 raise
-        else:
-            if self.mirror.synced and group["id"] not in self._groups:
-                self._just_added.add(group["id"])
-            added = replace(run, group=group["id"])
+            return
+        if isinstance(reply, int):
+            if self.mirror.synced and reply not in self._groups:
+                self._just_added.add(reply)
+            added = replace(run, group=reply)
             await self._change(job, lambda current: replace(current, run=added))
+        elif run.is_overflow:
+            await self._requeue(job, f"requeued: {reply}")
+        else:
+            await self._requeue(job, "gave its nodes back", missing=reply)
+            await self._unhold(job.id, run.location)
 
     async def _group_of(self, job: Job, run: Run) -> GroupSummary | None:
         if (group := self._groups.get(run.group)) and group.key == job.run_key:
@@ -203,11 +212,19 @@ class Runner:
         for key, usage in experience.learn(summary, *times_s, now).items():
             self._books.usage.put(key, usage)
 
-    async def _requeue(self, job: Job, reason: str) -> None:
+    async def _requeue(self, job: Job, reason: str, missing: str | None = None) -> None:
+        """With `missing`, the job is held until the site has that again."""
+
         def requeued(current: Job) -> Job:
             if current.state is not JobState.STARTING:
                 return current  # It was deleted meanwhile.
-            return current.moved(JobState.QUEUED, self._clock.seconds(), reason, run=None)
+            now = self._clock.seconds()
+            current = current.moved(JobState.QUEUED, now, reason, run=None, missing=missing)
+            if missing:
+                return current.moved(
+                    JobState.ADMIN_HOLD, now, f"held: {missing}", EventKind.BLOCKED
+                )
+            return current
 
         await self._change(job, requeued)
 

@@ -1,6 +1,7 @@
 """A job's run as a process group, and what becomes of the job as that goes on."""
 
 import os
+from base64 import b64encode
 
 from msgspec.structs import replace
 
@@ -30,7 +31,7 @@ def informed(job: Job, group: GroupSummary, max_requeues: int) -> Job:
     for event in group.events[-unseen:]:
         if event.state != GroupState.TERMINATED:
             job = _after(job, event, group)
-        elif run.is_overflow and group.starttime is None and not job.deleted_by:
+        elif _never_had_its_turn(job, run, group):
             reason = f"requeued: {event.reason}"
             job = job.moved(JobState.QUEUED, event.time, reason, run=None, unreaped=job.run_key)
         elif group.cause is Cause.NODE and not job.deleted_by:
@@ -38,6 +39,13 @@ def informed(job: Job, group: GroupSummary, max_requeues: int) -> Job:
         else:
             job = _ended(job, event, group)
     return job
+
+
+def _never_had_its_turn(job: Job, run: Run, group: GroupSummary) -> bool:
+    """Whether the job waits again, and this run does not count against it."""
+    if job.deleted_by or group.starttime is not None:
+        return False
+    return run.is_overflow or group.cause is Cause.OUTAGE
 
 
 def _after(job: Job, event: Event, group: GroupSummary) -> Job:
@@ -59,16 +67,15 @@ def _after_loss(job: Job, event: Event, group: GroupSummary, max_requeues: int) 
     elif job.requeues >= max_requeues:
         verdict = f"it was requeued {counted(job.requeues, 'time')}, which is the limit"
     else:
-        counts = {"requeues": job.requeues + 1, "reruns": job.reruns + had_started}
+        job = replace(job, requeues=job.requeues + 1, reruns=job.reruns + had_started)
         reason = f"requeued: {event.reason}"
-        return job.moved(
-            JobState.QUEUED, event.time, reason, run=None, unreaped=job.run_key, **counts
-        )
+        return job.moved(JobState.QUEUED, event.time, reason, run=None, unreaped=job.run_key)
     return _ended(job, replace(event, reason=f"{event.reason}; {verdict}"), group)
 
 
 def _ended(job: Job, event: Event, group: GroupSummary) -> Job:
-    if job.is_interactive and job.started is not None and job.deleted_by == job.user:
+    is_given_back = job.deleted_by == job.user or group.cause is Cause.SESSION
+    if job.is_interactive and job.started is not None and is_given_back:
         job = job.ended(
             JobState.EXITING, event.time, f"given back by {job.user}", Outcome.COMPLETED
         )
@@ -80,7 +87,9 @@ def _ended(job: Job, event: Event, group: GroupSummary) -> Job:
 def _outcome(job: Job, group: GroupSummary) -> Outcome:
     if group.cause is Cause.WALLTIME:
         return Outcome.TIMEOUT
-    if group.cause in (Cause.SIGNAL, Cause.NODE) and job.deleted_by:
+    if group.cause is Cause.SESSION:
+        return Outcome.DELETED  # Before it began.
+    if group.cause in (Cause.SIGNAL, Cause.NODE, Cause.OUTAGE) and job.deleted_by:
         return Outcome.DELETED
     return Outcome.COMPLETED if group.cause is None and group.exit_status == 0 else Outcome.FAILED
 
@@ -90,7 +99,7 @@ def _array_variables(job: Job) -> dict[str, str]:
     return {f"COBALT_ARRAY_{key}": str(fact) for key, fact in facts.items() if fact is not None}
 
 
-def group_spec(job: Job, run: Run) -> Spec:
+def group_spec(job: Job, run: Run, script: bytes | None) -> Spec:
     cwd = job.cwd or job.outputdir
     return {
         "key": job.run_key,
@@ -111,7 +120,7 @@ def group_spec(job: Job, run: Run) -> Spec:
         "attrs": job.attrs,
         "walltime": as_minutes(job.walltime_s),
         "executable": job.command,
-        "script": job.script,
+        "script": script and b64encode(script).decode(),
         "args": job.args,
         "env": ({"PATH": job.path} if job.path else {}) | job.env | _array_variables(job),
         "cwd": cwd,

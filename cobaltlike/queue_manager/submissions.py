@@ -7,26 +7,35 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from cobaltlike.component.directory import Directory
 from cobaltlike.component.identity import Caller
 from cobaltlike.component.peer import Peer
 from cobaltlike.core.faults import Code, Fault
 from cobaltlike.core.jobs import JobState
 from cobaltlike.core.lifecycle import Event
 from cobaltlike.core.specs import Spec
+from cobaltlike.core.text import quoted
 from cobaltlike.core.waiting import Clock
 from cobaltlike.queue_manager.books import Books, Job
 from cobaltlike.queue_manager.queues import Queues
 from cobaltlike.queue_manager.requests import filled_in, job_count, read_submissions
-from cobaltlike.queue_manager.waiting import refuse_cycle, settled
+from cobaltlike.queue_manager.waiting import reason_of, refuse_cycle, settled
 
 _SHAPES_AT_ONCE = 50  # Each may take 256 KiB, and a call 16 MiB.
 
 
 class Submissions:
     def __init__(
-        self, books: Books, queues: Queues, system: Peer, allow_root: bool, clock: Clock
+        self,
+        books: Books,
+        queues: Queues,
+        system: Peer,
+        directory: Directory,
+        allow_root: bool,
+        clock: Clock,
     ) -> None:
         self._allow_root = allow_root
+        self._directory = directory
         self._books = books
         self._queues = queues
         self._system = system
@@ -35,17 +44,17 @@ class Submissions:
     async def submit(self, specs: list[Spec], caller: Caller) -> list[Job]:
         """A job for each spec: of an array, the first."""
         requests = read_submissions(specs, caller)
-        await self._complete([values for values in requests if not self._earlier(values)])
+        await self._complete([values for values in requests if not self._earlier(values)], caller)
         return await self._books.write(
             lambda: [self._earlier(values) or self._create(values) for values in requests]
         )
 
     async def check(self, spec: Spec, caller: Caller) -> Job:
         """The job that a submission would make, if it would be accepted."""
-        await self._complete(requests := read_submissions([spec], caller))
+        await self._complete(requests := read_submissions([spec], caller), caller)
         job = self._admitted(requests[0], self._books.likely_next_job_id())
         if job.state is not JobState.QUEUED:
-            raise Fault(f"it would be accepted, but has no estimate: {job.events[-1].reason}")
+            raise Fault(f"it would be accepted, but has no estimate: {reason_of(job)}")
         return job
 
     def _earlier(self, values: dict[str, Any]) -> Job | None:
@@ -54,6 +63,8 @@ class Submissions:
 
     def _create(self, values: dict[str, Any]) -> Job:
         books = self._books
+        if values.get("script"):
+            values = values | {"script": books.keep_script(values["script"])}
         job = books.save(self._admitted(values, books.take_job_ids(job_count(values))))
         if job.submit_key:
             books.submit_keys.put(_key(values), job.id)
@@ -81,42 +92,71 @@ class Submissions:
             refuse_cycle(self._books, job, set(range(jobid, jobid + count)))
         job = settled(self._books, job, now, job.user)
         if job.immediate and job.state is not JobState.QUEUED:
-            raise Fault(f"the job cannot start now: {job.events[-1].reason}", Code.CANNOT_RUN)
+            raise Fault(f"the job cannot start now: {reason_of(job)}", Code.CANNOT_RUN)
         return job
 
-    async def _complete(self, requests: list[dict[str, Any]]) -> None:
-        """Fill in what the queue decides, and have the result validated."""
+    async def _complete(self, requests: list[dict[str, Any]], caller: Caller) -> None:
+        """Fill in what the account and the queue decide, and have the result validated."""
+        await self._find_homes(requests, caller)
         for values in requests:
             if values["user"] == "root" and not self._allow_root:  # Before a disk is overwritten.
                 advice = "submit as another user, or set forker.allow_root"
                 raise Fault(f"jobs may not run as root; {advice}", Code.VALIDATION)
             values["walltime_s"] = self._queues.walltime_s(values["queue"], values["walltime_s"])
             values["image"] = values["image"] or self._queues.image(values["queue"])
-        counts = await validate(self._system, self._queues, requests)
+        counts = await Validation(self._system, self._queues).node_counts(requests)
         for values, count in zip(requests, counts, strict=True):
             values["nodes"] = count
+        await self._queues.require_members((one["queue"], one["user"]) for one in requests)
+
+    async def _find_homes(self, requests: list[dict[str, Any]], caller: Caller) -> None:
+        """A user other than the caller must exist, and output goes to the home by default."""
+        homes: dict[str, str] = {}
+        for values in requests:
+            name = values["user"]
+            if name not in homes and (name != caller.name or not values["outputdir"]):
+                if (user := await self._directory.user(name)) is None:
+                    raise Fault(f"there is no user {quoted(name)}", Code.VALIDATION)
+                homes[name] = user.home
+            values["outputdir"] = values["outputdir"] or homes[name]
 
 
-async def validate(system: Peer, queues: Queues, jobs: Iterable[dict[str, Any]]) -> list[int]:
-    """How many nodes each job counts as. The system daemon is shown each shape once."""
-    shapes: dict[bytes, Spec] = {}
-    bindings, keys = cache(queues.binding), []
-    for job in jobs:
-        shape = {
+class Validation:
+    """Has the system daemon check the jobs of one call. It is shown each shape of job once."""
+
+    def __init__(self, system: Peer, queues: Queues) -> None:
+        self._system = system
+        self._binding = cache(queues.binding)
+        self._counts: dict[bytes, int] = {}
+        self._refusals: dict[tuple[bytes, ...], Fault] = {}
+
+    async def node_counts(self, jobs: Iterable[dict[str, Any]]) -> list[int]:
+        """How many nodes each job counts as. Raises Fault if one could never run."""
+        keys = [msgspec.json.encode(self._shape(job)) for job in jobs]
+        new = tuple(key for key in dict.fromkeys(keys) if key not in self._counts)
+        for first in range(0, len(new), _SHAPES_AT_ONCE):
+            await self._ask(new[first : first + _SHAPES_AT_ONCE])
+        return [self._counts[key] for key in keys]
+
+    async def _ask(self, keys: tuple[bytes, ...]) -> None:
+        if keys in self._refusals:
+            raise self._refusals[keys].with_traceback(None)
+        try:
+            counts = await self._system.call("validate_jobs", list(map(msgspec.json.decode, keys)))
+        except Fault as fault:
+            self._refusals[keys] = fault
+            raise
+        self._counts.update(zip(keys, counts, strict=True))
+
+    def _shape(self, job: dict[str, Any]) -> Spec:
+        return {
             "nodecount": job["nodes"],
             "time": job["walltime_s"] / 60,
             "kernel": job.get("image", "default"),
             "kerneloptions": job.get("options", ""),
             "attrs": job.get("attrs", {}),
-            **bindings(job["queue"]),
+            **self._binding(job["queue"]),
         }
-        keys.append(msgspec.json.encode(shape))
-        shapes[keys[-1]] = shape
-    counts, distinct = [], list(shapes.values())
-    for first in range(0, len(distinct), _SHAPES_AT_ONCE):
-        counts += await system.call("validate_jobs", distinct[first : first + _SHAPES_AT_ONCE])
-    count_of = dict(zip(shapes, counts, strict=True))
-    return [count_of[key] for key in keys]
 
 
 def _key(values: dict[str, Any]) -> str:

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
-from msgspec.structs import asdict
-
 from cobaltlike.core.durations import as_minutes
 from cobaltlike.core.jobs import ACTIVE, JobState, Queue
 from cobaltlike.core.specs import View
 from cobaltlike.queue_manager.books import Job
+from cobaltlike.queue_manager.waiting import reason_of
 
 _LETTERS = {
     JobState.QUEUED: "Q",
@@ -34,13 +33,14 @@ def _name(job: Job) -> str:
 
 def _dependencies(job: Job) -> str:
     """A star marks one that is met."""
-    return ", ".join(str(parent) if parent in job.unmet else f"{parent}*" for parent in job.after)
+    unmet = set(job.unmet)
+    return ", ".join(str(parent) if parent in unmet else f"{parent}*" for parent in job.after)
 
 
 def _warning(job: Job) -> str | None:
     warnings = []
     if job.state is JobState.DEP_FAIL:
-        warnings.append(job.events[-1].reason)
+        warnings.append(reason_of(job))
     if job.unmailed:
         warnings.append("no mail will be sent: the admins have not set mail.server")
     return "; ".join(warnings) or None
@@ -63,7 +63,7 @@ JOBS: View[Job] = View(
         "user_list": lambda job: [job.user, *(user for user in job.user_list if user != job.user)],
         "state": lambda job: "maxrun_hold" if job.at_limit else str(job.state),
         "short_state": lambda job: "H" if job.at_limit else _LETTERS.get(job.state, "H"),
-        "events": lambda job: list(map(asdict, job.events)),
+        "events": lambda job: [event.shown() for event in job.events],
         "notify": lambda job: ":".join(job.notify) or None,
         "keepalive": attrgetter("keepalive_s"),
         "overflowed": lambda job: bool(job.run and job.run.is_overflow),
@@ -72,9 +72,10 @@ JOBS: View[Job] = View(
         "ion_kernel": lambda job: "default",
         "preemptable": lambda job: False,
         "script_preboot": lambda job: True,
-        "reason": lambda job: (job.ending or job.events[-1]).reason,
+        "reason": reason_of,
         "outcome": lambda job: job.outcome and job.outcome.value,
         "message": _warning,
+        "missing": attrgetter("missing"),
         "score": lambda job: float(job.score),
         "procs": lambda job: job.procs or job.nodes,
         "walltime": lambda job: as_minutes(job.walltime_s),
@@ -100,7 +101,8 @@ JOBS: View[Job] = View(
         "has_resources": lambda job: job.state in ACTIVE,
         "has_completed": lambda job: job.state is JobState.DONE,
     },
-    private=frozenset({"envs", "path", "submit_key"}),
+    # Cobalt's qstat needs a list for `args`.
+    private={**dict.fromkeys(["envs", "path", "submit_key", "kerneloptions"]), "args": []},
     also_matches={
         "user": attrgetter("user_list"),
         # Cobalt's qselect sends these two as text.

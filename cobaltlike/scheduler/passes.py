@@ -6,12 +6,9 @@ from twisted.internet.defer import DeferredLock
 
 from cobaltlike.component.log import log
 from cobaltlike.component.reconciler import Reconciler
-from cobaltlike.core.durations import as_minutes
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.hostlists import fold
-from cobaltlike.core.jobs import JobSummary
-from cobaltlike.core.reservations import Reservation
-from cobaltlike.core.specs import Spec
+from cobaltlike.core.jobs import Placement
 from cobaltlike.core.waiting import sleep
 from cobaltlike.planner.promises import promised_starts
 from cobaltlike.scheduler.books import Books
@@ -90,38 +87,51 @@ class Passes:
 
     async def _start_jobs(self, situation: Situation, schedule: Schedule) -> bool:
         plan, _, within = schedule
+        if stale := self._stale_holds(situation):
+            await self._books.system.call("release_holds", stale)
+            await self._books.catch_up()
+            return True
         chosen = {key: nodes for key, nodes in situation.held.items() if situation.may_start(key)}
         chosen |= {key: situation.machine.names(span.nodes) for key, span in plan.starts.items()}
-        wanted = [
-            _location_request(situation.jobs[int(key)], nodes, within.get(key))
+        placements = [
+            Placement(
+                situation.jobs[int(key)],
+                tuple(nodes),
+                within[key].res_id if key in within else None,
+            )
             for key, nodes in chosen.items()
         ]
-        if not wanted:
+        if not placements:
             return False
-        placed = await self._books.system.call("find_job_location", wanted, [])
-        await self._run(placed, within)
+        held = set(await self._books.system.call("hold_nodes", placements))
+        await self._run([one for one in placements if one.job.id in held], situation)
+        if refused := [key for key in chosen if int(key) not in held and key in situation.held]:
+            await self._books.system.call("release_holds", refused)
         # The next pass must see what this one did, or it would plan the same again.
         await self._books.catch_up()
         return True
 
+    def _stale_holds(self, situation: Situation) -> list[str]:
+        """Those of a pass that was cut short. The job or the plan may have changed since."""
+        claims = ((key, self._books.nodes.get(nodes[0])) for key, nodes in situation.held.items())
+        ours = (key for key, node in claims if node and node.claim and node.claim.planned)
+        return [key for key in ours if int(key) not in situation.backlog.active]
+
     async def _lease(self, situation: Situation) -> bool:
         for job in (chosen := plan_leases(situation).chosen):
-            await self._books.queue_manager.call("lease_job", job.id, job.nodes)
+            await self._books.queue_manager.call("lease_job", job, situation.queues[job.queue])
         if chosen:
             await self._books.catch_up()
         return bool(chosen)
 
-    async def _run(self, placed: dict[str, list[str]], within: dict[str, Reservation]) -> None:
-        placements = [
-            (int(key), nodes, within[key].res_id if key in within else None)
-            for key, nodes in placed.items()
-        ]
-        started = set(await self._books.queue_manager.call("start_jobs", placements))
-        for jobid, nodes, _ in placements:
-            if jobid in started:
-                log.info("started job {id} on {nodes}", id=jobid, nodes=fold(nodes))
-            else:  # It was deleted, held or changed after we looked.
-                await self._books.system.call("reserve_resources_until", nodes, None, jobid)
+    async def _run(self, placements: list[Placement], situation: Situation) -> None:
+        queues = [situation.queues[name] for name in {one.job.queue for one in placements}]
+        started = set(await self._books.queue_manager.call("start_jobs", placements, queues))
+        for one in placements:
+            if one.job.id in started:
+                log.info("started job {id} on {nodes}", id=one.job.id, nodes=fold(one.nodes))
+        if changed := [str(one.job.id) for one in placements if one.job.id not in started]:
+            await self._books.system.call("release_holds", changed)
 
     async def _decline(self, situation: Situation) -> None:
         forecast = Forecast(situation)
@@ -129,15 +139,3 @@ class Passes:
             wait = await self._thinker.run(situation, partial(forecast.explain, job))
             if wait.start is None or wait.start > situation.now + NOW_S:
                 await self._books.queue_manager.call("decline_job", job.id, f"it {wait.reason}")
-
-
-def _location_request(job: JobSummary, nodes: list[str], reservation: Reservation | None) -> Spec:
-    return {
-        "jobid": str(job.id),
-        "nodes": len(nodes),
-        "queue": reservation.own_queue if reservation else job.queue,
-        "walltime": as_minutes(job.walltime_s),
-        "kernel": job.image,
-        "attrs": job.attrs,
-        "required": nodes,
-    }

@@ -20,7 +20,9 @@ def _why(old: Node | None, new: Node | None) -> str:
     if old is None or new is None:
         return "removed" if old else "added"
     if new.in_service:
+        if old.is_unavailable:
+            return "available again"
         return "left quarantine" if old.quarantine else "put in service"
     if new.quarantine:
-        return f"quarantined: {new.quarantine.reason}"
+        return f"{'unavailable' if new.is_unavailable else 'quarantined'}: {new.quarantine.reason}"
     return new.note or "taken out of service"

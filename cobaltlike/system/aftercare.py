@@ -1,10 +1,11 @@
 """The steps that take a node back from a job, and out of quarantine."""
 
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
-from cobaltlike.core.nodes import COMING_UP, Node, Phase
+from cobaltlike.core.nodes import COMING_UP, Node, Obstacle, Phase
 from cobaltlike.drivers.boot import BootError
 from cobaltlike.system import moves
 from cobaltlike.system.bench import Bench, Step
@@ -33,21 +34,24 @@ class Aftercare:
             assert node.quarantine is not None
             pool = self._bench.pool(node)
             if node.phase is Phase.FAILED:
-                return moves.quarantined(node, node.reason, pool, now)
+                kind = moves.order_of(node).obstacle or Obstacle.DEADLINE
+                return self._bench.outages.taken_out(node, kind, node.reason)
             verdict = replace(node.quarantine, passed=node.phase is Phase.READY)
             return moves.released(replace(node, quarantine=verdict), pool, now)
 
         await self._bench.move(seen, judged)
 
     async def _run_epilogue(self, seen: Node) -> None:
-        pool, rested = self._bench.pool(seen), self._bench.record.note_rest
-        if problem := pool.epilogue and await self._bench.run_script(pool.epilogue, seen):
-            reason = f"failed the epilogue: {problem}"
-            await self._bench.move(seen, lambda n, now: moves.quarantined(n, reason, pool, now))
+        epilogue = self._bench.pool(seen).epilogue
+        problem = await self._bench.run_script(epilogue, seen) if epilogue else None
+        if problem:
+            await self._bench.take_out(seen, Obstacle.EPILOGUE, f"failed the epilogue: {problem}")
         else:
-            await self._bench.move(
-                seen, lambda node, now: rested(moves.cleaned(node, pool, now), now)
-            )
+            await self._bench.move(seen, self._cleaned)
+
+    def _cleaned(self, node: Node, now: float) -> Node:
+        node = self._bench.outages.note_success(node, Obstacle.EPILOGUE)
+        return self._bench.record.note_rest(moves.cleaned(node, self._bench.pool(node), now), now)
 
     async def _await_idle_time(self, seen: Node) -> float | None:
         if seen.claim or not seen.enabled:
@@ -67,8 +71,12 @@ class Aftercare:
             with suppress(BootError):  # The audit follows up.
                 await self._hardware.boot.link(node)
         await self._hardware.power.set(node, on=False)
-        rested = self._bench.record.note_rest
-        await self._bench.move(node, lambda off, now: rested(moves.powered_off(off, now), now))
+        await self._bench.move(node, self._powered_off)
+
+    def _powered_off(self, node: Node, now: float) -> Node:
+        if node.returned:  # Any other may have been off already, which proves nothing.
+            node = self._bench.outages.note_success(node, Obstacle.POWER)
+        return self._bench.record.note_rest(moves.powered_off(node, now), now)
 
     async def _await_test(self, seen: Node) -> float | None:
         assert seen.quarantine is not None
@@ -78,13 +86,27 @@ class Aftercare:
         # One that is further off than any pause was set before the clock went back.
         if now < seen.quarantine.test_due <= now + moves.LONGEST_PAUSE * pool.retest_after_s:
             return seen.quarantine.test_due
-        installed = await self._hardware.boot.images()
-        images = self._bench.record.controls(seen.pool, pool.test_image, installed) or installed
-        # Two take turns, so that one broken image cannot keep every node out.
-        if not (images := sorted(images, key=lambda image: image != pool.test_image)[:2]):
+        if (image := self._test_image(seen, await self._bench.catalog.names())) is None:
             return now + pool.retest_after_s
-        image = images[max(seen.strikes - 1, 0) % len(images)]
         await self._bench.move(
             seen, lambda n, now: n if n.is_switching else moves.tested(n, image, pool, now)
         )
         return None
+
+    def _test_image(self, node: Node, installed: list[str]) -> str | None:
+        """Images take turns, so that a broken one cannot keep every node out.
+
+        The best gets every other turn. After an outage, that is the one that worked last.
+        """
+        assert node.quarantine is not None
+        test_image = self._bench.pool(node).test_image
+        images = self._bench.record.controls(node.pool, test_image, installed) or installed
+        images = sorted(images, key=lambda image: image != test_image)[:2]
+        turn = max(node.strikes - 1, 0)
+        if node.is_unavailable:
+            worked = partial(self._bench.record.last_worked, node.pool)
+            images = sorted(dict.fromkeys(images + installed), key=lambda one: -(worked(one) or 0))
+            turn = node.quarantine.tests
+        if len(images) > 1 and turn % 2:
+            return images[1 + turn // 2 % (len(images) - 1)]
+        return next(iter(images), None)

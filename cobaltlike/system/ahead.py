@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from cobaltlike.component.log import log
-from cobaltlike.core.nodes import Node, Order, Phase
+from cobaltlike.core.nodes import Node, Obstacle, Order, Phase
 from cobaltlike.system import moves
 from cobaltlike.system.bench import Bench
 
@@ -43,7 +43,8 @@ class Ahead:
 
         def judged(node: Node, now: float) -> Node:
             if (self._bench.record.last_worked(node.pool, order.image) or 0) >= order.began:
-                return moves.quarantined(node, node.reason, self._bench.pool(node), now, True)
+                kind = order.obstacle or Obstacle.DEADLINE
+                return self._bench.outages.taken_out(node, kind, node.reason, in_doubt=True)
             return moves.shut_down(node, now, node.reason)
 
         await self._bench.move(seen, judged)

@@ -3,13 +3,18 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from cobaltlike.config.settings import Pool, SystemSettings
-from cobaltlike.core.nodes import Node
+from msgspec.structs import replace
+
+from cobaltlike.config.settings import Pool, Rebuild, SystemSettings
+from cobaltlike.core.faults import Fault
+from cobaltlike.core.nodes import Node, Obstacle
 from cobaltlike.core.vigil import Vigil
 from cobaltlike.core.waiting import Clock
 from cobaltlike.system.books import Books
+from cobaltlike.system.catalog import ImageCatalog
 from cobaltlike.system.hardware import Hardware
 from cobaltlike.system.moves import order_of
+from cobaltlike.system.outages import Outages
 from cobaltlike.system.track_record import TrackRecord
 
 #: Acts on a node, and returns the time at which it wants to see it again.
@@ -21,6 +26,8 @@ class Bench:
     books: Books
     hardware: Hardware
     record: TrackRecord
+    catalog: ImageCatalog
+    outages: Outages
     settings: SystemSettings
     clock: Clock
     vigil: Vigil
@@ -41,6 +48,23 @@ class Bench:
                 self.books.save(change(node, self.clock.seconds()))
 
         await self.books.write(transition)
+
+    def require_builds(self, nodes: list[Node]) -> list[str]:
+        """A transaction. What these nodes' disks hold counts as out of date."""
+        for node in nodes:
+            if self.pool(node).rebuild is Rebuild.NEVER:
+                raise Fault(f"{node.name} is in pool {node.pool}, whose disks are never written")
+            self.books.save(replace(node, unbuilt=True))
+        return [node.name for node in nodes]
+
+    async def take_out(self, seen: Node, kind: Obstacle, reason: str) -> None:
+        """Take a node out of service that has failed at something which is known to work."""
+
+        def failed(node: Node, now: float) -> Node:
+            node = self.outages.note_failure(node, kind, reason)
+            return self.outages.taken_out(node, kind, reason)
+
+        await self.move(seen, failed)
 
     async def run_script(self, argv: Sequence[str], node: Node) -> str | None:
         """Run a prologue or an epilogue. Returns why it failed, if it did."""

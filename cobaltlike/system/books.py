@@ -16,7 +16,7 @@ from cobaltlike.core.groups import GROUP_LIFECYCLE, SYSTEM_FAILURE, Cause, Group
 from cobaltlike.core.images import ImageRecord
 from cobaltlike.core.leases import Lease
 from cobaltlike.core.lifecycle import Event, recorded
-from cobaltlike.core.nodes import Node
+from cobaltlike.core.nodes import Node, Obstacle
 from cobaltlike.core.tolerance import Tolerance
 from cobaltlike.planner.machine import Machine
 
@@ -44,6 +44,7 @@ MIGRATIONS = (
     CREATE TABLE images (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE notices (key INTEGER PRIMARY KEY, record TEXT NOT NULL)
     """,
+    "CREATE TABLE fingerprints (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
 )
 
 _summary_of = attrgetter(*GroupSummary.__struct_fields__)
@@ -84,9 +85,10 @@ class Group(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     events: tuple[Event, ...]
     event_count: int = 1
     replaced: tuple[str, ...] = ()  # The nodes whose places spares took.
-    cleared: tuple[str, ...] = ()  # Those of them that passed a test.
+    cleared: tuple[str, ...] = ()  # A name for each time that a failed node passed a test.
     doubted: tuple[str, ...] = ()  # The nodes that were quarantined without proof.
-    complaint: str = ""  # The latest failure that was not plainly the node's.
+    complaint: str = ""  # The latest failure that was not plainly the node's,
+    obstacle: Obstacle | None = None  # and its kind.
     signals: tuple[int, ...] = ()  # Accepted, and not yet passed to the forker.
     starttime: float | None = None
     exit_status: int | None = None
@@ -159,6 +161,7 @@ class Books:
         self.reaped: Archive[str, Group] = store.archive("reaped", Group)
         self.leases: Table[int, Lease] = store.table("leases", Lease)
         self.images: Table[str, ImageRecord] = store.table("images", ImageRecord)
+        self.fingerprints: Table[str, str] = store.table("fingerprints", str)
         self.notices: Table[int, Notice] = store.table("notices", Notice)
         self._counters: Table[str, int] = store.table("counters", int)
         self.nodes_in = self.nodes.index(lambda node: [node.phase])

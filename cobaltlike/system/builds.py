@@ -24,12 +24,24 @@ class Builds:
 
     async def set_back(self, seen: Node, obstacle: Obstacle, reason: str) -> None:
         def retried_or_failed(node: Node, now: float) -> Node:
+            if self._should_have_worked(node, obstacle):
+                node = self._bench.outages.note_failure(node, obstacle, reason)
             node = moves.set_back(node, obstacle, reason, self._bench.pool(node), now)
             if node.phase is Phase.CYCLING:
                 self._bench.books.note(node.group, now, f"{node.name} {reason}; trying again")
             return node
 
         await self._bench.move(seen, retried_or_failed)
+
+    def _should_have_worked(self, node: Node, obstacle: Obstacle) -> bool:
+        """Whether nothing of a job's can explain this failure."""
+        order = moves.order_of(node)
+        if order.errand or order.met_outage:
+            return False
+        if order.is_test:
+            return True
+        is_plain = obstacle is Obstacle.DEADLINE and not order.options
+        return is_plain and self._bench.record.is_known_good(node.pool, order.image)
 
     async def _check(self, node: Node) -> None:
         if await self._hardware.answers(node):
@@ -45,13 +57,14 @@ class Builds:
 
     async def _power_on(self, node: Node) -> None:
         await self._hardware.power.set(node, on=True)
-        pool = self._bench.pool(node)
+        await self._bench.move(node, self._powered_on)
+
+    def _powered_on(self, node: Node, now: float) -> Node:
+        node, pool = self._bench.outages.note_success(node, Obstacle.POWER), self._bench.pool(node)
         if moves.is_build(node.action):
-            await self._go(
-                node, Phase.BUILDING, f"has {as_words(pool.build_timeout_s)} to call back"
-            )
-        else:
-            await self._go(node, Phase.BOOTING, moves.awaiting_probe(pool))
+            reason = f"has {as_words(pool.build_timeout_s)} to call back"
+            return node.moved(Phase.BUILDING, now, reason)
+        return node.moved(Phase.BOOTING, now, moves.awaiting_probe(pool))
 
     async def _await_callback(self, node: Node) -> float | None:
         timeout_s = self._bench.pool(node).build_timeout_s
@@ -95,12 +108,19 @@ class Builds:
         order = moves.order_of(node)
         if node.phase is Phase.BOOTING:
             self._bench.record.note_up(node, now)
+            if order.from_scratch:
+                node = self._bench.outages.note_success(node, Obstacle.DEADLINE)
             order = replace(order, boot_s=now - node.since)
         if order.ahead:
             fresh = {"pristine": order.from_scratch, "image": order.image, "order": None}
             user = None if order.from_scratch else node.last_user
             return node.moved(
-                Phase.WARM, now, "is ready for its reservation", last_user=user, **fresh
+                Phase.WARM,
+                now,
+                "is ready for its reservation",
+                last_user=user,
+                failure=None,
+                **fresh,
             )
         node = replace(node, order=order, image=order.image, last_user=order.user)
         if self._bench.pool(node).prologue:
@@ -109,7 +129,9 @@ class Builds:
 
     def _ready(self, node: Node, now: float) -> Node:
         self._bench.record.note_ready(node, now)
-        return node.moved(Phase.READY, now)
+        node = self._bench.outages.note_success(node, Obstacle.PROLOGUE)
+        order = replace(moves.order_of(node), met_outage=False)
+        return node.moved(Phase.READY, now, order=order, failure=None)
 
     async def _deadline(self, node: Node, timeout_s: float, failure: str) -> float | None:
         """Set back a node that is late, or say when it will be."""

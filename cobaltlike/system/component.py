@@ -11,9 +11,11 @@ from cobaltlike.component.log import log
 from cobaltlike.component.peer import Peer
 from cobaltlike.component.store import Store
 from cobaltlike.config.settings import Settings
-from cobaltlike.core.faults import Unavailable
+from cobaltlike.core.faults import Code, Fault, Unavailable
 from cobaltlike.core.groups import GroupSummary
+from cobaltlike.core.health import Outage
 from cobaltlike.core.hostlists import fold
+from cobaltlike.core.jobs import Placement
 from cobaltlike.core.leases import Lease
 from cobaltlike.core.nodes import Node
 from cobaltlike.core.specs import Spec
@@ -55,7 +57,7 @@ class System(Component):
             settings.system.kill_grace_s,
         )
         books = self._parts.books
-        self.feed.publish(books.nodes)
+        self.feed.publish(books.nodes, Node.summary)
         self.feed.publish(books.images)
         self.feed.publish(books.leases, Lease.summary)
         self.feed.publish(books.groups, Group.summary)
@@ -68,6 +70,11 @@ class System(Component):
     def stop(self) -> None:
         self._parts.stop()
         super().stop()
+
+    def outages(self) -> list[Outage]:
+        parts = self._parts
+        of_head = parts.bench.catalog.outage or parts.nodes.outage()
+        return [*filter(None, [of_head]), *parts.bench.outages.report(), *parts.watch.outages()]
 
     # Process groups
 
@@ -86,6 +93,19 @@ class System(Component):
     async def get_process_groups(self, specs: list[Spec]) -> list[Group]:
         """The matching process groups."""
         return self._parts.groups.select(specs)
+
+    @exposed(Role.COMPONENT, public=False)
+    async def start_process_group(self, spec: Spec) -> int | str:
+        """As add_process_groups, for one. Returns its id, or else what the site lacks for it."""
+        groups, request = self._parts.groups, read_group(spec, *self._default_times_s)
+        try:
+            for image, options in groups.images_needed([request]):
+                await self._parts.validator.require_image(image, options)
+            return (await self.store.write(lambda: groups.add([request])))[0].id
+        except Fault as fault:
+            if fault.code != Code.VALIDATION:
+                raise
+            return str(fault)
 
     @exposed(Role.COMPONENT)
     @query(PROCESS_GROUPS)
@@ -214,6 +234,12 @@ class System(Component):
         log.info("{nodes} put in service by {user}", nodes=fold(names), user=user)
         return names
 
+    @exposed(Role.ADMIN)
+    async def nodes_rebuild(self, node_list: list[str], user: str | None = None) -> list[str]:
+        """Have these nodes' disks written anew for their next job. Returns the names that exist."""
+        nodes = self._parts.inventory.named
+        return await self.store.write(lambda: self._parts.bench.require_builds(nodes(node_list)))
+
     @exposed(Role.USER)
     async def get_node_status(self) -> list[tuple[str, str, int]]:
         """Each node's name, status and place in the order of allocation."""
@@ -270,7 +296,7 @@ class System(Component):
     @exposed(Role.USER)
     async def get_images(self) -> list[dict[str, Any]]:
         """Each image, with the median times of its latest builds in each pool."""
-        return self._parts.bench.record.report(await self._parts.bench.hardware.boot.images())
+        return self._parts.bench.record.report(await self._parts.bench.catalog.names())
 
     @exposed(Role.ADMIN)
     async def get_power(self, node_list: list[str] | None = None) -> list[dict[str, Any]]:
@@ -315,6 +341,16 @@ class System(Component):
         """Hold nodes for the jobs that can start now: highest score first, with backfill."""
         ends = {name: time for names, time in end_times or () for name in names}
         return await self.store.write(lambda: self._parts.holds.place(job_location_args, ends))
+
+    @exposed(Role.COMPONENT, public=False)
+    async def hold_nodes(self, placements: list[Placement]) -> list[int]:
+        """Hold the nodes that the scheduler chose. Returns the jobs for which they still suit."""
+        return await self.store.write(lambda: self._parts.holds.hold_chosen(placements))
+
+    @exposed(Role.COMPONENT, public=False)
+    async def release_holds(self, jobids: list[str]) -> None:
+        """Let go of the nodes that are held for these jobs."""
+        await self.store.write(lambda: self._parts.holds.release_jobs(jobids))
 
     @exposed(Role.COMPONENT)
     async def reserve_resources_until(
@@ -367,6 +403,17 @@ class System(Component):
     async def release_orphaned_leases(self) -> None:
         """Ask each allocator what it holds for us, and give back what no lease accounts for."""
         self._parts.leases.sweep_all()
+
+    @automatic(period=5)
+    async def watch_boot_folder(self) -> None:
+        """While the boot folder is away, look whether it is back."""
+        if self._parts.bench.catalog.outage:
+            await self._parts.bench.catalog.names()
+
+    @automatic(period=60)
+    async def notice_changed_images(self) -> None:
+        """Look at every image. A job's own is also looked at when the job gets its nodes."""
+        await self._parts.bench.catalog.names()
 
     @automatic(period=1)
     async def audit_hardware(self) -> None:

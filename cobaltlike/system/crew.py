@@ -23,14 +23,16 @@ class Crew:
         self.start_over(group, names)
         self._hooks.tell("allocate", group, names)
 
-    def start_over(self, group: Group, names: Sequence[str]) -> None:
+    def start_over(self, group: Group, names: Sequence[str], last_attempt: bool = False) -> None:
         now, jobid = self._bench.clock.seconds(), "" if group.jobid is None else str(group.jobid)
         claim = Claim(jobid, now + group.walltime_s, None, group.id, group.user, group.image)
         watched = group.tolerance.on_loss is not OnLoss.CONTINUE
         order = Order(group.image, now, group.options, jobid, group.user, watched)
         for node in (self._books.nodes[name] for name in names):
-            node = moves.begun(node, order, self._bench.pool(node), now)
-            self._books.save(replace(node, claim=claim, quarantine=None))
+            pool = self._bench.pool(node)
+            attempt = pool.attempts if last_attempt else 1
+            node = moves.begun(node, replace(order, attempt=attempt), pool, now)
+            self._books.save(replace(node, claim=claim, quarantine=None, failure=None))
 
     def dismiss(self, group: Group, names: Sequence[str]) -> None:
         for node in (self._books.nodes[name] for name in names):

@@ -117,10 +117,12 @@ class Groups:
     def add(self, requests: Iterable[dict[str, Any]]) -> list[Group]:
         return [self.earlier(values) or self._create(values) for values in requests]
 
-    def signal(self, groups: Iterable[Group], number: signal.Signals, why: str) -> list[Group]:
+    def signal(
+        self, groups: Iterable[Group], number: signal.Signals, why: str, cause: Cause = Cause.SIGNAL
+    ) -> list[Group]:
         now = self._clock.seconds()
         return [
-            self._books.groups.put(group.id, group.signalled(number, now, Cause.SIGNAL, why))
+            self._books.groups.put(group.id, group.signalled(number, now, cause, why))
             for group in groups
         ]
 
@@ -130,7 +132,7 @@ class Groups:
             if group.mode != "interactive":
                 raise Fault(f"job {jobid} is not interactive", Code.NOT_INTERACTIVE)
         live = [group for group in groups if group.cause is None]
-        self.signal(live, signal.SIGTERM, "its interactive session ended")
+        self.signal(live, signal.SIGTERM, "its interactive session ended", Cause.SESSION)
 
     def reap(self, groups: Iterable[Group]) -> list[Group]:
         """Remove those that have ended, and take their nodes back."""
@@ -155,7 +157,7 @@ class Groups:
         self._crew.enlist(group, group.nodes)
         if group.provider:
             self._tenancy.open(group)
-        self._holds.release_job(jobid)  # It may have been placed elsewhere first.
+        self._holds.release_jobs([jobid])  # It may have been placed elsewhere first.
         return self._books.groups.put(number, group)
 
     def _require_free(self, name: str, jobid: str) -> None:

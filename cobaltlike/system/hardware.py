@@ -35,8 +35,10 @@ class BootFiles:
         self._drivers = drivers
         self._worker = worker
 
-    async def has_image(self, image: str) -> bool:
-        return all(await self._each(lambda driver: driver.has_image(image)))
+    async def fingerprint(self, image: str) -> str | None:
+        """None if a driver lacks the image. Raises BootError."""
+        parts = await self._each(lambda driver: driver.fingerprint(image))
+        return " ".join(parts) if all(parts) else None
 
     async def takes_options(self, image: str) -> bool:
         return all(await self._each(lambda driver: driver.takes_options(image)))

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from cobaltlike.config.settings import Settings
 from cobaltlike.core import fields
 from cobaltlike.core.faults import Code
+from cobaltlike.core.jobs import Placement
 from cobaltlike.core.nodes import Claim, Node
 from cobaltlike.core.specs import Spec
 from cobaltlike.core.text import natural_key, quoted
@@ -105,8 +106,27 @@ class Holds:
                 self._books.save(replace(node, claim=replace(claim, expires=until)))
         return True
 
-    def release_job(self, jobid: str) -> None:
-        self._release(self._claimed[jobid])
+    def hold_chosen(self, placements: Iterable[Placement]) -> list[int]:
+        """An admin may have changed a node since the scheduler saw it."""
+        now, held = self._clock.seconds(), []
+        for placement in placements:
+            job, nodes = placement.job, [self._books.nodes.get(name) for name in placement.nodes]
+            free = [node for node in nodes if node and can_serve(node, str(job.id))]
+            machine = Machine(node for node in free if node.group is None)
+            suited = machine.having(job.attrs)
+            if placement.resid is None:
+                suited &= machine.in_queue(job.queue)
+            if suited.bit_count() == len(nodes):
+                expires = now + self._hold_time_s
+                claim = Claim(str(job.id), now + job.walltime_s, expires, made=now, planned=True)
+                for node in free:
+                    self._books.save(replace(node, claim=claim))
+                held.append(job.id)
+        return held
+
+    def release_jobs(self, jobids: Iterable[str]) -> None:
+        for jobid in jobids:
+            self._release(self._claimed[jobid])
 
     def expired(self) -> list[Node]:
         now = self._clock.seconds()

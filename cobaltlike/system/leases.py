@@ -16,7 +16,7 @@ from cobaltlike.config.settings import Settings
 from cobaltlike.core.addresses import parse_host
 from cobaltlike.core.durations import as_words
 from cobaltlike.core.faults import Code, Fault, Unavailable
-from cobaltlike.core.groups import GroupState
+from cobaltlike.core.groups import Cause, GroupState
 from cobaltlike.core.leases import ANSWER_TIMEOUT_S, Lease, LeaseState
 from cobaltlike.core.specs import Spec
 from cobaltlike.core.text import printable
@@ -176,10 +176,13 @@ class Leases:
     async def _overdue(self, lease: Lease, limit: str) -> None:
         if lease.state is LeaseState.RELEASING:
             why = f"{lease.loss}; {lease.provider} has not taken it back in {limit}"
-            await self._change(lease, self._tenancy.evict, why)
+            await self._change(lease, self._tenancy.evict, why, Cause.OUTAGE)
         else:
             why = f"{lease.provider} did not grant the lease in {limit} ({lease.reason})"
-            await self._change(lease, self._tenancy.lose, why, lease.id in self._unheard)
+            is_unheard = lease.id in self._unheard
+            await self._change(
+                lease, self._tenancy.abandon if is_unheard else self._tenancy.lose, why
+            )
 
     async def _request_in_turn(self, lease: Lease) -> None:
         async with self._turns[lease.provider, "request"]:

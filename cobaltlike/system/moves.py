@@ -9,6 +9,8 @@ from cobaltlike.core.nodes import Errand, Node, Obstacle, Order, Phase, Quaranti
 # The pause before a test doubles with each strike. Power faults are often short, and cheap to test.
 LONGEST_PAUSE = 4
 _FIRST_PAUSE_FOR_POWER = 1 / 16
+# In an outage, the pause doubles from a second up to this part of `retest_after`.
+_LONGEST_PAUSE_IN_OUTAGE = 1 / 6
 
 
 def begun(node: Node, order: Order, pool: Pool, now: float, reason: str = "") -> Node:
@@ -34,13 +36,15 @@ def tested(node: Node, image: str, pool: Pool, now: float, reason: str = "") -> 
 def set_back(node: Node, obstacle: Obstacle, reason: str, pool: Pool, now: float) -> Node:
     """At the start of its next attempt, or failed if it has none left."""
     order = order_of(node)
-    is_final = order.is_test or obstacle is Obstacle.HEAD or not node.enabled
+    if order.met_outage and node.enabled and not (order.errand or node.quarantine):
+        fresh = replace(order, began=now, attempt=1, met_outage=False, restarted=True)
+        return begun(replace(node, image=None), _untried(fresh), pool, now, reason)
+    is_final = order.is_test or not node.enabled
     # Another attempt would overwrite the disk of a running job, which can ask again by itself.
     if is_final or order.errand or order.attempt >= pool.attempts:
         order = replace(order, obstacle=obstacle)
         return node.moved(Phase.FAILED, now, reason, order=order, image=None)
-    again = replace(order, attempt=order.attempt + 1, must_fall=False, build_s=None)
-    return begun(node, again, pool, now, reason)
+    return begun(node, _untried(replace(order, attempt=order.attempt + 1)), pool, now, reason)
 
 
 def released(node: Node, pool: Pool, now: float) -> Node:
@@ -73,39 +77,48 @@ def parked(node: Node) -> Node:
     action = node.action
     if action and is_build(action):
         action = f"boot-{action.removeprefix('build-')}"
-    return replace(node, order=None, action=action, options="", pristine=False)
+    failure = node.failure if node.quarantine else None
+    return replace(node, order=None, action=action, options="", pristine=False, failure=failure)
 
 
 def powered_off(node: Node, now: float) -> Node:
     if node.quarantine and not node.quarantine.passed:
         return node.moved(Phase.QUARANTINED, now)
-    return node.moved(Phase.OFF, now, quarantine=None)
+    return node.moved(Phase.OFF, now, quarantine=None, failure=None)
 
 
 def quarantined(
-    node: Node, reason: str, pool: Pool, now: float, in_doubt: bool = False, of_power: bool = False
+    node: Node, kind: Obstacle | None, reason: str, pool: Pool, now: float, in_doubt: bool = False
 ) -> Node:
     """Out of service. Where a job may be the cause, a first offender is tested at once."""
-    first = _FIRST_PAUSE_FOR_POWER if of_power else 1
+    first = _FIRST_PAUSE_FOR_POWER if kind is Obstacle.POWER else 1
     pause_s = pool.retest_after_s * min(first * 2 ** min(node.strikes, 10), LONGEST_PAUSE)
     due = now if in_doubt and not node.strikes else now + pause_s
-    if node.quarantine:
+    record = Quarantine(reason, due, kind=kind, since=now)
+    if node.quarantine and not node.is_unavailable:
         on_test = node.order or node.quarantine.passed
         last_test = reason if on_test else node.quarantine.last_test
-        record = Quarantine(node.quarantine.reason, due, last_test, of_power)
-    else:
-        record = Quarantine(reason, due, of_power=of_power)
-    node = replace(node, quarantine=record, strikes=node.strikes + 1, image=None, returned=None)
-    if node.phase is Phase.RELEASING:
-        return node.moved(Phase.QUARANTINED, now)
-    return shut_down(node, now)
+        record = replace(node.quarantine, test_due=due, last_test=last_test, passed=False)
+    return _kept_from_jobs(replace(node, strikes=node.strikes + 1), record, now)
+
+
+def set_aside(node: Node, kind: Obstacle, reason: str, pool: Pool, now: float) -> Node:
+    """Unavailable for an outage. One that was in quarantine before that stays there."""
+    record = Quarantine(reason, now, kind=kind, since=now, outage=True)
+    if node.quarantine and not node.is_unavailable:
+        record = replace(node.quarantine, test_due=now + pool.retest_after_s, passed=False)
+    elif node.quarantine and not (node.order and node.order.met_outage):
+        tests = node.quarantine.tests
+        pause_s = min(2 ** min(tests, 20), _LONGEST_PAUSE_IN_OUTAGE * pool.retest_after_s)
+        record = replace(record, test_due=now + pause_s, tests=tests + 1)
+    return _kept_from_jobs(node, record, now)
 
 
 def pardoned(node: Node, now: float, reason: str) -> Node:
     """Out of quarantine without a test. It takes no job before it has been seen off."""
     if node.quarantine is None:
         return node
-    node = replace(node, quarantine=None, strikes=0)
+    node = replace(node, quarantine=None, failure=None, strikes=0)
     return node if node.phase is Phase.RELEASING else shut_down(node, now, reason)
 
 
@@ -120,6 +133,17 @@ def order_of(node: Node) -> Order:
 
 def is_build(entry: str | None) -> bool:
     return str(entry).startswith("build-")
+
+
+def _untried(order: Order) -> Order:
+    return replace(order, must_fall=False, build_s=None)
+
+
+def _kept_from_jobs(node: Node, record: Quarantine, now: float) -> Node:
+    node = replace(node, quarantine=record, image=None, returned=None)
+    if node.phase is Phase.RELEASING:
+        return node.moved(Phase.QUARANTINED, now)
+    return shut_down(node, now)
 
 
 def _needs_build(policy: Rebuild, node: Node, order: Order) -> bool:

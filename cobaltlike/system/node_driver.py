@@ -3,6 +3,7 @@
 from cobaltlike.component.log import log
 from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.core.faults import Unavailable
+from cobaltlike.core.health import Outage
 from cobaltlike.core.nodes import COMING_UP, Node, Obstacle, Phase
 from cobaltlike.drivers.boot import BootError
 from cobaltlike.drivers.power import PowerError
@@ -23,6 +24,7 @@ class NodeDriver:
         self._builds = Builds(bench)
         self._aftercare = Aftercare(bench)
         self._ahead = Ahead(bench)
+        self._stuck: dict[str, Outage] = {}  # The nodes that the head cannot link or probe.
         self._steps = {**self._builds.steps, Phase.READY: watch.step, **self._aftercare.steps}
         self.reconciler: Reconciler[str] = Reconciler("node", bench.clock, self._step)
         bench.books.nodes.watch(self._changed)
@@ -31,6 +33,10 @@ class NodeDriver:
         for node in self._bench.books.nodes.values():
             if self._step_for(node):
                 self.reconciler.poke(node.name)
+
+    def outage(self) -> Outage | None:
+        """What the head has been unable to do for longest, if anything."""
+        return min(self._stuck.values(), key=lambda outage: outage.since, default=None)
 
     def _changed(self, name: str, old: Node | None, new: Node | None) -> None:
         if old and new:
@@ -48,25 +54,44 @@ class NodeDriver:
         if self._ahead.has_failed(node):
             return self._ahead.give_up
         if node.phase in COMING_UP and "mac" not in node.attributes:
-            return lambda node: self._quarantine(node, "has no 'mac' attribute")
+            return self._refuse_unwired
         return self._steps.get(node.phase)
 
     async def _step(self, name: str) -> float | None:
         node = self._bench.books.nodes.get(name)
         if node is None or (step := self._step_for(node)) is None:
+            self._stuck.pop(name, None)
             return None
+        wake = None
         try:
-            return await step(node)
+            wake = await step(node)
         except PowerError as error:
             direction = "on" if node.phase is Phase.POWERING else "off"
-            await self._quarantine(node, f"cannot power {direction}: {error}", of_power=True)
+            await self._fail(node, Obstacle.POWER, f"cannot power {direction}: {error}")
         except (BootError, ProbeError) as error:
-            # The next job would fare no better, so give the admin time before this one fails.
-            patience_s = self._bench.pool(node).build_timeout_s
-            if self._bench.clock.seconds() < self._bench.waited_since(node) + patience_s:
-                raise Unavailable(str(error)) from None
-            await self._builds.set_back(node, Obstacle.HEAD, str(error))
-        return None
+            await self._wait_for_head(node, error)
+        self._stuck.pop(name, None)
+        return wake
+
+    async def _wait_for_head(self, node: Node, error: BootError | ProbeError) -> None:
+        """Have the step repeated. In the end, let the job try another node."""
+        now, kind = self._bench.clock.seconds(), Obstacle.HEAD
+        label = "boot-files" if isinstance(error, BootError) else "probe"
+        self._stuck.setdefault(node.name, Outage(label, now, str(error)))
+        pool = self._bench.pool(node)
+        if now < self._bench.waited_since(node) + pool.build_timeout_s:
+            raise Unavailable(str(error))
+        if moves.order_of(node).errand:
+            await self._builds.set_back(node, kind, str(error))
+        else:
+            await self._bench.move(node, lambda n, t: moves.set_aside(n, kind, str(error), pool, t))
+
+    async def _fail(self, node: Node, kind: Obstacle, reason: str) -> None:
+        """A running job that asked for the work keeps its node, and can ask again."""
+        if node.order and node.order.errand:
+            await self._builds.set_back(node, kind, reason)
+        else:
+            await self._bench.take_out(node, kind, reason)
 
     async def _await_booking(self, node: Node) -> float | None:
         if (due := self._ahead.due(node) or 0) <= self._bench.clock.seconds():
@@ -75,15 +100,15 @@ class NodeDriver:
         meanwhile = self._steps.get(node.phase)
         return min(due, (await meanwhile(node) if meanwhile else None) or due)
 
-    async def _quarantine(self, seen: Node, reason: str, of_power: bool = False) -> None:
-        pool = self._bench.pool(seen)
-        await self._bench.move(
-            seen, lambda node, now: moves.quarantined(node, reason, pool, now, of_power=of_power)
-        )
+    async def _refuse_unwired(self, seen: Node) -> None:
+        reason, pool = "has no 'mac' attribute", self._bench.pool(seen)
+        await self._bench.move(seen, lambda n, now: moves.quarantined(n, None, reason, pool, now))
 
 
 def _log_change(old: Node, new: Node) -> None:
-    if new.quarantine and not old.quarantine:
+    if new.quarantine and new.is_unavailable and not old.is_unavailable:
+        log.warn("{name} is unavailable: {why}", name=new.name, why=new.quarantine.reason)
+    elif new.quarantine and not new.is_unavailable and (old.is_unavailable or not old.quarantine):
         log.warn("{name} is quarantined: {why}", name=new.name, why=new.quarantine.reason)
     elif old.quarantine and not new.quarantine:
         why = "it passed its test" if old.quarantine.passed else new.reason or "it was pardoned"

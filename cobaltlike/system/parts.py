@@ -12,6 +12,7 @@ from cobaltlike.system.audit import Audit
 from cobaltlike.system.bench import Bench
 from cobaltlike.system.books import Books
 from cobaltlike.system.callbacks import Callbacks
+from cobaltlike.system.catalog import ImageCatalog
 from cobaltlike.system.crew import Crew
 from cobaltlike.system.drains import Drains
 from cobaltlike.system.errands import Errands
@@ -25,6 +26,7 @@ from cobaltlike.system.leases import Leases
 from cobaltlike.system.manual_power import ManualPower
 from cobaltlike.system.node_driver import NodeDriver
 from cobaltlike.system.orphans import Orphans
+from cobaltlike.system.outages import Outages
 from cobaltlike.system.runs import Runs
 from cobaltlike.system.tenancy import Tenancy
 from cobaltlike.system.track_record import TrackRecord
@@ -45,16 +47,19 @@ class Parts:
         own = settings.system
         books = self.books = Books(store)
         self.inventory = Inventory(books, hardware.power, own.pools, clock)
-        self.validator = Validator(books, hardware, queue_manager, own.min_walltime_s)
+        catalog = ImageCatalog(books, hardware.boot, clock)
+        self.validator = Validator(books, catalog, hardware, queue_manager, own.min_walltime_s)
         self.drains = Drains(clock)
         self.holds = Holds(books, self.drains, settings, clock)
         vigil = Vigil(clock)
-        bench = self.bench = Bench(books, hardware, TrackRecord(books, vigil), own, clock, vigil)
+        record, outages = TrackRecord(books, vigil), Outages(books, hardware.power, own, clock)
+        bench = self.bench = Bench(books, hardware, record, catalog, outages, own, clock, vigil)
         self.callbacks = Callbacks(bench)
         self.manual = ManualPower(bench)
         self.audit = Audit(bench)
         self.hooks = Hooks(bench)
-        crew, watch = Crew(bench, self.hooks), Watch(bench)
+        crew = Crew(bench, self.hooks)
+        watch = self.watch = Watch(bench, settings.scheduler.locality)
         self.nodes = NodeDriver(bench, watch, self.manual)
         tenancy = Tenancy(bench)
         self.leases = Leases(bench, tenancy, settings)

@@ -11,7 +11,7 @@ from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.core.durations import as_words
 from cobaltlike.core.faults import Code, Fault, Unavailable
 from cobaltlike.core.groups import Cause, GroupState
-from cobaltlike.core.nodes import Node, Phase
+from cobaltlike.core.nodes import Node, Obstacle, Phase
 from cobaltlike.core.text import printable
 from cobaltlike.drivers.launch import Script
 from cobaltlike.forker.task import Report
@@ -22,7 +22,7 @@ from cobaltlike.system.books import Group
 from cobaltlike.system.crew import Crew
 from cobaltlike.system.forker_link import ForkerLine
 from cobaltlike.system.leases import Leases
-from cobaltlike.system.triage import OUTAGE_TRIES, Triage, is_fit, is_settled
+from cobaltlike.system.triage import Triage, is_fit, is_settled
 from cobaltlike.system.watch import Watch
 
 _KILL_AGAIN_S = 5
@@ -137,10 +137,16 @@ class Runs:
             await self._change(group, lambda g, now: g.moved(GroupState.LAUNCHING, now, ready))
         elif any(is_settled(node) and not is_fit(node) for node in nodes):
             self._short.add(group.id)
-            images = await self._bench.hardware.boot.images()
-            await self._change(group, lambda g, _: Triage(self._bench, self._crew, g, images).run())
-            return now + pool.build_timeout_s / OUTAGE_TRIES
+            await self._triage(group)
         return None
+
+    async def _triage(self, group: Group) -> None:
+        catalog = self._bench.catalog
+        if problem := await catalog.problem(group.image, group.options):
+            await self._change(group, lambda g, now: g.failed(now, problem[0], Cause.OUTAGE))
+            return
+        images = await catalog.names()
+        await self._change(group, lambda g, _: Triage(self._bench, self._crew, g, images).run())
 
     async def _launch(self, group: Group) -> None:
         try:
@@ -153,7 +159,7 @@ class Runs:
             if waited_s < self._bench.settings.launch_timeout_s:
                 raise
             reason = f"could not start the script: {fault}"
-            await self._change(group, lambda current, now: current.failed(now, reason))
+            await self._change(group, lambda g, now: g.failed(now, reason, Cause.OUTAGE))
         else:
             await self._change(group, lambda current, now: self._started(current, report, now))
 
@@ -196,7 +202,10 @@ class Runs:
         if suspicious and group.provider:
             await self._leases.confirm(group)
         elif suspicious and not await self._watch.all_answer(nodes):
-            return self._clock.seconds() + self._bench.pool(nodes[0]).probe_interval_s
+            began = self._bench.vigil.counted_from(group.starttime or group.since)
+            pool, now = self._bench.pool(nodes[0]), self._clock.seconds()
+            if now < began + group.walltime_s + 2 * pool.lost_after_s:
+                return now + pool.probe_interval_s
         await self._change(group, lambda current, now: self._ended_by(current, report, now))
         return None
 
@@ -206,7 +215,8 @@ class Runs:
         dropped = report and report.cause == Cause.NODE and not group.cause and is_first_run
         if report and dropped and first and is_fit(first) and moves.order_of(first).watched:
             reason = f"lost the launcher's connection: {printable(report.reason)}"
-            self._books.save(moves.quarantined(first, reason, self._bench.pool(first), now))
+            pool = self._bench.pool(first)
+            self._books.save(moves.quarantined(first, Obstacle.SILENCE, reason, pool, now))
         return tasks.ended(group, report, now)
 
     async def _keep_time(self, group: Group, report: Report) -> float | None:

@@ -106,6 +106,11 @@ class Tenancy:
         self._save(lease.moved(LeaseState.RELEASING, self._now(), why, loss=why))
         self._tell_tenant(lease, why, final)
 
+    def abandon(self, lease: Lease, why: str) -> None:
+        """Its allocator cannot be reached. That is not the job's doing, so the job waits again."""
+        self._save(lease.moved(LeaseState.RELEASING, self._now(), why, loss=why))
+        self.evict(lease, why, Cause.OUTAGE)
+
     def write_off(self, lease: Lease, why: str) -> None:
         """There is nothing to release, or nobody to release it."""
         self._tell_tenant(lease, why, final=True)
@@ -126,11 +131,12 @@ class Tenancy:
             except Fault as fault:  # The settings have changed.
                 self.evict(lease, str(fault))
 
-    def evict(self, lease: Lease, why: str) -> None:
+    def evict(self, lease: Lease, why: str, cause: Cause = Cause.SYSTEM) -> None:
+        """End the lease's process group. `cause` is for one that has yet to get its hosts."""
         if (group := self.tenant(lease)) is None:
             return
         if group.phase is GroupState.BUILDING:
-            self._books.groups.put(group.id, group.failed(self._now(), why))
+            self._books.groups.put(group.id, group.failed(self._now(), why, cause))
         elif group.cause is None:
             ending = group.signalled(signal.SIGTERM, self._now(), Cause.SYSTEM, why)
             self._books.groups.put(group.id, ending)

@@ -28,7 +28,7 @@ class TrackRecord:
         if order.build_s is not None:
             builds_s = self._with(record.builds_s, order.build_s, order.began)
             record = replace(record, builds=record.builds + 1, builds_s=builds_s)
-        self._put(replace(record, worked=now) if order.from_scratch else record)
+        self._put(replace(record, worked=now, changed=False) if order.from_scratch else record)
 
     def note_ready(self, node: Node, now: float) -> None:
         order = order_of(node)
@@ -51,10 +51,13 @@ class TrackRecord:
     def last_worked(self, pool: str, image: str) -> float | None:
         return self._get(pool, image).worked
 
+    def is_known_good(self, pool: str, image: str) -> bool:
+        return self._get(pool, image).is_known_good
+
     def controls(self, pool: str, test_image: str, installed: Collection[str]) -> list[str]:
         """The images fit to test a node with, best first."""
         records = [self._get(pool, image) for image in installed]
-        good = [record for record in records if (record.worked or 0) > (record.blamed or 0)]
+        good = [record for record in records if record.is_known_good]
         good.sort(key=lambda record: (record.image != test_image, -(record.worked or 0)))
         images = [record.image for record in good]
         if test_image in installed and test_image not in images:

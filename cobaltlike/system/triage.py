@@ -1,8 +1,8 @@
 """When nodes of a process group fail to come up: who is to blame, and what follows.
 
-A node is to blame if the image has worked elsewhere meanwhile, or if it fails another image too.
-The image is to blame if the node then passes. Where there is no other image to try, the nodes
-are taken to be at fault, until so many have failed that the image is the likelier cause.
+A node is to blame if the image has worked elsewhere meanwhile, or if it fails another image too,
+unless an outage explains that. The image is to blame if the node passes with another image, fails
+this one again, and passes again: an outage that ends at the wrong moment cannot look like that.
 """
 
 from collections.abc import Collection
@@ -21,14 +21,8 @@ from cobaltlike.system.crew import Crew
 #: A run may take as many spares as it has nodes, and these.
 EXTRA_SPARES = 5
 
-#: So many nodes that fail, with none that works, point to the image or to the boot servers.
+#: So many nodes that fail a site's only image, which is not known to work, point to that image.
 TOO_MANY = 5
-
-_PROLOGUE = "failed the prologue"
-
-
-#: While no node can be switched, the same ones are tried this often within `build_timeout`.
-OUTAGE_TRIES = 30
 
 
 def is_fit(node: Node) -> bool:
@@ -56,54 +50,52 @@ class Triage:
         self._now = bench.clock.seconds()
 
     def run(self) -> Group:
-        failed = [node for node in self._nodes() if node.phase is Phase.FAILED]
-        for node in failed:
-            if moves.order_of(node).obstacle is Obstacle.HEAD:
-                return self._group.failed(self._now, f"cannot prepare {node.name}: {node.reason}")
-        self._judge(failed)
+        self._judge([node for node in self._nodes() if node.phase is Phase.FAILED])
         if self._is_image_to_blame(last_chance=False):
             return self._blame_image()
+        self._try_again_on_cleared()
         self._bring_spares()
         if all(map(is_settled, nodes := self._nodes())):
             if self._is_image_to_blame(last_chance=True):
                 return self._blame_image()
-            return self._sit_out(nodes) if self._is_power_out(nodes) else self._go_short(nodes)
+            return self._go_short(nodes)
         return self._group
 
     def _judge(self, failed: list[Node]) -> None:
         others_trying = any(not is_settled(n) and not _is_on_test(n) for n in self._nodes())
-        for node in failed:
+        for name in (node.name for node in failed):
+            node = self._bench.books.nodes[name]  # Judging one node may change another.
             order = moves.order_of(node)
             if not node.enabled:
                 self._bench.books.save(moves.shut_down(node, self._now))
-            elif order.is_test:
-                worked = self._bench.record.last_worked(node.pool, order.image) or 0
-                lately = worked >= self._group.events[0].time
-                self._convict(node, sure=lately and order.obstacle is Obstacle.DEADLINE)
-            elif self._is_proven(node):
-                self._convict(node, sure=True)
+            elif order.is_test or self._is_proven(node):
+                self._convict(node)
             elif not others_trying:
                 self._test(node)
 
     def _test(self, node: Node) -> None:
         """See whether the node does better with something that is not this job's."""
         group, pool = self._group, self._bench.pool(node)
+        obstacle = moves.order_of(node).obstacle
         images = self._bench.record.controls(node.pool, pool.test_image, self._installed)
-        if not group.options and moves.order_of(node).obstacle is Obstacle.DEADLINE:
+        if not group.options and obstacle is Obstacle.DEADLINE:
             images = [image for image in images if image != group.image]
-        self._group = replace(group, complaint=f"{node.name} {node.reason}")
-        if not images:
-            self._convict(node, sure=False)
-            return
-        self._note(f"{node.name} {node.reason}; testing it with image {images[0]}")
-        self._bench.books.save(moves.tested(node, images[0], pool, self._now, node.reason))
+        self._group = replace(group, complaint=f"{node.name} {node.reason}", obstacle=obstacle)
+        if images:
+            self._note(f"{node.name} {node.reason}; testing it with image {images[0]}")
+            self._bench.books.save(moves.tested(node, images[0], pool, self._now, node.reason))
+        elif len(self._installed) > 1 or self._is_known_good():
+            kind = obstacle or Obstacle.DEADLINE
+            self._convict(self._bench.outages.note_failure(node, kind, node.reason))
+        else:
+            self._convict(node)
+            self._group = replace(self._group, doubted=(*group.doubted, node.name))
 
-    def _convict(self, node: Node, sure: bool) -> None:
+    def _convict(self, node: Node) -> None:
         pool, order = self._bench.pool(node), moves.order_of(node)
         in_doubt = not order.is_test and (order.image, order.options) != (pool.test_image, "")
-        self._bench.books.save(moves.quarantined(node, node.reason, pool, self._now, in_doubt))
-        if not sure:
-            self._group = replace(self._group, doubted=(*self._group.doubted, node.name))
+        kind = order.obstacle or Obstacle.DEADLINE
+        self._bench.books.save(self._bench.outages.taken_out(node, kind, node.reason, in_doubt))
 
     def _is_proven(self, failed: Node) -> bool:
         """Whether another node has done what this one could not, since this one began to try."""
@@ -116,24 +108,35 @@ class Triage:
     def _has_example(self) -> bool:
         return any(is_fit(n) and moves.order_of(n).from_scratch for n in self._nodes())
 
+    def _is_known_good(self) -> bool:
+        record, image = self._bench.record, self._group.image
+        return any(record.is_known_good(node.pool, image) for node in self._nodes())
+
     def _is_image_to_blame(self, last_chance: bool) -> bool:
-        group, nodes = self._group, self._nodes()
-        worked = max(self._bench.record.last_worked(n.pool, group.image) or 0 for n in nodes)
+        group = self._group
         if self._has_example():
             return False
         if cleared := self._cleared():
             # An image that has worked before gets a second node, in case the first is only flaky.
-            return len(cleared) > 1 or not worked or bool(group.options)
-        hopeless = last_chance or (bool(group.replaced) and all(map(is_settled, nodes)))
-        unproven = worked < group.events[0].time or _PROLOGUE in group.complaint
-        return hopeless and unproven and len(group.doubted) >= TOO_MANY
+            is_doubtful = bool(group.options) or not self._is_known_good()
+            return len(cleared) > len(set(cleared)) and (is_doubtful or len(set(cleared)) > 1)
+        hopeless = last_chance or (bool(group.replaced) and all(map(is_settled, self._nodes())))
+        return hopeless and len(group.doubted) >= TOO_MANY and not self._is_known_good()
+
+    def _try_again_on_cleared(self) -> None:
+        """What kept these nodes from coming up may have ended just before their test."""
+        nodes = [n for n in self._nodes() if _is_cleared(n) and n.name not in self._group.cleared]
+        if names := [node.name for node in nodes if node.enabled]:
+            self._group = replace(self._group, cleared=(*self._group.cleared, *names))
+            self._note(f"{fold(names)} passed the test; trying image {self._group.image} again")
+            self._crew.start_over(self._group, names, last_attempt=True)
 
     def _blame_image(self) -> Group:
         group, books = self._group, self._bench.books
         for node in filter(None, map(books.nodes.get, group.doubted)):
             if node.enabled and node.group in (None, group.id):
                 books.save(moves.pardoned(node, self._now, f"image {group.image} was to blame"))
-        if _PROLOGUE in group.complaint:
+        if group.obstacle is Obstacle.PROLOGUE:
             culprit = "the prologue fails for this job"
         elif group.options:
             culprit = f"image {group.image} does not work with these kernel options"
@@ -143,9 +146,7 @@ class Triage:
         if cleared := self._cleared():
             evidence = f"{fold(cleared)} passed a test afterwards"
         else:
-            evidence = f"{fold(group.doubted)} all failed"
-            if _PROLOGUE not in group.complaint:
-                evidence += ", so check the boot servers too"
+            evidence = f"{fold(group.doubted)} all failed, so check the boot servers too"
         return group.failed(self._now, f"{culprit}: {group.complaint} ({evidence})")
 
     def _bring_spares(self) -> None:
@@ -167,23 +168,6 @@ class Triage:
             self._crew.dismiss(group, [node.name])
             self._crew.enlist(group, [spare])
 
-    def _is_power_out(self, nodes: list[Node]) -> bool:
-        group = self._group
-        tried = [*nodes, *filter(None, map(self._bench.books.nodes.get, group.replaced))]
-        patience_s = self._bench.pool(nodes[0]).build_timeout_s
-        is_general = all(map(_lacks_power, nodes)) and sum(map(_lacks_power, tried)) >= TOO_MANY
-        began = self._bench.vigil.counted_from(group.events[0].time)
-        return is_general and self._now < began + patience_s
-
-    def _sit_out(self, nodes: list[Node]) -> Group:
-        """Other nodes would fare no better, so keep to these."""
-        pause_s = self._bench.pool(nodes[0]).build_timeout_s / OUTAGE_TRIES
-        if self._now >= self._bench.vigil.counted_from(self._group.since) + pause_s:
-            self._note("no node can be switched, so the controllers may be down; trying again")
-            idle = (node for node in nodes if node.enabled and not node.is_switching)
-            self._crew.start_over(self._group, [node.name for node in idle])
-        return self._group
-
     def _go_short(self, nodes: list[Node]) -> Group:
         """Every node has had its turn, and no spare is to be had."""
         group, lost = self._group, [node for node in nodes if not is_fit(node)]
@@ -196,7 +180,8 @@ class Triage:
         elif len(lost) > 1:
             news += f" for it or for {fold(node.name for node in lost[1:])}"
         if len(fit) < (group.tolerance.min_nodes or len(nodes)):
-            return group.failed(self._now, news, Cause.NODE)
+            may_be_shared = any(node.is_unavailable or node.failure for node in lost)
+            return group.failed(self._now, news, Cause.OUTAGE if may_be_shared else Cause.NODE)
         self._crew.dismiss(group, [node.name for node in lost])
         news += f"; going on with {counted(len(fit), 'node')}"
         return group.moved(GroupState.BUILDING, self._now, news, location=fit)
@@ -214,17 +199,14 @@ class Triage:
         return [self._bench.books.nodes[name] for name in self._group.location]
 
 
-def _lacks_power(node: Node) -> bool:
-    return node.quarantine is not None and node.quarantine.of_power
-
-
 def _is_on_test(node: Node) -> bool:
     return node.order is not None and node.order.is_test
 
 
 def _fate(node: Node) -> str:
     if node.quarantine:
-        return f"{node.name} is quarantined ({node.quarantine.reason})"
+        status = "unavailable in an outage" if node.is_unavailable else "quarantined"
+        return f"{node.name} is {status} ({node.quarantine.reason})"
     if not node.enabled:
         return f"{node.name} was taken down"
     return f"{node.name} does not come up for this job"

@@ -14,6 +14,7 @@ from cobaltlike.core.tolerance import Tolerance
 from cobaltlike.planner.machine import LOCATION, Machine
 from cobaltlike.providers import Wish
 from cobaltlike.system.books import Books
+from cobaltlike.system.catalog import ImageCatalog
 from cobaltlike.system.hardware import Hardware
 from cobaltlike.system.lessors import named, own_attrs
 from cobaltlike.system.other_machines import refuse_job_options
@@ -36,10 +37,15 @@ _READERS: fields.Readers = {
 
 class Validator:
     def __init__(
-        self, books: Books, hardware: Hardware, queue_manager: Peer, min_walltime_s: float
+        self,
+        books: Books,
+        catalog: ImageCatalog,
+        hardware: Hardware,
+        queue_manager: Peer,
+        min_walltime_s: float,
     ):
         self._books = books
-        self._boot = hardware.boot
+        self._catalog = catalog
         self._lessors = hardware.lessors
         self._queue_manager = queue_manager
         self._min_walltime_s = min_walltime_s
@@ -55,8 +61,8 @@ class Validator:
         binding = fields.read(await self._binding(spec), _BINDING, Code.VALIDATION)
         provider, overflows = binding.get("provider"), binding.get("overflow_s") is not None
         is_leased = provider and not overflows
-        most = MAX_LEASED if is_leased else machine.functional.bit_count()
-        count = _node_count(spec.get("nodecount"), most, len(self._books.nodes))
+        most = MAX_LEASED if is_leased else len(self._books.nodes)
+        count = _node_count(spec.get("nodecount"), most)
         job = fields.read(spec, _READERS, Code.VALIDATION, required=["time"])
         # Zero asks for the longest, which is for the queue-manager to say.
         if 0 < job["walltime_s"] < self._min_walltime_s:
@@ -85,21 +91,15 @@ class Validator:
         return spec | {"nodecount": count, "proccount": job.get("procs") or count, "mode": mode}
 
     async def require_image(self, image: str, options: str | None) -> None:
-        if not await self._boot.has_image(image):
-            images = await self._boot.images()
-            raise _refusal(
-                f"Specified image {printable(image[:128])} (from -k 'kernel' flag) does not exist",
-                f"choose from {', '.join(images)}" if images else "no image is installed",
-            )
-        if options and not await self._boot.takes_options(image):
-            raise _refusal(f"image {image} boots from its disk, so it takes no kernel options")
+        if problem := await self._catalog.problem(image, options):
+            raise _refusal(*problem)
 
     def _require_fit(self, machine: Machine, count: int, job: Spec) -> None:
         if not (attrs := job.get("attrs")):
             return
         if LOCATION in attrs and not machine.by_value(LOCATION):
             self._require_nodes(str(attrs[LOCATION]))
-        if (found := (machine.having(attrs) & machine.functional).bit_count()) < count:
+        if (found := machine.having(attrs).bit_count()) < count:
             asked = ":".join(f"{key}={value}" for key, value in attrs.items())
             hint = f"{counted(found, 'node')} with {quoted(asked)}, {count} asked for"
             raise _refusal("Not enough nodes exist with the attributes to match", hint)
@@ -132,15 +132,13 @@ class Validator:
             raise _refusal(f"the job could not overflow: {provider} counts it as {size} nodes")
 
 
-def _node_count(value: Any, most: int, known: int) -> int:
+def _node_count(value: Any, most: int) -> int:
     try:
         count = int(str(value))
     except ValueError:
         raise _refusal("Non-integer node count", quoted(value)) from None
     if not 0 < count <= most:
-        hint = f"ask for 1 to {most}" if most else "no node is in service"
-        if 0 < most < known:
-            hint += f"; nodelist says why {known - most} of {known} are down"
+        hint = f"ask for 1 to {most}" if most else "the machine has no node yet"
         raise _refusal("Node count out of realistic range", hint)
     return count
 

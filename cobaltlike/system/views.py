@@ -22,7 +22,7 @@ def node_status(node: Node) -> str:
     if not (node.functional and node.scheduled):
         return "down"
     if node.quarantine:
-        return "quarantined"
+        return "unavailable" if node.is_unavailable else "quarantined"
     state = resource_state(node)
     return "allocated" if state == "busy" else state
 
@@ -81,7 +81,7 @@ PROCESS_GROUPS: View[Group] = View(
         "phase": lambda group: group.phase.value,
         "cause": lambda group: group.cause and group.cause.value,
         "reason": lambda group: group.events[-1].reason,
-        "events": attrgetter("events"),
+        "events": lambda group: [event.shown() for event in group.events],
         "location": lambda group: list(group.location),
         "nodect": lambda group: len(group.location) or group.nodecount,
         "provider": attrgetter("provider"),
@@ -93,7 +93,7 @@ PROCESS_GROUPS: View[Group] = View(
         "walltime": lambda group: as_minutes(group.walltime_s),
         "killtime": lambda group: as_minutes(group.grace_s),
     },
-    private=frozenset({"env"}),
+    private={"env": None, "args": [], "kerneloptions": None},
 )
 
 
@@ -106,6 +106,6 @@ LEASES: View[Lease] = View(
         "nodes": attrgetter("size"),
         "state": lambda lease: lease.state.value,
         "hosts": lambda lease: list(lease.hosts),
-        "events": lambda lease: list(map(asdict, lease.events)),
+        "events": lambda lease: [event.shown() for event in lease.events],
     },
 )

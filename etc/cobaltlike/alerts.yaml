@@ -35,6 +35,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "One call in 20 to {{ $labels.daemon }} takes more than 2.5 s."
+      - alert: CobaltlikeOutage
+        expr: cobaltlike_outages > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Jobs wait for an outage ({{ $labels.kind }}); cobaltlike status names the cause."
+
       - alert: CobaltlikeNodesQuarantined
         expr: cobaltlike_nodes{state="quarantined"} > 0
         for: 1h

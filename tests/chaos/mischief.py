@@ -11,8 +11,8 @@ from chaos.testbed import PROCESSES
 from cobaltlike.lab.faults import Ailment, afflict
 
 _REPLIES = (
-    *("add_jobs", "del_jobs", "start_jobs", "lease_job", "find_job_location", "get_changes"),
-    *("reserve_resources_until", "add_process_groups", "signal_process_groups"),
+    *("add_jobs", "del_jobs", "start_jobs", "lease_job", "hold_nodes", "get_changes"),
+    *("release_holds", "start_process_group", "signal_process_groups"),
     *("wait_process_groups", "add_reservations", "set_bookings", "start", "report", "signal"),
 )
 _AILMENTS = (Ailment.DEAD, Ailment.NO_CALLBACK, Ailment.POWER_IGNORED, Ailment.SLOW)

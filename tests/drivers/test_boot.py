@@ -90,7 +90,7 @@ def test_an_entry_without_a_kernel_refuses_options_and_the_old_choice_stays(driv
 
 
 def test_a_missing_folder_is_named(tmp_path):
-    with pytest.raises(BootError, match=r"cannot point .*/gone/01-aa.* No such file"):
+    with pytest.raises(BootError, match=r"the boot folder .*/gone is away: No such file"):
         Pxelinux(Pxelinux.Settings(tmp_path / "gone"), None).select(MAC, "boot-a")
 
 

@@ -128,7 +128,7 @@ def test_run_jobs_checks_what_it_is_told_and_can_be_repeated(world):
 @pytest.mark.parametrize(
     "method",
     [
-        "find_job_location",
+        "hold_nodes",
         "start_jobs",
         "add_process_groups",
         "wait_process_groups",

@@ -4,6 +4,7 @@ import json
 import pwd
 from functools import partial
 
+import msgspec
 from twisted.internet.defer import Deferred
 
 from cobaltlike.component import jsonrpc
@@ -64,7 +65,8 @@ class Wire:
         life = self.world.lives.get(self.name)
         if life is None or not life.alive:
             raise Unavailable(f"{self.name} is not running")
-        request = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": arguments})
+        request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": arguments}
+        request = json.dumps(request, default=msgspec.to_builtins)
         call = partial(life.dispatcher.call, self.caller)
         life.calls.add(reply := Deferred(life.calls.discard))
 

@@ -10,9 +10,13 @@ class BootError(Exception):
 class BootDriver(Protocol):
     """An image X is a pair of entries, build-X and boot-X. These methods may block."""
 
-    def has_image(self, image: str) -> bool: ...
-
     def images(self) -> list[str]: ...
+
+    def fingerprint(self, image: str) -> str | None:
+        """Text that changes when the image does. None if there is no such image.
+
+        Raises BootError if that cannot be told, because the entries as a whole are away.
+        """
 
     def takes_options(self, image: str) -> bool:
         """Whether boot-X starts a kernel, to which a job could add options."""

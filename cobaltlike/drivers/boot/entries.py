@@ -4,10 +4,12 @@ That file is a link to an entry or, for a job with kernel options, a copy that h
 way one rename replaces it, and there is nothing else to clear away.
 """
 
+import hashlib
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -16,6 +18,8 @@ from cobaltlike.drivers.boot import BootError
 
 # It comes last, because an iPXE script must start with its own mark.
 _TRAILER = "\n# cobaltlike made this from {entry}, adding: {options}\n"
+#: A word that may name a file, without the server or the device that a loader puts in front.
+_PATH = re.compile(r"(?:\w+://[^/\s]*|\([^)\s]*\))?([\w./+@%-]+)")
 
 
 class Selection(NamedTuple):
@@ -49,6 +53,18 @@ class EntryFolder(ABC):
         names = (path.name.removeprefix("build-") for path in self._folder.glob("build-*"))
         return sorted(filter(self.has_image, names), key=natural_key)
 
+    def fingerprint(self, image: str) -> str | None:
+        """Of both entries' text, and of the size and date of each file that they name."""
+        if not self.has_image(image):
+            self._require_folder()
+            return None
+        try:
+            texts = [_read(self._folder / f"{stage}-{image}") for stage in ("build", "boot")]
+        except OSError as error:
+            raise BootError(f"cannot read {error.filename}: {error.strerror}") from None
+        files = [found for text in texts for found in self._named_files(text)]
+        return hashlib.sha256(ascii([texts, files]).encode()).hexdigest()
+
     def takes_options(self, image: str) -> bool:
         try:
             return is_name(image) and bool(self.insertions(_read(self._folder / f"boot-{image}")))
@@ -58,6 +74,8 @@ class EntryFolder(ABC):
     def select(self, mac: str, entry: str, options: str = "") -> None:
         file = self._file(mac)
         fresh = file.with_name(f".{file.name}.new")
+        if not os.path.exists(self._folder / entry):
+            self._require_folder()
         try:
             fresh.unlink(missing_ok=True)
             if options:
@@ -89,6 +107,24 @@ class EntryFolder(ABC):
         except OSError:
             return None
         return Selection(*found.groups()) if found else None
+
+    def _require_folder(self) -> None:
+        """An empty folder is what a file system leaves behind when it is not mounted."""
+        try:
+            with os.scandir(self._folder) as files:
+                problem = None if next(files, None) else "it is empty"
+        except OSError as error:
+            problem = error.strerror
+        if problem:
+            raise BootError(f"the boot folder {self._folder} is away: {problem}")
+
+    def _named_files(self, text: str) -> Iterator[tuple[str, int, int]]:
+        """Loaders look for files beside their entries, or from the folder above."""
+        for name in _PATH.findall(text):
+            for root in (self._folder, self._folder.parent):
+                with suppress(OSError):
+                    if (file := root / name.lstrip("/")).is_file():
+                        yield name, file.stat().st_size, int(file.stat().st_mtime)
 
     def _file(self, mac: str) -> Path:
         return self._folder / self.node_file.format(mac=mac.replace(":", "-"))

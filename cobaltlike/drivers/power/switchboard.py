@@ -47,6 +47,13 @@ class Switchboard:
             raise ValueError("'power' takes no login; give it in the controller's settings")
         return [self._route(route, node.name) for route in filter(None, wiring.split(","))]
 
+    def controller_of(self, node: Node) -> str:
+        """The name of the controller that is tried first, or nothing if the wiring is wrong."""
+        try:
+            return self.routes(node)[0][0].controller
+        except (ValueError, IndexError):
+            return ""
+
     async def set(self, node: Node, on: bool) -> None:
         """Return once the node is seen on or off. Raises PowerError."""
         await self._escalation(node).set(on)
