@@ -12,11 +12,12 @@ from cobaltlike.client import _staging
 from cobaltlike.client._connection import Connection
 from cobaltlike.client._hold import AllocationLost, Hold, State
 from cobaltlike.client._hosts import Host, access_to
-from cobaltlike.client._jobs import Command, JobStatus, StrPath
+from cobaltlike.client._jobs import JobStatus
 from cobaltlike.client._news import check_timeout
 from cobaltlike.client._power import Power
 from cobaltlike.client._services import Service
-from cobaltlike.client._workplace import Result, Workplace, line_of, require_success
+from cobaltlike.client._shell import Command, StrPath, label_of, line_of
+from cobaltlike.client._workplace import Result, Workplace, require_success
 from cobaltlike.core.durations import as_minutes, parse_duration
 from cobaltlike.core.faults import Fault, Unavailable
 from cobaltlike.core.hostlists import expand
@@ -266,10 +267,9 @@ class Allocation:
             place.put(hosts, files, folder)
 
     def _serve(self, place: Workplace, command: Command, hosts: Sequence[Host]) -> None:
-        line = line_of(command)
-        request = place.request(line, {}, f"service-{next(self._numbers)}.log")
+        request = place.request(line_of(command), {}, f"service-{next(self._numbers)}.log")
         for host in hosts:
-            self._services.append(service := Service(host, request, line.removeprefix("exec ")))
+            self._services.append(service := Service(host, request, label_of(command)))
             service.start()
 
     def _change_hosts(self, names: list[str], method: str, argument: str | None) -> None:
@@ -331,7 +331,7 @@ class Allocation:
                 self._hold.look()
             self._hold.require()
         if check:
-            require_success(quoted(line_of(command).removeprefix("exec ")), results)
+            require_success(quoted(label_of(command)), results)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

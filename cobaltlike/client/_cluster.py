@@ -10,13 +10,13 @@ from cobaltlike.client._connection import Connection
 from cobaltlike.client._jobs import (
     STATUS_FIELDS,
     Attributes,
-    Command,
     Job,
     JobStatus,
     specs_of,
     status_from,
 )
 from cobaltlike.client._news import Deadline, News, check_timeout
+from cobaltlike.client._shell import Command
 from cobaltlike.core.faults import Fault, Unavailable
 from cobaltlike.core.text import quoted
 
@@ -118,16 +118,17 @@ class Cluster:
     ) -> "Allocation":
         """Ask for nodes. As a context, it waits `timeout` seconds for them, and releases them."""
         from cobaltlike.client._allocation import Allocation
-        from cobaltlike.client._description import read_description
+        from cobaltlike.client._description import with_description
         from cobaltlike.client._staging import read_setup
 
         check_timeout(timeout)
         setup = read_setup(shared_data, services, outputs)
-        request = {} if description is None else read_description(description, self._server)
         own = {"nodes": nodes, "walltime": walltime, "image": image, "queue": queue}
         own |= {"name": name, "project": project}
-        request |= {key: value for key, value in own.items() if value is not None}
-        request["attrs"] = {**request.get("attrs", {}), **(attrs or {})}
+        request: dict[str, Any] = {key: value for key, value in own.items() if value is not None}
+        request["attrs"] = dict(attrs or {})
+        if description is not None:
+            request = with_description(request, description, self._server)
         # The head node may lack our folder, and the job only keeps the nodes.
         (spec,) = specs_of([Job("sleep", cwd="/", **request)])
         spec |= {"mode": "interactive", "command": None, "keepalive": keepalive}

@@ -23,8 +23,11 @@ Sink = Callable[[bytes], object]
 class Tail(bytearray):
     """The end of a stream."""
 
+    is_truncated = False
+
     def add(self, chunk: bytes) -> None:
         self.extend(chunk)
+        self.is_truncated |= len(self) > MAX_KEPT_BYTES
         del self[:-MAX_KEPT_BYTES]
 
     @property
@@ -55,7 +58,7 @@ class Call:
                 self.stdout.add(chunk)
                 return
             self.has_begun, chunk = True, rest
-            self.stdout.clear()
+            self.stdout = Tail()
         self.keep(stream, chunk)
 
     def keep(self, stream: str, chunk: bytes) -> None:
@@ -138,7 +141,7 @@ class _Client(ExecClient):  # type: ignore[misc]
         if not call.has_begun:
             call.status = call.status if abort else UNREACHED
             call.keep("stderr", bytes(call.stdout))  # Such as why the account is closed.
-            call.stdout.clear()
+            call.stdout = Tail()
         if call.on_end and (timeout or not abort):
             call.on_end(call)
 

@@ -8,17 +8,16 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cache
 from typing import Any
 
+from cobaltlike.client._shell import Command, StrPath, words_of
 from cobaltlike.core.faults import Fault
 
-StrPath = str | os.PathLike[str]
-Command = str | Sequence[StrPath]
 Attributes = Mapping[str, str | int | float | bool]
 Spec = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Job:
-    """A batch job to submit. Text is a line for /bin/sh; a list is a program and its arguments."""
+    """A batch job to submit. Text is for /bin/sh; a list is a program and its arguments."""
 
     command: Command
     _: KW_ONLY
@@ -113,22 +112,6 @@ def specs_of(jobs: Iterable[Job]) -> list[Spec]:
         spec |= {"nodes": job.nodes, "walltime": job.walltime, **common}  # type: ignore[dict-item]
         specs.append(spec | {name: value for name, value in optional.items() if value})
     return specs
-
-
-def words_of(command: Command) -> list[str]:
-    if not command:
-        raise Fault("the command is empty")
-    if isinstance(command, str):
-        return ["/bin/sh", "-c", command]
-    return [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in command]
-
-
-def program_of(command: Command) -> str:
-    """Its first word, or nothing if only a shell can tell."""
-    if not isinstance(command, str):
-        return words_of(command)[0]
-    found = re.match(r"\s*([\w./+-]+)(\s|$)", command)
-    return found[1] if found else ""
 
 
 def _folder(path: str) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cobaltlike.client import _copies
 from cobaltlike.client._hosts import Host
-from cobaltlike.client._jobs import Command, words_of
+from cobaltlike.client._shell import Command, words_of
 from cobaltlike.client._workplace import Workplace
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.text import quoted

@@ -1,7 +1,6 @@
 """A working folder on each of some hosts, and what can be done there."""
 
 import os
-import shlex
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -13,8 +12,8 @@ from typing import Self
 from cobaltlike.client import _copies, _scripts
 from cobaltlike.client._fanout import Call, Fanout, Sink, complaint
 from cobaltlike.client._hosts import Host
-from cobaltlike.client._jobs import Command, program_of, words_of
 from cobaltlike.client._mpi import MpiRun
+from cobaltlike.client._shell import Command, line_of, program_of
 from cobaltlike.core.faults import Fault
 
 _REMOVE_S = 10
@@ -28,6 +27,13 @@ class Result:
     status: int | None
     stdout: str
     stderr: str
+    stdout_truncated: bool = False
+    stderr_truncated: bool = False
+
+    @property
+    def truncated(self) -> bool:
+        """Whether either stream was too long to keep, and so lacks its beginning."""
+        return self.stdout_truncated or self.stderr_truncated
 
     @property
     def ok(self) -> bool:
@@ -162,13 +168,11 @@ class Workplace:
             self.put(hosts, {str(path): path})
 
 
-def line_of(command: Command) -> str:
-    words = words_of(command)
-    return command if isinstance(command, str) else f"exec {shlex.join(words)}"
-
-
 def _result(call: Call) -> Result:
-    return Result(call.host.name, call.status, call.stdout.text, call.stderr.text)
+    out, err = call.stdout, call.stderr
+    return Result(
+        call.host.name, call.status, out.text, err.text, out.is_truncated, err.is_truncated
+    )
 
 
 def _append(file: Path, chunk: bytes) -> None:

@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import PurePosixPath
 from typing import Any
 
-from cobaltlike.client._jobs import program_of
+from cobaltlike.client._shell import program_of
 from cobaltlike.config.reader import Section
 from cobaltlike.core import fields
 from cobaltlike.core.durations import as_minutes

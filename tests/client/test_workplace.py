@@ -140,6 +140,26 @@ def test_more_hosts_than_the_fanout_and_more_output_than_is_kept(tmp_path, monke
     assert [result.stdout for result in results] == [host.name.rjust(100, "0") for host in hosts]
 
 
+@pytest.mark.parametrize(("out", "err"), [(100, 100), (101, 100), (100, 101)])
+def test_a_result_says_which_stream_was_cut(place, monkeypatch, out, err):
+    monkeypatch.setattr(_fanout, "MAX_KEPT_BYTES", 100)
+    result, _ = place.run(place.hosts, f"printf %0{out}d 0; printf %0{err}d 0 >&2", {})
+    assert (result.stdout_truncated, result.stderr_truncated) == (out > 100, err > 100)
+    assert result.truncated == (out + err > 200)
+
+
+def test_a_long_login_message_is_no_cut_in_the_output(monkeypatch):
+    monkeypatch.setattr(_fanout, "MAX_KEPT_BYTES", 100)
+    call = _fanout.Call(Host("a", "", None), b"")
+    for chunk in (b"x" * 200, _fanout.BEGIN + b"said"):
+        call.hear("stdout", chunk)
+    assert (call.stdout.text, call.stdout.is_truncated) == ("said", False)
+
+
+def test_a_failure_in_the_middle_of_several_lines_is_seen_on_any_host(place):
+    assert run(place, "echo a\n(exit 3) | cat\necho b") == [(3, "a\n", "")] * 2
+
+
 def test_a_rank_s_status_is_found_wherever_the_stream_is_cut():
     stream = b"a\x1eb\x1eKEY004c\x1eKEY137\x1eKE"
     for size in range(1, len(stream) + 1):
