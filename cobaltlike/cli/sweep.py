@@ -1,6 +1,7 @@
 """Run a job for each combination of the parameters in a sweep file.
 
-Interrupt it at any time: running it again resumes, and does only what has no results yet.
+Interrupt it at any time: running it again resumes, and does only what has no current result.
+A result is redone when its image, nodes, attributes, command or inputs have changed.
 
 examples:
   cobaltlike sweep run flops.yaml
@@ -126,6 +127,8 @@ def _figures(parser: Parser, report: "Report", own: int) -> tuple[list[str], lis
         rows = report.rows()
         if len(rows) == len(report.combinations) and len(rows[0]) - own <= _MAX_COLUMNS:
             return list(rows[0])[own:], [list(row.values())[own:] for row in rows]
+        if len(rows[0]) > own:
+            parser.warn("the gathered figures do not fit in this table; --csv prints them")
     except Fault as fault:
         parser.warn(f"warning: {fault}")
     return [], [[] for _ in report.combinations]

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from cobaltlike.core.disk import replace_file, sync
 from cobaltlike.core.faults import Fault
@@ -19,11 +20,15 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
 
     plan: Plan
     key: str
-    digest: str  # Of the plan as it was submitted. A job that has yet to start gets later ones.
+    digest: str  # Of the plan as it was submitted. Empty once the job was given another.
     attempts: int
     jobid: int | None = None
     outcome: str | None = None  # The job's, or "refused", or "unknown".
     reason: str = ""
+
+    def given(self, plan: Plan) -> "Record":
+        """With a later plan, which the job carries out unless it has already started."""
+        return self if plan == self.plan else replace(self, plan=plan, digest="")
 
 
 def digest_of(value: object) -> str:

@@ -9,11 +9,14 @@ from itertools import product
 from pathlib import PurePosixPath
 from typing import Any
 
+from msgspec.structs import replace
+
 from cobaltlike.client._shell import program_of
 from cobaltlike.config.reader import Section
 from cobaltlike.core import fields
 from cobaltlike.core.durations import as_minutes
 from cobaltlike.core.text import quoted, suggestion
+from cobaltlike.sweep._digests import step_digest
 from cobaltlike.sweep._file import ALL, StepEntry, SweepFile, converted, filled
 from cobaltlike.sweep._inputs import Inputs
 from cobaltlike.sweep._plan import Plan, Step, label
@@ -42,10 +45,9 @@ def plans_of(file: SweepFile, attributes: Attributes, inputs: Inputs) -> list[Pl
     if (count := math.prod(map(len, choices.values()))) > MAX_COMBINATIONS:
         problem = f"these make {count:,} combinations, and the limit is {MAX_COMBINATIONS:,}"
         file.top.at("parameters").fail(problem)
-    plans = [
-        _plan(file, dict(zip(choices, values, strict=True)), inputs)
-        for values in product(*choices.values())
-    ]
+    combinations = [dict(zip(choices, each, strict=True)) for each in product(*choices.values())]
+    inputs.leave_out(_results(file, values) for values in combinations)
+    plans = [_plan(file, values, inputs) for values in combinations]
     _require_own_folders(file, plans)
     return plans
 
@@ -90,15 +92,15 @@ def _step(entry: StepEntry, values: Values, inputs: Inputs) -> Step:
     count, run = entry.processes, entry.run.read(str)
     inputs.check_program(entry.run, program_of(run), put, may_be_output=bool(entry.needs))
     processes = converted(count, filled(count, values), fields.positive) if count else None
-    return Step(
+    step = Step(
         entry.name,
         run,
         tuple(dict.fromkeys(need.read(str) for need in entry.needs)),
         tuple(put.values()),
         tuple(dict.fromkeys(_output(section, values) for section in entry.get)),
         processes,
-        inputs.digest(f"{processes} {run}", put.values()),
     )
+    return replace(step, digest=step_digest(step, inputs.digests(step.put)))
 
 
 def _pattern(section: Section, values: Values) -> str:

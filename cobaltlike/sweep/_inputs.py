@@ -1,16 +1,13 @@
-"""The files that steps put on their nodes. Each is looked at once."""
+"""The files that steps put on their nodes, and whether they are still as they were."""
 
 import glob
-import hashlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from cobaltlike.config.reader import Section
 from cobaltlike.core.text import quoted
-
-#: A larger file counts as changed only when its size is.
-_MAX_DIGESTED_BYTES = 16 * 2**20
+from cobaltlike.sweep._digests import content_digest, stat_digest
 
 
 class Inputs:
@@ -21,6 +18,13 @@ class Inputs:
         self._folder = folder
         self._found: dict[str, list[str]] = {}
         self._digests: dict[str, bytes] = {}
+        self._stats: dict[str, bytes] = {}
+        self._results: set[str] = set()
+
+    def leave_out(self, results: Iterable[str]) -> None:
+        """No input may hold these results folders, or it would change with each result."""
+        for folder in (Path(os.path.normpath(self._folder / each)) for each in results):
+            self._results.update(map(str, [folder, *folder.parents]))
 
     def find(self, section: Section, path: str, pattern: str) -> list[str]:
         if pattern not in self._found:
@@ -30,7 +34,10 @@ class Inputs:
             for each in found:
                 if os.path.basename(each) in ("", ".", ".."):
                     section.fail(f"{quoted(path)} has no name to go by; list what is in it")
-                self._digests[each] = self._digests.get(each) or self._read(section, each)
+                if self._holds_results(each):
+                    section.fail(f"{quoted(path)} holds this sweep's results; keep them elsewhere")
+                if each not in self._digests:
+                    self._read(section, each)
         return self._found[pattern]
 
     def check_program(
@@ -45,28 +52,37 @@ class Inputs:
         elif name not in put and not may_be_output and (self._folder / name).is_file():
             self.problems.append((run, f"the node will not have {name}; add it to the step's put"))
 
-    def digest(self, command: str, paths: Iterable[str]) -> str:
-        parts = [command.encode(), *(self._digests[path] for path in paths)]
-        return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
+    def digests(self, paths: Iterable[str]) -> list[bytes]:
+        """The content digests of paths that `find` gave."""
+        return [self._digests[path] for path in paths]
+
+    def changed(self) -> str | None:
+        """The first input whose content is no longer what `find` read."""
+        for path, digest in self._digests.items():
+            try:
+                if (stats := stat_digest(self._folder / path)) != self._stats.get(path):
+                    if content_digest(self._folder / path) != digest:
+                        return path
+                    self._stats[path] = stats
+            except OSError:
+                return path
+        return None
 
     def _matches(self, path: str, pattern: str) -> list[str]:
         path, pattern = os.path.expanduser(path), os.path.expanduser(pattern)
-        is_plain = path and os.path.exists(self._folder / path)
-        found = [path] if is_plain else sorted(glob.glob(pattern, root_dir=self._folder))
-        return list(map(os.path.normpath, found))
+        if path and os.path.exists(self._folder / path):
+            return [os.path.normpath(path)]
+        found = map(os.path.normpath, sorted(glob.glob(pattern, root_dir=self._folder)))
+        return [each for each in found if not self._holds_results(each)]
 
-    def _read(self, section: Section, path: str) -> bytes:
-        digest, top = hashlib.sha256(), self._folder / path
+    def _holds_results(self, path: str) -> bool:
+        whole = os.path.normpath(self._folder / path)
+        return whole in self._results and os.path.isdir(whole)
+
+    def _read(self, section: Section, path: str) -> None:
+        self._digests[path] = b""
         try:
-            for file in _files(top):
-                size, name = file.stat().st_size, file.relative_to(top.parent)
-                digest.update(os.fsencode(f"{name} {size} {os.access(file, os.X_OK)}"))
-                with file.open("rb") as stream:
-                    digest.update(stream.read() if size <= _MAX_DIGESTED_BYTES else b"")
+            self._stats[path] = stat_digest(self._folder / path)
+            self._digests[path] = content_digest(self._folder / path)
         except OSError as error:
             self.problems.append((section, f"cannot read {error.filename}: {error.strerror}"))
-        return digest.digest()
-
-
-def _files(top: Path) -> Iterator[Path]:
-    return filter(Path.is_file, sorted(top.rglob("*")) if top.is_dir() else [top])

@@ -1,4 +1,4 @@
-"""What a sweep's job does: the steps that have no outputs yet, on the job's nodes."""
+"""What a sweep's job does: the steps that have no current result, on the job's nodes."""
 
 import fcntl
 import os
@@ -14,12 +14,14 @@ from cobaltlike.client._hosts import hosts_of_this_job
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.text import printable
 from cobaltlike.sweep._books import Books, read_record
+from cobaltlike.sweep._digests import content_digest, step_digest
 from cobaltlike.sweep._nodes import StepNodes
 from cobaltlike.sweep._plan import Plan, Step
-from cobaltlike.sweep._results import Results, log_of, matches, outputs
+from cobaltlike.sweep._results import Results, log_of, matches
 from cobaltlike.sweep._standing import STEP_FAILED
 
 _SCRATCH = "moving-"
+_BROKEN_PIPE = " (a command wrote to a pipe whose reader, such as head, had ended)"
 
 
 def carry_out(record_file: str, key: str) -> int:
@@ -46,12 +48,12 @@ class _Steps:
         self._plan = plan
         self._results = Results(base, plan)
         self._hosts = hosts_of_this_job()
+        self._jobid = int(os.environ["COBALT_JOBID"])
 
     def run(self) -> None:
         with self._own_folder():
-            for step in self._plan.steps:
-                if not self._results.has(step):
-                    self._run_with_log(step)
+            for step in self._results.begin():
+                self._run_with_log(step)
 
     @contextmanager
     def _own_folder(self) -> Iterator[None]:
@@ -65,10 +67,9 @@ class _Steps:
             yield
 
     def _run_with_log(self, step: Step) -> None:
-        self._results.begin(step)
         log = self._results.folder / log_of(step)
         scratch = Path(mkdtemp(prefix=_SCRATCH, dir=self._results.notes))
-        _remark(log, f"job {os.environ.get('COBALT_JOBID')} begins step {step.name}")
+        _remark(log, f"job {self._jobid} begins step {step.name}")
         try:
             self._run(step, log, scratch)
         except (Fault, OSError) as error:
@@ -82,29 +83,36 @@ class _Steps:
         _remark(log, f"step {step.name} is done")
 
     def _run(self, step: Step, log: Path, scratch: Path) -> None:
-        for folder in (download := scratch / "download", trash := scratch / "trash"):
-            folder.mkdir()
+        (download := scratch / "download").mkdir()
         with StepNodes(self._hosts, step) as place:
             with _doing("put its inputs"):
+                uses = self._results.uses(step)
                 place.put(self._inputs(step))
+                self._require_planned_inputs(step)
             with _doing("run"):
                 status = place.run(self._plan.parameters, log)
             if status:
-                raise Fault(f"exited with status {status}")
+                hint = _BROKEN_PIPE if status == 128 + signal.SIGPIPE else ""
+                raise Fault(f"exited with status {status}{hint}")
             with _doing("get its outputs"):
                 place.get(download)
         for pattern in step.get:
             if not matches(download, pattern):
                 raise Fault(f"left no {pattern}")
         with _doing("store its outputs"):
-            self._results.accept(step, download, trash)
+            self._results.accept(step, download, uses, self._jobid)
 
     def _inputs(self, step: Step) -> dict[str, Path]:
         """By their paths in the step's folder."""
-        folder = self._results.folder
-        needed = (each for each in self._plan.steps if each.name in step.needs)
-        given = {name: folder / name for each in needed for name in outputs(folder, each)}
+        folder, receipts = self._results.folder, self._results.receipts()
+        given = {name: folder / name for need in step.needs for name in receipts[need].outputs}
         return {os.path.basename(path): self._base / path for path in step.put} | given
+
+    def _require_planned_inputs(self, step: Step) -> None:
+        """Checked after the copy, so that the receipt's digest is of what the nodes got."""
+        digests = (content_digest(self._base / path) for path in step.put)
+        if step_digest(step, digests) != step.digest:
+            raise Fault("they changed after the job was submitted; run the sweep again")
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Self
 from cobaltlike.client._copies import Delivery
 from cobaltlike.client._hosts import Host
 from cobaltlike.client._scripts import passed_on
+from cobaltlike.client._shell import strict
 from cobaltlike.client._workplace import Workplace
 from cobaltlike.core.faults import Fault
 from cobaltlike.sweep._plan import Step
@@ -38,14 +39,15 @@ class StepNodes:
                 sinks = out.write, out.write
                 return place.mpirun(
                     self._hosts,
-                    step.run,
+                    _as_words(step.run),
                     step.processes,
                     variables,
                     sinks=sinks,
                     ships_program=False,
                 ).status
-            line = f"exec 2>&1; {step.run}"  # In one stream, so that the log has them in order.
-            return place.run(self._hosts, line, passed_on() | variables, sink=out.write)[0].status
+            # In one stream, so that the log has them in order.
+            words = _as_words(f"exec 2>&1; {step.run}")
+            return place.run(self._hosts, words, passed_on() | variables, sink=out.write)[0].status
 
     def get(self, into: Path) -> None:
         if self._step.get:
@@ -54,3 +56,7 @@ class StepNodes:
             if delivery.clashes:
                 path, one, other = delivery.clashes[0]
                 raise Fault(f"{one} and {other} each left their own {path.relative_to(into)}")
+
+
+def _as_words(run: str) -> list[str]:
+    return ["/bin/sh", "-c", strict(run)]

@@ -15,6 +15,15 @@ class Step(Struct, frozen=True, omit_defaults=True):
     digest: str = ""  # Of its command and its inputs.
 
 
+class Setup(Struct, frozen=True):
+    """The part of a job's request that its results depend on, in the sweep file's words."""
+
+    image: str | None
+    nodes: int
+    queue: str
+    attrs: dict[str, str]
+
+
 class Plan(Struct, frozen=True):
     parameters: dict[str, str]
     results: str  # From the sweep file's folder.
@@ -24,6 +33,15 @@ class Plan(Struct, frozen=True):
     @property
     def label(self) -> str:
         return label(self.parameters)
+
+    @property
+    def setup(self) -> Setup:
+        request = self.request
+        return Setup(request.get("kernel"), request["nodes"], request["queue"], request["attrs"])
+
+    def fits_job_of(self, other: "Plan") -> bool:
+        """Whether a job that was submitted for the other plan could carry out this one."""
+        return (self.parameters, self.setup) == (other.parameters, other.setup)
 
 
 def label(parameters: dict[str, str]) -> str:

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, count
 from pathlib import Path
@@ -14,7 +14,6 @@ from cobaltlike.config.reader import read_text
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.text import counted, printable
 from cobaltlike.inventory.cells import to_cell
-from cobaltlike.sweep._results import matches
 
 State = Literal["done", "running", "queued", "pending", "failed", "cancelled"]
 
@@ -29,8 +28,8 @@ class Combination:
     state: State
     attempts: int = 0
     jobid: int | None = None
-    reason: str = ""  # Why its latest job failed.
-    _gather: tuple[str, ...] = field(default=(), repr=False)
+    reason: str = ""  # Why its latest job failed, or why its result is stale.
+    _gathered: Callable[[], Iterable[Path]] = field(default=tuple, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -67,11 +66,10 @@ class Report:
 
 
 def _rows(combination: Combination) -> Iterator[dict[str, str]]:
-    own, folder = dict(combination.parameters), combination.folder
+    own = dict(combination.parameters)
     own[_free("state", own)] = combination.state
-    patterns = combination._gather if combination.state == "done" else ()
-    names = dict.fromkeys(name for pattern in patterns for name in matches(folder, pattern))
-    for cells in [cells for name in names for cells in _read(folder / name)] or [[]]:
+    files = combination._gathered() if combination.state == "done" else ()
+    for cells in [cells for file in files for cells in _read(file)] or [[]]:
         row = dict(own)
         for heading, value in cells:
             # A program often repeats its parameters. Whatever else shares a name is kept apart.

@@ -1,75 +1,200 @@
-"""A combination's folder. What is in it decides which steps are done."""
+"""A combination's folder. Its outputs and their receipts decide which steps are done."""
 
 import glob
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from itertools import count
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from cobaltlike.core.disk import replace_file, sync
+from cobaltlike.core.faults import Fault
+from cobaltlike.sweep._digests import content_digest, files_in, stat_digest
+from cobaltlike.sweep._migration import completed
 from cobaltlike.sweep._plan import Plan, Step
+from cobaltlike.sweep._receipts import Receipt, Use, read_receipt
 
-#: In each folder: receipts, the lock, and downloads that are not whole yet.
+#: In each folder: receipts, the lock, stale results, and downloads that are not whole yet.
 NOTES = ".sweep"
-
-
-class Receipt(msgspec.Struct, frozen=True):
-    """Written before a step's outputs move in. The step is done once they are all there."""
-
-    parameters: dict[str, str]
-    digest: str
-    outputs: list[str]
+STALE = f"{NOTES}/stale"
 
 
 class Results:
-    def __init__(self, base: Path, plan: Plan) -> None:
+    """`submitted` is the plan of the folder's latest job, if that may differ from `plan`."""
+
+    def __init__(self, base: Path, plan: Plan, submitted: Plan | None = None) -> None:
         self.folder = base / plan.results
         self.notes = self.folder / NOTES
-        self._plan = plan
+        self._base, self._plan, self._submitted = base, plan, submitted or plan
+        self._steps = {step.name: step for step in plan.steps}
 
-    def is_complete(self) -> bool:
-        return all(map(self.has, self._plan.steps))
+    def due(self) -> dict[str, str]:
+        """The steps that have no current result, each with why its old one is stale, if any."""
+        due: dict[str, str] = {}
+        receipts = self.receipts()
+        for step in self._plan.steps:
+            if step.name not in receipts:
+                strays = outputs(self.folder, step)
+                due[step.name] = f"it did not make {strays[0]}" if strays else ""
+            elif why := self._why_stale(step, receipts, due):
+                due[step.name] = why
+        return due
 
-    def has(self, step: Step) -> bool:
-        """A step without outputs has its log for one."""
-        receipt = self.receipt(step)
-        if not step.get:
-            return receipt is not None and (self.folder / log_of(step)).exists()
-        promised = _wanted(step, receipt.outputs) if receipt else []
-        return all(os.path.lexists(self.folder / name) for name in promised) and all(
-            matches(self.folder, pattern) for pattern in step.get
-        )
+    def receipts(self) -> dict[str, Receipt]:
+        """By step, be they current or stale."""
+        receipts: dict[str, Receipt] = {}
+        for step in self._plan.steps:
+            if receipt := read_receipt(self._receipt_file(step.name)):
+                is_whole = receipt.setup is not None
+                receipts[step.name] = (
+                    receipt if is_whole else self._migrated(step, receipt, receipts)
+                )
+        return receipts
 
-    def receipt(self, step: Step) -> Receipt | None:
-        with suppress(FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
-            return msgspec.json.decode(self._receipt_file(step).read_bytes(), type=Receipt)
-        return None
+    def missing(self, step: Step, receipt: Receipt) -> str | None:
+        """The first of its files that is gone. A step without outputs has its log for one."""
+        names = [*receipt.outputs, *receipt.files] or [log_of(step)]
+        return next((name for name in names if not (self.folder / name).exists()), None)
 
-    def begin(self, step: Step) -> None:
-        if not step.get:  # Its log is about to be there again.
-            self._receipt_file(step).unlink(missing_ok=True)
+    def gathered(self, patterns: Iterable[str]) -> list[Path]:
+        """The matches that the plan's steps made, and none that other steps have left."""
+        own = set()
+        for name, receipt in self.receipts().items():
+            if not receipt.difference(self._plan, self._steps[name]):
+                own |= {*receipt.outputs, *receipt.files}
+        names = dict.fromkeys(name for each in patterns for name in matches(self.folder, each))
+        return [self.folder / name for name in names if name in own]
 
-    def accept(self, step: Step, download: Path, trash: Path) -> None:
-        """Move a whole download in. What an earlier run left goes first, so that none mix."""
+    def maker(self, patterns: Iterable[str]) -> int | None:
+        """The latest job that made an output with a match, if that is known."""
+        names = {name for pattern in patterns for name in matches(self.folder, pattern)}
+        receipts = self.receipts().values()
+        makers = (r.jobid for r in receipts if not names.isdisjoint([*r.outputs, *r.files]))
+        return max(filter(None, makers), default=None)
+
+    def migrate(self) -> None:
+        """Store the completed form of older receipts, before the job's record is replaced."""
+        for name, receipt in self.receipts().items():
+            if receipt != read_receipt(self._receipt_file(name)):
+                self._store(name, receipt)
+
+    def begin(self) -> list[Step]:
+        """Set aside all that is stale, and return the steps that a job must run.
+
+        A step without outputs works through what it does to the nodes. A new job has other
+        nodes, so such a step runs again before a step that needs it.
+        """
+        wanted = set(self.due())
+        self._set_aside(wanted)
+        for step in reversed(self._plan.steps):
+            if step.name in wanted:
+                wanted |= {name for name in step.needs if not self._steps[name].get}
+        return [step for step in self._plan.steps if step.name in wanted]
+
+    def uses(self, step: Step) -> dict[str, Use]:
+        """The outputs that the step is about to get from those that it needs."""
+        receipts = self.receipts()
+        return {name: self._use(receipts[name]) for name in step.needs}
+
+    def accept(self, step: Step, download: Path, uses: dict[str, Use], jobid: int | None) -> None:
+        """Move a whole download in. A step that only ran again for new nodes keeps its receipt."""
+        if self._receipt_file(step.name).exists():
+            return
         names = outputs(download, step)
+        for name in names:
+            if os.path.lexists(self.folder / name):
+                raise Fault(f"{name} is already there, from another step")
         for path in download.rglob("*"):
             if not path.is_symlink() and (path.is_file() or path.is_dir()):
                 sync(path)
-        for number, name in enumerate(outputs(self.folder, step)):
-            os.rename(self.folder / name, trash / str(number))
-        receipt = Receipt(self._plan.parameters, step.digest, names)
-        replace_file(self._receipt_file(step), msgspec.json.encode(receipt))
-        sync(self.notes)
         for name in names:
-            (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
-            os.rename(download / name, self.folder / name)
+            _move(download / name, self.folder / name)
         for folder in {(self.folder / name).parent for name in names}:
             sync(folder)
+        receipt = Receipt(
+            self._plan.parameters,
+            step.digest,
+            names,
+            setup=self._plan.setup,
+            run=step.run,
+            processes=step.processes,
+            get=step.get,
+            needs=uses,
+            files=self._files_within(names),
+            run_id=os.urandom(12).hex(),
+            jobid=jobid,
+        )
+        self._store(step.name, receipt)
 
-    def _receipt_file(self, step: Step) -> Path:
-        return self.notes / f"{step.name}.json"
+    def _why_stale(self, step: Step, receipts: dict[str, Receipt], due: dict[str, str]) -> str:
+        receipt = receipts[step.name]
+        if need := next((name for name in step.needs if name in due), None):
+            return f"it needs step {need}, which is not done"
+        if difference := receipt.difference(self._plan, step):
+            return f"{difference} changed"
+        if name := self.missing(step, receipt):
+            return f"{name} is missing"
+        for name, use in receipt.needs.items():
+            if not self._is_as_used(receipts[name], use):
+                return f"the outputs of {name} changed"
+        return ""
+
+    def _use(self, receipt: Receipt) -> Use:
+        paths = [self.folder / name for name in receipt.outputs]
+        return Use(receipt.run_id, stat_digest(*paths), content_digest(*paths))
+
+    def _is_as_used(self, receipt: Receipt, use: Use) -> bool:
+        paths = [self.folder / name for name in receipt.outputs]
+        return receipt.run_id == use.run_id and (
+            stat_digest(*paths) == use.stat_digest or content_digest(*paths) == use.content_digest
+        )
+
+    def _migrated(self, step: Step, old: Receipt, earlier: dict[str, Receipt]) -> Receipt:
+        receipt = completed(old, self._receipt_file(step.name), step, self._submitted, self._base)
+        with suppress(OSError, KeyError):  # An output is gone, which makes the step stale anyway.
+            uses = {name: self._use(earlier[name]) for name in step.needs}
+            return replace(receipt, needs=uses, files=self._files_within(old.outputs))
+        return receipt
+
+    def _set_aside(self, due: set[str]) -> None:
+        """Move these steps' old outputs, logs and receipts to a new folder under STALE.
+
+        A step that the plan does not have goes too, if it made any of those outputs.
+        """
+        receipts = {file.stem: read_receipt(file) for file in self.notes.glob("[!.]*.json")}
+        made = {name: {*r.outputs, *r.files} if r else set() for name, r in receipts.items()}
+        names = {name for step in due for name in outputs(self.folder, self._steps[step])}
+        stale = due & made.keys()
+        stale |= {step for step in made.keys() - self._steps.keys() if _overlap(made[step], names)}
+        for step in stale:
+            names |= made[step] | {f"{step}.log"}
+        for step in made.keys() - stale:
+            names -= made[step]
+        # Receipts go first, so that none vouches for a half-moved result.
+        order = [*(f"{NOTES}/{step}.json" for step in stale), *sorted(names)]
+        folders = (self.folder / STALE / str(number) for number in count(1))
+        target = next(folder for folder in folders if not folder.exists())
+        for name in order:
+            if os.path.lexists(self.folder / name):
+                _move(self.folder / name, target / name)
+        if stale:
+            sync(self.notes)
+
+    def _files_within(self, names: list[str]) -> tuple[str, ...]:
+        folders = filter(Path.is_dir, (self.folder / name for name in names))
+        files = (file for folder in folders for file in files_in(folder))
+        return tuple(str(file.relative_to(self.folder)) for file in files)
+
+    def _store(self, name: str, receipt: Receipt) -> None:
+        replace_file(self._receipt_file(name), msgspec.json.encode(receipt))
+        sync(self.notes)
+
+    def _receipt_file(self, name: str) -> Path:
+        return self.notes / f"{name}.json"
 
 
 def log_of(step: Step) -> str:
@@ -93,5 +218,11 @@ def covers(pattern: str, path: str) -> bool:
     return len(wanted) <= len(parts) and all(a == b or fnmatchcase(a, b) for a, b in pairs)
 
 
-def _wanted(step: Step, names: list[str]) -> list[str]:
-    return [name for name in names if any(covers(pattern, name) for pattern in step.get)]
+def _overlap(made: set[str], names: set[str]) -> bool:
+    """Whether any of the first is among the second, or within one of them."""
+    return any(not names.isdisjoint([name, *map(str, Path(name).parents)]) for name in made)
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    os.rename(source, target)

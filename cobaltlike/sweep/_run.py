@@ -9,8 +9,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cobaltlike.core.faults import Fault, Unavailable
+from cobaltlike.core.jobs import WAITING
 from cobaltlike.sweep._books import Books, Record, digest_of
 from cobaltlike.sweep._file import SweepFile
+from cobaltlike.sweep._inputs import Inputs
 from cobaltlike.sweep._plan import Plan
 from cobaltlike.sweep._report import Report
 from cobaltlike.sweep._site import Site, is_for_lack_of_room
@@ -24,8 +26,10 @@ _MAX_CHECKS = 100
 class Run:
     """Needs the books' lock."""
 
-    def __init__(self, file: SweepFile, plans: list[Plan], books: Books, site: Site) -> None:
-        self._file, self._books, self._site = file, books, site
+    def __init__(
+        self, file: SweepFile, plans: list[Plan], inputs: Inputs, books: Books, site: Site
+    ) -> None:
+        self._file, self._inputs, self._books, self._site = file, inputs, books, site
         self._standing = Standing(file, plans, books, site, books.save)
         self._places = {plan.results: _place(plan) for plan in plans}
         self._full: set[str] = set()  # Queues that take no more until one of our jobs ends.
@@ -35,6 +39,8 @@ class Run:
         self._check()
         self._begin()
         shown, pause_s = None, _FIRST_PAUSE_S
+        if (report := self._standing.report()).warnings:  # Submitting ends those of stale results.
+            on_progress(shown := report)
         while True:
             try:
                 is_over, trouble = self._advance(), []
@@ -75,14 +81,24 @@ class Run:
         """A run that was interrupted goes on counting attempts. Any other starts afresh."""
         standing, resumes = self._standing, self._books.was_interrupted
         for folder, plan in standing.plans.items():
+            if folder not in standing.live:
+                standing.results[folder].migrate()
             if (record := standing.records.get(folder)) is None:
                 continue
             is_forgiven = not resumes or record.outcome in ("deleted", "refused")
             if folder in standing.live:
-                standing.keep(replace(record, plan=plan))
+                self._update_job(record, plan)
             elif record.outcome and is_forgiven and standing.state(folder) != "done":
                 standing.keep(replace(record, attempts=0))
         self._books.begin()
+
+    def _update_job(self, record: Record, plan: Plan) -> None:
+        """Give a job the new steps. One for another setup is deleted, unless it has started."""
+        job = self._standing.live[plan.results]
+        if plan.fits_job_of(record.plan):
+            self._standing.keep(record.given(plan))
+        elif job["state"] in WAITING:
+            self._site.delete([job["jobid"]])
 
     def _advance(self) -> bool:
         """Whether nothing is left to wait for."""
@@ -90,6 +106,7 @@ class Run:
         standing.refresh()
         if len(standing.live) < before:
             self._full.clear()
+            self._require_same_inputs()
         for folder in self._dying - standing.live.keys():
             self._dying.remove(folder)
             standing.keep(replace(standing.records[folder], attempts=0))
@@ -101,6 +118,11 @@ class Run:
             self._site.delete(job["jobid"] for job in self._site.live_jobs(self._books).values())
             return not standing.live
         return not {"pending", "queued", "running"} & set(map(standing.state, standing.plans))
+
+    def _require_same_inputs(self) -> None:
+        """No job could make a current result now, and the table would show stale ones."""
+        if not self._books.is_cancelled and (path := self._inputs.changed()):
+            raise Fault(f"{path} changed while the sweep ran; run it again to redo what used it")
 
     def _next(self) -> Iterator[Plan]:
         """Those that the caps allow, by turns, so that one cluster's jobs do not use up the cap."""
@@ -125,10 +147,12 @@ class Run:
 
     def _submit(self, plan: Plan) -> None:
         standing, folder = self._standing, plan.results
-        if (last := standing.records.get(folder)) and not last.outcome:
-            record = replace(last, plan=plan)  # It may have arrived, so it keeps its key.
+        standing.results[folder].migrate()
+        last, spent = standing.records.get(folder), standing.spent(folder)
+        if last and not last.outcome and plan.fits_job_of(last.plan):
+            record = last.given(plan)  # It may have arrived, so it keeps its key.
         else:
-            attempts, reason = standing.spent(folder) + 1, last.reason if last else ""
+            attempts, reason = spent + 1, last.reason if last and spent else ""
             key = os.urandom(12).hex()
             record = Record(plan, key, standing.digests[folder], attempts, reason=reason)
         standing.keep(record)

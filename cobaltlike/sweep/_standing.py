@@ -1,9 +1,9 @@
 """Where each combination stands, by its folder, the books and the queue-manager together."""
 
 import os
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -14,7 +14,7 @@ from cobaltlike.sweep._combinations import gathered
 from cobaltlike.sweep._file import SweepFile
 from cobaltlike.sweep._plan import Plan, label
 from cobaltlike.sweep._report import Combination, Report, State
-from cobaltlike.sweep._results import Results
+from cobaltlike.sweep._results import STALE, Results
 from cobaltlike.sweep._site import Job, Site
 
 #: A job ends with these after it has said why, in the last line of its log.
@@ -40,14 +40,18 @@ class Standing:
         self.records = books.records()
         self.live: dict[str, Job] = {}
         self._file, self._books, self._site, self._save = file, books, site, save
-        self._results = {plan.results: Results(file.folder, plan) for plan in plans}
+        submitted = {folder: record.plan for folder, record in self.records.items()}
+        self.results = {f: Results(file.folder, p, submitted.get(f)) for f, p in self.plans.items()}
         self._gather = {plan.results: tuple(gathered(file, plan.parameters)) for plan in plans}
-        self._done: set[str] = set()
+        self._done: dict[str, int | None] = {}  # Each with the job that made its figures.
+        self._stale: dict[str, str] = {}  # Each with the reason, until a job is submitted for it.
         self._adopt()
         self.refresh()
         # Last: a job that ends in between must not look as if it had left nothing.
-        self._done = {folder for folder, each in self._results.items() if each.is_complete()}
-        self._changed = self._check_receipts()
+        self._done.clear()
+        for folder in self.plans:
+            self._inspect(folder)
+        self._stale_warning = self._describe_stale()
 
     def refresh(self) -> None:
         unended = {f: r for f, r in self.records.items() if r.jobid and not r.outcome}
@@ -60,6 +64,7 @@ class Standing:
         folder = record.plan.results
         if job and job["state"] != "done":
             self.live[folder] = job
+            self._stale.pop(folder, None)
             self.keep(replace(record, jobid=job["jobid"]))
             return
         if job is None:
@@ -74,10 +79,11 @@ class Standing:
         self.keep(ended)
         # A shared file system may show the outputs late, so a job that we watched is believed.
         is_believed = self.live.pop(folder, None) and ended.outcome == "completed"
-        if (results := self._results.get(folder)) and (
-            (is_believed and self._is_current(ended)) or results.is_complete()
+        self._done.pop(folder, None)
+        if (results := self.results.get(folder)) and (
+            (is_believed and self._is_current(ended)) or not results.due()
         ):
-            self._done.add(folder)
+            self._done[folder] = results.maker(self._gather[folder])
 
     def keep(self, record: Record) -> None:
         if record != self.records.get(record.plan.results):
@@ -87,8 +93,7 @@ class Standing:
     def spent(self, folder: str) -> int:
         """The attempts that count against the combination as it is now."""
         record = self.records.get(folder)
-        counts = record and record.outcome != "completed" and self._is_current(record)
-        return record.attempts if record and counts else 0
+        return record.attempts if record and self._counts(record) else 0
 
     def state(self, folder: str) -> State:
         if job := self.live.get(folder):
@@ -102,7 +107,7 @@ class Standing:
         return "failed" if outcome == "refused" or spent > self._file.entries.retries else "pending"
 
     def report(self, *warnings: str) -> Report:
-        notes = list(self._changed)
+        notes = [self._stale_warning] if self._stale else []
         if strays := len(self.live.keys() - self.plans.keys()):
             jobs = counted(strays, "job")
             notes.append(f"{jobs} of combinations that the file no longer has will go on")
@@ -111,10 +116,19 @@ class Standing:
 
     def _combination(self, folder: str) -> Combination:
         record, state = self.records.get(folder), self.state(folder)
-        facts = (record.attempts, record.jobid) if record else (0, None)
-        reason = record.reason if record and state != "done" else ""
-        parameters, path = dict(self.plans[folder].parameters), self._results[folder].folder
-        return Combination(parameters, path, state, *facts, reason, self._gather[folder])
+        attempts, jobid, reason = 0, None, self._stale.get(folder, "")
+        # The job that made a stale result, or that failed for another plan, says nothing now.
+        if record and (state != "pending" or self._counts(record)):
+            attempts, jobid, reason = record.attempts, record.jobid, record.reason
+        if state == "done":
+            jobid, reason = self._done[folder] or jobid, ""
+        parameters, results = dict(self.plans[folder].parameters), self.results[folder]
+        files = partial(results.gathered, self._gather[folder])
+        return Combination(parameters, results.folder, state, attempts, jobid, reason, files)
+
+    def _counts(self, record: Record) -> bool:
+        """Whether it is an attempt at the present plan that has not succeeded, or not yet."""
+        return record.outcome != "completed" and self._is_current(record)
 
     def _is_current(self, record: Record) -> bool:
         return record.digest == self.digests.get(record.plan.results)
@@ -136,23 +150,31 @@ class Standing:
                 return printable(log.read().decode(errors="replace").splitlines()[-1])
         return str(job["reason"])
 
-    def _check_receipts(self) -> list[str]:
-        """Raises if a folder is another combination's. Returns warnings of steps that changed."""
-        changed: Counter[str] = Counter()
-        for folder, plan in self.plans.items():
-            results = self._results[folder]
-            if folder in self.live:
-                self._require_same(plan, self.records[folder].plan.parameters, "awaits")
-            for step in plan.steps:
-                if (receipt := results.receipt(step)) and results.has(step):
-                    self._require_same(plan, receipt.parameters, "holds")
-                    changed[step.name] += receipt.digest != step.digest
-        return [
-            f"step {name} or its inputs changed after it ran for {counted(count, 'combination')}; "
-            "delete its outputs to have it redone"
-            for name, count in changed.items()
-            if count
-        ]
+    def _inspect(self, folder: str) -> None:
+        """Notes whether the folder is done or stale. Raises if it is another combination's."""
+        plan, results = self.plans[folder], self.results[folder]
+        if folder in self.live:
+            self._require_same(plan, self.records[folder].plan.parameters, "awaits")
+        if not (due := results.due()):
+            self._done[folder] = results.maker(self._gather[folder])
+            return
+        receipts = results.receipts()
+        for step in plan.steps:
+            if (receipt := receipts.get(step.name)) and not results.missing(step, receipt):
+                self._require_same(plan, receipt.parameters, "holds")
+        reasons = [f"step {name} is stale: {why}" for name, why in due.items() if why]
+        if reasons and folder not in self.live:
+            self._stale[folder] = printable(reasons[0])
+
+    def _describe_stale(self) -> str:
+        if not self._stale:
+            return ""
+        folder, reason = next(iter(self._stale.items()))
+        return (
+            f"{counted(len(self._stale), 'combination')} to redo "
+            f"(for {self.plans[folder].label}, {reason}); "
+            f"a run moves the old outputs to {STALE} in each results folder"
+        )
 
     def _require_same(self, plan: Plan, earlier: dict[str, str], verb: str) -> None:
         for name, value in plan.parameters.items():

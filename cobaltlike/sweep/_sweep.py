@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from cobaltlike.core.text import printable
 from cobaltlike.sweep._books import Books
 from cobaltlike.sweep._combinations import plans_of
 from cobaltlike.sweep._file import SweepFile, name_of
@@ -37,13 +38,15 @@ class Sweep:
             section.fail(problem)
         books = Books.of(file.folder, file.name)
         with books.locked(file.name):
-            return Run(file, plans, books, site).to_the_end(on_progress or (lambda report: None))
+            run = Run(file, plans, inputs, books, site)
+            return run.to_the_end(on_progress or (lambda report: None))
 
     def status(self) -> Report:
         """How it stands now. Changes nothing."""
         file, site = SweepFile(self._path), Site(self._server)
-        plans = plans_of(file, site.attributes, Inputs(file.folder))
-        return Standing(file, plans, Books.of(file.folder, file.name), site).report()
+        plans = plans_of(file, site.attributes, inputs := Inputs(file.folder))
+        problems = dict.fromkeys(printable(problem) for _, problem in inputs.problems)
+        return Standing(file, plans, Books.of(file.folder, file.name), site).report(*problems)
 
     def cancel(self) -> list[int]:
         """Stop any run of it, and delete its jobs. Returns their ids once they have ended."""

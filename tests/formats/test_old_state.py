@@ -1,6 +1,7 @@
 """What each version has stored opens whole, and work goes on from it. Never edit the fixtures."""
 
 import json
+import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -164,3 +165,53 @@ def test_an_interrupted_sweep_does_only_what_is_left(old, world, monkeypatch):
     assert bench.started == [{"size": "4"}]
     assert Sweep(bench.file).run().ok
     assert bench.started == [{"size": size} for size in "423"]
+
+
+@pytest.fixture
+def bench(old, world, monkeypatch):
+    bench = old_state.sweep_bench(world, monkeypatch)
+    shutil.copytree(old / "sweep", bench.folder, dirs_exist_ok=True)
+    return bench
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after", "steps"),
+    [
+        ("test.yaml", "retries: 0", "retries: 0\nnodes: 1\nwalltime: 30", []),
+        ("test.yaml", "retries: 0", "retries: 0\nattrs: {power: rack}", ["make", "work"]),
+        ("test.yaml", "$size", "-v $size", ["work"]),
+        ("input.txt", "1 2 3", "3 2 1", ["make", "work"]),
+    ],
+)
+@pytest.mark.parametrize("is_resumed_first", [False, True])
+def test_an_old_result_is_redone_if_it_is_stale(
+    bench, is_resumed_first, name, before, after, steps
+):
+    if is_resumed_first:
+        Sweep(bench.file).run()
+    file = bench.folder / name
+    file.write_text(file.read_text().replace(before, after))
+    assert Sweep(bench.file).status().combinations[0].state == ("pending" if steps else "done")
+    Sweep(bench.file).run()
+    assert [step for parameters, step in bench.steps if parameters == {"size": "1"}] == steps
+
+
+def test_old_results_without_their_records_get_the_setup_of_the_next_run(bench):
+    shutil.rmtree(bench.folder / ".sizes.sweep")
+    assert Sweep(bench.file).run().ok and {"size": "1"} not in bench.started
+    bench.file.write_text(bench.file.read_text() + "attrs: {power: rack}\n")
+    assert Sweep(bench.file).status().counts == {"pending": 4}
+
+
+@pytest.mark.parametrize(("age_s", "state"), [(60, "done"), (-60, "pending")])
+def test_a_large_input_known_only_by_its_size_counts_if_older_than_the_result(
+    world, monkeypatch, age_s, state
+):
+    bench = old_state.sweep_bench(world, monkeypatch)
+    shutil.copytree(old_state.FIXTURES / "0.1.0/sweep", bench.folder, dirs_exist_ok=True)
+    (large := bench.folder / "input.txt").write_bytes(bytes(16 * 2**20 + 1))
+    receipt = bench.folder / "results/sizes/size=1/.sweep/make.json"
+    # The digest is the one that 0.1.0 gives this step with an input of this size.
+    receipt.write_text(receipt.read_text().replace("9a8e6b96da3fdfa6", "fc0d3f9a8183784a"))
+    os.utime(large, (0, receipt.stat().st_mtime - age_s))
+    assert Sweep(bench.file).status().combinations[0].state == state

@@ -1,6 +1,7 @@
 """Sweeps against the real daemons on a fake clock. Their jobs are only acted out."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,7 +10,7 @@ import pytest
 
 from cobaltlike.sweep import Sweep, _run, _site, _sweep
 from cobaltlike.sweep._books import read_record
-from cobaltlike.sweep._results import NOTES, Results
+from cobaltlike.sweep._results import NOTES, Results, log_of
 
 STEPS = "steps: [{name: work, run: ./work, get: [out]}]\n"
 
@@ -27,7 +28,8 @@ class Bench:
         self.world, self.folder, self.file = world, folder, folder / "test.yaml"
         self.behave = lambda parameters: (20, 0)
         self.meanwhile = self.before_call = self.after_call = lambda *arguments: None
-        self.started, self.running, self.crowds = [], {}, []
+        self.started, self.running, self.crowds, self.steps = [], {}, [], []
+        self._jobids = {}
         self._start, world.forker._start = world.forker._start, self._act_out
         self._end, world.forker._end = world.forker._end, self._leave_outputs
         self.deadline = world.clock.seconds() + 5000
@@ -36,6 +38,14 @@ class Bench:
     def write(self, text, steps=STEPS):
         self.file.write_text(f"{text}\n{steps}")
         return Sweep(self.file)
+
+    def add_image_and_queue(self, image, queue):
+        for stage in ("build", "boot"):
+            shutil.copy(
+                self.world.links / f"{stage}-default", self.world.links / f"{stage}-{image}"
+            )
+        self.world.queue_manager.add_queues([{"name": queue, "state": "running"}])
+        self.world.system.set_attributes([{"name": "*"}], {"queue": f"default:{queue}"})
 
     def run_until(self, condition):
         """Kill the run as soon as this holds."""
@@ -74,6 +84,7 @@ class Bench:
     def _act_out(self, task):
         if task.argv[0] == "/bin/sh" and task.name not in self.world.forker.reports:
             plan = self.running[task.name] = read_record(Path(task.argv[-2])).plan
+            self._jobids[task.name] = int(task.env["COBALT_JOBID"])
             self.started.append(plan.parameters)
             self.crowds.append([plan.parameters for plan in self.running.values()])
             task = replace(task, argv=["sleep", *map(str, self.behave(plan.parameters))])
@@ -82,11 +93,13 @@ class Bench:
     def _leave_outputs(self, name, status, why=""):
         if (plan := self.running.pop(name, None)) and status == 0:
             results = Results(self.folder, plan)
-            for step in (step for step in plan.steps if not results.has(step)):
+            for step in results.begin():
                 (download := results.folder / NOTES / step.name).mkdir(parents=True, exist_ok=True)
+                self.steps.append((plan.parameters, step.name))
                 for output in step.get:
                     (download / output).write_text(step.run)
-                results.accept(step, download, download)
+                (results.folder / log_of(step)).touch()
+                results.accept(step, download, results.uses(step), self._jobids[name])
         self._end(name, status, why)
 
     def stand_in(self, monkeypatch):

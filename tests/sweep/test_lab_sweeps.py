@@ -128,6 +128,56 @@ def test_a_failed_step_leaves_its_log_and_no_outputs_and_is_where_a_retry_begins
     assert (log["said"], log["complained"]) == (2, 2)
 
 
+@pytest.mark.parametrize("mode", [{}, {"processes": 1}], ids=["plain", "mpi"])
+@pytest.mark.parametrize("separator", ["\n", "; "], ids=["lines", "line"])
+def test_a_failure_anywhere_in_a_command_fails_its_step(lab, tmp_path, program, mode, separator):
+    if mode:
+        program("mpiexec")
+    run = separator.join(["echo >out", "test $n != 1", "test $n != 2 | cat", "test $n != 3 || :"])
+    steps = [{"name": "a", "run": run, "get": "out", **mode}]
+    file = write(tmp_path, parameters={"n": [1, 2, 3]}, results="r/{n}", retries=0, steps=steps)
+    done = json.loads(sweep(lab, "run", file, "--json", check=False).stdout)
+    assert [each["state"] for each in done] == ["failed"] * 2 + ["done"]
+
+
+def test_the_status_of_a_broken_pipe_is_explained(lab, tmp_path):
+    file = write(tmp_path, retries=0, steps=[{"name": "a", "run": "(exit 141) | cat"}])
+    assert "status 141 (a command wrote to a pipe" in sweep(lab, "run", file, check=False).stdout
+
+
+def test_a_job_redoes_what_is_stale_and_keeps_it_with_its_log(lab, tmp_path):
+    steps = [
+        {"name": "a", "put": "in", "run": "mkdir d; cp in d/x; touch d/y; cat in", "get": "d"},
+        {"name": "b", "needs": "a", "run": "{ echo v; cat d/x; } >t.csv", "get": "t.csv"},
+    ]
+    file = write(tmp_path, results="r", gather="t.csv", steps=steps)
+    for value in "12":
+        (tmp_path / "in").write_text(f"{value}\n")
+        assert sweep(lab, "run", file, "--csv").stdout == f"state,v\ndone,{value}\n"
+    (old,) = (tmp_path / "r/.sweep/stale").iterdir()
+    assert lines(old / "t.csv") == ["v", "1"] and "1" in lines(old / "a.log")
+    assert "1" not in lines(tmp_path / "r/a.log")
+    (tmp_path / "r/d/y").unlink()
+    assert "step a is stale: d/y is missing" in sweep(lab, "status", file).stdout
+
+
+def test_a_job_does_not_use_an_input_that_changed_after_its_submission(lab, tmp_path):
+    (tmp_path / "in").write_text("one")
+    wait = f"touch {tmp_path}/begun; until [ -e {tmp_path}/go ]; do sleep 0.05; done"
+    steps = [{"name": "a", "run": wait}, {"name": "b", "put": "in", "run": "cp in x", "get": "x"}]
+    file = write(tmp_path, results="r", steps=steps)
+    with start(lab, file) as run:
+        try:
+            eventually((tmp_path / "begun").exists)
+            (tmp_path / "in").write_text("two")
+        finally:
+            (tmp_path / "go").touch()
+        assert "in changed while the sweep ran" in run.communicate()[1]
+    assert run.returncode == 1 and not (tmp_path / "r/x").exists()
+    sweep(lab, "run", file)
+    assert lines(tmp_path / "r/x") == ["two"]
+
+
 def test_ctrl_c_leaves_the_job_and_cancel_ends_it_with_its_log(lab, tmp_path):
     step = {"name": "a", "run": f"echo begun; touch out {tmp_path}/begun; sleep 600", "get": "out"}
     file = write(tmp_path, results="r", steps=[step])

@@ -2,6 +2,7 @@
 
 import io
 import os
+from functools import partial
 from itertools import count
 
 import pytest
@@ -15,15 +16,16 @@ STEP = Step("a", "x", get=("out/*.csv", "tree"))
 FILES = ("out/1.csv", "out/2.csv", "out/3.csv", "tree/x", "tree/y")
 
 
-def move_in(base, text):
-    results = Results(base, Plan({}, "r", (STEP,), {}))
-    download, trash = results.notes / text, results.notes / f"{text}-trash"
-    trash.mkdir(parents=True)
-    for name in FILES:
+def results_of(base, *steps):
+    return Results(base, Plan({}, "r", steps, {"queue": "default", "nodes": 1, "attrs": {}}))
+
+
+def move_in(results, text, files=FILES):
+    step, download = results.begin()[0], results.notes / text
+    for name in files:
         (download / name).parent.mkdir(parents=True, exist_ok=True)
         (download / name).write_text(text)
-    results.accept(STEP, download, trash)
-    return results
+    results.accept(step, download, {}, 1)
 
 
 @pytest.mark.parametrize("is_redone", [False, True])
@@ -39,25 +41,35 @@ def test_outputs_count_only_once_all_have_moved_in(tmp_path, monkeypatch, is_red
     monkeypatch.setattr(os, "rename", rename_or_die)
     for moves in count():
         base, allowed[0] = tmp_path / str(moves), 99
+        results = results_of(base, STEP)
         if is_redone:
-            (move_in(base, "old").folder / "out/2.csv").unlink()
+            move_in(results, "old")
+            (results.folder / "out/2.csv").unlink()
         allowed[0] = moves
         try:
-            results = move_in(base, "new")
+            move_in(results, "new")
             break
         except SystemExit:
-            assert not Results(base, Plan({}, "r", (STEP,), {})).has(STEP)
-    assert moves == (7 if is_redone else 4) and results.has(STEP)
+            assert list(results.due()) == ["a"]
+    assert moves == (8 if is_redone else 4) and not results.due()
     assert {(results.folder / name).read_text() for name in FILES} == {"new"}
 
 
-def test_outputs_that_were_put_there_by_hand_count(tmp_path):
-    step = Step("a", "x", get=("x", "y"))
-    results = Results(tmp_path, Plan({}, ".", (step,), {}))
-    (tmp_path / "x").touch()
-    assert not results.has(step)
-    (tmp_path / "y").touch()
-    assert results.has(step)
+def test_outputs_that_no_job_made_are_set_aside(tmp_path):
+    results = results_of(tmp_path, Step("a", "x", get=("x",)))
+    results.folder.mkdir()
+    (results.folder / "x").write_text("by hand")
+    assert results.due() == {"a": "it did not make x"}
+    move_in(results, "made", ["x"])
+    assert (results.folder / ".sweep/stale/1/x").read_text() == "by hand" and not results.due()
+
+
+def test_a_step_does_not_replace_the_output_of_another(tmp_path):
+    results = results_of(tmp_path, Step("a", "x", get=("a*",)), Step("b", "x", get=("*b",)))
+    move_in(results, "first", ["ab"])
+    with pytest.raises(Fault, match="ab is already there, from another step"):
+        move_in(results, "second", ["ab"])
+    assert (results.folder / "ab").read_text() == "first"
 
 
 def table(tmp_path, *files, state="done"):
@@ -65,7 +77,8 @@ def table(tmp_path, *files, state="done"):
     for number, content in enumerate(files, start=1):
         (folder := tmp_path / str(number)).mkdir()
         (folder / "x.csv").write_bytes(content)
-        combinations.append(Combination({"n": str(number)}, folder, state, _gather=("*.csv",)))
+        gathered = partial(folder.glob, "*.csv")
+        combinations.append(Combination({"n": str(number)}, folder, state, _gathered=gathered))
     Report("test", tuple(combinations)).write_csv(text := io.StringIO())
     return text.getvalue().splitlines()
 

@@ -147,16 +147,6 @@ def test_results_count_without_the_books(bench):
     assert sweep.run().ok and len(bench.started) == 4
 
 
-def test_a_changed_step_keeps_its_results_and_is_warned_of(bench):
-    bench.write(FOUR).run()
-    report = bench.write(FOUR, "steps: [{name: work, run: ./better, get: [out]}]").run()
-    assert report.ok and len(bench.started) == 4
-    assert report.warnings == (
-        "step work or its inputs changed after it ran for 4 combinations; "
-        "delete its outputs to have it redone",
-    )
-
-
 def test_a_step_added_between_runs_reaches_waiting_jobs_and_follows_running_ones(bench):
     bench.write(head := FOUR + "nodes: 6\nretries: 0")
     bench.run_until(lambda: bench.started)
@@ -320,6 +310,12 @@ def test_the_command_tells_of_progress_ends_with_a_table_and_fails_if_any_did(be
     assert sum("n=2: will be tried again" in line for line in progress) == 1
     assert command("sweep", "sweep", ["status", str(bench.file)]) == 0
     assert capsys.readouterr().out.splitlines() == table
+
+
+def test_the_command_says_when_its_table_leaves_the_figures_out(bench, capsys):
+    bench.write(ONE + "gather: out", 'steps: [{name: a, run: "x\\n1\\n2", get: out}]').run()
+    assert command("sweep", "sweep", ["status", str(bench.file)]) == 0
+    assert "do not fit in this table; --csv prints them" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,54 @@
+"""Receipts: the record, kept beside a step's outputs, of all that made them."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from cobaltlike.sweep._plan import Plan, Setup, Step
+
+
+class Use(Struct, frozen=True):
+    """The outputs of a needed step, as they were when a later step got them."""
+
+    run_id: str
+    stat_digest: bytes
+    content_digest: bytes
+
+
+class Receipt(Struct, frozen=True):
+    """Written once a step's outputs are all in place. Version 0.1.0 wrote three fields."""
+
+    parameters: dict[str, str]
+    digest: str  # As in Step.
+    outputs: list[str]
+    setup: Setup | None = None
+    run: str = ""
+    processes: int | None = None
+    get: tuple[str, ...] = ()
+    needs: dict[str, Use] = {}
+    files: tuple[str, ...] = ()  # Those within the outputs that are folders.
+    run_id: str = ""  # New each time that the step makes its outputs.
+    jobid: int | None = None
+
+    def difference(self, plan: Plan, step: Step) -> str | None:
+        """The first thing, in the sweep file's words, in which the step is not what made this."""
+        assert self.setup is not None
+        then, now = self.setup, plan.setup
+        pairs = {
+            "parameters": (self.parameters, plan.parameters),
+            **{name: (getattr(then, name), getattr(now, name)) for name in Setup.__struct_fields__},
+            "run": (self.run, step.run),
+            "processes": (self.processes, step.processes),
+            "an input": (self.digest, step.digest),
+            "get": (set(self.get), set(step.get)),
+            "needs": (set(self.needs), set(step.needs)),
+        }
+        return next((name for name, (old, new) in pairs.items() if old != new), None)
+
+
+def read_receipt(file: Path) -> Receipt | None:
+    with suppress(FileNotFoundError, NotADirectoryError, msgspec.DecodeError):
+        return msgspec.json.decode(file.read_bytes(), type=Receipt)
+    return None
