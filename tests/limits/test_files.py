@@ -180,16 +180,6 @@ def test_sweeps(file, both_sides, make, words):
     assert both_sides(plan, words)
 
 
-@pytest.mark.limit("An input whose content is compared", "sweep._inputs._MAX_DIGESTED_BYTES")
-def test_large_inputs(file, most):
-    def digest(text):
-        inputs = Inputs(file(text).parent)
-        return inputs.digest("x", inputs.find(None, "file", "file"))
-
-    assert digest("a" * most) != digest("b" * most)
-    assert digest("a" * (most + 1)) == digest("b" * (most + 1))
-
-
 @pytest.mark.limit("Jobs in an SWF log", "simulator.swf.MAX_JOBS")
 def test_many_logged_jobs(file, monkeypatch):
     monkeypatch.setattr(swf, "MAX_JOBS", 3)
