@@ -4,6 +4,7 @@ import signal
 
 from msgspec.structs import replace
 
+from cobaltlike.core.durations import MAX_S
 from cobaltlike.core.groups import SYSTEM_FAILURE, Cause, GroupState
 from cobaltlike.core.text import printable
 from cobaltlike.core.tolerance import OnLoss
@@ -13,6 +14,7 @@ from cobaltlike.system.books import Group
 
 #: More than a report takes to get here.
 _DRIFT_S = 5
+_SLEEP = "/bin/sleep"
 
 
 def variables_of(group: Group, now: float) -> dict[str, str]:
@@ -29,14 +31,17 @@ def variables_of(group: Group, now: float) -> dict[str, str]:
 
 
 def script_of(group: Group, now: float) -> Script:
+    """A placeholder runs on the head even where users may not, so nothing in it is the user's."""
+    nodes, place = list(group.location), place_of(group)
+    if is_placeholder(group):
+        return Script([_SLEEP, str(MAX_S)], {}, None, None, group.umask, nodes, place)
     argv, env = [group.executable, *group.args], group.env | variables_of(group, now)
-    cwd = None if is_placeholder(group) else group.cwd
-    return Script(argv, env, cwd, group.stdin, group.umask, list(group.location), place_of(group))
+    return Script(argv, env, group.cwd, group.stdin, group.umask, nodes, place)
 
 
 def is_placeholder(group: Group) -> bool:
     """Whether its script only keeps the nodes, for somebody who works on them from elsewhere."""
-    return group.mode == "interactive" and group.executable == "/bin/sleep"
+    return group.mode == "interactive" and group.executable == _SLEEP
 
 
 def place_of(group: Group) -> Place:

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 from support.lab import eventually
+from support.sshd import Sshd
 
 from cobaltlike.core.sockets import socket_address
 
@@ -18,8 +19,8 @@ class Forker:
         self.folder = folder
         self.start()
 
-    def start(self, root="allow-root"):
-        command = [sys.executable, "-m", "cobaltlike.forker", self.folder, self.folder]
+    def start(self, root="allow-root", within=()):
+        command = [*within, sys.executable, "-m", "cobaltlike.forker", self.folder, self.folder]
         self.process = subprocess.Popen([*command, str(os.getuid()), root])
         self.socket = socket.socket(socket.AF_UNIX)
         eventually(lambda: self.socket.connect_ex(socket_address(self.folder, "forker")) == 0)
@@ -64,3 +65,10 @@ def forker(tmp_path):
     yield forker
     forker.ask("signal", "t", 9, "")
     forker.kill()
+
+
+@pytest.fixture
+def node(tmp_path, program):
+    node = Sshd(tmp_path, program)
+    yield node
+    node.stop()

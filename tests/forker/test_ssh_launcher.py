@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support.lab import eventually
 from support.reactor import free_port
-from support.sshd import Sshd, needs_root
+from support.sshd import needs_root
 
 from cobaltlike.drivers.launch import Script
 from cobaltlike.drivers.launch.ssh import SshLauncher
@@ -26,13 +26,6 @@ ESCAPE = """
 until rm /tmp/up 2>/dev/null; do :; done
 """
 every_userland = pytest.mark.parametrize("login", ["sh", "busybox"])
-
-
-@pytest.fixture
-def node(tmp_path, program):
-    node = Sshd(tmp_path, program)
-    yield node
-    node.stop()
 
 
 @pytest.fixture

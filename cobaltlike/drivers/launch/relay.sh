@@ -72,7 +72,11 @@ pass_signals_on() {
     done
 }
 
+# The job can forge what its node says, and bash runs any command that it finds in a number.
 end_like_the_script() {
+    case $detail in
+    '' | *[!0-9]*) answer=unfinished ;;
+    esac
     case $answer in
     exited) exit "$detail" ;;
     killed)
@@ -87,6 +91,7 @@ end_like_the_script() {
 
 main() {
     trap '' PIPE
+    umask 077
     answer=''
     call_keeper
     printf '%s\n' "$opening" >&6 2>/dev/null

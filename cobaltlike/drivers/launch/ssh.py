@@ -6,6 +6,7 @@ the job's user may be unable to read this package, and the node has nothing of o
 
 import base64
 import math
+import os
 import posixpath
 import re
 import shlex
@@ -18,6 +19,7 @@ from cobaltlike.drivers.launch import Login, Place, Script
 from cobaltlike.drivers.ssh import SshSettings
 
 _KEEPALIVES = 4
+_SITE_CONFIG = "/etc/ssh/ssh_config"
 
 
 def _plain_folder(text: str) -> str:
@@ -41,6 +43,12 @@ class SshLauncher:
         self._client = settings.client(
             f"ServerAliveInterval={interval_s}", f"ServerAliveCountMax={_KEEPALIVES - 1}"
         )
+        self._env: dict[str, str] = {}
+        if not settings.allow_head:
+            # A job can write its output to any file of its user's. ssh would run the commands in
+            # ~/.ssh/config, and a site's ProxyCommand in a shell that reads the user's own files.
+            self._client += ["-F", _SITE_CONFIG if os.path.exists(_SITE_CONFIG) else os.devnull]
+            self._env = {"SHELL": "/bin/sh"}
         self._relay = (files(__package__) / "relay.sh").read_text()
         self._node = (files(__package__) / "node.sh").read_text()
 
@@ -62,7 +70,7 @@ class SshLauncher:
         lines = [f"{name}={shlex.quote(fact)}" for name, fact in facts.items()]
         lines += [f'client() {{ {shlex.join(self._client)} "$@"; }}', self._relay]
         argv = ["/bin/sh", "-s", "--", script.argv[0]]
-        return script._replace(argv=argv, env={}, cwd=None, relay="\n".join(lines))
+        return script._replace(argv=argv, env=self._env, cwd=None, relay="\n".join(lines))
 
     def _opening(self, script: Script, program: str) -> str:
         """The first commands for the node's shell. Users' text is in them only as base64."""

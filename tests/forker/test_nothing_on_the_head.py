@@ -1,0 +1,82 @@
+"""With `allow_head: false`, nothing of a user's takes effect on the head node, or shows there."""
+
+import os
+import pwd
+import sys
+
+import pytest
+from support.sshd import needs_root
+
+from cobaltlike.drivers.launch.ssh import SshLauncher
+from cobaltlike.system import tasks
+from cobaltlike.system.books import Group
+
+#: Runs a command in a mount namespace in which the first word is /etc/passwd.
+WITH_ACCOUNTS = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/passwd && exec "$@"']
+
+
+def task_for(settings=None, **fields):
+    user = pwd.getpwuid(os.getuid()).pw_name
+    fields = {"user": user, "location": ("n1",), "executable": "true", "events": ()} | fields
+    group = Group(id=1, task="t", walltime_s=100, grace_s=100, **fields)
+    launcher = SshLauncher(SshLauncher.Settings(allow_head=False, **settings or {}), None)
+    return tasks.task_of(group, launcher.wrap(tasks.script_of(group, 0), "127.0.0.1"))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"env": {"LD_PRELOAD": "/home/ann/mine.so", "PATH": "/home/ann/bin"}},
+        {"args": ("--version",)},
+        {"stdin": "/home/ann/input"},
+        {"cwd": "/home/ann"},
+        {"script": b"#!/bin/sh\nid\n"},
+    ],
+    ids=lambda fields: next(iter(fields)),
+)
+def test_a_placeholder_takes_nothing_from_its_job(fields):
+    placeholder = {"mode": "interactive", "executable": "/bin/sleep"}
+    assert task_for(**placeholder, **fields) == task_for(**placeholder)
+
+
+def test_a_relay_has_the_jobs_words_only_in_its_private_text():
+    task = task_for(args=("hunter2",), env={"LD_PRELOAD": "hunter2"}, cwd="/hunter2")
+    assert task.relay
+    assert "hunter2" not in repr(vars(task) | {"relay": None})
+
+
+@needs_root
+@pytest.mark.parametrize(
+    ("file", "text", "options"),
+    [
+        (".ssh/config", "ProxyCommand touch {mark}", ()),
+        (".ssh/config", 'Match exec "touch {mark}"', ()),
+        (".tcshrc", "touch {mark}", ("ProxyCommand=false",)),
+    ],
+)
+def test_the_relays_ssh_runs_nothing_from_the_users_home(
+    forker, node, tmp_path, program, file, text, options
+):
+    (home := tmp_path / "home").joinpath(".ssh").mkdir(parents=True)
+    (home / file).write_text(text.format(mark=tmp_path / "mark") + "\n")
+    (tmp_path / "passwd").write_text(f"root:x:0:0::{home}:{program('tcsh')}\n")
+    forker.kill()
+    forker.start(within=[*WITH_ACCOUNTS, tmp_path / "passwd"])
+    forker.ask("start", vars(task_for(node.settings(options=options))))
+    assert forker.result()["status"] == (255 if options else 0)
+    assert not (tmp_path / "mark").exists()
+
+
+def test_a_nodes_answer_is_never_a_command_for_the_head(forker, tmp_path, program):
+    """Where /bin/sh is bash, it runs the commands that it finds in a number."""
+    answers = f"@cobaltlike ready x\n@cobaltlike killed PATH[$(touch {tmp_path}/mark)]"
+    (ssh := tmp_path / "ssh").write_text(
+        f"#!{sys.executable}\nimport sys\n"
+        f"if sys.argv[-1] == 'exec /bin/sh': print({answers!r}, flush=True); sys.stdin.read()\n"
+    )
+    ssh.chmod(0o755)
+    task = task_for({"program": str(ssh)})
+    forker.ask("start", vars(task) | {"argv": [program("bash"), *task.argv[1:]]})
+    report = forker.result()
+    assert not (tmp_path / "mark").exists()
+    assert (report["status"], report["cause"]) == (255, "node")
