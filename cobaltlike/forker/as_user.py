@@ -2,15 +2,18 @@
 
 import errno
 import fcntl
+import json
 import os
 import pwd
 import signal
 import time
 import warnings  # noqa: F401  os.execvpe imports it.
+from binascii import a2b_base64
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
+from cobaltlike.forker import copies
 from cobaltlike.forker.task import Task
 
 _PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -51,30 +54,37 @@ def become(user: str, allow_root: bool, beyond_reach: bool = False) -> dict[str,
 
 def execute(task: Task, nodefile: str, allow_root: bool, complain: int, signals: int) -> NoReturn:
     """Turn this process into the script. The pipes are for a relay. Raises CannotStart."""
-    env = become(task.user, allow_root) | task.env | {"COBALT_NODEFILE": nodefile}
+    login = become(task.user, allow_root)
+    env = login | task.env | {"COBALT_NODEFILE": nodefile}
     os.umask(task.umask)
-    script = task.argv[0 if task.relay is None else -1]
-    _append(task, f"starting {script} on {' '.join(task.nodes)}")
+    _append(task, f"starting {task.script} on {' '.join(task.nodes)}")
     _redirect(2, task.stderr, _APPEND)
     _redirect(1, task.stdout, _APPEND)
     _redirect(0, task.stdin, os.O_RDONLY | os.O_NOCTTY)
-    if task.relay is not None:
-        _equip_relay(task.relay, complain, signals)
     env["PWD"] = task.cwd or "/"
     with _explained(f"enter {env['PWD']}"):
         os.chdir(env["PWD"])
+    argv, name = task.argv, task.argv[0]
+    if task.relay is not None:
+        _hand_over({0: _in_memory(task.relay), 3: complain, 4: 0, 5: signals})
+    elif task.through:
+        job = {"argv": argv, "contents": task.contents, "tag": task.tag}
+        _hand_over({3: _in_memory(json.dumps(job))})
+        argv, name = list(task.through), task.through[0]
+    elif task.copy and task.contents is not None:
+        argv = [_place(task.copy, task.contents, login), *argv[1:]]
     for number in _IGNORED:
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execvpe(task.argv[0], task.argv, env)
+        os.execvpe(argv[0], argv, env)
     except OSError as error:
         if error.errno == errno.ENOEXEC:  # No #! line: do as a shell would.
-            os.execve("/bin/sh", ["sh", *task.argv], env)
+            os.execve("/bin/sh", ["sh", *argv], env)
         problem = error.strerror
-        if error.errno == errno.ENOENT and os.path.exists(task.argv[0]):
+        if error.errno == errno.ENOENT and os.path.exists(argv[0]):
             problem = "the interpreter on its #! line does not exist"
         status = 127 if error.errno == errno.ENOENT else 126
-        raise CannotStart(f"cannot run {task.argv[0]}: {problem}", status) from None
+        raise CannotStart(f"cannot run {name}: {problem}", status) from None
 
 
 def note(task: Task, text: str, allow_root: bool) -> None:
@@ -87,15 +97,40 @@ def note(task: Task, text: str, allow_root: bool) -> None:
         _append(task, text)
 
 
-def _equip_relay(text: str, complain: int, signals: int) -> None:
-    """The text holds the job's environment, so it goes neither on disk nor into arguments."""
-    with open(os.memfd_create("relay"), "w+b") as memory:
+def start_removal(copy: copies.Copy) -> int:
+    """Fork a process that removes a script's copy, and return its pid."""
+    if (pid := os.fork()) == 0:
+        try:
+            os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            copies.remove(copy, become(copy.user, allow_root=True))
+        finally:
+            os._exit(1)
+    return pid
+
+
+def _place(copy: copies.Copy, contents: str, login: dict[str, str]) -> str:
+    if path := copies.place(copy, a2b_base64(contents), login):
+        return path
+    raise CannotStart(
+        f"cannot copy {copy.path}: its folder, /tmp and {login['HOME']} are full, "
+        "read-only or allow no programs"
+    )
+
+
+def _in_memory(text: str) -> int:
+    """A file for what is private to the job, and so goes neither on disk nor into arguments."""
+    with open(os.memfd_create("job"), "w+b") as memory:
         memory.write(text.encode())
         memory.seek(0)
-        sources = {0: memory.fileno(), 3: complain, 4: 0, 5: signals}
-        copies = {target: out_of_the_way(source) for target, source in sources.items()}
-    for target, copy in copies.items():
-        os.dup2(copy, target)
+        return out_of_the_way(memory.fileno())
+
+
+def _hand_over(sources: dict[int, int]) -> None:
+    """Give each descriptor the number under which the program expects it."""
+    moved = {target: out_of_the_way(source) for target, source in sources.items()}
+    for target, descriptor in moved.items():
+        os.dup2(descriptor, target)
 
 
 def out_of_the_way(descriptor: int) -> int:

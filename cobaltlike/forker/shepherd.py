@@ -20,6 +20,7 @@ from cobaltlike.forker.task import Report, Task
 LAST_RESORT_S = 3
 
 _SWEEP_TIMEOUT_S = 60
+_REMOVAL_TIMEOUT_S = 30
 _STOPPERS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 
@@ -43,6 +44,10 @@ class Shepherd:
         ending = self._watch(script, wakeups)
         ended, ran_s = time.time(), self._slot.ran_s()
         _sweep()
+        if copy := self._task.copy:
+            with suppress(OSError):  # The report matters more, should no process be left to fork.
+                _await_end(as_user.start_removal(copy), wakeups)
+            _sweep()
         status, reason = _describe(ending)
         if complaint := os.read(complaints, 8192).decode(errors="replace"):
             self._cause, reason = _grievance(complaint)
@@ -89,7 +94,7 @@ class Shepherd:
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
             me = processes.inspect(os.getpid())
             assert me is not None
-            _insist(lambda: self._slot.mark_started(me))
+            _insist(lambda: self._slot.mark_started(me, self._task.copy))
             as_user.execute(self._task, self._slot.nodefile, self._allow_root, complain, signals)
         except Exception as error:
             status = getattr(error, "status", FAILED)
@@ -143,6 +148,14 @@ def _reap(script: int) -> int | None:
         pid, ending = os.waitpid(-1, os.WNOHANG)
         if pid in (0, script):
             return ending if pid else None
+
+
+def _await_end(child: int, wakeups: int) -> None:
+    """Not for ever, since its file system may hang, and its user can stop it."""
+    deadline = time.monotonic() + _REMOVAL_TIMEOUT_S
+    while _reap(child) is None and (left_s := deadline - time.monotonic()) > 0:
+        if select.select([wakeups], [], [], left_s)[0]:
+            os.read(wakeups, 65536)
 
 
 def _sweep() -> None:

@@ -18,7 +18,8 @@ from typing import Any
 
 from cobaltlike.core.disk import sync
 from cobaltlike.core.text import is_name, quoted
-from cobaltlike.forker import processes
+from cobaltlike.forker import as_user, processes
+from cobaltlike.forker.copies import Copy
 from cobaltlike.forker.task import Report
 
 FAILED = 255
@@ -68,9 +69,9 @@ class Slot:
         with open(self.nodefile, "wb") as file:
             file.write("".join(f"{name}\n" for name in nodes).encode())
 
-    def mark_started(self, script: processes.Process) -> None:
-        start = time.time(), processes.boot_id(), script.pid, script.born, time.monotonic()
-        self._save("started", start)
+    def mark_started(self, script: processes.Process, copy: Copy | None) -> None:
+        start = time.time(), processes.boot_id(), script.pid, script.born
+        self._save("started", [*start, *(copy or ()), time.monotonic()])
         sync(self.folder.parent)
 
     def ran_s(self) -> float:
@@ -93,7 +94,7 @@ class Slot:
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _bury(self, started: float, boot: str, pid: int, born: int) -> Report:
+    def _bury(self, started: float, boot: str, pid: int, born: int, *copy: str) -> Report:
         """End a job whose shepherd is gone."""
         reason = "the head node was restarted while the script ran"
         if boot == processes.boot_id():
@@ -104,6 +105,8 @@ class Slot:
             if script is not None and script.born == born:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
+        if copy:
+            as_user.start_removal(Copy(*copy))
         now = time.time()
         self.finish(report := Report(started, now, FAILED, reason, "system", max(now - started, 0)))
         return report

@@ -1,6 +1,9 @@
 """What the forker is asked to run, and what it says of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+from cobaltlike.forker.copies import Copy
 
 
 @dataclass(frozen=True)
@@ -12,6 +15,12 @@ class Task:
     4  the script's standard input
     5  a pipe with the number of each signal for the script, one to a line; SIGKILL is not passed
        on, but kills the relay
+
+    With `through`, that command runs in place of `argv`. It finds `argv`, `contents` and `tag` as
+    JSON on descriptor 3, since anybody can read a process's arguments.
+
+    With `contents`, which is base64, a copy of them runs in place of the script. `tag` names the
+    copy. It is removed at the end, even one that another host has made in a shared folder.
     """
 
     name: str
@@ -28,6 +37,17 @@ class Task:
     walltime_s: float
     grace_s: float
     relay: str | None = None
+    through: Sequence[str] = ()
+    contents: str | None = None
+    tag: str | None = None
+
+    @property
+    def script(self) -> str:
+        return self.argv[0 if self.relay is None else -1]
+
+    @property
+    def copy(self) -> Copy | None:
+        return Copy(self.user, self.script, self.tag) if self.tag else None
 
 
 @dataclass(frozen=True)

@@ -60,12 +60,15 @@ class Status(Struct, frozen=True):
     reason: str = ""  # In the allocator's words: what it waits for, or why it is gone.
     hosts: tuple[str, ...] = ()
     env: dict[str, str] = {}  # For the job's script.
-    through: tuple[str, ...] = ()  # A command to which the job's own is appended, if it needs one.
+    through: tuple[str, ...] = ()  # A command that runs the script there; see forker/task.py.
     final: bool = False  # It is gone because the wish can never be met.
 
 
 class Provider(Protocol):
-    """Made as `Provider(settings, site)`. Each method may raise Unreachable or Refused."""
+    """Made as `Provider(settings, site)`. Each method may raise Unreachable or Refused.
+
+    One whose leases have a `through` command also sets `runs_scripts = True` in its class.
+    """
 
     #: A struct, read from the provider's part of the settings file.
     Settings: ClassVar[type[Any]]

@@ -1,16 +1,20 @@
 """A process group in the forker's terms, and the forker's report in ours."""
 
+import os
 import signal
+from base64 import b64encode
 
 from msgspec.structs import replace
 
 from cobaltlike.core.durations import MAX_S
 from cobaltlike.core.groups import SYSTEM_FAILURE, Cause, GroupState
+from cobaltlike.core.script_copy import new_tag
 from cobaltlike.core.text import printable
 from cobaltlike.core.tolerance import OnLoss
-from cobaltlike.drivers.launch import Place, Script
+from cobaltlike.drivers.launch import Launcher, Place, Script
 from cobaltlike.forker.task import Report, Task
 from cobaltlike.system.books import Group
+from cobaltlike.system.lessors import Lessor
 
 #: More than a report takes to get here.
 _DRIFT_S = 5
@@ -36,7 +40,11 @@ def script_of(group: Group, now: float) -> Script:
     if is_placeholder(group):
         return Script([_SLEEP, str(MAX_S)], {}, None, None, group.umask, nodes, place)
     argv, env = [group.executable, *group.args], group.env | variables_of(group, now)
-    return Script(argv, env, group.cwd, group.stdin, group.umask, nodes, place)
+    script = Script(argv, env, group.cwd, group.stdin, group.umask, nodes, place)
+    if group.script is None:
+        return script
+    path = os.path.join(group.cwd or "/", group.executable)
+    return script._replace(argv=[path, *group.args], contents=group.script, tag=new_tag())
 
 
 def is_placeholder(group: Group) -> bool:
@@ -47,12 +55,28 @@ def is_placeholder(group: Group) -> bool:
 def place_of(group: Group) -> Place:
     if is_placeholder(group):
         return Place.HEAD
-    return Place.HEAD_IF_ALLOWED if group.mode == "head" else Place.ANY
+    return _place_for(group.mode)
+
+
+def is_sure_to_run_on_head(mode: str, launchers: list[Launcher], lessor: Lessor | None) -> bool:
+    """For a job that may get nodes with any of these launchers, or a lease from this lessor."""
+    if lessor:
+        if getattr(lessor.kind, "runs_scripts", False):
+            return False
+        launchers = [*launchers, lessor.launcher]
+    return all(launcher.runs_on_head(_place_for(mode)) for launcher in launchers)
+
+
+def _place_for(mode: str) -> Place:
+    return Place.HEAD_IF_ALLOWED if mode == "head" else Place.ANY
 
 
 def task_of(group: Group, script: Script) -> Task:
+    alike = script._asdict()
+    del alike["place"], alike["contents"]
     return Task(
-        **{key: value for key, value in script._asdict().items() if key != "place"},
+        **alike,
+        contents=None if script.contents is None else b64encode(script.contents).decode(),
         name=group.task,
         user=group.user,
         stdout=group.stdout,

@@ -176,6 +176,15 @@ def test_the_environment_is_in_no_argument_list(launch, forker, node):
     assert not any(b"hunter2" in argv for argv in lists)
 
 
+def test_the_head_shows_no_argument_or_variable_to_other_users(launch, forker, tmp_path):
+    launch(WAIT, "hunter2", script={"env": {"TOKEN": "hunter2"}})
+    forker.read("stdout")
+    files = [path for path in (tmp_path / "spool").rglob("*") if path.is_file()]
+    shown = [*ours(forker).values(), *map(Path.read_bytes, [*files, tmp_path / "log"])]
+    assert any(b"my job" in text for text in shown)
+    assert not any(b"hunter2" in text for text in shown)
+
+
 def test_a_node_that_cannot_be_reached_is_blamed(launch, forker):
     launch("true", port=(port := free_port()))
     words = f"ssh: connect to host 127.0.0.1 port {port}: Connection refused"

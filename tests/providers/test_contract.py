@@ -1,6 +1,7 @@
 """What holds for every provider, with a whole lab beside the real allocator."""
 
 import json
+import subprocess
 
 import pytest
 from support.allocators.htcondor import CondorPool
@@ -98,6 +99,27 @@ def test_qsub_runs_a_job_on_the_lease(far, site):
     nothing = site.run("cobaltlike", "leases", "--all", "--user", "stranger")
     assert nothing.stdout == ""
     assert nothing.stderr == "cobaltlike leases: no lease of stranger is on record\n"
+
+
+def test_a_leased_job_runs_its_script_as_submitted(far, active, site):
+    wait = "echo $1; cat $(dirname $0)/beside; until [ -e go ]; do sleep 0.1; done"
+    script = site.script(wait)
+    (site.work / "beside").write_text("beside\n")
+    attrs = ":".join(f"{key}={value}" for key, value in far.possible["attrs"].items())
+    flags = ["-q", "far", "-t", "5", "-n", far.possible["nodes"], "--attrs", attrs]
+    jobid = int(site.run("qsub", "-h", *flags, script, "hunter2").stdout)
+    script.unlink()
+    site.run("qrls", jobid)
+    reach(site, jobid, "running")
+    output = site.work / f"{jobid}.output"
+    eventually(lambda: output.exists() and output.read_text() == "hunter2\nbeside\n", PATIENCE_S)
+    processes = subprocess.check_output(["ps", "-eww", "-o", "args"], text=True).splitlines()
+    stand_ins = [line for line in processes if "-m cobaltlike.providers.pilot.through" in line]
+    assert bool(stand_ins) == (far.driver == "pilot")
+    assert "hunter2" not in "".join(stand_ins)
+    (site.work / "go").touch()
+    assert reach(site, jobid, "done")["outcome"] == "completed"
+    assert not list(site.work.glob(".cobaltlike-*"))
 
 
 def test_a_release_from_outside_ends_the_job_with_the_allocators_reason(far, active, site):

@@ -89,11 +89,17 @@ def reaches(worker, handle, standing):
     return eventually(reached, 600)
 
 
+def through(status, *argv):
+    """The lease's command, with what the forker gives it."""
+    job = json.dumps({"argv": argv, "contents": None, "tag": None})
+    return ["bash", "-c", 'exec "$@" 3<<<"$0"', job, *status.through]
+
+
 def start_job(site, status, work, body, *variables, stdin=subprocess.DEVNULL):
     """Its first line of output is the pid of `through`, as the namespace counts."""
     command = ["env", "-C", work, *variables, "sh", "-c", 'echo $$; exec "$@"', "sh"]
     pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    job = site.namespace.start(*command, *status.through, "sh", "-c", body, user=OWNER, **pipes)
+    job = site.namespace.start(*command, *through(status, "sh", "-c", body), user=OWNER, **pipes)
     job.inner_pid = job.stdout.readline().strip()
     return job
 
@@ -143,7 +149,7 @@ def test_a_job_runs_as_a_task_with_its_data_and_services(site, start_worker, wor
     send(site, job, signal.SIGKILL)
     eventually(lambda: site.namespace.run("test", "-e", f"/proc/{script}", check=False).returncode)
 
-    stranger = site.namespace.start(*status.through, "true", user=site.user, stderr=-1)
+    stranger = site.namespace.start(*through(status, "true"), user=site.user, stderr=-1)
     assert b"another user listens" in stranger.communicate()[1]
     for user, word in (("bin", "status"), (site.user, "run")):
         asked = [sys.executable, "-c", ASK_HOLDER, status.through[-1], word]

@@ -26,6 +26,11 @@ class Script(NamedTuple):
     place: Place = Place.ANY
     #: Set by a launcher whose `argv` only relays the script to a node: text for its standard input.
     relay: str | None = None
+    #: A lease's command that takes the script to its host. forker/task.py says what it is given.
+    through: tuple[str, ...] = ()
+    #: What `argv[0]`, an absolute path, held at submission. A copy of this runs in its place.
+    contents: bytes | None = None
+    tag: str | None = None  # Names that copy.
 
 
 class Login(NamedTuple):

@@ -4,6 +4,8 @@
 #   run          has the job's streams, and waits for the script
 #   become       turns into the script
 #
+# ssh.py puts the functions of core/script_copy.sh above it.
+#
 # A job's processes are known by their limit on file locks, set to a number of the job's own.
 # Linux ignores that limit, shows it to everyone, and keeps it through setsid, env -i and the
 # death of a parent, so it finds what a process group or the environment would miss.
@@ -42,16 +44,17 @@ fail() {
 # The folder goes first: a script that is just starting is either found, or finds it gone.
 clean_up() {
     trap - EXIT
+    [ -z "$tag" ] || remove_copy "$original" "$tag" "$dir"
     [ -z "$dir" ] || rm -rf "$dir"
     sweep
 }
 
 begin() { # SCRATCH
-    keeper=$$ dir=''
+    keeper=$$ dir='' tag=''
     trap '' HUP PIPE
     trap clean_up EXIT
     trap exit INT TERM
-    for tool in base64 cut grep mktemp setsid sort xargs; do
+    for tool in base64 cut find grep mktemp setsid sort xargs; do
         command -v $tool >/dev/null || fail "the image lacks $tool, which the launcher needs"
     done
     dir=$(mktemp -d "$1/cobaltlike.XXXXXX") || fail "cannot make a folder in $1"
@@ -74,6 +77,13 @@ adopt() {
     mkdir "$dir/bin" && mv "$dir/shipped" "$program" && chmod 700 "$program" &&
         printf %s "$program" >"$dir/program" || fail "cannot write $program"
     [ -x "$program" ] || fail "$dir allows no programs; give the launcher another scratch folder"
+    locate
+}
+
+copy_submitted() { # TAG
+    original=$(cat "$dir/program") tag=$1
+    place_copy "$dir/submitted" "$original" "$tag" "$dir" >"$dir/program" ||
+        fail "$dir is full or allows no programs; give the launcher another scratch folder"
     locate
 }
 

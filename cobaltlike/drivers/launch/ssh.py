@@ -14,6 +14,7 @@ from importlib.resources import files
 from typing import Annotated
 
 from cobaltlike.config.values import Period
+from cobaltlike.core import script_copy
 from cobaltlike.core.text import quoted
 from cobaltlike.drivers.launch import Login, Place, Script
 from cobaltlike.drivers.ssh import SshSettings
@@ -50,7 +51,7 @@ class SshLauncher:
             self._client += ["-F", _SITE_CONFIG if os.path.exists(_SITE_CONFIG) else os.devnull]
             self._env = {"SHELL": "/bin/sh"}
         self._relay = (files(__package__) / "relay.sh").read_text()
-        self._node = (files(__package__) / "node.sh").read_text()
+        self._node = script_copy.FUNCTIONS + (files(__package__) / "node.sh").read_text()
 
     def runs_on_head(self, place: Place) -> bool:
         return place is Place.HEAD or (place is Place.HEAD_IF_ALLOWED and self._allows_head)
@@ -70,21 +71,26 @@ class SshLauncher:
         lines = [f"{name}={shlex.quote(fact)}" for name, fact in facts.items()]
         lines += [f'client() {{ {shlex.join(self._client)} "$@"; }}', self._relay]
         argv = ["/bin/sh", "-s", "--", script.argv[0]]
-        return script._replace(argv=argv, env=self._env, cwd=None, relay="\n".join(lines))
+        relayed = script._replace(relay="\n".join(lines), through=(), contents=None)
+        return relayed._replace(argv=argv, env=self._env, cwd=None)
 
     def _opening(self, script: Script, program: str) -> str:
         """The first commands for the node's shell. Users' text is in them only as base64."""
-        contents = {
+        texts = {
             "node.sh": self._node,
             "nodes": "".join(f"{node}\n" for node in script.nodes),
             "program": program,
             "job": _job(script),
         }
-        uploads = (
-            f"receive {name} <<'.'\n{base64.encodebytes(text.encode()).decode()}.\n"
-            for name, text in contents.items()
-        )
-        return f"{self._node}\nbegin {self.login.scratch}\n{''.join(uploads)}locate"
+        uploads = "".join(_upload(name, text.encode()) for name, text in texts.items())
+        last = "locate"
+        if script.contents is not None:
+            last = f"{_upload('submitted', script.contents)}copy_submitted {script.tag}"
+        return f"{self._node}\nbegin {self.login.scratch}\n{uploads}{last}"
+
+
+def _upload(name: str, data: bytes) -> str:
+    return f"receive {name} <<'.'\n{base64.encodebytes(data).decode()}.\n"
 
 
 def _job(script: Script) -> str:

@@ -57,6 +57,7 @@ class _Word(Struct, frozen=True):
 class Pilot:
     Settings = Settings
     requires: ClassVar[Mapping[str, str]] = {"radical.pilot": "radical.pilot>=1.103,<2"}
+    runs_scripts = True
 
     def __init__(self, settings: Any, site: Site) -> None:
         self._settings = settings

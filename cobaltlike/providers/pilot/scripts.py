@@ -5,6 +5,7 @@ at the end, and follows SIGTERM with SIGKILL at once:
 
 task.sh         removes itself, as it holds the job's environment
 stdin, nodes    copies of what only the head node has
+submitted       the script as it was submitted, until its copy is made
 stdout, stderr
 signals         a number a line, for the script's process group
 status          the exit status; there is none if the pilot ended the script
@@ -15,10 +16,14 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from cobaltlike.core import script_copy
+
 _JOB = """\
 folder={folder}
 rm -f "$0"
 exec 3<"$folder/signals"
+set -- {argv}
+{copying}
 set -m
 (
     exec <"$folder/stdin" >>"$folder/stdout" 2>>"$folder/stderr" 3<&-
@@ -27,7 +32,7 @@ set -m
     unset VIRTUAL_ENV PYTHONPATH TEMP
     {{ {exports}
     }} 2>/dev/null
-    exec {command}
+    exec {env} "$@"
 ) &
 script=$!
 set +m
@@ -42,6 +47,21 @@ kill -KILL -- -$script
 mv "$folder/status.new" "$folder/status"
 """
 
+_COPYING = """\
+{functions}
+original=$1 tag={tag}
+trap 'remove_copy "$original" "$tag" "$folder"' EXIT
+if ! program=$(place_copy "$folder/submitted" "$original" "$tag" "$folder"); then
+    printf 'cobaltlike: cannot copy %s: the sandbox is full or allows no programs\\n' \\
+        "$original" >>"$folder/stderr"
+    echo 126 >"$folder/status.new"
+    mv "$folder/status.new" "$folder/status"
+    exit
+fi
+rm -f "$folder/submitted"
+set -- "$program" "${{@:2}}"
+"""
+
 # RADICAL-Pilot kills its agent when a service ends, and does not say why.
 _SERVICE = """\
 until [ -e {staged} ]; do sleep 0.1; done
@@ -54,7 +74,15 @@ exec sleep infinity
 """
 
 
-def job(folder: Path, argv: Sequence[str], env: Mapping[str, str], cwd: str, umask: int) -> str:
+def job(
+    folder: Path,
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    cwd: str,
+    umask: int,
+    tag: str | None = None,
+) -> str:
+    """With a `tag`, a copy of the file `submitted` runs in place of `argv[0]`."""
     plain = {key for key in env if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", key)} - {"PWD"}
     exports = [f"export {key}={shlex.quote(env[key])}" for key in sorted(plain)]
     # Only what a shell cannot export goes into arguments, which all can read.
@@ -64,7 +92,9 @@ def job(folder: Path, argv: Sequence[str], env: Mapping[str, str], cwd: str, uma
         cwd=shlex.quote(cwd),
         umask=umask,
         exports="\n".join(exports) or ":",
-        command=shlex.join(["/usr/bin/env", "--", *odd, *argv] if odd else ["--", *argv]),
+        argv=shlex.join(argv),
+        copying=_COPYING.format(functions=script_copy.FUNCTIONS, tag=tag) if tag else "",
+        env=shlex.join(["/usr/bin/env", "--", *odd] if odd else ["--"]),
     )
 
 

@@ -1,8 +1,10 @@
-"""usage: through SESSION COMMAND...
+"""usage: through SESSION
 
-Has a pilot run the command as a task, and behaves as if it were that command.
+Has a pilot run a job's script as a task, and behaves as if it were that script. The forker says
+which on descriptor 3.
 """
 
+import json
 import os
 import select
 import shutil
@@ -10,6 +12,7 @@ import signal
 import stat
 import sys
 import time
+from base64 import b64decode
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +22,7 @@ from cobaltlike.providers.pilot import scripts
 from cobaltlike.providers.pilot.line import Line, address
 
 _PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_JOB = 3
 _TICK_S = 0.1
 _LOST = 255
 #: If the daemon finds a lost pilot before this has ended, the job ends with the pilot's reason.
@@ -31,11 +35,11 @@ class Through:
         for number in _PASSED_ON:
             signal.signal(number, lambda number, _: self._signals.append(number))
 
-    def run(self, session: str, argv: list[str]) -> int:
+    def run(self, session: str, job: dict[str, Any]) -> int:
         try:
             line = Line.to(address(session), os.geteuid())
             line.send("run")
-            _fill(folder := Path(line.receive()), argv)
+            _fill(folder := Path(line.receive()), **job)
             line.send("go")
             ending = self._follow(line, folder)
         except ConnectionError:
@@ -77,7 +81,7 @@ class Through:
         return _LOST
 
 
-def _fill(folder: Path, argv: list[str]) -> None:
+def _fill(folder: Path, argv: list[str], contents: str | None, tag: str | None) -> None:
     umask = os.umask(0o077)
     # Python has added to os.environ.
     entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
@@ -89,7 +93,9 @@ def _fill(folder: Path, argv: list[str]) -> None:
             shutil.copyfileobj(sys.stdin.buffer, copy)
     for name in ("stdout", "stderr", "signals"):
         (folder / name).touch()
-    script = scripts.job(folder, argv, env, os.getcwd(), umask)
+    if contents is not None:
+        (folder / "submitted").write_bytes(b64decode(contents))
+    script = scripts.job(folder, argv, env, os.getcwd(), umask, tag)
     (folder / "task.sh").write_bytes(os.fsencode(script))
 
 
@@ -98,4 +104,6 @@ def _say(text: str) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(Through().run(sys.argv[1], sys.argv[2:]))
+    with open(_JOB, "rb") as stream:
+        job = json.load(stream)
+    sys.exit(Through().run(sys.argv[1], job))
