@@ -6,6 +6,7 @@ import re
 import shlex
 from typing import NamedTuple
 
+from cobaltlike.client._submitted_files import is_compiled
 from cobaltlike.core.faults import Fault
 
 MAX_READ = 2**20
@@ -30,7 +31,7 @@ def read_directives(script: str) -> tuple[list[Directive], list[int]]:
     with open(script, "rb") as stream:
         data = stream.read(MAX_READ + 1)
     _refuse_unrunnable(script, data)
-    if _is_compiled(data):
+    if is_compiled(data):
         return [], []
     if len(data) > MAX_READ:
         data = data.rpartition(b"\n")[0]  # Half of a line may mean something else.
@@ -55,11 +56,6 @@ def read_directives(script: str) -> tuple[list[Directive], list[int]]:
     return directives, late
 
 
-def _is_compiled(data: bytes) -> bool:
-    """A script may carry binary data too, as a self-extracting one does."""
-    return not data.startswith(b"#") and b"\0" in data[:1024]
-
-
 def _refuse_unrunnable(script: str, data: bytes) -> None:
     """The kernel would fail on these only when the job's turn has come."""
     if not data:
@@ -69,7 +65,7 @@ def _refuse_unrunnable(script: str, data: bytes) -> None:
     if data.startswith(_BOM):
         raise Fault(f"{script} starts with a byte-order mark; remove it with dos2unix")
     first_line = data.partition(b"\n")[0]
-    if b"\r" in first_line and not _is_compiled(data):
+    if b"\r" in first_line and not is_compiled(data):
         ends = "Windows (CRLF)" if b"\n" in data else "old Mac (CR)"
         raise Fault(f"{script} has {ends} line ends; convert them with dos2unix or mac2unix")
 

@@ -2,7 +2,8 @@
 
 Any flag that describes the job may also stand on a '#COBALT' line before the script's
 first command. The command line wins. A job has one node, the site's walltime and its
-queue's image, unless it asks for others.
+queue's image, unless it asks for others. It runs the script as it is now, whatever
+becomes of the file.
 
 examples:
   qsub -n 2 -t 30 --kernel experimental job.sh
@@ -22,6 +23,7 @@ from cobaltlike.cli._arguments import Parser, checked
 from cobaltlike.cli._directives import read_directives
 from cobaltlike.cli._job_options import add_job_options, alterable_fields
 from cobaltlike.cli._watch import Watch
+from cobaltlike.client import _submitted_files
 from cobaltlike.client._connection import Connection
 from cobaltlike.core.arrays import array_name
 from cobaltlike.core.durations import parse_duration
@@ -47,9 +49,13 @@ def main(program: str, arguments: list[str]) -> int:
         options = _with_directives(parser, script, arguments, options)
     _check_usage(parser, options, words)
     spec = _spec(options, script, words[1:])
+    contents = _submitted_files.read_script(script) if script else None
+    _submitted_files.require_input(spec)
+    _submitted_files.require_interpreter(spec, contents)
     if options.test_only:
         print(printable(Connection("scheduler").call("test_job", spec)["reason"]))
         return 0
+    spec["script"] = _submitted_files.on_the_wire(contents)
     if _is_interactive(options):
         from cobaltlike.cli._session import Session
 

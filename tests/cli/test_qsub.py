@@ -1,8 +1,12 @@
 import os
+import subprocess
+import sys
+from base64 import b64decode
 
 import pytest
 
 from cobaltlike.cli import main, qsub
+from cobaltlike.core.fields import MAX_SCRIPT
 
 
 @pytest.fixture
@@ -11,10 +15,13 @@ def submit(tmp_path, monkeypatch, capsys):
     sent = []
 
     def call(self, method, specs):
+        if method == "validate_job":
+            return {"runs_on_head": specs["queue"] != "on-nodes"}
         sent.extend(specs)
         return [{"jobid": 1000, "message": None, "outputpath": os.devnull, "errorpath": os.devnull}]
 
     monkeypatch.setattr(qsub.Connection, "call", call)
+    monkeypatch.delenv("COBALTLIKE_SERVER", raising=False)
     monkeypatch.chdir(tmp_path)
 
     def submit(text, *arguments, mode=0o755):
@@ -22,7 +29,7 @@ def submit(tmp_path, monkeypatch, capsys):
         (tmp_path / "job.sh").chmod(mode)
         status = main.run("qsub", "qsub", list(arguments or ["job.sh"]))
         printed = capsys.readouterr()
-        assert (status, printed.out) == ((0, "1000\n") if sent else (1, ""))
+        assert (status, printed.out.replace("[]", "")) == ((0, "1000\n") if sent else (1, ""))
         return (sent.pop() if sent else {}) | {"stderr": printed.err}
 
     return submit
@@ -115,3 +122,90 @@ def test_a_script_that_cannot_work_is_refused_by_name(submit, text, message):
 def test_a_missing_run_bit_or_file_is_refused(submit):
     assert "not executable; run: chmod +x" in submit("#!/bin/sh\n", mode=0o644)["stderr"]
     assert submit("", "nope.sh")["stderr"] == "qsub: nope.sh: no such file\n"
+
+
+@pytest.mark.parametrize("text", [b"#!/bin/sh\necho caf\xe9\nexit\n\0\xff", b"echo bare\n"])
+def test_a_script_is_sent_byte_for_byte(submit, text):
+    assert b64decode(submit(text)["script"]) == text
+
+
+def test_a_binary_of_any_size_is_sent_by_its_path_alone(submit):
+    assert submit(b"\x7fELF".ljust(MAX_SCRIPT + 1, b"\0"))["script"] is None
+
+
+def test_a_script_that_is_too_long_to_keep_is_refused(submit):
+    assert "job.sh is over the limit of 4 MiB" in submit("#".ljust(MAX_SCRIPT + 1))["stderr"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["-i", "nope"], "--inputfile: there is no file {}/nope"),
+        (["--cwd", "sub", "-i", "in-1"], "--inputfile: there is no file {}/sub/in-1"),
+        (["-i", "sub"], "--inputfile: {}/sub is a folder"),
+        (["--array", "1-2", "-i", "in-$COBALT_ARRAY_INDEX"], "there is no file {}/in-2"),
+    ],
+)
+def test_an_input_that_cannot_be_read_is_refused(submit, tmp_path, flags, message):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "in-1").touch()
+    assert message.format(tmp_path) in submit("#!/bin/sh\n", *flags, "job.sh")["stderr"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["-i", "/dev/null"],
+        ["-i", "in-$jobid"],
+        ["--array", "1", "-i", "in-${COBALT_ARRAY_INDEX}"],
+        ["-i", "later", "--dependencies", "7"],
+        ["-i", "later", "--held"],
+    ],
+)
+def test_an_input_that_is_there_or_may_yet_be_written_is_taken(submit, tmp_path, flags):
+    (tmp_path / "in-1").touch()
+    assert submit("#!/bin/sh\n", *flags, "job.sh")["stderr"] == ""
+
+
+def test_from_another_host_only_the_jobs_folder_is_taken_to_be_shared(submit, monkeypatch):
+    monkeypatch.setenv("COBALTLIKE_SERVER", "https://127.0.0.1:1")
+    assert submit("#!/no/such\n", "-i", "/no/such", "job.sh")["stderr"] == ""
+    assert submit("#!/usr/bin/env no-such\n")["stderr"] == ""
+    assert "there is no file" in submit("#!/bin/sh\n", "-i", "nope", "job.sh")["stderr"]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("#!/no/such -x", "'/no/such' on its #! line does not exist"),
+        ("#! bash", "'bash' on its #! line does not exist"),
+        ("#!/etc/passwd", "'/etc/passwd' on its #! line is not executable"),
+        ("#!/usr/bin/env pyhton3", "'pyhton3' on its #! line is not in the job's PATH"),
+        ("#!/usr/bin/env -S pyhton3 -u", "'pyhton3' on its #! line is not in the job's PATH"),
+    ],
+)
+def test_an_interpreter_that_is_missing_where_the_script_runs_is_refused(submit, line, message):
+    assert message in submit(f"{line}\n")["stderr"]
+    assert submit(f"{line}\n", "-q", "on-nodes", "job.sh")["stderr"] == ""
+    assert submit(f"{line}\n", "--dependencies", "7", "job.sh")["stderr"] == ""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "#!/usr/bin/env mine\n#COBALT --env PATH=bin\n",
+        "#!/usr/bin/env -S PATH=bin mine\n",
+        "#!bin/mine\n",
+        "#!\n",
+    ],
+)
+def test_an_interpreter_is_looked_for_as_the_job_would(submit, tmp_path, text):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/mine").symlink_to("/bin/sh")
+    assert submit(text)["stderr"] == ""
+
+
+def test_qsub_imports_nothing_that_is_slow_to_load():
+    code = "import sys, cobaltlike.cli.qsub; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"dataclasses", "msgspec", "ssl", "twisted"}.isdisjoint(loaded)

@@ -1,0 +1,113 @@
+"""The files that a job names, as the host that submits it sees them.
+
+A file is called missing only if the job is sure to miss it too.
+"""
+
+import os
+import re
+from binascii import b2a_base64
+from typing import Any
+
+from cobaltlike.client._connection import Connection
+from cobaltlike.core.arrays import parse_array
+from cobaltlike.core.faults import Fault
+from cobaltlike.core.text import printable, quoted
+
+Spec = dict[str, Any]
+
+MAX_SCRIPT = 4 * 2**20  # As in core.fields, which is slow to import.
+
+_INDEX = r"\$COBALT_ARRAY_INDEX(?![A-Za-z0-9])|\$\{COBALT_ARRAY_INDEX\}"
+_JOBID = r"\$\{?(?:jobid|COBALT_JOBID)"
+#: The interpreter, and the bare name that follows it, should it be env.
+_FIRST_LINE = rb"#![ \t]*([^\s\0]+)(?:[ \t]+(?:-S[ \t]*)?(\w[\w.+-]*)(?!\S))?"
+
+
+def is_compiled(data: bytes) -> bool:
+    """A script may carry binary data too, as a self-extracting one does."""
+    return not data.startswith(b"#") and b"\0" in data[:1024]
+
+
+def read_script(path: str) -> bytes | None:
+    """None for a binary, which is run by its path. Only a binary runs without being readable."""
+    if not os.access(path, os.R_OK):
+        return None
+    with open(path, "rb") as stream:
+        if is_compiled(contents := stream.read(1024)):
+            return None
+        contents += stream.read(MAX_SCRIPT)
+    if len(contents) > MAX_SCRIPT:
+        problem = f"{path} is over the limit of {MAX_SCRIPT >> 20} MiB for a script"
+        raise Fault(f"{problem}; submit a short one that runs it")
+    return contents
+
+
+def on_the_wire(contents: bytes | None) -> str | None:
+    return None if contents is None else b2a_base64(contents, newline=False).decode()
+
+
+def require_input(spec: Spec, server: str | None = None) -> None:
+    """The head node opens it, wherever the script runs."""
+    name = spec.get("inputfile")
+    if not name or _waits_for_others(spec) or re.search(_JOBID, name):
+        return
+    names = [name]
+    if spec.get("array"):
+        names = [re.sub(_INDEX, str(index), name) for index in parse_array(spec["array"]).indexes]
+    for path in (os.path.join(spec["outputdir"], name) for name in dict.fromkeys(names)):
+        if not _head_sees_the_same(path, spec, server):
+            continue
+        if os.path.isdir(path):
+            raise Fault(f"--inputfile: {printable(path)} is a folder")
+        if not os.path.exists(path):
+            raise Fault(f"--inputfile: there is no file {printable(path)}")
+        if not os.access(path, os.R_OK):
+            raise Fault(f"--inputfile: you may not read {printable(path)}")
+
+
+def require_interpreter(spec: Spec, contents: bytes | None, server: str | None = None) -> None:
+    """A node may have one that the head node lacks, so the site is asked where the script runs."""
+    if contents is None or _waits_for_others(spec):
+        return
+    if (problem := _interpreter_problem(spec, contents, server)) and _runs_on_head(spec, server):
+        raise Fault(f"{spec['command']}: the interpreter {problem}")
+
+
+def _interpreter_problem(spec: Spec, contents: bytes, server: str | None) -> str | None:
+    if not (found := re.match(_FIRST_LINE, contents)):
+        return None
+    cwd, name = spec["outputdir"], os.fsdecode(found[1])
+    if not _head_sees_the_same(path := os.path.join(cwd, name), spec, server):
+        return None
+    if not _is_program(path):
+        problem = "is not executable" if os.path.exists(path) else "does not exist"
+        return f"{quoted(name)} on its #! line {problem}"
+    search_path = spec.get("envs", {}).get("PATH", spec["path"])
+    if os.path.basename(name) == "env" and found[2] and search_path:
+        name = os.fsdecode(found[2])
+        if not any(_is_program(os.path.join(cwd, one, name)) for one in search_path.split(":")):
+            return f"{quoted(name)} on its #! line is not in the job's PATH"
+    return None
+
+
+def _is_program(path: str) -> bool:
+    return os.path.isfile(path) and os.access(path, os.X_OK)
+
+
+def _waits_for_others(spec: Spec) -> bool:
+    """A parent job may yet make the file, and so may whoever releases a held job."""
+    return bool(spec.get("all_dependencies") or spec.get("user_hold"))
+
+
+def _head_sees_the_same(path: str, spec: Spec, server: str | None) -> bool:
+    """Another host shares the job's folder with the head node, and perhaps nothing else."""
+    if "://" not in (server or os.environ.get("COBALTLIKE_SERVER", "")):
+        return True
+    return os.path.normpath(path).startswith(spec["outputdir"] + "/")
+
+
+def _runs_on_head(spec: Spec, server: str | None) -> bool:
+    job = {key: spec.get(key) for key in ("mode", "attrs")}
+    job |= {"queue": spec.get("queue") or "default", "nodecount": spec["nodes"], "time": 0}
+    reply = Connection("system", server).call("validate_job", job | {"runs_on_head": None})
+    return bool(reply["runs_on_head"])
