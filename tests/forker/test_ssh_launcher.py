@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from support.lab import eventually
 from support.reactor import free_port
-from support.sshd import Sshd, needs_root
+from support.sshd import needs_root
 
 from cobaltlike.drivers.launch import Script
 from cobaltlike.drivers.launch.ssh import SshLauncher
@@ -26,13 +26,6 @@ ESCAPE = """
 until rm /tmp/up 2>/dev/null; do :; done
 """
 every_userland = pytest.mark.parametrize("login", ["sh", "busybox"])
-
-
-@pytest.fixture
-def node(tmp_path, program):
-    node = Sshd(tmp_path, program)
-    yield node
-    node.stop()
 
 
 @pytest.fixture
@@ -181,6 +174,15 @@ def test_the_environment_is_in_no_argument_list(launch, forker, node):
             lists.append(Path(f"/proc/{pid}/cmdline").read_bytes())
     assert any(b"my job" in argv for argv in lists)
     assert not any(b"hunter2" in argv for argv in lists)
+
+
+def test_the_head_shows_no_argument_or_variable_to_other_users(launch, forker, tmp_path):
+    launch(WAIT, "hunter2", script={"env": {"TOKEN": "hunter2"}})
+    forker.read("stdout")
+    files = [path for path in (tmp_path / "spool").rglob("*") if path.is_file()]
+    shown = [*ours(forker).values(), *map(Path.read_bytes, [*files, tmp_path / "log"])]
+    assert any(b"my job" in text for text in shown)
+    assert not any(b"hunter2" in text for text in shown)
 
 
 def test_a_node_that_cannot_be_reached_is_blamed(launch, forker):

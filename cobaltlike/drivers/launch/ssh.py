@@ -6,6 +6,7 @@ the job's user may be unable to read this package, and the node has nothing of o
 
 import base64
 import math
+import os
 import posixpath
 import re
 import shlex
@@ -13,11 +14,13 @@ from importlib.resources import files
 from typing import Annotated
 
 from cobaltlike.config.values import Period
+from cobaltlike.core import script_copy
 from cobaltlike.core.text import quoted
 from cobaltlike.drivers.launch import Login, Place, Script
 from cobaltlike.drivers.ssh import SshSettings
 
 _KEEPALIVES = 4
+_SITE_CONFIG = "/etc/ssh/ssh_config"
 
 
 def _plain_folder(text: str) -> str:
@@ -41,8 +44,14 @@ class SshLauncher:
         self._client = settings.client(
             f"ServerAliveInterval={interval_s}", f"ServerAliveCountMax={_KEEPALIVES - 1}"
         )
+        self._env: dict[str, str] = {}
+        if not settings.allow_head:
+            # A job can write its output to any file of its user's. ssh would run the commands in
+            # ~/.ssh/config, and a site's ProxyCommand in a shell that reads the user's own files.
+            self._client += ["-F", _SITE_CONFIG if os.path.exists(_SITE_CONFIG) else os.devnull]
+            self._env = {"SHELL": "/bin/sh"}
         self._relay = (files(__package__) / "relay.sh").read_text()
-        self._node = (files(__package__) / "node.sh").read_text()
+        self._node = script_copy.FUNCTIONS + (files(__package__) / "node.sh").read_text()
 
     def runs_on_head(self, place: Place) -> bool:
         return place is Place.HEAD or (place is Place.HEAD_IF_ALLOWED and self._allows_head)
@@ -62,21 +71,26 @@ class SshLauncher:
         lines = [f"{name}={shlex.quote(fact)}" for name, fact in facts.items()]
         lines += [f'client() {{ {shlex.join(self._client)} "$@"; }}', self._relay]
         argv = ["/bin/sh", "-s", "--", script.argv[0]]
-        return script._replace(argv=argv, env={}, cwd=None, relay="\n".join(lines))
+        relayed = script._replace(relay="\n".join(lines), through=(), contents=None)
+        return relayed._replace(argv=argv, env=self._env, cwd=None)
 
     def _opening(self, script: Script, program: str) -> str:
         """The first commands for the node's shell. Users' text is in them only as base64."""
-        contents = {
+        texts = {
             "node.sh": self._node,
             "nodes": "".join(f"{node}\n" for node in script.nodes),
             "program": program,
             "job": _job(script),
         }
-        uploads = (
-            f"receive {name} <<'.'\n{base64.encodebytes(text.encode()).decode()}.\n"
-            for name, text in contents.items()
-        )
-        return f"{self._node}\nbegin {self.login.scratch}\n{''.join(uploads)}locate"
+        uploads = "".join(_upload(name, text.encode()) for name, text in texts.items())
+        last = "locate"
+        if script.contents is not None:
+            last = f"{_upload('submitted', script.contents)}copy_submitted {script.tag}"
+        return f"{self._node}\nbegin {self.login.scratch}\n{uploads}{last}"
+
+
+def _upload(name: str, data: bytes) -> str:
+    return f"receive {name} <<'.'\n{base64.encodebytes(data).decode()}.\n"
 
 
 def _job(script: Script) -> str:
