@@ -14,6 +14,7 @@ from cobaltlike.client._jobs import (
     JobStatus,
     specs_of,
     status_from,
+    with_scripts,
 )
 from cobaltlike.client._news import Deadline, News, check_timeout
 from cobaltlike.client._shell import Command
@@ -49,7 +50,8 @@ class Cluster:
             return self.submit([jobs])[0]
         if isinstance(jobs, str):
             raise TypeError(f"submit takes a Job, as in Job({quoted(jobs)})")
-        return [row["jobid"] for row in self._manager.call("add_jobs", specs_of(jobs))]
+        specs = with_scripts(specs_of(jobs), self._server)
+        return [row["jobid"] for row in self._manager.call("add_jobs", specs)]
 
     @overload
     def wait(

@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 from cobaltlike.client._shell import Command, StrPath, words_of
+from cobaltlike.client._submitted_files import on_the_wire, read_script, require_interpreter
 from cobaltlike.core.faults import Fault
 
 Attributes = Mapping[str, str | int | float | bool]
@@ -111,6 +112,23 @@ def specs_of(jobs: Iterable[Job]) -> list[Spec]:
         spec = {"submit_key": f"{key}.{number}", "command": program(first, cwd), "outputdir": cwd}
         spec |= {"nodes": job.nodes, "walltime": job.walltime, **common}  # type: ignore[dict-item]
         specs.append(spec | {name: value for name, value in optional.items() if value})
+    return specs
+
+
+def with_scripts(specs: list[Spec], server: str | None) -> list[Spec]:
+    """Each with its script. Many jobs may run the same one, so a call carries it only once."""
+    scripts: dict[str, bytes | None] = {}
+    checked = set()
+    for spec in specs:
+        if (path := spec["command"]) not in scripts:
+            scripts[path] = read_script(path)
+            spec["script"] = on_the_wire(scripts[path])
+        elif scripts[path] is not None:
+            spec["same_script"] = True
+        setting = spec["outputdir"], spec.get("queue"), spec.get("envs", {}).get("PATH")
+        if (case := (path, *setting, "all_dependencies" in spec)) not in checked:
+            require_interpreter(spec, scripts[path], server)
+            checked.add(case)
     return specs
 
 

@@ -73,6 +73,7 @@ _AT_SUBMISSION: fields.Readers = {
     "user": ("user", optional(fields.account)),
     "command": ("command", fields.line),
     "script": ("script", optional(fields.script)),
+    "same_script": ("same_script", optional(fields.flag, False)),
     "args": ("args", optional(fields.listed(fields.text), ())),
     "path": ("path", optional(fields.text)),
     "umask": ("umask", optional(fields.umask, 0o022)),
@@ -103,6 +104,7 @@ _JOBID = re.compile(r"\$(?:jobid|COBALT_JOBID)(?![A-Za-z0-9])|\$\{(?:jobid|COBAL
 def read_submissions(specs: list[Spec], caller: Caller) -> list[dict[str, Any]]:
     """The fields of each new job. Keys that mean nothing here are passed over, as in Cobalt."""
     requests = [_submission(spec, caller) for spec in specs[: MAX_BATCH + 1]]
+    _share_scripts(requests)
     if sum(map(job_count, requests)) > MAX_BATCH:
         raise Fault(f"one call may add at most {MAX_BATCH:,} jobs", Code.JOB)
     if sum(job_count(values) * _size(values) for values in requests) > MAX_BATCH_BYTES:
@@ -160,6 +162,20 @@ def _submission(spec: Spec, caller: Caller) -> dict[str, Any]:
         values["image"] = None  # The queue's.
     values["outputdir"] = values.get("outputdir") or values.get("cwd")
     return {"queue": "default", **values}
+
+
+def _share_scripts(requests: list[dict[str, Any]]) -> None:
+    """A job with `same_script` gets the script that an earlier one has sent for its command."""
+    scripts: dict[str, bytes] = {}
+    for values in requests:
+        command = values["command"]
+        if values.pop("same_script", False):
+            if command not in scripts:
+                problem = f"no earlier job of this call has a script for {quoted(command)}"
+                raise Fault(f"same_script: {problem}", Code.VALIDATION)
+            values["script"] = scripts[command]
+        elif values.get("script") is not None:
+            scripts[command] = values["script"]
 
 
 def _read(spec: Spec, caller: Caller, required: tuple[str, ...] = ()) -> dict[str, Any]:

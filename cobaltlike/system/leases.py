@@ -72,7 +72,7 @@ class Leases:
         lease = self._tenancy.of_group(group.id)
         if lease is None or lease.provider not in self._lessors:
             raise Unavailable("its lease is over")  # And the group is about to be ended.
-        script = script._replace(argv=[*lease.through, *script.argv], env=script.env | lease.env)
+        script = script._replace(through=lease.through, env=script.env | lease.env)
         return self._lessors[lease.provider].launcher.wrap(script, lease.hosts[0])
 
     def select(self, specs: list[Spec]) -> list[Lease]:

@@ -18,6 +18,7 @@ from cobaltlike.system.catalog import ImageCatalog
 from cobaltlike.system.hardware import Hardware
 from cobaltlike.system.lessors import named, own_attrs
 from cobaltlike.system.other_machines import refuse_job_options
+from cobaltlike.system.tasks import is_sure_to_run_on_head
 
 MAX_LEASED = 10_000
 
@@ -49,6 +50,7 @@ class Validator:
         self._lessors = hardware.lessors
         self._queue_manager = queue_manager
         self._min_walltime_s = min_walltime_s
+        self._launchers = hardware.launchers
 
     async def validate(self, specs: list[Spec]) -> list[Spec]:
         """Each with the numbers and the mode that qsub copies into the job."""
@@ -88,6 +90,10 @@ class Validator:
             # Cobalt's qsub -I opens the session itself; the job only has to keep the nodes.
             seconds = math.ceil(job["walltime_s"] or MAX_S)
             spec = spec | {"command": "/bin/sleep", "args": [str(seconds)]}
+        if "runs_on_head" in spec:
+            launchers = [] if is_leased else list(self._launchers.values())
+            lessor = self._lessors.get(provider or "") if is_leased or tolerance.overflow else None
+            spec = spec | {"runs_on_head": is_sure_to_run_on_head(mode, launchers, lessor)}
         return spec | {"nodecount": count, "proccount": job.get("procs") or count, "mode": mode}
 
     async def require_image(self, image: str, options: str | None) -> None:

@@ -222,3 +222,24 @@ def test_a_program_that_is_killed_frees_its_nodes(cluster, lab, tmp_path, number
     eventually(lambda: not any(map(is_alive, pids)))
     assert folder.exists() == (number == signal.SIGKILL)
     shutil.rmtree(folder, ignore_errors=True)
+
+
+def test_submit_keeps_a_script_and_sends_it_once_for_many_jobs(cluster):
+    script = Path("job.sh")
+    script.write_text(f"#!/bin/sh\necho old $1\n{'#' * 2**20}\n")
+    script.chmod(0o755)
+    parent = cluster.submit(Job("until [ -e go ]; do sleep 0.02; done"))
+    ids = cluster.submit(Job(["./job.sh", n], after=[parent]) for n in range(13))  # Over 16 MiB.
+    cluster.cancel(ids[1:-1])
+    script.write_text("#!/bin/sh\necho new\n")
+    Path("go").touch()
+    cluster.wait(ids, timeout=60)
+    outputs = [Path(f"{jobid}.output").read_text() for jobid in (ids[0], ids[-1])]
+    assert outputs == ["old 0\n", "old 12\n"]
+
+
+def test_submit_refuses_a_missing_interpreter(cluster):
+    Path("job.sh").write_text("#!/no/such\n")
+    Path("job.sh").chmod(0o755)
+    with pytest.raises(Fault, match="'/no/such' on its #! line does not exist"):
+        cluster.submit(Job(["./job.sh"]))

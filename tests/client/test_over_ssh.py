@@ -77,3 +77,14 @@ def test_a_sweep_s_steps_run_on_nodes_that_have_nothing_of_ours(cluster, lab, ss
     assert Sweep("s.yaml", lab.folder / "run").run().ok
     assert Path("r/b").read_text() == "7 given\n" and "said\n" in Path("r/b.log").read_text()
     eventually(sshd.is_clean)
+
+
+def test_an_interpreter_that_only_the_nodes_have_is_not_refused(cluster, lab, sshd):
+    (sshd.tmp / "ash").symlink_to("/bin/busybox")
+    Path("job.sh").write_text("#!/tmp/ash\necho ran\n")
+    Path("job.sh").chmod(0o755)
+    assert cluster.wait(cluster.submit(Job(["./job.sh"]))).ok
+    refused = lab.run("qsub", "--mode", "head", Path.cwd() / "job.sh", check=False)
+    assert "'/tmp/ash' on its #! line does not exist" in refused.stderr
+    (sshd.tmp / "ash").unlink()
+    eventually(sshd.is_clean)

@@ -9,8 +9,10 @@ import pytest
 
 from cobaltlike.cli import _node_import, simulate
 from cobaltlike.cli._directives import read_directives
+from cobaltlike.client._submitted_files import on_the_wire, read_script
 from cobaltlike.config.reader import parse
 from cobaltlike.config.secrets import Secret
+from cobaltlike.core import fields
 from cobaltlike.core.faults import Fault
 from cobaltlike.inventory.changes import Changes
 from cobaltlike.inventory.formats import read_file
@@ -32,7 +34,17 @@ def file(tmp_path):
     return write
 
 
-@pytest.mark.limit("The part of a script that ``qsub`` reads", "cli._directives.MAX_READ")
+@pytest.mark.limit(
+    "A job's script, unless it is a binary",
+    "core.fields.MAX_SCRIPT",
+    "client._submitted_files.MAX_SCRIPT",
+)
+def test_a_long_script(file, both_sides):
+    both_sides(lambda size: read_script(str(file("#" * size))), "limit of 4 MiB")
+    both_sides(lambda size: fields.script(on_the_wire(b"#" * size)), "limit of 4 MiB")
+
+
+@pytest.mark.limit("The part of a script read for ``#COBALT``", "cli._directives.MAX_READ")
 def test_the_end_of_a_long_script(file, most):
     def words(size):
         script = file("#".ljust(size - len(last := "\n#COBALT -t 120")) + last)

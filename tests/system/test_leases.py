@@ -3,6 +3,7 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 from support.fakes import finish
 from support.world import DAEMONS, Wire
 from twisted.internet.defer import Deferred
@@ -456,3 +457,11 @@ def test_crashes_and_outages_leave_no_orphan_and_run_nothing_twice(world, far, s
     assert "its keepalive ran out" not in far.ended.values()
     started = [task.env["COBALT_JOBID"] for task in world.forker.started]
     assert len(set(started)) == len(started) > 30
+
+
+def test_a_leases_command_does_not_get_the_jobs_arguments_as_its_own(world, far, monkeypatch):
+    poll = far._poll
+    monkeypatch.setattr(far, "_poll", lambda handle: replace(poll(handle), through=("carry",)))
+    world.reach(world.submit(queue="far", seconds=77), "running")
+    (task,) = world.forker.started
+    assert (task.through, task.argv[1]) == (("carry",), "77")

@@ -103,3 +103,10 @@ def test_a_launch_that_dies_half_way_frees_its_nodes_and_is_tried_once_more(worl
     assert (job["exit_status"], len(world.forker.started)) == (255, 2)
     assert "connection closed" in job["reason"]
     assert (world.quarantined(), len(world.idle_nodes())) == (["n1"], 3)
+
+
+def test_a_rerun_has_the_submitted_script_too(world):
+    jobid = running(world, script="aWQK")
+    kill(world, "n2")
+    world.reach(jobid, "done")
+    assert [task.contents for task in world.forker.started] == ["aWQK", "aWQK"]
