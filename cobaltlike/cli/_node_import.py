@@ -1,20 +1,23 @@
 """Add the nodes of a file, and update those that are known: all of them, or none.
 
-It reads CSV, YAML, genders, ethers, dnsmasq's and dhcpd's hosts, and powerman.conf. A known node
-keeps its queues, stays down if it is down, and keeps the attributes that the file does not have.
+It reads CSV, YAML, genders, ethers, dnsmasq's and dhcpd's hosts, and powerman.conf. New nodes stay
+out of service until 'nodeadm --up', since jobs overwrite their disks. A known node keeps its
+queues, stays in or out of service, and keeps the attributes that the file does not have.
 
 examples:
   cobaltlike nodes import --dry-run rack.csv
-  cobaltlike nodes import --down --queue burn-in new-rack.yaml
+  cobaltlike nodes import --up --queue burn-in new-rack.yaml
   cobaltlike nodes import --power pm /etc/powerman/powerman.conf
 """
 
 import argparse
 import json
+import shlex
 from pathlib import Path
 
 from cobaltlike.cli._arguments import Parser, checked
 from cobaltlike.cli._entries import fetch_entries, print_entries_as_json
+from cobaltlike.cli._nodes import resources
 from cobaltlike.cli._output import print_table
 from cobaltlike.client._connection import Connection
 from cobaltlike.core import fields
@@ -51,6 +54,7 @@ def main(program: str, arguments: list[str]) -> int:
         print_entries_as_json(entries)
     elif changes:
         _print_changes(changes)
+        _print_those_out_of_service(changes, listing)
     else:
         _print_preview(entries, format)
     _warn_of_gaps(parser, changes.outcome if changes else entries, options.dry_run)
@@ -70,7 +74,9 @@ def _parser(program: str) -> Parser:
         help="a controller of the settings that switches these nodes by their names "
         f"(default for powerman.conf: {POWERMAN_CONTROLLER})",
     )
-    add("--down", action="store_true", help="keep new nodes out of service until nodeadm --up")
+    either = parser.add_mutually_exclusive_group().add_argument
+    either("--up", action="store_true", help="put new nodes in service: jobs overwrite their disks")
+    either("--down", action="store_true", help="keep them out until nodeadm --up (the default)")
     add("--queue", metavar="QUEUE:...", help="the queues that new nodes serve (default: default)")
     parser.add_json()
     return parser
@@ -82,7 +88,7 @@ def _path(text: str) -> Path:
 
 def _apply(listing: Listing, options: argparse.Namespace) -> Changes:
     system = Connection("system")
-    for_new: dict[str, object] = {"functional": not options.down, "scheduled": True}
+    for_new: dict[str, object] = {"functional": options.up, "scheduled": True}
     if options.queue is not None:
         for_new["queue"] = options.queue
     known = {entry.name: entry for entry in fetch_entries(system)}
@@ -114,6 +120,19 @@ def _print_changes(changes: Changes) -> None:
     for verb, names in groups.items():
         if names:
             print(f"{counted(len(names), 'node')} {verb}: {fold(names)}")
+
+
+def _print_those_out_of_service(changes: Changes, listing: Listing) -> None:
+    """The command leaves out known nodes, which an admin may have taken down for a reason."""
+    nodes = resources(Connection("system"), [], ("name", "status"))
+    out = {node["name"] for node in nodes if node["status"] == "down"} & listing.entries.keys()
+    if not out:
+        return
+    print(f"{counted(len(out), 'node')} out of service: {fold(out)}")
+    wired = {entry.name for entry in changes.outcome if all(map(entry.values.get, _NEEDS))}
+    if ready := out & wired:
+        names = shlex.quote(fold(ready)) if ready <= set(changes.added) else "NODES"
+        print(f"To let jobs use them, and overwrite their disks: nodeadm --up {names}")
 
 
 def _print_preview(entries: list[Entry], format: str) -> None:

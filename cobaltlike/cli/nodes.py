@@ -2,6 +2,7 @@
 
 examples:
   cobaltlike nodes import --dry-run rack.csv
+  cobaltlike nodes import --up rack.csv
   cobaltlike nodes import /etc/ethers
   cobaltlike nodes import --power pm /etc/powerman/powerman.conf
   cobaltlike nodes export > nodes.csv

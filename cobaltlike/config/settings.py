@@ -111,6 +111,10 @@ class SystemSettings(Struct, frozen=True):
     providers: dict[str, Section] = {}
 
     def pool(self, name: str) -> Pool:
+        """A pool's settings. For an unknown name they are the default's, which only estimates use.
+
+        The system daemon acts on no such pool, since `require_pools` keeps it from starting.
+        """
         return self.pools.get(name) or self.pools.get("default") or Pool()
 
 

@@ -7,13 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from cobaltlike.config.network import DASHBOARD, identity_of, required
+from cobaltlike.config.pools import require_pools
 from cobaltlike.config.settings import Settings
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.locks import lock_holder
+from cobaltlike.core.nodes import Node
 from cobaltlike.core.ownership import exposure
 from cobaltlike.core.service import refusal_file
 from cobaltlike.core.sockets import listener_pid
 from cobaltlike.core.urls import LOCATOR
+from cobaltlike.operation import databases
 from cobaltlike.operation.account import Account
 
 _RELOAD_TIMEOUT_S = 60
@@ -40,6 +43,7 @@ def check(name: str, settings: Settings, file: Path, replacing: int | None) -> N
         return
     if name == "system":
         _check_hardware(settings)
+        _check_pools(settings)
     _check_listeners(name, settings)
 
 
@@ -86,6 +90,14 @@ def _check_hardware(settings: Settings) -> None:
     from cobaltlike.system.hardware import Hardware
 
     Hardware.from_settings(settings.system, install_reactor())
+
+
+def _check_pools(settings: Settings) -> None:
+    path = settings.state_dir / "system.db"
+    if path.exists():
+        with Account.of(settings).acting():
+            nodes = databases.records(path, "nodes", Node)
+        require_pools(settings.system.pools, nodes.values())
 
 
 def _birth(path: Path) -> int | None:

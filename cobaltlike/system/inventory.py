@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from cobaltlike.config.pools import pool_names, require_pools
 from cobaltlike.core import fields
 from cobaltlike.core.addresses import parse_host, parse_mac
 from cobaltlike.core.faults import Code, Fault
@@ -48,9 +49,10 @@ class Inventory:
     """Each method that changes something is a transaction."""
 
     def __init__(self, books: Books, power: Switchboard, pools: Collection[str], clock: Clock):
+        require_pools(pools, books.nodes.values())
         self._books = books
         self._power = power
-        self._pools = {"default", *pools}
+        self._pools = pool_names(pools)
         self._clock = clock
         self._owners = books.nodes.index(self._exclusive, reads="attributes")
 
@@ -120,6 +122,7 @@ class Inventory:
 
     def bring_up(self, names: list[str], user: str) -> list[str]:
         def up(node: Node) -> Node:
+            self._require_wiring(node)
             node = moves.pardoned(node, self._clock.seconds(), f"put back by {user}")
             node = replace(node, reason="") if node.phase is Phase.OFF else node
             return replace(node, functional=True, scheduled=True, blocked=False, note="")
@@ -165,15 +168,30 @@ class Inventory:
         for key, parse in (("mac", parse_mac), ("address", parse_host)):
             if key in attributes:
                 attributes[key] = parse(str(attributes[key]))
-        if (pool := str(attributes.get("pool", "default"))) not in self._pools:
-            raise ValueError(
-                f"the settings have no pool {quoted(pool)}{suggestion(pool, self._pools)}"
-            )
 
     def _save(self, old: Node, new: Node) -> Node:
-        if any(old.attributes.get(key) != new.attributes.get(key) for key in _WIRING):
+        if new.pool not in self._pools:
+            problem = f"the settings have no pool {quoted(new.pool)}"
+            raise Fault(f"{new.name}: {problem}{suggestion(new.pool, self._pools)}")
+        is_rewired = any(old.attributes.get(key) != new.attributes.get(key) for key in _WIRING)
+        if is_rewired:
             _require_unused(old, "rewired")
+        if new.enabled and (is_rewired or not old.enabled):
+            self._require_wiring(new)
+        if old.attributes.get("mac") != new.attributes.get("mac"):
+            # It may be another machine now, whose disk holds anything.
+            new = replace(new, image=None, last_user=None, pristine=False)
         return self._books.save(new)
+
+    def _require_wiring(self, node: Node) -> None:
+        """Refuse a node that could not be booted or switched for a job."""
+        try:
+            wiring = {"mac": node.attributes.get("mac"), "power": self._power.routes(node)}
+        except ValueError as error:
+            raise Fault(f"{node.name}: {error}") from None
+        if lacking := " and ".join(repr(key) for key, value in wiring.items() if not value):
+            advice = "set that with 'cobaltlike nodes import' or radm, or have the node down"
+            raise Fault(f"{node.name} cannot be in service without {lacking}; {advice}")
 
     def _distinct(self, changed: list[Node]) -> list[Node]:
         """Checked when all are changed, so that two nodes can trade places."""

@@ -110,6 +110,7 @@ system:
     #  driver: powerman
 
   # What nodes have in common. A node's attribute pool=NAME chooses another than default.
+  # A pool that has nodes must stay here. To rename one, see docs/settings.rst.
   pools:
     default:
       # When a disk is written anew: always, user-change, image-change or never.

@@ -43,12 +43,12 @@ def test_a_dry_run_changes_nothing(lab, nodes):
 
 def test_files_add_up_and_undo_nothing_that_an_admin_did(lab, nodes):
     done = nodes("import", SAMPLES / "ethers")
-    assert done.stdout == "3 nodes added: n[01-02,04]\n"
+    assert done.stdout == "3 nodes added: n[01-02,04]\n3 nodes out of service: n[01-02,04]\n"
     assert "n[01-02,04]: still no 'power'" in done.stderr
     lab.run("nodeadm", "--down", "n01")
     lab.run("nodeadm", "--queue", "short", "n01")
     done = nodes("import", "-", input="name,power\nn01,pdu1:91\nn02,\nn05,")
-    assert done.stdout == "1 node added: n05\n1 node updated: n01\n1 node unchanged: n02\n"
+    assert done.stdout.startswith("1 node added: n05\n1 node updated: n01\n1 node unchanged: n02\n")
     assert "n05: still no 'mac'" in done.stderr
     assert "n[02,05]: still no 'power'" in done.stderr
     assert books(lab)["n01"] == {
@@ -56,16 +56,39 @@ def test_files_add_up_and_undo_nothing_that_an_admin_did(lab, nodes):
         "queue": "short",
         "attributes": {"mac": "02:ab:00:00:00:01", "address": "10.0.0.1", "power": "pdu1:91"},
     }
-    assert (books(lab)["n02"]["status"], books(lab)["n02"]["queue"]) == ("idle", "default")
+    assert (books(lab)["n02"]["status"], books(lab)["n02"]["queue"]) == ("down", "default")
+
+
+def wired(*numbers):
+    rows = (f"n{n},02:ab:00:00:00:0{n},pdu1:9{n}\n" for n in numbers)
+    return "name,mac,power\n" + "".join(rows)
+
+
+@pytest.mark.parametrize("flags", [[], ["--down"]])
+def test_new_nodes_stay_out_of_service_until_an_admin_puts_them_in(lab, nodes, flags):
+    done = nodes("import", "-", *flags, input=wired(1, 2))
+    assert [books(lab)[name]["status"] for name in ("n1", "n2")] == ["down", "down"]
+    assert done.stdout.endswith("nodeadm --up 'n[1-2]'\n")
+    lab.run("nodeadm", "--up", "n[1-2]")
+    assert nodes("import", "-", *flags, input=wired(1, 2)).stdout == "2 nodes unchanged: n[1-2]\n"
+    assert [books(lab)[name]["status"] for name in ("n1", "n2")] == ["idle", "idle"]
 
 
 def test_flags_for_new_nodes_leave_known_ones_alone(lab, nodes):
-    nodes("import", "-", input="n01")
-    nodes("import", "--down", "--queue", "burn-in", SAMPLES / "ethers")
-    assert [(books(lab)[n]["status"], books(lab)[n]["queue"]) for n in ("n01", "n02")] == [
-        ("idle", "default"),
-        ("down", "burn-in"),
+    nodes("import", "-", input=wired(1))
+    done = nodes("import", "--up", "--queue", "burn-in", "-", input=wired(1, 2))
+    assert [(books(lab)[n]["status"], books(lab)[n]["queue"]) for n in ("n1", "n2")] == [
+        ("down", "default"),
+        ("idle", "burn-in"),
     ]
+    assert "1 node out of service: n1\n" in done.stdout
+
+
+def test_an_import_into_service_needs_every_mac_and_power(lab, nodes):
+    before = books(lab)
+    done = nodes("import", "--up", "-", input=wired(1) + "n2,,pdu1:92", check=False)
+    assert (done.returncode, books(lab)) == (1, before)
+    assert "line 3: n2 cannot be in service without 'mac'" in done.stderr
 
 
 def test_a_plug_map_is_wired_to_the_named_controller(lab, nodes):

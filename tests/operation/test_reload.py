@@ -118,3 +118,23 @@ def test_a_command_that_is_under_way_is_ended_and_its_step_repeated(make_lab, tm
     assert reload(lab, "system").returncode == 0
     assert not os.path.exists(f"/proc/{int((tmp_path / 'pid').read_text())}")
     assert lab.reach(jobid)["exit_status"] == 0
+
+
+def test_a_pool_that_has_nodes_is_renamed_only_by_moving_them(make_lab):
+    lab = make_lab("--set=system.pools.keep.rebuild=never", nodes=1)
+    lab.run("radm", "--setattr", "pool:keep", "node01")
+    file = lab.folder / "cobaltlike.yaml"
+    text = file.read_text()
+    file.write_text(renamed := text.replace("    keep:\n", "    kept:\n"))
+    for command in (["serve", "system", "--check"], ["serve", "system", "--reload"], ["doctor"]):
+        done = lab.run("cobaltlike", *command, "--config", file, check=False)
+        assert done.returncode == 1
+        assert "no pool 'keep', which is the pool of node01" in done.stdout + done.stderr
+
+    file.write_text(text.replace("    keep:\n", "    kept: {rebuild: never}\n    keep:\n"))
+    assert reload(lab, "system").stderr == ""
+    lab.run("radm", "--setattr", "pool:kept", "node01")
+    file.write_text(renamed)
+    assert reload(lab, "system").stderr == ""
+    assert lab.reach(lab.submit())["exit_status"] == 0
+    assert "build-default" not in lab.story("node01")

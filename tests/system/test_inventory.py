@@ -1,5 +1,6 @@
 import pytest
 
+from cobaltlike.config.settings import parse_settings
 from cobaltlike.core.faults import Fault
 
 
@@ -123,3 +124,77 @@ def test_two_nodes_can_trade_their_wiring_in_one_call(world):
         world.system.put_resources(specs[:1])
     world.system.put_resources(specs)
     assert [world.node(name)["attributes"]["mac"] for name in ("n1", "n2")] == macs
+
+
+UP = {"functional": True, "scheduled": True}
+WIRING = {"mac": "02:00:00:00:99:01", "power": "rack"}
+
+
+@pytest.mark.parametrize(
+    ("attributes", "lacking"),
+    [
+        ({}, "'mac' and 'power'"),
+        ({"power": "rack"}, "'mac'"),
+        ({"mac": WIRING["mac"]}, "'power'"),
+        (WIRING | {"power": ","}, "'power'"),
+    ],
+)
+def test_a_node_without_a_mac_or_power_goes_into_service_by_no_route(world, attributes, lacking):
+    system, spec = world.system, {"name": "x", "attributes": attributes}
+    refusal = f"x cannot be in service without {lacking};"
+    for add in (system.add_resources, system.put_resources):
+        with pytest.raises(Fault, match=refusal):
+            add([spec | UP])
+    system.add_resources([spec | UP | {"state": "blocked"}])
+    system.nodes_down(["n1"])
+    with pytest.raises(Fault, match=refusal):
+        system.set_attributes([{"name": "x"}], {"state": "idle"})
+    with pytest.raises(Fault, match=refusal):
+        system.nodes_up(["n1", "x"])
+    assert [world.node(name)["status"] for name in ("n1", "x")] == ["down", "blocked"]
+    system.set_attributes([{"name": "x"}], {"state": "idle", "attributes": WIRING})
+    assert world.node("x")["status"] == "idle"
+
+
+def test_a_node_loses_its_mac_or_power_only_out_of_service(world):
+    system, n1 = world.system, [{"name": "n1"}]
+    for key in WIRING:
+        with pytest.raises(Fault, match=f"n1 cannot be in service without '{key}'"):
+            system.remove_attributes(n1, [key])
+    with pytest.raises(Fault, match="n1 cannot be in service without 'power'"):
+        system.set_attributes(n1, {"attributes": {"power": ""}})
+    system.nodes_down(["n1"])
+    system.remove_attributes(n1, list(WIRING))
+    assert world.node("n1")["attributes"] == {}
+
+
+def test_a_node_with_another_mac_is_not_taken_to_hold_the_old_disk(make_world):
+    world = make_world(nodes=1, rebuild="image-change")
+    world.reach(world.submit(), "done")
+    world.system.set_attributes([{"name": "n1"}], {"attributes": {"rack": "r2"}})
+    assert world.system.get_resources([{"image": "*"}]) == [{"image": "default"}]
+    world.system.set_attributes([{"name": "n1"}], {"attributes": WIRING})
+    assert world.system.get_resources([{"image": "*"}]) == [{"image": None}]
+
+
+def restart_with_pools(world, pools):
+    world.close()
+    world.settings = parse_settings(f"system: {{pools: {{{pools}}}}}", world.folder / "test.yaml")
+    world.start("system")
+
+
+def test_the_daemon_does_not_start_without_a_pool_that_has_nodes(world):
+    restart_with_pools(world, "default: {}, keep: {rebuild: never}")
+    world.system.set_attributes([{"name": "n1"}, {"name": "n2"}], {"attributes": {"pool": "keep"}})
+    with pytest.raises(Fault, match=r"no pool 'keep', which is the pool of n\[1-2\]"):
+        restart_with_pools(world, "default: {}, kept: {rebuild: never}")
+
+
+def test_the_default_pool_is_renamed_like_any_other(world):
+    with pytest.raises(Fault, match=r"no pool 'default', which is the pool of n\[1-4\]"):
+        restart_with_pools(world, "keep: {rebuild: never}")
+    restart_with_pools(world, "default: {rebuild: never}, keep: {rebuild: never}")
+    world.system.set_attributes([{"name": "*"}], {"attributes": {"pool": "keep"}})
+    restart_with_pools(world, "keep: {rebuild: never}")
+    with pytest.raises(Fault, match="n1: the settings have no pool 'default'"):
+        world.system.remove_attributes([{"name": "n1"}], ["pool"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from cobaltlike.config.pools import POOL_REMEDY, pool_problems
 from cobaltlike.config.settings import Settings
 from cobaltlike.core.addresses import is_loopback
 from cobaltlike.core.hostlists import fold
@@ -19,6 +20,8 @@ def check(
     """None stands for books that could not be read."""
     yield from _check_callback(settings, nodes or [])
     if nodes is not None:
+        for problem in pool_problems(settings.system.pools, nodes):
+            yield Finding("settings", problem, POOL_REMEDY)
         yield from _check_nodes(nodes)
     if queues is not None:
         yield from _check_queues(queues, nodes or [])
@@ -37,7 +40,7 @@ def _check_nodes(nodes: list[Node]) -> Iterator[Finding]:
     if not nodes:
         yield Finding("nodes", "there are no nodes", "cobaltlike nodes import FILE")
     elif not any(node.in_service for node in nodes):
-        remedy = shell("nodeadm", "--up", fold(node.name for node in nodes))
+        remedy = "Choose those whose disks jobs may overwrite (see nodelist): nodeadm --up NODES"
         yield Finding("nodes", "no node is in service", remedy)
     for key in ("mac", "power"):
         if lacking := [node.name for node in nodes if not node.attributes.get(key)]:
