@@ -76,6 +76,7 @@ class Folder:
         self.path = path.absolute()
         self.settings = self.path / "cobaltlike.yaml"
         self.wiring = self.path / "rack.json"
+        self.added_nodes = self.path / "added-nodes"  # How many the daemons have been told of.
         self.community = self.path / "pdu.community"
         self.rack_log = self.path / "rack.log"
         self.tftp = self.path / "tftpboot"

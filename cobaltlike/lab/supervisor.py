@@ -11,6 +11,7 @@ from pathlib import Path
 
 from cobaltlike.client._connection import Connection
 from cobaltlike.config.network import DAEMONS, DASHBOARD
+from cobaltlike.core.disk import replace_file
 from cobaltlike.core.faults import Fault, Unavailable
 from cobaltlike.core.locks import lock_instance
 from cobaltlike.core.text import counted
@@ -93,9 +94,14 @@ class Supervisor:
         return name == LOCATOR or bool(self._connect(LOCATOR).call("locate", name))
 
     def _stock(self) -> None:
-        """Tell the daemons about the rack and the default queue, as an admin would."""
+        """Tell the daemons about the rack and the default queue, as an admin would.
+
+        Each node is added once, so that one which an admin has removed stays removed.
+        """
         system, queue_manager = self._connect("system"), self._connect("queue-manager")
         known = {node["name"] for node in system.call("get_resources", [{"name": "*"}])}
+        record = self._folder.added_nodes
+        added = int(record.read_text()) if known and record.exists() else 0
         new = [
             {
                 "name": seat.name,
@@ -108,10 +114,11 @@ class Supervisor:
                     "rack": f"r{seat.rack}",
                 },
             }
-            for seat in self._wiring.seats()
+            for seat in self._wiring.seats()[added:]
             if seat.name not in known
         ]
         system.call("add_resources", new)
+        replace_file(record, f"{self._wiring.nodes}\n".encode())
         if not queue_manager.call("get_queues", [{"name": "default"}]):
             queue_manager.call("add_queues", [{"name": "default", "state": "running"}])
 
