@@ -1,7 +1,7 @@
-"""Copy the daemons' databases, as they are at one moment, into a file. They may be running.
+"""Copy the databases and accounting logs, as they are at one moment, into a file.
 
-The file holds jobs' environments, so only its owner can read it. It does not hold the settings,
-the secrets or the images.
+The daemons may be running. The file holds jobs' environments and the digests of users' tokens, so
+only its owner can read it. It does not hold the settings, the secrets or the images.
 
 examples:
   cobaltlike backup /var/backups/cobaltlike-monday.tar.gz

@@ -1,22 +1,25 @@
 """The daemons' SQLite files, seen from outside the daemons."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from cobaltlike.core.faults import Fault
+from cobaltlike.core.urls import LOCATOR
 
 T = TypeVar("T")
 
 DAEMONS = ("queue-manager", "scheduler", "system")
 FILES = tuple(f"{name}.db" for name in DAEMONS)
+#: Only a host that runs service-location has this one.
+TOKENS = f"{LOCATOR}.db"
 
 
-def records(path: Path, table: str, kind: type[T]) -> dict[str | int, T]:
+def records(path: Path, table: str, kind: type[T]) -> dict[Any, T]:
     """One table, whether or not its daemon runs."""
     with _explained(path), closing(_connect(path, "ro")) as database:
         rows = database.execute(f"SELECT key, record FROM {table}")
@@ -33,10 +36,11 @@ def verify(path: Path) -> None:
 class Snapshot:
     """Several databases as they were at one moment: what a power cut then would have left.
 
-    Their writers wait only while this is made, not while it is copied.
+    Their writers wait only while this is made, not while it is copied. `meanwhile` is called during
+    that wait, to look at other files in the same moment.
     """
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[Path], meanwhile: Callable[[], None] = lambda: None) -> None:
         self._readers: dict[Path, sqlite3.Connection] = {}
         with ExitStack() as gates:
             for path in paths:
@@ -47,6 +51,7 @@ class Snapshot:
                     reader = self._readers[path] = _connect(path, "ro")
                     reader.execute("BEGIN")
                     reader.execute("SELECT count(*) FROM sqlite_master").fetchall()
+            meanwhile()
 
     def copy_to(self, folder: Path) -> None:
         for path, reader in self._readers.items():

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
@@ -13,9 +13,10 @@ from cobaltlike.core.disk import sync
 from cobaltlike.core.faults import Fault
 from cobaltlike.core.locks import RESTORE_MARK, lock_instance
 from cobaltlike.core.text import counted
+from cobaltlike.core.urls import LOCATOR
 from cobaltlike.forker import folders
 from cobaltlike.forker.spool import slots
-from cobaltlike.operation import backups, databases
+from cobaltlike.operation import accounting_logs, backups, databases, replaced
 from cobaltlike.operation.account import Account
 from cobaltlike.operation.amend import Amender, Amendments
 
@@ -25,17 +26,24 @@ _SIDE_FILES = ("-wal", "-shm", "-journal")
 class Restored(NamedTuple):
     taken: float
     amendments: Amendments
+    gaps: list[str]  # Why the replaced state does not tell what admins have decided since.
+    logs_mended: int
     kept_in: Path | None
 
 
-def restore(settings: Settings, backup: Path, skip_ids: int, kill_jobs: bool) -> Restored:
+def restore(
+    settings: Settings, backup: Path, skip_ids: int, kill_jobs: bool, trust_tokens: bool = False
+) -> Restored:
     account, state = Account.of(settings), settings.state_dir
     spool = _prepare(settings, account)
     with _daemons_locked_out(state, account), TemporaryDirectory(".restore", ".", state) as name:
         fresh = Path(name)
         manifest = backups.unpack(backup, fresh)
         tasks = {slot.name: slot for slot in slots(spool)}
-        amender = Amender(tasks, _last_ids(state, account), skip_ids, time.time())
+        latest = replaced.read(state, account, fresh, manifest.time)
+        amender = Amender(
+            latest, tasks, settings.system, manifest.time, time.time(), skip_ids, trust_tokens
+        )
         amendments = amender.amend(fresh)
         strays = [name for name in tasks.keys() - amendments.tasks if tasks[name].tell(0)]
         if strays and not kill_jobs:
@@ -43,7 +51,10 @@ def restore(settings: Settings, backup: Path, skip_ids: int, kill_jobs: bool) ->
                 f"{counted(len(strays), 'script')} that started after the backup would be killed; "
                 "try again when they have ended, or add --kill-jobs"
             )
-        return Restored(manifest.time, amendments, _swap(state, fresh, account))
+        logs = [fresh / log for log in manifest.logs]
+        mended = accounting_logs.put_back(logs, accounting_logs.folder_of(settings), account)
+        kept_in = _swap(state, fresh, manifest.databases, account)
+        return Restored(manifest.time, amendments, latest.gaps, mended, kept_in)
 
 
 def _prepare(settings: Settings, account: Account) -> Path:
@@ -61,7 +72,7 @@ def _daemons_locked_out(state: Path, account: Account) -> Iterator[None]:
     with ExitStack() as locks:
         try:
             with account.acting():
-                for name in databases.DAEMONS:
+                for name in (*databases.DAEMONS, LOCATOR):
                     locks.callback(os.close, lock_instance(state / f"{name}.lock", name))
             locks.callback(os.close, lock_instance(state / "forker.lock", "forker"))
         except Fault as fault:
@@ -69,28 +80,17 @@ def _daemons_locked_out(state: Path, account: Account) -> Iterator[None]:
         yield
 
 
-def _last_ids(state: Path, account: Account) -> dict[str, int]:
-    """As far as the present state can still be read."""
-    counters: dict[str, int] = {}
-    with account.acting():
-        for file in ("queue-manager.db", "system.db"):
-            with suppress(Fault):
-                found = databases.records(state / file, "counters", int)
-                counters |= {str(name): last for name, last in found.items()}
-    return counters
-
-
-def _swap(state: Path, fresh: Path, account: Account) -> Path | None:
+def _swap(state: Path, fresh: Path, files: Sequence[str], account: Account) -> Path | None:
     """The mark keeps the daemons from starting on a mixture, should we die half-way."""
-    for file in databases.FILES:
+    for file in files:
         if os.geteuid() != account.uid:
             os.chown(fresh / file, account.uid, account.gid)
         sync(fresh / file)
     with suppress(FileExistsError):
         (state / RESTORE_MARK).touch(exist_ok=False)
     sync(state)
-    kept_in = _set_aside(state)
-    for file in databases.FILES:
+    kept_in = _set_aside(state, files)
+    for file in files:
         (fresh / file).rename(state / file)
     sync(state)
     (state / RESTORE_MARK).unlink()
@@ -98,8 +98,8 @@ def _swap(state: Path, fresh: Path, account: Account) -> Path | None:
     return kept_in
 
 
-def _set_aside(state: Path) -> Path | None:
-    names = [file + side for file in databases.FILES for side in ("", *_SIDE_FILES)]
+def _set_aside(state: Path, files: Sequence[str]) -> Path | None:
+    names = [file + side for file in files for side in ("", *_SIDE_FILES)]
     if not (present := [name for name in names if os.path.lexists(state / name)]):
         return None
     folder = Path(mkdtemp(prefix=time.strftime("before-restore-%Y%m%d-%H%M%S-"), dir=state))

@@ -112,7 +112,11 @@ def test_after_losing_all_state_no_script_runs_twice_and_no_id_is_reused(make_la
     said = cobaltlike(lab, "restore", "backup").stdout
     assert f"unknown: {running}\n" in said
     assert f"run since: {building} {waiting} {child}\n" in said
+    assert "nodeadm --up 'node[01-02]'\n" in said
+    assert "schedctl --start\n" in said
     lab.start()
+    lab.run("nodeadm", "--up", "node[01-02]")
+    lab.run("schedctl", "--start")
     assert lab.job(done)["exit_status"] == 0
     assert "restored from a backup" in lab.reach(running)["reason"]
     assert lab.reach(fresh := lab.submit(MARK, nodes=2))["exit_status"] == 0
@@ -202,7 +206,7 @@ def test_a_damaged_state_cannot_be_backed_up_but_can_be_replaced(stopped):
 @pytest.mark.real
 def test_a_restore_is_refused_while_any_daemon_runs(stopped):
     before = state(stopped)
-    for name in ("forker", *DAEMONS):
+    for name in ("forker", "service-location", *DAEMONS):
         lock = lock_instance(stopped.folder / f"state/{name}.lock", name)
         done = cobaltlike(stopped, "restore", "backup", check=False)
         os.close(lock)
@@ -260,4 +264,6 @@ def test_no_daemon_starts_after_a_restore_that_was_cut_short(stopped):
         assert "restore was cut short" in cobaltlike(stopped, *command, check=False).stderr
     cobaltlike(stopped, "restore", "backup")
     stopped.start()
+    stopped.run("nodeadm", "--up", "node01")
+    stopped.run("schedctl", "--start")
     assert stopped.reach(stopped.submit())["exit_status"] == 0

@@ -7,6 +7,7 @@ import socket
 import subprocess
 
 import pytest
+import yaml
 from support.lab import DAEMONS, PROGRAMS, eventually
 
 ALL = ("forker", *DAEMONS)
@@ -121,20 +122,29 @@ def test_a_command_that_is_under_way_is_ended_and_its_step_repeated(make_lab, tm
 
 
 def test_a_pool_that_has_nodes_is_renamed_only_by_moving_them(make_lab):
-    lab = make_lab("--set=system.pools.keep.rebuild=never", nodes=1)
-    lab.run("radm", "--setattr", "pool:keep", "node01")
+    lab = make_lab(nodes=1)
     file = lab.folder / "cobaltlike.yaml"
-    text = file.read_text()
-    file.write_text(renamed := text.replace("    keep:\n", "    kept:\n"))
+    settings = yaml.safe_load(file.read_text())
+    default = settings["system"]["pools"]["default"]
+
+    def define(*names):
+        never = dict.fromkeys(names, default | {"rebuild": "never"})
+        settings["system"]["pools"] = {"default": default, **never}
+        file.write_text(yaml.safe_dump(settings))
+
+    define("keep")
+    assert reload(lab, "system").stderr == ""
+    lab.run("radm", "--setattr", "pool:keep", "node01")
+    define("kept")
     for command in (["serve", "system", "--check"], ["serve", "system", "--reload"], ["doctor"]):
         done = lab.run("cobaltlike", *command, "--config", file, check=False)
         assert done.returncode == 1
         assert "no pool 'keep', which is the pool of node01" in done.stdout + done.stderr
 
-    file.write_text(text.replace("    keep:\n", "    kept: {rebuild: never}\n    keep:\n"))
+    define("keep", "kept")
     assert reload(lab, "system").stderr == ""
     lab.run("radm", "--setattr", "pool:kept", "node01")
-    file.write_text(renamed)
+    define("kept")
     assert reload(lab, "system").stderr == ""
     assert lab.reach(lab.submit())["exit_status"] == 0
     assert "build-default" not in lab.story("node01")
