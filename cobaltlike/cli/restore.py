@@ -87,7 +87,8 @@ def _print_next_steps(restored: Restored) -> None:
     done = restored.amendments
     print("Next: systemctl start cobaltlike.target")
     if names := done.nodes.taken_down:
-        print("Then repeat later changes to nodes and reservations, and put back those nodes whose")
-        print(f"disks jobs may overwrite. If that is all: nodeadm --up {shlex.quote(fold(names))}")
+        print("Then repeat any later changes to nodes and reservations.")
+        print("These nodes were in service. Put back those whose disks jobs may still overwrite:")
+        print(f"    nodeadm --up {shlex.quote(fold(names))}")
     if not done.is_scheduling:
         print("Scheduling is disabled until: schedctl --start")

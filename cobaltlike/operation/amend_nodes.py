@@ -17,7 +17,7 @@ from cobaltlike.operation.replaced import Replaced
 from cobaltlike.system import moves
 from cobaltlike.system.books import Books
 
-_TAKEN_DOWN = "taken down when the state was restored from a backup"
+_TAKEN_DOWN = "taken down when the state was restored from a backup; its power was not checked"
 _UNCHECKED = "its power has not been checked since the state was restored from a backup"
 _INTERRUPTED = "the state was restored from a backup, which does not say whether it came up"
 _SET_BY_ADMINS = ("attributes", "queues", "functional", "scheduled", "blocked", "note", "booking")

@@ -190,7 +190,7 @@ class Inventory:
         except ValueError as error:
             raise Fault(f"{node.name}: {error}") from None
         if lacking := " and ".join(repr(key) for key, value in wiring.items() if not value):
-            advice = "set that with 'cobaltlike nodes import' or radm, or have the node down"
+            advice = "jobs need both a MAC to boot it and an outlet to switch it"
             raise Fault(f"{node.name} cannot be in service without {lacking}; {advice}")
 
     def _distinct(self, changed: list[Node]) -> list[Node]:
