@@ -3,7 +3,7 @@
 For more than a few nodes, 'cobaltlike nodes import' reads the files that a site has.
 
 examples:
-  radm --add node09 --func --sched --setattr 'mac:02:00:00:00:00:09 rack:r2'
+  radm --add node09 --func --sched --setattr 'mac:02:00:00:00:00:09 power:pdu1:9'
   radm --setattr 'gpu:2 memory:512' 'node[01-04]'
   radm --remattr gpu node04
   radm --remove node09

@@ -27,7 +27,7 @@ _NO_FAULT_OF_THE_FILE = {
 class Damaged(Unavailable):
     def __init__(self, path: Path, how: object) -> None:
         remedy = "stop the daemons, and put a backup in place: cobaltlike restore FILE"
-        if path.stem == LOCATOR:  # No backup has it.
+        if path.stem == LOCATOR:  # A restore would also turn back the jobs.
             remedy = f"move {path.name}* and {_witness(path).name} away, and give out new tokens"
         super().__init__(f"{path} is damaged ({how}); {remedy}")
 

@@ -141,6 +141,8 @@ def test_the_backup_is_restored_and_work_goes_on(old, world, monkeypatch):
     settings = Settings(state_dir=world.folder)
     amended = restore.restore(settings, old / "backup.tar.gz", 100, kill_jobs=False).amendments
     resume(world, old, {})
+    world.system.nodes_up(amended.nodes.taken_down)
+    world.scheduler.enable()
     world.queue_manager.set_jobs([{"jobid": jobid} for jobid in amended.held], {"user_hold": False})
     world.reach(jobs(world, "jobid")["array"][0], "done")
     ends = jobs(world, "exit_status")

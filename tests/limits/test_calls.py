@@ -213,12 +213,15 @@ def test_names(world, both_sides):
 
 @pytest.mark.limit("Attributes of a job or a node", "core.fields.MAX_ATTRIBUTES")
 def test_attributes(world, both_sides):
+    def wired(count):
+        return {"mac": "02:00:00:00:99:01", "power": "rack"} | keys(count - 2)
+
     def add_node(count):
-        world.system.add_resources([{"name": "n2", "attributes": keys(count)}])
+        world.system.add_resources([{"name": "n2", "attributes": wired(count)}])
         world.system.nodes_up(["n2"])
 
     both_sides(add_node, "limit of 256")
-    both_sides(lambda count: world.submit(attrs=keys(count), user_hold=True), "limit of 256")
+    both_sides(lambda count: world.submit(attrs=wired(count), user_hold=True), "limit of 256")
 
 
 @pytest.mark.limit("Nodes of a leased job", "system.validation.MAX_LEASED")

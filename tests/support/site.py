@@ -105,5 +105,5 @@ class Site:
     def _stock(self, wiring):
         rows = (f"{s.name},{s.mac},{s.address},{s.pdu}:{s.outlet}\n" for s in wiring.seats())
         (self.root / "nodes.csv").write_text("name,mac,address,power\n" + "".join(rows))
-        self.run("cobaltlike", "nodes", "import", "nodes.csv")
+        self.run("cobaltlike", "nodes", "import", "--up", "nodes.csv")
         self.run("cqadm", "--addq", "--start", "default")
