@@ -156,7 +156,7 @@ class Amender:
     def _held(self, books: job_books.Books, job: Job) -> Job:
         if not job.user_hold:
             self._done.held.append(job.id)
-        job = settled(books, replace(job, user_hold=True), self.now)
+        job = settled(books, replace(job, user_hold=True), self.now, was=job)
         return job.moved(job.state, self.now, _MAY_HAVE_RUN)
 
     def _advance(self, store: Store, name: str, start: int) -> int:

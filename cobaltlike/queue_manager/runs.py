@@ -89,7 +89,8 @@ def _outcome(job: Job, group: GroupSummary) -> Outcome:
         return Outcome.TIMEOUT
     if group.cause is Cause.SESSION:
         return Outcome.DELETED  # Before it began.
-    if group.cause in (Cause.SIGNAL, Cause.NODE, Cause.OUTAGE) and job.deleted_by:
+    is_cut_short = group.cause in (Cause.SIGNAL, Cause.NODE) or group.starttime is None
+    if is_cut_short and job.deleted_by:
         return Outcome.DELETED
     return Outcome.COMPLETED if group.cause is None and group.exit_status == 0 else Outcome.FAILED
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from cobaltlike.core.nodes import COMING_UP, Node, Obstacle, Phase
+from cobaltlike.core.nodes import COMING_UP, Node, Obstacle, Phase, Quarantine
 from cobaltlike.drivers.boot import BootError
 from cobaltlike.system import moves
 from cobaltlike.system.bench import Bench, Step
@@ -94,19 +94,21 @@ class Aftercare:
         return None
 
     def _test_image(self, node: Node, installed: list[str]) -> str | None:
-        """Images take turns, so that a broken one cannot keep every node out.
-
-        The best gets every other turn. After an outage, that is the one that worked last.
-        """
+        """Two images take turns, so that a broken one cannot keep every node out."""
         assert node.quarantine is not None
         test_image = self._bench.pool(node).test_image
         images = self._bench.record.controls(node.pool, test_image, installed) or installed
-        images = sorted(images, key=lambda image: image != test_image)[:2]
-        turn = max(node.strikes - 1, 0)
+        if not images:
+            return None
         if node.is_unavailable:
-            worked = partial(self._bench.record.last_worked, node.pool)
-            images = sorted(dict.fromkeys(images + installed), key=lambda one: -(worked(one) or 0))
-            turn = node.quarantine.tests
-        if len(images) > 1 and turn % 2:
-            return images[1 + turn // 2 % (len(images) - 1)]
-        return next(iter(images), None)
+            return self._test_image_in_outage(node.pool, node.quarantine, images + installed)
+        images = sorted(images, key=lambda image: image != test_image)[:2]
+        return images[max(node.strikes - 1, 0) % len(images)]
+
+    def _test_image_in_outage(self, pool: str, record: Quarantine, images: list[str]) -> str:
+        """The one that worked last. While no node comes up, the rest share every other turn."""
+        worked = partial(self._bench.record.last_worked, pool)
+        best, *rest = sorted(dict.fromkeys(images), key=lambda image: -(worked(image) or 0))
+        if rest and record.kind is Obstacle.DEADLINE and record.tests % 2:
+            return rest[record.tests // 2 % len(rest)]
+        return best

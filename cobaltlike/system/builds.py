@@ -131,7 +131,8 @@ class Builds:
         self._bench.record.note_ready(node, now)
         node = self._bench.outages.note_success(node, Obstacle.PROLOGUE)
         order = replace(moves.order_of(node), met_outage=False)
-        return node.moved(Phase.READY, now, order=order, failure=None)
+        failure = node.failure if node.quarantine else None  # Its test may yet fail the epilogue.
+        return node.moved(Phase.READY, now, order=order, failure=failure)
 
     async def _deadline(self, node: Node, timeout_s: float, failure: str) -> float | None:
         """Set back a node that is late, or say when it will be."""

@@ -213,7 +213,8 @@ class Runs:
         """A node that answers but drops the launcher would get the rerun, and every next job."""
         first, is_first_run = next(iter(self._nodes(group)), None), (group.runid or 1) == 1
         dropped = report and report.cause == Cause.NODE and not group.cause and is_first_run
-        if report and dropped and first and is_fit(first) and moves.order_of(first).watched:
+        is_watched = first and is_fit(first) and moves.order_of(first).watched
+        if report and dropped and first and is_watched and not self._watch.was_cut_off(first):
             reason = f"lost the launcher's connection: {printable(report.reason)}"
             pool = self._bench.pool(first)
             self._books.save(moves.quarantined(first, Obstacle.SILENCE, reason, pool, now))

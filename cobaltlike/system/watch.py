@@ -42,6 +42,7 @@ class Watch:
         self._bench = bench
         self._locality = locality
         self._sightings: dict[str, _Sighting] = {}
+        self._was_cut_off: dict[str, int] = {}  # The turn in which each node last was.
         self._came_up: dict[str, float] = {}  # When a node last did so, by segment.
         self._in_segment = bench.books.nodes.index(lambda n: [self._segment(n)], reads="attributes")
         bench.books.nodes.watch(self._node_changed)
@@ -58,6 +59,10 @@ class Watch:
     async def all_answer(self, nodes: list[Node]) -> bool:
         """Ask now. One that does not will either come back, or be given up by its own step."""
         return all(await together(self._answers(node) for node in nodes if self._covers(node)))
+
+    def was_cut_off(self, node: Node) -> bool:
+        """Whether the way to a ready node has seemed to be down since it became ready."""
+        return self._was_cut_off.get(node.name) == node.turn
 
     def outages(self) -> Iterator[Outage]:
         cut_off: dict[str, dict[str, float]] = defaultdict(dict)
@@ -91,6 +96,8 @@ class Watch:
         is_proven, cut_off = await self._check_way(node)
         if await self._answers(node):
             return False
+        if cut_off:
+            self._was_cut_off[node.name] = node.turn
         seen = self._last(node)._replace(cut_off=cut_off)
         if before.cut_off and not cut_off and not seen.extended:
             seen = seen._replace(silent_since=seen.asked, extended=True)

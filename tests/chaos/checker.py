@@ -5,8 +5,6 @@ from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import asdict, replace
 
-from chaos.testbed import LOST_AFTER_S
-
 
 def check(evidence):
     """The findings of each rule that has some."""
@@ -98,17 +96,11 @@ def _was_harmed(node, run, evidence):
     """A node that was made to die stays dead until it is next switched."""
     switches = [e["time"] for e in evidence.power if e["node"] == node and e["time"] <= run.first]
     return any(
-        ((fault.detail, fault.victim) == ("dead", node) or _silences_all(fault, node))
+        (fault.detail, fault.victim) == ("dead", node)
         and fault.began <= run.last
         and fault.ended >= max(switches, default=0)
         for fault in evidence.injections
     )
-
-
-def _silences_all(fault, node):
-    """A rack that is gone for so long has dead nodes. They need a moment to answer again."""
-    is_long = fault.ended - fault.began > LOST_AFTER_S - 1
-    return (fault.kind, fault.victim) == ("kill", "rack") and is_long and node.startswith("node")
 
 
 def _is_victim(job, evidence):

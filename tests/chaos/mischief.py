@@ -7,7 +7,7 @@ import threading
 import time
 
 from chaos.evidence import Injection, read_runs
-from chaos.testbed import PROCESSES
+from chaos.testbed import LOST_AFTER_S, PROCESSES
 from cobaltlike.lab.faults import Ailment, afflict
 
 _REPLIES = (
@@ -16,6 +16,7 @@ _REPLIES = (
     *("wait_process_groups", "add_reservations", "set_bookings", "start", "report", "signal"),
 )
 _AILMENTS = (Ailment.DEAD, Ailment.NO_CALLBACK, Ailment.POWER_IGNORED, Ailment.SLOW)
+_LONG_S = {"rack": (LOST_AFTER_S + 3,) * 2}
 _JUMPS_S = (5, 30, 600, 7200, 3 * 86400)
 
 #: Dealt again and again, shuffled each time.
@@ -62,7 +63,7 @@ class Mischief:
     def _kill(self, name, _, dice):
         if self._testbed.serving(name):
             fault = self._record("kill", name, name)
-            self._testbed.kill(name, dice.choice([0, 0, 0.5, 2]))
+            self._testbed.kill(name, dice.choice([0, 0, 0.5, 2, *_LONG_S.get(name, ())]))
             while not self._testbed.serving(name):
                 time.sleep(0.05)
             fault.ended = time.time()

@@ -112,10 +112,10 @@ def test_a_node_that_was_made_to_die_excuses_the_cut_and_a_declared_rerun(seen):
     assert check(seen) == {}
 
 
-def test_a_rack_that_was_gone_until_its_nodes_counted_as_lost_excuses_a_rerun(seen):
+def test_a_rack_that_was_gone_excuses_no_rerun(seen):
     rerun(seen, harmed="node02")
     seen.injections.append(Injection("kill", "rack", "rack", 12, 18))
-    assert check(seen) == {}
+    assert "runs_once" in check(seen)
 
 
 def test_marks_tell_runs_apart(tmp_path):

@@ -18,7 +18,7 @@ from cobaltlike.client._connection import Connection
 def sh(world, tmp_path, monkeypatch, capsys):
     def run(line, status=0, by="alice"):
         def call(self, method, *arguments):
-            return getattr(world.called_by(by), method)(*arguments)
+            return getattr(world.called_by(by, self._component), method)(*arguments)
 
         monkeypatch.setattr(Connection, "call", call)
         name, *arguments = shlex.split(line)
@@ -222,3 +222,30 @@ def test_a_mistake_gets_one_line_and_changes_nothing(world, sh, line, status, me
     assert (done.out, done.err.count("\n")) == ("", 1)
     assert message in done.err
     assert world.queue_manager.get_jobs([{"events": "*"}]) == before
+
+
+@pytest.mark.parametrize("command", ["qdel", "qhold", "qalter -t +5", "qalter -n 2", "qmove other"])
+def test_a_command_on_many_jobs_is_one_commit(sh, world, command):
+    world.queue_manager.add_queues([{"name": "other"}])
+    jobids = [world.submit(4) for _ in range(6)]
+    world.reach(jobids[0], "running")
+    named = jobids if command == "qdel" else jobids[1:]
+    database, commits = world.lives["queue-manager"].component.store._database, []
+    commit = database.commit
+    database.commit = lambda *rows: (commits.append(len(world.calls)), commit(*rows))
+    world.calls.clear()
+    assert len(sh(f"{command} {' '.join(map(str, named))}").rows) == len(named)
+    asked = [method for _, method in world.calls if method.startswith(("set_", "del", "alter"))]
+    assert len(asked) == 1
+    assert len(commits) == 1 or command == "qdel"  # Its running job goes on to end.
+    assert not any("placed" in world.timeline(jobid) for jobid in jobids[1:])
+
+
+def test_a_job_that_is_refused_does_not_hold_up_the_rest(sh, world):
+    world.queue_manager.add_queues([{"name": "small", "maxqueued": 2}])
+    own = [world.submit(user_hold=True) for _ in range(3)]
+    other = world.submit(user_hold=True, by="bob")
+    done = sh(f"qmove small {other} {' '.join(map(str, own))} 5", status=1)
+    assert done.out == "job 1000 is in queue small\njob 1001 is in queue small\n"
+    for words in ("belongs to bob", "allows each user 2 jobs", "there is no job 5"):
+        assert words in done.err

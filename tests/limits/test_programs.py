@@ -19,7 +19,7 @@ from cobaltlike.drivers import commands
 from cobaltlike.drivers.power import PowerError, redfish_http
 from cobaltlike.lab import furnish
 from cobaltlike.providers.pilot.line import Line
-from cobaltlike.queue_manager import accounting, letters
+from cobaltlike.queue_manager import letters
 from cobaltlike.queue_manager.books import Job, Run
 from cobaltlike.system import provider_link
 from cobaltlike.system.site_scripts import SiteScripts
@@ -123,26 +123,9 @@ def test_earlier_runs(most):
     assert kept[-2:] == [list(range(most)), list(range(1, most + 1))]
 
 
-@pytest.mark.parametrize(
-    "show",
-    [
-        pytest.param(
-            letters._shown,
-            marks=pytest.mark.limit(
-                "Characters of a value in a mail", "queue_manager.letters.MAX_VALUE_CHARS"
-            ),
-        ),
-        pytest.param(
-            lambda text: accounting._shortened((text,))[0],
-            marks=pytest.mark.limit(
-                "Characters of ``args`` in an accounting record",
-                "queue_manager.accounting.MAX_ARGS_CHARS",
-            ),
-        ),
-    ],
-)
-def test_long_text_is_cut(show, most):
-    assert (show(text := "x" * most), show(f"{text}y")) == (text, f"{text}...")
+@pytest.mark.limit("Characters of a value in a mail", "queue_manager.letters.MAX_VALUE_CHARS")
+def test_long_text_is_cut(most):
+    assert (letters._shown(text := "x" * most), letters._shown(f"{text}y")) == (text, f"{text}...")
 
 
 @pytest.mark.limit("Characters of an argument in the admin log", "component.audit._MAX_LENGTH")

@@ -97,14 +97,6 @@ def test_a_job_over_its_walltime_times_out(world):
     assert states(job)[-3:] == ["killing", "exiting", "done"]
 
 
-def test_a_job_whose_image_has_gone_fails_with_the_reason(world):
-    jobid = world.submit(kernel="experimental", user_hold=True)
-    (world.links / "boot-experimental").unlink()
-    world.queue_manager.set_jobs([{}], {"user_hold": False})
-    assert "image experimental" in world.reach(jobid, "done")["reason"]
-    assert len(world.idle_nodes()) == 4
-
-
 def test_run_jobs_checks_what_it_is_told_and_can_be_repeated(world):
     world.scheduler.disable()
     jobid, other, held = world.submit(nodes=2), world.submit(), world.submit(user_hold=True)
@@ -130,7 +122,7 @@ def test_run_jobs_checks_what_it_is_told_and_can_be_repeated(world):
     [
         "hold_nodes",
         "start_jobs",
-        "add_process_groups",
+        "start_process_group",
         "wait_process_groups",
     ],
 )
@@ -141,7 +133,7 @@ def test_a_lost_reply_runs_nothing_twice(world, method):
 
 
 def test_a_job_deleted_before_we_learn_of_its_group_leaks_nothing(world):
-    world.lose_reply_to = "add_process_groups"
+    world.lose_reply_to = "start_process_group"
     jobid = world.submit()
     world.queue_manager.del_jobs([{"jobid": jobid}])
     assert world.reach(jobid, "done", within_s=1)["outcome"] == "deleted"

@@ -10,7 +10,7 @@ from twisted.python.failure import Failure
 from cobaltlike.core.faults import Unavailable
 from cobaltlike.core.waiting import sleep
 from cobaltlike.drivers.commands import Finished
-from cobaltlike.drivers.power import PowerError
+from cobaltlike.drivers.power import PowerError, Unreachable
 
 BUILD_S = 100
 BOOT_S = 20
@@ -85,11 +85,13 @@ class FakeRack:
         self.on = {}
         self.up = set()
         self.log = []
+        self.cut_off = set()  # What the head cannot reach: "power", and nodes by name.
 
     def outlet(self, text):
         return text
 
     async def switch(self, outlets, on):
+        await self.read(outlets)
         for name in outlets:
             if self.faults.get(name) == "refuses":
                 raise PowerError("refused")
@@ -99,10 +101,12 @@ class FakeRack:
                 self._boot(name) if on else self._cut(name)
 
     async def read(self, outlets):
+        if "power" in self.cut_off:
+            raise Unreachable("no answer")
         return {name: name in self.on for name in outlets}
 
     async def answers(self, address, image):
-        return address in self.up
+        return address in self.up and address not in self.cut_off
 
     def story(self, name):
         return [event for node, event in self.log if node == name]

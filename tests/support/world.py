@@ -199,6 +199,12 @@ class World:
             name for name, status, _ in self.system.get_node_status() if status == "quarantined"
         ]
 
+    def outages(self):
+        return {one["kind"]: one["problem"] for one in self.system.get_health().get("outages", [])}
+
+    def timeline(self, jobid):
+        return "\n".join(event["reason"] for event in self.job(jobid)["events"])
+
     def add_group(self, location, seconds=50, status=0, **fields):
         spec = {"id": "*", "user": "alice", "location": location, "executable": "sleep"}
         spec |= {"args": [str(seconds), str(status)], "walltime": 20, **fields}

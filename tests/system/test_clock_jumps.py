@@ -111,6 +111,7 @@ def test_an_outlet_gets_its_time_to_switch_and_no_more(world, jump_s):
 @both_ways
 def test_a_silent_node_gets_its_time_and_no_more(world, jump_s):
     start(world, seconds=9999)
+    start(world, seconds=9999)  # Its node shows that the network works.
     world.rack.up.discard("n1")
     world.wait(30)
     world.clock.jump(jump_s)

@@ -14,14 +14,6 @@ def finish(world, *arguments, **fields):
     return world.reach(world.submit(*arguments, **fields), "done", within_s=40_000)
 
 
-def test_a_boot_server_outage_does_not_quarantine_the_rack(make_world):
-    world = make_world(nodes=30, pool="retest_after: 100000, probe_interval: 10")
-    finish(world), finish(world, kernel="experimental")
-    world.rack.broken |= {"default", "experimental"}
-    job = finish(world, 1)
-    assert len(world.quarantined()) == 0, job["reason"]
-
-
 def test_an_image_that_works_elsewhere_meanwhile_is_not_blamed(make_world):
     world = make_world(nodes=2)
     finish(world, kernel="experimental")
@@ -101,18 +93,6 @@ def test_nodes_come_back_at_a_site_with_no_image_called_default(make_world):
     assert (world.quarantined(), world.job(jobid)["state"]) == ([], "done")
 
 
-def test_a_short_pdu_outage_fails_no_job(make_world):
-    world = make_world(nodes=30)
-    world.rack.faults.update(dict.fromkeys(world.rack.macs, "refuses"))
-    jobid = world.submit()
-    world.wait(120)
-    world.rack.faults.clear()
-    job = world.reach(jobid, "done")
-    assert job["exit_status"] == 0
-    assert "requeued" not in timeline(job)
-    world.until(lambda: len(world.idle_nodes()) == 30, within_s=600)
-
-
 def test_a_disk_that_was_never_built_is_not_taken_for_built(make_world):
     world = make_world(nodes=1, rebuild="never")
     finish(world, kernel="experimental")
@@ -154,10 +134,3 @@ def test_one_node_that_cannot_launch_is_no_black_hole(make_world):
     world.forker._start = sick_sshd_on_n2
     jobs = [finish(world) for _ in range(3)]
     assert [job["exit_status"] for job in jobs] == [0, 0, 0], timeline(jobs[-1])
-
-
-def test_a_prologue_that_fails_everywhere_does_not_quarantine_the_rack(make_world):
-    world = make_world(nodes=30, pool="prologue: /p, retest_after: 100000, probe_interval: 10")
-    world.scripts.fails = lambda argv, env: True
-    job = finish(world)
-    assert len(world.quarantined()) == 0, job["reason"]

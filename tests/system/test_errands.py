@@ -90,12 +90,16 @@ def test_the_next_job_gets_a_whole_image(make_world, left):
     assert "build-default" in world.rack.story("n1")
 
 
-def test_a_node_that_cannot_get_power_is_lost(world):
+def test_a_node_that_cannot_get_power_stays_the_jobs_and_can_be_asked_again(world):
     jobid, system = hold(world)
     world.rack.faults["n2"] = "refuses"
     system.set_job_power(jobid, ["n2"], "cycle")
-    world.until(lambda: world.forker.signals)
-    assert world.quarantined() == ["n2"]
+    world.until(lambda: world.node("n2")["phase"] == "failed")
+    assert world.node("n2")["reason"].startswith("cannot power off")
+    world.rack.faults.clear()
+    system.set_job_power(jobid, ["n2"], "cycle")
+    world.until(lambda: world.node("n2")["phase"] == "ready")
+    assert (world.forker.signals, world.quarantined()) == ([], [])
 
 
 def test_a_refusal_changes_no_node(world):

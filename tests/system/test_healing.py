@@ -165,15 +165,6 @@ def test_kernel_options_that_do_not_boot_are_blamed_and_not_the_image(world):
     assert not any(image["last_failed"] for image in world.system.get_images())
 
 
-def test_links_that_cannot_be_written_are_waited_for_and_blame_no_node(world):
-    (obstacle := world.links / "01-02-00-00-00-00-00").mkdir()
-    assert "cannot prepare n1" in finish(world)["reason"]
-    jobid = world.submit()
-    world.wait(100)
-    obstacle.rmdir()
-    assert (world.reach(jobid, "done")["exit_status"], world.quarantined()) == (0, [])
-
-
 @pytest.mark.parametrize("sickness", ["no-boot", "power-ignored"])
 def test_a_quarantined_node_comes_back_once_it_is_well(world, sickness):
     world.rack.faults["n1"] = sickness

@@ -219,13 +219,14 @@ def test_an_allocator_that_cannot_be_reached_has_not_ended_the_lease(world, far)
     assert [world.reach(j, "done")["outcome"] for j in (running, waiting)] == ["completed"] * 2
 
 
-def test_an_allocator_that_stays_away_fails_the_job_and_is_cleaned_up_later(world, far):
+def test_an_allocator_that_stays_away_makes_the_job_wait_and_is_cleaned_up_later(world, far):
     far.lose_reply_to = "request"
     jobid = world.submit(queue="far")
     world.until(far.listing)
     far.is_down = True
-    assert "cannot reach far" in world.reach(jobid, "done")["reason"]
+    world.until(lambda: "requeued: far did not grant" in str(world.job(jobid)["events"]))
     far.is_down = False
+    assert world.reach(jobid, "done")["outcome"] == "completed"
     assert at_rest(world)
 
 
@@ -418,6 +419,20 @@ class TestOverflow:
         world.until(lambda: far.revoke() or world.job(jobid)["state"] == "done")
         job = world.job(jobid)
         assert (job["outcome"], job["location"][0][0], far.requests) == ("completed", "n", 3)
+
+    @pytest.mark.parametrize("is_deleted", [False, True])
+    def test_a_lease_that_is_revoked_before_the_script_starts(self, world, far, is_deleted):
+        world.forker.down = True
+        jobid = world.submit(attrs={"overflow": "true"})
+        world.until(lambda: leases(world, state="active"))
+        far.revoke()
+        world.reach(jobid, "killing")
+        if is_deleted:
+            world.queue_manager.del_jobs([{"jobid": jobid}], True)
+        world.forker.down = False
+        job = world.reach(jobid, "done", within_s=1500)
+        assert job["outcome"] == ("deleted" if is_deleted else "completed")
+        assert len(world.forker.started) == 1 + (not is_deleted)
 
     def test_a_job_that_could_not_overflow_is_told_at_once(self, world):
         world.add_nodes(["gpu1"], gpu="yes")

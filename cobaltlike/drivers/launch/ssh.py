@@ -20,6 +20,7 @@ from cobaltlike.drivers.launch import Login, Place, Script
 from cobaltlike.drivers.ssh import SshSettings
 
 _KEEPALIVES = 4
+_LONGEST_INTERVAL_S = 15  # A node that has rebooted refuses the next keepalive.
 _SITE_CONFIG = "/etc/ssh/ssh_config"
 
 
@@ -32,7 +33,7 @@ def _plain_folder(text: str) -> str:
 
 class SshLauncher:
     class Settings(SshSettings, frozen=True):
-        lost_after_s: Period = 60
+        lost_after_s: Period = 900
         scratch: Annotated[str, _plain_folder] = "/tmp"
         allow_head: bool = True
 
@@ -40,9 +41,10 @@ class SshLauncher:
         self.login = Login(settings, settings.scratch)
         self._allows_head = settings.allow_head
         # ssh gives up one interval after the last keepalive that it may send.
-        interval_s = math.ceil(settings.lost_after_s / _KEEPALIVES)
+        interval_s = min(math.ceil(settings.lost_after_s / _KEEPALIVES), _LONGEST_INTERVAL_S)
+        count = max(math.ceil(settings.lost_after_s / interval_s), _KEEPALIVES) - 1
         self._client = settings.client(
-            f"ServerAliveInterval={interval_s}", f"ServerAliveCountMax={_KEEPALIVES - 1}"
+            f"ServerAliveInterval={interval_s}", f"ServerAliveCountMax={count}"
         )
         self._env: dict[str, str] = {}
         if not settings.allow_head:
