@@ -8,6 +8,7 @@ from twisted.internet.error import VerifyError
 
 from cobaltlike.config.network import Network
 from cobaltlike.core.faults import Fault
+from cobaltlike.core.tls import ClientTls
 from cobaltlike.core.tokens import digest_of
 
 
@@ -30,4 +31,4 @@ class Credentials:
             raise Fault(f"{file} is damaged; remove it, and run 'cobaltlike init'") from None
 
     def as_client(self, host: str) -> Any:
-        return ssl.optionsForClientTLS(host, trustRoot=self._authority)
+        return ClientTls(host, self._authority)

@@ -17,6 +17,7 @@ from cobaltlike.component.credentials import Credentials
 from cobaltlike.component.outlet import Outlet
 from cobaltlike.core.faults import Unavailable, result_in
 from cobaltlike.core.sockets import socket_address
+from cobaltlike.core.tls import WrongCertificate
 from cobaltlike.core.waiting import within
 
 TIMEOUT_S = 20
@@ -166,7 +167,7 @@ class TlsPeer(_HttpPeer):
         return f"cannot reach {self._name}: {str(error).rstrip('.')}"
 
     def _break(self, error: Exception) -> str:
-        if isinstance(error, SSL.Error) or "Verification" in type(error).__name__:
+        if isinstance(error, SSL.Error | WrongCertificate):
             return f"{self._name} has no certificate for that host from our authority"
         return super()._break(error)
 

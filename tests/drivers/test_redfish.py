@@ -5,14 +5,12 @@ import ssl
 import subprocess
 import urllib.request
 from base64 import b64encode
-from datetime import UTC, datetime, timedelta
 from json import load
 from types import SimpleNamespace
 
 import pytest
 from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from support.certificates import write_certificate
 from support.lab import eventually
 from support.reactor import free_port, is_bound
 
@@ -25,19 +23,6 @@ pytestmark = [pytest.mark.real, pytest.mark.xdist_group("sushy")]
 PASSWORD = "opensesame"
 SYSTEMS = [f"00000000-0000-0000-0000-00000000000{number}" for number in range(2)]
 LOOPBACK = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
-
-
-def write_certificate(path, subject):
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name, day = x509.Name.from_rfc4514_string("CN=bmc"), timedelta(days=1)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    builder = builder.add_extension(x509.SubjectAlternativeName([subject]), critical=False)
-    pem = serialization.Encoding.PEM
-    path.write_bytes(
-        builder.sign(key, hashes.SHA256()).public_bytes(pem)
-        + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
-    return path
 
 
 @pytest.fixture

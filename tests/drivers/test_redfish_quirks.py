@@ -6,8 +6,11 @@ import threading
 from base64 import b64encode
 from contextlib import ExitStack, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_address
 
 import pytest
+from cryptography import x509
+from support.certificates import with_tls, write_certificate
 from twisted.internet.defer import CancelledError, Deferred
 
 from cobaltlike.config.reader import SettingsError
@@ -72,8 +75,10 @@ class Service(ThreadingHTTPServer):
 def make_service():
     with ExitStack() as services:
 
-        def make():
+        def make(certificate=None):
             service = services.enter_context(Service())
+            if certificate:
+                service.socket = with_tls(service.socket, certificate)
             threading.Thread(target=service.serve_forever, args=[0.01]).start()
             services.callback(service.shutdown)
             return service
@@ -103,6 +108,37 @@ def test_paths_and_reset_types_come_from_the_service(runner, service, redfish):
     runner.run(board.set(service.node, True))
     assert service.posted == [("/odd/button", kind) for kind in ("On", "ForceOff", "ForceOn")]
     assert service.asked.count("/odd/all") == 1
+
+
+@pytest.mark.parametrize(
+    ("subject", "words"),
+    [
+        (None, "has no subjectAltName"),
+        (x509.RFC822Name("bmc@example.org"), "has no subjectAltName"),
+        (x509.DNSName("10.0.0.7"), "has a subjectAltName that is not valid"),
+        (x509.DNSName("*"), "has a subjectAltName that is not valid"),
+        (x509.DNSName("other.invalid"), "is not for 127.0.0.1"),
+    ],
+)
+def test_the_password_goes_to_no_bmc_whose_certificate_does_not_name_it(
+    runner, make_service, redfish, tmp_path, errors, subject, words
+):
+    service = make_service(certificate := write_certificate(tmp_path / "bmc.pem", subject))
+    with pytest.raises(PowerError, match=f"has a certificate that {words}"):
+        runner.run(redfish(scheme="https", ca_file=certificate).read(service.node))
+    assert service.asked == []
+
+
+def test_a_certificate_that_names_the_bmc_must_also_be_trusted(
+    runner, make_service, redfish, tmp_path
+):
+    subject = x509.IPAddress(ip_address("127.0.0.1"))
+    own, other = (write_certificate(tmp_path / name, subject) for name in ("own", "other"))
+    service = make_service(own)
+    with pytest.raises(PowerError, match="is not trusted"):
+        runner.run(redfish(scheme="https", ca_file=other).read(service.node))
+    assert service.asked == []
+    assert runner.run(redfish(scheme="https", ca_file=own).read(service.node)) is False
 
 
 def test_a_system_that_has_moved_is_found_again(runner, service, redfish):

@@ -9,7 +9,6 @@ from urllib.parse import urljoin, urlsplit
 import msgspec
 import treq
 from OpenSSL import SSL
-from service_identity import CertificateError, VerificationError
 from treq.client import HTTPClient
 from twisted.internet.defer import CancelledError
 from twisted.internet.endpoints import HostnameEndpoint
@@ -20,6 +19,7 @@ from twisted.web.client import Agent, FileBodyProducer, RequestTransmissionFaile
 
 from cobaltlike.config.secrets import Secret
 from cobaltlike.core.text import printable
+from cobaltlike.core.tls import WrongCertificate
 from cobaltlike.drivers.power import PowerError, Unreachable
 from cobaltlike.drivers.power.bmc import Address
 from cobaltlike.drivers.power.tls import Trust
@@ -127,10 +127,10 @@ class Service:
             return error
         if isinstance(error, CancelledError | ConnectingCancelledError):
             return CancelledError()
-        if isinstance(error, VerificationError | CertificateError):
+        if isinstance(error, WrongCertificate):
             return PowerError(
-                f"has a certificate that is not for {self._address.host}; use the name that it"
-                " is for, or set 'verify_tls: false'"
+                f"has a certificate that {error}; the outlet's address must be in the"
+                " certificate's subjectAltName, unless you set 'verify_tls: false'"
             )
         if isinstance(error, SSL.Error) and "certificate verify failed" in str(error):
             return PowerError(

@@ -7,6 +7,8 @@ from typing import Any
 from OpenSSL import crypto
 from twisted.internet import ssl
 
+from cobaltlike.core.tls import ClientTls
+
 _PEM = re.compile(rb"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re.DOTALL)
 
 
@@ -32,5 +34,5 @@ class Trust:
 
     def options(self, host: str) -> Any:
         if self._verify:
-            return ssl.optionsForClientTLS(host, trustRoot=self._root)
+            return ClientTls(host, self._root)
         return ssl.CertificateOptions(verify=False)
