@@ -17,6 +17,7 @@ from cobaltlike.component.base import Component
 from cobaltlike.component.credentials import Credentials
 from cobaltlike.component.directory import Directory
 from cobaltlike.component.dispatch import Dispatcher
+from cobaltlike.component.expiries import report_expiries
 from cobaltlike.component.identity import Accounts, Caller
 from cobaltlike.component.log import log, start_logging
 from cobaltlike.component.logins import Logins
@@ -36,6 +37,7 @@ from cobaltlike.core.service import refusal_file
 from cobaltlike.core.sockets import peer_credentials, socket_address
 from cobaltlike.core.urls import LOCATOR
 
+_BESIDE_FORKER = "system"
 _BACKLOG = 1024
 _MAX_NODE_BODY = 4096
 _DESCRIPTORS = 65536
@@ -123,6 +125,9 @@ class Daemon:
         self.listen(server, endpoint.listen, endpoint.port, secure=True)
         if self._name != LOCATOR:
             work = stay_registered(self.reactor, locator, self._name, endpoint.url)
+            self.reactor.callWhenRunning(component.keep_running, work)
+        if self._name == _BESIDE_FORKER:
+            work = report_expiries(self.reactor, locator, self._settings.run_dir)
             self.reactor.callWhenRunning(component.keep_running, work)
 
     def _local_caller(self, transport: Any) -> Caller:

@@ -17,7 +17,7 @@ MAX_FAILURES = 10
 WINDOW_S = 60
 
 _REMEMBERED = 10_000
-_CHECK_TIMEOUT_S = 5
+_CHECK_TIMEOUT_S = 5  # More than service-location gives a look-up, so that it can name the cause.
 # With the variable left at our URL, that command would show the same token, and fail likewise.
 _ADVICE = "on the head node, run: env -u COBALTLIKE_SERVER cobaltlike token new --save"
 
@@ -51,7 +51,7 @@ class Logins:
         if problem := verdict["problem"]:
             self._failures.note(address, digest)
             audit_log.warn("refused a login from {address}: {why}", address=address, why=problem)
-            raise LoginRefused(f"{problem}; {_ADVICE}")
+            raise LoginRefused(f"{problem}; {verdict.get('advice', _ADVICE)}")
         self._failures.trust(digest)
         return replace(self._accounts.named(verdict["user"]), address=address)
 

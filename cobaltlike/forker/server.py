@@ -1,6 +1,6 @@
 """The forker's socket. Each request and reply is a line of JSON, and replies keep their order.
 
-A line {"ended": NAME} may come at any time.
+A line {"ended": NAME} may come at any time. The request "expiries" is a connection's last.
 """
 
 import json
@@ -169,17 +169,32 @@ class Forker:
         *lines, self._unread[client] = (self._unread[client] + data).split(b"\n")
         for line in lines:
             if client in self._unread:
-                self._send(client, self._answer(line))
+                self._answer(client, line)
 
-    def _answer(self, line: bytes) -> dict[str, Any]:
+    def _answer(self, client: socket.socket, line: bytes) -> None:
         try:
             operation, *arguments = json.loads(line)
+            if operation == "expiries":
+                self._tell_expiries(client, *arguments)
+                return
             result = self._operations[operation](*arguments)
         except Exception as error:
             if not isinstance(error, OSError):
                 traceback.print_exc(file=sys.stderr)
-            return {"error": str(error)}
-        return {"result": vars(result) if isinstance(result, Report) else result}
+            self._send(client, {"error": str(error)})
+        else:
+            self._send(client, {"result": vars(result) if isinstance(result, Report) else result})
+
+    def _tell_expiries(self, client: socket.socket, users: list[str]) -> None:
+        """A fork takes over the connection and answers, since a look-up may hang."""
+        if os.fork() == 0:
+            try:
+                os.closerange(3, client.fileno())
+                os.closerange(client.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
+                client.sendall(json.dumps({"result": accounts.expiries_of(users)}).encode() + b"\n")
+            finally:
+                os._exit(0)
+        self._drop(client)
 
     def _send(self, client: socket.socket, message: dict[str, Any]) -> None:
         try:

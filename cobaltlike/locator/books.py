@@ -7,6 +7,7 @@ MIGRATIONS = (
     CREATE TABLE services (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE tokens (key TEXT PRIMARY KEY, record TEXT NOT NULL)
     """,
+    "CREATE TABLE expiries (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
 )
 
 
@@ -23,6 +24,7 @@ class Token(Struct, frozen=True, gc=False):
     created: float
     expires: float
     revoked: float | None = None
+    uid: int | None = None  # Release 0.1.0 stored none. `Tokens.record_uids` fills those in.
 
     @property
     def id(self) -> str:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from cobaltlike.component.api import exposed, query
+from cobaltlike.component.api import automatic, exposed, query
 from cobaltlike.component.base import Component
+from cobaltlike.component.feed import MAX_WAIT_S
 from cobaltlike.component.identity import Caller, Role
 from cobaltlike.component.store import Store
 from cobaltlike.config.network import Network
@@ -84,3 +85,18 @@ class Locator(Component):
     async def check_token(self, digest: str) -> dict[str, Any]:
         """The `user` whose token has this digest, or the `problem` with it."""
         return await self._tokens.verdict(digest)
+
+    @exposed(Role.COMPONENT, public=False)
+    async def get_token_users(self, wait_s: float = 0) -> list[str]:
+        """The users who have a valid token. Waits up to `wait_s` for a token to be made."""
+        return await self._tokens.users(min(wait_s, MAX_WAIT_S))
+
+    @exposed(Role.COMPONENT, public=False)
+    async def set_expiries(self, expiries: dict[str, float | None]) -> None:
+        """Record when these users' accounts expire, and with them their tokens. Nil is never."""
+        await self.store.write(lambda: self._tokens.set_expiries(expiries))
+
+    @automatic(period=3600)
+    async def record_uids(self) -> None:
+        """Give a uid to the tokens that were stored without one."""
+        await self._tokens.record_uids()

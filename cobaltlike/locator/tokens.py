@@ -1,5 +1,8 @@
 """Users' tokens."""
 
+import math
+from contextlib import suppress
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -14,7 +17,7 @@ from cobaltlike.core.faults import Fault
 from cobaltlike.core.specs import Spec, View, keys_of
 from cobaltlike.core.text import quoted
 from cobaltlike.core.tokens import digest_of, new_token
-from cobaltlike.core.waiting import Clock
+from cobaltlike.core.waiting import Clock, Condition, within
 from cobaltlike.locator.books import Token
 
 MAX_VALID = 50
@@ -35,6 +38,10 @@ class Tokens:
         self._directory = Directory(clock, store.another_worker)
         self._table = store.table("tokens", Token)
         self._of_user = self._table.index(lambda token: [token.user])
+        #: When the accounts that have tokens expire, as the forker last saw it.
+        self._expiries = store.table("expiries", float)
+        self._has_news = False  # Whether a token was made since `users` last answered.
+        self._issued = Condition()
         self._lifetime_s = lifetime_s
         self._clock = clock
         plain = ("id", "user", "label", "created", "expires", "revoked")
@@ -50,11 +57,15 @@ class Tokens:
         values = {key: _read(key, wishes[key]) for key in _READERS}
         lifetime_s = self._lifetime_s if values["lifetime"] is None else values["lifetime"]
         self._require_right(lifetime_s, caller)
-        if await self._directory.user(user) is None:
+        account = await self._directory.user(user)
+        if account is None:
             raise Fault(f"there is no user {quoted(user)}")
         secret, now = new_token(), self._clock.seconds()
-        token = Token(digest_of(secret), user, values["label"], now, now + lifetime_s)
+        expires = now + lifetime_s
+        token = Token(digest_of(secret), user, values["label"], now, expires, uid=account.uid)
         await self._write(lambda: self._add(token))
+        self._has_news = True
+        self._issued.notify()
         return self._report([token], [dict.fromkeys(self._view.fields)])[0] | {"token": secret}
 
     def listed(self, specs: list[Spec], caller: Caller) -> list[Spec]:
@@ -76,11 +87,47 @@ class Tokens:
         elif (state := token.state(now)) != "valid":
             verb = "was revoked" if token.revoked else state
             problem = f"token {token.id} of {token.user} {verb} {as_words(now - token.ends)} ago"
-        elif await self._directory.user(token.user) is None:
-            problem = f"the account {token.user} is gone"
+        elif (account := await self._directory.user(token.user)) is None:
+            return _closed(f"the account {token.user} is gone")
+        elif token.uid not in (None, account.uid):
+            problem = f"token {token.id} is for an earlier account of the name {token.user}"
+        elif self._expiries.get(token.user, math.inf) <= now:
+            return _closed(f"the account {token.user} has expired")
         else:
             return {"user": token.user, "problem": None}
         return {"user": None, "problem": problem}
+
+    async def users(self, wait_s: float) -> list[str]:
+        """Those who have a valid token, after a token has been made or `wait_s` has passed."""
+        if wait_s > 0 and not self._has_news:
+            with suppress(TimeoutError):
+                await within(self._clock, wait_s, self._issued.wait())
+        self._has_news = False
+        return sorted({token.user for token in self._valid()})
+
+    def set_expiries(self, expiries: dict[str, float | None]) -> None:
+        """A transaction. A user who is not named keeps the expiry that was last reported."""
+        users = {token.user for token in self._valid()}
+        for user, expiry in (self._expiries.copy() | expiries).items():
+            if user in users and expiry is not None:
+                self._expiries.put(user, expiry)
+            elif user in self._expiries:
+                self._expiries.delete(user)
+
+    async def record_uids(self) -> None:
+        """Tie each valid token that has no uid to the account that has its name now."""
+        for user in {token.user for token in self._valid() if token.uid is None}:
+            if account := await self._directory.user(user):
+                await self._write(partial(self._record_uid, user, account.uid))
+
+    def _record_uid(self, user: str, uid: int) -> None:
+        for token in self._of_user[user]:
+            if token.uid is None:
+                self._table.put(token.digest, replace(token, uid=uid))
+
+    def _valid(self) -> list[Token]:
+        now = self._clock.seconds()
+        return [token for token in self._table.values() if token.state(now) == "valid"]
 
     def _require_right(self, lifetime_s: float, caller: Caller) -> None:
         if caller.address and not caller.is_admin:  # Or a stolen one could outlive its revocation.
@@ -112,6 +159,11 @@ class Tokens:
 
     def _report(self, tokens: list[Token], specs: list[Spec]) -> list[Spec]:
         return self._view.report(tokens, keys_of(specs), lambda user: True)
+
+
+def _closed(problem: str) -> dict[str, Any]:
+    """The verdict on a token whose account is closed, so that a new token would not help."""
+    return {"user": None, "problem": problem, "advice": "ask an admin"}
 
 
 def _read(key: str, value: Any) -> Any:

@@ -29,10 +29,10 @@ class Site(Lab):
         for name in ("passwd", "shadow"):
             namespace.run("mount", "--bind", self.root / name, f"/etc/{name}")
 
-    def set_account(self, uid=ANN, expires=""):
+    def set_account(self, uid=ANN, ageing="20000:0:99999:7::"):
         ann = f"ann:x:{uid}:{uid}::/tmp:/bin/sh\n"
         (self.root / "passwd").write_text(ann + Path("/etc/passwd").read_text())
-        (self.root / "shadow").write_text(f"ann:!:20000:0:99999:7::{expires}:\n")
+        (self.root / "shadow").write_text(f"ann:!:{ageing}:\n")
 
     def hang(self, name):
         """A look-up opens the file, and waits for a writer that never comes."""
@@ -107,3 +107,32 @@ def test_a_user_may_be_in_many_groups_and_a_hang_over_them_leaves_the_reactor_ru
     assert site.run("python", "-c", IS_IN_ANY).stdout == "True\n"
     site.hang("group")
     assert "cannot look up the groups of 'ann'" in site.run("python", "-c", IS_IN_ANY).stdout
+
+
+def over_tls(site, token):
+    """What qstat writes to its standard error, with this token."""
+    authority = site.folder / "network/ca.pem"
+    variables = {"SERVER": token["server"], "TOKEN": token["token"], "CA": str(authority)}
+    env = site.env | {f"COBALTLIKE_{key}": value for key, value in variables.items()}
+    return site.run("qstat", env=env, check=False).stderr
+
+
+@pytest.mark.parametrize("ageing", ["20000:0:99999:7::0", "20000:0:30:7:5:"])
+def test_the_token_of_an_expired_account_is_refused_until_the_account_is_renewed(site, ageing):
+    token = site.proxy("service-location").add_token("ann")
+    assert over_tls(site, token) == ""
+    site.set_account(ageing=ageing)
+    site.kill("system")  # It asks the forker when it starts, so we need not wait for its period.
+    assert "the account ann has expired; ask an admin" in eventually(
+        lambda: over_tls(site, token), 20
+    )
+    site.set_account(ageing="20000:0:30:7::99999")
+    site.kill("system")
+    eventually(lambda: over_tls(site, token) == "")
+
+
+def test_a_token_does_not_pass_to_a_later_account_of_its_name(site):
+    token = site.proxy("service-location").add_token("ann")
+    site.set_account(uid=ANN + 1)
+    assert "is for an earlier account of the name ann" in over_tls(site, token)
+    assert over_tls(site, site.proxy("service-location").add_token("ann")) == ""

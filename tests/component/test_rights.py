@@ -58,6 +58,7 @@ RULES = {
         "get_tokens": unseen([{"user": ANN}]),
         "revoke_tokens": unseen([{"user": ANN}]),
         **dict.fromkeys(["register", "unregister", "check_token"], ADMINS),
+        **dict.fromkeys(["get_token_users", "set_expiries"], ADMINS),
     },
     "queue-manager": {
         "get_jobs": anyone([{"jobid": "*", "envs": "*", "path": "*"}]),

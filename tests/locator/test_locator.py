@@ -1,5 +1,8 @@
 """Services and tokens, on a fake clock."""
 
+import pwd
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -102,6 +105,48 @@ def test_a_token_ends_at_its_time_or_when_revoked(world, locator):
     assert "expired" in verdict(locator, short)["problem"]
     assert usual["expires"] - usual["created"] == 90 * DAY
     assert "not known" in locator.check_token("0" * 64)["problem"]
+
+
+def test_a_token_ends_with_its_account_also_across_a_restart(world, locator):
+    anns, bobs = locator.add_token(ANN), locator.add_token(BOB)
+    locator.set_expiries({ANN: world.clock.seconds() + 60, BOB: None})
+    locator.set_expiries({})  # The directory was away.
+    world.restart(LOCATOR, after_s=59)
+    assert verdict(locator, anns)["user"] == ANN
+    world.wait(1)
+    assert verdict(locator, anns)["problem"] == f"the account {ANN} has expired"
+    assert verdict(locator, bobs)["user"] == BOB
+    locator.set_expiries({ANN: None})
+    assert verdict(locator, anns)["user"] == ANN
+
+
+def test_a_new_token_has_its_account_looked_at_without_delay(world, locator):
+    answers = []
+
+    def ask():
+        Deferred.fromCoroutine(locator.call("get_token_users", 30)).addCallback(answers.append)
+
+    ask()
+    locator.add_token(ANN)
+    locator.add_token(BOB)
+    ask()
+    ask()
+    assert answers == [[ANN], [ANN, BOB]]
+    locator.revoke_tokens([{"user": ANN}])
+    world.wait(30)
+    assert answers[2:] == [[BOB]]
+
+
+def test_a_token_that_was_stored_without_a_uid_gets_one_at_the_start(world, locator, monkeypatch):
+    token = locator.add_token(ANN)
+    world.kill(LOCATOR)
+    with closing(sqlite3.connect(world.folder / f"{LOCATOR}.db")) as database, database:
+        database.execute("UPDATE tokens SET record = json_remove(record, '$.uid')")
+    world.start(LOCATOR)
+    assert verdict(locator, token)["user"] == ANN
+    successor = pwd.struct_passwd((ANN, "x", 54321, 54321, "", "/", "/bin/sh"))
+    monkeypatch.setattr(pwd, "getpwnam", lambda name: successor)
+    assert "is for an earlier account" in verdict(locator, token)["problem"]
 
 
 def test_only_an_admin_makes_long_tokens_or_anothers_or_makes_one_with_a_token(world, locator):
