@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-from benchmarks import against_slurm, alone
+from benchmarks import against_slurm, alone, stalls
 from benchmarks.figures import table
 
 _GROUPS = {
@@ -15,7 +15,16 @@ _GROUPS = {
         against_slurm.deep_queue,
         against_slurm.command,
     ],
-    "Against": [alone.planning, alone.calm, alone.build, alone.growth, alone.history, alone.idle],
+    "Against": [
+        alone.planning,
+        alone.calm,
+        alone.build,
+        alone.growth,
+        alone.history,
+        alone.idle,
+        stalls.node_down,
+        stalls.why,
+    ],
 }
 
 

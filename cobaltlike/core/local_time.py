@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import suppress
 from datetime import datetime, timedelta, tzinfo
+from functools import lru_cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cobaltlike.core.durations import parse_duration
@@ -13,6 +14,7 @@ _ZONE = r"[A-Za-z][A-Za-z0-9_+-]*(/[A-Za-z][A-Za-z0-9_+-]*){0,3}"
 _FORMS = "now, +2h, 14:30 or '2027-03-01 14:30'"
 
 
+@lru_cache(maxsize=1024)
 def zone_named(name: str | None) -> tzinfo | None:
     """None stands for this host's zone, as it does for `datetime`."""
     if not name:

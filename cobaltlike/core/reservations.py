@@ -57,18 +57,25 @@ class Reservation(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=Tru
             if self.end > after:
                 yield Window(self.start, self.end)
             return
-        for number in count(max(int((after - self.end) // self.cycle_s) - 1, 0)):
-            if (start := self._start_of(number)) + self.duration_s > after:
+        skipped = max(int((after - self.end) // self.cycle_s) - 1, 0)
+        for start in self._starts(skipped, self.cycle_s):
+            if start + self.duration_s > after:
                 yield Window(start, start + self.duration_s)
 
     def wall_start(self, number: int) -> datetime:
         first = wall_time(self.start, zone_named(self.zone))
         return first + timedelta(seconds=number * (self.cycle_s or 0))
 
-    def _start_of(self, number: int) -> float:
-        if number and self.keeps_local_time:
-            return self.wall_start(number).replace(tzinfo=zone_named(self.zone)).timestamp()
-        return self.start + number * (self.cycle_s or 0)
+    def _starts(self, skipped: int, cycle_s: float) -> Iterator[float]:
+        if not self.keeps_local_time:
+            yield from (self.start + number * cycle_s for number in count(skipped))
+        if not skipped:
+            yield self.start
+        # Adding to a time with a zone moves its wall clock.
+        first = datetime.fromtimestamp(self.start, zone_named(self.zone))
+        cycle = timedelta(seconds=cycle_s)
+        for number in count(skipped or 1):
+            yield (first + number * cycle).timestamp()
 
 
 class Booking(Struct, frozen=True, gc=False, omit_defaults=True):

@@ -62,6 +62,10 @@ class Machine:
         machine._settle()
         return machine
 
+    def offers_the_same(self, other: "Machine") -> bool:
+        """Whether both have the same nodes in service, with the same attributes."""
+        return self._bits is other._bits and self.in_service == other.in_service
+
     def mask(self, names: Iterable[str]) -> int:
         """Unknown names count for nothing."""
         bits = bytearray(len(self.nodes) // 8 + 1)

@@ -2,10 +2,14 @@
 
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 #: A node that is overdue is expected back this soon.
 MOMENT_S = 0.001
+
+#: From so many drops on, it pays to pick out those that concern a job's nodes.
+_MANY_DROPS = 1000
 
 
 class Span(NamedTuple):
@@ -24,19 +28,19 @@ class Timeline:
         self._releases = releases
         self._taken: list[Span] = []
         self._ahead: list[Span] = []  # Those taken later that have a node that is free now.
+        # By _deadlines[i], the spans ahead have taken the nodes _lost[i + 1].
+        self._deadlines: list[float] = []
+        self._lost = [0]
         # From times[i] until the next, masks[i] is free. Most passes never need these.
         self._times: list[float] = []
         self._masks: list[int] = []
         self._drops: list[float] = []  # At these times alone, a mask may lack a node of the last.
+        self._drops_of: dict[int, list[float]] = {}  # The same times, by the nodes taken.
         self._returns: list[tuple[float, int]] = []  # The steps, were nothing taken.
 
     def free_for(self, duration_s: float) -> int:
         """The nodes that are free from now on, for so long."""
-        nodes, end = self.free, self.now + duration_s
-        for span in self._ahead:
-            if span.start < end:
-                nodes &= ~span.nodes
-        return nodes
+        return self.free & ~self._lost[bisect_left(self._deadlines, self.now + duration_s)]
 
     def spoken_for(self) -> int:
         """The nodes that are free now, but not for ever."""
@@ -45,9 +49,13 @@ class Timeline:
     def earliest(self, size: int, duration_s: float, eligible: int, after: float) -> Span | None:
         """The first time with enough nodes, and all the nodes that would do then."""
         index = self._cut(max(after, self._enough_back(size, eligible)))
-        while index < len(self._times):
-            start = self._times[index]
-            nodes, retry = self._lasting(index, start + duration_s, size, eligible)
+        times, masks, drops = self._times, self._masks, self._drops_among(eligible)
+        while index < len(times):
+            if (masks[index] & eligible).bit_count() < size:
+                index += 1
+                continue
+            start = times[index]
+            nodes, retry = self._lasting(index, start + duration_s, size, eligible, drops)
             if retry is None:
                 return Span(start, start + duration_s, nodes)
             index = retry
@@ -61,6 +69,7 @@ class Timeline:
             self.free &= ~span.nodes
         elif span.nodes & self.free:
             self._ahead.append(span)
+            self._note_loss(span)
         self._taken.append(span)
         if self._times:
             self._mark(span, free=False)
@@ -69,7 +78,22 @@ class Timeline:
         """Undo the taking of a span that was found by `earliest`, and starts later."""
         if span in self._ahead:
             self._ahead.remove(span)
+            self._lost = [nodes & ~span.nodes for nodes in self._lost]
+            for other in [other for other in self._ahead if other.nodes & span.nodes]:
+                self._note_loss(other)
         self._mark(span, free=True)
+
+    def _note_loss(self, span: Span) -> None:
+        lost, nodes = self._lost, span.nodes & self.free
+        step = bisect_right(self._deadlines, span.start)
+        if not nodes & ~lost[step]:
+            return
+        self._deadlines.insert(step, span.start)
+        lost.insert(step + 1, lost[step])
+        for later in range(step + 1, len(lost)):
+            if not nodes & ~lost[later]:
+                break
+            lost[later] |= nodes
 
     def _enough_back(self, size: int, eligible: int) -> float:
         """When there would be so many nodes if none were taken. Else, when the last is back."""
@@ -78,12 +102,19 @@ class Timeline:
         step = bisect_left(self._returns, size, key=lambda back: (back[1] & eligible).bit_count())
         return self._returns[min(step, len(self._returns) - 1)][0]
 
-    def _lasting(self, first: int, end: float, size: int, eligible: int) -> tuple[int, int | None]:
+    def _drops_among(self, eligible: int) -> list[float]:
+        """In order, at least all the times at which one of these nodes is taken."""
+        if len(self._drops) < _MANY_DROPS:
+            return self._drops
+        found = [times for nodes, times in self._drops_of.items() if nodes & eligible]
+        is_few = 4 * sum(map(len, found)) < len(self._drops)
+        return sorted(chain.from_iterable(found)) if is_few else self._drops
+
+    def _lasting(
+        self, first: int, end: float, size: int, eligible: int, drops: list[float]
+    ) -> tuple[int, int | None]:
         """The nodes that stay free from a step on; if too few, also the next step worth a try."""
-        times, masks, drops = self._times, self._masks, self._drops
-        if (masks[first] & eligible).bit_count() < size:
-            return 0, first + 1
-        nodes = eligible
+        times, masks, nodes = self._times, self._masks, eligible
         # Backwards: once too few are left, no start up to that drop can do better.
         within = drops[bisect_right(drops, times[first]) : bisect_left(drops, end)]
         for index in (bisect_left(times, drop) for drop in reversed(within)):
@@ -97,6 +128,7 @@ class Timeline:
         first = self._cut(span.start)
         if not free:
             insort(self._drops, span.start)
+            self._drops_of.setdefault(span.nodes, []).append(span.start)
         last = len(masks) if span.end == float("inf") else self._cut(span.end)
         for index in range(first, last):
             masks[index] = masks[index] | span.nodes if free else masks[index] & others

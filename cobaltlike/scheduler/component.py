@@ -42,7 +42,8 @@ class Scheduler(Component):
         books = self._books = Books(clock, store, settings, system, queue_manager)
         self._reservations = Reservations(books)
         self._keeper = Keeper(books, self._reservations)
-        self._passes = Passes(books, Thinker(store.another_worker()))
+        self._thinker = Thinker(store.another_worker())
+        self._passes = Passes(books, self._thinker)
         self._oracle = Oracle(books, Thinker(store.another_worker()))
         self._ledger = Ledger(clock, store, settings, "reservation-")
         keep_accounts(books, self._ledger, clock)
@@ -106,7 +107,7 @@ class Scheduler(Component):
         """Give a running job this walltime in all, unless that delays a protected job."""
         readers = {"walltime": ("seconds", fields.minutes)}
         walltime_s = fields.read({"walltime": walltime}, readers, Code.JOB, readers)["seconds"]
-        await extend(self._books, self._passes.deciding, jobid, walltime_s, caller)
+        await extend(self._books, self._passes.deciding, self._thinker, jobid, walltime_s, caller)
         return as_minutes(walltime_s)
 
     @automatic(period=30)

@@ -1,6 +1,7 @@
 """Whether a running job may have its nodes for longer."""
 
 import math
+from functools import partial
 
 from twisted.internet.defer import DeferredLock
 
@@ -13,10 +14,16 @@ from cobaltlike.core.local_time import as_moment
 from cobaltlike.planner.timeline import Span
 from cobaltlike.scheduler.books import Books
 from cobaltlike.scheduler.situation import Situation
+from cobaltlike.scheduler.thinker import Thinker
 
 
 async def extend(
-    books: Books, deciding: DeferredLock, jobid: int, walltime_s: float, caller: Caller
+    books: Books,
+    deciding: DeferredLock,
+    thinker: Thinker,
+    jobid: int,
+    walltime_s: float,
+    caller: Caller,
 ) -> None:
     """A leased job takes nothing from the plan, so planning goes on while its allocator thinks."""
 
@@ -30,7 +37,8 @@ async def extend(
         if (job := books.jobs.get(jobid)) is None:
             raise Fault(f"there is no job {jobid} in the queue", Code.JOB)
         caller.require_job(jobid, job.user)
-        require_room(Situation(books), job, walltime_s)
+        situation = Situation(books)
+        await thinker.run(situation, partial(require_room, situation, job, walltime_s))
         if not job.provider:
             await lengthen()
             return

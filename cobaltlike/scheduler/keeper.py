@@ -1,5 +1,7 @@
 """Keeps reservations current, and their queues and their nodes' bookings in step with them."""
 
+from functools import partial
+
 from msgspec.structs import asdict
 
 from cobaltlike.component.log import log
@@ -7,10 +9,14 @@ from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.core.hostlists import fold
 from cobaltlike.core.jobs import QueueState
 from cobaltlike.core.reservations import Booking
+from cobaltlike.core.waiting import sleep
+from cobaltlike.planner.machine import Machine
 from cobaltlike.scheduler.books import Books
 from cobaltlike.scheduler.reservations import Reservations
 
 _ALL = "reservations"
+#: So many reservations are restaffed in one transaction. Calls are answered between two.
+_SLICE = 5
 
 
 class Keeper:
@@ -19,6 +25,10 @@ class Keeper:
         self._reservations = reservations
         self.reconciler: Reconciler[str] = Reconciler("keeping", books.clock, self._step)
         self._has_bookings = True
+        self._of_queue = books.reservations.index(lambda one: [one.queue])
+        # What follows from the reservations is kept with the version of their table.
+        self._staffed_for: tuple[int, Machine] = -1, Machine(())
+        self._bookings: tuple[int, dict[str, Booking]] = -1, {}
         books.watch(self._changed)
 
     def poke(self) -> None:
@@ -39,15 +49,25 @@ class Keeper:
             return None
         if any(one.end <= books.clock.seconds() for one in books.reservations.values()):
             await books.write(self._reservations.roll)
-        if any(self._reservations.restaffed()):
-            await books.write(self._restaff)
+        await self._keep_staffed()
         changes = [await self._keep_queue(name) for name in list(books.own_queues)]
         if await self._keep_bookings() or any(changes):
             await books.catch_up()
         return min((one.end for one in books.reservations.values()), default=None)
 
-    def _restaff(self) -> None:
-        for new in self._reservations.restaffed():
+    async def _keep_staffed(self) -> None:
+        """Replace sick nodes. Where that failed, only a change of nodes or reservations helps."""
+        version, machine = self._books.reservations.version, self._books.machine()
+        if version == self._staffed_for[0] and machine.offers_the_same(self._staffed_for[1]):
+            return
+        names = self._reservations.short_of_nodes()
+        for first in range(0, len(names), _SLICE):
+            await self._books.write(partial(self._restaff, names[first : first + _SLICE]))
+            await sleep(self._books.clock, 0)
+        self._staffed_for = version, machine
+
+    def _restaff(self, names: list[str]) -> None:
+        for new in self._reservations.restaffed(names):
             old = self._books.reservations[new.name]
             self._books.reservations.put(new.name, new)
             came = fold(set(new.nodes) - set(old.nodes))
@@ -59,7 +79,7 @@ class Keeper:
     async def _keep_queue(self, name: str) -> bool:
         books, call = self._books, self._books.queue_manager.call
         queue, spec = books.queues.get(name), {"name": name}
-        owners = [one for one in books.reservations.values() if one.queue == name]
+        owners = sorted(self._of_queue[name], key=lambda one: one.name)
         if not owners:
             return await self._retire(name)
         is_open = not all(one.users for one in owners)
@@ -89,16 +109,11 @@ class Keeper:
         return True
 
     def _forget(self, name: str) -> None:
-        if not any(one.queue == name for one in self._books.reservations.values()):
+        if not self._of_queue.count(name):
             self._books.own_queues.delete(name)
 
     async def _keep_bookings(self) -> bool:
-        wanted: dict[str, Booking] = {}
-        for one in sorted(self._books.reservations.values(), key=lambda one: -one.start):
-            times = one.start - one.lead_s, one.start, one.end
-            wanted |= dict.fromkeys(
-                one.nodes, Booking(one.name, *times, one.queue, one.image, one.users)
-            )
+        wanted = self._wanted_bookings()
         news = {
             name: asdict(wanted[name]) if name in wanted else None
             for name, node in self._books.nodes.items()
@@ -108,3 +123,16 @@ class Keeper:
         if news:
             await self._books.system.call("set_bookings", news)
         return bool(news)
+
+    def _wanted_bookings(self) -> dict[str, Booking]:
+        """Each node's present or next reservation."""
+        table = self._books.reservations
+        if self._bookings[0] != table.version:
+            wanted: dict[str, Booking] = {}
+            for one in sorted(table.values(), key=lambda one: -one.start):
+                times = one.start - one.lead_s, one.start, one.end
+                wanted |= dict.fromkeys(
+                    one.nodes, Booking(one.name, *times, one.queue, one.image, one.users)
+                )
+            self._bookings = table.version, wanted
+        return self._bookings[1]

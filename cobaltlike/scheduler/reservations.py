@@ -1,6 +1,6 @@
 """Making, changing and releasing reservations. Each of those is a transaction."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -113,11 +113,17 @@ class Reservations:
             else:
                 self._table.delete(reservation.name)
 
-    def restaffed(self) -> Iterator[Reservation]:
-        """Those by count, where a healthy node can take the place of a sick one."""
-        for one in list(self._table.values()):
-            if one.count and (sick := self._unfit(one)):
-                healthy = calendar.staffed(one, self._books.fitter(), self._taken(one))
+    def short_of_nodes(self) -> list[str]:
+        """The names of those by count that have a sick node."""
+        machine = self._books.machine()
+        return [one.name for one in self._table.values() if one.count and _unfit(one, machine)]
+
+    def restaffed(self, names: Iterable[str]) -> Iterator[Reservation]:
+        """Those of these where a healthy node can take the place of a sick one."""
+        fitter = self._books.fitter()
+        for one in filter(None, map(self._table.get, names)):
+            if one.count and (sick := _unfit(one, fitter.machine)):
+                healthy = calendar.staffed(one, fitter, self._taken(one))
                 if set(healthy) - set(one.nodes):
                     crew = sorted([*healthy, *sick][: one.count], key=natural_key)
                     yield replace(one, nodes=tuple(crew))
@@ -125,7 +131,7 @@ class Reservations:
     def warnings(self) -> Iterator[str]:
         fitter, now = self._books.fitter(), self._books.clock.seconds()
         for one in self.select([{}]):
-            nodes = [node for node in fitter.machine.nodes if node.name in one.nodes]
+            nodes = list(filter(None, map(self._books.nodes.get, one.nodes)))
             if one.queue and (out := set(one.nodes) - {n.name for n in nodes if n.in_service}):
                 yield f"reservation '{one.name}' has nodes that are out of service: {fold(out)}"
             late = {
@@ -137,11 +143,6 @@ class Reservations:
             }
             for jobid in sorted(late):
                 yield f"job {jobid} may run into reservation '{one.name}'"
-
-    def _unfit(self, reservation: Reservation) -> list[str]:
-        machine = Machine(filter(None, map(self._books.nodes.get, reservation.nodes)))
-        fit = set(machine.names(machine.in_service & machine.having(reservation.attrs)))
-        return [name for name in reservation.nodes if name not in fit]
 
     def _is_inside(self, jobid: str, reservation: Reservation) -> bool:
         job = self._books.jobs.get(int(jobid)) if jobid.isdecimal() else None
@@ -199,7 +200,8 @@ class Reservations:
             raise _refusal("name the nodes, or give a count")
         if unknown := set(reservation.nodes) - self._books.nodes.keys():
             raise _refusal(f"there is no node {some_of(unknown)}")
-        others = (o for o in self._table.values() if not set(o.nodes).isdisjoint(reservation.nodes))
+        nodes = set(reservation.nodes)
+        others = (other for other in self._table.values() if not nodes.isdisjoint(other.nodes))
         for other, time in calendar.rivals(reservation, others, now):
             shared = fold(set(other.nodes) & set(reservation.nodes))
             raise _refusal(
@@ -254,6 +256,15 @@ class Reservations:
             if not (caller.is_admin or caller.name in (reservation.users or ())):
                 raise Fault(f"permission denied: reservation {reservation.name} is not yours")
         return matches
+
+
+def _unfit(reservation: Reservation, machine: Machine) -> list[str]:
+    usable = machine.in_service & machine.having(reservation.attrs)
+    fit = machine.mask(reservation.nodes) & usable
+    if fit.bit_count() == len(reservation.nodes):
+        return []
+    names = set(machine.names(fit))
+    return [name for name in reservation.nodes if name not in names]
 
 
 def _refuse_unknown(spec: Spec, known: set[str]) -> None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cobaltlike.core.cron import cron
 from cobaltlike.core.jobs import JobSummary, Queue
 from cobaltlike.core.reservations import Reservation, Window
+from cobaltlike.core.tolerance import Tolerance
 from cobaltlike.planner.backfill import Plan, Rules, plan
 from cobaltlike.planner.experience import Experience
 from cobaltlike.planner.placement import Request
@@ -28,6 +29,15 @@ class Schedule(NamedTuple):
     within: dict[str, Reservation]  # Of the jobs that start, or are promised a start, in one.
 
 
+class _Candidates(NamedTuple):
+    """The waiting jobs of one kind, in a queue that has a reservation."""
+
+    kind: Kind
+    suited: int  # The nodes that have their attributes.
+    least: int  # None of them can start on fewer nodes.
+    jobs: list[JobSummary]
+
+
 class Situation:
     """`visitor` is a job that has not been submitted."""
 
@@ -39,12 +49,18 @@ class Situation:
             self.backlog.note(visitor.id, visitor)
         self.queues = dict(books.queues)
         self.reservations = list(books.reservations.values())
+        self._reserved: dict[str, list[Span]] = {}
         self.leases = list(books.leases.values())
         self.enabled = books.enabled
         self.fitter = books.fitter()
         self.machine = self.fitter.machine
         settings = books.settings.scheduler
         self.ranking = Ranking(settings, Experience(dict(books.usage), settings.half_life_s))
+
+    @property
+    def size(self) -> int:
+        """How many jobs and windows of reservations a plan has to deal with."""
+        return len(self.jobs) + sum(WINDOWS_AHEAD if r.cycle_s else 1 for r in self.reservations)
 
     def plan(self, rules: Rules, taken: Sequence[Span] = ()) -> Schedule:
         """Reservations' jobs have their nodes to themselves, so each gets a plan of its own."""
@@ -56,7 +72,8 @@ class Situation:
             if not kinds:
                 continue
             timeline = self._timeline(reservation, taken)
-            tiers = self.ranking.tiers(self.now, self.jobs.among(kinds), self.queues)
+            jobs = [self.jobs[i] for i in sorted(kinds)] if reservation else self.jobs.among(kinds)
+            tiers = self.ranking.tiers(self.now, jobs, self.queues)
             layout = self.fitter.layout(set(kinds.values()))._replace(kinds=kinds)
             part = plan(timeline, tiers, self.asker(reservation), rules, layout, limits)
             for jobid, span in (part.promises | part.starts).items():
@@ -92,15 +109,19 @@ class Situation:
 
     def reserved(self, reservation: Reservation) -> list[Span]:
         """When other jobs must keep off its nodes."""
-        nodes, windows = self.machine.mask(reservation.nodes), self._windows(reservation)
-        spans = [Span(start - reservation.lead_s, end, nodes) for start, end in windows]
-        if len(spans) == WINDOWS_AHEAD:
-            spans[-1] = spans[-1]._replace(end=math.inf)
-        return spans
+        if reservation.name not in self._reserved:
+            nodes, windows = self.machine.mask(reservation.nodes), self._windows(reservation)
+            spans = [Span(start - reservation.lead_s, end, nodes) for start, end in windows]
+            if len(spans) == WINDOWS_AHEAD:
+                spans[-1] = spans[-1]._replace(end=math.inf)
+            self._reserved[reservation.name] = spans
+        return self._reserved[reservation.name]
 
     def next_turn(self) -> float | None:
         """When the clock alone will next let a job start."""
-        windows = (window for one in self.reservations for window in self._windows(one)[:2])
+        windows = (
+            window for one in self.reservations for window in islice(one.windows(self.now), 2)
+        )
         times = [time for window in windows for time in window]
         times += filter(None, map(self.opens, self.queues.values()))
         if overflowing := {name: q for name, q in self.queues.items() if q.overflow_s}:
@@ -132,18 +153,50 @@ class Situation:
 
     def _contenders(self, reservation: Reservation | None, gone: Iterable[str]) -> dict[int, Kind]:
         """The kinds of the jobs that wait for nodes of the rack, or of a reservation."""
-        admitted = {
-            kind
-            for kind in self._kinds
-            if self._starts(kind.queue) and not self.queues[kind.queue].only_leases
-            if reservation is None or reservation.is_for(kind.queue, kind.user)
-        }
-        kinds = self.backlog.kinds.as_dict() if admitted else {}
-        if admitted != self._kinds:
-            kinds = {jobid: kind for jobid, kind in kinds.items() if kind in admitted}
-        for key in filter(str.isdecimal, [*gone, *self.held]):
+        kinds = self._in_reservation(reservation) if reservation else self._on_the_rack()
+        for key in filter(str.isdecimal, [*gone, *self.held] if kinds else ()):
             kinds.pop(int(key), None)
         return kinds
+
+    def _on_the_rack(self) -> dict[int, Kind]:
+        admitted = self._admitted
+        kinds = self.backlog.kinds.as_dict() if admitted else {}
+        if admitted == self._kinds:
+            return kinds
+        return {jobid: kind for jobid, kind in kinds.items() if kind in admitted}
+
+    def _in_reservation(self, reservation: Reservation) -> dict[int, Kind]:
+        """This looks only at the jobs of its queue, since there may be very many reservations."""
+        if not (candidates := self._by_reserved_queue.get(reservation.queue)):
+            return {}
+        nodes = self.machine.mask(reservation.nodes)
+        return {
+            job.id: kind
+            for kind, suited, least, jobs in candidates
+            if (suited & nodes).bit_count() >= least and reservation.is_for(kind.queue, kind.user)
+            for job in jobs
+        }
+
+    @cached_property
+    def _by_reserved_queue(self) -> dict[str | None, list[_Candidates]]:
+        queues = {one.queue for one in self.reservations}
+        alike: dict[Kind, list[JobSummary]] = {k: [] for k in self._admitted if k.queue in queues}
+        for jobid, kind in self.backlog.kinds.as_dict().items() if alike else ():
+            if kind in alike:
+                alike[kind].append(self.jobs[jobid])
+        found: dict[str | None, list[_Candidates]] = {}
+        for kind, jobs in alike.items():
+            smallest = min(job.nodes for job in jobs)
+            least = min(Tolerance.of(kind.attrs).min_nodes or smallest, smallest)
+            candidates = _Candidates(kind, self.machine.having(kind.attrs), least, jobs)
+            found.setdefault(kind.queue, []).append(candidates)
+        return found
+
+    @cached_property
+    def _admitted(self) -> set[Kind]:
+        """The kinds whose queues start jobs on our own nodes."""
+        queues = {name for name, q in self.queues.items() if q.starts_jobs and not q.only_leases}
+        return {kind for kind in self._kinds if kind.queue in queues}
 
     @cached_property
     def _kinds(self) -> set[Kind]:

@@ -8,8 +8,8 @@ from cobaltlike.scheduler.situation import Situation
 
 T = TypeVar("T")
 
-#: With fewer jobs, a plan takes little longer than handing it over would.
-_MANY_JOBS = 100
+#: With fewer jobs and reserved windows, a plan takes little longer than handing it over would.
+_LARGE = 100
 
 
 class Thinker:
@@ -17,4 +17,4 @@ class Thinker:
         self._worker = worker
 
     async def run(self, situation: Situation, work: Callable[[], T]) -> T:
-        return await self._worker.run(work) if len(situation.jobs) >= _MANY_JOBS else work()
+        return await self._worker.run(work) if situation.size >= _LARGE else work()

@@ -5,6 +5,7 @@ import pytest
 from support.fakes import BOOT_S, BUILD_S
 
 from cobaltlike.core.faults import Fault
+from cobaltlike.scheduler import calendar
 
 HOUR = 3600
 
@@ -199,3 +200,26 @@ def test_ids_only_rise_unless_forced(world):
         world.scheduler.set_res_id(40)
     world.scheduler.force_res_id(7)
     assert (shown(world)["res_id"], world.scheduler.get_next_res_id()) == (40, 7)
+
+
+def test_a_sick_node_without_a_spare_is_weighed_again_only_when_one_may_have_come(
+    world, monkeypatch
+):
+    reserve(world, nodecount=3, in_s=10 * HOUR, cycle=7 * 24 * HOUR)
+    reserve(world, "rival", in_s=10 * HOUR, partitions="n4")
+    world.system.nodes_down(["n1"])
+    searches, staffed = [], calendar.staffed
+    monkeypatch.setattr(calendar, "staffed", lambda *a: searches.append(a) or staffed(*a))
+    world.reach(world.submit(), "done")
+    assert (len(searches), shown(world)["partitions"]) == (0, "n1:n2:n3")
+    world.scheduler.release_reservations([{"name": "rival"}])
+    assert shown(world)["partitions"] == "n2:n3:n4"
+    world.system.nodes_down(["n2"])
+    world.add_nodes(["n5"])
+    assert shown(world)["partitions"] == "n3:n4:n5"
+
+
+def test_a_job_that_can_do_with_fewer_nodes_starts_in_a_smaller_reservation(world):
+    reserve(world, in_s=0, partitions="n1:n2", queue="default")
+    jobid = world.submit(4, attrs={"min_nodes": 2})
+    assert world.reach(jobid, "running", 1000)["location"] == ["n1", "n2"]
