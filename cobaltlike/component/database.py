@@ -2,7 +2,8 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,9 @@ from cobaltlike.core.faults import Fault
 
 #: Table, key and record. A record of None deletes the row.
 Row = tuple[str, Any, str | None]
+
+#: A longer write-ahead log is cut back. Small commits keep it near 4 MB, and never pay for that.
+_LOG_BYTES = 16 * 2**20
 
 _COMMIT = """
     INSERT INTO changes
@@ -37,6 +41,7 @@ class Database:
         self._writer.execute("CREATE TEMP VIEW changes (shelf, key, record) AS SELECT 0, 0, 0")
         self._reader = self._connect()
         self._browser = self._connect()
+        self._shrink_log()
 
     def commit(self, rows: str) -> None:
         """Write all of a JSON list of Rows, or none. For the worker's thread.
@@ -44,6 +49,17 @@ class Database:
         It is one statement, since for each the thread must wait its turn at the interpreter.
         """
         self._writer.execute(_COMMIT, (rows,))
+
+    def commit_parts(self, parts: Iterable[str]) -> None:
+        """Write all of several such lists, or none. Only one of them is in memory at a time."""
+        try:
+            self._writer.execute("BEGIN IMMEDIATE")
+            for rows in parts:
+                self._writer.execute(_COMMIT, (rows,))
+            self._writer.execute("COMMIT")
+        finally:
+            self._writer.rollback()
+            self._shrink_log()
 
     def allow_changes(self, table: str) -> None:
         self._writer.execute(_ROUTE.format(table=table))
@@ -68,7 +84,16 @@ class Database:
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA temp_store = MEMORY")
+        connection.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
         return connection
+
+    def _shrink_log(self) -> None:
+        """This waits for no reader. If one is in the way, later commits cut the log back."""
+        with suppress(OSError, sqlite3.Error):  # What was committed stays so, whatever fails here.
+            if os.path.getsize(f"{self.path}-wal") > _LOG_BYTES:
+                with closing(self._connect()) as connection:
+                    connection.execute("PRAGMA busy_timeout = 0")
+                    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _migrate(self, migrations: Sequence[str]) -> None:
         (version,) = self._writer.execute("PRAGMA user_version").fetchone()

@@ -12,6 +12,7 @@ What a table's triggers add to a transaction stands or falls with it.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -28,6 +29,9 @@ from cobaltlike.core.faults import Unavailable
 from cobaltlike.core.waiting import Clock
 
 T = TypeVar("T")
+
+#: A commit is encoded and written in parts of about this size, so that it needs little memory.
+_PART_BYTES = 2**20
 
 
 class _Change(NamedTuple):
@@ -134,20 +138,35 @@ class Store:
 
     async def _commit(self, changes: Sequence[_Change]) -> None:
         latest = {(change.shelf.name, change.key): change.new for change in changes}
-        rows: list[Row] = [
-            (table, key, None if record is None else msgspec.json.encode(record).decode())
-            for (table, key), record in latest.items()
-        ]
-        if rows:
-            await self._worker.run(
-                partial(self._database.commit, msgspec.json.encode(rows).decode())
-            )
+        if not latest:
+            return
+        parts = _parts(latest)
+        first, is_all = next(parts)
+        if is_all:
+            await self._worker.run(partial(self._database.commit, first))
+        else:  # The thread encodes the rest, which is safe since records never change.
+            texts = chain([first], (text for text, _ in parts))
+            await self._worker.run(partial(self._database.commit_parts, texts))
 
     def _judge(self, error: Exception) -> Exception:
         if not is_damage(error):
             return error
         self.on_damage(damage := Damaged(self.path, error))
         return damage
+
+
+def _parts(records: dict[tuple[str, Any], Any]) -> Iterator[tuple[str, bool]]:
+    """JSON lists of the Rows for records by table and key, each with whether it is the last."""
+    rows: list[Row] = []
+    size = 0
+    for (table, key), record in records.items():
+        if size >= _PART_BYTES:
+            yield msgspec.json.encode(rows).decode(), False
+            rows, size = [], 0
+        text = None if record is None else msgspec.json.encode(record).decode()
+        rows.append((table, key, text))
+        size += len(text or table)
+    yield msgspec.json.encode(rows).decode(), True
 
 
 def _attempt(transaction: Callable[[], T], changes: list[_Change]) -> T | Failure:
