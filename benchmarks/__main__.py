@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-from benchmarks import against_slurm, alone, stalls
+from benchmarks import against_slurm, alone, job_changes, stalls
 from benchmarks.figures import table
 
 _GROUPS = {
@@ -24,6 +24,8 @@ _GROUPS = {
         alone.idle,
         stalls.node_down,
         stalls.why,
+        job_changes.many_parents,
+        job_changes.large_environments,
     ],
 }
 

@@ -24,6 +24,7 @@ class Https:
             raise Fault(f"{authority} holds no certificate in PEM format") from None
         except OSError as error:
             raise Fault(f"cannot read {authority}: {error.strerror}") from None
+        self._context.hostname_checks_common_name = False  # Ours is a daemon's name, not a host's.
 
     def connect(self, component: str, timeout_s: float) -> socket.socket:
         url = self._urls.get(component) or self._locate(component, timeout_s)

@@ -10,7 +10,7 @@ from cobaltlike.component.log import audit_log
 from cobaltlike.core.specs import ANY
 from cobaltlike.core.text import printable, shortened
 
-_PRIVATE = {"env", "envs", "path", "submit_key"}
+_PRIVATE = {"env", "envs", "path", "submit_key", "args", "kerneloptions", "script"}
 _FIRST = ("user", "command", "executable")  # What a cut must not hide.
 _MAX_LENGTH = 10_000
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
-from cobaltlike.forker import copies
+from cobaltlike.forker import accounts, copies
 from cobaltlike.forker.task import Task
 
 _PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -29,7 +29,9 @@ class CannotStart(Exception):
         self.status = status
 
 
-def become(user: str, allow_root: bool, beyond_reach: bool = False) -> dict[str, str]:
+def become(
+    user: str, allow_root: bool, beyond_reach: bool = False, uid: int | None = None
+) -> dict[str, str]:
     """Take on a user's ids. Returns the environment of a login.
 
     `beyond_reach` takes on only their rights to files, so that they cannot stop this process.
@@ -40,6 +42,8 @@ def become(user: str, allow_root: bool, beyond_reach: bool = False) -> dict[str,
         if user != str(os.geteuid()):
             raise CannotStart(f"the head node has no user {user!r}") from None
         entry = pwd.struct_passwd((user, "", os.geteuid(), os.getegid(), "", "/", "/bin/sh"))
+    if uid not in (None, entry.pw_uid):
+        raise CannotStart(f"the job is for an earlier account of the name {user}")
     if entry.pw_uid == 0 and not allow_root:
         raise CannotStart("jobs may not run as root; the setting forker.allow_root permits it")
     if os.geteuid() == 0:
@@ -54,7 +58,10 @@ def become(user: str, allow_root: bool, beyond_reach: bool = False) -> dict[str,
 
 def execute(task: Task, nodefile: str, allow_root: bool, complain: int, signals: int) -> NoReturn:
     """Turn this process into the script. The pipes are for a relay. Raises CannotStart."""
-    login = become(task.user, allow_root)
+    expiry = accounts.expiry_of(task.user)  # Only root can read it.
+    if expiry is not None and expiry <= time.time():
+        raise CannotStart(f"the account {task.user} has expired")
+    login = become(task.user, allow_root, uid=task.uid)
     env = login | task.env | {"COBALT_NODEFILE": nodefile}
     os.umask(task.umask)
     _append(task, f"starting {task.script} on {' '.join(task.nodes)}")
@@ -92,7 +99,7 @@ def note(task: Task, text: str, allow_root: bool) -> None:
     if task.log not in (None, os.devnull):
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         signal.alarm(_NOTE_TIMEOUT_S)
-        become(task.user, allow_root, beyond_reach=True)
+        become(task.user, allow_root, beyond_reach=True, uid=task.uid)
         os.umask(task.umask)
         _append(task, text)
 

@@ -1,7 +1,7 @@
 """What the forker is asked to run, and what it says of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cobaltlike.forker.copies import Copy
 
@@ -25,6 +25,7 @@ class Task:
 
     name: str
     user: str
+    uid: int | None = field(default=None, kw_only=True)  # If given, `user` must still have it.
     argv: list[str]
     env: dict[str, str]
     cwd: str | None

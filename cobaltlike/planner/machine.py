@@ -120,9 +120,8 @@ class Machine:
 
     def _settle(self) -> None:
         standings = self._groups[_standing].items()
-        self.functional = sum(mask for standing, mask in standings if standing[0])
-        self.in_service = sum(mask for standing, mask in standings if standing[1])
-        self.free = sum(mask for standing, mask in standings if standing[1] and standing[2])
+        self.in_service = sum(mask for standing, mask in standings if standing[0])
+        self.free = sum(mask for standing, mask in standings if all(standing))
         self._by_location: dict[str, int] = {}
         self._by_queue: dict[str, int] = {}
 
@@ -146,7 +145,7 @@ class Machine:
 
 
 def _standing(node: Node) -> Hashable:
-    return node.functional and node.scheduled, node.in_service, node.at_rest
+    return node.in_service, node.at_rest
 
 
 def _use(node: Node) -> Hashable:

@@ -83,6 +83,7 @@ class Run(Struct, frozen=True, gc=False, omit_defaults=True):
 class Job(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     id: int
     user: str
+    uid: int | None = None  # The user's, when the job was submitted.
     user_list: tuple[str, ...] = ()
     queue: str = "default"
     name: str | None = None

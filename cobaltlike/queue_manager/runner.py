@@ -62,7 +62,7 @@ class Runner:
         """A transaction. `queues` are as the scheduler saw them."""
         placed, seen = [], {queue.name: queue for queue in queues}
         for one in placements:
-            if self._unchanged(one.job, seen[one.job.queue]):
+            if self._unchanged(one.job, seen.get(one.job.queue)):
                 with suppress(Fault):
                     placed.append(self._place(one.job.id, list(one.nodes), one.resid).id)
         return placed
@@ -89,7 +89,7 @@ class Runner:
         for job in self._books.with_leftovers[True]:
             self.driver.poke(job.id)
 
-    def _unchanged(self, seen: JobSummary, queue: Queue) -> Job | None:
+    def _unchanged(self, seen: JobSummary, queue: Queue | None) -> Job | None:
         """The job, unless it or its queue has been changed since the scheduler looked."""
         job = self._books.jobs.get(seen.id)
         is_same = job and job.revision == seen.revision

@@ -108,6 +108,7 @@ def group_spec(job: Job, run: Run, script: bytes | None) -> Spec:
         "runid": job.runs,
         "resid": run.resid,
         "user": job.user,
+        "uid": job.uid,
         "queue": job.queue,
         "project": job.project,
         "location": run.location,

@@ -97,7 +97,7 @@ class Submissions:
 
     async def _complete(self, requests: list[dict[str, Any]], caller: Caller) -> None:
         """Fill in what the account and the queue decide, and have the result validated."""
-        await self._find_homes(requests, caller)
+        await self._find_accounts(requests, caller)
         for values in requests:
             if values["user"] == "root" and not self._allow_root:  # Before a disk is overwritten.
                 advice = "submit as another user, or set forker.allow_root"
@@ -109,16 +109,20 @@ class Submissions:
             values["nodes"] = count
         await self._queues.require_members((one["queue"], one["user"]) for one in requests)
 
-    async def _find_homes(self, requests: list[dict[str, Any]], caller: Caller) -> None:
-        """A user other than the caller must exist, and output goes to the home by default."""
-        homes: dict[str, str] = {}
+    async def _find_accounts(self, requests: list[dict[str, Any]], caller: Caller) -> None:
+        """Note each user's uid. A user other than the caller must exist.
+
+        Output goes to the user's home by default.
+        """
+        names = {values["user"] for values in requests}
+        users = {name: await self._directory.user(name) for name in names}
         for values in requests:
             name = values["user"]
-            if name not in homes and (name != caller.name or not values["outputdir"]):
-                if (user := await self._directory.user(name)) is None:
-                    raise Fault(f"there is no user {quoted(name)}", Code.VALIDATION)
-                homes[name] = user.home
-            values["outputdir"] = values["outputdir"] or homes[name]
+            if user := users[name]:
+                values["uid"] = user.uid
+                values["outputdir"] = values["outputdir"] or user.home
+            elif name != caller.name or not values["outputdir"]:
+                raise Fault(f"there is no user {quoted(name)}", Code.VALIDATION)
 
 
 class Validation:

@@ -56,6 +56,7 @@ class Group(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     key: str | None = None  # Makes add_process_groups repeatable, even after the group is reaped.
     jobid: int | None = None
     user: str
+    uid: int | None = None  # The user's, when the job was submitted.
     location: tuple[str, ...] = ()
     provider: str | None = None  # Its hosts are then a lease's, and unknown until that is granted.
     nodecount: int | None = None  # How many to lease.

@@ -28,6 +28,7 @@ _READERS: fields.Readers = {
     "key": ("key", fields.optional(fields.line)),
     "jobid": ("jobid", fields.optional(fields.integer)),
     "user": ("user", fields.account),
+    "uid": ("uid", fields.optional(fields.integer)),
     "location": ("location", fields.colon_set(fields.name)),
     "provider": ("provider", fields.optional(fields.name)),
     "nodect": ("nodecount", fields.optional(fields.positive)),

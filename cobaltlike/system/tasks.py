@@ -79,6 +79,7 @@ def task_of(group: Group, script: Script) -> Task:
         contents=None if script.contents is None else b64encode(script.contents).decode(),
         name=group.task,
         user=group.user,
+        uid=group.uid,
         stdout=group.stdout,
         stderr=group.stderr,
         log=group.log,

@@ -46,3 +46,9 @@ def test_a_client_refuses_a_certificate_that_names_no_host(server):
     route = Https(f"https://127.0.0.1:{server.server_port}", server.certificate, "token")
     with pytest.raises(Fault, match=r"cannot trust service-location .* mismatch"):
         route.connect("service-location", 30)
+
+
+def test_a_client_does_not_take_the_common_name_for_the_host(server):
+    route = Https(f"https://localhost:{server.server_port}", server.certificate, "token")
+    with pytest.raises(Fault, match=r"cannot trust service-location .* mismatch"):
+        route.connect("service-location", 30).close()

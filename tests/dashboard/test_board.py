@@ -214,7 +214,7 @@ def test_a_power_controller_is_dated_by_its_last_failure(world, watch, monkeypat
 
 def test_a_periodic_method_that_fails_or_is_overdue_is_a_trouble():
     chores = {"good": Chore(30, 990), "late": Chore(30, 800), "bad": Chore(30, 990, "no disk")}
-    troubles = Health("1", 0, 1000, {}, chores, {}).troubles()
+    troubles = Health("1", 0, 1000, {}, chores, {}, []).troubles()
     assert troubles == ["late is overdue", "bad failed: no disk"]
 
 

@@ -140,6 +140,9 @@ _BOOKING = {
     "image": "default",
     "users": [OWNER],
 }
+_SUMMARY = {"id": QUEUED, "user": OWNER, "queue": "default", "state": "queued", "nodes": 1}
+_SUMMARY |= {"walltime_s": 1200, "submitted": NOW, "attrs": _ATTRS}
+_PLACEMENT = {"job": _SUMMARY, "nodes": ["n6"], "resid": 1}
 _JOBS = [{"jobid": QUEUED, "user": "*", "state": "*", "location": "*", "est_start_time": "*"}]
 _NODES = [{"name": "n6", "attributes": "*", "queue": "*"}]
 _GROUPS = [{"id": "*", "jobid": RUNNING, "location": "*"}]
@@ -166,7 +169,9 @@ CALLS = {
         "define_user_utility_functions": (OWNER,),
         "del_jobs": ([{"jobid": HELD, "user": "*"}], False, OWNER),
         "run_jobs": ([{"jobid": QUEUED}], ["n6"], OWNER, {str(QUEUED): 1}, 20),
-        "start_jobs": ([[QUEUED, ["n6"], 1]],),
+        "start_jobs": ([_PLACEMENT], [{"name": "default", "state": "running"}]),
+        "delete_each": ([HELD, "1000[]"], False),
+        "alter_each": ([{"name": QUEUED, "updates": _ALTERABLE, "defer": True}],),
         "get_history": (
             [{"jobid": "*", "user": OWNER, "queue": "far", "latest_by": "jobid"}],
             9,
@@ -175,7 +180,7 @@ CALLS = {
         "get_usage": (0, 2 * NOW, ["user", "node"]),
         "get_stories": ([RUNNING],),
         "extend_run": (RUNNING, 30, OWNER),
-        "lease_job": (QUEUED, 4),
+        "lease_job": (_SUMMARY, {"name": "far", "provider": "far"}),
         "decline_job": (QUEUED, "no"),
         "add_queues": ([{"name": FRESH, **_QUEUE}], OWNER),
         "get_queues": ([{"name": "*", "users": "*"}],),
@@ -204,6 +209,10 @@ CALLS = {
         **dict.fromkeys(["get_node_status", "get_queue_assignments", "get_images"], ()),
         **dict.fromkeys(["get_pilot_resources", "get_backfill_windows"], ()),
         "add_process_groups": ([_GROUP],),
+        "start_process_group": (_GROUP,),
+        "hold_nodes": ([_PLACEMENT],),
+        "release_holds": (["77"],),
+        "nodes_rebuild": (["n6"], OWNER),
         **dict.fromkeys(["get_process_groups", "wait_process_groups"], (_GROUPS,)),
         "signal_process_groups": (_GROUPS, "SIGCONT", "why"),
         "find_process_group": ("key",),
