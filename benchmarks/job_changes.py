@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.figures import Row, cpu_s, resident_mb
 from benchmarks.ours import Ours
-from cobaltlike.core.specs import Spec
+from cobaltlike.parsing.queries import Spec
 
 _MANAGER = "queue-manager"
 _ENV_BYTES = 60_000

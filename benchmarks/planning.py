@@ -6,14 +6,14 @@ from typing import Any, cast
 
 from twisted.internet.task import Clock
 
-from cobaltlike.component.feed import Page
-from cobaltlike.component.store import Store
+from cobaltlike.component.store.feed import Page
+from cobaltlike.component.store.store import Store
 from cobaltlike.config.settings import parse_settings
-from cobaltlike.core.images import ImageRecord
-from cobaltlike.core.jobs import JobState, JobSummary, PastRun, Queue, QueueState, Usage
-from cobaltlike.core.nodes import Claim, Node, Phase
-from cobaltlike.scheduler.books import MIGRATIONS, Books
-from cobaltlike.scheduler.situation import Situation
+from cobaltlike.model.images import ImageRecord
+from cobaltlike.model.jobs import JobState, JobSummary, PastRun, Queue, QueueState, Usage
+from cobaltlike.model.nodes import Claim, Node, Phase
+from cobaltlike.scheduler.snapshot import Situation
+from cobaltlike.scheduler.state import MIGRATIONS, Books
 
 NOW = 1_800_000_000
 USERS = [f"user{number}" for number in range(20)]

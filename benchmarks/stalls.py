@@ -20,15 +20,15 @@ from twisted.internet.task import Clock
 
 from benchmarks.figures import Row
 from benchmarks.planning import NOW, USERS
-from cobaltlike.component.feed import Page
-from cobaltlike.component.store import Store
+from cobaltlike.component.store.feed import Page
+from cobaltlike.component.store.store import Store
 from cobaltlike.config.settings import parse_settings
-from cobaltlike.core.jobs import JobState, JobSummary, Queue, QueueState
-from cobaltlike.core.nodes import Claim, Node, Phase
-from cobaltlike.core.reservations import DAY_S, Booking
-from cobaltlike.core.specs import Spec
-from cobaltlike.scheduler.books import MIGRATIONS
-from cobaltlike.scheduler.component import Scheduler
+from cobaltlike.model.jobs import JobState, JobSummary, Queue, QueueState
+from cobaltlike.model.nodes import Claim, Node, Phase
+from cobaltlike.model.reservations import DAY_S, Booking
+from cobaltlike.parsing.queries import Spec
+from cobaltlike.scheduler.api import Scheduler
+from cobaltlike.scheduler.state import MIGRATIONS
 
 T = TypeVar("T")
 

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cobaltlike.component.api import Marks
+from cobaltlike.component.auth.identity import Role
 from cobaltlike.component.base import Component
-from cobaltlike.component.identity import Role
-from cobaltlike.locator.component import Locator
-from cobaltlike.queue_manager.component import QueueManager
-from cobaltlike.scheduler.component import Scheduler
-from cobaltlike.system.component import System
+from cobaltlike.component.rpc.decorators import Marks
+from cobaltlike.locator.api import Locator
+from cobaltlike.queue_manager.api import QueueManager
+from cobaltlike.scheduler.api import Scheduler
+from cobaltlike.system.api import System
 
 PAGE = Path(__file__).with_name("methods.rst")
 

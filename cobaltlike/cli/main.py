@@ -4,10 +4,11 @@ import gc
 import os
 import sys
 from importlib import import_module
+from types import ModuleType
 
 from cobaltlike import __version__
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.text import printable, suggestion
+from cobaltlike.faults import Fault
+from cobaltlike.parsing.text import printable, suggestion
 
 COMMANDS = {
     "Try it": {
@@ -70,6 +71,13 @@ COMMANDS = {
         "restore": "put a backup in place",
     },
 }
+_FOLDERS = {
+    "lab": "demo simulate lab",
+    "reports": "history cqhist usage status top",
+    "nodes": "nodelist nodeadm nodes images power radm rstat pstat leases",
+    "reservations": "setres showres releaseres userres",
+    "admin": "cqadm schedctl token slpstat call completion init setup doctor serve backup restore",
+}
 SUMMARIES = {name: summary for group in COMMANDS.values() for name, summary in group.items()}
 
 _YOUNG_OBJECTS = 100_000  # More than most commands ever make.
@@ -83,7 +91,7 @@ def main() -> int:
         case ["--version"]:
             print(f"cobaltlike {__version__}")
         case ["help", name, *path] if name in SUMMARIES:
-            from cobaltlike.cli._completing import subcommands
+            from cobaltlike.cli.common.completing import subcommands
 
             path = [word for word in path[:1] if word in subcommands(name)]
             return run(name, f"cobaltlike {name}", [*path, "--help"])
@@ -109,7 +117,7 @@ def run(name: str, program: str, arguments: list[str]) -> int:
         print(f"cobaltlike {__version__}")
         return 0
     try:
-        status = import_module(f"cobaltlike.cli.{name}").main(program, arguments)
+        status = module_of(name).main(program, arguments)
         sys.stdout.flush()
         return int(status)
     except BrokenPipeError:
@@ -123,6 +131,12 @@ def run(name: str, program: str, arguments: list[str]) -> int:
         problem = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     print(f"{program}: {printable(problem)}", file=sys.stderr)
     return 1
+
+
+def module_of(name: str) -> ModuleType:
+    """The module of a command. It is imported only now, so that each command starts quickly."""
+    folder = next((one for one, names in _FOLDERS.items() if name in names.split()), "jobs")
+    return import_module(f"cobaltlike.cli.{folder}.{name}")
 
 
 def _overview() -> str:

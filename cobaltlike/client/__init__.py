@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from cobaltlike.client._allocation import Allocation, Chip
     from cobaltlike.client._cluster import Cluster
-    from cobaltlike.client._hold import AllocationLost
     from cobaltlike.client._jobs import Job, JobStatus
-    from cobaltlike.client._workplace import Result
-    from cobaltlike.core.faults import Fault, Unavailable
+    from cobaltlike.client._keepalive import AllocationLost
+    from cobaltlike.client._remote_dir import Result
+    from cobaltlike.faults import Fault, Unavailable
 
 __all__ = [
     "Allocation",
@@ -32,10 +32,10 @@ __all__ = [
 _HOMES = {
     "client._allocation": ("Allocation", "Chip"),
     "client._cluster": ("Cluster",),
-    "client._hold": ("AllocationLost",),
-    "client._workplace": ("Result",),
+    "client._keepalive": ("AllocationLost",),
+    "client._remote_dir": ("Result",),
     "client._jobs": ("Job", "JobStatus"),
-    "core.faults": ("Fault", "Unavailable"),
+    "faults": ("Fault", "Unavailable"),
 }
 
 if not TYPE_CHECKING:  # Or a checker would take any misspelt name for one of ours.

@@ -10,18 +10,18 @@ from typing import Any, Literal, NamedTuple, Self
 
 from cobaltlike.client import _staging
 from cobaltlike.client._connection import Connection
-from cobaltlike.client._hold import AllocationLost, Hold, State
 from cobaltlike.client._hosts import Host, access_to
+from cobaltlike.client._job_events import check_timeout
 from cobaltlike.client._jobs import JobStatus
-from cobaltlike.client._news import check_timeout
+from cobaltlike.client._keepalive import AllocationLost, Hold, State
 from cobaltlike.client._power import Power
+from cobaltlike.client._remote_dir import Result, Workplace, require_success
 from cobaltlike.client._services import Service
 from cobaltlike.client._shell import Command, StrPath, label_of, line_of
-from cobaltlike.client._workplace import Result, Workplace, require_success
-from cobaltlike.core.durations import as_minutes, parse_duration
-from cobaltlike.core.faults import Fault, Unavailable
-from cobaltlike.core.hostlists import expand
-from cobaltlike.core.text import quoted, suggestion
+from cobaltlike.faults import Fault, Unavailable
+from cobaltlike.parsing.durations import as_minutes, parse_duration
+from cobaltlike.parsing.hostlists import expand
+from cobaltlike.parsing.text import quoted, suggestion
 
 Hosts = str | Iterable[str] | None
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from cobaltlike.client._connection import Connection
+from cobaltlike.client._job_events import Deadline, News, check_timeout
 from cobaltlike.client._jobs import (
     STATUS_FIELDS,
     Attributes,
@@ -16,10 +17,9 @@ from cobaltlike.client._jobs import (
     status_from,
     with_scripts,
 )
-from cobaltlike.client._news import Deadline, News, check_timeout
 from cobaltlike.client._shell import Command
-from cobaltlike.core.faults import Fault, Unavailable
-from cobaltlike.core.text import quoted
+from cobaltlike.faults import Fault, Unavailable
+from cobaltlike.parsing.text import quoted
 
 if TYPE_CHECKING:  # ClusterShell is slow to import.
     from cobaltlike.client._allocation import Allocation
@@ -145,7 +145,7 @@ class Cluster:
     def attach(self, id: int, /, timeout: float | None = None) -> "Allocation":
         """Hold an allocation that was detached, or a job of qsub -I."""
         from cobaltlike.client._allocation import Allocation
-        from cobaltlike.client._hold import AllocationLost
+        from cobaltlike.client._keepalive import AllocationLost
         from cobaltlike.client._staging import Setup
 
         check_timeout(timeout)

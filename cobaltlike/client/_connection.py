@@ -8,8 +8,8 @@ import time
 from contextlib import closing, suppress
 from typing import Any, Protocol
 
-from cobaltlike.core.faults import Fault, Unavailable, result_in
-from cobaltlike.core.sockets import DEFAULT_FOLDER, socket_address
+from cobaltlike.faults import Fault, Unavailable, result_in
+from cobaltlike.host.sockets import DEFAULT_FOLDER, socket_address
 
 TIMEOUT_S = 60
 

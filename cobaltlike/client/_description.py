@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from cobaltlike.client._connection import Connection
-from cobaltlike.core import fields, tolerance
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.hostlists import fold, members
-from cobaltlike.core.text import counted, quoted, suggestion
+from cobaltlike.faults import Fault
+from cobaltlike.model import failure_policy
+from cobaltlike.parsing import fields
+from cobaltlike.parsing.hostlists import fold, members
+from cobaltlike.parsing.text import counted, quoted, suggestion
 
 T = TypeVar("T")
 Request = dict[str, Any]
@@ -61,7 +62,7 @@ def _queue(resource: str, system: Connection, server: str | None) -> tuple[str, 
 def _on_own_nodes(request: Request, amounts: dict[str, int], system: Connection) -> Request:
     """The request, such that any nodes that it gets have these amounts together."""
     queue, attrs = request["queue"], request["attrs"]
-    if tolerance.Tolerance.of(attrs).overflow:
+    if failure_policy.Tolerance.of(attrs).overflow:
         problem = "the size of leased hosts is not known"
         raise Fault(f"{min(amounts)}: {problem}; leave out either this or the attribute overflow")
     everywhere = system.call("get_resources", [_NODE])
@@ -95,7 +96,7 @@ def _count_for(amounts: dict[str, int], queue: str, nodes: list[Node]) -> int:
 
 def _having(attrs: Mapping[str, Any], nodes: list[Node], takes_names: bool) -> list[Node]:
     """The nodes that a job with these attributes may get."""
-    for key in attrs.keys() - tolerance.KEYS:
+    for key in attrs.keys() - failure_policy.KEYS:
         if key == "location" and takes_names:
             names = _read(key, members, str(attrs[key]))
             nodes = [node for node in nodes if node["name"] in names]
@@ -112,7 +113,7 @@ def _large_enough(request: Request, amounts: dict[str, int], nodes: list[Node]) 
     if len(large) < count:
         asked = ", ".join(f"{key}={amount}" for key, amount in amounts.items())
         each = " and ".join(f"{key} of {share} or more" for key, share in shares.items())
-        narrowed = " with these attrs" if request["attrs"].keys() - tolerance.KEYS else ""
+        narrowed = " with these attrs" if request["attrs"].keys() - failure_policy.KEYS else ""
         raise Fault(
             f"{asked} on {counted(count, 'node')} takes {each} on each, and queue "
             f"{request['queue']} has {counted(len(large), 'such node')}{narrowed}"

@@ -10,7 +10,7 @@ from ClusterShell.Worker.Exec import ExecClient, ExecWorker
 
 from cobaltlike.client._hosts import Host
 from cobaltlike.client._scripts import BEGIN
-from cobaltlike.core.text import printable
+from cobaltlike.parsing.text import printable
 
 FANOUT = 64
 UNREACHED = 255

@@ -5,9 +5,9 @@ import re
 from typing import NamedTuple
 
 from cobaltlike.client._connection import Connection
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.sockets import DEFAULT_FOLDER
-from cobaltlike.core.text import quoted
+from cobaltlike.faults import Fault
+from cobaltlike.host.sockets import DEFAULT_FOLDER
+from cobaltlike.parsing.text import quoted
 
 _OWN_SSH = ("-T", "-oBatchMode=yes", "-oConnectTimeout=30", "-oStrictHostKeyChecking=accept-new")
 _WORD = re.compile(r"[\w/:][\w/:.+-]*", re.ASCII)

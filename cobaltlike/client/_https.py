@@ -7,8 +7,8 @@ from pathlib import Path
 
 from cobaltlike.client._connection import exchange
 from cobaltlike.client._keyring import find_authority, find_token
-from cobaltlike.core.faults import Fault, Unavailable
-from cobaltlike.core.urls import LOCATOR, split_url
+from cobaltlike.faults import Fault, Unavailable
+from cobaltlike.parsing.urls import LOCATOR, split_url
 
 _CONNECT_TIMEOUT_S = 10
 

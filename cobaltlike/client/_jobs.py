@@ -10,7 +10,7 @@ from typing import Any
 
 from cobaltlike.client._shell import Command, StrPath, words_of
 from cobaltlike.client._submitted_files import on_the_wire, read_script, require_interpreter
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 
 Attributes = Mapping[str, str | int | float | bool]
 Spec = dict[str, Any]

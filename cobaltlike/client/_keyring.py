@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 
 SITE_AUTHORITY = Path("/etc/cobaltlike/network/ca.pem")
 

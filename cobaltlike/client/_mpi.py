@@ -14,8 +14,8 @@ from functools import partial
 
 from cobaltlike.client._fanout import TICK_S, Call, Fanout, Sink
 from cobaltlike.client._hosts import Host
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.text import quoted
+from cobaltlike.faults import Fault
+from cobaltlike.parsing.text import quoted
 
 MAX_HOSTS = 256  # Each has a connection of its own, with three descriptors.
 _GRACE_S = 5  # For the rest to end by itself, once a rank has failed or mpiexec has ended.

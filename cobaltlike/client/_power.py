@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cobaltlike.client._connection import Connection
-from cobaltlike.core.faults import Fault, Unavailable
-from cobaltlike.core.text import quoted
+from cobaltlike.faults import Fault, Unavailable
+from cobaltlike.parsing.text import quoted
 
 _FIRST_PAUSE_S = 0.05
 _LONGEST_PAUSE_S = 1

@@ -6,8 +6,8 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.text import quoted
+from cobaltlike.faults import Fault
+from cobaltlike.parsing.text import quoted
 
 #: A login may print anything. What comes after this is the command's.
 BEGIN = b"@cobaltlike begins\n"

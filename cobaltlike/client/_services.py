@@ -6,8 +6,8 @@ from contextlib import suppress
 from cobaltlike.client._fanout import complaint
 from cobaltlike.client._hosts import Host
 from cobaltlike.client._scripts import BEGIN
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.text import quoted
+from cobaltlike.faults import Fault
+from cobaltlike.parsing.text import quoted
 
 _STOP_S = 10
 

@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Sequence
 
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 
 StrPath = str | os.PathLike[str]
 Command = str | Sequence[StrPath]

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cobaltlike.client import _copies
+from cobaltlike.client import _transfer
 from cobaltlike.client._hosts import Host
+from cobaltlike.client._remote_dir import Workplace
 from cobaltlike.client._shell import Command, words_of
-from cobaltlike.client._workplace import Workplace
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.text import quoted
+from cobaltlike.faults import Fault
+from cobaltlike.parsing.text import quoted
 
 
 class Setup(NamedTuple):
@@ -39,7 +39,7 @@ def read_setup(
         words_of(command)
     wanted = [_transfer(os.fspath(text)) for text in outputs]
     for pattern, _ in wanted:
-        _copies.split(pattern)
+        _transfer.split(pattern)
     return Setup(
         [inputs(*_transfer(os.fspath(text))) for text in shared_data],
         list(services),
@@ -66,7 +66,7 @@ def inputs(source: str, target: str) -> tuple[dict[str, Path], str]:
 def fetch(
     place: Workplace, hosts: Sequence[Host], pattern: str, into: str
 ) -> dict[str, list[Path]]:
-    folder, rest = _copies.split(pattern)
+    folder, rest = _transfer.split(pattern)
     into = os.path.expanduser(into)
     targets = {host: Path(os.path.abspath(into.replace("{host}", host.name))) for host in hosts}
     if not (found := place.get(targets, [rest], folder)):

@@ -9,9 +9,9 @@ from binascii import b2a_base64
 from typing import Any
 
 from cobaltlike.client._connection import Connection
-from cobaltlike.core.arrays import parse_array
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.text import printable, quoted
+from cobaltlike.faults import Fault
+from cobaltlike.model.arrays import parse_array
+from cobaltlike.parsing.text import printable, quoted
 
 Spec = dict[str, Any]
 

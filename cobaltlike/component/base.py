@@ -8,16 +8,16 @@ from typing import Any, ClassVar
 from twisted.internet.defer import CancelledError, Deferred
 
 from cobaltlike import __version__
-from cobaltlike.component.api import exposed, marked
-from cobaltlike.component.feed import Feed, Page
-from cobaltlike.component.identity import Role
+from cobaltlike.component.auth.identity import Role
 from cobaltlike.component.log import log, log_bug
-from cobaltlike.component.statistics import Statistics
-from cobaltlike.component.store import Store
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.health import Chore, Health, Outage, power_failures
-from cobaltlike.core.text import quoted, suggestion
-from cobaltlike.core.waiting import Clock, sleep
+from cobaltlike.component.rpc.decorators import exposed, marked
+from cobaltlike.component.rpc.statistics import Statistics
+from cobaltlike.component.store.feed import Feed, Page
+from cobaltlike.component.store.store import Store
+from cobaltlike.faults import Fault
+from cobaltlike.model.health import Chore, Health, Outage, power_failures
+from cobaltlike.parsing.text import quoted, suggestion
+from cobaltlike.timing.waiting import Clock, sleep
 
 
 class Component:

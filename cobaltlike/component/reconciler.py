@@ -7,9 +7,9 @@ import txaio
 from twisted.internet.defer import Deferred
 
 from cobaltlike.component.log import log, log_bug
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.vigil import Vigil
-from cobaltlike.core.waiting import Clock, Condition, Timer
+from cobaltlike.faults import Fault
+from cobaltlike.timing.clock_jumps import Vigil
+from cobaltlike.timing.waiting import Clock, Condition, Timer
 
 K = TypeVar("K", bound=Hashable)
 

@@ -1,9 +1,9 @@
 """Keeps a daemon on service-location's list."""
 
 from cobaltlike.component.log import log
-from cobaltlike.component.peer import Peer
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.waiting import Clock, sleep
+from cobaltlike.component.rpc.client import Peer
+from cobaltlike.faults import Fault
+from cobaltlike.timing.waiting import Clock, sleep
 
 _PERIOD_S = 60.0
 _FIRST_RETRY_S = 0.05

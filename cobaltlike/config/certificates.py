@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from cobaltlike.core.addresses import as_ip
+from cobaltlike.parsing.addresses import as_ip
 
 RENEW_WITHIN = timedelta(days=90)
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from cobaltlike.config.reader import SettingsError, read_text
 from cobaltlike.config.values import Host, Ip, Period, Port
-from cobaltlike.core.urls import LOCATOR, LOCATOR_PORT, url_of
+from cobaltlike.parsing.urls import LOCATOR, LOCATOR_PORT, url_of
 
 #: In the order of their default ports.
 DAEMONS = (LOCATOR, "queue-manager", "scheduler", "system")

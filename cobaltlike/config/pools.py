@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from cobaltlike.config.reader import SettingsError
-from cobaltlike.core.hostlists import some_of
-from cobaltlike.core.nodes import Node
-from cobaltlike.core.text import quoted
+from cobaltlike.model.nodes import Node
+from cobaltlike.parsing.hostlists import some_of
+from cobaltlike.parsing.text import quoted
 
 POOL_REMEDY = (
     "Add it under system.pools. To rename a pool, keep both names until its nodes are moved with: "

@@ -7,9 +7,9 @@ from pathlib import Path
 from cobaltlike.config import certificates
 from cobaltlike.config.certificates import Pair
 from cobaltlike.config.network import DAEMONS, Files, Network
-from cobaltlike.core.disk import replace_file
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.tokens import digest_of, new_token
+from cobaltlike.faults import Fault
+from cobaltlike.host.disk import replace_file
+from cobaltlike.host.tokens import digest_of, new_token
 
 #: Everyone may read its digest, so one that was cut short or typed by hand could be guessed.
 _TOKEN = re.compile(r"[A-Za-z0-9]{48,}")

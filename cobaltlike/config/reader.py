@@ -17,9 +17,9 @@ import msgspec
 import yaml
 
 from cobaltlike.config.secrets import Secret
-from cobaltlike.core.durations import parse_duration
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.text import printable, quoted, suggestion
+from cobaltlike.faults import Fault
+from cobaltlike.parsing.durations import parse_duration
+from cobaltlike.parsing.text import printable, quoted, suggestion
 
 T = TypeVar("T")
 

@@ -9,12 +9,12 @@ from msgspec import Struct, field
 from cobaltlike.config.network import Network
 from cobaltlike.config.reader import Duration, Section, SettingsError, parse, read_text
 from cobaltlike.config.values import Count, Host, Ip, Name, Period, Port
-from cobaltlike.core import fields
-from cobaltlike.core.addresses import is_loopback
-from cobaltlike.core.durations import parse_duration
-from cobaltlike.core.nodes import Node
-from cobaltlike.core.sockets import DEFAULT_FOLDER
-from cobaltlike.core.urls import LOCATOR, url_of
+from cobaltlike.host.sockets import DEFAULT_FOLDER
+from cobaltlike.model.nodes import Node
+from cobaltlike.parsing import fields
+from cobaltlike.parsing.addresses import is_loopback
+from cobaltlike.parsing.durations import parse_duration
+from cobaltlike.parsing.urls import LOCATOR, url_of
 
 DEFAULT_FILE = Path("/etc/cobaltlike/cobaltlike.yaml")
 

@@ -2,10 +2,10 @@
 
 from typing import Annotated
 
-from cobaltlike.core import fields
-from cobaltlike.core.addresses import as_ip, parse_host
-from cobaltlike.core.durations import parse_duration
-from cobaltlike.core.text import quoted
+from cobaltlike.parsing import fields
+from cobaltlike.parsing.addresses import as_ip, parse_host
+from cobaltlike.parsing.durations import parse_duration
+from cobaltlike.parsing.text import quoted
 
 
 def _port(text: str) -> int:

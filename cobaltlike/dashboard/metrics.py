@@ -14,11 +14,11 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from cobaltlike.core.health import OUTAGE_KINDS, Histogram
-from cobaltlike.core.jobs import JobState
-from cobaltlike.core.leases import LeaseState
-from cobaltlike.dashboard.component import Dashboard
-from cobaltlike.dashboard.machine import NODE_STATES, state_of
+from cobaltlike.dashboard.api import Dashboard
+from cobaltlike.dashboard.nodes import NODE_STATES, state_of
+from cobaltlike.model.health import OUTAGE_KINDS, Histogram
+from cobaltlike.model.jobs import JobState
+from cobaltlike.model.leases import LeaseState
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

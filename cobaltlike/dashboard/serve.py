@@ -1,15 +1,15 @@
 """Puts the dashboard together."""
 
-from cobaltlike.component.daemon import Daemon
-from cobaltlike.component.identity import Accounts
+from cobaltlike.component.auth.identity import Accounts
+from cobaltlike.component.main import Daemon
 from cobaltlike.config.network import DAEMONS, DASHBOARD
 from cobaltlike.config.settings import Settings
-from cobaltlike.core.disk import replace_file
-from cobaltlike.core.sockets import listener_pid
-from cobaltlike.core.urls import LOCATOR
-from cobaltlike.dashboard.component import Dashboard
-from cobaltlike.dashboard.door import Door, Loopback, Tokens
+from cobaltlike.dashboard.api import Dashboard
+from cobaltlike.dashboard.auth import Door, Loopback, Tokens
 from cobaltlike.dashboard.web import WebServer
+from cobaltlike.host.disk import replace_file
+from cobaltlike.host.sockets import listener_pid
+from cobaltlike.parsing.urls import LOCATOR
 
 
 def serve(settings: Settings) -> None:

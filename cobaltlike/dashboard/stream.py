@@ -3,9 +3,9 @@
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from cobaltlike.core.faults import Unavailable
-from cobaltlike.core.waiting import Clock, sleep
-from cobaltlike.dashboard.board import Board, Place
+from cobaltlike.dashboard.view_model import Board, Place
+from cobaltlike.faults import Unavailable
+from cobaltlike.timing.waiting import Clock, sleep
 
 BEAT_S = 10
 MAX_STALL_S = 120

@@ -16,16 +16,16 @@ from twisted.internet.protocol import ServerFactory, connectionDone
 from twisted.python.failure import Failure
 from twisted.web.http import HTTPChannel, Request
 
-from cobaltlike.component.identity import Caller
-from cobaltlike.component.logins import LoginRefused
-from cobaltlike.component.seats import Seats
-from cobaltlike.component.server import HEAD_TIMEOUT_S
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.waiting import Timer
+from cobaltlike.component.auth.identity import Caller
+from cobaltlike.component.auth.tokens import LoginRefused
+from cobaltlike.component.rpc.connection_limits import Seats
+from cobaltlike.component.rpc.http_server import HEAD_TIMEOUT_S
 from cobaltlike.dashboard import metrics
-from cobaltlike.dashboard.component import Dashboard
-from cobaltlike.dashboard.door import Door
+from cobaltlike.dashboard.api import Dashboard
+from cobaltlike.dashboard.auth import Door
 from cobaltlike.dashboard.stream import Stream
+from cobaltlike.faults import Fault
+from cobaltlike.timing.waiting import Timer
 
 _PAGE = Path(__file__).with_name("page")
 _TEXT = "text/plain; charset=utf-8"

@@ -12,8 +12,8 @@ from twisted.internet.error import ProcessExitedAlready
 from twisted.internet.protocol import ProcessProtocol
 from twisted.python.failure import Failure
 
-from cobaltlike.core.text import printable
-from cobaltlike.core.waiting import within
+from cobaltlike.parsing.text import printable
+from cobaltlike.timing.waiting import within
 
 MAX_OUTPUT = 2**20
 

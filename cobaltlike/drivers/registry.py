@@ -9,7 +9,7 @@ from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
 from cobaltlike.config.reader import Section
-from cobaltlike.core.text import quoted, suggestion
+from cobaltlike.parsing.text import quoted, suggestion
 
 
 def make_driver(

@@ -8,8 +8,8 @@ from typing import Annotated
 from msgspec import Struct
 
 from cobaltlike.config.values import Period, Port
-from cobaltlike.core import fields
-from cobaltlike.core.text import quoted
+from cobaltlike.parsing import fields
+from cobaltlike.parsing.text import quoted
 
 
 def _option(text: str) -> str:

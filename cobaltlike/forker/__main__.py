@@ -8,12 +8,12 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.locks import lock_instance
-from cobaltlike.core.service import Service, refusal_file
-from cobaltlike.core.sockets import socket_address
+from cobaltlike.faults import Fault
 from cobaltlike.forker import folders
 from cobaltlike.forker.server import Forker
+from cobaltlike.host.locks import lock_instance
+from cobaltlike.host.sockets import socket_address
+from cobaltlike.host.systemd import Service, refusal_file
 
 
 def main(run_dir: Path, state_dir: Path, account: int, allow_root: bool, config: list[str]) -> None:

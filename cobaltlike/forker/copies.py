@@ -3,7 +3,7 @@
 import os
 from typing import NamedTuple, NoReturn
 
-from cobaltlike.core.script_copy import FUNCTIONS
+from cobaltlike.host.script_copy import FUNCTIONS
 
 _SCRATCH = '/tmp "$HOME"'  # /tmp may allow no programs.
 

@@ -7,8 +7,8 @@ daemons run as the forker's own user, as in a lab, there is nobody to guard agai
 import os
 from pathlib import Path
 
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.ownership import exposure
+from cobaltlike.faults import Fault
+from cobaltlike.host.ownership import exposure
 
 _SHARE = "it and the folders above it must be root's, and it may have mode 1775 for the daemons"
 

@@ -16,13 +16,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.service import Service
-from cobaltlike.core.sockets import peer_uid
+from cobaltlike.faults import Fault
 from cobaltlike.forker import accounts, as_user, processes
 from cobaltlike.forker.shepherd import Shepherd
 from cobaltlike.forker.spool import Slot, slots
 from cobaltlike.forker.task import Report, Task
+from cobaltlike.host.sockets import peer_uid
+from cobaltlike.host.systemd import Service
 
 _SEND_TIMEOUT_S = 10
 

@@ -11,10 +11,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from cobaltlike.core.text import printable
 from cobaltlike.forker import as_user, processes
 from cobaltlike.forker.spool import FAILED, Slot
 from cobaltlike.forker.task import Report, Task
+from cobaltlike.parsing.text import printable
 
 #: The system daemon enforces the walltime. The shepherd steps in when it is this late.
 LAST_RESORT_S = 3

@@ -16,11 +16,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cobaltlike.core.disk import sync
-from cobaltlike.core.text import is_name, quoted
 from cobaltlike.forker import as_user, processes
 from cobaltlike.forker.copies import Copy
 from cobaltlike.forker.task import Report
+from cobaltlike.host.disk import sync
+from cobaltlike.parsing.text import is_name, quoted
 
 FAILED = 255
 

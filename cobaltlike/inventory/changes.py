@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from cobaltlike.core.specs import Spec
 from cobaltlike.inventory.listing import Entry
+from cobaltlike.parsing.queries import Spec
 
 
 @dataclass

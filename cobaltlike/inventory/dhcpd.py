@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from cobaltlike.core.addresses import as_ip
 from cobaltlike.inventory.lines import Token, content_lines, tokens
 from cobaltlike.inventory.listing import Entry, Listing
+from cobaltlike.parsing.addresses import as_ip
 
 _OPENING = re.compile(
     r"^([^,\n]*[{};])?[ \t]*"

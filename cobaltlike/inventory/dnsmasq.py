@@ -7,9 +7,9 @@ order, and are told apart by their looks.
 import re
 from collections import defaultdict
 
-from cobaltlike.core.addresses import as_ip, as_mac
 from cobaltlike.inventory.lines import content_lines, mostly
 from cobaltlike.inventory.listing import Entry, Listing
+from cobaltlike.parsing.addresses import as_ip, as_mac
 
 _OPTION = re.compile(r"(?:--)?([a-z][a-z0-9-]*)\s*=\s*(.*)")
 _INCLUDES = ("conf-file", "conf-dir", "dhcp-hostsfile", "dhcp-hostsdir")

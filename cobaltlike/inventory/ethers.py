@@ -6,9 +6,9 @@ A line may give an address in place of the name, or beside it. Lines with one MA
 import re
 from dataclasses import dataclass
 
-from cobaltlike.core.addresses import as_ip, as_mac, parse_mac
 from cobaltlike.inventory.lines import content_lines, mostly
 from cobaltlike.inventory.listing import Listing
+from cobaltlike.parsing.addresses import as_ip, as_mac, parse_mac
 
 
 @dataclass

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Protocol
 
 from cobaltlike.config.reader import read_text
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 from cobaltlike.inventory import dhcpd, dnsmasq, ethers, genders, powerman, spreadsheet, yaml_nodes
 from cobaltlike.inventory.lines import content_lines
 from cobaltlike.inventory.listing import Entry, Listing

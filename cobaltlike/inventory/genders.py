@@ -2,11 +2,11 @@
 
 import re
 
-from cobaltlike.core.addresses import as_ip
-from cobaltlike.core.hostlists import expand_as_written
 from cobaltlike.inventory.headings import kept, roles
 from cobaltlike.inventory.lines import content_lines, mostly
 from cobaltlike.inventory.listing import Listing
+from cobaltlike.parsing.addresses import as_ip
+from cobaltlike.parsing.hostlists import expand_as_written
 
 _LINE = r"[\w.,\[\]+-]+(\s+[\w.+-]+(=.*|,\s*\S+)?)?"
 

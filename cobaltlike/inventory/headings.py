@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
-from cobaltlike.core.text import quoted
 from cobaltlike.inventory.listing import Listing
+from cobaltlike.parsing.text import quoted
 
 #: Without spaces or punctuation. The first that a file has takes the role; the rest are attributes.
 _SYNONYMS = {

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cobaltlike.core import fields
-from cobaltlike.core.addresses import parse_host, parse_mac
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.text import quoted
+from cobaltlike.faults import Fault
+from cobaltlike.parsing import fields
+from cobaltlike.parsing.addresses import parse_host, parse_mac
+from cobaltlike.parsing.text import quoted
 
 MAX_NODES = 50_000
 MAX_VALUES = 1_000_000

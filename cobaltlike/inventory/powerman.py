@@ -6,10 +6,10 @@ Device lines hold logins. Only a device's name is ever read, and no message quot
 import re
 from collections.abc import Iterator
 
-from cobaltlike.core.hostlists import expand_as_written
-from cobaltlike.core.text import counted, quoted
 from cobaltlike.inventory.lines import Token, content_lines, tokens
 from cobaltlike.inventory.listing import Listing
+from cobaltlike.parsing.hostlists import expand_as_written
+from cobaltlike.parsing.text import counted, quoted
 
 _OTHER_STATEMENTS = {"alias", "listen", "plug_log_level", "specification", "tcpwrappers"}
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from cobaltlike.core.addresses import as_ip, as_mac
-from cobaltlike.core.hostlists import expand_as_written
-from cobaltlike.core.text import quoted
 from cobaltlike.inventory.cells import from_cell, to_cell
 from cobaltlike.inventory.headings import as_key, is_placeholder, is_secret, kept, role_of, roles
 from cobaltlike.inventory.listing import Entry, Listing
+from cobaltlike.parsing.addresses import as_ip, as_mac
+from cobaltlike.parsing.hostlists import expand_as_written
+from cobaltlike.parsing.text import quoted
 
 #: Before a heading: the rest is an attribute's key, exactly as it stands.
 _EXACT = "attr:"

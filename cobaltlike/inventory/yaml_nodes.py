@@ -9,12 +9,12 @@ from collections.abc import Iterator
 import yaml
 
 from cobaltlike.config.reader import Section, parse
-from cobaltlike.core.addresses import as_mac
-from cobaltlike.core.hostlists import expand_as_written
-from cobaltlike.core.text import quoted
 from cobaltlike.inventory.headings import as_key, kept, roles
 from cobaltlike.inventory.lines import content_lines, mostly
 from cobaltlike.inventory.listing import Listing
+from cobaltlike.parsing.addresses import as_mac
+from cobaltlike.parsing.hostlists import expand_as_written
+from cobaltlike.parsing.text import quoted
 
 MAX_DEPTH = 16
 

@@ -4,9 +4,9 @@ import os
 from contextlib import suppress
 from enum import StrEnum
 
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.hostlists import fold
+from cobaltlike.faults import Fault
 from cobaltlike.lab.layout import Folder
+from cobaltlike.parsing.hostlists import fold
 
 SLOWDOWN = 3
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 
 MAX_NODES = 10_000
 MAX_GUESTS = 16

@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.locks import lock_instance
+from cobaltlike.faults import Fault
+from cobaltlike.host.locks import lock_instance
 from cobaltlike.lab.faults import dead_nodes
 from cobaltlike.lab.layout import Folder
 from cobaltlike.lab.node import Node, SimulatedNode

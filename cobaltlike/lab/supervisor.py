@@ -11,15 +11,15 @@ from pathlib import Path
 
 from cobaltlike.client._connection import Connection
 from cobaltlike.config.network import DAEMONS, DASHBOARD
-from cobaltlike.core.disk import replace_file
-from cobaltlike.core.faults import Fault, Unavailable
-from cobaltlike.core.locks import lock_instance
-from cobaltlike.core.text import counted
-from cobaltlike.core.urls import LOCATOR
+from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.forker.spool import slots
-from cobaltlike.lab.children import Children
-from cobaltlike.lab.furnish import Wishes, furnish
+from cobaltlike.host.disk import replace_file
+from cobaltlike.host.locks import lock_instance
+from cobaltlike.lab.generate_config import Wishes, furnish
 from cobaltlike.lab.layout import Folder
+from cobaltlike.lab.processes import Children
+from cobaltlike.parsing.text import counted
+from cobaltlike.parsing.urls import LOCATOR
 
 _TICK_S = 0.05
 _JOB_GRACE_S = 2

@@ -1,10 +1,10 @@
 """Puts service-location together."""
 
-from cobaltlike.component.daemon import Daemon
+from cobaltlike.component.main import Daemon
 from cobaltlike.config.network import required
 from cobaltlike.config.settings import Settings
-from cobaltlike.locator.books import MIGRATIONS
-from cobaltlike.locator.component import Locator
+from cobaltlike.locator.api import Locator
+from cobaltlike.locator.state import MIGRATIONS
 
 
 def serve(settings: Settings) -> None:

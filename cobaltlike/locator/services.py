@@ -2,13 +2,13 @@
 
 from operator import attrgetter
 
-from cobaltlike.component.store import Store
-from cobaltlike.core import fields
-from cobaltlike.core.faults import Code, Fault
-from cobaltlike.core.specs import Spec, View
-from cobaltlike.core.urls import split_url, url_of
-from cobaltlike.core.waiting import Clock
-from cobaltlike.locator.books import Service
+from cobaltlike.component.store.store import Store
+from cobaltlike.faults import Code, Fault
+from cobaltlike.locator.state import Service
+from cobaltlike.parsing import fields
+from cobaltlike.parsing.queries import Spec, View
+from cobaltlike.parsing.urls import split_url, url_of
+from cobaltlike.timing.waiting import Clock
 
 LAPSE_S = 180
 MAX_SERVICES = 100

@@ -8,17 +8,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from cobaltlike.component.directory import Directory
-from cobaltlike.component.identity import Caller
-from cobaltlike.component.store import Store
-from cobaltlike.core import fields
-from cobaltlike.core.durations import as_words
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.specs import Spec, View, keys_of
-from cobaltlike.core.text import quoted
-from cobaltlike.core.tokens import digest_of, new_token
-from cobaltlike.core.waiting import Clock, Condition, within
-from cobaltlike.locator.books import Token
+from cobaltlike.component.auth.directory import Directory
+from cobaltlike.component.auth.identity import Caller
+from cobaltlike.component.store.store import Store
+from cobaltlike.faults import Fault
+from cobaltlike.host.tokens import digest_of, new_token
+from cobaltlike.locator.state import Token
+from cobaltlike.parsing import fields
+from cobaltlike.parsing.durations import as_words
+from cobaltlike.parsing.queries import Spec, View, keys_of
+from cobaltlike.parsing.text import quoted
+from cobaltlike.timing.waiting import Clock, Condition, within
 
 MAX_VALID = 50
 #: So many of a user's ended tokens are kept, to tell whoever still uses one what became of it.

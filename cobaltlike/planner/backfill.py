@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from cobaltlike.planner.placement import Layout, Request, pick, place
-from cobaltlike.planner.sieve import Order, Sieve
+from cobaltlike.planner.prefilter import Order, Sieve
 from cobaltlike.planner.timeline import Span, Timeline
 
 J = TypeVar("J")

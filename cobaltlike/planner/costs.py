@@ -5,8 +5,8 @@ from statistics import median
 from typing import NamedTuple
 
 from cobaltlike.config.settings import Rebuild, SystemSettings
-from cobaltlike.core.images import ImageRecord
-from cobaltlike.core.nodes import Node
+from cobaltlike.model.images import ImageRecord
+from cobaltlike.model.nodes import Node
 
 _SLACK_S = 30
 

@@ -6,11 +6,11 @@ from itertools import compress, starmap
 from operator import is_not
 from typing import Any, TypeVar
 
-from cobaltlike.core import tolerance
-from cobaltlike.core.fields import Scalar
-from cobaltlike.core.hostlists import members
-from cobaltlike.core.nodes import Node, Phase
-from cobaltlike.core.text import natural_key
+from cobaltlike.model import failure_policy
+from cobaltlike.model.nodes import Node, Phase
+from cobaltlike.parsing.fields import Scalar
+from cobaltlike.parsing.hostlists import members
+from cobaltlike.parsing.text import natural_key
 
 L = TypeVar("L")
 Label = Callable[[Node], Hashable]
@@ -98,7 +98,7 @@ class Machine:
     def having(self, attributes: Mapping[str, Scalar]) -> int:
         """The nodes that have all these attributes, in service or not."""
         mask = (1 << len(self.nodes)) - 1
-        for key in attributes.keys() - tolerance.KEYS:
+        for key in attributes.keys() - failure_policy.KEYS:
             text = attribute_text(attributes[key])
             is_location = key == LOCATION and not self.by_value(key)
             mask &= self._named(text) if is_location else self.by_value(key).get(text, 0)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-from cobaltlike.planner.sieve import Kind
+from cobaltlike.planner.prefilter import Kind
 
 K = TypeVar("K")
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Protocol
 
 from msgspec import Struct
 
-from cobaltlike.core.fields import Scalar
+from cobaltlike.parsing.fields import Scalar
 
 #: The forker's tasks whose names begin with this are a provider's, and the daemon leaves them be.
 TASK_PREFIX = "lease-"

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from cobaltlike.core import fields
-from cobaltlike.core.text import quoted, suggestion
+from cobaltlike.parsing import fields
+from cobaltlike.parsing.text import quoted, suggestion
 from cobaltlike.providers import Refused, Wish
 
 T = TypeVar("T")

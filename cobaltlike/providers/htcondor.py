@@ -12,8 +12,8 @@ from typing import Annotated, Any, ClassVar
 from msgspec import Struct
 
 from cobaltlike.config.values import Period
-from cobaltlike.core import fields
-from cobaltlike.core.text import counted, quoted, suggestion
+from cobaltlike.parsing import fields
+from cobaltlike.parsing.text import counted, quoted, suggestion
 from cobaltlike.providers import Refused, Site, Standing, Status, Unreachable, Wish
 from cobaltlike.providers.attributes import agreed_count, comma_list, read_attributes
 from cobaltlike.providers.htcondor_pool import Ad, Pool

@@ -17,10 +17,10 @@ from typing import Annotated, Any, ClassVar
 from msgspec import Struct
 
 from cobaltlike.config.reader import Duration
-from cobaltlike.core import fields
-from cobaltlike.core.durations import MAX_S, as_clock
-from cobaltlike.core.text import printable, quoted, suggestion
 from cobaltlike.drivers.ssh import SshSettings
+from cobaltlike.parsing import fields
+from cobaltlike.parsing.durations import MAX_S, as_clock
+from cobaltlike.parsing.text import printable, quoted, suggestion
 from cobaltlike.providers import Refused, Site, Standing, Status, Unreachable, Wish
 from cobaltlike.providers.attributes import comma_list, read_attributes
 

@@ -15,8 +15,8 @@ import msgspec
 from msgspec import Struct
 
 from cobaltlike.config.values import Host, Period, Port
-from cobaltlike.core import fields
-from cobaltlike.core.text import counted, quoted, suggestion
+from cobaltlike.parsing import fields
+from cobaltlike.parsing.text import counted, quoted, suggestion
 from cobaltlike.providers import Refused, Site, Standing, Status, Unreachable, Wish
 from cobaltlike.providers.attributes import agreed_count, read_attributes
 

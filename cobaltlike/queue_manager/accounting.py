@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from operator import attrgetter
 
-from cobaltlike.component.ledger import Ledger
-from cobaltlike.component.ledger_format import Value, as_elapsed
-from cobaltlike.core.jobs import HELD, WAITING, JobState
-from cobaltlike.core.stories import Stay
-from cobaltlike.core.waiting import Clock
-from cobaltlike.queue_manager.books import Books, Job, Outcome
-from cobaltlike.queue_manager.stays import stays_of
-from cobaltlike.queue_manager.views import JOBS
+from cobaltlike.accounting.log import Ledger
+from cobaltlike.accounting.records import Value, as_elapsed
+from cobaltlike.model.job_timeline import Stay
+from cobaltlike.model.jobs import HELD, WAITING, JobState
+from cobaltlike.queue_manager.cobalt_views import JOBS
+from cobaltlike.queue_manager.history.run_intervals import stays_of
+from cobaltlike.queue_manager.state import Books, Job, Outcome
+from cobaltlike.timing.waiting import Clock
 
 Fields = dict[str, Value]
 Records = Iterator[tuple[str, Fields]]

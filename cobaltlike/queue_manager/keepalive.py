@@ -1,11 +1,11 @@
 """Deletes the jobs that nobody renews."""
 
 from cobaltlike.component.reconciler import Reconciler
-from cobaltlike.core.durations import as_words
-from cobaltlike.core.jobs import JobState
-from cobaltlike.core.waiting import Clock
-from cobaltlike.queue_manager.books import Books, Job
-from cobaltlike.queue_manager.jobs import Jobs
+from cobaltlike.model.jobs import JobState
+from cobaltlike.parsing.durations import as_words
+from cobaltlike.queue_manager.job_updates import Jobs
+from cobaltlike.queue_manager.state import Books, Job
+from cobaltlike.timing.waiting import Clock
 
 _TICK_S = 1
 _TICK = "tick"

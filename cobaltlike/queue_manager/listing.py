@@ -7,14 +7,14 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from cobaltlike.component.peer import Peer
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.jobs import JobState
-from cobaltlike.core.specs import ANY, Spec, keys_of
-from cobaltlike.core.text import printable
-from cobaltlike.core.waiting import Clock, in_slices
-from cobaltlike.queue_manager.books import Books, Job
-from cobaltlike.queue_manager.views import JOBS
+from cobaltlike.component.rpc.client import Peer
+from cobaltlike.faults import Fault
+from cobaltlike.model.jobs import JobState
+from cobaltlike.parsing.queries import ANY, Spec, keys_of
+from cobaltlike.parsing.text import printable
+from cobaltlike.queue_manager.cobalt_views import JOBS
+from cobaltlike.queue_manager.state import Books, Job
+from cobaltlike.timing.waiting import Clock, in_slices
 
 _ESTIMATE_TIMEOUT_S = 2
 _BY_LIMIT = ("state", "short_state", "is_runnable")

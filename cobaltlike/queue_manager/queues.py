@@ -5,19 +5,19 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from cobaltlike.component.directory import Directory
+from cobaltlike.component.auth.directory import Directory
 from cobaltlike.config.settings import Settings
-from cobaltlike.core import fields
-from cobaltlike.core.cron import cron
-from cobaltlike.core.faults import Code, Fault
-from cobaltlike.core.fields import optional
-from cobaltlike.core.formula import formula
-from cobaltlike.core.jobs import Queue, QueueState
-from cobaltlike.core.specs import ANY, Spec
-from cobaltlike.core.text import quoted, suggestion
-from cobaltlike.queue_manager.books import Books, Job
-from cobaltlike.queue_manager.restrictions import broken_rules, require_member
-from cobaltlike.queue_manager.views import COUNTS, QUEUES
+from cobaltlike.faults import Code, Fault
+from cobaltlike.model.jobs import Queue, QueueState
+from cobaltlike.parsing import fields
+from cobaltlike.parsing.cron import cron
+from cobaltlike.parsing.fields import optional
+from cobaltlike.parsing.formula import formula
+from cobaltlike.parsing.queries import ANY, Spec
+from cobaltlike.parsing.text import quoted, suggestion
+from cobaltlike.queue_manager.cobalt_views import COUNTS, QUEUES
+from cobaltlike.queue_manager.queue_limits import broken_rules, require_member
+from cobaltlike.queue_manager.state import Books, Job
 
 
 def _state(value: Any) -> QueueState:

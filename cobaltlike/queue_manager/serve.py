@@ -1,9 +1,9 @@
 """Puts the queue-manager together."""
 
-from cobaltlike.component.daemon import Daemon
+from cobaltlike.component.main import Daemon
 from cobaltlike.config.settings import Settings
-from cobaltlike.queue_manager.books import MIGRATIONS
-from cobaltlike.queue_manager.component import QueueManager
+from cobaltlike.queue_manager.api import QueueManager
+from cobaltlike.queue_manager.state import MIGRATIONS
 
 
 def serve(settings: Settings) -> None:

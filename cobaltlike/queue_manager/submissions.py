@@ -7,19 +7,19 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from cobaltlike.component.directory import Directory
-from cobaltlike.component.identity import Caller
-from cobaltlike.component.peer import Peer
-from cobaltlike.core.faults import Code, Fault
-from cobaltlike.core.jobs import JobState
-from cobaltlike.core.lifecycle import Event
-from cobaltlike.core.specs import Spec
-from cobaltlike.core.text import quoted
-from cobaltlike.core.waiting import Clock
-from cobaltlike.queue_manager.books import Books, Job
+from cobaltlike.component.auth.directory import Directory
+from cobaltlike.component.auth.identity import Caller
+from cobaltlike.component.rpc.client import Peer
+from cobaltlike.faults import Code, Fault
+from cobaltlike.model.jobs import JobState
+from cobaltlike.model.lifecycle import Event
+from cobaltlike.parsing.queries import Spec
+from cobaltlike.parsing.text import quoted
+from cobaltlike.queue_manager.dependencies import reason_of, refuse_cycle, settled
+from cobaltlike.queue_manager.job_fields import filled_in, job_count, read_submissions
 from cobaltlike.queue_manager.queues import Queues
-from cobaltlike.queue_manager.requests import filled_in, job_count, read_submissions
-from cobaltlike.queue_manager.waiting import reason_of, refuse_cycle, settled
+from cobaltlike.queue_manager.state import Books, Job
+from cobaltlike.timing.waiting import Clock
 
 _SHAPES_AT_ONCE = 50  # Each may take 256 KiB, and a call 16 MiB.
 

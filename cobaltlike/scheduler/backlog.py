@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from cobaltlike.core.jobs import ACTIVE, JobState, JobSummary
-from cobaltlike.planner.sieve import Kind, kind_of
+from cobaltlike.model.jobs import ACTIVE, JobState, JobSummary
+from cobaltlike.planner.prefilter import Kind, kind_of
 from cobaltlike.scheduler.paged import Paged
 
 

@@ -5,16 +5,16 @@ from functools import partial
 
 from twisted.internet.defer import DeferredLock
 
-from cobaltlike.component.identity import Caller
-from cobaltlike.core.durations import as_minutes, as_words
-from cobaltlike.core.faults import Code, Fault
-from cobaltlike.core.jobs import JobState, JobSummary
-from cobaltlike.core.leases import EXTENSION_TIMEOUT_S
-from cobaltlike.core.local_time import as_moment
+from cobaltlike.component.auth.identity import Caller
+from cobaltlike.faults import Code, Fault
+from cobaltlike.model.jobs import JobState, JobSummary
+from cobaltlike.model.leases import EXTENSION_TIMEOUT_S
+from cobaltlike.parsing.durations import as_minutes, as_words
+from cobaltlike.parsing.local_time import as_moment
 from cobaltlike.planner.timeline import Span
-from cobaltlike.scheduler.books import Books
-from cobaltlike.scheduler.situation import Situation
-from cobaltlike.scheduler.thinker import Thinker
+from cobaltlike.scheduler.plan_thread import Thinker
+from cobaltlike.scheduler.snapshot import Situation
+from cobaltlike.scheduler.state import Books
 
 
 async def extend(

@@ -3,10 +3,10 @@
 from collections import Counter
 from typing import NamedTuple
 
-from cobaltlike.core.jobs import ACTIVE, JobSummary, Queue
-from cobaltlike.core.text import counted
+from cobaltlike.model.jobs import ACTIVE, JobSummary, Queue
+from cobaltlike.parsing.text import counted
 from cobaltlike.planner.placement import Request
-from cobaltlike.scheduler.situation import Situation
+from cobaltlike.scheduler.snapshot import Situation
 
 
 class Leasing(NamedTuple):

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from cobaltlike.core.arrays import array_name
-from cobaltlike.core.jobs import JobSummary, Queue
-from cobaltlike.core.text import counted
+from cobaltlike.model.arrays import array_name
+from cobaltlike.model.jobs import JobSummary, Queue
+from cobaltlike.parsing.text import counted
 from cobaltlike.planner.placement import Request
 
 

@@ -1,9 +1,9 @@
 """Puts the scheduler together."""
 
-from cobaltlike.component.daemon import Daemon
+from cobaltlike.component.main import Daemon
 from cobaltlike.config.settings import Settings
-from cobaltlike.scheduler.books import MIGRATIONS
-from cobaltlike.scheduler.component import Scheduler
+from cobaltlike.scheduler.api import Scheduler
+from cobaltlike.scheduler.state import MIGRATIONS
 
 
 def serve(settings: Settings) -> None:

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from xml.sax.saxutils import escape
 
-from cobaltlike.core.durations import as_words
+from cobaltlike.parsing.durations import as_words
 from cobaltlike.simulator.replay import Result
 
 _WIDTH, _HEIGHT = 760, 440

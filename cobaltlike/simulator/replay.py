@@ -8,12 +8,12 @@ from statistics import fmean
 from typing import NamedTuple
 
 from cobaltlike.config.settings import Rebuild, SchedulerSettings
-from cobaltlike.core.jobs import JobState, JobSummary, Usage
+from cobaltlike.model.jobs import JobState, JobSummary, Usage
 from cobaltlike.planner.backfill import plan
-from cobaltlike.planner.experience import Experience
 from cobaltlike.planner.placement import Layout, Request, by_loss
-from cobaltlike.planner.ranking import Ranking
+from cobaltlike.planner.priority import Ranking
 from cobaltlike.planner.timeline import Timeline
+from cobaltlike.planner.usage_history import Experience
 from cobaltlike.simulator.swf import Entry
 
 #: A run that is shorter counts as this long in the bounded slowdown.

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.text import quoted
+from cobaltlike.faults import Fault
+from cobaltlike.parsing.text import quoted
 
 MAX_JOBS = 5_000_000
 MAX_LINE = 65536

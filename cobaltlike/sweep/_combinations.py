@@ -13,9 +13,9 @@ from msgspec.structs import replace
 
 from cobaltlike.client._shell import program_of
 from cobaltlike.config.reader import Section
-from cobaltlike.core import fields
-from cobaltlike.core.durations import as_minutes
-from cobaltlike.core.text import quoted, suggestion
+from cobaltlike.parsing import fields
+from cobaltlike.parsing.durations import as_minutes
+from cobaltlike.parsing.text import quoted, suggestion
 from cobaltlike.sweep._digests import step_digest
 from cobaltlike.sweep._file import ALL, StepEntry, SweepFile, converted, filled
 from cobaltlike.sweep._inputs import Inputs

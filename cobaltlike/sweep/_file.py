@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from cobaltlike.config.reader import Section, parse, read_text
 from cobaltlike.config.values import Count, Name
-from cobaltlike.core import fields
-from cobaltlike.core.text import quoted, suggestion
+from cobaltlike.parsing import fields
+from cobaltlike.parsing.text import quoted, suggestion
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from cobaltlike.config.reader import Section
-from cobaltlike.core.text import quoted
+from cobaltlike.parsing.text import quoted
 from cobaltlike.sweep._digests import content_digest, stat_digest
 
 

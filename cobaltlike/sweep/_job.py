@@ -11,14 +11,14 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from cobaltlike.client._hosts import hosts_of_this_job
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.text import printable
-from cobaltlike.sweep._books import Books, read_record
+from cobaltlike.faults import Fault
+from cobaltlike.parsing.text import printable
 from cobaltlike.sweep._digests import content_digest, step_digest
+from cobaltlike.sweep._journal import Books, read_record
 from cobaltlike.sweep._nodes import StepNodes
 from cobaltlike.sweep._plan import Plan, Step
 from cobaltlike.sweep._results import Results, log_of, matches
-from cobaltlike.sweep._standing import STEP_FAILED
+from cobaltlike.sweep._status import STEP_FAILED
 
 _SCRATCH = "moving-"
 _BROKEN_PIPE = " (a command wrote to a pipe whose reader, such as head, had ended)"

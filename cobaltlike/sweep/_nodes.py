@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from cobaltlike.client._copies import Delivery
 from cobaltlike.client._hosts import Host
+from cobaltlike.client._remote_dir import Workplace
 from cobaltlike.client._scripts import passed_on
 from cobaltlike.client._shell import strict
-from cobaltlike.client._workplace import Workplace
-from cobaltlike.core.faults import Fault
+from cobaltlike.client._transfer import Delivery
+from cobaltlike.faults import Fault
 from cobaltlike.sweep._plan import Step
 
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Literal, TextIO, get_args
 
 from cobaltlike.config.reader import read_text
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.text import counted, printable
+from cobaltlike.faults import Fault
 from cobaltlike.inventory.cells import to_cell
+from cobaltlike.parsing.text import counted, printable
 
 State = Literal["done", "running", "queued", "pending", "failed", "cancelled"]
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from cobaltlike.core.disk import replace_file, sync
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
+from cobaltlike.host.disk import replace_file, sync
 from cobaltlike.sweep._digests import content_digest, files_in, stat_digest
 from cobaltlike.sweep._migration import completed
 from cobaltlike.sweep._plan import Plan, Step

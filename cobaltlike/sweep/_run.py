@@ -8,15 +8,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from cobaltlike.core.faults import Fault, Unavailable
-from cobaltlike.core.jobs import WAITING
-from cobaltlike.sweep._books import Books, Record, digest_of
+from cobaltlike.faults import Fault, Unavailable
+from cobaltlike.model.jobs import WAITING
 from cobaltlike.sweep._file import SweepFile
 from cobaltlike.sweep._inputs import Inputs
+from cobaltlike.sweep._journal import Books, Record, digest_of
 from cobaltlike.sweep._plan import Plan
 from cobaltlike.sweep._report import Report
 from cobaltlike.sweep._site import Site, is_for_lack_of_room
-from cobaltlike.sweep._standing import Standing
+from cobaltlike.sweep._status import Standing
 
 _FIRST_PAUSE_S = 0.05
 _LONGEST_PAUSE_S = 2

@@ -7,11 +7,11 @@ from typing import Any
 
 from cobaltlike.client._connection import Connection
 from cobaltlike.client._jobs import own_umask
-from cobaltlike.core import tolerance
-from cobaltlike.core.faults import Code, Fault, Unavailable
-from cobaltlike.core.text import natural_key, printable
+from cobaltlike.faults import Code, Fault, Unavailable
+from cobaltlike.model import failure_policy
+from cobaltlike.parsing.text import natural_key, printable
 from cobaltlike.planner.machine import attribute_text
-from cobaltlike.sweep._books import Books, Record
+from cobaltlike.sweep._journal import Books, Record
 from cobaltlike.sweep._plan import Plan
 
 Job = dict[str, Any]
@@ -117,4 +117,4 @@ def _by_key(jobs: list[Job]) -> dict[str, Job]:
 
 
 def _as_text(attributes: dict[str, Any]) -> dict[str, str]:
-    return {key: attribute_text(attributes[key]) for key in attributes.keys() - tolerance.KEYS}
+    return {key: attribute_text(attributes[key]) for key in attributes.keys() - failure_policy.KEYS}

@@ -5,15 +5,15 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from cobaltlike.core.text import printable
-from cobaltlike.sweep._books import Books
+from cobaltlike.parsing.text import printable
 from cobaltlike.sweep._combinations import plans_of
 from cobaltlike.sweep._file import SweepFile, name_of
 from cobaltlike.sweep._inputs import Inputs
+from cobaltlike.sweep._journal import Books
 from cobaltlike.sweep._report import Report
 from cobaltlike.sweep._run import Run
 from cobaltlike.sweep._site import Site
-from cobaltlike.sweep._standing import Standing
+from cobaltlike.sweep._status import Standing
 
 _POLL_S = 0.2
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from cobaltlike.core.faults import Code, Fault
-from cobaltlike.core.specs import Spec, keys_of
-from cobaltlike.core.text import quoted
+from cobaltlike.faults import Code, Fault
+from cobaltlike.parsing.queries import Spec, keys_of
+from cobaltlike.parsing.text import quoted
 
 _BLUE_GENE = (
     # Partitions and blocks

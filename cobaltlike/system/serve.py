@@ -1,12 +1,12 @@
 """Puts the system daemon together."""
 
-from cobaltlike.component.daemon import Daemon
-from cobaltlike.component.dispatch import Dispatcher
+from cobaltlike.component.main import Daemon
+from cobaltlike.component.rpc.dispatch import Dispatcher
 from cobaltlike.config.settings import Settings
-from cobaltlike.system.books import MIGRATIONS
-from cobaltlike.system.component import System
-from cobaltlike.system.forker_link import ForkerLink
-from cobaltlike.system.hardware import Hardware
+from cobaltlike.system.api import System
+from cobaltlike.system.drivers import Hardware
+from cobaltlike.system.execution.forker_client import ForkerLink
+from cobaltlike.system.state import MIGRATIONS
 
 
 def serve(settings: Settings) -> None:

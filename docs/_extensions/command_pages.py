@@ -20,7 +20,7 @@ from sphinx.config import Config
 from sphinx.transforms import SphinxTransform
 from sphinx.util.docutils import SphinxDirective
 
-from cobaltlike.cli._completing import parser_of, subcommands
+from cobaltlike.cli.common.completing import parser_of, subcommands
 from cobaltlike.cli.main import COMMANDS, SUMMARIES
 
 _PROGRAM = "cobaltlike"

@@ -10,7 +10,7 @@ def _forget_submit_keys():
 
 
 def _cut_power_at_launch():
-    from cobaltlike.system.runs import Runs
+    from cobaltlike.system.execution.reconciler import Runs
 
     async def launch(runs, group, sound=Runs._launch):
         for node in runs._nodes(group):

@@ -12,8 +12,8 @@ import yaml
 from chaos import allocator
 from chaos.relay import Relays
 from cobaltlike.client._connection import Connection
-from cobaltlike.core.faults import Unavailable
-from cobaltlike.lab.furnish import Wishes, furnish
+from cobaltlike.faults import Unavailable
+from cobaltlike.lab.generate_config import Wishes, furnish
 from cobaltlike.lab.layout import Folder
 
 DAEMONS = ("system", "queue-manager", "scheduler")

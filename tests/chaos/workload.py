@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from chaos.evidence import Submission
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 
 _SCRIPT = str(Path(__file__).with_name("job.sh"))
 _IN_FLIGHT = 100

@@ -5,7 +5,7 @@ import argparse
 import pytest
 
 from cobaltlike import __version__
-from cobaltlike.cli._completing import parser_of, subcommands
+from cobaltlike.cli.common.completing import parser_of, subcommands
 from cobaltlike.cli.main import SUMMARIES, main, run
 
 NAMES = [*SUMMARIES, *(f"{name} {action}" for name in SUMMARIES for action in subcommands(name))]

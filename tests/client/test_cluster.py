@@ -13,7 +13,7 @@ import pytest
 from support.lab import eventually, is_alive
 
 from cobaltlike.client import AllocationLost, Cluster, Fault, Job
-from cobaltlike.core.hostlists import fold
+from cobaltlike.parsing.hostlists import fold
 
 real = pytest.mark.real
 

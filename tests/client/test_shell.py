@@ -8,7 +8,7 @@ import pytest
 from cobaltlike.client import Job
 from cobaltlike.client._hosts import Host
 from cobaltlike.client._jobs import specs_of
-from cobaltlike.client._workplace import Workplace
+from cobaltlike.client._remote_dir import Workplace
 
 CASES = [
     ("echo a\n(exit 3)\necho b", 3, "a\n"),

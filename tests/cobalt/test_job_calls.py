@@ -5,7 +5,7 @@ import json
 import pytest
 from support import unscheduled
 
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 
 world = unscheduled.world
 

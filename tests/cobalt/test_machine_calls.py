@@ -2,8 +2,8 @@
 
 import pytest
 
-from cobaltlike.core.faults import Fault
-from cobaltlike.system.component import System
+from cobaltlike.faults import Fault
+from cobaltlike.system.api import System
 
 DAY_S = 86400
 

@@ -1,11 +1,11 @@
 from support.fakes import run_clock
 from twisted.internet.defer import Deferred
 
-from cobaltlike.component.api import automatic
 from cobaltlike.component.base import Component
 from cobaltlike.component.reconciler import Reconciler
-from cobaltlike.core.faults import Unavailable
-from cobaltlike.core.waiting import sleep
+from cobaltlike.component.rpc.decorators import automatic
+from cobaltlike.faults import Unavailable
+from cobaltlike.timing.waiting import sleep
 
 
 class Ticker(Component):

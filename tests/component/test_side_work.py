@@ -4,9 +4,9 @@ from contextlib import closing
 from support.reactor import Runner
 from twisted.internet.defer import Deferred
 
-from cobaltlike.component.store import Store
-from cobaltlike.component.worker import ThreadWorker
-from cobaltlike.core.waiting import sleep, within
+from cobaltlike.component.store.store import Store
+from cobaltlike.component.threads import ThreadWorker
+from cobaltlike.timing.waiting import sleep, within
 
 SCHEMA = ["CREATE TABLE notes (key INTEGER PRIMARY KEY, record TEXT NOT NULL)"]
 

@@ -2,7 +2,7 @@ import pytest
 
 from cobaltlike.config.reader import MAX_BYTES, SettingsError
 from cobaltlike.config.settings import Rebuild, Settings, load_settings
-from cobaltlike.system.hardware import Hardware
+from cobaltlike.system.drivers import Hardware
 
 SAMPLE = """\
 state_dir: state

@@ -14,7 +14,7 @@ import pytest
 from support.browser import chromium
 from support.lab import Lab, eventually
 
-from cobaltlike.operation.install import SHIPPED
+from cobaltlike.admin.install import SHIPPED
 
 pytestmark = pytest.mark.real
 

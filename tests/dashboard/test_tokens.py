@@ -9,7 +9,7 @@ import pytest
 from support.lab import PROGRAMS
 
 from cobaltlike.config.settings import parse_settings
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 
 GET = """
 import http.client, ssl, sys, urllib.parse

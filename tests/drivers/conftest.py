@@ -7,7 +7,7 @@ from support.reactor import Runner
 from twisted.logger import formatEvent, globalLogPublisher
 
 from cobaltlike.config.settings import parse_settings
-from cobaltlike.drivers.power.switchboard import Switchboard
+from cobaltlike.drivers.power.manager import Switchboard
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
 import pytest
 
 from cobaltlike.config.reader import SettingsError
-from cobaltlike.core.nodes import Node
+from cobaltlike.model.nodes import Node
 
 
 @pytest.fixture(params=["ipmi", "redfish"])

@@ -2,11 +2,11 @@ import pytest
 from support.fakes import finish, run_clock
 from twisted.internet.defer import CancelledError, Deferred
 
-from cobaltlike.core.nodes import Node
-from cobaltlike.core.waiting import sleep, together
 from cobaltlike.drivers.power import PowerError, Unreachable
+from cobaltlike.drivers.power.manager import Switchboard
 from cobaltlike.drivers.power.pacing import Pacing
-from cobaltlike.drivers.power.switchboard import Switchboard
+from cobaltlike.model.nodes import Node
+from cobaltlike.timing.waiting import sleep, together
 
 
 class Device:

@@ -10,9 +10,9 @@ from support.reactor import free_port, is_bound
 
 from cobaltlike.config.reader import SettingsError
 from cobaltlike.config.settings import load_settings
-from cobaltlike.core.nodes import Node
 from cobaltlike.drivers.power import PowerError
-from cobaltlike.drivers.power.switchboard import Switchboard
+from cobaltlike.drivers.power.manager import Switchboard
+from cobaltlike.model.nodes import Node
 
 PASSWORD = "opensesame"
 CONFIG = """\

@@ -7,9 +7,9 @@ import pytest
 from support.lab import eventually
 from support.reactor import free_port, is_bound
 
-from cobaltlike.core.nodes import Node
-from cobaltlike.core.waiting import together
 from cobaltlike.drivers.power import PowerError
+from cobaltlike.model.nodes import Node
+from cobaltlike.timing.waiting import together
 
 CONFIG = """\
 listen "127.0.0.1:{port}"

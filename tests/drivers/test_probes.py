@@ -3,11 +3,11 @@ import socket
 import pytest
 from support.reactor import free_port
 
-from cobaltlike.core.waiting import sleep, together
 from cobaltlike.drivers.commands import CommandError, run
 from cobaltlike.drivers.probe import ProbeError
 from cobaltlike.drivers.probe.ping import PingProbe
 from cobaltlike.drivers.probe.tcp import TcpProbe
+from cobaltlike.timing.waiting import sleep, together
 
 
 def test_tcp_probe(runner):

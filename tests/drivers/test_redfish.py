@@ -14,9 +14,9 @@ from support.certificates import write_certificate
 from support.lab import eventually
 from support.reactor import free_port, is_bound
 
-from cobaltlike.core.nodes import Node
-from cobaltlike.core.waiting import together
 from cobaltlike.drivers.power import PowerError
+from cobaltlike.model.nodes import Node
+from cobaltlike.timing.waiting import together
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("sushy")]
 

@@ -15,10 +15,10 @@ from twisted.internet.defer import CancelledError, Deferred
 
 from cobaltlike.config.reader import SettingsError
 from cobaltlike.config.secrets import Secret
-from cobaltlike.core.nodes import Node
-from cobaltlike.core.waiting import sleep
 from cobaltlike.drivers.power import PowerError
 from cobaltlike.drivers.power.redfish import Redfish
+from cobaltlike.model.nodes import Node
+from cobaltlike.timing.waiting import sleep
 
 STALL = object()
 

@@ -2,10 +2,10 @@ import pytest
 from support.lab import eventually, is_alive
 from twisted.internet.defer import CancelledError, Deferred
 
-from cobaltlike.core.nodes import Node
-from cobaltlike.core.waiting import sleep, together
 from cobaltlike.drivers.commands import run
 from cobaltlike.drivers.power import PowerError
+from cobaltlike.model.nodes import Node
+from cobaltlike.timing.waiting import sleep, together
 
 NODE = Node("n7", {"power": "c"})
 RELAY = """

@@ -12,10 +12,10 @@ import pytest
 from support.lab import eventually
 from support.reactor import free_port
 
-from cobaltlike.core.nodes import Node
-from cobaltlike.core.waiting import together
 from cobaltlike.drivers.power import PowerError
 from cobaltlike.drivers.power.pdu_models import MODELS
+from cobaltlike.model.nodes import Node
+from cobaltlike.timing.waiting import together
 
 pytestmark = pytest.mark.xdist_group("snmpd")
 

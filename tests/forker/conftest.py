@@ -11,7 +11,7 @@ import pytest
 from support.lab import eventually
 from support.sshd import Sshd
 
-from cobaltlike.core.sockets import socket_address
+from cobaltlike.host.sockets import socket_address
 
 
 class Forker:

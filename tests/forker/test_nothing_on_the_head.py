@@ -8,8 +8,8 @@ import pytest
 from support.sshd import needs_root
 
 from cobaltlike.drivers.launch.ssh import SshLauncher
-from cobaltlike.system import tasks
-from cobaltlike.system.books import Group
+from cobaltlike.system.execution import forker_tasks
+from cobaltlike.system.state import Group
 
 #: Runs a command in a mount namespace in which the first word is /etc/passwd.
 WITH_ACCOUNTS = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/passwd && exec "$@"']
@@ -20,7 +20,7 @@ def task_for(settings=None, **fields):
     fields = {"user": user, "location": ("n1",), "executable": "true", "events": ()} | fields
     group = Group(id=1, task="t", walltime_s=100, grace_s=100, **fields)
     launcher = SshLauncher(SshLauncher.Settings(allow_head=False, **settings or {}), None)
-    return tasks.task_of(group, launcher.wrap(tasks.script_of(group, 0), "127.0.0.1"))
+    return forker_tasks.task_of(group, launcher.wrap(forker_tasks.script_of(group, 0), "127.0.0.1"))
 
 
 @pytest.mark.parametrize(

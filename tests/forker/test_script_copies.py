@@ -16,8 +16,8 @@ from support.sshd import needs_root
 from cobaltlike.drivers.launch.local import LocalLauncher
 from cobaltlike.drivers.launch.ssh import SshLauncher
 from cobaltlike.providers.pilot import scripts
-from cobaltlike.system import tasks
-from cobaltlike.system.books import Group
+from cobaltlike.system.execution import forker_tasks
+from cobaltlike.system.state import Group
 
 pytestmark = needs_root
 
@@ -67,13 +67,15 @@ class Site:
             grace_s=100,
             events=(),
         )
-        script, launcher = tasks.script_of(group, 0), LocalLauncher(None, None)
+        script, launcher = forker_tasks.script_of(group, 0), LocalLauncher(None, None)
         self.tag = script.tag
         if self.node:
             launcher = SshLauncher(SshLauncher.Settings(**self.node.settings(login=login)), None)
         elif self.is_pilot:
             script = self._as_a_pilots_task(script)
-        self.forker.ask("start", vars(tasks.task_of(group, launcher.wrap(script, "127.0.0.1"))))
+        self.forker.ask(
+            "start", vars(forker_tasks.task_of(group, launcher.wrap(script, "127.0.0.1")))
+        )
 
     def output(self):
         return (path := self.top / "out/stdout").exists() and path.read_text()

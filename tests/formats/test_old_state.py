@@ -15,11 +15,11 @@ from support.busy import ALL_DAEMONS, OWNER, BusyWorld
 from support.world import ADMIN
 
 from cobaltlike import __version__
-from cobaltlike.component.store import Store
+from cobaltlike.admin import restore
+from cobaltlike.component.store.store import Store
 from cobaltlike.config.settings import Settings
-from cobaltlike.core.tokens import digest_of
 from cobaltlike.forker.spool import slots
-from cobaltlike.operation import restore
+from cobaltlike.host.tokens import digest_of
 from cobaltlike.sweep import Sweep
 
 VERSIONS = sorted(path.parent for path in old_state.FIXTURES.glob("*/state"))

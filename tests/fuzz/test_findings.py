@@ -5,13 +5,13 @@ from pathlib import Path
 import pytest
 from support.fuzzing import capped
 
-from cobaltlike.cli._directives import read_directives
+from cobaltlike.cli.jobs._directives import read_directives
 from cobaltlike.config.settings import parse_settings
-from cobaltlike.core import hostlists
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.formula import Formula
-from cobaltlike.core.local_time import zone_named
+from cobaltlike.faults import Fault
 from cobaltlike.inventory.headings import is_secret
+from cobaltlike.parsing import hostlists
+from cobaltlike.parsing.formula import Formula
+from cobaltlike.parsing.local_time import zone_named
 
 
 def test_chained_comparisons_within_each_other_are_scored_at_once():

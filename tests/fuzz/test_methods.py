@@ -14,10 +14,10 @@ from support.fakes import finish
 from support.fuzzing import VALUES, capped, made_by, mangle
 from support.world import ADMIN
 
-from cobaltlike.component.api import marked
-from cobaltlike.component.store import Store
-from cobaltlike.core.faults import Fault
-from cobaltlike.operation.databases import records
+from cobaltlike.admin.databases import records
+from cobaltlike.component.rpc.decorators import marked
+from cobaltlike.component.store.store import Store
+from cobaltlike.faults import Fault
 
 pytestmark = pytest.mark.timeout(1800)
 

@@ -12,14 +12,15 @@ from hypothesis import strategies as st
 from support.fuzzing import capped, files, mangled
 from support.old_state import FIXTURES, meaning
 
-from cobaltlike.cli import qsub
-from cobaltlike.cli._directives import read_directives
+from cobaltlike.cli.jobs import qsub
+from cobaltlike.cli.jobs._directives import read_directives
 from cobaltlike.cli.main import run
-from cobaltlike.core import addresses, arrays, durations, hostlists, local_time, urls
-from cobaltlike.core.cron import Cron
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.formula import NUMBERS, TEXTS, Formula
+from cobaltlike.faults import Fault
 from cobaltlike.inventory.formats import FORMATS, read_file
+from cobaltlike.model import arrays
+from cobaltlike.parsing import addresses, durations, hostlists, local_time, urls
+from cobaltlike.parsing.cron import Cron
+from cobaltlike.parsing.formula import NUMBERS, TEXTS, Formula
 from cobaltlike.sweep._combinations import plans_of
 from cobaltlike.sweep._file import SweepFile
 from cobaltlike.sweep._inputs import Inputs

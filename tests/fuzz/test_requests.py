@@ -8,7 +8,7 @@ from support.fuzzing import capped, files
 from support.lines import Line
 from support.world import ADMIN
 
-from cobaltlike.component import server
+from cobaltlike.component.rpc import http_server
 
 _ARGUMENTS = ([{"name": "*", "a": [1, -2.5, True, None, "é"], "b": {"c": []}}],)
 _CALL = {"jsonrpc": "2.0", "id": 1, "method": "get_resources", "params": _ARGUMENTS}
@@ -32,9 +32,11 @@ def connect(make_world, monkeypatch):
     async def at_once(work, *arguments):
         return work(*arguments)
 
-    monkeypatch.setattr(server, "deferToThread", at_once)
+    monkeypatch.setattr(http_server, "deferToThread", at_once)
     world = make_world(nodes=1, daemons=["system"])
-    listener = server.RpcServer(world.clock, world.lives["system"].dispatcher, lambda line: ADMIN)
+    listener = http_server.RpcServer(
+        world.clock, world.lives["system"].dispatcher, lambda line: ADMIN
+    )
     return lambda: Line(world, listener, ADMIN)
 
 
@@ -67,7 +69,7 @@ def test_heads(fuzz, connect, errors):
             reply = line.send(data[:70]) + line.send(data[70:])
         assert reply[:9] in ("HTTP/1.1 ", "") and not errors
         if not (line.disconnecting or reply):
-            line.world.clock.advance(server.BODY_TIMEOUT_S)
+            line.world.clock.advance(http_server.BODY_TIMEOUT_S)
             assert line.disconnected
         line.close()
 

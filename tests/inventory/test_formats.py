@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 from cobaltlike.inventory.formats import read_file
 
 SAMPLES = Path(__file__).parent / "samples"

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 
 SAMPLE = (Path(__file__).parent / "samples" / "powerman.conf").read_text()
 

@@ -1,6 +1,6 @@
 import pytest
 
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 
 A = "12:34:56:10:20:30"  # YAML itself takes this for a number.
 

@@ -2,7 +2,7 @@ import asyncio
 import socket
 
 from cobaltlike.drivers.boot.pxelinux import Pxelinux
-from cobaltlike.lab.furnish import Wishes, furnish
+from cobaltlike.lab.generate_config import Wishes, furnish
 from cobaltlike.lab.layout import Folder
 from cobaltlike.lab.node import SimulatedNode
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from support.lab import Lab, eventually
 
-from cobaltlike.core.faults import Fault
-from cobaltlike.lab.furnish import Wishes, furnish
+from cobaltlike.faults import Fault
+from cobaltlike.lab.generate_config import Wishes, furnish
 from cobaltlike.lab.layout import Folder
 from cobaltlike.lab.vm.parts import DROPBEAR, Parts
 

@@ -1,7 +1,7 @@
 import pytest
 from support.limits import rows
 
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 
 
 @pytest.fixture

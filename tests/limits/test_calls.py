@@ -9,18 +9,18 @@ from support.fakes import finish
 from support.lines import Line, head
 from support.world import ADMIN, user
 
-from cobaltlike.component.seats import Seats
-from cobaltlike.component.server import RpcServer
-from cobaltlike.core.arrays import parse_array
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.hostlists import members
-from cobaltlike.core.jobs import JobState
-from cobaltlike.core.lifecycle import Event
-from cobaltlike.dashboard.component import Dashboard
-from cobaltlike.dashboard.door import Loopback
+from cobaltlike.component.rpc.connection_limits import Seats
+from cobaltlike.component.rpc.http_server import RpcServer
+from cobaltlike.dashboard.api import Dashboard
+from cobaltlike.dashboard.auth import Loopback
 from cobaltlike.dashboard.web import WebServer
-from cobaltlike.queue_manager import requests
-from cobaltlike.queue_manager.books import Job, Run
+from cobaltlike.faults import Fault
+from cobaltlike.model.arrays import parse_array
+from cobaltlike.model.jobs import JobState
+from cobaltlike.model.lifecycle import Event
+from cobaltlike.parsing.hostlists import members
+from cobaltlike.queue_manager import job_fields
+from cobaltlike.queue_manager.state import Job, Run
 
 ANN = user("ann")
 JOB = {"nodes": 1, "walltime": 20, "command": "x", "outputdir": "/", "user_hold": True}
@@ -35,7 +35,7 @@ def keys(count):
     return {f"k{number}": "*" for number in range(count)}
 
 
-@pytest.mark.limit("Connections to one listener", "component.seats.MAX_IN_ALL")
+@pytest.mark.limit("Connections to one listener", "component.rpc.connection_limits.MAX_IN_ALL")
 def test_connections_in_all(both_sides):
     def fill(count):
         seats = Seats()
@@ -64,7 +64,7 @@ def test_the_dashboards_headers(world, most):
     assert (status(most), status(most + 1)) == ("200", "400")
 
 
-@pytest.mark.limit("Calls in a JSON-RPC batch", "component.jsonrpc.MAX_BATCH")
+@pytest.mark.limit("Calls in a JSON-RPC batch", "component.rpc.jsonrpc.MAX_BATCH")
 def test_batches(world, most):
     def answer(count):
         body = json.dumps([{"jsonrpc": "2.0", "id": 1, "method": "get_name"}] * count).encode()
@@ -84,23 +84,23 @@ def test_whole_numbers(world, most):
             world.system.ping(number)
 
 
-@pytest.mark.limit("Characters in such a key", "core.specs.MAX_KEY_LENGTH")
+@pytest.mark.limit("Characters in such a key", "parsing.queries.MAX_KEY_LENGTH")
 def test_long_keys(world, both_sides):
     both_sides(lambda size: world.system.get_resources([{"k" * size: "*"}]), "limit of 64 char")
 
 
-@pytest.mark.limit("Characters in a ``user`` argument", "component.identity.MAX_USER")
+@pytest.mark.limit("Characters in a ``user`` argument", "component.auth.identity.MAX_USER")
 def test_user_arguments(world, both_sides):
     both_sides(lambda size: world.system.nodes_up(["n1"], "u" * size), "limit of 128 char")
 
 
-@pytest.mark.limit("The ``limit`` of ``get_history``", "queue_manager.history.MAX_LIMIT")
+@pytest.mark.limit("The ``limit`` of ``get_history``", "queue_manager.history.search.MAX_LIMIT")
 def test_history(world, both_sides):
     both_sides(lambda count: world.queue_manager.get_history([{}], count), "1 to 10,000")
 
 
 @pytest.mark.real
-@pytest.mark.limit("Rows of ``get_usage``", "queue_manager.usage.MAX_ROWS")
+@pytest.mark.limit("Rows of ``get_usage``", "queue_manager.history.usage.MAX_ROWS")
 def test_usage(world, both_sides, most):
     def by_node(count):
         books, end = books_of(world), Event(9, "exiting", "")
@@ -116,34 +116,34 @@ def test_usage(world, both_sides, most):
 def weighing(size, **fields):
     """A job whose fields are so many bytes of JSON."""
     spec = JOB | {"args": [""] * 4, **fields}
-    room = size - requests._size(requests._read(spec, ANN))
+    room = size - job_fields._size(job_fields._read(spec, ANN))
     return spec | {"args": ["x" * len(range(part, room, 4)) for part in range(4)]}
 
 
-@pytest.mark.limit("A job's fields, as JSON", "queue_manager.requests.MAX_JOB_BYTES")
+@pytest.mark.limit("A job's fields, as JSON", "queue_manager.job_fields.MAX_JOB_BYTES")
 def test_a_jobs_size(world, both_sides):
     both_sides(lambda size: world.called_by(ANN).add_jobs([weighing(size)]), "may take 256 KiB")
 
 
-@pytest.mark.limit("Jobs in one call", "queue_manager.requests.MAX_BATCH")
+@pytest.mark.limit("Jobs in one call", "queue_manager.job_fields.MAX_BATCH")
 def test_jobs_in_a_call(both_sides):
     def read(count):
-        return requests.read_submissions([JOB, JOB | {"array": f"2-{count}"}], ANN)
+        return job_fields.read_submissions([JOB, JOB | {"array": f"2-{count}"}], ANN)
 
     both_sides(read, "at most 10,000 jobs")
 
 
-@pytest.mark.limit("Their fields together", "queue_manager.requests.MAX_BATCH_BYTES")
+@pytest.mark.limit("Their fields together", "queue_manager.job_fields.MAX_BATCH_BYTES")
 def test_a_calls_size(both_sides):
     def read(size):
         whole = {"user": "ann", "queue": "default", "kernel": "default"}
         array = weighing(2**17, array="1-511", **whole)
-        return requests.read_submissions([array, weighing(size - 511 * 2**17, **whole)], ANN)
+        return job_fields.read_submissions([array, weighing(size - 511 * 2**17, **whole)], ANN)
 
     both_sides(read, "may take 64 MiB")
 
 
-@pytest.mark.limit("Jobs in an array", "core.arrays.MAX_SIZE")
+@pytest.mark.limit("Jobs in an array", "model.arrays.MAX_SIZE")
 def test_arrays(both_sides):
     both_sides(lambda count: parse_array(f"1-{count}"), "limit of 10,000 jobs")
 
@@ -155,7 +155,7 @@ def test_arrays(both_sides):
             "args",
             lambda size: ["é" + "x" * (size - 2)],
             "limit of 65,536 bytes",
-            marks=pytest.mark.limit("One argument or variable", "core.fields.MAX_TEXT"),
+            marks=pytest.mark.limit("One argument or variable", "parsing.fields.MAX_TEXT"),
         ),
         pytest.param(
             "envs",
@@ -168,7 +168,7 @@ def test_arrays(both_sides):
             lambda size: "é" * size,
             "up to 4,096 characters",
             marks=pytest.mark.limit(
-                "Characters in a job name, path or value", "core.fields.MAX_LINE"
+                "Characters in a job name, path or value", "parsing.fields.MAX_LINE"
             ),
         ),
         pytest.param(
@@ -176,7 +176,7 @@ def test_arrays(both_sides):
             lambda size: "x" * size,
             "limit of 1024 characters",
             marks=pytest.mark.limit(
-                "Characters of kernel options", "core.fields.MAX_KERNEL_OPTIONS"
+                "Characters of kernel options", "parsing.fields.MAX_KERNEL_OPTIONS"
             ),
         ),
         pytest.param(
@@ -184,20 +184,20 @@ def test_arrays(both_sides):
             lambda count: list(keys(count)),
             "limit of 20 addresses",
             marks=pytest.mark.limit(
-                "Mail addresses of a job or a queue", "core.fields.MAX_MAILBOXES"
+                "Mail addresses of a job or a queue", "parsing.fields.MAX_MAILBOXES"
             ),
         ),
         pytest.param(
             "procs",
             int,
             "limit of 2,147,483,647",
-            marks=pytest.mark.limit("A count, such as of processes", "core.fields.MAX_COUNT"),
+            marks=pytest.mark.limit("A count, such as of processes", "parsing.fields.MAX_COUNT"),
         ),
         pytest.param(
             "walltime",
             lambda seconds: f"{seconds}s",
             "limit of ten years",
-            marks=pytest.mark.limit("A length of time", "core.durations.MAX_S"),
+            marks=pytest.mark.limit("A length of time", "parsing.durations.MAX_S"),
         ),
     ],
     ids=lambda value: value if str(value).isalpha() else "",
@@ -211,7 +211,7 @@ def test_names(world, both_sides):
     both_sides(lambda size: world.queue_manager.add_queues([{"name": "q" * size}]), "up to 127 of")
 
 
-@pytest.mark.limit("Attributes of a job or a node", "core.fields.MAX_ATTRIBUTES")
+@pytest.mark.limit("Attributes of a job or a node", "parsing.fields.MAX_ATTRIBUTES")
 def test_attributes(world, both_sides):
     def wired(count):
         return {"mac": "02:00:00:00:99:01", "power": "rack"} | keys(count - 2)
@@ -224,7 +224,7 @@ def test_attributes(world, both_sides):
     both_sides(lambda count: world.submit(attrs=wired(count), user_hold=True), "limit of 256")
 
 
-@pytest.mark.limit("Nodes of a leased job", "system.validation.MAX_LEASED")
+@pytest.mark.limit("Nodes of a leased job", "system.allocation.validation.MAX_LEASED")
 def test_leased_nodes(world, both_sides):
     def validate(count):
         return world.system.validate_job({"nodecount": count, "time": 20, "provider": "far"})
@@ -233,20 +233,20 @@ def test_leased_nodes(world, both_sides):
 
 
 @pytest.mark.limit(
-    "The next job id that an admin may choose", "queue_manager.books.MAX_CHOSEN_JOB_ID"
+    "The next job id that an admin may choose", "queue_manager.state.MAX_CHOSEN_JOB_ID"
 )
 def test_job_ids(world, both_sides, most):
     both_sides(world.queue_manager.set_jobid, "to 900000000")
     assert world.submit() == most
 
 
-@pytest.mark.limit("Hosts in a range", "core.hostlists.MAX_HOSTS")
+@pytest.mark.limit("Hosts in a range", "parsing.hostlists.MAX_HOSTS")
 def test_hosts(both_sides, most):
     hosts = both_sides(lambda count: members(f"a,b,n[5-{2 * count}/2]"), "limit of 100,000 hosts")
     assert len(hosts) == most
 
 
-@pytest.mark.limit("Characters in a name within a range", "core.hostlists.MAX_NAME")
+@pytest.mark.limit("Characters in a name within a range", "parsing.hostlists.MAX_NAME")
 def test_host_names(both_sides):
     both_sides(lambda size: members("n" * (size - 2) + "[1-10]"), "limit of 255 characters")
 
@@ -257,12 +257,12 @@ def test_host_names(both_sides):
         pytest.param(
             lambda size: "0." + "1" * (size - 2),
             "may have 1,000 characters",
-            marks=pytest.mark.limit("Characters in a formula", "core.formula.MAX_LENGTH"),
+            marks=pytest.mark.limit("Characters in a formula", "parsing.formula.MAX_LENGTH"),
         ),
         pytest.param(
             lambda depth: "-" * (depth - 1) + "size",
             "nested 50 deep",
-            marks=pytest.mark.limit("Nesting of a formula", "core.formula.MAX_DEPTH"),
+            marks=pytest.mark.limit("Nesting of a formula", "parsing.formula.MAX_DEPTH"),
         ),
         pytest.param(
             lambda count: f"max({'1,' * count})",
@@ -281,7 +281,7 @@ def repair(number, **fields):
 
 
 @pytest.mark.real
-@pytest.mark.limit("Reservations", "scheduler.reservations.MAX_RESERVATIONS")
+@pytest.mark.limit("Reservations", "scheduler.reservations.changes.MAX_RESERVATIONS")
 def test_reservations(world, most):
     world.start("scheduler")
     world.add_nodes(nodes := [f"m{number}" for number in range(100)])
@@ -291,7 +291,7 @@ def test_reservations(world, most):
         world.scheduler.add_reservations([last])
 
 
-@pytest.mark.limit("A reservation's cycle", "scheduler.reservations._LONGEST_CYCLE_S")
+@pytest.mark.limit("A reservation's cycle", "scheduler.reservations.changes._LONGEST_CYCLE_S")
 def test_cycles(world, both_sides):
     world.start("scheduler")
     spec, add = repair(0, partitions="n1", timezone="UTC"), world.scheduler.add_reservations

@@ -7,16 +7,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from cobaltlike.cli import _node_import, simulate
-from cobaltlike.cli._directives import read_directives
+from cobaltlike.cli.jobs._directives import read_directives
+from cobaltlike.cli.lab import simulate
+from cobaltlike.cli.nodes import _import
 from cobaltlike.client._submitted_files import on_the_wire, read_script
 from cobaltlike.config.reader import parse
 from cobaltlike.config.secrets import Secret
-from cobaltlike.core import fields
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 from cobaltlike.inventory.changes import Changes
 from cobaltlike.inventory.formats import read_file
 from cobaltlike.inventory.listing import BadInventory, Listing
+from cobaltlike.parsing import fields
 from cobaltlike.simulator import swf
 from cobaltlike.sweep._combinations import plans_of
 from cobaltlike.sweep._file import SweepFile
@@ -36,7 +37,7 @@ def file(tmp_path):
 
 @pytest.mark.limit(
     "A job's script, unless it is a binary",
-    "core.fields.MAX_SCRIPT",
+    "parsing.fields.MAX_SCRIPT",
     "client._submitted_files.MAX_SCRIPT",
 )
 def test_a_long_script(file, both_sides):
@@ -44,7 +45,7 @@ def test_a_long_script(file, both_sides):
     both_sides(lambda size: fields.script(on_the_wire(b"#" * size)), "limit of 4 MiB")
 
 
-@pytest.mark.limit("The part of a script read for ``#COBALT``", "cli._directives.MAX_READ")
+@pytest.mark.limit("The part of a script read for ``#COBALT``", "cli.jobs._directives.MAX_READ")
 def test_the_end_of_a_long_script(file, most):
     def words(size):
         script = file("#".ljust(size - len(last := "\n#COBALT -t 120")) + last)
@@ -53,7 +54,7 @@ def test_the_end_of_a_long_script(file, most):
     assert (words(most), words(most + 1)) == ([["-t", "120"]], [])
 
 
-@pytest.mark.limit("Characters in a ``#COBALT`` line", "cli._directives.MAX_LINE")
+@pytest.mark.limit("Characters in a ``#COBALT`` line", "cli.jobs._directives.MAX_LINE")
 def test_a_long_directive(file, both_sides):
     def read(size):
         return read_directives(str(file("#COBALT -h #".ljust(size))))
@@ -61,7 +62,7 @@ def test_a_long_directive(file, both_sides):
     both_sides(read, "line 1 is over the limit of 131,072 characters")
 
 
-@pytest.mark.limit("Words in a script's ``#COBALT`` lines", "cli._directives.MAX_WORDS")
+@pytest.mark.limit("Words in a script's ``#COBALT`` lines", "cli.jobs._directives.MAX_WORDS")
 def test_many_directives(file, both_sides):
     def read(count):
         return read_directives(str(file("#COBALT -h\n#COBALT" + " -h" * (count - 1))))
@@ -126,16 +127,16 @@ def test_problems(file, most):
     assert (reported, last[-33:]) == (problems(most), "stopped reading after 50 problems")
 
 
-@pytest.mark.limit("The changes of one import, as JSON", "cli._node_import.MAX_REQUEST_BYTES")
+@pytest.mark.limit("The changes of one import, as JSON", "cli.nodes._import.MAX_REQUEST_BYTES")
 def test_a_large_import(both_sides, most, monkeypatch):
     def apply(size):
         changes = Changes(specs=[{"a": "x" * (size - len('[{"a": ""}]'))}])
-        monkeypatch.setattr(_node_import, "plan", lambda *arguments: changes)
-        _node_import._apply(Listing(Path("f")), Namespace(down=False, queue=None))
+        monkeypatch.setattr(_import, "plan", lambda *arguments: changes)
+        _import._apply(Listing(Path("f")), Namespace(down=False, queue=None))
 
     sent = []
     system = SimpleNamespace(call=lambda method, specs: sent.append(len(json.dumps(specs))) or [])
-    monkeypatch.setattr(_node_import, "Connection", lambda name: system)
+    monkeypatch.setattr(_import, "Connection", lambda name: system)
     both_sides(apply, "limit of 15 MiB")
     assert max(sent) == most
 

@@ -10,19 +10,19 @@ from twisted.internet.defer import Deferred
 from twisted.internet.error import ProcessDone
 from twisted.python.failure import Failure
 
-from cobaltlike.cli import lab
+from cobaltlike.cli.lab import lab
 from cobaltlike.client import _fanout, _mpi
-from cobaltlike.component import audit
-from cobaltlike.core.jobs import JobState
-from cobaltlike.core.lifecycle import Event, recorded
+from cobaltlike.component.auth import audit_log
 from cobaltlike.drivers import commands
 from cobaltlike.drivers.power import PowerError, redfish_http
-from cobaltlike.lab import furnish
+from cobaltlike.lab import generate_config
+from cobaltlike.model.jobs import JobState
+from cobaltlike.model.lifecycle import Event, recorded
 from cobaltlike.providers.pilot.line import Line
-from cobaltlike.queue_manager import letters
-from cobaltlike.queue_manager.books import Job, Run
-from cobaltlike.system import provider_link
-from cobaltlike.system.site_scripts import SiteScripts
+from cobaltlike.queue_manager.mail import templates
+from cobaltlike.queue_manager.state import Job, Run
+from cobaltlike.system.leases import worker_client
+from cobaltlike.system.nodes.site_scripts import SiteScripts
 
 
 @pytest.mark.limit("Nodes in a lab", "lab.layout.MAX_NODES")
@@ -32,7 +32,10 @@ def test_a_labs_nodes(both_sides):
 
 @pytest.mark.limit("Virtual machines in a lab", "lab.layout.MAX_GUESTS")
 def test_a_labs_guests(both_sides):
-    both_sides(lambda count: furnish._rewired(None, furnish.Wishes(count, vm=True)), "at most 16")
+    both_sides(
+        lambda count: generate_config._rewired(None, generate_config.Wishes(count, vm=True)),
+        "at most 16",
+    )
 
 
 @pytest.mark.limit("Hosts in an MPI run", "client._mpi.MAX_HOSTS")
@@ -59,7 +62,9 @@ def test_a_programs_output(most):
     assert kept(f"{text}z") == f"{text[1:]}z"
 
 
-@pytest.mark.limit("Prologues, epilogues and hooks at once", "system.site_scripts.MAX_AT_ONCE")
+@pytest.mark.limit(
+    "Prologues, epilogues and hooks at once", "system.nodes.site_scripts.MAX_AT_ONCE"
+)
 def test_site_scripts(clock, most):
     scripts = SiteScripts((programs := FakeScripts(clock)).run, 300)
     for _ in range(most + 1):
@@ -80,10 +85,10 @@ def test_redfish_replies(clock, both_sides, most, monkeypatch):
     assert len(body) == most
 
 
-@pytest.mark.limit("A provider's reply", "system.provider_link.MAX_REPLY")
+@pytest.mark.limit("A provider's reply", "system.leases.worker_client.MAX_REPLY")
 def test_providers_replies(most):
     def hear(size):
-        worker, killed = provider_link._Worker("far"), []
+        worker, killed = worker_client._Worker("far"), []
         worker.transport, worker._kill = SimpleNamespace(write=len), lambda: killed.append(True)
         reply = worker.ask([])
         worker.outReceived(b"\n".rjust(size))
@@ -105,14 +110,14 @@ def test_holders_messages(both_sides):
     assert both_sides(receive, "limit of 1,048,576 bytes") == 7
 
 
-@pytest.mark.limit("Events in a timeline", "core.lifecycle.MAX_EVENTS")
+@pytest.mark.limit("Events in a timeline", "model.lifecycle.MAX_EVENTS")
 def test_timelines(most):
     events = tuple(Event(time, "queued", "") for time in range(most + 1))
     assert recorded((), *events[:-1]) == events[:-1]
     assert recorded((), *events) == (events[0], *events[2:])
 
 
-@pytest.mark.limit("A job's earlier runs", "queue_manager.books.MAX_EARLIER_RUNS")
+@pytest.mark.limit("A job's earlier runs", "queue_manager.state.MAX_EARLIER_RUNS")
 def test_earlier_runs(most):
     events, kept = (Event(0, "queued", ""),), []
     job = Job(id=1, user="a", nodes=1, walltime_s=1, command="x", outputdir="/", events=events)
@@ -123,13 +128,22 @@ def test_earlier_runs(most):
     assert kept[-2:] == [list(range(most)), list(range(1, most + 1))]
 
 
-@pytest.mark.limit("Characters of a value in a mail", "queue_manager.letters.MAX_VALUE_CHARS")
+@pytest.mark.limit(
+    "Characters of a value in a mail", "queue_manager.mail.templates.MAX_VALUE_CHARS"
+)
 def test_long_text_is_cut(most):
-    assert (letters._shown(text := "x" * most), letters._shown(f"{text}y")) == (text, f"{text}...")
+    assert (templates._shown(text := "x" * most), templates._shown(f"{text}y")) == (
+        text,
+        f"{text}...",
+    )
 
 
-@pytest.mark.limit("Characters of an argument in the admin log", "component.audit._MAX_LENGTH")
+@pytest.mark.limit(
+    "Characters of an argument in the admin log", "component.auth.audit_log._MAX_LENGTH"
+)
 def test_long_arguments_are_cut(most):
     names = ["x" * 96] * (most // 100)
-    assert audit._shown("node_list", names) == repr(names) and len(repr(names)) == most
-    assert audit._shown("node_list", longer := ["y" * 97, *names[1:]]) == f"{longer!r:.{most}}..."
+    assert audit_log._shown("node_list", names) == repr(names) and len(repr(names)) == most
+    assert (
+        audit_log._shown("node_list", longer := ["y" * 97, *names[1:]]) == f"{longer!r:.{most}}..."
+    )

@@ -11,8 +11,8 @@ from twisted.internet.defer import Deferred
 
 from cobaltlike.cli.main import run
 from cobaltlike.component.registration import stay_registered
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.tokens import digest_of
+from cobaltlike.faults import Fault
+from cobaltlike.host.tokens import digest_of
 from cobaltlike.locator.services import LAPSE_S, MAX_SERVICES
 from cobaltlike.locator.tokens import MAX_ENDED, MAX_VALID
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from cobaltlike.planner.backfill import Rules, Tier, plan
 from cobaltlike.planner.equivalence import equivalence_classes
 from cobaltlike.planner.placement import Layout, Request, by_loss, lowest
-from cobaltlike.planner.sieve import Order
+from cobaltlike.planner.prefilter import Order
 from cobaltlike.planner.timeline import Span, Timeline
 
 ALL = 0b1111

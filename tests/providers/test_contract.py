@@ -114,7 +114,7 @@ def test_a_leased_job_runs_its_script_as_submitted(far, active, site):
     output = site.work / f"{jobid}.output"
     eventually(lambda: output.exists() and output.read_text() == "hunter2\nbeside\n", PATIENCE_S)
     processes = subprocess.check_output(["ps", "-eww", "-o", "args"], text=True).splitlines()
-    stand_ins = [line for line in processes if "-m cobaltlike.providers.pilot.through" in line]
+    stand_ins = [line for line in processes if "-m cobaltlike.providers.pilot.exec_wrapper" in line]
     assert bool(stand_ins) == (far.driver == "pilot")
     assert "hunter2" not in "".join(stand_ins)
     (site.work / "go").touch()

@@ -16,7 +16,7 @@ from cobaltlike.config.reader import parse
 from cobaltlike.providers import Refused, Site, Standing, Unreachable, Wish
 from cobaltlike.providers.pilot import Pilot, provider, scripts
 from cobaltlike.providers.pilot.line import MAX_BYTES, address
-from cobaltlike.providers.pilot.order import order_of
+from cobaltlike.providers.pilot.request import order_of
 from cobaltlike.providers.pilot.staging import stage
 
 

@@ -7,14 +7,15 @@ import pytest
 from support.lab import eventually, is_alive
 from support.reactor import Runner
 
+from cobaltlike.admin.install import SHIPPED
 from cobaltlike.config.settings import parse_settings
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.waiting import within
-from cobaltlike.operation.install import SHIPPED
+from cobaltlike.faults import Fault
 from cobaltlike.providers import Refused, Site, Unreachable
-from cobaltlike.system import lessors, provider_link
-from cobaltlike.system.lessors import Lessor
-from cobaltlike.system.provider_link import ProviderLink
+from cobaltlike.system.leases import providers as lessors
+from cobaltlike.system.leases import worker_client
+from cobaltlike.system.leases.providers import Lessor
+from cobaltlike.system.leases.worker_client import ProviderLink
+from cobaltlike.timing.waiting import within
 
 
 @pytest.fixture
@@ -51,7 +52,7 @@ def test_a_crash_is_no_verdict_and_the_next_call_has_a_new_worker(poll):
 def test_a_worker_that_stalls_is_killed_with_what_it_started(poll, tmp_path, monkeypatch):
     pid = poll()
     with monkeypatch.context() as patch:
-        patch.setattr(provider_link, "TIMEOUT_S", 3)
+        patch.setattr(worker_client, "TIMEOUT_S", 3)
         with pytest.raises(Unreachable, match="no answer in 3 s"):
             poll("stall")
     child = int((tmp_path / "child").read_text())

@@ -1,7 +1,7 @@
 import pytest
 
-from cobaltlike.core.arrays import parse_array
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
+from cobaltlike.model.arrays import parse_array
 
 
 def states(world, first):

@@ -1,6 +1,6 @@
 import pytest
 
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 from support.fakes import one_timer
 from support.world import DAEMONS
 
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 
 
 def states(job):

@@ -4,12 +4,12 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from cobaltlike.core.groups import GROUP_LIFECYCLE, Cause, GroupState
-from cobaltlike.core.jobs import JobState
-from cobaltlike.core.lifecycle import Event
-from cobaltlike.queue_manager.books import Job, Run
-from cobaltlike.queue_manager.runs import informed
-from cobaltlike.system.books import Group
+from cobaltlike.model.jobs import JobState
+from cobaltlike.model.lifecycle import Event
+from cobaltlike.model.process_groups import GROUP_LIFECYCLE, Cause, GroupState
+from cobaltlike.queue_manager.run_status import informed
+from cobaltlike.queue_manager.state import Job, Run
+from cobaltlike.system.state import Group
 
 
 def may_follow(old, new):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 
 
 def test_same_script_needs_an_earlier_job_with_that_command(world):

@@ -1,7 +1,7 @@
 import pytest
 from support import unscheduled
 
-from cobaltlike.core.faults import Fault, Unavailable
+from cobaltlike.faults import Fault, Unavailable
 
 world = unscheduled.world
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 
 HOUR = 3600
 DAY = 24 * HOUR

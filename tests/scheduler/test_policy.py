@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 
 
 def started(world):

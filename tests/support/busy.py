@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from cobaltlike.config.settings import MailSettings
 from cobaltlike.providers import Wish
-from cobaltlike.queue_manager import mail
+from cobaltlike.queue_manager.mail import outbox
 from support.fakes import FakeClock
 from support.world import ADMIN, DAEMONS, World
 
@@ -28,7 +28,7 @@ class BusyWorld(World):
         super().__init__(folder, clock, nodes=0, daemons=(), settings=settings)
         self.settings = replace(self.settings, mail=MailSettings("127.0.0.1"))
         self.locator, self.mailbox = self.called_by(ADMIN, LOCATOR), None
-        self._mailing = mock.patch.object(mail, "_send", self._send)
+        self._mailing = mock.patch.object(outbox, "_send", self._send)
         self._mailing.start()
 
     def close(self):
@@ -88,7 +88,7 @@ class BusyWorld(World):
     def _send(self, settings, letter):
         if self.mailbox is None:
             raise ConnectionRefusedError
-        self.mailbox.append(mail._composed(letter, "cobaltlike@example.org"))
+        self.mailbox.append(outbox._composed(letter, "cobaltlike@example.org"))
 
     def _add_jobs(self):
         def submit(name, state, *shape, **fields):

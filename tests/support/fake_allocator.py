@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import msgspec
 from twisted.internet.defer import DeferredLock
 
-from cobaltlike.core.waiting import sleep
 from cobaltlike.providers import Refused, Standing, Status, Unreachable
+from cobaltlike.timing.waiting import sleep
 
 
 class FakeAllocator:

@@ -7,10 +7,10 @@ from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock
 from twisted.python.failure import Failure
 
-from cobaltlike.core.faults import Unavailable
-from cobaltlike.core.waiting import sleep
 from cobaltlike.drivers.commands import Finished
 from cobaltlike.drivers.power import PowerError, Unreachable
+from cobaltlike.faults import Unavailable
+from cobaltlike.timing.waiting import sleep
 
 BUILD_S = 100
 BOOT_S = 20

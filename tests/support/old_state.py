@@ -17,8 +17,9 @@ import msgspec
 import pytest
 from msgspec.structs import asdict, replace
 
-from cobaltlike.component import damage
-from cobaltlike.component.api import marked
+from cobaltlike.admin import backups
+from cobaltlike.component.rpc.decorators import marked
+from cobaltlike.component.store import integrity
 from cobaltlike.config.reader import Section
 from cobaltlike.config.secrets import Secret
 from cobaltlike.config.settings import load_settings
@@ -27,8 +28,7 @@ from cobaltlike.drivers.registry import find_driver
 from cobaltlike.forker import processes, spool
 from cobaltlike.forker.task import Report
 from cobaltlike.locator import tokens
-from cobaltlike.operation import backups
-from cobaltlike.system.lessors import Terms
+from cobaltlike.system.leases.providers import Terms
 from support.busy import ALL_DAEMONS, BusyWorld
 from support.fakes import FakeClock
 from support.sweeps import Bench
@@ -78,7 +78,7 @@ def unpack(fixture, folder):
     for dump in fixture.glob("state/*.sql"):
         with closing(sqlite3.connect(folder / dump.stem)) as database:
             database.executescript(f"PRAGMA synchronous = OFF; {dump.read_text()}")
-        damage.examine(folder / dump.stem)  # As a daemon does first.
+        integrity.examine(folder / dump.stem)  # As a daemon does first.
 
 
 def meaning(file):
@@ -123,7 +123,7 @@ def _write_state(world, target, patch):
             (version,) = database.execute("PRAGMA user_version").fetchone()
             lines = [*database.iterdump(), f"PRAGMA user_version = {version};\n"]
         (target / f"state/{daemon}.db.sql").write_text("\n".join(lines))
-        damage.note_made(target / f"state/{daemon}.db")
+        integrity.note_made(target / f"state/{daemon}.db")
 
 
 def _catch_outboxes_full(world):

@@ -16,17 +16,17 @@ from tempfile import TemporaryDirectory
 import msgspec
 
 from cobaltlike import client, sweep
-from cobaltlike.cli._completing import parser_of
+from cobaltlike.cli.common.completing import parser_of
 from cobaltlike.cli.main import SUMMARIES
-from cobaltlike.component.api import marked
+from cobaltlike.component.rpc.decorators import marked
 from cobaltlike.config.settings import Settings
-from cobaltlike.core.faults import Code
 from cobaltlike.dashboard import web
-from cobaltlike.dashboard.component import Dashboard
+from cobaltlike.dashboard.api import Dashboard
 from cobaltlike.dashboard.metrics import Metrics
 from cobaltlike.drivers.power.pacing import Pacing
+from cobaltlike.faults import Code
 from cobaltlike.sweep._file import Entries, StepEntry
-from cobaltlike.system.lessors import Terms
+from cobaltlike.system.leases.providers import Terms
 from support.busy import ALL_DAEMONS, BusyWorld
 from support.world import DAEMONS, Life, Wire
 

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from cobaltlike.config.network import DAEMONS
-from cobaltlike.lab.furnish import Wishes, furnish
+from cobaltlike.lab.generate_config import Wishes, furnish
 from cobaltlike.lab.layout import Folder
 from support.lab import PROGRAMS, eventually
 from support.namespace import Namespace

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from cobaltlike.sweep import Sweep, _run, _site, _sweep
-from cobaltlike.sweep._books import read_record
+from cobaltlike.sweep._journal import read_record
 from cobaltlike.sweep._results import NOTES, Results, log_of
 
 STEPS = "steps: [{name: work, run: ./work, get: [out]}]\n"

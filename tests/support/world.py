@@ -7,29 +7,29 @@ from functools import partial
 import msgspec
 from twisted.internet.defer import Deferred
 
-from cobaltlike.component import jsonrpc
-from cobaltlike.component.dispatch import Dispatcher
-from cobaltlike.component.identity import Caller, Role
-from cobaltlike.component.peer import result_of
-from cobaltlike.component.store import Store
+from cobaltlike.component.auth.identity import Caller, Role
+from cobaltlike.component.rpc import jsonrpc
+from cobaltlike.component.rpc.client import result_of
+from cobaltlike.component.rpc.dispatch import Dispatcher
+from cobaltlike.component.store.store import Store
 from cobaltlike.config.network import Network
 from cobaltlike.config.settings import parse_settings
-from cobaltlike.core.faults import Unavailable
 from cobaltlike.drivers.boot.pxelinux import Pxelinux
 from cobaltlike.drivers.launch.local import LocalLauncher
+from cobaltlike.drivers.power.manager import Switchboard
 from cobaltlike.drivers.power.pacing import Pacing
-from cobaltlike.drivers.power.switchboard import Switchboard
-from cobaltlike.locator import books as locator_books
-from cobaltlike.locator.component import Locator
-from cobaltlike.queue_manager import books as job_books
-from cobaltlike.queue_manager.component import QueueManager
-from cobaltlike.scheduler import books as scheduler_books
-from cobaltlike.scheduler.component import Scheduler
-from cobaltlike.system import books as node_books
-from cobaltlike.system.component import System
-from cobaltlike.system.hardware import BootFiles, Hardware
-from cobaltlike.system.lessors import Lessor, Terms
-from cobaltlike.system.site_scripts import SiteScripts
+from cobaltlike.faults import Unavailable
+from cobaltlike.locator import state as locator_books
+from cobaltlike.locator.api import Locator
+from cobaltlike.queue_manager import state as job_books
+from cobaltlike.queue_manager.api import QueueManager
+from cobaltlike.scheduler import state as scheduler_books
+from cobaltlike.scheduler.api import Scheduler
+from cobaltlike.system import state as node_books
+from cobaltlike.system.api import System
+from cobaltlike.system.drivers import BootFiles, Hardware
+from cobaltlike.system.leases.providers import Lessor, Terms
+from cobaltlike.system.nodes.site_scripts import SiteScripts
 from support.fake_allocator import FakeAllocator
 from support.fakes import FakeForker, FakeRack, FakeScripts, InlineWorker, finish, run_clock
 

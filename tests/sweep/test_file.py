@@ -2,7 +2,7 @@
 
 import pytest
 
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 from cobaltlike.sweep._combinations import plans_of
 from cobaltlike.sweep._file import SweepFile
 from cobaltlike.sweep._inputs import Inputs

@@ -7,7 +7,7 @@ from itertools import count
 
 import pytest
 
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 from cobaltlike.sweep import Combination, Report
 from cobaltlike.sweep._plan import Plan, Step
 from cobaltlike.sweep._results import Results

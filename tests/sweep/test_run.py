@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from cobaltlike.cli.main import run as command
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 
 FOUR = "parameters: {n: [1, 2, 3, 4]}\nresults: r/{n}\n"
 ONE = "parameters: {n: 1}\nresults: r/{n}\n"

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from cobaltlike.cli.main import run as command
-from cobaltlike.core.faults import Fault
+from cobaltlike.faults import Fault
 
 HEAD = "parameters: {n: [1, 2]}\nresults: r/{n}\ngather: '*.csv'\nretries: 0\n"
 STEPS = """\

@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from cobaltlike.core.text import is_name, natural_key
 from cobaltlike.drivers.boot import BootError
+from cobaltlike.parsing.text import is_name, natural_key
 
 # It comes last, because an iPXE script must start with its own mark.
 _TRAILER = "\n# cobaltlike made this from {entry}, adding: {options}\n"

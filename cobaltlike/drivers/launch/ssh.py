@@ -14,10 +14,10 @@ from importlib.resources import files
 from typing import Annotated
 
 from cobaltlike.config.values import Period
-from cobaltlike.core import script_copy
-from cobaltlike.core.text import quoted
 from cobaltlike.drivers.launch import Login, Place, Script
 from cobaltlike.drivers.ssh import SshSettings
+from cobaltlike.host import script_copy
+from cobaltlike.parsing.text import quoted
 
 _KEEPALIVES = 4
 _LONGEST_INTERVAL_S = 15  # A node that has rebooted refuses the next keepalive.

@@ -6,8 +6,8 @@
 import re
 from typing import Annotated, NamedTuple
 
-from cobaltlike.core.addresses import as_ip, parse_host
-from cobaltlike.core.text import quoted
+from cobaltlike.parsing.addresses import as_ip, parse_host
+from cobaltlike.parsing.text import quoted
 
 
 class Address(NamedTuple):

@@ -8,10 +8,10 @@ from typing import Any
 from msgspec import Struct
 
 from cobaltlike.config.secrets import Secret
-from cobaltlike.core.text import quoted
 from cobaltlike.drivers.commands import Finished
 from cobaltlike.drivers.power import PowerError, Unreachable
 from cobaltlike.drivers.power.programs import call, complaint
+from cobaltlike.parsing.text import quoted
 
 _STATES = {"on": True, "off": False, "unknown": None}
 _NO_ANSWER = 69  # EX_UNAVAILABLE

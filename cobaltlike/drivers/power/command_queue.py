@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from twisted.internet.defer import Deferred
 
-from cobaltlike.core.durations import as_words
-from cobaltlike.core.waiting import Clock, sleep, within
 from cobaltlike.drivers.power import PowerDriver, PowerError, Unreachable
-from cobaltlike.drivers.power.lanes import Lanes
+from cobaltlike.drivers.power.concurrency import Lanes
 from cobaltlike.drivers.power.pacing import Pacing
+from cobaltlike.parsing.durations import as_words
+from cobaltlike.timing.waiting import Clock, sleep, within
 
 _States = Mapping[str, bool | None]
 

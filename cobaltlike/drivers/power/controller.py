@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 from twisted.internet.defer import CancelledError
 
-from cobaltlike.core.durations import as_words
-from cobaltlike.core.waiting import Clock, sleep
 from cobaltlike.drivers.power import PowerError, Unreachable
 from cobaltlike.drivers.power.command_queue import CommandQueue
 from cobaltlike.drivers.power.pacing import Pacing
+from cobaltlike.parsing.durations import as_words
+from cobaltlike.timing.waiting import Clock, sleep
 
 
 class _Pending(NamedTuple):

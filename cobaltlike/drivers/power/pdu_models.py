@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Struct
 
-from cobaltlike.core.text import quoted
+from cobaltlike.parsing.text import quoted
 
 
 def _oid(text: str) -> str:

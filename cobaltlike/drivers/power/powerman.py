@@ -7,9 +7,9 @@ from typing import Any
 from msgspec import Struct
 
 from cobaltlike.config.values import Host, Port
-from cobaltlike.core.text import is_name, quoted
 from cobaltlike.drivers.power import PowerError, Unreachable
 from cobaltlike.drivers.power.programs import call
+from cobaltlike.parsing.text import is_name, quoted
 
 _NO_DAEMON, _UNKNOWN_NODE, _ACTION_PARTLY_FAILED, _QUERY_PARTLY_FAILED = 1, 209, 210, 211
 _STATES = {"on": True, "off": False, "unknown": None}

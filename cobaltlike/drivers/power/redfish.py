@@ -9,12 +9,12 @@ from msgspec import Struct, field
 
 from cobaltlike.config.secrets import Secret
 from cobaltlike.config.values import Port
-from cobaltlike.core.text import quoted
 from cobaltlike.drivers.power import PowerError
 from cobaltlike.drivers.power.bmc import Address, Template, address_of
 from cobaltlike.drivers.power.pacing import BmcPacing
 from cobaltlike.drivers.power.redfish_http import PORTS, NotFound, Service
 from cobaltlike.drivers.power.tls import Trust, read_authorities
+from cobaltlike.parsing.text import quoted
 
 _Aspect = TypeVar("_Aspect")
 

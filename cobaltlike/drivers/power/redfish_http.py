@@ -18,11 +18,11 @@ from twisted.protocols.tls import TLSMemoryBIOFactory
 from twisted.web.client import Agent, FileBodyProducer, RequestTransmissionFailed, ResponseFailed
 
 from cobaltlike.config.secrets import Secret
-from cobaltlike.core.text import printable
-from cobaltlike.core.tls import WrongCertificate
 from cobaltlike.drivers.power import PowerError, Unreachable
 from cobaltlike.drivers.power.bmc import Address
 from cobaltlike.drivers.power.tls import Trust
+from cobaltlike.host.tls import WrongCertificate
+from cobaltlike.parsing.text import printable
 
 T = TypeVar("T")
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from cobaltlike.core.health import power_failures
-from cobaltlike.core.waiting import together
 from cobaltlike.drivers.power import PowerError
 from cobaltlike.drivers.power.controller import Controller
+from cobaltlike.model.health import power_failures
+from cobaltlike.timing.waiting import together
 
 
 class Feed(NamedTuple):

@@ -14,9 +14,9 @@ from twisted.internet.defer import Deferred
 
 from cobaltlike.config.secrets import Secret
 from cobaltlike.config.values import Host, Period, Port
-from cobaltlike.core.text import quoted, suggestion
 from cobaltlike.drivers.power import PowerError, Unreachable
 from cobaltlike.drivers.power.pdu_models import MODELS, Model
+from cobaltlike.parsing.text import quoted, suggestion
 
 _AUTH = {
     "md5": snmp.USM_AUTH_HMAC96_MD5,

@@ -7,7 +7,7 @@ from typing import Any
 from OpenSSL import crypto
 from twisted.internet import ssl
 
-from cobaltlike.core.tls import ClientTls
+from cobaltlike.host.tls import ClientTls
 
 _PEM = re.compile(rb"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re.DOTALL)
 

@@ -4,11 +4,11 @@ import re
 import shlex
 from typing import Any
 
-from cobaltlike.core.text import printable
-from cobaltlike.core.waiting import within
 from cobaltlike.drivers.commands import CommandError, run
 from cobaltlike.drivers.probe import ProbeError
 from cobaltlike.drivers.ssh import SshSettings
+from cobaltlike.parsing.text import printable
+from cobaltlike.timing.waiting import within
 
 _SSH_FAILED = 255
 # A refused login is not among these: a build image may well refuse ours.

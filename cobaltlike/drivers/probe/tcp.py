@@ -9,7 +9,7 @@ from twisted.internet.error import ConnectError, DNSLookupError
 from twisted.internet.protocol import Factory, Protocol
 
 from cobaltlike.config.values import Period, Port
-from cobaltlike.core.waiting import within
+from cobaltlike.timing.waiting import within
 
 
 class TcpProbe:

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from cobaltlike.core.faults import Fault
-from cobaltlike.core.text import natural_key, printable
+from cobaltlike.faults import Fault
+from cobaltlike.parsing.text import natural_key, printable
 
 QEMU = "qemu-system-x86_64"
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from cobaltlike.core.text import counted, quoted, suggestion
+from cobaltlike.parsing.text import counted, quoted, suggestion
 from cobaltlike.providers import Refused
-from cobaltlike.providers.pilot.order import Order
+from cobaltlike.providers.pilot.request import Order
 
 #: Our folder in the pilot's sandbox.
 OURS = "cobaltlike"

@@ -19,7 +19,7 @@ from typing import NoReturn
 
 import msgspec
 
-from cobaltlike.core.sockets import peer_uid
+from cobaltlike.host.sockets import peer_uid
 from cobaltlike.providers import Refused
 from cobaltlike.providers.pilot import scripts
 from cobaltlike.providers.pilot.client import OURS, Client

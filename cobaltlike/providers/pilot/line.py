@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from cobaltlike.core.sockets import peer_uid
-from cobaltlike.providers.pilot.order import Order
+from cobaltlike.host.sockets import peer_uid
+from cobaltlike.providers.pilot.request import Order
 
 #: The holder's exit status when its order can never be met.
 NEVER = 78

@@ -20,13 +20,13 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cobaltlike.core.durations import as_words
-from cobaltlike.core.sockets import socket_address
-from cobaltlike.core.text import is_name, printable, quoted
 from cobaltlike.forker.task import Report, Task
+from cobaltlike.host.sockets import socket_address
+from cobaltlike.parsing.durations import as_words
+from cobaltlike.parsing.text import is_name, printable, quoted
 from cobaltlike.providers import TASK_PREFIX, Refused, Site, Standing, Status, Unreachable, Wish
 from cobaltlike.providers.pilot.line import NEVER, Brief, Line, address
-from cobaltlike.providers.pilot.order import Settings, order_of
+from cobaltlike.providers.pilot.request import Settings, order_of
 from cobaltlike.providers.worker import encode
 
 _FORKER_TIMEOUT_S = 20
@@ -161,7 +161,7 @@ class Pilot:
             return Status(Standing.PENDING, printable(word.state[:200]))
         if not all(map(is_name, word.hosts)):
             raise Unreachable("the pilot's client names a host that cannot be one")
-        through = (*_python("through"), record.session)
+        through = (*_python("exec_wrapper"), record.session)
         return Status(Standing.ACTIVE, hosts=word.hosts[: record.nodes], through=through)
 
     def _forker(self, *request: object) -> Any:

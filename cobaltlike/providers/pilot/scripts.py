@@ -16,7 +16,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cobaltlike.core import script_copy
+from cobaltlike.host import script_copy
 
 _JOB = """\
 folder={folder}

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from cobaltlike.providers.pilot.order import Transfer
+from cobaltlike.providers.pilot.request import Transfer
 
 
 def stage(transfers: Iterable[Transfer], sandbox: Path, direction: str) -> list[str]:

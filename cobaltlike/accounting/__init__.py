@@ -1,0 +1,1 @@
+"""Cobalt's daily accounting logs, which three daemons write."""

@@ -1,0 +1,82 @@
+"""Runs the checks, and leaves out those that an earlier finding makes meaningless."""
+
+import os
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from cobaltlike.admin import databases
+from cobaltlike.admin.account import Account
+from cobaltlike.admin.doctor import Finding, boot, daemons, network, permissions, power, scripts
+from cobaltlike.admin.doctor import nodes as node_checks
+from cobaltlike.admin.listeners import lives_here
+from cobaltlike.component.reactor import install_reactor
+from cobaltlike.config import secrets
+from cobaltlike.config.settings import Settings, load_settings
+from cobaltlike.faults import Fault
+from cobaltlike.model.jobs import Queue
+from cobaltlike.model.nodes import Node
+from cobaltlike.system.drivers import Hardware
+
+T = TypeVar("T")
+
+_EDIT = "Mend that, and run this again: other checks depend on it."
+
+
+def examine(file: Path) -> Iterator[Finding]:
+    try:
+        settings = load_settings(file)
+        account = Account.of(settings)
+    except Fault as fault:
+        remedy = _EDIT if file.exists() else "Run 'cobaltlike setup', or name a file with --config."
+        yield Finding("settings", str(fault), remedy)
+        return
+    if os.geteuid() not in (0, account.uid):
+        raise Fault(f"run this as root, to see what {account.name} may and may not do")
+    reactor = install_reactor()
+    has_nodes = lives_here(settings, "system")
+    hardware = (yield from _hardware(settings, account, reactor)) if has_nodes else None
+    yield from permissions.check(settings, file, account)
+    yield from daemons.check(settings)
+    yield from network.check(settings, account)
+    if hardware:
+        yield from boot.check(settings, account)
+    nodes = yield from _table(settings, account, "system", "nodes", Node)
+    queues = yield from _table(settings, account, "queue-manager", "queues", Queue)
+    if not has_nodes:
+        return
+    yield from node_checks.check(settings, nodes, queues)
+    account.become()  # What follows must work for the daemon, and is not root's to run.
+    yield from scripts.check(settings.system)
+    if hardware and nodes:
+        yield from power.check(hardware, nodes, reactor)
+
+
+def _hardware(
+    settings: Settings, account: Account, reactor: Any
+) -> Generator[Finding, None, Hardware | None]:
+    hardware = None
+    with secrets.collected() as found:
+        try:
+            hardware = Hardware.from_settings(settings.system, reactor)
+        except Fault as fault:
+            yield Finding("settings", str(fault), _EDIT)
+    for secret in {secret.path: secret for secret in found}.values():
+        yield from permissions.check_secret(secret, account)
+    return hardware
+
+
+def _table(
+    settings: Settings, account: Account, daemon: str, table: str, kind: type[T]
+) -> Generator[Finding, None, list[T] | None]:
+    """From the file, so that the daemon may be down. None if that cannot be read."""
+    path = settings.state_dir / f"{daemon}.db"
+    if not account.may(path, os.R_OK):
+        return None  # Its daemon has never run, or the permissions are wrong: both are reported.
+    try:
+        with account.acting():
+            return list(databases.records(path, table, kind).values())
+    except Fault as fault:
+        remedy = "If the file's folder is in order, put a backup in place: cobaltlike restore FILE"
+        yield Finding("state", str(fault), remedy)
+        return None

@@ -1,0 +1,194 @@
+"""Makes old books safe to carry on from.
+
+Anything may have happened since they were copied: a waiting job may have run, ids were given
+out, and a node may hold another user's disk. Only a script that is still in the forker's spool
+is known to be the one that the books mean. What admins have decided since is taken from the state
+that is replaced. Where that cannot be read, nothing is scheduled until an admin says so.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec.structs import replace
+from twisted.internet.defer import Deferred
+from twisted.internet.task import Clock
+from twisted.python.failure import Failure
+
+from cobaltlike.admin import databases
+from cobaltlike.admin.replaced_state import REWOUND_TO, Replaced, in_ms
+from cobaltlike.admin.restore_nodes import NodeAmendments, amend_nodes
+from cobaltlike.component.store.store import Store
+from cobaltlike.config.settings import SystemSettings
+from cobaltlike.locator import state as token_books
+from cobaltlike.model.jobs import WAITING, JobState, QueueState
+from cobaltlike.model.process_groups import SYSTEM_FAILURE, Cause, GroupState
+from cobaltlike.model.reservations import Reservation
+from cobaltlike.queue_manager import state as job_books
+from cobaltlike.queue_manager.dependencies import settled
+from cobaltlike.queue_manager.state import Job, Outcome
+from cobaltlike.scheduler.state import MIGRATIONS as SCHEDULER_MIGRATIONS
+from cobaltlike.system import state as node_books
+from cobaltlike.system.state import Group
+
+T = TypeVar("T")
+
+_UNKNOWN = "the state was restored from a backup, which does not say how this run ended"
+_MAY_HAVE_RUN = "the state was restored from a backup; this job may have run since it was made"
+
+
+@dataclass
+class Amendments:
+    next_job_id: int = 0
+    held: list[int] = field(default_factory=list)
+    failed: list[int] = field(default_factory=list)
+    continued: list[int] = field(default_factory=list)
+    tasks: set[str] = field(default_factory=set)  # Those in the spool that the books still own.
+    nodes: NodeAmendments = field(default_factory=NodeAmendments)
+    is_scheduling: bool = True
+    tokens_left_out: int = 0
+
+
+@dataclass
+class Amender:
+    replaced: Replaced
+    tasks: Collection[str]  # Those in the spool now.
+    settings: SystemSettings
+    taken: float  # When the backup was made.
+    now: float
+    skip_ids: int
+    trust_tokens: bool
+
+    def __post_init__(self) -> None:
+        self._groups: dict[str | None, Group] = {}  # By key, as the backup had them.
+        self._done = Amendments()
+
+    def amend(self, folder: Path) -> Amendments:
+        _change(folder / "system.db", node_books.MIGRATIONS, self._amend_system)
+        _change(folder / "queue-manager.db", job_books.MIGRATIONS, self._amend_jobs)
+        _change(folder / "scheduler.db", SCHEDULER_MIGRATIONS, self._amend_schedule)
+        if (folder / databases.TOKENS).exists():
+            _change(folder / databases.TOKENS, token_books.MIGRATIONS, self._amend_tokens)
+        return self._done
+
+    def _amend_system(self, store: Store) -> None:
+        books = node_books.Books(store)
+        self._advance(store, "group", 0)
+        for group in list(books.groups.values()):
+            self._groups[group.key] = group
+            if self._goes_on(group):
+                self._done.tasks.add(group.task)
+                continue
+            books.groups.delete(group.id)
+            if group.key:
+                books.reaped.put(group.key, self._ended(group))
+        self._done.nodes = amend_nodes(books, self.replaced, self.settings, self.now)
+        rewound_to = self.replaced.counters.get(REWOUND_TO, 0)
+        if self.replaced.nodes is None:
+            rewound_to = in_ms(self.taken)
+        store.table("counters", int).put(REWOUND_TO, rewound_to)
+
+    def _amend_schedule(self, store: Store) -> None:
+        switches = store.table("switches", bool)
+        if latest := self.replaced.schedule:
+            _fill(store, "reservations", Reservation, latest.reservations)
+            _fill(store, "counters", int, latest.counters)
+            switches.put("enabled", latest.switches.get("enabled", True))
+            own_queues = store.table("own_queues", bool)  # The scheduler retires those left over.
+            for name in latest.own_queues:
+                own_queues.put(name, True)
+        else:
+            store.table("counters", int).put(REWOUND_TO, in_ms(self.taken))
+        if self.replaced.gaps:
+            switches.put("enabled", False)
+        self._done.is_scheduling = switches["enabled"]
+
+    def _amend_tokens(self, store: Store) -> None:
+        """A valid token that only the backup has may have been revoked since."""
+        tokens = dict(self.replaced.tokens)
+        for digest, token in store.table("tokens", token_books.Token).items():
+            if token.revoked:
+                tokens[digest] = token
+            elif self.trust_tokens or token.expires <= self.now:
+                tokens.setdefault(digest, token)
+            elif digest not in tokens:
+                self._done.tokens_left_out += 1
+        _fill(store, "tokens", token_books.Token, tokens)
+
+    def _goes_on(self, group: Group) -> bool:
+        launched = group.phase in (GroupState.LAUNCHING, GroupState.RUNNING, GroupState.KILLING)
+        return launched and group.task in self.tasks
+
+    def _ended(self, group: Group) -> Group:
+        if group.phase is not GroupState.TERMINATED:
+            group = group.failed(self.now, _UNKNOWN)
+        return replace(group, env={})
+
+    def _amend_jobs(self, store: Store) -> None:
+        books = job_books.Books(store)
+        self._done.next_job_id = self._advance(store, "job", job_books.FIRST_JOB_ID - 1) + 1
+        for name, latest in self.replaced.queues.items():
+            if name in books.queues and latest.state is not QueueState.RUNNING:
+                books.queues.put(name, replace(books.queues[name], state=latest.state))
+        for job in list(books.jobs.values()):
+            if job.state in WAITING:
+                books.save(self._held(books, job))
+            elif job.state is not JobState.EXITING:
+                books.save(self._interrupted(books, job))
+
+    def _interrupted(self, books: job_books.Books, job: Job) -> Job:
+        group = self._groups.get(job.run_key)
+        if group and self._goes_on(group):
+            self._done.continued.append(job.id)
+            return job
+        due_again = group and group.phase is GroupState.TERMINATED and group.cause is Cause.NODE
+        unstarted = job.state is JobState.STARTING and not (group and group.starttime)
+        if unstarted or (due_again and job.state is JobState.RUNNING):
+            return self._held(books, job.moved(JobState.QUEUED, self.now, _UNKNOWN, run=None))
+        if group and group.phase is GroupState.TERMINATED:
+            return job  # The queue-manager will read its result.
+        self._done.failed.append(job.id)
+        job = job.ended(JobState.EXITING, self.now, _UNKNOWN, Outcome.FAILED)
+        return replace(job, exit_status=SYSTEM_FAILURE)
+
+    def _held(self, books: job_books.Books, job: Job) -> Job:
+        if not job.user_hold:
+            self._done.held.append(job.id)
+        job = settled(books, replace(job, user_hold=True), self.now, was=job)
+        return job.moved(job.state, self.now, _MAY_HAVE_RUN)
+
+    def _advance(self, store: Store, name: str, start: int) -> int:
+        counters = store.table("counters", int)
+        last = max(counters.get(name, start) + self.skip_ids, self.replaced.counters.get(name, 0))
+        return counters.put(name, last)
+
+
+def _fill(store: Store, name: str, kind: type[T], records: Mapping[str, T]) -> None:
+    """Make a table hold exactly these records."""
+    table = store.table(name, kind)
+    for key in table.keys() - records.keys():
+        table.delete(key)
+    for key, record in records.items():
+        table.put(key, record)
+
+
+class _StillClock(Clock):
+    def monotonic(self) -> float:
+        return self.seconds()
+
+
+class _Inline:
+    async def run(self, work: Callable[[], T]) -> T:
+        return work()
+
+
+def _change(path: Path, migrations: Sequence[str], transaction: Callable[[Store], None]) -> None:
+    """One transaction, with no reactor."""
+    clock, failures = _StillClock(), list[Failure]()
+    with closing(Store(path, migrations, clock, _Inline())) as store:
+        Deferred.fromCoroutine(store.write(lambda: transaction(store))).addErrback(failures.append)
+        clock.advance(0)
+    for failure in failures:
+        failure.raiseException()

@@ -1,0 +1,1 @@
+"""The commands that submit, change and follow jobs."""

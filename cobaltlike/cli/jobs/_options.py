@@ -1,0 +1,130 @@
+"""The flags that describe a job: on qsub's and qalter's command lines, and on #COBALT lines."""
+
+import argparse
+import re
+from collections.abc import Callable
+from typing import Any
+
+from cobaltlike.cli.common.arguments import checked, count, minutes
+from cobaltlike.model.arrays import job_names, parse_array
+from cobaltlike.parsing.durations import as_minutes
+from cobaltlike.parsing.text import quoted
+
+
+def add_alterable(parser: argparse.ArgumentParser) -> None:
+    """Those that qsub and qalter share."""
+    add = _adder(parser)
+    add("-n --nodecount", "N", "whole nodes", count)
+    add("-k --kernel", "IMAGE", "the image that the nodes get")
+    add("-K --kerneloptions", "OPTIONS", "added to the command line of the image's kernel")
+    text = "attributes that each node must have; also min_nodes=N"
+    add("--attrs", "K=V:...", text, attribute_pairs, action="extend")
+    text = "start when these jobs or arrays have succeeded; or none"
+    add("--dependencies", "ID:...", text, job_names, action="extend")
+    parser.add_argument("-h", "--held", action="store_true", help="wait for qrls before starting")
+    add("--jobname", "NAME", "a name for listings")
+    add("-A --project", "PROJECT", "the project that the job is for")
+    add("-M --notify", "ADDRESS:...", "who gets mail when the job starts and ends")
+    add("--proccount", "N", "COBALT_JOBSIZE (default: the number of nodes)", count)
+    add("--mode", "MODE", "interactive is as qsub -I; head runs the script on the head node")
+    add("-o --output", "FILE", "standard output")
+    add("-e --error", "FILE", "standard error")
+    add("--user_list --run_users", "USER:...", "others who may hold, release or delete the job")
+    # These are sent on, so that the queue-manager says why it does not support them.
+    for flag in ("--geometry", "--ion_kernel", "--ion_kerneloptions"):
+        add(flag, "VALUE", argparse.SUPPRESS)
+    for flag in ("--preemptable", "--run_project", "--disable_preboot", "--enable_preboot"):
+        parser.add_argument(flag, action="store_true", help=argparse.SUPPRESS)
+
+
+def add_job_options(parser: argparse.ArgumentParser) -> None:
+    add = _adder(parser)
+    text = "walltime: minutes, HH:MM:SS or 1h30m; 0 is the queue's longest"
+    add("-t --time", "TIME", text, _walltime)
+    add("-q --queue", "QUEUE", "the queue (default: default)")
+    add_alterable(parser)
+    add("--env", "K=V:...", "environment variables for the script", _variables, action="extend")
+    text = "a job for each index, as in 1-100, 0-90:10 or 1,5,7; 1-100%%4 runs 4 at a time"
+    add("--array", "INDEXES", text, _array)
+    parser.add_argument("--now", action="store_true", help="run now, or not at all")
+    add("--cwd", "DIR", "where the script starts and its output goes (default: here)")
+    text = "write PREFIX.output, .error and .cobaltlog; may hold $jobid"
+    add("-O --outputprefix", "PREFIX", text)
+    add("--debuglog", "FILE", "the job's log")
+    add("-i --inputfile", "FILE", "standard input")
+    add("-u --umask", "OCTAL", "for the script and its output files (default: yours)", _umask)
+
+
+def alterable_fields(options: argparse.Namespace) -> dict[str, Any]:
+    """What the flags of `add_alterable` say, by the names on the wire. Those not given are None."""
+    return {
+        "nodes": options.nodecount,
+        "procs": options.proccount,
+        "kernel": options.kernel,
+        "kerneloptions": options.kerneloptions,
+        "attrs": None if options.attrs is None else dict(options.attrs),
+        "all_dependencies": options.dependencies,
+        "user_hold": options.held or None,
+        "user_list": options.user_list,
+        "jobname": options.jobname,
+        "project": options.project,
+        "notify": options.notify,
+        "mode": options.mode,
+        "outputpath": options.output,
+        "errorpath": options.error,
+        "geometry": options.geometry,
+        "ion_kernel": options.ion_kernel,
+        "ion_kerneloptions": options.ion_kerneloptions,
+        "preemptable": options.preemptable or None,
+        "run_project": options.run_project or None,
+        "script_preboot": False if options.disable_preboot else options.enable_preboot or None,
+    }
+
+
+def _adder(parser: argparse.ArgumentParser) -> Callable[..., None]:
+    def add(
+        names: str, metavar: str, text: str, kind: Callable[[str], object] = str, **more: Any
+    ) -> None:
+        parser.add_argument(*names.split(), metavar=metavar, type=checked(kind), help=text, **more)
+
+    return add
+
+
+def _array(text: str) -> str:
+    parse_array(text)
+    return text
+
+
+def _walltime(text: str) -> float | None:
+    return as_minutes(minutes(text)) if text.strip() else None
+
+
+def attribute_pairs(text: str) -> list[tuple[str, str]]:
+    """A bare key means key=true, and no_key means key=false."""
+    terms = (term.partition("=") for term in re.split(r"(?<!\\):", text) if term)
+    return [(key, _unescaped(value)) if equals else _bare(key) for key, equals, value in terms]
+
+
+def _bare(key: str) -> tuple[str, str]:
+    return key.removeprefix("no_"), "false" if key.startswith("no_") else "true"
+
+
+def _variables(text: str) -> list[tuple[str, str]]:
+    """A colon starts a new variable only before NAME=, so that PATH=/a:/b is one."""
+    pairs = []
+    for term in re.split(r"(?<!\\):(?=[A-Za-z_]\w*=)", text):
+        name, equals, value = term.partition("=")
+        if not (name and equals):
+            raise ValueError(f"{quoted(term)} is not NAME=VALUE")
+        pairs.append((name, _unescaped(value)))
+    return pairs
+
+
+def _unescaped(value: str) -> str:
+    return re.sub(r"\\([:=])", r"\1", value)
+
+
+def _umask(text: str) -> int:
+    if not re.fullmatch("0?[0-7]{1,3}", text):
+        raise ValueError(f"{quoted(text)} is not an octal umask, such as 022")
+    return int(text, 8)

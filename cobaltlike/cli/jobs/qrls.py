@@ -1,0 +1,20 @@
+"""Release jobs from a user's hold, or from their dependencies.
+
+examples:
+  qrls 1000 1001
+  qrls --dependencies 1002
+"""
+
+from cobaltlike.cli.common.arguments import Parser
+from cobaltlike.cli.common.job_changes import Changes, after_release
+
+
+def main(program: str, arguments: list[str]) -> int:
+    parser = Parser(program, __doc__)
+    parser.add_jobs()
+    parser.add_argument("--dependencies", action="store_true", help="drop their dependencies")
+    parser.add_json()
+    parser.add_customary()
+    options = parser.parse_intermixed_args(arguments)
+    updates: object = {"all_dependencies": []} if options.dependencies else {"user_hold": False}
+    return Changes(parser, options).alter(updates, "release", after_release)

@@ -1,0 +1,1 @@
+"""The commands that need no hardware: the lab, the demo and the simulator."""

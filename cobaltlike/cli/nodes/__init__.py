@@ -1,0 +1,1 @@
+"""The commands for nodes, their images, their power and leases."""

@@ -1,0 +1,56 @@
+"""Take nodes out of service, put them back, or choose their queues. Running jobs go on.
+
+examples:
+  nodeadm --down --reason 'bad fan' node07
+  nodeadm --up 'node[05-08]'
+  nodeadm --queue default:short node07 node08
+  nodeadm --rebuild 'node[01-08]'
+"""
+
+from cobaltlike.cli.common.arguments import Parser
+from cobaltlike.cli.common.calls import add_debug, connect
+from cobaltlike.cli.nodes._listing import add_nodes, known_nodes, list_nodes
+from cobaltlike.parsing.hostlists import fold
+
+
+def main(program: str, arguments: list[str]) -> int:
+    parser = Parser(program, __doc__)
+    add_nodes(parser)
+    action = parser.add_mutually_exclusive_group(required=True)
+    action.add_argument("--down", action="store_true", help="give them no more jobs")
+    action.add_argument("--up", action="store_true", help="put them in service")
+    help = "write their disks anew for their next job"
+    action.add_argument("--rebuild", action="store_true", help=help)
+    action.add_argument("--queue", metavar="QUEUE:...", help="make them serve exactly these")
+    action.add_argument(
+        "-l", "--list_nstates", "--list", dest="list", action="store_true", help="list them, or all"
+    )
+    action.add_argument(
+        "-b", "--list_details", dest="details", action="store_true", help="with their attributes"
+    )
+    parser.add_argument("--reason", help="with --down: shown by nodelist")
+    parser.add_json()
+    add_debug(parser)
+    parser.set_defaults(noheader=False)
+    options = parser.parse_intermixed_args(arguments)
+    is_listing = options.list or options.details
+    if options.reason is not None and not options.down:
+        parser.error("--reason goes with --down")
+    if not (options.nodes or is_listing):
+        parser.error("name the nodes")
+    system = connect("system", options.debug)
+    names = known_nodes(system, options.nodes)
+    if options.down:
+        news = f"{fold(system.call('nodes_down', names, None, options.reason))}: down"
+    elif options.up:
+        news = f"{fold(system.call('nodes_up', names))}: in service"
+    elif options.rebuild:
+        news = f"{fold(system.call('nodes_rebuild', names))}: to be rebuilt for the next job"
+    elif options.queue is not None:
+        changed = system.call("set_queue_assignments", options.queue, names)
+        news = f"{fold(changed)}: serving {options.queue or 'no queue'}"
+    if is_listing or options.json:
+        list_nodes(system, names, options)
+    else:
+        print(news)
+    return 0

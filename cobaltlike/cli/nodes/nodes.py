@@ -1,0 +1,22 @@
+"""Import nodes from the file that a site already has, or export them.
+
+examples:
+  cobaltlike nodes import --dry-run rack.csv
+  cobaltlike nodes import --up rack.csv
+  cobaltlike nodes import /etc/ethers
+  cobaltlike nodes import --power pm /etc/powerman/powerman.conf
+  cobaltlike nodes export > nodes.csv
+  cobaltlike nodes export --format dnsmasq > /etc/dnsmasq.d/nodes.conf
+"""
+
+from cobaltlike.cli.common.arguments import Parser
+from cobaltlike.cli.nodes import _export, _import
+
+_ACTIONS = {"import": _import.main, "export": _export.main}
+
+
+def main(program: str, arguments: list[str]) -> int:
+    parser = Parser(program, __doc__)
+    parser.add_argument("action", choices=_ACTIONS, help="each has its own --help")
+    action = parser.parse_args(arguments[:1]).action
+    return _ACTIONS[action](f"{program} {action}", arguments[1:])

@@ -1,0 +1,83 @@
+"""Show a job's timeline, or list the latest jobs that have ended.
+
+examples:
+  cobaltlike history 1000
+  cobaltlike history 1000 --json
+  cobaltlike history '1000[]'
+  cobaltlike history -u alice -n 50
+"""
+
+from typing import Any
+
+from cobaltlike.cli.common.arguments import Parser, checked, count
+from cobaltlike.cli.common.job_history import start_of
+from cobaltlike.cli.common.job_names import ids_of
+from cobaltlike.cli.common.output import hosts, moment, print_fields, print_json, print_table
+from cobaltlike.cli.lab._site_log import site_log
+from cobaltlike.client._connection import Connection
+from cobaltlike.parsing.durations import as_clock
+from cobaltlike.simulator import swf
+
+_FIELDS = (
+    *("jobid", "jobname", "user", "queue", "state", "outcome", "exit_status", "reason", "nodes"),
+    *("location", "kernel", "walltime", "command", "outputpath", "errorpath"),
+    *("submittime", "starttime", "endtime", "events", "array_id", "array_index"),
+)
+
+
+def main(program: str, arguments: list[str]) -> int:
+    parser = Parser(program, __doc__)
+    parser.add_jobs("*")
+    parser.add_argument("-u", "--user", default="*", help="only this user's jobs")
+    parser.add_argument(
+        "-n", dest="limit", metavar="N", type=checked(count), default=20, help="how many (20)"
+    )
+    parser.add_argument(
+        "--swf", action="store_true", help="print all in the Standard Workload Format"
+    )
+    parser.add_json()
+    options = parser.parse_intermixed_args(arguments)
+    if options.swf:
+        if options.jobs or options.json:
+            parser.error("--swf goes with neither ids nor --json")
+        print("\n".join(swf.write(site_log(options.user))))
+        return 0
+    wanted = dict.fromkeys(_FIELDS, "*")
+    named = ids_of(options.jobs)
+    specs = [wanted | {"jobid": jobid} for jobid in named] or [wanted | {"user": options.user}]
+    has_arrays = any(isinstance(name, str) for name in options.jobs)
+    jobs = Connection("queue-manager").call("get_history", specs, options.limit)
+    for job in jobs:
+        job["starttime"] = start_of(job)
+    if options.json:
+        print_json(jobs[0] if len(options.jobs) == 1 and not has_arrays else jobs)
+    elif options.jobs and not has_arrays:
+        for job in jobs:
+            print(end="" if job is jobs[0] else "\n")
+            _print_job(job)
+    elif jobs:
+        headers = ["JobID", "User", "Ended", "RunTime", "Nodes", "Kernel", "Exit", "Outcome"]
+        print_table(headers, map(_row, jobs))
+    return 0
+
+
+def _print_job(job: dict[str, Any]) -> None:
+    print_fields(
+        [
+            ("Job", f"{job['jobid']} of {job['user']}, in queue {job['queue']}"),
+            ("Script", job["command"]),
+            ("Nodes", f"{hosts(job['location']) or job['nodes']} with image {job['kernel']}"),
+            ("State", f"{job['outcome'] or job['state']}: {job['reason']}"),
+            ("Exit status", job["exit_status"]),
+            ("Output", job["starttime"] and job["outputpath"]),
+        ]
+    )
+    print()
+    events = ([moment(event["time"]), event["state"], event["reason"]] for event in job["events"])
+    print_table(["Time", "State", "Event"], events)
+
+
+def _row(job: dict[str, Any]) -> list[object]:
+    ran = job["starttime"] and job["endtime"] and as_clock(job["endtime"] - job["starttime"])
+    rest = (job[key] for key in ("nodes", "kernel", "exit_status", "outcome"))
+    return [job["jobid"], job["user"], moment(job["endtime"]), ran, *rest]

@@ -1,0 +1,58 @@
+"""Hearing of jobs' changes as they happen, from the queue-manager's feed."""
+
+import math
+import time
+from collections.abc import Container
+from numbers import Real
+
+from cobaltlike.client._connection import Connection
+from cobaltlike.faults import Unavailable
+from cobaltlike.parsing.text import quoted
+
+LONGEST_POLL_S = 20
+#: Every job's changes are on the feed. This pause lets a busy site's add up between two polls.
+_BREATH_S = 0.005
+RETRY_S = 0.1
+
+
+def check_timeout(timeout: object) -> None:
+    """A walltime may be text, so users try that here too."""
+    if not isinstance(timeout, Real | None):
+        raise TypeError(f"timeout is a number of seconds, not {quoted(timeout)}")
+
+
+class Deadline:
+    def __init__(self, timeout_s: float | None) -> None:
+        self._at = math.inf if timeout_s is None else time.monotonic() + timeout_s
+
+    @property
+    def left_s(self) -> float:
+        return max(self._at - time.monotonic(), 0)
+
+
+class News:
+    def __init__(self, server: str | None, cursor: str | None = None) -> None:
+        self._server = server
+        self.cursor = cursor
+
+    def listen(self, jobids: Container[int], wait_s: float) -> dict[int, str] | None:
+        """The states of those that have changed, or None if any may have."""
+        deadline = Deadline(min(wait_s, LONGEST_POLL_S))
+        states: dict[int, str] = {}
+        has_gap = False
+        while True:
+            left_s = deadline.left_s
+            feed = Connection("queue-manager", self._server, patience_s=0, timeout_s=left_s + 10)
+            try:
+                page = feed.call("get_changes", self.cursor, left_s)
+            except Unavailable:
+                time.sleep(min(RETRY_S, left_s))
+                return None
+            self.cursor, has_gap = page["cursor"], has_gap or page["reset"]
+            for table, key, job in page["changes"]:
+                if table == "jobs" and key in jobids:
+                    states[key] = job["state"] if job else "done"
+            if not page["more"]:
+                if has_gap or states or not deadline.left_s:
+                    return None if has_gap else states
+                time.sleep(_BREATH_S)

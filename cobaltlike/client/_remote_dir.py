@@ -1,0 +1,180 @@
+"""A working folder on each of some hosts, and what can be done there."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+from cobaltlike.client import _scripts, _transfer
+from cobaltlike.client._fanout import Call, Fanout, Sink, complaint
+from cobaltlike.client._hosts import Host
+from cobaltlike.client._mpi import MpiRun
+from cobaltlike.client._shell import Command, line_of, program_of
+from cobaltlike.faults import Fault
+
+_REMOVE_S = 10
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a command went. `status` is None if it ran out of time, and 255 if it never began."""
+
+    host: str
+    status: int | None
+    stdout: str
+    stderr: str
+    stdout_truncated: bool = False
+    stderr_truncated: bool = False
+
+    @property
+    def truncated(self) -> bool:
+        """Whether either stream was too long to keep, and so lacks its beginning."""
+        return self.stdout_truncated or self.stderr_truncated
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0
+
+
+def require_success(what: str, results: Iterable[Result]) -> None:
+    if failed := [result for result in results if not result.ok]:
+        more = f", and on {len(failed) - 1} more" if len(failed) > 1 else ""
+        first = complaint(failed[0].host, failed[0].status, failed[0].stderr)
+        raise Fault(f"{what} failed on {first}{more}")
+
+
+class Workplace:
+    """`guard` raises once the hosts are no longer ours. As a context, it removes its folders."""
+
+    def __init__(
+        self,
+        hosts: Sequence[Host],
+        env: Mapping[str, str],
+        key: str | None = None,
+        guard: Callable[[], object] = lambda: None,
+    ) -> None:
+        self.hosts = hosts
+        self._env = dict(env)
+        self._key = key or os.urandom(8).hex()
+        self._guard = guard
+        self._shipped: set[str] = set()
+        self.is_used = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.remove(self.hosts)
+
+    def run(
+        self,
+        hosts: Sequence[Host],
+        command: Command,
+        env: Mapping[str, str],
+        timeout_s: float | None = None,
+        sink: Sink | None = None,
+    ) -> list[Result]:
+        request = self.request(line_of(command), env)
+        calls = [Call(host, request, timeout_s, sink, sink) for host in hosts]
+        Fanout(self._guard).run(calls)
+        return list(map(_result, calls))
+
+    def mpirun(
+        self,
+        hosts: Sequence[Host],
+        command: Command,
+        processes: int,
+        env: Mapping[str, str],
+        mpiexec: str = "mpiexec",
+        timeout_s: float | None = None,
+        sinks: tuple[Sink | None, Sink | None] = (None, None),
+        ships_program: bool = True,
+    ) -> Result:
+        request = partial(self.request, env={**_scripts.passed_on(), **env})
+        run = MpiRun(hosts, processes, request, self._guard)
+        if ships_program:
+            self._ship(program_of(command), run.hosts)
+        return _result(run.run(line_of(command), mpiexec, timeout_s, sinks))
+
+    def put(self, hosts: Sequence[Host], files: Mapping[str, Path], folder: str = ".") -> None:
+        """`files` are by the names that they get in `folder`."""
+        with tempfile.NamedTemporaryFile(prefix="cobaltlike-") as request:
+            request.write(self._first_line(_transfer.unpacking(folder)))
+            _transfer.pack(files, request)
+            request.flush()
+            Fanout(self._guard).run(calls := [Call(host, request.name) for host in hosts])
+        require_success("the copy", map(_result, calls))
+
+    def get(
+        self,
+        targets: Mapping[Host, Path],
+        patterns: Sequence[str],
+        folder: str = ".",
+        delivery: _transfer.Delivery | None = None,
+    ) -> dict[str, list[Path]]:
+        """Copy the matches in `folder` to each host's target. One that fails delivers nothing."""
+        request = self._first_line(_transfer.packing(folder, patterns))
+        delivery, found, failed = delivery or _transfer.Delivery(), {}, []
+        (base := Path(os.path.commonpath(targets.values()))).mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".cobaltlike-", dir=base) as name:
+            archives = {host: Path(name, f"{number}.tar") for number, host in enumerate(targets)}
+            calls = [
+                Call(host, request, on_stdout=partial(_append, archive), keeps_stdout=False)
+                for host, archive in archives.items()
+            ]
+            Fanout(self._guard).run(calls)
+            for call, (host, archive) in zip(calls, archives.items(), strict=True):
+                is_harmless = call.status == 1 and _transfer.is_only_growing(call.stderr.text)
+                if call.status and not is_harmless:
+                    failed.append(_result(call))
+                    continue
+                names = _transfer.unpack(archive, staging := archive.with_suffix(""))
+                if names:
+                    found[host.name] = delivery.add(host.name, staging, names, targets[host])
+        require_success("the copy", failed)
+        return found
+
+    def remove(self, hosts: Sequence[Host]) -> None:
+        """At best effort: a host that does not answer must not hold up its release."""
+        request = self._first_line(_scripts.REMOVE)
+        with suppress(Fault, OSError):
+            Fanout(lambda: None).run(Call(host, request, _REMOVE_S) for host in hosts)
+
+    def request(self, line: str, env: Mapping[str, str], log: str = "") -> bytes:
+        """For `Host.shell`: runs a line of shell for as long as its input stays open."""
+        names = [host.name for host in self.hosts]
+        script = _scripts.tethered(line, {**self._env, **env}, names, log)
+        return self._first_line(script)
+
+    def _first_line(self, script: str) -> bytes:
+        self.is_used = True
+        return _scripts.first_line(self._key, script)
+
+    def _ship(self, program: str, hosts: Sequence[Host]) -> None:
+        """A program such as ./solver is ours, unless the hosts have made their own."""
+        path = Path(program)
+        if "/" not in program or path.is_absolute() or ".." in path.parts or not path.is_file():
+            return
+        if program not in self._shipped:
+            results = self.run(hosts, ["test", "-e", program], {})
+            hosts = [host for host, result in zip(hosts, results, strict=True) if not result.ok]
+            if len(hosts) == len(results):
+                self._shipped.add(program)
+        if hosts:
+            self.put(hosts, {str(path): path})
+
+
+def _result(call: Call) -> Result:
+    out, err = call.stdout, call.stderr
+    return Result(
+        call.host.name, call.status, out.text, err.text, out.is_truncated, err.is_truncated
+    )
+
+
+def _append(file: Path, chunk: bytes) -> None:
+    with file.open("ab") as stream:
+        stream.write(chunk)

@@ -1,0 +1,74 @@
+"""Tells service-location when the accounts that have tokens expire.
+
+Only root can read that, so the daemon on the forker's host asks the forker and passes it on.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from twisted.internet.defer import Deferred
+from twisted.internet.endpoints import UNIXClientEndpoint
+from twisted.internet.error import ConnectError
+from twisted.internet.protocol import Factory, Protocol, connectionDone
+from twisted.python.failure import Failure
+
+from cobaltlike.component.log import log
+from cobaltlike.component.rpc.client import TIMEOUT_S, Peer
+from cobaltlike.faults import Fault, Unavailable
+from cobaltlike.host.sockets import socket_address
+from cobaltlike.timing.waiting import sleep, within
+
+PERIOD_S = 30
+
+_RETRY_S = 2
+_FORKER_TIMEOUT_S = 300
+
+
+async def report_expiries(reactor: Any, locator: Peer, run_dir: Path) -> None:
+    """Report at once, then in each period, and whenever a token has been made."""
+    wait_s, has_failed = 0, False
+    while True:
+        try:
+            users = await locator.call("get_token_users", wait_s, timeout_s=wait_s + TIMEOUT_S)
+            if users:
+                await locator.call("set_expiries", await _ask_forker(reactor, run_dir, users))
+            wait_s, has_failed = PERIOD_S, False
+        except Fault as fault:
+            if not has_failed:
+                log.info("cannot report accounts' expiry: {fault}; will retry", fault=fault)
+            wait_s, has_failed = 0, True
+            await sleep(reactor, _RETRY_S)
+
+
+async def _ask_forker(reactor: Any, run_dir: Path, users: list[str]) -> Any:
+    """This takes a connection of its own, since the answer may be slow and no job may wait."""
+    factory: Any = Factory.forProtocol(_Question)
+    factory.noisy = False
+    try:
+        endpoint = UNIXClientEndpoint(reactor, socket_address(run_dir, "forker"))
+        question: Any = await endpoint.connect(factory)
+        question.transport.write(msgspec.json.encode(["expiries", users]) + b"\n")
+        lines = await within(reactor, _FORKER_TIMEOUT_S, question.answer)
+        return msgspec.json.decode(lines[-1])["result"]
+    except ConnectError:
+        raise Unavailable("forker is not running") from None
+    except (OSError, LookupError, msgspec.DecodeError):
+        raise Unavailable("forker could not look the accounts up") from None
+
+
+class _Question(Protocol):
+    """Collects the forker's lines until it hangs up. The last one is the answer."""
+
+    transport: Any
+
+    def __init__(self) -> None:
+        self.answer: Deferred[list[bytes]] = Deferred(lambda _: self.transport.abortConnection())
+        self._received = bytearray()
+
+    def dataReceived(self, data: bytes) -> None:
+        self._received += data
+
+    def connectionLost(self, reason: Failure = connectionDone) -> None:
+        if not self.answer.called:
+            self.answer.callback(bytes(self._received).splitlines())

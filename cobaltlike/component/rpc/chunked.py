@@ -1,0 +1,17 @@
+"""Long replies, worked out a slice at a time, so that other callers are answered in between."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from cobaltlike.timing.waiting import Clock, in_slices
+
+
+class Rows(NamedTuple):
+    """Stands for the list `show(records)`."""
+
+    clock: Clock
+    records: Sequence[Any]
+    show: Callable[[Sequence[Any]], list[Any]]
+
+    async def encoded(self, encode: Callable[[list[Any]], bytes]) -> list[bytes]:
+        return await in_slices(self.clock, self.records, lambda some: [encode(self.show(some))])

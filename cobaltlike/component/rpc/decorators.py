@@ -1,0 +1,58 @@
+"""The decorators that turn a component's methods into its API."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from cobaltlike.component.auth.identity import Role
+from cobaltlike.parsing.queries import View
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass
+class Marks:
+    role: Role | None = None
+    public: bool = True
+    view: View[Any] | None = None
+    with_key: bool = False
+    period_s: float | None = None
+
+
+def exposed(role: Role, public: bool = True) -> Callable[[F], F]:
+    """Offer a method to callers with this role. Arguments are checked against its annotations.
+
+    A keyword-only `caller` is filled in. A `user` argument must be the caller's own name,
+    unless the caller is an admin, and becomes the caller's name when it is left out.
+    One that is not `public` stays out of the reference, and may change in any version.
+    """
+    return _mark(role=role, public=public)
+
+
+def query(view: View[Any], with_key: bool = False) -> Callable[[F], F]:
+    """Reply with the fields that the first argument's specs name, and perhaps the record's key."""
+    return _mark(view=view, with_key=with_key)
+
+
+def automatic(period: float) -> Callable[[F], F]:
+    """Run a method at start-up, and again `period` seconds after each run has ended."""
+    return _mark(period_s=period)
+
+
+def marked(component: object) -> dict[str, tuple[Callable[..., Any], Marks]]:
+    """A component's decorated methods, by name."""
+    members = ((name, getattr(type(component), name)) for name in dir(type(component)))
+    return {
+        name: (getattr(component, name), member.marks)
+        for name, member in members
+        if isinstance(getattr(member, "marks", None), Marks)
+    }
+
+
+def _mark(**marks: Any) -> Callable[[F], F]:
+    def decorate(method: F) -> F:
+        earlier = getattr(method, "marks", Marks())
+        vars(method)["marks"] = replace(earlier, **marks)
+        return method
+
+    return decorate

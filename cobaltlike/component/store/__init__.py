@@ -1,0 +1,1 @@
+"""A daemon's database, and the change feed by which others mirror it."""

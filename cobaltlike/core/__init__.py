@@ -1,1 +1,0 @@
-"""Records and small rules that every layer shares."""

@@ -1,0 +1,60 @@
+"""Who may look: anyone on loopback, and elsewhere whoever has a token."""
+
+from typing import Any, Protocol
+
+from cobaltlike.component.auth.identity import Accounts
+from cobaltlike.component.auth.tokens import LoginRefused, Logins
+from cobaltlike.component.rpc.client import TIMEOUT_S, Peer
+from cobaltlike.parsing.addresses import is_loopback
+from cobaltlike.timing.waiting import Clock
+
+RECHECK_S = 60
+
+
+class WrongHost(LoginRefused):
+    status = 403
+
+
+class Door(Protocol):
+    async def admit(self, address: str, host: bytes | None, authorization: bytes | None) -> None:
+        """Raises LoginRefused, or Unavailable."""
+
+
+class Loopback:
+    """Another site can point its own name at us, but its pages then send that name as Host."""
+
+    async def admit(self, address: str, host: bytes | None, authorization: bytes | None) -> None:
+        text = (host or b"").decode("latin-1").lower()
+        name = text[1:].partition("]")[0] if text.startswith("[") else text.partition(":")[0]
+        if not is_loopback(name):
+            raise WrongHost("this dashboard answers only to localhost and loopback addresses")
+
+
+class Tokens:
+    def __init__(self, clock: Clock, accounts: Accounts, locator: Peer) -> None:
+        self._logins = Logins(clock, accounts, {}, _Verdicts(clock, locator))
+
+    async def admit(self, address: str, host: bytes | None, authorization: bytes | None) -> None:
+        if not authorization:  # Every browser begins so, which must not count as a failure.
+            advice = "'cobaltlike token new' makes one; give it as the password, with any name"
+            raise LoginRefused(f"this dashboard needs a token: {advice}")
+        await self._logins.log_in(address, authorization)
+
+
+class _Verdicts:
+    """Service-location is asked about a good token once in a while, not for each request."""
+
+    def __init__(self, clock: Clock, locator: Peer) -> None:
+        self._clock = clock
+        self._locator = locator
+        self._good: dict[str, tuple[float, Any]] = {}
+
+    async def call(self, method: str, *arguments: Any, timeout_s: float = TIMEOUT_S) -> Any:
+        (digest,), now = arguments, self._clock.monotonic()
+        self._good = {key: kept for key, kept in self._good.items() if now < kept[0] + RECHECK_S}
+        if digest in self._good:
+            return self._good[digest][1]
+        verdict = await self._locator.call(method, digest, timeout_s=timeout_s)
+        if not verdict["problem"]:
+            self._good[digest] = now, verdict
+        return verdict

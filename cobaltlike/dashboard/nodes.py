@@ -1,0 +1,87 @@
+"""The nodes, images and leases, from the system daemon's feed."""
+
+from collections import deque
+from typing import Any
+
+from cobaltlike.dashboard.daemon_link import Link
+from cobaltlike.dashboard.view_model import Board
+from cobaltlike.model.images import ImageRecord
+from cobaltlike.model.leases import Lease
+from cobaltlike.model.lifecycle import Event
+from cobaltlike.model.nodes import COMING_UP, RESTING, Node, Phase
+
+NODE_STATES = ("free", "building", "running", "cleaning", "quarantined", "down")
+KEPT_MOVES = 50
+
+
+def state_of(node: Node) -> str:
+    if not node.enabled and node.claim is None:
+        return "down"
+    if node.quarantine:
+        return "down" if node.is_unavailable else "quarantined"
+    if node.phase in COMING_UP or node.phase is Phase.FAILED:
+        return "building"
+    if node.phase in RESTING:
+        return "building" if node.claim else "free"
+    if node.phase in (Phase.READY, Phase.PAUSED) and node.claim:
+        return "running" if node.claim.started else "building"
+    return "cleaning"
+
+
+class Machine:
+    def __init__(self, system: Link, board: Board) -> None:
+        self._board = board
+        #: The phases that each node has been seen in. No daemon stores these.
+        self.moves: dict[str, deque[Event]] = {}
+        self.nodes = system.mirror.table("nodes", Node, self._node_changed)
+        self.images = system.mirror.table("images", ImageRecord, self._image_changed)
+        self.leases = system.mirror.table("leases", Lease, self._lease_changed)
+        system.on_sync.append(self._forget_removed_nodes)
+
+    def _node_changed(self, name: str, old: Node | None, node: Node | None) -> None:
+        self._board.put("nodes", name, node and _node_row(node))
+        if node and node.since:
+            moves = self.moves.setdefault(name, deque(maxlen=KEPT_MOVES))
+            if not moves or (moves[-1].time, moves[-1].state) != (node.since, node.phase):
+                moves.append(Event(node.since, node.phase, _occasion(node)))
+
+    def _image_changed(self, key: str, old: ImageRecord | None, new: ImageRecord | None) -> None:
+        self._board.put("images", key, new)
+
+    def _lease_changed(self, key: int, old: Lease | None, lease: Lease | None) -> None:
+        shown = ("id", "provider", "jobid", "user", "size", "state", "since", "hosts", "reason")
+        self._board.put("leases", key, lease and {name: getattr(lease, name) for name in shown})
+
+    def _forget_removed_nodes(self) -> None:
+        self.moves = {name: moves for name, moves in self.moves.items() if name in self.nodes}
+
+
+def _node_row(node: Node) -> dict[str, Any]:
+    """Its attributes stay out: a site may keep anything in them."""
+    claim, quarantine = node.claim, node.quarantine
+    row = {
+        "name": node.name,
+        "rack": str(node.attributes.get("rack", "")),
+        "pool": node.pool,
+        "queues": node.queues,
+        "state": state_of(node),
+        "phase": node.phase,
+        "since": node.since,
+        "reason": "; ".join(filter(None, [node.note, quarantine.reason if quarantine else ""])),
+        "last_test": quarantine and quarantine.last_test,
+        "test_due": quarantine and quarantine.test_due,
+        "job": claim and claim.jobid,
+        "user": claim and claim.user,
+        "image": (claim and claim.image) or (node.order and node.order.image) or node.image,
+    }
+    return {key: value for key, value in row.items() if value}
+
+
+def _occasion(node: Node) -> str:
+    if node.reason:
+        return node.reason
+    if node.phase is Phase.QUARANTINED and node.quarantine:
+        return node.quarantine.reason
+    if node.order and node.order.jobid:
+        return f"{node.order.image} for job {node.order.jobid}"
+    return f"a test with {node.order.image}" if node.order and node.order.is_test else ""

@@ -1,0 +1,216 @@
+"""Writes a lab's files, keeping what an earlier run or its user put there."""
+
+import copy
+import secrets
+from collections.abc import Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import msgspec
+import yaml
+from msgspec.structs import replace
+
+from cobaltlike.config.network import DAEMONS
+from cobaltlike.config.reader import read_text
+from cobaltlike.config.settings import Settings, load_settings, parse_settings
+from cobaltlike.faults import Fault
+from cobaltlike.host.disk import replace_file
+from cobaltlike.lab.layout import HEAD_FOR_GUESTS, MAX_GUESTS, Folder, Wiring
+from cobaltlike.lab.vm.images import stock
+from cobaltlike.lab.vm.parts import check_host
+from cobaltlike.parsing.text import quoted
+
+DEFAULT_NODES = 8
+DEFAULT_BOOT_SECONDS = 1.0
+DEFAULT_GUESTS = 2
+DEFAULT_GUEST_BOOT_SECONDS = 45.0
+
+_IMAGES = {"default": "", "experimental": "", "broken": " lab.hang"}
+_ENTRY = """\
+DEFAULT {stage}
+LABEL {stage}
+  KERNEL {image}/vmlinuz
+  APPEND initrd={image}/{stage}.img lab.{stage}{extra}
+"""
+_GUEST_ENTRY = """\
+DEFAULT {stage}
+LABEL {stage}
+  KERNEL vm/vmlinuz
+  APPEND initrd=vm/initrd console=ttyS0 quiet no_timer_check{extra}
+"""
+
+
+class Wishes(NamedTuple):
+    """What the command line asks for. None keeps what the lab has."""
+
+    nodes: int | None = None
+    boot_seconds: float | None = None
+    rebuild: str | None = None
+    assignments: Sequence[str] = ()
+    vm: bool = False
+
+
+# Scalars stay text, as in the settings' own reader, so that rewriting a file keeps their meaning.
+_RESOLVERS = {
+    first: [rule for rule in rules if rule[0].endswith((":null", ":merge"))]
+    for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+
+
+class _Loader(yaml.SafeLoader):
+    yaml_implicit_resolvers = _RESOLVERS
+
+
+class _Dumper(yaml.SafeDumper):
+    yaml_implicit_resolvers = _RESOLVERS
+
+
+def furnish(folder: Folder, wishes: Wishes) -> tuple[Wiring, Settings]:
+    old = folder.read_wiring() if folder.wiring.exists() else None
+    wiring = _rewired(old, wishes)
+    text = _settings_text(folder, old, wiring, wishes)
+    settings = parse_settings(text, folder.settings)
+    if wiring.vm:
+        check_host()
+        stock(folder, _IMAGES)
+    for path in (folder.entries, folder.logs):
+        path.mkdir(parents=True, exist_ok=True)
+    if not folder.community.exists():
+        folder.community.touch(0o600)
+        folder.community.write_text(secrets.token_hex(12) + "\n")
+    if old is None:
+        for image, stage in product(_IMAGES, ("build", "boot")):
+            (folder.entries / f"{stage}-{image}").write_text(_entry(stage, image, wiring.vm))
+    if settings.network:
+        from cobaltlike.config.provision import provision  # Slow to import.
+
+        provision(settings.network)
+    replace_file(folder.settings, text.encode())
+    replace_file(folder.wiring, msgspec.json.encode(wiring) + b"\n")
+    return wiring, settings
+
+
+def _entry(stage: str, image: str, vm: bool) -> str:
+    building = f" lab.build={image} cobaltlike.head={HEAD_FOR_GUESTS}" if vm else ""
+    extra = building + _IMAGES[image] if stage == "build" else ""
+    return (_GUEST_ENTRY if vm else _ENTRY).format(stage=stage, image=image, extra=extra)
+
+
+def _fresh(wishes: Wishes) -> Wiring:
+    if wishes.vm:
+        return Wiring.fresh(wishes.nodes or DEFAULT_GUESTS, DEFAULT_GUEST_BOOT_SECONDS, vm=True)
+    return Wiring.fresh(wishes.nodes or DEFAULT_NODES, DEFAULT_BOOT_SECONDS)
+
+
+def _rewired(old: Wiring | None, wishes: Wishes) -> Wiring:
+    wiring = old or _fresh(wishes)
+    if wishes.vm and not wiring.vm:
+        raise Fault("this lab's nodes are simulated; use another folder for --vm")
+    if wiring.vm and (wishes.nodes or 0) > MAX_GUESTS:
+        raise Fault(f"a lab has at most {MAX_GUESTS} virtual machines")
+    if wishes.nodes and wishes.nodes < wiring.nodes:
+        raise Fault(f"this lab has {wiring.nodes} nodes and cannot shrink; use another folder")
+    boot_seconds = wiring.boot_seconds if wishes.boot_seconds is None else wishes.boot_seconds
+    return replace(wiring, nodes=wishes.nodes or wiring.nodes, boot_seconds=boot_seconds)
+
+
+def _settings_text(folder: Folder, old: Wiring | None, wiring: Wiring, wishes: Wishes) -> str:
+    """The user's text, comments and all, unless something in it has to change."""
+    text, before = "", {}
+    if folder.settings.exists():
+        if old is None:
+            raise Fault(f"{folder.settings} is not a lab's; use another folder")
+        load_settings(folder.settings)
+        text = read_text(folder.settings)
+        before = _defaults(old)
+    present = yaml.load(text, _Loader) or {}
+    wanted = copy.deepcopy(present)
+    changes = {key: value for key, value in _defaults(wiring).items() if before.get(key) != value}
+    if wishes.rebuild:
+        changes["system.pools.default.rebuild"] = wishes.rebuild
+    for key, value in [*changes.items(), *map(_assignment, wishes.assignments)]:
+        _assign(wanted, key, value)
+    return text if wanted == present else yaml.dump(wanted, Dumper=_Dumper, sort_keys=False)
+
+
+def _defaults(wiring: Wiring) -> dict[str, str]:
+    deadline = f"{4 * wiring.boot_seconds + 5:g}s"
+    pool = {
+        "rebuild": "always",
+        "idle_time": "60s",
+        "build_timeout": deadline,
+        "boot_timeout": deadline,
+        "retest_after": f"{wiring.boot_seconds + 4:g}s",
+        "lost_after": deadline,
+        "probe_interval": f"{min(max(wiring.boot_seconds / 10, 0.05), 1):g}s",
+        "probe.driver": "tcp",
+        "probe.port": wiring.port,
+    }
+    pdu = {
+        "driver": "snmp",
+        "model": "apc-rpdu",
+        "port": wiring.port,
+        "community_file": "pdu.community",
+        "stagger": "0",
+        "off_time": "0",
+        "poll_interval": "0.2s",
+        "confirm_timeout": "2s",
+    }
+    defaults = {
+        "run_dir": "run",
+        "state_dir": "state",
+        "forker.allow_root": "true",
+        "system.min_walltime": "0",
+        "system.hold_time": "20s",
+        "system.kill_grace": "3s",
+        "system.orphan_grace": "30s",
+        "system.audit_interval": "10s",
+        "system.callback.address": wiring.head,
+        "system.callback.port": wiring.port,
+        "system.boot.folder": "tftpboot/pxelinux.cfg",
+        **{f"system.pools.default.{key}": value for key, value in pool.items()},
+        "dashboard.listen": wiring.head,
+        "dashboard.port": wiring.port + len(DAEMONS) + 1,
+        "network.folder": "network",
+        "network.host": wiring.head,
+        "network.listen": wiring.head,
+        **{
+            f"network.{name.replace('-', '_')}.port": port
+            for port, name in enumerate(DAEMONS, wiring.port + 1)
+        },
+    }
+    if wiring.vm:
+        defaults |= _guest_defaults(wiring)
+    for name, address in wiring.pdus.items():
+        defaults |= {f"system.power.{name}.{k}": v for k, v in {**pdu, "address": address}.items()}
+    return {key: str(value) for key, value in defaults.items()}
+
+
+def _guest_defaults(wiring: Wiring) -> dict[str, object]:
+    ssh = {"driver": "ssh", "port": wiring.port, "login": "root", "identity_file": "vm/ssh_key"}
+    # QEMU takes a connection to a guest that is not up yet, and lets it wait.
+    probe = ssh | {"command": "grep -qxF {image} /etc/image", "timeout": "15s"}
+    return {
+        f"system.pools.default.{part}.{key}": value
+        for part, settings in {"probe": probe, "launch": ssh}.items()
+        for key, value in settings.items()
+    }
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    try:
+        if key and equals:
+            return key, yaml.load(value, _Loader)
+    except yaml.YAMLError:
+        pass
+    raise Fault(f"--set {quoted(text)}: expected KEY=VALUE, such as system.kill_grace=10s")
+
+
+def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
+    *parents, last = key.split(".")
+    for parent in parents:
+        if not isinstance(tree.get(parent), dict):
+            tree[parent] = {}
+        tree = tree[parent]
+    tree[last] = value

@@ -1,0 +1,1 @@
+"""The records that daemons exchange, and the tables of their states."""

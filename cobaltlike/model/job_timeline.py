@@ -1,0 +1,52 @@
+"""What has become of jobs, and what lies ahead of them. Nothing here is private."""
+
+from msgspec import Struct
+
+from cobaltlike.model.jobs import JobState
+from cobaltlike.model.lifecycle import Event
+
+MAX_STORIES = 1000
+
+
+class Stay(Struct, frozen=True, gc=False, omit_defaults=True):
+    """A job's time on some nodes."""
+
+    nodes: tuple[str, ...]
+    placed: float
+    started: float | None = None  # When its script did, if it has.
+    ended: float | None = None
+    requeued: bool = False
+
+
+class Story(Struct, frozen=True, gc=False, omit_defaults=True):
+    id: int
+    user: str
+    queue: str
+    state: JobState
+    nodes: int
+    walltime_s: float
+    image: str
+    events: tuple[Event, ...]
+    name: str | None = None
+    project: str | None = None
+    provider: str | None = None
+    held_s: float = 0
+    stays: tuple[Stay, ...] = ()
+    outcome: str | None = None
+    ending: Event | None = None
+    exit_status: int | None = None
+
+
+class Outlook(Struct, gc=False, omit_defaults=True):
+    """What some queued jobs wait for. One with planned `nodes` is for a single job."""
+
+    jobs: list[int]
+    reason: str  # Follows "it".
+    start: float | None = None
+    build_s: float = 0
+    nodes: tuple[str, ...] = ()
+
+
+def forecast_pause_s(took_s: float) -> float:
+    """How long a viewer leaves the scheduler alone after a forecast that took so long."""
+    return min(max(1, 30 * took_s), 120)

@@ -1,0 +1,232 @@
+"""A node, as the system daemon keeps and publishes it."""
+
+from enum import StrEnum
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cobaltlike.model.lifecycle import Lifecycle
+from cobaltlike.model.reservations import Booking
+from cobaltlike.parsing.fields import Scalar
+
+
+class Phase(StrEnum):
+    """Where the hardware is."""
+
+    OFF = "off"  # Powered off.
+    ON = "on"  # Switched on by an admin. A job may still take it.
+    WARM = "warm"  # Up, with no process group, until its pool's idle time is over.
+    CHECKING = "checking"  # Was warm; a probe must confirm that it still is.
+    CYCLING = "cycling"  # Being relinked and powered off.
+    POWERING = "powering"  # Seen off since the link changed, so a callback is this build's.
+    BUILDING = "building"  # On; its callback is due.
+    BOOTING = "booting"  # Linked to the boot entry; an answer to the probe is due.
+    PREPARING = "preparing"  # Up; the prologue runs.
+    READY = "ready"  # Its process group's to use, for as long as it keeps answering.
+    PAUSED = "paused"  # Powered off at the wish of the job that has it.
+    FAILED = "failed"  # Did not come up; its process group decides who is to blame.
+    CLEANING = "cleaning"  # The epilogue runs.
+    RELEASING = "releasing"  # Being powered off.
+    QUARANTINED = "quarantined"  # Waits for its next test.
+
+
+COMING_UP = frozenset(
+    {Phase.CHECKING, Phase.CYCLING, Phase.POWERING, Phase.BUILDING, Phase.BOOTING, Phase.PREPARING}
+)
+RESTING = frozenset({Phase.OFF, Phase.ON, Phase.WARM})
+
+_SETBACK = {Phase.CYCLING, Phase.FAILED, Phase.RELEASING, Phase.PAUSED}
+_UP = {Phase.PREPARING, Phase.READY, Phase.WARM}
+_LIFECYCLE = Lifecycle(
+    {
+        Phase.OFF: {Phase.CYCLING, Phase.RELEASING, Phase.ON},
+        Phase.ON: {Phase.CYCLING, Phase.OFF},
+        Phase.WARM: {Phase.CHECKING, Phase.CYCLING, Phase.RELEASING, Phase.ON, Phase.OFF},
+        Phase.CHECKING: {*_UP, *_SETBACK},
+        Phase.CYCLING: {Phase.POWERING, *_SETBACK},
+        Phase.POWERING: {Phase.BUILDING, Phase.BOOTING, *_SETBACK},
+        Phase.BUILDING: {Phase.BOOTING, *_SETBACK},
+        Phase.BOOTING: {*_UP, *_SETBACK},
+        Phase.PREPARING: {Phase.READY, Phase.CLEANING, *_SETBACK},
+        Phase.READY: {Phase.CLEANING, Phase.WARM, Phase.RELEASING, Phase.CYCLING, Phase.PAUSED},
+        Phase.PAUSED: {Phase.CYCLING, Phase.RELEASING, Phase.PAUSED},
+        Phase.FAILED: {Phase.CYCLING, Phase.RELEASING, Phase.PAUSED},
+        Phase.CLEANING: {Phase.WARM, Phase.RELEASING},
+        Phase.RELEASING: {Phase.OFF, Phase.CYCLING, Phase.QUARANTINED},
+        Phase.QUARANTINED: {Phase.CYCLING, Phase.RELEASING},
+    }
+)
+
+PowerAction = Literal["on", "off", "cycle"]
+
+
+class Claim(Struct, frozen=True, gc=False, omit_defaults=True):
+    """A job's right to a node: a hold that `expires`, until a process `group` takes it over."""
+
+    jobid: str
+    ends: float  # When its walltime is over, if that has `started`, or else if it started at once.
+    expires: float | None = None
+    group: int | None = None
+    user: str | None = None
+    image: str | None = None
+    started: bool = False
+    made: float = 0
+    planned: bool = False  # Our scheduler made it, for the job as it was then.
+
+    def has_expired(self, now: float) -> bool:
+        """A hold also ends when the clock is set back past its beginning."""
+        return not self.made <= now < (self.expires or 0)
+
+
+class Obstacle(StrEnum):
+    """The way in which a node failed."""
+
+    DEADLINE = "deadline"  # It did not call back, or did not boot, in time.
+    PROLOGUE = "prologue"
+    EPILOGUE = "epilogue"
+    POWER = "power"
+    SILENCE = "silence"  # It was up, and stopped answering.
+    HEAD = "head"  # The links or the probe do not work, which is not the node's doing.
+
+
+class Failure(Struct, frozen=True, gc=False):
+    """A failure that may be the site's, because no other node has done the same thing since."""
+
+    kind: Obstacle
+    shared: str  # What the node has in common with others: its power controller, or its pool.
+    time: float
+    reason: str
+
+
+class Errand(StrEnum):
+    """What a running job has asked of one of its nodes."""
+
+    OFF = "off"
+    BOOT = "boot"
+    REIMAGE = "reimage"
+
+
+class Order(Struct, frozen=True, gc=False, omit_defaults=True):
+    """What a node is being brought up for. It stays until the node rests again."""
+
+    image: str
+    began: float
+    options: str = ""
+    jobid: str = ""
+    user: str | None = None  # None for a test of the node itself, or a build `ahead`.
+    watched: bool = True
+    ahead: bool = False  # For a reservation that is about to begin.
+    attempt: int = 1
+    from_scratch: bool = False  # It takes every step that the pool has, so success proves them.
+    build_s: float | None = None
+    boot_s: float | None = None
+    must_fall: bool = False  # The build image answers the probe, and has not been seen to stop.
+    obstacle: Obstacle | None = None
+    errand: Errand | None = None  # With one, a node that is not ready is not lost.
+    met_outage: bool = False  # An outage ended while it was under way, so it may start over.
+    restarted: bool = False  # It has started over for that reason, which it does only once.
+
+    @property
+    def is_test(self) -> bool:
+        return self.user is None and not self.ahead
+
+
+class Quarantine(Struct, frozen=True, gc=False, omit_defaults=True):
+    """Keeps a node from jobs until it has passed a test."""
+
+    reason: str
+    test_due: float
+    last_test: str = ""  # Why that failed.
+    kind: Obstacle | None = None
+    since: float = 0
+    outage: bool = False  # The site is to blame, not the node, which is shown as unavailable.
+    tests: int = 0  # Those that it has failed in that outage.
+    passed: bool = False  # It ends once the node has been cleaned and powered off.
+
+
+class Switching(Struct, frozen=True, gc=False, omit_defaults=True):
+    """The latest power command of an admin, or of the job that has the node."""
+
+    action: PowerAction
+    user: str
+    pending: bool = True
+    error: str | None = None
+
+
+class Node(Struct, frozen=True, gc=False, omit_defaults=True):
+    name: str
+    attributes: dict[str, Scalar] = {}
+    queues: tuple[str, ...] = ("default",)
+    functional: bool = False
+    scheduled: bool = False
+    blocked: bool = False
+    note: str = ""  # Who took it out of service, and why.
+    phase: Phase = Phase.OFF
+    since: float = 0
+    reason: str = ""
+    turn: int = 0  # Counts transitions, so that slow work can tell that it was overtaken.
+    claim: Claim | None = None
+    order: Order | None = None
+    quarantine: Quarantine | None = None
+    failure: Failure | None = None
+    strikes: int = 0  # Quarantines and failed tests since it last served a job.
+    switching: Switching | None = None
+    action: str | None = None  # The boot entry that its link should point to,
+    options: str = ""  # and the kernel options to add to that.
+    image: str | None = None  # What its disk is known to hold.
+    unbuilt: bool = False  # That image was only booted, or has changed since it was written.
+    last_user: str | None = None
+    pristine: bool = False  # It was built ahead, and no job has had it since.
+    returned: tuple[str, float] | None = None  # The image and the time, while it is taken back.
+    booking: Booking | None = None
+    prepared_for: tuple[float, str] | None = None  # The start and the image of a booking.
+
+    @property
+    def address(self) -> str:
+        return str(self.attributes.get("address", self.name))
+
+    @property
+    def pool(self) -> str:
+        return str(self.attributes.get("pool", "default"))
+
+    @property
+    def enabled(self) -> bool:
+        """Whether its admins want it used."""
+        return self.functional and self.scheduled and not self.blocked
+
+    @property
+    def in_service(self) -> bool:
+        """Whether jobs may be planned on it, now or later."""
+        return self.enabled and self.quarantine is None
+
+    @property
+    def is_unavailable(self) -> bool:
+        """Whether it is out of service for an outage, through no fault of its own."""
+        return self.quarantine is not None and self.quarantine.outage
+
+    def is_ours_at(self, time: float) -> bool:
+        """Whether we may switch it unasked. Otherwise an admin may have their hands in it."""
+        return self.enabled and not (self.booking and self.booking.is_maintenance_at(time))
+
+    @property
+    def is_switching(self) -> bool:
+        return self.switching is not None and self.switching.pending
+
+    @property
+    def at_rest(self) -> bool:
+        return self.claim is None and self.phase in RESTING and not self.is_switching
+
+    @property
+    def group(self) -> int | None:
+        return self.claim.group if self.claim else None
+
+    def summary(self) -> "Node":
+        """What anyone may know of it, which is all but a job's kernel options."""
+        if not (self.options or (self.order and self.order.options)):
+            return self
+        return replace(self, options="", order=self.order and replace(self.order, options=""))
+
+    def moved(self, phase: Phase, now: float, reason: str = "", **changes: Any) -> "Node":
+        phase = _LIFECYCLE.check(self.phase, phase)
+        return replace(self, phase=phase, since=now, reason=reason, turn=self.turn + 1, **changes)

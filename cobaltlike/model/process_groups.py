@@ -1,0 +1,55 @@
+"""A process group, one run of a script on some nodes, as the system daemon publishes it."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from cobaltlike.model.lifecycle import Event, Lifecycle
+
+#: The exit status of a run that the system failed, or whose own status could not be learnt.
+SYSTEM_FAILURE = 255
+
+
+class GroupState(StrEnum):
+    BUILDING = "building"  # Waits for its nodes, each of which has a deadline.
+    LAUNCHING = "launching"  # The forker may or may not have started the script yet.
+    RUNNING = "running"  # Until the script ends, or its walltime does.
+    KILLING = "killing"  # TERM is sent, and KILL follows after the grace.
+    TERMINATED = "terminated"  # Keeps its nodes until wait_process_groups.
+
+
+GROUP_LIFECYCLE = Lifecycle(
+    {
+        GroupState.BUILDING: {GroupState.LAUNCHING, GroupState.TERMINATED},
+        GroupState.LAUNCHING: {GroupState.RUNNING, GroupState.KILLING, GroupState.TERMINATED},
+        GroupState.RUNNING: {GroupState.KILLING, GroupState.TERMINATED},
+        GroupState.KILLING: {GroupState.TERMINATED},
+        GroupState.TERMINATED: set(),
+    }
+)
+
+
+class Cause(StrEnum):
+    """Why a run was cut short."""
+
+    SIGNAL = "signal"
+    WALLTIME = "walltime"
+    SYSTEM = "system"
+    NODE = "node"  # A node was lost, or could not be reached.
+    SESSION = "session"  # The interactive session that it held the nodes for is over.
+    OUTAGE = "outage"  # The site's trouble kept its script from starting.
+
+
+class GroupSummary(Struct, frozen=True, gc=False):
+    """What anyone may know of a process group."""
+
+    id: int
+    jobid: int | None
+    key: str | None
+    phase: GroupState
+    location: tuple[str, ...]
+    starttime: float | None
+    exit_status: int | None
+    cause: Cause | None
+    events: tuple[Event, ...]
+    event_count: int  # Also those that a full timeline has dropped.

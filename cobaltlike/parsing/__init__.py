@@ -1,0 +1,1 @@
+"""Reading and showing values: names, addresses, times, host ranges and queries."""

@@ -1,0 +1,125 @@
+"""Passing over most of a long queue without a look at the nodes.
+
+Where a job was of no use to a plan, so is any of its kind that is no smaller and no shorter.
+"""
+
+import math
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
+
+from cobaltlike.model.jobs import JobSummary
+from cobaltlike.parsing.fields import Scalar
+
+J = TypeVar("J")
+
+_FIRST_ROUND = 2000
+_SAMPLING = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """Its jobs may have the same nodes, with the same overhead, under the same limits."""
+
+    queue: str
+    user: str
+    image: str
+    attrs: Mapping[str, Scalar]
+
+
+_kinds: WeakValueDictionary[tuple[object, ...], Kind] = WeakValueDictionary()
+
+
+def kind_of(job: JobSummary) -> Kind:
+    """The same object for all jobs of a kind."""
+    key = job.queue, job.user, job.image, job.array_limit and job.array, repr(job.attrs)
+    return _kinds.get(key) or _kinds.setdefault(key, Kind(*key[:3], job.attrs))
+
+
+class Order(NamedTuple, Generic[J]):
+    """Jobs that go by their keys, and as they stand where those are equal or absent."""
+
+    jobs: Sequence[J] = ()
+    keys: Sequence[float] | None = None
+
+
+class _Stairs:
+    """Jobs of `sizes[i]` or more nodes are useless from the walltime `bounds[i + 1]` on."""
+
+    __slots__ = ("bounds", "sizes")
+
+    def __init__(self) -> None:
+        self.sizes: list[int] = []
+        self.bounds = [math.inf]
+
+    def lower(self, size: int, bound: float) -> None:
+        step = bisect_right(self.sizes, size)
+        self.sizes.insert(step, size)
+        self.bounds[step + 1 :] = [min(old, bound) for old in self.bounds[step:]]
+
+
+class Sieve:
+    """`kinds` has the kind of each job by its id. Without any, every job passes."""
+
+    def __init__(self, kinds: Mapping[int, Kind]) -> None:
+        self._spared: set[int] = set()
+        self._kinds = kinds
+        self._stairs: dict[Kind, _Stairs] = defaultdict(_Stairs)
+
+    def walk(self, order: Order[J], also: "Sieve | None" = None) -> Iterator[J]:
+        """In rounds, so that what the best jobs have shown spares the rest their sorting."""
+        jobs, keys = order.jobs, order.keys or range(len(order.jobs))
+        rest: Sequence[int] = range(len(jobs))
+        stairs, room = self._stairs, _FIRST_ROUND if self._kinds else len(jobs)
+
+        def sifted(indexes: Sequence[int]) -> Sequence[int]:
+            return self._sift(jobs, also._sift(jobs, indexes) if also else indexes)
+
+        rest = sifted(rest)
+        while rest:
+            sample = sorted(keys[index] for index in rest[::_SAMPLING]) if len(rest) > room else ()
+            border = sample[room // _SAMPLING - 1] if sample else math.inf
+            for index in sorted([i for i in rest if keys[i] <= border], key=keys.__getitem__):
+                if (also is None or also._lets(jobs[index])) and self._lets(jobs[index]):
+                    yield jobs[index]
+                if stairs is not self._stairs:  # Some that were sifted out have a chance again.
+                    stairs, place = self._stairs, (keys[index], index)
+                    rest = sifted([i for i, key in enumerate(keys) if (key, i) > place])
+                    break
+            else:
+                rest, room = [i for i in sifted(rest) if keys[i] > border], 2 * room
+
+    def refuse(self, job: Any, any_size: bool = False, any_walltime: bool = False) -> None:
+        if self._kinds:
+            size, bound = 0 if any_size else job.nodes, 0 if any_walltime else job.walltime_s
+            self._stairs[self._kinds[job.id]].lower(size, bound)
+
+    def spare(self, job: Any) -> None:
+        if self._kinds:
+            self._spared.add(job.id)
+
+    def forget(self) -> None:
+        if self._stairs:
+            self._stairs = defaultdict(_Stairs)
+
+    def _lets(self, job: Any) -> bool:
+        if not self._stairs or job.id in self._spared:
+            return True
+        own = self._stairs[self._kinds[job.id]]
+        return bool(job.walltime_s < own.bounds[bisect_right(own.sizes, job.nodes)])
+
+    def _sift(self, jobs: Sequence[Any], indexes: Sequence[int]) -> Sequence[int]:
+        """Those that `_lets` would, without a call for each."""
+        if not (stairs := self._stairs):
+            return indexes
+        kinds, spared = self._kinds, self._spared
+        return [
+            index
+            for index in indexes
+            for job in [jobs[index]]
+            for own in [stairs[kinds[job.id]]]
+            if job.walltime_s < own.bounds[bisect_right(own.sizes, job.nodes)] or job.id in spared
+        ]

@@ -1,0 +1,110 @@
+"""Jobs and nodes in the planner's terms."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Protocol
+
+from cobaltlike.model.failure_policy import Tolerance
+from cobaltlike.model.nodes import Node, Phase
+from cobaltlike.parsing.fields import Scalar
+from cobaltlike.planner.costs import Costs, Overhead, slowest
+from cobaltlike.planner.machine import Machine
+from cobaltlike.planner.placement import Layout, Request, by_loss, lowest
+from cobaltlike.planner.prefilter import Kind
+
+#: Attributes that say where a node is, and not what it has.
+_WIRING = {"mac", "address", "power", "pool", "device", "plug"}
+
+
+class Wish(Protocol):
+    """What the planner must know of a job."""
+
+    @property
+    def id(self) -> int | str: ...
+    @property
+    def nodes(self) -> int: ...
+    @property
+    def walltime_s(self) -> float: ...
+    @property
+    def image(self) -> str: ...
+    @property
+    def queue(self) -> str: ...
+    @property
+    def user(self) -> str: ...
+    @property
+    def attrs(self) -> Mapping[str, Scalar]: ...
+
+
+class Fitter:
+    def __init__(self, machine: Machine, costs: Costs, locality: Sequence[str]) -> None:
+        self.machine = machine
+        self.costs = costs
+        self._locality = locality
+        self._scarce = machine.unusual(_WIRING.union(locality))
+        self._disks = machine.disks()
+        self._prepared: dict[tuple[str, str], tuple[int, int]] = {}
+        self._overheads: dict[tuple[str, int], Overhead] = {}
+
+    def request(self, job: Wish, allowed: int, with_release: bool = True) -> Request:
+        """For those of the allowed nodes that are in service and have the job's attributes."""
+        eligible = allowed & self.machine.in_service & self.machine.having(job.attrs)
+        size = Tolerance.of(job.attrs).size(job.nodes, eligible.bit_count())
+        overhead = self.overhead(job.image, eligible)
+        duration_s = overhead.setup_s + job.walltime_s + (overhead.release_s if with_release else 0)
+        plain = self.plain(job.attrs)
+        holding, warm = self._prepared_for(job.image, job.user)
+        saving_s = overhead.build_s if holding & eligible else 0
+        return Request(str(job.id), size, duration_s, eligible, plain, holding, saving_s, warm)
+
+    def plain(self, attrs: Collection[str]) -> int:
+        """The nodes that have nothing scarce but what these attributes ask for."""
+        plain = -1
+        for key, nodes in self._scarce.items():
+            plain &= -1 if key in attrs else ~nodes
+        return plain
+
+    def overhead(self, image: str, nodes: int) -> Overhead:
+        """A job waits for its slowest node."""
+        if (image, nodes) not in self._overheads:
+            pools = (pool for pool, members in self.machine.pools.items() if members & nodes)
+            self._overheads[image, nodes] = slowest(self.costs.of(pool, image) for pool in pools)
+        return self._overheads[image, nodes]
+
+    def layout(self, waiting: Collection[Wish | Kind]) -> Layout:
+        disks: dict[str, int] = {}
+        for node, nodes in self._disks:
+            if node.image and not self.costs.needs_build(node, node.image, node.last_user):
+                disks[node.image] = disks.get(node.image, 0) | nodes
+        disks = dict(sorted(disks.items(), key=lambda pair: lowest(pair[1], 1)))
+        expendable = by_loss(disks, (job.image for job in waiting), self.machine.free)
+        places = [mask for key in self._locality for mask in self.machine.by_value(key).values()]
+        places = [mask for mask in places if mask & self.machine.free]
+        asks = {(job.queue, *job.attrs.items()) for job in waiting}
+        return Layout(places, expendable, is_mixed=len(asks) > 1)
+
+    def releases(self, known: Mapping[str, float] | None = None) -> list[tuple[float, int]]:
+        """When the busy nodes are due back. `known` overrides their claims."""
+        machine, names = self.machine, defaultdict(list)
+        for name, time in (known or {}).items():
+            names[time].append(name)
+        busy = machine.in_service & ~machine.free
+        due = [(time, machine.mask(some) & busy) for time, some in names.items() if time]
+        busy &= ~sum(nodes for _, nodes in due)
+        due += [(self.due_back(node), nodes & busy) for node, nodes in machine.uses()]
+        return [(time, nodes) for time, nodes in due if nodes]
+
+    def due_back(self, node: Node) -> float:
+        claim, order = node.claim, node.order
+        image = (claim and claim.image) or (order and order.image) or node.image or ""
+        overhead = self.costs.of(node.pool, image)
+        if claim is None:
+            ahead = order and order.ahead and order.began + overhead.setup_s
+            return ahead or node.since + overhead.release_s
+        return claim.ends + overhead.release_s + (0 if claim.started else overhead.setup_s)
+
+    def _prepared_for(self, image: str, user: str) -> tuple[int, int]:
+        if (image, user) not in self._prepared:
+            kept = [(n, m) for n, m in self._disks if not self.costs.needs_build(n, image, user)]
+            warm = (mask for node, mask in kept if node.phase is Phase.WARM and node.image == image)
+            self._prepared[image, user] = sum(mask for _, mask in kept), sum(warm)
+        return self._prepared[image, user]

@@ -1,0 +1,304 @@
+"""The queue-manager's API."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from cobaltlike.accounting.log import Ledger
+from cobaltlike.component.auth.directory import Directory
+from cobaltlike.component.auth.identity import Caller, Role
+from cobaltlike.component.base import Component
+from cobaltlike.component.rpc.client import Peer
+from cobaltlike.component.rpc.decorators import automatic, exposed, query
+from cobaltlike.component.store.store import Store
+from cobaltlike.config.settings import Settings
+from cobaltlike.faults import Code, Fault
+from cobaltlike.model.arrays import JobName
+from cobaltlike.model.job_timeline import Story
+from cobaltlike.model.jobs import JobSummary, Placement, Queue
+from cobaltlike.parsing.queries import Spec
+from cobaltlike.parsing.text import printable
+from cobaltlike.queue_manager.accounting import keep_accounts
+from cobaltlike.queue_manager.bulk_updates import Batches, Edit
+from cobaltlike.queue_manager.cobalt_views import JOBS, QUEUES
+from cobaltlike.queue_manager.history import retention, search, usage
+from cobaltlike.queue_manager.history.timelines import stories
+from cobaltlike.queue_manager.job_reconciler import Runner
+from cobaltlike.queue_manager.job_updates import Jobs
+from cobaltlike.queue_manager.keepalive import Keepalives
+from cobaltlike.queue_manager.listing import Listing
+from cobaltlike.queue_manager.mail.outbox import Mail
+from cobaltlike.queue_manager.queues import Queues
+from cobaltlike.queue_manager.state import Books, Job
+from cobaltlike.queue_manager.submissions import Submissions, Validation
+from cobaltlike.timing.waiting import Clock
+
+_IMMEDIATE_S = 10
+
+
+class QueueManager(Component):
+    """Owns the jobs, from submission to history, and the queues."""
+
+    name = "queue-manager"
+    implementation = "cqm"
+
+    def __init__(
+        self, clock: Clock, store: Store, settings: Settings, system: Peer, scheduler: Peer
+    ):
+        super().__init__(clock, store)
+        books = self._books = Books(store)
+        directory = Directory(clock, store.another_worker)
+        self._queues = Queues(books, directory, settings)
+        self._listing = Listing(books, scheduler, clock)
+        allow_root = settings.forker.allow_root
+        self._submissions = Submissions(books, self._queues, system, directory, allow_root, clock)
+        self._jobs = Jobs(books, self._queues, self._listing, system, clock)
+        self._batches = Batches(books, self._jobs, self._listing)
+        self._system = system
+        self._keepalives = Keepalives(books, self._jobs, clock)
+        self._runner = Runner(books, system, settings, clock)
+        self._settings = settings
+        self._mail = Mail(books, store, settings, clock)
+        self._ledger = Ledger(clock, store, settings, "")
+        keep_accounts(books, self._ledger, clock)
+        self.feed.publish(books.queues)
+        self.feed.publish(books.usage)
+        self.feed.publish(books.jobs, Job.summary)
+
+    def start(self) -> None:
+        self.keep_running(self._runner.mirror.follow())
+        self.keep_running(self._ledger.keep_writing())
+        self.keep_running(self._mail.keep_sending())
+        super().start()
+
+    def stop(self) -> None:
+        self._runner.driver.stop()
+        self._keepalives.driver.stop()
+        super().stop()
+
+    # Jobs
+
+    @exposed(Role.USER)
+    @query(JOBS, with_key=True)
+    async def add_jobs(self, specs: list[Spec], *, caller: Caller) -> list[Job]:
+        """Submit all of these jobs, or none. A `submit_key` seen before gives the earlier job.
+
+        A spec with an `array`, such as "1-100%4", makes a job for each index, with consecutive
+        ids; the reply has the first. A job with a `keepalive` needs `renew_jobs`.
+        """
+        jobs = await self._submissions.submit(specs, caller)
+        is_off = self._settings.mail.server is None
+        return [replace(job, unmailed=True) if is_off and job.notify else job for job in jobs]
+
+    @exposed(Role.USER)
+    @query(JOBS)
+    async def get_jobs(self, specs: list[Spec], *, caller: Caller) -> list[Job]:
+        """The matching jobs that have not ended.
+
+        A queued job shows as `maxrun_hold` while a limit on running jobs keeps it from starting.
+        """
+        return await self._listing.report(specs, caller.speaks_for)
+
+    @exposed(Role.USER)
+    @query(JOBS)
+    async def renew_jobs(self, specs: list[Spec], *, caller: Caller) -> list[Job]:
+        """Keep the matching jobs alive, and list them.
+
+        A job with a `keepalive` is deleted when so many seconds pass without this call. Time in
+        which the queue-manager is down does not count.
+        """
+        self._keepalives.renew(jobs := self._jobs.own(specs, caller))
+        return list(map(self._listing.shown, jobs))
+
+    @exposed(Role.USER)
+    @query(JOBS)
+    async def set_jobs(
+        self, specs: list[Spec], updates: Spec, user: str | None = None, *, caller: Caller
+    ) -> list[Job]:
+        """Change the matching jobs. One that has started comes back from a hold as it was.
+
+        Of a running job, an admin may change `score` and `dep_frac`, and raise `walltime`.
+        """
+        altered = await self._jobs.alter(specs, updates, caller, str(user))
+        return list(map(self._listing.shown, altered))
+
+    @exposed(Role.USER)
+    async def adjust_job_scores(
+        self, specs: list[Spec], score: str | float, user: str | None = None, *, caller: Caller
+    ) -> list[int]:
+        """Set the matching jobs' scores, or add text such as "+5" or "-5". Returns their ids.
+
+        Users may only lower the scores of their own jobs.
+        """
+        return await self.store.write(lambda: self._jobs.rescore(specs, score, caller, str(user)))
+
+    @exposed(Role.ADMIN)
+    async def preempt_jobs(
+        self, specs: list[Spec], user: str | None = None, force: bool | None = False
+    ) -> None:
+        """Not supported: always a fault."""
+        raise Fault("pre-emption is not supported; delete the job instead", Code.UNSUPPORTED)
+
+    @exposed(Role.ADMIN)
+    async def set_jobid(self, jobid: int, user: str | None = None) -> bool:
+        """Raise the id that the next job gets."""
+        await self.store.write(lambda: self._books.skip_to_job_id(jobid))
+        return True
+
+    @exposed(Role.ADMIN)
+    async def define_user_utility_functions(self, user: str | None = None) -> None:
+        """Does nothing: a queue's `policy` is a formula, in force as soon as it is set."""
+
+    @exposed(Role.USER)
+    @query(JOBS)
+    async def del_jobs(
+        self,
+        specs: list[Spec],
+        force: bool | None = False,
+        user: str | None = None,
+        *,
+        caller: Caller,
+    ) -> list[Job]:
+        """Delete the matching jobs. A running one gets SIGTERM, or with `force` SIGKILL."""
+        delete = self._jobs.delete_matching
+        return await self.store.write(lambda: delete(specs, bool(force), caller, str(user)))
+
+    @exposed(Role.USER, public=False)
+    async def delete_each(
+        self, names: list[JobName], force: bool, *, caller: Caller
+    ) -> list[list[Spec] | str]:
+        """As del_jobs for each job or array, in one commit. Each gives its jobs, or a refusal."""
+        return await self._batches.delete(names, force, caller)
+
+    @exposed(Role.USER, public=False)
+    async def alter_each(self, edits: list[Edit], *, caller: Caller) -> list[list[Spec] | str]:
+        """As set_jobs for each job or array, in one commit. Each gives its jobs, or a refusal."""
+        return await self._batches.alter(edits, Validation(self._system, self._queues), caller)
+
+    @exposed(Role.COMPONENT)
+    @query(JOBS)
+    async def run_jobs(
+        self,
+        specs: list[Spec],
+        nodelist: list[str],
+        user: str | None = None,
+        resid: dict[str, int] | None = None,
+        walltime: float | str | None = None,
+    ) -> list[Job]:
+        """Start the one matching job on these nodes. It keeps its own walltime."""
+        jobs = self._listing.select(specs, lambda user: True)
+        if len(jobs) > 1:
+            raise Fault(f"{len(jobs)} jobs match, and cannot share nodes", Code.CANNOT_RUN)
+        return [await self._runner.start(j, nodelist, (resid or {}).get(str(j.id))) for j in jobs]
+
+    @exposed(Role.COMPONENT, public=False)
+    async def start_jobs(self, placements: list[Placement], queues: list[Queue]) -> list[int]:
+        """As run_jobs, for jobs whose nodes are held already. Returns those that have them."""
+        return await self.store.write(lambda: self._runner.place_all(placements, queues))
+
+    @exposed(Role.USER)
+    @query(JOBS)
+    async def get_history(
+        self, specs: list[Spec], limit: int = 100, before: int | None = None
+    ) -> list[Job]:
+        """Any job by its `jobid`; else the matches among the `limit` ended ones `before` an id.
+
+        Those are the latest of the spec's `user` and `queue`: by id, or by their end if its
+        `latest_by` is "endtime".
+        """
+        return await search.search(self._books, specs, limit, before)
+
+    @exposed(Role.USER)
+    async def get_usage(self, since: float, until: float, by: list[str]) -> list[dict[str, Any]]:
+        """What jobs used between two epoch times, added up `by` user, project, queue or node.
+
+        A row has its group, `jobs`, and `node_hours`, which is the sum of `running_hours`,
+        `building_hours` and `requeued_hours`. The last row is the total. Its `kept_since` is the
+        time from which history is complete, or nil if no job was ever dropped.
+        """
+        return await usage.usage(self._books, since, until, by, self.clock.seconds())
+
+    @exposed(Role.USER, public=False)
+    async def get_stories(self, jobids: list[int] | None = None) -> list[Story]:
+        """These jobs with their timelines, or else the latest that ended."""
+        return await stories(self._books, jobids)
+
+    @exposed(Role.COMPONENT, public=False)
+    async def check_job(self, spec: Spec) -> JobSummary:
+        """The job that add_jobs would make for the spec's `user`. Nothing is stored."""
+        user = Caller(str(spec.get("user")), frozenset({Role.USER}))
+        return (await self._submissions.check(spec, user)).summary()
+
+    @exposed(Role.COMPONENT, public=False)
+    async def extend_run(self, jobid: int, walltime: float, user: str | None = None) -> None:
+        """Give a running job so many minutes in all, if its queue allows."""
+        await self._jobs.extend(jobid, 60 * walltime, str(user))
+
+    @exposed(Role.COMPONENT, public=False)
+    async def lease_job(self, job: JobSummary, queue: Queue) -> None:
+        """Start a queued job on a lease from its queue's provider."""
+        await self.store.write(lambda: self._runner.lease(job, queue))
+
+    @exposed(Role.COMPONENT, public=False)
+    async def decline_job(self, jobid: int, reason: str) -> None:
+        """End a waiting job that asked to run now or not at all."""
+        await self.store.write(lambda: self._jobs.decline(jobid, printable(reason)[:500]))
+
+    # Queues
+
+    @exposed(Role.ADMIN)
+    @query(QUEUES, with_key=True)
+    async def add_queues(self, specs: list[Spec], user: str | None = None) -> list[Queue]:
+        """Add queues, which are stopped unless the spec has another `state`."""
+        return await self.store.write(lambda: self._queues.add(specs))
+
+    @exposed(Role.USER)
+    @query(QUEUES)
+    async def get_queues(self, specs: list[Spec]) -> list[Queue]:
+        """The matching queues."""
+        return self._queues.select(specs)
+
+    @exposed(Role.ADMIN)
+    @query(QUEUES)
+    async def set_queues(
+        self, specs: list[Spec], updates: Spec, user: str | None = None
+    ) -> list[Queue]:
+        """Change the matching queues. Nil or "*" lifts a restriction."""
+        return await self.store.write(lambda: self._queues.update(specs, updates))
+
+    @exposed(Role.ADMIN)
+    @query(QUEUES)
+    async def del_queues(
+        self, specs: list[Spec], force: bool | None = False, user: str | None = None
+    ) -> list[Queue]:
+        """Remove the matching queues: empty ones, or with `force` their jobs too."""
+
+        def remove() -> list[Queue]:
+            queues, jobs = self._queues.remove(specs, bool(force))
+            self._jobs.delete(jobs, False, str(user))
+            return queues
+
+        return await self.store.write(remove)
+
+    @automatic(period=30)
+    async def drive_jobs(self) -> None:
+        """Compare each job that has nodes with its process group, and take the next step."""
+        self._runner.poke_all()
+        self._keepalives.poke()
+
+    @automatic(period=5)
+    async def release_runnable_jobs(self) -> None:
+        """Release the jobs that were held for an image or a provider which is back."""
+        await self._jobs.release_runnable()
+
+    @automatic(period=3600)
+    async def prune_history(self) -> None:
+        """Forget the jobs that ended longer ago than history is kept."""
+        await retention.prune(self._books, self._settings, self.clock.seconds())
+
+    @automatic(period=5)
+    async def expire_immediate_jobs(self) -> None:
+        """Decline those that the scheduler has neither started nor declined."""
+        for job in self._books.impatient[True]:
+            if abs(self.clock.seconds() - job.events[-1].time) >= _IMMEDIATE_S:
+                await self.decline_job(job.id, f"no scheduler started it within {_IMMEDIATE_S}s")

@@ -1,0 +1,151 @@
+"""Jobs and queues in Cobalt's terms."""
+
+import os
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
+
+from cobaltlike.model.jobs import ACTIVE, JobState, Queue
+from cobaltlike.parsing.durations import as_minutes
+from cobaltlike.parsing.queries import View
+from cobaltlike.queue_manager.dependencies import reason_of
+from cobaltlike.queue_manager.state import Job
+
+_LETTERS = {
+    JobState.QUEUED: "Q",
+    JobState.STARTING: "R",
+    JobState.RUNNING: "R",
+    JobState.KILLING: "K",
+    JobState.EXITING: "E",
+    JobState.DONE: "E",
+}
+
+
+def output_file(job: Job, chosen: str | None, suffix: str) -> str:
+    default = os.devnull if job.is_interactive else f"{job.id}.{suffix}"
+    return os.path.join(job.outputdir, chosen or default)
+
+
+def _name(job: Job) -> str:
+    stem = os.path.basename(job.outputpath or "").removesuffix(".output")
+    return job.name or (stem if job.outputpath not in (None, os.devnull) else "N/A")
+
+
+def _dependencies(job: Job) -> str:
+    """A star marks one that is met."""
+    unmet = set(job.unmet)
+    return ", ".join(str(parent) if parent in unmet else f"{parent}*" for parent in job.after)
+
+
+def _warning(job: Job) -> str | None:
+    warnings = []
+    if job.state is JobState.DEP_FAIL:
+        warnings.append(reason_of(job))
+    if job.unmailed:
+        warnings.append("no mail will be sent: the admins have not set mail.server")
+    return "; ".join(warnings) or None
+
+
+_PLAIN = (
+    *("user", "queue", "project", "nodes", "attrs", "mode", "command", "umask", "outputdir"),
+    *("inputfile", "submithost", "user_hold", "admin_hold", "exit_status", "path"),
+    *("submit_key", "requeues", "immediate", "dep_frac", "provider"),
+    *("array_index", "array_size", "array_limit"),
+)
+
+JOBS: View[Job] = View(
+    "jobid",
+    {
+        "tag": lambda job: "job",
+        **{name: attrgetter(name) for name in _PLAIN},
+        "jobid": attrgetter("id"),
+        "jobname": _name,
+        "user_list": lambda job: [job.user, *(user for user in job.user_list if user != job.user)],
+        "state": lambda job: "maxrun_hold" if job.at_limit else str(job.state),
+        "short_state": lambda job: "H" if job.at_limit else _LETTERS.get(job.state, "H"),
+        "events": lambda job: [event.shown() for event in job.events],
+        "notify": lambda job: ":".join(job.notify) or None,
+        "keepalive": attrgetter("keepalive_s"),
+        "overflowed": lambda job: bool(job.run and job.run.is_overflow),
+        "array_id": attrgetter("array"),
+        "est_start_time": attrgetter("estimated_start"),
+        "ion_kernel": lambda job: "default",
+        "preemptable": lambda job: False,
+        "script_preboot": lambda job: True,
+        "reason": reason_of,
+        "outcome": lambda job: job.outcome and job.outcome.value,
+        "message": _warning,
+        "missing": attrgetter("missing"),
+        "score": lambda job: float(job.score),
+        "procs": lambda job: job.procs or job.nodes,
+        "walltime": lambda job: as_minutes(job.walltime_s),
+        "walltime_p": lambda job: as_minutes(job.walltime_s),
+        "kernel": attrgetter("image"),
+        "kerneloptions": lambda job: job.options or None,
+        "args": lambda job: list(job.args),
+        "envs": attrgetter("env"),
+        "cwd": lambda job: job.cwd or job.outputdir,
+        "outputpath": lambda job: output_file(job, job.outputpath, "output"),
+        "errorpath": lambda job: output_file(job, job.errorpath, "error"),
+        "cobalt_log_file": lambda job: output_file(job, job.logpath, "cobaltlog"),
+        "all_dependencies": lambda job: [str(parent) for parent in job.after],
+        "dependencies": _dependencies,
+        "location": lambda job: list(job.location) or None,
+        "resid": lambda job: job.run and job.run.resid,
+        "runid": lambda job: job.runs or None,
+        "submittime": attrgetter("submitted"),
+        "starttime": lambda job: "-1" if job.started is None else f"{job.started:.2f}",
+        "endtime": lambda job: job.ending and job.ending.time,
+        "is_runnable": lambda job: job.state is JobState.QUEUED and not job.at_limit,
+        "is_active": lambda job: job.state in ACTIVE,
+        "has_resources": lambda job: job.state in ACTIVE,
+        "has_completed": lambda job: job.state is JobState.DONE,
+    },
+    # Cobalt's qstat needs a list for `args`.
+    private={**dict.fromkeys(["envs", "path", "submit_key", "kerneloptions"]), "args": []},
+    also_matches={
+        "user": attrgetter("user_list"),
+        # Cobalt's qselect sends these two as text.
+        "nodes": lambda job: [str(job.nodes)],
+        "walltime": lambda job: [str(as_minutes(job.walltime_s))],
+    },
+)
+
+
+def _restriction(field: str, show: Callable[[Any], object] = str) -> Callable[[Queue], str | None]:
+    """Cobalt keeps restrictions as text."""
+    return lambda queue: None if (value := getattr(queue, field)) is None else str(show(value))
+
+
+def _time_limit(field: str) -> Callable[[Queue], str | float | None]:
+    """Cobalt's clients pass it to int(), which takes a fraction only as a number."""
+
+    def show(queue: Queue) -> str | float | None:
+        minutes = None if (seconds := getattr(queue, field)) is None else as_minutes(seconds)
+        return str(minutes) if isinstance(minutes, int) else minutes
+
+    return show
+
+
+COUNTS = ("maxqueued", "maxuserjobs", "maxrunning", "maxusernodes", "maxtotaljobs", "totalnodes")
+
+QUEUES: View[Queue] = View(
+    "name",
+    {
+        "tag": lambda queue: "queue",
+        "name": attrgetter("name"),
+        "state": lambda queue: queue.state.value,
+        "policy": attrgetter("policy"),
+        "kernel": attrgetter("image"),
+        "priority": attrgetter("priority"),
+        "users": _restriction("users", ":".join),
+        "mintime": _time_limit("mintime_s"),
+        "maxtime": _time_limit("maxtime_s"),
+        "adminemail": _restriction("adminemail", ":".join),
+        "groups": _restriction("groups", ":".join),
+        "maxnodehours": _restriction("maxnodehours", "{:g}".format),
+        "provider": attrgetter("provider"),
+        "overflow": _time_limit("overflow_s"),
+        **{name: _restriction(name) for name in (*COUNTS, "cron", "maxleased")},
+    },
+)

@@ -1,0 +1,146 @@
+"""Holds and dependencies: why a job that has not started may not."""
+
+from collections.abc import Set
+from itertools import takewhile
+
+from msgspec.structs import replace
+
+from cobaltlike.faults import Code, Fault
+from cobaltlike.model.arrays import JobName
+from cobaltlike.model.jobs import HELD, WAITING, JobState
+from cobaltlike.model.lifecycle import EventKind
+from cobaltlike.queue_manager.state import Books, Job, Outcome
+
+HOLDS = ("user_hold", "admin_hold")
+
+_DEPENDING = (JobState.DEP_HOLD, JobState.DEP_FAIL)
+_LISTED = 10
+_PENDING = ""
+
+
+def settled(
+    books: Books, job: Job, now: float, actor: str | None = None, was: Job | None = None
+) -> Job:
+    """A waiting job, in the state that its holds and its parents give it.
+
+    `was` is the job before `actor` changed it. Each hold that they set or lifted gets an event.
+    """
+    obstacles = {parent: _obstacle(books, parent) for parent in job.unmet}
+    unmet = {parent: why for parent, why in obstacles.items() if why is not None}
+    job = replace(job, unmet=tuple(unmet))
+    failure = next(filter(None, unmet.values()), None)
+    state, before = _state(job, failure), job.state
+    for hold in HOLDS:
+        if (is_held := getattr(job, hold)) != getattr(was, hold, False):
+            kind = EventKind.HELD if is_held else EventKind.RELEASED
+            job = job.moved(state, now, f"{kind} by {actor}" if actor else kind.value, kind, actor)
+    if state is before and (was is None or job.after == was.after):
+        return job
+    if state in _DEPENDING:
+        return job.moved(state, now, failure or _awaited(job), EventKind.BLOCKED, actor)
+    if state is job.state:
+        return job
+    if state is JobState.QUEUED and actor:
+        return job.moved(state, now, f"released by {actor}", EventKind.RELEASED, actor)
+    return job.moved(state, now, "its dependencies are met")
+
+
+def reason_of(job: Job) -> str:
+    """Why a job is in its state. For one that is held, a later change does not hide that."""
+    if job.state is JobState.DEP_HOLD:
+        return _awaited(job)
+    if job.state is JobState.ADMIN_HOLD and job.missing:
+        return job.missing
+    if job.state not in HELD:
+        return (job.ending or job.events[-1]).reason
+    kind = EventKind.BLOCKED if job.state is JobState.DEP_FAIL else EventKind.HELD
+    in_state = list(takewhile(lambda event: event.state == job.state, reversed(job.events)))
+    telling = (e for e in in_state if e.kind in (kind, EventKind.PROGRESS))
+    return next(telling, in_state[-1]).reason
+
+
+def archive(books: Books, job: Job, now: float) -> Job:
+    """Move a job that is done to history, and let those that waited for it know."""
+    books.remove(job)
+    names: list[JobName] = [job.id]
+    if job.array_name and _decides_array(books, job, job.array_name):
+        names.append(job.array_name)
+    for name in filter(books.waiting_for.count, names):
+        failure = _obstacle(books, name)
+        for child in books.waiting_for[name]:
+            if child.state in WAITING:
+                books.save(_without_parent(_heir(child, job), name, failure, now))
+    return job
+
+
+def refuse_cycle(books: Books, job: Job, other_ids: Set[int] = frozenset()) -> None:
+    """`other_ids` are those of jobs that are about to be made with the same parents."""
+    own = {job.id, job.array_name, *other_ids}
+    ancestors, seen = list(job.after), set()
+    if own.isdisjoint(ancestors) and not any(map(books.waiting_for.count, own)):
+        return
+    for parent in ancestors:
+        if parent in own:
+            raise Fault(f"job {job.id} would depend on itself", Code.JOB)
+        if parent in seen:
+            continue
+        seen.add(parent)
+        if isinstance(parent, str):
+            ancestors.extend(member.id for member in books.members[parent])
+        elif parent in books.jobs:
+            ancestors.extend(books.jobs[parent].unmet)
+
+
+def _obstacle(books: Books, name: JobName) -> str | None:
+    """None if a parent has completed, _PENDING if it still may, and else why it never will."""
+    if isinstance(name, str):
+        if (failure := books.arrays.get(name)) is None:
+            return f"depends on array {name}, which does not exist"
+        if failure:
+            return f"depends on array {name}, and so on {failure}"
+        return _PENDING if books.members.count(name) else None
+    if (parent := books.find(name)) is None:
+        return f"depends on job {name}, which does not exist"
+    if parent.outcome is Outcome.COMPLETED:
+        return None
+    return f"depends on job {name}: {parent.ending.reason}" if parent.ending else _PENDING
+
+
+def _decides_array(books: Books, job: Job, name: str) -> bool:
+    """Whether this job is the first of its array to fail, which is noted, or the last to end."""
+    if job.ending and job.outcome is not Outcome.COMPLETED and not books.arrays.get(name):
+        books.arrays.put(name, f"job {job.id}: {job.ending.reason}")
+        return True
+    return not books.members.count(name)
+
+
+def _heir(child: Job, parent: Job) -> Job:
+    if parent.dep_frac and parent.outcome is Outcome.COMPLETED and child.project == parent.project:
+        return replace(child, score=max(child.score, parent.dep_frac * parent.score))
+    return child
+
+
+def _without_parent(child: Job, parent: JobName, failure: str | None, now: float) -> Job:
+    """A job, once one of its parents has ended. It may have thousands, so no other is looked at."""
+    if failure is None:
+        place = child.unmet.index(parent)
+        child = replace(child, unmet=child.unmet[:place] + child.unmet[place + 1 :])
+    if child.state is not JobState.DEP_HOLD or (state := _state(child, failure)) is child.state:
+        return child
+    if failure:
+        return child.moved(state, now, failure, EventKind.BLOCKED)
+    return child.moved(state, now, "its dependencies are met")
+
+
+def _state(job: Job, failure: str | None) -> JobState:
+    if job.user_hold:
+        return JobState.USER_HOLD
+    if job.unmet:
+        return JobState.DEP_FAIL if failure else JobState.DEP_HOLD
+    return JobState.ADMIN_HOLD if job.admin_hold or job.missing else JobState.QUEUED
+
+
+def _awaited(job: Job) -> str:
+    listed = ", ".join(map(str, job.unmet[:_LISTED]))
+    more = ", ..." if len(job.unmet) > _LISTED else ""
+    return f"waits for {'jobs' if len(job.unmet) > 1 else 'job'} {listed}{more}"

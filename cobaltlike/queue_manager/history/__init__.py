@@ -1,0 +1,1 @@
+"""Jobs that have ended: searching them, adding up their usage, and dropping old ones."""

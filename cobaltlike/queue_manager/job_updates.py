@@ -1,0 +1,214 @@
+"""Changing and deleting jobs."""
+
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from cobaltlike.component.auth.identity import Caller
+from cobaltlike.component.rpc.client import Peer
+from cobaltlike.faults import Code, Fault
+from cobaltlike.model.jobs import WAITING, JobState
+from cobaltlike.model.leases import EXTENSION_TIMEOUT_S
+from cobaltlike.model.lifecycle import EventKind
+from cobaltlike.parsing import fields
+from cobaltlike.parsing.durations import as_words
+from cobaltlike.parsing.queries import ANY, Spec
+from cobaltlike.parsing.text import counted
+from cobaltlike.queue_manager.dependencies import HOLDS, archive, refuse_cycle, settled
+from cobaltlike.queue_manager.job_fields import read_changes
+from cobaltlike.queue_manager.listing import Listing
+from cobaltlike.queue_manager.queues import Queues
+from cobaltlike.queue_manager.state import Books, Job, Outcome
+from cobaltlike.queue_manager.submissions import Validation
+from cobaltlike.timing.waiting import Clock
+
+_HOLDS = set(HOLDS)
+_AT_ANY_TIME = {"score", "dep_frac"}
+_SHAPE = {"nodes", "walltime_s", "image", "options", "attrs"}
+_ADMITTED_ANEW = {"queue", "walltime_s", "nodes"}
+_SCORE: fields.Readers = {"score": ("score", fields.number)}
+
+
+class Jobs:
+    def __init__(
+        self, books: Books, queues: Queues, listing: Listing, system: Peer, clock: Clock
+    ) -> None:
+        self._books = books
+        self._queues = queues
+        self._listing = listing
+        self._system = system
+        self._clock = clock
+
+    async def extend(self, jobid: int, walltime_s: float, user: str) -> None:
+        """The system daemon first: if we fail after that, the job only has time to spare."""
+        if (job := self._books.jobs.get(jobid)) is None:
+            raise Fault(f"job {jobid} has ended", Code.JOB)
+        await self._queues.require_members([(job.queue, job.user)])
+        self._queues.admit(replace(job, walltime_s=walltime_s), arriving=0)
+        longer = job.run_key, walltime_s / 60
+        await self._system.call("extend_process_group", *longer, timeout_s=EXTENSION_TIMEOUT_S)
+
+        def note() -> None:
+            if (current := self._books.jobs.get(jobid)) and current.walltime_s != walltime_s:
+                now, reason = self._clock.seconds(), f"extended to {as_words(walltime_s)} by {user}"
+                self._books.save(current.moved(current.state, now, reason, walltime_s=walltime_s))
+
+        await self._books.write(note)
+
+    def decline(self, jobid: int, why: str) -> None:
+        """A transaction. Ends a job that asked to run now or not at all, unless it has started."""
+        if (job := self._books.jobs.get(jobid)) and job.immediate and job.state in WAITING:
+            now, reason = self._clock.seconds(), f"could not start now: {why}"
+            archive(self._books, job.ended(JobState.DONE, now, reason, Outcome.DECLINED), now)
+
+    async def alter(self, specs: list[Spec], updates: Spec, caller: Caller, user: str) -> list[Job]:
+        """Change all of the matching jobs, or none."""
+        await self.prepare(specs, updates, caller, user, Validation(self._system, self._queues))
+        return await self._books.write(lambda: self.apply(specs, updates, caller, user))
+
+    async def prepare(
+        self, specs: list[Spec], updates: Spec, caller: Caller, user: str, validation: Validation
+    ) -> None:
+        """Do the part of a change that needs the system daemon."""
+        edits = [(job, self._changes(job, updates, caller)) for job in self.own(specs, caller)]
+        await self._queues.require_members(
+            (changes.get("queue", job.queue), job.user)
+            for job, changes in edits
+            if changes.keys() & _ADMITTED_ANEW
+        )
+        reshaped = [(job, changes) for job, changes in edits if self._reshapes(job, changes)]
+        waiting = [replace(job, **changes) for job, changes in reshaped if job.state in WAITING]
+        await _require_valid(waiting, validation)
+        for job, changes in reshaped:
+            if job.state not in WAITING:
+                await self.extend(job.id, changes["walltime_s"], user)
+
+    def apply(self, specs: list[Spec], updates: Spec, caller: Caller, user: str) -> list[Job]:
+        """A transaction, which follows `prepare`."""
+        jobs = self.own(specs, caller)
+        return [self._apply(job, self._changes(job, updates, caller), user) for job in jobs]
+
+    async def release_runnable(self) -> None:
+        """Release the jobs that are held for something which the site has again."""
+        validation, runnable = Validation(self._system, self._queues), []
+        for job in self._books.blocked[True]:
+            with suppress(Fault):
+                await _require_valid([job], validation)
+                runnable.append(job)
+        if runnable:
+            await self._books.write(lambda: self._release(runnable))
+
+    def _release(self, seen: list[Job]) -> None:
+        now, reason = self._clock.seconds(), "released: what it was held for is back"
+        for job in filter(None, (self._books.jobs.get(one.id) for one in seen)):
+            if job.missing:
+                is_free = job.state is JobState.ADMIN_HOLD and not job.admin_hold
+                state = JobState.QUEUED if is_free else job.state
+                self._books.save(job.moved(state, now, reason, EventKind.RELEASED, missing=None))
+
+    def rescore(
+        self, specs: list[Spec], score: str | float, caller: Caller, user: str
+    ) -> list[int]:
+        """A transaction."""
+        number = fields.read({"score": score}, _SCORE, Code.JOB, _SCORE)["score"]
+        is_relative = isinstance(score, str) and score.startswith(("+", "-"))
+        for job in (jobs := self.own(specs, caller)):
+            new = job.score + number if is_relative else number
+            if not caller.is_admin and (new > job.score or job.user != caller.name):
+                raise Fault("permission denied: users may only lower the scores of their own jobs")
+            self._apply(job, {} if new == job.score else {"score": new}, user)
+        return [job.id for job in jobs]
+
+    def delete_matching(
+        self, specs: list[Spec], force: bool, caller: Caller, user: str
+    ) -> list[Job]:
+        """A transaction."""
+        return self.delete(self.own(specs, caller), force, user)
+
+    def delete(self, jobs: list[Job], force: bool, user: str, why: str = "") -> list[Job]:
+        """A transaction. A job that has nodes stays until its process group has ended."""
+        reason = f"deleted by {user} ({why})" if why else f"deleted by {user}"
+        # Each is looked up anew, since deleting one changes those that depend on it.
+        return [self._delete(self._books.jobs[job.id], force, user, reason) for job in jobs]
+
+    def _delete(self, job: Job, force: bool, user: str, reason: str) -> Job:
+        now = self._clock.seconds()
+        if job.state in WAITING:
+            deleted = job.ended(JobState.DONE, now, reason, Outcome.DELETED, user)
+            return archive(self._books, deleted, now)
+        if job.state is not JobState.EXITING and not job.deleted_by:
+            job = job.moved(JobState.KILLING, now, reason, EventKind.DELETED, user, deleted_by=user)
+        return self._books.save(replace(job, forced=job.forced or force))
+
+    def own(self, specs: list[Spec], caller: Caller) -> list[Job]:
+        """The matches that the caller may touch. Naming another's job outright is refused."""
+        for spec in specs:
+            if isinstance(user := spec.get("user"), str) and user != ANY:
+                caller.acting_as(user)
+        named = {spec["jobid"] for spec in specs if isinstance(spec.get("jobid"), int)}
+        own = []
+        for job in self._listing.select(specs, caller.speaks_for):
+            if may_touch(caller, job):
+                own.append(job)
+            elif job.id in named:
+                raise Fault(f"permission denied: job {job.id} belongs to {job.user}")
+        return own
+
+    def _reshapes(self, job: Job, changes: dict[str, Any]) -> bool:
+        """A move counts if it changes where the job's hosts come from."""
+        if "queue" not in changes or _SHAPE & changes.keys():
+            return bool(_SHAPE & changes.keys())
+        queues = (self._books.queues.get(name) for name in (job.queue, changes["queue"]))
+        return any(queue and queue.provider for queue in queues)
+
+    def _changes(self, job: Job, updates: Spec, caller: Caller) -> dict[str, Any]:
+        changes = read_changes(self._listing.shown(job), updates, caller)
+        if not caller.speaks_for(job.user) and changes.keys() - _HOLDS:
+            raise Fault(f"permission denied: only {job.user} may alter job {job.id}")
+        if job.state not in WAITING:
+            if "queue" in changes:
+                raise Fault(f"job {job.id} is {job.state}; it cannot be moved", Code.QUEUE)
+            is_longer = (changes.get("walltime_s") or 0) > job.walltime_s
+            may_extend = is_longer and caller.is_admin and job.state is JobState.RUNNING
+            changes = {field: value for field, value in changes.items() if field not in _HOLDS}
+            if changes.keys() - _AT_ANY_TIME - ({"walltime_s"} if may_extend else set()):
+                raise Fault(f"job {job.id} is {job.state}; it cannot be altered", Code.JOB)
+        if "walltime_s" in changes:
+            queue = changes.get("queue", job.queue)
+            changes["walltime_s"] = self._queues.walltime_s(queue, changes["walltime_s"])
+        return changes
+
+    def _apply(self, job: Job, changes: dict[str, Any], user: str) -> Job:
+        if not changes:
+            return job
+        if job.state not in WAITING and "walltime_s" in changes:
+            raise Fault(f"job {job.id} has just started; try again", Code.JOB)
+        now, was = self._clock.seconds(), job
+        job = replace(
+            job, **changes, unmet=changes.get("after", job.unmet), revision=job.revision + 1
+        )
+        if self._reshapes(was, changes):
+            job = replace(job, missing=None)  # It has been validated as it is now.
+        if changes.keys() & _ADMITTED_ANEW:
+            self._queues.admit(job, arriving=int("queue" in changes))
+        if "after" in changes:
+            refuse_cycle(self._books, job)
+        if altered := sorted(field.removesuffix("_s") for field in changes.keys() - _HOLDS):
+            reason = f"{user} changed: {', '.join(altered)}"
+            job = job.moved(job.state, now, reason, EventKind.ALTERED, user)
+        return self._books.save(
+            settled(self._books, job, now, user, was) if job.state in WAITING else job
+        )
+
+
+def may_touch(caller: Caller, job: Job) -> bool:
+    """Whether the caller may hold, release and delete a job."""
+    return caller.speaks_for(job.user) or caller.name in job.user_list
+
+
+async def _require_valid(jobs: list[Job], validation: Validation) -> None:
+    for job, count in zip(jobs, await validation.node_counts(map(asdict, jobs)), strict=True):
+        if count != job.nodes:
+            message = f"its provider would count job {job.id} as {counted(count, 'node')}"
+            raise Fault(f"{message}; change its node count to that too", Code.VALIDATION)

@@ -1,0 +1,186 @@
+"""Mail about jobs: into an outbox with the change that it tells of, and from there to a server."""
+
+import smtplib
+import socket
+import uuid
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from email.message import EmailMessage
+from email.utils import formatdate
+from functools import partial
+
+from msgspec import Struct
+
+from cobaltlike.component.log import log
+from cobaltlike.component.store.store import Store
+from cobaltlike.component.store.tables import Table
+from cobaltlike.config.settings import MailSettings, Settings
+from cobaltlike.faults import Fault
+from cobaltlike.parsing.text import printable
+from cobaltlike.queue_manager.mail.templates import about
+from cobaltlike.queue_manager.state import Books, Job
+from cobaltlike.timing.waiting import Clock, Condition, sleep
+
+MAX_WAITING = 10_000
+MAX_PER_HOUR = 100
+GIVE_UP_S = 86400
+
+_TIMEOUT_S = 20
+_POLL_S = 5
+_FIRST_RETRY_S = 30
+_LAST_RETRY_S = 900
+_LIMIT_REACHED = (
+    f"\nThis is mail number {MAX_PER_HOUR} about this user's jobs within an hour, which is the\n"
+    "limit. What goes beyond it is not sent; 'cobaltlike history' has it all.\n"
+)
+
+
+class Letter(Struct, frozen=True, gc=False):
+    id: str  # Its Message-ID, by which a reader can tell one that was sent twice.
+    time: float
+    to: str
+    subject: str
+    body: str
+
+
+class _Refusal(Exception):
+    """The server works, but does not take this letter."""
+
+    def __init__(self, code: int, reply: bytes | str) -> None:
+        super().__init__(f"{code} {reply if isinstance(reply, str) else reply.decode('latin-1')}")
+        self.is_final = code >= 500
+
+
+class Mail:
+    def __init__(self, books: Books, store: Store, settings: Settings, clock: Clock) -> None:
+        self._books = books
+        self._settings = settings.mail
+        self._clock = clock
+        self._worker = store.another_worker()
+        self._outbox: Table[int, Letter] = store.table("mail", Letter)
+        self._last_key = max(self._outbox, default=0)
+        self._recent: defaultdict[str, deque[float]] = defaultdict(deque)
+        self._put_off: dict[int, float] = {}
+        self._full = False
+        self._changed = Condition()
+        self._outbox.watch(lambda *change: self._changed.notify())
+        if self._settings.server:
+            books.jobs.trigger(self._job_changed)
+            books.history.trigger(self._job_ended)
+
+    async def keep_sending(self) -> None:
+        failing_since = None
+        while self._settings.server:
+            key = await self._next_due()
+            try:
+                await self._deliver(key)
+            except (OSError, Fault) as error:
+                if failing_since is None:
+                    failing_since = self._clock.monotonic()
+                    server, why = self._settings.server, printable(str(error))
+                    log.warn("cannot mail through {at}: {why}; will retry", at=server, why=why)
+                await sleep(self._clock, _pause_s(self._clock.monotonic() - failing_since))
+            else:
+                failing_since = None
+
+    def _job_changed(self, old: Job | None, new: Job | None) -> None:
+        if old and new and old.started is None and new.started is not None:
+            self._tell_of(new)
+
+    def _job_ended(self, job: Job) -> None:
+        if job.runs:
+            self._tell_of(job)
+
+    def _tell_of(self, job: Job) -> None:
+        queue = self._books.queues.get(job.queue)
+        admins = (queue and queue.adminemail) or ()
+        # Two allowances, so that what a user asks for cannot crowd out the admins' copies.
+        self._post(job, admins, f"{job.user}'s jobs, for admins")
+        self._post(job, (to for to in job.notify if to not in admins), f"{job.user}'s jobs")
+
+    def _post(self, job: Job, recipients: Iterable[str], allowance: str) -> None:
+        now, today = self._clock.monotonic(), self._clock.seconds()
+        for to in dict.fromkeys(recipients):
+            recent = self._recent[allowance]
+            while recent and recent[0] <= now - 3600:
+                recent.popleft()
+            if len(recent) >= MAX_PER_HOUR or not self._has_room():
+                return
+            recent.append(now)
+            subject, body = about(job)
+            if len(recent) == MAX_PER_HOUR:
+                log.warn("mail about {whose} has reached its hourly limit", whose=allowance)
+                body += _LIMIT_REACHED
+            self._last_key += 1
+            self._outbox.put(self._last_key, Letter(uuid.uuid4().hex, today, to, subject, body))
+
+    def _has_room(self) -> bool:
+        was_full, self._full = self._full, len(self._outbox) >= MAX_WAITING
+        if self._full and not was_full:
+            log.error("{count} mails wait to be sent; further ones are dropped", count=MAX_WAITING)
+        return not self._full
+
+    async def _next_due(self) -> int:
+        while True:
+            now = self._clock.monotonic()
+            if due := [key for key in self._outbox if self._put_off.get(key, now) <= now]:
+                return min(due)
+            await (sleep(self._clock, _POLL_S) if self._outbox else self._changed.wait())
+
+    async def _deliver(self, key: int) -> None:
+        letter, problem = self._outbox[key], None
+        if self._clock.seconds() >= letter.time + GIVE_UP_S:
+            problem = "no server took it within a day"
+        else:
+            try:
+                await self._worker.run(partial(_send, self._settings, letter))
+            except _Refusal as refusal:
+                if not refusal.is_final:
+                    pause_s = _pause_s(self._clock.seconds() - letter.time)
+                    self._put_off[key] = self._clock.monotonic() + pause_s
+                    return
+                problem = printable(str(refusal))
+        if problem:
+            message = "dropped the mail {subject!r} to {to}: {problem}"
+            log.warn(message, subject=letter.subject, to=printable(letter.to), problem=problem)
+        self._put_off.pop(key, None)
+        await self._remove(key)
+
+    async def _remove(self, key: int) -> None:
+        """A full disk must not make us send the letter over and over."""
+        while key in self._outbox:
+            try:
+                await self._books.write(lambda: self._outbox.delete(key))
+            except Fault:
+                await sleep(self._clock, _FIRST_RETRY_S)
+
+
+def _pause_s(failing_s: float) -> float:
+    return min(max(failing_s, _FIRST_RETRY_S), _LAST_RETRY_S)
+
+
+def _send(settings: MailSettings, letter: Letter) -> None:
+    """For the worker's thread. Raises OSError if the trouble is not with this letter."""
+    host = socket.gethostname()
+    sender = settings.sender if "@" in settings.sender else f"{settings.sender}@{host}"
+    message = _composed(letter, sender)
+    with closing(smtplib.SMTP(str(settings.server), settings.port, host, _TIMEOUT_S)) as server:
+        try:
+            server.send_message(message, sender, [letter.to])
+        except smtplib.SMTPRecipientsRefused as error:
+            raise _Refusal(*error.recipients[letter.to]) from None
+        except smtplib.SMTPDataError as error:
+            raise _Refusal(error.smtp_code, error.smtp_error) from None
+        with suppress(OSError):
+            server.quit()
+
+
+def _composed(letter: Letter, sender: str) -> EmailMessage:
+    message = EmailMessage()
+    message["From"], message["To"], message["Subject"] = sender, letter.to, letter.subject
+    message["Date"] = formatdate(letter.time, localtime=True)
+    message["Message-ID"] = f"<{letter.id}@{sender.rpartition('@')[2]}>"
+    message["Auto-Submitted"] = "auto-generated"
+    message.set_content(letter.body, cte="quoted-printable")
+    return message

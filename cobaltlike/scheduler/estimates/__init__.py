@@ -1,0 +1,1 @@
+"""When waiting jobs should start, and what they wait for."""

@@ -1,0 +1,42 @@
+"""The whole queue's explanations at once. Jobs that are alike share one, so it stays cheap."""
+
+from collections.abc import Hashable
+
+from cobaltlike.model.job_timeline import Outlook
+from cobaltlike.model.jobs import JobState, JobSummary
+from cobaltlike.planner.timeline import Span
+from cobaltlike.scheduler.estimates.reasons import Forecast
+
+#: So many of the earliest jobs come with their nodes.
+DRAWN = 200
+#: So many kinds of job that have no place in the plan are explained, the oldest first.
+KINDS = 1000
+
+
+def outlooks(forecast: Forecast) -> list[Outlook]:
+    spans = forecast.spans
+    drawn = {key: spans[key] for key in sorted(spans, key=lambda key: spans[key].start)[:DRAWN]}
+    found: dict[Hashable, Outlook] = {}
+    rest = Outlook([], "is too far back in the queue for a forecast")
+    room = KINDS
+    for job in forecast.situation.jobs.values():
+        if job.state is not JobState.QUEUED:
+            continue
+        kind, is_planned = forecast.kind(job), str(job.id) in spans
+        if kind not in found and (is_planned or room):
+            found[kind] = _outlook(forecast, job, drawn.get(str(job.id)))
+            if not is_planned:
+                room -= 1
+        found.get(kind, rest).jobs.append(job.id)
+    return [*found.values(), rest] if rest.jobs else list(found.values())
+
+
+def _outlook(forecast: Forecast, job: JobSummary, span: Span | None) -> Outlook:
+    wait = forecast.explain(job)
+    reason = f"{wait.reason}. {wait.aside}".rstrip(". ")
+    if span is None:
+        return Outlook([], reason, wait.start)
+    setup_s = forecast.situation.fitter.overhead(job.image, span.nodes).setup_s
+    build_s = min(setup_s, max(span.end - span.start - job.walltime_s, 0))
+    nodes = tuple(forecast.situation.machine.names(span.nodes))
+    return Outlook([], reason, span.start, build_s, nodes)

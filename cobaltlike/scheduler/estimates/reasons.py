@@ -1,0 +1,253 @@
+"""What a queued job waits for, and when it should start."""
+
+import math
+from collections.abc import Hashable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from cobaltlike.model import failure_policy
+from cobaltlike.model.jobs import ACTIVE, JobSummary, Queue
+from cobaltlike.model.reservations import Reservation
+from cobaltlike.parsing.durations import as_words
+from cobaltlike.parsing.hostlists import fold
+from cobaltlike.parsing.local_time import as_moment
+from cobaltlike.parsing.text import counted
+from cobaltlike.planner.backfill import Plan
+from cobaltlike.planner.placement import Request
+from cobaltlike.planner.timeline import MOMENT_S, Span
+from cobaltlike.scheduler.leasing import Leasing, plan_leases
+from cobaltlike.scheduler.limits import Limit
+from cobaltlike.scheduler.snapshot import Schedule, Situation
+
+#: So many waiting jobs get an estimate, besides the oldest.
+DEPTH = 500
+
+_LISTED = 5
+
+
+class Wait(NamedTuple):
+    reason: str  # Follows "it".
+    start: float | None = None
+    aside: str = ""
+
+
+class Forecast:
+    """A plan in which every job is promised a start, in the order of today's ranks."""
+
+    def __init__(self, situation: Situation) -> None:
+        self.situation = situation
+        self._now = situation.now
+        self._machine = situation.machine
+
+    @cached_property
+    def _schedule(self) -> Schedule:
+        rules = self.situation.ranking.rules
+        return self.situation.plan(rules._replace(protected=DEPTH, thorough=True))
+
+    @cached_property
+    def spans(self) -> dict[str, Span]:
+        plan = self._schedule.plan if self.situation.enabled else Plan()
+        return plan.starts | plan.promises
+
+    def starts(self) -> dict[str, float]:
+        return {key: span.start for key, span in self.spans.items()}
+
+    def kind(self, job: JobSummary) -> Hashable:
+        """Jobs of one kind have the same explanation."""
+        key, queue = str(job.id), self.situation.queues.get(job.queue)
+        limit = self._schedule.stopped.get(key)
+        is_next = limit is not None and self._next_under[limit] == key
+        if is_next or key in self.spans or key in self.situation.held:
+            return key
+        leasing = None
+        if queue and queue.provider:
+            due = queue.leases_from(job)
+            leasing = self._leasing.waiting.get(job.id), due and max(due, self._now)
+        asks = job.nodes, job.image, job.walltime_s, tuple(job.attrs.items())
+        return job.queue, job.user, asks, limit, leasing
+
+    @cached_property
+    def _next_under(self) -> dict[Limit, str]:
+        return {limit: key for key, limit in reversed(self._schedule.stopped.items())}
+
+    @cached_property
+    def _leasing(self) -> Leasing:
+        return plan_leases(self.situation)
+
+    def explain(self, job: JobSummary) -> Wait:
+        if wait := self._closed_queue(job):
+            return wait
+        queue = self.situation.queues[job.queue]
+        if not queue.only_leases and (wait := self._misfit(job)):
+            return self._with_overflow(job, queue, wait)
+        if not self.situation.enabled:
+            return Wait("waits because an admin has disabled scheduling")
+        if not queue.only_leases:
+            return self._with_overflow(job, queue, self._on_the_rack(job))
+        if reason := self._leasing.waiting.get(job.id):
+            return Wait(reason)
+        return Wait(f"has nothing to wait for but a lease from {queue.provider}", self._now)
+
+    def _with_overflow(self, job: JobSummary, queue: Queue, wait: Wait) -> Wait:
+        if (due := queue.leases_from(job)) is None or wait.start == self._now:
+            return wait
+        if reason := self._leasing.waiting.get(job.id):
+            return wait._replace(aside=f"It may overflow, but {reason}.")
+        when = f"at {as_moment(due, self._now)}" if due > self._now else "now"
+        return wait._replace(
+            aside=f"Unless it has started, it overflows to {queue.provider} {when}."
+        )
+
+    def _on_the_rack(self, job: JobSummary) -> Wait:
+        key = str(job.id)
+        if key in self._schedule.plan.starts or key in self.situation.held:
+            return Wait("has nothing to wait for", self._now)
+        if span := self._schedule.plan.promises.get(key):
+            return Wait(f"waits for {self._in_the_way(key, span)}", span.start)
+        if limit := self._schedule.stopped.get(key):
+            return self._limited(job, limit)
+        return self._no_gap(job)
+
+    def _closed_queue(self, job: JobSummary) -> Wait | None:
+        queue, reservation = self.situation.queues.get(job.queue), self._reservation(job)
+        if job.queue.startswith("R.") and not reservation and not self._machine.in_queue(job.queue):
+            return Wait(f"cannot start: reservation {job.queue[2:]} is over, or not for {job.user}")
+        if queue is None or not queue.starts_jobs:
+            return Wait(f"waits because queue {job.queue} is {queue.state if queue else 'gone'}")
+        if self.situation.opens(queue) != self._now:
+            reason = f"waits because queue {queue.name} starts jobs only at '{queue.cron}'"
+            span = self.spans.get(str(job.id))
+            return Wait(reason, span.start if span else None)
+        return None
+
+    def _misfit(self, job: JobSummary) -> Wait | None:
+        """Why no time would do, with the nodes as they are."""
+        machine, reservation = self._machine, self._reservation(job)
+        if self._fits(job, None) or (reservation and self._fits(job, reservation)):
+            return None
+        nodes, where = machine.in_queue(job.queue), f"queue {job.queue}"
+        if reservation and len(reservation.nodes) >= nodes.bit_count():
+            nodes, where = machine.mask(reservation.nodes), f"reservation {reservation.name}"
+        asked = [
+            f"{key}={value}" for key, value in job.attrs.items() if key not in failure_policy.KEYS
+        ]
+        needs = counted(job.nodes, "node")
+        if asked:
+            needs += f" with {':'.join(asked)}"
+        suited = nodes & machine.having(job.attrs)
+        if suited.bit_count() < (failure_policy.Tolerance.of(job.attrs).min_nodes or job.nodes):
+            return Wait(
+                f"cannot start: it needs {needs}, and {where} has {suited.bit_count() or 'none'}"
+            )
+        out = fold(machine.names(suited & ~machine.in_service))
+        return Wait(f"needs {needs}, and waits for {out} to return to service")
+
+    def _in_the_way(self, key: str, span: Span) -> str:
+        """What has its nodes until the moment of its start."""
+        own = self._schedule.within.get(key)
+        if own and _same(next(own.windows(span.start)).start, span.start):
+            return f"reservation {own.name} to begin"
+        for reservation in self.situation.reservations:
+            windows = self.situation.reserved(reservation) if reservation is not own else ()
+            if any(_ends_at(window, span) for window in windows):
+                kind = "reservation" if reservation.queue else "maintenance"
+                return f"{kind} {reservation.name} to end"
+        plan = self._schedule.plan
+        ahead = [k for k, other in (plan.starts | plan.promises).items() if _ends_at(other, span)]
+        running = self._holders(span)
+        if not (ahead or self.situation.ranking.rules.backfill):
+            ahead = [
+                k
+                for k, other in plan.promises.items()
+                if other.start == span.start and int(k) < int(key)
+            ]
+        if ahead:
+            return f"{_jobs(ahead)}, which {'ranks' if len(ahead) == 1 else 'rank'} before it"
+        return f"{_jobs(running)} to end" if running else "nodes that are being made ready"
+
+    def _holders(self, span: Span) -> list[str]:
+        names = set(self._machine.names(span.nodes))
+        claims = (node.claim for node in self._machine.nodes if node.name in names)
+        return list({claim.jobid for claim in claims if claim and claim.jobid})
+
+    def _limited(self, job: JobSummary, limit: Limit) -> Wait:
+        if limit.unit == "node" and job.nodes > limit.most:
+            return Wait(f"cannot start: {limit}")
+        if (first := self._next_under[limit]) != str(job.id):
+            return Wait(f"waits because {limit}, and job {first} is next")
+        return Wait(f"waits because {limit}", min(self._ends_under(limit), default=None))
+
+    def _ends_under(self, limit: Limit) -> Iterator[float]:
+        jobs, plan = self.situation.jobs, self._schedule.plan
+        for node in self._machine.nodes:
+            other = node.claim and node.claim.jobid.isdecimal() and jobs.get(int(node.claim.jobid))
+            if other and other.state in ACTIVE and limit.covers(other):
+                yield self.situation.fitter.due_back(node)
+        for key, span in (plan.starts | plan.promises).items():
+            if limit.covers(jobs[int(key)]):
+                yield span.end
+
+    def _no_gap(self, job: JobSummary) -> Wait:
+        own = None if self._fits(job, None) else self._reservation(job)
+        request = self.situation.asker(own)(job)
+        needs = f"it needs {as_words(request.duration_s)}"
+        if round(request.duration_s) > job.walltime_s:
+            needs += " with its build"
+        if own:
+            left_s = own.duration_s if own.cycle_s else own.end - max(own.start, self._now)
+            if request.duration_s > left_s:
+                left = as_words(left_s)
+                return Wait(f"finds no room: {needs}, and reservation {own.name} has {left} left")
+        elif narrow := ", ".join(one.name for one in self._too_frequent(request)):
+            return Wait(
+                f"cannot start: {needs}, and no gap between reservations is as long ({narrow})"
+            )
+        if len(self._schedule.plan.promises) >= DEPTH:
+            return Wait(f"waits behind more than {DEPTH} other jobs")
+        holders = self._holders(Span(self._now, self._now, request.eligible))
+        return Wait(f"waits for {_jobs(holders)} to end" if holders else f"finds no room: {needs}")
+
+    def _too_frequent(self, request: Request) -> Iterator[Reservation]:
+        for one in self.situation.reservations:
+            gap_s = (one.cycle_s or math.inf) - one.duration_s - one.lead_s
+            if gap_s < request.duration_s and self._machine.mask(one.nodes) & request.eligible:
+                yield one
+
+    def _fits(self, job: JobSummary, reservation: Reservation | None) -> bool:
+        request = self.situation.asker(reservation)(job)
+        return request.eligible.bit_count() >= request.size
+
+    def _reservation(self, job: JobSummary) -> Reservation | None:
+        own = (one for one in self.situation.reservations if one.is_for(job.queue, job.user))
+        return min(own, key=lambda one: one.start, default=None)
+
+
+def sentence(subject: str, wait: Wait, now: float) -> str:
+    return f"{_forecast(subject, wait, now)} {wait.aside}".rstrip()
+
+
+def _forecast(subject: str, wait: Wait, now: float) -> str:
+    if wait.start is None:
+        return f"{subject} {wait.reason}."
+    if wait.start < now + 1:
+        return f"{subject} {wait.reason}, and should start now."
+    when = f"{as_moment(wait.start, now)} (in {as_words(_rounded(wait.start - now))})"
+    return f"{subject} {wait.reason}; it should start at about {when}."
+
+
+def _rounded(seconds: float) -> float:
+    return round(seconds) if seconds < 600 else round(seconds / 60) * 60
+
+
+def _ends_at(other: Span, span: Span) -> bool:
+    return bool(other.nodes & span.nodes) and _same(other.end, span.start)
+
+
+def _same(one: float, other: float) -> bool:
+    return abs(one - other) < MOMENT_S / 2
+
+
+def _jobs(ids: list[str]) -> str:
+    ids = sorted(ids, key=lambda jobid: (len(jobid), jobid))
+    more = f" and {len(ids) - _LISTED} more" if len(ids) > _LISTED else ""
+    return f"{'jobs' if len(ids) > 1 else 'job'} {', '.join(ids[:_LISTED])}{more}"

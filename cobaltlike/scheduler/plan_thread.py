@@ -1,0 +1,20 @@
+"""Long plans are made off the reactor. Nothing in a Situation changes meanwhile."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from cobaltlike.component.threads import Worker
+from cobaltlike.scheduler.snapshot import Situation
+
+T = TypeVar("T")
+
+#: With fewer jobs and reserved windows, a plan takes little longer than handing it over would.
+_LARGE = 100
+
+
+class Thinker:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+
+    async def run(self, situation: Situation, work: Callable[[], T]) -> T:
+        return await self._worker.run(work) if situation.size >= _LARGE else work()

@@ -1,0 +1,97 @@
+"""Which reservations meet, and which nodes that leaves."""
+
+import math
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from functools import lru_cache
+from itertools import islice
+
+from cobaltlike.model.reservations import DAY_S, Reservation
+from cobaltlike.parsing.local_time import instant, wall_time, zone_named
+from cobaltlike.planner.placement import pick
+from cobaltlike.planner.requests import Fitter
+
+#: Two recurring reservations are compared for so many windows of the rarer one.
+COMPARED_WINDOWS = 1000
+
+_CLOCK_CHECK_S = 3660 * DAY_S
+#: No zone's daylight saving moves its clocks further.
+_SHIFT_S = 2 * 3600
+_EPOCH = datetime(1970, 1, 1)
+
+
+def first_meeting(one: Reservation, other: Reservation, now: float) -> float | None:
+    """When both first hold, from now on."""
+    if _stay_apart(one, other):
+        return None
+    rare, frequent = sorted((one, other), key=lambda each: -(each.cycle_s or float("inf")))
+    for window in islice(rare.windows(max(now, frequent.start)), COMPARED_WINDOWS):
+        rival = next(frequent.windows(max(window.start, now)), None)
+        if rival and rival.start < window.end:
+            return max(window.start, rival.start, now)
+    return None
+
+
+def _stay_apart(one: Reservation, other: Reservation) -> bool:
+    """Whether the cycles alone show that two never meet. This spares comparing their windows."""
+    if not (one.cycle_s and other.cycle_s) or one.cycle_s % 1 or other.cycle_s % 1:
+        return False
+    # Whichever two windows are taken, their starts differ by the same amount, modulo this.
+    period_s = math.gcd(int(one.cycle_s), int(other.cycle_s))
+    margin_s = _SHIFT_S * (one.keeps_local_time + other.keeps_local_time)
+    lag_s = (other.start - one.start) % period_s
+    if one.duration_s + margin_s <= lag_s <= period_s - other.duration_s - margin_s:
+        return True
+    if not (one.keeps_local_time and other.keeps_local_time and one.zone == other.zone):
+        return False
+    start, length_s = _on_the_wall_clock(one.start, one.duration_s, one.cycle_s, one.zone)
+    other_start, other_length_s = _on_the_wall_clock(
+        other.start, other.duration_s, other.cycle_s, other.zone
+    )
+    return length_s <= (other_start - start) % period_s <= period_s - other_length_s
+
+
+@lru_cache(maxsize=4096)
+def _on_the_wall_clock(
+    start: float, duration_s: float, cycle_s: float, zone_name: str | None
+) -> tuple[float, float]:
+    """A recurring window's start by its zone's clock, and the most that it lasts by that clock.
+
+    That is more than its duration if the clocks ever go forward during a window.
+    """
+    zone = zone_named(zone_name)
+    timing = Reservation(
+        name="", res_id=0, start=start, duration_s=duration_s, cycle_s=cycle_s, zone=zone_name
+    )
+    first = (wall_time(start, zone) - _EPOCH).total_seconds()
+    lengths_s = (
+        (wall_time(window.end, zone) - _EPOCH).total_seconds() - first - number * cycle_s
+        for number, window in enumerate(islice(timing.windows(start), COMPARED_WINDOWS))
+    )
+    return first, max(duration_s, round(max(lengths_s), 3))
+
+
+def rivals(
+    reservation: Reservation, others: Iterable[Reservation], now: float
+) -> Iterator[tuple[Reservation, float]]:
+    for other in others:
+        if other.name != reservation.name and (time := first_meeting(reservation, other, now)):
+            yield other, time
+
+
+def require_sound_clock(reservation: Reservation) -> None:
+    """Raises ValueError if a window would start at a time that the clocks skip or repeat."""
+    if reservation.keeps_local_time and reservation.cycle_s:
+        zone = zone_named(reservation.zone)
+        for number in range(int(_CLOCK_CHECK_S // reservation.cycle_s) + 1):
+            instant(reservation.wall_start(number), zone)
+
+
+def staffed(reservation: Reservation, fitter: Fitter, taken: Iterable[str]) -> list[str]:
+    """For one by count: its healthy nodes, and as many more as it lacks and there are."""
+    machine = fitter.machine
+    usable = machine.in_service & machine.having(reservation.attrs) & ~machine.mask(taken)
+    begins = reservation.start - reservation.lead_s
+    on_time = machine.free | sum(nodes for time, nodes in fitter.releases() if time <= begins)
+    likes = (machine.mask(reservation.nodes), on_time, fitter.plain(reservation.attrs))
+    return machine.names(pick(usable, reservation.count or 0, likes))

@@ -1,0 +1,227 @@
+"""The jobs, nodes and reservations of one instant, put to the planner."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+from cobaltlike.model.failure_policy import Tolerance
+from cobaltlike.model.jobs import JobSummary, Queue
+from cobaltlike.model.reservations import Reservation, Window
+from cobaltlike.parsing.cron import cron
+from cobaltlike.planner.backfill import Plan, Rules, plan
+from cobaltlike.planner.placement import Request
+from cobaltlike.planner.prefilter import Kind
+from cobaltlike.planner.priority import Ranking
+from cobaltlike.planner.timeline import Span, Timeline
+from cobaltlike.planner.usage_history import Experience
+from cobaltlike.scheduler.limits import Limit, Limits
+from cobaltlike.scheduler.state import Books
+
+#: The plan ends with this window of a recurring reservation: a job that needs more fits in none.
+WINDOWS_AHEAD = 30
+
+
+class Schedule(NamedTuple):
+    plan: Plan
+    stopped: dict[str, Limit]
+    within: dict[str, Reservation]  # Of the jobs that start, or are promised a start, in one.
+
+
+class _Candidates(NamedTuple):
+    """The waiting jobs of one kind, in a queue that has a reservation."""
+
+    kind: Kind
+    suited: int  # The nodes that have their attributes.
+    least: int  # None of them can start on fewer nodes.
+    jobs: list[JobSummary]
+
+
+class Situation:
+    """`visitor` is a job that has not been submitted."""
+
+    def __init__(self, books: Books, visitor: JobSummary | None = None) -> None:
+        self.now = books.clock.seconds()
+        self.backlog = books.backlog.copy()
+        self.jobs = self.backlog.jobs
+        if visitor:
+            self.backlog.note(visitor.id, visitor)
+        self.queues = dict(books.queues)
+        self.reservations = list(books.reservations.values())
+        self._reserved: dict[str, list[Span]] = {}
+        self.leases = list(books.leases.values())
+        self.enabled = books.enabled
+        self.fitter = books.fitter()
+        self.machine = self.fitter.machine
+        settings = books.settings.scheduler
+        self.ranking = Ranking(settings, Experience(dict(books.usage), settings.half_life_s))
+
+    @property
+    def size(self) -> int:
+        """How many jobs and windows of reservations a plan has to deal with."""
+        return len(self.jobs) + sum(WINDOWS_AHEAD if r.cycle_s else 1 for r in self.reservations)
+
+    def plan(self, rules: Rules, taken: Sequence[Span] = ()) -> Schedule:
+        """Reservations' jobs have their nodes to themselves, so each gets a plan of its own."""
+        if not (self.machine.free or rules.thorough):
+            return Schedule(Plan(), {}, {})
+        whole, limits, within = Plan(), self.limits(for_each=rules.thorough), {}
+        for reservation in [*self.reservations, None]:
+            kinds = self._contenders(reservation, whole.starts)
+            if not kinds:
+                continue
+            timeline = self._timeline(reservation, taken)
+            jobs = [self.jobs[i] for i in sorted(kinds)] if reservation else self.jobs.among(kinds)
+            tiers = self.ranking.tiers(self.now, jobs, self.queues)
+            layout = self.fitter.layout(set(kinds.values()))._replace(kinds=kinds)
+            part = plan(timeline, tiers, self.asker(reservation), rules, layout, limits)
+            for jobid, span in (part.promises | part.starts).items():
+                if span.start < whole.promises.get(jobid, Span(math.inf, 0, 0)).start:
+                    within[jobid] = reservation
+                    whole.promises[jobid] = span
+            whole.starts |= {jobid: whole.promises.pop(jobid) for jobid in part.starts}
+        return Schedule(whole, limits.stopped, {key: one for key, one in within.items() if one})
+
+    def limits(self, for_each: bool = True) -> Limits:
+        sizes = {int(key): len(nodes) for key, nodes in self.held.items() if key.isdecimal()}
+        for job in map(self.jobs.__getitem__, self.backlog.active):
+            sizes[job.id] = len(job.location) or job.nodes  # A pending lease has no location yet.
+        return Limits(self.now, self.jobs, self.queues, sizes, for_each)
+
+    def asker(self, reservation: Reservation | None) -> Callable[[JobSummary], Request]:
+        reserved = self.machine.mask(reservation.nodes) if reservation else 0
+
+        def ask(job: JobSummary) -> Request:
+            allowed = reserved if reservation else self.machine.in_queue(job.queue)
+            request = self.fitter.request(job, allowed, with_release=reservation is None)
+            if reservation and reservation.image == job.image and self.now < reservation.start:
+                build_s = self.fitter.overhead(job.image, request.eligible).build_s
+                request = request._replace(duration_s=request.duration_s - build_s, saving_s=0)
+            times = self.queues[job.queue].cron
+            return request._replace(opens=cron(times).next) if times else request
+
+        return ask
+
+    def opens(self, queue: Queue) -> float | None:
+        """When a queue's `cron` next lets it start jobs."""
+        return cron(queue.cron).next(self.now) if queue.cron else self.now
+
+    def reserved(self, reservation: Reservation) -> list[Span]:
+        """When other jobs must keep off its nodes."""
+        if reservation.name not in self._reserved:
+            nodes, windows = self.machine.mask(reservation.nodes), self._windows(reservation)
+            spans = [Span(start - reservation.lead_s, end, nodes) for start, end in windows]
+            if len(spans) == WINDOWS_AHEAD:
+                spans[-1] = spans[-1]._replace(end=math.inf)
+            self._reserved[reservation.name] = spans
+        return self._reserved[reservation.name]
+
+    def next_turn(self) -> float | None:
+        """When the clock alone will next let a job start."""
+        windows = (
+            window for one in self.reservations for window in islice(one.windows(self.now), 2)
+        )
+        times = [time for window in windows for time in window]
+        times += filter(None, map(self.opens, self.queues.values()))
+        if overflowing := {name: q for name, q in self.queues.items() if q.overflow_s}:
+            waiting = (job for job in self.startable if job.queue in overflowing)
+            times += filter(None, (overflowing[job.queue].leases_from(job) for job in waiting))
+        return min((time for time in times if time > self.now), default=None)
+
+    @cached_property
+    def held(self) -> dict[str, list[str]]:
+        """The nodes that a pass, or another scheduler, has held for jobs that have not started."""
+        held: dict[str, int] = {}
+        for node, nodes in self.machine.uses():
+            if node.claim and node.claim.group is None:
+                held[node.claim.jobid] = held.get(node.claim.jobid, 0) | nodes
+        return {jobid: self.machine.names(nodes) for jobid, nodes in held.items()}
+
+    @cached_property
+    def startable(self) -> list[JobSummary]:
+        queued = self.jobs.among(self.backlog.kinds.as_dict())
+        return [job for job in queued if self._starts(job.queue)]
+
+    def may_start(self, key: str) -> bool:
+        """Nodes can be held under any name, so `key` need not be a job's id."""
+        kind = self.backlog.kinds.get(int(key)) if key.isdecimal() else None
+        return kind is not None and self._starts(kind.queue)
+
+    def _starts(self, queue: str) -> bool:
+        return queue in self.queues and self.queues[queue].starts_jobs
+
+    def _contenders(self, reservation: Reservation | None, gone: Iterable[str]) -> dict[int, Kind]:
+        """The kinds of the jobs that wait for nodes of the rack, or of a reservation."""
+        kinds = self._in_reservation(reservation) if reservation else self._on_the_rack()
+        for key in filter(str.isdecimal, [*gone, *self.held] if kinds else ()):
+            kinds.pop(int(key), None)
+        return kinds
+
+    def _on_the_rack(self) -> dict[int, Kind]:
+        admitted = self._admitted
+        kinds = self.backlog.kinds.as_dict() if admitted else {}
+        if admitted == self._kinds:
+            return kinds
+        return {jobid: kind for jobid, kind in kinds.items() if kind in admitted}
+
+    def _in_reservation(self, reservation: Reservation) -> dict[int, Kind]:
+        """This looks only at the jobs of its queue, since there may be very many reservations."""
+        if not (candidates := self._by_reserved_queue.get(reservation.queue)):
+            return {}
+        nodes = self.machine.mask(reservation.nodes)
+        return {
+            job.id: kind
+            for kind, suited, least, jobs in candidates
+            if (suited & nodes).bit_count() >= least and reservation.is_for(kind.queue, kind.user)
+            for job in jobs
+        }
+
+    @cached_property
+    def _by_reserved_queue(self) -> dict[str | None, list[_Candidates]]:
+        queues = {one.queue for one in self.reservations}
+        alike: dict[Kind, list[JobSummary]] = {k: [] for k in self._admitted if k.queue in queues}
+        for jobid, kind in self.backlog.kinds.as_dict().items() if alike else ():
+            if kind in alike:
+                alike[kind].append(self.jobs[jobid])
+        found: dict[str | None, list[_Candidates]] = {}
+        for kind, jobs in alike.items():
+            smallest = min(job.nodes for job in jobs)
+            least = min(Tolerance.of(kind.attrs).min_nodes or smallest, smallest)
+            candidates = _Candidates(kind, self.machine.having(kind.attrs), least, jobs)
+            found.setdefault(kind.queue, []).append(candidates)
+        return found
+
+    @cached_property
+    def _admitted(self) -> set[Kind]:
+        """The kinds whose queues start jobs on our own nodes."""
+        queues = {name for name, q in self.queues.items() if q.starts_jobs and not q.only_leases}
+        return {kind for kind in self._kinds if kind.queue in queues}
+
+    @cached_property
+    def _kinds(self) -> set[Kind]:
+        return self.backlog.kinds.distinct()
+
+    @cached_property
+    def _releases(self) -> list[tuple[float, int]]:
+        return self.fitter.releases()
+
+    def _timeline(self, reservation: Reservation | None, taken: Sequence[Span]) -> Timeline:
+        timeline = Timeline(self.now, self.machine.free, self._releases)
+        if reservation:
+            closed = list(self._gaps(reservation))
+        else:
+            closed = [span for one in self.reservations for span in self.reserved(one)]
+        for span in [*closed, *taken]:
+            timeline.take(span)
+        return timeline
+
+    def _gaps(self, reservation: Reservation) -> Iterator[Span]:
+        nodes, since = self.machine.mask(reservation.nodes), self.now
+        for start, end in [*self._windows(reservation), Window(math.inf, math.inf)]:
+            if since < start:
+                yield Span(since, start, nodes)
+            since = end
+
+    def _windows(self, reservation: Reservation) -> list[Window]:
+        return list(islice(reservation.windows(self.now), WINDOWS_AHEAD))

@@ -1,0 +1,104 @@
+"""What the scheduler stores, and what it mirrors."""
+
+from collections.abc import Callable
+
+from cobaltlike.component.rpc.client import Peer
+from cobaltlike.component.store.mirror import Mirror
+from cobaltlike.component.store.store import Store
+from cobaltlike.component.store.tables import Table
+from cobaltlike.config.settings import Settings
+from cobaltlike.faults import Code, Fault, Unavailable
+from cobaltlike.model.images import ImageRecord
+from cobaltlike.model.jobs import JobSummary, Queue, Usage
+from cobaltlike.model.leases import Lease
+from cobaltlike.model.nodes import Node
+from cobaltlike.model.reservations import Reservation
+from cobaltlike.planner.costs import Costs
+from cobaltlike.planner.machine import Machine
+from cobaltlike.planner.requests import Fitter
+from cobaltlike.scheduler.backlog import Backlog
+from cobaltlike.timing.waiting import Clock, together
+
+MIGRATIONS = (
+    """
+    CREATE TABLE switches (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE counters (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE ledger (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE reservations (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE own_queues (key TEXT PRIMARY KEY, record TEXT NOT NULL)
+    """,
+)
+
+
+class Books:
+    def __init__(
+        self, clock: Clock, store: Store, settings: Settings, system: Peer, queue_manager: Peer
+    ) -> None:
+        self.clock = clock
+        self.settings = settings
+        self.system = system
+        self.queue_manager = queue_manager
+        self.write = store.write
+        self.switches: Table[str, bool] = store.table("switches", bool)
+        self.counters: Table[str, int] = store.table("counters", int)
+        self.reservations: Table[str, Reservation] = store.table("reservations", Reservation)
+        #: The queues that were made for reservations, and go when those have.
+        self.own_queues: Table[str, bool] = store.table("own_queues", bool)
+        self.version = 0
+        self.backlog = Backlog()
+        self._machine = Machine(())
+        self._watchers: list[Callable[[], None]] = []
+        machine, work = self.mirrors = [
+            Mirror(clock, peer, self._changed) for peer in (system, queue_manager)
+        ]
+        self.nodes = machine.table("nodes", Node, self._changed)
+        self.images = machine.table("images", ImageRecord, self._changed)
+        self.leases = machine.table("leases", Lease, self._changed)
+        self.queues = work.table("queues", Queue, self._changed)
+        self.jobs = work.table("jobs", JobSummary, self._job_changed)
+        self.usage = work.table("usage", Usage, self._changed)
+        self.reservations.watch(self._changed)
+        self.switches.watch(self._changed)
+
+    @property
+    def enabled(self) -> bool:
+        return self.switches.get("enabled", True)
+
+    @property
+    def synced(self) -> bool:
+        return all(mirror.synced for mirror in self.mirrors)
+
+    def watch(self, watcher: Callable[[], None]) -> None:
+        self._watchers.append(watcher)
+
+    async def catch_up(self) -> None:
+        """See all that the other daemons have done so far."""
+        await together(mirror.catch_up() for mirror in self.mirrors)
+        if not self.synced:
+            raise Unavailable("the scheduler has lost sight of another daemon")
+
+    def next_id(self, kind: str) -> int:
+        return self.counters.put(kind, self.counters.get(kind, 0) + 1)
+
+    def skip_to(self, kind: str, number: int, force: bool = False) -> None:
+        least = 1 if force else self.counters.get(kind, 0) + 1
+        if not least <= number < 2**31:
+            raise Fault(f"the next {kind} must be {least} or more", Code.RESERVATION)
+        self.counters.put(kind, number - 1)
+
+    def fitter(self) -> Fitter:
+        costs = Costs(self.settings.system, self.images.values())
+        return Fitter(self.machine(), costs, self.settings.scheduler.locality)
+
+    def machine(self) -> Machine:
+        self._machine = self._machine.updated(self.nodes)
+        return self._machine
+
+    def _job_changed(self, jobid: int, old: JobSummary | None, new: JobSummary | None) -> None:
+        self.backlog.note(jobid, new)
+        self._changed()
+
+    def _changed(self, *change: object) -> None:
+        self.version += 1
+        for watcher in self._watchers:
+            watcher()

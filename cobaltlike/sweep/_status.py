@@ -1,0 +1,185 @@
+"""Where each combination stands, by its folder, the books and the queue-manager together."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from msgspec.structs import replace
+
+from cobaltlike.model.jobs import WAITING
+from cobaltlike.parsing.text import counted, printable
+from cobaltlike.sweep._combinations import gathered
+from cobaltlike.sweep._file import SweepFile
+from cobaltlike.sweep._journal import Books, Record, digest_of
+from cobaltlike.sweep._plan import Plan, label
+from cobaltlike.sweep._report import Combination, Report, State
+from cobaltlike.sweep._results import STALE, Results
+from cobaltlike.sweep._site import Job, Site
+
+#: A job ends with these after it has said why, in the last line of its log.
+STEP_FAILED = 1
+CANNOT_START = 127
+
+_TAIL_BYTES = 2000
+
+
+class Standing:
+    """Everything is by results folder. `save` gets each record that changes."""
+
+    def __init__(
+        self,
+        file: SweepFile,
+        plans: list[Plan],
+        books: Books,
+        site: Site,
+        save: Callable[[Record], None] = lambda record: None,
+    ) -> None:
+        self.plans = {plan.results: plan for plan in plans}
+        self.digests = {plan.results: digest_of(plan) for plan in plans}
+        self.records = books.records()
+        self.live: dict[str, Job] = {}
+        self._file, self._books, self._site, self._save = file, books, site, save
+        submitted = {folder: record.plan for folder, record in self.records.items()}
+        self.results = {f: Results(file.folder, p, submitted.get(f)) for f, p in self.plans.items()}
+        self._gather = {plan.results: tuple(gathered(file, plan.parameters)) for plan in plans}
+        self._done: dict[str, int | None] = {}  # Each with the job that made its figures.
+        self._stale: dict[str, str] = {}  # Each with the reason, until a job is submitted for it.
+        self._adopt()
+        self.refresh()
+        # Last: a job that ends in between must not look as if it had left nothing.
+        self._done.clear()
+        for folder in self.plans:
+            self._inspect(folder)
+        self._stale_warning = self._describe_stale()
+
+    def refresh(self) -> None:
+        unended = {f: r for f, r in self.records.items() if r.jobid and not r.outcome}
+        jobs = self._site.jobs(record.jobid for record in unended.values() if record.jobid)
+        for record in unended.values():
+            self.note(record, jobs.get(record.key))
+
+    def note(self, record: Record, job: Job | None) -> None:
+        """Take in what the queue-manager says of a record's job."""
+        folder = record.plan.results
+        if job and job["state"] != "done":
+            self.live[folder] = job
+            self._stale.pop(folder, None)
+            self.keep(replace(record, jobid=job["jobid"]))
+            return
+        if job is None:
+            reason = f"the queue-manager no longer knows job {record.jobid}"
+            ended = replace(record, outcome="unknown", reason=reason)
+        else:
+            ended = replace(
+                record, jobid=job["jobid"], outcome=job["outcome"], reason=self._why(job)
+            )
+            if job["outcome"] == "failed" and job["exit_status"] == CANNOT_START:
+                ended = replace(ended, outcome="refused")  # Another attempt would do no better.
+        self.keep(ended)
+        # A shared file system may show the outputs late, so a job that we watched is believed.
+        is_believed = self.live.pop(folder, None) and ended.outcome == "completed"
+        self._done.pop(folder, None)
+        if (results := self.results.get(folder)) and (
+            (is_believed and self._is_current(ended)) or not results.due()
+        ):
+            self._done[folder] = results.maker(self._gather[folder])
+
+    def keep(self, record: Record) -> None:
+        if record != self.records.get(record.plan.results):
+            self._save(record)
+            self.records[record.plan.results] = record
+
+    def spent(self, folder: str) -> int:
+        """The attempts that count against the combination as it is now."""
+        record = self.records.get(folder)
+        return record.attempts if record and self._counts(record) else 0
+
+    def state(self, folder: str) -> State:
+        if job := self.live.get(folder):
+            return "queued" if job["state"] in WAITING else "running"
+        if folder in self._done:
+            return "done"
+        if not (spent := self.spent(folder)) or not (outcome := self.records[folder].outcome):
+            return "pending"
+        if outcome == "deleted":
+            return "cancelled"
+        return "failed" if outcome == "refused" or spent > self._file.entries.retries else "pending"
+
+    def report(self, *warnings: str) -> Report:
+        notes = [self._stale_warning] if self._stale else []
+        if strays := len(self.live.keys() - self.plans.keys()):
+            jobs = counted(strays, "job")
+            notes.append(f"{jobs} of combinations that the file no longer has will go on")
+        combinations = tuple(map(self._combination, self.plans))
+        return Report(self._file.name, combinations, (*notes, *warnings))
+
+    def _combination(self, folder: str) -> Combination:
+        record, state = self.records.get(folder), self.state(folder)
+        attempts, jobid, reason = 0, None, self._stale.get(folder, "")
+        # The job that made a stale result, or that failed for another plan, says nothing now.
+        if record and (state != "pending" or self._counts(record)):
+            attempts, jobid, reason = record.attempts, record.jobid, record.reason
+        if state == "done":
+            jobid, reason = self._done[folder] or jobid, ""
+        parameters, results = dict(self.plans[folder].parameters), self.results[folder]
+        files = partial(results.gathered, self._gather[folder])
+        return Combination(parameters, results.folder, state, attempts, jobid, reason, files)
+
+    def _counts(self, record: Record) -> bool:
+        """Whether it is an attempt at the present plan that has not succeeded, or not yet."""
+        return record.outcome != "completed" and self._is_current(record)
+
+    def _is_current(self, record: Record) -> bool:
+        return record.digest == self.digests.get(record.plan.results)
+
+    def _adopt(self) -> None:
+        """The jobs of a run that was killed before it heard their ids."""
+        if unheard := [r for r in self.records.values() if not (r.jobid or r.outcome)]:
+            jobs = self._site.live_jobs(self._books)
+            for record in unheard:
+                if record.key in jobs:
+                    self.note(record, jobs[record.key])
+
+    def _why(self, job: Job) -> str:
+        if job["outcome"] == "completed":
+            return ""
+        if job["outcome"] == "failed" and job["exit_status"] in (STEP_FAILED, CANNOT_START):
+            with suppress(OSError, IndexError), self._books.log_of(job["jobid"]).open("rb") as log:
+                log.seek(max(os.fstat(log.fileno()).st_size - _TAIL_BYTES, 0))
+                return printable(log.read().decode(errors="replace").splitlines()[-1])
+        return str(job["reason"])
+
+    def _inspect(self, folder: str) -> None:
+        """Notes whether the folder is done or stale. Raises if it is another combination's."""
+        plan, results = self.plans[folder], self.results[folder]
+        if folder in self.live:
+            self._require_same(plan, self.records[folder].plan.parameters, "awaits")
+        if not (due := results.due()):
+            self._done[folder] = results.maker(self._gather[folder])
+            return
+        receipts = results.receipts()
+        for step in plan.steps:
+            if (receipt := receipts.get(step.name)) and not results.missing(step, receipt):
+                self._require_same(plan, receipt.parameters, "holds")
+        reasons = [f"step {name} is stale: {why}" for name, why in due.items() if why]
+        if reasons and folder not in self.live:
+            self._stale[folder] = printable(reasons[0])
+
+    def _describe_stale(self) -> str:
+        if not self._stale:
+            return ""
+        folder, reason = next(iter(self._stale.items()))
+        return (
+            f"{counted(len(self._stale), 'combination')} to redo "
+            f"(for {self.plans[folder].label}, {reason}); "
+            f"a run moves the old outputs to {STALE} in each results folder"
+        )
+
+    def _require_same(self, plan: Plan, earlier: dict[str, str], verb: str) -> None:
+        for name, value in plan.parameters.items():
+            if earlier.get(name, value) != value:
+                self._file.top.at("results").fail(
+                    f"{plan.results} {verb} the results of {label(earlier)}, not of {plan.label}; "
+                    f"give {{{name}}} a place in results"
+                )

@@ -1,0 +1,216 @@
+"""When nodes of a process group fail to come up: who is to blame, and what follows.
+
+A node is to blame if the image has worked elsewhere meanwhile, or if it fails another image too,
+unless an outage explains that. The image is to blame if the node passes with another image, fails
+this one again, and passes again: an outage that ends at the wrong moment cannot look like that.
+"""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from cobaltlike.model.nodes import COMING_UP, Node, Obstacle, Phase
+from cobaltlike.model.process_groups import Cause, GroupState
+from cobaltlike.parsing.hostlists import fold
+from cobaltlike.parsing.text import counted
+from cobaltlike.system.allocation.assignment import Crew
+from cobaltlike.system.nodes import transitions
+from cobaltlike.system.nodes.bench import Bench
+from cobaltlike.system.state import Group
+
+#: A run may take as many spares as it has nodes, and these.
+EXTRA_SPARES = 5
+
+#: So many nodes that fail a site's only image, which is not known to work, point to that image.
+TOO_MANY = 5
+
+
+def is_fit(node: Node) -> bool:
+    return node.phase is Phase.READY and not transitions.order_of(node).is_test
+
+
+def is_settled(node: Node) -> bool:
+    """Whether it has got as far as it will for its process group."""
+    return node.quarantine is not None or node.phase not in COMING_UP
+
+
+def _is_cleared(node: Node) -> bool:
+    """Whether it failed the group's image, and then passed a test."""
+    return node.phase is Phase.READY and not is_fit(node)
+
+
+class Triage:
+    """One look at a group that is building, within one transaction."""
+
+    def __init__(self, bench: Bench, crew: Crew, group: Group, installed: Collection[str]) -> None:
+        self._bench = bench
+        self._crew = crew
+        self._group = group
+        self._installed = installed
+        self._now = bench.clock.seconds()
+
+    def run(self) -> Group:
+        self._judge([node for node in self._nodes() if node.phase is Phase.FAILED])
+        if self._is_image_to_blame(last_chance=False):
+            return self._blame_image()
+        self._try_again_on_cleared()
+        self._bring_spares()
+        if all(map(is_settled, nodes := self._nodes())):
+            if self._is_image_to_blame(last_chance=True):
+                return self._blame_image()
+            return self._go_short(nodes)
+        return self._group
+
+    def _judge(self, failed: list[Node]) -> None:
+        others_trying = any(not is_settled(n) and not _is_on_test(n) for n in self._nodes())
+        for name in (node.name for node in failed):
+            node = self._bench.books.nodes[name]  # Judging one node may change another.
+            order = transitions.order_of(node)
+            if not node.enabled:
+                self._bench.books.save(transitions.shut_down(node, self._now))
+            elif order.is_test or self._is_proven(node):
+                self._convict(node)
+            elif not others_trying:
+                self._test(node)
+
+    def _test(self, node: Node) -> None:
+        """See whether the node does better with something that is not this job's."""
+        group, pool = self._group, self._bench.pool(node)
+        obstacle = transitions.order_of(node).obstacle
+        images = self._bench.record.controls(node.pool, pool.test_image, self._installed)
+        if not group.options and obstacle is Obstacle.DEADLINE:
+            images = [image for image in images if image != group.image]
+        self._group = replace(group, complaint=f"{node.name} {node.reason}", obstacle=obstacle)
+        if images:
+            self._note(f"{node.name} {node.reason}; testing it with image {images[0]}")
+            self._bench.books.save(
+                transitions.tested(node, images[0], pool, self._now, node.reason)
+            )
+        elif len(self._installed) > 1 or self._is_known_good():
+            kind = obstacle or Obstacle.DEADLINE
+            self._convict(self._bench.outages.note_failure(node, kind, node.reason))
+        else:
+            self._convict(node)
+            self._group = replace(self._group, doubted=(*group.doubted, node.name))
+
+    def _convict(self, node: Node) -> None:
+        pool, order = self._bench.pool(node), transitions.order_of(node)
+        in_doubt = not order.is_test and (order.image, order.options) != (pool.test_image, "")
+        kind = order.obstacle or Obstacle.DEADLINE
+        self._bench.books.save(self._bench.outages.taken_out(node, kind, node.reason, in_doubt))
+
+    def _is_proven(self, failed: Node) -> bool:
+        """Whether another node has done what this one could not, since this one began to try."""
+        group, order = self._group, transitions.order_of(failed)
+        if order.obstacle is Obstacle.PROLOGUE:
+            return any(map(is_fit, self._nodes()))
+        worked = self._bench.record.last_worked(failed.pool, group.image) or 0
+        return self._has_example() or (not group.options and worked >= order.began)
+
+    def _has_example(self) -> bool:
+        return any(is_fit(n) and transitions.order_of(n).from_scratch for n in self._nodes())
+
+    def _is_known_good(self) -> bool:
+        record, image = self._bench.record, self._group.image
+        return any(record.is_known_good(node.pool, image) for node in self._nodes())
+
+    def _is_image_to_blame(self, last_chance: bool) -> bool:
+        group = self._group
+        if self._has_example():
+            return False
+        if cleared := self._cleared():
+            # An image that has worked before gets a second node, in case the first is only flaky.
+            is_doubtful = bool(group.options) or not self._is_known_good()
+            return len(cleared) > len(set(cleared)) and (is_doubtful or len(set(cleared)) > 1)
+        hopeless = last_chance or (bool(group.replaced) and all(map(is_settled, self._nodes())))
+        return hopeless and len(group.doubted) >= TOO_MANY and not self._is_known_good()
+
+    def _try_again_on_cleared(self) -> None:
+        """What kept these nodes from coming up may have ended just before their test."""
+        nodes = [n for n in self._nodes() if _is_cleared(n) and n.name not in self._group.cleared]
+        if names := [node.name for node in nodes if node.enabled]:
+            self._group = replace(self._group, cleared=(*self._group.cleared, *names))
+            self._note(f"{fold(names)} passed the test; trying image {self._group.image} again")
+            self._crew.start_over(self._group, names, last_attempt=True)
+
+    def _blame_image(self) -> Group:
+        group, books = self._group, self._bench.books
+        for node in filter(None, map(books.nodes.get, group.doubted)):
+            if node.enabled and node.group in (None, group.id):
+                books.save(
+                    transitions.pardoned(node, self._now, f"image {group.image} was to blame")
+                )
+        if group.obstacle is Obstacle.PROLOGUE:
+            culprit = "the prologue fails for this job"
+        elif group.options:
+            culprit = f"image {group.image} does not work with these kernel options"
+        else:
+            culprit = f"image {group.image} does not work"
+            self._bench.record.note_blame(self._nodes()[0].pool, group.image, self._now)
+        if cleared := self._cleared():
+            evidence = f"{fold(cleared)} passed a test afterwards"
+        else:
+            evidence = f"{fold(group.doubted)} all failed, so check the boot servers too"
+        return group.failed(self._now, f"{culprit}: {group.complaint} ({evidence})")
+
+    def _bring_spares(self) -> None:
+        for node in self._nodes():
+            group = self._group
+            if is_fit(node) or not is_settled(node) or node.phase is Phase.FAILED:
+                continue
+            if self._has_had_its_spares():
+                return
+            if (spare := self._crew.spare_for(group, node)) is None:
+                continue
+            self._group = replace(
+                group,
+                location=tuple(spare if name == node.name else name for name in group.location),
+                replaced=(*group.replaced, node.name),
+                cleared=(*group.cleared, node.name) if _is_cleared(node) else group.cleared,
+            )
+            self._note(f"{_fate(node)}; {spare} takes its place")
+            self._crew.dismiss(group, [node.name])
+            self._crew.enlist(group, [spare])
+
+    def _go_short(self, nodes: list[Node]) -> Group:
+        """Every node has had its turn, and no spare is to be had."""
+        group, lost = self._group, [node for node in nodes if not is_fit(node)]
+        if not lost:
+            return group
+        fit = tuple(node.name for node in nodes if is_fit(node))
+        news = f"{_fate(lost[0])}, and there is no spare"
+        if self._has_had_its_spares():
+            news = f"{_fate(lost[0])}, and this run has had {len(group.replaced)} spares"
+        elif len(lost) > 1:
+            news += f" for it or for {fold(node.name for node in lost[1:])}"
+        if len(fit) < (group.tolerance.min_nodes or len(nodes)):
+            may_be_shared = any(node.is_unavailable or node.failure for node in lost)
+            return group.failed(self._now, news, Cause.OUTAGE if may_be_shared else Cause.NODE)
+        self._crew.dismiss(group, [node.name for node in lost])
+        news += f"; going on with {counted(len(fit), 'node')}"
+        return group.moved(GroupState.BUILDING, self._now, news, location=fit)
+
+    def _has_had_its_spares(self) -> bool:
+        return len(self._group.replaced) >= len(self._group.location) + EXTRA_SPARES
+
+    def _cleared(self) -> list[str]:
+        return [*self._group.cleared, *(n.name for n in self._nodes() if _is_cleared(n))]
+
+    def _note(self, news: str) -> None:
+        self._group = self._group.moved(GroupState.BUILDING, self._now, news)
+
+    def _nodes(self) -> list[Node]:
+        return [self._bench.books.nodes[name] for name in self._group.location]
+
+
+def _is_on_test(node: Node) -> bool:
+    return node.order is not None and node.order.is_test
+
+
+def _fate(node: Node) -> str:
+    if node.quarantine:
+        status = "unavailable in an outage" if node.is_unavailable else "quarantined"
+        return f"{node.name} is {status} ({node.quarantine.reason})"
+    if not node.enabled:
+        return f"{node.name} was taken down"
+    return f"{node.name} does not come up for this job"

@@ -1,0 +1,130 @@
+"""A process group in the forker's terms, and the forker's report in ours."""
+
+import os
+import signal
+from base64 import b64encode
+
+from msgspec.structs import replace
+
+from cobaltlike.drivers.launch import Launcher, Place, Script
+from cobaltlike.forker.task import Report, Task
+from cobaltlike.host.script_copy import new_tag
+from cobaltlike.model.failure_policy import OnLoss
+from cobaltlike.model.process_groups import SYSTEM_FAILURE, Cause, GroupState
+from cobaltlike.parsing.durations import MAX_S
+from cobaltlike.parsing.text import printable
+from cobaltlike.system.leases.providers import Lessor
+from cobaltlike.system.state import Group
+
+#: More than a report takes to get here.
+_DRIFT_S = 5
+_SLEEP = "/bin/sleep"
+
+
+def variables_of(group: Group, now: float) -> dict[str, str]:
+    facts = {
+        "JOBID": group.jobid,
+        "RESID": group.resid,
+        "PARTNAME": group.location[0] if group.location else None,
+        "PARTSIZE": len(group.location),
+        "JOBSIZE": group.size or len(group.location),
+        "STARTTIME": int(now),
+        "ENDTIME": int(now + group.walltime_s),
+    }
+    return {f"COBALT_{key}": str(fact) for key, fact in facts.items() if fact is not None}
+
+
+def script_of(group: Group, now: float) -> Script:
+    """A placeholder runs on the head even where users may not, so nothing in it is the user's."""
+    nodes, place = list(group.location), place_of(group)
+    if is_placeholder(group):
+        return Script([_SLEEP, str(MAX_S)], {}, None, None, group.umask, nodes, place)
+    argv, env = [group.executable, *group.args], group.env | variables_of(group, now)
+    script = Script(argv, env, group.cwd, group.stdin, group.umask, nodes, place)
+    if group.script is None:
+        return script
+    path = os.path.join(group.cwd or "/", group.executable)
+    return script._replace(argv=[path, *group.args], contents=group.script, tag=new_tag())
+
+
+def is_placeholder(group: Group) -> bool:
+    """Whether its script only keeps the nodes, for somebody who works on them from elsewhere."""
+    return group.mode == "interactive" and group.executable == _SLEEP
+
+
+def place_of(group: Group) -> Place:
+    if is_placeholder(group):
+        return Place.HEAD
+    return _place_for(group.mode)
+
+
+def is_sure_to_run_on_head(mode: str, launchers: list[Launcher], lessor: Lessor | None) -> bool:
+    """For a job that may get nodes with any of these launchers, or a lease from this lessor."""
+    if lessor:
+        if getattr(lessor.kind, "runs_scripts", False):
+            return False
+        launchers = [*launchers, lessor.launcher]
+    return all(launcher.runs_on_head(_place_for(mode)) for launcher in launchers)
+
+
+def _place_for(mode: str) -> Place:
+    return Place.HEAD_IF_ALLOWED if mode == "head" else Place.ANY
+
+
+def task_of(group: Group, script: Script) -> Task:
+    alike = script._asdict()
+    del alike["place"], alike["contents"]
+    return Task(
+        **alike,
+        contents=None if script.contents is None else b64encode(script.contents).decode(),
+        name=group.task,
+        user=group.user,
+        uid=group.uid,
+        stdout=group.stdout,
+        stderr=group.stderr,
+        log=group.log,
+        walltime_s=group.walltime_s,
+        grace_s=group.grace_s,
+    )
+
+
+def loss_cause(group: Group) -> Cause:
+    """Only a run that ends for the cause NODE is run again."""
+    runs_again = group.tolerance.on_loss is OnLoss.REQUEUE and not group.provider
+    return Cause.NODE if runs_again else Cause.SYSTEM
+
+
+def start_of(started: float, report: Report, now: float) -> float:
+    """A script's start, told by the clock as it is now if that has jumped since."""
+    by_now = (report.ended or now) - report.ran_s
+    return started if abs(by_now - started) < _DRIFT_S else by_now
+
+
+def ended(group: Group, report: Report | None, now: float) -> Group:
+    if report is None:
+        return _ended_unreported(group, now)
+    had_succeeded = report.status == 0 and (report.ended or now) < group.since
+    if group.provider and group.cause is Cause.SYSTEM and had_succeeded:
+        group = replace(group, cause=None)  # Its lease was found gone only later, after an outage.
+    reported = report.cause and Cause(report.cause)
+    cause = group.cause or (loss_cause(group) if reported is Cause.NODE else reported or None)
+    reason, status = printable(report.reason), report.status
+    if group.cause in (Cause.NODE, Cause.SYSTEM):
+        reason, status = group.events[-1].reason, SYSTEM_FAILURE
+    started = group.starttime or report.started
+    return group.moved(
+        GroupState.TERMINATED,
+        report.ended or now,
+        reason,
+        exit_status=status,
+        cause=cause,
+        starttime=started and start_of(started, report, now),
+    )
+
+
+def _ended_unreported(group: Group, now: float) -> Group:
+    if group.starttime is not None:
+        return group.failed(now, "the forker has lost its record of the script")
+    reason = f"{group.events[-1].reason} before the script started"
+    status = 128 + (group.signals[-1] if group.signals else signal.SIGTERM)
+    return group.moved(GroupState.TERMINATED, now, reason, exit_status=status)

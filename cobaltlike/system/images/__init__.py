@@ -1,0 +1,1 @@
+"""Which images there are, and how each has done."""

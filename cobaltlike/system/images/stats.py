@@ -1,0 +1,95 @@
+"""How each image has done in each pool. Each method that changes something is a transaction."""
+
+from collections.abc import Collection
+from statistics import median
+from typing import Any
+
+from msgspec.structs import replace
+
+from cobaltlike.model.images import ImageRecord
+from cobaltlike.model.nodes import Node, Phase
+from cobaltlike.system.nodes.transitions import order_of
+from cobaltlike.system.state import Books
+from cobaltlike.timing.clock_jumps import Vigil
+
+KEPT_TIMES = 25
+
+
+class TrackRecord:
+    def __init__(self, books: Books, vigil: Vigil) -> None:
+        self._vigil = vigil
+        self._records = books.images
+
+    def note_up(self, node: Node, now: float) -> None:
+        """A booting node has answered."""
+        order = order_of(node)
+        record = self._get(node.pool, order.image)
+        record = replace(record, boots_s=self._with(record.boots_s, now - node.since, order.began))
+        if order.build_s is not None:
+            builds_s = self._with(record.builds_s, order.build_s, order.began)
+            record = replace(record, builds=record.builds + 1, builds_s=builds_s)
+        self._put(replace(record, worked=now, changed=False) if order.from_scratch else record)
+
+    def note_ready(self, node: Node, now: float) -> None:
+        order = order_of(node)
+        if order.boot_s is not None and order.attempt == 1:
+            extra_s = max(now - order.began - order.boot_s - (order.build_s or 0), 0)
+            record = self._get(node.pool, order.image)
+            self._put(replace(record, extras_s=self._with(record.extras_s, extra_s, order.began)))
+
+    def note_rest(self, node: Node, now: float) -> Node:
+        """A node may have finished coming back from a job."""
+        if node.returned is None or node.phase in (Phase.CLEANING, Phase.RELEASING):
+            return node
+        record, began = self._get(node.pool, node.returned[0]), node.returned[1]
+        self._put(replace(record, releases_s=self._with(record.releases_s, now - began, began)))
+        return replace(node, returned=None)
+
+    def note_blame(self, pool: str, image: str, now: float) -> None:
+        self._put(replace(self._get(pool, image), blamed=now))
+
+    def last_worked(self, pool: str, image: str) -> float | None:
+        return self._get(pool, image).worked
+
+    def is_known_good(self, pool: str, image: str) -> bool:
+        return self._get(pool, image).is_known_good
+
+    def controls(self, pool: str, test_image: str, installed: Collection[str]) -> list[str]:
+        """The images fit to test a node with, best first."""
+        records = [self._get(pool, image) for image in installed]
+        good = [record for record in records if record.is_known_good]
+        good.sort(key=lambda record: (record.image != test_image, -(record.worked or 0)))
+        images = [record.image for record in good]
+        if test_image in installed and test_image not in images:
+            images.append(test_image)
+        return images
+
+    def report(self, installed: Collection[str]) -> list[dict[str, Any]]:
+        """A row for each installed image, and each pool in which it has been tried."""
+        return [
+            {
+                "name": image,
+                "pool": record.pool or None,
+                "builds": record.builds,
+                "build_seconds": round(median(record.builds_s), 3) if record.builds_s else None,
+                "boot_seconds": round(median(record.boots_s), 3) if record.boots_s else None,
+                "last_worked": record.worked,
+                "last_failed": record.blamed,
+            }
+            for image in installed
+            for record in self._of(image) or [ImageRecord("", image)]
+        ]
+
+    def _of(self, image: str) -> list[ImageRecord]:
+        records = (record for record in self._records.values() if record.image == image)
+        return sorted(records, key=lambda record: record.pool)
+
+    def _with(self, times_s: tuple[float, ...], took_s: float, began: float) -> tuple[float, ...]:
+        is_sound = took_s >= 0 and not self._vigil.has_jumped_since(began)
+        return (*times_s, took_s)[-KEPT_TIMES:] if is_sound else times_s
+
+    def _get(self, pool: str, image: str) -> ImageRecord:
+        return self._records.get(f"{pool}/{image}") or ImageRecord(pool, image)
+
+    def _put(self, record: ImageRecord) -> None:
+        self._records.put(f"{record.pool}/{record.image}", record)

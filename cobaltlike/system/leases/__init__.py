@@ -1,0 +1,1 @@
+"""Hosts that are leased from outside allocators."""

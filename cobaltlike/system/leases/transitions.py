@@ -1,0 +1,154 @@
+"""What each turn of a lease means for its process group. Changes are for a transaction."""
+
+import secrets
+import signal
+
+from msgspec.structs import replace
+
+from cobaltlike.faults import Code, Fault
+from cobaltlike.model.leases import Lease, LeaseState
+from cobaltlike.model.lifecycle import Event
+from cobaltlike.model.process_groups import Cause, GroupState
+from cobaltlike.parsing.hostlists import fold
+from cobaltlike.parsing.text import counted
+from cobaltlike.providers import Status, Wish
+from cobaltlike.system.leases.providers import named, own_attrs
+from cobaltlike.system.nodes.bench import Bench
+from cobaltlike.system.state import Group
+
+#: So many leases that are over stay on the list.
+KEPT = 200
+
+#: A lease outlasts its job's walltime and grace by this, which covers the launch.
+_MARGIN_S = 120
+
+
+def lease_time_s(group: Group) -> float:
+    return group.walltime_s + group.grace_s + _MARGIN_S
+
+
+def wish_of(group: Group, tag: str) -> Wish:
+    facts = group.cwd or "/", group.name, group.project, own_attrs(group.attrs)
+    return Wish(tag, group.user, group.nodecount or 1, lease_time_s(group), *facts)
+
+
+class Tenancy:
+    def __init__(self, bench: Bench) -> None:
+        self._books = bench.books
+        self._lessors = bench.hardware.lessors
+        self._now = bench.clock.seconds
+        self._vigil = bench.vigil
+        self._by_group = bench.books.leases.index(lambda one: [None if one.is_over else one.group])
+
+    def of_group(self, number: int) -> Lease | None:
+        """A group has one at a time: the next is asked for when the last is over."""
+        return next(iter(self._by_group[number]), None)
+
+    def tenant(self, lease: Lease) -> Group | None:
+        group = self._books.groups.get(lease.group)
+        return group if group and group.phase is not GroupState.TERMINATED else None
+
+    def open(self, group: Group, attempt: int = 1) -> None:
+        """Record the intent to ask for a lease."""
+        lessor, number = named(self._lessors, str(group.provider)), self._books.next_id("lease")
+        # The random part keeps a tag unique even after a restore has turned the counter back.
+        tag = f"{self._books.tag_prefix()}{number}-{secrets.token_hex(3)}"
+        if (size := lessor.size_of(wish_of(group, tag))) != group.nodecount:
+            counts = f"{counted(size, 'node')}, not {group.nodecount}"
+            raise Fault(f"{lessor.name} counts the job as {counts}", Code.VALIDATION)
+        asked = Event(self._now(), LeaseState.REQUESTED.value, f"for {counted(size, 'node')}")
+        lease = Lease(
+            id=number,
+            tag=tag,
+            provider=lessor.name,
+            group=group.id,
+            jobid=group.jobid,
+            user=group.user,
+            queue=group.queue,
+            size=size,
+            attempt=attempt,
+            since=asked.time,
+            events=(asked,),
+        )
+        self._books.leases.put(number, lease)
+
+    def note(self, lease: Lease, news: str) -> None:
+        self._save(lease.moved(lease.state, self._now(), news))
+        if self.tenant(lease):
+            self._books.note(lease.group, self._now(), news)
+
+    def accepted(self, lease: Lease, handle: str) -> None:
+        news = f"{lease.provider} has the request"
+        self._save(lease.moved(LeaseState.PENDING, self._now(), news, handle=handle))
+
+    def granted(self, lease: Lease, status: Status) -> None:
+        news = f"{lease.provider} has granted {fold(status.hosts)}"
+        facts = {"hosts": status.hosts, "env": status.env, "through": status.through}
+        self._save(lease.moved(LeaseState.ACTIVE, self._now(), news, **facts))
+        if group := self.tenant(lease):
+            ready = group.moved(GroupState.LAUNCHING, self._now(), news, location=status.hosts)
+            self._books.groups.put(group.id, ready)
+
+    def why_needless(self, lease: Lease) -> str | None:
+        """A script is dead after its walltime and grace, even if the forker cannot tell us so."""
+        if (group := self.tenant(lease)) is None:
+            return "its job has ended"
+        started = group.starttime and self._vigil.counted_from(group.starttime)
+        if started and self._now() > started + lease_time_s(group):
+            return "its job's time is up"
+        return None
+
+    def give_up(self, lease: Lease, why: str) -> None:
+        self._save(lease.moved(LeaseState.RELEASING, self._now(), why))
+
+    def lose(self, lease: Lease, why: str, final: bool = False) -> None:
+        """What is left of it is released too. A job that has not started may get another."""
+        self._save(lease.moved(LeaseState.RELEASING, self._now(), why, loss=why))
+        self._tell_tenant(lease, why, final)
+
+    def abandon(self, lease: Lease, why: str) -> None:
+        """Its allocator cannot be reached. That is not the job's doing, so the job waits again."""
+        self._save(lease.moved(LeaseState.RELEASING, self._now(), why, loss=why))
+        self.evict(lease, why, Cause.OUTAGE)
+
+    def write_off(self, lease: Lease, why: str) -> None:
+        """There is nothing to release, or nobody to release it."""
+        self._tell_tenant(lease, why, final=True)
+        if lease.state not in (LeaseState.REQUESTED, LeaseState.RELEASING):
+            lease = lease.moved(LeaseState.RELEASING, self._now(), why)
+        self.close(replace(lease, loss=why))
+
+    def close(self, lease: Lease, last_words: str = "") -> None:
+        state = LeaseState.LOST if lease.loss else LeaseState.RELEASED
+        quote = f"; {lease.provider} says: {last_words}" if last_words else ""
+        reason = lease.loss or f"given back{quote}"
+        self._save(lease.moved(state, self._now(), reason, env={}, through=()))
+        for old in sorted(self._by_group[None], key=lambda one: one.since)[:-KEPT]:
+            self._books.leases.delete(old.id)
+        if (group := self.tenant(lease)) and group.phase is GroupState.BUILDING:
+            try:
+                self.open(group, lease.attempt + 1)
+            except Fault as fault:  # The settings have changed.
+                self.evict(lease, str(fault))
+
+    def evict(self, lease: Lease, why: str, cause: Cause = Cause.SYSTEM) -> None:
+        """End the lease's process group. `cause` is for one that has yet to get its hosts."""
+        if (group := self.tenant(lease)) is None:
+            return
+        if group.phase is GroupState.BUILDING:
+            self._books.groups.put(group.id, group.failed(self._now(), why, cause))
+        elif group.cause is None:
+            ending = group.signalled(signal.SIGTERM, self._now(), Cause.SYSTEM, why)
+            self._books.groups.put(group.id, ending)
+
+    def _tell_tenant(self, lease: Lease, why: str, final: bool) -> None:
+        group = self.tenant(lease)
+        if group is None or final or group.phase is not GroupState.BUILDING:
+            self.evict(lease, why)
+        elif lease.attempt >= self._lessors[lease.provider].terms.attempts:
+            self.evict(lease, f"{why}; it was asked {counted(lease.attempt, 'time')}")
+        else:
+            self._books.note(group.id, self._now(), f"{why}; asking again")
+
+    def _save(self, lease: Lease) -> None:
+        self._books.leases.put(lease.id, lease)

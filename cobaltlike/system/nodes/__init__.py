@@ -1,0 +1,1 @@
+"""A node's life: inventory, deploy, liveness, cleanup and quarantine."""

@@ -1,0 +1,28 @@
+"""Which accounting records a change to a node gives."""
+
+from cobaltlike.accounting.log import Ledger
+from cobaltlike.model.nodes import Node
+from cobaltlike.system.state import Books
+from cobaltlike.timing.waiting import Clock
+
+
+def keep_accounts(books: Books, ledger: Ledger, clock: Clock) -> None:
+    def changed(old: Node | None, new: Node | None) -> None:
+        is_up = bool(new and new.in_service)
+        if is_up != bool(old and old.in_service) and (node := new or old):
+            user = {"user": ledger.requester} if ledger.requester else {}
+            ledger.record("NU" if is_up else "ND", node.name, {"reason": _why(old, new), **user})
+
+    books.nodes.trigger(changed)
+
+
+def _why(old: Node | None, new: Node | None) -> str:
+    if old is None or new is None:
+        return "removed" if old else "added"
+    if new.in_service:
+        if old.is_unavailable:
+            return "available again"
+        return "left quarantine" if old.quarantine else "put in service"
+    if new.quarantine:
+        return f"{'unavailable' if new.is_unavailable else 'quarantined'}: {new.quarantine.reason}"
+    return new.note or "taken out of service"

@@ -1,0 +1,87 @@
+"""Power commands that admins give. They go through the books, so that no build can cross them."""
+
+from typing import Any, cast, get_args
+
+from msgspec.structs import replace
+
+from cobaltlike.drivers.power import PowerError
+from cobaltlike.faults import Code, Fault
+from cobaltlike.model.nodes import RESTING, Node, Phase, PowerAction, Switching
+from cobaltlike.parsing.text import quoted, suggestion
+from cobaltlike.system.nodes.bench import Bench
+from cobaltlike.timing.waiting import together
+
+_STATES = {True: "on", False: "off", None: "unknown"}
+
+
+def read_action(action: str) -> PowerAction:
+    if action not in (actions := get_args(PowerAction)):
+        raise Fault(f"{quoted(action)} is not a power command{suggestion(action, actions)}")
+    return cast(PowerAction, action)
+
+
+class ManualPower:
+    def __init__(self, bench: Bench) -> None:
+        self._bench = bench
+        self._power = bench.hardware.power
+
+    async def read(self, nodes: list[Node]) -> list[dict[str, Any]]:
+        return await together(map(self._read, nodes))
+
+    def request(self, nodes: list[Node], action: str, force: bool, user: str) -> list[str]:
+        """A transaction."""
+        switching = Switching(read_action(action), user)
+        for node in nodes:
+            if node.switching != switching:  # A repeated call finds its own.
+                _require_switchable(node, force)
+                self._bench.books.save(replace(node, switching=switching))
+        return [node.name for node in nodes]
+
+    async def step(self, seen: Node) -> None:
+        assert seen.switching is not None
+        done = replace(seen.switching, pending=False, error=await self._try(seen))
+
+        def finish() -> None:
+            if node := self._bench.books.nodes.get(seen.name):
+                phase = Phase.OFF if done.action == "off" else Phase.ON
+                untouched = done.error or (node.phase, done.action) == (Phase.WARM, "on")
+                if node.phase in RESTING - {phase} and not untouched:
+                    reason = f"switched {phase} by {done.user}"
+                    node = node.moved(phase, self._bench.clock.seconds(), reason)
+                self._bench.books.save(replace(node, switching=done))
+
+        await self._bench.books.write(finish)
+
+    async def _try(self, node: Node) -> str | None:
+        assert node.switching is not None
+        try:
+            if node.switching.action == "cycle":
+                await self._power.set(node, on=False)
+                await self._power.drain(node)
+            await self._power.set(node, on=node.switching.action != "off")
+        except PowerError as error:
+            return str(error)
+        return None
+
+    async def _read(self, node: Node) -> dict[str, Any]:
+        try:
+            return {
+                "name": node.name,
+                "power": _STATES[await self._power.read(node)],
+                "error": None,
+            }
+        except PowerError as error:
+            return {"name": node.name, "power": "unknown", "error": str(error)}
+
+
+def _require_switchable(node: Node, force: bool) -> None:
+    if node.is_switching:
+        problem = "is being switched already"
+    elif node.claim and not (force and node.phase is Phase.READY):
+        advice = "force it, or end the job" if node.phase is Phase.READY else "end the job"
+        problem = f"is in use by job {node.claim.jobid or 'without an id'}; {advice}"
+    elif node.phase not in (*RESTING, Phase.READY, Phase.QUARANTINED):
+        problem = f"is {node.phase}; wait, or take it down first"
+    else:
+        return
+    raise Fault(f"{node.name} {problem}", Code.RESOURCES)

@@ -1,0 +1,231 @@
+"""Which nodes there are, and what admins have said about them."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from cobaltlike.config.pools import pool_names, require_pools
+from cobaltlike.drivers.power.manager import Switchboard
+from cobaltlike.faults import Code, Fault
+from cobaltlike.model.nodes import COMING_UP, Node, Phase
+from cobaltlike.model.reservations import Booking
+from cobaltlike.parsing import fields
+from cobaltlike.parsing.addresses import parse_host, parse_mac
+from cobaltlike.parsing.queries import Spec
+from cobaltlike.parsing.text import natural_key, quoted, suggestion
+from cobaltlike.planner.equivalence import QueueClass, equivalence_classes
+from cobaltlike.system.cobalt_views import RESOURCES
+from cobaltlike.system.nodes import transitions
+from cobaltlike.system.state import Books
+from cobaltlike.timing.waiting import Clock
+
+
+def _blocked(state: Any) -> bool:
+    if state not in ("idle", "blocked"):
+        raise ValueError(f"{quoted(state)} cannot be set; choose idle or blocked")
+    return bool(state == "blocked")
+
+
+_SETTABLE: fields.Readers = {
+    "functional": ("functional", fields.flag),
+    "scheduled": ("scheduled", fields.flag),
+    "state": ("blocked", _blocked),
+    "queue": ("queues", fields.colon_set(fields.name)),
+    "attributes": ("attributes", fields.attributes),
+}
+_WIRING = ("mac", "address", "power")
+
+
+def read_bookings(bookings: Mapping[str, Spec | None]) -> dict[str, Booking | None]:
+    try:
+        return msgspec.convert(bookings, dict[str, Booking | None])
+    except msgspec.ValidationError as error:
+        raise Fault(f"bookings: {error}") from None
+
+
+class Inventory:
+    """Each method that changes something is a transaction."""
+
+    def __init__(self, books: Books, power: Switchboard, pools: Collection[str], clock: Clock):
+        require_pools(pools, books.nodes.values())
+        self._books = books
+        self._power = power
+        self._pools = pool_names(pools)
+        self._clock = clock
+        self._owners = books.nodes.index(self._exclusive, reads="attributes")
+
+    def select(self, specs: list[Spec]) -> list[Node]:
+        return _in_order(RESOURCES.select(self._books.nodes, specs))
+
+    def all(self) -> list[Node]:
+        return _in_order(self._books.nodes.values())
+
+    def named(self, names: Iterable[str]) -> list[Node]:
+        """The nodes that have exactly these names."""
+        nodes = self._books.nodes
+        return [nodes[name] for name in dict.fromkeys(names) if name in nodes]
+
+    def count(self, locations: str) -> int:
+        names = set(filter(None, locations.split(":")))
+        if unknown := names - self._books.nodes.keys():
+            raise Fault(f"there is no node {quoted(min(unknown))}")
+        return len(names)
+
+    def assignments(self) -> dict[str, list[str]]:
+        queues: dict[str, list[str]] = {"default": []}
+        for node in self.all():
+            for queue in node.queues:
+                queues.setdefault(queue, []).append(node.name)
+        return queues
+
+    def queue_classes(self, queues: list[str], reservations: Mapping[str, str]) -> list[QueueClass]:
+        """Each reservation comes with its nodes, as 'a:b'."""
+        machine = self._books.machine()
+        assigned = {queue: machine.in_queue(queue) for queue in queues}
+        reserved = {name: machine.mask(nodes.split(":")) for name, nodes in reservations.items()}
+        return equivalence_classes(assigned, reserved)
+
+    def add(self, specs: list[Spec]) -> list[Node]:
+        added = []
+        for spec in specs:
+            if (name := _name(spec)) in self._books.nodes:
+                raise Fault(f"node {name} already exists")
+            added += self.put([spec])
+        return added
+
+    def put(self, specs: list[Spec]) -> list[Node]:
+        def known_or_new(name: str) -> Node:
+            return self._books.nodes.get(name) or Node(name, since=self._clock.seconds())
+
+        return self._distinct([self._change(known_or_new(_name(spec)), spec) for spec in specs])
+
+    def remove(self, specs: list[Spec]) -> list[Node]:
+        for node in (nodes := self.select(specs)):
+            _require_unused(node, "removed")
+            self._books.nodes.delete(node.name)
+        return nodes
+
+    def update(self, specs: list[Spec], changes: Spec) -> list[Node]:
+        return self._distinct([self._change(node, changes) for node in self.select(specs)])
+
+    def remove_attributes(self, specs: list[Spec], keys: Collection[str]) -> list[Node]:
+        def without(node: Node) -> Node:
+            kept = {key: value for key, value in node.attributes.items() if key not in keys}
+            return self._save(node, replace(node, attributes=kept))
+
+        return [without(node) for node in self.select(specs)]
+
+    def take_down(self, names: list[str], note: str) -> list[str]:
+        return self._each(names, lambda node: replace(node, functional=False, note=note))
+
+    def bring_up(self, names: list[str], user: str) -> list[str]:
+        def up(node: Node) -> Node:
+            self._require_wiring(node)
+            node = transitions.pardoned(node, self._clock.seconds(), f"put back by {user}")
+            node = replace(node, reason="") if node.phase is Phase.OFF else node
+            return replace(node, functional=True, scheduled=True, blocked=False, note="")
+
+        return self._each(names, up)
+
+    def assign(self, queues: str, names: list[str]) -> list[str]:
+        changes = fields.read({"queue": queues}, _SETTABLE, Code.QUEUE, ["queue"])
+        return self._each(names, lambda node: replace(node, **changes))
+
+    def book(self, bookings: Mapping[str, Booking | None]) -> None:
+        now = self._clock.seconds()
+        for node in self.named(bookings):
+            old, new = node.booking, bookings[node.name]
+            # A window that is moved while it is being prepared for is still the same one.
+            is_moved = old and new and old.name == new.name and new.begins <= now < old.end
+            if old and new and is_moved and node.prepared_for == (old.start, new.image):
+                node = replace(node, prepared_for=(new.start, str(new.image)))
+            self._books.save(replace(node, booking=new))
+
+    def _each(self, names: list[str], change: Callable[[Node], Node]) -> list[str]:
+        return [self._books.save(change(node)).name for node in self.named(names)]
+
+    def _change(self, node: Node, spec: Spec) -> Node:
+        for key, value in spec.items():
+            current = RESOURCES.fields[key](node) if key in RESOURCES.fields else None
+            if key not in (*_SETTABLE, "tag") and value not in ("*", current):
+                problem = f"{quoted(key)} cannot be set outside 'attributes'"
+                raise Fault(f"{node.name}: {problem}{suggestion(key, _SETTABLE)}")
+        try:
+            changes = fields.read(spec, _SETTABLE, Code.GENERAL)
+            attributes = changes["attributes"] = node.attributes | changes.get("attributes", {})
+            if (action := attributes.pop("action", None)) and node.phase is Phase.OFF:
+                changes["action"] = fields.name(action)
+            self._normalise(attributes)
+            self._power.routes(changed := replace(node, **changes))
+        except (ValueError, Fault) as error:
+            raise Fault(f"{node.name}: {error}") from None
+        return self._save(node, changed)
+
+    def _normalise(self, attributes: dict[str, Any]) -> None:
+        fields.attributes(attributes)
+        for key, parse in (("mac", parse_mac), ("address", parse_host)):
+            if key in attributes:
+                attributes[key] = parse(str(attributes[key]))
+
+    def _save(self, old: Node, new: Node) -> Node:
+        if new.pool not in self._pools:
+            problem = f"the settings have no pool {quoted(new.pool)}"
+            raise Fault(f"{new.name}: {problem}{suggestion(new.pool, self._pools)}")
+        is_rewired = any(old.attributes.get(key) != new.attributes.get(key) for key in _WIRING)
+        if is_rewired:
+            _require_unused(old, "rewired")
+        if new.enabled and (is_rewired or not old.enabled):
+            self._require_wiring(new)
+        if old.attributes.get("mac") != new.attributes.get("mac"):
+            # It may be another machine now, whose disk holds anything.
+            new = replace(new, image=None, last_user=None, pristine=False)
+        return self._books.save(new)
+
+    def _require_wiring(self, node: Node) -> None:
+        """Refuse a node that could not be booted or switched for a job."""
+        try:
+            wiring = {"mac": node.attributes.get("mac"), "power": self._power.routes(node)}
+        except ValueError as error:
+            raise Fault(f"{node.name}: {error}") from None
+        if lacking := " and ".join(repr(key) for key, value in wiring.items() if not value):
+            advice = "jobs need both a MAC to boot it and an outlet to switch it"
+            raise Fault(f"{node.name} cannot be in service without {lacking}; {advice}")
+
+    def _distinct(self, changed: list[Node]) -> list[Node]:
+        """Checked when all are changed, so that two nodes can trade places."""
+        for node in reversed(changed):
+            for label in self._exclusive(node):
+                for other in self._owners[label]:
+                    if other.name != node.name:
+                        raise Fault(f"{node.name}: {label} belongs to {other.name}")
+        return changed
+
+    def _exclusive(self, node: Node) -> set[str]:
+        """What no two nodes may share, or one job would boot or switch another's node."""
+        labels = {f"MAC address {node.attributes['mac']}"} if "mac" in node.attributes else set()
+        try:
+            return labels | {
+                f"outlet {feed}" for route in self._power.routes(node) for feed in route
+            }
+        except ValueError:
+            return labels  # Its controller has left the settings.
+
+
+def _name(spec: Spec) -> str:
+    return str(fields.read(spec, {"name": ("name", fields.name)}, Code.GENERAL, ["name"])["name"])
+
+
+def _require_unused(node: Node, verb: str) -> None:
+    if node.claim and node.claim.group is not None:
+        user = (
+            f"job {node.claim.jobid}" if node.claim.jobid else f"process group {node.claim.group}"
+        )
+        raise Fault(f"{node.name} cannot be {verb} while {user} is using it", Code.RESOURCES)
+    if node.phase in COMING_UP:
+        raise Fault(f"{node.name} is being tested or built; wait for that", Code.RESOURCES)
+
+
+def _in_order(nodes: Iterable[Node]) -> list[Node]:
+    return sorted(nodes, key=lambda node: natural_key(node.name))

@@ -1,0 +1,122 @@
+"""Tells the site's trouble from a sick node's.
+
+When two nodes have failed in the same way, and no node has done that thing since, what they share
+is to blame. Nodes that fail in such an outage are unavailable: they get no jobs and no strikes, and
+are tested until they pass. The first success on any node ends the outage.
+"""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from cobaltlike.config.settings import SystemSettings
+from cobaltlike.drivers.power.manager import Switchboard
+from cobaltlike.model.health import Outage
+from cobaltlike.model.nodes import COMING_UP, Failure, Node, Obstacle, Phase
+from cobaltlike.parsing.hostlists import some_of
+from cobaltlike.system.nodes import transitions
+from cobaltlike.system.state import Books
+from cobaltlike.timing.waiting import Clock
+
+#: So many nodes must fail alike before the site is suspected.
+NODES_FOR_OUTAGE = 2
+
+#: The metric's label and the words for each kind.
+_KINDS = {
+    Obstacle.DEADLINE: ("builds", "no node of pool {} comes up, so check the boot servers"),
+    Obstacle.PROLOGUE: ("prologue", "the prologue of pool {} fails on every node"),
+    Obstacle.EPILOGUE: ("epilogue", "the epilogue of pool {} fails on every node"),
+    Obstacle.POWER: ("power", "the power controller {} switches no node"),
+}
+
+#: A way to fail, and the pool or the power controller that it is about.
+Scope = tuple[Obstacle, str]
+
+
+class Outages:
+    """Methods that note something are part of a transaction, which stores the node they return."""
+
+    def __init__(self, books: Books, power: Switchboard, settings: SystemSettings, clock: Clock):
+        self._books = books
+        self._power = power
+        self._settings = settings
+        self._clock = clock
+        self._failed = books.nodes.index(_scopes, needs="failure")
+        self._succeeded: dict[Scope, float] = {}
+
+    def note_failure(self, node: Node, kind: Obstacle, reason: str) -> Node:
+        """A node has failed at something that is known to work."""
+        scope = self._scope(node, kind)
+        began = transitions.order_of(node).began if kind is Obstacle.DEADLINE else node.since
+        is_retest = node.quarantine and (not node.is_unavailable or node.quarantine.kind is kind)
+        if is_retest or not scope[1] or self._succeeded.get(scope, 0) >= began:
+            return node
+        if scope not in _scopes(node):
+            failure = Failure(*scope, self._clock.seconds(), reason)
+            node = self._books.save(replace(node, failure=failure))
+            if self._failed.count(scope) == NODES_FOR_OUTAGE:
+                self._excuse_earlier_victims(scope)
+        return node
+
+    def note_success(self, node: Node, kind: Obstacle) -> Node:
+        """Whatever other nodes have failed at in this way, the site can do it now."""
+        scope = self._scope(node, kind)
+        self._succeeded[scope] = self._clock.seconds()
+        if self._is_on(scope):
+            self._resume(scope, node)
+        for other in self._failed[scope]:
+            self._books.save(replace(other, failure=None))
+        return replace(node, failure=None) if scope in _scopes(node) else node
+
+    def covers(self, node: Node, kind: Obstacle) -> bool:
+        """Whether an outage explains that this node fails in this way."""
+        return self._is_on(self._scope(node, kind))
+
+    def taken_out(self, node: Node, kind: Obstacle, reason: str, in_doubt: bool = False) -> Node:
+        """A node that has failed for good: unavailable in an outage, and else quarantined."""
+        pool, now = self._settings.pool(node.pool), self._clock.seconds()
+        if self.covers(node, kind) or (node.order and node.order.met_outage):
+            return transitions.set_aside(node, kind, reason, pool, now)
+        return transitions.quarantined(node, kind, reason, pool, now, in_doubt)
+
+    def report(self) -> Iterator[Outage]:
+        for scope in sorted(filter(self._is_on, self._failed.labels())):
+            nodes = self._failed[scope]
+            first = min(filter(None, (node.failure for node in nodes)), key=lambda one: one.time)
+            label, words = _KINDS[first.kind]
+            evidence = f"{some_of([node.name for node in nodes])}: {first.reason}"
+            yield Outage(label, first.time, f"{words.format(first.shared)} ({evidence})")
+
+    def _is_on(self, scope: Scope) -> bool:
+        return self._failed.count(scope) >= NODES_FOR_OUTAGE
+
+    def _scope(self, node: Node, kind: Obstacle) -> Scope:
+        return kind, self._power.controller_of(node) if kind is Obstacle.POWER else node.pool
+
+    def _within(self, scope: Scope, *phases: Phase) -> list[Node]:
+        nodes = (node for phase in phases for node in self._books.nodes_in[phase])
+        return [node for node in nodes if self._scope(node, scope[0]) == scope]
+
+    def _excuse_earlier_victims(self, scope: Scope) -> None:
+        """Those that were quarantined since the last success were the first to meet the outage."""
+        since, now = self._succeeded.get(scope), self._clock.seconds()
+        for node in self._within(scope, *Phase):
+            record = node.quarantine
+            is_recent = record and since and record.kind is scope[0] and record.since >= since
+            if record and not record.outage and (is_recent or scope in _scopes(node)):
+                record = replace(record, outage=True, test_due=now)
+                self._books.save(replace(node, quarantine=record, strikes=0))
+
+    def _resume(self, scope: Scope, first: Node) -> None:
+        """Tests need not wait any longer, and work that is under way may have been spoilt."""
+        for node in self._within(scope, Phase.QUARANTINED, Phase.RELEASING):
+            if node.quarantine and node.is_unavailable:
+                record = replace(node.quarantine, test_due=self._clock.seconds(), tests=0)
+                self._books.save(replace(node, quarantine=record))
+        for node in self._within(scope, *COMING_UP):
+            if node.name != first.name and not (order := transitions.order_of(node)).restarted:
+                self._books.save(replace(node, order=replace(order, met_outage=True)))
+
+
+def _scopes(node: Node) -> list[Scope]:
+    return [(node.failure.kind, node.failure.shared)] if node.failure else []

@@ -1,0 +1,206 @@
+"""What the system daemon stores."""
+
+import secrets
+import signal
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cobaltlike.component.store.store import Store
+from cobaltlike.component.store.tables import Archive, Table
+from cobaltlike.model.failure_policy import Tolerance
+from cobaltlike.model.images import ImageRecord
+from cobaltlike.model.leases import Lease
+from cobaltlike.model.lifecycle import Event, recorded
+from cobaltlike.model.nodes import Node, Obstacle
+from cobaltlike.model.process_groups import (
+    GROUP_LIFECYCLE,
+    SYSTEM_FAILURE,
+    Cause,
+    GroupState,
+    GroupSummary,
+)
+from cobaltlike.parsing.fields import Scalar
+from cobaltlike.planner.machine import Machine
+
+#: Only a call that is repeated asks for a reaped group, and that comes soon or never.
+KEPT_REAPED = 10_000
+
+_OLDEST_REAPED = (
+    "SELECT key FROM reaped WHERE rowid <= (SELECT max(rowid) FROM reaped) - ? LIMIT 200"
+)
+
+#: Signals that would not end a script, and so do not end a build either.
+_HARMLESS = {
+    *(signal.SIGCHLD, signal.SIGCONT, signal.SIGSTOP, signal.SIGTSTP),
+    *(signal.SIGTTIN, signal.SIGTTOU, signal.SIGURG, signal.SIGWINCH),
+}
+
+MIGRATIONS = (
+    """
+    CREATE TABLE counters (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE ledger (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE nodes (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE groups (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE reaped (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE leases (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE images (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE notices (key INTEGER PRIMARY KEY, record TEXT NOT NULL)
+    """,
+    "CREATE TABLE fingerprints (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
+)
+
+_summary_of = attrgetter(*GroupSummary.__struct_fields__)
+
+
+class Group(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
+    id: int
+    task: str  # Its name in the forker's spool, which a fresh database cannot repeat.
+    key: str | None = None  # Makes add_process_groups repeatable, even after the group is reaped.
+    jobid: int | None = None
+    user: str
+    uid: int | None = None  # The user's, when the job was submitted.
+    location: tuple[str, ...] = ()
+    provider: str | None = None  # Its hosts are then a lease's, and unknown until that is granted.
+    nodecount: int | None = None  # How many to lease.
+    name: str | None = None
+    image: str = "default"
+    options: str = ""
+    executable: str
+    script: bytes | None = None  # What `executable` held when the job was submitted.
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    stdin: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+    log: str | None = None
+    umask: int = 0o022
+    size: int | None = None
+    walltime_s: float
+    grace_s: float
+    mode: str = "script"
+    queue: str | None = None
+    project: str | None = None
+    attrs: dict[str, Scalar] = {}
+    resid: int | None = None
+    runid: int | None = None
+    phase: GroupState = GroupState.BUILDING
+    events: tuple[Event, ...]
+    event_count: int = 1
+    replaced: tuple[str, ...] = ()  # The nodes whose places spares took.
+    cleared: tuple[str, ...] = ()  # A name for each time that a failed node passed a test.
+    doubted: tuple[str, ...] = ()  # The nodes that were quarantined without proof.
+    complaint: str = ""  # The latest failure that was not plainly the node's,
+    obstacle: Obstacle | None = None  # and its kind.
+    signals: tuple[int, ...] = ()  # Accepted, and not yet passed to the forker.
+    starttime: float | None = None
+    exit_status: int | None = None
+    cause: Cause | None = None
+
+    @property
+    def since(self) -> float:
+        return self.events[-1].time
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        """Those of our own. A leased host is none of them, whatever its name."""
+        return () if self.provider else self.location
+
+    @property
+    def tolerance(self) -> Tolerance:
+        return Tolerance.of(self.attrs)
+
+    def moved(self, phase: GroupState, now: float, reason: str, **changes: Any) -> "Group":
+        """The group with one more event. Its phase may stay the same."""
+        if phase is not self.phase:
+            GROUP_LIFECYCLE.check(self.phase, phase)
+        events = recorded(self.events, Event(now, phase.value, reason))
+        return replace(
+            self, phase=phase, events=events, event_count=self.event_count + 1, **changes
+        )
+
+    def failed(self, now: float, reason: str, cause: Cause = Cause.SYSTEM) -> "Group":
+        ending = {"exit_status": SYSTEM_FAILURE, "cause": cause}
+        return self.moved(GroupState.TERMINATED, now, reason, **ending)
+
+    def signalled(self, number: signal.Signals, now: float, cause: Cause, why: str) -> "Group":
+        """The group once a signal for it is on record. One that is building never starts."""
+        group, is_deadly = self, number in (signal.SIGTERM, signal.SIGKILL)
+        match self.phase:
+            case GroupState.TERMINATED:
+                return self
+            case GroupState.BUILDING if number in _HARMLESS:
+                return self
+            case GroupState.BUILDING:
+                ending = {"exit_status": 128 + number, "cause": cause}
+                reason = f"{why} before the script started"
+                return self.moved(GroupState.TERMINATED, now, reason, **ending)
+            case GroupState.LAUNCHING | GroupState.RUNNING if is_deadly:
+                group = self.moved(GroupState.KILLING, now, why, cause=cause)
+        if number in group.signals:
+            return group
+        return replace(group, signals=(*group.signals, int(number)))
+
+    def summary(self) -> GroupSummary:
+        return GroupSummary(*_summary_of(self))
+
+
+class Notice(Struct, frozen=True, gc=False):
+    """What a hook has yet to be told."""
+
+    event: str
+    nodes: tuple[str, ...]
+    user: str
+    jobid: int | None
+    image: str
+
+
+class Books:
+    def __init__(self, store: Store) -> None:
+        self.write = store.write
+        self._browse = store.browse
+        self.nodes: Table[str, Node] = store.table("nodes", Node)
+        self.groups: Table[int, Group] = store.table("groups", Group)
+        self.reaped: Archive[str, Group] = store.archive("reaped", Group)
+        self.leases: Table[int, Lease] = store.table("leases", Lease)
+        self.images: Table[str, ImageRecord] = store.table("images", ImageRecord)
+        self.fingerprints: Table[str, str] = store.table("fingerprints", str)
+        self.notices: Table[int, Notice] = store.table("notices", Notice)
+        self._counters: Table[str, int] = store.table("counters", int)
+        self.nodes_in = self.nodes.index(lambda node: [node.phase])
+        self._machine, self._machine_version = Machine(()), -1
+
+    def machine(self) -> Machine:
+        if self._machine_version != self.nodes.version:
+            self._machine = self._machine.updated(self.nodes)
+            self._machine_version = self.nodes.version
+        return self._machine
+
+    def next_id(self, kind: str) -> int:
+        return self._counters.put(kind, self._counters.get(kind, 0) + 1)
+
+    def tag_prefix(self) -> str:
+        """Tells our leases from another site's. The first call, in a transaction, makes it up."""
+        if "site" not in self._counters:
+            self._counters.put("site", secrets.randbits(32))
+        return f"cobaltlike-{self._counters['site']:08x}-"
+
+    async def prune_reaped(self) -> None:
+        def forget(rows: list[tuple[str]]) -> None:
+            for (key,) in rows:
+                self.reaped.delete(key)
+
+        while rows := await self._browse(_OLDEST_REAPED, KEPT_REAPED):
+            await self.write(partial(forget, rows))
+
+    def note(self, number: int | None, now: float, news: str) -> None:
+        """Add to the timeline of a group that is building."""
+        if number is not None and (group := self.groups[number]).phase is GroupState.BUILDING:
+            self.groups.put(number, group.moved(group.phase, now, news))
+
+    def save(self, node: Node) -> Node:
+        return self.nodes.put(node.name, node)

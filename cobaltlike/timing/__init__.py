@@ -1,0 +1,1 @@
+"""Waiting, retrying and deadlines, on a clock that is passed in."""
