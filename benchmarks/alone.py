@@ -107,10 +107,10 @@ def idle() -> Iterator[Row]:
 
 def _planning_ms(nodes: int, jobs: int, is_timed: bool = True) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
-        books = busy_books(Path(folder), nodes, jobs, is_timed)
-        assert one_pass(books), "a pass that starts nothing has too easy a time"
-        waiting = [books.jobs[jobid] for jobid in books.backlog.kinds]
-        works = partial(one_pass, books), partial(plain_sort, waiting)
+        db = busy_books(Path(folder), nodes, jobs, is_timed)
+        assert one_pass(db), "a pass that starts nothing has too easy a time"
+        waiting = [db.jobs[jobid] for jobid in db.backlog.kinds]
+        works = partial(one_pass, db), partial(plain_sort, waiting)
         passes, sorts = zip(*([seconds(work) for work in works] for _ in range(9)), strict=True)
     return 1000 * median(passes), 1000 * median(sorts)
 

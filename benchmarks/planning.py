@@ -11,9 +11,9 @@ from cobaltlike.component.store.store import Store
 from cobaltlike.config.settings import parse_settings
 from cobaltlike.model.images import ImageRecord
 from cobaltlike.model.jobs import JobState, JobSummary, PastRun, Queue, QueueState, Usage
-from cobaltlike.model.nodes import Claim, Node, Phase
-from cobaltlike.scheduler.snapshot import Situation
-from cobaltlike.scheduler.state import MIGRATIONS, Books
+from cobaltlike.model.nodes import Allocation, Node, Phase
+from cobaltlike.scheduler.snapshot import Snapshot
+from cobaltlike.scheduler.state import MIGRATIONS, SchedulerState
 
 NOW = 1_800_000_000
 USERS = [f"user{number}" for number in range(20)]
@@ -38,20 +38,20 @@ def waiting_jobs(count: int, first_id: int = 10**6) -> list[JobSummary]:
     ]
 
 
-def busy_books(folder: Path, nodes: int, jobs: int, is_timed: bool = True) -> Books:
+def busy_books(folder: Path, nodes: int, jobs: int, is_timed: bool = True) -> SchedulerState:
     """`is_timed` says that a build has been measured."""
     (clock := Clock()).advance(NOW)
     nobody = cast(Any, None)
     store = Store(folder / f"{nodes}.db", MIGRATIONS, cast(Any, clock), nobody)
-    books = Books(cast(Any, clock), store, parse_settings(_SETTINGS, folder), nobody, nobody)
+    db = SchedulerState(cast(Any, clock), store, parse_settings(_SETTINGS, folder), nobody, nobody)
     pick, running = random.Random(2), []
     machine = [_node(number, nodes) for number in range(nodes)]
     busy = pick.sample(range(nodes), round(nodes * (1 - _IDLE)))
     for jobid, first in enumerate(range(0, len(busy), 5)):
         user, ends = pick.choice(USERS), NOW + pick.uniform(60, 86400)
-        claim = Claim(str(jobid), ends, None, jobid, user, "default", started=True)
+        allocation = Allocation(str(jobid), ends, None, jobid, user, "default", started=True)
         for number in busy[first : first + 5]:
-            machine[number] = _node(number, nodes, claim)
+            machine[number] = _node(number, nodes, allocation)
         running += [JobSummary(jobid, user, "default", JobState.RUNNING, 5, 86400, NOW - 86400)]
     usage = {f"user {user}": _usage(pick) for user in USERS}
     usage["all"] = Usage(NOW, sum(u.node_s for u in usage.values()), (), 86400, 86400)
@@ -61,15 +61,15 @@ def busy_books(folder: Path, nodes: int, jobs: int, is_timed: bool = True) -> Bo
     rack: list[tuple[str, Any, Any]] = [("nodes", node.name, node) for node in machine]
     if is_timed:
         rack += [("images", "default", ImageRecord("default", "default", 1, (600,), (120,)))]
-    books.mirrors[0]._apply(Page("", False, False, rack))
-    books.mirrors[1]._apply(Page("", False, False, work))
-    return books
+    db.mirrors[0]._apply(Page("", False, False, rack))
+    db.mirrors[1]._apply(Page("", False, False, work))
+    return db
 
 
-def one_pass(books: Books) -> int:
+def one_pass(db: SchedulerState) -> int:
     """All that a pass works out. Returns how many jobs it starts."""
-    situation = Situation(books)
-    return len(situation.plan(situation.ranking.rules).plan.starts)
+    snapshot = Snapshot(db)
+    return len(snapshot.plan(snapshot.ranking.rules).plan.starts)
 
 
 def plain_sort(jobs: list[JobSummary]) -> None:
@@ -77,11 +77,13 @@ def plain_sort(jobs: list[JobSummary]) -> None:
     sorted(jobs, key=lambda job: -(((NOW - job.submitted) / job.walltime_s) ** 3) * job.nodes)
 
 
-def _node(number: int, count: int, claim: Claim | None = None) -> Node:
+def _node(number: int, count: int, allocation: Allocation | None = None) -> Node:
     attributes = {"cluster": CLUSTERS[number * len(CLUSTERS) // count], "rack": f"r{number // 24}"}
-    phase = Phase.READY if claim else Phase.WARM
+    phase = Phase.READY if allocation else Phase.WARM
     state = {"functional": True, "scheduled": True, "image": "default"}
-    return Node(f"n{number}", cast(Any, attributes), phase=phase, claim=claim, **cast(Any, state))
+    return Node(
+        f"n{number}", cast(Any, attributes), phase=phase, allocation=allocation, **cast(Any, state)
+    )
 
 
 def _usage(pick: random.Random) -> Usage:

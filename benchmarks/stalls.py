@@ -24,7 +24,7 @@ from cobaltlike.component.store.feed import Page
 from cobaltlike.component.store.store import Store
 from cobaltlike.config.settings import parse_settings
 from cobaltlike.model.jobs import JobState, JobSummary, Queue, QueueState
-from cobaltlike.model.nodes import Claim, Node, Phase
+from cobaltlike.model.nodes import Allocation, Node, Phase
 from cobaltlike.model.reservations import DAY_S, Booking
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.scheduler.api import Scheduler
@@ -98,10 +98,10 @@ def _why_ms(reservations: int, locations: int, fields: Spec, longest_s: int = DA
                 for number in range(reservations)
             ]
         )
-        site.scheduler._passes.reconciler.stop()  # The jobs are to stay where they are.
+        site.scheduler._cycle.reconciler.stop()  # The jobs are to stay where they are.
         for number in range(0, 1000, 2):
-            claim = Claim(f"held{number}", NOW + pick.uniform(60, DAY_S), None, number)
-            site.change_node(f"n{number}", phase=Phase.READY, claim=claim)
+            allocation = Allocation(f"held{number}", NOW + pick.uniform(60, DAY_S), None, number)
+            site.change_node(f"n{number}", phase=Phase.READY, allocation=allocation)
         for jobid in range(locations):
             walltime_s = 60 * pick.randint(5, longest_s // 60)
             asks = {"nodes": 4, "walltime_s": walltime_s, "submitted": NOW - 60}
@@ -135,7 +135,7 @@ class _Site:
         self.store = Store(folder / "scheduler.db", MIGRATIONS, clock, _InlineWorker())
         settings = parse_settings(f"state_dir: {folder}", folder / "cobaltlike.yaml")
         self.scheduler = Scheduler(clock, self.store, settings, peer, peer)
-        self._books = self.scheduler._books
+        self._db = self.scheduler._db
         self.change("queues", "default", Queue("default", QueueState.RUNNING))
         for name in (f"n{number}" for number in range(nodes)):
             self.change("nodes", name, Node(name, functional=True, scheduled=True))
@@ -150,11 +150,11 @@ class _Site:
         return Page("", False, False, [])
 
     def change(self, table: str, key: Any, record: Any) -> None:
-        for mirror in self._books.mirrors:
+        for mirror in self._db.mirrors:
             mirror._apply(Page("", False, False, [(table, key, record)]))
 
     def change_node(self, name: str, **changes: Any) -> None:
-        self.change("nodes", name, replace(self._books.nodes[name], **changes))
+        self.change("nodes", name, replace(self._db.nodes[name], **changes))
 
     def change_ms(self) -> float:
         """The cost of a change that has nothing to do with the reservations."""

@@ -40,7 +40,7 @@ class _Entry(Struct, frozen=True, gc=False, array_like=True):
     offset: int | None = None  # Of the batch that begins with this entry.
 
 
-class Ledger:
+class AccountingLog:
     def __init__(self, clock: Clock, store: Store, settings: Settings, prefix: str) -> None:
         #: Who asked for the transaction that is running, if it has said so.
         self.requester: str | None = None

@@ -89,7 +89,7 @@ def _copy_state(settings: Settings, folder: Path) -> float:
             raise Fault(f"there is no {missing[0]}; {advice}")
         if (tokens := settings.state_dir / databases.TOKENS).exists():
             paths.append(tokens)
-        snapshot = databases.Snapshot(paths, measure_logs)
+        snapshot = databases.DatabaseSnapshot(paths, measure_logs)
         moment = time.time()
     with closing(snapshot):
         snapshot.copy_to(folder)

@@ -33,7 +33,7 @@ def verify(path: Path) -> None:
             raise sqlite3.DatabaseError(" ".join(verdict.split()))
 
 
-class Snapshot:
+class DatabaseSnapshot:
     """Several databases as they were at one moment: what a power cut then would have left.
 
     Their writers wait only while this is made, not while it is copied. `meanwhile` is called during

@@ -87,9 +87,9 @@ def _check_listeners(name: str, settings: Settings) -> None:
 
 def _check_hardware(settings: Settings) -> None:
     from cobaltlike.component.reactor import install_reactor
-    from cobaltlike.system.drivers import Hardware
+    from cobaltlike.system.drivers import Drivers
 
-    Hardware.from_settings(settings.system, install_reactor())
+    Drivers.from_settings(settings.system, install_reactor())
 
 
 def _check_pools(settings: Settings) -> None:

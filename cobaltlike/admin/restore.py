@@ -14,7 +14,7 @@ from cobaltlike.admin.restore_fixups import Amender, Amendments
 from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Fault
 from cobaltlike.forker import folders
-from cobaltlike.forker.spool import slots
+from cobaltlike.forker.spool import spool_entries
 from cobaltlike.host.disk import sync
 from cobaltlike.host.locks import RESTORE_MARK, lock_instance
 from cobaltlike.parsing.text import counted
@@ -39,7 +39,7 @@ def restore(
     with _daemons_locked_out(state, account), TemporaryDirectory(".restore", ".", state) as name:
         fresh = Path(name)
         manifest = backups.unpack(backup, fresh)
-        tasks = {slot.name: slot for slot in slots(spool)}
+        tasks = {slot.name: slot for slot in spool_entries(spool)}
         latest = replaced_state.read(state, account, fresh, manifest.time)
         amender = Amender(
             latest, tasks, settings.system, manifest.time, time.time(), skip_ids, trust_tokens

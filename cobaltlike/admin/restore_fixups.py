@@ -26,12 +26,12 @@ from cobaltlike.locator import state as token_books
 from cobaltlike.model.jobs import WAITING, JobState, QueueState
 from cobaltlike.model.process_groups import SYSTEM_FAILURE, Cause, GroupState
 from cobaltlike.model.reservations import Reservation
-from cobaltlike.queue_manager import state as job_books
 from cobaltlike.queue_manager.dependencies import settled
-from cobaltlike.queue_manager.state import Job, Outcome
+from cobaltlike.queue_manager.migrations import MIGRATIONS as JOB_MIGRATIONS
+from cobaltlike.queue_manager.state import FIRST_JOB_ID, Job, Outcome, QueueManagerState
 from cobaltlike.scheduler.state import MIGRATIONS as SCHEDULER_MIGRATIONS
-from cobaltlike.system import state as node_books
-from cobaltlike.system.state import Group
+from cobaltlike.system.migrations import MIGRATIONS as SYSTEM_MIGRATIONS
+from cobaltlike.system.state import ProcessGroup, SystemState
 
 T = TypeVar("T")
 
@@ -62,29 +62,29 @@ class Amender:
     trust_tokens: bool
 
     def __post_init__(self) -> None:
-        self._groups: dict[str | None, Group] = {}  # By key, as the backup had them.
+        self._groups: dict[str | None, ProcessGroup] = {}  # By key, as the backup had them.
         self._done = Amendments()
 
     def amend(self, folder: Path) -> Amendments:
-        _change(folder / "system.db", node_books.MIGRATIONS, self._amend_system)
-        _change(folder / "queue-manager.db", job_books.MIGRATIONS, self._amend_jobs)
+        _change(folder / "system.db", SYSTEM_MIGRATIONS, self._amend_system)
+        _change(folder / "queue-manager.db", JOB_MIGRATIONS, self._amend_jobs)
         _change(folder / "scheduler.db", SCHEDULER_MIGRATIONS, self._amend_schedule)
         if (folder / databases.TOKENS).exists():
             _change(folder / databases.TOKENS, token_books.MIGRATIONS, self._amend_tokens)
         return self._done
 
     def _amend_system(self, store: Store) -> None:
-        books = node_books.Books(store)
+        db = SystemState(store)
         self._advance(store, "group", 0)
-        for group in list(books.groups.values()):
+        for group in list(db.groups.values()):
             self._groups[group.key] = group
             if self._goes_on(group):
                 self._done.tasks.add(group.task)
                 continue
-            books.groups.delete(group.id)
+            db.groups.delete(group.id)
             if group.key:
-                books.reaped.put(group.key, self._ended(group))
-        self._done.nodes = amend_nodes(books, self.replaced, self.settings, self.now)
+                db.reaped.put(group.key, self._ended(group))
+        self._done.nodes = amend_nodes(db, self.replaced, self.settings, self.now)
         rewound_to = self.replaced.counters.get(REWOUND_TO, 0)
         if self.replaced.nodes is None:
             rewound_to = in_ms(self.taken)
@@ -117,28 +117,28 @@ class Amender:
                 self._done.tokens_left_out += 1
         _fill(store, "tokens", token_books.Token, tokens)
 
-    def _goes_on(self, group: Group) -> bool:
+    def _goes_on(self, group: ProcessGroup) -> bool:
         launched = group.phase in (GroupState.LAUNCHING, GroupState.RUNNING, GroupState.KILLING)
         return launched and group.task in self.tasks
 
-    def _ended(self, group: Group) -> Group:
+    def _ended(self, group: ProcessGroup) -> ProcessGroup:
         if group.phase is not GroupState.TERMINATED:
             group = group.failed(self.now, _UNKNOWN)
         return replace(group, env={})
 
     def _amend_jobs(self, store: Store) -> None:
-        books = job_books.Books(store)
-        self._done.next_job_id = self._advance(store, "job", job_books.FIRST_JOB_ID - 1) + 1
+        db = QueueManagerState(store)
+        self._done.next_job_id = self._advance(store, "job", FIRST_JOB_ID - 1) + 1
         for name, latest in self.replaced.queues.items():
-            if name in books.queues and latest.state is not QueueState.RUNNING:
-                books.queues.put(name, replace(books.queues[name], state=latest.state))
-        for job in list(books.jobs.values()):
+            if name in db.queues and latest.state is not QueueState.RUNNING:
+                db.queues.put(name, replace(db.queues[name], state=latest.state))
+        for job in list(db.jobs.values()):
             if job.state in WAITING:
-                books.save(self._held(books, job))
+                db.save(self._held(db, job))
             elif job.state is not JobState.EXITING:
-                books.save(self._interrupted(books, job))
+                db.save(self._interrupted(db, job))
 
-    def _interrupted(self, books: job_books.Books, job: Job) -> Job:
+    def _interrupted(self, db: QueueManagerState, job: Job) -> Job:
         group = self._groups.get(job.run_key)
         if group and self._goes_on(group):
             self._done.continued.append(job.id)
@@ -146,17 +146,17 @@ class Amender:
         due_again = group and group.phase is GroupState.TERMINATED and group.cause is Cause.NODE
         unstarted = job.state is JobState.STARTING and not (group and group.starttime)
         if unstarted or (due_again and job.state is JobState.RUNNING):
-            return self._held(books, job.moved(JobState.QUEUED, self.now, _UNKNOWN, run=None))
+            return self._held(db, job.moved(JobState.QUEUED, self.now, _UNKNOWN, run=None))
         if group and group.phase is GroupState.TERMINATED:
             return job  # The queue-manager will read its result.
         self._done.failed.append(job.id)
         job = job.ended(JobState.EXITING, self.now, _UNKNOWN, Outcome.FAILED)
         return replace(job, exit_status=SYSTEM_FAILURE)
 
-    def _held(self, books: job_books.Books, job: Job) -> Job:
+    def _held(self, db: QueueManagerState, job: Job) -> Job:
         if not job.user_hold:
             self._done.held.append(job.id)
-        job = settled(books, replace(job, user_hold=True), self.now, was=job)
+        job = settled(db, replace(job, user_hold=True), self.now, was=job)
         return job.moved(job.state, self.now, _MAY_HAVE_RUN)
 
     def _advance(self, store: Store, name: str, start: int) -> int:

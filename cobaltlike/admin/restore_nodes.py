@@ -15,7 +15,7 @@ from cobaltlike.config.settings import SystemSettings
 from cobaltlike.model.nodes import COMING_UP, Node, Phase
 from cobaltlike.parsing.text import natural_key
 from cobaltlike.system.nodes import transitions
-from cobaltlike.system.state import Books
+from cobaltlike.system.state import SystemState
 
 _TAKEN_DOWN = "taken down when the state was restored from a backup; its power was not checked"
 _UNCHECKED = "its power has not been checked since the state was restored from a backup"
@@ -32,21 +32,21 @@ class NodeAmendments:
 
 
 def amend_nodes(
-    books: Books, replaced: Replaced, settings: SystemSettings, now: float
+    db: SystemState, replaced: Replaced, settings: SystemSettings, now: float
 ) -> NodeAmendments:
     """Part of a transaction, in which `books` has only the process groups that go on."""
-    then = books.nodes.copy()
+    then = db.nodes.copy()
     latest = replaced.nodes or then
     busy = {
         name: _going_on(node, latest.get(name, replace(node, functional=False)), now)
         for name, node in then.items()
-        if node.group is not None and node.group in books.groups
+        if node.group is not None and node.group in db.groups
     }
     nodes = latest | busy
     require_pools(settings.pools, nodes.values())
     done = NodeAmendments(_in_order(nodes.keys() - then), _in_order(then.keys() - nodes))
     for name in done.removed:
-        books.nodes.delete(name)
+        db.nodes.delete(name)
     maintained = _in_maintenance(replaced, now)
     for name in _in_order(nodes):
         node = nodes[name]
@@ -57,7 +57,7 @@ def amend_nodes(
             node = _taken_down(node, settings)
         if name not in busy:
             node = _freed(node, now, may_switch=node.enabled and name not in maintained)
-        books.save(node)
+        db.save(node)
     return done
 
 
@@ -79,11 +79,11 @@ def _taken_down(node: Node, settings: SystemSettings) -> Node:
 
 def _freed(node: Node, now: float, may_switch: bool) -> Node:
     """Without a job, and to be rebuilt for its next. It is powered off if it may be switched."""
-    node = replace(node, claim=None, image=None, last_user=None, switching=None, returned=None)
+    node = replace(node, allocation=None, image=None, last_user=None, switching=None, returned=None)
     node = transitions.parked(node)
     if node.phase is Phase.QUARANTINED or (node.phase in (Phase.OFF, Phase.ON) and not may_switch):
         return node
-    node = replace(node, since=now, reason="", turn=node.turn + 1)
+    node = replace(node, since=now, reason="", revision=node.revision + 1)
     if may_switch:
         return replace(node, phase=Phase.RELEASING)
     if node.quarantine:

@@ -37,11 +37,11 @@ def read_setup(
             raise TypeError(f"{name} takes a list, as in [{quoted(items)}]")
     for command in services:
         words_of(command)
-    wanted = [_transfer(os.fspath(text)) for text in outputs]
+    wanted = [_source_and_target(os.fspath(text)) for text in outputs]
     for pattern, _ in wanted:
         _transfer.split(pattern)
     return Setup(
-        [inputs(*_transfer(os.fspath(text))) for text in shared_data],
+        [inputs(*_source_and_target(os.fspath(text))) for text in shared_data],
         list(services),
         [(pattern, os.path.abspath(os.path.expanduser(into))) for pattern, into in wanted],
     )
@@ -74,7 +74,7 @@ def fetch(
     return found
 
 
-def _transfer(text: str) -> tuple[str, str]:
+def _source_and_target(text: str) -> tuple[str, str]:
     """From SOURCE or SOURCE > TARGET."""
     source, *rest = (part.strip() for part in text.split(">"))
     if not source or len(rest) > 1 or rest == [""]:

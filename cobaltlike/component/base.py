@@ -12,10 +12,10 @@ from cobaltlike.component.auth.identity import Role
 from cobaltlike.component.log import log, log_bug
 from cobaltlike.component.rpc.decorators import exposed, marked
 from cobaltlike.component.rpc.statistics import Statistics
-from cobaltlike.component.store.feed import Feed, Page
+from cobaltlike.component.store.feed import ChangeFeed, Page
 from cobaltlike.component.store.store import Store
 from cobaltlike.faults import Fault
-from cobaltlike.model.health import Chore, Health, Outage, power_failures
+from cobaltlike.model.health import Health, Outage, PeriodicTask, power_failures
 from cobaltlike.parsing.text import quoted, suggestion
 from cobaltlike.timing.waiting import Clock, sleep
 
@@ -32,10 +32,10 @@ class Component:
         self.clock = clock
         if store is not None:
             self.store = store
-        self.feed = Feed(clock)
+        self.feed = ChangeFeed(clock)
         self.statistics = Statistics()
         self._started = clock.seconds()
-        self._chores: dict[str, Chore] = {}
+        self._periodic_tasks: dict[str, PeriodicTask] = {}
         self._background: list[Deferred[None]] = []
 
     def start(self) -> None:
@@ -61,18 +61,18 @@ class Component:
         self._background.append(Deferred.fromCoroutine(until_cancelled()))
 
     async def _repeat(self, method: Callable[[], Awaitable[None]], period_s: float) -> None:
-        chore = self._chores[method.__name__] = Chore(period_s)
+        task = self._periodic_tasks[method.__name__] = PeriodicTask(period_s)
         while True:
             try:
                 await method()
-                chore.succeeded, chore.problem = self.clock.seconds(), None
+                task.succeeded, task.problem = self.clock.seconds(), None
             except CancelledError:
                 raise
             except Fault as fault:
                 log.warn("{method}: {fault}", method=method.__name__, fault=fault)
-                chore.problem = str(fault)
+                task.problem = str(fault)
             except Exception:
-                chore.problem = "an internal error; see the log"
+                task.problem = "an internal error; see the log"
                 log_bug(method.__name__)
             await sleep(self.clock, period_s)
 
@@ -113,7 +113,7 @@ class Component:
         """How its calls, its periodic methods and its power controllers have done."""
         now, calls = self.clock.seconds(), self.statistics.histograms
         trouble = dict(power_failures), self.outages()
-        return Health(__version__, self._started, now, calls, self._chores, *trouble)
+        return Health(__version__, self._started, now, calls, self._periodic_tasks, *trouble)
 
     @exposed(Role.ADMIN)
     async def save(self, path: str | None = None) -> str:

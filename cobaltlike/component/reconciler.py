@@ -8,7 +8,7 @@ from twisted.internet.defer import Deferred
 
 from cobaltlike.component.log import log, log_bug
 from cobaltlike.faults import Fault
-from cobaltlike.timing.clock_jumps import Vigil
+from cobaltlike.timing.clock_jumps import ClockJumpDetector
 from cobaltlike.timing.waiting import Clock, Condition, Timer
 
 K = TypeVar("K", bound=Hashable)
@@ -30,7 +30,7 @@ class Reconciler(Generic[K]):
         self._clock = clock
         self._step = step
         self._deadlines: Any = txaio.make_batched_timer(1)
-        self._vigil, self._jumps = Vigil(clock), 0
+        self._vigil, self._jumps = ClockJumpDetector(clock), 0
         self._timers: dict[K, Timer] = {}
         self._running: set[K] = set()
         self._due: set[K] = set()

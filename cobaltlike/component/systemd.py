@@ -13,13 +13,13 @@ from twisted.internet.process import reapProcessHandlers
 from cobaltlike.component.log import log
 from cobaltlike.component.threads import ThreadWorker
 from cobaltlike.faults import Fault
-from cobaltlike.host.systemd import Service
+from cobaltlike.host.systemd import ServiceManager
 
 
 class Supervision:
     def __init__(self, reactor: Any, refusal: Path) -> None:
         self._reactor = reactor
-        self._service = Service([sys.executable, *sys.orig_argv[1:]], refusal)
+        self._service = ServiceManager([sys.executable, *sys.orig_argv[1:]], refusal)
         self._checker = ThreadWorker(reactor)
         self._stopping = False
 

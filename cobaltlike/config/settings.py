@@ -49,9 +49,9 @@ class Rebuild(StrEnum):
     NEVER = "never"
 
     def applies(self, node: Node, image: str, user: str | None) -> bool:
-        if self is Rebuild.NEVER or node.image != image or node.unbuilt:
+        if self is Rebuild.NEVER or node.image != image or node.stale:
             return self is not Rebuild.NEVER
-        if node.pristine:
+        if node.unused:
             return False
         return self is Rebuild.ALWAYS or (self is Rebuild.USER_CHANGE and node.last_user != user)
 

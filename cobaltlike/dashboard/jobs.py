@@ -8,7 +8,7 @@ from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.dashboard.daemon_link import Link
 from cobaltlike.dashboard.view_model import Board
 from cobaltlike.model.health import Histogram
-from cobaltlike.model.job_timeline import MAX_STORIES, Story
+from cobaltlike.model.job_timeline import MAX_TIMELINES, JobTimeline
 from cobaltlike.model.jobs import JobState, JobSummary
 from cobaltlike.timing.waiting import Clock, sleep
 
@@ -44,7 +44,7 @@ class Work:
     async def _fetch(self, key: str) -> None:
         if self._needs_past:
             await self._fetch_past()
-        while jobids := list(islice(self._stale, MAX_STORIES)):
+        while jobids := list(islice(self._stale, MAX_TIMELINES)):
             await self._fetch_some(jobids)
             await sleep(self._clock, _PAUSE_S)
 
@@ -68,10 +68,10 @@ class Work:
             self._drop(jobid)
         self._take(stories)
 
-    async def _ask(self, jobids: list[int] | None) -> list[Story]:
-        return msgspec.convert(await self._link.call("get_stories", jobids), list[Story])
+    async def _ask(self, jobids: list[int] | None) -> list[JobTimeline]:
+        return msgspec.convert(await self._link.call("get_stories", jobids), list[JobTimeline])
 
-    def _take(self, stories: list[Story]) -> None:
+    def _take(self, stories: list[JobTimeline]) -> None:
         for story in stories:
             self._board.put("jobs", story.id, story)
             self._note_wait(story)
@@ -79,12 +79,12 @@ class Work:
                 self._ended[story.id] = (story.ending or story.events[-1]).time
             else:
                 self._ended.pop(story.id, None)  # As after a restore.
-        if len(self._ended) >= MAX_STORIES:
-            for jobid in sorted(self._ended, key=self._ended.__getitem__)[:-MAX_STORIES]:
+        if len(self._ended) >= MAX_TIMELINES:
+            for jobid in sorted(self._ended, key=self._ended.__getitem__)[:-MAX_TIMELINES]:
                 self._drop(jobid)
             self._board.put("facts", "complete_since", min(self._ended.values()))
 
-    def _note_wait(self, story: Story) -> None:
+    def _note_wait(self, story: JobTimeline) -> None:
         if story.stays and story.id not in self._placed:
             self._placed.add(story.id)
             if (placed := story.stays[0].placed) >= self._began:

@@ -61,14 +61,16 @@ class Metrics(Collector):
             if method != "get_changes"  # It waits on purpose.
         }
         yield _histogram("rpc_duration_seconds", "How long calls take.", "daemon method", calls)
-        chores = {(name, m): c for name, one in healths.items() for m, c in one.chores.items()}
+        periodic_tasks = {
+            (name, m): c for name, one in healths.items() for m, c in one.periodic_tasks.items()
+        }
         yield _gauge(
             "periodic_last_success_timestamp_seconds",
             "When a periodic method last succeeded; 0 if it has not since the daemon started.",
             "daemon method",
-            {key: chore.succeeded or 0 for key, chore in chores.items()},
+            {key: task.succeeded or 0 for key, task in periodic_tasks.items()},
         )
-        periods: dict[Labels, float] = {key: chore.period_s for key, chore in chores.items()}
+        periods: dict[Labels, float] = {key: task.period_s for key, task in periodic_tasks.items()}
         yield _gauge("periodic_period_seconds", "How often it should.", "daemon method", periods)
         kinds = [outage.kind for one in healths.values() for outage in one.outages]
         outages: dict[Labels, float] = {(kind,): kinds.count(kind) for kind in OUTAGE_KINDS}

@@ -15,16 +15,16 @@ KEPT_MOVES = 50
 
 
 def state_of(node: Node) -> str:
-    if not node.enabled and node.claim is None:
+    if not node.enabled and node.allocation is None:
         return "down"
     if node.quarantine:
         return "down" if node.is_unavailable else "quarantined"
     if node.phase in COMING_UP or node.phase is Phase.FAILED:
         return "building"
     if node.phase in RESTING:
-        return "building" if node.claim else "free"
-    if node.phase in (Phase.READY, Phase.PAUSED) and node.claim:
-        return "running" if node.claim.started else "building"
+        return "building" if node.allocation else "free"
+    if node.phase in (Phase.READY, Phase.PAUSED) and node.allocation:
+        return "running" if node.allocation.started else "building"
     return "cleaning"
 
 
@@ -58,7 +58,7 @@ class Machine:
 
 def _node_row(node: Node) -> dict[str, Any]:
     """Its attributes stay out: a site may keep anything in them."""
-    claim, quarantine = node.claim, node.quarantine
+    allocation, quarantine = node.allocation, node.quarantine
     row = {
         "name": node.name,
         "rack": str(node.attributes.get("rack", "")),
@@ -70,9 +70,11 @@ def _node_row(node: Node) -> dict[str, Any]:
         "reason": "; ".join(filter(None, [node.note, quarantine.reason if quarantine else ""])),
         "last_test": quarantine and quarantine.last_test,
         "test_due": quarantine and quarantine.test_due,
-        "job": claim and claim.jobid,
-        "user": claim and claim.user,
-        "image": (claim and claim.image) or (node.order and node.order.image) or node.image,
+        "job": allocation and allocation.jobid,
+        "user": allocation and allocation.user,
+        "image": (allocation and allocation.image)
+        or (node.deploy and node.deploy.image)
+        or node.image,
     }
     return {key: value for key, value in row.items() if value}
 
@@ -82,6 +84,6 @@ def _occasion(node: Node) -> str:
         return node.reason
     if node.phase is Phase.QUARANTINED and node.quarantine:
         return node.quarantine.reason
-    if node.order and node.order.jobid:
-        return f"{node.order.image} for job {node.order.jobid}"
-    return f"a test with {node.order.image}" if node.order and node.order.is_test else ""
+    if node.deploy and node.deploy.jobid:
+        return f"{node.deploy.image} for job {node.deploy.jobid}"
+    return f"a test with {node.deploy.image}" if node.deploy and node.deploy.is_test else ""

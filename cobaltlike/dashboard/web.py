@@ -18,7 +18,7 @@ from twisted.web.http import HTTPChannel, Request
 
 from cobaltlike.component.auth.identity import Caller
 from cobaltlike.component.auth.tokens import LoginRefused
-from cobaltlike.component.rpc.connection_limits import Seats
+from cobaltlike.component.rpc.connection_limits import ConnectionLimits
 from cobaltlike.component.rpc.http_server import HEAD_TIMEOUT_S
 from cobaltlike.dashboard import metrics
 from cobaltlike.dashboard.api import Dashboard
@@ -50,7 +50,7 @@ class WebServer(ServerFactory):
     def __init__(self, dashboard: Dashboard, door: Door) -> None:
         self.dashboard = dashboard
         self.door = door
-        self.seats = Seats()
+        self.seats = ConnectionLimits()
         self._metrics = metrics.Metrics(dashboard)
         files = (file for file in _PAGE.iterdir() if file.suffix in _TYPES)
         self._files = {f"/{file.name}": (_TYPES[file.suffix], file.read_bytes()) for file in files}

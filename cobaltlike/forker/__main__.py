@@ -13,7 +13,7 @@ from cobaltlike.forker import folders
 from cobaltlike.forker.server import Forker
 from cobaltlike.host.locks import lock_instance
 from cobaltlike.host.sockets import socket_address
-from cobaltlike.host.systemd import Service, refusal_file
+from cobaltlike.host.systemd import ServiceManager, refusal_file
 
 
 def main(run_dir: Path, state_dir: Path, account: int, allow_root: bool, config: list[str]) -> None:
@@ -27,7 +27,7 @@ def main(run_dir: Path, state_dir: Path, account: int, allow_root: bool, config:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # All state is on disk, so any moment will do.
     command = [sys.executable, "-P", "-m", "cobaltlike", "serve", "forker", *config]
-    service = Service(command, refusal_file(run_dir, "forker"))
+    service = ServiceManager(command, refusal_file(run_dir, "forker"))
     Forker(_listen(run_dir, account), spool, account, allow_root).serve(service)
 
 

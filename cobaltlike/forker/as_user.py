@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from cobaltlike.forker import accounts, copies
-from cobaltlike.forker.task import Task
+from cobaltlike.forker.task import ForkerTask
 
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY
@@ -56,7 +56,9 @@ def become(
     return {"HOME": entry.pw_dir, "USER": user, "LOGNAME": user, "SHELL": shell, "PATH": _PATH}
 
 
-def execute(task: Task, nodefile: str, allow_root: bool, complain: int, signals: int) -> NoReturn:
+def execute(
+    task: ForkerTask, nodefile: str, allow_root: bool, complain: int, signals: int
+) -> NoReturn:
     """Turn this process into the script. The pipes are for a relay. Raises CannotStart."""
     expiry = accounts.expiry_of(task.user)  # Only root can read it.
     if expiry is not None and expiry <= time.time():
@@ -94,7 +96,7 @@ def execute(task: Task, nodefile: str, allow_root: bool, complain: int, signals:
         raise CannotStart(f"cannot run {name}: {problem}", status) from None
 
 
-def note(task: Task, text: str, allow_root: bool) -> None:
+def note(task: ForkerTask, text: str, allow_root: bool) -> None:
     """Add a line to the job's log file. If that hangs, this process is killed."""
     if task.log not in (None, os.devnull):
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
@@ -145,7 +147,7 @@ def out_of_the_way(descriptor: int) -> int:
     return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 10)
 
 
-def _append(task: Task, text: str) -> None:
+def _append(task: ForkerTask, text: str) -> None:
     if task.log and task.log != os.devnull:
         with suppress(OSError):
             log = os.open(task.log, _APPEND | os.O_NONBLOCK, 0o666)

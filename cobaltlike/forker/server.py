@@ -19,10 +19,10 @@ from typing import Any
 from cobaltlike.faults import Fault
 from cobaltlike.forker import accounts, as_user, processes
 from cobaltlike.forker.shepherd import Shepherd
-from cobaltlike.forker.spool import Slot, slots
-from cobaltlike.forker.task import Report, Task
+from cobaltlike.forker.spool import SpoolEntry, spool_entries
+from cobaltlike.forker.task import ForkerReport, ForkerTask
 from cobaltlike.host.sockets import peer_uid
-from cobaltlike.host.systemd import Service
+from cobaltlike.host.systemd import ServiceManager
 
 _SEND_TIMEOUT_S = 10
 
@@ -48,10 +48,10 @@ class Forker:
             "names": self.names,
         }
 
-    def serve(self, service: Service) -> None:
+    def serve(self, service: ServiceManager) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps the shepherds.
         self._on(self._listener.fileno(), select.POLLIN, self._accept)
-        for slot in slots(self._spool):
+        for slot in spool_entries(self._spool):
             self._follow(slot)
         _warm_up()
         self._reload_on_hangup(service)
@@ -60,10 +60,10 @@ class Forker:
             service.ping()
             self._handle_events(service.ping_period_s)
 
-    def start(self, fields: dict[str, Any]) -> Report:
+    def start(self, fields: dict[str, Any]) -> ForkerReport:
         """Run a task, unless it has been started before."""
-        task = Task(**fields)
-        slot = Slot(self._spool, task.name)
+        task = ForkerTask(**fields)
+        slot = SpoolEntry(self._spool, task.name)
         if report := slot.report():
             return report
         control = slot.create()
@@ -76,20 +76,20 @@ class Forker:
             self._follow(slot)
         finally:
             os.close(control)
-        return Report(started=time.time())
+        return ForkerReport(started=time.time())
 
-    def report(self, name: str) -> Report | None:
-        return Slot(self._spool, name).report()
+    def report(self, name: str) -> ForkerReport | None:
+        return SpoolEntry(self._spool, name).report()
 
     def signal(self, name: str, number: int, reason: str) -> None:
-        Slot(self._spool, name).tell(number, reason)
+        SpoolEntry(self._spool, name).tell(number, reason)
 
     def extend(self, name: str, walltime_s: float) -> None:
-        Slot(self._spool, name).extend(float(walltime_s))
+        SpoolEntry(self._spool, name).extend(float(walltime_s))
 
     def note(self, fields: dict[str, Any], text: str) -> None:
         """Tell the user, in the job's log file, why a task will never start."""
-        task = Task(**fields)
+        task = ForkerTask(**fields)
         if os.fork() == 0:
             try:
                 os.closerange(3, os.sysconf("SC_OPEN_MAX"))
@@ -99,7 +99,7 @@ class Forker:
 
     def forget(self, name: str) -> None:
         """Remove a task's folder. One that still runs is killed, and stays until asked again."""
-        slot = Slot(self._spool, name)
+        slot = SpoolEntry(self._spool, name)
         report = slot.report()
         if report is None or report.status is not None:
             slot.remove()
@@ -107,7 +107,7 @@ class Forker:
             slot.tell(signal.SIGKILL)
 
     def names(self) -> list[str]:
-        return [slot.name for slot in slots(self._spool)]
+        return [slot.name for slot in spool_entries(self._spool)]
 
     def _handle_events(self, timeout_s: float | None) -> None:
         events = self._poller.poll(timeout_s and timeout_s * 1000)
@@ -115,7 +115,7 @@ class Forker:
             if self._handlers.get(descriptor) is handler:  # An earlier one may have closed it.
                 handler()
 
-    def _reload_on_hangup(self, service: Service) -> None:
+    def _reload_on_hangup(self, service: ServiceManager) -> None:
         """Through the loop, so that a reload never cuts into a request."""
         hangups = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
         forker = os.getpid()
@@ -137,7 +137,7 @@ class Forker:
         self._on(hangups, select.POLLIN, reload)
         service.on_reload(hung_up)
 
-    def _follow(self, slot: Slot) -> None:
+    def _follow(self, slot: SpoolEntry) -> None:
         """The FIFO reports an error when its reader is gone, whoever's child that was."""
         if (control := slot.connect()) is None:
             return
@@ -183,7 +183,9 @@ class Forker:
                 traceback.print_exc(file=sys.stderr)
             self._send(client, {"error": str(error)})
         else:
-            self._send(client, {"result": vars(result) if isinstance(result, Report) else result})
+            self._send(
+                client, {"result": vars(result) if isinstance(result, ForkerReport) else result}
+            )
 
     def _tell_expiries(self, client: socket.socket, users: list[str]) -> None:
         """A fork takes over the connection and answers, since a look-up may hang."""

@@ -12,8 +12,8 @@ from contextlib import suppress
 from typing import NoReturn
 
 from cobaltlike.forker import as_user, processes
-from cobaltlike.forker.spool import FAILED, Slot
-from cobaltlike.forker.task import Report, Task
+from cobaltlike.forker.spool import FAILED, SpoolEntry
+from cobaltlike.forker.task import ForkerReport, ForkerTask
 from cobaltlike.parsing.text import printable
 
 #: The system daemon enforces the walltime. The shepherd steps in when it is this late.
@@ -25,7 +25,7 @@ _STOPPERS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 
 class Shepherd:
-    def __init__(self, task: Task, slot: Slot, control: int, allow_root: bool) -> None:
+    def __init__(self, task: ForkerTask, slot: SpoolEntry, control: int, allow_root: bool) -> None:
         self._task = task
         self._slot = slot
         self._control = control
@@ -53,7 +53,7 @@ class Shepherd:
             self._cause, reason = _grievance(complaint)
         elif self._why:
             reason = f"{self._why}; {reason}"
-        report = Report(started, ended, status, reason, self._cause, ran_s)
+        report = ForkerReport(started, ended, status, reason, self._cause, ran_s)
         _insist(lambda: self._slot.finish(report))
         as_user.note(self._task, reason, self._allow_root)
 

@@ -18,14 +18,14 @@ from typing import Any
 
 from cobaltlike.forker import as_user, processes
 from cobaltlike.forker.copies import Copy
-from cobaltlike.forker.task import Report
+from cobaltlike.forker.task import ForkerReport
 from cobaltlike.host.disk import sync
 from cobaltlike.parsing.text import is_name, quoted
 
 FAILED = 255
 
 
-class Slot:
+class SpoolEntry:
     def __init__(self, spool: Path, name: str) -> None:
         if not is_name(name):
             raise ValueError(f"{quoted(name)} is not a task's name")
@@ -78,23 +78,25 @@ class Slot:
         """For a task whose shepherd lives. Its script may still wait for room on the disk."""
         return _ran_s(self._load("started"))
 
-    def finish(self, report: Report) -> None:
+    def finish(self, report: ForkerReport) -> None:
         self._save("report", vars(report))
 
-    def report(self) -> Report | None:
+    def report(self) -> ForkerReport | None:
         """Where the task stands, or None if it has never started."""
         if self.tell(0):  # A shepherd ends only when its report is on disk.
             started = self._load("started")
-            return Report(started=started[0] if started else time.time(), ran_s=_ran_s(started))
+            return ForkerReport(
+                started=started[0] if started else time.time(), ran_s=_ran_s(started)
+            )
         if ended := self._load("report"):
-            return Report(**ended)
+            return ForkerReport(**ended)
         started = self._load("started")
         return self._bury(*started[:-1]) if started else None
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _bury(self, started: float, boot: str, pid: int, born: int, *copy: str) -> Report:
+    def _bury(self, started: float, boot: str, pid: int, born: int, *copy: str) -> ForkerReport:
         """End a job whose shepherd is gone."""
         reason = "the head node was restarted while the script ran"
         if boot == processes.boot_id():
@@ -108,7 +110,9 @@ class Slot:
         if copy:
             as_user.start_removal(Copy(*copy))
         now = time.time()
-        self.finish(report := Report(started, now, FAILED, reason, "system", max(now - started, 0)))
+        self.finish(
+            report := ForkerReport(started, now, FAILED, reason, "system", max(now - started, 0))
+        )
         return report
 
     def _load(self, name: str) -> Any:
@@ -131,5 +135,9 @@ def _ran_s(started: list[Any] | None) -> float:
     return time.monotonic() - started[-1] if started else 0
 
 
-def slots(spool: Path) -> list[Slot]:
-    return [Slot(spool, folder.name) for folder in sorted(spool.glob("*/")) if is_name(folder.name)]
+def spool_entries(spool: Path) -> list[SpoolEntry]:
+    return [
+        SpoolEntry(spool, folder.name)
+        for folder in sorted(spool.glob("*/"))
+        if is_name(folder.name)
+    ]

@@ -7,7 +7,7 @@ from cobaltlike.forker.copies import Copy
 
 
 @dataclass(frozen=True)
-class Task:
+class ForkerTask:
     """With `relay`, `argv` only relays a script, which its last word names, to a node. It has:
 
     0  the text of `relay`
@@ -52,7 +52,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Report:
+class ForkerReport:
     """A task that has a `status` has ended. `cause` is set if it did not end by itself."""
 
     started: float | None = None

@@ -34,7 +34,7 @@ def refusal_file(run_dir: Path, name: str) -> Path:
     return run_dir / f"{name}.refusal"
 
 
-class Service:
+class ServiceManager:
     """Takes systemd's variables out of the environment, so that no child inherits them.
 
     `command` is the `cobaltlike serve` that starts this daemon. Without systemd, nothing is sent.

@@ -96,7 +96,7 @@ class Listing:
                 with self.at(self._line):
                     self._set(self.entries[name], key, value)
 
-    def claim(self, name: str, label: str) -> None:
+    def allocation(self, name: str, label: str) -> None:
         """Something that no two nodes may share."""
         owner, line = self._owners.setdefault(label, (name, self._line))
         if owner != name:
@@ -132,7 +132,7 @@ class Listing:
         if len(entry.values) > fields.MAX_ATTRIBUTES:
             self._give_up(f"{entry.name} is over the limit of {fields.MAX_ATTRIBUTES} attributes")
         for label in _exclusive(key, value):
-            self.claim(entry.name, label)
+            self.allocation(entry.name, label)
 
     def _give_up(self, reason: str) -> None:
         raise BadInventory([*self._described(), f"{self.file} line {self._line}: {reason}"])

@@ -64,4 +64,4 @@ def _read_nodes(arguments: list[str], devices: set[str], listing: Listing) -> No
     for name, plug in zip(names, plugs, strict=True):
         listing.add(name, {"device": device, "plug": plug or None})
         if plug:
-            listing.claim(name, f"plug {plug} of {device}")
+            listing.allocation(name, f"plug {plug} of {device}")

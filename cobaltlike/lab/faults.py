@@ -11,7 +11,7 @@ from cobaltlike.parsing.hostlists import fold
 SLOWDOWN = 3
 
 
-class Ailment(StrEnum):
+class NodeFault(StrEnum):
     DEAD = "dead"  # Its outlet works, but it does nothing with the power.
     NO_CALLBACK = "no-callback"  # Its builds never call back.
     POWER_IGNORED = "power-ignored"  # Its outlet takes commands, and stays as it is.
@@ -19,24 +19,24 @@ class Ailment(StrEnum):
     NONE = "none"
 
 
-def afflict(folder: Folder, names: list[str], ailment: Ailment) -> None:
+def afflict(folder: Folder, names: list[str], ailment: NodeFault) -> None:
     if unknown := set(names) - {seat.name for seat in folder.read_wiring().seats()}:
         raise Fault(f"this lab has no node {fold(unknown)}")
     folder.faults.mkdir(exist_ok=True)
     for name in names:
-        if ailment is Ailment.NONE:
+        if ailment is NodeFault.NONE:
             (folder.faults / name).unlink(missing_ok=True)
         else:
             (fresh := folder.faults / f".{name}.new").write_text(f"{ailment}\n")
             fresh.replace(folder.faults / name)
 
 
-def ailment_of(folder: Folder, name: str) -> Ailment:
+def ailment_of(folder: Folder, name: str) -> NodeFault:
     with suppress(OSError, ValueError):
-        return Ailment((folder.faults / name).read_text().strip())
-    return Ailment.NONE
+        return NodeFault((folder.faults / name).read_text().strip())
+    return NodeFault.NONE
 
 
 def dead_nodes(folder: Folder) -> list[str]:
     names = os.listdir(folder.faults) if folder.faults.is_dir() else []
-    return [name for name in names if ailment_of(folder, name) is Ailment.DEAD]
+    return [name for name in names if ailment_of(folder, name) is NodeFault.DEAD]

@@ -40,7 +40,7 @@ LABEL {stage}
 """
 
 
-class Wishes(NamedTuple):
+class LabOptions(NamedTuple):
     """What the command line asks for. None keeps what the lab has."""
 
     nodes: int | None = None
@@ -65,7 +65,7 @@ class _Dumper(yaml.SafeDumper):
     yaml_implicit_resolvers = _RESOLVERS
 
 
-def furnish(folder: Folder, wishes: Wishes) -> tuple[Wiring, Settings]:
+def generate_config(folder: Folder, wishes: LabOptions) -> tuple[Wiring, Settings]:
     old = folder.read_wiring() if folder.wiring.exists() else None
     wiring = _rewired(old, wishes)
     text = _settings_text(folder, old, wiring, wishes)
@@ -96,13 +96,13 @@ def _entry(stage: str, image: str, vm: bool) -> str:
     return (_GUEST_ENTRY if vm else _ENTRY).format(stage=stage, image=image, extra=extra)
 
 
-def _fresh(wishes: Wishes) -> Wiring:
+def _fresh(wishes: LabOptions) -> Wiring:
     if wishes.vm:
         return Wiring.fresh(wishes.nodes or DEFAULT_GUESTS, DEFAULT_GUEST_BOOT_SECONDS, vm=True)
     return Wiring.fresh(wishes.nodes or DEFAULT_NODES, DEFAULT_BOOT_SECONDS)
 
 
-def _rewired(old: Wiring | None, wishes: Wishes) -> Wiring:
+def _rewired(old: Wiring | None, wishes: LabOptions) -> Wiring:
     wiring = old or _fresh(wishes)
     if wishes.vm and not wiring.vm:
         raise Fault("this lab's nodes are simulated; use another folder for --vm")
@@ -114,7 +114,7 @@ def _rewired(old: Wiring | None, wishes: Wishes) -> Wiring:
     return replace(wiring, nodes=wishes.nodes or wiring.nodes, boot_seconds=boot_seconds)
 
 
-def _settings_text(folder: Folder, old: Wiring | None, wiring: Wiring, wishes: Wishes) -> str:
+def _settings_text(folder: Folder, old: Wiring | None, wiring: Wiring, wishes: LabOptions) -> str:
     """The user's text, comments and all, unless something in it has to change."""
     text, before = "", {}
     if folder.settings.exists():

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from cobaltlike.drivers.boot.pxelinux import Pxelinux
-from cobaltlike.lab.faults import SLOWDOWN, Ailment, ailment_of
+from cobaltlike.lab.faults import SLOWDOWN, NodeFault, ailment_of
 from cobaltlike.lab.layout import Folder, Seat, Wiring
 
 _CALLBACK_RETRY_S = 0.2
@@ -29,11 +29,11 @@ class Node(ABC):
         return self._life is not None
 
     @property
-    def _ailment(self) -> Ailment:
+    def _ailment(self) -> NodeFault:
         return ailment_of(self._folder, self._seat.name)
 
     def switch(self, on: bool) -> None:
-        if on == self.powered or self._ailment is Ailment.POWER_IGNORED:
+        if on == self.powered or self._ailment is NodeFault.POWER_IGNORED:
             return
         self._record(node=self._seat.name, event="on" if on else "off")
         if self._life is None:
@@ -64,15 +64,15 @@ class Node(ABC):
 
 class SimulatedNode(Node):
     async def _live(self, entry: str | None) -> None:
-        while (ailment := self._ailment) is not Ailment.DEAD:
+        while (ailment := self._ailment) is not NodeFault.DEAD:
             options = self._options(entry or self._boot())
-            slowdown = SLOWDOWN if ailment is Ailment.SLOW else 1
+            slowdown = SLOWDOWN if ailment is NodeFault.SLOW else 1
             await asyncio.sleep(slowdown * self._wiring.boot_seconds)
             if options is None or "lab.hang" in options:
                 return None
             if "lab.build" not in options:
                 return await self._serve()
-            if self._ailment is Ailment.NO_CALLBACK:
+            if self._ailment is NodeFault.NO_CALLBACK:
                 return None
             await self._call_back()
             entry = None

@@ -12,10 +12,10 @@ from pathlib import Path
 from cobaltlike.client._connection import Connection
 from cobaltlike.config.network import DAEMONS, DASHBOARD
 from cobaltlike.faults import Fault, Unavailable
-from cobaltlike.forker.spool import slots
+from cobaltlike.forker.spool import spool_entries
 from cobaltlike.host.disk import replace_file
 from cobaltlike.host.locks import lock_instance
-from cobaltlike.lab.generate_config import Wishes, furnish
+from cobaltlike.lab.generate_config import LabOptions, generate_config
 from cobaltlike.lab.layout import Folder
 from cobaltlike.lab.processes import Children
 from cobaltlike.parsing.text import counted
@@ -26,12 +26,12 @@ _JOB_GRACE_S = 2
 
 
 class Supervisor:
-    def __init__(self, path: Path, wishes: Wishes, say: Callable[[str], None]) -> None:
+    def __init__(self, path: Path, wishes: LabOptions, say: Callable[[str], None]) -> None:
         os.umask(0o022)
         folder = self._folder = Folder(path)
         folder.run.mkdir(parents=True, exist_ok=True)
         lock_instance(folder.run / "lab.pid", f"a lab in {folder.path}")
-        self._wiring, self._settings = furnish(folder, wishes)
+        self._wiring, self._settings = generate_config(folder, wishes)
         self._say = say
         self._stopping = False
         python = [sys.executable, "-P", "-m"]
@@ -132,7 +132,7 @@ class Supervisor:
 
     def _end_jobs(self) -> None:
         """Jobs outlive daemons, but not their lab."""
-        running = slots(self._settings.state_dir / "spool")
+        running = spool_entries(self._settings.state_dir / "spool")
         for number in (signal.SIGTERM, signal.SIGKILL):
             deadline = time.monotonic() + _JOB_GRACE_S
             running = [slot for slot in running if slot.tell(number, "the lab was stopped")]

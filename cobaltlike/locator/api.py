@@ -9,7 +9,7 @@ from cobaltlike.component.store.feed import MAX_WAIT_S
 from cobaltlike.component.store.store import Store
 from cobaltlike.config.network import Network
 from cobaltlike.locator.services import SERVICES, Services
-from cobaltlike.locator.state import Service
+from cobaltlike.locator.state import Registration
 from cobaltlike.locator.tokens import Tokens
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.urls import LOCATOR
@@ -48,7 +48,7 @@ class Locator(Component):
 
     @exposed(Role.USER)
     @query(SERVICES)
-    async def get_services(self, specs: list[Spec]) -> list[Service]:
+    async def get_services(self, specs: list[Spec]) -> list[Registration]:
         """The matching services."""
         return self._services.select(specs)
 

@@ -4,7 +4,7 @@ from operator import attrgetter
 
 from cobaltlike.component.store.store import Store
 from cobaltlike.faults import Code, Fault
-from cobaltlike.locator.state import Service
+from cobaltlike.locator.state import Registration
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.queries import Spec, View
 from cobaltlike.parsing.urls import split_url, url_of
@@ -13,11 +13,11 @@ from cobaltlike.timing.waiting import Clock
 LAPSE_S = 180
 MAX_SERVICES = 100
 
-SERVICES: View[Service] = View(
+SERVICES: View[Registration] = View(
     "name",
     {
         "tag": lambda service: "service",
-        **{name: attrgetter(name) for name in Service.__struct_fields__},
+        **{name: attrgetter(name) for name in Registration.__struct_fields__},
     },
 )
 
@@ -31,13 +31,13 @@ class Services:
     """They are stored, so that a restart leaves no client without an answer."""
 
     def __init__(self, store: Store, clock: Clock) -> None:
-        self._table = store.table("services", Service)
+        self._table = store.table("services", Registration)
         self._clock = clock
 
-    def select(self, specs: list[Spec]) -> list[Service]:
+    def select(self, specs: list[Spec]) -> list[Registration]:
         return sorted(SERVICES.select(self.current(), specs), key=attrgetter("name"))
 
-    def current(self) -> dict[str, Service]:
+    def current(self) -> dict[str, Registration]:
         since = self._clock.seconds() - LAPSE_S
         return {name: service for name, service in self._table.items() if service.stamp > since}
 
@@ -48,7 +48,7 @@ class Services:
             self._table.delete(lapsed)
         if name not in self._table and len(self._table) >= MAX_SERVICES:
             raise Fault(f"the limit of {MAX_SERVICES} services is reached")
-        self._table.put(name, Service(**values, stamp=self._clock.seconds()))
+        self._table.put(name, Registration(**values, stamp=self._clock.seconds()))
 
     def unregister(self, name: str) -> None:
         """A transaction."""

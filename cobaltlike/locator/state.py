@@ -11,7 +11,7 @@ MIGRATIONS = (
 )
 
 
-class Service(Struct, frozen=True, gc=False):
+class Registration(Struct, frozen=True, gc=False):
     name: str
     location: str
     stamp: float

@@ -32,13 +32,13 @@ _READERS: fields.Readers = {
 KEYS = frozenset(_READERS)
 
 
-class Tolerance(NamedTuple):
+class FailurePolicy(NamedTuple):
     min_nodes: int | None = None
     on_loss: OnLoss = OnLoss.REQUEUE
     overflow: bool = False  # Whether a lease from outside will do.
 
     @classmethod
-    def of(cls, attrs: Mapping[str, fields.Scalar] | None) -> "Tolerance":
+    def of(cls, attrs: Mapping[str, fields.Scalar] | None) -> "FailurePolicy":
         """Raises Fault."""
         return cls(**fields.read(dict(attrs), _READERS, Code.VALIDATION)) if attrs else _STRICT
 
@@ -47,4 +47,4 @@ class Tolerance(NamedTuple):
         return healthy if (self.min_nodes or asked) <= healthy < asked else asked
 
 
-_STRICT = Tolerance()
+_STRICT = FailurePolicy()

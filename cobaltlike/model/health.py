@@ -30,7 +30,7 @@ class Histogram(Struct):
         self.total += value
 
 
-class Chore(Struct):
+class PeriodicTask(Struct):
     """A periodic method."""
 
     period_s: float
@@ -51,15 +51,15 @@ class Health(Struct):
     started: float
     now: float
     calls: dict[str, Histogram]
-    chores: dict[str, Chore]
+    periodic_tasks: dict[str, PeriodicTask]
     power_failures: dict[str, int]
     outages: list[Outage]
 
     def troubles(self) -> list[str]:
         """The outages, and the periodic methods that failed last time or are overdue."""
         return [outage.problem for outage in self.outages] + [
-            f"{name} failed: {chore.problem}" if chore.problem else f"{name} is overdue"
-            for name, chore in self.chores.items()
-            if chore.problem
-            or self.now > (chore.succeeded or self.started) + 2 * chore.period_s + _GRACE_S
+            f"{name} failed: {task.problem}" if task.problem else f"{name} is overdue"
+            for name, task in self.periodic_tasks.items()
+            if task.problem
+            or self.now > (task.succeeded or self.started) + 2 * task.period_s + _GRACE_S
         ]

@@ -5,10 +5,10 @@ from msgspec import Struct
 from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import Event
 
-MAX_STORIES = 1000
+MAX_TIMELINES = 1000
 
 
-class Stay(Struct, frozen=True, gc=False, omit_defaults=True):
+class RunInterval(Struct, frozen=True, gc=False, omit_defaults=True):
     """A job's time on some nodes."""
 
     nodes: tuple[str, ...]
@@ -18,7 +18,7 @@ class Stay(Struct, frozen=True, gc=False, omit_defaults=True):
     requeued: bool = False
 
 
-class Story(Struct, frozen=True, gc=False, omit_defaults=True):
+class JobTimeline(Struct, frozen=True, gc=False, omit_defaults=True):
     id: int
     user: str
     queue: str
@@ -31,13 +31,13 @@ class Story(Struct, frozen=True, gc=False, omit_defaults=True):
     project: str | None = None
     provider: str | None = None
     held_s: float = 0
-    stays: tuple[Stay, ...] = ()
+    stays: tuple[RunInterval, ...] = ()
     outcome: str | None = None
     ending: Event | None = None
     exit_status: int | None = None
 
 
-class Outlook(Struct, gc=False, omit_defaults=True):
+class StartEstimate(Struct, gc=False, omit_defaults=True):
     """What some queued jobs wait for. One with planned `nodes` is for a single job."""
 
     jobs: list[int]

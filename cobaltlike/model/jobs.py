@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from cobaltlike.model.failure_policy import Tolerance
+from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.model.lifecycle import Lifecycle
 from cobaltlike.parsing.fields import Scalar
 
@@ -133,7 +133,7 @@ class Queue(Struct, frozen=True, gc=False, omit_defaults=True):
         """The time from which a job of this queue may have a lease, if it ever may."""
         if self.overflow_s is None:
             return 0 if self.provider else None  # Not its submission: the clock may be set back.
-        may_overflow = not job.overflowed and Tolerance.of(job.attrs).overflow
+        may_overflow = not job.overflowed and FailurePolicy.of(job.attrs).overflow
         return job.waiting_since + self.overflow_s if may_overflow else None
 
     @property

@@ -61,7 +61,7 @@ _LIFECYCLE = Lifecycle(
 PowerAction = Literal["on", "off", "cycle"]
 
 
-class Claim(Struct, frozen=True, gc=False, omit_defaults=True):
+class Allocation(Struct, frozen=True, gc=False, omit_defaults=True):
     """A job's right to a node: a hold that `expires`, until a process `group` takes it over."""
 
     jobid: str
@@ -79,7 +79,7 @@ class Claim(Struct, frozen=True, gc=False, omit_defaults=True):
         return not self.made <= now < (self.expires or 0)
 
 
-class Obstacle(StrEnum):
+class FailureKind(StrEnum):
     """The way in which a node failed."""
 
     DEADLINE = "deadline"  # It did not call back, or did not boot, in time.
@@ -93,13 +93,13 @@ class Obstacle(StrEnum):
 class Failure(Struct, frozen=True, gc=False):
     """A failure that may be the site's, because no other node has done the same thing since."""
 
-    kind: Obstacle
+    kind: FailureKind
     shared: str  # What the node has in common with others: its power controller, or its pool.
     time: float
     reason: str
 
 
-class Errand(StrEnum):
+class UserAction(StrEnum):
     """What a running job has asked of one of its nodes."""
 
     OFF = "off"
@@ -107,7 +107,7 @@ class Errand(StrEnum):
     REIMAGE = "reimage"
 
 
-class Order(Struct, frozen=True, gc=False, omit_defaults=True):
+class Deploy(Struct, frozen=True, gc=False, omit_defaults=True):
     """What a node is being brought up for. It stays until the node rests again."""
 
     image: str
@@ -121,9 +121,11 @@ class Order(Struct, frozen=True, gc=False, omit_defaults=True):
     from_scratch: bool = False  # It takes every step that the pool has, so success proves them.
     build_s: float | None = None
     boot_s: float | None = None
-    must_fall: bool = False  # The build image answers the probe, and has not been seen to stop.
-    obstacle: Obstacle | None = None
-    errand: Errand | None = None  # With one, a node that is not ready is not lost.
+    awaiting_reboot: bool = (
+        False  # The build image answers the probe, and has not been seen to stop.
+    )
+    failure_kind: FailureKind | None = None
+    user_action: UserAction | None = None  # With one, a node that is not ready is not lost.
     met_outage: bool = False  # An outage ended while it was under way, so it may start over.
     restarted: bool = False  # It has started over for that reason, which it does only once.
 
@@ -138,14 +140,14 @@ class Quarantine(Struct, frozen=True, gc=False, omit_defaults=True):
     reason: str
     test_due: float
     last_test: str = ""  # Why that failed.
-    kind: Obstacle | None = None
+    kind: FailureKind | None = None
     since: float = 0
     outage: bool = False  # The site is to blame, not the node, which is shown as unavailable.
     tests: int = 0  # Those that it has failed in that outage.
     passed: bool = False  # It ends once the node has been cleaned and powered off.
 
 
-class Switching(Struct, frozen=True, gc=False, omit_defaults=True):
+class PowerCommand(Struct, frozen=True, gc=False, omit_defaults=True):
     """The latest power command of an admin, or of the job that has the node."""
 
     action: PowerAction
@@ -165,19 +167,19 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
     phase: Phase = Phase.OFF
     since: float = 0
     reason: str = ""
-    turn: int = 0  # Counts transitions, so that slow work can tell that it was overtaken.
-    claim: Claim | None = None
-    order: Order | None = None
+    revision: int = 0  # Counts transitions, so that slow work can tell that it was overtaken.
+    allocation: Allocation | None = None
+    deploy: Deploy | None = None
     quarantine: Quarantine | None = None
     failure: Failure | None = None
-    strikes: int = 0  # Quarantines and failed tests since it last served a job.
-    switching: Switching | None = None
+    failure_count: int = 0  # Quarantines and failed tests since it last served a job.
+    switching: PowerCommand | None = None
     action: str | None = None  # The boot entry that its link should point to,
     options: str = ""  # and the kernel options to add to that.
     image: str | None = None  # What its disk is known to hold.
-    unbuilt: bool = False  # That image was only booted, or has changed since it was written.
+    stale: bool = False  # That image was only booted, or has changed since it was written.
     last_user: str | None = None
-    pristine: bool = False  # It was built ahead, and no job has had it since.
+    unused: bool = False  # It was built ahead, and no job has had it since.
     returned: tuple[str, float] | None = None  # The image and the time, while it is taken back.
     booking: Booking | None = None
     prepared_for: tuple[float, str] | None = None  # The start and the image of a booking.
@@ -215,18 +217,20 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
 
     @property
     def at_rest(self) -> bool:
-        return self.claim is None and self.phase in RESTING and not self.is_switching
+        return self.allocation is None and self.phase in RESTING and not self.is_switching
 
     @property
     def group(self) -> int | None:
-        return self.claim.group if self.claim else None
+        return self.allocation.group if self.allocation else None
 
     def summary(self) -> "Node":
         """What anyone may know of it, which is all but a job's kernel options."""
-        if not (self.options or (self.order and self.order.options)):
+        if not (self.options or (self.deploy and self.deploy.options)):
             return self
-        return replace(self, options="", order=self.order and replace(self.order, options=""))
+        return replace(self, options="", deploy=self.deploy and replace(self.deploy, options=""))
 
     def moved(self, phase: Phase, now: float, reason: str = "", **changes: Any) -> "Node":
         phase = _LIFECYCLE.check(self.phase, phase)
-        return replace(self, phase=phase, since=now, reason=reason, turn=self.turn + 1, **changes)
+        return replace(
+            self, phase=phase, since=now, reason=reason, revision=self.revision + 1, **changes
+        )

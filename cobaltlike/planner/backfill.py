@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from cobaltlike.planner.placement import Layout, Request, pick, place
-from cobaltlike.planner.prefilter import Order, Sieve
+from cobaltlike.planner.prefilter import Prefilter, SortedJobs
 from cobaltlike.planner.timeline import Span, Timeline
 
 J = TypeVar("J")
@@ -22,8 +22,8 @@ _OPENINGS_TRIED = 100
 class Tier(NamedTuple, Generic[J]):
     """Jobs of one score."""
 
-    by_rank: Order[J]
-    by_age: Order[J] = Order()  # The same jobs, oldest first.
+    by_rank: SortedJobs[J]
+    by_age: SortedJobs[J] = SortedJobs()  # The same jobs, oldest first.
     due: Callable[[J], float] = lambda job: 0  # The time until which others may pass one.
 
 
@@ -82,8 +82,8 @@ class _Planner(Generic[J]):
         self._protected: Counter[int] = Counter()
         self._elders: Counter[int] = Counter()
         self._not_before = timeline.now
-        self._hopeful = Sieve(layout.kinds)  # For a start, or a protected job's promise.
-        self._worthy = Sieve(layout.kinds)  # For an elder's promise.
+        self._hopeful = Prefilter(layout.kinds)  # For a start, or a protected job's promise.
+        self._worthy = Prefilter(layout.kinds)  # For an elder's promise.
 
     def run(self, tiers: Iterator[Tier[J]]) -> Plan:
         if self._is_over():
@@ -98,7 +98,9 @@ class _Planner(Generic[J]):
             if self._protected.total() >= rules.protected and rules.shortest_first:
                 break
         rest = list(jobs)
-        for job in self._hopeful.walk(Order(rest, [self._ask(job).duration_s for job in rest])):
+        for job in self._hopeful.walk(
+            SortedJobs(rest, [self._ask(job).duration_s for job in rest])
+        ):
             if self._is_over():
                 break
             self._consider(job)
@@ -125,7 +127,7 @@ class _Planner(Generic[J]):
         if not (self._rules.ready_first and self._layout.expendable):
             yield from self._hopeful.walk(tier.by_rank)
             return
-        free, built = self._timeline.free, Sieve(self._layout.kinds)
+        free, built = self._timeline.free, Prefilter(self._layout.kinds)
         for job in self._hopeful.walk(tier.by_rank, built):
             if _needs_build(self._ask(job), free):
                 built.refuse(job, any_walltime=True)

@@ -150,19 +150,19 @@ def _standing(node: Node) -> Hashable:
 
 def _use(node: Node) -> Hashable:
     """All that Fitter.due_back reads."""
-    if node.claim is None:
+    if node.allocation is None:
         return None if node.at_rest else node.name
     return (
-        node.claim,
+        node.allocation,
         node.pool,
-        node.claim.image or (node.order and node.order.image) or node.image,
+        node.allocation.image or (node.deploy and node.deploy.image) or node.image,
     )
 
 
 def _disk(node: Node) -> Hashable:
     """All that Rebuild.applies reads, and whether it is up."""
     is_warm = node.phase is Phase.WARM
-    return node.pool, node.image, node.last_user, node.unbuilt, node.pristine, is_warm
+    return node.pool, node.image, node.last_user, node.stale, node.unused, is_warm
 
 
 def _is_same_seat(old: Node, new: Node | None) -> bool:

@@ -39,7 +39,7 @@ def kind_of(job: JobSummary) -> Kind:
     return _kinds.get(key) or _kinds.setdefault(key, Kind(*key[:3], job.attrs))
 
 
-class Order(NamedTuple, Generic[J]):
+class SortedJobs(NamedTuple, Generic[J]):
     """Jobs that go by their keys, and as they stand where those are equal or absent."""
 
     jobs: Sequence[J] = ()
@@ -61,7 +61,7 @@ class _Stairs:
         self.bounds[step + 1 :] = [min(old, bound) for old in self.bounds[step:]]
 
 
-class Sieve:
+class Prefilter:
     """`kinds` has the kind of each job by its id. Without any, every job passes."""
 
     def __init__(self, kinds: Mapping[int, Kind]) -> None:
@@ -69,7 +69,7 @@ class Sieve:
         self._kinds = kinds
         self._stairs: dict[Kind, _Stairs] = defaultdict(_Stairs)
 
-    def walk(self, order: Order[J], also: "Sieve | None" = None) -> Iterator[J]:
+    def walk(self, order: SortedJobs[J], also: "Prefilter | None" = None) -> Iterator[J]:
         """In rounds, so that what the best jobs have shown spares the rest their sorting."""
         jobs, keys = order.jobs, order.keys or range(len(order.jobs))
         rest: Sequence[int] = range(len(jobs))

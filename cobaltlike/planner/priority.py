@@ -7,8 +7,8 @@ from cobaltlike.config.settings import Policy, SchedulerSettings
 from cobaltlike.model.jobs import JobSummary, Queue
 from cobaltlike.parsing.formula import formula
 from cobaltlike.planner.backfill import Rules, Tier
-from cobaltlike.planner.prefilter import Order
-from cobaltlike.planner.usage_history import Experience
+from cobaltlike.planner.prefilter import SortedJobs
+from cobaltlike.planner.usage_history import UsageHistory
 
 # How long an old job may be passed is measured in the site's own times, so that one set of
 # numbers suits jobs of seconds and jobs of days.
@@ -34,7 +34,7 @@ class _Owners(dict[tuple[str, str | None], _Owner]):
 
 
 class Ranking:
-    def __init__(self, settings: SchedulerSettings, experience: Experience) -> None:
+    def __init__(self, settings: SchedulerSettings, experience: UsageHistory) -> None:
         self._settings = settings
         self._experience = experience
         protected = settings.protected_jobs
@@ -80,7 +80,7 @@ class Ranking:
         square root of its wait. That stands in the loop, since a call for each job is slow.
         """
         if self._settings.policy is not Policy.DEFAULT or len(jobs) == 1:
-            return Tier(Order(jobs))
+            return Tier(SortedJobs(jobs))
         patience_s, owners = self._patience_s(now), _Owners(self._owner)
         least_s = patience_s / 100 + 1
         costs, ages = [], []
@@ -90,7 +90,7 @@ class Ranking:
             waited_s = now - since if since < now else 0.0
             costs.append(habits[job.walltime_s, job.nodes] * weight / sqrt(waited_s + least_s))
             ages.append(since + handicap_s)
-        by_rank, by_age = Order(jobs, costs), Order(jobs, ages)
+        by_rank, by_age = SortedJobs(jobs, costs), SortedJobs(jobs, ages)
         return Tier(by_rank, by_age, lambda job: job.waiting_since + patience_s)
 
     def _patience_s(self, now: float) -> float:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol
 
-from cobaltlike.model.failure_policy import Tolerance
+from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.parsing.fields import Scalar
 from cobaltlike.planner.costs import Costs, Overhead, slowest
@@ -16,7 +16,7 @@ from cobaltlike.planner.prefilter import Kind
 _WIRING = {"mac", "address", "power", "pool", "device", "plug"}
 
 
-class Wish(Protocol):
+class JobShape(Protocol):
     """What the planner must know of a job."""
 
     @property
@@ -45,10 +45,10 @@ class Fitter:
         self._prepared: dict[tuple[str, str], tuple[int, int]] = {}
         self._overheads: dict[tuple[str, int], Overhead] = {}
 
-    def request(self, job: Wish, allowed: int, with_release: bool = True) -> Request:
+    def request(self, job: JobShape, allowed: int, with_release: bool = True) -> Request:
         """For those of the allowed nodes that are in service and have the job's attributes."""
         eligible = allowed & self.machine.in_service & self.machine.having(job.attrs)
-        size = Tolerance.of(job.attrs).size(job.nodes, eligible.bit_count())
+        size = FailurePolicy.of(job.attrs).size(job.nodes, eligible.bit_count())
         overhead = self.overhead(job.image, eligible)
         duration_s = overhead.setup_s + job.walltime_s + (overhead.release_s if with_release else 0)
         plain = self.plain(job.attrs)
@@ -70,7 +70,7 @@ class Fitter:
             self._overheads[image, nodes] = slowest(self.costs.of(pool, image) for pool in pools)
         return self._overheads[image, nodes]
 
-    def layout(self, waiting: Collection[Wish | Kind]) -> Layout:
+    def layout(self, waiting: Collection[JobShape | Kind]) -> Layout:
         disks: dict[str, int] = {}
         for node, nodes in self._disks:
             if node.image and not self.costs.needs_build(node, node.image, node.last_user):
@@ -94,13 +94,15 @@ class Fitter:
         return [(time, nodes) for time, nodes in due if nodes]
 
     def due_back(self, node: Node) -> float:
-        claim, order = node.claim, node.order
-        image = (claim and claim.image) or (order and order.image) or node.image or ""
+        allocation, deploy = node.allocation, node.deploy
+        image = (allocation and allocation.image) or (deploy and deploy.image) or node.image or ""
         overhead = self.costs.of(node.pool, image)
-        if claim is None:
-            ahead = order and order.ahead and order.began + overhead.setup_s
+        if allocation is None:
+            ahead = deploy and deploy.ahead and deploy.began + overhead.setup_s
             return ahead or node.since + overhead.release_s
-        return claim.ends + overhead.release_s + (0 if claim.started else overhead.setup_s)
+        return (
+            allocation.ends + overhead.release_s + (0 if allocation.started else overhead.setup_s)
+        )
 
     def _prepared_for(self, image: str, user: str) -> tuple[int, int]:
         if (image, user) not in self._prepared:

@@ -16,7 +16,7 @@ _SHORTEST_S = 10
 _KNOWN_USERS = 256
 
 
-class Experience:
+class UsageHistory:
     def __init__(self, usage: Mapping[str, Usage], half_life_s: float) -> None:
         self._usage = usage
         self._half_life_s = half_life_s

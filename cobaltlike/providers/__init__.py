@@ -36,7 +36,7 @@ class Site(Struct, frozen=True):
     run_dir: str  # Where the forker's socket is.
 
 
-class Wish(Struct, frozen=True):
+class LeaseRequest(Struct, frozen=True):
     """What a job asks for. All but `tag` and `user` is a user's text."""
 
     tag: str
@@ -49,14 +49,14 @@ class Wish(Struct, frozen=True):
     attrs: dict[str, Scalar] = {}
 
 
-class Standing(StrEnum):
+class LeaseStatus(StrEnum):
     PENDING = "pending"
     ACTIVE = "active"
     GONE = "gone"  # The allocator has said that the lease is over, or that it knows of none.
 
 
-class Status(Struct, frozen=True):
-    standing: Standing
+class LeaseReport(Struct, frozen=True):
+    standing: LeaseStatus
     reason: str = ""  # In the allocator's words: what it waits for, or why it is gone.
     hosts: tuple[str, ...] = ()
     env: dict[str, str] = {}  # For the job's script.
@@ -76,13 +76,13 @@ class Provider(Protocol):
     requires: ClassVar[Mapping[str, str]]
 
     @staticmethod
-    def check(settings: Any, wish: Wish) -> int:
+    def check(settings: Any, wish: LeaseRequest) -> int:
         """How many nodes the wish counts as. Raises Refused for a misshapen one. Does no I/O."""
 
-    def request(self, wish: Wish) -> str:
+    def request(self, wish: LeaseRequest) -> str:
         """Ask for a lease that bears the wish's tag, and return its handle without waiting."""
 
-    def poll(self, handle: str) -> Status:
+    def poll(self, handle: str) -> LeaseReport:
         """How the lease stands. Does not count as a sign of life."""
 
     def renew(self, handle: str) -> None:

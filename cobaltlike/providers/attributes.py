@@ -5,12 +5,12 @@ from typing import Any, TypeVar
 
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.text import quoted, suggestion
-from cobaltlike.providers import Refused, Wish
+from cobaltlike.providers import LeaseRequest, Refused
 
 T = TypeVar("T")
 
 
-def read_attributes(wish: Wish, readers: Mapping[str, fields.Reader]) -> dict[str, Any]:
+def read_attributes(wish: LeaseRequest, readers: Mapping[str, fields.Reader]) -> dict[str, Any]:
     """The attributes that the wish gives, typed. Raises Refused for any other or misshapen one."""
     values = {}
     for key, value in wish.attrs.items():
@@ -35,7 +35,7 @@ def comma_list(reader: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
     return read_list
 
 
-def agreed_count(wish: Wish, count: int, source: str) -> int:
+def agreed_count(wish: LeaseRequest, count: int, source: str) -> int:
     """A count that follows from an attribute. `-n 1` leaves it open, as qsub needs some -n."""
     if wish.nodes not in (1, count):
         raise Refused(f"{source}, but -n is {wish.nodes}; give -n {count}")

@@ -14,7 +14,7 @@ from msgspec import Struct
 from cobaltlike.config.values import Period
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.text import counted, quoted, suggestion
-from cobaltlike.providers import Refused, Site, Standing, Status, Unreachable, Wish
+from cobaltlike.providers import LeaseReport, LeaseRequest, LeaseStatus, Refused, Site, Unreachable
 from cobaltlike.providers.attributes import agreed_count, comma_list, read_attributes
 from cobaltlike.providers.htcondor_pool import Ad, Pool
 
@@ -89,12 +89,12 @@ class HtCondor:
         )
 
     @staticmethod
-    def check(settings: Settings, wish: Wish) -> int:
+    def check(settings: Settings, wish: LeaseRequest) -> int:
         if not (named := _named_machines(settings, wish)):
             return wish.nodes
         return agreed_count(wish, len(named), f"machines names {len(named)}")
 
-    def request(self, wish: Wish) -> str:
+    def request(self, wish: LeaseRequest) -> str:
         size, named = self.check(self._settings, wish), _named_machines(self._settings, wish)
         self._refuse_the_impossible(size, named)
         description = _PLACEHOLDER | {
@@ -113,18 +113,22 @@ class HtCondor:
         items = [{"wanted": _literal(machine)} for machine in named or ["any"] * size]
         return f"{self._pool.submit(description, items)}/{wish.tag}"
 
-    def poll(self, handle: str) -> Status:
+    def poll(self, handle: str) -> LeaseReport:
         jobs = sorted(self._pool.queued(_jobs_of(handle), _READ), key=lambda job: job["ProcId"])
         if (reason := self._why_gone(handle, jobs)) is not None:
             if any(job["JobStatus"] not in (_REMOVED, _COMPLETED) for job in jobs):
                 self._remove(handle, reason)
-            return Status(Standing.GONE, reason)
+            return LeaseReport(LeaseStatus.GONE, reason)
         if waiting := [job for job in jobs if not _holds_a_machine(job)]:
             held = f"{len(jobs) - len(waiting)} of {counted(len(jobs), 'machine')} held"
             names = ", ".join(filter(None, (job.get("CobaltlikeMachine") for job in waiting)))
-            return Status(Standing.PENDING, f"{held}; waiting for {names or 'an empty one'}")
+            return LeaseReport(
+                LeaseStatus.PENDING, f"{held}; waiting for {names or 'an empty one'}"
+            )
         hosts = tuple(map(_host, jobs))
-        return Status(Standing.ACTIVE, hosts=hosts, env={"HTCONDOR_CLUSTER": _cluster(handle)})
+        return LeaseReport(
+            LeaseStatus.ACTIVE, hosts=hosts, env={"HTCONDOR_CLUSTER": _cluster(handle)}
+        )
 
     def renew(self, handle: str) -> None:
         live = f"{_jobs_of(handle)} && {_LIVE}"
@@ -138,7 +142,7 @@ class HtCondor:
 
     def extend(self, handle: str, walltime_s: float) -> None:
         """Placeholders have no walltime: they last while they are renewed."""
-        if (status := self.poll(handle)).standing is Standing.GONE:
+        if (status := self.poll(handle)).standing is LeaseStatus.GONE:
             raise Refused(status.reason)
 
     def release(self, handle: str) -> None:
@@ -192,7 +196,7 @@ class HtCondor:
         self._pool.remove(f"{_jobs_of(handle)} && {_LIVE}", _OUR_MARK + reason)
 
 
-def _named_machines(settings: HtCondor.Settings, wish: Wish) -> tuple[str, ...]:
+def _named_machines(settings: HtCondor.Settings, wish: LeaseRequest) -> tuple[str, ...]:
     given = read_attributes(wish, {"machines": comma_list(_machine)}).get("machines", ())
     suffix = f".{settings.host_suffix.lstrip('.')}" if settings.host_suffix else ""
     full = ((name if "." in name else name + suffix).lower() for name in given)

@@ -21,7 +21,7 @@ from cobaltlike.drivers.ssh import SshSettings
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.durations import MAX_S, as_clock
 from cobaltlike.parsing.text import printable, quoted, suggestion
-from cobaltlike.providers import Refused, Site, Standing, Status, Unreachable, Wish
+from cobaltlike.providers import LeaseReport, LeaseRequest, LeaseStatus, Refused, Site, Unreachable
 from cobaltlike.providers.attributes import comma_list, read_attributes
 
 #: For all the commands of one call.
@@ -65,11 +65,11 @@ class Oar:
         self._site = site
 
     @staticmethod
-    def check(settings: Settings, wish: Wish) -> int:
+    def check(settings: Settings, wish: LeaseRequest) -> int:
         submission(settings, wish)
         return wish.nodes
 
-    def request(self, wish: Wish) -> str:
+    def request(self, wish: LeaseRequest) -> str:
         command = submission(self._settings, wish)
         oar = _Commands(self._settings)
         # Looking first also spares us an oarsub that waits for its database, and that we
@@ -84,15 +84,15 @@ class Oar:
         misread = re.search("Cannot recognize|Unknown option", done.stderr)
         raise (Refused if done.returncode in _VERDICTS or misread else Unreachable)(_words(done))
 
-    def poll(self, handle: str) -> Status:
+    def poll(self, handle: str) -> LeaseReport:
         if (job := self._job(_Commands(self._settings), handle)) is None:
-            return Status(Standing.GONE, f"OAR knows no job {handle} of ours")
+            return LeaseReport(LeaseStatus.GONE, f"OAR knows no job {handle} of ours")
         if job["state"] in _OVER:
-            return Status(Standing.GONE, _ending(handle, job))
+            return LeaseReport(LeaseStatus.GONE, _ending(handle, job))
         if job["state"] in _HELD:
             hosts = tuple(dict.fromkeys(job["assigned_network_address"]))
-            return Status(Standing.ACTIVE, hosts=hosts, env={"OAR_JOB_ID": handle})
-        return Status(Standing.PENDING, _waiting(handle, job))
+            return LeaseReport(LeaseStatus.ACTIVE, hosts=hosts, env={"OAR_JOB_ID": handle})
+        return LeaseReport(LeaseStatus.PENDING, _waiting(handle, job))
 
     def renew(self, handle: str) -> None:
         """OAR takes no signs of life. The walltime is what ends a job that we have lost."""
@@ -152,7 +152,7 @@ class Oar:
         return int(job["walltime"])
 
 
-def submission(settings: Oar.Settings, wish: Wish) -> list[str]:
+def submission(settings: Oar.Settings, wish: LeaseRequest) -> list[str]:
     """The oarsub command. Raises Refused."""
 
     def offered(kind: Any) -> str:

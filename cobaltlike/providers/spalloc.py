@@ -17,7 +17,7 @@ from msgspec import Struct
 from cobaltlike.config.values import Host, Period, Port
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.text import counted, quoted, suggestion
-from cobaltlike.providers import Refused, Site, Standing, Status, Unreachable, Wish
+from cobaltlike.providers import LeaseReport, LeaseRequest, LeaseStatus, Refused, Site, Unreachable
 from cobaltlike.providers.attributes import agreed_count, read_attributes
 
 CHIPS_PER_BOARD = 48
@@ -57,14 +57,14 @@ class Spalloc:
         self._site = site
 
     @staticmethod
-    def check(settings: Settings, wish: Wish) -> int:
+    def check(settings: Settings, wish: LeaseRequest) -> int:
         chips = read_attributes(wish, {"chips": fields.positive}).get("chips")
         if chips is None:
             return wish.nodes
         boards = boards_for(chips)
         return agreed_count(wish, boards, f"chips={chips} takes {counted(boards, 'board')}")
 
-    def request(self, wish: Wish) -> str:
+    def request(self, wish: LeaseRequest) -> str:
         boards = self.check(self._settings, wish)
         with self._connect(complaint=Refused) as server:
             job_id = server.call(
@@ -79,7 +79,7 @@ class Spalloc:
             )
         return f"{job_id}/{wish.tag}"
 
-    def poll(self, handle: str) -> Status:
+    def poll(self, handle: str) -> LeaseReport:
         with self._connect() as server:
             if (job := server.jobs().get(handle)) is None:
                 self._note(handle).unlink(missing_ok=True)
@@ -87,13 +87,13 @@ class Spalloc:
             if noted := self._noted(handle):
                 return noted
             if job["state"] == _QUEUED:
-                return Status(Standing.PENDING, "queued until enough boards are free")
+                return LeaseReport(LeaseStatus.PENDING, "queued until enough boards are free")
             if job["state"] == _SWITCHING:
-                return Status(Standing.PENDING, "the boards are being powered on")
+                return LeaseReport(LeaseStatus.PENDING, "the boards are being powered on")
             if not job["power"]:  # Which the server calls ready too.
-                return Status(Standing.PENDING, "somebody has switched the boards off")
+                return LeaseReport(LeaseStatus.PENDING, "somebody has switched the boards off")
             status = _active(job["job_id"], server.call("get_job_machine_info", job["job_id"]))
-        if status.standing is Standing.ACTIVE:
+        if status.standing is LeaseStatus.ACTIVE:
             self._note(handle).parent.mkdir(parents=True, exist_ok=True)
             self._note(handle).write_bytes(msgspec.json.encode(status))
         return status
@@ -159,9 +159,9 @@ class Spalloc:
         """Asking for the boards' addresses renews the job, so the answer is kept."""
         return Path(self._site.folder, handle.replace("/", "-") + ".json")
 
-    def _noted(self, handle: str) -> Status | None:
+    def _noted(self, handle: str) -> LeaseReport | None:
         try:
-            return msgspec.json.decode(self._note(handle).read_bytes(), type=Status)
+            return msgspec.json.decode(self._note(handle).read_bytes(), type=LeaseReport)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
 
@@ -216,9 +216,9 @@ class _Connection:
         return job
 
 
-def _active(job_id: int, machine: dict[str, Any]) -> Status:
+def _active(job_id: int, machine: dict[str, Any]) -> LeaseReport:
     if machine["connections"] is None:  # Destroyed just now. The next poll learns why.
-        return Status(Standing.PENDING)
+        return LeaseReport(LeaseStatus.PENDING)
     hosts = tuple(host for _chip, host in sorted(machine["connections"]))
     env = {
         "SPALLOC_HOSTNAME": hosts[0],
@@ -228,13 +228,15 @@ def _active(job_id: int, machine: dict[str, Any]) -> Status:
         "SPALLOC_WIDTH": machine["width"],
         "SPALLOC_HEIGHT": machine["height"],
     }
-    return Status(Standing.ACTIVE, hosts=hosts, env={key: str(env[key]) for key in env})
+    return LeaseReport(LeaseStatus.ACTIVE, hosts=hosts, env={key: str(env[key]) for key in env})
 
 
-def _gone(server: _Connection, job_id: int) -> Status:
+def _gone(server: _Connection, job_id: int) -> LeaseReport:
     # Asking about a stranger's live job would renew it.
     taken = any(job["job_id"] == job_id for job in server.jobs().values())
     if taken or (job := server.call("get_job_state", job_id))["state"] != _DESTROYED:
-        return Status(Standing.GONE, f"spalloc has forgotten job {job_id}; was it restarted?")
+        return LeaseReport(
+            LeaseStatus.GONE, f"spalloc has forgotten job {job_id}; was it restarted?"
+        )
     reason = (job["reason"] or "").removeprefix("Cancelled: ") or "destroyed, with no reason given"
-    return Status(Standing.GONE, reason, final=reason.startswith(_IMPOSSIBLE))
+    return LeaseReport(LeaseStatus.GONE, reason, final=reason.startswith(_IMPOSSIBLE))

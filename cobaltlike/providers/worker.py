@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 
 from cobaltlike.forker.processes import signal_on_parent_death
-from cobaltlike.providers import Refused, Site, Unreachable, Wish
+from cobaltlike.providers import LeaseRequest, Refused, Site, Unreachable
 
 
 def encode(message: object) -> bytes:
@@ -42,7 +42,7 @@ def main() -> None:
 
 def _answer(provider: object, method: str, *arguments: Any) -> dict[str, Any]:
     if method == "request":
-        arguments = (msgspec.convert(arguments[0], Wish),)
+        arguments = (msgspec.convert(arguments[0], LeaseRequest),)
     try:
         return {"result": getattr(provider, method)(*arguments)}
     except Refused as error:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from operator import attrgetter
 
-from cobaltlike.accounting.log import Ledger
+from cobaltlike.accounting.log import AccountingLog
 from cobaltlike.accounting.records import Value, as_elapsed
-from cobaltlike.model.job_timeline import Stay
+from cobaltlike.model.job_timeline import RunInterval
 from cobaltlike.model.jobs import HELD, WAITING, JobState
 from cobaltlike.queue_manager.cobalt_views import JOBS
 from cobaltlike.queue_manager.history.run_intervals import stays_of
-from cobaltlike.queue_manager.state import Books, Job, Outcome
+from cobaltlike.queue_manager.state import Job, Outcome, QueueManagerState
 from cobaltlike.timing.waiting import Clock
 
 Fields = dict[str, Value]
@@ -22,18 +22,18 @@ _request = attrgetter(
 )
 
 
-def keep_accounts(books: Books, ledger: Ledger, clock: Clock) -> None:
+def keep_accounts(db: QueueManagerState, accounting_log: AccountingLog, clock: Clock) -> None:
     def changed(old: Job | None, new: Job | None) -> None:
         if new:
             for kind, fields in _changes(old, new, clock.seconds()):
-                ledger.record(kind, new.id, fields)
+                accounting_log.record(kind, new.id, fields)
 
     def archived(job: Job) -> None:
         for kind, fields in _closing(job):
-            ledger.record(kind, job.id, fields)
+            accounting_log.record(kind, job.id, fields)
 
-    books.jobs.trigger(changed)
-    books.history.trigger(archived)
+    db.jobs.trigger(changed)
+    db.history.trigger(archived)
 
 
 def _changes(old: Job | None, new: Job, now: float) -> Records:
@@ -121,7 +121,7 @@ def _queued(job: Job) -> Fields:
     return _asked(job) | {"queue": job.queue}
 
 
-def _started(job: Job, run: Stay) -> Fields:
+def _started(job: Job, run: RunInterval) -> Fields:
     return _queued(job) | {
         "args": "",  # Anybody may read the log, and arguments are private.
         "ctime": job.submitted,
@@ -138,11 +138,11 @@ def _started(job: Job, run: Stay) -> Fields:
     }
 
 
-def _task(job: Job, run: Stay) -> Fields:
+def _task(job: Job, run: RunInterval) -> Fields:
     return {"task_id": job.runs, "location": run.nodes, "start": run.started}
 
 
-def _eligible_since(job: Job, run: Stay) -> float:
+def _eligible_since(job: Job, run: RunInterval) -> float:
     since, held = job.submitted, False
     for event in job.events:
         if held and event.time <= run.placed:

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from cobaltlike.accounting.log import Ledger
+from cobaltlike.accounting.log import AccountingLog
 from cobaltlike.component.auth.directory import Directory
 from cobaltlike.component.auth.identity import Caller, Role
 from cobaltlike.component.base import Component
@@ -14,22 +14,22 @@ from cobaltlike.component.store.store import Store
 from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.arrays import JobName
-from cobaltlike.model.job_timeline import Story
+from cobaltlike.model.job_timeline import JobTimeline
 from cobaltlike.model.jobs import JobSummary, Placement, Queue
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import printable
 from cobaltlike.queue_manager.accounting import keep_accounts
-from cobaltlike.queue_manager.bulk_updates import Batches, Edit
+from cobaltlike.queue_manager.bulk_updates import BulkUpdates, Edit
 from cobaltlike.queue_manager.cobalt_views import JOBS, QUEUES
 from cobaltlike.queue_manager.history import retention, search, usage
 from cobaltlike.queue_manager.history.timelines import stories
-from cobaltlike.queue_manager.job_reconciler import Runner
-from cobaltlike.queue_manager.job_updates import Jobs
+from cobaltlike.queue_manager.job_reconciler import JobReconciler
+from cobaltlike.queue_manager.job_updates import JobUpdates
 from cobaltlike.queue_manager.keepalive import Keepalives
 from cobaltlike.queue_manager.listing import Listing
 from cobaltlike.queue_manager.mail.outbox import Mail
 from cobaltlike.queue_manager.queues import Queues
-from cobaltlike.queue_manager.state import Books, Job
+from cobaltlike.queue_manager.state import Job, QueueManagerState
 from cobaltlike.queue_manager.submissions import Submissions, Validation
 from cobaltlike.timing.waiting import Clock
 
@@ -46,28 +46,28 @@ class QueueManager(Component):
         self, clock: Clock, store: Store, settings: Settings, system: Peer, scheduler: Peer
     ):
         super().__init__(clock, store)
-        books = self._books = Books(store)
+        db = self._db = QueueManagerState(store)
         directory = Directory(clock, store.another_worker)
-        self._queues = Queues(books, directory, settings)
-        self._listing = Listing(books, scheduler, clock)
+        self._queues = Queues(db, directory, settings)
+        self._listing = Listing(db, scheduler, clock)
         allow_root = settings.forker.allow_root
-        self._submissions = Submissions(books, self._queues, system, directory, allow_root, clock)
-        self._jobs = Jobs(books, self._queues, self._listing, system, clock)
-        self._batches = Batches(books, self._jobs, self._listing)
+        self._submissions = Submissions(db, self._queues, system, directory, allow_root, clock)
+        self._jobs = JobUpdates(db, self._queues, self._listing, system, clock)
+        self._batches = BulkUpdates(db, self._jobs, self._listing)
         self._system = system
-        self._keepalives = Keepalives(books, self._jobs, clock)
-        self._runner = Runner(books, system, settings, clock)
+        self._keepalives = Keepalives(db, self._jobs, clock)
+        self._runner = JobReconciler(db, system, settings, clock)
         self._settings = settings
-        self._mail = Mail(books, store, settings, clock)
-        self._ledger = Ledger(clock, store, settings, "")
-        keep_accounts(books, self._ledger, clock)
-        self.feed.publish(books.queues)
-        self.feed.publish(books.usage)
-        self.feed.publish(books.jobs, Job.summary)
+        self._mail = Mail(db, store, settings, clock)
+        self._accounting_log = AccountingLog(clock, store, settings, "")
+        keep_accounts(db, self._accounting_log, clock)
+        self.feed.publish(db.queues)
+        self.feed.publish(db.usage)
+        self.feed.publish(db.jobs, Job.summary)
 
     def start(self) -> None:
         self.keep_running(self._runner.mirror.follow())
-        self.keep_running(self._ledger.keep_writing())
+        self.keep_running(self._accounting_log.keep_writing())
         self.keep_running(self._mail.keep_sending())
         super().start()
 
@@ -142,7 +142,7 @@ class QueueManager(Component):
     @exposed(Role.ADMIN)
     async def set_jobid(self, jobid: int, user: str | None = None) -> bool:
         """Raise the id that the next job gets."""
-        await self.store.write(lambda: self._books.skip_to_job_id(jobid))
+        await self.store.write(lambda: self._db.skip_to_job_id(jobid))
         return True
 
     @exposed(Role.ADMIN)
@@ -206,7 +206,7 @@ class QueueManager(Component):
         Those are the latest of the spec's `user` and `queue`: by id, or by their end if its
         `latest_by` is "endtime".
         """
-        return await search.search(self._books, specs, limit, before)
+        return await search.search(self._db, specs, limit, before)
 
     @exposed(Role.USER)
     async def get_usage(self, since: float, until: float, by: list[str]) -> list[dict[str, Any]]:
@@ -216,12 +216,12 @@ class QueueManager(Component):
         `building_hours` and `requeued_hours`. The last row is the total. Its `kept_since` is the
         time from which history is complete, or nil if no job was ever dropped.
         """
-        return await usage.usage(self._books, since, until, by, self.clock.seconds())
+        return await usage.usage(self._db, since, until, by, self.clock.seconds())
 
     @exposed(Role.USER, public=False)
-    async def get_stories(self, jobids: list[int] | None = None) -> list[Story]:
+    async def get_stories(self, jobids: list[int] | None = None) -> list[JobTimeline]:
         """These jobs with their timelines, or else the latest that ended."""
-        return await stories(self._books, jobids)
+        return await stories(self._db, jobids)
 
     @exposed(Role.COMPONENT, public=False)
     async def check_job(self, spec: Spec) -> JobSummary:
@@ -294,11 +294,11 @@ class QueueManager(Component):
     @automatic(period=3600)
     async def prune_history(self) -> None:
         """Forget the jobs that ended longer ago than history is kept."""
-        await retention.prune(self._books, self._settings, self.clock.seconds())
+        await retention.prune(self._db, self._settings, self.clock.seconds())
 
     @automatic(period=5)
     async def expire_immediate_jobs(self) -> None:
         """Decline those that the scheduler has neither started nor declined."""
-        for job in self._books.impatient[True]:
+        for job in self._db.impatient[True]:
             if abs(self.clock.seconds() - job.events[-1].time) >= _IMMEDIATE_S:
                 await self.decline_job(job.id, f"no scheduler started it within {_IMMEDIATE_S}s")

@@ -10,9 +10,9 @@ from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.model.arrays import JobName
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.queue_manager.cobalt_views import JOBS
-from cobaltlike.queue_manager.job_updates import Jobs, may_touch
+from cobaltlike.queue_manager.job_updates import JobUpdates, may_touch
 from cobaltlike.queue_manager.listing import Listing
-from cobaltlike.queue_manager.state import Books, Job
+from cobaltlike.queue_manager.state import Job, QueueManagerState
 from cobaltlike.queue_manager.submissions import Validation
 from cobaltlike.timing.waiting import together
 
@@ -28,11 +28,11 @@ class Edit(Struct, frozen=True):
     also_active: bool = False  # Whether it is meant for jobs that have started, too.
 
 
-class Batches:
+class BulkUpdates:
     """For each name, the result is the jobs that were changed, or why that was refused."""
 
-    def __init__(self, books: Books, jobs: Jobs, listing: Listing) -> None:
-        self._books = books
+    def __init__(self, db: QueueManagerState, jobs: JobUpdates, listing: Listing) -> None:
+        self._db = db
         self._jobs = jobs
         self._listing = listing
 
@@ -73,7 +73,7 @@ class Batches:
     async def _commit(self, transaction: Callable[[], list[Job]]) -> list[Spec] | str:
         """Transactions that are handed in together share a commit, and each may fail alone."""
         try:
-            jobs = await self._books.write(transaction)
+            jobs = await self._db.write(transaction)
         except Unavailable:
             raise
         except Fault as fault:
@@ -85,5 +85,5 @@ class Batches:
         state: Spec = {} if also_active else {"is_active": False}
         if isinstance(name, int):
             return [{"jobid": name, **state}]
-        own = (job for job in self._books.members[name] if may_touch(caller, job))
+        own = (job for job in self._db.members[name] if may_touch(caller, job))
         return [{"jobid": job.id, **state} for job in own]

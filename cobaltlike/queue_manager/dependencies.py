@@ -9,7 +9,7 @@ from cobaltlike.faults import Code, Fault
 from cobaltlike.model.arrays import JobName
 from cobaltlike.model.jobs import HELD, WAITING, JobState
 from cobaltlike.model.lifecycle import EventKind
-from cobaltlike.queue_manager.state import Books, Job, Outcome
+from cobaltlike.queue_manager.state import Job, Outcome, QueueManagerState
 
 HOLDS = ("user_hold", "admin_hold")
 
@@ -19,13 +19,13 @@ _PENDING = ""
 
 
 def settled(
-    books: Books, job: Job, now: float, actor: str | None = None, was: Job | None = None
+    db: QueueManagerState, job: Job, now: float, actor: str | None = None, was: Job | None = None
 ) -> Job:
     """A waiting job, in the state that its holds and its parents give it.
 
     `was` is the job before `actor` changed it. Each hold that they set or lifted gets an event.
     """
-    obstacles = {parent: _obstacle(books, parent) for parent in job.unmet}
+    obstacles = {parent: _obstacle(db, parent) for parent in job.unmet}
     unmet = {parent: why for parent, why in obstacles.items() if why is not None}
     job = replace(job, unmet=tuple(unmet))
     failure = next(filter(None, unmet.values()), None)
@@ -59,25 +59,25 @@ def reason_of(job: Job) -> str:
     return next(telling, in_state[-1]).reason
 
 
-def archive(books: Books, job: Job, now: float) -> Job:
+def archive(db: QueueManagerState, job: Job, now: float) -> Job:
     """Move a job that is done to history, and let those that waited for it know."""
-    books.remove(job)
+    db.remove(job)
     names: list[JobName] = [job.id]
-    if job.array_name and _decides_array(books, job, job.array_name):
+    if job.array_name and _decides_array(db, job, job.array_name):
         names.append(job.array_name)
-    for name in filter(books.waiting_for.count, names):
-        failure = _obstacle(books, name)
-        for child in books.waiting_for[name]:
+    for name in filter(db.waiting_for.count, names):
+        failure = _obstacle(db, name)
+        for child in db.waiting_for[name]:
             if child.state in WAITING:
-                books.save(_without_parent(_heir(child, job), name, failure, now))
+                db.save(_without_parent(_heir(child, job), name, failure, now))
     return job
 
 
-def refuse_cycle(books: Books, job: Job, other_ids: Set[int] = frozenset()) -> None:
+def refuse_cycle(db: QueueManagerState, job: Job, other_ids: Set[int] = frozenset()) -> None:
     """`other_ids` are those of jobs that are about to be made with the same parents."""
     own = {job.id, job.array_name, *other_ids}
     ancestors, seen = list(job.after), set()
-    if own.isdisjoint(ancestors) and not any(map(books.waiting_for.count, own)):
+    if own.isdisjoint(ancestors) and not any(map(db.waiting_for.count, own)):
         return
     for parent in ancestors:
         if parent in own:
@@ -86,32 +86,32 @@ def refuse_cycle(books: Books, job: Job, other_ids: Set[int] = frozenset()) -> N
             continue
         seen.add(parent)
         if isinstance(parent, str):
-            ancestors.extend(member.id for member in books.members[parent])
-        elif parent in books.jobs:
-            ancestors.extend(books.jobs[parent].unmet)
+            ancestors.extend(member.id for member in db.members[parent])
+        elif parent in db.jobs:
+            ancestors.extend(db.jobs[parent].unmet)
 
 
-def _obstacle(books: Books, name: JobName) -> str | None:
+def _obstacle(db: QueueManagerState, name: JobName) -> str | None:
     """None if a parent has completed, _PENDING if it still may, and else why it never will."""
     if isinstance(name, str):
-        if (failure := books.arrays.get(name)) is None:
+        if (failure := db.arrays.get(name)) is None:
             return f"depends on array {name}, which does not exist"
         if failure:
             return f"depends on array {name}, and so on {failure}"
-        return _PENDING if books.members.count(name) else None
-    if (parent := books.find(name)) is None:
+        return _PENDING if db.members.count(name) else None
+    if (parent := db.find(name)) is None:
         return f"depends on job {name}, which does not exist"
     if parent.outcome is Outcome.COMPLETED:
         return None
     return f"depends on job {name}: {parent.ending.reason}" if parent.ending else _PENDING
 
 
-def _decides_array(books: Books, job: Job, name: str) -> bool:
+def _decides_array(db: QueueManagerState, job: Job, name: str) -> bool:
     """Whether this job is the first of its array to fail, which is noted, or the last to end."""
-    if job.ending and job.outcome is not Outcome.COMPLETED and not books.arrays.get(name):
-        books.arrays.put(name, f"job {job.id}: {job.ending.reason}")
+    if job.ending and job.outcome is not Outcome.COMPLETED and not db.arrays.get(name):
+        db.arrays.put(name, f"job {job.id}: {job.ending.reason}")
         return True
-    return not books.members.count(name)
+    return not db.members.count(name)
 
 
 def _heir(child: Job, parent: Job) -> Job:

@@ -12,35 +12,37 @@ from cobaltlike.component.rpc.client import Peer
 from cobaltlike.component.store.mirror import Mirror
 from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Code, Fault
-from cobaltlike.model.failure_policy import Tolerance
+from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.model.jobs import ACTIVE, JobState, JobSummary, Placement, Queue
 from cobaltlike.model.lifecycle import EventKind
 from cobaltlike.model.process_groups import SYSTEM_FAILURE, GroupState, GroupSummary
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.hostlists import fold, some_of
 from cobaltlike.parsing.text import counted, printable
-from cobaltlike.planner.usage_history import Experience
+from cobaltlike.planner.usage_history import UsageHistory
 from cobaltlike.queue_manager.dependencies import archive
 from cobaltlike.queue_manager.run_status import group_spec, informed
-from cobaltlike.queue_manager.state import Books, Job, Outcome, Run
+from cobaltlike.queue_manager.state import Job, Outcome, QueueManagerState, Run
 from cobaltlike.timing.waiting import Clock
 
 #: How long nodes are held between run_jobs and add_process_groups.
 _HOLD_S = 60
 
 
-class Runner:
-    def __init__(self, books: Books, system: Peer, settings: Settings, clock: Clock) -> None:
+class JobReconciler:
+    def __init__(
+        self, db: QueueManagerState, system: Peer, settings: Settings, clock: Clock
+    ) -> None:
         self._max_requeues = settings.queue_manager.max_requeues
         self._half_life_s = settings.scheduler.half_life_s
-        self._books = books
+        self._db = db
         self._system = system
         self._clock = clock
         self._just_added: set[int] = set()  # Groups of which the feed is about to tell.
         self.driver: Reconciler[int] = Reconciler("job", clock, self._step)
         self.mirror = Mirror(clock, system, on_sync=self.poke_all)
         self._groups = self.mirror.table("groups", GroupSummary, self._group_changed)
-        books.jobs.watch(self._job_changed)
+        db.jobs.watch(self._job_changed)
 
     async def start(self, job: Job, nodes: list[str], resid: int | None) -> Job:
         """Give a queued job these nodes. Doing so again changes nothing."""
@@ -52,9 +54,9 @@ class Runner:
             where = printable(some_of(nodes))
             raise Fault(f"job {job.id} cannot have {where}: taken, down or unknown", Code.RESOURCES)
         try:
-            return await self._books.write(lambda: self._place(job.id, nodes, resid))
+            return await self._db.write(lambda: self._place(job.id, nodes, resid))
         except Fault:
-            current = self._books.jobs.get(job.id)
+            current = self._db.jobs.get(job.id)
             await self._unhold(job.id, set(nodes) - set(current.location if current else ()))
             raise
 
@@ -79,33 +81,31 @@ class Runner:
         reason = f"overflowed to {queue.provider} after waiting {waited}"
         reason = reason if run.is_overflow else f"sent to {queue.provider}"
         job = replace(job, runs=job.runs + 1, overflowed=run.is_overflow)
-        self._books.save(job.moved(JobState.STARTING, now, reason, run=run))
+        self._db.save(job.moved(JobState.STARTING, now, reason, run=run))
 
     def poke_all(self) -> None:
         self._just_added.clear()
         for state in ACTIVE:
-            for job in self._books.jobs_in[state]:
+            for job in self._db.jobs_in[state]:
                 self.driver.poke(job.id)
-        for job in self._books.with_leftovers[True]:
+        for job in self._db.with_leftovers[True]:
             self.driver.poke(job.id)
 
     def _unchanged(self, seen: JobSummary, queue: Queue | None) -> Job | None:
         """The job, unless it or its queue has been changed since the scheduler looked."""
-        job = self._books.jobs.get(seen.id)
+        job = self._db.jobs.get(seen.id)
         is_same = job and job.revision == seen.revision
-        return job if is_same and self._books.queues.get(seen.queue) == queue else None
+        return job if is_same and self._db.queues.get(seen.queue) == queue else None
 
     def _place(self, jobid: int, nodes: list[str], resid: int | None) -> Job:
-        if (job := self._books.jobs.get(jobid)) is None:
+        if (job := self._db.jobs.get(jobid)) is None:
             raise Fault(f"job {jobid} was deleted", Code.CANNOT_RUN)
         if job.state in ACTIVE and set(job.location) == set(nodes):
             return job
         _require_runnable(job, nodes)
         now = self._clock.seconds()
         run, reason = Run(tuple(nodes), now, resid), f"placed on {fold(nodes)}"
-        return self._books.save(
-            job.moved(JobState.STARTING, now, reason, run=run, runs=job.runs + 1)
-        )
+        return self._db.save(job.moved(JobState.STARTING, now, reason, run=run, runs=job.runs + 1))
 
     def _job_changed(self, jobid: int, old: Job | None, new: Job | None) -> None:
         if new and (new.state in ACTIVE or new.unreaped):
@@ -123,7 +123,7 @@ class Runner:
             self.driver.poke(group.jobid)
 
     async def _step(self, jobid: int) -> None:
-        job = self._books.jobs.get(jobid)
+        job = self._db.jobs.get(jobid)
         if job and job.unreaped:
             await self._reap_leftover(job)
         if job is None or job.run is None:
@@ -147,13 +147,13 @@ class Runner:
         await self._system.call("wait_process_groups", [{"key": job.unreaped}])
 
         def forget() -> None:
-            if current := self._books.jobs.get(job.id):
-                self._books.save(replace(current, unreaped=None))
+            if current := self._db.jobs.get(job.id):
+                self._db.save(replace(current, unreaped=None))
 
-        await self._books.write(forget)
+        await self._db.write(forget)
 
     async def _add_group(self, job: Job, run: Run) -> None:
-        script = self._books.scripts.get(job.script) if job.script else None
+        script = self._db.scripts.get(job.script) if job.script else None
         try:
             reply = await self._system.call("start_process_group", group_spec(job, run, script))
         except Fault as fault:
@@ -197,20 +197,20 @@ class Runner:
 
         def finish() -> None:
             now = self._clock.seconds()
-            done = self._books.jobs[job.id].moved(JobState.DONE, now, "the nodes were given back")
-            archive(self._books, done, now)
+            done = self._db.jobs[job.id].moved(JobState.DONE, now, "the nodes were given back")
+            archive(self._db, done, now)
             self._learn_from(done, now)
 
-        await self._books.write(finish)
+        await self._db.write(finish)
 
     def _learn_from(self, job: Job, now: float) -> None:
         if job.started is None or job.ending is None:
             return
         summary = replace(job.summary(), nodes=len(job.location))
         times_s = job.started - summary.waiting_since, max(job.ending.time - job.started, 0)
-        experience = Experience(self._books.usage, self._half_life_s)
+        experience = UsageHistory(self._db.usage, self._half_life_s)
         for key, usage in experience.learn(summary, *times_s, now).items():
-            self._books.usage.put(key, usage)
+            self._db.usage.put(key, usage)
 
     async def _requeue(self, job: Job, reason: str, missing: str | None = None) -> None:
         """With `missing`, the job is held until the site has that again."""
@@ -237,7 +237,7 @@ class Runner:
 
     async def _change(self, job: Job, change: Callable[[Job], Job]) -> None:
         """Only this job's step ends it, so it is still there. It may have been deleted, though."""
-        await self._books.write(lambda: self._books.save(change(self._books.jobs[job.id])))
+        await self._db.write(lambda: self._db.save(change(self._db.jobs[job.id])))
 
     async def _unhold(self, jobid: int, nodes: set[str] | tuple[str, ...]) -> None:
         await self._system.call("reserve_resources_until", list(nodes), None, jobid)
@@ -246,6 +246,6 @@ class Runner:
 def _require_runnable(job: Job, nodes: list[str]) -> None:
     if job.state is not JobState.QUEUED:
         raise Fault(f"job {job.id} cannot be started: its state is {job.state}", Code.CANNOT_RUN)
-    if not len(nodes) == len(set(nodes)) == Tolerance.of(job.attrs).size(job.nodes, len(nodes)):
+    if not len(nodes) == len(set(nodes)) == FailurePolicy.of(job.attrs).size(job.nodes, len(nodes)):
         message = f"job {job.id} needs exactly {counted(job.nodes, 'node')}, each named once"
         raise Fault(message, Code.CANNOT_RUN)

@@ -19,7 +19,7 @@ from cobaltlike.queue_manager.dependencies import HOLDS, archive, refuse_cycle, 
 from cobaltlike.queue_manager.job_fields import read_changes
 from cobaltlike.queue_manager.listing import Listing
 from cobaltlike.queue_manager.queues import Queues
-from cobaltlike.queue_manager.state import Books, Job, Outcome
+from cobaltlike.queue_manager.state import Job, Outcome, QueueManagerState
 from cobaltlike.queue_manager.submissions import Validation
 from cobaltlike.timing.waiting import Clock
 
@@ -30,11 +30,11 @@ _ADMITTED_ANEW = {"queue", "walltime_s", "nodes"}
 _SCORE: fields.Readers = {"score": ("score", fields.number)}
 
 
-class Jobs:
+class JobUpdates:
     def __init__(
-        self, books: Books, queues: Queues, listing: Listing, system: Peer, clock: Clock
+        self, db: QueueManagerState, queues: Queues, listing: Listing, system: Peer, clock: Clock
     ) -> None:
-        self._books = books
+        self._db = db
         self._queues = queues
         self._listing = listing
         self._system = system
@@ -42,7 +42,7 @@ class Jobs:
 
     async def extend(self, jobid: int, walltime_s: float, user: str) -> None:
         """The system daemon first: if we fail after that, the job only has time to spare."""
-        if (job := self._books.jobs.get(jobid)) is None:
+        if (job := self._db.jobs.get(jobid)) is None:
             raise Fault(f"job {jobid} has ended", Code.JOB)
         await self._queues.require_members([(job.queue, job.user)])
         self._queues.admit(replace(job, walltime_s=walltime_s), arriving=0)
@@ -50,22 +50,22 @@ class Jobs:
         await self._system.call("extend_process_group", *longer, timeout_s=EXTENSION_TIMEOUT_S)
 
         def note() -> None:
-            if (current := self._books.jobs.get(jobid)) and current.walltime_s != walltime_s:
+            if (current := self._db.jobs.get(jobid)) and current.walltime_s != walltime_s:
                 now, reason = self._clock.seconds(), f"extended to {as_words(walltime_s)} by {user}"
-                self._books.save(current.moved(current.state, now, reason, walltime_s=walltime_s))
+                self._db.save(current.moved(current.state, now, reason, walltime_s=walltime_s))
 
-        await self._books.write(note)
+        await self._db.write(note)
 
     def decline(self, jobid: int, why: str) -> None:
         """A transaction. Ends a job that asked to run now or not at all, unless it has started."""
-        if (job := self._books.jobs.get(jobid)) and job.immediate and job.state in WAITING:
+        if (job := self._db.jobs.get(jobid)) and job.immediate and job.state in WAITING:
             now, reason = self._clock.seconds(), f"could not start now: {why}"
-            archive(self._books, job.ended(JobState.DONE, now, reason, Outcome.DECLINED), now)
+            archive(self._db, job.ended(JobState.DONE, now, reason, Outcome.DECLINED), now)
 
     async def alter(self, specs: list[Spec], updates: Spec, caller: Caller, user: str) -> list[Job]:
         """Change all of the matching jobs, or none."""
         await self.prepare(specs, updates, caller, user, Validation(self._system, self._queues))
-        return await self._books.write(lambda: self.apply(specs, updates, caller, user))
+        return await self._db.write(lambda: self.apply(specs, updates, caller, user))
 
     async def prepare(
         self, specs: list[Spec], updates: Spec, caller: Caller, user: str, validation: Validation
@@ -92,20 +92,20 @@ class Jobs:
     async def release_runnable(self) -> None:
         """Release the jobs that are held for something which the site has again."""
         validation, runnable = Validation(self._system, self._queues), []
-        for job in self._books.blocked[True]:
+        for job in self._db.blocked[True]:
             with suppress(Fault):
                 await _require_valid([job], validation)
                 runnable.append(job)
         if runnable:
-            await self._books.write(lambda: self._release(runnable))
+            await self._db.write(lambda: self._release(runnable))
 
     def _release(self, seen: list[Job]) -> None:
         now, reason = self._clock.seconds(), "released: what it was held for is back"
-        for job in filter(None, (self._books.jobs.get(one.id) for one in seen)):
+        for job in filter(None, (self._db.jobs.get(one.id) for one in seen)):
             if job.missing:
                 is_free = job.state is JobState.ADMIN_HOLD and not job.admin_hold
                 state = JobState.QUEUED if is_free else job.state
-                self._books.save(job.moved(state, now, reason, EventKind.RELEASED, missing=None))
+                self._db.save(job.moved(state, now, reason, EventKind.RELEASED, missing=None))
 
     def rescore(
         self, specs: list[Spec], score: str | float, caller: Caller, user: str
@@ -130,16 +130,16 @@ class Jobs:
         """A transaction. A job that has nodes stays until its process group has ended."""
         reason = f"deleted by {user} ({why})" if why else f"deleted by {user}"
         # Each is looked up anew, since deleting one changes those that depend on it.
-        return [self._delete(self._books.jobs[job.id], force, user, reason) for job in jobs]
+        return [self._delete(self._db.jobs[job.id], force, user, reason) for job in jobs]
 
     def _delete(self, job: Job, force: bool, user: str, reason: str) -> Job:
         now = self._clock.seconds()
         if job.state in WAITING:
             deleted = job.ended(JobState.DONE, now, reason, Outcome.DELETED, user)
-            return archive(self._books, deleted, now)
+            return archive(self._db, deleted, now)
         if job.state is not JobState.EXITING and not job.deleted_by:
             job = job.moved(JobState.KILLING, now, reason, EventKind.DELETED, user, deleted_by=user)
-        return self._books.save(replace(job, forced=job.forced or force))
+        return self._db.save(replace(job, forced=job.forced or force))
 
     def own(self, specs: list[Spec], caller: Caller) -> list[Job]:
         """The matches that the caller may touch. Naming another's job outright is refused."""
@@ -159,7 +159,7 @@ class Jobs:
         """A move counts if it changes where the job's hosts come from."""
         if "queue" not in changes or _SHAPE & changes.keys():
             return bool(_SHAPE & changes.keys())
-        queues = (self._books.queues.get(name) for name in (job.queue, changes["queue"]))
+        queues = (self._db.queues.get(name) for name in (job.queue, changes["queue"]))
         return any(queue and queue.provider for queue in queues)
 
     def _changes(self, job: Job, updates: Spec, caller: Caller) -> dict[str, Any]:
@@ -193,12 +193,12 @@ class Jobs:
         if changes.keys() & _ADMITTED_ANEW:
             self._queues.admit(job, arriving=int("queue" in changes))
         if "after" in changes:
-            refuse_cycle(self._books, job)
+            refuse_cycle(self._db, job)
         if altered := sorted(field.removesuffix("_s") for field in changes.keys() - _HOLDS):
             reason = f"{user} changed: {', '.join(altered)}"
             job = job.moved(job.state, now, reason, EventKind.ALTERED, user)
-        return self._books.save(
-            settled(self._books, job, now, user, was) if job.state in WAITING else job
+        return self._db.save(
+            settled(self._db, job, now, user, was) if job.state in WAITING else job
         )
 
 

@@ -3,8 +3,8 @@
 from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.model.jobs import JobState
 from cobaltlike.parsing.durations import as_words
-from cobaltlike.queue_manager.job_updates import Jobs
-from cobaltlike.queue_manager.state import Books, Job
+from cobaltlike.queue_manager.job_updates import JobUpdates
+from cobaltlike.queue_manager.state import Job, QueueManagerState
 from cobaltlike.timing.waiting import Clock
 
 _TICK_S = 1
@@ -14,15 +14,15 @@ _TICK = "tick"
 class Keepalives:
     """Silence is added up in memory, tick by tick, so time in which we cannot hear is left out."""
 
-    def __init__(self, books: Books, jobs: Jobs, clock: Clock) -> None:
-        self._books = books
+    def __init__(self, db: QueueManagerState, jobs: JobUpdates, clock: Clock) -> None:
+        self._db = db
         self._jobs = jobs
         self._clock = clock
         self._heard: dict[int, float] = {}  # When, in `_listened_s`.
         self._listened_s = 0.0
         self._last_tick = clock.seconds()
         self.driver: Reconciler[str] = Reconciler("keepalive", clock, self._tick)
-        books.jobs.watch(self._job_changed)
+        db.jobs.watch(self._job_changed)
 
     def poke(self) -> None:
         self.driver.poke(_TICK)
@@ -48,15 +48,15 @@ class Keepalives:
         now_s = self._listen()
         return [
             job
-            for job in self._books.kept_alive[True]
+            for job in self._db.kept_alive[True]
             if job.state not in (JobState.KILLING, JobState.EXITING)
             and now_s - self._heard.setdefault(job.id, now_s) > (job.keepalive_s or 0)
         ]
 
     async def _tick(self, key: str) -> float | None:
         if self._lapsed():
-            await self._books.write(self._delete_lapsed)
-        return self._clock.seconds() + _TICK_S if self._books.kept_alive.count(True) else None
+            await self._db.write(self._delete_lapsed)
+        return self._clock.seconds() + _TICK_S if self._db.kept_alive.count(True) else None
 
     def _delete_lapsed(self) -> None:
         for job in self._lapsed():

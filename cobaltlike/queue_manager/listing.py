@@ -13,7 +13,7 @@ from cobaltlike.model.jobs import JobState
 from cobaltlike.parsing.queries import ANY, Spec, keys_of
 from cobaltlike.parsing.text import printable
 from cobaltlike.queue_manager.cobalt_views import JOBS
-from cobaltlike.queue_manager.state import Books, Job
+from cobaltlike.queue_manager.state import Job, QueueManagerState
 from cobaltlike.timing.waiting import Clock, in_slices
 
 _ESTIMATE_TIMEOUT_S = 2
@@ -25,14 +25,14 @@ _FREE_TEXT = (
 
 
 class Listing:
-    def __init__(self, books: Books, scheduler: Peer, clock: Clock) -> None:
+    def __init__(self, db: QueueManagerState, scheduler: Peer, clock: Clock) -> None:
         self._clock = clock
-        self._books = books
+        self._db = db
         self._scheduler = scheduler
 
     def select(self, specs: list[Spec], may_see: Callable[[str], bool]) -> list[Job]:
         """The stored jobs that match as they are shown."""
-        return self._select(self._books.jobs, specs, may_see)
+        return self._select(self._db.jobs, specs, may_see)
 
     def shown(self, job: Job) -> Job:
         return replace(job, at_limit=True) if self._is_at_limit(job) else job
@@ -44,7 +44,7 @@ class Listing:
             starts = await self._estimates()
 
         shows_limits = any(key in keys for key in _BY_LIMIT)
-        limited = {name for name, q in self._books.queues.items() if q.maxrunning or q.maxtotaljobs}
+        limited = {name for name, q in self._db.queues.items() if q.maxrunning or q.maxtotaljobs}
 
         def dressed(some: Sequence[Job]) -> Iterable[Job]:
             if shows_limits and any(job.array_limit or job.queue in limited for job in some):
@@ -63,7 +63,7 @@ class Listing:
         if not specs or any(spec.get("jobid", ANY) != ANY for spec in specs):
             return self.select(specs, may_see)
         JOBS.select({}, specs)  # Refuses a query that is too wide, even of an empty queue.
-        jobs = self._books.jobs.copy()
+        jobs = self._db.jobs.copy()
 
         def matches(jobids: Sequence[int]) -> list[Job]:
             return self._select({jobid: jobs[jobid] for jobid in jobids}, specs, may_see)
@@ -85,7 +85,7 @@ class Listing:
     def _is_at_limit(self, job: Job) -> bool:
         if job.state is not JobState.QUEUED:
             return False
-        queue, active = self._books.queues.get(job.queue), self._books.active_in.count
+        queue, active = self._db.queues.get(job.queue), self._db.active_in.count
         if job.array_limit and active(job.array) >= job.array_limit:
             return True
         if queue and queue.maxrunning and active((job.queue, job.user)) >= queue.maxrunning:

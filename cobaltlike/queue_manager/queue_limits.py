@@ -7,10 +7,10 @@ from cobaltlike.faults import Code, Fault
 from cobaltlike.model.jobs import Queue
 from cobaltlike.parsing.durations import as_clock
 from cobaltlike.parsing.text import counted
-from cobaltlike.queue_manager.state import Books, Job
+from cobaltlike.queue_manager.state import Job, QueueManagerState
 
 
-def broken_rules(books: Books, queue: Queue, job: Job, arriving: int) -> Iterator[str]:
+def broken_rules(db: QueueManagerState, queue: Queue, job: Job, arriving: int) -> Iterator[str]:
     """`arriving` is how many such jobs the queue would gain: 0 for one that it has."""
     name = f"queue {queue.name!r}"
     if queue.maxtime_s and job.walltime_s > queue.maxtime_s:
@@ -24,20 +24,20 @@ def broken_rules(books: Books, queue: Queue, job: Job, arriving: int) -> Iterato
         if (most := getattr(queue, limit)) and job.nodes > most:
             yield f"the job could never start: the {limit} of {name} is {most}"
     if queue.maxnodehours:
-        others = (other for other in books.jobs_of[queue.name, job.user] if other.id != job.id)
+        others = (other for other in db.jobs_of[queue.name, job.user] if other.id != job.id)
         own_s = max(arriving, 1) * job.nodes * job.walltime_s
         hours = (own_s + sum(other.nodes * other.walltime_s for other in others)) / 3600
         if hours > queue.maxnodehours:
             most = f"{queue.maxnodehours:g} node hours (maxnodehours)"
             yield f"{name} allows each user {most}, and this would make {hours:.4g}"
     if arriving:
-        yield from _no_room(books, queue, job, arriving)
+        yield from _no_room(db, queue, job, arriving)
 
 
-def _no_room(books: Books, queue: Queue, job: Job, arriving: int) -> Iterator[str]:
+def _no_room(db: QueueManagerState, queue: Queue, job: Job, arriving: int) -> Iterator[str]:
     if not queue.takes_jobs:
         yield f"queue {queue.name!r} is {queue.state}, and takes no jobs"
-    count = books.jobs_of.count((queue.name, job.user)) + arriving
+    count = db.jobs_of.count((queue.name, job.user)) + arriving
     for limit in ("maxqueued", "maxuserjobs"):
         if (most := getattr(queue, limit)) and count > most:
             yield f"queue {queue.name!r} allows each user {counted(most, 'job')} ({limit})"

@@ -17,7 +17,7 @@ from cobaltlike.parsing.queries import ANY, Spec
 from cobaltlike.parsing.text import quoted, suggestion
 from cobaltlike.queue_manager.cobalt_views import COUNTS, QUEUES
 from cobaltlike.queue_manager.queue_limits import broken_rules, require_member
-from cobaltlike.queue_manager.state import Books, Job
+from cobaltlike.queue_manager.state import Job, QueueManagerState
 
 
 def _state(value: Any) -> QueueState:
@@ -64,20 +64,20 @@ _READERS: fields.Readers = {
 class Queues:
     """Each method that changes something is a transaction."""
 
-    def __init__(self, books: Books, directory: Directory, settings: Settings) -> None:
+    def __init__(self, db: QueueManagerState, directory: Directory, settings: Settings) -> None:
         self._directory = directory
-        self._books = books
+        self._db = db
         self._default_walltime_s = settings.queue_manager.default_walltime_s
         self._providers = list(settings.system.providers)
 
     def select(self, specs: list[Spec]) -> list[Queue]:
-        return sorted(QUEUES.select(self._books.queues, specs), key=lambda queue: queue.name)
+        return sorted(QUEUES.select(self._db.queues, specs), key=lambda queue: queue.name)
 
     def add(self, specs: list[Spec]) -> list[Queue]:
         added = []
         for spec in specs:
             name = fields.read(spec, {"name": ("name", fields.name)}, Code.QUEUE, ["name"])["name"]
-            if name in self._books.queues:
+            if name in self._db.queues:
                 raise Fault(f"queue {name!r} already exists", Code.QUEUE)
             added.append(self._change(Queue(name), spec))
         return added
@@ -90,12 +90,12 @@ class Queues:
         """The queues removed, and the jobs that were in them."""
         queues = self.select(specs)
         names = {queue.name for queue in queues}
-        jobs = [job for job in self._books.jobs.values() if job.queue in names]
+        jobs = [job for job in self._db.jobs.values() if job.queue in names]
         if jobs and not force:
             message = f"queue {jobs[0].queue!r} contains jobs; move them, or delete it by force"
             raise Fault(message, Code.QUEUE)
         for name in names:
-            self._books.queues.delete(name)
+            self._db.queues.delete(name)
         return queues, jobs
 
     def walltime_s(self, name: str, asked_s: float | None) -> float:
@@ -117,7 +117,7 @@ class Queues:
     def admit(self, job: Job, arriving: int) -> None:
         """Raise unless the job's queue takes it as it is, and has room for so many more."""
         queue = self._named(job.queue)
-        if problem := next(broken_rules(self._books, queue, job, arriving), None):
+        if problem := next(broken_rules(self._db, queue, job, arriving), None):
             raise Fault(problem, Code.QUEUE)
 
     def image(self, name: str) -> str:
@@ -128,10 +128,10 @@ class Queues:
         return QUEUES.report([self._named(name)], ["provider", "overflow"], lambda user: True)[0]
 
     def _named(self, name: str) -> Queue:
-        if name not in self._books.queues:
-            hint = suggestion(name, self._books.queues) or "; an admin must add it first"
+        if name not in self._db.queues:
+            hint = suggestion(name, self._db.queues) or "; an admin must add it first"
             raise Fault(f"queue {quoted(name)} does not exist{hint}", Code.QUEUE)
-        return self._books.queues[name]
+        return self._db.queues[name]
 
     def _change(self, queue: Queue, spec: Spec) -> Queue:
         shown = QUEUES.report([queue], spec, lambda user: True)[0]
@@ -148,4 +148,4 @@ class Queues:
             raise Fault("a queue with a provider needs maxleased, the most it may hold", Code.QUEUE)
         if queue.overflow_s is not None and not queue.provider:
             raise Fault("a queue with an overflow needs a provider", Code.QUEUE)
-        return self._books.queues.put(queue.name, queue)
+        return self._db.queues.put(queue.name, queue)

@@ -3,7 +3,7 @@
 from cobaltlike.component.main import Daemon
 from cobaltlike.config.settings import Settings
 from cobaltlike.queue_manager.api import QueueManager
-from cobaltlike.queue_manager.state import MIGRATIONS
+from cobaltlike.queue_manager.migrations import MIGRATIONS
 
 
 def serve(settings: Settings) -> None:

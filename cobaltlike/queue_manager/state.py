@@ -30,29 +30,6 @@ FIRST_JOB_ID = 1000
 MAX_EARLIER_RUNS = 100
 MAX_CHOSEN_JOB_ID = 900_000_000  # Leaves room below the nine digits that the commands take.
 
-MIGRATIONS = (
-    """
-    CREATE TABLE counters (key TEXT PRIMARY KEY, record TEXT NOT NULL);
-    CREATE TABLE ledger (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
-    CREATE TABLE mail (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
-    CREATE TABLE queues (key TEXT PRIMARY KEY, record TEXT NOT NULL);
-    CREATE TABLE usage (key TEXT PRIMARY KEY, record TEXT NOT NULL);
-    CREATE TABLE arrays (key TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
-    CREATE TABLE jobs (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
-    CREATE TABLE submit_keys (key TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
-    CREATE TABLE history (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
-    CREATE INDEX history_by_end ON history (json_extract(record, '$.ending.time'));
-    CREATE INDEX history_by_queue ON history (
-        coalesce(json_extract(record, '$.queue'), 'default'), json_extract(record, '$.ending.time')
-    );
-    CREATE INDEX history_by_user ON history (json_extract(record, '$.user'))
-    """,
-    """
-    CREATE TABLE scripts (key TEXT PRIMARY KEY, record TEXT NOT NULL);
-    UPDATE jobs SET record = json_set(record, '$.deleted_by', json_extract(record, '$.user'))
-    WHERE json_extract(record, '$.forced') AND json_extract(record, '$.deleted_by') IS NULL
-    """,
-)
 
 _summary_of = attrgetter(*JobSummary.__struct_fields__)
 
@@ -216,7 +193,7 @@ class Job(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
         return JobSummary(*_summary_of(self))
 
 
-class Books:
+class QueueManagerState:
     def __init__(self, store: Store) -> None:
         self.write = store.write
         self.browse = store.browse

@@ -18,7 +18,7 @@ from cobaltlike.parsing.text import quoted
 from cobaltlike.queue_manager.dependencies import reason_of, refuse_cycle, settled
 from cobaltlike.queue_manager.job_fields import filled_in, job_count, read_submissions
 from cobaltlike.queue_manager.queues import Queues
-from cobaltlike.queue_manager.state import Books, Job
+from cobaltlike.queue_manager.state import Job, QueueManagerState
 from cobaltlike.timing.waiting import Clock
 
 _SHAPES_AT_ONCE = 50  # Each may take 256 KiB, and a call 16 MiB.
@@ -27,7 +27,7 @@ _SHAPES_AT_ONCE = 50  # Each may take 256 KiB, and a call 16 MiB.
 class Submissions:
     def __init__(
         self,
-        books: Books,
+        db: QueueManagerState,
         queues: Queues,
         system: Peer,
         directory: Directory,
@@ -36,7 +36,7 @@ class Submissions:
     ) -> None:
         self._allow_root = allow_root
         self._directory = directory
-        self._books = books
+        self._db = db
         self._queues = queues
         self._system = system
         self._clock = clock
@@ -45,34 +45,34 @@ class Submissions:
         """A job for each spec: of an array, the first."""
         requests = read_submissions(specs, caller)
         await self._complete([values for values in requests if not self._earlier(values)], caller)
-        return await self._books.write(
+        return await self._db.write(
             lambda: [self._earlier(values) or self._create(values) for values in requests]
         )
 
     async def check(self, spec: Spec, caller: Caller) -> Job:
         """The job that a submission would make, if it would be accepted."""
         await self._complete(requests := read_submissions([spec], caller), caller)
-        job = self._admitted(requests[0], self._books.likely_next_job_id())
+        job = self._admitted(requests[0], self._db.likely_next_job_id())
         if job.state is not JobState.QUEUED:
             raise Fault(f"it would be accepted, but has no estimate: {reason_of(job)}")
         return job
 
     def _earlier(self, values: dict[str, Any]) -> Job | None:
-        jobid = values.get("submit_key") and self._books.submit_keys.get(_key(values))
-        return self._books.find(jobid) if jobid else None
+        jobid = values.get("submit_key") and self._db.submit_keys.get(_key(values))
+        return self._db.find(jobid) if jobid else None
 
     def _create(self, values: dict[str, Any]) -> Job:
-        books = self._books
+        db = self._db
         if values.get("script"):
-            values = values | {"script": books.keep_script(values["script"])}
-        job = books.save(self._admitted(values, books.take_job_ids(job_count(values))))
+            values = values | {"script": db.keep_script(values["script"])}
+        job = db.save(self._admitted(values, db.take_job_ids(job_count(values))))
         if job.submit_key:
-            books.submit_keys.put(_key(values), job.id)
+            db.submit_keys.put(_key(values), job.id)
         if job.array_name:
-            books.arrays.put(job.array_name, "")
+            db.arrays.put(job.array_name, "")
             for jobid, index in enumerate(values["array"].indexes[1:], start=job.id + 1):
                 own = filled_in(values, jobid, index) | {"array": job.id, "array_index": index}
-                books.save(replace(job, id=jobid, **own))
+                db.save(replace(job, id=jobid, **own))
         return job
 
     def _admitted(self, values: dict[str, Any], jobid: int) -> Job:
@@ -89,8 +89,8 @@ class Submissions:
         )
         self._queues.admit(job, arriving=count)
         if job.after:  # Somebody may have named these ids before they were given out.
-            refuse_cycle(self._books, job, set(range(jobid, jobid + count)))
-        job = settled(self._books, job, now, job.user)
+            refuse_cycle(self._db, job, set(range(jobid, jobid + count)))
+        job = settled(self._db, job, now, job.user)
         if job.immediate and job.state is not JobState.QUEUED:
             raise Fault(f"the job cannot start now: {reason_of(job)}", Code.CANNOT_RUN)
         return job

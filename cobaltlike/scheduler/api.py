@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from cobaltlike.accounting.log import Ledger
+from cobaltlike.accounting.log import AccountingLog
 from cobaltlike.component.auth.identity import Caller, Role
 from cobaltlike.component.base import Component
 from cobaltlike.component.log import log
@@ -12,20 +12,20 @@ from cobaltlike.component.rpc.decorators import automatic, exposed
 from cobaltlike.component.store.store import Store
 from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Code, Fault
-from cobaltlike.model.job_timeline import Outlook
+from cobaltlike.model.job_timeline import StartEstimate
 from cobaltlike.model.reservations import Reservation
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.durations import as_minutes
 from cobaltlike.parsing.queries import ANY, Spec, keys_of
 from cobaltlike.parsing.text import quoted, suggestion
-from cobaltlike.scheduler.cycle import Passes
-from cobaltlike.scheduler.estimates.service import Oracle
+from cobaltlike.scheduler.cycle import SchedulingCycle
+from cobaltlike.scheduler.estimates.service import Estimator
 from cobaltlike.scheduler.extensions import extend
-from cobaltlike.scheduler.plan_thread import Thinker
+from cobaltlike.scheduler.plan_thread import PlanThread
 from cobaltlike.scheduler.reservations.accounting import keep_accounts
 from cobaltlike.scheduler.reservations.changes import Reservations
-from cobaltlike.scheduler.reservations.sync import Keeper
-from cobaltlike.scheduler.state import Books
+from cobaltlike.scheduler.reservations.sync import ReservationSync
+from cobaltlike.scheduler.state import SchedulerState
 from cobaltlike.timing.waiting import Clock
 
 
@@ -39,26 +39,26 @@ class Scheduler(Component):
         self, clock: Clock, store: Store, settings: Settings, system: Peer, queue_manager: Peer
     ) -> None:
         super().__init__(clock, store)
-        books = self._books = Books(clock, store, settings, system, queue_manager)
-        self._reservations = Reservations(books)
-        self._keeper = Keeper(books, self._reservations)
-        self._thinker = Thinker(store.another_worker())
-        self._passes = Passes(books, self._thinker)
-        self._oracle = Oracle(books, Thinker(store.another_worker()))
-        self._ledger = Ledger(clock, store, settings, "reservation-")
-        keep_accounts(books, self._ledger, clock)
-        self.feed.publish(books.reservations)
-        self.feed.publish(books.switches)
+        db = self._db = SchedulerState(clock, store, settings, system, queue_manager)
+        self._reservations = Reservations(db)
+        self._sync = ReservationSync(db, self._reservations)
+        self._plan_thread = PlanThread(store.another_worker())
+        self._cycle = SchedulingCycle(db, self._plan_thread)
+        self._estimator = Estimator(db, PlanThread(store.another_worker()))
+        self._accounting_log = AccountingLog(clock, store, settings, "reservation-")
+        keep_accounts(db, self._accounting_log, clock)
+        self.feed.publish(db.reservations)
+        self.feed.publish(db.switches)
 
     def start(self) -> None:
-        for mirror in self._books.mirrors:
+        for mirror in self._db.mirrors:
             self.keep_running(mirror.follow())
-        self.keep_running(self._ledger.keep_writing())
+        self.keep_running(self._accounting_log.keep_writing())
         super().start()
 
     def stop(self) -> None:
-        self._passes.reconciler.stop()
-        self._keeper.reconciler.stop()
+        self._cycle.reconciler.stop()
+        self._sync.reconciler.stop()
         super().stop()
 
     # Scheduling
@@ -66,55 +66,55 @@ class Scheduler(Component):
     @exposed(Role.ADMIN)
     async def enable(self, user: str | None = None) -> None:
         """Start jobs again."""
-        await self.store.write(lambda: self._books.switches.put("enabled", True))
+        await self.store.write(lambda: self._db.switches.put("enabled", True))
         log.info("enabled by {user}", user=user)
 
     @exposed(Role.ADMIN)
     async def disable(self, user: str | None = None) -> None:
         """Start no job after this returns, also across restarts, until `enable`."""
-        await self.store.write(lambda: self._books.switches.put("enabled", False))
+        await self.store.write(lambda: self._db.switches.put("enabled", False))
         log.info("disabled by {user}", user=user)
-        await self._passes.rest()
+        await self._cycle.rest()
 
     @exposed(Role.USER)
     async def sched_status(self) -> bool:
         """Whether scheduling is enabled."""
-        return self._books.enabled
+        return self._db.enabled
 
     @exposed(Role.USER)
     async def get_estimates(self) -> dict[str, float]:
         """When each queued job should start, by its id. Those with no estimate are left out."""
-        return await self._oracle.estimates()
+        return await self._estimator.estimates()
 
     @exposed(Role.USER)
     async def explain_job(self, jobid: int) -> dict[str, Any] | None:
         """What a queued job waits for, as `reason`, and its estimated `start`. Else nil."""
-        return await self._oracle.explain(jobid)
+        return await self._estimator.explain(jobid)
 
     @exposed(Role.USER, public=False)
-    async def get_forecast(self) -> list[Outlook]:
+    async def get_forecast(self) -> list[StartEstimate]:
         """What explain_job says of every queued job, and the nodes that the first ones may get."""
-        return await self._oracle.outlooks()
+        return await self._estimator.outlooks()
 
     @exposed(Role.USER)
     async def test_job(self, spec: Spec, *, caller: Caller) -> dict[str, Any]:
         """What explain_job would say of a job that was submitted now. Nothing is submitted."""
         user = caller.acting_as(str(spec.get("user") or ""))
-        return await self._oracle.try_out(spec | {"user": user})
+        return await self._estimator.try_out(spec | {"user": user})
 
     @exposed(Role.USER)
     async def extend_job(self, jobid: int, walltime: float | str, *, caller: Caller) -> float:
         """Give a running job this walltime in all, unless that delays a protected job."""
         readers = {"walltime": ("seconds", fields.minutes)}
         walltime_s = fields.read({"walltime": walltime}, readers, Code.JOB, readers)["seconds"]
-        await extend(self._books, self._passes.deciding, self._thinker, jobid, walltime_s, caller)
+        await extend(self._db, self._cycle.deciding, self._plan_thread, jobid, walltime_s, caller)
         return as_minutes(walltime_s)
 
     @automatic(period=30)
     async def schedule_jobs(self) -> None:
         """Plan although nothing has changed, since scores move with time."""
-        self._keeper.poke()
-        self._passes.poke()
+        self._sync.poke()
+        self._cycle.poke()
 
     # Reservations
 
@@ -160,55 +160,55 @@ class Scheduler(Component):
     @exposed(Role.USER)
     async def check_reservations(self) -> str:
         """A line for each thing that may keep a reservation from having its nodes."""
-        await self._books.catch_up()
+        await self._db.catch_up()
         return "".join(f"Warning: {warning}\n" for warning in self._reservations.warnings())
 
     @exposed(Role.USER)
     async def get_next_res_id(self) -> int:
         """The id that the next reservation, or the next window of one, will get."""
-        return self._books.counters.get("res_id", 0) + 1
+        return self._db.counters.get("res_id", 0) + 1
 
     @exposed(Role.USER)
     async def get_next_cycle_id(self) -> int:
         """The id that the next recurring reservation will get."""
-        return self._books.counters.get("cycle_id", 0) + 1
+        return self._db.counters.get("cycle_id", 0) + 1
 
     @exposed(Role.ADMIN)
     async def set_res_id(self, id_num: int) -> None:
         """Raise the next reservation id."""
-        await self.store.write(lambda: self._books.skip_to("res_id", id_num))
+        await self.store.write(lambda: self._db.skip_to("res_id", id_num))
 
     @exposed(Role.ADMIN)
     async def set_cycle_id(self, id_num: int) -> None:
         """Raise the next cycle id."""
-        await self.store.write(lambda: self._books.skip_to("cycle_id", id_num))
+        await self.store.write(lambda: self._db.skip_to("cycle_id", id_num))
 
     @exposed(Role.ADMIN)
     async def force_res_id(self, id_num: int) -> None:
         """Set the next reservation id, even to one that has been used."""
-        await self.store.write(lambda: self._books.skip_to("res_id", id_num, force=True))
+        await self.store.write(lambda: self._db.skip_to("res_id", id_num, force=True))
 
     @exposed(Role.ADMIN)
     async def force_cycle_id(self, id_num: int) -> None:
         """Set the next cycle id, even to one that has been used."""
-        await self.store.write(lambda: self._books.skip_to("cycle_id", id_num, force=True))
+        await self.store.write(lambda: self._db.skip_to("cycle_id", id_num, force=True))
 
     async def _change(
         self, verb: str, user: str | None, transaction: Callable[[], list[Reservation]]
     ) -> list[Reservation]:
-        async with self._passes.deciding:
-            await self._books.catch_up()
-            changed = await self.store.write(self._ledger.on_behalf_of(user, transaction))
+        async with self._cycle.deciding:
+            await self._db.catch_up()
+            changed = await self.store.write(self._accounting_log.on_behalf_of(user, transaction))
         for one in changed:
             log.info("reservation {name} {verb} by {user}", name=one.name, verb=verb, user=user)
-        await self._keeper.settle()
+        await self._sync.settle()
         return changed
 
     async def _require_images(self, specs: list[Spec]) -> None:
         for image in {
             str(spec["kernel"]) for spec in specs if spec.get("kernel") not in (None, "", ANY)
         }:
-            known = {row["name"] for row in await self._books.system.call("get_images")}
+            known = {row["name"] for row in await self._db.system.call("get_images")}
             if image not in known:
                 raise Fault(
                     f"there is no image {quoted(image)}{suggestion(image, known)}", Code.RESERVATION

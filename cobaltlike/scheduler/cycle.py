@@ -12,9 +12,9 @@ from cobaltlike.parsing.hostlists import fold
 from cobaltlike.planner.promises import promised_starts
 from cobaltlike.scheduler.estimates.reasons import Forecast
 from cobaltlike.scheduler.leasing import plan_leases
-from cobaltlike.scheduler.plan_thread import Thinker
-from cobaltlike.scheduler.snapshot import Schedule, Situation
-from cobaltlike.scheduler.state import Books
+from cobaltlike.scheduler.plan_thread import PlanThread
+from cobaltlike.scheduler.snapshot import Schedule, Snapshot
+from cobaltlike.scheduler.state import SchedulerState
 from cobaltlike.timing.waiting import sleep
 
 #: A job that asked to run now may wait this long, as for nodes that are powering off.
@@ -27,17 +27,17 @@ _LONGEST_REST_S = 2
 _PASS = "pass"
 
 
-class Passes:
-    def __init__(self, books: Books, thinker: Thinker) -> None:
-        self._books = books
-        self._thinker = thinker
+class SchedulingCycle:
+    def __init__(self, db: SchedulerState, plan_thread: PlanThread) -> None:
+        self._db = db
+        self._plan_thread = plan_thread
         self._rested_at = 0.0
         #: Held by whoever decides who gets nodes, so that no two decide on the same facts.
         self.deciding = DeferredLock()
-        self.reconciler: Reconciler[str] = Reconciler("scheduling", books.clock, self._pass)
+        self.reconciler: Reconciler[str] = Reconciler("scheduling", db.clock, self._pass)
         self._announced: dict[str, float] = {}
         self._announced_at = 0.0
-        books.watch(self.poke)
+        db.watch(self.poke)
 
     def poke(self) -> None:
         self.reconciler.poke(_PASS)
@@ -46,56 +46,56 @@ class Passes:
         await self.reconciler.rest(_PASS)
 
     async def _pass(self, key: str) -> float | None:
-        books = self._books
-        if books.clock.seconds() < self._rested_at < books.clock.seconds() + _LONGEST_REST_S:
+        db = self._db
+        if db.clock.seconds() < self._rested_at < db.clock.seconds() + _LONGEST_REST_S:
             return self._rested_at
         async with self.deciding:
-            if not (books.enabled and books.synced and books.backlog.kinds):
+            if not (db.enabled and db.synced and db.backlog.kinds):
                 await self._announce({})
                 return None
-            situation = Situation(books)
-            schedule = await self._plan(situation)
+            snapshot = Snapshot(db)
+            schedule = await self._plan(snapshot)
             try:
-                started = await self._start_jobs(situation, schedule)
-                if any(queue.provider for queue in situation.queues.values()):
-                    started |= await self._lease(Situation(books) if started else situation)
+                started = await self._start_jobs(snapshot, schedule)
+                if any(queue.provider for queue in snapshot.queues.values()):
+                    started |= await self._lease(Snapshot(db) if started else snapshot)
                 if not started:
-                    await self._decline(situation)
-                    await self._announce(promised_starts(schedule.plan, situation.machine))
+                    await self._decline(snapshot)
+                    await self._announce(promised_starts(schedule.plan, snapshot.machine))
             except Fault:
-                await sleep(books.clock, _PAUSE_AFTER_FAULT_S)  # Our holds would wake us at once.
+                await sleep(db.clock, _PAUSE_AFTER_FAULT_S)  # Our holds would wake us at once.
                 raise
-        return situation.next_turn()
+        return snapshot.next_turn()
 
-    async def _plan(self, situation: Situation) -> Schedule:
+    async def _plan(self, snapshot: Snapshot) -> Schedule:
         """A rest follows one that starts nothing, so that a stream of changes costs little."""
-        schedule = await self._thinker.run(
-            situation, lambda: situation.plan(situation.ranking.rules)
+        schedule = await self._plan_thread.run(
+            snapshot, lambda: snapshot.plan(snapshot.ranking.rules)
         )
         if not schedule.plan.starts:
-            now = self._books.clock.seconds()
-            self._rested_at = now + min(_REST * (now - situation.now), _LONGEST_REST_S)
+            now = self._db.clock.seconds()
+            self._rested_at = now + min(_REST * (now - snapshot.now), _LONGEST_REST_S)
         return schedule
 
     async def _announce(self, starts: dict[str, float]) -> None:
         """Cobalt's nodelist asks the system daemon how long each idle node is free for."""
-        now = self._books.clock.seconds()
+        now = self._db.clock.seconds()
         is_due = bool(starts) and now >= self._announced_at + _ANNOUNCE_AGAIN_S
-        if (starts != self._announced or is_due) and self._books.synced:
-            await self._books.system.call("set_promised_starts", starts)
+        if (starts != self._announced or is_due) and self._db.synced:
+            await self._db.system.call("set_promised_starts", starts)
             self._announced, self._announced_at = starts, now
 
-    async def _start_jobs(self, situation: Situation, schedule: Schedule) -> bool:
+    async def _start_jobs(self, snapshot: Snapshot, schedule: Schedule) -> bool:
         plan, _, within = schedule
-        if stale := self._stale_holds(situation):
-            await self._books.system.call("release_holds", stale)
-            await self._books.catch_up()
+        if stale := self._stale_holds(snapshot):
+            await self._db.system.call("release_holds", stale)
+            await self._db.catch_up()
             return True
-        chosen = {key: nodes for key, nodes in situation.held.items() if situation.may_start(key)}
-        chosen |= {key: situation.machine.names(span.nodes) for key, span in plan.starts.items()}
+        chosen = {key: nodes for key, nodes in snapshot.held.items() if snapshot.may_start(key)}
+        chosen |= {key: snapshot.machine.names(span.nodes) for key, span in plan.starts.items()}
         placements = [
             Placement(
-                situation.jobs[int(key)],
+                snapshot.jobs[int(key)],
                 tuple(nodes),
                 within[key].res_id if key in within else None,
             )
@@ -103,39 +103,39 @@ class Passes:
         ]
         if not placements:
             return False
-        held = set(await self._books.system.call("hold_nodes", placements))
-        await self._run([one for one in placements if one.job.id in held], situation)
-        if refused := [key for key in chosen if int(key) not in held and key in situation.held]:
-            await self._books.system.call("release_holds", refused)
+        held = set(await self._db.system.call("hold_nodes", placements))
+        await self._run([one for one in placements if one.job.id in held], snapshot)
+        if refused := [key for key in chosen if int(key) not in held and key in snapshot.held]:
+            await self._db.system.call("release_holds", refused)
         # The next pass must see what this one did, or it would plan the same again.
-        await self._books.catch_up()
+        await self._db.catch_up()
         return True
 
-    def _stale_holds(self, situation: Situation) -> list[str]:
+    def _stale_holds(self, snapshot: Snapshot) -> list[str]:
         """Those of a pass that was cut short. The job or the plan may have changed since."""
-        claims = ((key, self._books.nodes.get(nodes[0])) for key, nodes in situation.held.items())
-        ours = (key for key, node in claims if node and node.claim and node.claim.planned)
-        return [key for key in ours if int(key) not in situation.backlog.active]
+        claims = ((key, self._db.nodes.get(nodes[0])) for key, nodes in snapshot.held.items())
+        ours = (key for key, node in claims if node and node.allocation and node.allocation.planned)
+        return [key for key in ours if int(key) not in snapshot.backlog.active]
 
-    async def _lease(self, situation: Situation) -> bool:
-        for job in (chosen := plan_leases(situation).chosen):
-            await self._books.queue_manager.call("lease_job", job, situation.queues[job.queue])
+    async def _lease(self, snapshot: Snapshot) -> bool:
+        for job in (chosen := plan_leases(snapshot).chosen):
+            await self._db.queue_manager.call("lease_job", job, snapshot.queues[job.queue])
         if chosen:
-            await self._books.catch_up()
+            await self._db.catch_up()
         return bool(chosen)
 
-    async def _run(self, placements: list[Placement], situation: Situation) -> None:
-        queues = [situation.queues[name] for name in {one.job.queue for one in placements}]
-        started = set(await self._books.queue_manager.call("start_jobs", placements, queues))
+    async def _run(self, placements: list[Placement], snapshot: Snapshot) -> None:
+        queues = [snapshot.queues[name] for name in {one.job.queue for one in placements}]
+        started = set(await self._db.queue_manager.call("start_jobs", placements, queues))
         for one in placements:
             if one.job.id in started:
                 log.info("started job {id} on {nodes}", id=one.job.id, nodes=fold(one.nodes))
         if changed := [str(one.job.id) for one in placements if one.job.id not in started]:
-            await self._books.system.call("release_holds", changed)
+            await self._db.system.call("release_holds", changed)
 
-    async def _decline(self, situation: Situation) -> None:
-        forecast = Forecast(situation)
-        for job in (situation.jobs[jobid] for jobid in sorted(situation.backlog.impatient)):
-            wait = await self._thinker.run(situation, partial(forecast.explain, job))
-            if wait.start is None or wait.start > situation.now + NOW_S:
-                await self._books.queue_manager.call("decline_job", job.id, f"it {wait.reason}")
+    async def _decline(self, snapshot: Snapshot) -> None:
+        forecast = Forecast(snapshot)
+        for job in (snapshot.jobs[jobid] for jobid in sorted(snapshot.backlog.impatient)):
+            wait = await self._plan_thread.run(snapshot, partial(forecast.explain, job))
+            if wait.start is None or wait.start > snapshot.now + NOW_S:
+                await self._db.queue_manager.call("decline_job", job.id, f"it {wait.reason}")

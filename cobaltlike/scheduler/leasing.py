@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cobaltlike.model.jobs import ACTIVE, JobSummary, Queue
 from cobaltlike.parsing.text import counted
 from cobaltlike.planner.placement import Request
-from cobaltlike.scheduler.snapshot import Situation
+from cobaltlike.scheduler.snapshot import Snapshot
 
 
 class Leasing(NamedTuple):
@@ -14,15 +14,15 @@ class Leasing(NamedTuple):
     waiting: dict[int, str]  # Each follows "it".
 
 
-def plan_leases(situation: Situation) -> Leasing:
+def plan_leases(snapshot: Snapshot) -> Leasing:
     """By score, then by age. None passes a job that waits for room, so large ones do not starve."""
-    plan, held, limits = Leasing([], {}), _held(situation), situation.limits()
+    plan, held, limits = Leasing([], {}), _held(snapshot), snapshot.limits()
     first_in_line: dict[str, int] = {}
-    for job in _candidates(situation):
-        queue, request = situation.queues[job.queue], Request(str(job.id), job.nodes, 0, 0)
+    for job in _candidates(snapshot):
+        queue, request = snapshot.queues[job.queue], Request(str(job.id), job.nodes, 0, 0)
         if job.nodes > (queue.maxleased or 0):
             plan.waiting[job.id] = f"cannot be leased: {_cap(queue)}"
-        elif not limits.admits(request._replace(eligible=(1 << job.nodes) - 1), situation.now):
+        elif not limits.admits(request._replace(eligible=(1 << job.nodes) - 1), snapshot.now):
             plan.waiting[job.id] = f"waits because {limits.stopped[request.id]}"
         elif queue.name in first_in_line:
             behind = f"job {first_in_line[queue.name]} is next"
@@ -33,33 +33,31 @@ def plan_leases(situation: Situation) -> Leasing:
         else:
             plan.chosen.append(job)
             held[queue.name] += job.nodes
-            limits.count(request, situation.now)
+            limits.count(request, snapshot.now)
     return plan
 
 
-def _candidates(situation: Situation) -> list[JobSummary]:
-    now, queues = situation.now, situation.queues
-    open_queues = {name for name, q in queues.items() if q.provider and situation.opens(q) == now}
+def _candidates(snapshot: Snapshot) -> list[JobSummary]:
+    now, queues = snapshot.now, snapshot.queues
+    open_queues = {name for name, q in queues.items() if q.provider and snapshot.opens(q) == now}
     if not open_queues:
         return []
     jobs = [
         job
-        for job in situation.startable
-        if job.queue in open_queues and str(job.id) not in situation.held
+        for job in snapshot.startable
+        if job.queue in open_queues and str(job.id) not in snapshot.held
         if (due := queues[job.queue].leases_from(job)) is not None and due <= now
     ]
-    return sorted(jobs, key=lambda job: -situation.ranking.score(now, job, queues[job.queue]))
+    return sorted(jobs, key=lambda job: -snapshot.ranking.score(now, job, queues[job.queue]))
 
 
-def _held(situation: Situation) -> Counter[str]:
+def _held(snapshot: Snapshot) -> Counter[str]:
     """A job counts before its lease is on record, and a lease until the allocator has it back."""
-    active = {
-        job.id: job for job in situation.jobs.values() if job.provider and job.state in ACTIVE
-    }
+    active = {job.id: job for job in snapshot.jobs.values() if job.provider and job.state in ACTIVE}
     held = Counter[str]()
     for job in active.values():
         held[job.queue] += max(job.nodes, len(job.location))  # spalloc may round up.
-    for lease in situation.leases:
+    for lease in snapshot.leases:
         if not lease.is_over and lease.jobid not in active:
             held[str(lease.queue)] += max(lease.size, len(lease.hosts))
     return held

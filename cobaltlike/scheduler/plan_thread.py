@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from cobaltlike.component.threads import Worker
-from cobaltlike.scheduler.snapshot import Situation
+from cobaltlike.scheduler.snapshot import Snapshot
 
 T = TypeVar("T")
 
@@ -12,9 +12,9 @@ T = TypeVar("T")
 _LARGE = 100
 
 
-class Thinker:
+class PlanThread:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
 
-    async def run(self, situation: Situation, work: Callable[[], T]) -> T:
-        return await self._worker.run(work) if situation.size >= _LARGE else work()
+    async def run(self, snapshot: Snapshot, work: Callable[[], T]) -> T:
+        return await self._worker.run(work) if snapshot.size >= _LARGE else work()

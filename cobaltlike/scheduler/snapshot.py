@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from cobaltlike.model.failure_policy import Tolerance
+from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.model.jobs import JobSummary, Queue
 from cobaltlike.model.reservations import Reservation, Window
 from cobaltlike.parsing.cron import cron
@@ -15,9 +15,9 @@ from cobaltlike.planner.placement import Request
 from cobaltlike.planner.prefilter import Kind
 from cobaltlike.planner.priority import Ranking
 from cobaltlike.planner.timeline import Span, Timeline
-from cobaltlike.planner.usage_history import Experience
+from cobaltlike.planner.usage_history import UsageHistory
 from cobaltlike.scheduler.limits import Limit, Limits
-from cobaltlike.scheduler.state import Books
+from cobaltlike.scheduler.state import SchedulerState
 
 #: The plan ends with this window of a recurring reservation: a job that needs more fits in none.
 WINDOWS_AHEAD = 30
@@ -38,24 +38,24 @@ class _Candidates(NamedTuple):
     jobs: list[JobSummary]
 
 
-class Situation:
+class Snapshot:
     """`visitor` is a job that has not been submitted."""
 
-    def __init__(self, books: Books, visitor: JobSummary | None = None) -> None:
-        self.now = books.clock.seconds()
-        self.backlog = books.backlog.copy()
+    def __init__(self, db: SchedulerState, visitor: JobSummary | None = None) -> None:
+        self.now = db.clock.seconds()
+        self.backlog = db.backlog.copy()
         self.jobs = self.backlog.jobs
         if visitor:
             self.backlog.note(visitor.id, visitor)
-        self.queues = dict(books.queues)
-        self.reservations = list(books.reservations.values())
+        self.queues = dict(db.queues)
+        self.reservations = list(db.reservations.values())
         self._reserved: dict[str, list[Span]] = {}
-        self.leases = list(books.leases.values())
-        self.enabled = books.enabled
-        self.fitter = books.fitter()
+        self.leases = list(db.leases.values())
+        self.enabled = db.enabled
+        self.fitter = db.fitter()
         self.machine = self.fitter.machine
-        settings = books.settings.scheduler
-        self.ranking = Ranking(settings, Experience(dict(books.usage), settings.half_life_s))
+        settings = db.settings.scheduler
+        self.ranking = Ranking(settings, UsageHistory(dict(db.usage), settings.half_life_s))
 
     @property
     def size(self) -> int:
@@ -134,8 +134,8 @@ class Situation:
         """The nodes that a pass, or another scheduler, has held for jobs that have not started."""
         held: dict[str, int] = {}
         for node, nodes in self.machine.uses():
-            if node.claim and node.claim.group is None:
-                held[node.claim.jobid] = held.get(node.claim.jobid, 0) | nodes
+            if node.allocation and node.allocation.group is None:
+                held[node.allocation.jobid] = held.get(node.allocation.jobid, 0) | nodes
         return {jobid: self.machine.names(nodes) for jobid, nodes in held.items()}
 
     @cached_property
@@ -187,7 +187,7 @@ class Situation:
         found: dict[str | None, list[_Candidates]] = {}
         for kind, jobs in alike.items():
             smallest = min(job.nodes for job in jobs)
-            least = min(Tolerance.of(kind.attrs).min_nodes or smallest, smallest)
+            least = min(FailurePolicy.of(kind.attrs).min_nodes or smallest, smallest)
             candidates = _Candidates(kind, self.machine.having(kind.attrs), least, jobs)
             found.setdefault(kind.queue, []).append(candidates)
         return found

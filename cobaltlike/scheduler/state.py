@@ -30,7 +30,7 @@ MIGRATIONS = (
 )
 
 
-class Books:
+class SchedulerState:
     def __init__(
         self, clock: Clock, store: Store, settings: Settings, system: Peer, queue_manager: Peer
     ) -> None:

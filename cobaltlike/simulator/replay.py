@@ -13,7 +13,7 @@ from cobaltlike.planner.backfill import plan
 from cobaltlike.planner.placement import Layout, Request, by_loss
 from cobaltlike.planner.priority import Ranking
 from cobaltlike.planner.timeline import Timeline
-from cobaltlike.planner.usage_history import Experience
+from cobaltlike.planner.usage_history import UsageHistory
 from cobaltlike.simulator.swf import Entry
 
 #: A run that is shorter counts as this long in the bounded slowdown.
@@ -84,7 +84,7 @@ class Replay:
         self._testbed = testbed
         self._disks = _Disks(testbed)
         self._usage: dict[str, Usage] = {}
-        self._experience = Experience(self._usage, settings.half_life_s)
+        self._experience = UsageHistory(self._usage, settings.half_life_s)
         self._ranking = Ranking(settings, self._experience)
         self._all = self._free = (1 << testbed.nodes) - 1
         self._waiting: dict[int, JobSummary] = {}

@@ -14,7 +14,7 @@ from cobaltlike.client._hosts import hosts_of_this_job
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.text import printable
 from cobaltlike.sweep._digests import content_digest, step_digest
-from cobaltlike.sweep._journal import Books, read_record
+from cobaltlike.sweep._journal import Journal, read_record
 from cobaltlike.sweep._nodes import StepNodes
 from cobaltlike.sweep._plan import Plan, Step
 from cobaltlike.sweep._results import Results, log_of, matches
@@ -28,12 +28,12 @@ def carry_out(record_file: str, key: str) -> int:
     """The job's exit status. Its last line of output says why it failed."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        record, books = read_record(Path(record_file)), Books(Path(record_file).parents[1])
+        record, journal = read_record(Path(record_file)), Journal(Path(record_file).parents[1])
         if record.key != key:
             raise Fault("a later job has taken this one's place")
-        if books.is_cancelled:
+        if journal.is_cancelled:
             raise Fault("the sweep was cancelled")
-        _Steps(books.folder.parent, record.plan).run()
+        _Steps(journal.folder.parent, record.plan).run()
     except KeyboardInterrupt:
         return 128 + signal.SIGTERM
     except (Fault, OSError) as error:

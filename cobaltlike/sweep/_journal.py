@@ -35,7 +35,7 @@ def digest_of(value: object) -> str:
     return hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:24]
 
 
-class Books:
+class Journal:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.logs = folder / "logs"
@@ -44,7 +44,7 @@ class Books:
         self._unfinished = folder / "unfinished"
 
     @classmethod
-    def of(cls, base: Path, name: str) -> "Books":
+    def of(cls, base: Path, name: str) -> "Journal":
         return cls(base / f".{name}.sweep")
 
     @contextmanager

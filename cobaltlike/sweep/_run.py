@@ -12,7 +12,7 @@ from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.model.jobs import WAITING
 from cobaltlike.sweep._file import SweepFile
 from cobaltlike.sweep._inputs import Inputs
-from cobaltlike.sweep._journal import Books, Record, digest_of
+from cobaltlike.sweep._journal import Journal, Record, digest_of
 from cobaltlike.sweep._plan import Plan
 from cobaltlike.sweep._report import Report
 from cobaltlike.sweep._site import Site, is_for_lack_of_room
@@ -27,10 +27,10 @@ class Run:
     """Needs the books' lock."""
 
     def __init__(
-        self, file: SweepFile, plans: list[Plan], inputs: Inputs, books: Books, site: Site
+        self, file: SweepFile, plans: list[Plan], inputs: Inputs, journal: Journal, site: Site
     ) -> None:
-        self._file, self._inputs, self._books, self._site = file, inputs, books, site
-        self._standing = Standing(file, plans, books, site, books.save)
+        self._file, self._inputs, self._journal, self._site = file, inputs, journal, site
+        self._standing = Standing(file, plans, journal, site, journal.save)
         self._places = {plan.results: _place(plan) for plan in plans}
         self._full: set[str] = set()  # Queues that take no more until one of our jobs ends.
         self._dying = {f for f, job in self._standing.live.items() if _is_being_deleted(job)}
@@ -50,7 +50,7 @@ class Run:
                 on_progress(shown := report)
                 pause_s = _FIRST_PAUSE_S
             if is_over:
-                self._books.finish()
+                self._journal.finish()
                 return report
             time.sleep(pause_s)
             pause_s = min(1.2 * pause_s, _LONGEST_PAUSE_S)
@@ -79,7 +79,7 @@ class Run:
 
     def _begin(self) -> None:
         """A run that was interrupted goes on counting attempts. Any other starts afresh."""
-        standing, resumes = self._standing, self._books.was_interrupted
+        standing, resumes = self._standing, self._journal.was_interrupted
         for folder, plan in standing.plans.items():
             if folder not in standing.live:
                 standing.results[folder].migrate()
@@ -90,7 +90,7 @@ class Run:
                 self._update_job(record, plan)
             elif record.outcome and is_forgiven and standing.state(folder) != "done":
                 standing.keep(replace(record, attempts=0))
-        self._books.begin()
+        self._journal.begin()
 
     def _update_job(self, record: Record, plan: Plan) -> None:
         """Give a job the new steps. One for another setup is deleted, unless it has started."""
@@ -111,17 +111,17 @@ class Run:
             self._dying.remove(folder)
             standing.keep(replace(standing.records[folder], attempts=0))
         for plan in self._next():
-            if self._books.is_cancelled:
+            if self._journal.is_cancelled:
                 break
             self._submit(plan)
-        if self._books.is_cancelled:
-            self._site.delete(job["jobid"] for job in self._site.live_jobs(self._books).values())
+        if self._journal.is_cancelled:
+            self._site.delete(job["jobid"] for job in self._site.live_jobs(self._journal).values())
             return not standing.live
         return not {"pending", "queued", "running"} & set(map(standing.state, standing.plans))
 
     def _require_same_inputs(self) -> None:
         """No job could make a current result now, and the table would show stale ones."""
-        if not self._books.is_cancelled and (path := self._inputs.changed()):
+        if not self._journal.is_cancelled and (path := self._inputs.changed()):
             raise Fault(f"{path} changed while the sweep ran; run it again to redo what used it")
 
     def _next(self) -> Iterator[Plan]:
@@ -157,7 +157,7 @@ class Run:
             record = Record(plan, key, standing.digests[folder], attempts, reason=reason)
         standing.keep(record)
         try:
-            standing.note(record, self._site.submit(self._file.name, self._books, record))
+            standing.note(record, self._site.submit(self._file.name, self._journal, record))
         except Unavailable:
             raise
         except Fault as fault:

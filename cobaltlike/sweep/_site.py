@@ -11,7 +11,7 @@ from cobaltlike.faults import Code, Fault, Unavailable
 from cobaltlike.model import failure_policy
 from cobaltlike.parsing.text import natural_key, printable
 from cobaltlike.planner.machine import attribute_text
-from cobaltlike.sweep._journal import Books, Record
+from cobaltlike.sweep._journal import Journal, Record
 from cobaltlike.sweep._plan import Plan
 
 Job = dict[str, Any]
@@ -57,20 +57,20 @@ class Site:
             if not (is_for_lack_of_room(fault) or self._fits_but_for_repairs(plan, fault)):
                 raise
 
-    def submit(self, name: str, books: Books, record: Record) -> Job:
+    def submit(self, name: str, journal: Journal, record: Record) -> Job:
         plan = record.plan
         spec = plan.request | {
             "submit_key": f"sweep {record.key}",
             "jobname": printable("-".join([name, *plan.parameters.values()]))[:100],
             "mode": "head",  # An image need have nothing of ours.
             "command": "/bin/sh",
-            "args": ["-c", _SCRIPT, sys.executable, str(books.file_of(plan)), record.key],
+            "args": ["-c", _SCRIPT, sys.executable, str(journal.file_of(plan)), record.key],
             "envs": self._environment(plan),
             "path": os.environ.get("PATH"),
             "umask": own_umask(),
-            "cwd": str(books.folder.parent),
-            "outputdir": str(books.logs),
-            **dict.fromkeys(["outputpath", "errorpath"], books.log_of("$jobid").name),
+            "cwd": str(journal.folder.parent),
+            "outputdir": str(journal.logs),
+            **dict.fromkeys(["outputpath", "errorpath"], journal.log_of("$jobid").name),
             "cobalt_log_file": os.devnull,
             "submithost": os.uname().nodename,
         }
@@ -82,9 +82,9 @@ class Site:
         specs = [_JOB | {"jobid": jobid} for jobid in jobids]
         return _by_key(self._manager.call("get_history", specs) if specs else [])
 
-    def live_jobs(self, books: Books) -> dict[str, Job]:
+    def live_jobs(self, journal: Journal) -> dict[str, Job]:
         """Those too whose ids never reached the books."""
-        return _by_key(self._manager.call("get_jobs", [_JOB | {"outputdir": str(books.logs)}]))
+        return _by_key(self._manager.call("get_jobs", [_JOB | {"outputdir": str(journal.logs)}]))
 
     def delete(self, jobids: Iterable[int]) -> None:
         if specs := [{"jobid": jobid} for jobid in jobids]:

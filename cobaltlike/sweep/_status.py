@@ -11,7 +11,7 @@ from cobaltlike.model.jobs import WAITING
 from cobaltlike.parsing.text import counted, printable
 from cobaltlike.sweep._combinations import gathered
 from cobaltlike.sweep._file import SweepFile
-from cobaltlike.sweep._journal import Books, Record, digest_of
+from cobaltlike.sweep._journal import Journal, Record, digest_of
 from cobaltlike.sweep._plan import Plan, label
 from cobaltlike.sweep._report import Combination, Report, State
 from cobaltlike.sweep._results import STALE, Results
@@ -31,15 +31,15 @@ class Standing:
         self,
         file: SweepFile,
         plans: list[Plan],
-        books: Books,
+        journal: Journal,
         site: Site,
         save: Callable[[Record], None] = lambda record: None,
     ) -> None:
         self.plans = {plan.results: plan for plan in plans}
         self.digests = {plan.results: digest_of(plan) for plan in plans}
-        self.records = books.records()
+        self.records = journal.records()
         self.live: dict[str, Job] = {}
-        self._file, self._books, self._site, self._save = file, books, site, save
+        self._file, self._journal, self._site, self._save = file, journal, site, save
         submitted = {folder: record.plan for folder, record in self.records.items()}
         self.results = {f: Results(file.folder, p, submitted.get(f)) for f, p in self.plans.items()}
         self._gather = {plan.results: tuple(gathered(file, plan.parameters)) for plan in plans}
@@ -136,7 +136,7 @@ class Standing:
     def _adopt(self) -> None:
         """The jobs of a run that was killed before it heard their ids."""
         if unheard := [r for r in self.records.values() if not (r.jobid or r.outcome)]:
-            jobs = self._site.live_jobs(self._books)
+            jobs = self._site.live_jobs(self._journal)
             for record in unheard:
                 if record.key in jobs:
                     self.note(record, jobs[record.key])
@@ -145,7 +145,10 @@ class Standing:
         if job["outcome"] == "completed":
             return ""
         if job["outcome"] == "failed" and job["exit_status"] in (STEP_FAILED, CANNOT_START):
-            with suppress(OSError, IndexError), self._books.log_of(job["jobid"]).open("rb") as log:
+            with (
+                suppress(OSError, IndexError),
+                self._journal.log_of(job["jobid"]).open("rb") as log,
+            ):
                 log.seek(max(os.fstat(log.fileno()).st_size - _TAIL_BYTES, 0))
                 return printable(log.read().decode(errors="replace").splitlines()[-1])
         return str(job["reason"])

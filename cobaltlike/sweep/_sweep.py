@@ -9,7 +9,7 @@ from cobaltlike.parsing.text import printable
 from cobaltlike.sweep._combinations import plans_of
 from cobaltlike.sweep._file import SweepFile, name_of
 from cobaltlike.sweep._inputs import Inputs
-from cobaltlike.sweep._journal import Books
+from cobaltlike.sweep._journal import Journal
 from cobaltlike.sweep._report import Report
 from cobaltlike.sweep._run import Run
 from cobaltlike.sweep._site import Site
@@ -36,9 +36,9 @@ class Sweep:
         plans = plans_of(file, site.attributes, inputs := Inputs(file.folder))
         for section, problem in inputs.problems:
             section.fail(problem)
-        books = Books.of(file.folder, file.name)
-        with books.locked(file.name):
-            run = Run(file, plans, inputs, books, site)
+        journal = Journal.of(file.folder, file.name)
+        with journal.locked(file.name):
+            run = Run(file, plans, inputs, journal, site)
             return run.to_the_end(on_progress or (lambda report: None))
 
     def status(self) -> Report:
@@ -46,15 +46,15 @@ class Sweep:
         file, site = SweepFile(self._path), Site(self._server)
         plans = plans_of(file, site.attributes, inputs := Inputs(file.folder))
         problems = dict.fromkeys(printable(problem) for _, problem in inputs.problems)
-        return Standing(file, plans, Books.of(file.folder, file.name), site).report(*problems)
+        return Standing(file, plans, Journal.of(file.folder, file.name), site).report(*problems)
 
     def cancel(self) -> list[int]:
         """Stop any run of it, and delete its jobs. Returns their ids once they have ended."""
-        books = Books.of(self._path.absolute().parent.resolve(), name_of(self._path))
+        journal = Journal.of(self._path.absolute().parent.resolve(), name_of(self._path))
         site = Site(self._server)
-        books.cancel()
-        jobids = {job["jobid"] for job in site.live_jobs(books).values()}
+        journal.cancel()
+        jobids = {job["jobid"] for job in site.live_jobs(journal).values()}
         site.delete(jobids)
-        while jobids & {job["jobid"] for job in site.live_jobs(books).values()}:
+        while jobids & {job["jobid"] for job in site.live_jobs(journal).values()}:
             time.sleep(_POLL_S)
         return sorted(jobids)

@@ -28,13 +28,13 @@ from cobaltlike.system.cobalt_views import (
     RESOURCES,
     node_status,
 )
-from cobaltlike.system.drivers import Hardware
-from cobaltlike.system.execution.forker_client import ForkerLine
+from cobaltlike.system.drivers import Drivers
+from cobaltlike.system.execution.forker_client import Forker
 from cobaltlike.system.execution.process_groups import read_group, read_signal
 from cobaltlike.system.leases.reconciler import SWEEP_S
 from cobaltlike.system.nodes.inventory import read_bookings
-from cobaltlike.system.state import Group
-from cobaltlike.system.wiring import Parts
+from cobaltlike.system.state import ProcessGroup
+from cobaltlike.system.wiring import Wiring
 from cobaltlike.timing.waiting import Clock
 
 
@@ -50,27 +50,27 @@ class System(Component):
         clock: Clock,
         store: Store,
         settings: Settings,
-        hardware: Hardware,
-        forker: ForkerLine,
+        drivers: Drivers,
+        forker: Forker,
         queue_manager: Peer,
     ) -> None:
         super().__init__(clock, store)
-        self._parts = Parts(clock, store, settings, hardware, forker, queue_manager)
+        self._parts = Wiring(clock, store, settings, drivers, forker, queue_manager)
         self._forker = forker
         self._jumps = 0
         self._default_times_s = (
             settings.queue_manager.default_walltime_s,
             settings.system.kill_grace_s,
         )
-        books = self._parts.books
-        self.feed.publish(books.nodes, Node.summary)
-        self.feed.publish(books.images)
-        self.feed.publish(books.leases, Lease.summary)
-        self.feed.publish(books.groups, Group.summary)
+        db = self._parts.db
+        self.feed.publish(db.nodes, Node.summary)
+        self.feed.publish(db.images)
+        self.feed.publish(db.leases, Lease.summary)
+        self.feed.publish(db.groups, ProcessGroup.summary)
 
     def start(self) -> None:
         self.keep_running(self._forker.stay_connected(self._parts.runs.forker_news))
-        self.keep_running(self._parts.ledger.keep_writing())
+        self.keep_running(self._parts.accounting_log.keep_writing())
         super().start()
 
     def stop(self) -> None:
@@ -86,7 +86,7 @@ class System(Component):
 
     @exposed(Role.COMPONENT)
     @query(PROCESS_GROUPS, with_key=True)
-    async def add_process_groups(self, specs: list[Spec]) -> list[Group]:
+    async def add_process_groups(self, specs: list[Spec]) -> list[ProcessGroup]:
         """Build each group's nodes, then run its script. A repeated call adds nothing."""
         groups = self._parts.groups
         requests = [read_group(spec, *self._default_times_s) for spec in specs]
@@ -96,7 +96,7 @@ class System(Component):
 
     @exposed(Role.USER)
     @query(PROCESS_GROUPS)
-    async def get_process_groups(self, specs: list[Spec]) -> list[Group]:
+    async def get_process_groups(self, specs: list[Spec]) -> list[ProcessGroup]:
         """The matching process groups."""
         return self._parts.groups.select(specs)
 
@@ -117,7 +117,7 @@ class System(Component):
     @query(PROCESS_GROUPS)
     async def signal_process_groups(
         self, specs: list[Spec], sig: str | int = "SIGINT", reason: str | None = None
-    ) -> list[Group]:
+    ) -> list[ProcessGroup]:
         """Signal the matching groups' scripts. SIGKILL follows SIGTERM after the grace."""
         number, groups = read_signal(sig), self._parts.groups
         why = printable(reason or "")[:500] or f"was sent {number.name}"
@@ -125,7 +125,7 @@ class System(Component):
 
     @exposed(Role.COMPONENT)
     @query(PROCESS_GROUPS)
-    async def wait_process_groups(self, specs: list[Spec]) -> list[Group]:
+    async def wait_process_groups(self, specs: list[Spec]) -> list[ProcessGroup]:
         """Remove the matching groups that have ended, and release their nodes."""
         groups = self._parts.groups
         return await self.store.write(lambda: groups.reap(groups.select(specs)))
@@ -223,7 +223,7 @@ class System(Component):
     ) -> list[str]:
         """Give these nodes no more jobs; running ones go on. Returns the names that exist."""
         note = printable(": ".join(filter(None, [f"taken down by {user}", reason])))[:500]
-        take_down = self._parts.ledger.on_behalf_of(
+        take_down = self._parts.accounting_log.on_behalf_of(
             user, lambda: self._parts.inventory.take_down(node_list, note)
         )
         names = await self.store.write(take_down)
@@ -233,7 +233,7 @@ class System(Component):
     @exposed(Role.ADMIN)
     async def nodes_up(self, node_list: list[str], user: str | None = None) -> list[str]:
         """Put nodes in service, be they down, blocked or quarantined. Returns those that exist."""
-        bring_up = self._parts.ledger.on_behalf_of(
+        bring_up = self._parts.accounting_log.on_behalf_of(
             user, lambda: self._parts.inventory.bring_up(node_list, str(user))
         )
         names = await self.store.write(bring_up)
@@ -250,7 +250,7 @@ class System(Component):
     async def get_node_status(self) -> list[tuple[str, str, int]]:
         """Each node's name, status and place in the order of allocation."""
         nodes = self._parts.inventory.all()
-        return [(node.name, node_status(node), order) for order, node in enumerate(nodes)]
+        return [(node.name, node_status(node), deploy) for deploy, node in enumerate(nodes)]
 
     @exposed(Role.USER)
     async def get_queue_assignments(self) -> dict[str, list[str]]:
@@ -269,7 +269,7 @@ class System(Component):
     async def get_partitions(self, specs: list[Spec]) -> list[Node]:
         """The matching nodes, as partitions with a `name` and no `parents` or `children`."""
         other_machines.refuse_partition_fields(specs)
-        return PARTITIONS.select(self._parts.books.nodes, specs)
+        return PARTITIONS.select(self._parts.db.nodes, specs)
 
     @exposed(Role.USER)
     async def get_location_statistics(self, locations: str) -> dict[str, int]:
@@ -379,7 +379,7 @@ class System(Component):
     @exposed(Role.COMPONENT, public=False)
     async def set_promised_starts(self, starts: dict[str, float]) -> None:
         """Note for a minute when waiting jobs need these idle nodes, for get_backfill_windows."""
-        self._parts.drains.note(starts, among=self._parts.books.nodes)
+        self._parts.drains.note(starts, among=self._parts.db.nodes)
 
     @exposed(Role.USER)
     async def find_queue_equivalence_classes(
@@ -436,7 +436,7 @@ class System(Component):
     @automatic(period=1)
     async def notice_clock_jumps(self) -> None:
         """Begin every wait again when the clock has been set."""
-        if (jumps := self._parts.bench.vigil.jumps()) != self._jumps:
+        if (jumps := self._parts.bench.jumps.jumps()) != self._jumps:
             self._jumps = jumps
             log.warn("the clock has jumped, so builds, leases and graces get their time anew")
             self._parts.nodes.poke_all()
@@ -452,7 +452,7 @@ class System(Component):
     @automatic(period=3600)
     async def prune_reaped(self) -> None:
         """Forget all but the latest of the process groups that were reaped."""
-        await self._parts.books.prune_reaped()
+        await self._parts.db.prune_reaped()
 
     @automatic(period=5)
     async def collect_orphans(self) -> None:

@@ -9,7 +9,7 @@ from cobaltlike.model.nodes import Node
 from cobaltlike.model.process_groups import GroupState
 from cobaltlike.parsing.durations import as_minutes
 from cobaltlike.parsing.queries import View
-from cobaltlike.system.state import Group
+from cobaltlike.system.state import ProcessGroup
 
 
 def resource_state(node: Node) -> str:
@@ -36,7 +36,7 @@ def _reason(node: Node) -> str:
 
 
 def _jobid(node: Node) -> int | str | None:
-    jobid = node.claim.jobid if node.claim else ""
+    jobid = node.allocation.jobid if node.allocation else ""
     return int(jobid) if jobid.isdecimal() and len(jobid) < 10 else jobid or None
 
 
@@ -57,8 +57,8 @@ RESOURCES: View[Node] = View(
         ),
         "reservation": lambda node: node.booking and node.booking.name,
         "jobid": _jobid,
-        "user": lambda node: node.claim and node.claim.user,
-        "image": lambda node: (node.claim and node.claim.image) or node.image,
+        "user": lambda node: node.allocation and node.allocation.user,
+        "image": lambda node: (node.allocation and node.allocation.image) or node.image,
     },
 )
 
@@ -71,7 +71,7 @@ _PLAIN = (
     *("umask", "mode", "queue", "project", "attrs", "resid", "runid", "starttime", "exit_status"),
 )
 
-PROCESS_GROUPS: View[Group] = View(
+PROCESS_GROUPS: View[ProcessGroup] = View(
     "id",
     {
         "tag": lambda group: "process group",

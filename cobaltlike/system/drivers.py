@@ -13,12 +13,12 @@ from cobaltlike.config.settings import SystemSettings
 from cobaltlike.drivers import commands
 from cobaltlike.drivers.boot import BootDriver
 from cobaltlike.drivers.launch import Launcher
-from cobaltlike.drivers.power.manager import Switchboard
+from cobaltlike.drivers.power.manager import PowerManager
 from cobaltlike.drivers.probe import Probe
 from cobaltlike.drivers.registry import make_driver
 from cobaltlike.model.nodes import Node
 from cobaltlike.parsing.addresses import as_ip
-from cobaltlike.system.leases.providers import Lessor
+from cobaltlike.system.leases.providers import ConfiguredProvider
 from cobaltlike.system.nodes.site_scripts import SiteScripts
 from cobaltlike.timing.waiting import within
 
@@ -62,27 +62,30 @@ class BootFiles:
 
 
 @dataclass(frozen=True)
-class Hardware:
-    power: Switchboard
+class Drivers:
+    power: PowerManager
     boot: BootFiles
     probes: Mapping[str, Probe]  # By pool.
     launchers: Mapping[str, Launcher]  # By pool.
     scripts: SiteScripts
     resolve: Callable[[str], Awaitable[set[str]]]  # A host's IP addresses.
-    lessors: Mapping[str, Lessor]  # By name.
+    providers: Mapping[str, ConfiguredProvider]  # By name.
 
     @classmethod
-    def from_settings(cls, settings: SystemSettings, reactor: Any) -> "Hardware":
+    def from_settings(cls, settings: SystemSettings, reactor: Any) -> "Drivers":
         pools = {name: settings.pool(name) for name in {"default", *settings.pools}}
         loaders = [make_driver("boot", one, reactor, "pxelinux") for one in settings.boot or [None]]
         return cls(
-            Switchboard.from_settings(settings.power, reactor),
+            PowerManager.from_settings(settings.power, reactor),
             BootFiles(loaders, ThreadWorker(reactor)),
             {name: make_driver("probe", p.probe, reactor, "tcp") for name, p in pools.items()},
             {name: make_driver("launch", p.launch, reactor, "local") for name, p in pools.items()},
             SiteScripts(partial(commands.run, reactor), settings.script_timeout_s),
             partial(_resolve, reactor),
-            {name: Lessor.of(name, one, reactor) for name, one in settings.providers.items()},
+            {
+                name: ConfiguredProvider.of(name, one, reactor)
+                for name, one in settings.providers.items()
+            },
         )
 
     async def answers(self, node: Node) -> bool:

@@ -4,9 +4,9 @@ from cobaltlike.component.main import Daemon
 from cobaltlike.component.rpc.dispatch import Dispatcher
 from cobaltlike.config.settings import Settings
 from cobaltlike.system.api import System
-from cobaltlike.system.drivers import Hardware
-from cobaltlike.system.execution.forker_client import ForkerLink
-from cobaltlike.system.state import MIGRATIONS
+from cobaltlike.system.drivers import Drivers
+from cobaltlike.system.execution.forker_client import ForkerClient
+from cobaltlike.system.migrations import MIGRATIONS
 
 
 def serve(settings: Settings) -> None:
@@ -15,8 +15,8 @@ def serve(settings: Settings) -> None:
         daemon.reactor,
         daemon.open_store(MIGRATIONS),
         settings,
-        Hardware.from_settings(settings.system, daemon.reactor),
-        ForkerLink(daemon.reactor, settings.run_dir),
+        Drivers.from_settings(settings.system, daemon.reactor),
+        ForkerClient(daemon.reactor, settings.run_dir),
         daemon.peer("queue-manager"),
     )
     callback = settings.system.callback

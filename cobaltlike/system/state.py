@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from cobaltlike.component.store.store import Store
 from cobaltlike.component.store.tables import Archive, Table
-from cobaltlike.model.failure_policy import Tolerance
+from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.model.images import ImageRecord
 from cobaltlike.model.leases import Lease
 from cobaltlike.model.lifecycle import Event, recorded
-from cobaltlike.model.nodes import Node, Obstacle
+from cobaltlike.model.nodes import FailureKind, Node
 from cobaltlike.model.process_groups import (
     GROUP_LIFECYCLE,
     SYSTEM_FAILURE,
@@ -39,24 +39,11 @@ _HARMLESS = {
     *(signal.SIGTTIN, signal.SIGTTOU, signal.SIGURG, signal.SIGWINCH),
 }
 
-MIGRATIONS = (
-    """
-    CREATE TABLE counters (key TEXT PRIMARY KEY, record TEXT NOT NULL);
-    CREATE TABLE ledger (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
-    CREATE TABLE nodes (key TEXT PRIMARY KEY, record TEXT NOT NULL);
-    CREATE TABLE groups (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
-    CREATE TABLE reaped (key TEXT PRIMARY KEY, record TEXT NOT NULL);
-    CREATE TABLE leases (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
-    CREATE TABLE images (key TEXT PRIMARY KEY, record TEXT NOT NULL);
-    CREATE TABLE notices (key INTEGER PRIMARY KEY, record TEXT NOT NULL)
-    """,
-    "CREATE TABLE fingerprints (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
-)
 
 _summary_of = attrgetter(*GroupSummary.__struct_fields__)
 
 
-class Group(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
+class ProcessGroup(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     id: int
     task: str  # Its name in the forker's spool, which a fresh database cannot repeat.
     key: str | None = None  # Makes add_process_groups repeatable, even after the group is reaped.
@@ -95,7 +82,7 @@ class Group(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     cleared: tuple[str, ...] = ()  # A name for each time that a failed node passed a test.
     doubted: tuple[str, ...] = ()  # The nodes that were quarantined without proof.
     complaint: str = ""  # The latest failure that was not plainly the node's,
-    obstacle: Obstacle | None = None  # and its kind.
+    failure_kind: FailureKind | None = None  # and its kind.
     signals: tuple[int, ...] = ()  # Accepted, and not yet passed to the forker.
     starttime: float | None = None
     exit_status: int | None = None
@@ -111,10 +98,10 @@ class Group(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
         return () if self.provider else self.location
 
     @property
-    def tolerance(self) -> Tolerance:
-        return Tolerance.of(self.attrs)
+    def tolerance(self) -> FailurePolicy:
+        return FailurePolicy.of(self.attrs)
 
-    def moved(self, phase: GroupState, now: float, reason: str, **changes: Any) -> "Group":
+    def moved(self, phase: GroupState, now: float, reason: str, **changes: Any) -> "ProcessGroup":
         """The group with one more event. Its phase may stay the same."""
         if phase is not self.phase:
             GROUP_LIFECYCLE.check(self.phase, phase)
@@ -123,11 +110,13 @@ class Group(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
             self, phase=phase, events=events, event_count=self.event_count + 1, **changes
         )
 
-    def failed(self, now: float, reason: str, cause: Cause = Cause.SYSTEM) -> "Group":
+    def failed(self, now: float, reason: str, cause: Cause = Cause.SYSTEM) -> "ProcessGroup":
         ending = {"exit_status": SYSTEM_FAILURE, "cause": cause}
         return self.moved(GroupState.TERMINATED, now, reason, **ending)
 
-    def signalled(self, number: signal.Signals, now: float, cause: Cause, why: str) -> "Group":
+    def signalled(
+        self, number: signal.Signals, now: float, cause: Cause, why: str
+    ) -> "ProcessGroup":
         """The group once a signal for it is on record. One that is building never starts."""
         group, is_deadly = self, number in (signal.SIGTERM, signal.SIGKILL)
         match self.phase:
@@ -149,7 +138,7 @@ class Group(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
         return GroupSummary(*_summary_of(self))
 
 
-class Notice(Struct, frozen=True, gc=False):
+class HookEvent(Struct, frozen=True, gc=False):
     """What a hook has yet to be told."""
 
     event: str
@@ -159,17 +148,17 @@ class Notice(Struct, frozen=True, gc=False):
     image: str
 
 
-class Books:
+class SystemState:
     def __init__(self, store: Store) -> None:
         self.write = store.write
         self._browse = store.browse
         self.nodes: Table[str, Node] = store.table("nodes", Node)
-        self.groups: Table[int, Group] = store.table("groups", Group)
-        self.reaped: Archive[str, Group] = store.archive("reaped", Group)
+        self.groups: Table[int, ProcessGroup] = store.table("groups", ProcessGroup)
+        self.reaped: Archive[str, ProcessGroup] = store.archive("reaped", ProcessGroup)
         self.leases: Table[int, Lease] = store.table("leases", Lease)
         self.images: Table[str, ImageRecord] = store.table("images", ImageRecord)
         self.fingerprints: Table[str, str] = store.table("fingerprints", str)
-        self.notices: Table[int, Notice] = store.table("notices", Notice)
+        self.notices: Table[int, HookEvent] = store.table("notices", HookEvent)
         self._counters: Table[str, int] = store.table("counters", int)
         self.nodes_in = self.nodes.index(lambda node: [node.phase])
         self._machine, self._machine_version = Machine(()), -1

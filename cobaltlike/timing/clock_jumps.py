@@ -5,7 +5,7 @@ from cobaltlike.timing.waiting import Clock
 _JUMP_S = 1
 
 
-class Vigil:
+class ClockJumpDetector:
     """Time in which we were down, or that the clock skipped, counts against nobody."""
 
     def __init__(self, clock: Clock) -> None:

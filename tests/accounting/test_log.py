@@ -11,7 +11,7 @@ from support.world import Life
 from twisted.internet.defer import Deferred
 
 from cobaltlike.accounting import log as ledger_module
-from cobaltlike.accounting.log import Ledger
+from cobaltlike.accounting.log import AccountingLog
 from cobaltlike.accounting.records import as_day, as_line
 from cobaltlike.component.store.store import Store
 from cobaltlike.config.settings import Settings, parse_settings
@@ -40,7 +40,7 @@ class Daemon:
     def __init__(self, folder, clock, settings=None):
         self.clock, self.life, self.worker = clock, Life(clock), Mortal()
         self.store = Store(folder / "test.db", SCHEMA, self.life, self.worker)
-        self.ledger = Ledger(self.life, self.store, settings or Settings(), "")
+        self.ledger = AccountingLog(self.life, self.store, settings or Settings(), "")
         self.notes = self.store.table("notes", str)
         self.notes.trigger(lambda old, new: self.ledger.record("Q", new, {"old": old}))
         Deferred.fromCoroutine(self.ledger.keep_writing())

@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 from support.lab import DAEMONS, eventually, is_alive
 
-from cobaltlike.admin.databases import Snapshot
+from cobaltlike.admin.databases import DatabaseSnapshot
 from cobaltlike.host.locks import RESTORE_MARK, lock_instance
 
 MARK = 'echo "$COBALT_JOBID" >>marks'
@@ -76,7 +76,7 @@ def test_a_snapshot_is_of_one_moment_in_all_databases(tmp_path):
     for number in range(20):
         (folder := tmp_path / str(number)).mkdir()
         wanted.release()
-        with closing(Snapshot(paths)) as snapshot:
+        with closing(DatabaseSnapshot(paths)) as snapshot:
             snapshot.copy_to(folder)
         a, b, c = (rows(folder / path.name) for path in paths)
         assert a >= b >= c >= a - 1

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
-from cobaltlike.providers import Standing, Status, Unreachable
+from cobaltlike.providers import LeaseReport, LeaseStatus, Unreachable
 
 ENTRY_POINTS = "[cobaltlike.provider]\nfolder = chaos.allocator:FolderProvider\n"
 
@@ -36,8 +36,8 @@ class FolderProvider:
 
     def poll(self, handle):
         if not (lease := self._held() / handle).exists():
-            return Status(Standing.GONE, "released")
-        return Status(Standing.ACTIVE, hosts=tuple(json.loads(lease.read_text())[1]))
+            return LeaseReport(LeaseStatus.GONE, "released")
+        return LeaseReport(LeaseStatus.ACTIVE, hosts=tuple(json.loads(lease.read_text())[1]))
 
     def renew(self, handle):
         self._held()

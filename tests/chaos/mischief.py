@@ -8,21 +8,21 @@ import time
 
 from chaos.evidence import Injection, read_runs
 from chaos.testbed import LOST_AFTER_S, PROCESSES
-from cobaltlike.lab.faults import Ailment, afflict
+from cobaltlike.lab.faults import NodeFault, afflict
 
 _REPLIES = (
     *("add_jobs", "del_jobs", "start_jobs", "lease_job", "hold_nodes", "get_changes"),
     *("release_holds", "start_process_group", "signal_process_groups"),
     *("wait_process_groups", "add_reservations", "set_bookings", "start", "report", "signal"),
 )
-_AILMENTS = (Ailment.DEAD, Ailment.NO_CALLBACK, Ailment.POWER_IGNORED, Ailment.SLOW)
+_AILMENTS = (NodeFault.DEAD, NodeFault.NO_CALLBACK, NodeFault.POWER_IGNORED, NodeFault.SLOW)
 _LONG_S = {"rack": (LOST_AFTER_S + 3,) * 2}
 _JUMPS_S = (5, 30, 600, 7200, 3 * 86400)
 
 #: Dealt again and again, shuffled each time.
 DECK = (
     *(f"{verb}:{name}" for verb in ("kill", "freeze") for name in PROCESSES),
-    *(f"node:{ailment}" for ailment in (*_AILMENTS, Ailment.DEAD)),
+    *(f"node:{ailment}" for ailment in (*_AILMENTS, NodeFault.DEAD)),
     *(f"drop:{method}" for method in _REPLIES),
     *("clock:forward", "clock:back", "disk:full") * 2,
     "allocator:down",
@@ -78,9 +78,9 @@ class Mischief:
 
     def _node(self, name, ailment, dice):
         fault = self._record("node", ailment, name)
-        afflict(self._testbed.folder, [name], Ailment(ailment))
+        afflict(self._testbed.folder, [name], NodeFault(ailment))
         time.sleep(dice.choice([2, 8, 20]))
-        afflict(self._testbed.folder, [name], Ailment.NONE)
+        afflict(self._testbed.folder, [name], NodeFault.NONE)
         fault.ended = time.time()
 
     def _clock(self, _, direction, dice):
@@ -112,7 +112,7 @@ class Mischief:
 
     def _pick_node(self, ailment, dice):
         """Death comes to a node under the longest script, if one runs."""
-        if ailment == Ailment.DEAD:
+        if ailment == NodeFault.DEAD:
             runs = read_runs(self._testbed.folder.path / "marks")
             lasting = [run for run in runs if run.status is None and run.last > time.time() - 1]
             for run in sorted(lasting, key=lambda run: run.first):

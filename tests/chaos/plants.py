@@ -10,14 +10,14 @@ def _forget_submit_keys():
 
 
 def _cut_power_at_launch():
-    from cobaltlike.system.execution.reconciler import Runs
+    from cobaltlike.system.execution.reconciler import GroupReconciler
 
-    async def launch(runs, group, sound=Runs._launch):
+    async def launch(runs, group, sound=GroupReconciler._launch):
         for node in runs._nodes(group):
             await runs._bench.hardware.power.set(node, on=False)
         await sound(runs, group)
 
-    Runs._launch = launch
+    GroupReconciler._launch = launch
 
 
 BUGS = {"forget-submit-keys": _forget_submit_keys, "cut-power-at-launch": _cut_power_at_launch}

@@ -13,7 +13,7 @@ from chaos import allocator
 from chaos.relay import Relays
 from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Unavailable
-from cobaltlike.lab.generate_config import Wishes, furnish
+from cobaltlike.lab.generate_config import LabOptions, generate_config
 from cobaltlike.lab.layout import Folder
 
 DAEMONS = ("system", "queue-manager", "scheduler")
@@ -101,7 +101,7 @@ class Testbed:
 
     def _lay_out(self):
         folder, path = self.folder, self.folder.path
-        wiring, _ = furnish(folder, Wishes(NODES, 0.1, "image-change", _SETTINGS))
+        wiring, _ = generate_config(folder, LabOptions(NODES, 0.1, "image-change", _SETTINGS))
         self.seats = wiring.seats()
         for part in (self.state, self.allocator / "held", self.allocator / "released"):
             part.mkdir(parents=True)

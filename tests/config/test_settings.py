@@ -2,7 +2,7 @@ import pytest
 
 from cobaltlike.config.reader import MAX_BYTES, SettingsError
 from cobaltlike.config.settings import Rebuild, Settings, load_settings
-from cobaltlike.system.drivers import Hardware
+from cobaltlike.system.drivers import Drivers
 
 SAMPLE = """\
 state_dir: state
@@ -112,6 +112,6 @@ def test_a_mistake_is_reported_with_its_place(load, text, message):
 def test_a_drivers_own_settings_are_checked_too(load, section, message):
     settings = load(f"system:\n  power:\n    p: {section}")
     with pytest.raises(SettingsError, match="line 3") as caught:
-        Hardware.from_settings(settings.system, reactor=None)
+        Drivers.from_settings(settings.system, reactor=None)
     assert message in str(caught.value)
     assert "hunter2" not in str(caught.value)

@@ -17,7 +17,7 @@ from cobaltlike.dashboard.auth import RECHECK_S, Loopback, Tokens
 from cobaltlike.dashboard.metrics import Metrics
 from cobaltlike.dashboard.stream import MAX_STALL_S, Stream
 from cobaltlike.faults import Fault
-from cobaltlike.model.health import Chore, Health, power_failures
+from cobaltlike.model.health import Health, PeriodicTask, power_failures
 
 
 class Page:
@@ -186,8 +186,8 @@ def test_metrics_count_jobs_waits_builds_and_calls(world, watch):
     assert value(dashboard, "image_builds_total", pool="default", image="default") == 8
     calls = {"daemon": "queue-manager", "method": "add_jobs"}
     assert value(dashboard, "rpc_duration_seconds_count", **calls) == 2
-    chore = {"daemon": "scheduler", "method": "schedule_jobs"}
-    last = value(dashboard, "periodic_last_success_timestamp_seconds", **chore)
+    task = {"daemon": "scheduler", "method": "schedule_jobs"}
+    last = value(dashboard, "periodic_last_success_timestamp_seconds", **task)
     assert 0 <= world.clock.seconds() - last <= 35
 
 
@@ -213,8 +213,12 @@ def test_a_power_controller_is_dated_by_its_last_failure(world, watch, monkeypat
 
 
 def test_a_periodic_method_that_fails_or_is_overdue_is_a_trouble():
-    chores = {"good": Chore(30, 990), "late": Chore(30, 800), "bad": Chore(30, 990, "no disk")}
-    troubles = Health("1", 0, 1000, {}, chores, {}, []).troubles()
+    periodic_tasks = {
+        "good": PeriodicTask(30, 990),
+        "late": PeriodicTask(30, 800),
+        "bad": PeriodicTask(30, 990, "no disk"),
+    }
+    troubles = Health("1", 0, 1000, {}, periodic_tasks, {}, []).troubles()
     assert troubles == ["late is overdue", "bad failed: no disk"]
 
 

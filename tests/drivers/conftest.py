@@ -7,7 +7,7 @@ from support.reactor import Runner
 from twisted.logger import formatEvent, globalLogPublisher
 
 from cobaltlike.config.settings import parse_settings
-from cobaltlike.drivers.power.manager import Switchboard
+from cobaltlike.drivers.power.manager import PowerManager
 
 
 @pytest.fixture(scope="session")
@@ -26,7 +26,7 @@ def switchboard(runner, tmp_path):
         quick |= {"pause": 0, "settle_time": 0}
         text = f"system: {{power: {{c: {json.dumps(quick | settings, default=str)}}}}}"
         sections = parse_settings(text, tmp_path / "test.yaml").system.power
-        return Switchboard.from_settings(sections, runner.reactor)
+        return PowerManager.from_settings(sections, runner.reactor)
 
     return make
 

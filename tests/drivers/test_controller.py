@@ -3,7 +3,7 @@ from support.fakes import finish, run_clock
 from twisted.internet.defer import CancelledError, Deferred
 
 from cobaltlike.drivers.power import PowerError, Unreachable
-from cobaltlike.drivers.power.manager import Switchboard
+from cobaltlike.drivers.power.manager import PowerManager
 from cobaltlike.drivers.power.pacing import Pacing
 from cobaltlike.model.nodes import Node
 from cobaltlike.timing.waiting import sleep, together
@@ -32,7 +32,7 @@ class Device:
 
 
 def board(clock, **devices):
-    return Switchboard({name: (device, Pacing()) for name, device in devices.items()}, clock)
+    return PowerManager({name: (device, Pacing()) for name, device in devices.items()}, clock)
 
 
 def wired(power):

@@ -7,7 +7,7 @@ from support.fakes import finish, run_clock
 from twisted.internet.defer import CancelledError, Deferred
 
 from cobaltlike.drivers.power import PowerError, Unreachable
-from cobaltlike.drivers.power.manager import Switchboard
+from cobaltlike.drivers.power.manager import PowerManager
 from cobaltlike.drivers.power.pacing import BmcPacing, Pacing
 from cobaltlike.model.nodes import Node
 from cobaltlike.timing.waiting import together
@@ -88,7 +88,7 @@ class Site:
 
     def restart(self, **pacing):
         drivers = {"bmc": (self.bmc, BmcPacing(**pacing)), "pdu": (self.pdu, Pacing())}
-        self.board = Switchboard(drivers, self.clock)
+        self.board = PowerManager(drivers, self.clock)
 
     def set(self, on, node=NODE, within_s=1000):
         finish(self.clock, self.board.set(node, on), within_s)

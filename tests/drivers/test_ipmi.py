@@ -11,7 +11,7 @@ from support.reactor import free_port, is_bound
 from cobaltlike.config.reader import SettingsError
 from cobaltlike.config.settings import load_settings
 from cobaltlike.drivers.power import PowerError
-from cobaltlike.drivers.power.manager import Switchboard
+from cobaltlike.drivers.power.manager import PowerManager
 from cobaltlike.model.nodes import Node
 
 PASSWORD = "opensesame"
@@ -152,7 +152,7 @@ def test_a_job_runs_on_a_node_that_is_switched_over_ipmi(runner, bmc, make_lab, 
     lab = make_lab(*(f"--set=system.power.c.{k}={v}" for k, v in settings.items()), nodes=1)
     lab.system.set_attributes([{"name": "node01"}], {"attributes": bmc.node.attributes})
     sections = load_settings(lab.folder / "cobaltlike.yaml").system.power
-    rack, relayed = Switchboard.from_settings(sections, runner.reactor), []
+    rack, relayed = PowerManager.from_settings(sections, runner.reactor), []
 
     def relay():
         """The wire from the simulated BMC to the lab's node."""

@@ -9,7 +9,7 @@ from support.sshd import needs_root
 
 from cobaltlike.drivers.launch.ssh import SshLauncher
 from cobaltlike.system.execution import forker_tasks
-from cobaltlike.system.state import Group
+from cobaltlike.system.state import ProcessGroup
 
 #: Runs a command in a mount namespace in which the first word is /etc/passwd.
 WITH_ACCOUNTS = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/passwd && exec "$@"']
@@ -18,7 +18,7 @@ WITH_ACCOUNTS = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/passw
 def task_for(settings=None, **fields):
     user = pwd.getpwuid(os.getuid()).pw_name
     fields = {"user": user, "location": ("n1",), "executable": "true", "events": ()} | fields
-    group = Group(id=1, task="t", walltime_s=100, grace_s=100, **fields)
+    group = ProcessGroup(id=1, task="t", walltime_s=100, grace_s=100, **fields)
     launcher = SshLauncher(SshLauncher.Settings(allow_head=False, **settings or {}), None)
     return forker_tasks.task_of(group, launcher.wrap(forker_tasks.script_of(group, 0), "127.0.0.1"))
 

@@ -17,7 +17,7 @@ from cobaltlike.drivers.launch.local import LocalLauncher
 from cobaltlike.drivers.launch.ssh import SshLauncher
 from cobaltlike.providers.pilot import scripts
 from cobaltlike.system.execution import forker_tasks
-from cobaltlike.system.state import Group
+from cobaltlike.system.state import ProcessGroup
 
 pytestmark = needs_root
 
@@ -53,7 +53,7 @@ class Site:
             folder.chmod(0o555 if level < levels else 0o755)
 
     def start(self, text, *args, login="sh"):
-        group = Group(
+        group = ProcessGroup(
             id=1,
             task="t",
             user="root" if self.node else USER.pw_name,

@@ -18,7 +18,7 @@ from cobaltlike import __version__
 from cobaltlike.admin import restore
 from cobaltlike.component.store.store import Store
 from cobaltlike.config.settings import Settings
-from cobaltlike.forker.spool import slots
+from cobaltlike.forker.spool import spool_entries
 from cobaltlike.host.tokens import digest_of
 from cobaltlike.sweep import Sweep
 
@@ -93,7 +93,7 @@ def test_the_daemons_answer_as_they_did(old, world):
     old_state.unpack(old, world.folder)
     started = {
         slot.name: json.loads(Path(slot.folder, "started").read_text())[0]
-        for slot in slots(world.folder / "spool")
+        for slot in spool_entries(world.folder / "spool")
     }
     resume(world, old, {name: {"started": time, "status": None} for name, time in started.items()})
     for daemon, method, answer in json.loads((old / "answers.json").read_text()):
@@ -103,7 +103,7 @@ def test_the_daemons_answer_as_they_did(old, world):
 
 def test_work_goes_on_after_a_reboot(old, world):
     old_state.unpack(old, world.folder)
-    reports = {slot.name: asdict(slot.report()) for slot in slots(world.folder / "spool")}
+    reports = {slot.name: asdict(slot.report()) for slot in spool_entries(world.folder / "spool")}
     resume(world, old, reports)
     ids = {name: jobid for name, (jobid,) in jobs(world, "jobid").items()}
     assert world.submit(by=OWNER, submit_key="once") == ids["completed"]

@@ -2,13 +2,13 @@ import asyncio
 import socket
 
 from cobaltlike.drivers.boot.pxelinux import Pxelinux
-from cobaltlike.lab.generate_config import Wishes, furnish
+from cobaltlike.lab.generate_config import LabOptions, generate_config
 from cobaltlike.lab.layout import Folder
 from cobaltlike.lab.node import SimulatedNode
 
 
 def test_a_node_boots_an_entry_with_options_and_the_log_shows_them(tmp_path):
-    wiring, _ = furnish(folder := Folder(tmp_path), Wishes(nodes=1, boot_seconds=0))
+    wiring, _ = generate_config(folder := Folder(tmp_path), LabOptions(nodes=1, boot_seconds=0))
     (seat,), events = wiring.seats(), []
     Pxelinux(Pxelinux.Settings(folder.entries), None).select(seat.mac, "boot-default", "a=1 b")
 
@@ -30,7 +30,7 @@ def test_a_node_boots_an_entry_with_options_and_the_log_shows_them(tmp_path):
 
 
 def test_a_node_that_loses_power_at_any_point_of_its_boot_leaves_no_port_open(tmp_path):
-    wiring, _ = furnish(folder := Folder(tmp_path), Wishes(nodes=1, boot_seconds=0))
+    wiring, _ = generate_config(folder := Folder(tmp_path), LabOptions(nodes=1, boot_seconds=0))
     (seat,) = wiring.seats()
     Pxelinux(Pxelinux.Settings(folder.entries), None).select(seat.mac, "boot-default", "")
 

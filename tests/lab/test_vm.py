@@ -9,7 +9,7 @@ import pytest
 from support.lab import Lab, eventually
 
 from cobaltlike.faults import Fault
-from cobaltlike.lab.generate_config import Wishes, furnish
+from cobaltlike.lab.generate_config import LabOptions, generate_config
 from cobaltlike.lab.layout import Folder
 from cobaltlike.lab.vm.parts import DROPBEAR, Parts
 
@@ -91,10 +91,10 @@ def test_missing_programs_are_named_with_their_packages(tmp_path):
 
 def test_a_lab_keeps_its_kind_and_its_limit(tmp_path):
     with pytest.raises(Fault, match="at most 16 virtual machines"):
-        furnish(Folder(tmp_path), Wishes(nodes=17, vm=True))
-    furnish(Folder(tmp_path), Wishes())
+        generate_config(Folder(tmp_path), LabOptions(nodes=17, vm=True))
+    generate_config(Folder(tmp_path), LabOptions())
     with pytest.raises(Fault, match="simulated; use another folder"):
-        furnish(Folder(tmp_path), Wishes(vm=True))
+        generate_config(Folder(tmp_path), LabOptions(vm=True))
 
 
 def test_an_installed_kernel_is_used_with_its_modules_in_order(tmp_path):

@@ -9,7 +9,7 @@ from support.fakes import finish
 from support.lines import Line, head
 from support.world import ADMIN, user
 
-from cobaltlike.component.rpc.connection_limits import Seats
+from cobaltlike.component.rpc.connection_limits import ConnectionLimits
 from cobaltlike.component.rpc.http_server import RpcServer
 from cobaltlike.dashboard.api import Dashboard
 from cobaltlike.dashboard.auth import Loopback
@@ -38,7 +38,7 @@ def keys(count):
 @pytest.mark.limit("Connections to one listener", "component.rpc.connection_limits.MAX_IN_ALL")
 def test_connections_in_all(both_sides):
     def fill(count):
-        seats = Seats()
+        seats = ConnectionLimits()
         for number in range(count):
             seats.take(number, user(f"u{number}"))
 
@@ -103,11 +103,11 @@ def test_history(world, both_sides):
 @pytest.mark.limit("Rows of ``get_usage``", "queue_manager.history.usage.MAX_ROWS")
 def test_usage(world, both_sides, most):
     def by_node(count):
-        books, end = books_of(world), Event(9, "exiting", "")
+        db, end = books_of(world), Event(9, "exiting", "")
         run = Run(tuple(f"n{number}" for number in range(count)), placed=1, started=2)
         fields = {"state": JobState.DONE, "events": (end,), "ending": end, "runs": 1, "run": run}
         job = Job(id=1, user="ann", nodes=count, walltime_s=9, command="x", outputdir="/", **fields)
-        finish(world.clock, books.write(lambda: books.history.put(1, job)))
+        finish(world.clock, db.write(lambda: db.history.put(1, job)))
         return world.queue_manager.get_usage(0, 99, ["node"])
 
     assert len(both_sides(by_node, "limit of 50,000 rows")[:-1]) == most

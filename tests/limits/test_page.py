@@ -42,7 +42,7 @@ NOT_LISTED = {
 
 @pytest.fixture(scope="module")
 def marks():
-    texts = (path.read_text() for path in ROOT.glob("tests/*/test_*.py"))
+    texts = (path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
     calls = (
         call for text in texts for call in re.findall(r'mark\.limit\((\s*"[^()]*")[,\s]*\)', text)
     )

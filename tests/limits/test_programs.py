@@ -33,7 +33,7 @@ def test_a_labs_nodes(both_sides):
 @pytest.mark.limit("Virtual machines in a lab", "lab.layout.MAX_GUESTS")
 def test_a_labs_guests(both_sides):
     both_sides(
-        lambda count: generate_config._rewired(None, generate_config.Wishes(count, vm=True)),
+        lambda count: generate_config._rewired(None, generate_config.LabOptions(count, vm=True)),
         "at most 16",
     )
 

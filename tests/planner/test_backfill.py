@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from cobaltlike.planner.backfill import Rules, Tier, plan
 from cobaltlike.planner.equivalence import equivalence_classes
 from cobaltlike.planner.placement import Layout, Request, by_loss, lowest
-from cobaltlike.planner.prefilter import Order
+from cobaltlike.planner.prefilter import SortedJobs
 from cobaltlike.planner.timeline import Span, Timeline
 
 ALL = 0b1111
@@ -20,7 +20,7 @@ def same(request):
 
 def tier(requests, by_age):
     dues = dict(by_age)
-    return Tier(Order(requests), Order(list(dues)), dues.get)
+    return Tier(SortedJobs(requests), SortedJobs(list(dues)), dues.get)
 
 
 def starts(free, releases, requests, rules=None, layout=None, by_age=()):

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from cobaltlike.config.settings import Policy, Pool, Rebuild, SchedulerSettings, SystemSettings
 from cobaltlike.model.images import ImageRecord
 from cobaltlike.model.jobs import JobState, JobSummary, PastRun, Queue, Usage
-from cobaltlike.model.nodes import Claim, Node, Phase
+from cobaltlike.model.nodes import Allocation, Node, Phase
 from cobaltlike.planner import prefilter
 from cobaltlike.planner.backfill import plan
 from cobaltlike.planner.costs import Costs
@@ -14,7 +14,7 @@ from cobaltlike.planner.machine import Machine
 from cobaltlike.planner.priority import Ranking
 from cobaltlike.planner.requests import Fitter
 from cobaltlike.planner.timeline import Span, Timeline
-from cobaltlike.planner.usage_history import Experience
+from cobaltlike.planner.usage_history import UsageHistory
 from cobaltlike.scheduler.limits import Limits
 
 NOW = 1000
@@ -26,14 +26,16 @@ COSTS = Costs(
 
 def a_node(pick, number):
     busy = pick.random() < 0.6
-    claim = Claim(str(pick.randrange(4)), NOW + 50 * pick.randint(1, 6), group=1, started=True)
+    allocation = Allocation(
+        str(pick.randrange(4)), NOW + 50 * pick.randint(1, 6), group=1, started=True
+    )
     return Node(
         f"n{number}",
         {"gpu": number % 4 == 0},
         functional=True,
         scheduled=pick.random() < 0.95,
         phase=Phase.READY if busy else pick.choice([Phase.WARM, Phase.OFF]),
-        claim=claim if busy else None,
+        allocation=allocation if busy else None,
         image=pick.choice(["a", "b", None]),
     )
 
@@ -57,7 +59,7 @@ def planned(seed, sifting):
     queues = {"default": Queue("default"), "capped": Queue("capped", **{cap: pick.randint(1, 9)})}
     usage = {"user x": Usage(NOW, 9, (PastRun(30, 100, 2),)), "all": Usage(NOW, 9, (), 2600, 0)}
     ranking = Ranking(
-        SchedulerSettings(pick.choice([*Policy, *[Policy.DEFAULT] * 3])), Experience(usage, 99)
+        SchedulerSettings(pick.choice([*Policy, *[Policy.DEFAULT] * 3])), UsageHistory(usage, 99)
     )
     timeline = Timeline(NOW, fitter.machine.free, fitter.releases())
     timeline.take(Span(NOW + pick.randint(10, 200), NOW + 400, pick.getrandbits(24)))

@@ -10,7 +10,7 @@ from support.allocators.htcondor import CLOSED_PORT, COLLECTOR_PORT, MACHINES, S
 from support.lab import eventually
 
 from cobaltlike.config.reader import SettingsError, parse
-from cobaltlike.providers import Refused, Site, Standing, Unreachable, Wish
+from cobaltlike.providers import LeaseRequest, LeaseStatus, Refused, Site, Unreachable
 from cobaltlike.providers.htcondor import HtCondor
 
 pytestmark = [pytest.mark.xdist_group(__name__), pytest.mark.timeout(600)]
@@ -21,7 +21,7 @@ _serials = itertools.count()
 
 def wish(nodes=1, attrs=None, prefix="ours-"):
     name = '$(x) "\\ $ENV(HOME)'
-    return Wish(f"{prefix}{next(_serials)}", "ann", nodes, 1, name=name, attrs=attrs or {})
+    return LeaseRequest(f"{prefix}{next(_serials)}", "ann", nodes, 1, name=name, attrs=attrs or {})
 
 
 def reaches(provider, handle, standing):
@@ -111,7 +111,7 @@ def test_named_machines_are_held_whole_through_a_remote_schedd(pool, connect):
         partly = "1 of 2 machines held; waiting for node1.test"
         eventually(lambda: condor.poll(handle).reason == partly)
         assert len(pool.listing()) == 2
-    status = reaches(condor, handle, Standing.ACTIVE)
+    status = reaches(condor, handle, LeaseStatus.ACTIVE)
     assert status.hosts == ("node2.test", "node1.test")
     assert pool.namespace.run("getent", "hosts", "node2.test").stdout.startswith("127.0.0.12")
     assert pool.condor("q", "-af", "CpusProvisioned", "MemoryProvisioned") == "4 4000\n" * 2
@@ -130,7 +130,7 @@ def test_named_machines_are_held_whole_through_a_remote_schedd(pool, connect):
 def test_a_lease_outlasts_an_outage_and_ends_with_one_eviction(pool, connect):
     condor, hasty = connect(), connect(timeout_s=0.5)
     handle = condor.request(wish(**pool.possible))
-    active = reaches(condor, handle, Standing.ACTIVE)
+    active = reaches(condor, handle, LeaseStatus.ACTIVE)
     assert set(active.hosts) == set(MACHINES)
     pool.signal("schedd", "STOP")
     try:
@@ -144,7 +144,7 @@ def test_a_lease_outlasts_an_outage_and_ends_with_one_eviction(pool, connect):
                 call(handle)
     assert condor.poll(handle) == active
     pool.condor("vacate", "-fast", "node1.test")
-    gone = reaches(condor, handle, Standing.GONE)
+    gone = reaches(condor, handle, LeaseStatus.GONE)
     assert gone.reason.startswith("the placeholder on node1.test was evicted")
     assert pool.listing() == []
     eventually(lambda: not pool.condor("q", "-af", "ProcId"))
@@ -156,7 +156,7 @@ def test_a_lease_outlasts_an_outage_and_ends_with_one_eviction(pool, connect):
 def test_a_lease_outlasts_a_crash_of_the_schedd_and_is_renewed_and_released_after_it(pool, connect):
     condor = connect(keepalive_s=40)
     handle = condor.request(asked := wish(**pool.possible))
-    active = reaches(condor, handle, Standing.ACTIVE)
+    active = reaches(condor, handle, LeaseStatus.ACTIVE)
     condor.renew(handle)
     unless_renewed = time.time() + 41
     with pool.schedd_crashed(), pytest.raises(Unreachable, match="the schedd: "):
@@ -184,11 +184,11 @@ def test_polling_does_not_renew_and_renewing_does(connect):
 
     def expired():
         condor.renew(renewed)
-        return condor.poll(polled).standing is Standing.GONE
+        return condor.poll(polled).standing is LeaseStatus.GONE
 
     eventually(expired)
     assert condor.poll(polled).reason == "the placeholders were not renewed in time"
-    assert condor.poll(renewed).standing is not Standing.GONE
+    assert condor.poll(renewed).standing is not LeaseStatus.GONE
 
 
 @real
@@ -237,7 +237,7 @@ def test_what_the_pool_can_never_give_is_refused(pool, connect):
     with pytest.raises(Refused, match="only 2 machines that can be held whole, not 3"):
         condor.request(wish(3))
     with pytest.raises(Refused, match="refuses the placeholders: not in this pool"):
-        condor.request(Wish("ours-unwelcome", "ann", 1, 60))
+        condor.request(LeaseRequest("ours-unwelcome", "ann", 1, 60))
     assert pool.listing() == []
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from cobaltlike.config.reader import SettingsError, parse
-from cobaltlike.providers import Refused, Site, Unreachable, Wish, oar
+from cobaltlike.providers import LeaseRequest, Refused, Site, Unreachable, oar
 from cobaltlike.providers.oar import Oar, submission
 
 
@@ -15,7 +15,7 @@ def settings(text=""):
 
 
 def wish(**attrs):
-    return Wish("site-7", "ann", 3, 90000.5, attrs=attrs)
+    return LeaseRequest("site-7", "ann", 3, 90000.5, attrs=attrs)
 
 
 def test_the_command_line():

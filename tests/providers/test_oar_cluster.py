@@ -7,7 +7,7 @@ from support.allocators import Worker
 from support.allocators.oar import OarCluster
 from support.lab import eventually
 
-from cobaltlike.providers import Refused, Site, Standing, Unreachable, Wish
+from cobaltlike.providers import LeaseRequest, LeaseStatus, Refused, Site, Unreachable
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("oar"), pytest.mark.timeout(900)]
 
@@ -41,7 +41,7 @@ def start_worker(cluster):
 
 
 def wish(nodes=1, walltime_s=300, tag="t-1", name=None, **attrs):
-    return Wish(tag, "ann", nodes, walltime_s, name=name, attrs=attrs)
+    return LeaseRequest(tag, "ann", nodes, walltime_s, name=name, attrs=attrs)
 
 
 def reaches(worker, handle, standing):
@@ -60,7 +60,7 @@ def test_a_lease_through_a_front_end(cluster, start_worker):
         **FRONTEND, resources=resources, options=options, types=["timesharing=*,*"]
     )
     handle = worker.request(wish(name="a b;$(c)'", cluster="blue"))
-    status = reaches(worker, handle, Standing.ACTIVE)
+    status = reaches(worker, handle, LeaseStatus.ACTIVE)
     assert (status.hosts, status.env) == (("node4",), {"OAR_JOB_ID": handle})
     cluster.namespace.run("ssh", "node4", "true", user=cluster.user)
     (job,) = cluster.listing()
@@ -75,7 +75,7 @@ def test_a_lease_through_a_front_end(cluster, start_worker):
 
     worker.release(handle)
     worker.release(handle)
-    assert "User nobody requested to frag" in reaches(worker, handle, Standing.GONE).reason
+    assert "User nobody requested to frag" in reaches(worker, handle, LeaseStatus.GONE).reason
     assert worker.find_ours() == {}
 
 
@@ -86,17 +86,17 @@ def test_a_job_that_oarsub_stored_before_it_failed_is_ours(cluster, start_worker
         assert worker.request(wish()) == handle
     assert worker.find_ours() == {handle: "t-1"}
     assert stranger.find_ours() == {}
-    assert stranger.poll(handle).standing is Standing.GONE
+    assert stranger.poll(handle).standing is LeaseStatus.GONE
     stranger.release(handle)
-    assert reaches(worker, handle, Standing.ACTIVE).hosts == ("node1", "node2")
+    assert reaches(worker, handle, LeaseStatus.ACTIVE).hosts == ("node1", "node2")
 
     with cluster.outage():
         for call in (worker.poll, worker.release, lambda _: worker.request(wish(tag="t-2"))):
             with pytest.raises(Unreachable, match="oarstat failed"):
                 call(handle)
-    assert worker.poll(handle).standing is Standing.ACTIVE
+    assert worker.poll(handle).standing is LeaseStatus.ACTIVE
     cluster.revoke()
-    assert "User root requested to frag" in reaches(worker, handle, Standing.GONE).reason
+    assert "User root requested to frag" in reaches(worker, handle, LeaseStatus.GONE).reason
 
 
 def test_a_waiting_job_says_when_it_is_due(cluster, start_worker):
@@ -108,23 +108,23 @@ def test_a_waiting_job_says_when_it_is_due(cluster, start_worker):
         with pytest.raises(Refused, match="only a running job"):
             worker.extend(handle, 600)
         worker.release(handle)
-        reaches(worker, handle, Standing.GONE)
+        reaches(worker, handle, LeaseStatus.GONE)
 
 
 @pytest.mark.slow
 def test_the_walltime_ends_a_lease_that_nobody_releases(start_worker):
     worker = start_worker(margin_s=0)
     handle = worker.request(wish(walltime_s=5))
-    assert "(Elapsed) (WALLTIME)" in reaches(worker, handle, Standing.GONE).reason
+    assert "(Elapsed) (WALLTIME)" in reaches(worker, handle, LeaseStatus.GONE).reason
 
 
 @pytest.mark.slow
 def test_a_best_effort_lease_gives_way(cluster, start_worker):
     worker = start_worker(optional_types=["besteffort"])
     handle = worker.request(wish(types="besteffort"))
-    reaches(worker, handle, Standing.ACTIVE)
+    reaches(worker, handle, LeaseStatus.ACTIVE)
     with cluster.crowded():
-        assert "BESTEFFORT_KILL" in reaches(worker, handle, Standing.GONE).reason
+        assert "BESTEFFORT_KILL" in reaches(worker, handle, LeaseStatus.GONE).reason
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pytest
 from support.lab import eventually
 
 from cobaltlike.config.reader import parse
-from cobaltlike.providers import Refused, Site, Standing, Unreachable, Wish
+from cobaltlike.providers import LeaseRequest, LeaseStatus, Refused, Site, Unreachable
 from cobaltlike.providers.pilot import Pilot, provider, scripts
 from cobaltlike.providers.pilot.line import MAX_BYTES, address
 from cobaltlike.providers.pilot.request import order_of
@@ -21,7 +21,7 @@ from cobaltlike.providers.pilot.staging import stage
 
 
 def wish(nodes=1, project=None, **attrs):
-    return Wish("site-7", "ann", nodes, 61, "/work", "my job", project, attrs)
+    return LeaseRequest("site-7", "ann", nodes, 61, "/work", "my job", project, attrs)
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def ask_holder(answer, uid=None):
 
 def test_a_holder_chooses_neither_a_command_nor_more_nodes():
     status = ask_holder(b'{"state": "", "hosts": ["a", "b", "c"], "through": ["evil"]}\n')
-    assert (status.standing, status.hosts) == (Standing.ACTIVE, ("a", "b"))
+    assert (status.standing, status.hosts) == (LeaseStatus.ACTIVE, ("a", "b"))
     assert "evil" not in status.through
     assert ask_holder(b'{"state": "\\u001b[2J", "hosts": []}\n').reason == r"\x1b[2J"
 

@@ -14,7 +14,7 @@ from support.allocators import Worker
 from support.allocators.pilot import PilotSite
 from support.lab import eventually
 
-from cobaltlike.providers import Refused, Site, Standing, Unreachable, Wish
+from cobaltlike.providers import LeaseRequest, LeaseStatus, Refused, Site, Unreachable
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("pilot"), pytest.mark.timeout(900)]
 
@@ -61,7 +61,7 @@ def start_worker(site):
     for worker in workers:
         for handle in worker.find_ours():
             worker.release(handle)
-            reaches(worker, handle, Standing.GONE)
+            reaches(worker, handle, LeaseStatus.GONE)
         worker.close()
     assert site.listing() == []
     assert os.listdir(site.root / "run/spool") == []
@@ -75,7 +75,7 @@ def work(site, request):
 
 
 def wish(cwd="/", tag="t-1", user=OWNER, **attrs):
-    return Wish(tag, user, 1, 630, str(cwd), attrs=attrs)
+    return LeaseRequest(tag, user, 1, 630, str(cwd), attrs=attrs)
 
 
 def reaches(worker, handle, standing):
@@ -83,7 +83,7 @@ def reaches(worker, handle, standing):
         time.sleep(0.2)
         with suppress(Unreachable):
             status = worker.poll(handle)
-            assert status.standing in (standing, Standing.PENDING, Standing.ACTIVE), status
+            assert status.standing in (standing, LeaseStatus.PENDING, LeaseStatus.ACTIVE), status
             return status if status.standing is standing else None
 
     return eventually(reached, 600)
@@ -117,7 +117,7 @@ def test_a_job_runs_as_a_task_with_its_data_and_services(site, start_worker, wor
     attrs = {"stage_in": "in put > data", "stage_out": "result > out/$x", "services": service}
     worker = start_worker()
     handle = worker.request(wish(work, cpus="3", gpus="1", memory="100", **attrs))
-    assert reaches(worker, handle, Standing.ACTIVE).hosts == ("localhost",)
+    assert reaches(worker, handle, LeaseStatus.ACTIVE).hosts == ("localhost",)
 
     worker = start_worker()  # It carries on from the tag alone.
     assert worker.find_ours() == {handle: "t-1"}
@@ -159,7 +159,7 @@ def test_a_job_runs_as_a_task_with_its_data_and_services(site, start_worker, wor
     with pytest.raises(Refused, match="cannot be extended, and this one has 11m in all"):
         worker.extend(handle, 661)
     worker.release(handle)
-    assert reaches(worker, handle, Standing.GONE).reason == "the pilot was released"
+    assert reaches(worker, handle, LeaseStatus.GONE).reason == "the pilot was released"
     assert not [*site.root.glob(f"{OWNER}/**/{status.through[-1]}")]
     assert site.calls_outwards() == []
 
@@ -168,11 +168,11 @@ def test_a_job_runs_as_a_task_with_its_data_and_services(site, start_worker, wor
 def test_a_killed_pilot_gives_up_its_outputs_and_its_reason(site, start_worker, work):
     worker = start_worker()
     handle = worker.request(wish(work, "t-killed", stage_out="part"))
-    status = reaches(worker, handle, Standing.ACTIVE)
+    status = reaches(worker, handle, LeaseStatus.ACTIVE)
     job = start_job(site, status, work, 'echo half >"$RP_PILOT_SANDBOX/part"; echo on; sleep 600')
     assert job.stdout.readline() == "on\n"
     site.revoke()
-    gone = reaches(worker, handle, Standing.GONE)
+    gone = reaches(worker, handle, LeaseStatus.GONE)
     assert gone.reason.startswith("the pilot is FAILED")
     assert not gone.final
     assert (work / "part").read_text() == "half\n"
@@ -186,11 +186,11 @@ def test_a_killed_pilot_gives_up_its_outputs_and_its_reason(site, start_worker, 
 def test_profiles_are_fetched_and_a_missing_output_keeps_the_sandbox(site, start_worker, work):
     worker = start_worker()
     handle = worker.request(wish(work, "t-profiled", profile="true", stage_out="forgotten"))
-    job = start_job(site, reaches(worker, handle, Standing.ACTIVE), work, "true")
+    job = start_job(site, reaches(worker, handle, LeaseStatus.ACTIVE), work, "true")
     assert job.wait() == 1
     assert "cannot stage out forgotten: No such file or directory" in job.stderr.read()
     worker.release(handle)
-    reaches(worker, handle, Standing.GONE)
+    reaches(worker, handle, LeaseStatus.GONE)
     (profiles,) = work.glob("t-profiled.*.profiles")
     assert "exec_start" in (profiles / "pilot.0000/task.000000/task.000000.prof").read_text()
     assert (profiles / "pmgr.0000.prof").stat().st_size
@@ -201,7 +201,7 @@ def test_profiles_are_fetched_and_a_missing_output_keeps_the_sandbox(site, start
 def test_a_service_that_fails_ends_the_pilot_for_good(start_worker, work):
     worker = start_worker()
     handle = worker.request(wish(work, "t-served", services="./missing --flag"))
-    gone = reaches(worker, handle, Standing.GONE)
+    gone = reaches(worker, handle, LeaseStatus.GONE)
     assert gone.reason.startswith("the service ./missing exited with status 127; see ")
     assert gone.final
 
@@ -225,7 +225,7 @@ def test_an_agent_that_fails_gives_its_reason(start_worker, work):
     site = {"resource": "campus.small", "resource_file": file, "cpus_per_node": 9999}
     worker = start_worker(**site, sandbox="$HOME/scratch")
     handle = worker.request(wish(tag="t-large"))
-    reason = reaches(worker, handle, Standing.GONE).reason
+    reason = reaches(worker, handle, LeaseStatus.GONE).reason
     assert reason.startswith("the pilot is FAILED: RuntimeError: insufficient cores found")
     assert [*work.parent.glob(f"{OWNER}/scratch/radical.pilot.sandbox/t-large.*")]
 
@@ -237,7 +237,7 @@ def test_a_queued_pilot_is_cancelled(site, start_worker):
         handle = worker.request(wish(tag="t-queued"))
         eventually(lambda: time.sleep(0.2) or "queued" in worker.poll(handle).reason, 600)
         worker.release(handle)
-        assert reaches(worker, handle, Standing.GONE).reason == "the pilot was released"
+        assert reaches(worker, handle, LeaseStatus.GONE).reason == "the pilot was released"
         assert site.listing() == []
 
 
@@ -247,7 +247,7 @@ def test_a_pilot_ends_when_renewals_stop(site, start_worker):
         handle = worker.request(wish())
         hasty.renew(renewed := worker.request(wish(tag="t-2")))
         for lapsed in (renewed, hasty.request(wish(tag="t-3"))):
-            gone = reaches(worker, lapsed, Standing.GONE)
+            gone = reaches(worker, lapsed, LeaseStatus.GONE)
             assert gone.reason == "the pilot was not renewed in time"
         worker.renew(renewed)
         assert worker.request(wish()) == handle
@@ -255,7 +255,7 @@ def test_a_pilot_ends_when_renewals_stop(site, start_worker):
         assert start_worker(prefix="other-").find_ours() == {}
         assert site.listing() == ["t-1"]
         site.revoke()
-        assert "SIGTERM" in reaches(worker, handle, Standing.GONE).reason
+        assert "SIGTERM" in reaches(worker, handle, LeaseStatus.GONE).reason
 
 
 @pytest.mark.parametrize(
@@ -273,7 +273,7 @@ def test_a_pilot_ends_when_renewals_stop(site, start_worker):
 def test_what_can_never_be_met_is_final(start_worker, settings, changes, reason):
     worker = start_worker(**settings)
     handle = worker.request(wish(**changes))
-    gone = reaches(worker, handle, Standing.GONE)
+    gone = reaches(worker, handle, LeaseStatus.GONE)
     assert reason in gone.reason
     assert gone.final
     assert worker.poll(handle) == gone

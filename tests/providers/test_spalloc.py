@@ -7,7 +7,7 @@ from support.allocators.spalloc import BOARDS, SpallocServer
 from support.lab import eventually
 
 from cobaltlike.config.reader import SettingsError, parse
-from cobaltlike.providers import Refused, Site, Standing, Unreachable, Wish
+from cobaltlike.providers import LeaseRequest, LeaseStatus, Refused, Site, Unreachable
 from cobaltlike.providers.spalloc import Spalloc, boards_for
 
 pytestmark = [pytest.mark.xdist_group(__name__), pytest.mark.timeout(600)]
@@ -17,7 +17,7 @@ _serials = itertools.count()
 
 
 def wish(nodes=1, attrs=None, prefix="ours-"):
-    return Wish(f"{prefix}{next(_serials)}", "ann", nodes, 60, attrs=attrs or {})
+    return LeaseRequest(f"{prefix}{next(_serials)}", "ann", nodes, 60, attrs=attrs or {})
 
 
 def reaches(provider, handle, standing):
@@ -96,7 +96,7 @@ def test_the_example_shows_the_defaults(pytestconfig):
 def test_the_job_learns_its_boards(server, connect):
     spalloc = connect(machine="bench", owner="the lab")
     handle = spalloc.request(asked := wish(attrs={"chips": "48"}))
-    status = reaches(spalloc, handle, Standing.ACTIVE)
+    status = reaches(spalloc, handle, LeaseStatus.ACTIVE)
     (job,) = server.listing()
     assert (job["owner"], job["args"]) == (f"the lab {asked.tag}", [2])
     assert len(status.hosts) == 3  # The server deals in triads.
@@ -129,21 +129,21 @@ def test_boards_without_power_are_not_granted(connect):
     assert spalloc.control(handle, "power", ["off"]) == {"power": "off"}
     assert spalloc.poll(handle).reason == "somebody has switched the boards off"
     spalloc.control(handle, "power", ["on"])
-    reaches(spalloc, handle, Standing.ACTIVE)
+    reaches(spalloc, handle, LeaseStatus.ACTIVE)
 
 
 @real
 def test_power_is_read_and_switched_and_chips_are_found(server, connect):
     spalloc = connect()
     handle = spalloc.request(wish(**server.possible))
-    active = reaches(spalloc, handle, Standing.ACTIVE)
+    active = reaches(spalloc, handle, LeaseStatus.ACTIVE)
     assert spalloc.control(handle, "power", []) == {"power": "on"}
     for word in ("off", "on"):
         assert spalloc.control(handle, "power", [word]) == {"power": word}
         assert server.listing()[0]["power"] is (word == "on")
         assert connect().poll(handle) == active
     for one in [handle, *(spalloc.request(wish()) for _ in range(BOARDS - 1))]:
-        (host,) = reaches(spalloc, one, Standing.ACTIVE).hosts
+        (host,) = reaches(spalloc, one, LeaseStatus.ACTIVE).hosts
         place = {"machine": "bench", "cabinet": 1, "frame": 2, "board": int(host[-1]) - 1}
         for chip in (["0", "0"], ["4", "3"], ["7", "7"]):
             assert spalloc.control(one, "where", chip) == place
@@ -166,11 +166,11 @@ def test_polling_does_not_renew_and_renewing_does(connect):
     def expired():
         spalloc.renew(renewed)
         spalloc.find_ours()
-        return spalloc.poll(polled).standing is Standing.GONE
+        return spalloc.poll(polled).standing is LeaseStatus.GONE
 
     eventually(expired)
     assert spalloc.poll(polled).reason == "Job timed out."
-    assert spalloc.poll(renewed).standing is Standing.ACTIVE
+    assert spalloc.poll(renewed).standing is LeaseStatus.ACTIVE
 
 
 @real
@@ -182,7 +182,7 @@ def test_a_request_waits_for_boards_and_can_be_revoked(server, connect):
         assert len(server.listing()) == 1
         with pytest.raises(Refused, match="no boards yet"):
             spalloc.control(handle, "power", ["on"])
-    reaches(spalloc, handle, Standing.ACTIVE)
+    reaches(spalloc, handle, LeaseStatus.ACTIVE)
     server.revoke()
     status = spalloc.poll(handle)
     assert (status.standing, status.reason, status.final) == ("gone", "revoked by the admin", False)
@@ -196,7 +196,7 @@ def test_what_no_machine_can_give_is_final(server, connect):
         (connect(machine="other"), wish()),
     ]:
         status = spalloc.poll(spalloc.request(asked))
-        assert (status.standing, status.final) == (Standing.GONE, True)
+        assert (status.standing, status.final) == (LeaseStatus.GONE, True)
         assert status.reason == "No suitable machines available."
 
 
@@ -204,7 +204,7 @@ def test_what_no_machine_can_give_is_final(server, connect):
 def test_a_server_that_is_down_or_stalled_is_unreachable(server, connect):
     spalloc, hasty = connect(), connect(timeout_s=0.5)
     handle = spalloc.request(asked := wish())
-    active = reaches(spalloc, handle, Standing.ACTIVE)
+    active = reaches(spalloc, handle, LeaseStatus.ACTIVE)
     with server.outage(), pytest.raises(Unreachable, match="22245: Connection refused"):
         spalloc.poll(handle)
     server.signal("STOP")
@@ -223,7 +223,7 @@ def test_a_strangers_job_under_our_old_id_is_left_alone(server, connect):
     with server.outage(forget=True):
         pass
     handle = spalloc.request(wish())
-    reaches(spalloc, handle, Standing.ACTIVE)
+    reaches(spalloc, handle, LeaseStatus.ACTIVE)
     with server.outage(forget=True):
         pass
     theirs = spalloc.request(wish(prefix="theirs-"))

@@ -13,8 +13,8 @@ from cobaltlike.faults import Fault
 from cobaltlike.providers import Refused, Site, Unreachable
 from cobaltlike.system.leases import providers as lessors
 from cobaltlike.system.leases import worker_client
-from cobaltlike.system.leases.providers import Lessor
-from cobaltlike.system.leases.worker_client import ProviderLink
+from cobaltlike.system.leases.providers import ConfiguredProvider
+from cobaltlike.system.leases.worker_client import WorkerClient
 from cobaltlike.timing.waiting import within
 
 
@@ -22,7 +22,7 @@ from cobaltlike.timing.waiting import within
 def poll(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
     runner, kind = Runner(), type("Wayward", (), {"__module__": "wayward"})
-    link, site = ProviderLink(runner.reactor, "far", kind, {}), Site("x-", 60, str(tmp_path), "")
+    link, site = WorkerClient(runner.reactor, "far", kind, {}), Site("x-", 60, str(tmp_path), "")
 
     def poll(handle="pid", within_s=600):
         return runner.run(within(runner.reactor, within_s, link.call(site, "poll", handle)))
@@ -69,7 +69,7 @@ def test_a_call_that_is_given_up_does_not_hold_up_the_next(poll):
 
 def providers(text):
     sections = parse_settings(text, Path("site.yaml")).system.providers
-    return [Lessor.of(name, section, None) for name, section in sections.items()]
+    return [ConfiguredProvider.of(name, section, None) for name, section in sections.items()]
 
 
 @pytest.mark.parametrize("driver", ["spalloc", "htcondor", "oar", "pilot"])

@@ -173,7 +173,7 @@ def test_daemons_may_die_between_any_two_steps(make_world, seed):
     ]
     jobids = [job["jobid"] for job in world.queue_manager.add_jobs(specs)]
     kills = 0
-    while world.lives["queue-manager"].component._books.jobs:
+    while world.lives["queue-manager"].component._db.jobs:
         if one_timer(world.clock) and dice.random() < 0.05:
             world.kill(name := dice.choice(DAEMONS))
             world.start(name, settle=False)

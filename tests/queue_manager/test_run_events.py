@@ -9,7 +9,7 @@ from cobaltlike.model.lifecycle import Event
 from cobaltlike.model.process_groups import GROUP_LIFECYCLE, Cause, GroupState
 from cobaltlike.queue_manager.run_status import informed
 from cobaltlike.queue_manager.state import Job, Run
-from cobaltlike.system.state import Group
+from cobaltlike.system.state import ProcessGroup
 
 
 def may_follow(old, new):
@@ -50,7 +50,7 @@ def test_a_job_follows_its_group_to_the_end(steps, cause, kind, mode, requeues, 
     job = Job(id=1, nodes=1, command="x", outputdir="/", requeues=requeues, **asks)
     job = job.moved(JobState.STARTING, 0, "placed", run=run)
     asks["events"] = (Event(0, "building", "preparing"),)
-    group = Group(id=1, task="1", executable="x", grace_s=1, **asks)
+    group = ProcessGroup(id=1, task="1", executable="x", grace_s=1, **asks)
     for time, (phase, is_heard, is_deleted) in enumerate(steps, start=1):
         is_over = phase is GroupState.TERMINATED
         if kind == "own" or phase not in (GroupState.BUILDING, GroupState.TERMINATED):

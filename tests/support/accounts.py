@@ -45,10 +45,10 @@ def configure(world, section, **changes):
 
 
 def books_of(world):
-    return world.lives["queue-manager"].component._books
+    return world.lives["queue-manager"].component._db
 
 
 def amend(world, table, key, **changes):
-    books = books_of(world)
-    shelf = getattr(books, table)
-    finish(world.clock, books.write(lambda: shelf.put(key, replace(shelf[key], **changes))))
+    db = books_of(world)
+    shelf = getattr(db, table)
+    finish(world.clock, db.write(lambda: shelf.put(key, replace(shelf[key], **changes))))

@@ -8,7 +8,7 @@ import txaio
 from msgspec.structs import replace
 
 from cobaltlike.config.settings import MailSettings
-from cobaltlike.providers import Wish
+from cobaltlike.providers import LeaseRequest
 from cobaltlike.queue_manager.mail import outbox
 from support.fakes import FakeClock
 from support.world import ADMIN, DAEMONS, World
@@ -75,7 +75,7 @@ class BusyWorld(World):
         self.rack.macs, self.rack.up = dict(outside["macs"]), set(outside["up"])
         self.rack.on = dict.fromkeys(outside["on"])
         for handle, lease in outside["leases"].items():
-            wish = msgspec.convert(lease["wish"], Wish)
+            wish = msgspec.convert(lease["wish"], LeaseRequest)
             self.allocator.leases[handle] = SimpleNamespace(**lease | {"wish": wish})
         self.allocator._numbers = iter(range(100, 10**6))
         for name, report in reports.items():

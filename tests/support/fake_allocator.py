@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import msgspec
 from twisted.internet.defer import DeferredLock
 
-from cobaltlike.providers import Refused, Standing, Status, Unreachable
+from cobaltlike.providers import LeaseReport, LeaseStatus, Refused, Unreachable
 from cobaltlike.timing.waiting import sleep
 
 
@@ -67,13 +67,13 @@ class FakeAllocator:
 
     def _poll(self, handle):
         if handle not in self.listing():
-            return Status(Standing.GONE, self.ended.get(handle, "unknown"))
+            return LeaseReport(LeaseStatus.GONE, self.ended.get(handle, "unknown"))
         lease = self.leases[handle]
         lease.active |= not self.crowded and self.clock.monotonic() >= lease.asked + self.delay_s
         if not lease.active:
-            return Status(Standing.PENDING, "the pool is busy")
+            return LeaseReport(LeaseStatus.PENDING, "the pool is busy")
         hosts = self.hosts or [f"{handle}-{n}" for n in range(1, lease.wish.nodes + 1)]
-        return Status(Standing.ACTIVE, hosts=tuple(hosts), env={"HANDLE": handle})
+        return LeaseReport(LeaseStatus.ACTIVE, hosts=tuple(hosts), env={"HANDLE": handle})
 
     def _renew(self, handle):
         if handle in self.listing():

@@ -26,7 +26,7 @@ from cobaltlike.config.settings import load_settings
 from cobaltlike.drivers.power.pacing import Pacing
 from cobaltlike.drivers.registry import find_driver
 from cobaltlike.forker import processes, spool
-from cobaltlike.forker.task import Report
+from cobaltlike.forker.task import ForkerReport
 from cobaltlike.locator import tokens
 from cobaltlike.system.leases.providers import Terms
 from support.busy import ALL_DAEMONS, BusyWorld
@@ -163,7 +163,7 @@ def _write_spool(world, folder, patch):
     folder.mkdir()
     for task in world.forker.started:
         if report := world.forker.reports.get(task.name):
-            os.close((slot := spool.Slot(folder, task.name)).create())
+            os.close((slot := spool.SpoolEntry(folder, task.name)).create())
             Path(slot.nodefile).write_text("".join(f"{node}\n" for node in task.nodes))
             (then := FakeClock()).advance(report["started"])
             patch.setattr(
@@ -177,7 +177,7 @@ def _write_spool(world, folder, patch):
                     "reason": "exited with status 7",
                     "ran_s": now - report["started"],
                 }
-                slot.finish(Report(report["started"], now, **ending))
+                slot.finish(ForkerReport(report["started"], now, **ending))
             Path(slot.folder, "control").unlink()
 
 

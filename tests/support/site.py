@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from cobaltlike.config.network import DAEMONS
-from cobaltlike.lab.generate_config import Wishes, furnish
+from cobaltlike.lab.generate_config import LabOptions, generate_config
 from cobaltlike.lab.layout import Folder
 from support.lab import PROGRAMS, eventually
 from support.namespace import Namespace
@@ -25,8 +25,8 @@ class Site:
     def start(self, nodes):
         self._wire()
         patience = [f"system.pools.default.{k}=60" for k in ("build_timeout", "boot_timeout")]
-        wishes = Wishes(nodes, 0.05, "never", ["network=", *patience])
-        wiring, _ = furnish(head := Folder(self.root / "system"), wishes)
+        wishes = LabOptions(nodes, 0.05, "never", ["network=", *patience])
+        wiring, _ = generate_config(head := Folder(self.root / "system"), wishes)
         head.settings.write_text(head.settings.read_text().replace("network: null\n", ""))
         hosts = [f"--host={name}={ADDRESSES[name]}" for name in DAEMONS]
         self._hosts["system"].run(PROGRAMS / "cobaltlike", "init", head.path, *hosts)

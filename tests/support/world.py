@@ -16,19 +16,19 @@ from cobaltlike.config.network import Network
 from cobaltlike.config.settings import parse_settings
 from cobaltlike.drivers.boot.pxelinux import Pxelinux
 from cobaltlike.drivers.launch.local import LocalLauncher
-from cobaltlike.drivers.power.manager import Switchboard
+from cobaltlike.drivers.power.manager import PowerManager
 from cobaltlike.drivers.power.pacing import Pacing
 from cobaltlike.faults import Unavailable
 from cobaltlike.locator import state as locator_books
 from cobaltlike.locator.api import Locator
-from cobaltlike.queue_manager import state as job_books
+from cobaltlike.queue_manager import migrations as job_format
 from cobaltlike.queue_manager.api import QueueManager
 from cobaltlike.scheduler import state as scheduler_books
 from cobaltlike.scheduler.api import Scheduler
-from cobaltlike.system import state as node_books
+from cobaltlike.system import migrations as system_format
 from cobaltlike.system.api import System
-from cobaltlike.system.drivers import BootFiles, Hardware
-from cobaltlike.system.leases.providers import Lessor, Terms
+from cobaltlike.system.drivers import BootFiles, Drivers
+from cobaltlike.system.leases.providers import ConfiguredProvider, Terms
 from cobaltlike.system.nodes.site_scripts import SiteScripts
 from support.fake_allocator import FakeAllocator
 from support.fakes import FakeForker, FakeRack, FakeScripts, InlineWorker, finish, run_clock
@@ -132,10 +132,10 @@ class World:
 
         if name == "system":
             parts = self.settings, self._hardware(life), self.forker, peer("queue-manager")
-            life.component = System(life, store(node_books.MIGRATIONS), *parts)
+            life.component = System(life, store(system_format.MIGRATIONS), *parts)
         elif name == "queue-manager":
             parts = self.settings, peer("system"), peer("scheduler")
-            life.component = QueueManager(life, store(job_books.MIGRATIONS), *parts)
+            life.component = QueueManager(life, store(job_format.MIGRATIONS), *parts)
         elif name == "service-location":
             network = Network(self.folder)
             life.component = Locator(life, store(locator_books.MIGRATIONS), network, "the CA")
@@ -237,8 +237,8 @@ class World:
         pacing = Pacing(stagger_s=0, off_time_s=0, confirm_timeout_s=5)
         boot = BootFiles([Pxelinux(Pxelinux.Settings(self.links), None)], InlineWorker())
         local = LocalLauncher(None, None)
-        power = Switchboard({"rack": (self.rack, pacing)}, life)
-        return Hardware(
+        power = PowerManager({"rack": (self.rack, pacing)}, life)
+        return Drivers(
             power,
             boot,
             {"default": self.rack},
@@ -246,7 +246,9 @@ class World:
             SiteScripts(self.scripts.run, 300),
             resolve,
             {
-                name: Lessor(name, terms.read(Terms), FakeAllocator, None, local, self.allocator)
+                name: ConfiguredProvider(
+                    name, terms.read(Terms), FakeAllocator, None, local, self.allocator
+                )
                 for name, terms in self.settings.system.providers.items()
             },
         )

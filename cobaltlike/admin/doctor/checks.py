@@ -16,7 +16,7 @@ from cobaltlike.config.settings import Settings, load_settings
 from cobaltlike.faults import Fault
 from cobaltlike.model.jobs import Queue
 from cobaltlike.model.nodes import Node
-from cobaltlike.system.drivers import Hardware
+from cobaltlike.system.drivers import Drivers
 
 T = TypeVar("T")
 
@@ -54,11 +54,11 @@ def examine(file: Path) -> Iterator[Finding]:
 
 def _hardware(
     settings: Settings, account: Account, reactor: Any
-) -> Generator[Finding, None, Hardware | None]:
+) -> Generator[Finding, None, Drivers | None]:
     hardware = None
     with secrets.collected() as found:
         try:
-            hardware = Hardware.from_settings(settings.system, reactor)
+            hardware = Drivers.from_settings(settings.system, reactor)
         except Fault as fault:
             yield Finding("settings", str(fault), _EDIT)
     for secret in {secret.path: secret for secret in found}.values():

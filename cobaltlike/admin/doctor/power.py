@@ -13,11 +13,11 @@ from cobaltlike.admin.doctor import Finding
 from cobaltlike.drivers.power import PowerError
 from cobaltlike.model.nodes import Node
 from cobaltlike.parsing.hostlists import fold
-from cobaltlike.system.drivers import Hardware
+from cobaltlike.system.drivers import Drivers
 from cobaltlike.timing.waiting import together
 
 
-def check(hardware: Hardware, nodes: list[Node], reactor: Any) -> Iterator[Finding]:
+def check(hardware: Drivers, nodes: list[Node], reactor: Any) -> Iterator[Finding]:
     """Each feed by itself, or a good first route would hide a fallback that is broken."""
     feeds = [(node, feed) for node in nodes for feed in _feeds(node)]
     problems = _run(reactor, together(_read(hardware, node, feed) for node, feed in feeds))
@@ -38,7 +38,7 @@ def _feeds(node: Node) -> list[str]:
     return list(dict.fromkeys(filter(None, feeds)))
 
 
-async def _read(hardware: Hardware, node: Node, feed: str) -> str | None:
+async def _read(hardware: Drivers, node: Node, feed: str) -> str | None:
     """The problem, without the outlet's name, so that one dead device is one finding."""
     try:
         state = await hardware.power.read(

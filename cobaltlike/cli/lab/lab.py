@@ -13,12 +13,12 @@ from pathlib import Path
 
 from cobaltlike.cli.common.arguments import Parser, checked, count
 from cobaltlike.config.settings import Rebuild
-from cobaltlike.lab.faults import Ailment, afflict
+from cobaltlike.lab.faults import NodeFault, afflict
 from cobaltlike.lab.generate_config import (
     DEFAULT_BOOT_SECONDS,
     DEFAULT_GUESTS,
     DEFAULT_NODES,
-    Wishes,
+    LabOptions,
 )
 from cobaltlike.lab.layout import MAX_NODES, Folder
 from cobaltlike.lab.supervisor import Supervisor
@@ -57,7 +57,7 @@ def main(program: str, arguments: list[str]) -> int:
     fault.add_argument("folder", metavar="DIR", type=Path, help="the lab's folder")
     fault.add_argument("nodes", metavar="NODES", type=checked(expand), help="a name, or a range")
     fault.add_argument(
-        "ailment", choices=[str(ailment) for ailment in Ailment], help="it lasts until none"
+        "ailment", choices=[str(ailment) for ailment in NodeFault], help="it lasts until none"
     )
     options = parser.parse_args(arguments)
     options.action(options)
@@ -65,15 +65,15 @@ def main(program: str, arguments: list[str]) -> int:
 
 
 def _up(options: argparse.Namespace) -> None:
-    wishes = Wishes(
+    wishes = LabOptions(
         options.nodes, options.boot_seconds, options.rebuild, options.set or (), options.vm
     )
     Supervisor(options.folder, wishes, _say).run()
 
 
 def _fault(options: argparse.Namespace) -> None:
-    afflict(Folder(options.folder), options.nodes, ailment := Ailment(options.ailment))
-    print(f"{fold(options.nodes)}: {'no fault' if ailment is Ailment.NONE else ailment}")
+    afflict(Folder(options.folder), options.nodes, ailment := NodeFault(options.ailment))
+    print(f"{fold(options.nodes)}: {'no fault' if ailment is NodeFault.NONE else ailment}")
 
 
 def _size(text: str) -> int:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from cobaltlike.timing.waiting import Clock, in_slices
 
 
-class Rows(NamedTuple):
+class ChunkedRows(NamedTuple):
     """Stands for the list `show(records)`."""
 
     clock: Clock

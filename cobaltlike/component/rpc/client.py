@@ -14,7 +14,7 @@ from twisted.internet.error import ConnectError, ConnectingCancelledError
 from twisted.python.failure import Failure
 
 from cobaltlike.component.auth.tls import Credentials
-from cobaltlike.component.rpc.write_buffer import Outlet
+from cobaltlike.component.rpc.write_buffer import WriteBuffer
 from cobaltlike.faults import Unavailable, result_in
 from cobaltlike.host.sockets import socket_address
 from cobaltlike.host.tls import WrongCertificate
@@ -49,7 +49,7 @@ class _Line(protocol.Protocol):
         self.used = 0.0
 
     def connectionMade(self) -> None:
-        self._outlet = Outlet(self.transport)
+        self._outlet = WriteBuffer(self.transport)
 
     def ask(self, request: bytes) -> Deferred[tuple[int, bytes]]:
         """The reply's status and body."""

@@ -10,7 +10,7 @@ MAX_PER_CALLER = 256
 MAX_IN_ALL = 8192
 
 
-class Seats:
+class ConnectionLimits:
     """A connection counts against its address until it has shown a token. Admins' do not count."""
 
     def __init__(self) -> None:

@@ -13,7 +13,7 @@ from cobaltlike.component.auth import audit_log
 from cobaltlike.component.auth.identity import Caller, Role
 from cobaltlike.component.base import Component
 from cobaltlike.component.log import log_bug
-from cobaltlike.component.rpc.chunked import Rows
+from cobaltlike.component.rpc.chunked import ChunkedRows
 from cobaltlike.component.rpc.decorators import Marks, marked
 from cobaltlike.faults import Code, Fault
 from cobaltlike.parsing.queries import keys_of
@@ -114,7 +114,7 @@ class _Method:
         if self._marks.with_key:
             keys.append(view.key)
         show = partial(view.report, keys=keys, may_see=caller.speaks_for)
-        return Rows(self._clock, result, show) if len(result) > SLICE else show(result)
+        return ChunkedRows(self._clock, result, show) if len(result) > SLICE else show(result)
 
     def _bind(self, arguments: Arguments, is_trusted: bool) -> dict[str, Any]:
         """Every parameter's value, in their order."""

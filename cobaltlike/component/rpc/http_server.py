@@ -14,9 +14,9 @@ from twisted.python.failure import Failure
 from cobaltlike.component.auth.identity import Caller
 from cobaltlike.component.auth.tokens import LoginRefused, Logins
 from cobaltlike.component.rpc import jsonrpc, xmlrpc
-from cobaltlike.component.rpc.connection_limits import Seats
+from cobaltlike.component.rpc.connection_limits import ConnectionLimits
 from cobaltlike.component.rpc.dispatch import Dispatcher
-from cobaltlike.component.rpc.write_buffer import Outlet
+from cobaltlike.component.rpc.write_buffer import WriteBuffer
 from cobaltlike.faults import Fault
 from cobaltlike.timing.waiting import Clock, Timer
 
@@ -55,8 +55,8 @@ class RpcServer(ServerFactory):
         self.logins = logins
         self.max_body = max_body
         self.look_up = look_up
-        self.seats = Seats()
-        self.unnamed = Seats()  # The connections whose callers have not been looked up.
+        self.seats = ConnectionLimits()
+        self.unnamed = ConnectionLimits()  # The connections whose callers have not been looked up.
 
     def buildProtocol(self, address: object) -> "_Channel":
         return _Channel(self)
@@ -93,7 +93,7 @@ class _Channel(Protocol):
         self._is_deaf = False  # It will hang up, and takes no notice of what else comes.
 
     def connectionMade(self) -> None:
-        self._outlet = Outlet(self.transport)
+        self._outlet = WriteBuffer(self.transport)
         self._peer = self._server.identify(self.transport)
         self._allow(HEAD_TIMEOUT_S)
         look_up = None if self._peer.roles else self._server.look_up

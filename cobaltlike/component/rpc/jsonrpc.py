@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from cobaltlike.component.rpc.chunked import Rows
+from cobaltlike.component.rpc.chunked import ChunkedRows
 from cobaltlike.component.rpc.dispatch import (
     MAX_DEPTH,
     NOT_XML,
@@ -55,7 +55,7 @@ def refusal(fault: Fault) -> bytes:
 
 
 async def _encoded(reply: dict[str, Any]) -> list[bytes]:
-    if not isinstance(rows := reply.get("result"), Rows):
+    if not isinstance(rows := reply.get("result"), ChunkedRows):
         return [msgspec.json.encode(reply)]
     opening = msgspec.json.encode(reply | {"result": []}).removesuffix(b"]}")
     first, *rest = await rows.encoded(lambda some: b"," + msgspec.json.encode(some)[1:-1])

@@ -7,7 +7,7 @@ from typing import Any
 from twisted.internet.abstract import FileDescriptor
 
 
-class Outlet:
+class WriteBuffer:
     def __init__(self, transport: Any) -> None:
         self._transport = transport
         self._waiting: deque[bytes] = deque()

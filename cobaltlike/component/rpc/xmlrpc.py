@@ -7,7 +7,7 @@ from xmlrpc.client import Unmarshaller
 
 import msgspec
 
-from cobaltlike.component.rpc.chunked import Rows
+from cobaltlike.component.rpc.chunked import ChunkedRows
 from cobaltlike.component.rpc.dispatch import MAX_DEPTH, NOT_XML, Arguments
 from cobaltlike.faults import Fault
 
@@ -48,7 +48,7 @@ async def answer(
     request: tuple[str, list[Any]], call: Callable[[str, Arguments], Awaitable[Any]]
 ) -> list[bytes]:
     """The reply's body in parts."""
-    if not isinstance(result := await call(*request), Rows):
+    if not isinstance(result := await call(*request), ChunkedRows):
         return [_OPENING + b"<params><param>%b</param></params>" % _values([result]) + _CLOSING]
     opening, closing = b"<params><param><value><array><data>", b"</data></array></value></param>"
     return [_OPENING + opening, *await result.encoded(_values), closing + b"</params>" + _CLOSING]

@@ -32,7 +32,7 @@ class Page(Struct):
     changes: list[tuple[str, Any, Any]]
 
 
-class Feed:
+class ChangeFeed:
     """Numbers every change, and remembers which record it touched. Records are sent as they are."""
 
     def __init__(self, clock: Clock) -> None:

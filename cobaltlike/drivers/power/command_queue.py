@@ -7,7 +7,7 @@ from typing import NamedTuple
 from twisted.internet.defer import Deferred
 
 from cobaltlike.drivers.power import PowerDriver, PowerError, Unreachable
-from cobaltlike.drivers.power.concurrency import Lanes
+from cobaltlike.drivers.power.concurrency import ConcurrencyLimit
 from cobaltlike.drivers.power.pacing import Pacing
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.timing.waiting import Clock, sleep, within
@@ -22,7 +22,9 @@ class _Order(NamedTuple):
 
 
 class CommandQueue:
-    def __init__(self, driver: PowerDriver, pacing: Pacing, lanes: Lanes, clock: Clock) -> None:
+    def __init__(
+        self, driver: PowerDriver, pacing: Pacing, lanes: ConcurrencyLimit, clock: Clock
+    ) -> None:
         self.device_per_outlet = driver.device_per_outlet
         self._driver = driver
         self._pacing = pacing

@@ -10,7 +10,7 @@ from cobaltlike.timing.waiting import Clock, sleep
 T = TypeVar("T")
 
 
-class Lanes:
+class ConcurrencyLimit:
     """Devices that were silent last time wait apart, so that a dark rack crowds nobody out."""
 
     def __init__(self, width: int, clock: Clock) -> None:

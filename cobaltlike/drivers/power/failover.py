@@ -18,7 +18,7 @@ from cobaltlike.timing.waiting import Clock, sleep
 _log = Logger()
 
 
-class Escalation:
+class Failover:
     def __init__(self, routes: Sequence[Route], clock: Clock) -> None:
         self._routes = routes
         self._bmcs = [route for route in routes if route.is_bmc]

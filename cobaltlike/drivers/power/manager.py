@@ -12,11 +12,11 @@ from typing import Any
 from cobaltlike.config.reader import Section
 from cobaltlike.drivers.power import NamesOutlets, PowerDriver, PowerError
 from cobaltlike.drivers.power.command_queue import CommandQueue
-from cobaltlike.drivers.power.concurrency import Lanes
+from cobaltlike.drivers.power.concurrency import ConcurrencyLimit
 from cobaltlike.drivers.power.controller import Controller
-from cobaltlike.drivers.power.failover import Escalation
+from cobaltlike.drivers.power.failover import Failover
 from cobaltlike.drivers.power.pacing import Pacing
-from cobaltlike.drivers.power.route import Feed, Route
+from cobaltlike.drivers.power.route import Outlet, Route
 from cobaltlike.drivers.registry import make_driver
 from cobaltlike.model.health import power_failures
 from cobaltlike.model.nodes import Node
@@ -26,21 +26,23 @@ from cobaltlike.timing.waiting import Clock
 _PACING_KEYS = {name.removesuffix("_s") for name in Pacing.__struct_fields__}
 
 
-class Switchboard:
+class PowerManager:
     def __init__(self, drivers: Mapping[str, tuple[PowerDriver, Pacing]], clock: Clock) -> None:
         self._drivers = drivers
         self._clock = clock
         self._since = clock.monotonic()
-        self._lanes = {name: Lanes(pacing.parallel, clock) for name, (_, pacing) in drivers.items()}
+        self._lanes = {
+            name: ConcurrencyLimit(pacing.parallel, clock) for name, (_, pacing) in drivers.items()
+        }
         self._controllers: dict[tuple[str, str], Controller] = {}
-        self._escalations: dict[tuple[tuple[Feed, ...], ...], Escalation] = {}
+        self._escalations: dict[tuple[tuple[Outlet, ...], ...], Failover] = {}
         power_failures.update(dict.fromkeys(drivers, 0))  # So that the first one shows as a rise.
 
     @classmethod
-    def from_settings(cls, sections: Mapping[str, Section], reactor: Any) -> "Switchboard":
+    def from_settings(cls, sections: Mapping[str, Section], reactor: Any) -> "PowerManager":
         return cls({name: _set_up(section, reactor) for name, section in sections.items()}, reactor)
 
-    def routes(self, node: Node) -> list[list[Feed]]:
+    def routes(self, node: Node) -> list[list[Outlet]]:
         """The ways to switch a node, in the order to try them. Raises ValueError."""
         wiring = str(node.attributes.get("power", ""))
         if "@" in wiring:  # Checked first, as other complaints quote the text.
@@ -66,13 +68,13 @@ class Switchboard:
         """Wait until a node that was just switched off has really run down."""
         await self._escalation(node).drain()
 
-    def _route(self, text: str, node: str) -> list[Feed]:
+    def _route(self, text: str, node: str) -> list[Outlet]:
         feeds = [self._feed(feed.strip(), node) for feed in text.split("+")]
         if len({self._drivers[feed.controller][1].needs_mains for feed in feeds}) > 1:
             raise ValueError(f"{quoted(text)} joins a BMC and an outlet with '+'; use a comma")
         return feeds
 
-    def _feed(self, text: str, node: str) -> Feed:
+    def _feed(self, text: str, node: str) -> Outlet:
         name, _, outlet = text.partition(":")
         if name not in self._drivers:
             hint = suggestion(name, self._drivers)
@@ -80,9 +82,9 @@ class Switchboard:
         driver = self._drivers[name][0]
         if not outlet:
             outlet = driver.outlet_of(node) if isinstance(driver, NamesOutlets) else node
-        return Feed(name, driver.outlet(outlet))
+        return Outlet(name, driver.outlet(outlet))
 
-    def _escalation(self, node: Node) -> Escalation:
+    def _escalation(self, node: Node) -> Failover:
         try:
             wiring = tuple(map(tuple, self.routes(node)))
         except ValueError as error:
@@ -91,10 +93,10 @@ class Switchboard:
             raise PowerError("it has no 'power' attribute")
         if wiring not in self._escalations:
             routes = [Route({feed: self._controller(feed) for feed in feeds}) for feeds in wiring]
-            self._escalations[wiring] = Escalation(routes, self._clock)
+            self._escalations[wiring] = Failover(routes, self._clock)
         return self._escalations[wiring]
 
-    def _controller(self, feed: Feed) -> Controller:
+    def _controller(self, feed: Outlet) -> Controller:
         driver, pacing = self._drivers[feed.controller]
         device = feed.controller, feed.outlet if driver.device_per_outlet else ""
         if device not in self._controllers:

@@ -12,7 +12,7 @@ from cobaltlike.config.values import Port
 from cobaltlike.drivers.power import PowerError
 from cobaltlike.drivers.power.bmc import Address, Template, address_of
 from cobaltlike.drivers.power.pacing import BmcPacing
-from cobaltlike.drivers.power.redfish_http import PORTS, NotFound, Service
+from cobaltlike.drivers.power.redfish_http import PORTS, NotFound, RedfishService
 from cobaltlike.drivers.power.tls import Trust, read_authorities
 from cobaltlike.parsing.text import quoted
 
@@ -56,7 +56,7 @@ class _Status(Struct, rename="pascal"):
 
 
 class _System(NamedTuple):
-    service: Service
+    service: RedfishService
     path: str
 
 
@@ -123,7 +123,7 @@ class Redfish:
     async def _discover(self, outlet: str) -> _System:
         address, _, wanted = outlet.partition("/")
         settings = self._settings
-        service = Service(
+        service = RedfishService(
             Address.parse(address, self._port),
             self._trust if settings.scheme == "https" else None,
             settings.user,

@@ -45,7 +45,7 @@ class _Reply(NamedTuple):
     body: bytes
 
 
-class Service:
+class RedfishService:
     def __init__(
         self, address: Address, trust: Trust | None, user: str, password: Secret, reactor: Any
     ) -> None:

@@ -9,7 +9,7 @@ from cobaltlike.model.health import power_failures
 from cobaltlike.timing.waiting import together
 
 
-class Feed(NamedTuple):
+class Outlet(NamedTuple):
     controller: str
     outlet: str
 
@@ -18,7 +18,7 @@ class Feed(NamedTuple):
 
 
 class Route:
-    def __init__(self, feeds: Mapping[Feed, Controller]) -> None:
+    def __init__(self, feeds: Mapping[Outlet, Controller]) -> None:
         self._feeds = feeds
         pacings = [controller.pacing for controller in feeds.values()]
         self.name = "+".join(map(str, feeds))
@@ -41,14 +41,14 @@ class Route:
                 raise state
         return None if None in states else False
 
-    async def _set(self, feed: Feed, on: bool) -> None:
+    async def _set(self, feed: Outlet, on: bool) -> None:
         try:
             await self._feeds[feed].set(feed.outlet, on)
         except PowerError as error:
             power_failures[feed.controller] += 1
             raise PowerError(f"{feed} {error}") from None
 
-    async def _read(self, feed: Feed) -> bool | PowerError | None:
+    async def _read(self, feed: Outlet) -> bool | PowerError | None:
         try:
             return await self._feeds[feed].read(feed.outlet)
         except PowerError as error:

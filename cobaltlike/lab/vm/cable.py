@@ -10,14 +10,14 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from cobaltlike.lab.faults import Ailment, ailment_of
+from cobaltlike.lab.faults import NodeFault, ailment_of
 from cobaltlike.lab.layout import Folder
 
 _IDLE_S = 60
 
 
 def carry(guest: socket.socket, folder: Folder, name: str) -> None:
-    if ailment_of(folder, name) is Ailment.NO_CALLBACK:
+    if ailment_of(folder, name) is NodeFault.NO_CALLBACK:
         return
     wiring = folder.read_wiring()
     (seat,) = (seat for seat in wiring.seats() if seat.name == name)

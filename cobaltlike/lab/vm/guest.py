@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from cobaltlike.forker.processes import signal_on_parent_death
-from cobaltlike.lab.faults import SLOWDOWN, Ailment
+from cobaltlike.lab.faults import SLOWDOWN, NodeFault
 from cobaltlike.lab.layout import HEAD_FOR_GUESTS, Folder, Seat, Wiring
 from cobaltlike.lab.node import Node
 from cobaltlike.lab.vm.images import DISK_MIB
@@ -21,8 +21,8 @@ _WATCH_S = 0.1
 class Guest(Node):
     async def _live(self, entry: str | None) -> None:
         """A guest ends with the rack's process, so it boots again whatever `entry` it was in."""
-        while (ailment := self._ailment) is not Ailment.DEAD:
-            if ailment is Ailment.SLOW:
+        while (ailment := self._ailment) is not NodeFault.DEAD:
+            if ailment is NodeFault.SLOW:
                 await asyncio.sleep((SLOWDOWN - 1) * self._wiring.boot_seconds)
             self._boot()
             if status := await self._run_until_reboot():

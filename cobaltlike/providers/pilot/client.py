@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from cobaltlike.parsing.text import counted, quoted, suggestion
 from cobaltlike.providers import Refused
-from cobaltlike.providers.pilot.request import Order
+from cobaltlike.providers.pilot.request import PilotRequest
 
 #: Our folder in the pilot's sandbox.
 OURS = "cobaltlike"
@@ -31,7 +31,7 @@ _WAITS = {
 class Client:
     """A session with its managers, in the current folder. Raises Refused."""
 
-    def __init__(self, order: Order, session: str) -> None:
+    def __init__(self, order: PilotRequest, session: str) -> None:
         self._order = order
         _prepare_environment(order)
         import radical.pilot
@@ -128,7 +128,7 @@ class Client:
         return f"see {self._sandbox}"
 
 
-def _prepare_environment(order: Order) -> None:
+def _prepare_environment(order: PilotRequest) -> None:
     os.environ["PATH"] = f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"
     if sys.prefix != sys.base_prefix:
         os.environ["VIRTUAL_ENV"] = sys.prefix
@@ -139,7 +139,7 @@ def _prepare_environment(order: Order) -> None:
     os.environ["RADICAL_UTILS_NTPHOST"] = ".."
 
 
-def _prepare_resource(order: Order) -> None:
+def _prepare_resource(order: PilotRequest) -> None:
     """Have the session read our copy of the resource's definition."""
     import radical.utils
 
@@ -163,7 +163,7 @@ def _prepare_resource(order: Order) -> None:
     os.environ["RADICAL_CONFIG_USER_DIR"] = os.getcwd()
 
 
-def _vet(order: Order, resource: dict[str, Any]) -> None:
+def _vet(order: PilotRequest, resource: dict[str, Any]) -> None:
     label, schemas = order.settings.resource, resource.get("schemas", {})
     schema = order.settings.access_schema or resource.get("default_schema", "")
     if schema not in schemas:

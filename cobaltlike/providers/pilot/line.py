@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from cobaltlike.host.sockets import peer_uid
-from cobaltlike.providers.pilot.request import Order
+from cobaltlike.providers.pilot.request import PilotRequest
 
 #: The holder's exit status when its order can never be met.
 NEVER = 78
@@ -18,7 +18,7 @@ MAX_BYTES = 2**20
 class Brief(Struct, frozen=True):
     """What a holder finds on its standard input."""
 
-    order: Order
+    order: PilotRequest
     session: str  # Names its socket and its folders. Nobody can guess it, and take those first.
     account: int  # The daemons' uid.
 

@@ -20,11 +20,19 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cobaltlike.forker.task import Report, Task
+from cobaltlike.forker.task import ForkerReport, ForkerTask
 from cobaltlike.host.sockets import socket_address
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.text import is_name, printable, quoted
-from cobaltlike.providers import TASK_PREFIX, Refused, Site, Standing, Status, Unreachable, Wish
+from cobaltlike.providers import (
+    TASK_PREFIX,
+    LeaseReport,
+    LeaseRequest,
+    LeaseStatus,
+    Refused,
+    Site,
+    Unreachable,
+)
 from cobaltlike.providers.pilot.line import NEVER, Brief, Line, address
 from cobaltlike.providers.pilot.request import Settings, order_of
 from cobaltlike.providers.worker import encode
@@ -44,7 +52,7 @@ class _Record(Struct, frozen=True):
     nodes: int
     lasts_s: float
     began: float  # On the monotonic clock, which the shepherd keeps too.
-    status: Status = Status(Standing.PENDING, "the pilot's client is starting")
+    status: LeaseReport = LeaseReport(LeaseStatus.PENDING, "the pilot's client is starting")
 
 
 class _Word(Struct, frozen=True):
@@ -65,10 +73,10 @@ class Pilot:
         self._folder = Path(site.folder)
 
     @staticmethod
-    def check(settings: Any, wish: Wish) -> int:
+    def check(settings: Any, wish: LeaseRequest) -> int:
         return order_of(settings, wish).nodes
 
-    def request(self, wish: Wish) -> str:
+    def request(self, wish: LeaseRequest) -> str:
         order = order_of(self._settings, wish)
         if self._lives(wish.tag):
             return wish.tag
@@ -76,7 +84,7 @@ class Pilot:
         lasts_s = order.runtime_min * 60 - self._settings.margin_s
         record = _Record(brief.session, _uid(wish.user), order.nodes, lasts_s, time.monotonic())
         self._save(wish.tag, record)
-        task = Task(
+        task = ForkerTask(
             name=TASK_PREFIX + wish.tag,
             user=wish.user,
             argv=[*_python("holder"), wish.tag],
@@ -96,12 +104,12 @@ class Pilot:
         self._forker("start", asdict(task))
         return wish.tag
 
-    def poll(self, handle: str) -> Status:
+    def poll(self, handle: str) -> LeaseReport:
         lives, record = self._lives(handle), self._load(handle)
         if not lives:
-            if record and record.status.standing is Standing.GONE:
+            if record and record.status.standing is LeaseStatus.GONE:
                 return record.status
-            return Status(Standing.GONE, "the forker knows no such pilot")
+            return LeaseReport(LeaseStatus.GONE, "the forker knows no such pilot")
         if record is None:
             raise Unreachable(f"the pilot runs, but its record in {self._folder} is lost")
         if (status := self._ask(record)) != record.status:
@@ -140,29 +148,29 @@ class Pilot:
         """Of a holder that has ended, the reason moves from the forker's spool to the record."""
         if (fields := self._forker("report", TASK_PREFIX + tag)) is None:
             return False
-        if (report := Report(**fields)).status is None:
+        if (report := ForkerReport(**fields)).status is None:
             return True
         if record := self._load(tag):
             self._save(tag, replace(record, status=_ending(report)))
         self._forker("forget", TASK_PREFIX + tag)
         return False
 
-    def _ask(self, record: _Record) -> Status:
+    def _ask(self, record: _Record) -> LeaseReport:
         try:
             with closing(Line.to(address(record.session), record.uid, _HOLDER_TIMEOUT_S)) as line:
                 line.send("status")
                 word = msgspec.convert(line.receive(), _Word)
         except (OSError, ValueError, msgspec.ValidationError) as error:
-            if isinstance(error, ConnectionError) and record.status.standing is Standing.PENDING:
+            if isinstance(error, ConnectionError) and record.status.standing is LeaseStatus.PENDING:
                 return record.status
             problem = printable(str(error)[:200])
             raise Unreachable(f"the pilot's client does not answer: {problem}") from None
         if not word.hosts:
-            return Status(Standing.PENDING, printable(word.state[:200]))
+            return LeaseReport(LeaseStatus.PENDING, printable(word.state[:200]))
         if not all(map(is_name, word.hosts)):
             raise Unreachable("the pilot's client names a host that cannot be one")
         through = (*_python("exec_wrapper"), record.session)
-        return Status(Standing.ACTIVE, hosts=word.hosts[: record.nodes], through=through)
+        return LeaseReport(LeaseStatus.ACTIVE, hosts=word.hosts[: record.nodes], through=through)
 
     def _forker(self, *request: object) -> Any:
         try:
@@ -204,11 +212,11 @@ def _uid(user: str) -> int:
         raise Refused(f"the head node has no user {quoted(user)}") from None
 
 
-def _ending(report: Report) -> Status:
+def _ending(report: ForkerReport) -> LeaseReport:
     reason = report.reason.replace("the script", "the pilot's client")
     if report.cause == "walltime":
         reason = "the pilot was not renewed in time"
     elif report.cause is None and report.status == 0:
         reason = reason.partition(";")[0]
     final = report.status in (NEVER, *_CANNOT_START)
-    return Status(Standing.GONE, printable(reason[:1000]), final=final)
+    return LeaseReport(LeaseStatus.GONE, printable(reason[:1000]), final=final)

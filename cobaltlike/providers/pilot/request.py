@@ -12,7 +12,7 @@ from msgspec import Struct
 from cobaltlike.config.reader import Duration
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.text import counted, quoted
-from cobaltlike.providers import Refused, Wish
+from cobaltlike.providers import LeaseRequest, Refused
 from cobaltlike.providers.attributes import agreed_count, comma_list, read_attributes
 
 #: A source and its target.
@@ -39,7 +39,7 @@ class Settings(Struct, frozen=True):
     margin_s: Duration = 300
 
 
-class Order(Struct, frozen=True):
+class PilotRequest(Struct, frozen=True):
     settings: Settings
     cwd: str
     nodes: int
@@ -57,7 +57,7 @@ class Order(Struct, frozen=True):
     profile: bool
 
 
-def order_of(settings: Settings, wish: Wish) -> Order:
+def order_of(settings: Settings, wish: LeaseRequest) -> PilotRequest:
     """Raises Refused."""
     chosen = read_attributes(wish, _READERS)
     cpus = chosen.get("cpus", wish.nodes * settings.cpus_per_node)
@@ -74,7 +74,7 @@ def order_of(settings: Settings, wish: Wish) -> Order:
         project = fields.name(wish.project) if wish.project else settings.project
     except ValueError as error:
         raise Refused(f"project: {error}") from None
-    return Order(
+    return PilotRequest(
         settings,
         wish.cwd,
         agreed_count(wish, nodes, f"these cpus and gpus take {counted(nodes, 'node')}"),

@@ -1,17 +1,17 @@
 """The times for which a job has had nodes."""
 
-from cobaltlike.model.job_timeline import Stay
+from cobaltlike.model.job_timeline import RunInterval
 from cobaltlike.queue_manager.state import Job, Run
 
 
-def stays_of(job: Job) -> list[Stay]:
+def stays_of(job: Job) -> list[RunInterval]:
     """One for each of its runs, the earliest first."""
     return [_stay(job, run) for run in (*job.earlier, job.run) if run]
 
 
-def _stay(job: Job, run: Run) -> Stay:
+def _stay(job: Job, run: Run) -> RunInterval:
     ended, placed = run.requeued or (job.ending.time if job.ending else None), run.placed
     if run.provider:  # It has had no nodes while its lease was pending.
         placed = run.granted or ended or job.events[-1].time
     placed = min(placed, run.started or placed)
-    return Stay(run.location, placed, run.started, ended, run.requeued is not None)
+    return RunInterval(run.location, placed, run.started, ended, run.requeued is not None)

@@ -7,7 +7,7 @@ import msgspec
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.queries import ANY, Spec
 from cobaltlike.queue_manager.cobalt_views import JOBS
-from cobaltlike.queue_manager.state import Books, Job
+from cobaltlike.queue_manager.state import Job, QueueManagerState
 
 MAX_LIMIT = 10_000
 PAGE = 200
@@ -31,31 +31,35 @@ _PAGE_AFTER = f"""
 _decode_page = msgspec.json.Decoder(list[Job]).decode
 
 
-async def search(books: Books, specs: list[Spec], limit: int, before: int | None) -> list[Job]:
+async def search(
+    db: QueueManagerState, specs: list[Spec], limit: int, before: int | None
+) -> list[Job]:
     """Specs with an id find any job. Others search the `limit` latest of their user and queue.
 
     Those are the latest by id, unless the spec's `latest_by` is "endtime".
     """
     if not 0 < limit <= MAX_LIMIT:
         raise Fault(f"limit must be from 1 to {MAX_LIMIT:,}")
-    named = (books.find(spec["jobid"]) for spec in specs if isinstance(spec.get("jobid"), int))
+    named = (db.find(spec["jobid"]) for spec in specs if isinstance(spec.get("jobid"), int))
     found = {job.id: job for job in named if job}
     JOBS.select({}, specs)  # Refuses a query that is too wide, before it costs anything.
     for sql, values in {_latest(spec) for spec in specs if spec.get("jobid", ANY) == ANY}:
-        rows = await books.browse(sql, before or 2**62, *values, limit)
-        with books.history.reading():
-            found |= {job.id: job for job in (books.history.decode(record) for (record,) in rows)}
+        rows = await db.browse(sql, before or 2**62, *values, limit)
+        with db.history.reading():
+            found |= {job.id: job for job in (db.history.decode(record) for (record,) in rows)}
     specs = [spec | {"latest_by": ANY} for spec in specs]
     return sorted(JOBS.select(found, specs), key=lambda job: job.id)
 
 
-async def ended_between(books: Books, first: float, last: float) -> AsyncIterator[list[Job]]:
+async def ended_between(
+    db: QueueManagerState, first: float, last: float
+) -> AsyncIterator[list[Job]]:
     """In pages, the earliest first. The reactor is free between any two."""
     place = first, 0
-    while rows := await books.browse(_PAGE_AFTER, *place, last, PAGE):
+    while rows := await db.browse(_PAGE_AFTER, *place, last, PAGE):
         ((ended, jobid, records),) = rows
         place = ended, jobid
-        with books.history.reading():
+        with db.history.reading():
             jobs = _decode_page(records)
         yield jobs
 

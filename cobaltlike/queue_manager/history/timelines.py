@@ -1,25 +1,25 @@
 """Jobs with their timelines, as the dashboard shows them to anyone."""
 
 from cobaltlike.faults import Fault
-from cobaltlike.model.job_timeline import MAX_STORIES, Story
+from cobaltlike.model.job_timeline import MAX_TIMELINES, JobTimeline
 from cobaltlike.parsing.queries import ANY
 from cobaltlike.queue_manager.history import search
 from cobaltlike.queue_manager.history.run_intervals import stays_of
-from cobaltlike.queue_manager.state import Books, Job
+from cobaltlike.queue_manager.state import Job, QueueManagerState
 
-_COPIED = [name for name in Story.__struct_fields__ if name != "stays"]
+_COPIED = [name for name in JobTimeline.__struct_fields__ if name != "stays"]
 
 
-async def stories(books: Books, jobids: list[int] | None) -> list[Story]:
+async def stories(db: QueueManagerState, jobids: list[int] | None) -> list[JobTimeline]:
     if jobids is None:
         latest = [{"jobid": ANY, "latest_by": "endtime"}]
-        return list(map(_story, await search.search(books, latest, MAX_STORIES, None)))
-    if len(jobids) > MAX_STORIES:
-        raise Fault(f"ask for at most {MAX_STORIES:,} jobs at a time")
-    found = (books.find(jobid) for jobid in jobids if 0 < jobid < 2**63)
+        return list(map(_story, await search.search(db, latest, MAX_TIMELINES, None)))
+    if len(jobids) > MAX_TIMELINES:
+        raise Fault(f"ask for at most {MAX_TIMELINES:,} jobs at a time")
+    found = (db.find(jobid) for jobid in jobids if 0 < jobid < 2**63)
     return [_story(job) for job in found if job]
 
 
-def _story(job: Job) -> Story:
+def _story(job: Job) -> JobTimeline:
     stays = tuple(stay for stay in stays_of(job) if stay.nodes or not stay.requeued)
-    return Story(**{name: getattr(job, name) for name in _COPIED}, stays=stays)
+    return JobTimeline(**{name: getattr(job, name) for name in _COPIED}, stays=stays)

@@ -11,7 +11,7 @@ from cobaltlike.parsing.text import natural_key, quoted, suggestion
 from cobaltlike.queue_manager.history.retention import kept_since
 from cobaltlike.queue_manager.history.run_intervals import stays_of
 from cobaltlike.queue_manager.history.search import ended_between
-from cobaltlike.queue_manager.state import Books, Job
+from cobaltlike.queue_manager.state import Job, QueueManagerState
 
 GROUPS = ("user", "project", "queue", "node")
 MAX_ROWS = 50_000
@@ -20,7 +20,7 @@ Labels = tuple[str | None, ...]
 
 
 async def usage(
-    books: Books, since: float, until: float, by: list[str], now: float
+    db: QueueManagerState, since: float, until: float, by: list[str], now: float
 ) -> list[dict[str, Any]]:
     """A row for each group, and last the total, which also says how far back history goes."""
     if unknown := set(by) - set(GROUPS):
@@ -30,11 +30,11 @@ async def usage(
         raise Fault("the period must begin before it ends")
     tally = _Tally(since, min(until, now), by)
     # One of these may reach history while we read that.
-    present = {job.id: job for job in books.jobs.values() if job.runs}
+    present = {job.id: job for job in db.jobs.values() if job.runs}
     tally.add(present.values())
-    async for jobs in ended_between(books, since, math.inf):
+    async for jobs in ended_between(db, since, math.inf):
         tally.add(job for job in jobs if job.runs and job.id not in present)
-    return [*tally.rows(), tally.total.report() | {"kept_since": kept_since(books)}]
+    return [*tally.rows(), tally.total.report() | {"kept_since": kept_since(db)}]
 
 
 @dataclass(slots=True)

@@ -19,7 +19,7 @@ from cobaltlike.config.settings import MailSettings, Settings
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.text import printable
 from cobaltlike.queue_manager.mail.templates import about
-from cobaltlike.queue_manager.state import Books, Job
+from cobaltlike.queue_manager.state import Job, QueueManagerState
 from cobaltlike.timing.waiting import Clock, Condition, sleep
 
 MAX_WAITING = 10_000
@@ -53,8 +53,10 @@ class _Refusal(Exception):
 
 
 class Mail:
-    def __init__(self, books: Books, store: Store, settings: Settings, clock: Clock) -> None:
-        self._books = books
+    def __init__(
+        self, db: QueueManagerState, store: Store, settings: Settings, clock: Clock
+    ) -> None:
+        self._db = db
         self._settings = settings.mail
         self._clock = clock
         self._worker = store.another_worker()
@@ -66,8 +68,8 @@ class Mail:
         self._changed = Condition()
         self._outbox.watch(lambda *change: self._changed.notify())
         if self._settings.server:
-            books.jobs.trigger(self._job_changed)
-            books.history.trigger(self._job_ended)
+            db.jobs.trigger(self._job_changed)
+            db.history.trigger(self._job_ended)
 
     async def keep_sending(self) -> None:
         failing_since = None
@@ -93,7 +95,7 @@ class Mail:
             self._tell_of(job)
 
     def _tell_of(self, job: Job) -> None:
-        queue = self._books.queues.get(job.queue)
+        queue = self._db.queues.get(job.queue)
         admins = (queue and queue.adminemail) or ()
         # Two allowances, so that what a user asks for cannot crowd out the admins' copies.
         self._post(job, admins, f"{job.user}'s jobs, for admins")
@@ -151,7 +153,7 @@ class Mail:
         """A full disk must not make us send the letter over and over."""
         while key in self._outbox:
             try:
-                await self._books.write(lambda: self._outbox.delete(key))
+                await self._db.write(lambda: self._outbox.delete(key))
             except Fault:
                 await sleep(self._clock, _FIRST_RETRY_S)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 
-from cobaltlike.model.job_timeline import Outlook
+from cobaltlike.model.job_timeline import StartEstimate
 from cobaltlike.model.jobs import JobState, JobSummary
 from cobaltlike.planner.timeline import Span
 from cobaltlike.scheduler.estimates.reasons import Forecast
@@ -13,13 +13,13 @@ DRAWN = 200
 KINDS = 1000
 
 
-def outlooks(forecast: Forecast) -> list[Outlook]:
+def outlooks(forecast: Forecast) -> list[StartEstimate]:
     spans = forecast.spans
     drawn = {key: spans[key] for key in sorted(spans, key=lambda key: spans[key].start)[:DRAWN]}
-    found: dict[Hashable, Outlook] = {}
-    rest = Outlook([], "is too far back in the queue for a forecast")
+    found: dict[Hashable, StartEstimate] = {}
+    rest = StartEstimate([], "is too far back in the queue for a forecast")
     room = KINDS
-    for job in forecast.situation.jobs.values():
+    for job in forecast.snapshot.jobs.values():
         if job.state is not JobState.QUEUED:
             continue
         kind, is_planned = forecast.kind(job), str(job.id) in spans
@@ -31,12 +31,12 @@ def outlooks(forecast: Forecast) -> list[Outlook]:
     return [*found.values(), rest] if rest.jobs else list(found.values())
 
 
-def _outlook(forecast: Forecast, job: JobSummary, span: Span | None) -> Outlook:
+def _outlook(forecast: Forecast, job: JobSummary, span: Span | None) -> StartEstimate:
     wait = forecast.explain(job)
     reason = f"{wait.reason}. {wait.aside}".rstrip(". ")
     if span is None:
-        return Outlook([], reason, wait.start)
-    setup_s = forecast.situation.fitter.overhead(job.image, span.nodes).setup_s
+        return StartEstimate([], reason, wait.start)
+    setup_s = forecast.snapshot.fitter.overhead(job.image, span.nodes).setup_s
     build_s = min(setup_s, max(span.end - span.start - job.walltime_s, 0))
-    nodes = tuple(forecast.situation.machine.names(span.nodes))
-    return Outlook([], reason, span.start, build_s, nodes)
+    nodes = tuple(forecast.snapshot.machine.names(span.nodes))
+    return StartEstimate([], reason, span.start, build_s, nodes)

@@ -17,7 +17,7 @@ from cobaltlike.planner.placement import Request
 from cobaltlike.planner.timeline import MOMENT_S, Span
 from cobaltlike.scheduler.leasing import Leasing, plan_leases
 from cobaltlike.scheduler.limits import Limit
-from cobaltlike.scheduler.snapshot import Schedule, Situation
+from cobaltlike.scheduler.snapshot import Schedule, Snapshot
 
 #: So many waiting jobs get an estimate, besides the oldest.
 DEPTH = 500
@@ -34,19 +34,19 @@ class Wait(NamedTuple):
 class Forecast:
     """A plan in which every job is promised a start, in the order of today's ranks."""
 
-    def __init__(self, situation: Situation) -> None:
-        self.situation = situation
-        self._now = situation.now
-        self._machine = situation.machine
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self._now = snapshot.now
+        self._machine = snapshot.machine
 
     @cached_property
     def _schedule(self) -> Schedule:
-        rules = self.situation.ranking.rules
-        return self.situation.plan(rules._replace(protected=DEPTH, thorough=True))
+        rules = self.snapshot.ranking.rules
+        return self.snapshot.plan(rules._replace(protected=DEPTH, thorough=True))
 
     @cached_property
     def spans(self) -> dict[str, Span]:
-        plan = self._schedule.plan if self.situation.enabled else Plan()
+        plan = self._schedule.plan if self.snapshot.enabled else Plan()
         return plan.starts | plan.promises
 
     def starts(self) -> dict[str, float]:
@@ -54,10 +54,10 @@ class Forecast:
 
     def kind(self, job: JobSummary) -> Hashable:
         """Jobs of one kind have the same explanation."""
-        key, queue = str(job.id), self.situation.queues.get(job.queue)
+        key, queue = str(job.id), self.snapshot.queues.get(job.queue)
         limit = self._schedule.stopped.get(key)
         is_next = limit is not None and self._next_under[limit] == key
-        if is_next or key in self.spans or key in self.situation.held:
+        if is_next or key in self.spans or key in self.snapshot.held:
             return key
         leasing = None
         if queue and queue.provider:
@@ -72,15 +72,15 @@ class Forecast:
 
     @cached_property
     def _leasing(self) -> Leasing:
-        return plan_leases(self.situation)
+        return plan_leases(self.snapshot)
 
     def explain(self, job: JobSummary) -> Wait:
         if wait := self._closed_queue(job):
             return wait
-        queue = self.situation.queues[job.queue]
+        queue = self.snapshot.queues[job.queue]
         if not queue.only_leases and (wait := self._misfit(job)):
             return self._with_overflow(job, queue, wait)
-        if not self.situation.enabled:
+        if not self.snapshot.enabled:
             return Wait("waits because an admin has disabled scheduling")
         if not queue.only_leases:
             return self._with_overflow(job, queue, self._on_the_rack(job))
@@ -100,7 +100,7 @@ class Forecast:
 
     def _on_the_rack(self, job: JobSummary) -> Wait:
         key = str(job.id)
-        if key in self._schedule.plan.starts or key in self.situation.held:
+        if key in self._schedule.plan.starts or key in self.snapshot.held:
             return Wait("has nothing to wait for", self._now)
         if span := self._schedule.plan.promises.get(key):
             return Wait(f"waits for {self._in_the_way(key, span)}", span.start)
@@ -109,12 +109,12 @@ class Forecast:
         return self._no_gap(job)
 
     def _closed_queue(self, job: JobSummary) -> Wait | None:
-        queue, reservation = self.situation.queues.get(job.queue), self._reservation(job)
+        queue, reservation = self.snapshot.queues.get(job.queue), self._reservation(job)
         if job.queue.startswith("R.") and not reservation and not self._machine.in_queue(job.queue):
             return Wait(f"cannot start: reservation {job.queue[2:]} is over, or not for {job.user}")
         if queue is None or not queue.starts_jobs:
             return Wait(f"waits because queue {job.queue} is {queue.state if queue else 'gone'}")
-        if self.situation.opens(queue) != self._now:
+        if self.snapshot.opens(queue) != self._now:
             reason = f"waits because queue {queue.name} starts jobs only at '{queue.cron}'"
             span = self.spans.get(str(job.id))
             return Wait(reason, span.start if span else None)
@@ -135,7 +135,7 @@ class Forecast:
         if asked:
             needs += f" with {':'.join(asked)}"
         suited = nodes & machine.having(job.attrs)
-        if suited.bit_count() < (failure_policy.Tolerance.of(job.attrs).min_nodes or job.nodes):
+        if suited.bit_count() < (failure_policy.FailurePolicy.of(job.attrs).min_nodes or job.nodes):
             return Wait(
                 f"cannot start: it needs {needs}, and {where} has {suited.bit_count() or 'none'}"
             )
@@ -147,15 +147,15 @@ class Forecast:
         own = self._schedule.within.get(key)
         if own and _same(next(own.windows(span.start)).start, span.start):
             return f"reservation {own.name} to begin"
-        for reservation in self.situation.reservations:
-            windows = self.situation.reserved(reservation) if reservation is not own else ()
+        for reservation in self.snapshot.reservations:
+            windows = self.snapshot.reserved(reservation) if reservation is not own else ()
             if any(_ends_at(window, span) for window in windows):
                 kind = "reservation" if reservation.queue else "maintenance"
                 return f"{kind} {reservation.name} to end"
         plan = self._schedule.plan
         ahead = [k for k, other in (plan.starts | plan.promises).items() if _ends_at(other, span)]
         running = self._holders(span)
-        if not (ahead or self.situation.ranking.rules.backfill):
+        if not (ahead or self.snapshot.ranking.rules.backfill):
             ahead = [
                 k
                 for k, other in plan.promises.items()
@@ -167,8 +167,8 @@ class Forecast:
 
     def _holders(self, span: Span) -> list[str]:
         names = set(self._machine.names(span.nodes))
-        claims = (node.claim for node in self._machine.nodes if node.name in names)
-        return list({claim.jobid for claim in claims if claim and claim.jobid})
+        claims = (node.allocation for node in self._machine.nodes if node.name in names)
+        return list({allocation.jobid for allocation in claims if allocation and allocation.jobid})
 
     def _limited(self, job: JobSummary, limit: Limit) -> Wait:
         if limit.unit == "node" and job.nodes > limit.most:
@@ -178,18 +178,22 @@ class Forecast:
         return Wait(f"waits because {limit}", min(self._ends_under(limit), default=None))
 
     def _ends_under(self, limit: Limit) -> Iterator[float]:
-        jobs, plan = self.situation.jobs, self._schedule.plan
+        jobs, plan = self.snapshot.jobs, self._schedule.plan
         for node in self._machine.nodes:
-            other = node.claim and node.claim.jobid.isdecimal() and jobs.get(int(node.claim.jobid))
+            other = (
+                node.allocation
+                and node.allocation.jobid.isdecimal()
+                and jobs.get(int(node.allocation.jobid))
+            )
             if other and other.state in ACTIVE and limit.covers(other):
-                yield self.situation.fitter.due_back(node)
+                yield self.snapshot.fitter.due_back(node)
         for key, span in (plan.starts | plan.promises).items():
             if limit.covers(jobs[int(key)]):
                 yield span.end
 
     def _no_gap(self, job: JobSummary) -> Wait:
         own = None if self._fits(job, None) else self._reservation(job)
-        request = self.situation.asker(own)(job)
+        request = self.snapshot.asker(own)(job)
         needs = f"it needs {as_words(request.duration_s)}"
         if round(request.duration_s) > job.walltime_s:
             needs += " with its build"
@@ -208,17 +212,17 @@ class Forecast:
         return Wait(f"waits for {_jobs(holders)} to end" if holders else f"finds no room: {needs}")
 
     def _too_frequent(self, request: Request) -> Iterator[Reservation]:
-        for one in self.situation.reservations:
+        for one in self.snapshot.reservations:
             gap_s = (one.cycle_s or math.inf) - one.duration_s - one.lead_s
             if gap_s < request.duration_s and self._machine.mask(one.nodes) & request.eligible:
                 yield one
 
     def _fits(self, job: JobSummary, reservation: Reservation | None) -> bool:
-        request = self.situation.asker(reservation)(job)
+        request = self.snapshot.asker(reservation)(job)
         return request.eligible.bit_count() >= request.size
 
     def _reservation(self, job: JobSummary) -> Reservation | None:
-        own = (one for one in self.situation.reservations if one.is_for(job.queue, job.user))
+        own = (one for one in self.snapshot.reservations if one.is_for(job.queue, job.user))
         return min(own, key=lambda one: one.start, default=None)
 
 

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 import msgspec
 from twisted.internet.defer import DeferredLock
 
-from cobaltlike.model.job_timeline import Outlook
+from cobaltlike.model.job_timeline import StartEstimate
 from cobaltlike.model.jobs import JobState, JobSummary
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.scheduler.estimates.queue_forecast import outlooks
 from cobaltlike.scheduler.estimates.reasons import Forecast, sentence
-from cobaltlike.scheduler.plan_thread import Thinker
-from cobaltlike.scheduler.snapshot import Situation
-from cobaltlike.scheduler.state import Books
+from cobaltlike.scheduler.plan_thread import PlanThread
+from cobaltlike.scheduler.snapshot import Snapshot
+from cobaltlike.scheduler.state import SchedulerState
 
 T = TypeVar("T")
 
@@ -25,17 +25,17 @@ _LONGEST_REUSE_S = 60
 _SLOW_S = 0.02
 
 
-class Oracle:
-    def __init__(self, books: Books, thinker: Thinker) -> None:
-        self._books = books
-        self._thinker = thinker
+class Estimator:
+    def __init__(self, db: SchedulerState, plan_thread: PlanThread) -> None:
+        self._db = db
+        self._plan_thread = plan_thread
         self._latest: tuple[int, Forecast] | None = None
         self._estimates: dict[str, float] = {}
         self._estimated_at = self._reuse_s = 0.0
         self._estimating = DeferredLock()
 
     async def estimates(self) -> dict[str, float]:
-        clock = self._books.clock
+        clock = self._db.clock
         async with self._estimating:
             if not 0 <= clock.seconds() - self._estimated_at < self._reuse_s:
                 forecast, began = await self._forecast(), clock.seconds()
@@ -44,39 +44,36 @@ class Oracle:
                 self._reuse_s = min(_REUSE * took_s, _LONGEST_REUSE_S) * (took_s > _SLOW_S)
         return self._estimates
 
-    async def outlooks(self) -> list[Outlook]:
+    async def outlooks(self) -> list[StartEstimate]:
         return await self._consult(await self._forecast(), outlooks)
 
     async def explain(self, jobid: int) -> dict[str, Any] | None:
         forecast = await self._forecast()
-        if not (job := forecast.situation.jobs.get(jobid)) or job.state is not JobState.QUEUED:
+        if not (job := forecast.snapshot.jobs.get(jobid)) or job.state is not JobState.QUEUED:
             return None
         return await self._consult(forecast, partial(_answer, job, f"Job {jobid}"))
 
     async def try_out(self, spec: Spec) -> dict[str, Any]:
-        summary = await self._books.queue_manager.call("check_job", spec)
-        await self._books.catch_up()
+        summary = await self._db.queue_manager.call("check_job", spec)
+        await self._db.catch_up()
         job = msgspec.convert(summary, JobSummary)
-        forecast = Forecast(Situation(self._books, job))
+        forecast = Forecast(Snapshot(self._db, job))
         return await self._consult(forecast, partial(_answer, job, "Submitted now, this job"))
 
     async def _consult(self, forecast: Forecast, question: Callable[[Forecast], T]) -> T:
-        return await self._thinker.run(forecast.situation, partial(question, forecast))
+        return await self._plan_thread.run(forecast.snapshot, partial(question, forecast))
 
     async def _forecast(self) -> Forecast:
-        books = self._books
-        await books.catch_up()
+        db = self._db
+        await db.catch_up()
         if self._latest:
             version, forecast = self._latest
-            if (
-                version == books.version
-                and 0 <= books.clock.seconds() - forecast.situation.now < _FRESH_S
-            ):
+            if version == db.version and 0 <= db.clock.seconds() - forecast.snapshot.now < _FRESH_S:
                 return forecast
-        self._latest = books.version, Forecast(Situation(books))
+        self._latest = db.version, Forecast(Snapshot(db))
         return self._latest[1]
 
 
 def _answer(job: JobSummary, subject: str, forecast: Forecast) -> dict[str, Any]:
     wait = forecast.explain(job)
-    return {"reason": sentence(subject, wait, forecast.situation.now), "start": wait.start}
+    return {"reason": sentence(subject, wait, forecast.snapshot.now), "start": wait.start}

@@ -1,10 +1,10 @@
 """Which accounting records a change to a reservation gives, and its beginning."""
 
-from cobaltlike.accounting.log import Ledger
+from cobaltlike.accounting.log import AccountingLog
 from cobaltlike.accounting.records import Value
 from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.model.reservations import Reservation
-from cobaltlike.scheduler.state import Books
+from cobaltlike.scheduler.state import SchedulerState
 from cobaltlike.timing.waiting import Clock
 
 _SCHEDULER = "Scheduler"
@@ -12,23 +12,23 @@ _SCHEDULER = "Scheduler"
 _MARKS = ("ctime", "stime", "active_id")
 
 
-def keep_accounts(books: Books, ledger: Ledger, clock: Clock) -> None:
-    accounts = _Accounts(books, ledger, clock)
+def keep_accounts(db: SchedulerState, accounting_log: AccountingLog, clock: Clock) -> None:
+    accounts = _Accounts(db, accounting_log, clock)
     beginnings: Reconciler[str] = Reconciler("accounting for", clock, accounts.begin_when_due)
-    books.reservations.trigger(accounts.changed)
-    books.reservations.watch(lambda name, old, new: beginnings.poke(name))
-    for name in books.reservations:
+    db.reservations.trigger(accounts.changed)
+    db.reservations.watch(lambda name, old, new: beginnings.poke(name))
+    for name in db.reservations:
         beginnings.poke(name)
 
 
 class _Accounts:
-    def __init__(self, books: Books, ledger: Ledger, clock: Clock) -> None:
-        self._books = books
-        self._ledger = ledger
+    def __init__(self, db: SchedulerState, accounting_log: AccountingLog, clock: Clock) -> None:
+        self._db = db
+        self._accounting_log = accounting_log
         self._clock = clock
 
     def changed(self, old: Reservation | None, new: Reservation | None) -> None:
-        now, requester = self._clock.seconds(), self._ledger.requester or _SCHEDULER
+        now, requester = self._clock.seconds(), self._accounting_log.requester or _SCHEDULER
         if old:
             self._begin(old, old.start)  # It may have come due while the scheduler was down.
         if old and new and old.res_id == new.res_id:
@@ -50,14 +50,14 @@ class _Accounts:
 
     async def begin_when_due(self, name: str) -> float | None:
         def begin() -> None:
-            if current := self._books.reservations.get(name):
+            if current := self._db.reservations.get(name):
                 self._begin(current, current.start)
 
-        if (one := self._books.reservations.get(name)) is None or self._marked(one, "stime"):
+        if (one := self._db.reservations.get(name)) is None or self._marked(one, "stime"):
             return None
         if one.start > self._clock.seconds():
             return one.start
-        await self._books.write(begin)
+        await self._db.write(begin)
         return None
 
     def _begin(self, one: Reservation, time: float) -> None:
@@ -68,27 +68,29 @@ class _Accounts:
     def _deactivate(self, one: Reservation) -> None:
         if self._marked(one, "stime"):
             self._record("K", one, etime=int(min(self._clock.seconds(), one.end)))
-            self._books.counters.delete(f"stime {one.name}")
-            self._books.next_id(f"active_id {one.name}")
+            self._db.counters.delete(f"stime {one.name}")
+            self._db.next_id(f"active_id {one.name}")
 
     def _finish(self, one: Reservation) -> None:
         if self._marked(one, "stime"):
             self._record("K", one, etime=int(min(self._clock.seconds(), one.end)))
         self._record("F", one)
         for mark in _MARKS:
-            self._books.counters.delete(f"{mark} {one.name}")
+            self._db.counters.delete(f"{mark} {one.name}")
 
     def _record(
         self, kind: str, one: Reservation, requester: str = _SCHEDULER, etime: int | None = None
     ) -> None:
         fields = _described(one) | {mark: self._marked(one, mark) for mark in _MARKS}
-        self._ledger.record(kind, one.res_id, fields | {"requester": requester, "etime": etime})
+        self._accounting_log.record(
+            kind, one.res_id, fields | {"requester": requester, "etime": etime}
+        )
 
     def _mark(self, one: Reservation, mark: str, value: float) -> None:
-        self._books.counters.put(f"{mark} {one.name}", int(value))
+        self._db.counters.put(f"{mark} {one.name}", int(value))
 
     def _marked(self, one: Reservation, mark: str) -> int | None:
-        return self._books.counters.get(f"{mark} {one.name}")
+        return self._db.counters.get(f"{mark} {one.name}")
 
 
 def _described(one: Reservation) -> dict[str, Value]:

@@ -20,7 +20,7 @@ from cobaltlike.planner.machine import Machine
 from cobaltlike.planner.requests import Fitter
 from cobaltlike.scheduler.cobalt_views import reservation_view
 from cobaltlike.scheduler.reservations import overlap
-from cobaltlike.scheduler.state import Books
+from cobaltlike.scheduler.state import SchedulerState
 
 MAX_RESERVATIONS = 1000
 
@@ -65,10 +65,10 @@ _AT_CREATION: fields.Readers = {
 
 
 class Reservations:
-    def __init__(self, books: Books) -> None:
-        self._books = books
-        self._table = books.reservations
-        self.view = reservation_view(books.clock)
+    def __init__(self, db: SchedulerState) -> None:
+        self._db = db
+        self._table = db.reservations
+        self.view = reservation_view(db.clock)
 
     def select(self, specs: list[Spec]) -> list[Reservation]:
         found = self.view.select(self._table, specs)
@@ -106,7 +106,7 @@ class Reservations:
 
     def roll(self) -> None:
         """Drop those that are over, and move recurring ones on."""
-        now = self._books.clock.seconds()
+        now = self._db.clock.seconds()
         for reservation in [one for one in self._table.values() if one.end <= now]:
             if reservation.cycle_s:
                 self._move_on(reservation, now)
@@ -115,12 +115,12 @@ class Reservations:
 
     def short_of_nodes(self) -> list[str]:
         """The names of those by count that have a sick node."""
-        machine = self._books.machine()
+        machine = self._db.machine()
         return [one.name for one in self._table.values() if one.count and _unfit(one, machine)]
 
     def restaffed(self, names: Iterable[str]) -> Iterator[Reservation]:
         """Those of these where a healthy node can take the place of a sick one."""
-        fitter = self._books.fitter()
+        fitter = self._db.fitter()
         for one in filter(None, map(self._table.get, names)):
             if one.count and (sick := _unfit(one, fitter.machine)):
                 healthy = overlap.staffed(one, fitter, self._taken(one))
@@ -129,23 +129,23 @@ class Reservations:
                     yield replace(one, nodes=tuple(crew))
 
     def warnings(self) -> Iterator[str]:
-        fitter, now = self._books.fitter(), self._books.clock.seconds()
+        fitter, now = self._db.fitter(), self._db.clock.seconds()
         for one in self.select([{}]):
-            nodes = list(filter(None, map(self._books.nodes.get, one.nodes)))
+            nodes = list(filter(None, map(self._db.nodes.get, one.nodes)))
             if one.queue and (out := set(one.nodes) - {n.name for n in nodes if n.in_service}):
                 yield f"reservation '{one.name}' has nodes that are out of service: {fold(out)}"
             late = {
-                node.claim.jobid
+                node.allocation.jobid
                 for node in nodes
-                if node.claim
+                if node.allocation
                 and fitter.due_back(node) > max(one.start - one.lead_s, now)
-                and not self._is_inside(node.claim.jobid, one)
+                and not self._is_inside(node.allocation.jobid, one)
             }
             for jobid in sorted(late):
                 yield f"job {jobid} may run into reservation '{one.name}'"
 
     def _is_inside(self, jobid: str, reservation: Reservation) -> bool:
-        job = self._books.jobs.get(int(jobid)) if jobid.isdecimal() else None
+        job = self._db.jobs.get(int(jobid)) if jobid.isdecimal() else None
         return job is not None and reservation.is_for(job.queue, job.user)
 
     def _add(self, spec: Spec) -> Reservation:
@@ -164,20 +164,20 @@ class Reservations:
             values["queue"] = fields.read({"name": f"R.{name}"}, readers, Code.RESERVATION)["name"]
         if values.get("nodes") and (values.get("count") or values.get("attrs")):
             raise _refusal("name the nodes, or give a count and attributes, but not both")
-        return self._save(Reservation(res_id=self._books.next_id("res_id"), **values))
+        return self._save(Reservation(res_id=self._db.next_id("res_id"), **values))
 
     def _save(self, reservation: Reservation) -> Reservation:
-        now, fitter = self._books.clock.seconds(), self._books.fitter()
+        now, fitter = self._db.clock.seconds(), self._db.fitter()
         self._check(reservation, now)
         if reservation.cycle_s and not reservation.cycle_id:
-            reservation = replace(reservation, cycle_id=self._books.next_id("cycle_id"))
+            reservation = replace(reservation, cycle_id=self._db.next_id("cycle_id"))
         first = next(reservation.windows(now))
         reservation = self._with_lead(replace(reservation, start=first.start), fitter)
         if reservation.count:
             reservation = replace(reservation, nodes=self._choose(reservation, fitter))
         self._require_nodes(reservation, now)
-        if reservation.queue and reservation.queue not in self._books.queues:
-            self._books.own_queues.put(reservation.queue, True)
+        if reservation.queue and reservation.queue not in self._db.queues:
+            self._db.own_queues.put(reservation.queue, True)
         return self._table.put(reservation.name, reservation)
 
     def _check(self, reservation: Reservation, now: float) -> None:
@@ -198,7 +198,7 @@ class Reservations:
     def _require_nodes(self, reservation: Reservation, now: float) -> None:
         if not reservation.nodes:
             raise _refusal("name the nodes, or give a count")
-        if unknown := set(reservation.nodes) - self._books.nodes.keys():
+        if unknown := set(reservation.nodes) - self._db.nodes.keys():
             raise _refusal(f"there is no node {some_of(unknown)}")
         nodes = set(reservation.nodes)
         others = (other for other in self._table.values() if not nodes.isdisjoint(other.nodes))
@@ -229,7 +229,7 @@ class Reservations:
         return chain.from_iterable(other.nodes for other in self._rivals(reservation))
 
     def _rivals(self, reservation: Reservation) -> list[Reservation]:
-        now = self._books.clock.seconds()
+        now = self._db.clock.seconds()
         return [other for other, _ in overlap.rivals(reservation, self._table.values(), now)]
 
     def _with_lead(self, reservation: Reservation, fitter: Fitter) -> Reservation:
@@ -247,9 +247,9 @@ class Reservations:
         return self._move_on(reservation, reservation.end)
 
     def _move_on(self, reservation: Reservation, after: float) -> Reservation:
-        start, res_id = next(reservation.windows(after)).start, self._books.next_id("res_id")
+        start, res_id = next(reservation.windows(after)).start, self._db.next_id("res_id")
         moved = replace(reservation, start=start, res_id=res_id)
-        return self._table.put(moved.name, self._with_lead(moved, self._books.fitter()))
+        return self._table.put(moved.name, self._with_lead(moved, self._db.fitter()))
 
     def _own(self, specs: list[Spec], caller: Caller) -> list[Reservation]:
         for reservation in (matches := self.select(specs)):

@@ -11,7 +11,7 @@ from cobaltlike.model.reservations import Booking
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.planner.machine import Machine
 from cobaltlike.scheduler.reservations.changes import Reservations
-from cobaltlike.scheduler.state import Books
+from cobaltlike.scheduler.state import SchedulerState
 from cobaltlike.timing.waiting import sleep
 
 _ALL = "reservations"
@@ -19,23 +19,23 @@ _ALL = "reservations"
 _SLICE = 5
 
 
-class Keeper:
-    def __init__(self, books: Books, reservations: Reservations) -> None:
-        self._books = books
+class ReservationSync:
+    def __init__(self, db: SchedulerState, reservations: Reservations) -> None:
+        self._db = db
         self._reservations = reservations
-        self.reconciler: Reconciler[str] = Reconciler("keeping", books.clock, self._step)
+        self.reconciler: Reconciler[str] = Reconciler("keeping", db.clock, self._step)
         self._has_bookings = True
-        self._of_queue = books.reservations.index(lambda one: [one.queue])
+        self._of_queue = db.reservations.index(lambda one: [one.queue])
         # What follows from the reservations is kept with the version of their table.
         self._staffed_for: tuple[int, Machine] = -1, Machine(())
         self._bookings: tuple[int, dict[str, Booking]] = -1, {}
-        books.watch(self._changed)
+        db.watch(self._changed)
 
     def poke(self) -> None:
         self.reconciler.poke(_ALL)
 
     def _changed(self) -> None:
-        if self._has_bookings or self._books.reservations or self._books.own_queues:
+        if self._has_bookings or self._db.reservations or self._db.own_queues:
             self.poke()
 
     async def settle(self) -> None:
@@ -44,32 +44,32 @@ class Keeper:
         await self.reconciler.rest(_ALL)
 
     async def _step(self, key: str) -> float | None:
-        books = self._books
-        if not books.synced:
+        db = self._db
+        if not db.synced:
             return None
-        if any(one.end <= books.clock.seconds() for one in books.reservations.values()):
-            await books.write(self._reservations.roll)
+        if any(one.end <= db.clock.seconds() for one in db.reservations.values()):
+            await db.write(self._reservations.roll)
         await self._keep_staffed()
-        changes = [await self._keep_queue(name) for name in list(books.own_queues)]
+        changes = [await self._keep_queue(name) for name in list(db.own_queues)]
         if await self._keep_bookings() or any(changes):
-            await books.catch_up()
-        return min((one.end for one in books.reservations.values()), default=None)
+            await db.catch_up()
+        return min((one.end for one in db.reservations.values()), default=None)
 
     async def _keep_staffed(self) -> None:
         """Replace sick nodes. Where that failed, only a change of nodes or reservations helps."""
-        version, machine = self._books.reservations.version, self._books.machine()
+        version, machine = self._db.reservations.version, self._db.machine()
         if version == self._staffed_for[0] and machine.offers_the_same(self._staffed_for[1]):
             return
         names = self._reservations.short_of_nodes()
         for first in range(0, len(names), _SLICE):
-            await self._books.write(partial(self._restaff, names[first : first + _SLICE]))
-            await sleep(self._books.clock, 0)
+            await self._db.write(partial(self._restaff, names[first : first + _SLICE]))
+            await sleep(self._db.clock, 0)
         self._staffed_for = version, machine
 
     def _restaff(self, names: list[str]) -> None:
         for new in self._reservations.restaffed(names):
-            old = self._books.reservations[new.name]
-            self._books.reservations.put(new.name, new)
+            old = self._db.reservations[new.name]
+            self._db.reservations.put(new.name, new)
             came = fold(set(new.nodes) - set(old.nodes))
             went = fold(set(old.nodes) - set(new.nodes))
             log.info(
@@ -77,8 +77,8 @@ class Keeper:
             )
 
     async def _keep_queue(self, name: str) -> bool:
-        books, call = self._books, self._books.queue_manager.call
-        queue, spec = books.queues.get(name), {"name": name}
+        db, call = self._db, self._db.queue_manager.call
+        queue, spec = db.queues.get(name), {"name": name}
         owners = sorted(self._of_queue[name], key=lambda one: one.name)
         if not owners:
             return await self._retire(name)
@@ -97,12 +97,12 @@ class Keeper:
 
     async def _retire(self, name: str) -> bool:
         """Its jobs are their owners' to move or delete, so it stays, dead, until they have."""
-        books, call = self._books, self._books.queue_manager.call
-        if (queue := books.queues.get(name)) is None:
-            await books.write(lambda: self._forget(name))
+        db, call = self._db, self._db.queue_manager.call
+        if (queue := db.queues.get(name)) is None:
+            await db.write(lambda: self._forget(name))
         elif queue.state is not QueueState.DEAD:
             await call("set_queues", [{"name": name}], {"state": "dead"})
-        elif not any(job.queue == name for job in books.jobs.values()):
+        elif not any(job.queue == name for job in db.jobs.values()):
             await call("del_queues", [{"name": name}])
         else:
             return False
@@ -110,23 +110,23 @@ class Keeper:
 
     def _forget(self, name: str) -> None:
         if not self._of_queue.count(name):
-            self._books.own_queues.delete(name)
+            self._db.own_queues.delete(name)
 
     async def _keep_bookings(self) -> bool:
         wanted = self._wanted_bookings()
         news = {
             name: asdict(wanted[name]) if name in wanted else None
-            for name, node in self._books.nodes.items()
+            for name, node in self._db.nodes.items()
             if node.booking != wanted.get(name)
         }
         self._has_bookings = bool(wanted or news)
         if news:
-            await self._books.system.call("set_bookings", news)
+            await self._db.system.call("set_bookings", news)
         return bool(news)
 
     def _wanted_bookings(self) -> dict[str, Booking]:
         """Each node's present or next reservation."""
-        table = self._books.reservations
+        table = self._db.reservations
         if self._bookings[0] != table.version:
             wanted: dict[str, Booking] = {}
             for one in sorted(table.values(), key=lambda one: -one.start):

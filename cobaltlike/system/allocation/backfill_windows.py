@@ -9,7 +9,7 @@ from cobaltlike.timing.waiting import Clock
 _TRUSTED_S = 60
 
 
-class Drains:
+class BackfillWindows:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._promised: dict[str, tuple[float, float]] = {}  # The start, and when that was said.

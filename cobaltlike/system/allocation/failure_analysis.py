@@ -9,14 +9,14 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from cobaltlike.model.nodes import COMING_UP, Node, Obstacle, Phase
+from cobaltlike.model.nodes import COMING_UP, FailureKind, Node, Phase
 from cobaltlike.model.process_groups import Cause, GroupState
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.parsing.text import counted
-from cobaltlike.system.allocation.assignment import Crew
+from cobaltlike.system.allocation.assignment import Assignment
 from cobaltlike.system.nodes import transitions
 from cobaltlike.system.nodes.bench import Bench
-from cobaltlike.system.state import Group
+from cobaltlike.system.state import ProcessGroup
 
 #: A run may take as many spares as it has nodes, and these.
 EXTRA_SPARES = 5
@@ -26,7 +26,7 @@ TOO_MANY = 5
 
 
 def is_fit(node: Node) -> bool:
-    return node.phase is Phase.READY and not transitions.order_of(node).is_test
+    return node.phase is Phase.READY and not transitions.deploy_of(node).is_test
 
 
 def is_settled(node: Node) -> bool:
@@ -39,17 +39,19 @@ def _is_cleared(node: Node) -> bool:
     return node.phase is Phase.READY and not is_fit(node)
 
 
-class Triage:
+class FailureAnalysis:
     """One look at a group that is building, within one transaction."""
 
-    def __init__(self, bench: Bench, crew: Crew, group: Group, installed: Collection[str]) -> None:
+    def __init__(
+        self, bench: Bench, assignment: Assignment, group: ProcessGroup, installed: Collection[str]
+    ) -> None:
         self._bench = bench
-        self._crew = crew
+        self._assignment = assignment
         self._group = group
         self._installed = installed
         self._now = bench.clock.seconds()
 
-    def run(self) -> Group:
+    def run(self) -> ProcessGroup:
         self._judge([node for node in self._nodes() if node.phase is Phase.FAILED])
         if self._is_image_to_blame(last_chance=False):
             return self._blame_image()
@@ -64,11 +66,11 @@ class Triage:
     def _judge(self, failed: list[Node]) -> None:
         others_trying = any(not is_settled(n) and not _is_on_test(n) for n in self._nodes())
         for name in (node.name for node in failed):
-            node = self._bench.books.nodes[name]  # Judging one node may change another.
-            order = transitions.order_of(node)
+            node = self._bench.db.nodes[name]  # Judging one node may change another.
+            deploy = transitions.deploy_of(node)
             if not node.enabled:
-                self._bench.books.save(transitions.shut_down(node, self._now))
-            elif order.is_test or self._is_proven(node):
+                self._bench.db.save(transitions.shut_down(node, self._now))
+            elif deploy.is_test or self._is_proven(node):
                 self._convict(node)
             elif not others_trying:
                 self._test(node)
@@ -76,39 +78,39 @@ class Triage:
     def _test(self, node: Node) -> None:
         """See whether the node does better with something that is not this job's."""
         group, pool = self._group, self._bench.pool(node)
-        obstacle = transitions.order_of(node).obstacle
+        failure_kind = transitions.deploy_of(node).failure_kind
         images = self._bench.record.controls(node.pool, pool.test_image, self._installed)
-        if not group.options and obstacle is Obstacle.DEADLINE:
+        if not group.options and failure_kind is FailureKind.DEADLINE:
             images = [image for image in images if image != group.image]
-        self._group = replace(group, complaint=f"{node.name} {node.reason}", obstacle=obstacle)
+        self._group = replace(
+            group, complaint=f"{node.name} {node.reason}", failure_kind=failure_kind
+        )
         if images:
             self._note(f"{node.name} {node.reason}; testing it with image {images[0]}")
-            self._bench.books.save(
-                transitions.tested(node, images[0], pool, self._now, node.reason)
-            )
+            self._bench.db.save(transitions.tested(node, images[0], pool, self._now, node.reason))
         elif len(self._installed) > 1 or self._is_known_good():
-            kind = obstacle or Obstacle.DEADLINE
+            kind = failure_kind or FailureKind.DEADLINE
             self._convict(self._bench.outages.note_failure(node, kind, node.reason))
         else:
             self._convict(node)
             self._group = replace(self._group, doubted=(*group.doubted, node.name))
 
     def _convict(self, node: Node) -> None:
-        pool, order = self._bench.pool(node), transitions.order_of(node)
-        in_doubt = not order.is_test and (order.image, order.options) != (pool.test_image, "")
-        kind = order.obstacle or Obstacle.DEADLINE
-        self._bench.books.save(self._bench.outages.taken_out(node, kind, node.reason, in_doubt))
+        pool, deploy = self._bench.pool(node), transitions.deploy_of(node)
+        in_doubt = not deploy.is_test and (deploy.image, deploy.options) != (pool.test_image, "")
+        kind = deploy.failure_kind or FailureKind.DEADLINE
+        self._bench.db.save(self._bench.outages.taken_out(node, kind, node.reason, in_doubt))
 
     def _is_proven(self, failed: Node) -> bool:
         """Whether another node has done what this one could not, since this one began to try."""
-        group, order = self._group, transitions.order_of(failed)
-        if order.obstacle is Obstacle.PROLOGUE:
+        group, deploy = self._group, transitions.deploy_of(failed)
+        if deploy.failure_kind is FailureKind.PROLOGUE:
             return any(map(is_fit, self._nodes()))
         worked = self._bench.record.last_worked(failed.pool, group.image) or 0
-        return self._has_example() or (not group.options and worked >= order.began)
+        return self._has_example() or (not group.options and worked >= deploy.began)
 
     def _has_example(self) -> bool:
-        return any(is_fit(n) and transitions.order_of(n).from_scratch for n in self._nodes())
+        return any(is_fit(n) and transitions.deploy_of(n).from_scratch for n in self._nodes())
 
     def _is_known_good(self) -> bool:
         record, image = self._bench.record, self._group.image
@@ -131,16 +133,14 @@ class Triage:
         if names := [node.name for node in nodes if node.enabled]:
             self._group = replace(self._group, cleared=(*self._group.cleared, *names))
             self._note(f"{fold(names)} passed the test; trying image {self._group.image} again")
-            self._crew.start_over(self._group, names, last_attempt=True)
+            self._assignment.start_over(self._group, names, last_attempt=True)
 
-    def _blame_image(self) -> Group:
-        group, books = self._group, self._bench.books
-        for node in filter(None, map(books.nodes.get, group.doubted)):
+    def _blame_image(self) -> ProcessGroup:
+        group, db = self._group, self._bench.db
+        for node in filter(None, map(db.nodes.get, group.doubted)):
             if node.enabled and node.group in (None, group.id):
-                books.save(
-                    transitions.pardoned(node, self._now, f"image {group.image} was to blame")
-                )
-        if group.obstacle is Obstacle.PROLOGUE:
+                db.save(transitions.pardoned(node, self._now, f"image {group.image} was to blame"))
+        if group.failure_kind is FailureKind.PROLOGUE:
             culprit = "the prologue fails for this job"
         elif group.options:
             culprit = f"image {group.image} does not work with these kernel options"
@@ -160,7 +160,7 @@ class Triage:
                 continue
             if self._has_had_its_spares():
                 return
-            if (spare := self._crew.spare_for(group, node)) is None:
+            if (spare := self._assignment.spare_for(group, node)) is None:
                 continue
             self._group = replace(
                 group,
@@ -169,10 +169,10 @@ class Triage:
                 cleared=(*group.cleared, node.name) if _is_cleared(node) else group.cleared,
             )
             self._note(f"{_fate(node)}; {spare} takes its place")
-            self._crew.dismiss(group, [node.name])
-            self._crew.enlist(group, [spare])
+            self._assignment.dismiss(group, [node.name])
+            self._assignment.enlist(group, [spare])
 
-    def _go_short(self, nodes: list[Node]) -> Group:
+    def _go_short(self, nodes: list[Node]) -> ProcessGroup:
         """Every node has had its turn, and no spare is to be had."""
         group, lost = self._group, [node for node in nodes if not is_fit(node)]
         if not lost:
@@ -186,7 +186,7 @@ class Triage:
         if len(fit) < (group.tolerance.min_nodes or len(nodes)):
             may_be_shared = any(node.is_unavailable or node.failure for node in lost)
             return group.failed(self._now, news, Cause.OUTAGE if may_be_shared else Cause.NODE)
-        self._crew.dismiss(group, [node.name for node in lost])
+        self._assignment.dismiss(group, [node.name for node in lost])
         news += f"; going on with {counted(len(fit), 'node')}"
         return group.moved(GroupState.BUILDING, self._now, news, location=fit)
 
@@ -200,11 +200,11 @@ class Triage:
         self._group = self._group.moved(GroupState.BUILDING, self._now, news)
 
     def _nodes(self) -> list[Node]:
-        return [self._bench.books.nodes[name] for name in self._group.location]
+        return [self._bench.db.nodes[name] for name in self._group.location]
 
 
 def _is_on_test(node: Node) -> bool:
-    return node.order is not None and node.order.is_test
+    return node.deploy is not None and node.deploy.is_test
 
 
 def _fate(node: Node) -> str:

@@ -5,20 +5,20 @@ from typing import Any
 
 from cobaltlike.component.rpc.client import Peer
 from cobaltlike.faults import Code, Fault
-from cobaltlike.model.failure_policy import Tolerance
+from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.durations import MAX_S, as_minutes
 from cobaltlike.parsing.hostlists import members, some_of
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import counted, printable, quoted
 from cobaltlike.planner.machine import LOCATION, Machine
-from cobaltlike.providers import Wish
-from cobaltlike.system.drivers import Hardware
+from cobaltlike.providers import LeaseRequest
+from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.execution.forker_tasks import is_sure_to_run_on_head
 from cobaltlike.system.images.catalog import ImageCatalog
 from cobaltlike.system.leases.providers import named, own_attrs
 from cobaltlike.system.other_machines import refuse_job_options
-from cobaltlike.system.state import Books
+from cobaltlike.system.state import SystemState
 
 MAX_LEASED = 10_000
 
@@ -39,22 +39,22 @@ _READERS: fields.Readers = {
 class Validator:
     def __init__(
         self,
-        books: Books,
+        db: SystemState,
         catalog: ImageCatalog,
-        hardware: Hardware,
+        drivers: Drivers,
         queue_manager: Peer,
         min_walltime_s: float,
     ):
-        self._books = books
+        self._db = db
         self._catalog = catalog
-        self._lessors = hardware.lessors
+        self._providers = drivers.providers
         self._queue_manager = queue_manager
         self._min_walltime_s = min_walltime_s
-        self._launchers = hardware.launchers
+        self._launchers = drivers.launchers
 
     async def validate(self, specs: list[Spec]) -> list[Spec]:
         """Each with the numbers and the mode that qsub copies into the job."""
-        machine = self._books.machine()
+        machine = self._db.machine()
         bootable: _Boots = set()
         return [await self._validate(spec, machine, bootable) for spec in specs]
 
@@ -63,7 +63,7 @@ class Validator:
         binding = fields.read(await self._binding(spec), _BINDING, Code.VALIDATION)
         provider, overflows = binding.get("provider"), binding.get("overflow_s") is not None
         is_leased = provider and not overflows
-        most = MAX_LEASED if is_leased else len(self._books.nodes)
+        most = MAX_LEASED if is_leased else len(self._db.nodes)
         count = _node_count(spec.get("nodecount"), most)
         job = fields.read(spec, _READERS, Code.VALIDATION, required=["time"])
         # Zero asks for the longest, which is for the queue-manager to say.
@@ -72,7 +72,7 @@ class Validator:
                 f"Walltime less than minimum {as_minutes(self._min_walltime_s)} minutes",
                 "an admin can lower system.min_walltime",
             )
-        tolerance = Tolerance.of(job.get("attrs"))
+        tolerance = FailurePolicy.of(job.get("attrs"))
         if provider and is_leased:
             count = self._size_at(provider, count, job)
         else:
@@ -92,7 +92,9 @@ class Validator:
             spec = spec | {"command": "/bin/sleep", "args": [str(seconds)]}
         if "runs_on_head" in spec:
             launchers = [] if is_leased else list(self._launchers.values())
-            lessor = self._lessors.get(provider or "") if is_leased or tolerance.overflow else None
+            lessor = (
+                self._providers.get(provider or "") if is_leased or tolerance.overflow else None
+            )
             spec = spec | {"runs_on_head": is_sure_to_run_on_head(mode, launchers, lessor)}
         return spec | {"nodecount": count, "proccount": job.get("procs") or count, "mode": mode}
 
@@ -112,7 +114,7 @@ class Validator:
 
     def _require_nodes(self, ranges: str) -> None:
         try:
-            unknown = members(ranges) - self._books.nodes.keys()
+            unknown = members(ranges) - self._db.nodes.keys()
         except ValueError as error:
             raise _refusal(f"location: {error}") from None
         if unknown:
@@ -120,14 +122,16 @@ class Validator:
 
     async def _binding(self, spec: Spec) -> Spec:
         """The queue-manager says where a job's queue leases from. Cobalt's qsub only names it."""
-        if "provider" in spec or not (self._lessors and isinstance(spec.get("queue"), str)):
+        if "provider" in spec or not (self._providers and isinstance(spec.get("queue"), str)):
             return spec
         wanted = {"name": spec["queue"], **dict.fromkeys(_BINDING, "*")}
         return next(iter(await self._queue_manager.call("get_queues", [wanted])), {})
 
     def _size_at(self, provider: str, count: int, job: Spec) -> int:
-        wish = Wish("", "", count, job["walltime_s"], attrs=own_attrs(job.get("attrs") or {}))
-        return named(self._lessors, provider).size_of(wish)
+        wish = LeaseRequest(
+            "", "", count, job["walltime_s"], attrs=own_attrs(job.get("attrs") or {})
+        )
+        return named(self._providers, provider).size_of(wish)
 
     def _require_overflow(self, provider: str, count: int, job: Spec) -> None:
         try:

@@ -25,14 +25,14 @@ _RETRY_S = 0.25
 News = Callable[[str | None], None]
 
 
-class ForkerLine(Protocol):
+class Forker(Protocol):
     async def stay_connected(self, news: News) -> None: ...
 
     async def ask(self, operation: str, *arguments: Any) -> Any:
         """Call a method of forker.server.Forker. Raises Unavailable."""
 
 
-class ForkerLink:
+class ForkerClient:
     def __init__(self, reactor: Any, folder: Path) -> None:
         self._reactor = reactor
         self._folder = folder

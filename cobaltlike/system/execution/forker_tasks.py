@@ -7,21 +7,21 @@ from base64 import b64encode
 from msgspec.structs import replace
 
 from cobaltlike.drivers.launch import Launcher, Place, Script
-from cobaltlike.forker.task import Report, Task
+from cobaltlike.forker.task import ForkerReport, ForkerTask
 from cobaltlike.host.script_copy import new_tag
 from cobaltlike.model.failure_policy import OnLoss
 from cobaltlike.model.process_groups import SYSTEM_FAILURE, Cause, GroupState
 from cobaltlike.parsing.durations import MAX_S
 from cobaltlike.parsing.text import printable
-from cobaltlike.system.leases.providers import Lessor
-from cobaltlike.system.state import Group
+from cobaltlike.system.leases.providers import ConfiguredProvider
+from cobaltlike.system.state import ProcessGroup
 
 #: More than a report takes to get here.
 _DRIFT_S = 5
 _SLEEP = "/bin/sleep"
 
 
-def variables_of(group: Group, now: float) -> dict[str, str]:
+def variables_of(group: ProcessGroup, now: float) -> dict[str, str]:
     facts = {
         "JOBID": group.jobid,
         "RESID": group.resid,
@@ -34,7 +34,7 @@ def variables_of(group: Group, now: float) -> dict[str, str]:
     return {f"COBALT_{key}": str(fact) for key, fact in facts.items() if fact is not None}
 
 
-def script_of(group: Group, now: float) -> Script:
+def script_of(group: ProcessGroup, now: float) -> Script:
     """A placeholder runs on the head even where users may not, so nothing in it is the user's."""
     nodes, place = list(group.location), place_of(group)
     if is_placeholder(group):
@@ -47,18 +47,20 @@ def script_of(group: Group, now: float) -> Script:
     return script._replace(argv=[path, *group.args], contents=group.script, tag=new_tag())
 
 
-def is_placeholder(group: Group) -> bool:
+def is_placeholder(group: ProcessGroup) -> bool:
     """Whether its script only keeps the nodes, for somebody who works on them from elsewhere."""
     return group.mode == "interactive" and group.executable == _SLEEP
 
 
-def place_of(group: Group) -> Place:
+def place_of(group: ProcessGroup) -> Place:
     if is_placeholder(group):
         return Place.HEAD
     return _place_for(group.mode)
 
 
-def is_sure_to_run_on_head(mode: str, launchers: list[Launcher], lessor: Lessor | None) -> bool:
+def is_sure_to_run_on_head(
+    mode: str, launchers: list[Launcher], lessor: ConfiguredProvider | None
+) -> bool:
     """For a job that may get nodes with any of these launchers, or a lease from this lessor."""
     if lessor:
         if getattr(lessor.kind, "runs_scripts", False):
@@ -71,10 +73,10 @@ def _place_for(mode: str) -> Place:
     return Place.HEAD_IF_ALLOWED if mode == "head" else Place.ANY
 
 
-def task_of(group: Group, script: Script) -> Task:
+def task_of(group: ProcessGroup, script: Script) -> ForkerTask:
     alike = script._asdict()
     del alike["place"], alike["contents"]
-    return Task(
+    return ForkerTask(
         **alike,
         contents=None if script.contents is None else b64encode(script.contents).decode(),
         name=group.task,
@@ -88,19 +90,19 @@ def task_of(group: Group, script: Script) -> Task:
     )
 
 
-def loss_cause(group: Group) -> Cause:
+def loss_cause(group: ProcessGroup) -> Cause:
     """Only a run that ends for the cause NODE is run again."""
     runs_again = group.tolerance.on_loss is OnLoss.REQUEUE and not group.provider
     return Cause.NODE if runs_again else Cause.SYSTEM
 
 
-def start_of(started: float, report: Report, now: float) -> float:
+def start_of(started: float, report: ForkerReport, now: float) -> float:
     """A script's start, told by the clock as it is now if that has jumped since."""
     by_now = (report.ended or now) - report.ran_s
     return started if abs(by_now - started) < _DRIFT_S else by_now
 
 
-def ended(group: Group, report: Report | None, now: float) -> Group:
+def ended(group: ProcessGroup, report: ForkerReport | None, now: float) -> ProcessGroup:
     if report is None:
         return _ended_unreported(group, now)
     had_succeeded = report.status == 0 and (report.ended or now) < group.since
@@ -122,7 +124,7 @@ def ended(group: Group, report: Report | None, now: float) -> Group:
     )
 
 
-def _ended_unreported(group: Group, now: float) -> Group:
+def _ended_unreported(group: ProcessGroup, now: float) -> ProcessGroup:
     if group.starttime is not None:
         return group.failed(now, "the forker has lost its record of the script")
     reason = f"{group.events[-1].reason} before the script started"

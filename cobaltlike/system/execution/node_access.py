@@ -9,19 +9,19 @@ from cobaltlike.faults import Code, Fault
 from cobaltlike.parsing.addresses import is_loopback
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.system.execution import forker_tasks
-from cobaltlike.system.execution.process_groups import Groups
+from cobaltlike.system.execution.process_groups import ProcessGroups
 from cobaltlike.system.leases.providers import named
-from cobaltlike.system.leases.transitions import Tenancy
+from cobaltlike.system.leases.transitions import LeaseTransitions
 from cobaltlike.system.nodes.bench import Bench
 from cobaltlike.timing.waiting import together
 
 _NOTICE_SILENCE = ("ServerAliveInterval=15", "ServerAliveCountMax=3", "LogLevel=ERROR")
 
 
-class Access:
-    def __init__(self, bench: Bench, groups: Groups, tenancy: Tenancy) -> None:
+class NodeAccess:
+    def __init__(self, bench: Bench, groups: ProcessGroups, tenancy: LeaseTransitions) -> None:
         self._bench = bench
-        self._hardware = bench.hardware
+        self._drivers = bench.drivers
         self._groups = groups
         self._tenancy = tenancy
 
@@ -32,11 +32,11 @@ class Access:
         if group.provider:
             if (lease := self._tenancy.of_group(group.id)) is None:
                 raise Fault(f"job {jobid} has no active lease", Code.JOB)
-            login = named(self._hardware.lessors, group.provider).launcher.login
+            login = named(self._drivers.providers, group.provider).launcher.login
             hosts, env = [(host, host, login) for host in group.location], env | lease.env
         else:
-            nodes = [self._bench.books.nodes[name] for name in group.nodes]
-            hosts = [(n.name, n.address, self._hardware.launcher(n).login) for n in nodes]
+            nodes = [self._bench.db.nodes[name] for name in group.nodes]
+            hosts = [(n.name, n.address, self._drivers.launcher(n).login) for n in nodes]
         logins = list(dict.fromkeys(login for _, _, login in hosts))
         are_head = await together(self._is_head(address, login) for _, address, login in hosts)
         return {
@@ -53,7 +53,7 @@ class Access:
     def pilot_resources(self) -> dict[str, Spec]:
         return {
             name: {key: getattr(lessor.settings, key) for key in ("resource", "access_schema")}
-            for name, lessor in self._hardware.lessors.items()
+            for name, lessor in self._drivers.providers.items()
             if hasattr(lessor.settings, "access_schema")
         }
 
@@ -63,7 +63,7 @@ class Access:
             return False
         if address == os.uname().nodename:
             return True
-        found = await self._hardware.resolve(address)
+        found = await self._drivers.resolve(address)
         return bool(found) and all(map(is_loopback, found))
 
 

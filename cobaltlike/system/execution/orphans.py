@@ -3,14 +3,16 @@
 import signal
 
 from cobaltlike.component.rpc.client import Peer
-from cobaltlike.system.execution.process_groups import Groups
-from cobaltlike.system.state import Books
+from cobaltlike.system.execution.process_groups import ProcessGroups
+from cobaltlike.system.state import SystemState
 from cobaltlike.timing.waiting import Clock
 
 
 class Orphans:
-    def __init__(self, books: Books, groups: Groups, jobs: Peer, grace_s: float, clock: Clock):
-        self._books = books
+    def __init__(
+        self, db: SystemState, groups: ProcessGroups, jobs: Peer, grace_s: float, clock: Clock
+    ):
+        self._db = db
         self._groups = groups
         self._jobs = jobs
         self._grace_s = grace_s
@@ -19,7 +21,7 @@ class Orphans:
 
     async def collect(self) -> None:
         """End and reap them after a grace. A queue-manager that is down proves nothing."""
-        groups = [group for group in self._books.groups.values() if group.jobid is not None]
+        groups = [group for group in self._db.groups.values() if group.jobid is not None]
         specs = [{"jobid": group.jobid, "is_active": True} for group in groups]
         active = {job["jobid"] for job in await self._jobs.call("get_jobs", specs)} if specs else ()
         now = self._clock.monotonic()
@@ -39,4 +41,4 @@ class Orphans:
             self._groups.reap(orphans)
 
         if overdue:
-            await self._books.write(end)
+            await self._db.write(end)

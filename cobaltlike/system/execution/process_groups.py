@@ -9,18 +9,18 @@ from msgspec.structs import replace
 
 from cobaltlike.component.auth.identity import Caller
 from cobaltlike.faults import Code, Fault
-from cobaltlike.model.failure_policy import Tolerance
+from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.model.lifecycle import Event
 from cobaltlike.model.process_groups import Cause, GroupState
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import counted, quoted
-from cobaltlike.system.allocation.assignment import Crew
-from cobaltlike.system.allocation.holds import Holds, can_serve
+from cobaltlike.system.allocation.assignment import Assignment
+from cobaltlike.system.allocation.holds import Allocations, can_serve
 from cobaltlike.system.cobalt_views import PROCESS_GROUPS, node_status
-from cobaltlike.system.leases.transitions import Tenancy
-from cobaltlike.system.state import Books, Group
+from cobaltlike.system.leases.transitions import LeaseTransitions
+from cobaltlike.system.state import ProcessGroup, SystemState
 from cobaltlike.timing.waiting import Clock
 
 _PATH = fields.optional(fields.path)
@@ -59,7 +59,7 @@ def read_group(spec: Spec, walltime_s: float, grace_s: float) -> dict[str, Any]:
         values |= {"location": (), "nodecount": values.get("nodecount") or 1}
     elif not values["location"]:
         raise Fault("location names no node", Code.VALIDATION)
-    Tolerance.of(values.get("attrs"))
+    FailurePolicy.of(values.get("attrs"))
     values["walltime_s"] = values.get("walltime_s") or walltime_s
     return {"image": "default", **values, "grace_s": values.get("grace_s") or grace_s}
 
@@ -73,21 +73,28 @@ def read_signal(name: str | int) -> signal.Signals:
         raise Fault(f"{quoted(name)} is not a signal, such as SIGTERM or SIGKILL") from None
 
 
-class Groups:
+class ProcessGroups:
     """Each method that changes something is a transaction."""
 
-    def __init__(self, books: Books, holds: Holds, crew: Crew, tenancy: Tenancy, clock: Clock):
+    def __init__(
+        self,
+        db: SystemState,
+        holds: Allocations,
+        assignment: Assignment,
+        tenancy: LeaseTransitions,
+        clock: Clock,
+    ):
         self._tenancy = tenancy
-        self._books = books
+        self._db = db
         self._holds = holds
-        self._crew = crew
+        self._assignment = assignment
         self._clock = clock
-        self._by_identity = books.groups.index(lambda group: [group.key or (group.jobid,)])
+        self._by_identity = db.groups.index(lambda group: [group.key or (group.jobid,)])
 
-    def select(self, specs: list[Spec]) -> list[Group]:
-        return sorted(PROCESS_GROUPS.select(self._books.groups, specs), key=lambda group: group.id)
+    def select(self, specs: list[Spec]) -> list[ProcessGroup]:
+        return sorted(PROCESS_GROUPS.select(self._db.groups, specs), key=lambda group: group.id)
 
-    def running(self, jobid: int, caller: Caller) -> Group:
+    def running(self, jobid: int, caller: Caller) -> ProcessGroup:
         """That of one of the caller's jobs."""
         for group in self.select([{"jobid": jobid}]):
             caller.require_job(jobid, group.user)
@@ -95,10 +102,10 @@ class Groups:
                 return group
         raise Fault(f"job {jobid} is not running", Code.JOB)
 
-    def earlier(self, values: dict[str, Any]) -> Group | None:
+    def earlier(self, values: dict[str, Any]) -> ProcessGroup | None:
         """The group that these fields made before, if this is a repeated call."""
         if key := values.get("key"):
-            return next(iter(self._by_identity[key]), None) or self._books.reaped.get(key)
+            return next(iter(self._by_identity[key]), None) or self._db.reaped.get(key)
         if (jobid := values.get("jobid")) is None:
             return None
         same = ("runid", "location", "executable")
@@ -115,15 +122,19 @@ class Groups:
             if not (values.get("provider") or self.earlier(values))
         }
 
-    def add(self, requests: Iterable[dict[str, Any]]) -> list[Group]:
+    def add(self, requests: Iterable[dict[str, Any]]) -> list[ProcessGroup]:
         return [self.earlier(values) or self._create(values) for values in requests]
 
     def signal(
-        self, groups: Iterable[Group], number: signal.Signals, why: str, cause: Cause = Cause.SIGNAL
-    ) -> list[Group]:
+        self,
+        groups: Iterable[ProcessGroup],
+        number: signal.Signals,
+        why: str,
+        cause: Cause = Cause.SIGNAL,
+    ) -> list[ProcessGroup]:
         now = self._clock.seconds()
         return [
-            self._books.groups.put(group.id, group.signalled(number, now, cause, why))
+            self._db.groups.put(group.id, group.signalled(number, now, cause, why))
             for group in groups
         ]
 
@@ -135,34 +146,36 @@ class Groups:
         live = [group for group in groups if group.cause is None]
         self.signal(live, signal.SIGTERM, "its interactive session ended", Cause.SESSION)
 
-    def reap(self, groups: Iterable[Group]) -> list[Group]:
+    def reap(self, groups: Iterable[ProcessGroup]) -> list[ProcessGroup]:
         """Remove those that have ended, and take their nodes back."""
         ended = [group for group in groups if group.phase is GroupState.TERMINATED]
         for group in ended:
-            self._crew.dismiss(group, group.nodes)
-            self._books.groups.delete(group.id)
+            self._assignment.dismiss(group, group.nodes)
+            self._db.groups.delete(group.id)
             if group.key:
-                self._books.reaped.put(group.key, replace(group, env={}, script=None))
+                self._db.reaped.put(group.key, replace(group, env={}, script=None))
         return ended
 
-    def _create(self, values: dict[str, Any]) -> Group:
-        now, number = self._clock.seconds(), self._books.next_id("group")
+    def _create(self, values: dict[str, Any]) -> ProcessGroup:
+        now, number = self._clock.seconds(), self._db.next_id("group")
         plan = f"preparing {fold(values['location'])} with image {values['image']}"
         if provider := values.get("provider"):
             plan = f"asking {provider} for {counted(values['nodecount'], 'node')}"
         events = (Event(now, GroupState.BUILDING.value, plan),)
-        group = Group(id=number, task=f"{number}-{secrets.token_hex(6)}", events=events, **values)
+        group = ProcessGroup(
+            id=number, task=f"{number}-{secrets.token_hex(6)}", events=events, **values
+        )
         jobid = "" if group.jobid is None else str(group.jobid)
         for name in group.location:
             self._require_free(name, jobid)
-        self._crew.enlist(group, group.nodes)
+        self._assignment.enlist(group, group.nodes)
         if group.provider:
             self._tenancy.open(group)
         self._holds.release_jobs([jobid])  # It may have been placed elsewhere first.
-        return self._books.groups.put(number, group)
+        return self._db.groups.put(number, group)
 
     def _require_free(self, name: str, jobid: str) -> None:
-        node = self._books.nodes.get(name)
+        node = self._db.nodes.get(name)
         if node is None:
             raise Fault(f"there is no node {name}", Code.RESOURCES)
         if not can_serve(node, jobid) or node.group is not None:

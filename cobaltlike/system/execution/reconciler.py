@@ -10,45 +10,45 @@ from cobaltlike.component.log import log
 from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.drivers.launch import Script
 from cobaltlike.faults import Code, Fault, Unavailable
-from cobaltlike.forker.task import Report
-from cobaltlike.model.nodes import Node, Obstacle, Phase
+from cobaltlike.forker.task import ForkerReport
+from cobaltlike.model.nodes import FailureKind, Node, Phase
 from cobaltlike.model.process_groups import Cause, GroupState
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.text import printable
 from cobaltlike.providers import TASK_PREFIX
-from cobaltlike.system.allocation.assignment import Crew
-from cobaltlike.system.allocation.failure_analysis import Triage, is_fit, is_settled
+from cobaltlike.system.allocation.assignment import Assignment
+from cobaltlike.system.allocation.failure_analysis import FailureAnalysis, is_fit, is_settled
 from cobaltlike.system.execution import forker_tasks
-from cobaltlike.system.execution.forker_client import ForkerLine
-from cobaltlike.system.leases.reconciler import Leases
+from cobaltlike.system.execution.forker_client import Forker
+from cobaltlike.system.leases.reconciler import LeaseReconciler
 from cobaltlike.system.nodes import transitions
 from cobaltlike.system.nodes.bench import Bench
-from cobaltlike.system.nodes.liveness import Watch
-from cobaltlike.system.state import Group
+from cobaltlike.system.nodes.liveness import Liveness
+from cobaltlike.system.state import ProcessGroup
 
 _KILL_AGAIN_S = 5
 _TICK_S = 0.001
 
 
-class Runs:
+class GroupReconciler:
     def __init__(
         self,
         bench: Bench,
-        forker: ForkerLine,
-        crew: Crew,
-        watch: Watch,
-        leases: Leases,
+        forker: Forker,
+        assignment: Assignment,
+        watch: Liveness,
+        leases: LeaseReconciler,
         server: str,
     ):
-        books, clock = self._books, self._clock = bench.books, bench.clock
+        db, clock = self._db, self._clock = bench.db, bench.clock
         self._bench = bench
         self._forker = forker
-        self._crew = crew
+        self._assignment = assignment
         self._watch = watch
         self._leases = leases
         self._server = server
         self._short: set[int] = set()  # The groups that could use a spare.
-        self._steps: dict[GroupState, Callable[[Group], Awaitable[float | None]]] = {
+        self._steps: dict[GroupState, Callable[[ProcessGroup], Awaitable[float | None]]] = {
             GroupState.BUILDING: self._await_nodes,
             GroupState.LAUNCHING: self._launch,
             GroupState.RUNNING: self._supervise,
@@ -56,17 +56,17 @@ class Runs:
         }
         self.driver: Reconciler[int] = Reconciler("process group", clock, self._step)
         self.tidier: Reconciler[int] = Reconciler("ended process group", clock, self._tidy)
-        self._ended: dict[int, Group] = {}
-        books.groups.watch(self._group_changed)
-        books.nodes.watch(self._node_changed)
+        self._ended: dict[int, ProcessGroup] = {}
+        db.groups.watch(self._group_changed)
+        db.nodes.watch(self._node_changed)
 
     def poke_all(self) -> None:
-        for number in self._books.groups:
+        for number in self._db.groups:
             self.driver.poke(number)
 
     async def extend(self, key: str, walltime_s: float) -> None:
         """The shepherd first: it must not end a script that the books have given more time."""
-        group = next((group for group in self._books.groups.values() if group.key == key), None)
+        group = next((group for group in self._db.groups.values() if group.key == key), None)
         if group is None or group.phase is not GroupState.RUNNING:
             raise Fault("its script is not running", Code.JOB)
         if group.provider:
@@ -74,13 +74,13 @@ class Runs:
         await self._forker.ask("extend", group.task, walltime_s)
 
         def longer() -> None:
-            current = self._books.groups.get(group.id)
+            current = self._db.groups.get(group.id)
             if current is None or current.phase is not GroupState.RUNNING:
                 raise Fault("its script is not running", Code.JOB)
             self._expect_back(current, (current.starttime or 0) + walltime_s)
-            self._books.groups.put(group.id, replace(current, walltime_s=walltime_s))
+            self._db.groups.put(group.id, replace(current, walltime_s=walltime_s))
 
-        await self._books.write(longer)
+        await self._db.write(longer)
 
     def forker_news(self, task: str | None) -> None:
         if task is None:
@@ -91,13 +91,15 @@ class Runs:
     async def clear_spool(self) -> None:
         """Have the forker drop, and if need be kill, the tasks that no live group owns."""
         names = await self._forker.ask("names")
-        groups = self._books.groups.values()
+        groups = self._db.groups.values()
         owned = {group.task for group in groups if group.phase is not GroupState.TERMINATED}
         for name in set(names) - owned:
             if not name.startswith(TASK_PREFIX):
                 await self._forker.ask("forget", name)
 
-    def _group_changed(self, number: int, old: Group | None, new: Group | None) -> None:
+    def _group_changed(
+        self, number: int, old: ProcessGroup | None, new: ProcessGroup | None
+    ) -> None:
         if new is None:
             return
         if old is None or old.events != new.events:
@@ -118,12 +120,12 @@ class Runs:
 
     async def _step(self, number: int) -> float | None:
         self._short.discard(number)
-        group = self._books.groups.get(number)
+        group = self._db.groups.get(number)
         if group is None or group.phase not in self._steps:
             return None
         return await self._steps[group.phase](group)
 
-    async def _await_nodes(self, group: Group) -> float | None:
+    async def _await_nodes(self, group: ProcessGroup) -> float | None:
         if group.provider:
             return None  # Its lease moves it on.
         nodes, now = self._nodes(group), self._clock.seconds()
@@ -133,7 +135,7 @@ class Runs:
             if not await self._watch.all_answer(early):
                 return now + pool.probe_interval_s
             began, ready = group.events[0].time, "the nodes are ready"
-            if began <= now and not self._bench.vigil.has_jumped_since(began):
+            if began <= now and not self._bench.jumps.has_jumped_since(began):
                 ready += f" after {as_words(max(self._clock.seconds() - began, 0))}"
             await self._change(group, lambda g, now: g.moved(GroupState.LAUNCHING, now, ready))
         elif any(is_settled(node) and not is_fit(node) for node in nodes):
@@ -141,22 +143,26 @@ class Runs:
             await self._triage(group)
         return None
 
-    async def _triage(self, group: Group) -> None:
+    async def _triage(self, group: ProcessGroup) -> None:
         catalog = self._bench.catalog
         if problem := await catalog.problem(group.image, group.options):
             await self._change(group, lambda g, now: g.failed(now, problem[0], Cause.OUTAGE))
             return
         images = await catalog.names()
-        await self._change(group, lambda g, _: Triage(self._bench, self._crew, g, images).run())
+        await self._change(
+            group, lambda g, _: FailureAnalysis(self._bench, self._assignment, g, images).run()
+        )
 
-    async def _launch(self, group: Group) -> None:
+    async def _launch(self, group: ProcessGroup) -> None:
         try:
             script = self._wrapped(group, forker_tasks.script_of(group, self._clock.seconds()))
             if script.relay is None:  # It runs here, and may want to call us.
                 script = script._replace(env={"COBALTLIKE_SERVER": self._server} | script.env)
-            report = Report(**await self._forker.ask("start", forker_tasks.task_of(group, script)))
+            report = ForkerReport(
+                **await self._forker.ask("start", forker_tasks.task_of(group, script))
+            )
         except Unavailable as fault:
-            waited_s = self._clock.seconds() - self._bench.vigil.counted_from(group.since)
+            waited_s = self._clock.seconds() - self._bench.jumps.counted_from(group.since)
             if waited_s < self._bench.settings.launch_timeout_s:
                 raise
             reason = f"could not start the script: {fault}"
@@ -164,30 +170,30 @@ class Runs:
         else:
             await self._change(group, lambda current, now: self._started(current, report, now))
 
-    def _wrapped(self, group: Group, script: Script) -> Script:
+    def _wrapped(self, group: ProcessGroup, script: Script) -> Script:
         if group.provider:
             return self._leases.wrap(group, script)
         first = self._nodes(group)[0]
-        return self._bench.hardware.launcher(first).wrap(script, first.address)
+        return self._bench.drivers.launcher(first).wrap(script, first.address)
 
-    def _started(self, group: Group, report: Report, now: float) -> Group:
+    def _started(self, group: ProcessGroup, report: ForkerReport, now: float) -> ProcessGroup:
         started = forker_tasks.start_of(report.started or now, report, now)
         self._expect_back(group, started + group.walltime_s)
         return group.moved(GroupState.RUNNING, started, "the script started", starttime=started)
 
-    def _redated(self, group: Group, started: float) -> Group:
+    def _redated(self, group: ProcessGroup, started: float) -> ProcessGroup:
         self._expect_back(group, started + group.walltime_s)
         return replace(group, starttime=started)
 
-    def _expect_back(self, group: Group, ends: float) -> None:
+    def _expect_back(self, group: ProcessGroup, ends: float) -> None:
         for node in self._nodes(group):
-            claim = node.claim and replace(node.claim, ends=ends, started=True)
-            self._books.save(replace(node, claim=claim))
+            allocation = node.allocation and replace(node.allocation, ends=ends, started=True)
+            self._db.save(replace(node, allocation=allocation))
 
-    async def _supervise(self, group: Group) -> float | None:
+    async def _supervise(self, group: ProcessGroup) -> float | None:
         """Ask first, so that a script that ended in time while we were down is not blamed."""
         answer = await self._forker.ask("report", group.task)
-        report = answer and Report(**answer)
+        report = answer and ForkerReport(**answer)
         if report and report.status != 0 and group.cause is None and (loss := self._loss(group)):
             cause = forker_tasks.loss_cause(group)
             await self._change(group, lambda g, now: g.signalled(signal.SIGTERM, now, cause, loss))
@@ -196,32 +202,34 @@ class Runs:
             return await self._conclude(group, report)
         return await self._keep_time(group, report)
 
-    async def _conclude(self, group: Group, report: Report | None) -> float | None:
+    async def _conclude(self, group: ProcessGroup, report: ForkerReport | None) -> float | None:
         """A script that fails with a silent node may be the victim, so that is settled first."""
         nodes = self._nodes(group)
         suspicious = report and report.status and not group.cause and report.cause != Cause.WALLTIME
         if suspicious and group.provider:
             await self._leases.confirm(group)
         elif suspicious and not await self._watch.all_answer(nodes):
-            began = self._bench.vigil.counted_from(group.starttime or group.since)
+            began = self._bench.jumps.counted_from(group.starttime or group.since)
             pool, now = self._bench.pool(nodes[0]), self._clock.seconds()
             if now < began + group.walltime_s + 2 * pool.lost_after_s:
                 return now + pool.probe_interval_s
         await self._change(group, lambda current, now: self._ended_by(current, report, now))
         return None
 
-    def _ended_by(self, group: Group, report: Report | None, now: float) -> Group:
+    def _ended_by(
+        self, group: ProcessGroup, report: ForkerReport | None, now: float
+    ) -> ProcessGroup:
         """A node that answers but drops the launcher would get the rerun, and every next job."""
         first, is_first_run = next(iter(self._nodes(group)), None), (group.runid or 1) == 1
         dropped = report and report.cause == Cause.NODE and not group.cause and is_first_run
-        is_watched = first and is_fit(first) and transitions.order_of(first).watched
+        is_watched = first and is_fit(first) and transitions.deploy_of(first).watched
         if report and dropped and first and is_watched and not self._watch.was_cut_off(first):
             reason = f"lost the launcher's connection: {printable(report.reason)}"
             pool = self._bench.pool(first)
-            self._books.save(transitions.quarantined(first, Obstacle.SILENCE, reason, pool, now))
+            self._db.save(transitions.quarantined(first, FailureKind.SILENCE, reason, pool, now))
         return forker_tasks.ended(group, report, now)
 
-    async def _keep_time(self, group: Group, report: Report) -> float | None:
+    async def _keep_time(self, group: ProcessGroup, report: ForkerReport) -> float | None:
         """By the forker's count of the time that the script has had, which no jump upsets."""
         now, why = self._clock.seconds(), group.events[-1].reason if group.cause else ""
         if group.signals:
@@ -233,7 +241,7 @@ class Runs:
             )
             return None
         if group.phase is GroupState.KILLING:
-            if now < (end := self._bench.vigil.counted_from(group.since) + group.grace_s):
+            if now < (end := self._bench.jumps.counted_from(group.since) + group.grace_s):
                 return end
             await self._forker.ask("signal", group.task, signal.SIGKILL, why)
             return now + _KILL_AGAIN_S
@@ -260,23 +268,26 @@ class Runs:
                 await self._forker.ask("note", task, group.events[-1].reason)
             await self._forker.ask("forget", group.task)
 
-    def _nodes(self, group: Group) -> list[Node]:
-        return [self._books.nodes[name] for name in group.nodes]
+    def _nodes(self, group: ProcessGroup) -> list[Node]:
+        return [self._db.nodes[name] for name in group.nodes]
 
-    def _loss(self, group: Group) -> str | None:
+    def _loss(self, group: ProcessGroup) -> str | None:
         for node in self._nodes(group):
-            if node.phase is not Phase.READY and not (node.order and node.order.errand):
+            if node.phase is not Phase.READY and not (node.deploy and node.deploy.user_action):
                 return f"{node.name} {node.quarantine.reason if node.quarantine else 'was lost'}"
         return None
 
     async def _change(
-        self, seen: Group, change: Callable[[Group, float], Group], always: bool = False
+        self,
+        seen: ProcessGroup,
+        change: Callable[[ProcessGroup, float], ProcessGroup],
+        always: bool = False,
     ) -> None:
         """Store a change, unless the group has left the phase in which the step saw it."""
 
         def transition() -> None:
-            group = self._books.groups.get(seen.id)
+            group = self._db.groups.get(seen.id)
             if group and (always or group.phase is seen.phase):
-                self._books.groups.put(group.id, change(group, self._clock.seconds()))
+                self._db.groups.put(group.id, change(group, self._clock.seconds()))
 
-        await self._books.write(transition)
+        await self._db.write(transition)

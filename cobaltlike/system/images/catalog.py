@@ -10,30 +10,30 @@ from cobaltlike.faults import Unavailable
 from cobaltlike.model.health import Outage
 from cobaltlike.parsing.text import natural_key, printable
 from cobaltlike.system.drivers import BootFiles
-from cobaltlike.system.state import Books
+from cobaltlike.system.state import SystemState
 from cobaltlike.timing.waiting import Clock
 
 
 class ImageCatalog:
     """The images in the boot folder. While that is away, they are those that were last seen."""
 
-    def __init__(self, books: Books, boot: BootFiles, clock: Clock) -> None:
+    def __init__(self, db: SystemState, boot: BootFiles, clock: Clock) -> None:
         self.outage: Outage | None = None
-        self._books = books
+        self._db = db
         self._boot = boot
         self._clock = clock
         self._gone: set[str] = set()  # Their fingerprints are kept, as they may come back.
 
     async def names(self) -> list[str]:
         """Look at every image, and list those that are there."""
-        for image in {*await self._boot.images(), *self._books.fingerprints}:
+        for image in {*await self._boot.images(), *self._db.fingerprints}:
             await self._look_at(image)
-        return sorted(self._books.fingerprints.keys() - self._gone, key=natural_key)
+        return sorted(self._db.fingerprints.keys() - self._gone, key=natural_key)
 
     async def problem(self, image: str, options: str | None) -> tuple[str, str] | None:
         """Why a job cannot boot this, with a hint. Raises Unavailable if that cannot be told."""
         await self._look_at(image)
-        if image in self._books.fingerprints and image not in self._gone:
+        if image in self._db.fingerprints and image not in self._gone:
             if options and not await self._takes_options(image):
                 return f"image {image} boots from its disk, so it takes no kernel options", ""
             return None
@@ -55,28 +55,28 @@ class ImageCatalog:
         try:
             fingerprint = await self._boot.fingerprint(image)
         except BootError as error:
-            if self._books.fingerprints and self.outage is None:
+            if self._db.fingerprints and self.outage is None:
                 self.outage = Outage("boot-files", self._clock.seconds(), str(error))
                 log.warn("{error}; jobs wait for it", error=error)
             return
         self.outage = None
-        known = self._books.fingerprints.get(image)
+        known = self._db.fingerprints.get(image)
         if fingerprint is None:
             self._gone |= {image} if known else set()
             return
         self._gone.discard(image)
         if fingerprint != known:
-            await self._books.write(partial(self._note, image, fingerprint))
+            await self._db.write(partial(self._note, image, fingerprint))
 
     def _note(self, image: str, fingerprint: str) -> None:
         """A transaction. What was learnt of a changed image, or written from it, is out of date."""
-        known = self._books.fingerprints.get(image)
-        self._books.fingerprints.put(image, fingerprint)
+        known = self._db.fingerprints.get(image)
+        self._db.fingerprints.put(image, fingerprint)
         if known in (None, fingerprint):
             return
-        for key, record in list(self._books.images.items()):
+        for key, record in list(self._db.images.items()):
             if record.image == image:
-                self._books.images.put(key, replace(record, changed=True))
-        for node in list(self._books.nodes.values()):
-            if image in (node.image, node.order and node.order.image):
-                self._books.save(replace(node, unbuilt=True))
+                self._db.images.put(key, replace(record, changed=True))
+        for node in list(self._db.nodes.values()):
+            if image in (node.image, node.deploy and node.deploy.image):
+                self._db.save(replace(node, stale=True))

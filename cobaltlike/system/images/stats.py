@@ -8,34 +8,34 @@ from msgspec.structs import replace
 
 from cobaltlike.model.images import ImageRecord
 from cobaltlike.model.nodes import Node, Phase
-from cobaltlike.system.nodes.transitions import order_of
-from cobaltlike.system.state import Books
-from cobaltlike.timing.clock_jumps import Vigil
+from cobaltlike.system.nodes.transitions import deploy_of
+from cobaltlike.system.state import SystemState
+from cobaltlike.timing.clock_jumps import ClockJumpDetector
 
 KEPT_TIMES = 25
 
 
-class TrackRecord:
-    def __init__(self, books: Books, vigil: Vigil) -> None:
-        self._vigil = vigil
-        self._records = books.images
+class ImageStats:
+    def __init__(self, db: SystemState, jumps: ClockJumpDetector) -> None:
+        self._jump_detector = jumps
+        self._records = db.images
 
     def note_up(self, node: Node, now: float) -> None:
         """A booting node has answered."""
-        order = order_of(node)
-        record = self._get(node.pool, order.image)
-        record = replace(record, boots_s=self._with(record.boots_s, now - node.since, order.began))
-        if order.build_s is not None:
-            builds_s = self._with(record.builds_s, order.build_s, order.began)
+        deploy = deploy_of(node)
+        record = self._get(node.pool, deploy.image)
+        record = replace(record, boots_s=self._with(record.boots_s, now - node.since, deploy.began))
+        if deploy.build_s is not None:
+            builds_s = self._with(record.builds_s, deploy.build_s, deploy.began)
             record = replace(record, builds=record.builds + 1, builds_s=builds_s)
-        self._put(replace(record, worked=now, changed=False) if order.from_scratch else record)
+        self._put(replace(record, worked=now, changed=False) if deploy.from_scratch else record)
 
     def note_ready(self, node: Node, now: float) -> None:
-        order = order_of(node)
-        if order.boot_s is not None and order.attempt == 1:
-            extra_s = max(now - order.began - order.boot_s - (order.build_s or 0), 0)
-            record = self._get(node.pool, order.image)
-            self._put(replace(record, extras_s=self._with(record.extras_s, extra_s, order.began)))
+        deploy = deploy_of(node)
+        if deploy.boot_s is not None and deploy.attempt == 1:
+            extra_s = max(now - deploy.began - deploy.boot_s - (deploy.build_s or 0), 0)
+            record = self._get(node.pool, deploy.image)
+            self._put(replace(record, extras_s=self._with(record.extras_s, extra_s, deploy.began)))
 
     def note_rest(self, node: Node, now: float) -> Node:
         """A node may have finished coming back from a job."""
@@ -85,7 +85,7 @@ class TrackRecord:
         return sorted(records, key=lambda record: record.pool)
 
     def _with(self, times_s: tuple[float, ...], took_s: float, began: float) -> tuple[float, ...]:
-        is_sound = took_s >= 0 and not self._vigil.has_jumped_since(began)
+        is_sound = took_s >= 0 and not self._jump_detector.has_jumped_since(began)
         return (*times_s, took_s)[-KEPT_TIMES:] if is_sound else times_s
 
     def _get(self, pool: str, image: str) -> ImageRecord:

@@ -16,8 +16,8 @@ from cobaltlike.faults import Code, Fault
 from cobaltlike.model import failure_policy
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.text import is_name, printable, quoted, suggestion
-from cobaltlike.providers import Provider, Refused, Wish
-from cobaltlike.system.leases.worker_client import ProviderLine, ProviderLink
+from cobaltlike.providers import LeaseRequest, Provider, Refused
+from cobaltlike.system.leases.worker_client import ProviderWorker, WorkerClient
 
 
 class Terms(Struct, frozen=True):
@@ -33,16 +33,16 @@ class Terms(Struct, frozen=True):
 _TERMS = {name.removesuffix("_s") for name in Terms.__struct_fields__}
 
 
-class Lessor(NamedTuple):
+class ConfiguredProvider(NamedTuple):
     name: str
     terms: Terms
     kind: type[Provider]
     settings: Any
     launcher: Launcher
-    line: ProviderLine
+    line: ProviderWorker
 
     @classmethod
-    def of(cls, name: str, section: Section, reactor: Any) -> "Lessor":
+    def of(cls, name: str, section: Section, reactor: Any) -> "ConfiguredProvider":
         if not is_name(name):
             section.fail("a provider's name has letters, digits and . _ + -")
         kind = find_driver("provider", section)
@@ -53,21 +53,21 @@ class Lessor(NamedTuple):
             section.fail(f"its library is not installed; run: {command}")
         launcher = make_driver("launch", terms.launch, reactor, "local")
         return cls(
-            name, terms, kind, settings, launcher, ProviderLink(reactor, name, kind, settings)
+            name, terms, kind, settings, launcher, WorkerClient(reactor, name, kind, settings)
         )
 
-    def size_of(self, wish: Wish) -> int:
+    def size_of(self, wish: LeaseRequest) -> int:
         try:
             return self.kind.check(self.settings, wish)
         except Refused as refusal:
             raise Fault(f"{self.name}: {printable(str(refusal))}", Code.VALIDATION) from None
 
 
-def named(lessors: Mapping[str, Lessor], name: str) -> Lessor:
-    if name not in lessors:
-        problem = f"the settings have no provider {quoted(name)}{suggestion(name, lessors)}"
+def named(providers: Mapping[str, ConfiguredProvider], name: str) -> ConfiguredProvider:
+    if name not in providers:
+        problem = f"the settings have no provider {quoted(name)}{suggestion(name, providers)}"
         raise Fault(problem, Code.VALIDATION)
-    return lessors[name]
+    return providers[name]
 
 
 def _is_there(module: str) -> bool:

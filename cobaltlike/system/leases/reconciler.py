@@ -21,11 +21,11 @@ from cobaltlike.parsing.addresses import parse_host
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import printable
-from cobaltlike.providers import Refused, Site, Standing, Status, Unreachable
+from cobaltlike.providers import LeaseReport, LeaseStatus, Refused, Site, Unreachable
 from cobaltlike.system.cobalt_views import LEASES
-from cobaltlike.system.leases.transitions import Tenancy, lease_time_s, wish_of
+from cobaltlike.system.leases.transitions import LeaseTransitions, lease_time_s, wish_of
 from cobaltlike.system.nodes.bench import Bench
-from cobaltlike.system.state import Group
+from cobaltlike.system.state import ProcessGroup
 from cobaltlike.timing.waiting import within
 
 SWEEP_S = 300
@@ -34,11 +34,11 @@ _FIRST_POLL_S = 0.2
 _RENEWALS = 4  # Within a keepalive.
 
 
-class Leases:
-    def __init__(self, bench: Bench, tenancy: Tenancy, settings: Settings) -> None:
-        books, clock = self._books, self._clock = bench.books, bench.clock
-        self._lessors = bench.hardware.lessors
-        self._vigil = bench.vigil
+class LeaseReconciler:
+    def __init__(self, bench: Bench, tenancy: LeaseTransitions, settings: Settings) -> None:
+        db, clock = self._db, self._clock = bench.db, bench.clock
+        self._providers = bench.drivers.providers
+        self._jump_detector = bench.jumps
         self._settings = settings
         self._tenancy = tenancy
         self._renewed: dict[int, float] = {}
@@ -55,49 +55,49 @@ class Leases:
         }
         self.driver: Reconciler[int] = Reconciler("lease", clock, self._step)
         self.sweeper: Reconciler[str] = Reconciler("provider", clock, self._sweep)
-        books.leases.watch(self._lease_changed)
-        books.groups.watch(self._group_changed)
+        db.leases.watch(self._lease_changed)
+        db.groups.watch(self._group_changed)
 
     def poke_all(self) -> None:
-        for lease in self._books.leases.values():
+        for lease in self._db.leases.values():
             if not lease.is_over:
                 self.driver.poke(lease.id)
 
     def sweep_all(self) -> None:
-        for name in self._lessors:
+        for name in self._providers:
             self.sweeper.poke(name)
 
-    def wrap(self, group: Group, script: Script) -> Script:
+    def wrap(self, group: ProcessGroup, script: Script) -> Script:
         """What the forker is to run, so that the script runs on the group's lease."""
         lease = self._tenancy.of_group(group.id)
-        if lease is None or lease.provider not in self._lessors:
+        if lease is None or lease.provider not in self._providers:
             raise Unavailable("its lease is over")  # And the group is about to be ended.
         script = script._replace(through=lease.through, env=script.env | lease.env)
-        return self._lessors[lease.provider].launcher.wrap(script, lease.hosts[0])
+        return self._providers[lease.provider].launcher.wrap(script, lease.hosts[0])
 
     def select(self, specs: list[Spec]) -> list[Lease]:
-        return sorted(LEASES.select(self._books.leases, specs), key=lambda lease: lease.id)
+        return sorted(LEASES.select(self._db.leases, specs), key=lambda lease: lease.id)
 
-    async def confirm(self, group: Group) -> None:
+    async def confirm(self, group: ProcessGroup) -> None:
         """Learn now whether its lease is lost, which would explain why its script has failed."""
         lease = self._tenancy.of_group(group.id)
-        if lease and lease.state is LeaseState.ACTIVE and lease.provider in self._lessors:
+        if lease and lease.state is LeaseState.ACTIVE and lease.provider in self._providers:
             with suppress(Unreachable, Refused, TimeoutError):
                 asking = self._status(lease.provider, lease.handle)
                 await self._heed(lease, await within(self._clock, ANSWER_TIMEOUT_S, asking))
 
-    async def extend(self, group: Group, walltime_s: float) -> None:
+    async def extend(self, group: ProcessGroup, walltime_s: float) -> None:
         longer = replace(group, walltime_s=walltime_s)
         await self._ask_for_user(group, "extend", lease_time_s(longer))
 
     async def control(self, jobid: int, action: str, words: list[str], caller: Caller) -> Spec:
-        group = next((one for one in self._books.groups.values() if one.jobid == jobid), None)
+        group = next((one for one in self._db.groups.values() if one.jobid == jobid), None)
         if group is None:
             raise Fault(f"job {jobid} has no active lease", Code.JOB)
         caller.require_job(jobid, group.user)
         return dict(await self._ask_for_user(group, "control", action, words))
 
-    async def _ask_for_user(self, group: Group, method: str, *arguments: Any) -> Any:
+    async def _ask_for_user(self, group: ProcessGroup, method: str, *arguments: Any) -> Any:
         lease = self._tenancy.of_group(group.id)
         if lease is None or lease.state is not LeaseState.ACTIVE:
             raise Fault(f"job {group.jobid} has no active lease", Code.JOB)
@@ -126,21 +126,23 @@ class Leases:
         if new and not (old and old.state is new.state):
             self.driver.poke(number)
             # A request that was still on its way when we repeated it has landed by now.
-            if (new.is_over or new.state is LeaseState.ACTIVE) and new.provider in self._lessors:
+            if (new.is_over or new.state is LeaseState.ACTIVE) and new.provider in self._providers:
                 self.sweeper.poke(new.provider)
 
-    def _group_changed(self, number: int, old: Group | None, new: Group | None) -> None:
+    def _group_changed(
+        self, number: int, old: ProcessGroup | None, new: ProcessGroup | None
+    ) -> None:
         has_ended = new is None or new.phase is GroupState.TERMINATED
         if has_ended and (lease := self._tenancy.of_group(number)):
             self.driver.poke(lease.id)
 
     async def _step(self, number: int) -> float | None:
-        lease, tenancy = self._books.leases.get(number), self._tenancy
+        lease, tenancy = self._db.leases.get(number), self._tenancy
         if lease is None or lease.is_over:
             self._renewed.pop(number, None)
             self._unheard.discard(number)
             return None
-        if lease.provider not in self._lessors:
+        if lease.provider not in self._providers:
             why = f"the settings no longer have the provider {lease.provider}"
             await self._change(lease, tenancy.write_off, why)
             return None
@@ -165,8 +167,8 @@ class Leases:
                 await self._change(lease, self._tenancy.note, f"{lease.provider} answers again")
 
     async def _keep_time(self, lease: Lease) -> float:
-        terms, now = self._lessors[lease.provider].terms, self._clock.seconds()
-        waited_s = now - self._vigil.counted_from(lease.since)
+        terms, now = self._providers[lease.provider].terms, self._clock.seconds()
+        waited_s = now - self._jump_detector.counted_from(lease.since)
         if lease.state is not LeaseState.ACTIVE and waited_s >= terms.start_timeout_s:
             await self._overdue(lease, as_words(terms.start_timeout_s))
         longest_s = min(terms.poll_interval_s, terms.keepalive_s / _RENEWALS)
@@ -202,7 +204,7 @@ class Leases:
                 await self._change(lease, self._tenancy.accepted, handle)
 
     async def _watch(self, lease: Lease) -> None:
-        period_s = self._lessors[lease.provider].terms.keepalive_s / _RENEWALS
+        period_s = self._providers[lease.provider].terms.keepalive_s / _RENEWALS
         now = self._clock.monotonic()
         if lease.id not in self._renewed or now >= self._renewed[lease.id] + period_s / 2:
             with suppress(Refused):  # The poll will tell why.
@@ -210,15 +212,15 @@ class Leases:
             self._renewed[lease.id] = now
         await self._heed(lease, await self._status(lease.provider, lease.handle))
 
-    async def _heed(self, lease: Lease, status: Status) -> None:
+    async def _heed(self, lease: Lease, status: LeaseReport) -> None:
         tenancy, name, words = self._tenancy, lease.provider, status.reason
         match status.standing:
-            case Standing.GONE:
+            case LeaseStatus.GONE:
                 why = f"{name} ended the lease: {words or 'it gave no reason'}"
                 await self._change(lease, tenancy.lose, why, status.final)
-            case Standing.PENDING if not lease.reason.endswith(words):
+            case LeaseStatus.PENDING if not lease.reason.endswith(words):
                 await self._change(lease, tenancy.note, f"{name} says: {words}")
-            case Standing.ACTIVE if lease.state is LeaseState.PENDING:
+            case LeaseStatus.ACTIVE if lease.state is LeaseState.PENDING:
                 if problem := _flaw(status):
                     await self._change(lease, tenancy.lose, f"{name} {problem}", True)
                 else:
@@ -229,12 +231,12 @@ class Leases:
         for handle in handles:
             await self._call(lease.provider, "release", handle)
         statuses = [await self._status(lease.provider, handle) for handle in handles]
-        if all(status.standing is Standing.GONE for status in statuses):
+        if all(status.standing is LeaseStatus.GONE for status in statuses):
             await self._change(lease, self._tenancy.close, statuses[0].reason if statuses else "")
 
     async def _sweep(self, name: str) -> float | None:
         """Orphans come of a restore, or of a request that landed after we had given it up."""
-        await self._books.write(self._books.tag_prefix)  # Early, so that every backup has it.
+        await self._db.write(self._db.tag_prefix)  # Early, so that every backup has it.
         try:
             found = await self._call(name, "find_ours")
         except (Unreachable, Refused) as error:
@@ -253,38 +255,38 @@ class Leases:
         return again
 
     def _next_sweep(self, name: str) -> float:
-        return self._clock.seconds() + self._lessors[name].terms.poll_interval_s * 6
+        return self._clock.seconds() + self._providers[name].terms.poll_interval_s * 6
 
     def _accounts_for(self, name: str, handle: str, tag: str) -> bool:
         """Two providers may lead to one allocator, and each spells handles in its own way."""
-        leases = (one for one in self._books.leases.values() if one.tag == tag and not one.is_over)
+        leases = (one for one in self._db.leases.values() if one.tag == tag and not one.is_over)
         return any(one.provider != name or one.handle in (None, handle) for one in leases)
 
     async def _handles_tagged_as(self, lease: Lease) -> list[str]:
         found = await self._call(lease.provider, "find_ours")
         return [handle for handle, tag in found.items() if tag == lease.tag]
 
-    async def _status(self, name: str, handle: str | None) -> Status:
-        status = msgspec.convert(await self._call(name, "poll", handle), Status)
+    async def _status(self, name: str, handle: str | None) -> LeaseReport:
+        status = msgspec.convert(await self._call(name, "poll", handle), LeaseReport)
         return replace(status, reason=printable(status.reason)[:300])
 
     async def _call(self, name: str, method: str, *arguments: Any) -> Any:
-        lessor, settings = self._lessors[name], self._settings
+        lessor, settings = self._providers[name], self._settings
         folders = str(settings.state_dir / "providers" / name), str(settings.run_dir)
-        site = Site(self._books.tag_prefix(), lessor.terms.keepalive_s, *folders)
+        site = Site(self._db.tag_prefix(), lessor.terms.keepalive_s, *folders)
         return await lessor.line.call(site, method, *arguments)
 
     async def _change(self, seen: Lease, change: Callable[..., None], *arguments: Any) -> None:
         """Store a change, unless the lease has left the state in which the step saw it."""
 
         def transition() -> None:
-            if (lease := self._books.leases.get(seen.id)) and lease.state is seen.state:
+            if (lease := self._db.leases.get(seen.id)) and lease.state is seen.state:
                 change(lease, *arguments)
 
-        await self._books.write(transition)
+        await self._db.write(transition)
 
 
-def _flaw(status: Status) -> str | None:
+def _flaw(status: LeaseReport) -> str | None:
     try:
         return None if list(map(parse_host, status.hosts)) else "granted no host"
     except ValueError as error:

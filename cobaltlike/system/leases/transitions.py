@@ -11,10 +11,10 @@ from cobaltlike.model.lifecycle import Event
 from cobaltlike.model.process_groups import Cause, GroupState
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.parsing.text import counted
-from cobaltlike.providers import Status, Wish
+from cobaltlike.providers import LeaseReport, LeaseRequest
 from cobaltlike.system.leases.providers import named, own_attrs
 from cobaltlike.system.nodes.bench import Bench
-from cobaltlike.system.state import Group
+from cobaltlike.system.state import ProcessGroup
 
 #: So many leases that are over stay on the list.
 KEPT = 200
@@ -23,36 +23,36 @@ KEPT = 200
 _MARGIN_S = 120
 
 
-def lease_time_s(group: Group) -> float:
+def lease_time_s(group: ProcessGroup) -> float:
     return group.walltime_s + group.grace_s + _MARGIN_S
 
 
-def wish_of(group: Group, tag: str) -> Wish:
+def wish_of(group: ProcessGroup, tag: str) -> LeaseRequest:
     facts = group.cwd or "/", group.name, group.project, own_attrs(group.attrs)
-    return Wish(tag, group.user, group.nodecount or 1, lease_time_s(group), *facts)
+    return LeaseRequest(tag, group.user, group.nodecount or 1, lease_time_s(group), *facts)
 
 
-class Tenancy:
+class LeaseTransitions:
     def __init__(self, bench: Bench) -> None:
-        self._books = bench.books
-        self._lessors = bench.hardware.lessors
+        self._db = bench.db
+        self._providers = bench.drivers.providers
         self._now = bench.clock.seconds
-        self._vigil = bench.vigil
-        self._by_group = bench.books.leases.index(lambda one: [None if one.is_over else one.group])
+        self._jump_detector = bench.jumps
+        self._by_group = bench.db.leases.index(lambda one: [None if one.is_over else one.group])
 
     def of_group(self, number: int) -> Lease | None:
         """A group has one at a time: the next is asked for when the last is over."""
         return next(iter(self._by_group[number]), None)
 
-    def tenant(self, lease: Lease) -> Group | None:
-        group = self._books.groups.get(lease.group)
+    def tenant(self, lease: Lease) -> ProcessGroup | None:
+        group = self._db.groups.get(lease.group)
         return group if group and group.phase is not GroupState.TERMINATED else None
 
-    def open(self, group: Group, attempt: int = 1) -> None:
+    def open(self, group: ProcessGroup, attempt: int = 1) -> None:
         """Record the intent to ask for a lease."""
-        lessor, number = named(self._lessors, str(group.provider)), self._books.next_id("lease")
+        lessor, number = named(self._providers, str(group.provider)), self._db.next_id("lease")
         # The random part keeps a tag unique even after a restore has turned the counter back.
-        tag = f"{self._books.tag_prefix()}{number}-{secrets.token_hex(3)}"
+        tag = f"{self._db.tag_prefix()}{number}-{secrets.token_hex(3)}"
         if (size := lessor.size_of(wish_of(group, tag))) != group.nodecount:
             counts = f"{counted(size, 'node')}, not {group.nodecount}"
             raise Fault(f"{lessor.name} counts the job as {counts}", Code.VALIDATION)
@@ -70,30 +70,30 @@ class Tenancy:
             since=asked.time,
             events=(asked,),
         )
-        self._books.leases.put(number, lease)
+        self._db.leases.put(number, lease)
 
     def note(self, lease: Lease, news: str) -> None:
         self._save(lease.moved(lease.state, self._now(), news))
         if self.tenant(lease):
-            self._books.note(lease.group, self._now(), news)
+            self._db.note(lease.group, self._now(), news)
 
     def accepted(self, lease: Lease, handle: str) -> None:
         news = f"{lease.provider} has the request"
         self._save(lease.moved(LeaseState.PENDING, self._now(), news, handle=handle))
 
-    def granted(self, lease: Lease, status: Status) -> None:
+    def granted(self, lease: Lease, status: LeaseReport) -> None:
         news = f"{lease.provider} has granted {fold(status.hosts)}"
         facts = {"hosts": status.hosts, "env": status.env, "through": status.through}
         self._save(lease.moved(LeaseState.ACTIVE, self._now(), news, **facts))
         if group := self.tenant(lease):
             ready = group.moved(GroupState.LAUNCHING, self._now(), news, location=status.hosts)
-            self._books.groups.put(group.id, ready)
+            self._db.groups.put(group.id, ready)
 
     def why_needless(self, lease: Lease) -> str | None:
         """A script is dead after its walltime and grace, even if the forker cannot tell us so."""
         if (group := self.tenant(lease)) is None:
             return "its job has ended"
-        started = group.starttime and self._vigil.counted_from(group.starttime)
+        started = group.starttime and self._jump_detector.counted_from(group.starttime)
         if started and self._now() > started + lease_time_s(group):
             return "its job's time is up"
         return None
@@ -124,7 +124,7 @@ class Tenancy:
         reason = lease.loss or f"given back{quote}"
         self._save(lease.moved(state, self._now(), reason, env={}, through=()))
         for old in sorted(self._by_group[None], key=lambda one: one.since)[:-KEPT]:
-            self._books.leases.delete(old.id)
+            self._db.leases.delete(old.id)
         if (group := self.tenant(lease)) and group.phase is GroupState.BUILDING:
             try:
                 self.open(group, lease.attempt + 1)
@@ -136,19 +136,19 @@ class Tenancy:
         if (group := self.tenant(lease)) is None:
             return
         if group.phase is GroupState.BUILDING:
-            self._books.groups.put(group.id, group.failed(self._now(), why, cause))
+            self._db.groups.put(group.id, group.failed(self._now(), why, cause))
         elif group.cause is None:
             ending = group.signalled(signal.SIGTERM, self._now(), Cause.SYSTEM, why)
-            self._books.groups.put(group.id, ending)
+            self._db.groups.put(group.id, ending)
 
     def _tell_tenant(self, lease: Lease, why: str, final: bool) -> None:
         group = self.tenant(lease)
         if group is None or final or group.phase is not GroupState.BUILDING:
             self.evict(lease, why)
-        elif lease.attempt >= self._lessors[lease.provider].terms.attempts:
+        elif lease.attempt >= self._providers[lease.provider].terms.attempts:
             self.evict(lease, f"{why}; it was asked {counted(lease.attempt, 'time')}")
         else:
-            self._books.note(group.id, self._now(), f"{why}; asking again")
+            self._db.note(group.id, self._now(), f"{why}; asking again")
 
     def _save(self, lease: Lease) -> None:
-        self._books.leases.put(lease.id, lease)
+        self._db.leases.put(lease.id, lease)

@@ -24,12 +24,12 @@ _COMMAND = [sys.executable, "-P", "-m", "cobaltlike.providers.worker"]
 _MAX_WORDS = 500
 
 
-class ProviderLine(Protocol):
+class ProviderWorker(Protocol):
     async def call(self, site: Site, method: str, *arguments: Any) -> Any:
         """Call a method of the Provider. Raises Unreachable or Refused."""
 
 
-class ProviderLink:
+class WorkerClient:
     """One call at a time. A worker that stalls is killed, and the next call starts another."""
 
     def __init__(self, reactor: Any, name: str, kind: type, settings: object) -> None:

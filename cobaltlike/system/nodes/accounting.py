@@ -1,19 +1,21 @@
 """Which accounting records a change to a node gives."""
 
-from cobaltlike.accounting.log import Ledger
+from cobaltlike.accounting.log import AccountingLog
 from cobaltlike.model.nodes import Node
-from cobaltlike.system.state import Books
+from cobaltlike.system.state import SystemState
 from cobaltlike.timing.waiting import Clock
 
 
-def keep_accounts(books: Books, ledger: Ledger, clock: Clock) -> None:
+def keep_accounts(db: SystemState, accounting_log: AccountingLog, clock: Clock) -> None:
     def changed(old: Node | None, new: Node | None) -> None:
         is_up = bool(new and new.in_service)
         if is_up != bool(old and old.in_service) and (node := new or old):
-            user = {"user": ledger.requester} if ledger.requester else {}
-            ledger.record("NU" if is_up else "ND", node.name, {"reason": _why(old, new), **user})
+            user = {"user": accounting_log.requester} if accounting_log.requester else {}
+            accounting_log.record(
+                "NU" if is_up else "ND", node.name, {"reason": _why(old, new), **user}
+            )
 
-    books.nodes.trigger(changed)
+    db.nodes.trigger(changed)
 
 
 def _why(old: Node | None, new: Node | None) -> str:

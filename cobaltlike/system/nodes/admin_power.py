@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from cobaltlike.drivers.power import PowerError
 from cobaltlike.faults import Code, Fault
-from cobaltlike.model.nodes import RESTING, Node, Phase, PowerAction, Switching
+from cobaltlike.model.nodes import RESTING, Node, Phase, PowerAction, PowerCommand
 from cobaltlike.parsing.text import quoted, suggestion
 from cobaltlike.system.nodes.bench import Bench
 from cobaltlike.timing.waiting import together
@@ -20,21 +20,21 @@ def read_action(action: str) -> PowerAction:
     return cast(PowerAction, action)
 
 
-class ManualPower:
+class AdminPower:
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
-        self._power = bench.hardware.power
+        self._power = bench.drivers.power
 
     async def read(self, nodes: list[Node]) -> list[dict[str, Any]]:
         return await together(map(self._read, nodes))
 
     def request(self, nodes: list[Node], action: str, force: bool, user: str) -> list[str]:
         """A transaction."""
-        switching = Switching(read_action(action), user)
+        switching = PowerCommand(read_action(action), user)
         for node in nodes:
             if node.switching != switching:  # A repeated call finds its own.
                 _require_switchable(node, force)
-                self._bench.books.save(replace(node, switching=switching))
+                self._bench.db.save(replace(node, switching=switching))
         return [node.name for node in nodes]
 
     async def step(self, seen: Node) -> None:
@@ -42,15 +42,15 @@ class ManualPower:
         done = replace(seen.switching, pending=False, error=await self._try(seen))
 
         def finish() -> None:
-            if node := self._bench.books.nodes.get(seen.name):
+            if node := self._bench.db.nodes.get(seen.name):
                 phase = Phase.OFF if done.action == "off" else Phase.ON
                 untouched = done.error or (node.phase, done.action) == (Phase.WARM, "on")
                 if node.phase in RESTING - {phase} and not untouched:
                     reason = f"switched {phase} by {done.user}"
                     node = node.moved(phase, self._bench.clock.seconds(), reason)
-                self._bench.books.save(replace(node, switching=done))
+                self._bench.db.save(replace(node, switching=done))
 
-        await self._bench.books.write(finish)
+        await self._bench.db.write(finish)
 
     async def _try(self, node: Node) -> str | None:
         assert node.switching is not None
@@ -77,9 +77,9 @@ class ManualPower:
 def _require_switchable(node: Node, force: bool) -> None:
     if node.is_switching:
         problem = "is being switched already"
-    elif node.claim and not (force and node.phase is Phase.READY):
+    elif node.allocation and not (force and node.phase is Phase.READY):
         advice = "force it, or end the job" if node.phase is Phase.READY else "end the job"
-        problem = f"is in use by job {node.claim.jobid or 'without an id'}; {advice}"
+        problem = f"is in use by job {node.allocation.jobid or 'without an id'}; {advice}"
     elif node.phase not in (*RESTING, Phase.READY, Phase.QUARANTINED):
         problem = f"is {node.phase}; wait, or take it down first"
     else:

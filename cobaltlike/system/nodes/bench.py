@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from cobaltlike.config.settings import Pool, Rebuild, SystemSettings
 from cobaltlike.faults import Fault
-from cobaltlike.model.nodes import Node, Obstacle
-from cobaltlike.system.drivers import Hardware
+from cobaltlike.model.nodes import FailureKind, Node
+from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.images.catalog import ImageCatalog
-from cobaltlike.system.images.stats import TrackRecord
+from cobaltlike.system.images.stats import ImageStats
 from cobaltlike.system.nodes.outages import Outages
-from cobaltlike.system.nodes.transitions import order_of
-from cobaltlike.system.state import Books
-from cobaltlike.timing.clock_jumps import Vigil
+from cobaltlike.system.nodes.transitions import deploy_of
+from cobaltlike.system.state import SystemState
+from cobaltlike.timing.clock_jumps import ClockJumpDetector
 from cobaltlike.timing.waiting import Clock
 
 #: Acts on a node, and returns the time at which it wants to see it again.
@@ -23,41 +23,41 @@ Step = Callable[[Node], Awaitable[float | None]]
 
 @dataclass(frozen=True)
 class Bench:
-    books: Books
-    hardware: Hardware
-    record: TrackRecord
+    db: SystemState
+    drivers: Drivers
+    record: ImageStats
     catalog: ImageCatalog
     outages: Outages
     settings: SystemSettings
     clock: Clock
-    vigil: Vigil
+    jumps: ClockJumpDetector
 
     def pool(self, node: Node) -> Pool:
         return self.settings.pool(node.pool)
 
     def waited_since(self, node: Node) -> float:
         """When its present wait began."""
-        return self.vigil.counted_from(node.since)
+        return self.jumps.counted_from(node.since)
 
     async def move(self, seen: Node, change: Callable[[Node, float], Node]) -> None:
         """Store a change, unless a transition has overtaken the step that saw this node."""
 
         def transition() -> None:
-            node = self.books.nodes.get(seen.name)
-            if node and node.turn == seen.turn:
-                self.books.save(change(node, self.clock.seconds()))
+            node = self.db.nodes.get(seen.name)
+            if node and node.revision == seen.revision:
+                self.db.save(change(node, self.clock.seconds()))
 
-        await self.books.write(transition)
+        await self.db.write(transition)
 
     def require_builds(self, nodes: list[Node]) -> list[str]:
         """A transaction. What these nodes' disks hold counts as out of date."""
         for node in nodes:
             if self.pool(node).rebuild is Rebuild.NEVER:
                 raise Fault(f"{node.name} is in pool {node.pool}, whose disks are never written")
-            self.books.save(replace(node, unbuilt=True))
+            self.db.save(replace(node, stale=True))
         return [node.name for node in nodes]
 
-    async def take_out(self, seen: Node, kind: Obstacle, reason: str) -> None:
+    async def take_out(self, seen: Node, kind: FailureKind, reason: str) -> None:
         """Take a node out of service that has failed at something which is known to work."""
 
         def failed(node: Node, now: float) -> Node:
@@ -68,7 +68,7 @@ class Bench:
 
     async def run_script(self, argv: Sequence[str], node: Node) -> str | None:
         """Run a prologue or an epilogue. Returns why it failed, if it did."""
-        order = order_of(node)
-        facts = {"NODE": node.name, "ADDRESS": node.address, "IMAGE": order.image}
-        facts |= {"JOBID": order.jobid, "USER": order.user or ""}
-        return await self.hardware.scripts.run([*argv, node.name], facts)
+        deploy = deploy_of(node)
+        facts = {"NODE": node.name, "ADDRESS": node.address, "IMAGE": deploy.image}
+        facts |= {"JOBID": deploy.jobid, "USER": deploy.user or ""}
+        return await self.drivers.scripts.run([*argv, node.name], facts)

@@ -6,7 +6,7 @@ from cobaltlike.component.log import log
 from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.system.nodes.bench import Bench
-from cobaltlike.system.state import Group, Notice
+from cobaltlike.system.state import HookEvent, ProcessGroup
 
 ATTEMPTS = 3
 RETRY_S = 10
@@ -16,31 +16,31 @@ _OUTBOX = "outbox"
 
 class Hooks:
     def __init__(self, bench: Bench) -> None:
-        self._books = bench.books
-        self._scripts = bench.hardware.scripts
+        self._db = bench.db
+        self._scripts = bench.drivers.scripts
         self._clock = bench.clock
         hooks = bench.settings.hooks
         self._programs = {"allocate": hooks.allocate, "release": hooks.release}
         self._failures = 0
         self._retry_at = 0.0
         self.reconciler: Reconciler[str] = Reconciler("hook", bench.clock, self._step)
-        bench.books.notices.watch(lambda *change: self.poke())
+        bench.db.notices.watch(lambda *change: self.poke())
 
     def poke(self) -> None:
         self.reconciler.poke(_OUTBOX)
 
-    def tell(self, event: str, group: Group, nodes: Sequence[str]) -> None:
+    def tell(self, event: str, group: ProcessGroup, nodes: Sequence[str]) -> None:
         """In the transaction that makes it true."""
         if self._programs[event] and nodes:
-            notice = Notice(event, tuple(nodes), group.user, group.jobid, group.image)
-            self._books.notices.put(self._books.next_id("notice"), notice)
+            notice = HookEvent(event, tuple(nodes), group.user, group.jobid, group.image)
+            self._db.notices.put(self._db.next_id("notice"), notice)
 
     async def _step(self, key: str) -> float | None:
-        if not self._books.notices:
+        if not self._db.notices:
             return None
         if (left_s := self._retry_at - self._clock.monotonic()) > 0:
             return self._clock.seconds() + left_s
-        notice = self._books.notices[number := min(self._books.notices)]
+        notice = self._db.notices[number := min(self._db.notices)]
         if problem := await self._deliver(notice):
             self._failures += 1
             what = f"the {notice.event} hook failed for {fold(notice.nodes)}: {problem}"
@@ -50,10 +50,10 @@ class Hooks:
                 return self._clock.seconds() + RETRY_S
             log.error("{what}; giving up", what=what)
         self._failures = 0
-        await self._books.write(lambda: self._books.notices.delete(number))
+        await self._db.write(lambda: self._db.notices.delete(number))
         return None
 
-    async def _deliver(self, notice: Notice) -> str | None:
+    async def _deliver(self, notice: HookEvent) -> str | None:
         if not (argv := self._programs[notice.event]):
             return None
         facts = {"EVENT": notice.event, "USER": notice.user, "IMAGE": notice.image}

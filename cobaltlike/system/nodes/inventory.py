@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from cobaltlike.config.pools import pool_names, require_pools
-from cobaltlike.drivers.power.manager import Switchboard
+from cobaltlike.drivers.power.manager import PowerManager
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.nodes import COMING_UP, Node, Phase
 from cobaltlike.model.reservations import Booking
@@ -18,7 +18,7 @@ from cobaltlike.parsing.text import natural_key, quoted, suggestion
 from cobaltlike.planner.equivalence import QueueClass, equivalence_classes
 from cobaltlike.system.cobalt_views import RESOURCES
 from cobaltlike.system.nodes import transitions
-from cobaltlike.system.state import Books
+from cobaltlike.system.state import SystemState
 from cobaltlike.timing.waiting import Clock
 
 
@@ -48,28 +48,28 @@ def read_bookings(bookings: Mapping[str, Spec | None]) -> dict[str, Booking | No
 class Inventory:
     """Each method that changes something is a transaction."""
 
-    def __init__(self, books: Books, power: Switchboard, pools: Collection[str], clock: Clock):
-        require_pools(pools, books.nodes.values())
-        self._books = books
+    def __init__(self, db: SystemState, power: PowerManager, pools: Collection[str], clock: Clock):
+        require_pools(pools, db.nodes.values())
+        self._db = db
         self._power = power
         self._pools = pool_names(pools)
         self._clock = clock
-        self._owners = books.nodes.index(self._exclusive, reads="attributes")
+        self._owners = db.nodes.index(self._exclusive, reads="attributes")
 
     def select(self, specs: list[Spec]) -> list[Node]:
-        return _in_order(RESOURCES.select(self._books.nodes, specs))
+        return _in_order(RESOURCES.select(self._db.nodes, specs))
 
     def all(self) -> list[Node]:
-        return _in_order(self._books.nodes.values())
+        return _in_order(self._db.nodes.values())
 
     def named(self, names: Iterable[str]) -> list[Node]:
         """The nodes that have exactly these names."""
-        nodes = self._books.nodes
+        nodes = self._db.nodes
         return [nodes[name] for name in dict.fromkeys(names) if name in nodes]
 
     def count(self, locations: str) -> int:
         names = set(filter(None, locations.split(":")))
-        if unknown := names - self._books.nodes.keys():
+        if unknown := names - self._db.nodes.keys():
             raise Fault(f"there is no node {quoted(min(unknown))}")
         return len(names)
 
@@ -82,7 +82,7 @@ class Inventory:
 
     def queue_classes(self, queues: list[str], reservations: Mapping[str, str]) -> list[QueueClass]:
         """Each reservation comes with its nodes, as 'a:b'."""
-        machine = self._books.machine()
+        machine = self._db.machine()
         assigned = {queue: machine.in_queue(queue) for queue in queues}
         reserved = {name: machine.mask(nodes.split(":")) for name, nodes in reservations.items()}
         return equivalence_classes(assigned, reserved)
@@ -90,21 +90,21 @@ class Inventory:
     def add(self, specs: list[Spec]) -> list[Node]:
         added = []
         for spec in specs:
-            if (name := _name(spec)) in self._books.nodes:
+            if (name := _name(spec)) in self._db.nodes:
                 raise Fault(f"node {name} already exists")
             added += self.put([spec])
         return added
 
     def put(self, specs: list[Spec]) -> list[Node]:
         def known_or_new(name: str) -> Node:
-            return self._books.nodes.get(name) or Node(name, since=self._clock.seconds())
+            return self._db.nodes.get(name) or Node(name, since=self._clock.seconds())
 
         return self._distinct([self._change(known_or_new(_name(spec)), spec) for spec in specs])
 
     def remove(self, specs: list[Spec]) -> list[Node]:
         for node in (nodes := self.select(specs)):
             _require_unused(node, "removed")
-            self._books.nodes.delete(node.name)
+            self._db.nodes.delete(node.name)
         return nodes
 
     def update(self, specs: list[Spec], changes: Spec) -> list[Node]:
@@ -141,10 +141,10 @@ class Inventory:
             is_moved = old and new and old.name == new.name and new.begins <= now < old.end
             if old and new and is_moved and node.prepared_for == (old.start, new.image):
                 node = replace(node, prepared_for=(new.start, str(new.image)))
-            self._books.save(replace(node, booking=new))
+            self._db.save(replace(node, booking=new))
 
     def _each(self, names: list[str], change: Callable[[Node], Node]) -> list[str]:
-        return [self._books.save(change(node)).name for node in self.named(names)]
+        return [self._db.save(change(node)).name for node in self.named(names)]
 
     def _change(self, node: Node, spec: Spec) -> Node:
         for key, value in spec.items():
@@ -180,8 +180,8 @@ class Inventory:
             self._require_wiring(new)
         if old.attributes.get("mac") != new.attributes.get("mac"):
             # It may be another machine now, whose disk holds anything.
-            new = replace(new, image=None, last_user=None, pristine=False)
-        return self._books.save(new)
+            new = replace(new, image=None, last_user=None, unused=False)
+        return self._db.save(new)
 
     def _require_wiring(self, node: Node) -> None:
         """Refuse a node that could not be booted or switched for a job."""
@@ -218,9 +218,11 @@ def _name(spec: Spec) -> str:
 
 
 def _require_unused(node: Node, verb: str) -> None:
-    if node.claim and node.claim.group is not None:
+    if node.allocation and node.allocation.group is not None:
         user = (
-            f"job {node.claim.jobid}" if node.claim.jobid else f"process group {node.claim.group}"
+            f"job {node.allocation.jobid}"
+            if node.allocation.jobid
+            else f"process group {node.allocation.group}"
         )
         raise Fault(f"{node.name} cannot be {verb} while {user} is using it", Code.RESOURCES)
     if node.phase in COMING_UP:

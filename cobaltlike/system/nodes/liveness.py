@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cobaltlike.drivers.power import PowerError
 from cobaltlike.drivers.probe import ProbeError
 from cobaltlike.model.health import Outage
-from cobaltlike.model.nodes import Node, Obstacle, Phase
+from cobaltlike.model.nodes import FailureKind, Node, Phase
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.hostlists import some_of
 from cobaltlike.system.nodes import transitions
@@ -23,7 +23,7 @@ _UP = (Phase.PREPARING, Phase.READY, Phase.WARM)
 
 
 class _Sighting(NamedTuple):
-    turn: int
+    revision: int
     asked: float
     checked: float  # When its own step last asked.
     silent_since: float | None = None
@@ -31,7 +31,7 @@ class _Sighting(NamedTuple):
     extended: bool = False  # It got its time anew when that way came back, which happens once.
 
 
-class Watch:
+class Liveness:
     """A node may be silent for its pool's `lost_after`, since jobs reboot their nodes.
 
     After that it is dead if its power is off, or if a neighbour answers: a node behind the same
@@ -44,8 +44,8 @@ class Watch:
         self._sightings: dict[str, _Sighting] = {}
         self._was_cut_off: dict[str, int] = {}  # The turn in which each node last was.
         self._came_up: dict[str, float] = {}  # When a node last did so, by segment.
-        self._in_segment = bench.books.nodes.index(lambda n: [self._segment(n)], reads="attributes")
-        bench.books.nodes.watch(self._node_changed)
+        self._in_segment = bench.db.nodes.index(lambda n: [self._segment(n)], reads="attributes")
+        bench.db.nodes.watch(self._node_changed)
 
     async def step(self, node: Node) -> float | None:
         """For a node that is ready."""
@@ -62,11 +62,11 @@ class Watch:
 
     def was_cut_off(self, node: Node) -> bool:
         """Whether the way to a ready node has seemed to be down since it became ready."""
-        return self._was_cut_off.get(node.name) == node.turn
+        return self._was_cut_off.get(node.name) == node.revision
 
     def outages(self) -> Iterator[Outage]:
         cut_off: dict[str, dict[str, float]] = defaultdict(dict)
-        for node in self._bench.books.nodes_in[Phase.READY]:
+        for node in self._bench.db.nodes_in[Phase.READY]:
             if (seen := self._last(node)).cut_off and seen.silent_since:
                 cut_off[self._segment(node)][node.name] = seen.silent_since
         for segment, nodes in sorted(cut_off.items()):
@@ -76,10 +76,10 @@ class Watch:
     async def _check(self, node: Node) -> None:
         if not await self._is_dead(node):
             return
-        pool, jobid = self._bench.pool(node), transitions.order_of(node).jobid
+        pool, jobid = self._bench.pool(node), transitions.deploy_of(node).jobid
         reason = f"stopped answering for {as_words(pool.lost_after_s)}"
         reason += f" in job {jobid}" if jobid else ""
-        kind = Obstacle.SILENCE
+        kind = FailureKind.SILENCE
         if self._last(node).cut_off:
             await self._bench.move(
                 node, lambda n, now: transitions.set_aside(n, kind, reason, pool, now)
@@ -100,7 +100,7 @@ class Watch:
         if await self._answers(node):
             return False
         if cut_off:
-            self._was_cut_off[node.name] = node.turn
+            self._was_cut_off[node.name] = node.revision
         seen = self._last(node)._replace(cut_off=cut_off)
         if before.cut_off and not cut_off and not seen.extended:
             seen = seen._replace(silent_since=seen.asked, extended=True)
@@ -111,7 +111,7 @@ class Watch:
         if is_proven or self._came_up.get(self._segment(node), 0) >= deadline:
             self._sightings[node.name] = seen._replace(cut_off=False)
             return True
-        if node.claim and not node.claim.started:
+        if node.allocation and not node.allocation.started:
             return True  # Its job loses nothing by going to another node.
         return not await self._boot_neighbour(node) and not cut_off
 
@@ -122,7 +122,7 @@ class Watch:
         if any(await together(map(self._answers, islice(answering, _NEIGHBOURS_ASKED)))):
             return True, False
         try:
-            if await self._bench.hardware.power.read(node) is False:
+            if await self._bench.drivers.power.read(node) is False:
                 return True, False
         except PowerError:
             return False, True
@@ -139,12 +139,12 @@ class Watch:
                 if node.at_rest and node.in_service and node.booking is None:
                     reason = f"is booted to see whether the head can reach {self._segment(node)}"
                     pool = self._bench.pool(node)
-                    node = transitions.set_aside(node, Obstacle.SILENCE, reason, pool, now)
-                    self._bench.books.save(node)
+                    node = transitions.set_aside(node, FailureKind.SILENCE, reason, pool, now)
+                    self._bench.db.save(node)
                     return True
             return False
 
-        return await self._bench.books.write(boot)
+        return await self._bench.db.write(boot)
 
     def _node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
         if old and new and old.phase is Phase.BOOTING and new.phase in _UP:
@@ -161,22 +161,22 @@ class Watch:
         return [other for other in self._in_segment[self._segment(node)] if other.name != node.name]
 
     def _covers(self, node: Node) -> bool:
-        watched = node.phase is Phase.READY and transitions.order_of(node).watched
+        watched = node.phase is Phase.READY and transitions.deploy_of(node).watched
         return watched and self._bench.pool(node).lost_after_s > 0
 
     async def _answers(self, node: Node) -> bool:
         answers = True
         with suppress(ProbeError):
-            answers = await self._bench.hardware.answers(node)
+            answers = await self._bench.drivers.answers(node)
         now, last = self._bench.clock.seconds(), self._last(node)
         silent = last._replace(asked=now, silent_since=last.silent_since or now)
-        self._sightings[node.name] = _Sighting(node.turn, now, now) if answers else silent
+        self._sightings[node.name] = _Sighting(node.revision, now, now) if answers else silent
         return answers
 
     def _last(self, node: Node) -> _Sighting:
         sighting = self._sightings.get(node.name)
-        is_current = sighting and sighting.turn == node.turn
-        if sighting and is_current and not self._bench.vigil.has_jumped_since(sighting.asked):
+        is_current = sighting and sighting.revision == node.revision
+        if sighting and is_current and not self._bench.jumps.has_jumped_since(sighting.asked):
             return sighting
         since = self._bench.waited_since(node)
-        return _Sighting(node.turn, since, since)
+        return _Sighting(node.revision, since, since)

@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from cobaltlike.config.settings import SystemSettings
-from cobaltlike.drivers.power.manager import Switchboard
+from cobaltlike.drivers.power.manager import PowerManager
 from cobaltlike.model.health import Outage
-from cobaltlike.model.nodes import COMING_UP, Failure, Node, Obstacle, Phase
+from cobaltlike.model.nodes import COMING_UP, Failure, FailureKind, Node, Phase
 from cobaltlike.parsing.hostlists import some_of
 from cobaltlike.system.nodes import transitions
-from cobaltlike.system.state import Books
+from cobaltlike.system.state import SystemState
 from cobaltlike.timing.waiting import Clock
 
 #: So many nodes must fail alike before the site is suspected.
@@ -23,59 +23,61 @@ NODES_FOR_OUTAGE = 2
 
 #: The metric's label and the words for each kind.
 _KINDS = {
-    Obstacle.DEADLINE: ("builds", "no node of pool {} comes up, so check the boot servers"),
-    Obstacle.PROLOGUE: ("prologue", "the prologue of pool {} fails on every node"),
-    Obstacle.EPILOGUE: ("epilogue", "the epilogue of pool {} fails on every node"),
-    Obstacle.POWER: ("power", "the power controller {} switches no node"),
+    FailureKind.DEADLINE: ("builds", "no node of pool {} comes up, so check the boot servers"),
+    FailureKind.PROLOGUE: ("prologue", "the prologue of pool {} fails on every node"),
+    FailureKind.EPILOGUE: ("epilogue", "the epilogue of pool {} fails on every node"),
+    FailureKind.POWER: ("power", "the power controller {} switches no node"),
 }
 
 #: A way to fail, and the pool or the power controller that it is about.
-Scope = tuple[Obstacle, str]
+Scope = tuple[FailureKind, str]
 
 
 class Outages:
     """Methods that note something are part of a transaction, which stores the node they return."""
 
-    def __init__(self, books: Books, power: Switchboard, settings: SystemSettings, clock: Clock):
-        self._books = books
+    def __init__(
+        self, db: SystemState, power: PowerManager, settings: SystemSettings, clock: Clock
+    ):
+        self._db = db
         self._power = power
         self._settings = settings
         self._clock = clock
-        self._failed = books.nodes.index(_scopes, needs="failure")
+        self._failed = db.nodes.index(_scopes, needs="failure")
         self._succeeded: dict[Scope, float] = {}
 
-    def note_failure(self, node: Node, kind: Obstacle, reason: str) -> Node:
+    def note_failure(self, node: Node, kind: FailureKind, reason: str) -> Node:
         """A node has failed at something that is known to work."""
         scope = self._scope(node, kind)
-        began = transitions.order_of(node).began if kind is Obstacle.DEADLINE else node.since
+        began = transitions.deploy_of(node).began if kind is FailureKind.DEADLINE else node.since
         is_retest = node.quarantine and (not node.is_unavailable or node.quarantine.kind is kind)
         if is_retest or not scope[1] or self._succeeded.get(scope, 0) >= began:
             return node
         if scope not in _scopes(node):
             failure = Failure(*scope, self._clock.seconds(), reason)
-            node = self._books.save(replace(node, failure=failure))
+            node = self._db.save(replace(node, failure=failure))
             if self._failed.count(scope) == NODES_FOR_OUTAGE:
                 self._excuse_earlier_victims(scope)
         return node
 
-    def note_success(self, node: Node, kind: Obstacle) -> Node:
+    def note_success(self, node: Node, kind: FailureKind) -> Node:
         """Whatever other nodes have failed at in this way, the site can do it now."""
         scope = self._scope(node, kind)
         self._succeeded[scope] = self._clock.seconds()
         if self._is_on(scope):
             self._resume(scope, node)
         for other in self._failed[scope]:
-            self._books.save(replace(other, failure=None))
+            self._db.save(replace(other, failure=None))
         return replace(node, failure=None) if scope in _scopes(node) else node
 
-    def covers(self, node: Node, kind: Obstacle) -> bool:
+    def covers(self, node: Node, kind: FailureKind) -> bool:
         """Whether an outage explains that this node fails in this way."""
         return self._is_on(self._scope(node, kind))
 
-    def taken_out(self, node: Node, kind: Obstacle, reason: str, in_doubt: bool = False) -> Node:
+    def taken_out(self, node: Node, kind: FailureKind, reason: str, in_doubt: bool = False) -> Node:
         """A node that has failed for good: unavailable in an outage, and else quarantined."""
         pool, now = self._settings.pool(node.pool), self._clock.seconds()
-        if self.covers(node, kind) or (node.order and node.order.met_outage):
+        if self.covers(node, kind) or (node.deploy and node.deploy.met_outage):
             return transitions.set_aside(node, kind, reason, pool, now)
         return transitions.quarantined(node, kind, reason, pool, now, in_doubt)
 
@@ -90,11 +92,11 @@ class Outages:
     def _is_on(self, scope: Scope) -> bool:
         return self._failed.count(scope) >= NODES_FOR_OUTAGE
 
-    def _scope(self, node: Node, kind: Obstacle) -> Scope:
-        return kind, self._power.controller_of(node) if kind is Obstacle.POWER else node.pool
+    def _scope(self, node: Node, kind: FailureKind) -> Scope:
+        return kind, self._power.controller_of(node) if kind is FailureKind.POWER else node.pool
 
     def _within(self, scope: Scope, *phases: Phase) -> list[Node]:
-        nodes = (node for phase in phases for node in self._books.nodes_in[phase])
+        nodes = (node for phase in phases for node in self._db.nodes_in[phase])
         return [node for node in nodes if self._scope(node, scope[0]) == scope]
 
     def _excuse_earlier_victims(self, scope: Scope) -> None:
@@ -105,17 +107,17 @@ class Outages:
             is_recent = record and since and record.kind is scope[0] and record.since >= since
             if record and not record.outage and (is_recent or scope in _scopes(node)):
                 record = replace(record, outage=True, test_due=now)
-                self._books.save(replace(node, quarantine=record, strikes=0))
+                self._db.save(replace(node, quarantine=record, failure_count=0))
 
     def _resume(self, scope: Scope, first: Node) -> None:
         """Tests need not wait any longer, and work that is under way may have been spoilt."""
         for node in self._within(scope, Phase.QUARANTINED, Phase.RELEASING):
             if node.quarantine and node.is_unavailable:
                 record = replace(node.quarantine, test_due=self._clock.seconds(), tests=0)
-                self._books.save(replace(node, quarantine=record))
+                self._db.save(replace(node, quarantine=record))
         for node in self._within(scope, *COMING_UP):
-            if node.name != first.name and not (order := transitions.order_of(node)).restarted:
-                self._books.save(replace(node, order=replace(order, met_outage=True)))
+            if node.name != first.name and not (deploy := transitions.deploy_of(node)).restarted:
+                self._db.save(replace(node, deploy=replace(deploy, met_outage=True)))
 
 
 def _scopes(node: Node) -> list[Scope]:

@@ -12,12 +12,12 @@ from cobaltlike.timing.waiting import together
 _POWERED = {Phase.OFF: False, Phase.WARM: True}
 
 
-class Audit:
+class PowerSync:
     """It leaves alone the nodes that are down, and those that no job has had yet."""
 
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
-        self._hardware = bench.hardware
+        self._drivers = bench.drivers
         self._last = bench.clock.monotonic()
 
     async def run_if_due(self) -> None:
@@ -25,7 +25,7 @@ class Audit:
         if not interval_s or self._bench.clock.monotonic() < self._last + interval_s:
             return
         self._last, now = self._bench.clock.monotonic(), self._bench.clock.seconds()
-        nodes = self._bench.books.nodes.values()
+        nodes = self._bench.db.nodes.values()
         names = [node.name for node in nodes if node.action and node.is_ours_at(now)]
         findings: dict[str, list[str]] = {}
         for check in (self._check_link, self._check_power):
@@ -35,23 +35,23 @@ class Audit:
             log.warn("audit: {nodes}: {finding}", nodes=fold(findings[finding]), finding=finding)
 
     async def _check_link(self, name: str) -> str | None:
-        seen = self._bench.books.nodes.get(name)
+        seen = self._bench.db.nodes.get(name)
         try:
-            if seen is None or await self._hardware.boot.is_linked(seen):
+            if seen is None or await self._drivers.boot.is_linked(seen):
                 return None
-            if (node := self._bench.books.nodes.get(name)) is None or node.turn != seen.turn:
+            if (node := self._bench.db.nodes.get(name)) is None or node.revision != seen.revision:
                 return None
-            await self._hardware.boot.link(node)
+            await self._drivers.boot.link(node)
         except BootError as error:
             return str(error)
         return "the link was wrong, and is mended"
 
     async def _check_power(self, name: str) -> str | None:
-        seen = self._bench.books.nodes.get(name)
+        seen = self._bench.db.nodes.get(name)
         if seen is None or seen.phase not in _POWERED or not seen.at_rest:
             return None
         try:
-            powered = await self._hardware.power.read(seen)
+            powered = await self._drivers.power.read(seen)
         except PowerError as error:
             return f"cannot read the power: {error}"
         if powered in (None, _POWERED[seen.phase]):

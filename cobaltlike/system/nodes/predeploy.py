@@ -3,12 +3,12 @@
 from msgspec.structs import replace
 
 from cobaltlike.component.log import log
-from cobaltlike.model.nodes import Node, Obstacle, Order, Phase
+from cobaltlike.model.nodes import Deploy, FailureKind, Node, Phase
 from cobaltlike.system.nodes import transitions
 from cobaltlike.system.nodes.bench import Bench
 
 
-class Ahead:
+class Predeploy:
     """Each node gets one try for each window. If that fails, its first job settles the blame."""
 
     def __init__(self, bench: Bench) -> None:
@@ -28,22 +28,22 @@ class Ahead:
                 return node
             image, reason = node.booking.image, f"for reservation {node.booking.name}"
             node = replace(node, prepared_for=(node.booking.start, image))
-            order = Order(image, now, ahead=True)
-            return transitions.begun(node, order, self._bench.pool(node), now, reason)
+            deploy = Deploy(image, now, ahead=True)
+            return transitions.begun(node, deploy, self._bench.pool(node), now, reason)
 
         await self._bench.move(seen, begun)
 
     @staticmethod
     def has_failed(node: Node) -> bool:
-        return node.phase is Phase.FAILED and transitions.order_of(node).ahead
+        return node.phase is Phase.FAILED and transitions.deploy_of(node).ahead
 
     async def give_up(self, seen: Node) -> None:
-        order = transitions.order_of(seen)
+        deploy = transitions.deploy_of(seen)
         log.warn("{name} is not ready for its reservation: {why}", name=seen.name, why=seen.reason)
 
         def judged(node: Node, now: float) -> Node:
-            if (self._bench.record.last_worked(node.pool, order.image) or 0) >= order.began:
-                kind = order.obstacle or Obstacle.DEADLINE
+            if (self._bench.record.last_worked(node.pool, deploy.image) or 0) >= deploy.began:
+                kind = deploy.failure_kind or FailureKind.DEADLINE
                 return self._bench.outages.taken_out(node, kind, node.reason, in_doubt=True)
             return transitions.shut_down(node, now, node.reason)
 

@@ -7,30 +7,30 @@ from cobaltlike.drivers.power import PowerError
 from cobaltlike.drivers.probe import ProbeError
 from cobaltlike.faults import Unavailable
 from cobaltlike.model.health import Outage
-from cobaltlike.model.nodes import COMING_UP, Node, Obstacle, Phase
+from cobaltlike.model.nodes import COMING_UP, FailureKind, Node, Phase
 from cobaltlike.system.nodes import transitions
-from cobaltlike.system.nodes.admin_power import ManualPower
+from cobaltlike.system.nodes.admin_power import AdminPower
 from cobaltlike.system.nodes.bench import Bench, Step
 from cobaltlike.system.nodes.cleanup import Aftercare
 from cobaltlike.system.nodes.deploy import Builds
-from cobaltlike.system.nodes.liveness import Watch
-from cobaltlike.system.nodes.predeploy import Ahead
+from cobaltlike.system.nodes.liveness import Liveness
+from cobaltlike.system.nodes.predeploy import Predeploy
 
 
-class NodeDriver:
-    def __init__(self, bench: Bench, watch: Watch, manual: ManualPower) -> None:
+class NodeReconciler:
+    def __init__(self, bench: Bench, watch: Liveness, manual: AdminPower) -> None:
         self._bench = bench
         self._manual = manual
         self._builds = Builds(bench)
         self._aftercare = Aftercare(bench)
-        self._ahead = Ahead(bench)
+        self._ahead = Predeploy(bench)
         self._stuck: dict[str, Outage] = {}  # The nodes that the head cannot link or probe.
         self._steps = {**self._builds.steps, Phase.READY: watch.step, **self._aftercare.steps}
         self.reconciler: Reconciler[str] = Reconciler("node", bench.clock, self._step)
-        bench.books.nodes.watch(self._changed)
+        bench.db.nodes.watch(self._changed)
 
     def poke_all(self) -> None:
-        for node in self._bench.books.nodes.values():
+        for node in self._bench.db.nodes.values():
             if self._step_for(node):
                 self.reconciler.poke(node.name)
 
@@ -58,7 +58,7 @@ class NodeDriver:
         return self._steps.get(node.phase)
 
     async def _step(self, name: str) -> float | None:
-        node = self._bench.books.nodes.get(name)
+        node = self._bench.db.nodes.get(name)
         if node is None or (step := self._step_for(node)) is None:
             self._stuck.pop(name, None)
             return None
@@ -67,7 +67,7 @@ class NodeDriver:
             wake = await step(node)
         except PowerError as error:
             direction = "on" if node.phase is Phase.POWERING else "off"
-            await self._fail(node, Obstacle.POWER, f"cannot power {direction}: {error}")
+            await self._fail(node, FailureKind.POWER, f"cannot power {direction}: {error}")
         except (BootError, ProbeError) as error:
             await self._wait_for_head(node, error)
         self._stuck.pop(name, None)
@@ -75,22 +75,22 @@ class NodeDriver:
 
     async def _wait_for_head(self, node: Node, error: BootError | ProbeError) -> None:
         """Have the step repeated. In the end, let the job try another node."""
-        now, kind = self._bench.clock.seconds(), Obstacle.HEAD
+        now, kind = self._bench.clock.seconds(), FailureKind.HEAD
         label = "boot-files" if isinstance(error, BootError) else "probe"
         self._stuck.setdefault(node.name, Outage(label, now, str(error)))
         pool = self._bench.pool(node)
         if now < self._bench.waited_since(node) + pool.build_timeout_s:
             raise Unavailable(str(error))
-        if transitions.order_of(node).errand:
+        if transitions.deploy_of(node).user_action:
             await self._builds.set_back(node, kind, str(error))
         else:
             await self._bench.move(
                 node, lambda n, t: transitions.set_aside(n, kind, str(error), pool, t)
             )
 
-    async def _fail(self, node: Node, kind: Obstacle, reason: str) -> None:
+    async def _fail(self, node: Node, kind: FailureKind, reason: str) -> None:
         """A running job that asked for the work keeps its node, and can ask again."""
-        if node.order and node.order.errand:
+        if node.deploy and node.deploy.user_action:
             await self._builds.set_back(node, kind, reason)
         else:
             await self._bench.take_out(node, kind, reason)
@@ -117,7 +117,7 @@ def _log_change(old: Node, new: Node) -> None:
     elif old.quarantine and not new.quarantine:
         why = "it passed its test" if old.quarantine.passed else new.reason or "it was pardoned"
         log.info("{name} is out of quarantine: {why}", name=new.name, why=why)
-    elif old.turn != new.turn:
+    elif old.revision != new.revision:
         say = log.info if new.phase in (Phase.BUILDING, Phase.BOOTING, Phase.FAILED) else log.debug
         say(
             "{name} is {phase}: {why}", name=new.name, phase=new.phase, why=new.reason or new.action

@@ -18,7 +18,7 @@ def nodes(lab):
     lab.system.remove_resources([{"name": name} for name in names() - before])
 
 
-def books(lab):
+def db(lab):
     wanted = dict.fromkeys(["name", "status", "queue", "attributes"], "*")
     return {node.pop("name"): node for node in lab.system.get_resources([wanted])}
 
@@ -38,7 +38,7 @@ def test_a_dry_run_needs_no_daemon_and_prints_only_json(lab, nodes):
 
 def test_a_dry_run_changes_nothing(lab, nodes):
     assert "3 nodes, read as dhcpd" in nodes("import", "-n", SAMPLES / "dhcpd.conf").stdout
-    assert "n01" not in books(lab)
+    assert "n01" not in db(lab)
 
 
 def test_files_add_up_and_undo_nothing_that_an_admin_did(lab, nodes):
@@ -51,12 +51,12 @@ def test_files_add_up_and_undo_nothing_that_an_admin_did(lab, nodes):
     assert done.stdout.startswith("1 node added: n05\n1 node updated: n01\n1 node unchanged: n02\n")
     assert "n05: still no 'mac'" in done.stderr
     assert "n[02,05]: still no 'power'" in done.stderr
-    assert books(lab)["n01"] == {
+    assert db(lab)["n01"] == {
         "status": "down",
         "queue": "short",
         "attributes": {"mac": "02:ab:00:00:00:01", "address": "10.0.0.1", "power": "pdu1:91"},
     }
-    assert (books(lab)["n02"]["status"], books(lab)["n02"]["queue"]) == ("down", "default")
+    assert (db(lab)["n02"]["status"], db(lab)["n02"]["queue"]) == ("down", "default")
 
 
 def wired(*numbers):
@@ -67,17 +67,17 @@ def wired(*numbers):
 @pytest.mark.parametrize("flags", [[], ["--down"]])
 def test_new_nodes_stay_out_of_service_until_an_admin_puts_them_in(lab, nodes, flags):
     done = nodes("import", "-", *flags, input=wired(1, 2))
-    assert [books(lab)[name]["status"] for name in ("n1", "n2")] == ["down", "down"]
+    assert [db(lab)[name]["status"] for name in ("n1", "n2")] == ["down", "down"]
     assert done.stdout.endswith("nodeadm --up 'n[1-2]'\n")
     lab.run("nodeadm", "--up", "n[1-2]")
     assert nodes("import", "-", *flags, input=wired(1, 2)).stdout == "2 nodes unchanged: n[1-2]\n"
-    assert [books(lab)[name]["status"] for name in ("n1", "n2")] == ["idle", "idle"]
+    assert [db(lab)[name]["status"] for name in ("n1", "n2")] == ["idle", "idle"]
 
 
 def test_flags_for_new_nodes_leave_known_ones_alone(lab, nodes):
     nodes("import", "-", input=wired(1))
     done = nodes("import", "--up", "--queue", "burn-in", "-", input=wired(1, 2))
-    assert [(books(lab)[n]["status"], books(lab)[n]["queue"]) for n in ("n1", "n2")] == [
+    assert [(db(lab)[n]["status"], db(lab)[n]["queue"]) for n in ("n1", "n2")] == [
         ("down", "default"),
         ("idle", "burn-in"),
     ]
@@ -85,9 +85,9 @@ def test_flags_for_new_nodes_leave_known_ones_alone(lab, nodes):
 
 
 def test_an_import_into_service_needs_every_mac_and_power(lab, nodes):
-    before = books(lab)
+    before = db(lab)
     done = nodes("import", "--up", "-", input=wired(1) + "n2,,pdu1:92", check=False)
-    assert (done.returncode, books(lab)) == (1, before)
+    assert (done.returncode, db(lab)) == (1, before)
     assert "line 3: n2 cannot be in service without 'mac'" in done.stderr
 
 
@@ -97,15 +97,15 @@ def test_a_plug_map_is_wired_to_the_named_controller(lab, nodes):
     assert "line 1: 91: the settings have no power controller 'pm'" in refused.stderr
     assert "--power" in refused.stderr
     nodes("import", "-", "--power", "pdu1", input='node "91" "d" "1"')
-    assert books(lab)["91"]["attributes"] == {"device": "d", "plug": "1", "power": "pdu1"}
+    assert db(lab)["91"]["attributes"] == {"device": "d", "plug": "1", "power": "pdu1"}
 
 
 @pytest.mark.parametrize(("mac", "message"), [("x", "not a MAC"), (None, "belongs to node01")])
 def test_nothing_is_half_imported(lab, nodes, mac, message):
-    before = books(lab)
+    before = db(lab)
     text = f"name,mac\nn1,\nn2,{mac or before['node01']['attributes']['mac']}"
     done = nodes("import", "-", "--json", input=text, check=False)
-    assert (done.returncode, done.stdout, books(lab)) == (1, "", before)
+    assert (done.returncode, done.stdout, db(lab)) == (1, "", before)
     assert all(words in done.stderr for words in ("line 3", message, "nothing was imported"))
 
 
@@ -113,10 +113,10 @@ def test_nothing_is_half_imported(lab, nodes, mac, message):
 def test_an_export_brings_removed_nodes_back(lab, nodes, flag):
     nodes("import", SAMPLES / "rack.csv")
     lab.system.set_attributes([{"name": "n04"}], {"attributes": {"Sum": "=1+1"}})
-    before, exported = books(lab), nodes("export", flag).stdout
+    before, exported = db(lab), nodes("export", flag).stdout
     lab.system.remove_resources([{"name": name} for name in ("n01", "n02", "n04")])
     assert "4 nodes unchanged" in nodes("import", "-", input=exported).stdout
-    assert books(lab) == before
+    assert db(lab) == before
 
 
 def test_host_entries_say_what_they_leave_out(nodes):

@@ -8,6 +8,7 @@ import pytest
 from support.accounts import kinds, read_logs
 from support.lab import eventually
 
+from cobaltlike.cli.common import job_history
 from cobaltlike.cli.main import run
 from cobaltlike.cli.reports import cqhist, usage
 from cobaltlike.parsing.local_time import parse_past_moment
@@ -78,9 +79,7 @@ def test_no_cell_of_the_csv_is_a_formula(command):
 
 def test_usage_says_when_history_does_not_reach_back(command, world, monkeypatch):
     kept_since = world.clock.seconds() - 600
-    monkeypatch.setattr(
-        "cobaltlike.queue_manager.history.usage.kept_since", lambda books: kept_since
-    )
+    monkeypatch.setattr("cobaltlike.queue_manager.history.usage.kept_since", lambda db: kept_since)
     assert "are no longer kept" in command("usage", "--csv").err
     assert command("usage", "--since=5m").err == ""
 

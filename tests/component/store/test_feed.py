@@ -21,7 +21,7 @@ class Source:
         self.restart()
 
     def restart(self):
-        self.feed = feed.Feed(self.clock)
+        self.feed = feed.ChangeFeed(self.clock)
         self.feed.publish(self.notes)
 
     def set(self, key, value):

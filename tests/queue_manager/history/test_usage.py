@@ -29,8 +29,8 @@ def ran(jobid, placed, started, ended, nodes=("n1",), user="alice", **fields):
 
 
 def remember(world, jobs):
-    books = books_of(world)
-    finish(world.clock, books.write(lambda: [books.history.put(job.id, job) for job in jobs]))
+    db = books_of(world)
+    finish(world.clock, db.write(lambda: [db.history.put(job.id, job) for job in jobs]))
 
 
 def used(world, by, since=0, until=2e9):
@@ -115,17 +115,17 @@ def test_a_requeued_run_counts_whatever_its_timeline_says_or_has_dropped(world):
 
 def test_a_job_that_ends_during_the_count_is_counted_once(world):
     world.reach(jobid := world.submit(), "running")
-    books = books_of(world)
-    browse = books.browse
+    db = books_of(world)
+    browse = db.browse
 
     async def slowly(*query):
-        books.browse = browse
+        db.browse = browse
         world.reach(jobid, "done")
         return await browse(*query)
 
     world.wait(36)
-    books.browse = slowly
-    (total,) = finish(world.clock, usage.usage(books, 0, 2e9, [], world.clock.seconds()))
+    db.browse = slowly
+    (total,) = finish(world.clock, usage.usage(db, 0, 2e9, [], world.clock.seconds()))
     assert (total["jobs"], total["running_hours"]) == (1, 0.01)
 
 

@@ -39,7 +39,7 @@ def test_a_reservation_is_made_begins_and_finishes(world):
         "requester": "Scheduler",
         "resource": "NOTSET",
     }
-    assert list(world.lives["scheduler"].component._books.counters) == ["res_id"]
+    assert list(world.lives["scheduler"].component._db.counters) == ["res_id"]
 
 
 def test_one_that_passed_while_the_scheduler_was_down_is_still_charged(world):

@@ -7,7 +7,7 @@ import sys
 
 import msgspec
 
-from cobaltlike.providers import Refused, Status, Unreachable
+from cobaltlike.providers import LeaseReport, Refused, Unreachable
 from cobaltlike.providers.worker import encode
 
 
@@ -66,7 +66,7 @@ class Worker:
             ((kind, value),) = json.loads(self.process.stdout.readline()).items()
             if kind != "result":
                 raise {"refused": Refused, "unreachable": Unreachable}[kind](value)
-            return msgspec.convert(value, Status) if method == "poll" else value
+            return msgspec.convert(value, LeaseReport) if method == "poll" else value
 
         return call
 

@@ -249,7 +249,7 @@ def test_healing_survives_daemons_that_die_between_any_two_steps(make_world, see
     specs = [world.spec(dice.randint(1, 5), 5, kernel=image) for image in images]
     jobids = [job["jobid"] for job in world.queue_manager.add_jobs(specs)]
     kills = 0
-    while world.lives["queue-manager"].component._books.jobs:
+    while world.lives["queue-manager"].component._db.jobs:
         if one_timer(world.clock) and kills < 40 and dice.random() < 0.04:
             world.kill(name := dice.choice(DAEMONS))
             world.start(name, settle=False)

@@ -10,7 +10,7 @@ from twisted.internet.defer import Deferred
 
 from cobaltlike.faults import Fault
 from cobaltlike.model.leases import EXTENSION_TIMEOUT_S
-from cobaltlike.providers import Refused, Wish
+from cobaltlike.providers import LeaseRequest, Refused
 from cobaltlike.system.leases import transitions
 from cobaltlike.system.leases.reconciler import SWEEP_S
 
@@ -255,7 +255,7 @@ def test_orphans_are_released_and_strangers_are_not(world, far):
     world.reach(jobid := world.submit(queue="far", seconds=900), "running")
     ours = far.leases["h1"].wish.tag
     for tag in (f"{far.site.prefix}99-abc", ours, "cobaltlike-another-site-1"):
-        far._request(Wish(tag, "alice", 1, 60))
+        far._request(LeaseRequest(tag, "alice", 1, 60))
     world.wait(SWEEP_S + 1)
     assert far.listing() == ["h1", "h4"]
     assert world.job(jobid)["state"] == "running"
@@ -270,7 +270,7 @@ def test_an_orphan_that_cannot_be_released_does_not_shield_the_next(world, far, 
     monkeypatch.setattr(far, "_release", release)
     world.wait(1)
     for name in "ab":
-        far._request(Wish(far.site.prefix + name, "alice", 1, 60))
+        far._request(LeaseRequest(far.site.prefix + name, "alice", 1, 60))
     world.wait(SWEEP_S + 1)
     assert far.listing() == ["h1"]
 
