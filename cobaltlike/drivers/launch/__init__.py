@@ -31,6 +31,7 @@ class Script(NamedTuple):
     #: What `argv[0]`, an absolute path, held at submission. A copy of this runs in its place.
     contents: bytes | None = None
     tag: str | None = None  # Names that copy.
+    is_watched: bool = False  # Whether the system daemon will notice if the first node dies.
 
 
 class Login(NamedTuple):

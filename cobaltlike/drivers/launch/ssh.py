@@ -20,7 +20,8 @@ from cobaltlike.host import script_copy
 from cobaltlike.parsing.text import quoted
 
 _KEEPALIVES = 4
-_LONGEST_INTERVAL_S = 15  # A node that has rebooted refuses the next keepalive.
+#: For a node that is probed. Its probe can tell its death from an outage, and ssh cannot.
+_WATCHED_PATIENCE_S = 86400
 _SITE_CONFIG = "/etc/ssh/ssh_config"
 
 
@@ -33,25 +34,15 @@ def _plain_folder(text: str) -> str:
 
 class SshLauncher:
     class Settings(SshSettings, frozen=True):
-        lost_after_s: Period = 900
+        lost_after_s: Period = 60
         scratch: Annotated[str, _plain_folder] = "/tmp"
         allow_head: bool = True
 
     def __init__(self, settings: Settings, reactor: object) -> None:
         self.login = Login(settings, settings.scratch)
         self._allows_head = settings.allow_head
-        # ssh gives up one interval after the last keepalive that it may send.
-        interval_s = min(math.ceil(settings.lost_after_s / _KEEPALIVES), _LONGEST_INTERVAL_S)
-        count = max(math.ceil(settings.lost_after_s / interval_s), _KEEPALIVES) - 1
-        self._client = settings.client(
-            f"ServerAliveInterval={interval_s}", f"ServerAliveCountMax={count}"
-        )
-        self._env: dict[str, str] = {}
-        if not settings.allow_head:
-            # A job can write its output to any file of its user's. ssh would run the commands in
-            # ~/.ssh/config, and a site's ProxyCommand in a shell that reads the user's own files.
-            self._client += ["-F", _SITE_CONFIG if os.path.exists(_SITE_CONFIG) else os.devnull]
-            self._env = {"SHELL": "/bin/sh"}
+        self._settings = settings
+        self._env = {} if settings.allow_head else {"SHELL": "/bin/sh"}
         self._relay = (files(__package__) / "relay.sh").read_text()
         self._node = script_copy.FUNCTIONS + (files(__package__) / "node.sh").read_text()
 
@@ -71,10 +62,24 @@ class SshLauncher:
             "opening": self._opening(script, program),
         }
         lines = [f"{name}={shlex.quote(fact)}" for name, fact in facts.items()]
-        lines += [f'client() {{ {shlex.join(self._client)} "$@"; }}', self._relay]
+        lines += [f'client() {{ {shlex.join(self._client(script))} "$@"; }}', self._relay]
         argv = ["/bin/sh", "-s", "--", script.argv[0]]
         relayed = script._replace(relay="\n".join(lines), through=(), contents=None)
         return relayed._replace(argv=argv, env=self._env, cwd=None)
+
+    def _client(self, script: Script) -> list[str]:
+        # ssh gives up one interval after the last keepalive that it may send.
+        interval_s = math.ceil(self._settings.lost_after_s / _KEEPALIVES)
+        count = (
+            math.ceil(_WATCHED_PATIENCE_S / interval_s) if script.is_watched else _KEEPALIVES - 1
+        )
+        options = f"ServerAliveInterval={interval_s}", f"ServerAliveCountMax={count}"
+        if self._allows_head:
+            return self._settings.client(*options)
+        # A job can write its output to any file of its user's. ssh would run the commands in
+        # ~/.ssh/config, and a site's ProxyCommand in a shell that reads the user's own files.
+        config = _SITE_CONFIG if os.path.exists(_SITE_CONFIG) else os.devnull
+        return [*self._settings.client(*options), "-F", config]
 
     def _opening(self, script: Script, program: str) -> str:
         """The first commands for the node's shell. Users' text is in them only as base64."""

@@ -75,7 +75,7 @@ def _place_for(mode: str) -> Place:
 
 def task_of(group: ProcessGroup, script: Script) -> ForkerTask:
     alike = script._asdict()
-    del alike["place"], alike["contents"]
+    del alike["place"], alike["contents"], alike["is_watched"]
     return ForkerTask(
         **alike,
         contents=None if script.contents is None else b64encode(script.contents).decode(),

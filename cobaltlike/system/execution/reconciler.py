@@ -174,6 +174,7 @@ class GroupReconciler:
         if group.provider:
             return self._leases.wrap(group, script)
         first = self._nodes(group)[0]
+        script = script._replace(is_watched=self._watch.covers(first))
         return self._bench.drivers.launcher(first).wrap(script, first.address)
 
     def _started(self, group: ProcessGroup, report: ForkerReport, now: float) -> ProcessGroup:

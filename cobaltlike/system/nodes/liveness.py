@@ -49,7 +49,7 @@ class Liveness:
 
     async def step(self, node: Node) -> float | None:
         """For a node that is ready."""
-        if not self._covers(node):
+        if not self.covers(node):
             return None
         pause_s = self._bench.pool(node).lost_after_s / _PROBES_PER_WAIT
         if self._bench.clock.seconds() >= self._last(node).checked + pause_s:
@@ -58,7 +58,7 @@ class Liveness:
 
     async def all_answer(self, nodes: list[Node]) -> bool:
         """Ask now. One that does not will either come back, or be given up by its own step."""
-        return all(await together(self._answers(node) for node in nodes if self._covers(node)))
+        return all(await together(self._answers(node) for node in nodes if self.covers(node)))
 
     def was_cut_off(self, node: Node) -> bool:
         """Whether the way to a ready node has seemed to be down since it became ready."""
@@ -160,7 +160,8 @@ class Liveness:
     def _neighbours(self, node: Node) -> list[Node]:
         return [other for other in self._in_segment[self._segment(node)] if other.name != node.name]
 
-    def _covers(self, node: Node) -> bool:
+    def covers(self, node: Node) -> bool:
+        """Whether a node is being probed for its job."""
         watched = node.phase is Phase.READY and transitions.deploy_of(node).watched
         return watched and self._bench.pool(node).lost_after_s > 0
 
