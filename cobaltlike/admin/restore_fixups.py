@@ -1,8 +1,8 @@
-"""Makes old books safe to carry on from.
+"""Makes an old database safe to carry on from.
 
 Anything may have happened since they were copied: a waiting job may have run, ids were given
 out, and a node may hold another user's disk. Only a script that is still in the forker's spool
-is known to be the one that the books mean. What admins have decided since is taken from the state
+is known to be the one that the backup means. What admins have decided since is taken from the state
 that is replaced. Where that cannot be read, nothing is scheduled until an admin says so.
 """
 
@@ -22,13 +22,15 @@ from cobaltlike.admin.replaced_state import REWOUND_TO, Replaced, in_ms
 from cobaltlike.admin.restore_nodes import NodeAmendments, amend_nodes
 from cobaltlike.component.store.store import Store
 from cobaltlike.config.settings import SystemSettings
-from cobaltlike.locator import state as token_books
+from cobaltlike.locator import state as token_state
 from cobaltlike.model.jobs import WAITING, JobState, QueueState
 from cobaltlike.model.process_groups import SYSTEM_FAILURE, Cause, GroupState
 from cobaltlike.model.reservations import Reservation
 from cobaltlike.queue_manager.dependencies import settled
+from cobaltlike.queue_manager.job import Job, Outcome, RequeueCause
 from cobaltlike.queue_manager.migrations import MIGRATIONS as JOB_MIGRATIONS
-from cobaltlike.queue_manager.state import FIRST_JOB_ID, Job, Outcome, QueueManagerState
+from cobaltlike.queue_manager.requeue import requeued
+from cobaltlike.queue_manager.state import FIRST_JOB_ID, QueueManagerState
 from cobaltlike.scheduler.state import MIGRATIONS as SCHEDULER_MIGRATIONS
 from cobaltlike.system.migrations import MIGRATIONS as SYSTEM_MIGRATIONS
 from cobaltlike.system.state import ProcessGroup, SystemState
@@ -41,11 +43,15 @@ _MAY_HAVE_RUN = "the state was restored from a backup; this job may have run sin
 
 @dataclass
 class Amendments:
+    """What a restore has changed in the backup's state, for the admin to read."""
+
     next_job_id: int = 0
     held: list[int] = field(default_factory=list)
     failed: list[int] = field(default_factory=list)
     continued: list[int] = field(default_factory=list)
-    tasks: set[str] = field(default_factory=set)  # Those in the spool that the books still own.
+    tasks: set[str] = field(
+        default_factory=set
+    )  # Those in the spool that the restored state still owns.
     nodes: NodeAmendments = field(default_factory=NodeAmendments)
     is_scheduling: bool = True
     tokens_left_out: int = 0
@@ -53,6 +59,8 @@ class Amendments:
 
 @dataclass
 class Amender:
+    """Brings a backup's databases in line with what may have happened since."""
+
     replaced: Replaced
     tasks: Collection[str]  # Those in the spool now.
     settings: SystemSettings
@@ -70,7 +78,7 @@ class Amender:
         _change(folder / "queue-manager.db", JOB_MIGRATIONS, self._amend_jobs)
         _change(folder / "scheduler.db", SCHEDULER_MIGRATIONS, self._amend_schedule)
         if (folder / databases.TOKENS).exists():
-            _change(folder / databases.TOKENS, token_books.MIGRATIONS, self._amend_tokens)
+            _change(folder / databases.TOKENS, token_state.MIGRATIONS, self._amend_tokens)
         return self._done
 
     def _amend_system(self, store: Store) -> None:
@@ -108,14 +116,14 @@ class Amender:
     def _amend_tokens(self, store: Store) -> None:
         """A valid token that only the backup has may have been revoked since."""
         tokens = dict(self.replaced.tokens)
-        for digest, token in store.table("tokens", token_books.Token).items():
+        for digest, token in store.table("tokens", token_state.Token).items():
             if token.revoked:
                 tokens[digest] = token
             elif self.trust_tokens or token.expires <= self.now:
                 tokens.setdefault(digest, token)
             elif digest not in tokens:
                 self._done.tokens_left_out += 1
-        _fill(store, "tokens", token_books.Token, tokens)
+        _fill(store, "tokens", token_state.Token, tokens)
 
     def _goes_on(self, group: ProcessGroup) -> bool:
         launched = group.phase in (GroupState.LAUNCHING, GroupState.RUNNING, GroupState.KILLING)
@@ -124,7 +132,7 @@ class Amender:
     def _ended(self, group: ProcessGroup) -> ProcessGroup:
         if group.phase is not GroupState.TERMINATED:
             group = group.failed(self.now, _UNKNOWN)
-        return replace(group, env={})
+        return replace(group, env={}, script=None)
 
     def _amend_jobs(self, store: Store) -> None:
         db = QueueManagerState(store)
@@ -146,7 +154,7 @@ class Amender:
         due_again = group and group.phase is GroupState.TERMINATED and group.cause is Cause.NODE
         unstarted = job.state is JobState.STARTING and not (group and group.starttime)
         if unstarted or (due_again and job.state is JobState.RUNNING):
-            return self._held(db, job.moved(JobState.QUEUED, self.now, _UNKNOWN, run=None))
+            return self._held(db, requeued(job, RequeueCause.RESTORE, self.now, _UNKNOWN))
         if group and group.phase is GroupState.TERMINATED:
             return job  # The queue-manager will read its result.
         self._done.failed.append(job.id)

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from cobaltlike.admin.replaced_state import Replaced
 from cobaltlike.config.pools import require_pools
 from cobaltlike.config.settings import SystemSettings
-from cobaltlike.model.nodes import COMING_UP, Node, Phase
+from cobaltlike.model.deploys import BootEntry, Stage
+from cobaltlike.model.nodes import DEPLOYING, Node, Phase
 from cobaltlike.parsing.text import natural_key
 from cobaltlike.system.nodes import transitions
 from cobaltlike.system.state import SystemState
@@ -25,6 +26,8 @@ _SET_BY_ADMINS = ("attributes", "queues", "functional", "scheduled", "blocked", 
 
 @dataclass
 class NodeAmendments:
+    """The nodes that a restore has treated in some way."""
+
     added: list[str] = field(default_factory=list)  # Since the backup,
     removed: list[str] = field(default_factory=list)  # and so were these.
     kept_out: list[str] = field(default_factory=list)  # Down or blocked by an admin.
@@ -34,7 +37,7 @@ class NodeAmendments:
 def amend_nodes(
     db: SystemState, replaced: Replaced, settings: SystemSettings, now: float
 ) -> NodeAmendments:
-    """Part of a transaction, in which `books` has only the process groups that go on."""
+    """Part of a transaction, in which `db` has only the process groups that go on."""
     then = db.nodes.copy()
     latest = replaced.nodes or then
     busy = {
@@ -65,22 +68,22 @@ def _going_on(node: Node, latest: Node, now: float) -> Node:
     """A running job's node. The job may have switched or reimaged it since the backup."""
     decided = {key: getattr(latest, key) for key in _SET_BY_ADMINS}
     node = replace(node, image=None, switching=None, **decided)
-    if node.phase in COMING_UP:  # To take that up again could overwrite the job's disk.
-        action = transitions.parked(node).action
-        return node.moved(Phase.FAILED, now, _INTERRUPTED, action=action)
+    if node.phase in DEPLOYING:  # To take that up again could overwrite the job's disk.
+        entry = transitions.without_deploy(node).entry
+        return node.moved(Phase.FAILED, now, _INTERRUPTED, entry=entry)
     return node
 
 
 def _taken_down(node: Node, settings: SystemSettings) -> Node:
-    # It may have had its first job since. The audit only looks at nodes that have a boot entry.
-    action = node.action or f"boot-{settings.pool(node.pool).test_image}"
-    return replace(node, functional=False, note=_TAKEN_DOWN, action=action)
+    # It may have had its first job since. Power sync only looks at nodes that have a boot entry.
+    entry = node.entry or BootEntry(settings.pool(node.pool).test_image, Stage.BOOT)
+    return replace(node, functional=False, note=_TAKEN_DOWN, entry=entry)
 
 
 def _freed(node: Node, now: float, may_switch: bool) -> Node:
     """Without a job, and to be rebuilt for its next. It is powered off if it may be switched."""
     node = replace(node, allocation=None, image=None, last_user=None, switching=None, returned=None)
-    node = transitions.parked(node)
+    node = transitions.without_deploy(node)
     if node.phase is Phase.QUARANTINED or (node.phase in (Phase.OFF, Phase.ON) and not may_switch):
         return node
     node = replace(node, since=now, reason="", revision=node.revision + 1)

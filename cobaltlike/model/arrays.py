@@ -14,6 +14,8 @@ JobName = int | str
 
 
 class Array(NamedTuple):
+    """What `qsub --array` asks for."""
+
     indexes: tuple[int, ...]
     limit: int | None  # How many of its jobs may run at once.
 

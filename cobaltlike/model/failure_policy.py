@@ -33,6 +33,8 @@ KEYS = frozenset(_READERS)
 
 
 class FailurePolicy(NamedTuple):
+    """What a job accepts when it cannot have, or keep, the nodes that it asked for."""
+
     min_nodes: int | None = None
     on_loss: OnLoss = OnLoss.REQUEUE
     overflow: bool = False  # Whether a lease from outside will do.

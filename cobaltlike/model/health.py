@@ -17,6 +17,8 @@ power_failures: Counter[str] = Counter()
 
 
 class Histogram(Struct):
+    """How many values fell in each bucket, and their sum."""
+
     bounds: tuple[float, ...]
     counts: list[int]
     total: float = 0
@@ -47,6 +49,8 @@ class Outage(Struct, frozen=True):
 
 
 class Health(Struct):
+    """A daemon's report on its calls, its periodic methods and the site."""
+
     version: str
     started: float
     now: float

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 
 class ImageRecord(Struct, frozen=True, gc=False, omit_defaults=True):
-    """Each tuple holds the latest measurements."""
+    """How one image has done in one pool. Each tuple holds the latest measurements."""
 
     pool: str
     image: str

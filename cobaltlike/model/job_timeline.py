@@ -19,6 +19,8 @@ class RunInterval(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class JobTimeline(Struct, frozen=True, gc=False, omit_defaults=True):
+    """A job with its events and its runs, as the dashboard shows it."""
+
     id: int
     user: str
     queue: str

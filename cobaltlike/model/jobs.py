@@ -10,6 +10,8 @@ from cobaltlike.parsing.fields import Scalar
 
 
 class JobState(StrEnum):
+    """How far a job has got, in Cobalt's words."""
+
     QUEUED = "queued"  # May start.
     USER_HOLD = "user_hold"
     ADMIN_HOLD = "admin_hold"
@@ -80,6 +82,8 @@ class Placement(Struct, frozen=True, gc=False):
 
 
 class PastRun(Struct, frozen=True, gc=False, array_like=True):
+    """How long an ended job asked for, and how long it ran."""
+
     ran_s: float
     walltime_s: float
     nodes: int
@@ -96,6 +100,8 @@ class Usage(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class QueueState(StrEnum):
+    """Whether a queue takes new jobs, and whether it starts them."""
+
     STOPPED = "stopped"  # Takes jobs, starts none.
     RUNNING = "running"
     DRAINING = "draining"  # Starts the jobs it has, takes no more.
@@ -103,6 +109,8 @@ class QueueState(StrEnum):
 
 
 class Queue(Struct, frozen=True, gc=False, omit_defaults=True):
+    """A queue, with its limits and the provider that it may lease from."""
+
     name: str
     state: QueueState = QueueState.STOPPED
     priority: int = 0

@@ -15,6 +15,8 @@ EXTENSION_TIMEOUT_S = ANSWER_TIMEOUT_S + 5
 
 
 class LeaseState(StrEnum):
+    """How far a lease has got."""
+
     REQUESTED = "requested"  # The intent is stored. The allocator may or may not have heard it.
     PENDING = "pending"  # The allocator has it in its queue.
     ACTIVE = "active"
@@ -36,6 +38,8 @@ LEASE_LIFECYCLE = Lifecycle(
 
 
 class Lease(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
+    """One request to a provider, for one process group."""
+
     id: int
     tag: str  # What the allocator knows it by, even if its handle never reached us.
     provider: str

@@ -1,4 +1,4 @@
-"""States as tables."""
+"""Tables of states, and the timelines that record changes of state."""
 
 from collections.abc import Collection, Mapping
 from enum import StrEnum
@@ -19,6 +19,7 @@ class EventKind(StrEnum):
     RELEASED = "released"
     BLOCKED = "blocked"  # Something other than a person keeps a job from starting.
     ALTERED = "altered"
+    REQUEUED = "requeued"
     DELETED = "deleted"
 
 
@@ -40,16 +41,16 @@ class Lifecycle(Generic[S]):
     """The states that may follow each state."""
 
     def __init__(self, successors: Mapping[S, Collection[S]]) -> None:
-        self._successors = successors
+        self.successors = successors
 
     def check(self, old: S, new: S) -> S:
         """Return the new state. A step that the table lacks is a bug, so it is no Fault."""
-        if new not in self._successors[old]:
+        if new not in self.successors[old]:
             raise RuntimeError(f"{type(old).__name__} cannot go from {old} to {new}")
         return new
 
 
 def recorded(events: tuple[Event, ...], *new: Event) -> tuple[Event, ...]:
-    """A longer timeline. A full one keeps its first event and its latest."""
+    """A timeline with more events. One that is full keeps its first event and its latest ones."""
     events = (*events, *new)
     return events if len(events) <= MAX_EVENTS else (events[0], *events[1 - MAX_EVENTS :])

@@ -6,13 +6,14 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from cobaltlike.model.deploys import BootEntry, Deploy, FailureKind
 from cobaltlike.model.lifecycle import Lifecycle
 from cobaltlike.model.reservations import Booking
 from cobaltlike.parsing.fields import Scalar
 
 
 class Phase(StrEnum):
-    """Where the hardware is."""
+    """What the hardware is doing."""
 
     OFF = "off"  # Powered off.
     ON = "on"  # Switched on by an admin. A job may still take it.
@@ -31,24 +32,24 @@ class Phase(StrEnum):
     QUARANTINED = "quarantined"  # Waits for its next test.
 
 
-COMING_UP = frozenset(
+DEPLOYING = frozenset(
     {Phase.CHECKING, Phase.CYCLING, Phase.POWERING, Phase.BUILDING, Phase.BOOTING, Phase.PREPARING}
 )
-RESTING = frozenset({Phase.OFF, Phase.ON, Phase.WARM})
+IDLE_PHASES = frozenset({Phase.OFF, Phase.ON, Phase.WARM})
 
-_SETBACK = {Phase.CYCLING, Phase.FAILED, Phase.RELEASING, Phase.PAUSED}
+_INTERRUPTED = {Phase.CYCLING, Phase.FAILED, Phase.RELEASING, Phase.PAUSED}
 _UP = {Phase.PREPARING, Phase.READY, Phase.WARM}
-_LIFECYCLE = Lifecycle(
+NODE_LIFECYCLE = Lifecycle(
     {
         Phase.OFF: {Phase.CYCLING, Phase.RELEASING, Phase.ON},
         Phase.ON: {Phase.CYCLING, Phase.OFF},
         Phase.WARM: {Phase.CHECKING, Phase.CYCLING, Phase.RELEASING, Phase.ON, Phase.OFF},
-        Phase.CHECKING: {*_UP, *_SETBACK},
-        Phase.CYCLING: {Phase.POWERING, *_SETBACK},
-        Phase.POWERING: {Phase.BUILDING, Phase.BOOTING, *_SETBACK},
-        Phase.BUILDING: {Phase.BOOTING, *_SETBACK},
-        Phase.BOOTING: {*_UP, *_SETBACK},
-        Phase.PREPARING: {Phase.READY, Phase.CLEANING, *_SETBACK},
+        Phase.CHECKING: {*_UP, *_INTERRUPTED},
+        Phase.CYCLING: {Phase.POWERING, *_INTERRUPTED},
+        Phase.POWERING: {Phase.BUILDING, Phase.BOOTING, *_INTERRUPTED},
+        Phase.BUILDING: {Phase.BOOTING, *_INTERRUPTED},
+        Phase.BOOTING: {*_UP, *_INTERRUPTED},
+        Phase.PREPARING: {Phase.READY, Phase.CLEANING, *_INTERRUPTED},
         Phase.READY: {Phase.CLEANING, Phase.WARM, Phase.RELEASING, Phase.CYCLING, Phase.PAUSED},
         Phase.PAUSED: {Phase.CYCLING, Phase.RELEASING, Phase.PAUSED},
         Phase.FAILED: {Phase.CYCLING, Phase.RELEASING, Phase.PAUSED},
@@ -62,10 +63,10 @@ PowerAction = Literal["on", "off", "cycle"]
 
 
 class Allocation(Struct, frozen=True, gc=False, omit_defaults=True):
-    """A job's right to a node: a hold that `expires`, until a process `group` takes it over."""
+    """A job's right to a node. It is pending, and `expires`, until a process `group` takes it."""
 
     jobid: str
-    ends: float  # When its walltime is over, if that has `started`, or else if it started at once.
+    ends: float  # When the walltime is over. Before the script has `started`, this is a guess.
     expires: float | None = None
     group: int | None = None
     user: str | None = None
@@ -73,21 +74,6 @@ class Allocation(Struct, frozen=True, gc=False, omit_defaults=True):
     started: bool = False
     made: float = 0
     planned: bool = False  # Our scheduler made it, for the job as it was then.
-
-    def has_expired(self, now: float) -> bool:
-        """A hold also ends when the clock is set back past its beginning."""
-        return not self.made <= now < (self.expires or 0)
-
-
-class FailureKind(StrEnum):
-    """The way in which a node failed."""
-
-    DEADLINE = "deadline"  # It did not call back, or did not boot, in time.
-    PROLOGUE = "prologue"
-    EPILOGUE = "epilogue"
-    POWER = "power"
-    SILENCE = "silence"  # It was up, and stopped answering.
-    HEAD = "head"  # The links or the probe do not work, which is not the node's doing.
 
 
 class Failure(Struct, frozen=True, gc=False):
@@ -97,41 +83,6 @@ class Failure(Struct, frozen=True, gc=False):
     shared: str  # What the node has in common with others: its power controller, or its pool.
     time: float
     reason: str
-
-
-class UserAction(StrEnum):
-    """What a running job has asked of one of its nodes."""
-
-    OFF = "off"
-    BOOT = "boot"
-    REIMAGE = "reimage"
-
-
-class Deploy(Struct, frozen=True, gc=False, omit_defaults=True):
-    """What a node is being brought up for. It stays until the node rests again."""
-
-    image: str
-    began: float
-    options: str = ""
-    jobid: str = ""
-    user: str | None = None  # None for a test of the node itself, or a build `ahead`.
-    watched: bool = True
-    ahead: bool = False  # For a reservation that is about to begin.
-    attempt: int = 1
-    from_scratch: bool = False  # It takes every step that the pool has, so success proves them.
-    build_s: float | None = None
-    boot_s: float | None = None
-    awaiting_reboot: bool = (
-        False  # The build image answers the probe, and has not been seen to stop.
-    )
-    failure_kind: FailureKind | None = None
-    user_action: UserAction | None = None  # With one, a node that is not ready is not lost.
-    met_outage: bool = False  # An outage ended while it was under way, so it may start over.
-    restarted: bool = False  # It has started over for that reason, which it does only once.
-
-    @property
-    def is_test(self) -> bool:
-        return self.user is None and not self.ahead
 
 
 class Quarantine(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -157,6 +108,8 @@ class PowerCommand(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class Node(Struct, frozen=True, gc=False, omit_defaults=True):
+    """One machine of the rack: what admins have said about it, and where it is in its life."""
+
     name: str
     attributes: dict[str, Scalar] = {}
     queues: tuple[str, ...] = ("default",)
@@ -164,25 +117,33 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
     scheduled: bool = False
     blocked: bool = False
     note: str = ""  # Who took it out of service, and why.
+
     phase: Phase = Phase.OFF
     since: float = 0
     reason: str = ""
-    revision: int = 0  # Counts transitions, so that slow work can tell that it was overtaken.
+    revision: int = 0  # Counts transitions, so that slow work can tell that it is out of date.
     allocation: Allocation | None = None
     deploy: Deploy | None = None
     quarantine: Quarantine | None = None
     failure: Failure | None = None
     failure_count: int = 0  # Quarantines and failed tests since it last served a job.
     switching: PowerCommand | None = None
-    action: str | None = None  # The boot entry that its link should point to,
-    options: str = ""  # and the kernel options to add to that.
+
+    entry: BootEntry | None = None  # What its link should point to.
+    options: str = ""  # The kernel options to add to that entry.
     image: str | None = None  # What its disk is known to hold.
     stale: bool = False  # That image was only booted, or has changed since it was written.
     last_user: str | None = None
-    unused: bool = False  # It was built ahead, and no job has had it since.
-    returned: tuple[str, float] | None = None  # The image and the time, while it is taken back.
+    unused: bool = False  # It was predeployed, and no job has had it since.
+    returned: tuple[str, float] | None = None  # The image and the time, while it is released.
+
     booking: Booking | None = None
-    prepared_for: tuple[float, str] | None = None  # The start and the image of a booking.
+    prepared_for: tuple[float, str] | None = None  # The start and the image of a predeploy.
+
+    @property
+    def action(self) -> str | None:
+        """The name of its boot entry. Cobalt calls this attribute `action`."""
+        return self.entry.name if self.entry else None
 
     @property
     def address(self) -> str:
@@ -207,8 +168,8 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
         """Whether it is out of service for an outage, through no fault of its own."""
         return self.quarantine is not None and self.quarantine.outage
 
-    def is_ours_at(self, time: float) -> bool:
-        """Whether we may switch it unasked. Otherwise an admin may have their hands in it."""
+    def may_switch_at(self, time: float) -> bool:
+        """Whether we may switch it unasked. If not, an admin may be working on it."""
         return self.enabled and not (self.booking and self.booking.is_maintenance_at(time))
 
     @property
@@ -217,7 +178,8 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
 
     @property
     def at_rest(self) -> bool:
-        return self.allocation is None and self.phase in RESTING and not self.is_switching
+        """Whether no job has it and nothing is being done to it."""
+        return self.allocation is None and self.phase in IDLE_PHASES and not self.is_switching
 
     @property
     def group(self) -> int | None:
@@ -230,7 +192,7 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
         return replace(self, options="", deploy=self.deploy and replace(self.deploy, options=""))
 
     def moved(self, phase: Phase, now: float, reason: str = "", **changes: Any) -> "Node":
-        phase = _LIFECYCLE.check(self.phase, phase)
+        phase = NODE_LIFECYCLE.check(self.phase, phase)
         return replace(
             self, phase=phase, since=now, reason=reason, revision=self.revision + 1, **changes
         )

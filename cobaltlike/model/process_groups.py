@@ -11,6 +11,8 @@ SYSTEM_FAILURE = 255
 
 
 class GroupState(StrEnum):
+    """How far a process group has got."""
+
     BUILDING = "building"  # Waits for its nodes, each of which has a deadline.
     LAUNCHING = "launching"  # The forker may or may not have started the script yet.
     RUNNING = "running"  # Until the script ends, or its walltime does.

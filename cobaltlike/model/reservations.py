@@ -14,11 +14,15 @@ DAY_S = 86400
 
 
 class Window(NamedTuple):
+    """One period in which a reservation holds."""
+
     start: float
     end: float
 
 
 class Reservation(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
+    """Nodes that are kept for some users, or for maintenance, once or again and again."""
+
     name: str
     res_id: int
     cycle_id: int | None = None

@@ -9,17 +9,15 @@ from cobaltlike.model.job_timeline import RunInterval
 from cobaltlike.model.jobs import HELD, WAITING, JobState
 from cobaltlike.queue_manager.cobalt_views import JOBS
 from cobaltlike.queue_manager.history.run_intervals import stays_of
-from cobaltlike.queue_manager.state import Job, Outcome, QueueManagerState
+from cobaltlike.queue_manager.job import Job, Outcome, Submission
+from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.timing.waiting import Clock
 
 Fields = dict[str, Value]
 Records = Iterator[tuple[str, Fields]]
 
 _HOLDS = ("user_hold", "admin_hold", "dep_hold")
-_request = attrgetter(
-    *("queue", "nodes", "procs", "walltime_s", "project", "name", "image", "options", "attrs"),
-    *("mode", "command", "args", "env", "outputpath", "errorpath", "after", "user_list", "notify"),
-)
+_request = attrgetter(*Submission.__struct_fields__)
 
 
 def keep_accounts(db: QueueManagerState, accounting_log: AccountingLog, clock: Clock) -> None:

@@ -15,22 +15,26 @@ from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.arrays import JobName
 from cobaltlike.model.job_timeline import JobTimeline
-from cobaltlike.model.jobs import JobSummary, Placement, Queue
+from cobaltlike.model.jobs import ACTIVE, JobSummary, Placement, Queue
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import printable
 from cobaltlike.queue_manager.accounting import keep_accounts
 from cobaltlike.queue_manager.bulk_updates import BulkUpdates, Edit
 from cobaltlike.queue_manager.cobalt_views import JOBS, QUEUES
 from cobaltlike.queue_manager.history import retention, search, usage
-from cobaltlike.queue_manager.history.timelines import stories
+from cobaltlike.queue_manager.history.timelines import timelines
+from cobaltlike.queue_manager.job import Job
 from cobaltlike.queue_manager.job_reconciler import JobReconciler
 from cobaltlike.queue_manager.job_updates import JobUpdates
 from cobaltlike.queue_manager.keepalive import Keepalives
 from cobaltlike.queue_manager.listing import Listing
 from cobaltlike.queue_manager.mail.outbox import Mail
+from cobaltlike.queue_manager.placements import Placements
 from cobaltlike.queue_manager.queues import Queues
-from cobaltlike.queue_manager.state import Job, QueueManagerState
-from cobaltlike.queue_manager.submissions import Submissions, Validation
+from cobaltlike.queue_manager.state import QueueManagerState
+from cobaltlike.queue_manager.submissions import Submissions
+from cobaltlike.queue_manager.system_client import SystemClient
+from cobaltlike.queue_manager.validation import Validation
 from cobaltlike.timing.waiting import Clock
 
 _IMMEDIATE_S = 10
@@ -43,9 +47,10 @@ class QueueManager(Component):
     implementation = "cqm"
 
     def __init__(
-        self, clock: Clock, store: Store, settings: Settings, system: Peer, scheduler: Peer
+        self, clock: Clock, store: Store, settings: Settings, system_peer: Peer, scheduler: Peer
     ):
         super().__init__(clock, store)
+        system = SystemClient(system_peer)
         db = self._db = QueueManagerState(store)
         directory = Directory(clock, store.another_worker)
         self._queues = Queues(db, directory, settings)
@@ -53,10 +58,11 @@ class QueueManager(Component):
         allow_root = settings.forker.allow_root
         self._submissions = Submissions(db, self._queues, system, directory, allow_root, clock)
         self._jobs = JobUpdates(db, self._queues, self._listing, system, clock)
-        self._batches = BulkUpdates(db, self._jobs, self._listing)
+        self._bulk = BulkUpdates(db, self._jobs, self._listing)
         self._system = system
         self._keepalives = Keepalives(db, self._jobs, clock)
-        self._runner = JobReconciler(db, system, settings, clock)
+        self._placements = Placements(db, system, clock)
+        self._runs = JobReconciler(db, system, settings, clock)
         self._settings = settings
         self._mail = Mail(db, store, settings, clock)
         self._accounting_log = AccountingLog(clock, store, settings, "")
@@ -66,14 +72,14 @@ class QueueManager(Component):
         self.feed.publish(db.jobs, Job.summary)
 
     def start(self) -> None:
-        self.keep_running(self._runner.mirror.follow())
+        self.keep_running(self._runs.mirror.follow())
         self.keep_running(self._accounting_log.keep_writing())
         self.keep_running(self._mail.keep_sending())
         super().start()
 
     def stop(self) -> None:
-        self._runner.driver.stop()
-        self._keepalives.driver.stop()
+        self._runs.reconciler.stop()
+        self._keepalives.reconciler.stop()
         super().stop()
 
     # Jobs
@@ -168,12 +174,12 @@ class QueueManager(Component):
         self, names: list[JobName], force: bool, *, caller: Caller
     ) -> list[list[Spec] | str]:
         """As del_jobs for each job or array, in one commit. Each gives its jobs, or a refusal."""
-        return await self._batches.delete(names, force, caller)
+        return await self._bulk.delete(names, force, caller)
 
     @exposed(Role.USER, public=False)
     async def alter_each(self, edits: list[Edit], *, caller: Caller) -> list[list[Spec] | str]:
         """As set_jobs for each job or array, in one commit. Each gives its jobs, or a refusal."""
-        return await self._batches.alter(edits, Validation(self._system, self._queues), caller)
+        return await self._bulk.alter(edits, Validation(self._system, self._queues), caller)
 
     @exposed(Role.COMPONENT)
     @query(JOBS)
@@ -189,12 +195,15 @@ class QueueManager(Component):
         jobs = self._listing.select(specs, lambda user: True)
         if len(jobs) > 1:
             raise Fault(f"{len(jobs)} jobs match, and cannot share nodes", Code.CANNOT_RUN)
-        return [await self._runner.start(j, nodelist, (resid or {}).get(str(j.id))) for j in jobs]
+        return [
+            await self._placements.place_named(j, nodelist, (resid or {}).get(str(j.id)))
+            for j in jobs
+        ]
 
     @exposed(Role.COMPONENT, public=False)
     async def start_jobs(self, placements: list[Placement], queues: list[Queue]) -> list[int]:
-        """As run_jobs, for jobs whose nodes are held already. Returns those that have them."""
-        return await self.store.write(lambda: self._runner.place_all(placements, queues))
+        """As run_jobs, for jobs whose nodes are allocated already. Returns those that have them."""
+        return await self.store.write(lambda: self._placements.place_all(placements, queues))
 
     @exposed(Role.USER)
     @query(JOBS)
@@ -221,7 +230,7 @@ class QueueManager(Component):
     @exposed(Role.USER, public=False)
     async def get_stories(self, jobids: list[int] | None = None) -> list[JobTimeline]:
         """These jobs with their timelines, or else the latest that ended."""
-        return await stories(self._db, jobids)
+        return await timelines(self._db, jobids)
 
     @exposed(Role.COMPONENT, public=False)
     async def check_job(self, spec: Spec) -> JobSummary:
@@ -230,21 +239,44 @@ class QueueManager(Component):
         return (await self._submissions.check(spec, user)).summary()
 
     @exposed(Role.COMPONENT, public=False)
-    async def extend_run(self, jobid: int, walltime: float, user: str | None = None) -> None:
-        """Give a running job so many minutes in all, if its queue allows."""
-        await self._jobs.extend(jobid, 60 * walltime, str(user))
+    async def extend_run(self, jobid: int, walltime_s: float, user: str | None = None) -> None:
+        """Give a running job so much time in all, if its queue allows."""
+        await self._jobs.extend(jobid, walltime_s, str(user))
 
     @exposed(Role.COMPONENT, public=False)
     async def lease_job(self, job: JobSummary, queue: Queue) -> None:
         """Start a queued job on a lease from its queue's provider."""
-        await self.store.write(lambda: self._runner.lease(job, queue))
+        await self.store.write(lambda: self._placements.lease(job, queue))
 
     @exposed(Role.COMPONENT, public=False)
     async def decline_job(self, jobid: int, reason: str) -> None:
         """End a waiting job that asked to run now or not at all."""
         await self.store.write(lambda: self._jobs.decline(jobid, printable(reason)[:500]))
 
+    @exposed(Role.COMPONENT, public=False)
+    async def find_active_jobs(self, jobids: list[int]) -> list[int]:
+        """Those of these jobs that have nodes."""
+        jobs = filter(None, map(self._db.jobs.get, jobids))
+        return [job.id for job in jobs if job.state in ACTIVE]
+
     # Queues
+
+    @exposed(Role.COMPONENT, public=False)
+    async def find_queue(self, name: str) -> Queue | None:
+        """The queue of this name, if there is one."""
+        return self._db.queues.get(name)
+
+    @exposed(Role.COMPONENT, public=False)
+    async def open_reservation_queue(
+        self, name: str, users: tuple[str, ...] | None, image: str | None
+    ) -> None:
+        """Make or update the queue that a reservation has to itself."""
+        await self.store.write(lambda: self._queues.open_for_reservation(name, users, image))
+
+    @exposed(Role.COMPONENT, public=False)
+    async def retire_reservation_queue(self, name: str) -> None:
+        """Remove such a queue. While it has jobs, which are their owners' to move, it is dead."""
+        await self.store.write(lambda: self._queues.retire(name))
 
     @exposed(Role.ADMIN)
     @query(QUEUES, with_key=True)
@@ -283,7 +315,7 @@ class QueueManager(Component):
     @automatic(period=30)
     async def drive_jobs(self) -> None:
         """Compare each job that has nodes with its process group, and take the next step."""
-        self._runner.poke_all()
+        self._runs.poke_all()
         self._keepalives.poke()
 
     @automatic(period=5)
@@ -299,6 +331,6 @@ class QueueManager(Component):
     @automatic(period=5)
     async def expire_immediate_jobs(self) -> None:
         """Decline those that the scheduler has neither started nor declined."""
-        for job in self._db.impatient[True]:
+        for job in self._db.immediate[True]:
             if abs(self.clock.seconds() - job.events[-1].time) >= _IMMEDIATE_S:
                 await self.decline_job(job.id, f"no scheduler started it within {_IMMEDIATE_S}s")

@@ -10,10 +10,11 @@ from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.model.arrays import JobName
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.queue_manager.cobalt_views import JOBS
+from cobaltlike.queue_manager.job import Job
 from cobaltlike.queue_manager.job_updates import JobUpdates, may_touch
 from cobaltlike.queue_manager.listing import Listing
-from cobaltlike.queue_manager.state import Job, QueueManagerState
-from cobaltlike.queue_manager.submissions import Validation
+from cobaltlike.queue_manager.state import QueueManagerState
+from cobaltlike.queue_manager.validation import Validation
 from cobaltlike.timing.waiting import together
 
 _SHOWN = ("jobid", "state", "is_active", "reason", "queue", "walltime")
@@ -29,7 +30,7 @@ class Edit(Struct, frozen=True):
 
 
 class BulkUpdates:
-    """For each name, the result is the jobs that were changed, or why that was refused."""
+    """Changes many jobs at once. For each name, the result is its jobs, or a refusal."""
 
     def __init__(self, db: QueueManagerState, jobs: JobUpdates, listing: Listing) -> None:
         self._db = db

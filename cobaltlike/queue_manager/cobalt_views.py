@@ -9,7 +9,8 @@ from cobaltlike.model.jobs import ACTIVE, JobState, Queue
 from cobaltlike.parsing.durations import as_minutes
 from cobaltlike.parsing.queries import View
 from cobaltlike.queue_manager.dependencies import reason_of
-from cobaltlike.queue_manager.state import Job
+from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.job_fields import PRIVATE, READERS, WRITE_ONLY
 
 _LETTERS = {
     JobState.QUEUED: "Q",
@@ -46,10 +47,9 @@ def _warning(job: Job) -> str | None:
     return "; ".join(warnings) or None
 
 
+_SETTABLE = {key: field for key, (field, _) in READERS.items() if key not in WRITE_ONLY}
 _PLAIN = (
-    *("user", "queue", "project", "nodes", "attrs", "mode", "command", "umask", "outputdir"),
-    *("inputfile", "submithost", "user_hold", "admin_hold", "exit_status", "path"),
-    *("submit_key", "requeues", "immediate", "dep_frac", "provider"),
+    *("exit_status", "requeues", "provider", "missing"),
     *("array_index", "array_size", "array_limit"),
 )
 
@@ -57,6 +57,7 @@ JOBS: View[Job] = View(
     "jobid",
     {
         "tag": lambda job: "job",
+        **{key: attrgetter(field) for key, field in _SETTABLE.items()},
         **{name: attrgetter(name) for name in _PLAIN},
         "jobid": attrgetter("id"),
         "jobname": _name,
@@ -65,7 +66,6 @@ JOBS: View[Job] = View(
         "short_state": lambda job: "H" if job.at_limit else _LETTERS.get(job.state, "H"),
         "events": lambda job: [event.shown() for event in job.events],
         "notify": lambda job: ":".join(job.notify) or None,
-        "keepalive": attrgetter("keepalive_s"),
         "overflowed": lambda job: bool(job.run and job.run.is_overflow),
         "array_id": attrgetter("array"),
         "est_start_time": attrgetter("estimated_start"),
@@ -75,15 +75,12 @@ JOBS: View[Job] = View(
         "reason": reason_of,
         "outcome": lambda job: job.outcome and job.outcome.value,
         "message": _warning,
-        "missing": attrgetter("missing"),
         "score": lambda job: float(job.score),
         "procs": lambda job: job.procs or job.nodes,
         "walltime": lambda job: as_minutes(job.walltime_s),
         "walltime_p": lambda job: as_minutes(job.walltime_s),
-        "kernel": attrgetter("image"),
         "kerneloptions": lambda job: job.options or None,
         "args": lambda job: list(job.args),
-        "envs": attrgetter("env"),
         "cwd": lambda job: job.cwd or job.outputdir,
         "outputpath": lambda job: output_file(job, job.outputpath, "output"),
         "errorpath": lambda job: output_file(job, job.errorpath, "error"),
@@ -101,8 +98,7 @@ JOBS: View[Job] = View(
         "has_resources": lambda job: job.state in ACTIVE,
         "has_completed": lambda job: job.state is JobState.DONE,
     },
-    # Cobalt's qstat needs a list for `args`.
-    private={**dict.fromkeys(["envs", "path", "submit_key", "kerneloptions"]), "args": []},
+    private=PRIVATE,
     also_matches={
         "user": attrgetter("user_list"),
         # Cobalt's qselect sends these two as text.

@@ -1,25 +1,14 @@
-"""What users may say about a job, read into typed fields."""
+"""The job fields that callers can set: for each key on the wire, the record's field and its reader.
 
-import re
-from collections.abc import Callable
+A key that is listed here is also shown in replies, as it is unless cobalt_views.py says otherwise.
+"""
+
 from typing import Any
 
-import msgspec
-
-from cobaltlike.component.auth.identity import Caller
-from cobaltlike.faults import Code, Fault
 from cobaltlike.model.arrays import Array, JobName, job_names, parse_array
 from cobaltlike.parsing import fields
-from cobaltlike.parsing.durations import MAX_S
 from cobaltlike.parsing.fields import optional
-from cobaltlike.parsing.queries import ANY, Spec
-from cobaltlike.parsing.text import quoted, suggestion
-from cobaltlike.queue_manager.cobalt_views import JOBS
-from cobaltlike.queue_manager.state import Job
-
-MAX_BATCH = 10_000
-MAX_JOB_BYTES = 256 * 1024
-MAX_BATCH_BYTES = 64 * 2**20
+from cobaltlike.parsing.text import quoted
 
 
 def _parents(value: Any) -> tuple[JobName, ...]:
@@ -44,7 +33,7 @@ def _array(value: Any) -> Array:
 
 
 _FILE = optional(fields.line)
-_ALTERABLE: fields.Readers = {
+ALTERABLE: fields.Readers = {
     "queue": ("queue", optional(fields.line, "default")),
     "jobname": ("name", optional(fields.line)),
     "project": ("project", optional(fields.line)),
@@ -64,12 +53,12 @@ _ALTERABLE: fields.Readers = {
     "all_dependencies": ("after", optional(_parents, ())),
     "notify": ("notify", optional(fields.mailboxes, ())),
 }
-_FOR_ADMINS: fields.Readers = {
+FOR_ADMINS: fields.Readers = {
     "admin_hold": ("admin_hold", optional(fields.flag, False)),
     "score": ("score", optional(fields.number, 0.0)),
     "dep_frac": ("dep_frac", optional(_fraction)),
 }
-_AT_SUBMISSION: fields.Readers = {
+AT_SUBMISSION: fields.Readers = {
     "user": ("user", optional(fields.account)),
     "command": ("command", fields.line),
     "script": ("script", optional(fields.script)),
@@ -86,118 +75,12 @@ _AT_SUBMISSION: fields.Readers = {
     "keepalive": ("keepalive_s", optional(_keepalive)),
     "array": ("array", optional(_array)),
 }
-_READERS = _ALTERABLE | _FOR_ADMINS | _AT_SUBMISSION
-#: For each feature of other machines, whether a value asks for it.
-_UNSUPPORTED: dict[str, Callable[[Any], bool]] = {
-    **dict.fromkeys(["geometry", "ion_kerneloptions", "preemptable", "run_project"], bool),
-    "ion_kernel": lambda value: bool(value) and value != "default",
-    "script_preboot": lambda value: value is False,
+READERS = ALTERABLE | FOR_ADMINS | AT_SUBMISSION
+
+#: These are never shown.
+WRITE_ONLY = frozenset({"script", "same_script", "array"})
+#: These are shown to the job's owner and to admins. Others get this blank.
+PRIVATE: dict[str, Any] = {
+    **dict.fromkeys(["envs", "path", "submit_key", "kerneloptions"]),
+    "args": [],  # Cobalt's qstat needs a list.
 }
-#: Cobalt's qalter sends its own flags along, and an estimate may have moved since it was fetched.
-_NO_CHANGE = ("debug", "defer", "verbose", "est_start_time")
-#: An interactive job only holds nodes, until it is deleted or its walltime ends.
-_IDLE = {"command": "/bin/sleep", "args": [str(MAX_S)]}
-_INDEX = re.compile(r"\$COBALT_ARRAY_INDEX(?![A-Za-z0-9])|\$\{COBALT_ARRAY_INDEX\}")
-_JOBID = re.compile(r"\$(?:jobid|COBALT_JOBID)(?![A-Za-z0-9])|\$\{(?:jobid|COBALT_JOBID)\}")
-
-
-def read_submissions(specs: list[Spec], caller: Caller) -> list[dict[str, Any]]:
-    """The fields of each new job. Keys that mean nothing here are passed over, as in Cobalt."""
-    requests = [_submission(spec, caller) for spec in specs[: MAX_BATCH + 1]]
-    _share_scripts(requests)
-    if sum(map(job_count, requests)) > MAX_BATCH:
-        raise Fault(f"one call may add at most {MAX_BATCH:,} jobs", Code.JOB)
-    if sum(job_count(values) * _size(values) for values in requests) > MAX_BATCH_BYTES:
-        limit = f"{MAX_BATCH_BYTES >> 20} MiB"
-        raise Fault(f"the jobs of one call, with their environments, may take {limit}", Code.JOB)
-    return requests
-
-
-def job_count(values: dict[str, Any]) -> int:
-    return len(values["array"].indexes) if values.get("array") else 1
-
-
-def read_changes(job: Job, updates: Spec, caller: Caller) -> dict[str, Any]:
-    """The fields that these updates really change. Cobalt's clients repeat the unchanged ones."""
-    shown = JOBS.report([job], updates, caller.speaks_for)[0]
-    news = {key: value for key, value in updates.items() if value != shown[key]}
-    _refuse_unsupported(news)
-    for key in (*_NO_CHANGE, *_UNSUPPORTED):
-        news.pop(key, None)
-    if fixed := news.keys() - _ALTERABLE.keys() - _FOR_ADMINS.keys():
-        key = min(fixed)
-        hint = "" if key in JOBS.fields else suggestion(key, _ALTERABLE)
-        raise Fault(f"a job's {quoted(key)} cannot be changed{hint}", Code.JOB)
-    changes = filled_in(_read(news, caller), job.id, job.array_index)
-    return {field: value for field, value in changes.items() if value != getattr(job, field)}
-
-
-def filled_in(values: dict[str, Any], jobid: int, index: int | None) -> dict[str, Any]:
-    """Put in the id for $jobid, in the fields where Cobalt does, and likewise an array's index."""
-
-    def fill(text: str) -> str:
-        text = _JOBID.sub(str(jobid), text)
-        return text if index is None else _INDEX.sub(str(index), text)
-
-    filled = dict(values)
-    for field in ("name", "outputpath", "errorpath", "logpath", "inputfile"):
-        if filled.get(field):
-            filled[field] = fill(filled[field])
-    if filled.get("env"):
-        filled["env"] = {key: fill(text) for key, text in filled["env"].items()}
-    return filled
-
-
-def _submission(spec: Spec, caller: Caller) -> dict[str, Any]:
-    _refuse_unsupported(spec)
-    if spec.get("mode") == "interactive" and spec.get("command") in (None, False, "", ANY):
-        spec = spec | _IDLE
-    values = _read(spec, caller, required=("nodes", "walltime", "command"))
-    values["user"] = caller.acting_as(values.get("user"))
-    if not values["command"]:
-        raise Fault("command is required", Code.VALIDATION)
-    if values.get("array") and values.get("immediate"):
-        raise Fault("an array cannot ask to run now or not at all", Code.VALIDATION)
-    if spec.get("kernel") in (None, False, "", ANY):
-        values["image"] = None  # The queue's.
-    values["outputdir"] = values.get("outputdir") or values.get("cwd")
-    return {"queue": "default", **values}
-
-
-def _share_scripts(requests: list[dict[str, Any]]) -> None:
-    """A job with `same_script` gets the script that an earlier one has sent for its command."""
-    scripts: dict[str, bytes] = {}
-    for values in requests:
-        command = values["command"]
-        if values.pop("same_script", False):
-            if command not in scripts:
-                problem = f"no earlier job of this call has a script for {quoted(command)}"
-                raise Fault(f"same_script: {problem}", Code.VALIDATION)
-            values["script"] = scripts[command]
-        elif values.get("script") is not None:
-            scripts[command] = values["script"]
-
-
-def _read(spec: Spec, caller: Caller, required: tuple[str, ...] = ()) -> dict[str, Any]:
-    for key in _FOR_ADMINS.keys() & spec.keys():
-        if not caller.is_admin and spec[key] != ANY and (spec[key] or not required):
-            raise Fault(f"permission denied: only admins may set {key}, and you are {caller.name}")
-    values = fields.read(spec, _READERS, Code.VALIDATION, required)
-    if _size(values) > MAX_JOB_BYTES:
-        limit = f"{MAX_JOB_BYTES // 1024} KiB"
-        raise Fault(f"a job, with its arguments and environment, may take {limit}", Code.VALIDATION)
-    return values
-
-
-def _size(values: dict[str, Any]) -> int:
-    """Of each job that these values make."""
-    return len(msgspec.json.encode(values | {"array": None, "script": None}))
-
-
-def _refuse_unsupported(spec: Spec) -> None:
-    for key, asks in _UNSUPPORTED.items():
-        if key in spec and spec[key] != ANY and asks(spec[key]):
-            what = "disable_preboot" if key == "script_preboot" else key
-            why = "it is for Blue Gene machines"
-            why = "jobs are never pre-empted" if key == "preemptable" else why
-            raise Fault(f"{what} is not supported: {why}", Code.UNSUPPORTED)

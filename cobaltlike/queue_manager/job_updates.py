@@ -6,33 +6,39 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from cobaltlike.component.auth.identity import Caller
-from cobaltlike.component.rpc.client import Peer
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.jobs import WAITING, JobState
-from cobaltlike.model.leases import EXTENSION_TIMEOUT_S
 from cobaltlike.model.lifecycle import EventKind
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.queries import ANY, Spec
 from cobaltlike.parsing.text import counted
 from cobaltlike.queue_manager.dependencies import HOLDS, archive, refuse_cycle, settled
-from cobaltlike.queue_manager.job_fields import read_changes
+from cobaltlike.queue_manager.job import Job, Outcome
+from cobaltlike.queue_manager.job_specs import read_changes
 from cobaltlike.queue_manager.listing import Listing
 from cobaltlike.queue_manager.queues import Queues
-from cobaltlike.queue_manager.state import Job, Outcome, QueueManagerState
-from cobaltlike.queue_manager.submissions import Validation
+from cobaltlike.queue_manager.state import QueueManagerState
+from cobaltlike.queue_manager.system_client import SystemClient
+from cobaltlike.queue_manager.validation import CHECKED_FIELDS, Validation
 from cobaltlike.timing.waiting import Clock
 
 _HOLDS = set(HOLDS)
 _AT_ANY_TIME = {"score", "dep_frac"}
-_SHAPE = {"nodes", "walltime_s", "image", "options", "attrs"}
 _ADMITTED_ANEW = {"queue", "walltime_s", "nodes"}
 _SCORE: fields.Readers = {"score": ("score", fields.number)}
 
 
 class JobUpdates:
+    """What users and admins do to jobs after submission: alter, hold, extend and delete."""
+
     def __init__(
-        self, db: QueueManagerState, queues: Queues, listing: Listing, system: Peer, clock: Clock
+        self,
+        db: QueueManagerState,
+        queues: Queues,
+        listing: Listing,
+        system: SystemClient,
+        clock: Clock,
     ) -> None:
         self._db = db
         self._queues = queues
@@ -41,13 +47,12 @@ class JobUpdates:
         self._clock = clock
 
     async def extend(self, jobid: int, walltime_s: float, user: str) -> None:
-        """The system daemon first: if we fail after that, the job only has time to spare."""
+        """The system daemon hears first. If we fail after that, the job only has time to spare."""
         if (job := self._db.jobs.get(jobid)) is None:
             raise Fault(f"job {jobid} has ended", Code.JOB)
         await self._queues.require_members([(job.queue, job.user)])
         self._queues.admit(replace(job, walltime_s=walltime_s), arriving=0)
-        longer = job.run_key, walltime_s / 60
-        await self._system.call("extend_process_group", *longer, timeout_s=EXTENSION_TIMEOUT_S)
+        await self._system.extend_run(job.run_key, walltime_s)
 
         def note() -> None:
             if (current := self._db.jobs.get(jobid)) and current.walltime_s != walltime_s:
@@ -77,10 +82,10 @@ class JobUpdates:
             for job, changes in edits
             if changes.keys() & _ADMITTED_ANEW
         )
-        reshaped = [(job, changes) for job, changes in edits if self._reshapes(job, changes)]
-        waiting = [replace(job, **changes) for job, changes in reshaped if job.state in WAITING]
+        changed = [(job, changes) for job, changes in edits if self._needs_validation(job, changes)]
+        waiting = [replace(job, **changes) for job, changes in changed if job.state in WAITING]
         await _require_valid(waiting, validation)
-        for job, changes in reshaped:
+        for job, changes in changed:
             if job.state not in WAITING:
                 await self.extend(job.id, changes["walltime_s"], user)
 
@@ -155,10 +160,10 @@ class JobUpdates:
                 raise Fault(f"permission denied: job {job.id} belongs to {job.user}")
         return own
 
-    def _reshapes(self, job: Job, changes: dict[str, Any]) -> bool:
-        """A move counts if it changes where the job's hosts come from."""
-        if "queue" not in changes or _SHAPE & changes.keys():
-            return bool(_SHAPE & changes.keys())
+    def _needs_validation(self, job: Job, changes: dict[str, Any]) -> bool:
+        """A move needs it only if it changes where the job's hosts come from."""
+        if "queue" not in changes or CHECKED_FIELDS & changes.keys():
+            return bool(CHECKED_FIELDS & changes.keys())
         queues = (self._db.queues.get(name) for name in (job.queue, changes["queue"]))
         return any(queue and queue.provider for queue in queues)
 
@@ -188,7 +193,7 @@ class JobUpdates:
         job = replace(
             job, **changes, unmet=changes.get("after", job.unmet), revision=job.revision + 1
         )
-        if self._reshapes(was, changes):
+        if self._needs_validation(was, changes):
             job = replace(job, missing=None)  # It has been validated as it is now.
         if changes.keys() & _ADMITTED_ANEW:
             self._queues.admit(job, arriving=int("queue" in changes))

@@ -3,8 +3,9 @@
 from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.model.jobs import JobState
 from cobaltlike.parsing.durations import as_words
+from cobaltlike.queue_manager.job import Job
 from cobaltlike.queue_manager.job_updates import JobUpdates
-from cobaltlike.queue_manager.state import Job, QueueManagerState
+from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.timing.waiting import Clock
 
 _TICK_S = 1
@@ -12,7 +13,7 @@ _TICK = "tick"
 
 
 class Keepalives:
-    """Silence is added up in memory, tick by tick, so time in which we cannot hear is left out."""
+    """Counts how long each job has gone without a renewal, leaving out time when we were down."""
 
     def __init__(self, db: QueueManagerState, jobs: JobUpdates, clock: Clock) -> None:
         self._db = db
@@ -21,11 +22,11 @@ class Keepalives:
         self._heard: dict[int, float] = {}  # When, in `_listened_s`.
         self._listened_s = 0.0
         self._last_tick = clock.seconds()
-        self.driver: Reconciler[str] = Reconciler("keepalive", clock, self._tick)
+        self.reconciler: Reconciler[str] = Reconciler("keepalive", clock, self._tick)
         db.jobs.watch(self._job_changed)
 
     def poke(self) -> None:
-        self.driver.poke(_TICK)
+        self.reconciler.poke(_TICK)
 
     def renew(self, jobs: list[Job]) -> None:
         now_s = self._listen()

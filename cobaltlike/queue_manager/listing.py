@@ -5,7 +5,7 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from cobaltlike.component.rpc.client import Peer
 from cobaltlike.faults import Fault
@@ -13,18 +13,17 @@ from cobaltlike.model.jobs import JobState
 from cobaltlike.parsing.queries import ANY, Spec, keys_of
 from cobaltlike.parsing.text import printable
 from cobaltlike.queue_manager.cobalt_views import JOBS
-from cobaltlike.queue_manager.state import Job, QueueManagerState
+from cobaltlike.queue_manager.job import Job, Submission
+from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.timing.waiting import Clock, in_slices
 
 _ESTIMATE_TIMEOUT_S = 2
 _BY_LIMIT = ("state", "short_state", "is_runnable")
-_FREE_TEXT = (
-    *("name", "project", "command", "args", "env", "path", "cwd", "outputdir", "outputpath"),
-    *("errorpath", "user", "user_list"),
-)
 
 
 class Listing:
+    """Selects jobs by Cobalt's specs, and adds their limits and estimates."""
+
     def __init__(self, db: QueueManagerState, scheduler: Peer, clock: Clock) -> None:
         self._clock = clock
         self._db = db
@@ -46,7 +45,7 @@ class Listing:
         shows_limits = any(key in keys for key in _BY_LIMIT)
         limited = {name for name, q in self._db.queues.items() if q.maxrunning or q.maxtotaljobs}
 
-        def dressed(some: Sequence[Job]) -> Iterable[Job]:
+        def completed(some: Sequence[Job]) -> Iterable[Job]:
             if shows_limits and any(job.array_limit or job.queue in limited for job in some):
                 some = list(map(self.shown, some))
             if starts:
@@ -56,7 +55,7 @@ class Listing:
             # Only Cobalt's qstat asks for this key, and one accent in any job would crash it.
             return map(_in_ascii, some) if "timeremaining" in keys else some
 
-        return await in_slices(self._clock, jobs, dressed)
+        return await in_slices(self._clock, jobs, completed)
 
     async def _search(self, specs: list[Spec], may_see: Callable[[str], bool]) -> list[Job]:
         """As `select`, of the jobs of this moment, but with pauses for other callers."""
@@ -105,8 +104,8 @@ def _with_start(job: Job, start: float) -> Job:
 
 
 def _in_ascii(job: Job) -> Job:
-    values = asdict(job)
-    return replace(job, **{field: _spelt_out(values[field]) for field in _FREE_TEXT})
+    fields = Submission.__struct_fields__
+    return replace(job, **{field: _spelt_out(getattr(job, field)) for field in fields})
 
 
 def _spelt_out(value: Any) -> Any:
@@ -114,4 +113,6 @@ def _spelt_out(value: Any) -> Any:
         return {_spelt_out(key): _spelt_out(item) for key, item in value.items()}
     if isinstance(value, tuple):
         return tuple(map(_spelt_out, value))
-    return value and printable(value).encode("ascii", "backslashreplace").decode()
+    if isinstance(value, str):
+        return printable(value).encode("ascii", "backslashreplace").decode()
+    return value

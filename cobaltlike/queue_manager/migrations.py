@@ -1,5 +1,17 @@
 """The formats of the queue-manager's database. Each entry leads from one to the next."""
 
+from cobaltlike.component.store.migrations import split
+
+_SUBMISSION = """
+    user user_list queue name project nodes procs walltime_s image options attrs mode command args
+    env path umask cwd outputdir inputfile outputpath errorpath logpath submithost notify submit_key
+    immediate keepalive_s array array_index array_size array_limit after
+"""
+_STATUS = """
+    id held_s user_hold admin_hold unmet score dep_frac state events runs run earlier requeues
+    reruns unreaped overflowed deleted_by forced outcome ending exit_status
+"""
+
 MIGRATIONS = (
     """
     CREATE TABLE counters (key TEXT PRIMARY KEY, record TEXT NOT NULL);
@@ -17,9 +29,10 @@ MIGRATIONS = (
     );
     CREATE INDEX history_by_user ON history (json_extract(record, '$.user'))
     """,
-    """
+    f"""
     CREATE TABLE scripts (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     UPDATE jobs SET record = json_set(record, '$.deleted_by', json_extract(record, '$.user'))
-    WHERE json_extract(record, '$.forced') AND json_extract(record, '$.deleted_by') IS NULL
+    WHERE json_extract(record, '$.forced') AND json_extract(record, '$.deleted_by') IS NULL;
+    {split("jobs", "submissions", _SUBMISSION, _STATUS)}
     """,
 )

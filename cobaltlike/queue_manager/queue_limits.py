@@ -7,7 +7,8 @@ from cobaltlike.faults import Code, Fault
 from cobaltlike.model.jobs import Queue
 from cobaltlike.parsing.durations import as_clock
 from cobaltlike.parsing.text import counted
-from cobaltlike.queue_manager.state import Job, QueueManagerState
+from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.state import QueueManagerState
 
 
 def broken_rules(db: QueueManagerState, queue: Queue, job: Job, arriving: int) -> Iterator[str]:

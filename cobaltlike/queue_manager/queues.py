@@ -16,8 +16,9 @@ from cobaltlike.parsing.formula import formula
 from cobaltlike.parsing.queries import ANY, Spec
 from cobaltlike.parsing.text import quoted, suggestion
 from cobaltlike.queue_manager.cobalt_views import COUNTS, QUEUES
+from cobaltlike.queue_manager.job import Job
 from cobaltlike.queue_manager.queue_limits import broken_rules, require_member
-from cobaltlike.queue_manager.state import Job, QueueManagerState
+from cobaltlike.queue_manager.state import QueueManagerState
 
 
 def _state(value: Any) -> QueueState:
@@ -62,7 +63,7 @@ _READERS: fields.Readers = {
 
 
 class Queues:
-    """Each method that changes something is a transaction."""
+    """Adds, changes and removes queues, and admits jobs to them. Each change is a transaction."""
 
     def __init__(self, db: QueueManagerState, directory: Directory, settings: Settings) -> None:
         self._directory = directory
@@ -98,9 +99,25 @@ class Queues:
             self._db.queues.delete(name)
         return queues, jobs
 
+    def open_for_reservation(
+        self, name: str, users: tuple[str, ...] | None, image: str | None
+    ) -> None:
+        """An admin may have stopped it, and that holds."""
+        queue = self._db.queues.get(name) or Queue(name, QueueState.RUNNING)
+        state = QueueState.RUNNING if queue.state is QueueState.DEAD else queue.state
+        self._db.queues.put(name, replace(queue, state=state, users=users, image=image))
+
+    def retire(self, name: str) -> None:
+        if name not in self._db.queues:
+            return
+        if any(job.queue == name for job in self._db.jobs.values()):
+            self._db.queues.put(name, replace(self._db.queues[name], state=QueueState.DEAD))
+        else:
+            self._db.queues.delete(name)
+
     def walltime_s(self, name: str, asked_s: float | None) -> float:
         """No walltime means the default, and one of 0 the most that the queue allows."""
-        queue = self._named(name)
+        queue = self.named(name)
         if asked_s is None:
             default_s = max(self._default_walltime_s, queue.mintime_s or 0)
             return min(default_s, queue.maxtime_s or default_s)
@@ -112,22 +129,18 @@ class Queues:
     async def require_members(self, pairs: Iterable[tuple[str, str]]) -> None:
         """Raise unless each of these queues is open to the user that is named with it."""
         for name, user in dict.fromkeys(pairs):
-            await require_member(self._directory, self._named(name), user)
+            await require_member(self._directory, self.named(name), user)
 
     def admit(self, job: Job, arriving: int) -> None:
         """Raise unless the job's queue takes it as it is, and has room for so many more."""
-        queue = self._named(job.queue)
+        queue = self.named(job.queue)
         if problem := next(broken_rules(self._db, queue, job, arriving), None):
             raise Fault(problem, Code.QUEUE)
 
     def image(self, name: str) -> str:
-        return self._named(name).image or "default"
+        return self.named(name).image or "default"
 
-    def binding(self, name: str) -> Spec:
-        """Where its jobs' hosts may come from, as validate_job takes it."""
-        return QUEUES.report([self._named(name)], ["provider", "overflow"], lambda user: True)[0]
-
-    def _named(self, name: str) -> Queue:
+    def named(self, name: str) -> Queue:
         if name not in self._db.queues:
             hint = suggestion(name, self._db.queues) or "; an admin must add it first"
             raise Fault(f"queue {quoted(name)} does not exist{hint}", Code.QUEUE)

@@ -1,35 +1,34 @@
 """Taking in new jobs."""
 
-from collections.abc import Iterable
-from functools import cache
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from cobaltlike.component.auth.directory import Directory
 from cobaltlike.component.auth.identity import Caller
-from cobaltlike.component.rpc.client import Peer
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import Event
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import quoted
 from cobaltlike.queue_manager.dependencies import reason_of, refuse_cycle, settled
-from cobaltlike.queue_manager.job_fields import filled_in, job_count, read_submissions
+from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.job_specs import filled_in, job_count, read_submissions
 from cobaltlike.queue_manager.queues import Queues
-from cobaltlike.queue_manager.state import Job, QueueManagerState
+from cobaltlike.queue_manager.state import QueueManagerState
+from cobaltlike.queue_manager.system_client import SystemClient
+from cobaltlike.queue_manager.validation import Validation
 from cobaltlike.timing.waiting import Clock
-
-_SHAPES_AT_ONCE = 50  # Each may take 256 KiB, and a call 16 MiB.
 
 
 class Submissions:
+    """Checks new jobs against their queue and the site, and stores them."""
+
     def __init__(
         self,
         db: QueueManagerState,
         queues: Queues,
-        system: Peer,
+        system: SystemClient,
         directory: Directory,
         allow_root: bool,
         clock: Clock,
@@ -123,44 +122,6 @@ class Submissions:
                 values["outputdir"] = values["outputdir"] or user.home
             elif name != caller.name or not values["outputdir"]:
                 raise Fault(f"there is no user {quoted(name)}", Code.VALIDATION)
-
-
-class Validation:
-    """Has the system daemon check the jobs of one call. It is shown each shape of job once."""
-
-    def __init__(self, system: Peer, queues: Queues) -> None:
-        self._system = system
-        self._binding = cache(queues.binding)
-        self._counts: dict[bytes, int] = {}
-        self._refusals: dict[tuple[bytes, ...], Fault] = {}
-
-    async def node_counts(self, jobs: Iterable[dict[str, Any]]) -> list[int]:
-        """How many nodes each job counts as. Raises Fault if one could never run."""
-        keys = [msgspec.json.encode(self._shape(job)) for job in jobs]
-        new = tuple(key for key in dict.fromkeys(keys) if key not in self._counts)
-        for first in range(0, len(new), _SHAPES_AT_ONCE):
-            await self._ask(new[first : first + _SHAPES_AT_ONCE])
-        return [self._counts[key] for key in keys]
-
-    async def _ask(self, keys: tuple[bytes, ...]) -> None:
-        if keys in self._refusals:
-            raise self._refusals[keys].with_traceback(None)
-        try:
-            counts = await self._system.call("validate_jobs", list(map(msgspec.json.decode, keys)))
-        except Fault as fault:
-            self._refusals[keys] = fault
-            raise
-        self._counts.update(zip(keys, counts, strict=True))
-
-    def _shape(self, job: dict[str, Any]) -> Spec:
-        return {
-            "nodecount": job["nodes"],
-            "time": job["walltime_s"] / 60,
-            "kernel": job.get("image", "default"),
-            "kerneloptions": job.get("options", ""),
-            "attrs": job.get("attrs", {}),
-            **self._binding(job["queue"]),
-        }
 
 
 def _key(values: dict[str, Any]) -> str:

@@ -28,6 +28,8 @@ _PASS = "pass"
 
 
 class SchedulingCycle:
+    """Runs one scheduling pass after another: plan, allocate the nodes, start the jobs."""
+
     def __init__(self, db: SchedulerState, plan_thread: PlanThread) -> None:
         self._db = db
         self._plan_thread = plan_thread
@@ -63,7 +65,9 @@ class SchedulingCycle:
                     await self._decline(snapshot)
                     await self._announce(promised_starts(schedule.plan, snapshot.machine))
             except Fault:
-                await sleep(db.clock, _PAUSE_AFTER_FAULT_S)  # Our holds would wake us at once.
+                await sleep(
+                    db.clock, _PAUSE_AFTER_FAULT_S
+                )  # Our allocations would wake us at once.
                 raise
         return snapshot.next_turn()
 
@@ -87,8 +91,8 @@ class SchedulingCycle:
 
     async def _start_jobs(self, snapshot: Snapshot, schedule: Schedule) -> bool:
         plan, _, within = schedule
-        if stale := self._stale_holds(snapshot):
-            await self._db.system.call("release_holds", stale)
+        if stale := self._stale_allocations(snapshot):
+            await self._db.system.call("release_allocations", stale)
             await self._db.catch_up()
             return True
         chosen = {key: nodes for key, nodes in snapshot.held.items() if snapshot.may_start(key)}
@@ -103,15 +107,15 @@ class SchedulingCycle:
         ]
         if not placements:
             return False
-        held = set(await self._db.system.call("hold_nodes", placements))
+        held = set(await self._db.system.call("allocate_nodes", placements))
         await self._run([one for one in placements if one.job.id in held], snapshot)
         if refused := [key for key in chosen if int(key) not in held and key in snapshot.held]:
-            await self._db.system.call("release_holds", refused)
+            await self._db.system.call("release_allocations", refused)
         # The next pass must see what this one did, or it would plan the same again.
         await self._db.catch_up()
         return True
 
-    def _stale_holds(self, snapshot: Snapshot) -> list[str]:
+    def _stale_allocations(self, snapshot: Snapshot) -> list[str]:
         """Those of a pass that was cut short. The job or the plan may have changed since."""
         claims = ((key, self._db.nodes.get(nodes[0])) for key, nodes in snapshot.held.items())
         ours = (key for key, node in claims if node and node.allocation and node.allocation.planned)
@@ -131,7 +135,7 @@ class SchedulingCycle:
             if one.job.id in started:
                 log.info("started job {id} on {nodes}", id=one.job.id, nodes=fold(one.nodes))
         if changed := [str(one.job.id) for one in placements if one.job.id not in started]:
-            await self._db.system.call("release_holds", changed)
+            await self._db.system.call("release_allocations", changed)
 
     async def _decline(self, snapshot: Snapshot) -> None:
         forecast = Forecast(snapshot)

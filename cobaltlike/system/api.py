@@ -1,22 +1,13 @@
-"""The system daemon's API."""
+"""The system daemon's API for users, admins and Cobalt's programs."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, ClassVar
 
 from cobaltlike.component.auth.identity import Caller, Role
-from cobaltlike.component.base import Component
 from cobaltlike.component.log import log
-from cobaltlike.component.rpc.client import Peer
-from cobaltlike.component.rpc.decorators import automatic, exposed, query
-from cobaltlike.component.store.store import Store
-from cobaltlike.config.settings import Settings
-from cobaltlike.faults import Code, Fault, Unavailable
-from cobaltlike.model.health import Outage
-from cobaltlike.model.jobs import Placement
+from cobaltlike.component.rpc.decorators import exposed, query
 from cobaltlike.model.leases import Lease
 from cobaltlike.model.nodes import Node
-from cobaltlike.model.process_groups import GroupSummary
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import printable
@@ -28,59 +19,17 @@ from cobaltlike.system.cobalt_views import (
     RESOURCES,
     node_status,
 )
-from cobaltlike.system.drivers import Drivers
-from cobaltlike.system.execution.forker_client import Forker
-from cobaltlike.system.execution.process_groups import read_group, read_signal
-from cobaltlike.system.leases.reconciler import SWEEP_S
-from cobaltlike.system.nodes.inventory import read_bookings
+from cobaltlike.system.daemon_api import SystemCore
+from cobaltlike.system.execution.cobalt_requests import read_group, read_signal
 from cobaltlike.system.state import ProcessGroup
-from cobaltlike.system.wiring import Wiring
-from cobaltlike.timing.waiting import Clock
 
 
-class System(Component):
+class System(SystemCore):
     """Owns the nodes and the process groups that run on them."""
 
     name = "system"
     implementation = "cluster_system"
     unsupported: ClassVar[Mapping[str, str]] = other_machines.METHODS
-
-    def __init__(
-        self,
-        clock: Clock,
-        store: Store,
-        settings: Settings,
-        drivers: Drivers,
-        forker: Forker,
-        queue_manager: Peer,
-    ) -> None:
-        super().__init__(clock, store)
-        self._parts = Wiring(clock, store, settings, drivers, forker, queue_manager)
-        self._forker = forker
-        self._jumps = 0
-        self._default_times_s = (
-            settings.queue_manager.default_walltime_s,
-            settings.system.kill_grace_s,
-        )
-        db = self._parts.db
-        self.feed.publish(db.nodes, Node.summary)
-        self.feed.publish(db.images)
-        self.feed.publish(db.leases, Lease.summary)
-        self.feed.publish(db.groups, ProcessGroup.summary)
-
-    def start(self) -> None:
-        self.keep_running(self._forker.stay_connected(self._parts.runs.forker_news))
-        self.keep_running(self._parts.accounting_log.keep_writing())
-        super().start()
-
-    def stop(self) -> None:
-        self._parts.stop()
-        super().stop()
-
-    def outages(self) -> list[Outage]:
-        parts = self._parts
-        of_head = parts.bench.catalog.outage or parts.nodes.outage()
-        return [*filter(None, [of_head]), *parts.bench.outages.report(), *parts.watch.outages()]
 
     # Process groups
 
@@ -88,30 +37,14 @@ class System(Component):
     @query(PROCESS_GROUPS, with_key=True)
     async def add_process_groups(self, specs: list[Spec]) -> list[ProcessGroup]:
         """Build each group's nodes, then run its script. A repeated call adds nothing."""
-        groups = self._parts.groups
-        requests = [read_group(spec, *self._default_times_s) for spec in specs]
-        for image, options in groups.images_needed(requests):
-            await self._parts.validator.require_image(image, options)
-        return await self.store.write(lambda: groups.add(requests))
+        requests = [read_group(spec, self._default_walltime_s) for spec in specs]
+        return await self._parts.groups.add(requests)
 
     @exposed(Role.USER)
     @query(PROCESS_GROUPS)
     async def get_process_groups(self, specs: list[Spec]) -> list[ProcessGroup]:
         """The matching process groups."""
         return self._parts.groups.select(specs)
-
-    @exposed(Role.COMPONENT, public=False)
-    async def start_process_group(self, spec: Spec) -> int | str:
-        """As add_process_groups, for one. Returns its id, or else what the site lacks for it."""
-        groups, request = self._parts.groups, read_group(spec, *self._default_times_s)
-        try:
-            for image, options in groups.images_needed([request]):
-                await self._parts.validator.require_image(image, options)
-            return (await self.store.write(lambda: groups.add([request])))[0].id
-        except Fault as fault:
-            if fault.code != Code.VALIDATION:
-                raise
-            return str(fault)
 
     @exposed(Role.COMPONENT)
     @query(PROCESS_GROUPS)
@@ -120,8 +53,7 @@ class System(Component):
     ) -> list[ProcessGroup]:
         """Signal the matching groups' scripts. SIGKILL follows SIGTERM after the grace."""
         number, groups = read_signal(sig), self._parts.groups
-        why = printable(reason or "")[:500] or f"was sent {number.name}"
-        return await self.store.write(lambda: groups.signal(groups.select(specs), number, why))
+        return await self.store.write(lambda: groups.signal(groups.select(specs), number, reason))
 
     @exposed(Role.COMPONENT)
     @query(PROCESS_GROUPS)
@@ -129,17 +61,6 @@ class System(Component):
         """Remove the matching groups that have ended, and release their nodes."""
         groups = self._parts.groups
         return await self.store.write(lambda: groups.reap(groups.select(specs)))
-
-    @exposed(Role.COMPONENT, public=False)
-    async def find_process_group(self, key: str) -> GroupSummary | None:
-        """How the group that was added with this `key` stands or ended, even if it is reaped."""
-        group = self._parts.groups.earlier({"key": key})
-        return group.summary() if group else None
-
-    @exposed(Role.COMPONENT, public=False)
-    async def extend_process_group(self, key: str, walltime: float) -> None:
-        """Give the running group that was added with this `key` so many minutes in all."""
-        await self._parts.runs.extend(key, 60 * walltime)
 
     @exposed(Role.USER)
     async def interactive_job_complete(self, jobid: int, *, caller: Caller) -> None:
@@ -149,7 +70,7 @@ class System(Component):
     @exposed(Role.NODE)
     async def node_done_building(self, node: str, *, caller: Caller) -> None:
         """Point a building node at its boot entry. For any other node, do nothing."""
-        await self._parts.callbacks.done_building(node, caller)
+        await self._parts.deployer.take_callback(node, caller)
 
     # A job's own nodes
 
@@ -166,7 +87,7 @@ class System(Component):
 
         Each one's `phase` becomes `ready`, `paused` or `failed`. The job goes on in any case.
         """
-        await self._parts.errands.switch(jobid, node_list, action, caller)
+        await self._parts.user_actions.switch(jobid, node_list, action, caller)
 
     @exposed(Role.USER)
     async def reimage_job_nodes(
@@ -176,7 +97,7 @@ class System(Component):
 
         Each one's `phase` becomes `ready` or `failed`. The job goes on in any case.
         """
-        await self._parts.errands.reimage(jobid, node_list, image, caller)
+        await self._parts.user_actions.reimage(jobid, node_list, image, caller)
 
     # Nodes
 
@@ -244,7 +165,7 @@ class System(Component):
     async def nodes_rebuild(self, node_list: list[str], user: str | None = None) -> list[str]:
         """Have these nodes' disks written anew for their next job. Returns the names that exist."""
         nodes = self._parts.inventory.named
-        return await self.store.write(lambda: self._parts.bench.require_builds(nodes(node_list)))
+        return await self.store.write(lambda: self._parts.catalog.mark_stale(nodes(node_list)))
 
     @exposed(Role.USER)
     async def get_node_status(self) -> list[tuple[str, str, int]]:
@@ -297,26 +218,26 @@ class System(Component):
         """For each provider of pilots, its `resource` and `access_schema`."""
         return self._parts.access.pilot_resources()
 
-    # Hardware
+    # Images and power
 
     @exposed(Role.USER)
     async def get_images(self) -> list[dict[str, Any]]:
         """Each image, with the median times of its latest builds in each pool."""
-        return self._parts.bench.record.report(await self._parts.bench.catalog.names())
+        return self._parts.image_stats.report(await self._parts.catalog.names())
 
     @exposed(Role.ADMIN)
     async def get_power(self, node_list: list[str] | None = None) -> list[dict[str, Any]]:
         """Ask the controllers whether these nodes, or all, are on."""
         inventory = self._parts.inventory
         nodes = inventory.all() if node_list is None else inventory.named(node_list)
-        return await self._parts.manual.read(nodes)
+        return await self._parts.admin_power.read(nodes)
 
     @exposed(Role.ADMIN)
     async def set_power(
         self, node_list: list[str], action: str, force: bool | None = False, user: str | None = None
     ) -> list[str]:
         """Start to switch nodes on, off or through a cycle. Their `switching` tells how it went."""
-        request, named = self._parts.manual.request, self._parts.inventory.named
+        request, named = self._parts.admin_power.request, self._parts.inventory.named
         names = await self.store.write(
             lambda: request(named(node_list), action, bool(force), str(user))
         )
@@ -328,12 +249,7 @@ class System(Component):
     @exposed(Role.USER)
     async def validate_job(self, spec: Spec) -> Spec:
         """Check qsub's options against the machine, and return them amended."""
-        return (await self._parts.validator.validate([spec]))[0]
-
-    @exposed(Role.COMPONENT, public=False)
-    async def validate_jobs(self, specs: list[Spec]) -> list[int]:
-        """The `nodecount` that validate_job gives each."""
-        return [spec["nodecount"] for spec in await self._parts.validator.validate(specs)]
+        return await self._parts.validator.validate_spec(spec)
 
     @exposed(Role.USER)
     async def verify_locations(self, location_list: list[str]) -> list[str]:
@@ -346,40 +262,23 @@ class System(Component):
     ) -> dict[str, list[str]]:
         """Hold nodes for the jobs that can start now: highest score first, with backfill."""
         ends = {name: time for names, time in end_times or () for name in names}
-        return await self.store.write(lambda: self._parts.holds.place(job_location_args, ends))
-
-    @exposed(Role.COMPONENT, public=False)
-    async def hold_nodes(self, placements: list[Placement]) -> list[int]:
-        """Hold the nodes that the scheduler chose. Returns the jobs for which they still suit."""
-        return await self.store.write(lambda: self._parts.holds.hold_chosen(placements))
-
-    @exposed(Role.COMPONENT, public=False)
-    async def release_holds(self, jobids: list[str]) -> None:
-        """Let go of the nodes that are held for these jobs."""
-        await self.store.write(lambda: self._parts.holds.release_jobs(jobids))
+        return await self.store.write(
+            lambda: self._parts.job_locator.place(job_location_args, ends)
+        )
 
     @exposed(Role.COMPONENT)
     async def reserve_resources_until(
         self, location: list[str], time: float | None, jobid: int | str
     ) -> bool:
         """Hold nodes for a job until an epoch time; nil lets them go. False if one is taken."""
-        return await self.store.write(lambda: self._parts.holds.reserve(location, time, str(jobid)))
-
-    @exposed(Role.COMPONENT, public=False)
-    async def set_bookings(self, bookings: dict[str, Spec | None]) -> None:
-        """Note each node's next reservation, for which it is built ahead and is no spare."""
-        read = read_bookings(bookings)
-        await self.store.write(lambda: self._parts.inventory.book(read))
+        return await self.store.write(
+            lambda: self._parts.job_locator.reserve(location, time, str(jobid))
+        )
 
     @exposed(Role.USER)
     async def get_backfill_windows(self) -> dict[str, list[str]]:
         """The idle nodes that a waiting job or a reservation needs, by the epoch time of that."""
-        return self._parts.drains.windows(self._parts.inventory.all())
-
-    @exposed(Role.COMPONENT, public=False)
-    async def set_promised_starts(self, starts: dict[str, float]) -> None:
-        """Note for a minute when waiting jobs need these idle nodes, for get_backfill_windows."""
-        self._parts.drains.note(starts, among=self._parts.db.nodes)
+        return self._parts.backfill_windows.windows(self._parts.inventory.all())
 
     @exposed(Role.USER)
     async def find_queue_equivalence_classes(
@@ -391,71 +290,3 @@ class System(Component):
         """Group the queues that share nodes, and name the reservations that touch each group."""
         classes = self._parts.inventory.queue_classes(active_queue_names, reservation_dict)
         return [each._asdict() for each in classes]
-
-    # Watchdogs
-
-    @automatic(period=30)
-    async def drive_builds(self) -> None:
-        """Take up builds, releases, tests and hooks, and hold each node to its deadline."""
-        self._parts.nodes.poke_all()
-        self._parts.hooks.poke()
-
-    @automatic(period=30)
-    async def drive_leases(self) -> None:
-        """Take up each lease that is not over."""
-        self._parts.leases.poke_all()
-
-    @automatic(period=SWEEP_S)
-    async def release_orphaned_leases(self) -> None:
-        """Ask each allocator what it holds for us, and give back what no lease accounts for."""
-        self._parts.leases.sweep_all()
-
-    @automatic(period=5)
-    async def watch_boot_folder(self) -> None:
-        """While the boot folder is away, look whether it is back."""
-        if self._parts.bench.catalog.outage:
-            await self._parts.bench.catalog.names()
-
-    @automatic(period=60)
-    async def notice_changed_images(self) -> None:
-        """Look at every image. A job's own is also looked at when the job gets its nodes."""
-        await self._parts.bench.catalog.names()
-
-    @automatic(period=1)
-    async def audit_hardware(self) -> None:
-        """Every `audit_interval`, compare real power and links with the books."""
-        await self._parts.audit.run_if_due()
-
-    @automatic(period=30)
-    async def drive_process_groups(self) -> None:
-        """Take up each group, learn whether its script has ended, and hold it to its walltime."""
-        self._parts.runs.poke_all()
-        with suppress(Unavailable):
-            await self._parts.runs.clear_spool()
-
-    @automatic(period=1)
-    async def notice_clock_jumps(self) -> None:
-        """Begin every wait again when the clock has been set."""
-        if (jumps := self._parts.bench.jumps.jumps()) != self._jumps:
-            self._jumps = jumps
-            log.warn("the clock has jumped, so builds, leases and graces get their time anew")
-            self._parts.nodes.poke_all()
-            self._parts.runs.poke_all()
-
-    @automatic(period=1)
-    async def expire_holds(self) -> None:
-        """Free nodes that were placed for a job that never came."""
-        if expired := self._parts.holds.expired():
-            await self.store.write(self._parts.holds.release_expired)
-            log.info("the hold on {nodes} ran out", nodes=fold(node.name for node in expired))
-
-    @automatic(period=3600)
-    async def prune_reaped(self) -> None:
-        """Forget all but the latest of the process groups that were reaped."""
-        await self._parts.db.prune_reaped()
-
-    @automatic(period=5)
-    async def collect_orphans(self) -> None:
-        """End the groups whose job is gone."""
-        with suppress(Unavailable):
-            await self._parts.orphans.collect()

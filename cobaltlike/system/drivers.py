@@ -48,7 +48,7 @@ class BootFiles:
         return [image for image in first if all(image in other for other in others)]
 
     async def link(self, node: Node) -> None:
-        """Make the node's links agree with the books. Raises BootError."""
+        """Make the node's links agree with the database. Raises BootError."""
         if wanted := _wanted_link(node):
             await self._each(lambda driver: driver.select(*wanted))
 
@@ -63,6 +63,8 @@ class BootFiles:
 
 @dataclass(frozen=True)
 class Drivers:
+    """Everything through which the system daemon acts on the outside world."""
+
     power: PowerManager
     boot: BootFiles
     probes: Mapping[str, Probe]  # By pool.
@@ -89,8 +91,9 @@ class Drivers:
         )
 
     async def answers(self, node: Node) -> bool:
+        """Probe a node once. Raises ProbeError."""
         probe = self.probes.get(node.pool, self.probes["default"])
-        return await probe.answers(node.address, str(node.action).partition("-")[2])
+        return await probe.answers(node.address, node.entry.image if node.entry else "")
 
     def launcher(self, node: Node) -> Launcher:
         return self.launchers.get(node.pool, self.launchers["default"])

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from cobaltlike.component.store.store import Store
 from cobaltlike.component.store.tables import Archive, Table
-from cobaltlike.model.failure_policy import FailurePolicy
+from cobaltlike.model.deploys import FailureKind
 from cobaltlike.model.images import ImageRecord
 from cobaltlike.model.leases import Lease
 from cobaltlike.model.lifecycle import Event, recorded
-from cobaltlike.model.nodes import FailureKind, Node
+from cobaltlike.model.nodes import Node
 from cobaltlike.model.process_groups import (
     GROUP_LIFECYCLE,
     SYSTEM_FAILURE,
@@ -23,7 +23,7 @@ from cobaltlike.model.process_groups import (
     GroupState,
     GroupSummary,
 )
-from cobaltlike.parsing.fields import Scalar
+from cobaltlike.model.requests import RunRequest
 from cobaltlike.planner.machine import Machine
 
 #: Only a call that is repeated asks for a reaped group, and that comes soon or never.
@@ -43,46 +43,21 @@ _HARMLESS = {
 _summary_of = attrgetter(*GroupSummary.__struct_fields__)
 
 
-class ProcessGroup(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
+class ProcessGroup(RunRequest, frozen=True, gc=False, omit_defaults=True, kw_only=True):
+    """One run of a script: its request, and how far it has got."""
+
     id: int
     task: str  # Its name in the forker's spool, which a fresh database cannot repeat.
-    key: str | None = None  # Makes add_process_groups repeatable, even after the group is reaped.
-    jobid: int | None = None
-    user: str
-    uid: int | None = None  # The user's, when the job was submitted.
-    location: tuple[str, ...] = ()
-    provider: str | None = None  # Its hosts are then a lease's, and unknown until that is granted.
-    nodecount: int | None = None  # How many to lease.
-    name: str | None = None
-    image: str = "default"
-    options: str = ""
-    executable: str
-    script: bytes | None = None  # What `executable` held when the job was submitted.
-    args: tuple[str, ...] = ()
-    env: dict[str, str] = {}
-    cwd: str | None = None
-    stdin: str | None = None
-    stdout: str | None = None
-    stderr: str | None = None
-    log: str | None = None
-    umask: int = 0o022
-    size: int | None = None
-    walltime_s: float
     grace_s: float
-    mode: str = "script"
-    queue: str | None = None
-    project: str | None = None
-    attrs: dict[str, Scalar] = {}
-    resid: int | None = None
-    runid: int | None = None
+
     phase: GroupState = GroupState.BUILDING
     events: tuple[Event, ...]
     event_count: int = 1
     replaced: tuple[str, ...] = ()  # The nodes whose places spares took.
     cleared: tuple[str, ...] = ()  # A name for each time that a failed node passed a test.
     doubted: tuple[str, ...] = ()  # The nodes that were quarantined without proof.
-    complaint: str = ""  # The latest failure that was not plainly the node's,
-    failure_kind: FailureKind | None = None  # and its kind.
+    complaint: str = ""  # The latest failure that was not plainly the node's.
+    complaint_kind: FailureKind | None = None
     signals: tuple[int, ...] = ()  # Accepted, and not yet passed to the forker.
     starttime: float | None = None
     exit_status: int | None = None
@@ -98,8 +73,9 @@ class ProcessGroup(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=Tr
         return () if self.provider else self.location
 
     @property
-    def tolerance(self) -> FailurePolicy:
-        return FailurePolicy.of(self.attrs)
+    def holder(self) -> str:
+        """The job's id, as its nodes' allocations have it."""
+        return "" if self.jobid is None else str(self.jobid)
 
     def moved(self, phase: GroupState, now: float, reason: str, **changes: Any) -> "ProcessGroup":
         """The group with one more event. Its phase may stay the same."""
@@ -139,7 +115,7 @@ class ProcessGroup(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=Tr
 
 
 class HookEvent(Struct, frozen=True, gc=False):
-    """What a hook has yet to be told."""
+    """An event that one of the site's hooks has yet to be run for."""
 
     event: str
     nodes: tuple[str, ...]
@@ -149,16 +125,23 @@ class HookEvent(Struct, frozen=True, gc=False):
 
 
 class SystemState:
+    """The system daemon's tables."""
+
     def __init__(self, store: Store) -> None:
         self.write = store.write
         self._browse = store.browse
         self.nodes: Table[str, Node] = store.table("nodes", Node)
-        self.groups: Table[int, ProcessGroup] = store.table("groups", ProcessGroup)
+        self.groups: Table[int, ProcessGroup] = store.split_table(
+            "groups",
+            ProcessGroup,
+            "group_requests",
+            set(RunRequest.__struct_fields__) - {"location"},
+        )
         self.reaped: Archive[str, ProcessGroup] = store.archive("reaped", ProcessGroup)
         self.leases: Table[int, Lease] = store.table("leases", Lease)
         self.images: Table[str, ImageRecord] = store.table("images", ImageRecord)
         self.fingerprints: Table[str, str] = store.table("fingerprints", str)
-        self.notices: Table[int, HookEvent] = store.table("notices", HookEvent)
+        self.hook_events: Table[int, HookEvent] = store.table("notices", HookEvent)
         self._counters: Table[str, int] = store.table("counters", int)
         self.nodes_in = self.nodes.index(lambda node: [node.phase])
         self._machine, self._machine_version = Machine(()), -1

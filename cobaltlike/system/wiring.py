@@ -1,40 +1,53 @@
-"""The system daemon's collaborators, each given those that it works with."""
+"""Makes the system daemon's parts, and hands each the others that it needs."""
+
+from functools import partial
 
 from cobaltlike.accounting.log import AccountingLog
 from cobaltlike.component.rpc.client import Peer
 from cobaltlike.component.store.store import Store
 from cobaltlike.config.settings import Settings
+from cobaltlike.model.nodes import Node
 from cobaltlike.system.allocation.assignment import Assignment
 from cobaltlike.system.allocation.backfill_windows import BackfillWindows
-from cobaltlike.system.allocation.holds import Allocations
+from cobaltlike.system.allocation.failure_analysis import FailureAnalysis
+from cobaltlike.system.allocation.job_location import JobLocator
+from cobaltlike.system.allocation.pending import PendingAllocations
+from cobaltlike.system.allocation.rack_hosts import RackHosts
 from cobaltlike.system.allocation.validation import Validator
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.execution.forker_client import Forker
+from cobaltlike.system.execution.host_source import HostSources
 from cobaltlike.system.execution.node_access import NodeAccess
 from cobaltlike.system.execution.orphans import Orphans
 from cobaltlike.system.execution.process_groups import ProcessGroups
 from cobaltlike.system.execution.reconciler import GroupReconciler
 from cobaltlike.system.images.catalog import ImageCatalog
 from cobaltlike.system.images.stats import ImageStats
+from cobaltlike.system.leases.leased_hosts import LeasedHosts
 from cobaltlike.system.leases.reconciler import LeaseReconciler
 from cobaltlike.system.leases.transitions import LeaseTransitions
 from cobaltlike.system.nodes.accounting import keep_accounts
 from cobaltlike.system.nodes.admin_power import AdminPower
-from cobaltlike.system.nodes.bench import Bench
-from cobaltlike.system.nodes.callbacks import Callbacks
+from cobaltlike.system.nodes.cleanup import Cleanup
+from cobaltlike.system.nodes.deploy import Deployer
 from cobaltlike.system.nodes.hooks import Hooks
 from cobaltlike.system.nodes.inventory import Inventory
 from cobaltlike.system.nodes.liveness import Liveness
 from cobaltlike.system.nodes.outages import Outages
 from cobaltlike.system.nodes.power_sync import PowerSync
+from cobaltlike.system.nodes.predeploy import Predeploy
+from cobaltlike.system.nodes.quarantine import Quarantines
 from cobaltlike.system.nodes.reconciler import NodeReconciler
 from cobaltlike.system.nodes.user_actions import UserActions
 from cobaltlike.system.state import SystemState
-from cobaltlike.timing.clock_jumps import ClockJumpDetector
+from cobaltlike.system.updates import Updates
+from cobaltlike.timing.deadlines import Deadlines
 from cobaltlike.timing.waiting import Clock
 
 
 class Wiring:
+    """All parts of the system daemon, for its API to call."""
+
     def __init__(
         self,
         clock: Clock,
@@ -44,42 +57,98 @@ class Wiring:
         forker: Forker,
         queue_manager: Peer,
     ) -> None:
-        own = settings.system
-        db = self.db = SystemState(store)
-        self.inventory = Inventory(db, drivers.power, own.pools, clock)
-        catalog = ImageCatalog(db, drivers.boot, clock)
-        self.validator = Validator(db, catalog, drivers, queue_manager, own.min_walltime_s)
-        self.drains = BackfillWindows(clock)
-        self.holds = Allocations(db, self.drains, settings, clock)
-        jumps = ClockJumpDetector(clock)
-        record, outages = ImageStats(db, jumps), Outages(db, drivers.power, own, clock)
-        bench = self.bench = Bench(db, drivers, record, catalog, outages, own, clock, jumps)
-        self.callbacks = Callbacks(bench)
-        self.manual = AdminPower(bench)
-        self.audit = PowerSync(bench)
-        self.hooks = Hooks(bench)
-        assignment = Assignment(bench, self.hooks)
-        watch = self.watch = Liveness(bench, settings.scheduler.locality)
-        self.nodes = NodeReconciler(bench, watch, self.manual)
-        tenancy = LeaseTransitions(bench)
-        self.leases = LeaseReconciler(bench, tenancy, settings)
-        self.groups = ProcessGroups(db, self.holds, assignment, tenancy, clock)
-        self.runs = GroupReconciler(
-            bench, forker, assignment, watch, self.leases, str(settings.run_dir)
-        )
-        self.access = NodeAccess(bench, self.groups, tenancy)
-        self.errands = UserActions(bench, self.groups, self.validator)
-        self.orphans = Orphans(db, self.groups, queue_manager, own.orphan_grace_s, clock)
+        self.db = SystemState(store)
+        self.deadlines = Deadlines(clock)
+        self.updates = Updates(self.db, clock)
+        self._wire_nodes(settings, drivers, clock)
+        self._wire_allocation(settings, drivers, queue_manager, clock)
+        self._wire_execution(settings, drivers, forker, queue_manager, clock)
         self.accounting_log = AccountingLog(clock, store, settings, "system-")
-        keep_accounts(db, self.accounting_log, clock)
+        keep_accounts(self.db, self.accounting_log, clock)
 
     def stop(self) -> None:
-        for each in (
-            self.nodes.reconciler,
-            self.hooks.reconciler,
-            self.runs.driver,
-            self.runs.tidier,
-            self.leases.driver,
-            self.leases.sweeper,
-        ):
-            each.stop()
+        for each in (self.nodes, self.hooks, self.runs, self.leases):
+            each.reconciler.stop()
+        self.runs.tidier.stop()
+        self.leases.sweeper.stop()
+
+    def _wire_nodes(self, settings: Settings, drivers: Drivers, clock: Clock) -> None:
+        db, updates, deadlines, own = self.db, self.updates, self.deadlines, settings.system
+        self.inventory = Inventory(db, drivers.power, own.pools, clock)
+        self.catalog = ImageCatalog(db, drivers.boot, own, clock)
+        stats = self.image_stats = ImageStats(db, deadlines)
+        outages = self.outages = Outages(db, drivers.power, clock)
+        quarantines = Quarantines(updates, self.catalog, stats, outages, own, deadlines, clock)
+        self.quarantines = quarantines
+        self.deployer = Deployer(db, updates, drivers, stats, outages, own, deadlines, clock)
+        locality = settings.scheduler.locality
+        self.liveness = Liveness(db, updates, drivers, own, locality, deadlines, clock)
+        self.admin_power = AdminPower(db, drivers.power, clock)
+        self.power_sync = PowerSync(db, updates, drivers, own.audit_interval_s, clock)
+        self.hooks = Hooks(db, drivers.scripts, own.hooks, clock)
+        self.nodes = NodeReconciler(
+            db=db,
+            updates=updates,
+            deployer=self.deployer,
+            predeploy=Predeploy(updates, stats, quarantines, own, clock),
+            liveness=self.liveness,
+            cleanup=Cleanup(updates, drivers, stats, outages, quarantines, own, deadlines, clock),
+            quarantines=quarantines,
+            admin_power=self.admin_power,
+            settings=own,
+            deadlines=deadlines,
+            clock=clock,
+        )
+
+    def _wire_allocation(
+        self, settings: Settings, drivers: Drivers, queue_manager: Peer, clock: Clock
+    ) -> None:
+        db, own = self.db, settings.system
+        self.validator = Validator(db, self.catalog, drivers, queue_manager, own.min_walltime_s)
+        self.pending = PendingAllocations(db, own.hold_time_s, self.deadlines, clock)
+        self.backfill_windows = BackfillWindows(clock)
+        self.job_locator = JobLocator(db, self.pending, self.backfill_windows, settings, clock)
+        assignment = Assignment(db, self.image_stats, self.hooks, own, clock)
+        analyser = partial(
+            FailureAnalysis, db, assignment, self.image_stats, self.outages, self.quarantines, own
+        )
+        self._rack = RackHosts(
+            db=db,
+            updates=self.updates,
+            drivers=drivers,
+            catalog=self.catalog,
+            pending=self.pending,
+            assignment=assignment,
+            liveness=self.liveness,
+            quarantines=self.quarantines,
+            analyser=analyser,
+            settings=own,
+            deadlines=self.deadlines,
+            clock=clock,
+        )
+
+    def _wire_execution(
+        self,
+        settings: Settings,
+        drivers: Drivers,
+        forker: Forker,
+        queue_manager: Peer,
+        clock: Clock,
+    ) -> None:
+        db, deadlines, own, providers = self.db, self.deadlines, settings.system, drivers.providers
+        transitions = LeaseTransitions(db, providers, deadlines, clock)
+        self.leases = LeaseReconciler(db, providers, transitions, settings, deadlines, clock)
+        sources = HostSources(self._rack, LeasedHosts(providers, transitions, self.leases))
+        self.groups = ProcessGroups(db, sources, own.kill_grace_s, clock)
+        run_dir, timeout_s = str(settings.run_dir), own.launch_timeout_s
+        self.runs = GroupReconciler(
+            db, self.updates, sources, forker, run_dir, timeout_s, deadlines, clock
+        )
+        self.access = NodeAccess(self.groups, sources, drivers, clock)
+        self.user_actions = UserActions(db, self.groups, self.catalog, drivers, own, clock)
+        self.orphans = Orphans(db, self.groups, queue_manager, own.orphan_grace_s, clock)
+        db.nodes.watch(self._node_changed)
+
+    def _node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
+        for number in self._rack.groups_waiting_for(new) if new else ():
+            self.runs.reconciler.poke(number)

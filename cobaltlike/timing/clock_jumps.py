@@ -1,4 +1,4 @@
-"""Waits that began at a stored time, on a wall clock that may be set."""
+"""Noticing that the wall clock has been set."""
 
 from cobaltlike.timing.waiting import Clock
 
@@ -6,31 +6,26 @@ _JUMP_S = 1
 
 
 class ClockJumpDetector:
-    """Time in which we were down, or that the clock skipped, counts against nobody."""
+    """Notices restarts and clock jumps, so that deadlines can leave that time out."""
 
     def __init__(self, clock: Clock) -> None:
+        #: The wall clock has run steadily from this time on: our start, or its last jump.
+        self.steady_since = clock.seconds()
         self._clock = clock
-        self._since = clock.seconds()
-        self._offset_s = self._since - clock.monotonic()
+        self._offset_s = self.steady_since - clock.monotonic()
         self._jumps = 0
 
     def jumps(self) -> int:
         """How often the clock has been seen to jump."""
-        self._look()
+        self.now()
         return self._jumps
 
-    def counted_from(self, began: float) -> float:
-        """When a wait began. After a start or a jump, it begins again."""
-        now = self._look()
-        return began if self._since <= began <= now else self._since
-
-    def has_jumped_since(self, began: float) -> bool:
-        return self.counted_from(began) != began and self._jumps > 0
-
-    def _look(self) -> float:
-        before, now, after = self._clock.monotonic(), self._clock.seconds(), self._clock.monotonic()
+    def now(self) -> float:
+        """Read the wall clock, and note whether it has jumped."""
         # Between two readings, so that being held up here does not look like a jump.
-        if before - _JUMP_S < now - self._offset_s < after + _JUMP_S:
-            return now
-        self._since, self._offset_s, self._jumps = now, now - after, self._jumps + 1
+        before, now, after = self._clock.monotonic(), self._clock.seconds(), self._clock.monotonic()
+        if not before - _JUMP_S < now - self._offset_s < after + _JUMP_S:
+            self.steady_since = now
+            self._offset_s = now - after
+            self._jumps += 1
         return now

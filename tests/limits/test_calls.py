@@ -20,7 +20,7 @@ from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import Event
 from cobaltlike.parsing.hostlists import members
 from cobaltlike.queue_manager import job_fields
-from cobaltlike.queue_manager.state import Job, Run
+from cobaltlike.queue_manager.job import Job, Run
 
 ANN = user("ann")
 JOB = {"nodes": 1, "walltime": 20, "command": "x", "outputdir": "/", "user_hold": True}

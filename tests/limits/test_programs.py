@@ -20,7 +20,7 @@ from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import Event, recorded
 from cobaltlike.providers.pilot.line import Line
 from cobaltlike.queue_manager.mail import templates
-from cobaltlike.queue_manager.state import Job, Run
+from cobaltlike.queue_manager.job import Job, Run
 from cobaltlike.system.leases import worker_client
 from cobaltlike.system.nodes.site_scripts import SiteScripts
 

@@ -9,7 +9,7 @@ and put in again only when that has worked. So nobody ever reads what is not yet
 What a table's triggers add to a transaction stands or falls with it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -23,7 +23,7 @@ from twisted.python.failure import Failure
 from cobaltlike.component.log import log, log_bug
 from cobaltlike.component.store.database import Database, Row
 from cobaltlike.component.store.integrity import Damaged, is_damage, opening
-from cobaltlike.component.store.tables import Archive, Move, Shelf, Table
+from cobaltlike.component.store.tables import Archive, Move, SplitTable, Storable, Table
 from cobaltlike.component.threads import ThreadWorker, Worker
 from cobaltlike.faults import Unavailable
 from cobaltlike.timing.waiting import Clock
@@ -35,24 +35,26 @@ _PART_BYTES = 2**20
 
 
 class _Change(NamedTuple):
-    shelf: Shelf
+    table: Storable
     key: Any
     old: Any
     new: Any
     moves: list[Move]
 
     def apply(self) -> None:
-        self.shelf.swap(self.key, self.new)
+        self.table.swap(self.key, self.new)
         for index, before, after in self.moves:
             index.move(self.key, before, after)
 
     def revert(self) -> None:
-        self.shelf.swap(self.key, self.old)
+        self.table.swap(self.key, self.old)
         for index, before, after in self.moves:
             index.move(self.key, after, before)
 
 
 class Store:
+    """A daemon's tables and archives, and the transactions that change them."""
+
     def __init__(self, path: Path, migrations: Sequence[str], clock: Clock, worker: Worker) -> None:
         self.path = path
         #: Called when damage comes to light while the file is in use.
@@ -71,6 +73,15 @@ class Store:
         with opening(self.path):
             self._database.allow_changes(name)
             return Table(name, kind, self._database, self._record)
+
+    def split_table(
+        self, name: str, kind: type[T], fixed_name: str, fixed: Collection[str]
+    ) -> Table[Any, T]:
+        """A table whose `fixed` fields are stored apart, so that most changes do not rewrite them."""
+        with opening(self.path):
+            self._database.allow_changes(name)
+            self._database.allow_changes(fixed_name)
+            return SplitTable((name, fixed_name), kind, fixed, self._database, self._record)
 
     def archive(self, name: str, kind: type[T]) -> Archive[Any, T]:
         with opening(self.path):
@@ -108,10 +119,10 @@ class Store:
     def close(self) -> None:
         self._database.close()
 
-    def _record(self, shelf: Shelf, key: Any, record: Any, moves: list[Move]) -> None:
+    def _record(self, table: Storable, key: Any, record: Any, moves: list[Move]) -> None:
         if self._journal is None:
-            raise RuntimeError(f"{shelf.name} was changed outside a transaction")
-        self._journal.append(_Change(shelf, key, shelf.swap(key, record), record, moves))
+            raise RuntimeError(f"{table.name} was changed outside a transaction")
+        self._journal.append(_Change(table, key, table.swap(key, record), record, moves))
         for index, before, after in moves:
             index.move(key, before, after)
 
@@ -137,7 +148,11 @@ class Store:
         self._flushing = False
 
     async def _commit(self, changes: Sequence[_Change]) -> None:
-        latest = {(change.shelf.name, change.key): change.new for change in changes}
+        latest = {
+            (name, change.key): record
+            for change in changes
+            for name, record in change.table.rows(change.old, change.new)
+        }
         if not latest:
             return
         parts = _parts(latest)
@@ -189,6 +204,6 @@ def _publish(changes: Sequence[_Change]) -> None:
         change.apply()
     for change in changes:
         try:
-            change.shelf.committed(change.key, change.old, change.new)
+            change.table.committed(change.key, change.old, change.new)
         except Exception:
-            log_bug(f"a watcher of {change.shelf.name}")
+            log_bug(f"a watcher of {change.table.name}")

@@ -1,12 +1,22 @@
 """Records by key. They are immutable: a transaction changes one by putting a new one."""
 
-from collections.abc import Callable, Hashable, ItemsView, Iterable, Iterator, Mapping, ValuesView
+from collections.abc import (
+    Callable,
+    Collection,
+    Hashable,
+    ItemsView,
+    Iterable,
+    Iterator,
+    Mapping,
+    ValuesView,
+)
 from contextlib import AbstractContextManager
 from itertools import compress, repeat
 from operator import attrgetter
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 import msgspec
+from msgspec.structs import FieldInfo
 
 from cobaltlike.component.store.database import Database
 
@@ -14,13 +24,16 @@ K = TypeVar("K")
 R = TypeVar("R")
 
 
-class Shelf(Protocol):
+class Storable(Protocol):
     """What the store needs of a table."""
 
     name: str
 
     def swap(self, key: Any, record: Any) -> Any:
         """Set a record in memory, or remove it with None. Returns the one it replaces."""
+
+    def rows(self, old: Any, new: Any) -> Iterable[tuple[str, Any]]:
+        """What to write for a change: each SQL table's name, with its record or None."""
 
     def committed(self, key: Any, old: Any, new: Any) -> None: ...
 
@@ -78,7 +91,7 @@ class Index(Generic[K, R]):
 
 #: An index, and a record's labels in it before and after a change.
 Move = tuple[Index[Any, Any], Iterable[Hashable], Iterable[Hashable]]
-Write = Callable[[Shelf, Any, Any, list[Move]], None]
+Write = Callable[[Storable, Any, Any, list[Move]], None]
 
 
 class Table(Mapping[K, R]):
@@ -89,7 +102,7 @@ class Table(Mapping[K, R]):
         self.name = name
         self.version = 0  # Another one whenever the records may be.
         self._write = write
-        self._records: dict[K, R] = {key: decode(record) for key, record in database.rows(name)}
+        self._records: dict[K, R] = {key: decode(text) for key, text in self._stored(database)}
         self.get = self._records.get  # type: ignore[method-assign]  # Mapping's is slow.
         self._indexes: list[Index[K, R]] = []
         self._triggers: list[Callable[[R | None, R | None], None]] = []
@@ -152,9 +165,15 @@ class Table(Mapping[K, R]):
             self._records[key] = record
         return old
 
+    def rows(self, old: R | None, new: R | None) -> Iterable[tuple[str, Any]]:
+        return [(self.name, new)]
+
     def committed(self, key: K, old: R | None, new: R | None) -> None:
         for watcher in self._watchers:
             watcher(key, old, new)
+
+    def _stored(self, database: Database) -> Iterable[tuple[Any, str]]:
+        return database.rows(self.name)
 
     def _change(self, key: K, new: R | None) -> None:
         old = self._records.get(key)
@@ -163,6 +182,49 @@ class Table(Mapping[K, R]):
         if old is not new:
             for trigger in self._triggers:
                 trigger(old, new)
+
+
+class SplitTable(Table[K, R]):
+    """A table whose `fixed` fields are stored in a second one, and written only when they change."""
+
+    def __init__(
+        self,
+        names: tuple[str, str],
+        kind: type[R],
+        fixed: Collection[str],
+        database: Database,
+        write: Write,
+    ) -> None:
+        name, self._fixed_name = names
+        fields = msgspec.structs.fields(cast(Any, kind))
+        self._fixed = _Part([field for field in fields if field.name in fixed])
+        self._changing = _Part([field for field in fields if field.name not in fixed])
+        super().__init__(name, kind, database, write)
+
+    def rows(self, old: R | None, new: R | None) -> Iterable[tuple[str, Any]]:
+        if new is None:
+            return [(self.name, None), (self._fixed_name, None)]
+        rows = [(self.name, self._changing.kind(*self._changing.values(new)))]
+        fixed = self._fixed.values(new)
+        if old is None or self._fixed.values(old) != fixed:
+            rows.append((self._fixed_name, self._fixed.kind(*fixed)))
+        return rows
+
+    def _stored(self, database: Database) -> Iterable[tuple[Any, str]]:
+        return database.joined_rows(self.name, self._fixed_name)
+
+
+class _Part:
+    """Some of a record's fields, as a struct of their own."""
+
+    def __init__(self, fields: list[FieldInfo]) -> None:
+        fields = sorted(fields, key=lambda field: not field.required)
+        specs = [
+            (one.name, Any, msgspec.field(default=one.default, default_factory=one.default_factory))
+            for one in fields
+        ]
+        self.kind = msgspec.defstruct("Part", specs, omit_defaults=True, gc=False)
+        self.values = attrgetter(*(field.name for field in fields))
 
 
 class Archive(Generic[K, R]):
@@ -205,6 +267,9 @@ class Archive(Generic[K, R]):
         if record is not None:
             self._unsaved[key] = record
         return old
+
+    def rows(self, old: R | None, new: R | None) -> Iterable[tuple[str, Any]]:
+        return [(self.name, new)]
 
     def committed(self, key: K, old: R | None, new: R | None) -> None:
         self._unsaved.pop(key, None)

@@ -31,7 +31,6 @@ class Script(NamedTuple):
     #: What `argv[0]`, an absolute path, held at submission. A copy of this runs in its place.
     contents: bytes | None = None
     tag: str | None = None  # Names that copy.
-    is_watched: bool = False  # Whether the system daemon will notice if the first node dies.
 
 
 class Login(NamedTuple):
@@ -47,5 +46,8 @@ class Launcher(Protocol):
     def runs_on_head(self, place: Place) -> bool:
         """Whether a script that wants this place would run on the head node."""
 
-    def wrap(self, script: Script, address: str) -> Script:
-        """What to run, so that `script` runs where it should. `address` is the first node's."""
+    def wrap(self, script: Script, address: str, is_watched: bool = False) -> Script:
+        """What to run, so that `script` runs where it should.
+
+        `address` is the first node's. With `is_watched`, the caller will notice if that node dies.
+        """

@@ -16,5 +16,5 @@ class LocalLauncher:
     def runs_on_head(self, place: Place) -> bool:
         return True
 
-    def wrap(self, script: Script, address: str) -> Script:
+    def wrap(self, script: Script, address: str, is_watched: bool = False) -> Script:
         return script

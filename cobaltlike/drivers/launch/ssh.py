@@ -49,7 +49,7 @@ class SshLauncher:
     def runs_on_head(self, place: Place) -> bool:
         return place is Place.HEAD or (place is Place.HEAD_IF_ALLOWED and self._allows_head)
 
-    def wrap(self, script: Script, address: str) -> Script:
+    def wrap(self, script: Script, address: str, is_watched: bool = False) -> Script:
         if self.runs_on_head(script.place):
             return script
         program = script.argv[0]
@@ -62,17 +62,15 @@ class SshLauncher:
             "opening": self._opening(script, program),
         }
         lines = [f"{name}={shlex.quote(fact)}" for name, fact in facts.items()]
-        lines += [f'client() {{ {shlex.join(self._client(script))} "$@"; }}', self._relay]
+        lines += [f'client() {{ {shlex.join(self._client(is_watched))} "$@"; }}', self._relay]
         argv = ["/bin/sh", "-s", "--", script.argv[0]]
         relayed = script._replace(relay="\n".join(lines), through=(), contents=None)
         return relayed._replace(argv=argv, env=self._env, cwd=None)
 
-    def _client(self, script: Script) -> list[str]:
+    def _client(self, is_watched: bool) -> list[str]:
         # ssh gives up one interval after the last keepalive that it may send.
         interval_s = math.ceil(self._settings.lost_after_s / _KEEPALIVES)
-        count = (
-            math.ceil(_WATCHED_PATIENCE_S / interval_s) if script.is_watched else _KEEPALIVES - 1
-        )
+        count = math.ceil(_WATCHED_PATIENCE_S / interval_s) if is_watched else _KEEPALIVES - 1
         options = f"ServerAliveInterval={interval_s}", f"ServerAliveCountMax={count}"
         if self._allows_head:
             return self._settings.client(*options)

@@ -5,21 +5,22 @@ from cobaltlike.model.job_timeline import MAX_TIMELINES, JobTimeline
 from cobaltlike.parsing.queries import ANY
 from cobaltlike.queue_manager.history import search
 from cobaltlike.queue_manager.history.run_intervals import stays_of
-from cobaltlike.queue_manager.state import Job, QueueManagerState
+from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.state import QueueManagerState
 
 _COPIED = [name for name in JobTimeline.__struct_fields__ if name != "stays"]
 
 
-async def stories(db: QueueManagerState, jobids: list[int] | None) -> list[JobTimeline]:
+async def timelines(db: QueueManagerState, jobids: list[int] | None) -> list[JobTimeline]:
     if jobids is None:
         latest = [{"jobid": ANY, "latest_by": "endtime"}]
-        return list(map(_story, await search.search(db, latest, MAX_TIMELINES, None)))
+        return list(map(_timeline, await search.search(db, latest, MAX_TIMELINES, None)))
     if len(jobids) > MAX_TIMELINES:
         raise Fault(f"ask for at most {MAX_TIMELINES:,} jobs at a time")
     found = (db.find(jobid) for jobid in jobids if 0 < jobid < 2**63)
-    return [_story(job) for job in found if job]
+    return [_timeline(job) for job in found if job]
 
 
-def _story(job: Job) -> JobTimeline:
+def _timeline(job: Job) -> JobTimeline:
     stays = tuple(stay for stay in stays_of(job) if stay.nodes or not stay.requeued)
     return JobTimeline(**{name: getattr(job, name) for name in _COPIED}, stays=stays)

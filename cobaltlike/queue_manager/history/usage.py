@@ -11,7 +11,8 @@ from cobaltlike.parsing.text import natural_key, quoted, suggestion
 from cobaltlike.queue_manager.history.retention import kept_since
 from cobaltlike.queue_manager.history.run_intervals import stays_of
 from cobaltlike.queue_manager.history.search import ended_between
-from cobaltlike.queue_manager.state import Job, QueueManagerState
+from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.state import QueueManagerState
 
 GROUPS = ("user", "project", "queue", "node")
 MAX_ROWS = 50_000

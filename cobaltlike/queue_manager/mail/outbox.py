@@ -18,8 +18,9 @@ from cobaltlike.component.store.tables import Table
 from cobaltlike.config.settings import MailSettings, Settings
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.text import printable
+from cobaltlike.queue_manager.job import Job
 from cobaltlike.queue_manager.mail.templates import about
-from cobaltlike.queue_manager.state import Job, QueueManagerState
+from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.timing.waiting import Clock, Condition, sleep
 
 MAX_WAITING = 10_000

@@ -1,67 +1,74 @@
-"""Nodes joining and leaving a process group. Changes are for a transaction."""
+"""Gives nodes to a process group, takes them back, and finds spares."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from cobaltlike.config.settings import SystemSettings
+from cobaltlike.model.deploys import Deploy
 from cobaltlike.model.failure_policy import OnLoss
-from cobaltlike.model.nodes import RESTING, Allocation, Deploy, Node, Phase
+from cobaltlike.model.nodes import IDLE_PHASES, Allocation, Node, Phase
 from cobaltlike.planner.machine import Machine
-from cobaltlike.system.nodes import transitions
-from cobaltlike.system.nodes.bench import Bench
+from cobaltlike.system.images.stats import ImageStats
+from cobaltlike.system.nodes import deploy_steps, transitions
 from cobaltlike.system.nodes.hooks import Hooks
-from cobaltlike.system.state import ProcessGroup
+from cobaltlike.system.state import ProcessGroup, SystemState
+from cobaltlike.timing.waiting import Clock
 
 
+@dataclass
 class Assignment:
-    def __init__(self, bench: Bench, hooks: Hooks) -> None:
-        self._bench = bench
-        self._db = bench.db
-        self._hooks = hooks
+    """Changes which nodes a process group has. Each change is part of a transaction."""
 
-    def enlist(self, group: ProcessGroup, names: Sequence[str]) -> None:
-        self.start_over(group, names)
-        self._hooks.tell("allocate", group, names)
+    db: SystemState
+    image_stats: ImageStats
+    hooks: Hooks
+    settings: SystemSettings
+    clock: Clock
 
-    def start_over(
-        self, group: ProcessGroup, names: Sequence[str], last_attempt: bool = False
-    ) -> None:
-        now, jobid = self._bench.clock.seconds(), "" if group.jobid is None else str(group.jobid)
-        allocation = Allocation(
-            jobid, now + group.walltime_s, None, group.id, group.user, group.image
-        )
-        watched = group.tolerance.on_loss is not OnLoss.CONTINUE
+    def assign(self, group: ProcessGroup, names: Sequence[str]) -> None:
+        """Allocate these nodes to the group, and start their deploys."""
+        self.deploy(group, names)
+        self.hooks.post("allocate", group, names)
+
+    def deploy(self, group: ProcessGroup, names: Sequence[str], last_attempt: bool = False) -> None:
+        now, jobid = self.clock.seconds(), group.holder
+        ends = now + group.walltime_s
+        allocation = Allocation(jobid, ends, None, group.id, group.user, group.image)
+        watched = group.failure_policy.on_loss is not OnLoss.CONTINUE
         deploy = Deploy(group.image, now, group.options, jobid, group.user, watched)
-        for node in (self._db.nodes[name] for name in names):
-            pool = self._bench.pool(node)
+        for name in names:
+            node = self.db.nodes[name]
+            pool = self.settings.pool(node.pool)
             attempt = pool.attempts if last_attempt else 1
-            node = transitions.begun(node, replace(deploy, attempt=attempt), pool, now)
-            self._db.save(replace(node, allocation=allocation, quarantine=None, failure=None))
+            node = deploy_steps.started(node, replace(deploy, attempt=attempt), pool, now)
+            self.db.save(replace(node, allocation=allocation, quarantine=None, failure=None))
 
-    def dismiss(self, group: ProcessGroup, names: Sequence[str]) -> None:
-        for node in (self._db.nodes[name] for name in names):
-            now = self._bench.clock.seconds()
-            node = self._bench.record.note_rest(
-                transitions.released(node, self._bench.pool(node), now), now
-            )
-            self._db.save(replace(node, allocation=None))
-        self._hooks.tell("release", group, names)
+    def release(self, group: ProcessGroup, names: Sequence[str]) -> None:
+        now = self.clock.seconds()
+        for name in names:
+            node = self.db.nodes[name]
+            node = transitions.released(node, self.settings.pool(node.pool), now)
+            self.db.save(replace(self.image_stats.note_released(node, now), allocation=None))
+        self.hooks.post("release", group, names)
 
     def spare_for(self, group: ProcessGroup, lost: Node) -> str | None:
-        """A free node that the job could have had. Faults cluster, so a distant one."""
-        resting = [node for phase in RESTING for node in self._db.nodes_in[phase]]
-        machine = Machine(node for node in resting if node.name not in group.replaced)
+        """A free node that the job could have had. Faults cluster, so a distant one is preferred."""
+        idle = [node for phase in IDLE_PHASES for node in self.db.nodes_in[phase]]
+        machine = Machine(node for node in idle if node.name not in group.replaced)
         allowed = (node.name for node in machine.nodes if self._may_join(node, group, lost))
         fit = machine.free & machine.having(group.attrs) & machine.mask(allowed)
 
         def cost(name: str) -> tuple[int, bool]:
-            node = self._db.nodes[name]
+            node = self.db.nodes[name]
             return node.failure_count, not (node.phase is Phase.WARM and node.image == group.image)
 
         return min(reversed(machine.names(fit)), key=cost, default=None)
 
     def _may_join(self, node: Node, group: ProcessGroup, lost: Node) -> bool:
-        now, booking, pool = self._bench.clock.seconds(), node.booking, self._bench.pool(node)
+        """Whether the node serves the job's queue, and no reservation needs it too soon."""
+        now, booking, pool = self.clock.seconds(), node.booking, self.settings.pool(node.pool)
         is_open = booking and booking.start <= now and booking.is_for(group.queue, group.user)
         if booking and is_open and group.resid and now + group.walltime_s <= booking.end:
             return True

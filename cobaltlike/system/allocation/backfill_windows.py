@@ -10,6 +10,8 @@ _TRUSTED_S = 60
 
 
 class BackfillWindows:
+    """When the plan next needs each idle node, which Cobalt's nodelist shows as Backfill."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._promised: dict[str, tuple[float, float]] = {}  # The start, and when that was said.

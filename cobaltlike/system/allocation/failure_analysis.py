@@ -6,17 +6,23 @@ this one again, and passes again: an outage that ends at the wrong moment cannot
 """
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from cobaltlike.model.nodes import COMING_UP, FailureKind, Node, Phase
+from cobaltlike.config.settings import SystemSettings
+from cobaltlike.model.deploys import FailureKind
+from cobaltlike.model.nodes import DEPLOYING, Node, Phase
 from cobaltlike.model.process_groups import Cause, GroupState
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.parsing.text import counted
 from cobaltlike.system.allocation.assignment import Assignment
-from cobaltlike.system.nodes import transitions
-from cobaltlike.system.nodes.bench import Bench
-from cobaltlike.system.state import ProcessGroup
+from cobaltlike.system.images.stats import ImageStats
+from cobaltlike.system.nodes import deploy_steps, transitions
+from cobaltlike.system.nodes.deploy_steps import deploy_of
+from cobaltlike.system.nodes.outages import Outages
+from cobaltlike.system.nodes.quarantine import Quarantines
+from cobaltlike.system.state import ProcessGroup, SystemState
 
 #: A run may take as many spares as it has nodes, and these.
 EXTRA_SPARES = 5
@@ -25,33 +31,37 @@ EXTRA_SPARES = 5
 TOO_MANY = 5
 
 
-def is_fit(node: Node) -> bool:
-    return node.phase is Phase.READY and not transitions.deploy_of(node).is_test
+def is_ready(node: Node) -> bool:
+    """Whether it is up with its job's image."""
+    return node.phase is Phase.READY and not deploy_of(node).is_test
 
 
 def is_settled(node: Node) -> bool:
     """Whether it has got as far as it will for its process group."""
-    return node.quarantine is not None or node.phase not in COMING_UP
+    return node.quarantine is not None or node.phase not in DEPLOYING
 
 
 def _is_cleared(node: Node) -> bool:
     """Whether it failed the group's image, and then passed a test."""
-    return node.phase is Phase.READY and not is_fit(node)
+    return node.phase is Phase.READY and not is_ready(node)
 
 
+@dataclass
 class FailureAnalysis:
-    """One look at a group that is building, within one transaction."""
+    """One look at a process group that is building, within one transaction."""
 
-    def __init__(
-        self, bench: Bench, assignment: Assignment, group: ProcessGroup, installed: Collection[str]
-    ) -> None:
-        self._bench = bench
-        self._assignment = assignment
-        self._group = group
-        self._installed = installed
-        self._now = bench.clock.seconds()
+    db: SystemState
+    assignment: Assignment
+    image_stats: ImageStats
+    outages: Outages
+    quarantines: Quarantines
+    settings: SystemSettings
+    installed: Collection[str]  # The images that there are.
+    group: ProcessGroup
+    now: float
 
     def run(self) -> ProcessGroup:
+        """The group as it is to be stored. Its nodes are changed on the way."""
         self._judge([node for node in self._nodes() if node.phase is Phase.FAILED])
         if self._is_image_to_blame(last_chance=False):
             return self._blame_image()
@@ -60,64 +70,66 @@ class FailureAnalysis:
         if all(map(is_settled, nodes := self._nodes())):
             if self._is_image_to_blame(last_chance=True):
                 return self._blame_image()
-            return self._go_short(nodes)
-        return self._group
+            return self._go_on_without(nodes)
+        return self.group
 
     def _judge(self, failed: list[Node]) -> None:
+        """Take each failed node out of service, or test it, or wait for more evidence."""
         others_trying = any(not is_settled(n) and not _is_on_test(n) for n in self._nodes())
         for name in (node.name for node in failed):
-            node = self._bench.db.nodes[name]  # Judging one node may change another.
-            deploy = transitions.deploy_of(node)
+            node = self.db.nodes[name]  # Judging one node may change another.
+            deploy = deploy_of(node)
             if not node.enabled:
-                self._bench.db.save(transitions.shut_down(node, self._now))
+                self.db.save(transitions.shut_down(node, self.now))
             elif deploy.is_test or self._is_proven(node):
-                self._convict(node)
+                self._take_out(node)
             elif not others_trying:
                 self._test(node)
 
     def _test(self, node: Node) -> None:
         """See whether the node does better with something that is not this job's."""
-        group, pool = self._group, self._bench.pool(node)
-        failure_kind = transitions.deploy_of(node).failure_kind
-        images = self._bench.record.controls(node.pool, pool.test_image, self._installed)
+        group, pool = self.group, self.settings.pool(node.pool)
+        failure_kind = deploy_of(node).failure_kind
+        images = self.image_stats.test_images(node.pool, pool.test_image, self.installed)
         if not group.options and failure_kind is FailureKind.DEADLINE:
             images = [image for image in images if image != group.image]
-        self._group = replace(
-            group, complaint=f"{node.name} {node.reason}", failure_kind=failure_kind
+        self.group = replace(
+            group, complaint=f"{node.name} {node.reason}", complaint_kind=failure_kind
         )
         if images:
             self._note(f"{node.name} {node.reason}; testing it with image {images[0]}")
-            self._bench.db.save(transitions.tested(node, images[0], pool, self._now, node.reason))
-        elif len(self._installed) > 1 or self._is_known_good():
+            self.db.save(deploy_steps.started_test(node, images[0], pool, self.now, node.reason))
+        elif len(self.installed) > 1 or self._is_known_good():
             kind = failure_kind or FailureKind.DEADLINE
-            self._convict(self._bench.outages.note_failure(node, kind, node.reason))
+            self._take_out(self.outages.note_failure(node, kind, node.reason))
         else:
-            self._convict(node)
-            self._group = replace(self._group, doubted=(*group.doubted, node.name))
+            self._take_out(node)
+            self.group = replace(self.group, doubted=(*group.doubted, node.name))
 
-    def _convict(self, node: Node) -> None:
-        pool, deploy = self._bench.pool(node), transitions.deploy_of(node)
+    def _take_out(self, node: Node) -> None:
+        pool, deploy = self.settings.pool(node.pool), deploy_of(node)
         in_doubt = not deploy.is_test and (deploy.image, deploy.options) != (pool.test_image, "")
         kind = deploy.failure_kind or FailureKind.DEADLINE
-        self._bench.db.save(self._bench.outages.taken_out(node, kind, node.reason, in_doubt))
+        self.db.save(self.quarantines.taken_out(node, kind, node.reason, in_doubt))
 
     def _is_proven(self, failed: Node) -> bool:
         """Whether another node has done what this one could not, since this one began to try."""
-        group, deploy = self._group, transitions.deploy_of(failed)
+        group, deploy = self.group, deploy_of(failed)
         if deploy.failure_kind is FailureKind.PROLOGUE:
-            return any(map(is_fit, self._nodes()))
-        worked = self._bench.record.last_worked(failed.pool, group.image) or 0
+            return any(map(is_ready, self._nodes()))
+        worked = self.image_stats.last_worked(failed.pool, group.image)
         return self._has_example() or (not group.options and worked >= deploy.began)
 
     def _has_example(self) -> bool:
-        return any(is_fit(n) and transitions.deploy_of(n).from_scratch for n in self._nodes())
+        """Whether one of the nodes shows that the image works."""
+        return any(is_ready(n) and deploy_of(n).from_scratch for n in self._nodes())
 
     def _is_known_good(self) -> bool:
-        record, image = self._bench.record, self._group.image
+        record, image = self.image_stats, self.group.image
         return any(record.is_known_good(node.pool, image) for node in self._nodes())
 
     def _is_image_to_blame(self, last_chance: bool) -> bool:
-        group = self._group
+        group = self.group
         if self._has_example():
             return False
         if cleared := self._cleared():
@@ -129,85 +141,85 @@ class FailureAnalysis:
 
     def _try_again_on_cleared(self) -> None:
         """What kept these nodes from coming up may have ended just before their test."""
-        nodes = [n for n in self._nodes() if _is_cleared(n) and n.name not in self._group.cleared]
+        nodes = [n for n in self._nodes() if _is_cleared(n) and n.name not in self.group.cleared]
         if names := [node.name for node in nodes if node.enabled]:
-            self._group = replace(self._group, cleared=(*self._group.cleared, *names))
-            self._note(f"{fold(names)} passed the test; trying image {self._group.image} again")
-            self._assignment.start_over(self._group, names, last_attempt=True)
+            self.group = replace(self.group, cleared=(*self.group.cleared, *names))
+            self._note(f"{fold(names)} passed the test; trying image {self.group.image} again")
+            self.assignment.deploy(self.group, names, last_attempt=True)
 
     def _blame_image(self) -> ProcessGroup:
-        group, db = self._group, self._bench.db
+        group, db = self.group, self.db
         for node in filter(None, map(db.nodes.get, group.doubted)):
             if node.enabled and node.group in (None, group.id):
-                db.save(transitions.pardoned(node, self._now, f"image {group.image} was to blame"))
-        if group.failure_kind is FailureKind.PROLOGUE:
+                db.save(transitions.pardoned(node, self.now, f"image {group.image} was to blame"))
+        if group.complaint_kind is FailureKind.PROLOGUE:
             culprit = "the prologue fails for this job"
         elif group.options:
             culprit = f"image {group.image} does not work with these kernel options"
         else:
             culprit = f"image {group.image} does not work"
-            self._bench.record.note_blame(self._nodes()[0].pool, group.image, self._now)
+            self.image_stats.note_blame(self._nodes()[0].pool, group.image, self.now)
         if cleared := self._cleared():
             evidence = f"{fold(cleared)} passed a test afterwards"
         else:
             evidence = f"{fold(group.doubted)} all failed, so check the boot servers too"
-        return group.failed(self._now, f"{culprit}: {group.complaint} ({evidence})")
+        return group.failed(self.now, f"{culprit}: {group.complaint} ({evidence})")
 
     def _bring_spares(self) -> None:
         for node in self._nodes():
-            group = self._group
-            if is_fit(node) or not is_settled(node) or node.phase is Phase.FAILED:
+            group = self.group
+            if is_ready(node) or not is_settled(node) or node.phase is Phase.FAILED:
                 continue
             if self._has_had_its_spares():
                 return
-            if (spare := self._assignment.spare_for(group, node)) is None:
+            if (spare := self.assignment.spare_for(group, node)) is None:
                 continue
-            self._group = replace(
+            self.group = replace(
                 group,
                 location=tuple(spare if name == node.name else name for name in group.location),
                 replaced=(*group.replaced, node.name),
                 cleared=(*group.cleared, node.name) if _is_cleared(node) else group.cleared,
             )
-            self._note(f"{_fate(node)}; {spare} takes its place")
-            self._assignment.dismiss(group, [node.name])
-            self._assignment.enlist(group, [spare])
+            self._note(f"{_what_happened(node)}; {spare} takes its place")
+            self.assignment.release(group, [node.name])
+            self.assignment.assign(group, [spare])
 
-    def _go_short(self, nodes: list[Node]) -> ProcessGroup:
+    def _go_on_without(self, nodes: list[Node]) -> ProcessGroup:
         """Every node has had its turn, and no spare is to be had."""
-        group, lost = self._group, [node for node in nodes if not is_fit(node)]
+        group, lost = self.group, [node for node in nodes if not is_ready(node)]
         if not lost:
             return group
-        fit = tuple(node.name for node in nodes if is_fit(node))
-        news = f"{_fate(lost[0])}, and there is no spare"
+        fit = tuple(node.name for node in nodes if is_ready(node))
+        news = f"{_what_happened(lost[0])}, and there is no spare"
         if self._has_had_its_spares():
-            news = f"{_fate(lost[0])}, and this run has had {len(group.replaced)} spares"
+            news = f"{_what_happened(lost[0])}, and this run has had {len(group.replaced)} spares"
         elif len(lost) > 1:
             news += f" for it or for {fold(node.name for node in lost[1:])}"
-        if len(fit) < (group.tolerance.min_nodes or len(nodes)):
+        if len(fit) < (group.failure_policy.min_nodes or len(nodes)):
             may_be_shared = any(node.is_unavailable or node.failure for node in lost)
-            return group.failed(self._now, news, Cause.OUTAGE if may_be_shared else Cause.NODE)
-        self._assignment.dismiss(group, [node.name for node in lost])
+            return group.failed(self.now, news, Cause.OUTAGE if may_be_shared else Cause.NODE)
+        self.assignment.release(group, [node.name for node in lost])
         news += f"; going on with {counted(len(fit), 'node')}"
-        return group.moved(GroupState.BUILDING, self._now, news, location=fit)
+        return group.moved(GroupState.BUILDING, self.now, news, location=fit)
 
     def _has_had_its_spares(self) -> bool:
-        return len(self._group.replaced) >= len(self._group.location) + EXTRA_SPARES
+        return len(self.group.replaced) >= len(self.group.location) + EXTRA_SPARES
 
     def _cleared(self) -> list[str]:
-        return [*self._group.cleared, *(n.name for n in self._nodes() if _is_cleared(n))]
+        return [*self.group.cleared, *(n.name for n in self._nodes() if _is_cleared(n))]
 
     def _note(self, news: str) -> None:
-        self._group = self._group.moved(GroupState.BUILDING, self._now, news)
+        self.group = self.group.moved(GroupState.BUILDING, self.now, news)
 
     def _nodes(self) -> list[Node]:
-        return [self._bench.db.nodes[name] for name in self._group.location]
+        return [self.db.nodes[name] for name in self.group.location]
 
 
 def _is_on_test(node: Node) -> bool:
     return node.deploy is not None and node.deploy.is_test
 
 
-def _fate(node: Node) -> str:
+def _what_happened(node: Node) -> str:
     if node.quarantine:
         status = "unavailable in an outage" if node.is_unavailable else "quarantined"
         return f"{node.name} is {status} ({node.quarantine.reason})"

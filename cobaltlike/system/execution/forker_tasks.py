@@ -4,12 +4,9 @@ import os
 import signal
 from base64 import b64encode
 
-from msgspec.structs import replace
-
 from cobaltlike.drivers.launch import Launcher, Place, Script
 from cobaltlike.forker.task import ForkerReport, ForkerTask
 from cobaltlike.host.script_copy import new_tag
-from cobaltlike.model.failure_policy import OnLoss
 from cobaltlike.model.process_groups import SYSTEM_FAILURE, Cause, GroupState
 from cobaltlike.parsing.durations import MAX_S
 from cobaltlike.parsing.text import printable
@@ -59,13 +56,13 @@ def place_of(group: ProcessGroup) -> Place:
 
 
 def is_sure_to_run_on_head(
-    mode: str, launchers: list[Launcher], lessor: ConfiguredProvider | None
+    mode: str, launchers: list[Launcher], provider: ConfiguredProvider | None
 ) -> bool:
-    """For a job that may get nodes with any of these launchers, or a lease from this lessor."""
-    if lessor:
-        if getattr(lessor.kind, "runs_scripts", False):
+    """For a job that may get nodes with any of these launchers, or a lease from this provider."""
+    if provider:
+        if getattr(provider.kind, "runs_scripts", False):
             return False
-        launchers = [*launchers, lessor.launcher]
+        launchers = [*launchers, provider.launcher]
     return all(launcher.runs_on_head(_place_for(mode)) for launcher in launchers)
 
 
@@ -75,7 +72,7 @@ def _place_for(mode: str) -> Place:
 
 def task_of(group: ProcessGroup, script: Script) -> ForkerTask:
     alike = script._asdict()
-    del alike["place"], alike["contents"], alike["is_watched"]
+    del alike["place"], alike["contents"]
     return ForkerTask(
         **alike,
         contents=None if script.contents is None else b64encode(script.contents).decode(),
@@ -90,26 +87,16 @@ def task_of(group: ProcessGroup, script: Script) -> ForkerTask:
     )
 
 
-def loss_cause(group: ProcessGroup) -> Cause:
-    """Only a run that ends for the cause NODE is run again."""
-    runs_again = group.tolerance.on_loss is OnLoss.REQUEUE and not group.provider
-    return Cause.NODE if runs_again else Cause.SYSTEM
-
-
 def start_of(started: float, report: ForkerReport, now: float) -> float:
     """A script's start, told by the clock as it is now if that has jumped since."""
     by_now = (report.ended or now) - report.ran_s
     return started if abs(by_now - started) < _DRIFT_S else by_now
 
 
-def ended(group: ProcessGroup, report: ForkerReport | None, now: float) -> ProcessGroup:
-    if report is None:
-        return _ended_unreported(group, now)
-    had_succeeded = report.status == 0 and (report.ended or now) < group.since
-    if group.provider and group.cause is Cause.SYSTEM and had_succeeded:
-        group = replace(group, cause=None)  # Its lease was found gone only later, after an outage.
+def ended(group: ProcessGroup, report: ForkerReport, loss_cause: Cause, now: float) -> ProcessGroup:
+    """The group with its script's result. `loss_cause` is for a launcher that lost its host."""
     reported = report.cause and Cause(report.cause)
-    cause = group.cause or (loss_cause(group) if reported is Cause.NODE else reported or None)
+    cause = group.cause or (loss_cause if reported is Cause.NODE else reported or None)
     reason, status = printable(report.reason), report.status
     if group.cause in (Cause.NODE, Cause.SYSTEM):
         reason, status = group.events[-1].reason, SYSTEM_FAILURE
@@ -124,7 +111,8 @@ def ended(group: ProcessGroup, report: ForkerReport | None, now: float) -> Proce
     )
 
 
-def _ended_unreported(group: ProcessGroup, now: float) -> ProcessGroup:
+def ended_unreported(group: ProcessGroup, now: float) -> ProcessGroup:
+    """The group when the forker knows nothing of its script."""
     if group.starttime is not None:
         return group.failed(now, "the forker has lost its record of the script")
     reason = f"{group.events[-1].reason} before the script started"

@@ -1,145 +1,92 @@
-"""Adding, signalling and reaping process groups."""
+"""Adds, signals and reaps process groups."""
 
 import secrets
 import signal
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass
+from operator import attrgetter
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from cobaltlike.component.auth.identity import Caller
 from cobaltlike.faults import Code, Fault
-from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.model.lifecycle import Event
 from cobaltlike.model.process_groups import Cause, GroupState
-from cobaltlike.parsing import fields
-from cobaltlike.parsing.hostlists import fold
+from cobaltlike.model.requests import RunReply, RunRequest
 from cobaltlike.parsing.queries import Spec
-from cobaltlike.parsing.text import counted, quoted
-from cobaltlike.system.allocation.assignment import Assignment
-from cobaltlike.system.allocation.holds import Allocations, can_serve
-from cobaltlike.system.cobalt_views import PROCESS_GROUPS, node_status
-from cobaltlike.system.leases.transitions import LeaseTransitions
+from cobaltlike.parsing.text import printable
+from cobaltlike.system.cobalt_views import PROCESS_GROUPS
+from cobaltlike.system.execution.host_source import HostSources
 from cobaltlike.system.state import ProcessGroup, SystemState
 from cobaltlike.timing.waiting import Clock
 
-_PATH = fields.optional(fields.path)
-_READERS: fields.Readers = {
-    "key": ("key", fields.optional(fields.line)),
-    "jobid": ("jobid", fields.optional(fields.integer)),
-    "user": ("user", fields.account),
-    "uid": ("uid", fields.optional(fields.integer)),
-    "location": ("location", fields.colon_set(fields.name)),
-    "provider": ("provider", fields.optional(fields.name)),
-    "nodect": ("nodecount", fields.optional(fields.positive)),
-    "jobname": ("name", fields.optional(fields.line)),
-    "kernel": ("image", fields.optional(fields.name, "default")),
-    "kerneloptions": ("options", fields.optional(fields.kernel_options, "")),
-    "executable": ("executable", fields.line),
-    "script": ("script", fields.optional(fields.script)),
-    "args": ("args", fields.optional(fields.listed(fields.text), ())),
-    "env": ("env", fields.optional(fields.environment, {})),
-    **{key: (key, _PATH) for key in ("cwd", "stdin", "stdout", "stderr")},
-    "cobalt_log_file": ("log", _PATH),
-    "umask": ("umask", fields.optional(fields.umask, 0o022)),
-    "size": ("size", fields.optional(fields.positive)),
-    "walltime": ("walltime_s", fields.optional(fields.minutes)),
-    "killtime": ("grace_s", fields.optional(fields.minutes)),
-    "mode": ("mode", fields.optional(fields.name, "script")),
-    **{key: (key, fields.optional(fields.line)) for key in ("queue", "project")},
-    "attrs": ("attrs", fields.optional(fields.attributes, {})),
-    **{key: (key, fields.optional(fields.integer)) for key in ("resid", "runid")},
-}
 
-
-def read_group(spec: Spec, walltime_s: float, grace_s: float) -> dict[str, Any]:
-    """The fields of a new group, with these defaults."""
-    values = fields.read(spec, _READERS, Code.VALIDATION, ["user", "location", "executable"])
-    if values.get("provider"):
-        values |= {"location": (), "nodecount": values.get("nodecount") or 1}
-    elif not values["location"]:
-        raise Fault("location names no node", Code.VALIDATION)
-    FailurePolicy.of(values.get("attrs"))
-    values["walltime_s"] = values.get("walltime_s") or walltime_s
-    return {"image": "default", **values, "grace_s": values.get("grace_s") or grace_s}
-
-
-def read_signal(name: str | int) -> signal.Signals:
-    try:
-        if isinstance(name, int):
-            return signal.Signals(name)
-        return signal.Signals[f"SIG{name.upper().removeprefix('SIG')}"]
-    except (KeyError, ValueError):
-        raise Fault(f"{quoted(name)} is not a signal, such as SIGTERM or SIGKILL") from None
-
-
+@dataclass
 class ProcessGroups:
-    """Each method that changes something is a transaction."""
+    """The calls that change process groups. Methods that are not async run in a transaction."""
 
-    def __init__(
-        self,
-        db: SystemState,
-        holds: Allocations,
-        assignment: Assignment,
-        tenancy: LeaseTransitions,
-        clock: Clock,
-    ):
-        self._tenancy = tenancy
-        self._db = db
-        self._holds = holds
-        self._assignment = assignment
-        self._clock = clock
-        self._by_identity = db.groups.index(lambda group: [group.key or (group.jobid,)])
+    db: SystemState
+    sources: HostSources
+    default_grace_s: float
+    clock: Clock
+
+    def __post_init__(self) -> None:
+        self._by_identity = self.db.groups.index(lambda group: [group.key or (group.jobid,)])
 
     def select(self, specs: list[Spec]) -> list[ProcessGroup]:
-        return sorted(PROCESS_GROUPS.select(self._db.groups, specs), key=lambda group: group.id)
+        return sorted(PROCESS_GROUPS.select(self.db.groups, specs), key=lambda group: group.id)
+
+    def with_key(self, key: str) -> list[ProcessGroup]:
+        """The group that has this key and is not reaped, or none."""
+        return self._by_identity[key]
+
+    def find(self, key: str) -> ProcessGroup | None:
+        """The group that has this key, even if it is reaped."""
+        return next(iter(self.with_key(key)), None) or self.db.reaped.get(key)
 
     def running(self, jobid: int, caller: Caller) -> ProcessGroup:
-        """That of one of the caller's jobs."""
+        """The running group of one of the caller's jobs."""
         for group in self.select([{"jobid": jobid}]):
             caller.require_job(jobid, group.user)
             if group.phase in (GroupState.LAUNCHING, GroupState.RUNNING):
                 return group
         raise Fault(f"job {jobid} is not running", Code.JOB)
 
-    def earlier(self, values: dict[str, Any]) -> ProcessGroup | None:
-        """The group that these fields made before, if this is a repeated call."""
-        if key := values.get("key"):
-            return next(iter(self._by_identity[key]), None) or self._db.reaped.get(key)
-        if (jobid := values.get("jobid")) is None:
-            return None
-        same = ("runid", "location", "executable")
-        for group in self._by_identity[(jobid,)]:
-            if all(getattr(group, field) == values.get(field) for field in same):
-                return group
-        return None
+    async def add(self, requests: list[tuple[RunRequest, float | None]]) -> list[ProcessGroup]:
+        """Add a group for each request and its grace, or none. A repeated one adds nothing."""
+        for request, _ in requests:
+            if not self._earlier(request):
+                await self.sources.of(request).require(request)
+        return await self.db.write(
+            lambda: [self._earlier(one) or self._create(one, grace_s) for one, grace_s in requests]
+        )
 
-    def images_needed(self, requests: Iterable[dict[str, Any]]) -> set[tuple[str, str | None]]:
-        """With their kernel options. A leased group needs none, nor does one that exists."""
-        return {
-            (values["image"], values.get("options"))
-            for values in requests
-            if not (values.get("provider") or self.earlier(values))
-        }
-
-    def add(self, requests: Iterable[dict[str, Any]]) -> list[ProcessGroup]:
-        return [self.earlier(values) or self._create(values) for values in requests]
+    async def start(self, request: RunRequest) -> RunReply:
+        """Add one group, and say what kind of refusal it met, if any."""
+        try:
+            (group,) = await self.add([(request, None)])
+        except Fault as fault:
+            if fault.code == Code.VALIDATION:
+                return RunReply(missing=str(fault))
+            if fault.code == Code.RESOURCES:
+                return RunReply(taken=str(fault))
+            raise
+        return RunReply(group.summary())
 
     def signal(
         self,
         groups: Iterable[ProcessGroup],
         number: signal.Signals,
-        why: str,
+        why: str | None,
         cause: Cause = Cause.SIGNAL,
     ) -> list[ProcessGroup]:
-        now = self._clock.seconds()
-        return [
-            self._db.groups.put(group.id, group.signalled(number, now, cause, why))
-            for group in groups
-        ]
+        now = self.clock.seconds()
+        why = printable(why or "")[:500] or f"was sent {number.name}"
+        return [self.db.groups.put(g.id, g.signalled(number, now, cause, why)) for g in groups]
 
     def end_session(self, jobid: int, caller: Caller) -> None:
-        for group in (groups := self.select([{"jobid": jobid}])):
+        groups = self.select([{"jobid": jobid}])
+        for group in groups:
             caller.require_job(jobid, group.user)
             if group.mode != "interactive":
                 raise Fault(f"job {jobid} is not interactive", Code.NOT_INTERACTIVE)
@@ -147,36 +94,33 @@ class ProcessGroups:
         self.signal(live, signal.SIGTERM, "its interactive session ended", Cause.SESSION)
 
     def reap(self, groups: Iterable[ProcessGroup]) -> list[ProcessGroup]:
-        """Remove those that have ended, and take their nodes back."""
+        """Remove those that have ended, and take their hosts back."""
         ended = [group for group in groups if group.phase is GroupState.TERMINATED]
         for group in ended:
-            self._assignment.dismiss(group, group.nodes)
-            self._db.groups.delete(group.id)
+            self.sources.of(group).release(group)
+            self.db.groups.delete(group.id)
             if group.key:
-                self._db.reaped.put(group.key, replace(group, env={}, script=None))
+                self.db.reaped.put(group.key, replace(group, env={}, script=None))
         return ended
 
-    def _create(self, values: dict[str, Any]) -> ProcessGroup:
-        now, number = self._clock.seconds(), self._db.next_id("group")
-        plan = f"preparing {fold(values['location'])} with image {values['image']}"
-        if provider := values.get("provider"):
-            plan = f"asking {provider} for {counted(values['nodecount'], 'node')}"
-        events = (Event(now, GroupState.BUILDING.value, plan),)
-        group = ProcessGroup(
-            id=number, task=f"{number}-{secrets.token_hex(6)}", events=events, **values
-        )
-        jobid = "" if group.jobid is None else str(group.jobid)
-        for name in group.location:
-            self._require_free(name, jobid)
-        self._assignment.enlist(group, group.nodes)
-        if group.provider:
-            self._tenancy.open(group)
-        self._holds.release_jobs([jobid])  # It may have been placed elsewhere first.
-        return self._db.groups.put(number, group)
+    def _earlier(self, request: RunRequest) -> ProcessGroup | None:
+        """The group that this request made before, if it is a repeated one."""
+        if request.key:
+            return self.find(request.key)
+        if request.jobid is None:
+            return None
+        identity = attrgetter("runid", "location", "executable")
+        of_job = self._by_identity[(request.jobid,)]
+        return next((group for group in of_job if identity(group) == identity(request)), None)
 
-    def _require_free(self, name: str, jobid: str) -> None:
-        node = self._db.nodes.get(name)
-        if node is None:
-            raise Fault(f"there is no node {name}", Code.RESOURCES)
-        if not can_serve(node, jobid) or node.group is not None:
-            raise Fault(f"{name} is {node_status(node)}", Code.RESOURCES)
+    def _create(self, request: RunRequest, grace_s: float | None) -> ProcessGroup:
+        number, source = self.db.next_id("group"), self.sources.of(request)
+        group = ProcessGroup(
+            id=number,
+            task=f"{number}-{secrets.token_hex(6)}",
+            grace_s=grace_s or self.default_grace_s,
+            events=(Event(self.clock.seconds(), GroupState.BUILDING.value, source.plan(request)),),
+            **asdict(request),
+        )
+        source.acquire(group)
+        return self.db.groups.put(number, group)

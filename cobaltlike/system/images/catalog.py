@@ -5,22 +5,34 @@ from functools import partial
 from msgspec.structs import replace
 
 from cobaltlike.component.log import log
+from cobaltlike.config.settings import Rebuild, SystemSettings
 from cobaltlike.drivers.boot import BootError
-from cobaltlike.faults import Unavailable
+from cobaltlike.faults import Code, Fault, Unavailable
 from cobaltlike.model.health import Outage
+from cobaltlike.model.nodes import Node
 from cobaltlike.parsing.text import natural_key, printable
 from cobaltlike.system.drivers import BootFiles
 from cobaltlike.system.state import SystemState
 from cobaltlike.timing.waiting import Clock
 
 
+class MissingImage(Fault):
+    """The site has no such image, or none that takes the kernel options."""
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message, Code.VALIDATION, hint)
+
+
 class ImageCatalog:
     """The images in the boot folder. While that is away, they are those that were last seen."""
 
-    def __init__(self, db: SystemState, boot: BootFiles, clock: Clock) -> None:
+    def __init__(
+        self, db: SystemState, boot: BootFiles, settings: SystemSettings, clock: Clock
+    ) -> None:
         self.outage: Outage | None = None
         self._db = db
         self._boot = boot
+        self._settings = settings
         self._clock = clock
         self._gone: set[str] = set()  # Their fingerprints are kept, as they may come back.
 
@@ -30,20 +42,27 @@ class ImageCatalog:
             await self._look_at(image)
         return sorted(self._db.fingerprints.keys() - self._gone, key=natural_key)
 
-    async def problem(self, image: str, options: str | None) -> tuple[str, str] | None:
-        """Why a job cannot boot this, with a hint. Raises Unavailable if that cannot be told."""
+    async def require(self, image: str, options: str | None) -> None:
+        """Raise MissingImage unless a job can boot this, or Unavailable if that cannot be told."""
         await self._look_at(image)
-        if image in self._db.fingerprints and image not in self._gone:
-            if options and not await self._takes_options(image):
-                return f"image {image} boots from its disk, so it takes no kernel options", ""
-            return None
-        names = await self.names()
-        if self.outage:
-            raise Unavailable(self.outage.problem)
-        return (
-            f"Specified image {printable(image[:128])} (from -k 'kernel' flag) does not exist",
-            f"choose from {', '.join(names)}" if names else "no image is installed",
-        )
+        if image not in self._db.fingerprints or image in self._gone:
+            names = await self.names()
+            if self.outage:
+                raise Unavailable(self.outage.problem)
+            if image not in names:
+                asked = f"{printable(image[:128])} (from -k 'kernel' flag)"
+                hint = f"choose from {', '.join(names)}" if names else "no image is installed"
+                raise MissingImage(f"Specified image {asked} does not exist", hint)
+        if options and not await self._takes_options(image):
+            raise MissingImage(f"image {image} boots from its disk, so it takes no kernel options")
+
+    def mark_stale(self, nodes: list[Node]) -> list[str]:
+        """A transaction. These nodes' disks are written anew for their next job."""
+        for node in nodes:
+            if self._settings.pool(node.pool).rebuild is Rebuild.NEVER:
+                raise Fault(f"{node.name} is in pool {node.pool}, whose disks are never written")
+            self._db.save(replace(node, stale=True))
+        return [node.name for node in nodes]
 
     async def _takes_options(self, image: str) -> bool:
         if await self._boot.takes_options(image):

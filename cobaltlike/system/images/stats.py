@@ -8,16 +8,18 @@ from msgspec.structs import replace
 
 from cobaltlike.model.images import ImageRecord
 from cobaltlike.model.nodes import Node, Phase
-from cobaltlike.system.nodes.transitions import deploy_of
+from cobaltlike.system.nodes.deploy_steps import deploy_of
 from cobaltlike.system.state import SystemState
-from cobaltlike.timing.clock_jumps import ClockJumpDetector
+from cobaltlike.timing.deadlines import Deadlines
 
 KEPT_TIMES = 25
 
 
 class ImageStats:
-    def __init__(self, db: SystemState, jumps: ClockJumpDetector) -> None:
-        self._jump_detector = jumps
+    """The times that each image takes, and whether it is known to work."""
+
+    def __init__(self, db: SystemState, deadlines: Deadlines) -> None:
+        self._deadlines = deadlines
         self._records = db.images
 
     def note_up(self, node: Node, now: float) -> None:
@@ -37,7 +39,7 @@ class ImageStats:
             record = self._get(node.pool, deploy.image)
             self._put(replace(record, extras_s=self._with(record.extras_s, extra_s, deploy.began)))
 
-    def note_rest(self, node: Node, now: float) -> Node:
+    def note_released(self, node: Node, now: float) -> Node:
         """A node may have finished coming back from a job."""
         if node.returned is None or node.phase in (Phase.CLEANING, Phase.RELEASING):
             return node
@@ -48,14 +50,15 @@ class ImageStats:
     def note_blame(self, pool: str, image: str, now: float) -> None:
         self._put(replace(self._get(pool, image), blamed=now))
 
-    def last_worked(self, pool: str, image: str) -> float | None:
-        return self._get(pool, image).worked
+    def last_worked(self, pool: str, image: str) -> float:
+        """When a node of the pool last came up with this image from scratch, or 0."""
+        return self._get(pool, image).worked or 0
 
     def is_known_good(self, pool: str, image: str) -> bool:
         return self._get(pool, image).is_known_good
 
-    def controls(self, pool: str, test_image: str, installed: Collection[str]) -> list[str]:
-        """The images fit to test a node with, best first."""
+    def test_images(self, pool: str, test_image: str, installed: Collection[str]) -> list[str]:
+        """The images that a node can be tested with, the best first."""
         records = [self._get(pool, image) for image in installed]
         good = [record for record in records if record.is_known_good]
         good.sort(key=lambda record: (record.image != test_image, -(record.worked or 0)))
@@ -85,7 +88,7 @@ class ImageStats:
         return sorted(records, key=lambda record: record.pool)
 
     def _with(self, times_s: tuple[float, ...], took_s: float, began: float) -> tuple[float, ...]:
-        is_sound = took_s >= 0 and not self._jump_detector.has_jumped_since(began)
+        is_sound = took_s >= 0 and self._deadlines.can_measure_from(began)
         return (*times_s, took_s)[-KEPT_TIMES:] if is_sound else times_s
 
     def _get(self, pool: str, image: str) -> ImageRecord:

@@ -34,12 +34,14 @@ _TERMS = {name.removesuffix("_s") for name in Terms.__struct_fields__}
 
 
 class ConfiguredProvider(NamedTuple):
+    """One provider of the settings, with the worker process that calls it."""
+
     name: str
     terms: Terms
     kind: type[Provider]
     settings: Any
     launcher: Launcher
-    line: ProviderWorker
+    worker: ProviderWorker
 
     @classmethod
     def of(cls, name: str, section: Section, reactor: Any) -> "ConfiguredProvider":
@@ -56,9 +58,9 @@ class ConfiguredProvider(NamedTuple):
             name, terms, kind, settings, launcher, WorkerClient(reactor, name, kind, settings)
         )
 
-    def size_of(self, wish: LeaseRequest) -> int:
+    def size_of(self, request: LeaseRequest) -> int:
         try:
-            return self.kind.check(self.settings, wish)
+            return self.kind.check(self.settings, request)
         except Refused as refusal:
             raise Fault(f"{self.name}: {printable(str(refusal))}", Code.VALIDATION) from None
 
@@ -78,6 +80,6 @@ def _is_there(module: str) -> bool:
         return False
 
 
-def own_attrs(attrs: Mapping[str, fields.Scalar]) -> dict[str, fields.Scalar]:
+def provider_attrs(attrs: Mapping[str, fields.Scalar]) -> dict[str, fields.Scalar]:
     """Those of a job's attributes that are for the provider."""
     return {key: value for key, value in attrs.items() if key not in failure_policy.KEYS}

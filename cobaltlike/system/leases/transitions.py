@@ -1,7 +1,8 @@
-"""What each turn of a lease means for its process group. Changes are for a transaction."""
+"""How a lease changes state, and what each change means for its process group."""
 
 import secrets
 import signal
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -12,9 +13,10 @@ from cobaltlike.model.process_groups import Cause, GroupState
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.parsing.text import counted
 from cobaltlike.providers import LeaseReport, LeaseRequest
-from cobaltlike.system.leases.providers import named, own_attrs
-from cobaltlike.system.nodes.bench import Bench
-from cobaltlike.system.state import ProcessGroup
+from cobaltlike.system.leases.providers import ConfiguredProvider, named, provider_attrs
+from cobaltlike.system.state import ProcessGroup, SystemState
+from cobaltlike.timing.deadlines import Deadlines
+from cobaltlike.timing.waiting import Clock
 
 #: So many leases that are over stay on the list.
 KEPT = 200
@@ -27,40 +29,49 @@ def lease_time_s(group: ProcessGroup) -> float:
     return group.walltime_s + group.grace_s + _MARGIN_S
 
 
-def wish_of(group: ProcessGroup, tag: str) -> LeaseRequest:
-    facts = group.cwd or "/", group.name, group.project, own_attrs(group.attrs)
+def lease_request(group: ProcessGroup, tag: str) -> LeaseRequest:
+    facts = group.cwd or "/", group.name, group.project, provider_attrs(group.attrs)
     return LeaseRequest(tag, group.user, group.nodecount or 1, lease_time_s(group), *facts)
 
 
 class LeaseTransitions:
-    def __init__(self, bench: Bench) -> None:
-        self._db = bench.db
-        self._providers = bench.drivers.providers
-        self._now = bench.clock.seconds
-        self._jump_detector = bench.jumps
-        self._by_group = bench.db.leases.index(lambda one: [None if one.is_over else one.group])
+    """The changes to leases. Each is part of a transaction."""
+
+    def __init__(
+        self,
+        db: SystemState,
+        providers: Mapping[str, ConfiguredProvider],
+        deadlines: Deadlines,
+        clock: Clock,
+    ) -> None:
+        self._db = db
+        self._providers = providers
+        self._deadlines = deadlines
+        self._now = clock.seconds
+        self._by_group = db.leases.index(lambda one: [None if one.is_over else one.group])
 
     def of_group(self, number: int) -> Lease | None:
-        """A group has one at a time: the next is asked for when the last is over."""
+        """A group's present lease. The next is asked for only when the last is over."""
         return next(iter(self._by_group[number]), None)
 
-    def tenant(self, lease: Lease) -> ProcessGroup | None:
+    def group_of(self, lease: Lease) -> ProcessGroup | None:
+        """The lease's process group, unless that has ended."""
         group = self._db.groups.get(lease.group)
         return group if group and group.phase is not GroupState.TERMINATED else None
 
     def open(self, group: ProcessGroup, attempt: int = 1) -> None:
         """Record the intent to ask for a lease."""
-        lessor, number = named(self._providers, str(group.provider)), self._db.next_id("lease")
+        provider, number = named(self._providers, str(group.provider)), self._db.next_id("lease")
         # The random part keeps a tag unique even after a restore has turned the counter back.
         tag = f"{self._db.tag_prefix()}{number}-{secrets.token_hex(3)}"
-        if (size := lessor.size_of(wish_of(group, tag))) != group.nodecount:
+        if (size := provider.size_of(lease_request(group, tag))) != group.nodecount:
             counts = f"{counted(size, 'node')}, not {group.nodecount}"
-            raise Fault(f"{lessor.name} counts the job as {counts}", Code.VALIDATION)
+            raise Fault(f"{provider.name} counts the job as {counts}", Code.VALIDATION)
         asked = Event(self._now(), LeaseState.REQUESTED.value, f"for {counted(size, 'node')}")
         lease = Lease(
             id=number,
             tag=tag,
-            provider=lessor.name,
+            provider=provider.name,
             group=group.id,
             jobid=group.jobid,
             user=group.user,
@@ -74,7 +85,7 @@ class LeaseTransitions:
 
     def note(self, lease: Lease, news: str) -> None:
         self._save(lease.moved(lease.state, self._now(), news))
-        if self.tenant(lease):
+        if self.group_of(lease):
             self._db.note(lease.group, self._now(), news)
 
     def accepted(self, lease: Lease, handle: str) -> None:
@@ -85,16 +96,16 @@ class LeaseTransitions:
         news = f"{lease.provider} has granted {fold(status.hosts)}"
         facts = {"hosts": status.hosts, "env": status.env, "through": status.through}
         self._save(lease.moved(LeaseState.ACTIVE, self._now(), news, **facts))
-        if group := self.tenant(lease):
+        if group := self.group_of(lease):
             ready = group.moved(GroupState.LAUNCHING, self._now(), news, location=status.hosts)
             self._db.groups.put(group.id, ready)
 
-    def why_needless(self, lease: Lease) -> str | None:
+    def why_unneeded(self, lease: Lease) -> str | None:
         """A script is dead after its walltime and grace, even if the forker cannot tell us so."""
-        if (group := self.tenant(lease)) is None:
+        if (group := self.group_of(lease)) is None:
             return "its job has ended"
-        started = group.starttime and self._jump_detector.counted_from(group.starttime)
-        if started and self._now() > started + lease_time_s(group):
+        started = group.starttime
+        if started and self._deadlines.after(started, lease_time_s(group)).has_passed:
             return "its job's time is up"
         return None
 
@@ -104,16 +115,16 @@ class LeaseTransitions:
     def lose(self, lease: Lease, why: str, final: bool = False) -> None:
         """What is left of it is released too. A job that has not started may get another."""
         self._save(lease.moved(LeaseState.RELEASING, self._now(), why, loss=why))
-        self._tell_tenant(lease, why, final)
+        self._tell_group(lease, why, final)
 
     def abandon(self, lease: Lease, why: str) -> None:
         """Its allocator cannot be reached. That is not the job's doing, so the job waits again."""
         self._save(lease.moved(LeaseState.RELEASING, self._now(), why, loss=why))
-        self.evict(lease, why, Cause.OUTAGE)
+        self.end_group(lease, why, Cause.OUTAGE)
 
     def write_off(self, lease: Lease, why: str) -> None:
         """There is nothing to release, or nobody to release it."""
-        self._tell_tenant(lease, why, final=True)
+        self._tell_group(lease, why, final=True)
         if lease.state not in (LeaseState.REQUESTED, LeaseState.RELEASING):
             lease = lease.moved(LeaseState.RELEASING, self._now(), why)
         self.close(replace(lease, loss=why))
@@ -125,15 +136,15 @@ class LeaseTransitions:
         self._save(lease.moved(state, self._now(), reason, env={}, through=()))
         for old in sorted(self._by_group[None], key=lambda one: one.since)[:-KEPT]:
             self._db.leases.delete(old.id)
-        if (group := self.tenant(lease)) and group.phase is GroupState.BUILDING:
+        if (group := self.group_of(lease)) and group.phase is GroupState.BUILDING:
             try:
                 self.open(group, lease.attempt + 1)
             except Fault as fault:  # The settings have changed.
-                self.evict(lease, str(fault))
+                self.end_group(lease, str(fault))
 
-    def evict(self, lease: Lease, why: str, cause: Cause = Cause.SYSTEM) -> None:
+    def end_group(self, lease: Lease, why: str, cause: Cause = Cause.SYSTEM) -> None:
         """End the lease's process group. `cause` is for one that has yet to get its hosts."""
-        if (group := self.tenant(lease)) is None:
+        if (group := self.group_of(lease)) is None:
             return
         if group.phase is GroupState.BUILDING:
             self._db.groups.put(group.id, group.failed(self._now(), why, cause))
@@ -141,12 +152,12 @@ class LeaseTransitions:
             ending = group.signalled(signal.SIGTERM, self._now(), Cause.SYSTEM, why)
             self._db.groups.put(group.id, ending)
 
-    def _tell_tenant(self, lease: Lease, why: str, final: bool) -> None:
-        group = self.tenant(lease)
+    def _tell_group(self, lease: Lease, why: str, final: bool) -> None:
+        group = self.group_of(lease)
         if group is None or final or group.phase is not GroupState.BUILDING:
-            self.evict(lease, why)
+            self.end_group(lease, why)
         elif lease.attempt >= self._providers[lease.provider].terms.attempts:
-            self.evict(lease, f"{why}; it was asked {counted(lease.attempt, 'time')}")
+            self.end_group(lease, f"{why}; it was asked {counted(lease.attempt, 'time')}")
         else:
             self._db.note(group.id, self._now(), f"{why}; asking again")
 

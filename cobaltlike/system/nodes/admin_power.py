@@ -1,15 +1,16 @@
-"""Power commands that admins give. They go through the books, so that no build can cross them."""
+"""Power commands that admins give. They are stored first, so that no deploy can cross them."""
 
 from typing import Any, cast, get_args
 
 from msgspec.structs import replace
 
 from cobaltlike.drivers.power import PowerError
+from cobaltlike.drivers.power.manager import PowerManager
 from cobaltlike.faults import Code, Fault
-from cobaltlike.model.nodes import RESTING, Node, Phase, PowerAction, PowerCommand
+from cobaltlike.model.nodes import IDLE_PHASES, Node, Phase, PowerAction, PowerCommand
 from cobaltlike.parsing.text import quoted, suggestion
-from cobaltlike.system.nodes.bench import Bench
-from cobaltlike.timing.waiting import together
+from cobaltlike.system.state import SystemState
+from cobaltlike.timing.waiting import Clock, together
 
 _STATES = {True: "on", False: "off", None: "unknown"}
 
@@ -21,9 +22,12 @@ def read_action(action: str) -> PowerAction:
 
 
 class AdminPower:
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
-        self._power = bench.drivers.power
+    """Stores an admin's power command on its node, and carries it out as that node's next step."""
+
+    def __init__(self, db: SystemState, power: PowerManager, clock: Clock) -> None:
+        self._db = db
+        self._power = power
+        self._clock = clock
 
     async def read(self, nodes: list[Node]) -> list[dict[str, Any]]:
         return await together(map(self._read, nodes))
@@ -34,7 +38,7 @@ class AdminPower:
         for node in nodes:
             if node.switching != switching:  # A repeated call finds its own.
                 _require_switchable(node, force)
-                self._bench.db.save(replace(node, switching=switching))
+                self._db.save(replace(node, switching=switching))
         return [node.name for node in nodes]
 
     async def step(self, seen: Node) -> None:
@@ -42,15 +46,15 @@ class AdminPower:
         done = replace(seen.switching, pending=False, error=await self._try(seen))
 
         def finish() -> None:
-            if node := self._bench.db.nodes.get(seen.name):
+            if node := self._db.nodes.get(seen.name):
                 phase = Phase.OFF if done.action == "off" else Phase.ON
                 untouched = done.error or (node.phase, done.action) == (Phase.WARM, "on")
-                if node.phase in RESTING - {phase} and not untouched:
+                if node.phase in IDLE_PHASES - {phase} and not untouched:
                     reason = f"switched {phase} by {done.user}"
-                    node = node.moved(phase, self._bench.clock.seconds(), reason)
-                self._bench.db.save(replace(node, switching=done))
+                    node = node.moved(phase, self._clock.seconds(), reason)
+                self._db.save(replace(node, switching=done))
 
-        await self._bench.db.write(finish)
+        await self._db.write(finish)
 
     async def _try(self, node: Node) -> str | None:
         assert node.switching is not None
@@ -80,7 +84,7 @@ def _require_switchable(node: Node, force: bool) -> None:
     elif node.allocation and not (force and node.phase is Phase.READY):
         advice = "force it, or end the job" if node.phase is Phase.READY else "end the job"
         problem = f"is in use by job {node.allocation.jobid or 'without an id'}; {advice}"
-    elif node.phase not in (*RESTING, Phase.READY, Phase.QUARANTINED):
+    elif node.phase not in (*IDLE_PHASES, Phase.READY, Phase.QUARANTINED):
         problem = f"is {node.phase}; wait, or take it down first"
     else:
         return

@@ -1,152 +1,221 @@
-"""The steps that take a node from off to ready."""
+"""Carries out each step of a deploy, and takes the callback that ends a build."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from cobaltlike.model.nodes import FailureKind, Node, Phase
+from cobaltlike.component.auth.identity import Caller
+from cobaltlike.component.log import log
+from cobaltlike.config.settings import SystemSettings
+from cobaltlike.drivers.boot import BootError
+from cobaltlike.drivers.probe import ProbeError
+from cobaltlike.faults import Fault, Unavailable
+from cobaltlike.model.deploys import DeployStep, FailureKind, Stage
+from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.parsing.durations import as_words
-from cobaltlike.system.nodes import transitions
-from cobaltlike.system.nodes.bench import Bench, Step
+from cobaltlike.parsing.text import quoted
+from cobaltlike.system.drivers import Drivers
+from cobaltlike.system.images.stats import ImageStats
+from cobaltlike.system.nodes import deploy_steps
+from cobaltlike.system.nodes.deploy_steps import deploy_of
+from cobaltlike.system.nodes.outages import Outages
+from cobaltlike.system.state import SystemState
+from cobaltlike.system.updates import Updates
+from cobaltlike.timing.deadlines import Deadlines
+from cobaltlike.timing.waiting import Clock
 
 
-class Builds:
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
-        self._drivers = bench.drivers
-        self._linked: dict[str, int] = {}  # The turn in which each node's link was last written.
-        self.steps: dict[Phase, Step] = {
-            Phase.CHECKING: self._check,
-            Phase.CYCLING: self._power_off,
-            Phase.POWERING: self._power_on,
-            Phase.BUILDING: self._await_callback,
-            Phase.BOOTING: self._await_probe,
-            Phase.PREPARING: self._run_prologue,
+@dataclass
+class Deployer:
+    """Takes nodes from off to ready. Each step returns the time at which to run it again."""
+
+    db: SystemState
+    updates: Updates
+    drivers: Drivers
+    image_stats: ImageStats
+    outages: Outages
+    settings: SystemSettings
+    deadlines: Deadlines
+    clock: Clock
+    _linked: dict[str, int] = field(default_factory=dict)  # At which revision each node last was.
+
+    async def step(self, node: Node) -> float | None:
+        steps = {
+            DeployStep.CHECK: self._check,
+            DeployStep.POWER_OFF: self._power_off,
+            DeployStep.POWER_ON: self._power_on,
+            DeployStep.BUILD: self._await_callback,
+            DeployStep.BOOT: self._await_probe,
+            DeployStep.PROLOGUE: self._run_prologue,
         }
+        return await steps[deploy_steps.present_step(node)](node)
 
-    async def set_back(self, seen: Node, failure_kind: FailureKind, reason: str) -> None:
-        def retried_or_failed(node: Node, now: float) -> Node:
-            if self._should_have_worked(node, failure_kind):
-                node = self._bench.outages.note_failure(node, failure_kind, reason)
-            node = transitions.set_back(node, failure_kind, reason, self._bench.pool(node), now)
-            if node.phase is Phase.CYCLING:
-                self._bench.db.note(node.group, now, f"{node.name} {reason}; trying again")
+    async def retry_or_fail(self, seen: Node, kind: FailureKind, reason: str) -> None:
+        def failed(node: Node, now: float) -> Node:
+            if self._should_have_worked(node, kind):
+                node = self.outages.note_failure(node, kind, reason)
+            pool = self.settings.pool(node.pool)
+            node = deploy_steps.retried_or_failed(node, kind, reason, pool, now)
+            if node.phase is not Phase.FAILED:
+                self.db.note(node.group, now, f"{node.name} {reason}; trying again")
             return node
 
-        await self._bench.move(seen, retried_or_failed)
+        await self.updates.node(seen, failed)
 
-    def _should_have_worked(self, node: Node, failure_kind: FailureKind) -> bool:
+    async def take_callback(self, name: str, caller: Caller) -> None:
+        """A build entry says that it has written the disk, and is about to reboot."""
+        seen = self.db.nodes.get(name)
+        if not caller.is_admin:
+            addresses = await self.drivers.resolve(seen.address) if seen else ()
+            if caller.name not in addresses:
+                problem = f"{caller.name} is not the address of {quoted(name)}"
+                raise Fault(f"permission denied: {problem}")
+        if not (seen and _is_building(seen) and await self._end_build(seen)):
+            log.info("ignored a callback for {name}, which is not building", name=quoted(name))
+        node = self.db.nodes.get(name)
+        if node and node.entry and node.entry.stage is not Stage.BUILD:
+            try:
+                await self.drivers.boot.link(node)  # Before answering: it may reboot at once.
+            except BootError as error:
+                raise Unavailable(str(error)) from None
+
+    # The steps
+
+    async def _check(self, seen: Node) -> float | None:
+        if await self.drivers.answers(seen):
+            await self.updates.node(seen, self._came_up)
+        else:
+            await self._reboot(seen, "did not answer, though it was left up")
+        return None
+
+    async def _power_off(self, seen: Node) -> float | None:
+        await self._link(seen)
+        await self.drivers.power.set(seen, on=False)
+        await self.drivers.power.drain(seen)
+        await self.updates.node(seen, self._advanced)
+        return None
+
+    async def _power_on(self, seen: Node) -> float | None:
+        def powered_on(node: Node, now: float) -> Node:
+            return self._advanced(self.outages.note_success(node, FailureKind.POWER), now)
+
+        await self.drivers.power.set(seen, on=True)
+        await self.updates.node(seen, powered_on)
+        return None
+
+    async def _await_callback(self, seen: Node) -> float | None:
+        timeout_s = self.settings.pool(seen.pool).build_timeout_s
+        return await self._enforce(seen, timeout_s, f"did not finish {seen.action}")
+
+    async def _await_probe(self, seen: Node) -> float | None:
+        pool = self.settings.pool(seen.pool)
+        if self._linked.get(seen.name) != seen.revision:
+            await self._link(seen)
+        answers = await self.drivers.answers(seen)
+        next_probe = self.clock.seconds() + pool.probe_interval_s
+        if deploy_of(seen).awaiting_reboot:
+            await self._await_reboot(seen, answers)
+            return next_probe
+        if answers:
+            await self.updates.node(seen, self._came_up)
+            return None
+        failure = f"did not come up in {seen.action}"
+        deadline = await self._enforce(seen, pool.boot_timeout_s, failure)
+        return None if deadline is None else min(deadline, next_probe)
+
+    async def _run_prologue(self, seen: Node) -> float | None:
+        problem = await self.drivers.scripts.run_for(seen, self.settings.pool(seen.pool).prologue)
+        if problem:
+            await self.retry_or_fail(seen, FailureKind.PROLOGUE, f"failed the prologue: {problem}")
+        else:
+            await self.updates.node(seen, self._advanced)
+        return None
+
+    # Their parts
+
+    async def _await_reboot(self, seen: Node, answers: bool) -> None:
+        """Until the node has been seen down, what answers may still be the build entry."""
+        patience_s = self.settings.pool(seen.pool).boot_timeout_s / 2
+        if not answers:
+            deploy = replace(deploy_of(seen), awaiting_reboot=False)
+            await self.updates.node(seen, lambda node, now: replace(node, deploy=deploy))
+        elif self.deadlines.after_pause(seen.since, patience_s).has_passed:
+            await self._reboot(seen, "was not seen to reboot after its build")
+
+    async def _reboot(self, seen: Node, reason: str) -> None:
+        pool = self.settings.pool(seen.pool)
+        await self.updates.node(seen, lambda n, now: deploy_steps.rebooted(n, pool, now, reason))
+
+    async def _end_build(self, seen: Node) -> bool:
+        # The node waits for our reply, so whatever answers the probe now is the build entry.
+        answers = True
+        with suppress(ProbeError):
+            answers = await self.drivers.answers(seen)
+
+        def transaction() -> bool:
+            node, now = self.db.nodes.get(seen.name), self.clock.seconds()
+            if not (node and _is_building(node)):
+                return False
+            # Since the call came, the node may have gone from POWERING to BUILDING, but no further.
+            if node.revision > seen.revision + (0 if node.phase is seen.phase else 1):
+                return False
+            deploy = replace(deploy_of(node), awaiting_reboot=answers, build_s=now - node.since)
+            pool = self.settings.pool(node.pool)
+            self.db.save(deploy_steps.built(replace(node, deploy=deploy), pool, now))
+            return True
+
+        return await self.db.write(transaction)
+
+    def _came_up(self, node: Node, now: float) -> Node:
+        deploy = deploy_of(node)
+        if node.phase is Phase.BOOTING:
+            self.image_stats.note_up(node, now)
+            if deploy.from_scratch:
+                node = self.outages.note_success(node, FailureKind.DEADLINE)
+            deploy = replace(deploy, boot_s=now - node.since)
+        if not deploy.predeploy:
+            node = replace(node, deploy=deploy, image=deploy.image, last_user=deploy.user)
+            return self._advanced(node, now)
+        last_user = None if deploy.from_scratch else node.last_user
+        node = replace(node, image=deploy.image, unused=deploy.from_scratch, last_user=last_user)
+        reason = "is ready for its reservation"
+        return node.moved(Phase.WARM, now, reason, deploy=None, failure=None)
+
+    def _advanced(self, node: Node, now: float) -> Node:
+        """The node at its next step, or ready after the last."""
+        if following := deploy_steps.advanced(node, self.settings.pool(node.pool), now):
+            return following
+        self.image_stats.note_ready(node, now)
+        node = self.outages.note_success(node, FailureKind.PROLOGUE)
+        deploy = replace(deploy_of(node), met_outage=False)
+        failure = node.failure if node.quarantine else None  # Its test may yet fail the epilogue.
+        return node.moved(Phase.READY, now, deploy=deploy, failure=failure)
+
+    def _should_have_worked(self, node: Node, kind: FailureKind) -> bool:
         """Whether nothing of a job's can explain this failure."""
-        deploy = transitions.deploy_of(node)
+        deploy = deploy_of(node)
         if deploy.user_action or deploy.met_outage:
             return False
         if deploy.is_test:
             return True
-        is_plain = failure_kind is FailureKind.DEADLINE and not deploy.options
-        return is_plain and self._bench.record.is_known_good(node.pool, deploy.image)
+        is_plain = kind is FailureKind.DEADLINE and not deploy.options
+        return is_plain and self.image_stats.is_known_good(node.pool, deploy.image)
 
-    async def _check(self, node: Node) -> None:
-        if await self._drivers.answers(node):
-            await self._bench.move(node, self._up)
-        else:
-            await self._go(node, Phase.CYCLING, "did not answer, though it was left up")
-
-    async def _power_off(self, node: Node) -> None:
-        await self._link(node)
-        await self._drivers.power.set(node, on=False)
-        await self._drivers.power.drain(node)
-        await self._go(node, Phase.POWERING)
-
-    async def _power_on(self, node: Node) -> None:
-        await self._drivers.power.set(node, on=True)
-        await self._bench.move(node, self._powered_on)
-
-    def _powered_on(self, node: Node, now: float) -> Node:
-        node, pool = (
-            self._bench.outages.note_success(node, FailureKind.POWER),
-            self._bench.pool(node),
-        )
-        if transitions.is_build(node.action):
-            reason = f"has {as_words(pool.build_timeout_s)} to call back"
-            return node.moved(Phase.BUILDING, now, reason)
-        return node.moved(Phase.BOOTING, now, transitions.awaiting_probe(pool))
-
-    async def _await_callback(self, node: Node) -> float | None:
-        timeout_s = self._bench.pool(node).build_timeout_s
-        return await self._deadline(node, timeout_s, f"did not finish {node.action}")
-
-    async def _await_probe(self, node: Node) -> float | None:
-        pool = self._bench.pool(node)
-        if self._linked.get(node.name) != node.revision:
-            await self._link(node)
-        answers = await self._drivers.answers(node)
-        if transitions.deploy_of(node).awaiting_reboot:
-            return await self._await_reboot(node, answers)
-        if answers:
-            await self._bench.move(node, self._up)
-            return None
-        failure = f"did not come up in {node.action}"
-        deadline = await self._deadline(node, pool.boot_timeout_s, failure)
-        return deadline and min(deadline, self._bench.clock.seconds() + pool.probe_interval_s)
-
-    async def _await_reboot(self, node: Node, answers: bool) -> float | None:
-        """What answers may still be the build image, until the node has been seen down."""
-        pool, now = self._bench.pool(node), self._bench.clock.seconds()
-        deploy = replace(transitions.deploy_of(node), awaiting_reboot=False)
-        if not answers:
-            await self._bench.move(node, lambda current, _: replace(current, deploy=deploy))
-        elif now >= node.since + pool.boot_timeout_s / 2:
-            reason = "was not seen to reboot after its build"
-            await self._bench.move(
-                node, lambda n, t: n.moved(Phase.CYCLING, t, reason, deploy=deploy)
-            )
-        return now + pool.probe_interval_s
-
-    async def _run_prologue(self, node: Node) -> None:
-        prologue = self._bench.pool(node).prologue
-        if problem := prologue and await self._bench.run_script(prologue, node):
-            await self.set_back(node, FailureKind.PROLOGUE, f"failed the prologue: {problem}")
-        else:
-            await self._bench.move(node, self._ready)
-
-    def _up(self, node: Node, now: float) -> Node:
-        deploy = transitions.deploy_of(node)
-        if node.phase is Phase.BOOTING:
-            self._bench.record.note_up(node, now)
-            if deploy.from_scratch:
-                node = self._bench.outages.note_success(node, FailureKind.DEADLINE)
-            deploy = replace(deploy, boot_s=now - node.since)
-        if deploy.ahead:
-            fresh = {"unused": deploy.from_scratch, "image": deploy.image, "deploy": None}
-            user = None if deploy.from_scratch else node.last_user
-            return node.moved(
-                Phase.WARM,
-                now,
-                "is ready for its reservation",
-                last_user=user,
-                failure=None,
-                **fresh,
-            )
-        node = replace(node, deploy=deploy, image=deploy.image, last_user=deploy.user)
-        if self._bench.pool(node).prologue:
-            return node.moved(Phase.PREPARING, now)
-        return self._ready(node, now)
-
-    def _ready(self, node: Node, now: float) -> Node:
-        self._bench.record.note_ready(node, now)
-        node = self._bench.outages.note_success(node, FailureKind.PROLOGUE)
-        deploy = replace(transitions.deploy_of(node), met_outage=False)
-        failure = node.failure if node.quarantine else None  # Its test may yet fail the epilogue.
-        return node.moved(Phase.READY, now, deploy=deploy, failure=failure)
-
-    async def _deadline(self, node: Node, timeout_s: float, failure: str) -> float | None:
-        """Set back a node that is late, or say when it will be."""
-        if self._bench.clock.seconds() < (deadline := self._bench.waited_since(node) + timeout_s):
-            return deadline
-        await self.set_back(node, FailureKind.DEADLINE, f"{failure} within {as_words(timeout_s)}")
+    async def _enforce(self, seen: Node, timeout_s: float, failure: str) -> float | None:
+        """Retry or fail a node that is late. For any other, return its deadline."""
+        deadline = self.deadlines.after(seen.since, timeout_s)
+        if not deadline.has_passed:
+            return deadline.at
+        reason = f"{failure} within {as_words(timeout_s)}"
+        await self.retry_or_fail(seen, FailureKind.DEADLINE, reason)
         return None
 
     async def _link(self, node: Node) -> None:
-        await self._drivers.boot.link(node)
+        await self.drivers.boot.link(node)
         self._linked[node.name] = node.revision
 
-    async def _go(self, seen: Node, phase: Phase, reason: str = "") -> None:
-        await self._bench.move(seen, lambda node, now: node.moved(phase, now, reason))
+
+def _is_building(node: Node) -> bool:
+    is_powered = node.phase in (Phase.POWERING, Phase.BUILDING)
+    return is_powered and DeployStep.BUILD in deploy_of(node).steps

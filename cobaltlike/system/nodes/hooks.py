@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from cobaltlike.component.log import log
 from cobaltlike.component.reconciler import Reconciler
+from cobaltlike.config.settings import HookSettings
 from cobaltlike.parsing.hostlists import fold
-from cobaltlike.system.nodes.bench import Bench
-from cobaltlike.system.state import HookEvent, ProcessGroup
+from cobaltlike.system.nodes.site_scripts import SiteScripts
+from cobaltlike.system.state import HookEvent, ProcessGroup, SystemState
+from cobaltlike.timing.waiting import Clock
 
 ATTEMPTS = 3
 RETRY_S = 10
@@ -15,47 +17,52 @@ _OUTBOX = "outbox"
 
 
 class Hooks:
-    def __init__(self, bench: Bench) -> None:
-        self._db = bench.db
-        self._scripts = bench.drivers.scripts
-        self._clock = bench.clock
-        hooks = bench.settings.hooks
+    """An outbox of events for the `allocate` and `release` hooks."""
+
+    def __init__(
+        self, db: SystemState, scripts: SiteScripts, hooks: HookSettings, clock: Clock
+    ) -> None:
+        self._db = db
+        self._scripts = scripts
+        self._clock = clock
         self._programs = {"allocate": hooks.allocate, "release": hooks.release}
         self._failures = 0
         self._retry_at = 0.0
-        self.reconciler: Reconciler[str] = Reconciler("hook", bench.clock, self._step)
-        bench.db.notices.watch(lambda *change: self.poke())
+        self.reconciler: Reconciler[str] = Reconciler("hook", clock, self._step)
+        db.hook_events.watch(lambda *change: self.poke())
 
     def poke(self) -> None:
         self.reconciler.poke(_OUTBOX)
 
-    def tell(self, event: str, group: ProcessGroup, nodes: Sequence[str]) -> None:
-        """In the transaction that makes it true."""
-        if self._programs[event] and nodes:
-            notice = HookEvent(event, tuple(nodes), group.user, group.jobid, group.image)
-            self._db.notices.put(self._db.next_id("notice"), notice)
+    def post(self, kind: str, group: ProcessGroup, nodes: Sequence[str]) -> None:
+        """Store an event, in the transaction that makes it true."""
+        if self._programs[kind] and nodes:
+            event = HookEvent(kind, tuple(nodes), group.user, group.jobid, group.image)
+            self._db.hook_events.put(self._db.next_id("notice"), event)
 
     async def _step(self, key: str) -> float | None:
-        if not self._db.notices:
+        if not self._db.hook_events:
             return None
         if (left_s := self._retry_at - self._clock.monotonic()) > 0:
             return self._clock.seconds() + left_s
-        notice = self._db.notices[number := min(self._db.notices)]
-        if problem := await self._deliver(notice):
+        number = min(self._db.hook_events)
+        event = self._db.hook_events[number]
+        problem = await self._deliver(event)
+        if problem:
             self._failures += 1
-            what = f"the {notice.event} hook failed for {fold(notice.nodes)}: {problem}"
+            what = f"the {event.event} hook failed for {fold(event.nodes)}: {problem}"
             if self._failures < ATTEMPTS:
                 log.warn("{what}; will retry", what=what)
                 self._retry_at = self._clock.monotonic() + RETRY_S
                 return self._clock.seconds() + RETRY_S
             log.error("{what}; giving up", what=what)
         self._failures = 0
-        await self._db.write(lambda: self._db.notices.delete(number))
+        await self._db.write(lambda: self._db.hook_events.delete(number))
         return None
 
-    async def _deliver(self, notice: HookEvent) -> str | None:
-        if not (argv := self._programs[notice.event]):
+    async def _deliver(self, event: HookEvent) -> str | None:
+        if not (argv := self._programs[event.event]):
             return None
-        facts = {"EVENT": notice.event, "USER": notice.user, "IMAGE": notice.image}
-        facts["JOBID"] = "" if notice.jobid is None else str(notice.jobid)
-        return await self._scripts.run([*argv, *notice.nodes], facts)
+        facts = {"EVENT": event.event, "USER": event.user, "IMAGE": event.image}
+        facts["JOBID"] = "" if event.jobid is None else str(event.jobid)
+        return await self._scripts.run([*argv, *event.nodes], facts)

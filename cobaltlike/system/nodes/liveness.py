@@ -3,61 +3,83 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from cobaltlike.config.settings import SystemSettings
 from cobaltlike.drivers.power import PowerError
 from cobaltlike.drivers.probe import ProbeError
+from cobaltlike.model.deploys import FailureKind
 from cobaltlike.model.health import Outage
-from cobaltlike.model.nodes import FailureKind, Node, Phase
+from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.hostlists import some_of
+from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.nodes import transitions
-from cobaltlike.system.nodes.bench import Bench
+from cobaltlike.system.nodes.deploy_steps import deploy_of
 from cobaltlike.system.nodes.outages import NODES_FOR_OUTAGE
-from cobaltlike.timing.waiting import together
+from cobaltlike.system.state import SystemState
+from cobaltlike.system.updates import Updates
+from cobaltlike.timing.deadlines import Deadlines
+from cobaltlike.timing.waiting import Clock, together
 
 _PROBES_PER_WAIT = 5
 _NEIGHBOURS_ASKED = 3
 _UP = (Phase.PREPARING, Phase.READY, Phase.WARM)
 
 
-class _Sighting(NamedTuple):
+class _Probing(NamedTuple):
+    """What the probes have shown of a node since its last transition."""
+
     revision: int
-    asked: float
-    checked: float  # When its own step last asked.
+    checked: float
     silent_since: float | None = None
-    cut_off: bool = False  # At the last look, the way to it seemed to be down.
+    cut_off: bool = False  # At the last check, the way to it seemed to be down.
     extended: bool = False  # It got its time anew when that way came back, which happens once.
 
 
+@dataclass
 class Liveness:
-    """A node may be silent for its pool's `lost_after`, since jobs reboot their nodes.
+    """Probes the nodes of running jobs. One may be silent for `lost_after`, as in a reboot.
 
     After that it is dead if its power is off, or if a neighbour answers: a node behind the same
     switch. Where no neighbour is up, a free one is booted to find out.
     """
 
-    def __init__(self, bench: Bench, locality: Sequence[str]) -> None:
-        self._bench = bench
-        self._locality = locality
-        self._sightings: dict[str, _Sighting] = {}
-        self._was_cut_off: dict[str, int] = {}  # The turn in which each node last was.
+    db: SystemState
+    updates: Updates
+    drivers: Drivers
+    settings: SystemSettings
+    locality: Sequence[str]  # The attributes that name parts of the network, smallest first.
+    deadlines: Deadlines
+    clock: Clock
+
+    def __post_init__(self) -> None:
+        self._probings: dict[str, _Probing] = {}
+        self._was_cut_off: dict[str, int] = {}  # At which revision each node last was.
         self._came_up: dict[str, float] = {}  # When a node last did so, by segment.
-        self._in_segment = bench.db.nodes.index(lambda n: [self._segment(n)], reads="attributes")
-        bench.db.nodes.watch(self._node_changed)
+        self._in_segment = self.db.nodes.index(lambda n: [self._segment(n)], reads="attributes")
+        self.db.nodes.watch(self._node_changed)
 
     async def step(self, node: Node) -> float | None:
-        """For a node that is ready."""
+        """The step for a node that is ready."""
         if not self.covers(node):
             return None
-        pause_s = self._bench.pool(node).lost_after_s / _PROBES_PER_WAIT
-        if self._bench.clock.seconds() >= self._last(node).checked + pause_s:
-            await self._check(node)
-        return self._last(node).checked + pause_s
+        pause_s = self.settings.pool(node.pool).lost_after_s / _PROBES_PER_WAIT
+        is_due = self.deadlines.after(self._last(node).checked, pause_s).has_passed
+        if is_due and await self._is_dead(node):
+            await self.updates.node(node, self._given_up)
+        return self.deadlines.after(self._last(node).checked, pause_s).at
+
+    def covers(self, node: Node) -> bool:
+        """Whether a node is being probed for its job."""
+        is_watched = node.phase is Phase.READY and deploy_of(node).watched
+        return is_watched and self.settings.pool(node.pool).lost_after_s > 0
 
     async def all_answer(self, nodes: list[Node]) -> bool:
-        """Ask now. One that does not will either come back, or be given up by its own step."""
+        """Probe now. A silent node will either come back, or be given up by its own step."""
         return all(await together(self._answers(node) for node in nodes if self.covers(node)))
 
     def was_cut_off(self, node: Node) -> bool:
@@ -66,54 +88,46 @@ class Liveness:
 
     def outages(self) -> Iterator[Outage]:
         cut_off: dict[str, dict[str, float]] = defaultdict(dict)
-        for node in self._bench.db.nodes_in[Phase.READY]:
-            if (seen := self._last(node)).cut_off and seen.silent_since:
-                cut_off[self._segment(node)][node.name] = seen.silent_since
+        for node in self.db.nodes_in[Phase.READY]:
+            probing = self._last(node)
+            if probing.cut_off and probing.silent_since:
+                cut_off[self._segment(node)][node.name] = probing.silent_since
         for segment, nodes in sorted(cut_off.items()):
             problem = f"the head cannot reach {segment} ({some_of(nodes)}: no answer)"
             yield Outage("network", min(nodes.values()), problem)
 
-    async def _check(self, node: Node) -> None:
-        if not await self._is_dead(node):
-            return
-        pool, jobid = self._bench.pool(node), transitions.deploy_of(node).jobid
+    def _given_up(self, node: Node, now: float) -> Node:
+        pool, jobid = self.settings.pool(node.pool), deploy_of(node).jobid
         reason = f"stopped answering for {as_words(pool.lost_after_s)}"
         reason += f" in job {jobid}" if jobid else ""
-        kind = FailureKind.SILENCE
         if self._last(node).cut_off:
-            await self._bench.move(
-                node, lambda n, now: transitions.set_aside(n, kind, reason, pool, now)
-            )
-        else:
-            await self._bench.move(
-                node,
-                lambda n, now: transitions.quarantined(n, kind, reason, pool, now, in_doubt=True),
-            )
+            return transitions.unavailable(node, FailureKind.SILENCE, reason, pool, now)
+        return transitions.quarantined(node, FailureKind.SILENCE, reason, pool, now, in_doubt=True)
 
     async def _is_dead(self, node: Node) -> bool:
         """The way is checked between two probes, since it may come back at any moment."""
-        before = self._last(node)._replace(checked=self._bench.clock.seconds())
-        self._sightings[node.name] = before
+        before = self._note(node, checked=self.clock.seconds())
         if await self._answers(node):
             return False
         is_proven, cut_off = await self._check_way(node)
         if await self._answers(node):
             return False
+        probing = self._note(node, cut_off=cut_off)
         if cut_off:
             self._was_cut_off[node.name] = node.revision
-        seen = self._last(node)._replace(cut_off=cut_off)
-        if before.cut_off and not cut_off and not seen.extended:
-            seen = seen._replace(silent_since=seen.asked, extended=True)
-        self._sightings[node.name] = seen
-        deadline = (seen.silent_since or seen.asked) + self._bench.pool(node).lost_after_s
-        if seen.asked < deadline:
+        elif before.cut_off and not probing.extended:
+            probing = self._note(node, silent_since=self.clock.seconds(), extended=True)
+        patience_s = self.settings.pool(node.pool).lost_after_s
+        deadline = self.deadlines.after(probing.silent_since or probing.checked, patience_s)
+        if not deadline.has_passed:
             return False
-        if is_proven or self._came_up.get(self._segment(node), 0) >= deadline:
-            self._sightings[node.name] = seen._replace(cut_off=False)
+        if is_proven or deadline.at <= self._came_up.get(self._segment(node), 0) <= probing.checked:
+            self._note(node, cut_off=False)
             return True
         if node.allocation and not node.allocation.started:
             return True  # Its job loses nothing by going to another node.
-        return not await self._boot_neighbour(node) and not cut_off
+        has_neighbour = await self.db.write(partial(self._boot_neighbour, node))
+        return not (has_neighbour or cut_off)
 
     async def _check_way(self, node: Node) -> tuple[bool, bool]:
         """Whether the node's silence is shown to be its own, and whether it seems to be shared."""
@@ -122,29 +136,24 @@ class Liveness:
         if any(await together(map(self._answers, islice(answering, _NEIGHBOURS_ASKED)))):
             return True, False
         try:
-            if await self._bench.drivers.power.read(node) is False:
+            if await self.drivers.power.read(node) is False:
                 return True, False
         except PowerError:
             return False, True
         return False, 1 + len(up) >= NODES_FOR_OUTAGE
 
-    async def _boot_neighbour(self, silent: Node) -> bool:
+    def _boot_neighbour(self, silent: Node) -> bool:
         """Have a free neighbour tested, unless one is already. False if there is none."""
-
-        def boot() -> bool:
-            now, neighbours = self._bench.clock.seconds(), self._neighbours(silent)
-            if any(node.is_unavailable and node.is_ours_at(now) for node in neighbours):
+        now, neighbours = self.clock.seconds(), self._neighbours(silent)
+        if any(node.is_unavailable and node.may_switch_at(now) for node in neighbours):
+            return True
+        for node in neighbours:
+            if node.at_rest and node.in_service and node.booking is None:
+                reason = f"is booted to see whether the head can reach {self._segment(node)}"
+                pool = self.settings.pool(node.pool)
+                self.db.save(transitions.unavailable(node, FailureKind.SILENCE, reason, pool, now))
                 return True
-            for node in neighbours:
-                if node.at_rest and node.in_service and node.booking is None:
-                    reason = f"is booted to see whether the head can reach {self._segment(node)}"
-                    pool = self._bench.pool(node)
-                    node = transitions.set_aside(node, FailureKind.SILENCE, reason, pool, now)
-                    self._bench.db.save(node)
-                    return True
-            return False
-
-        return await self._bench.db.write(boot)
+        return False
 
     def _node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
         if old and new and old.phase is Phase.BOOTING and new.phase in _UP:
@@ -152,7 +161,7 @@ class Liveness:
 
     def _segment(self, node: Node) -> str:
         """The smallest part of the network that a node is known to be in."""
-        for key in self._locality:
+        for key in self.locality:
             if key in node.attributes:
                 return f"{key} {node.attributes[key]}"
         return "the nodes"
@@ -160,24 +169,21 @@ class Liveness:
     def _neighbours(self, node: Node) -> list[Node]:
         return [other for other in self._in_segment[self._segment(node)] if other.name != node.name]
 
-    def covers(self, node: Node) -> bool:
-        """Whether a node is being probed for its job."""
-        watched = node.phase is Phase.READY and transitions.deploy_of(node).watched
-        return watched and self._bench.pool(node).lost_after_s > 0
-
     async def _answers(self, node: Node) -> bool:
         answers = True
         with suppress(ProbeError):
-            answers = await self._bench.drivers.answers(node)
-        now, last = self._bench.clock.seconds(), self._last(node)
-        silent = last._replace(asked=now, silent_since=last.silent_since or now)
-        self._sightings[node.name] = _Sighting(node.revision, now, now) if answers else silent
+            answers = await self.drivers.answers(node)
+        if answers:
+            self._probings[node.name] = _Probing(node.revision, self.clock.seconds())
+        elif self._last(node).silent_since is None:
+            self._note(node, silent_since=self.clock.seconds())
         return answers
 
-    def _last(self, node: Node) -> _Sighting:
-        sighting = self._sightings.get(node.name)
-        is_current = sighting and sighting.revision == node.revision
-        if sighting and is_current and not self._bench.jumps.has_jumped_since(sighting.asked):
-            return sighting
-        since = self._bench.waited_since(node)
-        return _Sighting(node.revision, since, since)
+    def _note(self, node: Node, **changes: Any) -> _Probing:
+        probing = self._probings[node.name] = self._last(node)._replace(**changes)
+        return probing
+
+    def _last(self, node: Node) -> _Probing:
+        probing = self._probings.get(node.name)
+        is_current = probing is not None and probing.revision == node.revision
+        return probing if probing and is_current else _Probing(node.revision, node.since)

@@ -1,7 +1,7 @@
 """Tells the site's trouble from a sick node's.
 
 When two nodes have failed in the same way, and no node has done that thing since, what they share
-is to blame. Nodes that fail in such an outage are unavailable: they get no jobs and no strikes, and
+is to blame. Nodes that fail in such an outage are unavailable: they get no jobs and no count against them, and
 are tested until they pass. The first success on any node ends the outage.
 """
 
@@ -9,12 +9,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from cobaltlike.config.settings import SystemSettings
 from cobaltlike.drivers.power.manager import PowerManager
+from cobaltlike.model.deploys import FailureKind
 from cobaltlike.model.health import Outage
-from cobaltlike.model.nodes import COMING_UP, Failure, FailureKind, Node, Phase
+from cobaltlike.model.nodes import DEPLOYING, Failure, Node, Phase
 from cobaltlike.parsing.hostlists import some_of
-from cobaltlike.system.nodes import transitions
+from cobaltlike.system.nodes.deploy_steps import deploy_of
 from cobaltlike.system.state import SystemState
 from cobaltlike.timing.waiting import Clock
 
@@ -34,14 +34,11 @@ Scope = tuple[FailureKind, str]
 
 
 class Outages:
-    """Methods that note something are part of a transaction, which stores the node they return."""
+    """The evidence for outages. Each `note` method returns a node for its transaction to store."""
 
-    def __init__(
-        self, db: SystemState, power: PowerManager, settings: SystemSettings, clock: Clock
-    ):
+    def __init__(self, db: SystemState, power: PowerManager, clock: Clock):
         self._db = db
         self._power = power
-        self._settings = settings
         self._clock = clock
         self._failed = db.nodes.index(_scopes, needs="failure")
         self._succeeded: dict[Scope, float] = {}
@@ -49,7 +46,7 @@ class Outages:
     def note_failure(self, node: Node, kind: FailureKind, reason: str) -> Node:
         """A node has failed at something that is known to work."""
         scope = self._scope(node, kind)
-        began = transitions.deploy_of(node).began if kind is FailureKind.DEADLINE else node.since
+        began = deploy_of(node).began if kind is FailureKind.DEADLINE else node.since
         is_retest = node.quarantine and (not node.is_unavailable or node.quarantine.kind is kind)
         if is_retest or not scope[1] or self._succeeded.get(scope, 0) >= began:
             return node
@@ -73,13 +70,6 @@ class Outages:
     def covers(self, node: Node, kind: FailureKind) -> bool:
         """Whether an outage explains that this node fails in this way."""
         return self._is_on(self._scope(node, kind))
-
-    def taken_out(self, node: Node, kind: FailureKind, reason: str, in_doubt: bool = False) -> Node:
-        """A node that has failed for good: unavailable in an outage, and else quarantined."""
-        pool, now = self._settings.pool(node.pool), self._clock.seconds()
-        if self.covers(node, kind) or (node.deploy and node.deploy.met_outage):
-            return transitions.set_aside(node, kind, reason, pool, now)
-        return transitions.quarantined(node, kind, reason, pool, now, in_doubt)
 
     def report(self) -> Iterator[Outage]:
         for scope in sorted(filter(self._is_on, self._failed.labels())):
@@ -115,8 +105,8 @@ class Outages:
             if node.quarantine and node.is_unavailable:
                 record = replace(node.quarantine, test_due=self._clock.seconds(), tests=0)
                 self._db.save(replace(node, quarantine=record))
-        for node in self._within(scope, *COMING_UP):
-            if node.name != first.name and not (deploy := transitions.deploy_of(node)).restarted:
+        for node in self._within(scope, *DEPLOYING):
+            if node.name != first.name and not (deploy := deploy_of(node)).restarted:
                 self._db.save(replace(node, deploy=replace(deploy, met_outage=True)))
 
 

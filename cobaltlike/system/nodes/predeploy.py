@@ -1,50 +1,62 @@
-"""Builds a reservation's nodes before it begins."""
+"""Deploys a reservation's image on its nodes before the reservation begins."""
+
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from cobaltlike.component.log import log
-from cobaltlike.model.nodes import Deploy, FailureKind, Node, Phase
-from cobaltlike.system.nodes import transitions
-from cobaltlike.system.nodes.bench import Bench
+from cobaltlike.config.settings import SystemSettings
+from cobaltlike.model.deploys import Deploy
+from cobaltlike.model.nodes import Node, Phase
+from cobaltlike.system.images.stats import ImageStats
+from cobaltlike.system.nodes import deploy_steps, transitions
+from cobaltlike.system.nodes.deploy_steps import deploy_of
+from cobaltlike.system.nodes.quarantine import Quarantines
+from cobaltlike.system.updates import Updates
+from cobaltlike.timing.waiting import Clock
 
 
+@dataclass
 class Predeploy:
-    """Each node gets one try for each window. If that fails, its first job settles the blame."""
+    """Gives each reserved node one try for each window. If that fails, its first job tries again."""
 
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+    updates: Updates
+    image_stats: ImageStats
+    quarantines: Quarantines
+    settings: SystemSettings
+    clock: Clock
 
     def due(self, node: Node) -> float | None:
         """When to start on a node, if it is waiting for that."""
         booking = node.booking
         if not (booking and booking.image and node.at_rest and node.in_service):
             return None
-        done = node.prepared_for == (booking.start, booking.image)
-        return None if done or booking.end <= self._bench.clock.seconds() else booking.begins
+        is_done = node.prepared_for == (booking.start, booking.image)
+        return None if is_done or booking.end <= self.clock.seconds() else booking.begins
 
     async def begin(self, seen: Node) -> None:
         def begun(node: Node, now: float) -> Node:
-            if not (self.due(node) and node.booking and node.booking.image):
+            booking = node.booking
+            if not (self.due(node) and booking and booking.image):
                 return node
-            image, reason = node.booking.image, f"for reservation {node.booking.name}"
-            node = replace(node, prepared_for=(node.booking.start, image))
-            deploy = Deploy(image, now, ahead=True)
-            return transitions.begun(node, deploy, self._bench.pool(node), now, reason)
+            node = replace(node, prepared_for=(booking.start, booking.image))
+            deploy, pool = Deploy(booking.image, now, predeploy=True), self.settings.pool(node.pool)
+            return deploy_steps.started(node, deploy, pool, now, f"for reservation {booking.name}")
 
-        await self._bench.move(seen, begun)
+        await self.updates.node(seen, begun)
 
     @staticmethod
     def has_failed(node: Node) -> bool:
-        return node.phase is Phase.FAILED and transitions.deploy_of(node).ahead
+        return node.phase is Phase.FAILED and deploy_of(node).predeploy
 
     async def give_up(self, seen: Node) -> None:
-        deploy = transitions.deploy_of(seen)
+        """The node is to blame only if the image has worked on another meanwhile."""
+        deploy = deploy_of(seen)
         log.warn("{name} is not ready for its reservation: {why}", name=seen.name, why=seen.reason)
 
         def judged(node: Node, now: float) -> Node:
-            if (self._bench.record.last_worked(node.pool, deploy.image) or 0) >= deploy.began:
-                kind = deploy.failure_kind or FailureKind.DEADLINE
-                return self._bench.outages.taken_out(node, kind, node.reason, in_doubt=True)
-            return transitions.shut_down(node, now, node.reason)
+            if self.image_stats.last_worked(node.pool, deploy.image) < deploy.began:
+                return transitions.shut_down(node, now, node.reason)
+            return self.quarantines.taken_out(node, deploy.failure_kind, node.reason, in_doubt=True)
 
-        await self._bench.move(seen, judged)
+        await self.updates.node(seen, judged)

@@ -1,36 +1,66 @@
-"""Gives each node the step that its phase calls for, one at a time."""
+"""Gives each node the step that its state calls for, one at a time."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 from cobaltlike.component.log import log
 from cobaltlike.component.reconciler import Reconciler
+from cobaltlike.config.settings import SystemSettings
 from cobaltlike.drivers.boot import BootError
 from cobaltlike.drivers.power import PowerError
 from cobaltlike.drivers.probe import ProbeError
 from cobaltlike.faults import Unavailable
+from cobaltlike.model.deploys import FailureKind
 from cobaltlike.model.health import Outage
-from cobaltlike.model.nodes import COMING_UP, FailureKind, Node, Phase
+from cobaltlike.model.nodes import DEPLOYING, Node, Phase
 from cobaltlike.system.nodes import transitions
 from cobaltlike.system.nodes.admin_power import AdminPower
-from cobaltlike.system.nodes.bench import Bench, Step
-from cobaltlike.system.nodes.cleanup import Aftercare
-from cobaltlike.system.nodes.deploy import Builds
+from cobaltlike.system.nodes.cleanup import Cleanup
+from cobaltlike.system.nodes.deploy import Deployer
+from cobaltlike.system.nodes.deploy_steps import deploy_of
 from cobaltlike.system.nodes.liveness import Liveness
 from cobaltlike.system.nodes.predeploy import Predeploy
+from cobaltlike.system.nodes.quarantine import Quarantines
+from cobaltlike.system.state import SystemState
+from cobaltlike.system.updates import Updates
+from cobaltlike.timing.deadlines import Deadlines
+from cobaltlike.timing.waiting import Clock
+
+#: Acts on a node, and returns the time at which it wants to see the node again.
+Step = Callable[[Node], Awaitable[float | None]]
 
 
+@dataclass
 class NodeReconciler:
-    def __init__(self, bench: Bench, watch: Liveness, manual: AdminPower) -> None:
-        self._bench = bench
-        self._manual = manual
-        self._builds = Builds(bench)
-        self._aftercare = Aftercare(bench)
-        self._ahead = Predeploy(bench)
+    """The table of contents of a node's life: `_step_for` says who acts in which state."""
+
+    db: SystemState
+    updates: Updates
+    deployer: Deployer
+    predeploy: Predeploy
+    liveness: Liveness
+    cleanup: Cleanup
+    quarantines: Quarantines
+    admin_power: AdminPower
+    settings: SystemSettings
+    deadlines: Deadlines
+    clock: Clock
+
+    def __post_init__(self) -> None:
+        self._steps: dict[Phase, Step] = {
+            **dict.fromkeys(DEPLOYING, self.deployer.step),
+            Phase.READY: self.liveness.step,
+            Phase.CLEANING: self.cleanup.run_epilogue,
+            Phase.WARM: self.cleanup.await_idle_time,
+            Phase.RELEASING: self.cleanup.power_off,
+            Phase.QUARANTINED: self.quarantines.await_test,
+        }
         self._stuck: dict[str, Outage] = {}  # The nodes that the head cannot link or probe.
-        self._steps = {**self._builds.steps, Phase.READY: watch.step, **self._aftercare.steps}
-        self.reconciler: Reconciler[str] = Reconciler("node", bench.clock, self._step)
-        bench.db.nodes.watch(self._changed)
+        self.reconciler: Reconciler[str] = Reconciler("node", self.clock, self._step)
+        self.db.nodes.watch(self._changed)
 
     def poke_all(self) -> None:
-        for node in self._bench.db.nodes.values():
+        for node in self.db.nodes.values():
             if self._step_for(node):
                 self.reconciler.poke(node.name)
 
@@ -46,67 +76,61 @@ class NodeReconciler:
 
     def _step_for(self, node: Node) -> Step | None:
         if node.is_switching:
-            return self._manual.step
-        if self._aftercare.is_test_over(node):
-            return self._aftercare.end_test
-        if self._ahead.due(node):
-            return self._await_booking
-        if self._ahead.has_failed(node):
-            return self._ahead.give_up
-        if node.phase in COMING_UP and "mac" not in node.attributes:
-            return self._refuse_unwired
+            return self.admin_power.step
+        if self.quarantines.is_test_over(node):
+            return self.quarantines.end_test
+        if self.predeploy.due(node):
+            return self._await_predeploy
+        if self.predeploy.has_failed(node):
+            return self.predeploy.give_up
+        if node.phase in DEPLOYING and "mac" not in node.attributes:
+            return lambda node: self.quarantines.take_out(node, None, "has no 'mac' attribute")
         return self._steps.get(node.phase)
 
     async def _step(self, name: str) -> float | None:
-        node = self._bench.db.nodes.get(name)
-        if node is None or (step := self._step_for(node)) is None:
-            self._stuck.pop(name, None)
-            return None
+        node = self.db.nodes.get(name)
+        step = self._step_for(node) if node else None
         wake = None
-        try:
-            wake = await step(node)
-        except PowerError as error:
-            direction = "on" if node.phase is Phase.POWERING else "off"
-            await self._fail(node, FailureKind.POWER, f"cannot power {direction}: {error}")
-        except (BootError, ProbeError) as error:
-            await self._wait_for_head(node, error)
+        if node and step:
+            try:
+                wake = await step(node)
+            except PowerError as error:
+                await self._fail_for_power(node, error)
+            except (BootError, ProbeError) as error:
+                await self._wait_for_head(node, error)
         self._stuck.pop(name, None)
         return wake
 
-    async def _wait_for_head(self, node: Node, error: BootError | ProbeError) -> None:
-        """Have the step repeated. In the end, let the job try another node."""
-        now, kind = self._bench.clock.seconds(), FailureKind.HEAD
-        label = "boot-files" if isinstance(error, BootError) else "probe"
-        self._stuck.setdefault(node.name, Outage(label, now, str(error)))
-        pool = self._bench.pool(node)
-        if now < self._bench.waited_since(node) + pool.build_timeout_s:
-            raise Unavailable(str(error))
-        if transitions.deploy_of(node).user_action:
-            await self._builds.set_back(node, kind, str(error))
+    async def _fail_for_power(self, node: Node, error: PowerError) -> None:
+        """A running job that asked for the work keeps its node, and can ask again."""
+        reason = f"cannot power {'on' if node.phase is Phase.POWERING else 'off'}: {error}"
+        if node.deploy and node.deploy.user_action:
+            await self.deployer.retry_or_fail(node, FailureKind.POWER, reason)
         else:
-            await self._bench.move(
-                node, lambda n, t: transitions.set_aside(n, kind, str(error), pool, t)
+            await self.quarantines.take_out(node, FailureKind.POWER, reason)
+
+    async def _wait_for_head(self, seen: Node, error: BootError | ProbeError) -> None:
+        """Have the step repeated. In the end, let the job try another node."""
+        label = "boot-files" if isinstance(error, BootError) else "probe"
+        self._stuck.setdefault(seen.name, Outage(label, self.clock.seconds(), str(error)))
+        pool, kind, reason = self.settings.pool(seen.pool), FailureKind.HEAD, str(error)
+        if not self.deadlines.after(seen.since, pool.build_timeout_s).has_passed:
+            raise Unavailable(reason)
+        if deploy_of(seen).user_action:
+            await self.deployer.retry_or_fail(seen, kind, reason)
+        else:
+            await self.updates.node(
+                seen, lambda node, now: transitions.unavailable(node, kind, reason, pool, now)
             )
 
-    async def _fail(self, node: Node, kind: FailureKind, reason: str) -> None:
-        """A running job that asked for the work keeps its node, and can ask again."""
-        if node.deploy and node.deploy.user_action:
-            await self._builds.set_back(node, kind, reason)
-        else:
-            await self._bench.take_out(node, kind, reason)
-
-    async def _await_booking(self, node: Node) -> float | None:
-        if (due := self._ahead.due(node) or 0) <= self._bench.clock.seconds():
-            await self._ahead.begin(node)
+    async def _await_predeploy(self, node: Node) -> float | None:
+        due = self.predeploy.due(node) or 0
+        if due <= self.clock.seconds():
+            await self.predeploy.begin(node)
             return None
         meanwhile = self._steps.get(node.phase)
-        return min(due, (await meanwhile(node) if meanwhile else None) or due)
-
-    async def _refuse_unwired(self, seen: Node) -> None:
-        reason, pool = "has no 'mac' attribute", self._bench.pool(seen)
-        await self._bench.move(
-            seen, lambda n, now: transitions.quarantined(n, None, reason, pool, now)
-        )
+        wake = await meanwhile(node) if meanwhile else None
+        return min(due, wake or due)
 
 
 def _log_change(old: Node, new: Node) -> None:
@@ -119,6 +143,5 @@ def _log_change(old: Node, new: Node) -> None:
         log.info("{name} is out of quarantine: {why}", name=new.name, why=why)
     elif old.revision != new.revision:
         say = log.info if new.phase in (Phase.BUILDING, Phase.BOOTING, Phase.FAILED) else log.debug
-        say(
-            "{name} is {phase}: {why}", name=new.name, phase=new.phase, why=new.reason or new.action
-        )
+        why = new.reason or new.action
+        say("{name} is {phase}: {why}", name=new.name, phase=new.phase, why=why)

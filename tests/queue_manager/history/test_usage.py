@@ -11,7 +11,7 @@ from cobaltlike.faults import Fault
 from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import MAX_EVENTS, Event
 from cobaltlike.queue_manager.history import search, usage
-from cobaltlike.queue_manager.state import Job, Outcome, Run
+from cobaltlike.queue_manager.job import Job, Outcome, Run
 
 HOUR, DAY = 3600, 86400
 

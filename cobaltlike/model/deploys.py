@@ -1,0 +1,87 @@
+"""A deploy: the steps that bring one node up with one image."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class DeployStep(StrEnum):
+    """One step of a deploy. system/nodes/deploy.py has the code for each."""
+
+    CHECK = "check"  # Probe a node that was left up.
+    POWER_OFF = "power-off"  # Point its link at its boot entry, and switch it off.
+    POWER_ON = "power-on"
+    BUILD = "build"  # Wait until the build entry has written the disk and called back.
+    BOOT = "boot"  # Wait until the image answers the probe.
+    PROLOGUE = "prologue"
+
+
+class Stage(StrEnum):
+    """Which of an image's two boot entries is meant."""
+
+    BUILD = "build"
+    BOOT = "boot"
+
+
+class BootEntry(Struct, frozen=True, gc=False, omit_defaults=True):
+    """What a node's link points to. With no stage, `image` is the whole name of an entry."""
+
+    image: str
+    stage: Stage | None = None
+
+    @classmethod
+    def named(cls, name: str) -> "BootEntry":
+        """The entry that an admin means by a name."""
+        stage, _, image = name.partition("-")
+        return cls(image, Stage(stage)) if image and stage in list(Stage) else cls(name)
+
+    @property
+    def name(self) -> str:
+        return f"{self.stage}-{self.image}" if self.stage else self.image
+
+
+class FailureKind(StrEnum):
+    """The way in which a node failed."""
+
+    DEADLINE = "deadline"  # It did not call back, or did not boot, in time.
+    PROLOGUE = "prologue"
+    EPILOGUE = "epilogue"
+    POWER = "power"
+    SILENCE = "silence"  # It was up, and stopped answering.
+    HEAD = "head"  # The links or the probe do not work, which is not the node's doing.
+
+
+class UserAction(StrEnum):
+    """What a running job has asked of one of its nodes."""
+
+    OFF = "off"
+    BOOT = "boot"
+    REIMAGE = "reimage"
+
+
+class Deploy(Struct, frozen=True, gc=False, omit_defaults=True):
+    """What a node is brought up for, and how far it has got. It stays until the node is released."""
+
+    image: str
+    began: float
+    options: str = ""  # For the image's kernel.
+    jobid: str = ""
+    user: str | None = None  # None in a test of the node itself, and in a predeploy.
+    watched: bool = True  # Whether the node is probed while its job runs.
+    predeploy: bool = False  # Whether it is for a reservation that is about to begin.
+    user_action: UserAction | None = None  # With one, a node that is not ready is not lost.
+
+    steps: tuple[DeployStep, ...] = ()
+    step: int = 0  # The index of the present one.
+    attempt: int = 1
+    from_scratch: bool = False  # It takes every step that the pool has, so success proves them.
+    build_s: float | None = None
+    boot_s: float | None = None
+    awaiting_reboot: bool = False  # The build entry answers the probe, and has not yet stopped.
+    failure_kind: FailureKind | None = None
+    met_outage: bool = False  # An outage ended while it was under way, so it may start over.
+    restarted: bool = False  # It has started over for that reason, which it does only once.
+
+    @property
+    def is_test(self) -> bool:
+        return self.user is None and not self.predeploy

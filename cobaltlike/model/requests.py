@@ -1,0 +1,69 @@
+"""What a job asks for, as the queue-manager and the system daemon tell each other."""
+
+from msgspec import Struct
+
+from cobaltlike.model.failure_policy import FailurePolicy
+from cobaltlike.model.process_groups import GroupSummary
+from cobaltlike.parsing.fields import Scalar
+
+
+class JobRequest(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True):
+    """The fields that a job hands on to its runs. One that is added here is stored and sent too."""
+
+    user: str
+    uid: int | None = None  # The user's, when the job was submitted.
+    queue: str | None = None
+    name: str | None = None
+    project: str | None = None
+    walltime_s: float
+    image: str = "default"
+    options: str = ""  # For the image's kernel.
+    attrs: dict[str, Scalar] = {}
+    mode: str = "script"
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    umask: int = 0o022
+
+    @property
+    def failure_policy(self) -> FailurePolicy:
+        return FailurePolicy.of(self.attrs)
+
+
+class RunRequest(JobRequest, frozen=True, gc=False, omit_defaults=True, kw_only=True):
+    """What the system daemon needs in order to run a script once, as a process group."""
+
+    key: str | None = None  # Makes the request repeatable, even after its group is reaped.
+    jobid: int | None = None
+    runid: int | None = None
+    resid: int | None = None
+    location: tuple[str, ...] = ()
+    provider: str | None = None  # With one, `location` is empty until a lease is granted.
+    nodecount: int | None = None  # How many hosts to lease.
+    size: int | None = None  # The number of processes.
+    executable: str
+    script: bytes | None = None  # What `executable` held when the job was submitted.
+    stdin: str | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+    log: str | None = None
+
+
+class RunReply(Struct, frozen=True, gc=False, omit_defaults=True):
+    """The answer to a RunRequest. Exactly one of its fields is set."""
+
+    group: GroupSummary | None = None
+    missing: str | None = None  # What the site lacks for this run, such as its image.
+    taken: str | None = None  # Why it cannot have the nodes that it names.
+
+
+class ResourceRequest(Struct, frozen=True, gc=False, omit_defaults=True):
+    """The part of a job that decides whether it could ever run at this site."""
+
+    nodes: int
+    walltime_s: float
+    image: str | None = None
+    options: str = ""
+    attrs: dict[str, Scalar] = {}
+    provider: str | None = None  # That of its queue.
+    queue_overflows: bool = False  # Whether that queue tries the rack before its provider.

@@ -1,0 +1,47 @@
+"""Puts a job that has had nodes back in the queue, and decides whether it may go back."""
+
+from msgspec.structs import replace
+
+from cobaltlike.model.jobs import JobState
+from cobaltlike.model.lifecycle import EventKind
+from cobaltlike.model.process_groups import Cause, GroupSummary
+from cobaltlike.parsing.text import counted
+from cobaltlike.queue_manager.job import Job, RequeueCause
+
+MAX_EARLIER_RUNS = 100
+
+
+def requeued(job: Job, cause: RequeueCause, time: float, reason: str) -> Job:
+    """The job back in the queue, where its id and its score give it the rank that it had."""
+    assert job.run is not None
+    run = job.run
+    job = job.moved(JobState.QUEUED, time, reason, EventKind.REQUEUED, run=None)
+    run = replace(run, requeued=job.events[-1].time, requeue_cause=cause)
+    job = replace(job, earlier=(*job.earlier, run)[-MAX_EARLIER_RUNS:])
+    if cause is not RequeueCause.NODE_FAILURE:
+        return job
+    return replace(job, requeues=job.requeues + 1, reruns=job.reruns + (run.started is not None))
+
+
+def cause_to_requeue(job: Job, group: GroupSummary) -> RequeueCause | None:
+    """Why a job should run again now that its process group has ended, if it should."""
+    if job.run is None or job.deleted_by:
+        return None
+    if group.starttime is None and job.run.is_overflow:
+        return RequeueCause.OVERFLOW
+    if group.starttime is None and group.cause is Cause.OUTAGE:
+        return RequeueCause.OUTAGE
+    return RequeueCause.NODE_FAILURE if group.cause is Cause.NODE else None
+
+
+def objection(job: Job, cause: RequeueCause, max_requeues: int) -> str | None:
+    """Why a job must end although it has this cause to be requeued, if it must."""
+    if cause is not RequeueCause.NODE_FAILURE:
+        return None
+    if job.started is not None and job.is_interactive:
+        return "an interactive job is not run again"
+    if job.started is not None and job.reruns:
+        return "it has lost a node in two runs, so it may be the cause"
+    if job.requeues >= max_requeues:
+        return f"it was requeued {counted(job.requeues, 'time')}, which is the limit"
+    return None

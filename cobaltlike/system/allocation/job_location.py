@@ -1,0 +1,128 @@
+"""Cobalt's find_job_location and reserve_resources_until, for schedulers other than ours."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from cobaltlike.config.settings import Settings
+from cobaltlike.faults import Code
+from cobaltlike.parsing import fields
+from cobaltlike.parsing.queries import Spec
+from cobaltlike.parsing.text import natural_key, quoted
+from cobaltlike.planner.backfill import Tier, plan
+from cobaltlike.planner.costs import Costs
+from cobaltlike.planner.machine import Machine
+from cobaltlike.planner.placement import Request
+from cobaltlike.planner.prefilter import SortedJobs
+from cobaltlike.planner.promises import promised_starts
+from cobaltlike.planner.requests import Fitter
+from cobaltlike.planner.timeline import Timeline
+from cobaltlike.system.allocation.backfill_windows import BackfillWindows
+from cobaltlike.system.allocation.pending import PendingAllocations
+from cobaltlike.system.state import SystemState
+from cobaltlike.timing.waiting import Clock
+
+
+class _Candidate(Struct, frozen=True):
+    id: str
+    nodes: int
+    score: float = 0
+    walltime_s: float = 0
+    queue: str = "default"
+    user: str = ""
+    image: str = "default"
+    attrs: dict[str, fields.Scalar] = {}
+    required: tuple[str, ...] | None = None
+    forbidden: tuple[str, ...] = ()
+
+
+def _jobid(value: Any) -> str:
+    if not isinstance(value, str | int):
+        raise ValueError(f"{quoted(value)} is not a job's id")
+    return fields.name(str(value))
+
+
+_READERS: fields.Readers = {
+    "jobid": ("id", _jobid),
+    "nodes": ("nodes", fields.positive),
+    "utility_score": ("score", fields.optional(fields.number, 0.0)),
+    "walltime": ("walltime_s", fields.optional(fields.minutes, 0.0)),
+    "queue": ("queue", fields.optional(fields.text, "default")),
+    "user": ("user", fields.optional(fields.text, "")),
+    "kernel": ("image", fields.optional(fields.text, "default")),
+    "attrs": ("attrs", fields.optional(fields.attributes, {})),
+    "required": ("required", fields.optional(fields.listed(fields.text))),
+    "forbidden": ("forbidden", fields.optional(fields.listed(fields.text), ())),
+}
+
+
+@dataclass
+class JobLocator:
+    """Puts Cobalt's calls to our planner and allocations. Each method is a transaction."""
+
+    db: SystemState
+    pending: PendingAllocations
+    backfill_windows: BackfillWindows
+    settings: Settings
+    clock: Clock
+
+    def place(self, jobs: list[Spec], end_times: Mapping[str, float]) -> dict[str, list[str]]:
+        """Allocate nodes to the jobs that can start now. A job that has some gets them again."""
+        read = (fields.read(job, _READERS, Code.GENERAL, ["jobid", "nodes"]) for job in jobs)
+        by_id = {values["id"]: _Candidate(**values) for values in read}
+        candidates = sorted(by_id.values(), key=lambda candidate: -candidate.score)
+        placed = {job.id: names for job in candidates if (names := self._renew(job))}
+        machine = self.db.machine()
+        fitter = self._fitter(machine)
+        rest = [job for job in candidates if not self.pending.has_nodes(job.id)]
+        timeline = Timeline(self.clock.seconds(), machine.free, fitter.releases(end_times))
+        ask = partial(_request, fitter=fitter)
+        planned = plan(timeline, [Tier(SortedJobs(rest))], ask, layout=fitter.layout(candidates))
+        # Cobalt's scheduler asks for one class of queues at a time.
+        for queue in {job.queue for job in candidates if not job.required}:
+            among = machine.names(machine.in_queue(queue))
+            self.backfill_windows.note(promised_starts(planned, machine), among)
+        for jobid, span in planned.starts.items():
+            placed[jobid] = machine.names(span.nodes)
+            self.pending.allocate(placed[jobid], jobid, by_id[jobid].walltime_s)
+        return placed
+
+    def reserve(self, names: list[str], until: float | None, jobid: str) -> bool:
+        """Allocate all of these nodes to a job, or none of them. Without a time, release them."""
+        fields.read({"jobid": jobid}, _READERS, Code.GENERAL, ["jobid"])
+        if until is not None:
+            return self.pending.allocate_until(names, until, jobid)
+        named = set(names)
+        self.pending.release(n for n in self.pending.pending_for(jobid) if n.name in named)
+        return True
+
+    def _renew(self, job: _Candidate) -> list[str]:
+        """Keep a job's earlier allocation if that still suits it, and else release it."""
+        nodes = self.pending.pending_for(job.id)
+        if not nodes:
+            return []
+        request = _request(job, self._fitter(Machine(nodes)))
+        if len(nodes) == request.size == request.eligible.bit_count():
+            names = sorted((node.name for node in nodes), key=natural_key)
+            self.pending.allocate(names, job.id, job.walltime_s)
+            return names
+        self.pending.release(nodes)
+        return []
+
+    def _fitter(self, machine: Machine) -> Fitter:
+        costs = Costs(self.settings.system, self.db.images.values())
+        return Fitter(machine, costs, self.settings.scheduler.locality)
+
+
+def _request(job: _Candidate, fitter: Fitter) -> Request:
+    machine = fitter.machine
+    allowed = machine.in_queue(job.queue)
+    if job.required:
+        # A reservation's queue has no nodes of its own, and brings them as `required`.
+        is_confined = allowed and not job.queue.startswith("R.")
+        required = machine.mask(job.required)
+        allowed = required & allowed if is_confined else required
+    return fitter.request(job, allowed & ~machine.mask(job.forbidden))

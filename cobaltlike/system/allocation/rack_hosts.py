@@ -1,0 +1,176 @@
+"""Our own nodes, as the hosts of process groups."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from cobaltlike.config.settings import SystemSettings
+from cobaltlike.drivers.launch import Script
+from cobaltlike.faults import Code, Fault
+from cobaltlike.forker.task import ForkerReport
+from cobaltlike.model.deploys import FailureKind
+from cobaltlike.model.failure_policy import OnLoss
+from cobaltlike.model.nodes import DEPLOYING, Node, Phase
+from cobaltlike.model.process_groups import Cause, GroupState
+from cobaltlike.model.requests import RunRequest
+from cobaltlike.parsing.durations import as_words
+from cobaltlike.parsing.hostlists import fold
+from cobaltlike.parsing.text import printable
+from cobaltlike.system.allocation.assignment import Assignment
+from cobaltlike.system.allocation.failure_analysis import FailureAnalysis, is_ready, is_settled
+from cobaltlike.system.allocation.pending import PendingAllocations, can_serve
+from cobaltlike.system.cobalt_views import node_status
+from cobaltlike.system.drivers import Drivers
+from cobaltlike.system.execution.host_source import Host
+from cobaltlike.system.images.catalog import ImageCatalog, MissingImage
+from cobaltlike.system.nodes.deploy_steps import deploy_of
+from cobaltlike.system.nodes.liveness import Liveness
+from cobaltlike.system.nodes.quarantine import Quarantines
+from cobaltlike.system.state import ProcessGroup, SystemState
+from cobaltlike.system.updates import Updates
+from cobaltlike.timing.deadlines import Deadlines
+from cobaltlike.timing.waiting import Clock
+
+#: Makes a FailureAnalysis from the installed images, a group and the time.
+Analyser = Callable[[Collection[str], ProcessGroup, float], FailureAnalysis]
+
+
+@dataclass
+class RackHosts:
+    """The HostSource for groups that run on nodes of the rack."""
+
+    db: SystemState
+    updates: Updates
+    drivers: Drivers
+    catalog: ImageCatalog
+    pending: PendingAllocations
+    assignment: Assignment
+    liveness: Liveness
+    quarantines: Quarantines
+    analyser: Analyser
+    settings: SystemSettings
+    deadlines: Deadlines
+    clock: Clock
+
+    def __post_init__(self) -> None:
+        self._needing_spares: set[int] = set()
+        self.db.nodes.trigger(self._launch_after_last_node)
+
+    def groups_waiting_for(self, node: Node) -> list[int]:
+        """The groups that may have a step to take, now that this node has changed."""
+        if node.group is not None and is_settled(node):
+            return [node.group]
+        if not node.at_rest:
+            return []
+        self._needing_spares &= self.db.groups.keys()
+        return list(self._needing_spares)
+
+    async def require(self, request: RunRequest) -> None:
+        await self.catalog.require(request.image, request.options)
+
+    def plan(self, request: RunRequest) -> str:
+        return f"preparing {fold(request.location)} with image {request.image}"
+
+    def acquire(self, group: ProcessGroup) -> None:
+        for name in group.location:
+            node = self.db.nodes.get(name)
+            if node is None:
+                raise Fault(f"there is no node {name}", Code.RESOURCES)
+            if not can_serve(node, group.holder) or node.group is not None:
+                raise Fault(f"{name} is {node_status(node)}", Code.RESOURCES)
+        self.assignment.assign(group, group.location)
+        self.pending.release_jobs([group.holder])  # It may have been placed elsewhere first.
+
+    async def prepare(self, group: ProcessGroup) -> float | None:
+        self._needing_spares.discard(group.id)
+        nodes = self._nodes(group)
+        if all(map(is_ready, nodes)):
+            if not await self.liveness.all_answer(self._ready_for_long(nodes)):
+                return self.clock.seconds() + self.settings.pool(nodes[0].pool).probe_interval_s
+            await self.updates.group(group, self._launching)
+        elif any(is_settled(node) and not is_ready(node) for node in nodes):
+            self._needing_spares.add(group.id)
+            await self._analyse(group)
+        return None
+
+    def wrap(self, group: ProcessGroup, script: Script) -> Script:
+        first = self.db.nodes[group.location[0]]
+        return self.drivers.launcher(first).wrap(script, first.address, self.liveness.covers(first))
+
+    def hosts(self, group: ProcessGroup) -> tuple[list[Host], dict[str, str]]:
+        nodes = self._nodes(group)
+        return [Host(n.name, n.address, self.drivers.launcher(n).login) for n in nodes], {}
+
+    async def extend(self, group: ProcessGroup, walltime_s: float) -> None:
+        """The scheduler has agreed already, and nobody else has a say."""
+
+    def note_end(self, group: ProcessGroup, ends: float) -> None:
+        for node in self._nodes(group):
+            allocation = node.allocation and replace(node.allocation, ends=ends, started=True)
+            self.db.save(replace(node, allocation=allocation))
+
+    def loss(self, group: ProcessGroup) -> str | None:
+        for node in self._nodes(group):
+            if node.phase is not Phase.READY and not (node.deploy and node.deploy.user_action):
+                return f"{node.name} {node.quarantine.reason if node.quarantine else 'was lost'}"
+        return None
+
+    def loss_cause(self, group: ProcessGroup) -> Cause:
+        return Cause.NODE if group.failure_policy.on_loss is OnLoss.REQUEUE else Cause.SYSTEM
+
+    async def check_after_failure(self, group: ProcessGroup) -> float | None:
+        nodes = self._nodes(group)
+        if await self.liveness.all_answer(nodes):
+            return None
+        pool = self.settings.pool(nodes[0].pool)
+        patience_s = group.walltime_s + 2 * pool.lost_after_s
+        if self.deadlines.after(group.starttime or group.since, patience_s).has_passed:
+            return None
+        return self.clock.seconds() + pool.probe_interval_s
+
+    def note_result(self, group: ProcessGroup, report: ForkerReport) -> ProcessGroup:
+        """A node that answers but drops the launcher would get the rerun, and every next job."""
+        first = self.db.nodes[group.location[0]]
+        is_dropped = report.cause == Cause.NODE and not group.cause and (group.runid or 1) == 1
+        is_watched = is_ready(first) and deploy_of(first).watched
+        if is_dropped and is_watched and not self.liveness.was_cut_off(first):
+            reason = f"lost the launcher's connection: {printable(report.reason)}"
+            self.db.save(self.quarantines.taken_out(first, FailureKind.SILENCE, reason))
+        return group
+
+    def release(self, group: ProcessGroup) -> None:
+        self.assignment.release(group, group.location)
+
+    def _launch_after_last_node(self, old: Node | None, new: Node | None) -> None:
+        """Saves a commit where no node has been ready for so long that it must be probed again."""
+        if old and new and new.group is not None and old.phase in DEPLOYING and is_ready(new):
+            group = self.db.groups[new.group]
+            if group.phase is not GroupState.BUILDING:
+                return
+            are_ready = all(is_ready(self.db.nodes[name]) for name in reversed(group.location))
+            if are_ready and not self._ready_for_long(self._nodes(group)):
+                self.db.groups.put(group.id, self._launching(group, self.clock.seconds()))
+
+    def _ready_for_long(self, nodes: list[Node]) -> list[Node]:
+        since = self.clock.seconds() - self.settings.pool(nodes[0].pool).probe_interval_s
+        return [node for node in nodes if node.since < since]
+
+    def _launching(self, group: ProcessGroup, now: float) -> ProcessGroup:
+        began, reason = group.events[0].time, "the nodes are ready"
+        if self.deadlines.can_measure_from(began):
+            reason += f" after {as_words(max(now - began, 0))}"
+        return group.moved(GroupState.LAUNCHING, now, reason)
+
+    async def _analyse(self, seen: ProcessGroup) -> None:
+        try:
+            await self.require(seen)
+        except MissingImage as fault:
+            reason = fault.message
+            await self.updates.group(seen, lambda g, now: g.failed(now, reason, Cause.OUTAGE))
+        else:
+            images = await self.catalog.names()
+            await self.updates.group(seen, lambda g, now: self.analyser(images, g, now).run())
+
+    def _nodes(self, group: ProcessGroup) -> list[Node]:
+        return [self.db.nodes[name] for name in group.location]

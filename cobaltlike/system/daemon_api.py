@@ -1,0 +1,195 @@
+"""The system daemon's typed calls for our other daemons, and its periodic methods."""
+
+import signal
+from contextlib import suppress
+
+from cobaltlike.component.auth.identity import Role
+from cobaltlike.component.base import Component
+from cobaltlike.component.log import log
+from cobaltlike.component.rpc.client import Peer
+from cobaltlike.component.rpc.decorators import automatic, exposed
+from cobaltlike.component.store.store import Store
+from cobaltlike.config.settings import Settings
+from cobaltlike.faults import Unavailable
+from cobaltlike.model.health import Outage
+from cobaltlike.model.jobs import Placement
+from cobaltlike.model.leases import Lease
+from cobaltlike.model.nodes import Node
+from cobaltlike.model.process_groups import GroupSummary
+from cobaltlike.model.requests import ResourceRequest, RunReply, RunRequest
+from cobaltlike.model.reservations import Booking
+from cobaltlike.parsing.hostlists import fold
+from cobaltlike.system.drivers import Drivers
+from cobaltlike.system.execution.forker_client import Forker
+from cobaltlike.system.leases.reconciler import SWEEP_S
+from cobaltlike.system.state import ProcessGroup
+from cobaltlike.system.wiring import Wiring
+from cobaltlike.timing.waiting import Clock
+
+
+class SystemCore(Component):
+    """What runs jobs. `System` adds the public methods, which are adapters over the same parts."""
+
+    def __init__(
+        self,
+        clock: Clock,
+        store: Store,
+        settings: Settings,
+        drivers: Drivers,
+        forker: Forker,
+        queue_manager: Peer,
+    ) -> None:
+        super().__init__(clock, store)
+        self._parts = Wiring(clock, store, settings, drivers, forker, queue_manager)
+        self._forker = forker
+        self._default_walltime_s = settings.queue_manager.default_walltime_s
+        db = self._parts.db
+        self.feed.publish(db.nodes, Node.summary)
+        self.feed.publish(db.images)
+        self.feed.publish(db.leases, Lease.summary)
+        self.feed.publish(db.groups, ProcessGroup.summary)
+
+    def start(self) -> None:
+        self.keep_running(self._forker.stay_connected(self._parts.runs.task_ended))
+        self.keep_running(self._parts.accounting_log.keep_writing())
+        super().start()
+
+    def stop(self) -> None:
+        self._parts.stop()
+        super().stop()
+
+    def outages(self) -> list[Outage]:
+        parts = self._parts
+        of_head = parts.catalog.outage or parts.nodes.outage()
+        return [*filter(None, [of_head]), *parts.outages.report(), *parts.liveness.outages()]
+
+    # For the scheduler
+
+    @exposed(Role.COMPONENT, public=False)
+    async def allocate_nodes(self, placements: list[Placement]) -> list[int]:
+        """Allocate the nodes that the scheduler chose. Returns the jobs that they still suit."""
+        return await self.store.write(lambda: self._parts.pending.allocate_placements(placements))
+
+    @exposed(Role.COMPONENT, public=False)
+    async def release_allocations(self, jobids: list[str]) -> None:
+        """Release the nodes that are allocated to these jobs, unless a process group has them."""
+        await self.store.write(lambda: self._parts.pending.release_jobs(jobids))
+
+    @exposed(Role.COMPONENT, public=False)
+    async def set_bookings(self, bookings: dict[str, Booking | None]) -> None:
+        """Note each node's next reservation, for which it is predeployed and is no spare."""
+        await self.store.write(lambda: self._parts.inventory.book(bookings))
+
+    @exposed(Role.COMPONENT, public=False)
+    async def set_promised_starts(self, starts: dict[str, float]) -> None:
+        """Note for a minute when waiting jobs need these idle nodes, for get_backfill_windows."""
+        self._parts.backfill_windows.note(starts, among=self._parts.db.nodes)
+
+    # For the queue-manager
+
+    @exposed(Role.COMPONENT, public=False)
+    async def check_requests(self, requests: list[ResourceRequest]) -> list[int]:
+        """How many nodes each job counts as. A fault if one of them could never run."""
+        return await self._parts.validator.node_counts(requests)
+
+    @exposed(Role.COMPONENT, public=False)
+    async def allocate_named_nodes(self, jobid: int, names: list[str], for_s: float) -> bool:
+        """Allocate the nodes that an admin or another scheduler chose. False if one is taken."""
+        allocate, until = self._parts.pending.allocate_until, self.clock.seconds() + for_s
+        return await self.store.write(lambda: allocate(names, until, str(jobid)))
+
+    @exposed(Role.COMPONENT, public=False)
+    async def start_run(self, request: RunRequest) -> RunReply:
+        """Get a run's hosts ready, and then start its script. A repeated call adds nothing."""
+        return await self._parts.groups.start(request)
+
+    @exposed(Role.COMPONENT, public=False)
+    async def find_run(self, key: str) -> GroupSummary | None:
+        """How the run with this key stands or ended, even if it is reaped."""
+        group = self._parts.groups.find(key)
+        return group.summary() if group else None
+
+    @exposed(Role.COMPONENT, public=False)
+    async def extend_run(self, key: str, walltime_s: float) -> None:
+        """Give the run with this key so much time in all."""
+        await self._parts.runs.extend(self._parts.groups.with_key(key), walltime_s)
+
+    @exposed(Role.COMPONENT, public=False)
+    async def stop_run(self, key: str, force: bool, reason: str) -> None:
+        """End the run with this key, by SIGTERM or with `force` by SIGKILL."""
+        groups, number = self._parts.groups, signal.SIGKILL if force else signal.SIGTERM
+        await self.store.write(lambda: groups.signal(groups.with_key(key), number, reason))
+
+    @exposed(Role.COMPONENT, public=False)
+    async def reap_run(self, key: str) -> None:
+        """Take back the hosts of the run with this key, if it has ended."""
+        groups = self._parts.groups
+        await self.store.write(lambda: groups.reap(groups.with_key(key)))
+
+    # Periodic methods
+
+    @automatic(period=30)
+    async def drive_builds(self) -> None:
+        """Take up builds, releases, tests and hooks, and hold each node to its deadline."""
+        self._parts.nodes.poke_all()
+        self._parts.hooks.poke()
+
+    @automatic(period=30)
+    async def drive_leases(self) -> None:
+        """Take up each lease that is not over."""
+        self._parts.leases.poke_all()
+
+    @automatic(period=SWEEP_S)
+    async def release_orphaned_leases(self) -> None:
+        """Ask each allocator what it holds for us, and give back what no lease accounts for."""
+        self._parts.leases.sweep_all()
+
+    @automatic(period=5)
+    async def watch_boot_folder(self) -> None:
+        """While the boot folder is away, look whether it is back."""
+        if self._parts.catalog.outage:
+            await self._parts.catalog.names()
+
+    @automatic(period=60)
+    async def notice_changed_images(self) -> None:
+        """Look at every image. A job's own is also looked at when the job gets its nodes."""
+        await self._parts.catalog.names()
+
+    @automatic(period=1)
+    async def audit_hardware(self) -> None:
+        """Every `audit_interval`, compare real power and links with the database."""
+        await self._parts.power_sync.run_if_due()
+
+    @automatic(period=30)
+    async def drive_process_groups(self) -> None:
+        """Take up each group, learn whether its script has ended, and hold it to its walltime."""
+        self._parts.runs.poke_all()
+        with suppress(Unavailable):
+            await self._parts.runs.clear_spool()
+
+    @automatic(period=1)
+    async def notice_clock_jumps(self) -> None:
+        """Begin every wait again when the clock has been set."""
+        if self._parts.deadlines.have_moved():
+            log.warn("the clock has jumped, so builds, leases and graces get their time anew")
+            self._parts.nodes.poke_all()
+            self._parts.runs.poke_all()
+
+    @automatic(period=1)
+    async def expire_holds(self) -> None:
+        """Free nodes that were placed for a job that never came."""
+        pending = self._parts.pending
+        if expired := pending.expired():
+            await self.store.write(lambda: pending.release(pending.expired()))
+            log.info("the allocation of {nodes} ran out", nodes=fold(node.name for node in expired))
+
+    @automatic(period=3600)
+    async def prune_reaped(self) -> None:
+        """Forget all but the latest of the process groups that were reaped."""
+        await self._parts.db.prune_reaped()
+
+    @automatic(period=5)
+    async def collect_orphans(self) -> None:
+        """End the groups whose job is gone."""
+        with suppress(Unavailable):
+            await self._parts.orphans.collect()

@@ -1,0 +1,70 @@
+"""Where a process group's hosts come from: our own rack, or a lease."""
+
+from typing import NamedTuple, Protocol
+
+from cobaltlike.drivers.launch import Login, Script
+from cobaltlike.forker.task import ForkerReport
+from cobaltlike.model.process_groups import Cause
+from cobaltlike.model.requests import RunRequest
+from cobaltlike.system.state import ProcessGroup
+
+
+class Host(NamedTuple):
+    """One of a running job's hosts, and the way to log in to it."""
+
+    name: str
+    address: str
+    login: Login
+
+
+class HostSource(Protocol):
+    """What a process group needs of its hosts. Methods that are not async run in a transaction."""
+
+    async def require(self, request: RunRequest) -> None:
+        """Raise Fault if the site lacks something that this run needs."""
+
+    def plan(self, request: RunRequest) -> str:
+        """The first line of the group's timeline."""
+
+    def acquire(self, group: ProcessGroup) -> None:
+        """Start to get a new group's hosts. When they are ready, the group becomes `launching`."""
+
+    async def prepare(self, group: ProcessGroup) -> float | None:
+        """The step for a group that is building. Returns when to run it again."""
+
+    def wrap(self, group: ProcessGroup, script: Script) -> Script:
+        """What the forker is to run, so that the script runs where it should."""
+
+    def hosts(self, group: ProcessGroup) -> tuple[list[Host], dict[str, str]]:
+        """A running group's hosts, and the variables that commands on them need."""
+
+    async def extend(self, group: ProcessGroup, walltime_s: float) -> None:
+        """Make sure that the group can keep its hosts for so long, or raise Fault."""
+
+    def note_end(self, group: ProcessGroup, ends: float) -> None:
+        """Record when the group's walltime will be over."""
+
+    def loss(self, group: ProcessGroup) -> str | None:
+        """Why a running group must be ended for a host that it has lost, if it must."""
+
+    def loss_cause(self, group: ProcessGroup) -> Cause:
+        """The cause with which such a group ends. Only with NODE does its job run again."""
+
+    async def check_after_failure(self, group: ProcessGroup) -> float | None:
+        """Learn whether a lost host explains a failed script. Returns when to ask again."""
+
+    def note_result(self, group: ProcessGroup, report: ForkerReport) -> ProcessGroup:
+        """Act on the report of a script that has ended, before its group is ended too."""
+
+    def release(self, group: ProcessGroup) -> None:
+        """Give back the hosts of a group that is being reaped."""
+
+
+class HostSources(NamedTuple):
+    """The two sources. This is the one place that chooses between them."""
+
+    rack: HostSource
+    leases: HostSource
+
+    def of(self, request: RunRequest) -> HostSource:
+        return self.leases if request.provider else self.rack

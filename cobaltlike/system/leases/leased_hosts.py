@@ -1,0 +1,82 @@
+"""Leased machines, as the hosts of process groups."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from cobaltlike.drivers.launch import Script
+from cobaltlike.faults import Code, Fault, Unavailable
+from cobaltlike.forker.task import ForkerReport
+from cobaltlike.model.process_groups import Cause
+from cobaltlike.model.requests import RunRequest
+from cobaltlike.parsing.text import counted
+from cobaltlike.system.execution.host_source import Host
+from cobaltlike.system.leases.providers import ConfiguredProvider, named
+from cobaltlike.system.leases.reconciler import LeaseReconciler
+from cobaltlike.system.leases.transitions import LeaseTransitions
+from cobaltlike.system.state import ProcessGroup
+
+
+@dataclass
+class LeasedHosts:
+    """The HostSource for groups that have a provider. The group's lease does most of the work."""
+
+    providers: Mapping[str, ConfiguredProvider]
+    leases: LeaseTransitions
+    reconciler: LeaseReconciler
+
+    async def require(self, request: RunRequest) -> None:
+        named(self.providers, str(request.provider))
+
+    def plan(self, request: RunRequest) -> str:
+        return f"asking {request.provider} for {counted(request.nodecount or 1, 'node')}"
+
+    def acquire(self, group: ProcessGroup) -> None:
+        self.leases.open(group)
+
+    async def prepare(self, group: ProcessGroup) -> float | None:
+        """The lease's own steps move the group on."""
+        return None
+
+    def wrap(self, group: ProcessGroup, script: Script) -> Script:
+        lease = self.leases.of_group(group.id)
+        if lease is None or lease.provider not in self.providers:
+            raise Unavailable("its lease is over")  # And the group is about to be ended.
+        script = script._replace(through=lease.through, env=script.env | lease.env)
+        return self.providers[lease.provider].launcher.wrap(script, lease.hosts[0])
+
+    def hosts(self, group: ProcessGroup) -> tuple[list[Host], dict[str, str]]:
+        lease = self.leases.of_group(group.id)
+        if lease is None:
+            raise Fault(f"job {group.jobid} has no active lease", Code.JOB)
+        login = named(self.providers, lease.provider).launcher.login
+        return [Host(name, name, login) for name in group.location], lease.env
+
+    async def extend(self, group: ProcessGroup, walltime_s: float) -> None:
+        await self.reconciler.extend(group, walltime_s)
+
+    def note_end(self, group: ProcessGroup, ends: float) -> None:
+        """Nothing is planned on leased hosts, so nobody needs to know."""
+
+    def loss(self, group: ProcessGroup) -> str | None:
+        """A lease that is lost ends its group by itself."""
+        return None
+
+    def loss_cause(self, group: ProcessGroup) -> Cause:
+        return Cause.SYSTEM
+
+    async def check_after_failure(self, group: ProcessGroup) -> float | None:
+        await self.reconciler.confirm(group)
+        return None
+
+    def note_result(self, group: ProcessGroup, report: ForkerReport) -> ProcessGroup:
+        """A script keeps its success if its lease was found gone only later, after an outage."""
+        had_succeeded = report.status == 0 and (report.ended or math.inf) < group.since
+        return (
+            replace(group, cause=None) if had_succeeded and group.cause is Cause.SYSTEM else group
+        )
+
+    def release(self, group: ProcessGroup) -> None:
+        """The lease was given back when the group ended."""
