@@ -16,19 +16,23 @@ def folder() -> Path:
 
 
 def find_token() -> str:
-    source, text = "COBALTLIKE_TOKEN", os.environ.get("COBALTLIKE_TOKEN")
+    source = "COBALTLIKE_TOKEN"
+    text = os.environ.get(source)
     if not text:
-        text = _read(path := folder() / "token")
+        path = folder() / "token"
         source = str(path)
-    if not re.fullmatch(r"[A-Za-z0-9]+", token := text.strip()):
-        raise Fault(f"{source} holds no token (one word of letters and digits)")
+        text = _read(path)
+    token = text.strip()
+    if not re.fullmatch(r"[A-Za-z0-9]+", token):
+        raise Fault(f"{source} holds no token (one word of letters and digits), or is not UTF-8")
     return token
 
 
 def find_authority() -> Path:
     if named := os.environ.get("COBALTLIKE_CA"):
         return Path(named)
-    for path in (own := folder() / "ca.pem", SITE_AUTHORITY):
+    own = folder() / "ca.pem"
+    for path in (own, SITE_AUTHORITY):
         if os.path.exists(path):
             return path
     raise Fault(f"cannot verify the daemons: put the site's ca.pem in {own}, or set COBALTLIKE_CA")
@@ -43,5 +47,4 @@ def _read(path: Path) -> str:
     except FileNotFoundError:
         advice = "on the head node, run: env -u COBALTLIKE_SERVER cobaltlike token new --save"
         raise Fault(f"you have no token in {path} or COBALTLIKE_TOKEN; {advice}") from None
-    is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+    return data.decode("utf-8-sig", errors="replace")

@@ -5,6 +5,7 @@ The wanted type decides what a scalar means, not YAML's own guess: `no` can be a
 """
 
 import math
+import re
 import types
 import typing
 from collections.abc import Iterable
@@ -18,6 +19,7 @@ import yaml
 
 from cobaltlike.config.secrets import Secret
 from cobaltlike.faults import Fault
+from cobaltlike.parsing import saved_text
 from cobaltlike.parsing.durations import parse_duration
 from cobaltlike.parsing.text import printable, quoted, suggestion
 
@@ -29,6 +31,7 @@ MAX_DEPTH = 100
 Duration = Annotated[float, parse_duration]
 
 _NULL = "tag:yaml.org,2002:null"
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _TOP = yaml.Mark("", 0, 0, 0, None, 0)
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -176,11 +179,9 @@ def read_text(file: Path) -> str:
     if len(data) > MAX_BYTES:
         raise SettingsError(f"{file} is larger than the limit of {MAX_BYTES // 2**20} MiB")
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise SettingsError(f"{file} line {line}: this is not UTF-8; save it as UTF-8") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        return saved_text.decode(data)
+    except ValueError as error:
+        raise SettingsError(f"{file}: {error}") from None
 
 
 class _Loader(yaml.SafeLoader):
@@ -199,10 +200,10 @@ class _Loader(yaml.SafeLoader):
     def scan_flow_scalar(self, style: str) -> Any:
         try:
             token = super().scan_flow_scalar(style)
-            # JSON escapes some characters as two halves, which YAML leaves apart.
-            token.value = token.value.encode("utf-16", "surrogatepass").decode("utf-16")
         except (ValueError, OverflowError):
-            self._refuse("an escape stands for no character, or half of a character")
+            self._refuse("an escape stands for no character")
+        if _SURROGATE.search(token.value):
+            self._refuse("an escape stands for half of a character; write the character itself")
         if "\0" in token.value:
             self._refuse("no value can hold a NUL")
         return token

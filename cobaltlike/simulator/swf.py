@@ -1,22 +1,23 @@
 """The Standard Workload Format of the Parallel Workloads Archive."""
 
 import gzip
-import io
 import math
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from cobaltlike.faults import Fault
+from cobaltlike.parsing import saved_text
 from cobaltlike.parsing.text import quoted
 
 MAX_JOBS = 5_000_000
 MAX_LINE = 65536
 
 FIELDS = 18
+_MAX_BYTES = 200 * MAX_JOBS  # A job's line has about 100. A small gzip file can hold far more.
 _LARGEST = 1e15
 _NEEDED = 9
 
@@ -76,19 +77,21 @@ def write(log: Log) -> Iterator[str]:
         yield " ".join(map(str, [job.id, *times, *asked, *names, -1, -1, -1, -1]))
 
 
-def _lines(path: Path) -> Iterable[str]:
+def _lines(path: Path) -> Iterator[str]:
     with path.open("rb") as raw:
-        stream = (
-            io.BufferedReader(gzip.GzipFile(fileobj=raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-        )
-        wide = stream.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff")
-        # Only comments can hold anything but ASCII.
-        with io.TextIOWrapper(stream, "utf-16" if wide else "utf-8-sig", "replace") as text:
-            yield from iter(lambda: text.readline(MAX_LINE + 1), "")
+        stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+        data = stream.read(_MAX_BYTES + 1)
+    if len(data) > _MAX_BYTES:
+        raise Fault(f"{path} holds more than the limit of {_MAX_BYTES:,} bytes")
+    try:
+        text = saved_text.decode(data)
+    except ValueError as error:
+        raise Fault(f"{path}: {error}") from None
+    return (line[1] for line in re.finditer(r"(.*)\n?", text))
 
 
 def _take(line: str, log: Log) -> None:
-    if len(line) > MAX_LINE and not line.endswith("\n"):
+    if len(line) > MAX_LINE:
         raise ValueError(f"it is longer than the limit of {MAX_LINE:,} characters")
     data, _, comment = line.replace("#", ";").partition(";")
     if words := data.strip("\x1a").split():

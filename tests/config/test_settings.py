@@ -50,6 +50,7 @@ def test_an_empty_file_gives_the_defaults(load):
         SAMPLE.replace("\n", "\r\n").encode(),
         SAMPLE.encode("utf-8-sig"),
         SAMPLE.encode("utf-16"),
+        f"# café\n{SAMPLE}".encode("cp1252"),
         f"---\n{SAMPLE}".replace("\n", "  \n").encode(),
     ],
 )
@@ -78,7 +79,7 @@ def test_how_a_file_was_saved_does_not_matter(load, saved):
         ("account: a\naccount: b", "line 2: 'account' is given twice"),
         ("system:\n\thold_time: 3", "line 2: this is not YAML (indent with spaces, not tabs)"),
         ("a: \x01", "line 1: YAML allows no control characters"),
-        (b"\n# caf\xe9", "line 2: this is not UTF-8"),
+        (b"\n# caf\x81", "this is not text in UTF-8, UTF-16 or Windows-1252"),
         ("[" * 5000, "nested too deeply"),
         ("system: &a {<<: *a}", "an alias refers to itself"),
         pytest.param("#" * (MAX_BYTES + 1), "larger than the limit of 4 MiB", id="huge"),

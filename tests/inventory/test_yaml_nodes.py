@@ -34,7 +34,7 @@ nodes:
     bmc: {ip: 10.0.1.1}
     tags: [x, y]
     nics: [{mac: p}, {mac: q}]
-    attributes: {Face: "\ud83d\ude00"}
+    attributes: {Face: "\U0001F600"}
 """
     assert nodes(text)["007"] == {
         "slot": "010",

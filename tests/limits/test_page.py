@@ -25,7 +25,10 @@ NOT_LISTED = {
         "system.state.KEPT_REAPED",
         "system.execution.forker_client.MAX_LENGTH",
     ],
-    "follows from one that is listed": ["component.rpc.xmlrpc._MAX_ELEMENT_DEPTH"],
+    "follows from one that is listed": [
+        "component.rpc.xmlrpc._MAX_ELEMENT_DEPTH",
+        "simulator.swf._MAX_BYTES",
+    ],
     "is far more than a token, so what it cuts is refused as none": ["client._keyring._MAX_BYTES"],
     "bounds our own work or layout, and refuses nothing": [
         "cli.common.live_view._MAX_COLUMN",

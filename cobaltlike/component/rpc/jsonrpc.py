@@ -29,7 +29,7 @@ _Call = Callable[[str, Arguments], Awaitable[Any]]
 
 def decode(body: bytes) -> Any:
     try:
-        return _DECODER.decode(body.decode(json.detect_encoding(body), "surrogatepass"))
+        return _DECODER.decode(body.decode("utf-8-sig"))
     except RecursionError:
         message = f"the request is nested deeper than the limit of {MAX_DEPTH}"
         raise Fault(message, _PARSE_ERROR) from None
