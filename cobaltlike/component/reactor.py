@@ -21,8 +21,10 @@ _YOUNG_OBJECTS = 5000
 
 
 def install_reactor() -> Any:
-    asyncio.set_event_loop(loop := asyncio.new_event_loop())
-    installReactor(reactor := Reactor(loop))
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    reactor = Reactor(loop)
+    installReactor(reactor)
     txaio.config.loop = reactor
     sys.setswitchinterval(_TURN_S)
     gc.set_threshold(_YOUNG_OBJECTS)
@@ -34,15 +36,19 @@ def install_reactor() -> Any:
 class Reactor(AsyncioSelectorReactor):
     monotonic = staticmethod(time.monotonic)
 
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        super().__init__(loop)
+
     def callLater(self, delay: float, callable: Callable[..., Any], *args: Any, **kw: Any) -> Any:
-        return _Timer(self._asyncioEventloop, delay, partial(callable, *args, **kw))
+        return _Timer(self._loop, delay, partial(callable, *args, **kw))
 
     def callFromThread(self, f: Any, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
-        self._asyncioEventloop.call_soon_threadsafe(partial(f, *args, **kwargs))
+        self._loop.call_soon_threadsafe(partial(f, *args, **kwargs))
 
     def stop(self) -> None:
         super().stop()  # type: ignore[no-untyped-call]
-        self._asyncioEventloop.call_soon(self.runUntilCurrent)  # This is where it shuts down.
+        self._loop.call_soon(self.runUntilCurrent)  # This is where it shuts down.
 
 
 class _Timer:
