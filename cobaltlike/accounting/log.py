@@ -23,6 +23,7 @@ from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Fault
 from cobaltlike.host.disk import sync
 from cobaltlike.parsing.text import counted
+from cobaltlike.timing.backoff import Backoff
 from cobaltlike.timing.waiting import Clock, Condition, sleep
 
 T = TypeVar("T")
@@ -31,7 +32,6 @@ MAX_WAITING = 100_000
 
 _BATCH = 2000
 _GATHER_S = 1
-_RETRY_S = 10
 
 
 class _Entry(Struct, frozen=True, gc=False, array_like=True):
@@ -79,23 +79,23 @@ class AccountingLog:
         return attributed
 
     async def keep_writing(self) -> None:
-        failing = False
+        backoff = Backoff(first_s=10)
         while True:
             while not self._outbox:
                 await self._changed.wait()
-            if failing or len(self._outbox) < _BATCH:
-                await sleep(self._clock, _RETRY_S if failing else _GATHER_S)
+            if not backoff.is_failing and len(self._outbox) < _BATCH:
+                await sleep(self._clock, _GATHER_S)
             try:
                 await self._write_batch()
             except (OSError, Fault) as error:
-                if not failing:
+                if not backoff.is_failing:
                     message = "cannot write the accounting log in {folder}: {error}; will retry"
                     log.error(message, folder=self._folder, error=error)
-                failing = True
+                await sleep(self._clock, backoff.failed())
             else:
-                if failing:
+                if backoff.is_failing:
                     log.info("the accounting log is being written again")
-                failing = False
+                backoff.reset()
                 self._report_dropped()
 
     async def _write_batch(self) -> None:

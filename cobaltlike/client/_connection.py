@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from cobaltlike.faults import Fault, Unavailable, result_in
 from cobaltlike.host.sockets import DEFAULT_FOLDER, socket_address
+from cobaltlike.timing.backoff import Backoff
 
 TIMEOUT_S = 60
 
@@ -52,14 +53,16 @@ class Connection:
         self._patience_s = patience_s
 
     def call(self, method: str, *arguments: Any) -> Any:
-        route, deadline = _route(self._server), time.monotonic() + self._patience_s
+        route = _route(self._server)
+        deadline = time.monotonic() + self._patience_s
+        backoff = Backoff(first_s=0.1)
         while True:
             try:
                 return self._call(route, method, arguments)
             except Unavailable:
                 if not route.start_over() or time.monotonic() >= deadline:
                     raise
-            time.sleep(0.1)
+            time.sleep(backoff.failed())
 
     def __del__(self) -> None:
         for line, _, _ in self._idle:

@@ -8,13 +8,12 @@ from twisted.internet.defer import Deferred
 
 from cobaltlike.component.log import log, log_bug
 from cobaltlike.faults import Fault
+from cobaltlike.timing.backoff import Backoff
 from cobaltlike.timing.clock_jumps import ClockJumpDetector
 from cobaltlike.timing.waiting import Clock, Condition, Timer
 
 K = TypeVar("K", bound=Hashable)
 
-_FIRST_RETRY_S = 0.1
-_LAST_RETRY_S = 5
 _BATCHED_FROM_S = 2
 
 
@@ -34,7 +33,7 @@ class Reconciler(Generic[K]):
         self._timers: dict[K, Timer] = {}
         self._running: set[K] = set()
         self._due: set[K] = set()
-        self._retry_s: dict[K, float] = {}
+        self._backoffs: dict[K, Backoff] = {}
         self._rested = Condition()
         self._stopped = False
 
@@ -71,16 +70,15 @@ class Reconciler(Generic[K]):
         try:
             wake = await self._step(key)
         except Fault as fault:
-            if key not in self._retry_s:
+            if key not in self._backoffs:
                 log.warn("{what} {key}: {fault}; will retry", what=self._what, key=key, fault=fault)
         except Exception:
             log_bug(f"{self._what} {key}")
         else:
-            self._retry_s.pop(key, None)
+            self._backoffs.pop(key, None)
             return wake
-        delay_s = self._retry_s.get(key, _FIRST_RETRY_S)
-        self._retry_s[key] = min(2 * delay_s, _LAST_RETRY_S)
-        return self._clock.seconds() + delay_s
+        backoff = self._backoffs.setdefault(key, Backoff(first_s=0.1, longest_s=5))
+        return self._clock.seconds() + backoff.failed()
 
     def _wake_at(self, key: K, time: float, jumps: int) -> None:
         if jumps != self._jumps:  # The batches are labelled by the wall clock.

@@ -17,28 +17,30 @@ from cobaltlike.component.log import log
 from cobaltlike.component.rpc.client import TIMEOUT_S, Peer
 from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.host.sockets import socket_address
+from cobaltlike.timing.backoff import Backoff
 from cobaltlike.timing.waiting import sleep, within
 
 PERIOD_S = 30
 
-_RETRY_S = 2
 _FORKER_TIMEOUT_S = 300
 
 
 async def report_expiries(reactor: Any, locator: Peer, run_dir: Path) -> None:
     """Report at once, then in each period, and whenever a token has been made."""
-    wait_s, has_failed = 0, False
+    backoff = Backoff(first_s=2)
+    wait_s = 0
     while True:
         try:
             users = await locator.call("get_token_users", wait_s, timeout_s=wait_s + TIMEOUT_S)
             if users:
                 await locator.call("set_expiries", await _ask_forker(reactor, run_dir, users))
-            wait_s, has_failed = PERIOD_S, False
+            wait_s = PERIOD_S
+            backoff.reset()
         except Fault as fault:
-            if not has_failed:
+            if not backoff.is_failing:
                 log.info("cannot report accounts' expiry: {fault}; will retry", fault=fault)
-            wait_s, has_failed = 0, True
-            await sleep(reactor, _RETRY_S)
+            wait_s = 0
+            await sleep(reactor, backoff.failed())
 
 
 async def _ask_forker(reactor: Any, run_dir: Path, users: list[str]) -> Any:

@@ -10,6 +10,7 @@ from cobaltlike.component.log import log, log_bug
 from cobaltlike.component.rpc.client import TIMEOUT_S, Peer
 from cobaltlike.component.store.feed import Page
 from cobaltlike.faults import Fault
+from cobaltlike.timing.backoff import Backoff
 from cobaltlike.timing.waiting import Clock, sleep
 
 R = TypeVar("R")
@@ -17,8 +18,6 @@ Watcher = Callable[[Any, Any, Any], None]
 
 _POLL_S = 30
 _PACE_S = 0.05  # A change that comes alone is heard at once, and a stream of them in batches.
-_FIRST_RETRY_S = 0.02
-_LAST_RETRY_S = 0.5
 
 
 class Mirror:
@@ -39,25 +38,25 @@ class Mirror:
 
     async def follow(self) -> None:
         """Keep the copies current, for ever."""
-        retry_s = _FIRST_RETRY_S
+        backoff = Backoff(first_s=0.02, longest_s=0.5)
         while True:
             try:
                 began = self._clock.monotonic()
                 await self._pull(_POLL_S if self.synced else 0)
-                if self.synced and 0 < (took_s := self._clock.monotonic() - began) < _PACE_S:
+                took_s = self._clock.monotonic() - began
+                if self.synced and 0 < took_s < _PACE_S:
                     await sleep(self._clock, _PACE_S - took_s)
-                retry_s = _FIRST_RETRY_S
+                backoff.reset()
                 continue
             except CancelledError:
                 raise
             except Fault as fault:
-                if retry_s == _FIRST_RETRY_S:
+                if not backoff.is_failing:
                     log.info("{fault}; waiting for it", fault=fault)
             except Exception:
                 log_bug("following a change feed")
             self.synced = False
-            await sleep(self._clock, retry_s)
-            retry_s = min(2 * retry_s, _LAST_RETRY_S)
+            await sleep(self._clock, backoff.failed())
 
     async def catch_up(self) -> None:
         """Return when the copies hold all that the peer had done before this call."""

@@ -20,6 +20,7 @@ from cobaltlike.faults import Fault
 from cobaltlike.parsing.text import printable
 from cobaltlike.queue_manager.mail.templates import about
 from cobaltlike.queue_manager.state import Job, QueueManagerState
+from cobaltlike.timing.backoff import Backoff
 from cobaltlike.timing.waiting import Clock, Condition, sleep
 
 MAX_WAITING = 10_000
@@ -28,8 +29,6 @@ GIVE_UP_S = 86400
 
 _TIMEOUT_S = 20
 _POLL_S = 5
-_FIRST_RETRY_S = 30
-_LAST_RETRY_S = 900
 _LIMIT_REACHED = (
     f"\nThis is mail number {MAX_PER_HOUR} about this user's jobs within an hour, which is the\n"
     "limit. What goes beyond it is not sent; 'cobaltlike history' has it all.\n"
@@ -64,6 +63,7 @@ class Mail:
         self._last_key = max(self._outbox, default=0)
         self._recent: defaultdict[str, deque[float]] = defaultdict(deque)
         self._put_off: dict[int, float] = {}
+        self._backoff = Backoff(first_s=30, longest_s=900)
         self._full = False
         self._changed = Condition()
         self._outbox.watch(lambda *change: self._changed.notify())
@@ -82,7 +82,8 @@ class Mail:
                     failing_since = self._clock.monotonic()
                     server, why = self._settings.server, printable(str(error))
                     log.warn("cannot mail through {at}: {why}; will retry", at=server, why=why)
-                await sleep(self._clock, _pause_s(self._clock.monotonic() - failing_since))
+                failing_s = self._clock.monotonic() - failing_since
+                await sleep(self._clock, self._backoff.delay_after(failing_s))
             else:
                 failing_since = None
 
@@ -139,7 +140,7 @@ class Mail:
                 await self._worker.run(partial(_send, self._settings, letter))
             except _Refusal as refusal:
                 if not refusal.is_final:
-                    pause_s = _pause_s(self._clock.seconds() - letter.time)
+                    pause_s = self._backoff.delay_after(self._clock.seconds() - letter.time)
                     self._put_off[key] = self._clock.monotonic() + pause_s
                     return
                 problem = printable(str(refusal))
@@ -155,11 +156,7 @@ class Mail:
             try:
                 await self._db.write(lambda: self._outbox.delete(key))
             except Fault:
-                await sleep(self._clock, _FIRST_RETRY_S)
-
-
-def _pause_s(failing_s: float) -> float:
-    return min(max(failing_s, _FIRST_RETRY_S), _LAST_RETRY_S)
+                await sleep(self._clock, self._backoff.delay_after(0))
 
 
 def _send(settings: MailSettings, letter: Letter) -> None:

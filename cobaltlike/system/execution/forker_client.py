@@ -16,10 +16,10 @@ from twisted.python.failure import Failure
 from cobaltlike.component.log import log
 from cobaltlike.faults import Unavailable
 from cobaltlike.host.sockets import socket_address
+from cobaltlike.timing.backoff import Backoff
 from cobaltlike.timing.waiting import sleep, within
 
 _TIMEOUT_S = 20
-_RETRY_S = 0.25
 
 #: Called with the name of a task that has ended, or with None when any of them may have.
 News = Callable[[str | None], None]
@@ -41,6 +41,7 @@ class ForkerClient:
     async def stay_connected(self, news: News) -> None:
         factory = Factory.forProtocol(lambda: _Line(news))
         factory.noisy = False
+        backoff = Backoff(first_s=0.25)
         while True:
             endpoint = UNIXClientEndpoint(self._reactor, socket_address(self._folder, "forker"))
             try:
@@ -51,7 +52,7 @@ class ForkerClient:
             except ConnectError:
                 pass
             self._line = None
-            await sleep(self._reactor, _RETRY_S)
+            await sleep(self._reactor, backoff.failed())
 
     async def ask(self, operation: str, *arguments: Any) -> Any:
         if (line := self._line) is None:
