@@ -21,6 +21,7 @@ from cobaltlike.forker import accounts, as_user, processes
 from cobaltlike.forker.shepherd import Shepherd
 from cobaltlike.forker.spool import SpoolEntry, spool_entries
 from cobaltlike.forker.task import ForkerReport, ForkerTask
+from cobaltlike.host import json_lines
 from cobaltlike.host.sockets import peer_uid
 from cobaltlike.host.systemd import ServiceManager
 
@@ -37,7 +38,7 @@ class Forker:
         self._allow_root = allow_root
         self._poller = select.poll()
         self._handlers: dict[int, Callable[[], None]] = {}
-        self._unread: dict[socket.socket, bytes] = {}
+        self._clients: dict[socket.socket, json_lines.MessageBuffer] = {}
         self._operations: dict[str, Callable[..., Any]] = {
             "start": self.start,
             "report": self.report,
@@ -145,7 +146,7 @@ class Forker:
         def announce() -> None:
             self._off(control)
             os.close(control)
-            for client in list(self._unread):
+            for client in list(self._clients):
                 self._send(client, {"ended": slot.name})
 
         self._on(control, 0, announce)
@@ -156,7 +157,7 @@ class Forker:
             client.close()
             return
         client.settimeout(_SEND_TIMEOUT_S)
-        self._unread[client] = b""
+        self._clients[client] = json_lines.MessageBuffer()
         self._on(client.fileno(), select.POLLIN, lambda: self._receive(client))
 
     def _receive(self, client: socket.socket) -> None:
@@ -166,14 +167,13 @@ class Forker:
         if not data:
             self._drop(client)
             return
-        *lines, self._unread[client] = (self._unread[client] + data).split(b"\n")
-        for line in lines:
-            if client in self._unread:
-                self._answer(client, line)
+        for request in self._clients[client].add(data):
+            if client in self._clients:
+                self._answer(client, request)
 
-    def _answer(self, client: socket.socket, line: bytes) -> None:
+    def _answer(self, client: socket.socket, request: bytes) -> None:
         try:
-            operation, *arguments = json.loads(line)
+            operation, *arguments = json.loads(request)
             if operation == "expiries":
                 self._tell_expiries(client, *arguments)
                 return
@@ -193,19 +193,19 @@ class Forker:
             try:
                 os.closerange(3, client.fileno())
                 os.closerange(client.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
-                client.sendall(json.dumps({"result": accounts.expiries_of(users)}).encode() + b"\n")
+                client.sendall(json_lines.encode({"result": accounts.expiries_of(users)}))
             finally:
                 os._exit(0)
         self._drop(client)
 
     def _send(self, client: socket.socket, message: dict[str, Any]) -> None:
         try:
-            client.sendall(json.dumps(message).encode() + b"\n")
+            client.sendall(json_lines.encode(message))
         except OSError:
             self._drop(client)
 
     def _drop(self, client: socket.socket) -> None:
-        del self._unread[client]
+        del self._clients[client]
         self._off(client.fileno())
         client.close()
 

@@ -103,7 +103,7 @@ def test_holders_messages(both_sides):
         ours, theirs = socket.socketpair()
         with ours, theirs:
             line = Line(ours, 60)
-            line._unread += b" " * (size - 1)
+            line._buffer.add(b" " * (size - 1))
             theirs.sendall(b"7\n")
             return line.receive()
 

@@ -16,6 +16,7 @@ from twisted.python.failure import Failure
 from cobaltlike.component.log import log
 from cobaltlike.component.rpc.client import TIMEOUT_S, Peer
 from cobaltlike.faults import Fault, Unavailable
+from cobaltlike.host import json_lines
 from cobaltlike.host.sockets import socket_address
 from cobaltlike.timing.backoff import Backoff
 from cobaltlike.timing.waiting import sleep, within
@@ -50,9 +51,9 @@ async def _ask_forker(reactor: Any, run_dir: Path, users: list[str]) -> Any:
     try:
         endpoint = UNIXClientEndpoint(reactor, socket_address(run_dir, "forker"))
         question: Any = await endpoint.connect(factory)
-        question.transport.write(msgspec.json.encode(["expiries", users]) + b"\n")
-        lines = await within(reactor, _FORKER_TIMEOUT_S, question.answer)
-        return msgspec.json.decode(lines[-1])["result"]
+        question.transport.write(json_lines.encode(["expiries", users]))
+        messages = await within(reactor, _FORKER_TIMEOUT_S, question.answer)
+        return msgspec.json.decode(messages[-1])["result"]
     except ConnectError:
         raise Unavailable("forker is not running") from None
     except (OSError, LookupError, msgspec.DecodeError):
@@ -60,17 +61,18 @@ async def _ask_forker(reactor: Any, run_dir: Path, users: list[str]) -> Any:
 
 
 class _Question(Protocol):
-    """Collects the forker's lines until it hangs up. The last one is the answer."""
+    """Collects the forker's messages until it hangs up. The last one is the answer."""
 
     transport: Any
 
     def __init__(self) -> None:
         self.answer: Deferred[list[bytes]] = Deferred(lambda _: self.transport.abortConnection())
-        self._received = bytearray()
+        self._buffer = json_lines.MessageBuffer()
+        self._messages: list[bytes] = []
 
     def dataReceived(self, data: bytes) -> None:
-        self._received += data
+        self._messages += self._buffer.add(data)
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         if not self.answer.called:
-            self.answer.callback(bytes(self._received).splitlines())
+            self.answer.callback(self._messages)

@@ -3,10 +3,12 @@
 import json
 import socket
 import time
+from collections import deque
 from typing import Any
 
 from msgspec import Struct
 
+from cobaltlike.host import json_lines
 from cobaltlike.host.sockets import peer_uid
 from cobaltlike.providers.pilot.request import PilotRequest
 
@@ -34,7 +36,8 @@ class Line:
     def __init__(self, connection: socket.socket, limit_s: float | None = None) -> None:
         self.connection = connection
         self._deadline = None if limit_s is None else time.monotonic() + limit_s
-        self._unread = b""
+        self._buffer = json_lines.MessageBuffer(MAX_BYTES)
+        self._received: deque[bytes] = deque()
 
     @classmethod
     def to(cls, where: str, uid: int | None, limit_s: float | None = None) -> "Line":
@@ -50,18 +53,16 @@ class Line:
         return line
 
     def send(self, message: object) -> None:
-        self._timed().sendall(json.dumps(message).encode() + b"\n")
+        self._timed().sendall(json_lines.encode(message))
 
     def receive(self) -> Any:
-        while self._unread.find(b"\n", 0, MAX_BYTES + 1) < 0:
-            if len(self._unread) > MAX_BYTES:
-                raise ValueError(f"a message is longer than the limit of {MAX_BYTES:,} bytes")
-            if not (data := self._timed().recv(65536)):
+        while not self._received:
+            data = self._timed().recv(65536)
+            if not data:
                 raise ConnectionResetError("it has hung up")
-            self._unread += data
-        message, _, self._unread = self._unread.partition(b"\n")
+            self._received.extend(self._buffer.add(data))
         try:
-            return json.loads(message)
+            return json.loads(self._received.popleft())
         except RecursionError:
             raise ValueError("a message is nested too deeply") from None
 

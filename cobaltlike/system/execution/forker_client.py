@@ -6,18 +6,20 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import msgspec
+from twisted.internet import protocol
 from twisted.internet.defer import Deferred
 from twisted.internet.endpoints import UNIXClientEndpoint
 from twisted.internet.error import ConnectError
-from twisted.internet.protocol import Factory, connectionDone
-from twisted.protocols.basic import LineOnlyReceiver
 from twisted.python.failure import Failure
 
 from cobaltlike.component.log import log
 from cobaltlike.faults import Unavailable
+from cobaltlike.host import json_lines
 from cobaltlike.host.sockets import socket_address
 from cobaltlike.timing.backoff import Backoff
 from cobaltlike.timing.waiting import sleep, within
+
+MAX_LENGTH = 2**26
 
 _TIMEOUT_S = 20
 
@@ -39,7 +41,7 @@ class ForkerClient:
         self._line: _Line | None = None
 
     async def stay_connected(self, news: News) -> None:
-        factory = Factory.forProtocol(lambda: _Line(news))
+        factory = protocol.Factory.forProtocol(lambda: _Line(news))
         factory.noisy = False
         backoff = Backoff(first_s=0.25)
         while True:
@@ -66,29 +68,40 @@ class ForkerClient:
         return reply["result"]
 
 
-class _Line(LineOnlyReceiver):
-    delimiter = b"\n"
-    MAX_LENGTH = 2**26
+class _Line(protocol.Protocol):
+    transport: Any
 
     def __init__(self, news: News) -> None:
         self.closed: Deferred[None] = Deferred()
         self._news = news
+        self._buffer = json_lines.MessageBuffer(MAX_LENGTH)
         # One that has timed out keeps its place, since its reply may yet come.
         self._asked: deque[Deferred[Any]] = deque()
 
     def ask(self, request: list[Any]) -> Deferred[Any]:
-        self._asked.append(reply := Deferred[Any]())
-        self.sendLine(msgspec.json.encode(request))
+        reply: Deferred[Any] = Deferred()
+        self._asked.append(reply)
+        self.transport.write(json_lines.frame(msgspec.json.encode(request)))
         return reply
 
-    def lineReceived(self, line: bytes) -> None:
-        message = msgspec.json.decode(line)
+    def dataReceived(self, data: bytes) -> None:
+        try:
+            messages = self._buffer.add(data)
+        except json_lines.MessageTooLong:
+            self.transport.loseConnection()
+            return
+        for message in messages:
+            self._handle(msgspec.json.decode(message))
+
+    def _handle(self, message: dict[str, Any]) -> None:
         if "ended" in message:
             self._news(message["ended"])
-        elif not (reply := self._asked.popleft()).called:
+            return
+        reply = self._asked.popleft()
+        if not reply.called:
             reply.callback(message)
 
-    def connectionLost(self, reason: Failure = connectionDone) -> None:
+    def connectionLost(self, reason: Failure = protocol.connectionDone) -> None:
         if not self.closed.called:
             self.closed.callback(None)
         for reply in self._asked:

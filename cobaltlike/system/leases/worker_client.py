@@ -12,6 +12,7 @@ from twisted.internet.protocol import ProcessProtocol
 from twisted.python.failure import Failure
 
 from cobaltlike.component.log import log
+from cobaltlike.host import json_lines
 from cobaltlike.parsing.text import printable
 from cobaltlike.providers import Refused, Site, Unreachable
 from cobaltlike.providers.worker import encode
@@ -71,7 +72,7 @@ class _Worker(ProcessProtocol):
     def __init__(self, name: str) -> None:
         self.lives = True
         self._name = name
-        self._unread = b""
+        self._buffer = json_lines.MessageBuffer(MAX_REPLY - len(b"\n"))
         self._last_words = "it said nothing"
         self._reply: Deferred[bytes] | None = None
 
@@ -84,14 +85,14 @@ class _Worker(ProcessProtocol):
         return self._reply
 
     def outReceived(self, data: bytes) -> None:
-        self._unread += data
-        if len(self._unread) > MAX_REPLY:
+        try:
+            messages = self._buffer.add(data)
+        except json_lines.MessageTooLong:
             self._last_words = f"its reply is over the limit of {MAX_REPLY // 2**20} MiB"
-            self._unread = b""
             self._kill()
-        elif data.endswith(b"\n") and self.lives and self._reply:
-            line, self._unread = self._unread, b""
-            self._reply.callback(line)
+            return
+        if messages and self.lives and self._reply:
+            self._reply.callback(messages[0])  # There is one call at a time, and so one reply.
 
     def errReceived(self, data: bytes) -> None:
         for line in filter(str.strip, data.decode(errors="replace").splitlines()):
