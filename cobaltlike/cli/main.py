@@ -3,82 +3,11 @@
 import gc
 import os
 import sys
-from importlib import import_module
-from types import ModuleType
 
 from cobaltlike import __version__
+from cobaltlike.cli.commands import COMMANDS, SUMMARIES, module_of
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.text import printable, suggestion
-
-COMMANDS = {
-    "Try it": {
-        "demo": "watch jobs run on a simulated rack",
-        "simulate": "replay a log of jobs under the scheduling policies",
-        "lab": "run the daemons with a simulated rack",
-    },
-    "Jobs": {
-        "qsub": "submit a job",
-        "qstat": "list jobs or queues",
-        "qdel": "delete jobs",
-        "qhold": "keep jobs from starting",
-        "qrls": "release held jobs",
-        "qalter": "change jobs that have not started",
-        "qmove": "move jobs to another queue",
-        "qselect": "print the ids of the jobs that match",
-        "follow": "show a job's output as it is written",
-        "cqwait": "wait for jobs to end",
-        "why": "say what jobs wait for, and when they should start",
-        "extend": "give a running job more time",
-        "mpirun": "inside a job: run an MPI program on its nodes",
-        "sweep": "run a job for each combination of some parameters",
-        "history": "show how jobs went",
-        "cqhist": "list the jobs that have ended, in Cobalt's columns",
-        "usage": "add up node hours by user, project or node",
-    },
-    "The machine": {
-        "top": "watch the nodes and the queue",
-        "status": "say how each daemon is, with an exit status for monitoring",
-        "nodelist": "list the nodes",
-        "nodeadm": "take nodes out of service, put them back, or assign them to queues",
-        "nodes": "import nodes from a file, or export them",
-        "images": "list the images, and how long they take to build",
-        "power": "switch nodes on or off, or ask whether they are",
-        "cqadm": "add, change or delete queues; hold, change or delete anyone's jobs",
-        "schedctl": "stop or start scheduling, or change jobs' scores",
-        "radm": "add, change or remove nodes and their attributes",
-        "rstat": "list the nodes, with their attributes",
-        "pstat": "list the process groups",
-        "leases": "list what is leased from outside allocators",
-    },
-    "Reservations": {
-        "setres": "make or change a reservation",
-        "showres": "list the reservations",
-        "releaseres": "end reservations",
-        "userres": "give back your reservation, or its next window",
-    },
-    "Access": {
-        "token": "make, list or revoke tokens, for calls from other hosts",
-        "slpstat": "list the daemons that service-location knows",
-        "call": "make any RPC call",
-        "completion": "print the script that completes these commands in a shell",
-    },
-    "Running it": {
-        "init": "make settings, certificates and tokens, for daemons on a network",
-        "setup": "write out the settings, the systemd units and their companions",
-        "doctor": "check the settings, permissions, images and power controllers",
-        "serve": "run a daemon",
-        "backup": "copy the daemons' state while they run",
-        "restore": "put a backup in place",
-    },
-}
-_FOLDERS = {
-    "lab": "demo simulate lab",
-    "reports": "history cqhist usage status top",
-    "nodes": "nodelist nodeadm nodes images power radm rstat pstat leases",
-    "reservations": "setres showres releaseres userres",
-    "admin": "cqadm schedctl token slpstat call completion init setup doctor serve backup restore",
-}
-SUMMARIES = {name: summary for group in COMMANDS.values() for name, summary in group.items()}
 
 _YOUNG_OBJECTS = 100_000  # More than most commands ever make.
 
@@ -133,12 +62,6 @@ def run(name: str, program: str, arguments: list[str]) -> int:
     return 1
 
 
-def module_of(name: str) -> ModuleType:
-    """The module of a command. It is imported only now, so that each command starts quickly."""
-    folder = next((one for one, names in _FOLDERS.items() if name in names.split()), "jobs")
-    return import_module(f"cobaltlike.cli.{folder}.{name}")
-
-
 def _overview() -> str:
     lines = [
         "usage: cobaltlike COMMAND [ARGUMENT...]",
@@ -146,5 +69,5 @@ def _overview() -> str:
         "A batch scheduler for bare-metal testbeds.",
     ]
     for title, group in COMMANDS.items():
-        lines += ["", f"{title}:", *(f"  {name:12}{summary}" for name, summary in group.items())]
+        lines += ["", f"{title}:", *(f"  {name:12}{SUMMARIES[name]}" for name in group)]
     return "\n".join([*lines, "", "'cobaltlike COMMAND --help' says more."])

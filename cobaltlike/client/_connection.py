@@ -1,14 +1,14 @@
 """JSON-RPC to one daemon."""
 
 import _socket as socket  # The wrapper would add a tenth to a command's time.
-import json
 import os
 import select
 import time
 from contextlib import closing, suppress
 from typing import Any, Protocol
 
-from cobaltlike.faults import Fault, Unavailable, result_in
+from cobaltlike.client._jsonrpc import post, result_of
+from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.host.sockets import DEFAULT_FOLDER, socket_address
 from cobaltlike.timing.backoff import Backoff
 
@@ -17,9 +17,6 @@ TIMEOUT_S = 60
 #: Long enough for a daemon to be restarted, short enough to learn soon that it is down.
 PATIENCE_S = 3
 
-_HEAD = b"POST /RPC2 HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: %d\r\n%b\r\n"
-_LONGEST_HEAD = 2**16
-_PART = 2**16
 _KEPT_S = 30
 
 
@@ -65,72 +62,41 @@ class Connection:
             time.sleep(backoff.failed())
 
     def __del__(self) -> None:
-        for line, _, _ in self._idle:
-            line.close()
+        for sock, _, _ in self._idle:
+            sock.close()
 
     def _call(self, route: Route, method: str, arguments: tuple[Any, ...]) -> Any:
-        line = self._idle_line() or route.connect(self._component, self._timeout_s)
+        sock = self._idle_socket() or route.connect(self._component, self._timeout_s)
         try:
-            reply, is_open = _post(line, self._component, route.headers, method, arguments)
+            reply, is_open = post(sock, self._component, route.headers, method, arguments)
         except BaseException:
-            line.close()
+            sock.close()
             raise
         if is_open:
-            self._idle.append((line, (os.getpid(), os.geteuid()), time.monotonic() + _KEPT_S))
+            self._idle.append((sock, (os.getpid(), os.geteuid()), time.monotonic() + _KEPT_S))
         else:
-            line.close()
-        return _result(self._component, reply)
+            sock.close()
+        return result_of(self._component, reply)
 
-    def _idle_line(self) -> socket.socket | None:
+    def _idle_socket(self) -> socket.socket | None:
         """None from before a fork or a change of user, and none that the daemon has closed."""
         with suppress(IndexError):  # Threads take them too.
             while True:
-                line, owner, until = self._idle.pop()
-                (poll := select.poll()).register(line, select.POLLIN)
+                sock, owner, until = self._idle.pop()
+                poll = select.poll()
+                poll.register(sock, select.POLLIN)
                 is_ours = owner == (os.getpid(), os.geteuid())
                 if is_ours and time.monotonic() < until and not poll.poll(0):
-                    return line
-                line.close()
+                    return sock
+                sock.close()
         return None
 
 
 def exchange(route: Route, name: str, timeout_s: float, method: str, *arguments: Any) -> Any:
     """One call, on a connection of its own."""
-    with closing(route.connect(name, timeout_s)) as line:
-        return _result(name, _post(line, name, route.headers, method, arguments)[0])
-
-
-def _post(
-    line: socket.socket, name: str, headers: bytes, method: str, arguments: tuple[Any, ...]
-) -> tuple[bytes, bool]:
-    """The reply's body, and whether the connection stays open."""
-    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": arguments}).encode()
-    try:
-        with suppress(BrokenPipeError):  # It may have said why it hung up.
-            line.sendall(_HEAD % (len(body), headers) + body)
-        if reply := _read_reply(line):
-            return reply
-    except TimeoutError:
-        raise Unavailable(f"{name} gave no answer in {line.gettimeout():g} s") from None
-    except OSError:
-        pass  # Whether the reply is whole is all that counts.
-    raise Unavailable(f"{name} went away during the call")
-
-
-def _read_reply(line: socket.socket) -> tuple[bytes, bool] | None:
-    data = b""
-    while b"\r\n\r\n" not in data:
-        if len(data) > _LONGEST_HEAD or not (part := line.recv(_PART)):
-            return None
-        data += part
-    head, _, first = data.partition(b"\r\n\r\n")
-    length = head.lower().partition(b"content-length:")[2].partition(b"\r")[0].strip()
-    body = bytearray(first)
-    while length.isdigit() and len(body) < int(length) and (part := line.recv(_PART)):
-        body += part
-    if not length.isdigit() or len(body) != int(length):
-        return None
-    return bytes(body), b"connection: keep-alive" in head.lower()
+    with closing(route.connect(name, timeout_s)) as sock:
+        reply, _ = post(sock, name, route.headers, method, arguments)
+    return result_of(name, reply)
 
 
 class _Sockets:
@@ -170,10 +136,3 @@ def _route(server: str) -> Route:
     from cobaltlike.client._https import route_to  # TLS is slow to import.
 
     return route_to(server)
-
-
-def _result(name: str, body: bytes) -> Any:
-    try:
-        return result_in(json.loads(body))
-    except (ValueError, LookupError, AttributeError, TypeError):
-        raise Fault(f"what answers for {name} is no cobaltlike daemon") from None

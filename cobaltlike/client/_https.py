@@ -5,7 +5,7 @@ import ssl
 from functools import lru_cache
 from pathlib import Path
 
-from cobaltlike.client._connection import exchange
+from cobaltlike.client._jsonrpc import post, result_of
 from cobaltlike.client._keyring import find_authority, find_token
 from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.parsing.urls import LOCATOR, split_url
@@ -48,7 +48,10 @@ class Https:
         return True
 
     def _locate(self, component: str, timeout_s: float) -> str:
-        if not (url := exchange(self, LOCATOR, timeout_s, "locate", component)):
+        with self.connect(LOCATOR, timeout_s) as sock:
+            reply, _ = post(sock, LOCATOR, self.headers, "locate", (component,))
+        url = result_of(LOCATOR, reply)
+        if not url:
             raise Unavailable(f"{component} is not running: {LOCATOR} has not heard from it")
         return str(url)
 

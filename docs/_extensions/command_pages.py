@@ -20,8 +20,8 @@ from sphinx.config import Config
 from sphinx.transforms import SphinxTransform
 from sphinx.util.docutils import SphinxDirective
 
+from cobaltlike.cli.commands import COMMANDS, SUMMARIES
 from cobaltlike.cli.common.completing import parser_of, subcommands
-from cobaltlike.cli.main import COMMANDS, SUMMARIES
 
 _PROGRAM = "cobaltlike"
 _INSTALLED = distribution(_PROGRAM).entry_points.select(group="console_scripts").names

@@ -5,8 +5,9 @@ import argparse
 import pytest
 
 from cobaltlike import __version__
+from cobaltlike.cli.commands import SUMMARIES
 from cobaltlike.cli.common.completing import parser_of, subcommands
-from cobaltlike.cli.main import SUMMARIES, main, run
+from cobaltlike.cli.main import main, run
 
 NAMES = [*SUMMARIES, *(f"{name} {action}" for name in SUMMARIES for action in subcommands(name))]
 

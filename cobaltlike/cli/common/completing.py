@@ -6,8 +6,8 @@ import re
 import shlex
 from collections.abc import Iterable
 
+from cobaltlike.cli.commands import SUMMARIES, module_of
 from cobaltlike.cli.common.arguments import Parser
-from cobaltlike.cli.main import SUMMARIES, module_of
 from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.text import is_name

@@ -187,7 +187,7 @@ def test_a_client_keeps_its_connection_but_not_across_a_restart_or_a_fork(lab):
     lines = [system.call("ping", 1) and system._idle[0][0] for _ in range(2)]
     assert lines[0] is lines[1]
     if (child := os.fork()) == 0:
-        os._exit(system._idle_line() is not None)
+        os._exit(system._idle_socket() is not None)
     assert os.waitpid(child, 0)[1] == 0
     lab.kill("system")
     assert system.call("ping", 2) == [2]
