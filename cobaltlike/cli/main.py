@@ -56,6 +56,9 @@ def run(name: str, program: str, arguments: list[str]) -> int:
         return 130
     except Fault as fault:
         problem = str(fault)
+    except UnicodeEncodeError as error:
+        character = ascii(error.object[error.start])
+        problem = f"cannot write {character} in {error.encoding}; check the text and your locale"
     except OSError as error:
         problem = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     print(f"{program}: {printable(problem)}", file=sys.stderr)

@@ -32,6 +32,8 @@ Duration = Annotated[float, parse_duration]
 
 _NULL = "tag:yaml.org,2002:null"
 _SURROGATE = re.compile("[\ud800-\udfff]")
+#: In the indentation, or after a key or a dash, where text copied from a web page has them.
+_NO_BREAK_SPACE = re.compile(r"(?m)^ *(-|[\w-]+:)?\xa0")
 _TOP = yaml.Mark("", 0, 0, 0, None, 0)
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -226,6 +228,9 @@ def parse(text: str, file: Path) -> Section:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = "indent with spaces, not tabs" if r"'\t'" in str(error.problem) else error.problem
+        if blank := _NO_BREAK_SPACE.search(text):
+            where = text.count("\n", 0, blank.start()) + 1
+            problem = f"{problem}; line {where} has a no-break space, so type a plain one there"
         raise SettingsError(f"{file} line {line}: this is not YAML ({problem})") from None
     except yaml.reader.ReaderError as error:
         line = text[: error.position].count("\n") + 1

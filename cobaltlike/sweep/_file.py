@@ -1,6 +1,7 @@
 """A sweep file, and the mistakes that show without its combinations."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Mapping
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
@@ -163,7 +164,8 @@ def _name(top: Section) -> str:
 def _listed(section: Section) -> list[str] | None:
     if section.node.value == ALL:
         return None
-    if isinstance(word := section.node.value, str) and word.upper() == ALL:
+    word = section.node.value
+    if isinstance(word, str) and unicodedata.normalize("NFKC", word).upper().rstrip(".") == ALL:
         section.fail(f"write {ALL} for every value of the node attribute, or [{word}] for this one")
     values: dict[str, None] = {}
     for item in section.items():

@@ -78,6 +78,7 @@ def test_how_a_file_was_saved_does_not_matter(load, saved):
         ("run_dir:", "run_dir: the value is missing"),
         ("account: a\naccount: b", "line 2: 'account' is given twice"),
         ("system:\n\thold_time: 3", "line 2: this is not YAML (indent with spaces, not tabs)"),
+        ("account:\xa0a\nsystem: {}", "line 1 has a no-break space"),
         ("a: \x01", "line 1: YAML allows no control characters"),
         (b"\n# caf\x81", "this is not text in UTF-8, UTF-16 or Windows-1252"),
         ("[" * 5000, "nested too deeply"),

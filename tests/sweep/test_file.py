@@ -122,6 +122,8 @@ MISTAKES = [
     ("parameters: {v: [1, 2, 1]}", "'1' is given twice"),
     ("parameters: {v: [[1, 2]]}", "expected a single value"),
     ('parameters: {v: "a\\nb"}', "is not one plain line"),
+    ("parameters: {v: ALL.}", "write ALL for every value"),
+    ("parameters: {v: \uff21\uff2c\uff2c}", "write ALL for every value"),
     ('parameters: {v: "\\ud800"}', "half of a character"),
     ("parameters: {clutser: ALL}", "no node has that; did you mean 'cluster'?"),
     (f"parameters: {{a: {[*range(101)]}, b: {[*range(100)]}}}", "10,100 combinations"),
