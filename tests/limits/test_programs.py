@@ -18,7 +18,7 @@ from cobaltlike.drivers.power import PowerError, redfish_http
 from cobaltlike.lab import generate_config
 from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import Event, recorded
-from cobaltlike.providers.pilot.line import Line
+from cobaltlike.providers.pilot.protocol import Line
 from cobaltlike.queue_manager.mail import templates
 from cobaltlike.queue_manager.state import Job, Run
 from cobaltlike.system.leases import worker_client
@@ -97,7 +97,7 @@ def test_providers_replies(most):
     assert (hear(most), hear(most + 1)) == ((True, [], False), (False, [True], True))
 
 
-@pytest.mark.limit("A message from a pilot's holder", "providers.pilot.line.MAX_BYTES")
+@pytest.mark.limit("A message from a pilot's holder", "providers.pilot.protocol.MAX_BYTES")
 def test_holders_messages(both_sides):
     def receive(size):
         ours, theirs = socket.socketpair()

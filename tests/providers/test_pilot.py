@@ -15,7 +15,7 @@ from support.lab import eventually
 from cobaltlike.config.reader import parse
 from cobaltlike.providers import LeaseRequest, LeaseStatus, Refused, Site, Unreachable
 from cobaltlike.providers.pilot import Pilot, provider, scripts
-from cobaltlike.providers.pilot.line import MAX_BYTES, address
+from cobaltlike.providers.pilot.protocol import MAX_BYTES, address
 from cobaltlike.providers.pilot.request import order_of
 from cobaltlike.providers.pilot.staging import stage
 

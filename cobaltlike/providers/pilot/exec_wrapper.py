@@ -19,7 +19,7 @@ from typing import Any
 
 from cobaltlike.parsing.text import printable
 from cobaltlike.providers.pilot import scripts
-from cobaltlike.providers.pilot.line import Line, address
+from cobaltlike.providers.pilot.protocol import Line, address
 
 _PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _JOB = 3

@@ -23,7 +23,7 @@ from cobaltlike.host.sockets import peer_uid
 from cobaltlike.providers import Refused
 from cobaltlike.providers.pilot import scripts
 from cobaltlike.providers.pilot.client import OURS, Client
-from cobaltlike.providers.pilot.line import NEVER, Brief, Line, address
+from cobaltlike.providers.pilot.protocol import NEVER, Brief, Line, address
 from cobaltlike.providers.pilot.staging import copy_profiles, stage
 
 _COMPLAINTS, _SIGNALS = 3, 5

@@ -33,7 +33,7 @@ from cobaltlike.providers import (
     Site,
     Unreachable,
 )
-from cobaltlike.providers.pilot.line import NEVER, Brief, Line, address
+from cobaltlike.providers.pilot.protocol import NEVER, Brief, Line, address
 from cobaltlike.providers.pilot.request import Settings, order_of
 from cobaltlike.providers.worker import encode
 
