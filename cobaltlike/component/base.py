@@ -11,13 +11,38 @@ from cobaltlike import __version__
 from cobaltlike.component.auth.identity import Role
 from cobaltlike.component.log import log, log_bug
 from cobaltlike.component.rpc.decorators import exposed, marked
-from cobaltlike.component.rpc.statistics import Statistics
 from cobaltlike.component.store.feed import ChangeFeed, Page
 from cobaltlike.component.store.store import Store
 from cobaltlike.faults import Fault
-from cobaltlike.model.health import Health, Outage, PeriodicTask, power_failures
+from cobaltlike.model.health import (
+    CALL_BOUNDS_S,
+    Health,
+    Histogram,
+    Outage,
+    PeriodicTask,
+    power_failures,
+)
 from cobaltlike.parsing.text import quoted, suggestion
 from cobaltlike.timing.waiting import Clock, sleep
+
+
+class Statistics:
+    def __init__(self) -> None:
+        self.histograms: dict[str, Histogram] = {}
+        self._extremes: dict[str, tuple[float, float]] = {}
+
+    def record(self, method: str, seconds: float) -> None:
+        if method not in self.histograms:
+            self.histograms[method] = Histogram.empty(CALL_BOUNDS_S)
+        self.histograms[method].observe(seconds)
+        least, most = self._extremes.get(method, (seconds, seconds))
+        self._extremes[method] = min(least, seconds), max(most, seconds)
+
+    def summary(self) -> dict[str, list[float]]:
+        return {
+            method: [*self._extremes[method], times.total / sum(times.counts)]
+            for method, times in self.histograms.items()
+        }
 
 
 class Component:

@@ -1,17 +1,17 @@
 """One queue of commands to a power device: merged, paced, and one at a time."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import Deferred, DeferredSemaphore
 
 from cobaltlike.drivers.power import PowerDriver, PowerError, Unreachable
-from cobaltlike.drivers.power.concurrency import ConcurrencyLimit
 from cobaltlike.drivers.power.pacing import Pacing
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.timing.waiting import Clock, sleep, within
 
+T = TypeVar("T")
 _States = Mapping[str, bool | None]
 
 
@@ -19,6 +19,23 @@ class _Order(NamedTuple):
     on: bool | None  # None asks for the state.
     outlet: str
     done: Deferred[bool | None]
+
+
+class ConcurrencyLimit:
+    """Devices that were silent last time wait apart, so that a dark rack crowds nobody out."""
+
+    def __init__(self, width: int, clock: Clock) -> None:
+        self._lanes = {silent: DeferredSemaphore(width) for silent in (False, True)}
+        self._clock = clock
+
+    async def run(self, command: Callable[[], Awaitable[T]], silent: bool) -> T:
+        lane = self._lanes[silent]
+        queued = not lane.tokens
+        async with lane:
+            if queued:
+                # Or a long line of commands that fail at once would overflow the stack.
+                await sleep(self._clock, 0)
+            return await command()
 
 
 class CommandQueue:

@@ -11,8 +11,7 @@ from typing import Any
 
 from cobaltlike.config.reader import Section
 from cobaltlike.drivers.power import NamesOutlets, PowerDriver, PowerError
-from cobaltlike.drivers.power.command_queue import CommandQueue
-from cobaltlike.drivers.power.concurrency import ConcurrencyLimit
+from cobaltlike.drivers.power.command_queue import CommandQueue, ConcurrencyLimit
 from cobaltlike.drivers.power.controller import Controller
 from cobaltlike.drivers.power.failover import Failover
 from cobaltlike.drivers.power.pacing import Pacing
