@@ -26,7 +26,7 @@ from cobaltlike.component.rpc.dispatch import Dispatcher
 from cobaltlike.component.rpc.http_server import RpcServer
 from cobaltlike.component.store import integrity
 from cobaltlike.component.store.store import Store
-from cobaltlike.component.systemd import Supervision
+from cobaltlike.component.systemd import SystemdNotifier
 from cobaltlike.component.threads import ThreadWorker
 from cobaltlike.config.network import DAEMONS, DASHBOARD, identity_of
 from cobaltlike.config.settings import Settings
@@ -104,7 +104,9 @@ class Daemon:
         _listen(address, self.reactor.listenUNIX, address, server, _BACKLOG, 0o666)
         port_file(self._settings, self._name).write_text("".join(f"{p}\n" for p in self._ports))
         start_logging(self._settings.log_level)
-        supervision = Supervision(self.reactor, refusal_file(self._settings.run_dir, self._name))
+        supervision = SystemdNotifier(
+            self.reactor, refusal_file(self._settings.run_dir, self._name)
+        )
         self.reactor.callWhenRunning(component.start)
         self.reactor.callWhenRunning(supervision.start)
         self.reactor.addSystemEventTrigger("before", "shutdown", component.stop)

@@ -29,12 +29,12 @@ class Reconciler(Generic[K]):
         self._clock = clock
         self._step = step
         self._deadlines: Any = txaio.make_batched_timer(1)
-        self._vigil, self._jumps = ClockJumpDetector(clock), 0
+        self._jump_detector, self._jumps = ClockJumpDetector(clock), 0
         self._timers: dict[K, Timer] = {}
         self._running: set[K] = set()
         self._due: set[K] = set()
         self._backoffs: dict[K, Backoff] = {}
-        self._rested = Condition()
+        self._step_ended = Condition()
         self._stopped = False
 
     def poke(self, key: K) -> None:
@@ -46,7 +46,7 @@ class Reconciler(Generic[K]):
     async def rest(self, key: K) -> None:
         """Return when no step for this key is under way."""
         while key in self._running:
-            await self._rested.wait()
+            await self._step_ended.wait()
 
     def stop(self) -> None:
         self._stopped = True
@@ -57,11 +57,11 @@ class Reconciler(Generic[K]):
         if timer := self._timers.pop(key, None):
             timer.cancel()
         self._due.discard(key)
-        jumps = self._vigil.jumps()
+        jumps = self._jump_detector.jumps()
         wake = None if self._stopped else await self._try(key)
         self._running.discard(key)
-        self._rested.notify()
-        if key in self._due or (wake is not None and self._vigil.jumps() != jumps):
+        self._step_ended.notify()
+        if key in self._due or (wake is not None and self._jump_detector.jumps() != jumps):
             self.poke(key)
         elif wake is not None and not self._stopped:
             self._wake_at(key, wake, jumps)

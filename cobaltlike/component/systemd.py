@@ -16,7 +16,7 @@ from cobaltlike.faults import Fault
 from cobaltlike.host.systemd import ServiceManager
 
 
-class Supervision:
+class SystemdNotifier:
     def __init__(self, reactor: Any, refusal: Path) -> None:
         self._reactor = reactor
         self._service = ServiceManager([sys.executable, *sys.orig_argv[1:]], refusal)

@@ -20,14 +20,14 @@ class ThreadWorker:
 
     def __init__(self, reactor: Any) -> None:
         self._reactor = reactor
-        self._orders: SimpleQueue[tuple[Callable[[], Any], Deferred[Any]]] = SimpleQueue()
+        self._queue: SimpleQueue[tuple[Callable[[], Any], Deferred[Any]]] = SimpleQueue()
         self._thread = Thread(target=self._serve, daemon=True)
 
     async def run(self, work: Callable[[], T]) -> T:
         if self._thread.ident is None:
             self._thread.start()
         done: Deferred[tuple[T, Exception | None]] = Deferred()
-        self._orders.put((work, done))
+        self._queue.put((work, done))
         result, error = await done
         if error:
             raise error
@@ -35,7 +35,7 @@ class ThreadWorker:
 
     def _serve(self) -> None:
         while True:
-            self._do(*self._orders.get())
+            self._do(*self._queue.get())
 
     def _do(self, work: Callable[[], Any], done: Deferred[Any]) -> None:
         try:

@@ -52,8 +52,8 @@ class Forker:
     def serve(self, service: ServiceManager) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps the shepherds.
         self._on(self._listener.fileno(), select.POLLIN, self._accept)
-        for slot in spool_entries(self._spool):
-            self._follow(slot)
+        for entry in spool_entries(self._spool):
+            self._follow(entry)
         _warm_up()
         self._reload_on_hangup(service)
         service.ready()
@@ -64,17 +64,17 @@ class Forker:
     def start(self, fields: dict[str, Any]) -> ForkerReport:
         """Run a task, unless it has been started before."""
         task = ForkerTask(**fields)
-        slot = SpoolEntry(self._spool, task.name)
-        if report := slot.report():
+        entry = SpoolEntry(self._spool, task.name)
+        if report := entry.report():
             return report
-        control = slot.create()
+        control = entry.create()
         try:
             if os.fork() == 0:
                 try:
-                    Shepherd(task, slot, control, self._allow_root).run()
+                    Shepherd(task, entry, control, self._allow_root).run()
                 finally:
                     os._exit(0)
-            self._follow(slot)
+            self._follow(entry)
         finally:
             os.close(control)
         return ForkerReport(started=time.time())
@@ -100,15 +100,15 @@ class Forker:
 
     def forget(self, name: str) -> None:
         """Remove a task's folder. One that still runs is killed, and stays until asked again."""
-        slot = SpoolEntry(self._spool, name)
-        report = slot.report()
+        entry = SpoolEntry(self._spool, name)
+        report = entry.report()
         if report is None or report.status is not None:
-            slot.remove()
+            entry.remove()
         else:
-            slot.tell(signal.SIGKILL)
+            entry.tell(signal.SIGKILL)
 
     def names(self) -> list[str]:
-        return [slot.name for slot in spool_entries(self._spool)]
+        return [entry.name for entry in spool_entries(self._spool)]
 
     def _handle_events(self, timeout_s: float | None) -> None:
         events = self._poller.poll(timeout_s and timeout_s * 1000)
@@ -138,16 +138,16 @@ class Forker:
         self._on(hangups, select.POLLIN, reload)
         service.on_reload(hung_up)
 
-    def _follow(self, slot: SpoolEntry) -> None:
+    def _follow(self, entry: SpoolEntry) -> None:
         """The FIFO reports an error when its reader is gone, whoever's child that was."""
-        if (control := slot.connect()) is None:
+        if (control := entry.connect()) is None:
             return
 
         def announce() -> None:
             self._off(control)
             os.close(control)
             for client in list(self._clients):
-                self._send(client, {"ended": slot.name})
+                self._send(client, {"ended": entry.name})
 
         self._on(control, 0, announce)
 

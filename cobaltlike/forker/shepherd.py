@@ -25,9 +25,11 @@ _STOPPERS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 
 class Shepherd:
-    def __init__(self, task: ForkerTask, slot: SpoolEntry, control: int, allow_root: bool) -> None:
+    def __init__(
+        self, task: ForkerTask, spool_entry: SpoolEntry, control: int, allow_root: bool
+    ) -> None:
         self._task = task
-        self._slot = slot
+        self._spool_entry = spool_entry
         self._control = control
         self._allow_root = allow_root
         self._walltime_s = task.walltime_s
@@ -42,7 +44,7 @@ class Shepherd:
         started = time.time()
         script, complaints = self._start()
         ending = self._watch(script, wakeups)
-        ended, ran_s = time.time(), self._slot.ran_s()
+        ended, ran_s = time.time(), self._spool_entry.ran_s()
         _sweep()
         if copy := self._task.copy:
             with suppress(OSError):  # The report matters more, should no process be left to fork.
@@ -54,7 +56,7 @@ class Shepherd:
         elif self._why:
             reason = f"{self._why}; {reason}"
         report = ForkerReport(started, ended, status, reason, self._cause, ran_s)
-        _insist(lambda: self._slot.finish(report))
+        _insist(lambda: self._spool_entry.finish(report))
         as_user.note(self._task, reason, self._allow_root)
 
     def _detach(self) -> int:
@@ -76,7 +78,7 @@ class Shepherd:
 
     def _start(self) -> tuple[int, int]:
         """The script's pid, and a pipe that says why, should it fail to start."""
-        _insist(lambda: self._slot.list_nodes(self._task.nodes))
+        _insist(lambda: self._spool_entry.list_nodes(self._task.nodes))
         complaints, complain = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signals, to_relay = os.pipe()  # We keep both ends, so that writing never breaks.
         os.set_blocking(to_relay, False)
@@ -94,8 +96,10 @@ class Shepherd:
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
             me = processes.inspect(os.getpid())
             assert me is not None
-            _insist(lambda: self._slot.mark_started(me, self._task.copy))
-            as_user.execute(self._task, self._slot.nodefile, self._allow_root, complain, signals)
+            _insist(lambda: self._spool_entry.mark_started(me, self._task.copy))
+            as_user.execute(
+                self._task, self._spool_entry.nodefile, self._allow_root, complain, signals
+            )
         except Exception as error:
             status = getattr(error, "status", FAILED)
             os.write(complain, f"system {error}".encode(errors="replace"))
@@ -110,7 +114,9 @@ class Shepherd:
         deadline = time.monotonic()
         while (ending := _reap(script)) is None:
             if not self._terminated:
-                deadline = time.monotonic() - self._slot.ran_s() + self._walltime_s + LAST_RESORT_S
+                deadline = (
+                    time.monotonic() - self._spool_entry.ran_s() + self._walltime_s + LAST_RESORT_S
+                )
             if time.monotonic() >= deadline:
                 if not self._terminated:
                     self._cause, self._why = "walltime", "the walltime ran out"

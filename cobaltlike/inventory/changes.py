@@ -52,7 +52,7 @@ def _differences(old: Entry, new: Entry) -> dict[str, str]:
     values = {key: value for key, value in new.values.items() if old.values.get(key) != value}
     # 'pm' says nothing against 'pm,pdu1:3', whose fallback an admin has added since.
     if (power := values.get("power")) is not None and ":" not in power:
-        feeds = re.split(r"\s*[,+]\s*", old.values.get("power", ""))
-        if power in feeds:
+        outlets = re.split(r"\s*[,+]\s*", old.values.get("power", ""))
+        if power in outlets:
             del values["power"]
     return values

@@ -153,5 +153,5 @@ def _checked(key: str, text: str) -> str:
 
 def _exclusive(key: str, value: str) -> list[str]:
     if key == "power":
-        return [f"outlet {feed.strip()}" for feed in re.split("[,+]", value) if ":" in feed]
+        return [f"outlet {outlet.strip()}" for outlet in re.split("[,+]", value) if ":" in outlet]
     return {"mac": [f"MAC address {value}"], "address": [f"address {value}"]}.get(key, [])

@@ -61,7 +61,7 @@ class LeaseReport(Struct, frozen=True):
     hosts: tuple[str, ...] = ()
     env: dict[str, str] = {}  # For the job's script.
     through: tuple[str, ...] = ()  # A command that runs the script there; see forker/task.py.
-    final: bool = False  # It is gone because the wish can never be met.
+    final: bool = False  # It is gone because the request can never be met.
 
 
 class Provider(Protocol):
@@ -76,11 +76,11 @@ class Provider(Protocol):
     requires: ClassVar[Mapping[str, str]]
 
     @staticmethod
-    def check(settings: Any, wish: LeaseRequest) -> int:
-        """How many nodes the wish counts as. Raises Refused for a misshapen one. Does no I/O."""
+    def check(settings: Any, request: LeaseRequest) -> int:
+        """How many nodes the request counts as. Raises Refused for a misshapen one. Does no I/O."""
 
-    def request(self, wish: LeaseRequest) -> str:
-        """Ask for a lease that bears the wish's tag, and return its handle without waiting."""
+    def request(self, request: LeaseRequest) -> str:
+        """Ask for a lease that bears the request's tag, and return its handle without waiting."""
 
     def poll(self, handle: str) -> LeaseReport:
         """How the lease stands. Does not count as a sign of life."""

@@ -10,10 +10,10 @@ from cobaltlike.providers import LeaseRequest, Refused
 T = TypeVar("T")
 
 
-def read_attributes(wish: LeaseRequest, readers: Mapping[str, fields.Reader]) -> dict[str, Any]:
-    """The attributes that the wish gives, typed. Raises Refused for any other or misshapen one."""
+def read_attributes(request: LeaseRequest, readers: Mapping[str, fields.Reader]) -> dict[str, Any]:
+    """The attributes that the request gives, typed. Raises Refused for any other or misshapen one."""
     values = {}
-    for key, value in wish.attrs.items():
+    for key, value in request.attrs.items():
         if key not in readers:
             raise Refused(f"unknown attribute {quoted(key)}{suggestion(key, readers)}")
         try:
@@ -35,8 +35,8 @@ def comma_list(reader: Callable[[Any], T]) -> Callable[[Any], tuple[T, ...]]:
     return read_list
 
 
-def agreed_count(wish: LeaseRequest, count: int, source: str) -> int:
+def agreed_count(request: LeaseRequest, count: int, source: str) -> int:
     """A count that follows from an attribute. `-n 1` leaves it open, as qsub needs some -n."""
-    if wish.nodes not in (1, count):
-        raise Refused(f"{source}, but -n is {wish.nodes}; give -n {count}")
+    if request.nodes not in (1, count):
+        raise Refused(f"{source}, but -n is {request.nodes}; give -n {count}")
     return count

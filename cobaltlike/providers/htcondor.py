@@ -89,20 +89,20 @@ class HtCondor:
         )
 
     @staticmethod
-    def check(settings: Settings, wish: LeaseRequest) -> int:
-        if not (named := _named_machines(settings, wish)):
-            return wish.nodes
-        return agreed_count(wish, len(named), f"machines names {len(named)}")
+    def check(settings: Settings, request: LeaseRequest) -> int:
+        if not (named := _named_machines(settings, request)):
+            return request.nodes
+        return agreed_count(request, len(named), f"machines names {len(named)}")
 
-    def request(self, wish: LeaseRequest) -> str:
-        size, named = self.check(self._settings, wish), _named_machines(self._settings, wish)
+    def request(self, request: LeaseRequest) -> str:
+        size, named = self.check(self._settings, request), _named_machines(self._settings, request)
         self._refuse_the_impossible(size, named)
         description = _PLACEHOLDER | {
-            "batch_name": wish.tag,
+            "batch_name": request.tag,
             "requirements": "TARGET.Cpus == TARGET.TotalCpus",
             # How long a machine and its schedd may be out of touch. The default is 40 minutes.
             "job_lease_duration": str(max(self._keepalive_s, 60)),
-            "MY.CobaltlikeTag": _literal(wish.tag),
+            "MY.CobaltlikeTag": _literal(request.tag),
             "MY.CobaltlikeSize": str(size),
             # By the schedd's clock, which need not agree with ours.
             "MY.CobaltlikeUntil": f"QDate + {self._keepalive_s}",
@@ -111,7 +111,7 @@ class HtCondor:
             description["MY.CobaltlikeMachine"] = "$(wanted)"
             description["requirements"] += f" && {_THE_NAMED_MACHINE}"
         items = [{"wanted": _literal(machine)} for machine in named or ["any"] * size]
-        return f"{self._pool.submit(description, items)}/{wish.tag}"
+        return f"{self._pool.submit(description, items)}/{request.tag}"
 
     def poll(self, handle: str) -> LeaseReport:
         jobs = sorted(self._pool.queued(_jobs_of(handle), _READ), key=lambda job: job["ProcId"])
@@ -196,8 +196,8 @@ class HtCondor:
         self._pool.remove(f"{_jobs_of(handle)} && {_LIVE}", _OUR_MARK + reason)
 
 
-def _named_machines(settings: HtCondor.Settings, wish: LeaseRequest) -> tuple[str, ...]:
-    given = read_attributes(wish, {"machines": comma_list(_machine)}).get("machines", ())
+def _named_machines(settings: HtCondor.Settings, request: LeaseRequest) -> tuple[str, ...]:
+    given = read_attributes(request, {"machines": comma_list(_machine)}).get("machines", ())
     suffix = f".{settings.host_suffix.lstrip('.')}" if settings.host_suffix else ""
     full = ((name if "." in name else name + suffix).lower() for name in given)
     return tuple(dict.fromkeys(full))

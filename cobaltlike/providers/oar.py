@@ -65,17 +65,17 @@ class Oar:
         self._site = site
 
     @staticmethod
-    def check(settings: Settings, wish: LeaseRequest) -> int:
-        submission(settings, wish)
-        return wish.nodes
+    def check(settings: Settings, request: LeaseRequest) -> int:
+        submission(settings, request)
+        return request.nodes
 
-    def request(self, wish: LeaseRequest) -> str:
-        command = submission(self._settings, wish)
+    def request(self, request: LeaseRequest) -> str:
+        command = submission(self._settings, request)
         oar = _Commands(self._settings)
         # Looking first also spares us an oarsub that waits for its database, and that we
         # cannot kill, as it is setuid.
         for handle, tag in self._ours(oar.jobs("-u")).items():
-            if tag == wish.tag:
+            if tag == request.tag:
                 return handle
         done = oar.run(*command)
         # With OAR's server down, oarsub fails, but the job is stored and will start later.
@@ -152,7 +152,7 @@ class Oar:
         return int(job["walltime"])
 
 
-def submission(settings: Oar.Settings, wish: LeaseRequest) -> list[str]:
+def submission(settings: Oar.Settings, request: LeaseRequest) -> list[str]:
     """The oarsub command. Raises Refused."""
 
     def offered(kind: Any) -> str:
@@ -161,19 +161,19 @@ def submission(settings: Oar.Settings, wish: LeaseRequest) -> list[str]:
             raise ValueError(f"{quoted(kind)} is not among this site's optional_types{hint}")
         return str(kind)
 
-    chosen = read_attributes(wish, {"cluster": fields.name, "types": comma_list(offered)})
+    chosen = read_attributes(request, {"cluster": fields.name, "types": comma_list(offered)})
     resources = _resources(settings.resources, chosen.get("cluster", settings.cluster))
-    resources = resources.replace("$nodes", str(wish.nodes))
-    walltime = as_clock(_walltime_s(settings, wish.walltime_s))
+    resources = resources.replace("$nodes", str(request.nodes))
+    walltime = as_clock(_walltime_s(settings, request.walltime_s))
     types = dict.fromkeys([*settings.types, *chosen.get("types", ())])
     # OAR puts the name into SQL unquoted.
-    name = re.sub(r"[^A-Za-z0-9_.-]", "_", wish.name or wish.tag)[:100]
+    name = re.sub(r"[^A-Za-z0-9_.-]", "_", request.name or request.tag)[:100]
     return [
         *("oarsub", f"--name={name}", "--directory=/", "--stdout=/dev/null", "--stderr=/dev/null"),
         f"--resource={resources},walltime={walltime}",
         *(f"--type={kind}" for kind in types),
         *settings.options,
-        shlex.join(["env", f"COBALTLIKE_LEASE={wish.tag}", "sleep", str(MAX_S)]),
+        shlex.join(["env", f"COBALTLIKE_LEASE={request.tag}", "sleep", str(MAX_S)]),
     ]
 
 

@@ -57,27 +57,27 @@ class Spalloc:
         self._site = site
 
     @staticmethod
-    def check(settings: Settings, wish: LeaseRequest) -> int:
-        chips = read_attributes(wish, {"chips": fields.positive}).get("chips")
+    def check(settings: Settings, request: LeaseRequest) -> int:
+        chips = read_attributes(request, {"chips": fields.positive}).get("chips")
         if chips is None:
-            return wish.nodes
+            return request.nodes
         boards = boards_for(chips)
-        return agreed_count(wish, boards, f"chips={chips} takes {counted(boards, 'board')}")
+        return agreed_count(request, boards, f"chips={chips} takes {counted(boards, 'board')}")
 
-    def request(self, wish: LeaseRequest) -> str:
-        boards = self.check(self._settings, wish)
+    def request(self, request: LeaseRequest) -> str:
+        boards = self.check(self._settings, request)
         with self._connect(complaint=Refused) as server:
             job_id = server.call(
                 "create_job",
                 boards,
-                owner=f"{self._settings.owner} {wish.tag}",
+                owner=f"{self._settings.owner} {request.tag}",
                 keepalive=self._site.keepalive_s,
                 machine=self._settings.machine,
                 min_ratio=_MIN_RATIO,
                 max_dead_boards=0,
                 require_torus=False,
             )
-        return f"{job_id}/{wish.tag}"
+        return f"{job_id}/{request.tag}"
 
     def poll(self, handle: str) -> LeaseReport:
         with self._connect() as server:

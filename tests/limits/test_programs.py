@@ -18,7 +18,7 @@ from cobaltlike.drivers.power import PowerError, redfish_http
 from cobaltlike.lab import generate_config
 from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import Event, recorded
-from cobaltlike.providers.pilot.protocol import Line
+from cobaltlike.providers.pilot.protocol import JsonSocket
 from cobaltlike.queue_manager.mail import templates
 from cobaltlike.queue_manager.state import Job, Run
 from cobaltlike.system.leases import worker_client
@@ -102,7 +102,7 @@ def test_holders_messages(both_sides):
     def receive(size):
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            line = Line(ours, 60)
+            line = JsonSocket(ours, 60)
             line._buffer.add(b" " * (size - 1))
             theirs.sendall(b"7\n")
             return line.receive()

@@ -16,7 +16,7 @@ from cobaltlike.config.reader import parse
 from cobaltlike.providers import LeaseRequest, LeaseStatus, Refused, Site, Unreachable
 from cobaltlike.providers.pilot import Pilot, provider, scripts
 from cobaltlike.providers.pilot.protocol import MAX_BYTES, address
-from cobaltlike.providers.pilot.request import order_of
+from cobaltlike.providers.pilot.request import pilot_request
 from cobaltlike.providers.pilot.staging import stage
 
 
@@ -35,7 +35,7 @@ def test_cpus_and_gpus_count_as_the_nodes_that_they_take(nodes, attrs, count):
 def test_the_order():
     attrs = {"stage_in": "a b/, /data/c>d/e", "stage_out": "x/y, z > /keep/", "queue": "debug"}
     site = Pilot.Settings(project="site", queue="normal", cleanup=True)
-    order = order_of(site, wish(2, services="db --name 'a b', top", cleanup="false", **attrs))
+    order = pilot_request(site, wish(2, services="db --name 'a b', top", cleanup="false", **attrs))
     assert (order.cpus, order.runtime_min, order.name) == (16, 7, "my_job")
     assert (order.project, order.queue, order.cleanup) == ("site", "debug", False)
     assert order.services == (("db", "--name", "a b"), ("top",))

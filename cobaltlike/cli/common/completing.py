@@ -25,7 +25,7 @@ _SOURCES = {
 _TIMEOUT_S = 5
 
 
-class _Helping(BaseException):
+class _HelpRequested(BaseException):
     def __init__(self, parser: argparse.ArgumentParser) -> None:
         self.parser = parser
 
@@ -56,13 +56,13 @@ def parser_of(name: str, path: Iterable[str] = ()) -> argparse.ArgumentParser:
     """Run the command with --help, which does nothing else, and catch the parser that answers."""
 
     def catch(self: Parser, file: object = None) -> None:
-        raise _Helping(self)
+        raise _HelpRequested(self)
 
     usual, Parser.print_help = Parser.print_help, catch  # type: ignore[method-assign,assignment]
     try:
         module_of(name).main(name, [*path, "--help"])
-    except _Helping as helping:
-        return helping.parser
+    except _HelpRequested as requested:
+        return requested.parser
     finally:
         Parser.print_help = usual  # type: ignore[method-assign]
     raise Fault(f"{name} has no --help")

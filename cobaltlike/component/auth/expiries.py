@@ -46,13 +46,13 @@ async def report_expiries(reactor: Any, locator: Peer, run_dir: Path) -> None:
 
 async def _ask_forker(reactor: Any, run_dir: Path, users: list[str]) -> Any:
     """This takes a connection of its own, since the answer may be slow and no job may wait."""
-    factory: Any = Factory.forProtocol(_Question)
+    factory: Any = Factory.forProtocol(_ForkerRequest)
     factory.noisy = False
     try:
         endpoint = UNIXClientEndpoint(reactor, socket_address(run_dir, "forker"))
-        question: Any = await endpoint.connect(factory)
-        question.transport.write(json_lines.encode(["expiries", users]))
-        messages = await within(reactor, _FORKER_TIMEOUT_S, question.answer)
+        request: Any = await endpoint.connect(factory)
+        request.transport.write(json_lines.encode(["expiries", users]))
+        messages = await within(reactor, _FORKER_TIMEOUT_S, request.answer)
         return msgspec.json.decode(messages[-1])["result"]
     except ConnectError:
         raise Unavailable("forker is not running") from None
@@ -60,7 +60,7 @@ async def _ask_forker(reactor: Any, run_dir: Path, users: list[str]) -> Any:
         raise Unavailable("forker could not look the accounts up") from None
 
 
-class _Question(Protocol):
+class _ForkerRequest(Protocol):
     """Collects the forker's messages until it hangs up. The last one is the answer."""
 
     transport: Any

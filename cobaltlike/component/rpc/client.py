@@ -23,7 +23,7 @@ from cobaltlike.timing.waiting import within
 TIMEOUT_S = 20
 
 _CONNECT_TIMEOUT_S = 5
-_KEPT_LINES = 32
+_KEPT_CONNECTIONS = 32
 _KEPT_S = 240  # Less than a server keeps an idle connection.
 
 
@@ -36,7 +36,7 @@ class _Broken(Exception):
     """The connection was lost during a call. Its argument is the cause."""
 
 
-class _Line(protocol.Protocol):
+class _Connection(protocol.Protocol):
     """A connection, which carries one call at a time. The parser calls the methods on_*."""
 
     transport: Any
@@ -46,15 +46,15 @@ class _Line(protocol.Protocol):
         self._parts: list[bytes] = []
         self._reply: Deferred[tuple[int, bytes]] | None = None
         self.is_usable = True
-        self.used = 0.0
+        self.last_used = 0.0
 
     def connectionMade(self) -> None:
-        self._outlet = WriteBuffer(self.transport)
+        self._write_buffer = WriteBuffer(self.transport)
 
     def ask(self, request: bytes) -> Deferred[tuple[int, bytes]]:
         """The reply's status and body."""
         reply = self._reply = Deferred(lambda _: self.drop())
-        self._outlet.send([request])
+        self._write_buffer.send([request])
         return reply
 
     def drop(self) -> None:
@@ -87,9 +87,9 @@ class _HttpPeer:
         self._reactor = reactor
         self._name = name
         self._head = f"POST /RPC2 HTTP/1.1\r\nContent-Type: application/json\r\n{headers}".encode()
-        self._factory: Any = protocol.Factory.forProtocol(_Line)
+        self._factory: Any = protocol.Factory.forProtocol(_Connection)
         self._factory.noisy = False
-        self._idle: list[_Line] = []
+        self._idle: list[_Connection] = []
 
     async def call(self, method: str, *arguments: Any, timeout_s: float = TIMEOUT_S) -> Any:
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": arguments}
@@ -102,40 +102,42 @@ class _HttpPeer:
         except ConnectingCancelledError:
             raise CancelledError from None
         except (ConnectError, OSError) as error:
-            raise Unavailable(self._absence(error)) from None
+            raise Unavailable(self._describe_unreachable(error)) from None
         except _Broken as error:
-            raise Unavailable(self._break(error.args[0])) from None
+            raise Unavailable(self._describe_lost(error.args[0])) from None
         return result_of(body)
 
     def _endpoint(self) -> Any:
         raise NotImplementedError
 
-    def _absence(self, error: Exception) -> str:
+    def _describe_unreachable(self, error: Exception) -> str:
         return f"{self._name} is not running"
 
-    def _break(self, error: Exception) -> str:
+    def _describe_lost(self, error: Exception) -> str:
         return f"{self._name} went away during the call"
 
     async def _post(self, body: bytes, timeout_s: float) -> bytes:
-        line = self._idle_line() or await within(
+        connection = self._idle_connection() or await within(
             self._reactor, timeout_s, self._endpoint().connect(self._factory)
         )
         request = b"%bContent-Length: %d\r\n\r\n%b" % (self._head, len(body), body)
-        status, reply = await within(self._reactor, timeout_s, line.ask(request))
-        if len(self._idle) < _KEPT_LINES:
-            line.used = time.monotonic()
-            self._idle.append(line)
+        status, reply = await within(self._reactor, timeout_s, connection.ask(request))
+        if len(self._idle) < _KEPT_CONNECTIONS:
+            connection.last_used = time.monotonic()
+            self._idle.append(connection)
         else:
-            line.drop()
+            connection.drop()
         if status != 200:
             raise Unavailable(f"{self._name} answers {status}: it does not know our token")
         return bytes(reply)
 
-    def _idle_line(self) -> _Line | None:
+    def _idle_connection(self) -> _Connection | None:
         while self._idle:
-            if (line := self._idle.pop()).is_usable and time.monotonic() < line.used + _KEPT_S:
-                return line
-            line.drop()
+            if (
+                connection := self._idle.pop()
+            ).is_usable and time.monotonic() < connection.last_used + _KEPT_S:
+                return connection
+            connection.drop()
         return None
 
 
@@ -163,13 +165,13 @@ class TlsPeer(_HttpPeer):
     def _endpoint(self) -> Any:
         return self._secure
 
-    def _absence(self, error: Exception) -> str:
+    def _describe_unreachable(self, error: Exception) -> str:
         return f"cannot reach {self._name}: {str(error).rstrip('.')}"
 
-    def _break(self, error: Exception) -> str:
+    def _describe_lost(self, error: Exception) -> str:
         if isinstance(error, SSL.Error | WrongCertificate):
             return f"{self._name} has no certificate for that host from our authority"
-        return super()._break(error)
+        return super()._describe_lost(error)
 
 
 def result_of(body: bytes) -> Any:

@@ -18,7 +18,7 @@ class ConnectionLimits:
         self._counts: Counter[str] = Counter()
 
     def take(self, connection: Hashable, caller: Caller) -> None:
-        """One that is refused keeps the seat that it had, since it may stay open for a while."""
+        """Count a connection for this caller. If refused, it counts as before until it closes."""
         if caller.is_admin:
             self.leave(connection)
             return

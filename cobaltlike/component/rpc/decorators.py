@@ -11,7 +11,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass
-class Marks:
+class MethodOptions:
     role: Role | None = None
     public: bool = True
     view: View[Any] | None = None
@@ -39,19 +39,19 @@ def automatic(period: float) -> Callable[[F], F]:
     return _mark(period_s=period)
 
 
-def marked(component: object) -> dict[str, tuple[Callable[..., Any], Marks]]:
+def marked(component: object) -> dict[str, tuple[Callable[..., Any], MethodOptions]]:
     """A component's decorated methods, by name."""
     members = ((name, getattr(type(component), name)) for name in dir(type(component)))
     return {
         name: (getattr(component, name), member.marks)
         for name, member in members
-        if isinstance(getattr(member, "marks", None), Marks)
+        if isinstance(getattr(member, "marks", None), MethodOptions)
     }
 
 
 def _mark(**marks: Any) -> Callable[[F], F]:
     def decorate(method: F) -> F:
-        earlier = getattr(method, "marks", Marks())
+        earlier = getattr(method, "marks", MethodOptions())
         vars(method)["marks"] = replace(earlier, **marks)
         return method
 

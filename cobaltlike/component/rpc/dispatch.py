@@ -14,7 +14,7 @@ from cobaltlike.component.auth.identity import Caller, Role
 from cobaltlike.component.base import Component
 from cobaltlike.component.log import log_bug
 from cobaltlike.component.rpc.chunked import ChunkedRows
-from cobaltlike.component.rpc.decorators import Marks, marked
+from cobaltlike.component.rpc.decorators import MethodOptions, marked
 from cobaltlike.faults import Code, Fault
 from cobaltlike.parsing.queries import keys_of
 from cobaltlike.parsing.text import quoted, suggestion
@@ -70,7 +70,7 @@ class Dispatcher:
 
 
 class _Method:
-    def __init__(self, method: Callable[..., Any], marks: Marks, clock: Clock) -> None:
+    def __init__(self, method: Callable[..., Any], marks: MethodOptions, clock: Clock) -> None:
         parameters = inspect.signature(method).parameters
         self._method = method
         self._marks = marks

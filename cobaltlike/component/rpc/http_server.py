@@ -55,8 +55,10 @@ class RpcServer(ServerFactory):
         self.logins = logins
         self.max_body = max_body
         self.look_up = look_up
-        self.seats = ConnectionLimits()
-        self.unnamed = ConnectionLimits()  # The connections whose callers have not been looked up.
+        self.limits = ConnectionLimits()
+        self.unidentified = (
+            ConnectionLimits()
+        )  # The connections whose callers have not been looked up.
 
     def buildProtocol(self, address: object) -> "_Channel":
         return _Channel(self)
@@ -93,12 +95,12 @@ class _Channel(Protocol):
         self._is_deaf = False  # It will hang up, and takes no notice of what else comes.
 
     def connectionMade(self) -> None:
-        self._outlet = WriteBuffer(self.transport)
+        self._write_buffer = WriteBuffer(self.transport)
         self._peer = self._server.identify(self.transport)
         self._allow(HEAD_TIMEOUT_S)
         look_up = None if self._peer.roles else self._server.look_up
         try:
-            (self._server.unnamed if look_up else self._server.seats).take(self, self._peer)
+            (self._server.unidentified if look_up else self._server.limits).take(self, self._peer)
         except Fault as fault:
             if self._server.logins:  # Saying why would take a handshake, which may be slow.
                 self.transport.abortConnection()
@@ -113,8 +115,8 @@ class _Channel(Protocol):
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         self._parser, self._is_deaf = None, True
         self._allow(None)
-        self._server.seats.leave(self)
-        self._server.unnamed.leave(self)
+        self._server.limits.leave(self)
+        self._server.unidentified.leave(self)
 
     def dataReceived(self, data: bytes) -> None:
         if self._is_deaf:
@@ -134,7 +136,7 @@ class _Channel(Protocol):
             self._give_up(str(error))
 
     def on_message_begin(self) -> None:
-        if self._is_answering or self._outlet.is_clogged:
+        if self._is_answering or self._write_buffer.is_full:
             raise _Unreadable("take each reply before the next call")
         self._request = _Request()
 
@@ -160,7 +162,7 @@ class _Channel(Protocol):
             request.headers.get(b"expect", b"").lower() == b"100-continue"
             and not request.is_refused
         ):
-            self._outlet.send([b"HTTP/1.1 100 Continue\r\n\r\n"])
+            self._write_buffer.send([b"HTTP/1.1 100 Continue\r\n\r\n"])
 
     def on_body(self, part: bytes) -> None:
         request, self._unparsed = self._request, 0
@@ -177,17 +179,17 @@ class _Channel(Protocol):
         try:
             self._peer = await look_up(self._peer)
             if self._parser:
-                self._server.seats.take(self, self._peer)
+                self._server.limits.take(self, self._peer)
         except Fault as fault:
             return fault
-        self._server.unnamed.leave(self)
+        self._server.unidentified.leave(self)
         return None
 
     async def _log_in(self, logins: Logins, request: _Request) -> Caller | None:
         try:
             caller = await logins.log_in(self._peer.name, request.headers.get(b"authorization"))
             if self._parser:
-                self._server.seats.take(self, caller)
+                self._server.limits.take(self, caller)
         except Fault as fault:
             self._refuse(request, fault)
             return None
@@ -233,7 +235,7 @@ class _Channel(Protocol):
         if status is HTTPStatus.UNAUTHORIZED:
             lines.append(b'WWW-Authenticate: Basic realm="cobaltlike"')
         if self._parser:
-            self._outlet.send([b"\r\n".join([*lines, b"", body[0]]), *body[1:]])
+            self._write_buffer.send([b"\r\n".join([*lines, b"", body[0]]), *body[1:]])
 
     def _check_head(self, size: int) -> None:
         if size > MAX_HEAD:
@@ -261,7 +263,7 @@ class _Channel(Protocol):
 
     def _close(self) -> None:
         self._is_deaf = True
-        self._outlet.close()
+        self._write_buffer.close()
 
     def _allow(self, seconds: float | None) -> None:
         """Hang up after so long. No trickle of bytes puts this off."""

@@ -16,30 +16,30 @@ class WriteBuffer:
         transport.registerProducer(self, True)
 
     @property
-    def is_clogged(self) -> bool:
+    def is_full(self) -> bool:
         return self._is_paused
 
     def send(self, chunks: Iterable[bytes]) -> None:
         self._waiting.extend(chunks)
-        self._pour()
+        self._flush()
 
     def close(self) -> None:
-        """Once all has been sent."""
+        """Close the connection once everything has been sent."""
         if not self._is_closing:
             self._is_closing = True
-            self._pour()
+            self._flush()
 
     def pauseProducing(self) -> None:
         self._is_paused = True
 
     def resumeProducing(self) -> None:
         self._is_paused = False
-        self._pour()
+        self._flush()
 
     def stopProducing(self) -> None:
         self._waiting.clear()
 
-    def _pour(self) -> None:
+    def _flush(self) -> None:
         while self._waiting and not self._is_paused:
             self._write(self._waiting.popleft())
         if self._is_closing and not self._waiting and self._transport is not None:

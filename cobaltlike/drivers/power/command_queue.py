@@ -15,7 +15,7 @@ T = TypeVar("T")
 _States = Mapping[str, bool | None]
 
 
-class _Order(NamedTuple):
+class _Request(NamedTuple):
     on: bool | None  # None asks for the state.
     outlet: str
     done: Deferred[bool | None]
@@ -25,49 +25,50 @@ class ConcurrencyLimit:
     """Devices that were silent last time wait apart, so that a dark rack crowds nobody out."""
 
     def __init__(self, width: int, clock: Clock) -> None:
-        self._lanes = {silent: DeferredSemaphore(width) for silent in (False, True)}
+        self._semaphores = {silent: DeferredSemaphore(width) for silent in (False, True)}
         self._clock = clock
 
     async def run(self, command: Callable[[], Awaitable[T]], silent: bool) -> T:
-        lane = self._lanes[silent]
-        queued = not lane.tokens
-        async with lane:
+        semaphore = self._semaphores[silent]
+        queued = not semaphore.tokens
+        async with semaphore:
             if queued:
-                # Or a long line of commands that fail at once would overflow the stack.
+                # Without this, many commands that fail at once would overflow the stack.
                 await sleep(self._clock, 0)
             return await command()
 
 
 class CommandQueue:
     def __init__(
-        self, driver: PowerDriver, pacing: Pacing, lanes: ConcurrencyLimit, clock: Clock
+        self, driver: PowerDriver, pacing: Pacing, limit: ConcurrencyLimit, clock: Clock
     ) -> None:
         self.device_per_outlet = driver.device_per_outlet
         self._driver = driver
         self._pacing = pacing
-        self._lanes = lanes
+        self._limit = limit
         self._clock = clock
-        self._orders: list[_Order] = []
+        self._requests: list[_Request] = []
         self._busy = False
         self._staggering = False
         self._silent = False
-        self._rested_at = 0.0
+        self._next_command_at = 0.0
 
     async def read(self, outlet: str) -> bool | None:
-        return await self._order(None, outlet)
+        return await self._enqueue(None, outlet)
 
     async def switch(self, outlet: str, on: bool) -> None:
-        await self._order(on, outlet)
+        await self._enqueue(on, outlet)
 
-    def _order(self, on: bool | None, outlet: str) -> Deferred[bool | None]:
-        self._orders.append(order := _Order(on, outlet, Deferred()))
+    def _enqueue(self, on: bool | None, outlet: str) -> Deferred[bool | None]:
+        request = _Request(on, outlet, Deferred())
+        self._requests.append(request)
         self._wake()
-        return order.done
+        return request.done
 
     def _wake(self) -> None:
         if not self._busy:
             self._busy = True
-            # Orders that are given at the same moment go out as one command.
+            # Requests that are made at the same moment go out as one command.
             self._clock.callLater(0, lambda: Deferred.fromCoroutine(self._work()))
 
     async def _work(self) -> None:
@@ -78,52 +79,54 @@ class CommandQueue:
                 self._clock.callLater(self._pacing.stagger_s, self._end_stagger)
         self._busy = False
 
-    def _next_batch(self) -> list[_Order]:
-        """The oldest orders of one kind. Power-ons go singly, with a pause, against inrush."""
-        wanted = [order for order in self._orders if not order.done.called]  # Not cancelled.
-        ready = [order for order in wanted if not (order.on and self._staggering)]
+    def _next_batch(self) -> list[_Request]:
+        """The oldest requests of one kind. Power-ons go singly, with a pause, against inrush."""
+        wanted = [
+            request for request in self._requests if not request.done.called
+        ]  # Not cancelled.
+        ready = [request for request in wanted if not (request.on and self._staggering)]
         if not ready:
             return []
         size = 1 if ready[0].on and self._pacing.stagger_s else self._driver.batch_size
-        batch = [order for order in ready if order.on is ready[0].on][:size]
-        taken = {id(order) for order in batch}
-        self._orders = [order for order in wanted if id(order) not in taken]
+        batch = [request for request in ready if request.on is ready[0].on][:size]
+        taken = {id(request) for request in batch}
+        self._requests = [request for request in wanted if id(request) not in taken]
         return batch
 
     def _end_stagger(self) -> None:
         self._staggering = False
         self._wake()
 
-    async def _carry_out(self, batch: list[_Order]) -> None:
+    async def _carry_out(self, batch: list[_Request]) -> None:
         try:
-            states = await self._paced(batch[0].on, [order.outlet for order in batch])
+            states = await self._paced(batch[0].on, [request.outlet for request in batch])
         except TimeoutError:
-            patience = as_words(self._pacing.command_timeout_s)
-            _fail(batch, Unreachable(f"gave no answer in {patience}"))
+            timeout = as_words(self._pacing.command_timeout_s)
+            _fail(batch, Unreachable(f"gave no answer in {timeout}"))
         except Unreachable as error:
             # Those that wait would each take as long to learn the same.
-            waiting, self._orders = self._orders, []
+            waiting, self._requests = self._requests, []
             _fail([*batch, *waiting], error)
         except Exception as error:
             if len(batch) == 1:
                 _fail(batch, error)
                 return
-            for order in batch:  # One bad outlet must not fail the others.
-                await self._carry_out([order])
+            for request in batch:  # One bad outlet must not fail the others.
+                await self._carry_out([request])
         else:
             _answer(batch, states)
 
     async def _paced(self, on: bool | None, outlets: list[str]) -> _States:
-        if (rest_s := self._rested_at - self._clock.monotonic()) > 0:
-            await sleep(self._clock, rest_s)
+        if (pause_s := self._next_command_at - self._clock.monotonic()) > 0:
+            await sleep(self._clock, pause_s)
         silent, self._silent = self._silent, False
         try:
-            return await self._lanes.run(partial(self._command, on, outlets), silent)
+            return await self._limit.run(partial(self._command, on, outlets), silent)
         except (TimeoutError, Unreachable):
             self._silent = True
             raise
         finally:
-            self._rested_at = self._clock.monotonic() + self._pacing.pause_s
+            self._next_command_at = self._clock.monotonic() + self._pacing.pause_s
 
     async def _command(self, on: bool | None, outlets: list[str]) -> _States:
         timeout_s = self._pacing.command_timeout_s
@@ -133,15 +136,15 @@ class CommandQueue:
         return dict.fromkeys(outlets)
 
 
-def _answer(orders: Iterable[_Order], states: _States) -> None:
-    for order in orders:
-        if order.outlet not in states:
-            _fail([order], PowerError("has no state: check the device that the outlet is on"))
-        elif not order.done.called:
-            order.done.callback(states[order.outlet])
+def _answer(requests: Iterable[_Request], states: _States) -> None:
+    for request in requests:
+        if request.outlet not in states:
+            _fail([request], PowerError("has no state: check the device that the outlet is on"))
+        elif not request.done.called:
+            request.done.callback(states[request.outlet])
 
 
-def _fail(orders: Iterable[_Order], error: Exception) -> None:
-    for order in orders:
-        if not order.done.called:
-            order.done.errback(error)
+def _fail(requests: Iterable[_Request], error: Exception) -> None:
+    for request in requests:
+        if not request.done.called:
+            request.done.errback(error)

@@ -1,7 +1,7 @@
 """One node's routes, tried in turn.
 
-A BMC and the outlet that feeds it are switches in series. Either can switch the node off, but it
-takes both to switch it on, and the BMC is dark while the outlet is off.
+A BMC and the outlet that powers it are switches in series. Either can switch the node off, but it
+takes both to switch it on, and the BMC has no power while the outlet is off.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
@@ -40,7 +40,7 @@ class Failover:
             except PowerError as error:
                 problems.append(str(error))
                 continue
-            if state is False or not self._feeds_a_bmc(route):
+            if state is False or not self._powers_a_bmc(route):
                 return state
         if len(problems) < len(self._routes):
             return None  # The outlet is on, but only the BMC knows whether the node is.
@@ -50,10 +50,10 @@ class Failover:
         await sleep(self._clock, self._in_order()[0].off_time_s)
 
     def _in_order(self) -> list[Route]:
-        """What switched the node off comes first: it must be undone, and the rest may be dark."""
+        """What switched the node off comes first: it must be undone, and the rest may have no power."""
         return sorted(self._routes, key=lambda route: route is not self._off_by)
 
-    def _feeds_a_bmc(self, route: Route) -> bool:
+    def _powers_a_bmc(self, route: Route) -> bool:
         return bool(self._bmcs) and not route.is_bmc
 
     async def _switch_off(self, route: Route) -> None:
@@ -61,13 +61,13 @@ class Failover:
         self._off_by = route
 
     async def _switch_on(self, was_off: bool, route: Route) -> None:
-        if not self._feeds_a_bmc(route):
+        if not self._powers_a_bmc(route):
             await route.set(on=True)
             return
         if await route.read() is not False:
             await self._restart_bmc(route, was_off)
         await route.set(on=True)
-        # A node whose BMC stays dark may still start by itself, as one without a BMC does.
+        # A node whose BMC stays silent may still start by itself, as one without a BMC does.
         if awake := await self._awake_bmcs():
             await _first(awake, lambda bmc: bmc.set(on=True))
         else:

@@ -2,7 +2,7 @@
 
 pdu1:3                    outlet 3 of the controller pdu1
 pm                        the outlet that has the node's name
-pdu1:3+pdu2:3             two feeds, switched together
+pdu1:3+pdu2:3             two outlets, switched together
 bmc:10.0.1.7,pdu1:3       the second is used when the first fails
 """
 
@@ -30,11 +30,11 @@ class PowerManager:
         self._drivers = drivers
         self._clock = clock
         self._since = clock.monotonic()
-        self._lanes = {
+        self._limits = {
             name: ConcurrencyLimit(pacing.parallel, clock) for name, (_, pacing) in drivers.items()
         }
         self._controllers: dict[tuple[str, str], Controller] = {}
-        self._escalations: dict[tuple[tuple[Outlet, ...], ...], Failover] = {}
+        self._failovers: dict[tuple[tuple[Outlet, ...], ...], Failover] = {}
         power_failures.update(dict.fromkeys(drivers, 0))  # So that the first one shows as a rise.
 
     @classmethod
@@ -57,23 +57,23 @@ class PowerManager:
 
     async def set(self, node: Node, on: bool) -> None:
         """Return once the node is seen on or off. Raises PowerError."""
-        await self._escalation(node).set(on)
+        await self._failover(node).set(on)
 
     async def read(self, node: Node) -> bool | None:
         """Whether the node is on; None while that is unknown. Raises PowerError."""
-        return await self._escalation(node).read()
+        return await self._failover(node).read()
 
     async def drain(self, node: Node) -> None:
         """Wait until a node that was just switched off has really run down."""
-        await self._escalation(node).drain()
+        await self._failover(node).drain()
 
     def _route(self, text: str, node: str) -> list[Outlet]:
-        feeds = [self._feed(feed.strip(), node) for feed in text.split("+")]
-        if len({self._drivers[feed.controller][1].needs_mains for feed in feeds}) > 1:
+        outlets = [self._outlet(part.strip(), node) for part in text.split("+")]
+        if len({self._drivers[outlet.controller][1].needs_mains for outlet in outlets}) > 1:
             raise ValueError(f"{quoted(text)} joins a BMC and an outlet with '+'; use a comma")
-        return feeds
+        return outlets
 
-    def _feed(self, text: str, node: str) -> Outlet:
+    def _outlet(self, text: str, node: str) -> Outlet:
         name, _, outlet = text.partition(":")
         if name not in self._drivers:
             hint = suggestion(name, self._drivers)
@@ -83,23 +83,26 @@ class PowerManager:
             outlet = driver.outlet_of(node) if isinstance(driver, NamesOutlets) else node
         return Outlet(name, driver.outlet(outlet))
 
-    def _escalation(self, node: Node) -> Failover:
+    def _failover(self, node: Node) -> Failover:
         try:
             wiring = tuple(map(tuple, self.routes(node)))
         except ValueError as error:
             raise PowerError(str(error)) from None
         if not wiring:
             raise PowerError("it has no 'power' attribute")
-        if wiring not in self._escalations:
-            routes = [Route({feed: self._controller(feed) for feed in feeds}) for feeds in wiring]
-            self._escalations[wiring] = Failover(routes, self._clock)
-        return self._escalations[wiring]
+        if wiring not in self._failovers:
+            routes = [
+                Route({outlet: self._controller(outlet) for outlet in outlets})
+                for outlets in wiring
+            ]
+            self._failovers[wiring] = Failover(routes, self._clock)
+        return self._failovers[wiring]
 
-    def _controller(self, feed: Outlet) -> Controller:
-        driver, pacing = self._drivers[feed.controller]
-        device = feed.controller, feed.outlet if driver.device_per_outlet else ""
+    def _controller(self, outlet: Outlet) -> Controller:
+        driver, pacing = self._drivers[outlet.controller]
+        device = outlet.controller, outlet.outlet if driver.device_per_outlet else ""
         if device not in self._controllers:
-            queue = CommandQueue(driver, pacing, self._lanes[feed.controller], self._clock)
+            queue = CommandQueue(driver, pacing, self._limits[outlet.controller], self._clock)
             self._controllers[device] = Controller(queue, pacing, self._clock, self._since)
         return self._controllers[device]
 

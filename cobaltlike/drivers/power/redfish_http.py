@@ -103,9 +103,11 @@ class RedfishService:
         headers = {"Authorization": f"Basic {self._login}", "Accept": "application/json"}
         if body is not None:
             headers["Content-Type"] = "application/json"
-        line = _Line(self._reactor, self._address, self._tls)
+        endpoint = _AbortableEndpoint(self._reactor, self._address, self._tls)
         try:
-            response = await HTTPClient(Agent.usingEndpointFactory(self._reactor, line)).request(
+            response = await HTTPClient(
+                Agent.usingEndpointFactory(self._reactor, endpoint)
+            ).request(
                 method,
                 url,
                 headers=headers,
@@ -117,7 +119,7 @@ class RedfishService:
             location = response.headers.getRawHeaders("location", [""])[0]
             return _Reply(response.code, location, await _body(response))
         except Exception as error:
-            line.abort()
+            endpoint.abort()
             raise self._explained(error) from None
 
     def _explained(self, error: BaseException) -> BaseException:
@@ -141,7 +143,7 @@ class RedfishService:
         return Unreachable(f"cannot be asked at {self._origin}: {self.shown(text)}")
 
 
-class _Line:
+class _AbortableEndpoint:
     """An endpoint for one request, which can be cut: a frozen BMC never ends a polite close."""
 
     def __init__(self, reactor: Any, address: Address, tls: Any) -> None:
@@ -150,7 +152,7 @@ class _Line:
         self._tls = tls
         self._transport: Any = None
 
-    def endpointForURI(self, uri: object) -> "_Line":
+    def endpointForURI(self, uri: object) -> "_AbortableEndpoint":
         return self
 
     def connect(self, factory: Any) -> Any:

@@ -1,4 +1,4 @@
-"""One way to switch a node: an outlet, or several that feed it side by side."""
+"""One way to switch a node: an outlet, or several that power it in parallel."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -18,22 +18,22 @@ class Outlet(NamedTuple):
 
 
 class Route:
-    def __init__(self, feeds: Mapping[Outlet, Controller]) -> None:
-        self._feeds = feeds
-        pacings = [controller.pacing for controller in feeds.values()]
-        self.name = "+".join(map(str, feeds))
+    def __init__(self, controllers: Mapping[Outlet, Controller]) -> None:
+        self._controllers = controllers
+        pacings = [controller.pacing for controller in controllers.values()]
+        self.name = "+".join(map(str, controllers))
         self.is_bmc = any(pacing.needs_mains for pacing in pacings)
         self.off_time_s = max(pacing.off_time_s for pacing in pacings)
         self.wake_timeout_s = max(pacing.wake_timeout_s for pacing in pacings)
         self.poll_interval_s = max(pacing.poll_interval_s for pacing in pacings)
 
     async def set(self, on: bool) -> None:
-        """Return once every feed is seen in this state. Raises PowerError."""
-        await together(self._set(feed, on) for feed in self._feeds)
+        """Return once every outlet is seen in this state. Raises PowerError."""
+        await together(self._set(outlet, on) for outlet in self._controllers)
 
     async def read(self) -> bool | None:
-        """Whether any feed is on; None while that is unknown. Raises PowerError."""
-        states = await together(self._read(feed) for feed in self._feeds)
+        """Whether any outlet is on; None while that is unknown. Raises PowerError."""
+        states = await together(self._read(outlet) for outlet in self._controllers)
         if True in states:
             return True
         for state in states:
@@ -41,16 +41,16 @@ class Route:
                 raise state
         return None if None in states else False
 
-    async def _set(self, feed: Outlet, on: bool) -> None:
+    async def _set(self, outlet: Outlet, on: bool) -> None:
         try:
-            await self._feeds[feed].set(feed.outlet, on)
+            await self._controllers[outlet].set(outlet.outlet, on)
         except PowerError as error:
-            power_failures[feed.controller] += 1
-            raise PowerError(f"{feed} {error}") from None
+            power_failures[outlet.controller] += 1
+            raise PowerError(f"{outlet} {error}") from None
 
-    async def _read(self, feed: Outlet) -> bool | PowerError | None:
+    async def _read(self, outlet: Outlet) -> bool | PowerError | None:
         try:
-            return await self._feeds[feed].read(feed.outlet)
+            return await self._controllers[outlet].read(outlet.outlet)
         except PowerError as error:
-            power_failures[feed.controller] += 1
-            return PowerError(f"{feed} {error}")
+            power_failures[outlet.controller] += 1
+            return PowerError(f"{outlet} {error}")

@@ -31,13 +31,13 @@ _WAITS = {
 class Client:
     """A session with its managers, in the current folder. Raises Refused."""
 
-    def __init__(self, order: PilotRequest, session: str) -> None:
-        self._order = order
-        _prepare_environment(order)
+    def __init__(self, request: PilotRequest, session: str) -> None:
+        self._request = request
+        _prepare_environment(request)
         import radical.pilot
 
         self._rp = radical.pilot
-        _prepare_resource(order)
+        _prepare_resource(request)
         self._session = self._rp.Session(uid=session)
         self._pilots = self._rp.PilotManager(self._session)
         self._tasks = self._rp.TaskManager(self._session)
@@ -45,21 +45,21 @@ class Client:
 
     def submit(self) -> Path:
         """Returns the pilot's sandbox. Service N is to be the script `service.N` in our folder."""
-        order, settings = self._order, self._order.settings
-        services = [self._script(f"service.{number}") for number in range(len(order.services))]
+        request, settings = self._request, self._request.settings
+        services = [self._script(f"service.{number}") for number in range(len(request.services))]
         for service in services:
             service.named_env = "rp"  # Where the agent's wrapper for services is on PATH.
         description = {
             "resource": settings.resource,
             "access_schema": settings.access_schema,
             "sandbox": settings.sandbox,
-            "runtime": order.runtime_min,
-            "cores": order.cpus,
-            "gpus": order.gpus,
-            "memory": order.memory_mb,
-            "project": order.project,
-            "queue": order.queue,
-            "job_name": order.name,
+            "runtime": request.runtime_min,
+            "cores": request.cpus,
+            "gpus": request.gpus,
+            "memory": request.memory_mb,
+            "project": request.project,
+            "queue": request.queue,
+            "job_name": request.name,
             "services": services,
             "exit_on_error": False,
         }
@@ -86,11 +86,11 @@ class Client:
 
     def run(self, script: str) -> Any:
         """A task with its share of one node. The script's path is within our folder."""
-        order, node = self._order, self._pilot.resource_details
+        request, node = self._request, self._pilot.resource_details
         description = self._script(script)
-        free = node["cores_per_node"] - len(order.services)
-        description.cores_per_rank = max(min(order.cpus, free), 1)
-        description.gpus_per_rank = min(order.gpus, node["gpus_per_node"])
+        free = node["cores_per_node"] - len(request.services)
+        description.cores_per_rank = max(min(request.cpus, free), 1)
+        description.gpus_per_rank = min(request.gpus, node["gpus_per_node"])
         return self._tasks.submit_tasks(description)
 
     def failure(self, task: Any) -> str | None:
@@ -101,13 +101,13 @@ class Client:
 
     def close(self) -> None:
         """Try to cancel the pilot. The session's own processes are left to the shepherd."""
-        if self._order.profile and self.hosts():
+        if self._request.profile and self.hosts():
             self._pilots.cancel_pilots(_timeout=30)  # The agent ends itself, and its profiles.
-        # An order to kill is lost while the pilot is being submitted.
+        # A request to kill is lost while the pilot is being submitted.
         deadline = time.monotonic() + _CANCEL_WAIT_S
         while not self.is_over and time.monotonic() < deadline:
             self._pilots.kill_pilots(_timeout=2)
-        if self._order.profile:
+        if self._request.profile:
             self._session.close()
 
     @property
@@ -128,22 +128,22 @@ class Client:
         return f"see {self._sandbox}"
 
 
-def _prepare_environment(order: PilotRequest) -> None:
+def _prepare_environment(request: PilotRequest) -> None:
     os.environ["PATH"] = f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"
     if sys.prefix != sys.base_prefix:
         os.environ["VIRTUAL_ENV"] = sys.prefix
     os.environ["PWD"] = os.environ["TEMP"] = os.getcwd()  # It leaves temporary files behind.
     os.environ["RADICAL_REPORT"] = "FALSE"
-    os.environ["RADICAL_PROFILE"] = str(order.profile).upper()
+    os.environ["RADICAL_PROFILE"] = str(request.profile).upper()
     # Not a name, so each profiler gives up at once, and sends nothing.
     os.environ["RADICAL_UTILS_NTPHOST"] = ".."
 
 
-def _prepare_resource(order: PilotRequest) -> None:
+def _prepare_resource(request: PilotRequest) -> None:
     """Have the session read our copy of the resource's definition."""
     import radical.utils
 
-    settings = order.settings
+    settings = request.settings
     site, _, name = settings.resource.partition(".")
     try:
         if settings.resource_file:
@@ -156,16 +156,16 @@ def _prepare_resource(order: PilotRequest) -> None:
     if name not in known:
         hint = suggestion(settings.resource, [f"{site}.{other}" for other in known])
         raise Refused(f"RADICAL-Pilot knows no resource {quoted(settings.resource)}{hint}")
-    _vet(order, resource := known[name])
+    _vet(request, resource := known[name])
     resource["pre_bootstrap_0"] = [_STAY_HOME, *resource.get("pre_bootstrap_0", ())]
     (folder := Path(".radical/pilot/configs")).mkdir(parents=True)
     (folder / f"resource_{site}.json").write_text(json.dumps({name: resource}))
     os.environ["RADICAL_CONFIG_USER_DIR"] = os.getcwd()
 
 
-def _vet(order: PilotRequest, resource: dict[str, Any]) -> None:
-    label, schemas = order.settings.resource, resource.get("schemas", {})
-    schema = order.settings.access_schema or resource.get("default_schema", "")
+def _vet(request: PilotRequest, resource: dict[str, Any]) -> None:
+    label, schemas = request.settings.resource, resource.get("schemas", {})
+    schema = request.settings.access_schema or resource.get("default_schema", "")
     if schema not in schemas:
         raise Refused(f"{label} has no access schema {quoted(schema)}{suggestion(schema, schemas)}")
     if not schemas[schema].get("filesystem_endpoint", "").startswith("file:"):
@@ -174,14 +174,14 @@ def _vet(order: PilotRequest, resource: dict[str, Any]) -> None:
             " see the pilot's sandbox, and have the batch system's commands"
         )
     for key in resource.get("mandatory_args", ()):
-        if getattr(order, key, True) is None:
+        if getattr(request, key, True) is None:
             raise Refused(f"{label} needs a {key}")
     threads = resource.get("system_architecture", {}).get("smt", 1)
     for kind, wanted, each in (
-        ("cpu", order.cpus, resource.get("cores_per_node", 0) * threads),
-        ("gpu", order.gpus, resource.get("gpus_per_node", 0)),
+        ("cpu", request.cpus, resource.get("cores_per_node", 0) * threads),
+        ("gpu", request.gpus, resource.get("gpus_per_node", 0)),
     ):
-        if each and wanted > order.nodes * each:
+        if each and wanted > request.nodes * each:
             raise Refused(
                 f"a node of {label} has {counted(each, kind)}, fewer than the setting"
                 f" {kind}s_per_node says"

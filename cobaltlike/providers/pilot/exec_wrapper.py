@@ -1,4 +1,4 @@
-"""usage: through SESSION
+"""usage: python -m cobaltlike.providers.pilot.exec_wrapper SESSION
 
 Has a pilot run a job's script as a task, and behaves as if it were that script. The forker says
 which on descriptor 3.
@@ -19,7 +19,7 @@ from typing import Any
 
 from cobaltlike.parsing.text import printable
 from cobaltlike.providers.pilot import scripts
-from cobaltlike.providers.pilot.protocol import Line, address
+from cobaltlike.providers.pilot.protocol import JsonSocket, address
 
 _PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _JOB = 3
@@ -29,7 +29,7 @@ _LOST = 255
 _LINGER_S = 60
 
 
-class Through:
+class ExecWrapper:
     def __init__(self) -> None:
         self._signals: list[int] = []
         for number in _PASSED_ON:
@@ -37,11 +37,11 @@ class Through:
 
     def run(self, session: str, job: dict[str, Any]) -> int:
         try:
-            line = Line.to(address(session), os.geteuid())
-            line.send("run")
-            _fill(folder := Path(line.receive()), **job)
-            line.send("go")
-            ending = self._follow(line, folder)
+            peer = JsonSocket.to(address(session), os.geteuid())
+            peer.send("run")
+            _fill(folder := Path(peer.receive()), **job)
+            peer.send("go")
+            ending = self._follow(peer, folder)
         except ConnectionError:
             _say("the pilot is gone")
             return self._linger()
@@ -54,14 +54,14 @@ class Through:
             return self._linger()
         return int(ending["status"] or bool(ending["problems"]))
 
-    def _follow(self, line: Line, folder: Path) -> Any:
+    def _follow(self, peer: JsonSocket, folder: Path) -> Any:
         passed_on, copied = 0, {"stdout": 0, "stderr": 0}
         while True:
             for number in self._signals[passed_on:]:
                 with (folder / "signals").open("a") as signals:
                     signals.write(f"{number}\n")
                 passed_on += 1
-            ended = select.select([line.connection], [], [], _TICK_S)[0]
+            ended = select.select([peer.connection], [], [], _TICK_S)[0]
             for name, stream in (("stdout", sys.stdout.buffer), ("stderr", sys.stderr.buffer)):
                 # Opened anew each time, as NFS shows another host's writes only then.
                 with suppress(FileNotFoundError), (folder / name).open("rb") as file:
@@ -72,7 +72,7 @@ class Through:
                     copied[name] = file.tell()
                 stream.flush()
             if ended:
-                return line.receive()
+                return peer.receive()
 
     def _linger(self) -> int:
         deadline = time.monotonic() + _LINGER_S
@@ -106,4 +106,4 @@ def _say(text: str) -> None:
 if __name__ == "__main__":
     with open(_JOB, "rb") as stream:
         job = json.load(stream)
-    sys.exit(Through().run(sys.argv[1], job))
+    sys.exit(ExecWrapper().run(sys.argv[1], job))

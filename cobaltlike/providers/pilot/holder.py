@@ -1,6 +1,6 @@
 """The process that owns one pilot, as the job's user. The forker starts it as a relay.
 
-It is told "status" by the worker, and "run" by `through`. When it has ended, its shepherd kills
+It is told "status" by the worker, and "run" by the exec wrapper. When it has ended, its shepherd kills
 all the processes that RADICAL-Pilot has started.
 """
 
@@ -23,7 +23,7 @@ from cobaltlike.host.sockets import peer_uid
 from cobaltlike.providers import Refused
 from cobaltlike.providers.pilot import scripts
 from cobaltlike.providers.pilot.client import OURS, Client
-from cobaltlike.providers.pilot.protocol import NEVER, Brief, Line, address
+from cobaltlike.providers.pilot.protocol import EXIT_REFUSED, HolderInput, JsonSocket, address
 from cobaltlike.providers.pilot.staging import copy_profiles, stage
 
 _COMPLAINTS, _SIGNALS = 3, 5
@@ -36,10 +36,10 @@ class Lost(Exception):
 
 
 class Holder:
-    def __init__(self, brief: Brief) -> None:
-        self._brief = brief
-        self._order = brief.order
-        self._folder = Path.home() / ".radical" / "cobaltlike" / brief.session
+    def __init__(self, holder_input: HolderInput) -> None:
+        self._input = holder_input
+        self._request = holder_input.request
+        self._folder = Path.home() / ".radical" / "cobaltlike" / holder_input.session
         self._state = "the pilot's client is starting"
         self._hosts: list[str] = []
         self._client: Client
@@ -57,10 +57,10 @@ class Holder:
         self._listen()
         self._settle()
         threading.Thread(target=self._await_release, daemon=True).start()
-        for source, _ in self._order.stage_in:
+        for source, _ in self._request.stage_in:
             if not os.access(source, os.R_OK):
                 raise Refused(f"cannot stage in {source}: it is missing or unreadable")
-        self._client = Client(self._order, self._brief.session)
+        self._client = Client(self._request, self._input.session)
         self._submission.acquire()
         signal.signal(signal.SIGTERM, lambda *_: self._terminated.set())
         self._sandbox = sandbox = self._client.submit()
@@ -70,11 +70,11 @@ class Holder:
         finally:
             self._client.close()
             with suppress(OSError):
-                Path("/tmp", self._brief.session).rmdir()  # A local agent makes it.
+                Path("/tmp", self._input.session).rmdir()  # A local agent makes it.
             self._stage_out(sandbox)
-            if self._order.profile:
-                profiles = Path(self._order.cwd, f"{self._brief.session}.profiles")
-                copy_profiles([self._folder / self._brief.session, sandbox.parent], profiles)
+            if self._request.profile:
+                profiles = Path(self._request.cwd, f"{self._input.session}.profiles")
+                copy_profiles([self._folder / self._input.session, sandbox.parent], profiles)
         if not self._client.is_over:
             raise Lost(f"{self._client.state()}, and could not be cancelled")
         self._clean_up()
@@ -98,12 +98,12 @@ class Holder:
 
     def _furnish(self, sandbox: Path) -> None:
         (ours := sandbox / OURS).mkdir(parents=True, exist_ok=True)
-        for number, argv in enumerate(self._order.services):
+        for number, argv in enumerate(self._request.services):
             script = ours / f"service.{number}"
-            script.write_text(scripts.service(script, ours / "staged", argv, self._order.cwd))
+            script.write_text(scripts.service(script, ours / "staged", argv, self._request.cwd))
 
         def stage_in() -> None:
-            self._problems = stage(self._order.stage_in, sandbox, "in")
+            self._problems = stage(self._request.stage_in, sandbox, "in")
             if not self._problems:
                 (ours / "staged").touch()
             self._staged.set()
@@ -127,8 +127,8 @@ class Holder:
 
     def _services_run(self, sandbox: Path) -> bool:
         """One that ends well may have left a daemon. One that fails ends the pilot."""
-        paths = [sandbox / OURS / f"service.{n}" for n in range(len(self._order.services))]
-        for argv, path in zip(self._order.services, paths, strict=True):
+        paths = [sandbox / OURS / f"service.{n}" for n in range(len(self._request.services))]
+        for argv, path in zip(self._request.services, paths, strict=True):
             with suppress(FileNotFoundError):
                 if status := int(Path(f"{path}.status").read_text()):
                     raise Refused(
@@ -139,62 +139,62 @@ class Holder:
     def _stage_out(self, sandbox: Path) -> list[str]:
         with self._staging_out:
             if self._owes_outputs:
-                self._problems = stage(self._order.stage_out, sandbox, "out")
+                self._problems = stage(self._request.stage_out, sandbox, "out")
                 self._owes_outputs = False
             return self._problems
 
     def _clean_up(self) -> None:
         """Not after trouble: the sandbox may hold the only copy of an output."""
-        if not self._order.cleanup or self._problems:
+        if not self._request.cleanup or self._problems:
             return
         parents = [self._folder.parent, Path.home() / _COUNTERS]
         if self._sandbox:
             parents += [self._sandbox.parents[1], self._sandbox.parents[1] / _COUNTERS]
         for parent in parents:
-            shutil.rmtree(parent / self._brief.session, ignore_errors=True)
+            shutil.rmtree(parent / self._input.session, ignore_errors=True)
 
     def _listen(self) -> None:
         listener = socket.socket(socket.AF_UNIX)
-        listener.bind(address(self._brief.session))
+        listener.bind(address(self._input.session))
         listener.listen()
 
         def accept() -> None:
             while True:
                 connection, _ = listener.accept()
-                if peer_uid(connection) in (os.geteuid(), self._brief.account):
+                if peer_uid(connection) in (os.geteuid(), self._input.account):
                     threading.Thread(
-                        target=self._serve, args=[Line(connection)], daemon=True
+                        target=self._serve, args=[JsonSocket(connection)], daemon=True
                     ).start()
                 else:
                     connection.close()
 
         threading.Thread(target=accept, daemon=True).start()
 
-    def _serve(self, line: Line) -> None:
-        with closing(line), suppress(ConnectionError):
-            if line.receive() != "run":
-                line.send({"state": self._state, "hosts": self._hosts})
-            elif peer_uid(line.connection) == os.geteuid() and self._hosts and self._sandbox:
-                self._run_task(line, self._sandbox)
+    def _serve(self, peer: JsonSocket) -> None:
+        with closing(peer), suppress(ConnectionError):
+            if peer.receive() != "run":
+                peer.send({"state": self._state, "hosts": self._hosts})
+            elif peer_uid(peer.connection) == os.geteuid() and self._hosts and self._sandbox:
+                self._run_task(peer, self._sandbox)
 
-    def _run_task(self, line: Line, sandbox: Path) -> None:
-        """`through` is given a folder, fills it, and is told how the task has ended."""
+    def _run_task(self, peer: JsonSocket, sandbox: Path) -> None:
+        """The exec wrapper is given a folder, fills it, and is told how the task has ended."""
         folder = Path(tempfile.mkdtemp(prefix="job.", dir=sandbox / OURS))
-        line.send(str(folder))
-        line.receive()
+        peer.send(str(folder))
+        peer.receive()
         self._owes_outputs = True
         task = self._client.run(f"{folder.name}/task.sh")
         while not (failure := self._client.failure(task)) and not (folder / "status").exists():
-            if select.select([line.connection], [], [], _TICK_S)[0]:  # `through` was killed.
+            if select.select([peer.connection], [], [], _TICK_S)[0]:  # The exec wrapper was killed.
                 with (folder / "signals").open("a") as signals:
                     signals.write(f"{signal.SIGKILL:d}\n")
                 return
         try:
             status = int((folder / "status").read_text())
         except FileNotFoundError:
-            line.send({"status": None, "problems": [failure]})
+            peer.send({"status": None, "problems": [failure]})
         else:
-            line.send({"status": status, "problems": self._stage_out(sandbox)})
+            peer.send({"status": status, "problems": self._stage_out(sandbox)})
 
 
 def _end(status: int, reason: str = "") -> NoReturn:
@@ -209,9 +209,11 @@ def main() -> None:
         os.set_inheritable(descriptor, False)
     try:
         text = sys.stdin.read()
-        Holder(msgspec.json.decode(text, type=Brief, dec_hook=lambda _, path: Path(path))).run()
+        Holder(
+            msgspec.json.decode(text, type=HolderInput, dec_hook=lambda _, path: Path(path))
+        ).run()
     except Refused as error:
-        _end(NEVER, str(error))
+        _end(EXIT_REFUSED, str(error))
     except Lost as error:
         _end(1, str(error))
     except Exception as error:

@@ -1,4 +1,4 @@
-"""JSON lines on a Unix socket, and what is said on a holder's."""
+"""How the provider and the exec wrapper talk to a pilot's holder."""
 
 import json
 import socket
@@ -12,15 +12,15 @@ from cobaltlike.host import json_lines
 from cobaltlike.host.sockets import peer_uid
 from cobaltlike.providers.pilot.request import PilotRequest
 
-#: The holder's exit status when its order can never be met.
-NEVER = 78
+#: The holder's exit status when its request can never be met.
+EXIT_REFUSED = 78
 MAX_BYTES = 2**20
 
 
-class Brief(Struct, frozen=True):
+class HolderInput(Struct, frozen=True):
     """What a holder finds on its standard input."""
 
-    order: PilotRequest
+    request: PilotRequest
     session: str  # Names its socket and its folders. Nobody can guess it, and take those first.
     account: int  # The daemons' uid.
 
@@ -30,7 +30,7 @@ def address(session: str) -> str:
     return f"\0cobaltlike-pilot-{session[-32:]}"
 
 
-class Line:
+class JsonSocket:
     """Raises OSError or ValueError. With a time limit, that is for its whole life."""
 
     def __init__(self, connection: socket.socket, limit_s: float | None = None) -> None:
@@ -42,15 +42,15 @@ class Line:
     @classmethod
     def to(cls, where: str, uid: int | None, limit_s: float | None = None) -> "Line":
         """`uid` is who must be listening."""
-        line = cls(socket.socket(socket.AF_UNIX), limit_s)
+        peer = cls(socket.socket(socket.AF_UNIX), limit_s)
         try:
-            line._timed().connect(where)
-            if uid is not None and peer_uid(line.connection) != uid:
+            peer._timed().connect(where)
+            if uid is not None and peer_uid(peer.connection) != uid:
                 raise PermissionError("another user listens in its place")
         except OSError:
-            line.close()
+            peer.close()
             raise
-        return line
+        return peer
 
     def send(self, message: object) -> None:
         self._timed().sendall(json_lines.encode(message))

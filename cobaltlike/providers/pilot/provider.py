@@ -33,8 +33,8 @@ from cobaltlike.providers import (
     Site,
     Unreachable,
 )
-from cobaltlike.providers.pilot.protocol import NEVER, Brief, Line, address
-from cobaltlike.providers.pilot.request import Settings, order_of
+from cobaltlike.providers.pilot.protocol import EXIT_REFUSED, HolderInput, JsonSocket, address
+from cobaltlike.providers.pilot.request import Settings, pilot_request
 from cobaltlike.providers.worker import encode
 
 _FORKER_TIMEOUT_S = 20
@@ -55,7 +55,7 @@ class _Record(Struct, frozen=True):
     status: LeaseReport = LeaseReport(LeaseStatus.PENDING, "the pilot's client is starting")
 
 
-class _Word(Struct, frozen=True):
+class _HolderStatus(Struct, frozen=True):
     """What a holder says. It is a user's process."""
 
     state: str
@@ -73,21 +73,23 @@ class Pilot:
         self._folder = Path(site.folder)
 
     @staticmethod
-    def check(settings: Any, wish: LeaseRequest) -> int:
-        return order_of(settings, wish).nodes
+    def check(settings: Any, request: LeaseRequest) -> int:
+        return pilot_request(settings, request).nodes
 
-    def request(self, wish: LeaseRequest) -> str:
-        order = order_of(self._settings, wish)
-        if self._lives(wish.tag):
-            return wish.tag
-        brief = Brief(order, f"{wish.tag}.{secrets.token_hex(8)}", os.geteuid())
-        lasts_s = order.runtime_min * 60 - self._settings.margin_s
-        record = _Record(brief.session, _uid(wish.user), order.nodes, lasts_s, time.monotonic())
-        self._save(wish.tag, record)
+    def request(self, request: LeaseRequest) -> str:
+        pilot = pilot_request(self._settings, request)
+        if self._lives(request.tag):
+            return request.tag
+        holder_input = HolderInput(pilot, f"{request.tag}.{secrets.token_hex(8)}", os.geteuid())
+        lasts_s = pilot.runtime_min * 60 - self._settings.margin_s
+        record = _Record(
+            holder_input.session, _uid(request.user), pilot.nodes, lasts_s, time.monotonic()
+        )
+        self._save(request.tag, record)
         task = ForkerTask(
-            name=TASK_PREFIX + wish.tag,
-            user=wish.user,
-            argv=[*_python("holder"), wish.tag],
+            name=TASK_PREFIX + request.tag,
+            user=request.user,
+            argv=[*_python("holder"), request.tag],
             env={},
             cwd=None,
             stdin=None,
@@ -99,10 +101,10 @@ class Pilot:
             walltime_s=self._site.keepalive_s,
             grace_s=_GRACE_S,
             # As a relay it alone is told to end, and it can leave a reason with its shepherd.
-            relay=encode(brief).decode(),
+            relay=encode(holder_input).decode(),
         )
         self._forker("start", asdict(task))
-        return wish.tag
+        return request.tag
 
     def poll(self, handle: str) -> LeaseReport:
         lives, record = self._lives(handle), self._load(handle)
@@ -157,27 +159,29 @@ class Pilot:
 
     def _ask(self, record: _Record) -> LeaseReport:
         try:
-            with closing(Line.to(address(record.session), record.uid, _HOLDER_TIMEOUT_S)) as line:
-                line.send("status")
-                word = msgspec.convert(line.receive(), _Word)
+            with closing(
+                JsonSocket.to(address(record.session), record.uid, _HOLDER_TIMEOUT_S)
+            ) as peer:
+                peer.send("status")
+                holder = msgspec.convert(peer.receive(), _HolderStatus)
         except (OSError, ValueError, msgspec.ValidationError) as error:
             if isinstance(error, ConnectionError) and record.status.standing is LeaseStatus.PENDING:
                 return record.status
             problem = printable(str(error)[:200])
             raise Unreachable(f"the pilot's client does not answer: {problem}") from None
-        if not word.hosts:
-            return LeaseReport(LeaseStatus.PENDING, printable(word.state[:200]))
-        if not all(map(is_name, word.hosts)):
+        if not holder.hosts:
+            return LeaseReport(LeaseStatus.PENDING, printable(holder.state[:200]))
+        if not all(map(is_name, holder.hosts)):
             raise Unreachable("the pilot's client names a host that cannot be one")
         through = (*_python("exec_wrapper"), record.session)
-        return LeaseReport(LeaseStatus.ACTIVE, hosts=word.hosts[: record.nodes], through=through)
+        return LeaseReport(LeaseStatus.ACTIVE, hosts=holder.hosts[: record.nodes], through=through)
 
     def _forker(self, *request: object) -> Any:
         try:
             where = socket_address(self._site.run_dir, "forker")
-            with closing(Line.to(where, None, _FORKER_TIMEOUT_S)) as line:
-                line.send(request)
-                while "ended" in (reply := line.receive()):
+            with closing(JsonSocket.to(where, None, _FORKER_TIMEOUT_S)) as peer:
+                peer.send(request)
+                while "ended" in (reply := peer.receive()):
                     pass
         except OSError as error:
             raise Unreachable(f"the forker does not answer: {error.strerror or error}") from None
@@ -218,5 +222,5 @@ def _ending(report: ForkerReport) -> LeaseReport:
         reason = "the pilot was not renewed in time"
     elif report.cause is None and report.status == 0:
         reason = reason.partition(";")[0]
-    final = report.status in (NEVER, *_CANNOT_START)
+    final = report.status in (EXIT_REFUSED, *_CANNOT_START)
     return LeaseReport(LeaseStatus.GONE, printable(reason[:1000]), final=final)

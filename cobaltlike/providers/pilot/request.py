@@ -1,4 +1,4 @@
-"""The site's settings and a job's wish, made into the order for one pilot."""
+"""Makes the request for one pilot from the site's settings and a job's lease request."""
 
 import math
 import os
@@ -57,10 +57,10 @@ class PilotRequest(Struct, frozen=True):
     profile: bool
 
 
-def order_of(settings: Settings, wish: LeaseRequest) -> PilotRequest:
+def pilot_request(settings: Settings, request: LeaseRequest) -> PilotRequest:
     """Raises Refused."""
-    chosen = read_attributes(wish, _READERS)
-    cpus = chosen.get("cpus", wish.nodes * settings.cpus_per_node)
+    chosen = read_attributes(request, _READERS)
+    cpus = chosen.get("cpus", request.nodes * settings.cpus_per_node)
     gpus = chosen.get("gpus", 0)
     if gpus and not settings.gpus_per_node:
         raise Refused(f"attribute gpus: {settings.resource} has none")
@@ -71,23 +71,25 @@ def order_of(settings: Settings, wish: LeaseRequest) -> PilotRequest:
         most = settings.cpus_per_node - 1
         raise Refused(f"attribute services: each takes a core, so {most} is the limit")
     try:
-        project = fields.name(wish.project) if wish.project else settings.project
+        project = fields.name(request.project) if request.project else settings.project
     except ValueError as error:
         raise Refused(f"project: {error}") from None
     return PilotRequest(
         settings,
-        wish.cwd,
-        agreed_count(wish, nodes, f"these cpus and gpus take {counted(nodes, 'node')}"),
+        request.cwd,
+        agreed_count(request, nodes, f"these cpus and gpus take {counted(nodes, 'node')}"),
         cpus,
         gpus,
         chosen.get("memory", 0),
-        math.ceil((wish.walltime_s + settings.margin_s) / 60),
-        re.sub(r"[^A-Za-z0-9_.-]", "_", wish.name or wish.tag)[:100],
+        math.ceil((request.walltime_s + settings.margin_s) / 60),
+        re.sub(r"[^A-Za-z0-9_.-]", "_", request.name or request.tag)[:100],
         project,
         chosen.get("queue", settings.queue),
         services,
-        tuple((os.path.join(wish.cwd, one), other) for one, other in chosen.get("stage_in", ())),
-        tuple((one, os.path.join(wish.cwd, other)) for one, other in chosen.get("stage_out", ())),
+        tuple((os.path.join(request.cwd, one), other) for one, other in chosen.get("stage_in", ())),
+        tuple(
+            (one, os.path.join(request.cwd, other)) for one, other in chosen.get("stage_out", ())
+        ),
         chosen.get("cleanup", settings.cleanup),
         chosen.get("profile", settings.profile),
     )

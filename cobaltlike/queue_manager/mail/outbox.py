@@ -1,4 +1,4 @@
-"""Mail about jobs: into an outbox with the change that it tells of, and from there to a server."""
+"""Mail about jobs: into an outbox in the transaction that causes it, and then to a server."""
 
 import smtplib
 import socket
@@ -35,7 +35,7 @@ _LIMIT_REACHED = (
 )
 
 
-class Letter(Struct, frozen=True, gc=False):
+class QueuedMail(Struct, frozen=True, gc=False):
     id: str  # Its Message-ID, by which a reader can tell one that was sent twice.
     time: float
     to: str
@@ -44,7 +44,7 @@ class Letter(Struct, frozen=True, gc=False):
 
 
 class _Refusal(Exception):
-    """The server works, but does not take this letter."""
+    """The server works, but does not take this mail."""
 
     def __init__(self, code: int, reply: bytes | str) -> None:
         super().__init__(f"{code} {reply if isinstance(reply, str) else reply.decode('latin-1')}")
@@ -59,10 +59,10 @@ class Mail:
         self._settings = settings.mail
         self._clock = clock
         self._worker = store.another_worker()
-        self._outbox: Table[int, Letter] = store.table("mail", Letter)
+        self._outbox: Table[int, QueuedMail] = store.table("mail", QueuedMail)
         self._last_key = max(self._outbox, default=0)
         self._recent: defaultdict[str, deque[float]] = defaultdict(deque)
-        self._put_off: dict[int, float] = {}
+        self._retry_at: dict[int, float] = {}
         self._backoff = Backoff(first_s=30, longest_s=900)
         self._full = False
         self._changed = Condition()
@@ -89,20 +89,20 @@ class Mail:
 
     def _job_changed(self, old: Job | None, new: Job | None) -> None:
         if old and new and old.started is None and new.started is not None:
-            self._tell_of(new)
+            self._notify_about(new)
 
     def _job_ended(self, job: Job) -> None:
         if job.runs:
-            self._tell_of(job)
+            self._notify_about(job)
 
-    def _tell_of(self, job: Job) -> None:
+    def _notify_about(self, job: Job) -> None:
         queue = self._db.queues.get(job.queue)
         admins = (queue and queue.adminemail) or ()
         # Two allowances, so that what a user asks for cannot crowd out the admins' copies.
-        self._post(job, admins, f"{job.user}'s jobs, for admins")
-        self._post(job, (to for to in job.notify if to not in admins), f"{job.user}'s jobs")
+        self._enqueue(job, admins, f"{job.user}'s jobs, for admins")
+        self._enqueue(job, (to for to in job.notify if to not in admins), f"{job.user}'s jobs")
 
-    def _post(self, job: Job, recipients: Iterable[str], allowance: str) -> None:
+    def _enqueue(self, job: Job, recipients: Iterable[str], allowance: str) -> None:
         now, today = self._clock.monotonic(), self._clock.seconds()
         for to in dict.fromkeys(recipients):
             recent = self._recent[allowance]
@@ -116,7 +116,7 @@ class Mail:
                 log.warn("mail about {whose} has reached its hourly limit", whose=allowance)
                 body += _LIMIT_REACHED
             self._last_key += 1
-            self._outbox.put(self._last_key, Letter(uuid.uuid4().hex, today, to, subject, body))
+            self._outbox.put(self._last_key, QueuedMail(uuid.uuid4().hex, today, to, subject, body))
 
     def _has_room(self) -> bool:
         was_full, self._full = self._full, len(self._outbox) >= MAX_WAITING
@@ -127,31 +127,31 @@ class Mail:
     async def _next_due(self) -> int:
         while True:
             now = self._clock.monotonic()
-            if due := [key for key in self._outbox if self._put_off.get(key, now) <= now]:
+            if due := [key for key in self._outbox if self._retry_at.get(key, now) <= now]:
                 return min(due)
             await (sleep(self._clock, _POLL_S) if self._outbox else self._changed.wait())
 
     async def _deliver(self, key: int) -> None:
-        letter, problem = self._outbox[key], None
-        if self._clock.seconds() >= letter.time + GIVE_UP_S:
+        mail, problem = self._outbox[key], None
+        if self._clock.seconds() >= mail.time + GIVE_UP_S:
             problem = "no server took it within a day"
         else:
             try:
-                await self._worker.run(partial(_send, self._settings, letter))
+                await self._worker.run(partial(_send, self._settings, mail))
             except _Refusal as refusal:
                 if not refusal.is_final:
-                    pause_s = self._backoff.delay_after(self._clock.seconds() - letter.time)
-                    self._put_off[key] = self._clock.monotonic() + pause_s
+                    pause_s = self._backoff.delay_after(self._clock.seconds() - mail.time)
+                    self._retry_at[key] = self._clock.monotonic() + pause_s
                     return
                 problem = printable(str(refusal))
         if problem:
             message = "dropped the mail {subject!r} to {to}: {problem}"
-            log.warn(message, subject=letter.subject, to=printable(letter.to), problem=problem)
-        self._put_off.pop(key, None)
+            log.warn(message, subject=mail.subject, to=printable(mail.to), problem=problem)
+        self._retry_at.pop(key, None)
         await self._remove(key)
 
     async def _remove(self, key: int) -> None:
-        """A full disk must not make us send the letter over and over."""
+        """A full disk must not make us send the mail over and over."""
         while key in self._outbox:
             try:
                 await self._db.write(lambda: self._outbox.delete(key))
@@ -159,27 +159,27 @@ class Mail:
                 await sleep(self._clock, self._backoff.delay_after(0))
 
 
-def _send(settings: MailSettings, letter: Letter) -> None:
-    """For the worker's thread. Raises OSError if the trouble is not with this letter."""
+def _send(settings: MailSettings, mail: QueuedMail) -> None:
+    """For the worker's thread. Raises OSError if the trouble is not with this mail."""
     host = socket.gethostname()
     sender = settings.sender if "@" in settings.sender else f"{settings.sender}@{host}"
-    message = _composed(letter, sender)
+    message = _composed(mail, sender)
     with closing(smtplib.SMTP(str(settings.server), settings.port, host, _TIMEOUT_S)) as server:
         try:
-            server.send_message(message, sender, [letter.to])
+            server.send_message(message, sender, [mail.to])
         except smtplib.SMTPRecipientsRefused as error:
-            raise _Refusal(*error.recipients[letter.to]) from None
+            raise _Refusal(*error.recipients[mail.to]) from None
         except smtplib.SMTPDataError as error:
             raise _Refusal(error.smtp_code, error.smtp_error) from None
         with suppress(OSError):
             server.quit()
 
 
-def _composed(letter: Letter, sender: str) -> EmailMessage:
+def _composed(mail: QueuedMail, sender: str) -> EmailMessage:
     message = EmailMessage()
-    message["From"], message["To"], message["Subject"] = sender, letter.to, letter.subject
-    message["Date"] = formatdate(letter.time, localtime=True)
-    message["Message-ID"] = f"<{letter.id}@{sender.rpartition('@')[2]}>"
+    message["From"], message["To"], message["Subject"] = sender, mail.to, mail.subject
+    message["Date"] = formatdate(mail.time, localtime=True)
+    message["Message-ID"] = f"<{mail.id}@{sender.rpartition('@')[2]}>"
     message["Auto-Submitted"] = "auto-generated"
-    message.set_content(letter.body, cte="quoted-printable")
+    message.set_content(mail.body, cte="quoted-printable")
     return message

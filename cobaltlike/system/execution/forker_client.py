@@ -1,4 +1,4 @@
-"""The system daemon's line to the forker."""
+"""The system daemon's connection to the forker."""
 
 from collections import deque
 from collections.abc import Callable
@@ -24,11 +24,11 @@ MAX_LENGTH = 2**26
 _TIMEOUT_S = 20
 
 #: Called with the name of a task that has ended, or with None when any of them may have.
-News = Callable[[str | None], None]
+OnEnded = Callable[[str | None], None]
 
 
 class Forker(Protocol):
-    async def stay_connected(self, news: News) -> None: ...
+    async def stay_connected(self, on_ended: OnEnded) -> None: ...
 
     async def ask(self, operation: str, *arguments: Any) -> Any:
         """Call a method of forker.server.Forker. Raises Unavailable."""
@@ -38,29 +38,29 @@ class ForkerClient:
     def __init__(self, reactor: Any, folder: Path) -> None:
         self._reactor = reactor
         self._folder = folder
-        self._line: _Line | None = None
+        self._connection: _Connection | None = None
 
-    async def stay_connected(self, news: News) -> None:
-        factory = protocol.Factory.forProtocol(lambda: _Line(news))
+    async def stay_connected(self, on_ended: OnEnded) -> None:
+        factory = protocol.Factory.forProtocol(lambda: _Connection(on_ended))
         factory.noisy = False
         backoff = Backoff(first_s=0.25)
         while True:
             endpoint = UNIXClientEndpoint(self._reactor, socket_address(self._folder, "forker"))
             try:
-                line = self._line = await endpoint.connect(factory)
-                news(None)
-                await line.closed
+                connection = self._connection = await endpoint.connect(factory)
+                on_ended(None)
+                await connection.closed
                 log.warn("forker went away; waiting for it")
             except ConnectError:
                 pass
-            self._line = None
+            self._connection = None
             await sleep(self._reactor, backoff.failed())
 
     async def ask(self, operation: str, *arguments: Any) -> Any:
-        if (line := self._line) is None:
+        if (connection := self._connection) is None:
             raise Unavailable("forker is not running")
         try:
-            reply = await within(self._reactor, _TIMEOUT_S, line.ask([operation, *arguments]))
+            reply = await within(self._reactor, _TIMEOUT_S, connection.ask([operation, *arguments]))
         except TimeoutError:
             raise Unavailable(f"forker gave no answer in {_TIMEOUT_S} s") from None
         if "error" in reply:
@@ -68,19 +68,19 @@ class ForkerClient:
         return reply["result"]
 
 
-class _Line(protocol.Protocol):
+class _Connection(protocol.Protocol):
     transport: Any
 
-    def __init__(self, news: News) -> None:
+    def __init__(self, on_ended: OnEnded) -> None:
         self.closed: Deferred[None] = Deferred()
-        self._news = news
+        self._on_ended = on_ended
         self._buffer = json_lines.MessageBuffer(MAX_LENGTH)
-        # One that has timed out keeps its place, since its reply may yet come.
-        self._asked: deque[Deferred[Any]] = deque()
+        # A call that has timed out stays in the queue, since its reply may still come.
+        self._awaited_replies: deque[Deferred[Any]] = deque()
 
     def ask(self, request: list[Any]) -> Deferred[Any]:
         reply: Deferred[Any] = Deferred()
-        self._asked.append(reply)
+        self._awaited_replies.append(reply)
         self.transport.write(json_lines.frame(msgspec.json.encode(request)))
         return reply
 
@@ -95,15 +95,15 @@ class _Line(protocol.Protocol):
 
     def _handle(self, message: dict[str, Any]) -> None:
         if "ended" in message:
-            self._news(message["ended"])
+            self._on_ended(message["ended"])
             return
-        reply = self._asked.popleft()
+        reply = self._awaited_replies.popleft()
         if not reply.called:
             reply.callback(message)
 
     def connectionLost(self, reason: Failure = protocol.connectionDone) -> None:
         if not self.closed.called:
             self.closed.callback(None)
-        for reply in self._asked:
+        for reply in self._awaited_replies:
             if not reply.called:
                 reply.errback(Unavailable("forker went away during the call"))

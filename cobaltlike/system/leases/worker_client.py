@@ -1,4 +1,4 @@
-"""The system daemon's line to a provider's worker process."""
+"""The system daemon's connection to a provider's worker process."""
 
 import os
 import signal
@@ -36,18 +36,18 @@ class WorkerClient:
     def __init__(self, reactor: Any, name: str, kind: type, settings: object) -> None:
         self._reactor = reactor
         self._name = name
-        self._opening = [f"{kind.__module__}:{kind.__qualname__}", settings]
-        self._turn = DeferredLock()
+        self._first_message = [f"{kind.__module__}:{kind.__qualname__}", settings]
+        self._lock = DeferredLock()
         self._worker: _Worker | None = None
 
     async def call(self, site: Site, method: str, *arguments: Any) -> Any:
-        async with self._turn:
-            worker = self._worker if self._worker and self._worker.lives else self._start(site)
+        async with self._lock:
+            worker = self._worker if self._worker and self._worker.is_alive else self._start(site)
             try:
-                line = await within(self._reactor, TIMEOUT_S, worker.ask([method, *arguments]))
+                text = await within(self._reactor, TIMEOUT_S, worker.ask([method, *arguments]))
             except TimeoutError:
                 raise Unreachable(f"its driver gave no answer in {TIMEOUT_S} s") from None
-        ((kind, value),) = msgspec.json.decode(line).items()
+        ((kind, value),) = msgspec.json.decode(text).items()
         if kind == "result":
             return value
         raise (Refused if kind == "refused" else Unreachable)(printable(value)[:_MAX_WORDS])
@@ -57,11 +57,11 @@ class WorkerClient:
         try:
             os.makedirs(site.folder, 0o700, exist_ok=True)
             # Given a folder to start in, Twisted would fork this process and its threads' locks.
-            words = [*_COMMAND, site.folder]
-            self._reactor.spawnProcess(worker, words[0], words, dict(os.environ))
+            argv = [*_COMMAND, site.folder]
+            self._reactor.spawnProcess(worker, argv[0], argv, dict(os.environ))
         except OSError as error:
             raise Unreachable(f"cannot start its driver: {error}") from None
-        worker.transport.write(encode([*self._opening, site]))
+        worker.transport.write(encode([*self._first_message, site]))
         self._worker = worker
         return worker
 
@@ -70,7 +70,7 @@ class _Worker(ProcessProtocol):
     transport: Any
 
     def __init__(self, name: str) -> None:
-        self.lives = True
+        self.is_alive = True
         self._name = name
         self._buffer = json_lines.MessageBuffer(MAX_REPLY - len(b"\n"))
         self._last_words = "it said nothing"
@@ -91,12 +91,12 @@ class _Worker(ProcessProtocol):
             self._last_words = f"its reply is over the limit of {MAX_REPLY // 2**20} MiB"
             self._kill()
             return
-        if messages and self.lives and self._reply:
+        if messages and self.is_alive and self._reply:
             self._reply.callback(messages[0])  # There is one call at a time, and so one reply.
 
     def errReceived(self, data: bytes) -> None:
-        for line in filter(str.strip, data.decode(errors="replace").splitlines()):
-            self._last_words = printable(line)[:_MAX_WORDS]
+        for text in filter(str.strip, data.decode(errors="replace").splitlines()):
+            self._last_words = printable(text)[:_MAX_WORDS]
             log.warn("provider {name}: {line}", name=self._name, line=self._last_words)
 
     def processExited(self, reason: Failure) -> None:
@@ -108,7 +108,7 @@ class _Worker(ProcessProtocol):
             self._reply.errback(Unreachable(f"its driver has died: {self._last_words}"))
 
     def _kill(self) -> None:
-        self.lives = False
+        self.is_alive = False
         with suppress(ProcessLookupError):
             os.killpg(self._pid, signal.SIGKILL)
         if self.transport.pid:  # It may be too young to lead a group.

@@ -86,7 +86,7 @@ def test_the_outbox_is_bounded_and_gives_up_after_a_day(world, closed_port, monk
 @given(st.text("a.+=%'-", max_size=5), st.none() | st.text("a.-", max_size=4))
 def test_any_address_that_is_accepted_makes_a_message(local, domain):
     address = f"a{local}" if domain is None else f"a{local}@a{domain}"
-    letter = mail.Letter("id", 0, fields.mailbox(address), "subject", "body")
+    letter = mail.QueuedMail("id", 0, fields.mailbox(address), "subject", "body")
     assert f"\nTo: {address}\n" in mail._composed(letter, address).as_string()
 
 
