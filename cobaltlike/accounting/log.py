@@ -41,6 +41,8 @@ class _Entry(Struct, frozen=True, gc=False, array_like=True):
 
 
 class AccountingLog:
+    """One daemon's accounting log: queues records in its database, and writes them to daily files."""
+
     def __init__(self, clock: Clock, store: Store, settings: Settings, prefix: str) -> None:
         #: Who asked for the transaction that is running, if it has said so.
         self.requester: str | None = None
@@ -57,7 +59,7 @@ class AccountingLog:
         self._outbox.watch(lambda *change: self._changed.notify())
 
     def record(self, kind: str, subject: object, fields: Mapping[str, Value]) -> None:
-        """Part of a transaction."""
+        """Queue a record. Call this inside a transaction."""
         if len(self._outbox) >= MAX_WAITING:
             self._drop()
             return

@@ -21,20 +21,23 @@ _KEPT_S = 30
 
 
 class Route(Protocol):
-    """The way to the daemons."""
+    """How a client reaches the daemons: through Unix sockets, or over HTTPS."""
 
     #: Lines for the head of each request.
     headers: bytes
 
     def connect(self, component: str, timeout_s: float) -> socket.socket:
-        """Raises a Fault."""
+        """A socket that is connected to this daemon. Raises a Fault."""
 
     def start_over(self) -> bool:
         """Forget what may be stale. False if another try would be in vain."""
 
 
 class Connection:
-    """A call is made again while the daemon is away, so it must be safe to repeat."""
+    """A client's connection to one daemon.
+
+    A call is made again while the daemon is away, so it must be safe to repeat.
+    """
 
     def __init__(
         self,
@@ -79,7 +82,7 @@ class Connection:
         return result_of(self._component, reply)
 
     def _idle_socket(self) -> socket.socket | None:
-        """None from before a fork or a change of user, and none that the daemon has closed."""
+        """An open socket to use again. Those from before a fork or a change of user are closed."""
         with suppress(IndexError):  # Threads take them too.
             while True:
                 sock, owner, until = self._idle.pop()

@@ -14,6 +14,8 @@ _CONNECT_TIMEOUT_S = 10
 
 
 class Https:
+    """The route to daemons over HTTPS. It asks service-location where each one listens."""
+
     def __init__(self, url: str, authority: Path, token: str) -> None:
         self.headers = f"Authorization: Bearer {token}\r\n".encode()
         self._authority = authority

@@ -27,6 +27,8 @@ from cobaltlike.timing.waiting import Clock, sleep
 
 
 class Statistics:
+    """How long the calls to each method take."""
+
     def __init__(self) -> None:
         self.histograms: dict[str, Histogram] = {}
         self._extremes: dict[str, tuple[float, float]] = {}
@@ -46,7 +48,10 @@ class Statistics:
 
 
 class Component:
-    """Owns a store, and offers Cobalt's built-in methods and the change feed."""
+    """The base of every daemon's API.
+
+    It owns a store, and has Cobalt's built-in methods and the change feed.
+    """
 
     name: ClassVar[str]
     implementation: ClassVar[str]

@@ -34,6 +34,8 @@ def install_reactor() -> Any:
 
 
 class Reactor(AsyncioSelectorReactor):
+    """Twisted's asyncio reactor, with timers that go by the monotonic clock."""
+
     monotonic = staticmethod(time.monotonic)
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:

@@ -1,4 +1,4 @@
-"""Takes each of many things a step further, whenever there is cause to."""
+"""The loop that advances nodes, jobs and leases whenever something has changed for one."""
 
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, Generic, TypeVar
@@ -18,7 +18,9 @@ _BATCHED_FROM_S = 2
 
 
 class Reconciler(Generic[K]):
-    """Runs `step(key)` after each poke: one at a time for a key, and a burst of pokes as one.
+    """Brings each of many records towards its wanted state, one step at a time.
+
+    Runs `step(key)` after each poke: one at a time for a key, and a burst of pokes as one.
 
     A step reads the present state, acts on it, and returns the time at which it wants to run
     again, or None. One that raises is run again soon.

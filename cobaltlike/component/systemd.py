@@ -17,6 +17,8 @@ from cobaltlike.host.systemd import ServiceManager
 
 
 class SystemdNotifier:
+    """Tells systemd that the daemon is ready and alive, and reloads it on request."""
+
     def __init__(self, reactor: Any, refusal: Path) -> None:
         self._reactor = reactor
         self._service = ServiceManager([sys.executable, *sys.orig_argv[1:]], refusal)
@@ -53,7 +55,7 @@ class SystemdNotifier:
 
 
 def _end_commands() -> None:
-    """Our successor repeats their steps, and would never reap them."""
+    """Kill our child processes. The reloaded daemon repeats their work, and cannot reap them."""
     for pid in list(reapProcessHandlers):
         with suppress(OSError):  # Only some lead a process group.
             os.killpg(pid, signal.SIGKILL)

@@ -11,12 +11,17 @@ T = TypeVar("T")
 
 
 class Worker(Protocol):
+    """Runs blocking functions away from the reactor, one at a time."""
+
     async def run(self, work: Callable[[], T]) -> T:
         """Do work, after all the work that was given before it."""
 
 
 class ThreadWorker:
-    """The process does not wait for it at exit: all work must survive a kill anyway."""
+    """A Worker with a thread of its own.
+
+    The process does not wait for it at exit: all work must survive a kill anyway.
+    """
 
     def __init__(self, reactor: Any) -> None:
         self._reactor = reactor

@@ -31,6 +31,8 @@ _SIGNS_CERTIFICATES = x509.KeyUsage(
 
 
 class Pair(NamedTuple):
+    """A certificate and its private key."""
+
     certificate: x509.Certificate
     key: ec.EllipticCurvePrivateKey
 

@@ -21,7 +21,7 @@ def identity_of(daemon: str) -> str:
 
 
 class Listener(Struct, frozen=True):
-    """What sets one daemon apart from the rest."""
+    """One daemon's own host, address and port, where they differ from the network's."""
 
     host: Host | None = None
     listen: Ip | None = None
@@ -29,6 +29,8 @@ class Listener(Struct, frozen=True):
 
 
 class Endpoint(NamedTuple):
+    """Where one daemon listens, and the host name by which others reach it."""
+
     host: str
     listen: str
     port: int
@@ -39,6 +41,8 @@ class Endpoint(NamedTuple):
 
 
 class Network(Struct, frozen=True):
+    """The `network` section of the settings: where the daemons listen for TLS."""
+
     folder: Path
     host: Host = "127.0.0.1"
     listen: Ip = "127.0.0.1"
@@ -76,7 +80,10 @@ def required(network: Network | None) -> Network:
 
 
 class Files:
-    """A daemon's host needs the two public files, and that daemon's key and token."""
+    """The paths of the network's certificates, keys and tokens.
+
+    A daemon's host needs the two public files, and that daemon's key and token.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder

@@ -15,7 +15,10 @@ _collections: list[list["Secret"]] = []
 
 
 class Secret:
-    """The first line of a file. `credential:NAME` names one that systemd passes in."""
+    """A password, read from the first line of a file.
+
+    `credential:NAME` names a file that systemd passes in.
+    """
 
     def __init__(self, source: str, folder: Path) -> None:
         self.is_credential = source.startswith(_CREDENTIAL)

@@ -66,7 +66,7 @@ class Policy(StrEnum):
 
 
 class Pool(Struct, frozen=True):
-    """What is common to the nodes whose `pool` attribute names it."""
+    """The settings shared by the nodes whose `pool` attribute names this pool."""
 
     rebuild: Rebuild = Rebuild.ALWAYS
     idle_time_s: Duration = 600
@@ -91,11 +91,15 @@ class Callback(Struct, frozen=True):
 
 
 class HookSettings(Struct, frozen=True):
+    """The site's programs that run when nodes are allocated and released."""
+
     allocate: Program = ()
     release: Program = ()
 
 
 class SystemSettings(Struct, frozen=True):
+    """The `system` section of the settings."""
+
     min_walltime_s: Duration = 900
     hold_time_s: Period = 300
     kill_grace_s: Duration = 60
@@ -119,23 +123,31 @@ class SystemSettings(Struct, frozen=True):
 
 
 class QueueManagerSettings(Struct, frozen=True):
+    """The queue manager's section of the settings."""
+
     default_walltime_s: Period = 3600
     max_requeues: int = 3
     keep_history_s: Annotated[float, _retention] = 0
 
 
 class AccountingSettings(Struct, frozen=True):
+    """The `accounting` section of the settings."""
+
     folder: Path | None = None
     resource_name: Name = "NOTSET"
 
 
 class MailSettings(Struct, frozen=True):
+    """The `mail` section of the settings."""
+
     server: Host | None = None
     port: Port = 25
     sender: Annotated[str, fields.mailbox] = "cobaltlike"
 
 
 class SchedulerSettings(Struct, frozen=True):
+    """The `scheduler` section of the settings."""
+
     policy: Policy = Policy.DEFAULT
     protected_jobs: Annotated[int, _protected] | None = None
     fair_share: Annotated[float, _weight] = 1
@@ -144,10 +156,14 @@ class SchedulerSettings(Struct, frozen=True):
 
 
 class ForkerSettings(Struct, frozen=True):
+    """The `forker` section of the settings."""
+
     allow_root: bool = False
 
 
 class DashboardSettings(Struct, frozen=True):
+    """The `dashboard` section of the settings."""
+
     listen: Ip = "127.0.0.1"
     port: Port = 8270
 
@@ -162,6 +178,8 @@ class DashboardSettings(Struct, frozen=True):
 
 
 class Settings(Struct, frozen=True):
+    """The whole settings file."""
+
     run_dir: Path = Path(DEFAULT_FOLDER)
     state_dir: Path = Path("/var/lib/cobaltlike")
     account: str | None = None

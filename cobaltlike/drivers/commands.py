@@ -23,13 +23,15 @@ class CommandError(Exception):
 
 
 class Finished(NamedTuple):
+    """The exit status and output of a program that has ended."""
+
     status: int
     stdout: str
     stderr: str
 
     @property
     def complaint(self) -> str:
-        """Its last words, fit for a reason."""
+        """The program's error message, short enough to show as a reason."""
         lines = (self.stderr.strip() or self.stdout.strip()).splitlines()
         return printable(lines[-1][:200]) if lines else f"exit status {self.status}"
 

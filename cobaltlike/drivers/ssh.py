@@ -28,6 +28,8 @@ _ANY_HOST_KEY = (
 
 
 class SshSettings(Struct, frozen=True):
+    """The settings of ssh that the probe and the launcher share."""
+
     program: str = "ssh"
     port: Port = 22
     login: Annotated[str, fields.account] | None = None

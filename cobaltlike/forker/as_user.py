@@ -24,6 +24,8 @@ _IGNORED = [each for each in signal.valid_signals() if signal.getsignal(each) is
 
 
 class CannotStart(Exception):
+    """A task's script could not be started."""
+
     def __init__(self, reason: str, status: int = 126) -> None:
         super().__init__(reason)
         self.status = status

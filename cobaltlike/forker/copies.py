@@ -9,6 +9,8 @@ _SCRATCH = '/tmp "$HOME"'  # /tmp may allow no programs.
 
 
 class Copy(NamedTuple):
+    """Identifies the copy of a script that one run executes."""
+
     user: str
     path: str  # The script's own.
     tag: str

@@ -14,6 +14,8 @@ _prctl = ctypes.CDLL(None).prctl
 
 
 class Process(NamedTuple):
+    """A process, as /proc describes it."""
+
     pid: int
     parent: int
     session: int

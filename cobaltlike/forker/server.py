@@ -29,7 +29,7 @@ _SEND_TIMEOUT_S = 10
 
 
 class Forker:
-    """Obeys root and `account`, and nobody else."""
+    """The server that starts tasks as their users. It obeys only root and `account`."""
 
     def __init__(self, listener: socket.socket, spool: Path, account: int, allow_root: bool):
         self._listener = listener

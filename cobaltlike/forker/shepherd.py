@@ -25,6 +25,8 @@ _STOPPERS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 
 class Shepherd:
+    """The parent process of one task. It starts the script, signals it, and records its end."""
+
     def __init__(
         self, task: ForkerTask, spool_entry: SpoolEntry, control: int, allow_root: bool
     ) -> None:

@@ -26,6 +26,8 @@ FAILED = 255
 
 
 class SpoolEntry:
+    """One task's folder in the forker's spool."""
+
     def __init__(self, spool: Path, name: str) -> None:
         if not is_name(name):
             raise ValueError(f"{quoted(name)} is not a task's name")

@@ -8,7 +8,9 @@ from cobaltlike.forker.copies import Copy
 
 @dataclass(frozen=True)
 class ForkerTask:
-    """With `relay`, `argv` only relays a script, which its last word names, to a node. It has:
+    """A script for the forker to run as a user.
+
+    With `relay`, `argv` only relays a script, which its last word names, to a node. It has:
 
     0  the text of `relay`
     3  a pipe on which to give up, with "node REASON" or "system REASON"
@@ -53,7 +55,10 @@ class ForkerTask:
 
 @dataclass(frozen=True)
 class ForkerReport:
-    """A task that has a `status` has ended. `cause` is set if it did not end by itself."""
+    """The state of a task.
+
+    A task that has a `status` has ended. `cause` is set if it did not end by itself.
+    """
 
     started: float | None = None
     ended: float | None = None

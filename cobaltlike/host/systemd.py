@@ -35,7 +35,9 @@ def refusal_file(run_dir: Path, name: str) -> Path:
 
 
 class ServiceManager:
-    """Takes systemd's variables out of the environment, so that no child inherits them.
+    """A daemon's connection to systemd.
+
+    Takes systemd's variables out of the environment, so that no child inherits them.
 
     `command` is the `cobaltlike serve` that starts this daemon. Without systemd, nothing is sent.
     """

@@ -10,7 +10,10 @@ from cobaltlike.parsing.queries import Spec
 
 @dataclass
 class Changes:
-    """`specs` is for put_resources. `outcome` has each node of the file as it will then be."""
+    """What importing a file would change.
+
+    `specs` is for put_resources. `outcome` has each node of the file as it will then be.
+    """
 
     specs: list[Spec] = field(default_factory=list)
     added: list[str] = field(default_factory=list)

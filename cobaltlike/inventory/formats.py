@@ -12,6 +12,8 @@ from cobaltlike.inventory.listing import Entry, Listing
 
 
 class Format(Protocol):
+    """A module that recognises and reads one format of inventory."""
+
     def recognises(self, text: str) -> bool: ...
 
     def read(self, text: str, listing: Listing) -> None: ...

@@ -11,6 +11,8 @@ _SAMPLE_LINES = 200
 
 
 class Token(NamedTuple):
+    """A word, a quoted string or a mark in a configuration file."""
+
     line: int
     text: str
     is_string: bool

@@ -37,13 +37,18 @@ class Entry:
 
 
 class BadInventory(Fault):
+    """An inventory file has mistakes. `problems` lists them."""
+
     def __init__(self, problems: list[str]) -> None:
         super().__init__("; ".join(problems))
         self.problems = problems
 
 
 class Listing:
-    """Readers fill it. A ValueError inside `at` is recorded, and the reading goes on."""
+    """The nodes read from one file, with the problems found in it.
+
+    Readers fill it. A ValueError inside `at` is recorded, and the reading goes on.
+    """
 
     def __init__(self, file: Path) -> None:
         self.file = file

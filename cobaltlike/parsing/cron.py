@@ -11,7 +11,7 @@ _HORIZON = timedelta(days=4 * 366)
 
 
 class Cron:
-    """'* 0-6,20-23 * * 1-5'. Raises ValueError."""
+    """A schedule in five crontab fields, such as '* 0-6,20-23 * * 1-5'. Raises ValueError."""
 
     def __init__(self, text: str) -> None:
         if len(words := text.split()) != len(_FIELDS):

@@ -61,7 +61,10 @@ Term = Callable[[Values], Any]
 
 
 class Formula:
-    """Every number is a float, so no step can take long. Raises ValueError."""
+    """A parsed score formula.
+
+    Every number is a float, so no step can take long. Raises ValueError.
+    """
 
     def __init__(self, text: str) -> None:
         if len(text) > MAX_LENGTH:

@@ -18,15 +18,15 @@ TASK_PREFIX = "lease-"
 
 
 class Unreachable(Exception):
-    """The allocator gave no verdict. What was asked may or may not have happened."""
+    """The allocator did not answer. What was asked may or may not have happened."""
 
 
 class Refused(Exception):
-    """The allocator's verdict, or ours. Asking again would not help."""
+    """The allocator or the provider has refused a request. Asking again would not help."""
 
 
 class Site(Struct, frozen=True):
-    """What a provider is told of those whom it works for."""
+    """What a provider needs to know about this installation."""
 
     #: Letters, digits and hyphens. Each of our tags begins with it, and nobody else's does.
     prefix: str
@@ -50,12 +50,16 @@ class LeaseRequest(Struct, frozen=True):
 
 
 class LeaseStatus(StrEnum):
+    """Whether a lease is awaited, usable or over."""
+
     PENDING = "pending"
     ACTIVE = "active"
     GONE = "gone"  # The allocator has said that the lease is over, or that it knows of none.
 
 
 class LeaseReport(Struct, frozen=True):
+    """What a provider reports about one lease."""
+
     standing: LeaseStatus
     reason: str = ""  # In the allocator's words: what it waits for, or why it is gone.
     hosts: tuple[str, ...] = ()
@@ -65,7 +69,9 @@ class LeaseReport(Struct, frozen=True):
 
 
 class Provider(Protocol):
-    """Made as `Provider(settings, site)`. Each method may raise Unreachable or Refused.
+    """The driver for one kind of outside allocator.
+
+    Made as `Provider(settings, site)`. Each method may raise Unreachable or Refused.
 
     One whose leases have a `through` command also sets `runs_scripts = True` in its class.
     """
@@ -83,10 +89,10 @@ class Provider(Protocol):
         """Ask for a lease that bears the request's tag, and return its handle without waiting."""
 
     def poll(self, handle: str) -> LeaseReport:
-        """How the lease stands. Does not count as a sign of life."""
+        """The lease's state. Asking does not renew it."""
 
     def renew(self, handle: str) -> None:
-        """Give a sign of life. Does nothing to a lease that is gone."""
+        """Tell the allocator that the lease is still wanted. Does nothing to a lease that is gone."""
 
     def extend(self, handle: str, walltime_s: float) -> None:
         """Let the lease last so long in all. Returns once the allocator has agreed."""

@@ -66,6 +66,8 @@ _collector = _matching(r"(\w[\w.-]*|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?", "HOST or 
 
 
 class HtCondor:
+    """The provider that leases whole machines from an HTCondor pool."""
+
     requires: ClassVar[Mapping[str, str]] = {"htcondor2": "htcondor>=25,<26"}
 
     class Settings(Struct, frozen=True):

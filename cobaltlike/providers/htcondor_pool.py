@@ -20,6 +20,8 @@ _AGAINST_A_RULE = "Unable to commit transaction, SCHEDD:2:"
 
 
 class Pool:
+    """The client for an HTCondor pool's collector and schedd."""
+
     def __init__(
         self, config: Path | None, collector: str | None, schedd: str | None, timeout_s: float
     ) -> None:

@@ -48,6 +48,8 @@ def _expression(text: str) -> str:
 
 
 class Oar:
+    """The provider that leases nodes from OAR."""
+
     requires: ClassVar[Mapping[str, str]] = {}
 
     class Settings(Struct, frozen=True):

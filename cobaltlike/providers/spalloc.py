@@ -37,6 +37,8 @@ def boards_for(chips: int) -> int:
 
 
 class Spalloc:
+    """The provider that leases SpiNNaker boards from a spalloc server."""
+
     requires: ClassVar[Mapping[str, str]] = {"spalloc_client": "spalloc>=1!7.4,<1!8"}
 
     class Settings(Struct, frozen=True):

@@ -39,6 +39,8 @@ class Entry(NamedTuple):
 
 @dataclass
 class Log:
+    """The jobs and headers of one SWF file."""
+
     entries: list[Entry] = field(default_factory=list)
     headers: dict[str, str] = field(default_factory=dict)
 

@@ -31,6 +31,8 @@ _TAKEN = re.compile(
 
 
 class StepEntry(Struct, frozen=True):
+    """One step, as the sweep file gives it."""
+
     name: Name
     run: Section
     needs: tuple[Section, ...] = ()
@@ -40,7 +42,10 @@ class StepEntry(Struct, frozen=True):
 
 
 class Entries(Struct, frozen=True, kw_only=True):
-    """Whatever may hold a {parameter} stays a Section, to be read once for each combination."""
+    """The top-level keys of a sweep file.
+
+    Whatever may hold a {parameter} stays a Section, to be read once for each combination.
+    """
 
     name: Name | None = None
     parameters: dict[str, Section] = {}
@@ -59,7 +64,7 @@ class Entries(Struct, frozen=True, kw_only=True):
 
 
 class SweepFile:
-    """Raises a Fault that names the line."""
+    """A sweep file, read and checked. A mistake raises a Fault that names the line."""
 
     def __init__(self, path: Path) -> None:
         self.top = parse(read_text(path), path)
@@ -71,7 +76,7 @@ class SweepFile:
         self._check_limits()
 
     def _values(self) -> dict[str, list[str] | None]:
-        """None stands for ALL."""
+        """Each parameter's values. None stands for ALL."""
         if len(parameters := self.entries.parameters) > MAX_PARAMETERS:
             self.top.at("parameters").fail(f"a sweep may have {MAX_PARAMETERS} parameters")
         for name in parameters:
@@ -84,7 +89,7 @@ class SweepFile:
         return {name: _listed(section) for name, section in parameters.items()}
 
     def _steps(self) -> list[StepEntry]:
-        """In the file's order, except that each comes after those it needs."""
+        """The steps in the file's order, except that each comes after those it needs."""
         section, steps = self.entries.steps, dict[str, StepEntry]()
         if not 0 < len(section.items()) <= MAX_STEPS:
             section.fail(f"list from 1 to {MAX_STEPS} steps")
@@ -127,7 +132,7 @@ class SweepFile:
 
 
 def name_of(path: Path) -> str:
-    """Even if the rest of the file has mistakes."""
+    """The sweep's name, even if the rest of the file has mistakes."""
     return _name(parse(read_text(path), path))
 
 

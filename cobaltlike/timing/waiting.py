@@ -16,6 +16,8 @@ SLICE = 200
 
 
 class Timer(Protocol):
+    """A call that is scheduled for later, and can be cancelled."""
+
     def cancel(self) -> None: ...
 
 
@@ -71,7 +73,7 @@ async def in_slices(
 
 
 class Condition:
-    """Wakes everyone who waits on it."""
+    """A condition variable for coroutines: `notify` wakes all that wait."""
 
     def __init__(self) -> None:
         self._waiters: set[Deferred[None]] = set()

@@ -31,6 +31,8 @@ _libc = ctypes.CDLL(None)
 
 
 class User(NamedTuple):
+    """An account on this host."""
+
     name: str
     uid: int
     gid: int

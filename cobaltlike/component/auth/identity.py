@@ -13,6 +13,8 @@ MAX_USER = 128
 
 
 class Role(StrEnum):
+    """The kind of caller that a method is open to."""
+
     USER = "user"
     ADMIN = "admin"
     COMPONENT = "component"

@@ -13,6 +13,8 @@ from cobaltlike.host.tokens import digest_of
 
 
 class Credentials:
+    """A daemon's certificate, key and token, and what it needs to verify the other daemons."""
+
     def __init__(self, network: Network, daemon: str) -> None:
         files = network.files
         self.network = network

@@ -23,15 +23,19 @@ _ADVICE = "on the head node, run: env -u COBALTLIKE_SERVER cobaltlike token new 
 
 
 class LoginRefused(Fault):
+    """A call's token is missing or not valid."""
+
     status = 401
 
 
 class TooManyFailures(LoginRefused):
+    """An address has shown too many bad tokens, and has to wait."""
+
     status = 429
 
 
 class Logins:
-    """Daemons' tokens are known here. A user's is put to service-location on every call."""
+    """Checks callers' tokens: a daemon's locally, and a user's with service-location on each call."""
 
     def __init__(
         self, clock: Clock, accounts: Accounts, daemons: Mapping[str, str], locator: Peer

@@ -7,7 +7,7 @@ from cobaltlike.timing.waiting import Clock, in_slices
 
 
 class ChunkedRows(NamedTuple):
-    """Stands for the list `show(records)`."""
+    """A long result, `show(records)`, that is computed and encoded one slice at a time."""
 
     clock: Clock
     records: Sequence[Any]

@@ -28,6 +28,8 @@ _KEPT_S = 240  # Less than a server keeps an idle connection.
 
 
 class Peer(Protocol):
+    """Another daemon, whose methods can be called."""
+
     async def call(self, method: str, *arguments: Any, timeout_s: float = TIMEOUT_S) -> Any:
         """The result. Raises the peer's Fault, or Unavailable if it cannot be reached."""
 

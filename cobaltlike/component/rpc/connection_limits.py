@@ -11,7 +11,10 @@ MAX_IN_ALL = 8192
 
 
 class ConnectionLimits:
-    """A connection counts against its address until it has shown a token. Admins' do not count."""
+    """Counts a listener's open connections, for each caller and in all.
+
+    A connection counts against its address until it has shown a token. Admins' do not count.
+    """
 
     def __init__(self) -> None:
         self._holders: dict[Hashable, str] = {}

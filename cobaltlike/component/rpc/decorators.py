@@ -12,6 +12,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 @dataclass
 class MethodOptions:
+    """What the decorators have recorded about one method."""
+
     role: Role | None = None
     public: bool = True
     view: View[Any] | None = None

@@ -30,10 +30,14 @@ _ALIASES = {"system.listMethods": "listMethods", "system.methodHelp": "methodHel
 
 
 class UnknownMethod(Fault):
+    """A call names a method that the daemon does not expose."""
+
     pass
 
 
 class BadArguments(Fault):
+    """A call's arguments do not fit its method."""
+
     pass
 
 

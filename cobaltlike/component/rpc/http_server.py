@@ -33,7 +33,9 @@ LookUp = Callable[[Caller], Awaitable[Caller]]
 
 
 class RpcServer(ServerFactory):
-    """`identify` is given each new connection's transport. With `logins`, calls need a token.
+    """The HTTP server for XML-RPC and JSON-RPC on one listening socket.
+
+    `identify` is given each new connection's transport. With `logins`, calls need a token.
 
     With `look_up`, a caller to whom `identify` gave no roles is looked up before the first call.
     """

@@ -8,6 +8,8 @@ from twisted.internet.abstract import FileDescriptor
 
 
 class WriteBuffer:
+    """Holds the bytes for one connection until its other end is ready to read them."""
+
     def __init__(self, transport: Any) -> None:
         self._transport = transport
         self._waiting: deque[bytes] = deque()

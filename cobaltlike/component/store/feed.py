@@ -21,7 +21,9 @@ KEPT_DELETIONS = 10_000
 
 
 class Page(Struct):
-    """`changes` holds table, key and record, which is None for a deletion.
+    """One reply of the change feed.
+
+    `changes` holds table, key and record, which is None for a deletion.
 
     With `reset`, the reader starts from nothing. Its copy is whole when there is no `more`.
     """
@@ -33,7 +35,10 @@ class Page(Struct):
 
 
 class ChangeFeed:
-    """Numbers every change, and remembers which record it touched. Records are sent as they are."""
+    """The changes to a daemon's tables, for other daemons to mirror.
+
+    Numbers every change, and remembers which record it touched. Records are sent as they are.
+    """
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock

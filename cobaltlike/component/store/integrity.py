@@ -25,6 +25,8 @@ _NO_FAULT_OF_THE_FILE = {
 
 
 class Damaged(Unavailable):
+    """A database cannot be used. The message says how to recover."""
+
     def __init__(self, path: Path, how: object) -> None:
         remedy = "stop the daemons, and put a backup in place: cobaltlike restore FILE"
         if path.stem == LOCATOR:  # A restore would also turn back the jobs.

@@ -21,7 +21,10 @@ _PACE_S = 0.05  # A change that comes alone is heard at once, and a stream of th
 
 
 class Mirror:
-    """`synced` says that the copies were whole at the peer's last answer, and it still answers."""
+    """A copy in memory of another daemon's tables.
+
+    `synced` says that the copies were whole at the peer's last answer, and it still answers.
+    """
 
     def __init__(self, clock: Clock, peer: Peer, on_sync: Callable[[], None]) -> None:
         self.synced = False

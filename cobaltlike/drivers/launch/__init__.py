@@ -42,6 +42,8 @@ class Login(NamedTuple):
 
 
 class Launcher(Protocol):
+    """A driver that decides where a job's script runs, and how it gets there."""
+
     login: Login
 
     def runs_on_head(self, place: Place) -> bool:

@@ -7,6 +7,8 @@ from cobaltlike.drivers.ssh import SshSettings
 
 
 class LocalLauncher:
+    """The launcher that runs every script on the head node."""
+
     class Settings(Struct, frozen=True):
         ssh: SshSettings | None = None
 

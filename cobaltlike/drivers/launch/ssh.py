@@ -33,6 +33,8 @@ def _plain_folder(text: str) -> str:
 
 
 class SshLauncher:
+    """The launcher that runs a script on the job's first node, through ssh."""
+
     class Settings(SshSettings, frozen=True):
         lost_after_s: Period = 60
         scratch: Annotated[str, _plain_folder] = "/tmp"

@@ -11,6 +11,8 @@ from cobaltlike.parsing.text import quoted
 
 
 class Address(NamedTuple):
+    """A BMC's host and port."""
+
     host: str
     port: int
 

@@ -18,6 +18,8 @@ _NO_ANSWER = 69  # EX_UNAVAILABLE
 
 
 class SiteCommand:
+    """The power driver that runs a program of the site's."""
+
     batch_size = 1
 
     class Settings(Struct, frozen=True):

@@ -22,7 +22,11 @@ class _Request(NamedTuple):
 
 
 class ConcurrencyLimit:
-    """Devices that were silent last time wait apart, so that a dark rack crowds nobody out."""
+    """Limits how many commands run at once.
+
+    Devices that did not answer last time have a separate limit, so that a rack without power does
+    not delay the others.
+    """
 
     def __init__(self, width: int, clock: Clock) -> None:
         self._semaphores = {silent: DeferredSemaphore(width) for silent in (False, True)}
@@ -39,6 +43,8 @@ class ConcurrencyLimit:
 
 
 class CommandQueue:
+    """The commands that wait for one power device. It merges and paces them."""
+
     def __init__(
         self, driver: PowerDriver, pacing: Pacing, limit: ConcurrencyLimit, clock: Clock
     ) -> None:

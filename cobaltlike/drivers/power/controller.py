@@ -19,6 +19,8 @@ class _Pending(NamedTuple):
 
 
 class Controller:
+    """Switches one device's outlets, reads each back, and repeats a command that had no effect."""
+
     def __init__(self, queue: CommandQueue, pacing: Pacing, clock: Clock, since: float) -> None:
         """`since` is when the daemon started: what was sent before then is not known."""
         self.pacing = pacing

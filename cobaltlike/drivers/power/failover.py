@@ -19,6 +19,8 @@ _log = Logger()
 
 
 class Failover:
+    """Switches one node by the first of its routes that works."""
+
     def __init__(self, routes: Sequence[Route], clock: Clock) -> None:
         self._routes = routes
         self._bmcs = [route for route in routes if route.is_bmc]

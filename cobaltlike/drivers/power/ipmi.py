@@ -21,6 +21,8 @@ _REFUSAL = re.compile(r"(Set Chassis Power Control to .* failed|Get Chassis Powe
 
 
 class Ipmi:
+    """The power driver for BMCs that speak IPMI."""
+
     batch_size = 1
     device_per_outlet = True
     Pacing = BmcPacing

@@ -26,6 +26,8 @@ _PACING_KEYS = {name.removesuffix("_s") for name in Pacing.__struct_fields__}
 
 
 class PowerManager:
+    """Switches nodes and reads their power, through the controllers that their wiring names."""
+
     def __init__(self, drivers: Mapping[str, tuple[PowerDriver, Pacing]], clock: Clock) -> None:
         self._drivers = drivers
         self._clock = clock

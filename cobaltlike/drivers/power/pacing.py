@@ -27,6 +27,8 @@ class Pacing(Struct, frozen=True):
 
 
 class BmcPacing(Pacing, frozen=True):
+    """Pacing with the slower defaults that BMCs need."""
+
     poll_interval_s: Period = 2
     pause_s: Duration = 1
     settle_time_s: Duration = 15

@@ -18,7 +18,10 @@ Oid = Annotated[str, _oid]
 
 
 class Model(Struct, frozen=True):
-    """The outlet's index follows each OID. A bare outlet number gets `index_prefix` first."""
+    """The OIDs and values by which one family of PDUs is switched and read.
+
+    The outlet's index follows each OID. A bare outlet number gets `index_prefix` first.
+    """
 
     on_oid: Oid
     on_value: int

@@ -16,6 +16,8 @@ _STATES = {"on": True, "off": False, "unknown": None}
 
 
 class Powerman:
+    """The power driver for whatever a powermand controls."""
+
     batch_size = 64
     device_per_outlet = False
 

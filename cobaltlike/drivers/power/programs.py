@@ -19,7 +19,7 @@ async def call(reactor: Any, argv: Sequence[str], env: Mapping[str, str] | None 
 
 
 def complaint(finished: Finished, password: Secret | None) -> str:
-    """The program's last words, without the password."""
+    """The program's error message, without the password."""
     if password is None:
         return finished.complaint
     stdout, stderr = (

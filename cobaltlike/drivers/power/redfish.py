@@ -61,6 +61,8 @@ class _System(NamedTuple):
 
 
 class Redfish:
+    """The power driver for BMCs that speak Redfish."""
+
     batch_size = 1
     device_per_outlet = True
     Pacing = BmcPacing

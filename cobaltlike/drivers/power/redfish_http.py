@@ -46,6 +46,8 @@ class _Reply(NamedTuple):
 
 
 class RedfishService:
+    """The HTTP client for one BMC's Redfish service."""
+
     def __init__(
         self, address: Address, trust: Trust | None, user: str, password: Secret, reactor: Any
     ) -> None:
@@ -69,7 +71,7 @@ class RedfishService:
         await self._request("POST", path, msgspec.json.encode(content))
 
     def shown(self, text: str) -> str:
-        """The service's own words, fit for a reason."""
+        """The service's error message, short enough to show as a reason."""
         for secret in (self._login, self._password.reveal()):
             text = text.replace(secret, "***")
         return printable(text[:200])

@@ -10,6 +10,8 @@ from cobaltlike.timing.waiting import together
 
 
 class Outlet(NamedTuple):
+    """One outlet of one power controller, as in pdu1:3."""
+
     controller: str
     outlet: str
 
@@ -18,6 +20,8 @@ class Outlet(NamedTuple):
 
 
 class Route:
+    """One way to switch a node: the outlets that are switched together."""
+
     def __init__(self, controllers: Mapping[Outlet, Controller]) -> None:
         self._controllers = controllers
         pacings = [controller.pacing for controller in controllers.values()]

@@ -34,6 +34,8 @@ def _model_name(text: str) -> str:
 
 
 class SnmpPdu:
+    """The power driver for PDUs that speak SNMP."""
+
     batch_size = 12
     device_per_outlet = False
 
@@ -147,7 +149,7 @@ async def _resending(send: Callable[[], Awaitable[Any]], timeout_s: float) -> An
 def _session(
     version: str, user: str | None, auth: str, community: str, auth_key: str, privacy_key: str
 ) -> tuple[Any, Any]:
-    """An engine is slow to make, but keeps one set of keys for a user: so, one to a login."""
+    """One engine for each login: an engine is slow to make, and keeps one set of keys per user."""
     if version != "3":
         return snmp.SnmpEngine(), snmp.CommunityData(community, mpModel=int(version != "1"))
     privacy = snmp.USM_PRIV_CFB128_AES if privacy_key else None

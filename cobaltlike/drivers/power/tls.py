@@ -26,7 +26,10 @@ def read_authorities(file: Path) -> Any:
 
 
 class Trust:
-    """Without a file, the authorities are those of the operating system."""
+    """How a BMC's certificate is verified.
+
+    Without a file, the authorities are those of the operating system.
+    """
 
     def __init__(self, verify: bool, ca_file: Path | None) -> None:
         self._verify = verify

@@ -8,5 +8,7 @@ class ProbeError(Exception):
 
 
 class Probe(Protocol):
+    """A driver that finds out whether a node is up."""
+
     async def answers(self, address: str, image: str = "") -> bool:
         """Try once, for a bounded time. `image` is what should be running. Raises ProbeError."""

@@ -13,6 +13,8 @@ _LOOKUP_S = 30
 
 
 class PingProbe:
+    """The probe that pings the node."""
+
     class Settings(Struct, frozen=True):
         program: str = "ping"
         timeout_s: Period = 1

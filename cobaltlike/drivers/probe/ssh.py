@@ -16,6 +16,8 @@ _OUR_MISTAKE = re.compile(r"^(command-line:? line \d+:|no such identity:|Load ke
 
 
 class SshProbe:
+    """The probe that runs a command on the node, through ssh."""
+
     class Settings(SshSettings, frozen=True):
         command: str = "true"
 

@@ -13,6 +13,8 @@ from cobaltlike.timing.waiting import within
 
 
 class TcpProbe:
+    """The probe that connects to a TCP port of the node."""
+
     class Settings(Struct, frozen=True):
         port: Port = 22
         timeout_s: Period = 2

@@ -29,7 +29,7 @@ _WAITS = {
 
 
 class Client:
-    """A session with its managers, in the current folder. Raises Refused."""
+    """A RADICAL-Pilot session with its managers, in the current folder. Raises Refused."""
 
     def __init__(self, request: PilotRequest, session: str) -> None:
         self._request = request

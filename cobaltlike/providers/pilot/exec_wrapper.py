@@ -30,6 +30,8 @@ _LINGER_S = 60
 
 
 class ExecWrapper:
+    """Has the pilot run a job's script, and passes on its signals, output and exit status."""
+
     def __init__(self) -> None:
         self._signals: list[int] = []
         for number in _PASSED_ON:

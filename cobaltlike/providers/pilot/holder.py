@@ -36,6 +36,8 @@ class Lost(Exception):
 
 
 class Holder:
+    """Starts one pilot, answers questions about it, and runs the job's script in it."""
+
     def __init__(self, holder_input: HolderInput) -> None:
         self._input = holder_input
         self._request = holder_input.request

@@ -31,7 +31,10 @@ def address(session: str) -> str:
 
 
 class JsonSocket:
-    """Raises OSError or ValueError. With a time limit, that is for its whole life."""
+    """A blocking Unix socket that carries JSON lines.
+
+    Its methods raise OSError or ValueError. A time limit is for all of its calls together.
+    """
 
     def __init__(self, connection: socket.socket, limit_s: float | None = None) -> None:
         self.connection = connection

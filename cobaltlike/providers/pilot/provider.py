@@ -63,6 +63,8 @@ class _HolderStatus(Struct, frozen=True):
 
 
 class Pilot:
+    """The provider that leases pilots from RADICAL-Pilot."""
+
     Settings = Settings
     requires: ClassVar[Mapping[str, str]] = {"radical.pilot": "radical.pilot>=1.103,<2"}
     runs_scripts = True

@@ -26,6 +26,8 @@ def _label(text: str) -> str:
 
 
 class Settings(Struct, frozen=True):
+    """The pilot provider's section of the settings."""
+
     resource: Annotated[str, _label] = "local.localhost"
     resource_file: Path | None = None
     access_schema: Annotated[str, fields.name] | None = None
@@ -40,6 +42,8 @@ class Settings(Struct, frozen=True):
 
 
 class PilotRequest(Struct, frozen=True):
+    """Everything that a holder needs in order to start one pilot."""
+
     settings: Settings
     cwd: str
     nodes: int

@@ -36,6 +36,8 @@ _LIMIT_REACHED = (
 
 
 class QueuedMail(Struct, frozen=True, gc=False):
+    """One mail to one recipient, stored until a server takes it."""
+
     id: str  # Its Message-ID, by which a reader can tell one that was sent twice.
     time: float
     to: str
@@ -52,6 +54,8 @@ class _Refusal(Exception):
 
 
 class Mail:
+    """Queues a mail when a job starts or ends, and sends the queue to the mail server."""
+
     def __init__(
         self, db: QueueManagerState, store: Store, settings: Settings, clock: Clock
     ) -> None:

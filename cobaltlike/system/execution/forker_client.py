@@ -28,6 +28,8 @@ OnEnded = Callable[[str | None], None]
 
 
 class Forker(Protocol):
+    """The forker, as the system daemon calls it."""
+
     async def stay_connected(self, on_ended: OnEnded) -> None: ...
 
     async def ask(self, operation: str, *arguments: Any) -> Any:
@@ -35,6 +37,8 @@ class Forker(Protocol):
 
 
 class ForkerClient:
+    """Calls the forker over its socket, and connects again when it has gone away."""
+
     def __init__(self, reactor: Any, folder: Path) -> None:
         self._reactor = reactor
         self._folder = folder

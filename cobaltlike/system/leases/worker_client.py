@@ -26,12 +26,17 @@ _MAX_WORDS = 500
 
 
 class ProviderWorker(Protocol):
+    """A provider in its worker process, as the system daemon calls it."""
+
     async def call(self, site: Site, method: str, *arguments: Any) -> Any:
         """Call a method of the Provider. Raises Unreachable or Refused."""
 
 
 class WorkerClient:
-    """One call at a time. A worker that stalls is killed, and the next call starts another."""
+    """Starts a provider's worker process and calls it.
+
+    One call at a time. A worker that stalls is killed, and the next call starts another.
+    """
 
     def __init__(self, reactor: Any, name: str, kind: type, settings: object) -> None:
         self._reactor = reactor
@@ -100,7 +105,7 @@ class _Worker(ProcessProtocol):
             log.warn("provider {name}: {line}", name=self._name, line=self._last_words)
 
     def processExited(self, reason: Failure) -> None:
-        """Whatever it had started goes with it, or could act behind its successor's back."""
+        """Kill the worker's children too, or they could interfere with the next worker."""
         self._kill()
 
     def processEnded(self, reason: Failure) -> None:
