@@ -41,7 +41,7 @@ class _Entry(Struct, frozen=True, gc=False, array_like=True):
 
 
 class AccountingLog:
-    """One daemon's accounting log: queues records in its database, and writes them to daily files."""
+    """One daemon's accounting log. It queues records in the database, then writes them out."""
 
     def __init__(self, clock: Clock, store: Store, settings: Settings, prefix: str) -> None:
         #: Who asked for the transaction that is running, if it has said so.

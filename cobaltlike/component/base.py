@@ -95,7 +95,8 @@ class Component:
         while True:
             try:
                 await method()
-                task.succeeded, task.problem = self.clock.seconds(), None
+                task.succeeded = self.clock.seconds()
+                task.problem = None
             except CancelledError:
                 raise
             except Fault as fault:
@@ -141,7 +142,8 @@ class Component:
     @exposed(Role.USER, public=False)
     async def get_health(self) -> Health:
         """How its calls, its periodic methods and its power controllers have done."""
-        now, calls = self.clock.seconds(), self.statistics.histograms
+        now = self.clock.seconds()
+        calls = self.statistics.histograms
         trouble = dict(power_failures), self.outages()
         return Health(__version__, self._started, now, calls, self._periodic_tasks, *trouble)
 

@@ -74,7 +74,8 @@ class Daemon:
         return store
 
     def peer(self, name: str) -> Peer:
-        if (ours := self._credentials) and ours.network.are_apart(self._identity, name):
+        ours = self._credentials
+        if ours and ours.network.are_apart(self._identity, name):
             return TlsPeer(self.reactor, ours, name)
         return SocketPeer(self.reactor, self._settings.run_dir, name)
 
@@ -121,7 +122,8 @@ class Daemon:
             self.reactor.callLater(_LAST_REPLIES_S, self.reactor.stop)
 
     def _listen_on_tls(self, component: Component, calls: Dispatcher, ours: Credentials) -> None:
-        endpoint, locator = ours.network.endpoint(self._name), self.peer(LOCATOR)
+        endpoint = ours.network.endpoint(self._name)
+        locator = self.peer(LOCATOR)
         logins = Logins(self.reactor, self._accounts, ours.daemons, locator)
         server = RpcServer(self.reactor, calls, _stranger, logins)
         self.listen(server, endpoint.listen, endpoint.port, secure=True)

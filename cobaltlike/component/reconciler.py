@@ -31,7 +31,8 @@ class Reconciler(Generic[K]):
         self._clock = clock
         self._step = step
         self._deadlines: Any = txaio.make_batched_timer(1)
-        self._jump_detector, self._jumps = ClockJumpDetector(clock), 0
+        self._jump_detector = ClockJumpDetector(clock)
+        self._jumps = 0
         self._timers: dict[K, Timer] = {}
         self._running: set[K] = set()
         self._due: set[K] = set()
@@ -84,7 +85,8 @@ class Reconciler(Generic[K]):
 
     def _wake_at(self, key: K, time: float, jumps: int) -> None:
         if jumps != self._jumps:  # The batches are labelled by the wall clock.
-            self._deadlines, self._jumps = txaio.make_batched_timer(1), jumps
+            self._deadlines = txaio.make_batched_timer(1)
+            self._jumps = jumps
         # Batched timers fire up to a second early. The step then asks again, and gets an exact one.
         delay_s = max(time - self._clock.seconds(), 0)
         later = self._deadlines.call_later if delay_s > _BATCHED_FROM_S else self._clock.callLater

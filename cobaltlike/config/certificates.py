@@ -64,7 +64,8 @@ def load_key(pem: str) -> ec.EllipticCurvePrivateKey:
 
 def new_authority(key: ec.EllipticCurvePrivateKey | None = None) -> Pair:
     """With an earlier one's key, each of the two vouches for whatever the other has issued."""
-    key, name = key or ec.generate_private_key(ec.SECP256R1()), _name("cobaltlike authority")
+    key = key or ec.generate_private_key(ec.SECP256R1())
+    name = _name("cobaltlike authority")
     builder = (
         _builder(name, key, _AUTHORITY_LIFE)
         .issuer_name(name)

@@ -17,7 +17,8 @@ _TOKEN = re.compile(r"[A-Za-z0-9]{48,}")
 
 def provision(network: Network, group: int | None = None) -> list[Path]:
     """The files that were written. With `group`, its members may read the daemons' secrets."""
-    files, written = network.files, []
+    files = network.files
+    written = []
     if not files.folder.exists():
         files.folder.mkdir(parents=True)
         files.folder.chmod(0o755)
@@ -30,9 +31,11 @@ def provision(network: Network, group: int | None = None) -> list[Path]:
         if not os.path.lexists(files.authority_key):
             write(files.authority_key, certificates.new_authority().private_pem, 0o600)
         write(files.authority, _authority_from_key(files).public_pem, 0o644)
-    authority, secret = _authority(files), 0o600 if group is None else 0o640
+    authority = _authority(files)
+    secret = 0o600 if group is None else 0o640
     for name in DAEMONS:
-        key, host = files.key(name), network.endpoint(name).host
+        key = files.key(name)
+        host = network.endpoint(name).host
         if not key.exists() or certificates.flaw(
             files.read(key), files.read(files.authority), host
         ):

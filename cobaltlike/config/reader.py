@@ -94,7 +94,8 @@ class Section:
         return [Section(node, self.file, self.key) for node in nodes]
 
     def _value(self, kind: Any) -> Any:
-        origin, arguments = get_origin(kind), get_args(kind)
+        origin = get_origin(kind)
+        arguments = get_args(kind)
         if kind is Section:
             return self
         if origin in (typing.Union, types.UnionType):
@@ -163,7 +164,8 @@ def _choose(text: str, choices: dict[str, T]) -> T:
 
 def _number(text: str, kind: type[int] | type[float]) -> float:
     try:
-        if math.isfinite(value := kind(text)) and value >= 0:
+        value = kind(text)
+        if math.isfinite(value) and value >= 0:
             return value
     except (ValueError, OverflowError):
         pass

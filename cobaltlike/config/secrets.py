@@ -63,6 +63,7 @@ def _credential(name: str, folder: Path) -> tuple[Path, str]:
     if not (passed := os.environ.get("CREDENTIALS_DIRECTORY")):
         return originals / name, f"; systemd passed no credentials, so it must be in {originals}"
     # systemd puts a folder's name before that of each file in it.
-    own, from_folder = Path(passed, name), Path(passed, f"{FOLDER}_{name}")
+    own = Path(passed, name)
+    from_folder = Path(passed, f"{FOLDER}_{name}")
     path = own if os.path.exists(own) else from_folder
     return path, f"; put it in {originals}, and restart: a reload brings no new credentials"

@@ -50,9 +50,11 @@ async def run(
     if any("\0" in text for text in (*argv, *(env or {}).values())):
         # Twisted's own complaint would quote the value, which may be a password.
         raise CommandError(f"cannot start {printable(argv[0])}: it would be given a NUL character")
-    program, words = _find(argv[0]), list(argv)
+    program = _find(argv[0])
+    words = list(argv)
     if own_group:  # spawnProcess has no way to ask for one.
-        program, words = _find("setsid"), ["setsid", program, *argv[1:]]
+        words = ["setsid", program, *argv[1:]]
+        program = _find("setsid")
     collector = _Collector(own_group)
     try:
         reactor.spawnProcess(collector, program, words, {**os.environ, **(env or {})})

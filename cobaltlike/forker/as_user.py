@@ -75,13 +75,15 @@ def execute(
     env["PWD"] = task.cwd or "/"
     with _explained(f"enter {env['PWD']}"):
         os.chdir(env["PWD"])
-    argv, name = task.argv, task.argv[0]
+    argv = task.argv
+    name = task.argv[0]
     if task.relay is not None:
         _hand_over({0: _in_memory(task.relay), 3: complain, 4: 0, 5: signals})
     elif task.through:
         job = {"argv": argv, "contents": task.contents, "tag": task.tag}
         _hand_over({3: _in_memory(json.dumps(job))})
-        argv, name = list(task.through), task.through[0]
+        argv = list(task.through)
+        name = task.through[0]
     elif task.copy and task.contents is not None:
         argv = [_place(task.copy, task.contents, login), *argv[1:]]
     for number in _IGNORED:

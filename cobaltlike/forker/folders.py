@@ -15,13 +15,15 @@ _SHARE = "it and the folders above it must be root's, and it may have mode 1775 
 
 def prepare_shared(folder: Path, account: int) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    if account != os.geteuid() and (problem := exposure(folder, shared=True)):
+    problem = exposure(folder, shared=True) if account != os.geteuid() else None
+    if problem:
         raise Fault(f"{folder} is not safe to use: {problem}; {_SHARE}")
 
 
 def prepare_spool(state_dir: Path, account: int) -> Path:
     prepare_shared(state_dir, account)
     (spool := state_dir / "spool").mkdir(mode=0o711, exist_ok=True)
-    if account != os.geteuid() and (problem := exposure(spool)):
+    problem = exposure(spool) if account != os.geteuid() else None
+    if problem:
         raise Fault(f"{spool} is not safe to use: {problem}; move it away")
     return spool

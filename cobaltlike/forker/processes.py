@@ -64,5 +64,6 @@ def signal_family(root: int, number: int) -> None:
 
 def _everyone() -> Iterator[Process]:
     for entry in os.listdir("/proc"):
-        if entry.isdigit() and (process := inspect(int(entry))):
+        process = inspect(int(entry)) if entry.isdigit() else None
+        if process:
             yield process

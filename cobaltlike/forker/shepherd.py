@@ -46,7 +46,8 @@ class Shepherd:
         started = time.time()
         script, complaints = self._start()
         ending = self._watch(script, wakeups)
-        ended, ran_s = time.time(), self._spool_entry.ran_s()
+        ended = time.time()
+        ran_s = self._spool_entry.ran_s()
         _sweep()
         if copy := self._task.copy:
             with suppress(OSError):  # The report matters more, should no process be left to fork.
@@ -121,7 +122,8 @@ class Shepherd:
                 )
             if time.monotonic() >= deadline:
                 if not self._terminated:
-                    self._cause, self._why = "walltime", "the walltime ran out"
+                    self._cause = "walltime"
+                    self._why = "the walltime ran out"
                 self._signal(signal.SIGKILL if self._terminated else signal.SIGTERM)
                 deadline = time.monotonic() + max(self._task.grace_s, 0.1)
             for descriptor, _ in poller.poll(min(max(deadline - time.monotonic(), 0), 3600) * 1000):
@@ -161,7 +163,10 @@ def _reap(script: int) -> int | None:
 def _await_end(child: int, wakeups: int) -> None:
     """Not for ever, since its file system may hang, and its user can stop it."""
     deadline = time.monotonic() + _REMOVAL_TIMEOUT_S
-    while _reap(child) is None and (left_s := deadline - time.monotonic()) > 0:
+    while _reap(child) is None:
+        left_s = deadline - time.monotonic()
+        if left_s <= 0:
+            return
         if select.select([wakeups], [], [], left_s)[0]:
             os.read(wakeups, 65536)
 

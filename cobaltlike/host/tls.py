@@ -43,7 +43,8 @@ class ClientTls:
         self, protocol: Any, _: object, certificate: crypto.X509, error: int, depth: int, ok: int
     ) -> bool:
         """OpenSSL calls this for each certificate of the chain. The server's own has depth 0."""
-        if ok and depth == 0 and (flaw := _flaw(certificate, self._host)):
+        flaw = _flaw(certificate, self._host) if ok and depth == 0 else None
+        if flaw:
             protocol.failVerification(Failure(WrongCertificate(flaw)))
             return False
         return bool(ok)

@@ -54,7 +54,8 @@ def plan(entries: Iterable[Entry], known: Mapping[str, Entry], for_new: Spec) ->
 def _differences(old: Entry, new: Entry) -> dict[str, str]:
     values = {key: value for key, value in new.values.items() if old.values.get(key) != value}
     # 'pm' says nothing against 'pm,pdu1:3', whose fallback an admin has added since.
-    if (power := values.get("power")) is not None and ":" not in power:
+    power = values.get("power")
+    if power is not None and ":" not in power:
         outlets = re.split(r"\s*[,+]\s*", old.values.get("power", ""))
         if power in outlets:
             del values["power"]

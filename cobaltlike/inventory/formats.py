@@ -49,7 +49,8 @@ def read_file(file: Path, format: str | None = None) -> tuple[str, Listing]:
         # The other readers quote what they cannot read, and device lines hold logins.
         raise Fault(f"{file} is a powerman.conf; leave out --format")
     format = format or _recognise(text, file)
-    FORMATS[format].read(text, listing := Listing(file))
+    listing = Listing(file)
+    FORMATS[format].read(text, listing)
     listing.check()
     if not listing.entries:
         raise Fault("; ".join([f"{file}, read as {format}, names no nodes", *listing.notes[:3]]))

@@ -63,7 +63,8 @@ class Listing:
 
     @contextmanager
     def at(self, line: int) -> Iterator[None]:
-        outer, self._line = self._line, line
+        outer = self._line
+        self._line = line
         try:
             yield
         except ValueError as error:
@@ -83,7 +84,8 @@ class Listing:
         """A DHCP server's host, which need not have a name."""
         if name is None and address is not None:
             self.note("this host and any others without a name are named by their address")
-        if name := name or address:
+        name = name or address
+        if name:
             self.add(name, {"mac": mac, "address": address})
         else:
             self.note(f"{mac or 'a host'} is left out: it has neither a name nor an address")

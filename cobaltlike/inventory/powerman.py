@@ -55,7 +55,8 @@ def _read_nodes(arguments: list[str], devices: set[str], listing: Listing) -> No
     # What follows a node's device could be a device line that lost its keyword.
     if len(arguments) not in (2, 3) or any(re.search(r"[|@]|\s-", each) for each in arguments):
         raise ValueError('expected node "NAMES" "DEVICE" ["PLUGS"]')
-    names, device = expand_as_written(arguments[0]), arguments[1]
+    names = expand_as_written(arguments[0])
+    device = arguments[1]
     plugs = expand_as_written(arguments[2]) if len(arguments) == 3 else [""] * len(names)
     if len(plugs) != len(names):
         raise ValueError(f"{counted(len(names), 'node')} for {counted(len(plugs), 'plug')}")

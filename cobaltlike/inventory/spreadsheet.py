@@ -120,7 +120,8 @@ class _Columns:
         return bool(is_title or is_total) and not any(map(_has_address, row.filled))
 
     def _values(self, row: _Row) -> tuple[dict[str, str], dict[str, str]]:
-        loose, exact = {}, {}
+        loose = {}
+        exact = {}
         for position, cell in enumerate(row.cells):
             if (value := from_cell(cell)) is None:
                 continue
@@ -173,7 +174,8 @@ def _find_header(text: str) -> _Header | None:
 
 
 def _possible_headers(text: str, delimiter: str) -> Iterator[_Row]:
-    comment, is_first = None, True
+    comment = None
+    is_first = True
     for row in islice(_rows(text, delimiter), _HEADER_WITHIN_ROWS):
         if row.is_comment:
             comment = row
@@ -202,7 +204,10 @@ def _is_header(row: _Row, is_first: bool) -> bool:
 def _heads(comment: _Row, row: _Row) -> bool:
     """Whether a comment is the header of this first row."""
     is_same_shape = len(comment.cells) == len(row.cells) and "=" not in row.cells[0]
-    return is_same_shape and len(found := roles(comment.filled)) > 1 and "name" in found
+    if not is_same_shape:
+        return False
+    found = roles(comment.filled)
+    return len(found) > 1 and "name" in found
 
 
 def _is_address(cell: str) -> bool:

@@ -51,7 +51,8 @@ def _read_group(group: Section, listing: Listing, depth: int) -> None:
                 _read_item(item, listing, depth)
         return
     entries = group.entries()
-    if "name" in (found := _roles(group)) and len(found) > 1:
+    found = _roles(group)
+    if "name" in found and len(found) > 1:
         _read_node(None, group, listing)
         return
     has_groups = any(_is_group(key, value) for key, value in entries.items())
@@ -79,7 +80,8 @@ def _is_node(item: Section) -> bool:
     """Whether a list's item is a node's own keys, and not `name: {keys}` or a rack of nodes."""
     if not _is_mapping(item):
         return False
-    entries, found = item.entries(), _roles(item)
+    entries = item.entries()
+    found = _roles(item)
     has_nodes = any(_GROUP.fullmatch(key) and _is_group(key, entries[key]) for key in entries)
     return "mac" in found or ((bool(found) or len(entries) > 1) and not has_nodes)
 
@@ -154,7 +156,8 @@ def _flattened(
                 f"{key}_{as_key(inner)}" if key else inner, each, listing, depth + 1
             )
     elif all(isinstance(item.node, yaml.ScalarNode) for item in items):
-        if key and (text := ",".join(filter(None, map(_text, items)))):
+        text = ",".join(filter(None, map(_text, items)))
+        if key and text:
             yield key, (value.line, text)
     else:
         for index, item in enumerate(items):

@@ -44,7 +44,8 @@ def is_loopback(host: str) -> bool:
 
 def parse_host(text: str) -> str:
     """An IP address or a host name."""
-    if "%" not in text and (ip := as_ip(text)):
+    ip = None if "%" in text else as_ip(text)
+    if ip:
         return ip
     if is_name(text) and not re.fullmatch(r"[0-9.]+", text):
         return text

@@ -52,7 +52,8 @@ def _read(field: str, word: str) -> set[int]:
         problem = f"{quoted(term)} is not a {field} ({least} to {most}, a range, or *)"
         if found is None:
             raise ValueError(problem)
-        first, last = int(found[1] or least), int(found[2] or found[1] or most)
+        first = int(found[1] or least)
+        last = int(found[2] or found[1] or most)
         if not least <= first <= last <= most:
             raise ValueError(problem)
         values.update(range(first, last + 1, int(found[3] or 1)))

@@ -47,7 +47,8 @@ def as_words(seconds: float) -> str:
     """'1h30m', '45s', '0.5s'."""
     if seconds < 60:
         return f"{round(seconds, 1):g}s"
-    words, rest = "", round(seconds)
+    words = ""
+    rest = round(seconds)
     for unit, size in _UNITS_S.items():
         count, rest = divmod(rest, size)
         words += f"{count}{unit}" if count else ""

@@ -120,7 +120,8 @@ def _number(node: ast.expr) -> Term:
         case ast.UnaryOp(unary, operand) if type(unary) in _OPERATORS:
             return _applied(_OPERATORS[type(unary)], terms(operand))
         case ast.BoolOp(both, operands):
-            judge, parts = all if isinstance(both, ast.And) else any, terms(*operands)
+            judge = all if isinstance(both, ast.And) else any
+            parts = terms(*operands)
             return lambda values: float(judge(part(values) for part in parts))
         case ast.IfExp(test, body, orelse):
             condition, then, otherwise = terms(test, body, orelse)

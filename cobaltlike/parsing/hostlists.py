@@ -119,7 +119,8 @@ def _terms(text: str) -> list[tuple[str, list[str]]]:
 
 def _patterns(text: str) -> list[tuple[str, list[str], list[list[_Run]]]]:
     """Each one's operator, its text around the brackets, and what is in those."""
-    pieces, patterns = re.split(f"({_PATTERN})", text), []
+    pieces = re.split(f"({_PATTERN})", text)
+    patterns = []
     if any(bracket in gap for gap in pieces[::2] for bracket in "[]"):
         raise ValueError("its brackets do not match")
     gaps = [gap.strip() if re.search("[!&^]", gap) else "" for gap in pieces[::2]]
@@ -135,7 +136,9 @@ def _patterns(text: str) -> list[tuple[str, list[str], list[list[_Run]]]]:
 def _run(term: str) -> _Run:
     if not (found := re.fullmatch(_TERM, term.strip())):
         raise ValueError(f"{quoted(term)} is neither a number nor FIRST-LAST")
-    first, last, step = found[1], found[2] or found[1], int(found[3] or 1)
+    first = found[1]
+    last = found[2] or found[1]
+    step = int(found[3] or 1)
     if int(first) > int(last):
         raise ValueError(f"{term.strip()} runs backwards")
     if last.startswith("0") and len(last) != len(first):

@@ -74,7 +74,8 @@ def parse_moment(text: str, now: float, zone: tzinfo | None, forms: str = _FORMS
 
 def parse_past_moment(text: str, now: float, zone: tzinfo | None) -> float:
     """As `parse_moment`, but '14:30' is today's. Also '7d' (ago), 'today' and '2027-03'."""
-    words, today = text.strip().lower(), wall_time(now, zone).date()
+    words = text.strip().lower()
+    today = wall_time(now, zone).date()
     if re.fullmatch(r"[0-9.][0-9. dhms]*[dhms]", words):
         return now - parse_duration(words)
     if words in ("today", "yesterday"):
@@ -88,7 +89,8 @@ def parse_past_moment(text: str, now: float, zone: tzinfo | None) -> float:
 
 def as_moment(epoch: float, now: float) -> str:
     """As short as the distance allows."""
-    then, today = datetime.fromtimestamp(epoch), datetime.fromtimestamp(now)
+    then = datetime.fromtimestamp(epoch)
+    today = datetime.fromtimestamp(now)
     if abs(epoch - now) < 600:
         return f"{then:%H:%M:%S}"
     return f"{then:%H:%M}" if then.date() == today.date() else f"{then:%Y-%m-%d %H:%M}"

@@ -45,7 +45,8 @@ class View(Generic[R]):
             key = spec.get(self.key, ANY)
             candidates: Iterable[tuple[Any, R]] = ()
             if key == ANY:
-                candidates, scans = records.items(), scans + 1
+                candidates = records.items()
+                scans = scans + 1
             elif isinstance(key, str | int | float) and key in records:
                 candidates = [(key, records[key])]
             if scans > MAX_SCANS:
@@ -61,7 +62,8 @@ class View(Generic[R]):
         self, records: Iterable[R], keys: Iterable[str], may_see: Callable[[str], bool]
     ) -> list[Spec]:
         """Each record with exactly these keys; unknown ones are None."""
-        records, keys = list(records), list(keys)
+        records = list(records)
+        keys = list(keys)
         columns = [map(self.fields.get(key, _nothing), records) for key in keys]
         values = zip(*columns, strict=True) if keys else [()] * len(records)
         rows = list(map(dict, map(zip, repeat(keys), values)))

@@ -17,6 +17,7 @@ def url_of(host: str, port: int) -> str:
 def split_url(url: str) -> tuple[str, int]:
     """The host and the port. Raises ValueError."""
     found = re.fullmatch(_URL, url.strip())
-    if found is None or not 0 < (port := int(found[3] or LOCATOR_PORT)) < 65536:
+    port = int(found[3] or LOCATOR_PORT) if found else 0
+    if found is None or not 0 < port < 65536:
         raise ValueError(f"{quoted(url)} is not of the form https://HOST:PORT")
     return found[1] or found[2], port

@@ -83,7 +83,7 @@ class Provider(Protocol):
 
     @staticmethod
     def check(settings: Any, request: LeaseRequest) -> int:
-        """How many nodes the request counts as. Raises Refused for a misshapen one. Does no I/O."""
+        """How many nodes the request counts as. Raises Refused for a bad one. Does no I/O."""
 
     def request(self, request: LeaseRequest) -> str:
         """Ask for a lease that bears the request's tag, and return its handle without waiting."""
@@ -92,7 +92,7 @@ class Provider(Protocol):
         """The lease's state. Asking does not renew it."""
 
     def renew(self, handle: str) -> None:
-        """Tell the allocator that the lease is still wanted. Does nothing to a lease that is gone."""
+        """Tell the allocator that the lease is still wanted. Does nothing if it is gone."""
 
     def extend(self, handle: str, walltime_s: float) -> None:
         """Let the lease last so long in all. Returns once the allocator has agreed."""

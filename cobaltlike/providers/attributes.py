@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def read_attributes(request: LeaseRequest, readers: Mapping[str, fields.Reader]) -> dict[str, Any]:
-    """The attributes that the request gives, typed. Raises Refused for any other or misshapen one."""
+    """The attributes that the request gives, typed. Raises Refused for a bad or unknown one."""
     values = {}
     for key, value in request.attrs.items():
         if key not in readers:

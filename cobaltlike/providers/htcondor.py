@@ -20,7 +20,12 @@ from cobaltlike.providers.htcondor_pool import Ad, Pool
 
 MAX_TIMEOUT_S = 30  # A method makes up to three calls.
 
-_IDLE, _RUNNING, _REMOVED, _COMPLETED, _HELD, _SUSPENDED = 1, 2, 3, 4, 5, 7
+_IDLE = 1
+_RUNNING = 2
+_REMOVED = 3
+_COMPLETED = 4
+_HELD = 5
+_SUSPENDED = 7
 _LIVE = f"JobStatus != {_REMOVED} && JobStatus != {_COMPLETED}"
 _OUR_MARK = "cobaltlike: "
 _PLAIN = r"[\w.+-]+"
@@ -97,7 +102,8 @@ class HtCondor:
         return agreed_count(request, len(named), f"machines names {len(named)}")
 
     def request(self, request: LeaseRequest) -> str:
-        size, named = self.check(self._settings, request), _named_machines(self._settings, request)
+        size = self.check(self._settings, request)
+        named = _named_machines(self._settings, request)
         self._refuse_the_impossible(size, named)
         description = _PLACEHOLDER | {
             "batch_name": request.tag,

@@ -119,7 +119,8 @@ class Oar:
 
     def release(self, handle: str) -> None:
         oar = _Commands(self._settings)
-        if (job := self._job(oar, handle)) and job["state"] not in _OVER:
+        job = self._job(oar, handle)
+        if job and job["state"] not in _OVER:
             done = oar.run("oardel", handle)
             if not re.search("REGISTERED|already killed", done.stdout + done.stderr):
                 raise Unreachable(_words(done))
@@ -196,7 +197,8 @@ def _walltime_s(settings: Oar.Settings, walltime_s: float) -> int:
 
 def _waiting(handle: str, job: dict[str, Any]) -> str:
     reason = f"OAR job {handle} is {job['state']}"
-    if job["state"] == "Waiting" and (start := int(job["scheduledStart"] or 0)):
+    start = int(job["scheduledStart"] or 0) if job["state"] == "Waiting" else 0
+    if start:
         return f"{reason}, to start at {time.strftime('%Y-%m-%d %H:%M', time.localtime(start))}"
     return reason
 

@@ -24,7 +24,10 @@ CHIPS_PER_BOARD = 48
 MACHINE_VERSION = 5
 MAX_TIMEOUT_S = 90
 
-_QUEUED, _SWITCHING, _READY, _DESTROYED = 1, 2, 3, 4
+_QUEUED = 1
+_SWITCHING = 2
+_READY = 3
+_DESTROYED = 4
 _IMPOSSIBLE = "No suitable machines"
 _MIN_RATIO = 0.333  # Of an allocation's height to its width, as spalloc's own client asks.
 
@@ -172,11 +175,9 @@ class Spalloc:
         """A restart breaks the connection, so an id means one job for as long as that lasts."""
         import spalloc_client as library
 
-        server, port, timeout_s = (
-            self._settings.server,
-            self._settings.port,
-            self._settings.timeout_s,
-        )
+        server = self._settings.server
+        port = self._settings.port
+        timeout_s = self._settings.timeout_s
         place = f"spalloc at {server}:{port}"
         deadline = time.monotonic() + timeout_s
         try:
@@ -236,7 +237,8 @@ def _active(job_id: int, machine: dict[str, Any]) -> LeaseReport:
 def _gone(server: _Connection, job_id: int) -> LeaseReport:
     # Asking about a stranger's live job would renew it.
     taken = any(job["job_id"] == job_id for job in server.jobs().values())
-    if taken or (job := server.call("get_job_state", job_id))["state"] != _DESTROYED:
+    job = None if taken else server.call("get_job_state", job_id)
+    if job is None or job["state"] != _DESTROYED:
         return LeaseReport(
             LeaseStatus.GONE, f"spalloc has forgotten job {job_id}; was it restarted?"
         )

@@ -90,7 +90,8 @@ class SweepFile:
 
     def _steps(self) -> list[StepEntry]:
         """The steps in the file's order, except that each comes after those it needs."""
-        section, steps = self.entries.steps, dict[str, StepEntry]()
+        section = self.entries.steps
+        steps = dict[str, StepEntry]()
         if not 0 < len(section.items()) <= MAX_STEPS:
             section.fail(f"list from 1 to {MAX_STEPS} steps")
         for item in section.items():

@@ -84,6 +84,7 @@ class Condition:
         return waiter
 
     def notify(self) -> None:
-        waiters, self._waiters = self._waiters, set()
+        waiters = self._waiters
+        self._waiters = set()
         for waiter in waiters:
             waiter.callback(None)

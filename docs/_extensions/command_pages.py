@@ -140,7 +140,8 @@ def _argument_sections(
     for group in parser._action_groups:
         actions = [action for action in group._group_actions if action.help != argparse.SUPPRESS]
         if group is parser._positionals:
-            title, actions = "Arguments", actions if with_positionals else []
+            title = "Arguments"
+            actions = actions if with_positionals else []
         else:
             title = "Options" if group is parser._optionals else f"Options {group.title}"
         if actions:

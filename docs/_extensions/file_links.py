@@ -57,7 +57,8 @@ def _resolve(
 ) -> nodes.Element | None:
     if link["reftype"] != "page":
         return None
-    page, anchor = link["reftarget"], link["anchor"]
+    page = link["reftarget"]
+    anchor = link["anchor"]
     if page not in env.all_docs:
         _log.warning("there is no page %s.rst", page, location=link)
     elif anchor and anchor not in env.get_doctree(page).ids:

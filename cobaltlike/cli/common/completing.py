@@ -43,12 +43,15 @@ def complete(line: str) -> list[str] | None:
         name, *typed = typed
     if name not in SUMMARIES:
         return []
-    parser, path = parser_of(name), list[str]()
+    parser = parser_of(name)
+    path = list[str]()
     while typed and typed[0] in _first_choices(parser):
         inner = parser_of(name, [*path, typed[0]])
         if inner.prog == parser.prog:
             break  # It is a plain choice, and no subcommand.
-        parser, path, typed = inner, [*path, typed[0]], typed[1:]
+        parser = inner
+        path = [*path, typed[0]]
+        typed = typed[1:]
     return _next_words(parser, typed, last)
 
 
@@ -58,7 +61,8 @@ def parser_of(name: str, path: Iterable[str] = ()) -> argparse.ArgumentParser:
     def catch(self: Parser, file: object = None) -> None:
         raise _HelpRequested(self)
 
-    usual, Parser.print_help = Parser.print_help, catch  # type: ignore[method-assign,assignment]
+    usual = Parser.print_help
+    Parser.print_help = catch  # type: ignore[method-assign,assignment]
     try:
         module_of(name).main(name, [*path, "--help"])
     except _HelpRequested as requested:
@@ -70,7 +74,8 @@ def parser_of(name: str, path: Iterable[str] = ()) -> argparse.ArgumentParser:
 
 def subcommands(name: str) -> dict[str, str]:
     """Each with the first line of its description, as a phrase."""
-    outer, found = parser_of(name), {}
+    outer = parser_of(name)
+    found = {}
     for choice in _first_choices(outer):
         if (inner := parser_of(name, [choice])).prog != outer.prog:
             line = (inner.description or "").partition("\n")[0]
@@ -99,7 +104,8 @@ def _first_choices(parser: argparse.ArgumentParser) -> list[str]:
 
 def _next_words(parser: argparse.ArgumentParser, typed: list[str], last: str) -> list[str] | None:
     flags = {flag: action for action in parser._actions for flag in action.option_strings}
-    waiting, given = _positionals(parser), list[str]()
+    waiting = _positionals(parser)
+    given = list[str]()
     open_flag: argparse.Action | None = None
     for word in typed:
         if open_flag:

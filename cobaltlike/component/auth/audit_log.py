@@ -18,7 +18,10 @@ _MAX_LENGTH = 10_000
 class _Summary(reprlib.Repr):
     def __init__(self) -> None:
         super().__init__()
-        self.maxlevel, self.maxlist, self.maxdict, self.maxstring = 4, 1000, 100, 200
+        self.maxlevel = 4
+        self.maxlist = 1000
+        self.maxdict = 100
+        self.maxstring = 200
 
     def repr1(self, x: Any, level: int) -> str:
         is_short = type(x) is str and len(x) < 100 and x.isprintable()
@@ -56,7 +59,8 @@ def _shown(name: str, value: Any) -> str:
 
 
 def _shown_specs(specs: list[dict[str, Any]]) -> str:
-    texts, length = [], 0
+    texts = []
+    length = 0
     for spec in specs:
         texts.append(_summary({key: item for key, item in spec.items() if item != ANY}))
         if (length := length + len(texts[-1])) > _MAX_LENGTH:

@@ -133,7 +133,9 @@ def _is_in_any(name: str, groups: Iterable[str]) -> bool:
 
 def _gids_of(user: User) -> set[int]:
     """os.getgrouplist keeps the interpreter's lock while it waits, which would stop the reactor."""
-    name, gid, count = os.fsencode(user.name), ctypes.c_uint(user.gid), ctypes.c_int(64)
+    name = os.fsencode(user.name)
+    gid = ctypes.c_uint(user.gid)
+    count = ctypes.c_int(64)
     while True:
         gids = (ctypes.c_uint * count.value)()
         if _libc.getgrouplist(name, gid, gids, ctypes.byref(count)) >= 0:

@@ -35,7 +35,7 @@ class TooManyFailures(LoginRefused):
 
 
 class Logins:
-    """Checks callers' tokens: a daemon's locally, and a user's with service-location on each call."""
+    """Checks each call's token: a daemon's here, and a user's with service-location."""
 
     def __init__(
         self, clock: Clock, accounts: Accounts, daemons: Mapping[str, str], locator: Peer

@@ -60,7 +60,8 @@ class _Connection(protocol.Protocol):
         return reply
 
     def drop(self) -> None:
-        self._reply, self.is_usable = None, False
+        self._reply = None
+        self.is_usable = False
         self.transport.abortConnection()
 
     def dataReceived(self, data: bytes) -> None:
@@ -70,7 +71,10 @@ class _Connection(protocol.Protocol):
             self.transport.abortConnection()
 
     def connectionLost(self, reason: Failure = protocol.connectionDone) -> None:
-        reply, self._reply, self._parser, self.is_usable = self._reply, None, None, False
+        reply = self._reply
+        self._reply = None
+        self._parser = None
+        self.is_usable = False
         if reply:
             reply.errback(_Broken(reason.value))
 
@@ -78,7 +82,10 @@ class _Connection(protocol.Protocol):
         self._parts.append(part)
 
     def on_message_complete(self) -> None:
-        reply, body, self._reply, self._parts = self._reply, b"".join(self._parts), None, []
+        reply = self._reply
+        body = b"".join(self._parts)
+        self._reply = None
+        self._parts = []
         self.is_usable &= self._parser.should_keep_alive()
         if reply:
             reply.callback((self._parser.get_status_code(), body))
@@ -135,9 +142,8 @@ class _HttpPeer:
 
     def _idle_connection(self) -> _Connection | None:
         while self._idle:
-            if (
-                connection := self._idle.pop()
-            ).is_usable and time.monotonic() < connection.last_used + _KEPT_S:
+            connection = self._idle.pop()
+            if connection.is_usable and time.monotonic() < connection.last_used + _KEPT_S:
                 return connection
             connection.drop()
         return None

@@ -32,13 +32,9 @@ _ALIASES = {"system.listMethods": "listMethods", "system.methodHelp": "methodHel
 class UnknownMethod(Fault):
     """A call names a method that the daemon does not expose."""
 
-    pass
-
 
 class BadArguments(Fault):
     """A call's arguments do not fit its method."""
-
-    pass
 
 
 class Dispatcher:
@@ -55,7 +51,8 @@ class Dispatcher:
     async def call(self, caller: Caller, name: str, arguments: Arguments) -> Any:
         component = self._component
         method = self._methods.get(_ALIASES.get(name, name))
-        if method is None and (kind := component.unsupported.get(name)):
+        if method is None and name in component.unsupported:
+            kind = component.unsupported[name]
             message = f"{name} is not supported: it is for {kind} machines"
             raise Fault(message, Code.UNSUPPORTED)
         if method is None:
@@ -98,7 +95,8 @@ class _Method:
             return await self._run(caller, bound)
         outcome = "failed"
         try:
-            result, outcome = await self._run(caller, bound), "done"
+            result = await self._run(caller, bound)
+            outcome = "done"
         except Fault as fault:
             outcome = f"refused: {fault}"
             raise
@@ -152,7 +150,8 @@ class _Method:
 def _check_portable(value: Any, key: str, depth: int) -> None:
     """Refuse what XML or JSON could not carry back out, before anything stores it."""
     if isinstance(value, str):
-        if not value.isprintable() and (found := NOT_XML.search(value)):
+        found = None if value.isprintable() else NOT_XML.search(value)
+        if found:
             raise ValueError(f"{quoted(key)} holds the character {found[0]!a}, which XML forbids")
     elif isinstance(value, dict | list | tuple):
         if depth == MAX_DEPTH:

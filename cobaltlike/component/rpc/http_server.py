@@ -115,7 +115,8 @@ class _Channel(Protocol):
             self._looking_up = Deferred.fromCoroutine(self._look_up(look_up))
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
-        self._parser, self._is_deaf = None, True
+        self._parser = None
+        self._is_deaf = True
         self._allow(None)
         self._server.limits.leave(self)
         self._server.unidentified.leave(self)
@@ -155,7 +156,8 @@ class _Channel(Protocol):
         """Who sent it is settled now, so that no stranger's body is kept."""
         if self._parser.should_upgrade():
             raise _Unreadable("only HTTP/1.0 and 1.1 are spoken here, with no upgrade")
-        request, self._unparsed = self._request, 0
+        request = self._request
+        self._unparsed = 0
         self._is_in_body = True
         self._check_body(int(request.headers.get(b"content-length", 0)))
         if self._server.logins:
@@ -167,13 +169,16 @@ class _Channel(Protocol):
             self._write_buffer.send([b"HTTP/1.1 100 Continue\r\n\r\n"])
 
     def on_body(self, part: bytes) -> None:
-        request, self._unparsed = self._request, 0
+        request = self._request
+        self._unparsed = 0
         self._check_body(len(request.body) + len(part))
         if not request.is_refused:
             request.body += part
 
     def on_message_complete(self) -> None:
-        self._is_in_body, self._is_answering, parser = False, True, self._parser
+        self._is_in_body = False
+        self._is_answering = True
+        parser = self._parser
         Deferred.fromCoroutine(self._answer(parser.get_method(), parser.should_keep_alive()))
 
     async def _look_up(self, look_up: LookUp) -> Fault | None:
@@ -199,8 +204,10 @@ class _Channel(Protocol):
 
     async def _answer(self, method: bytes, keeps_alive: bool) -> None:
         request = self._request
-        looking_up, self._looking_up = self._looking_up, None
-        if looking_up and (fault := await looking_up):
+        looking_up = self._looking_up
+        self._looking_up = None
+        fault = await looking_up if looking_up else None
+        if fault:
             self._refuse(request, fault)
         caller = await request.login if request.login else self._peer
         if request.is_refused or caller is None or self._parser is None:
@@ -213,7 +220,8 @@ class _Channel(Protocol):
             return
         self._allow(None)
         body = await self._call(caller, request.codec, bytes(request.body))
-        self._is_answering, is_last = False, self._is_deaf or not keeps_alive
+        self._is_answering = False
+        is_last = self._is_deaf or not keeps_alive
         self._reply(HTTPStatus.OK, request.codec.CONTENT_TYPE, body, is_last)
         self._allow(IDLE_TIMEOUT_S)
         if is_last:

@@ -45,7 +45,8 @@ class WriteBuffer:
         while self._waiting and not self._is_paused:
             self._write(self._waiting.popleft())
         if self._is_closing and not self._waiting and self._transport is not None:
-            transport, self._transport = self._transport, None
+            transport = self._transport
+            self._transport = None
             transport.unregisterProducer()
             transport.loseConnection()
 

@@ -15,7 +15,8 @@ CONTENT_TYPE = b"text/xml"
 
 # Each level of an array is three elements, and a call wraps its arguments in a few more.
 _MAX_ELEMENT_DEPTH = 3 * (MAX_DEPTH + 4)
-_OPENING, _CLOSING = b"<?xml version='1.0'?>\n<methodResponse>", b"</methodResponse>\n"
+_OPENING = b"<?xml version='1.0'?>\n<methodResponse>"
+_CLOSING = b"</methodResponse>\n"
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "\r": "&#13;"})
 
 
@@ -50,7 +51,8 @@ async def answer(
     """The reply's body in parts."""
     if not isinstance(result := await call(*request), ChunkedRows):
         return [_OPENING + b"<params><param>%b</param></params>" % _values([result]) + _CLOSING]
-    opening, closing = b"<params><param><value><array><data>", b"</data></array></value></param>"
+    opening = b"<params><param><value><array><data>"
+    closing = b"</data></array></value></param>"
     return [_OPENING + opening, *await result.encoded(_values), closing + b"</params>" + _CLOSING]
 
 

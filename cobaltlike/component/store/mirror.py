@@ -75,7 +75,8 @@ class Mirror:
         was_synced = self.synced and not page.reset
         self.synced = False
         self._apply(page)
-        self._cursor, self.synced = page.cursor, not page.more
+        self._cursor = page.cursor
+        self.synced = not page.more
         if self.synced and not was_synced:
             self._on_sync()
         return True

@@ -21,7 +21,8 @@ class Address(NamedTuple):
         if as_ip(text):
             return cls(parse_host(text), default_port)
         found = re.fullmatch(r"(?:\[([^\]]+)\]|([^:]+))(?::([0-9]{1,5}))?", text)
-        if not found or not 0 < (port := int(found[3] or default_port)) < 65536:
+        port = int(found[3] or default_port) if found else 0
+        if not found or not 0 < port < 65536:
             raise ValueError(
                 f"{quoted(text)} is not a BMC's address, such as 10.0.1.7, n7-bmc:{default_port}"
                 f" or [fd00::7]:{default_port}"

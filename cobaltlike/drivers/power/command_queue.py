@@ -111,7 +111,8 @@ class CommandQueue:
             _fail(batch, Unreachable(f"gave no answer in {timeout}"))
         except Unreachable as error:
             # Those that wait would each take as long to learn the same.
-            waiting, self._requests = self._requests, []
+            waiting = self._requests
+            self._requests = []
             _fail([*batch, *waiting], error)
         except Exception as error:
             if len(batch) == 1:
@@ -125,7 +126,8 @@ class CommandQueue:
     async def _paced(self, on: bool | None, outlets: list[str]) -> _States:
         if (pause_s := self._next_command_at - self._clock.monotonic()) > 0:
             await sleep(self._clock, pause_s)
-        silent, self._silent = self._silent, False
+        silent = self._silent
+        self._silent = False
         try:
             return await self._limit.run(partial(self._command, on, outlets), silent)
         except (TimeoutError, Unreachable):

@@ -30,7 +30,8 @@ class Failover:
 
     async def set(self, on: bool) -> None:
         async with self._lock:
-            routes, was_off = self._in_order(), self._off_by is not None
+            routes = self._in_order()
+            was_off = self._off_by is not None
             self._off_by = None
             await _first(routes, partial(self._switch_on, was_off) if on else self._switch_off)
 
@@ -52,7 +53,7 @@ class Failover:
         await sleep(self._clock, self._in_order()[0].off_time_s)
 
     def _in_order(self) -> list[Route]:
-        """What switched the node off comes first: it must be undone, and the rest may have no power."""
+        """The route that switched the node off comes first, since the rest may have no power."""
         return sorted(self._routes, key=lambda route: route is not self._off_by)
 
     def _powers_a_bmc(self, route: Route) -> bool:

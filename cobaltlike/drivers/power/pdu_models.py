@@ -36,7 +36,8 @@ class Model(Struct, frozen=True):
 def _model(
     command: str, on: int, off: int, state: str, is_on: int, is_off: int, prefix: str = ""
 ) -> Model:
-    command, state = f"1.3.6.1.4.1.{command}", f"1.3.6.1.4.1.{state}"
+    command = f"1.3.6.1.4.1.{command}"
+    state = f"1.3.6.1.4.1.{state}"
     return Model(command, on, command, off, state, is_on, is_off, prefix)
 
 

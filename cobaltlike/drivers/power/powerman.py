@@ -11,7 +11,10 @@ from cobaltlike.drivers.power import PowerError, Unreachable
 from cobaltlike.drivers.power.programs import call
 from cobaltlike.parsing.text import is_name, quoted
 
-_NO_DAEMON, _UNKNOWN_NODE, _ACTION_PARTLY_FAILED, _QUERY_PARTLY_FAILED = 1, 209, 210, 211
+_NO_DAEMON = 1
+_UNKNOWN_NODE = 209
+_ACTION_PARTLY_FAILED = 210
+_QUERY_PARTLY_FAILED = 211
 _STATES = {"on": True, "off": False, "unknown": None}
 
 

@@ -36,6 +36,7 @@ class SshProbe:
             return False
         except CommandError as error:
             raise ProbeError(str(error)) from None
-        if done.status == _SSH_FAILED and (mistake := _OUR_MISTAKE.search(done.stderr)):
+        mistake = _OUR_MISTAKE.search(done.stderr) if done.status == _SSH_FAILED else None
+        if mistake:
             raise ProbeError(f"ssh cannot use the probe's settings: {printable(mistake[0])}")
         return done.status == 0

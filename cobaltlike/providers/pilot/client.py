@@ -45,7 +45,8 @@ class Client:
 
     def submit(self) -> Path:
         """Returns the pilot's sandbox. Service N is to be the script `service.N` in our folder."""
-        request, settings = self._request, self._request.settings
+        request = self._request
+        settings = self._request.settings
         services = [self._script(f"service.{number}") for number in range(len(request.services))]
         for service in services:
             service.named_env = "rp"  # Where the agent's wrapper for services is on PATH.
@@ -86,7 +87,8 @@ class Client:
 
     def run(self, script: str) -> Any:
         """A task with its share of one node. The script's path is within our folder."""
-        request, node = self._request, self._pilot.resource_details
+        request = self._request
+        node = self._pilot.resource_details
         description = self._script(script)
         free = node["cores_per_node"] - len(request.services)
         description.cores_per_rank = max(min(request.cpus, free), 1)
@@ -164,7 +166,8 @@ def _prepare_resource(request: PilotRequest) -> None:
 
 
 def _vet(request: PilotRequest, resource: dict[str, Any]) -> None:
-    label, schemas = request.settings.resource, resource.get("schemas", {})
+    label = request.settings.resource
+    schemas = resource.get("schemas", {})
     schema = request.settings.access_schema or resource.get("default_schema", "")
     if schema not in schemas:
         raise Refused(f"{label} has no access schema {quoted(schema)}{suggestion(schema, schemas)}")

@@ -41,7 +41,8 @@ class ExecWrapper:
         try:
             peer = JsonSocket.to(address(session), os.geteuid())
             peer.send("run")
-            _fill(folder := Path(peer.receive()), **job)
+            folder = Path(peer.receive())
+            _fill(folder, **job)
             peer.send("go")
             ending = self._follow(peer, folder)
         except ConnectionError:
@@ -57,7 +58,8 @@ class ExecWrapper:
         return int(ending["status"] or bool(ending["problems"]))
 
     def _follow(self, peer: JsonSocket, folder: Path) -> Any:
-        passed_on, copied = 0, {"stdout": 0, "stderr": 0}
+        passed_on = 0
+        copied = {"stdout": 0, "stderr": 0}
         while True:
             for number in self._signals[passed_on:]:
                 with (folder / "signals").open("a") as signals:

@@ -1,7 +1,7 @@
 """The process that owns one pilot, as the job's user. The forker starts it as a relay.
 
-It is told "status" by the worker, and "run" by the exec wrapper. When it has ended, its shepherd kills
-all the processes that RADICAL-Pilot has started.
+It is told "status" by the worker, and "run" by the exec wrapper. When it has ended, its shepherd
+kills all the processes that RADICAL-Pilot has started.
 """
 
 import os
@@ -26,7 +26,8 @@ from cobaltlike.providers.pilot.client import OURS, Client
 from cobaltlike.providers.pilot.protocol import EXIT_REFUSED, HolderInput, JsonSocket, address
 from cobaltlike.providers.pilot.staging import copy_profiles, stage
 
-_COMPLAINTS, _SIGNALS = 3, 5
+_COMPLAINTS = 3
+_SIGNALS = 5
 _TICK_S = 0.1
 _COUNTERS = ".radical/utils"
 
@@ -186,7 +187,10 @@ class Holder:
         peer.receive()
         self._owes_outputs = True
         task = self._client.run(f"{folder.name}/task.sh")
-        while not (failure := self._client.failure(task)) and not (folder / "status").exists():
+        while True:
+            failure = self._client.failure(task)
+            if failure or (folder / "status").exists():
+                break
             if select.select([peer.connection], [], [], _TICK_S)[0]:  # The exec wrapper was killed.
                 with (folder / "signals").open("a") as signals:
                     signals.write(f"{signal.SIGKILL:d}\n")

@@ -43,7 +43,7 @@ class JsonSocket:
         self._received: deque[bytes] = deque()
 
     @classmethod
-    def to(cls, where: str, uid: int | None, limit_s: float | None = None) -> "Line":
+    def to(cls, where: str, uid: int | None, limit_s: float | None = None) -> "JsonSocket":
         """`uid` is who must be listening."""
         peer = cls(socket.socket(socket.AF_UNIX), limit_s)
         try:

@@ -109,7 +109,8 @@ class Pilot:
         return request.tag
 
     def poll(self, handle: str) -> LeaseReport:
-        lives, record = self._lives(handle), self._load(handle)
+        lives = self._lives(handle)
+        record = self._load(handle)
         if not lives:
             if record and record.status.standing is LeaseStatus.GONE:
                 return record.status
@@ -126,7 +127,8 @@ class Pilot:
             self._forker("extend", TASK_PREFIX + handle, until_s)
 
     def extend(self, handle: str, walltime_s: float) -> None:
-        if not self._lives(handle) or (record := self._load(handle)) is None:
+        record = self._load(handle) if self._lives(handle) else None
+        if record is None:
             raise Refused("the pilot is gone")
         if walltime_s > record.lasts_s:
             has = as_words(record.lasts_s)

@@ -84,7 +84,8 @@ class Mail:
             except (OSError, Fault) as error:
                 if failing_since is None:
                     failing_since = self._clock.monotonic()
-                    server, why = self._settings.server, printable(str(error))
+                    server = self._settings.server
+                    why = printable(str(error))
                     log.warn("cannot mail through {at}: {why}; will retry", at=server, why=why)
                 failing_s = self._clock.monotonic() - failing_since
                 await sleep(self._clock, self._backoff.delay_after(failing_s))
@@ -107,7 +108,8 @@ class Mail:
         self._enqueue(job, (to for to in job.notify if to not in admins), f"{job.user}'s jobs")
 
     def _enqueue(self, job: Job, recipients: Iterable[str], allowance: str) -> None:
-        now, today = self._clock.monotonic(), self._clock.seconds()
+        now = self._clock.monotonic()
+        today = self._clock.seconds()
         for to in dict.fromkeys(recipients):
             recent = self._recent[allowance]
             while recent and recent[0] <= now - 3600:
@@ -123,7 +125,8 @@ class Mail:
             self._outbox.put(self._last_key, QueuedMail(uuid.uuid4().hex, today, to, subject, body))
 
     def _has_room(self) -> bool:
-        was_full, self._full = self._full, len(self._outbox) >= MAX_WAITING
+        was_full = self._full
+        self._full = len(self._outbox) >= MAX_WAITING
         if self._full and not was_full:
             log.error("{count} mails wait to be sent; further ones are dropped", count=MAX_WAITING)
         return not self._full
@@ -136,7 +139,8 @@ class Mail:
             await (sleep(self._clock, _POLL_S) if self._outbox else self._changed.wait())
 
     async def _deliver(self, key: int) -> None:
-        mail, problem = self._outbox[key], None
+        mail = self._outbox[key]
+        problem = None
         if self._clock.seconds() >= mail.time + GIVE_UP_S:
             problem = "no server took it within a day"
         else:
@@ -181,7 +185,9 @@ def _send(settings: MailSettings, mail: QueuedMail) -> None:
 
 def _composed(mail: QueuedMail, sender: str) -> EmailMessage:
     message = EmailMessage()
-    message["From"], message["To"], message["Subject"] = sender, mail.to, mail.subject
+    message["From"] = sender
+    message["To"] = mail.to
+    message["Subject"] = mail.subject
     message["Date"] = formatdate(mail.time, localtime=True)
     message["Message-ID"] = f"<{mail.id}@{sender.rpartition('@')[2]}>"
     message["Auto-Submitted"] = "auto-generated"
