@@ -23,6 +23,7 @@ from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Fault
 from cobaltlike.host.disk import sync
 from cobaltlike.parsing.text import counted
+from cobaltlike.timing.backoff import Backoff
 from cobaltlike.timing.waiting import Clock, Condition, sleep
 
 T = TypeVar("T")
@@ -31,7 +32,6 @@ MAX_WAITING = 100_000
 
 _BATCH = 2000
 _GATHER_S = 1
-_RETRY_S = 10
 
 
 class _Entry(Struct, frozen=True, gc=False, array_like=True):
@@ -41,6 +41,8 @@ class _Entry(Struct, frozen=True, gc=False, array_like=True):
 
 
 class AccountingLog:
+    """One daemon's accounting log. It queues records in the database, then writes them out."""
+
     def __init__(self, clock: Clock, store: Store, settings: Settings, prefix: str) -> None:
         #: Who asked for the transaction that is running, if it has said so.
         self.requester: str | None = None
@@ -57,7 +59,7 @@ class AccountingLog:
         self._outbox.watch(lambda *change: self._changed.notify())
 
     def record(self, kind: str, subject: object, fields: Mapping[str, Value]) -> None:
-        """Part of a transaction."""
+        """Queue a record. Call this inside a transaction."""
         if len(self._outbox) >= MAX_WAITING:
             self._drop()
             return
@@ -79,23 +81,23 @@ class AccountingLog:
         return attributed
 
     async def keep_writing(self) -> None:
-        failing = False
+        backoff = Backoff(first_s=10)
         while True:
             while not self._outbox:
                 await self._changed.wait()
-            if failing or len(self._outbox) < _BATCH:
-                await sleep(self._clock, _RETRY_S if failing else _GATHER_S)
+            if not backoff.is_failing and len(self._outbox) < _BATCH:
+                await sleep(self._clock, _GATHER_S)
             try:
                 await self._write_batch()
             except (OSError, Fault) as error:
-                if not failing:
+                if not backoff.is_failing:
                     message = "cannot write the accounting log in {folder}: {error}; will retry"
                     log.error(message, folder=self._folder, error=error)
-                failing = True
+                await sleep(self._clock, backoff.failed())
             else:
-                if failing:
+                if backoff.is_failing:
                     log.info("the accounting log is being written again")
-                failing = False
+                backoff.reset()
                 self._report_dropped()
 
     async def _write_batch(self) -> None:

@@ -5,7 +5,7 @@ import ssl
 from functools import lru_cache
 from pathlib import Path
 
-from cobaltlike.client._connection import exchange
+from cobaltlike.client._jsonrpc import post, result_of
 from cobaltlike.client._keyring import find_authority, find_token
 from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.parsing.urls import LOCATOR, split_url
@@ -14,6 +14,8 @@ _CONNECT_TIMEOUT_S = 10
 
 
 class Https:
+    """The route to daemons over HTTPS. It asks service-location where each one listens."""
+
     def __init__(self, url: str, authority: Path, token: str) -> None:
         self.headers = f"Authorization: Bearer {token}\r\n".encode()
         self._authority = authority
@@ -48,7 +50,10 @@ class Https:
         return True
 
     def _locate(self, component: str, timeout_s: float) -> str:
-        if not (url := exchange(self, LOCATOR, timeout_s, "locate", component)):
+        with self.connect(LOCATOR, timeout_s) as sock:
+            reply, _ = post(sock, LOCATOR, self.headers, "locate", (component,))
+        url = result_of(LOCATOR, reply)
+        if not url:
             raise Unavailable(f"{component} is not running: {LOCATOR} has not heard from it")
         return str(url)
 

@@ -11,17 +11,47 @@ from cobaltlike import __version__
 from cobaltlike.component.auth.identity import Role
 from cobaltlike.component.log import log, log_bug
 from cobaltlike.component.rpc.decorators import exposed, marked
-from cobaltlike.component.rpc.statistics import Statistics
 from cobaltlike.component.store.feed import ChangeFeed, Page
 from cobaltlike.component.store.store import Store
 from cobaltlike.faults import Fault
-from cobaltlike.model.health import Health, Outage, PeriodicTask, power_failures
+from cobaltlike.model.health import (
+    CALL_BOUNDS_S,
+    Health,
+    Histogram,
+    Outage,
+    PeriodicTask,
+    power_failures,
+)
 from cobaltlike.parsing.text import quoted, suggestion
 from cobaltlike.timing.waiting import Clock, sleep
 
 
+class Statistics:
+    """How long the calls to each method take."""
+
+    def __init__(self) -> None:
+        self.histograms: dict[str, Histogram] = {}
+        self._extremes: dict[str, tuple[float, float]] = {}
+
+    def record(self, method: str, seconds: float) -> None:
+        if method not in self.histograms:
+            self.histograms[method] = Histogram.empty(CALL_BOUNDS_S)
+        self.histograms[method].observe(seconds)
+        least, most = self._extremes.get(method, (seconds, seconds))
+        self._extremes[method] = min(least, seconds), max(most, seconds)
+
+    def summary(self) -> dict[str, list[float]]:
+        return {
+            method: [*self._extremes[method], times.total / sum(times.counts)]
+            for method, times in self.histograms.items()
+        }
+
+
 class Component:
-    """Owns a store, and offers Cobalt's built-in methods and the change feed."""
+    """The base of every daemon's API.
+
+    It owns a store, and has Cobalt's built-in methods and the change feed.
+    """
 
     name: ClassVar[str]
     implementation: ClassVar[str]
@@ -65,7 +95,8 @@ class Component:
         while True:
             try:
                 await method()
-                task.succeeded, task.problem = self.clock.seconds(), None
+                task.succeeded = self.clock.seconds()
+                task.problem = None
             except CancelledError:
                 raise
             except Fault as fault:
@@ -111,7 +142,8 @@ class Component:
     @exposed(Role.USER, public=False)
     async def get_health(self) -> Health:
         """How its calls, its periodic methods and its power controllers have done."""
-        now, calls = self.clock.seconds(), self.statistics.histograms
+        now = self.clock.seconds()
+        calls = self.statistics.histograms
         trouble = dict(power_failures), self.outages()
         return Health(__version__, self._started, now, calls, self._periodic_tasks, *trouble)
 

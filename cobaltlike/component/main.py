@@ -26,7 +26,7 @@ from cobaltlike.component.rpc.dispatch import Dispatcher
 from cobaltlike.component.rpc.http_server import RpcServer
 from cobaltlike.component.store import integrity
 from cobaltlike.component.store.store import Store
-from cobaltlike.component.systemd import Supervision
+from cobaltlike.component.systemd import SystemdNotifier
 from cobaltlike.component.threads import ThreadWorker
 from cobaltlike.config.network import DAEMONS, DASHBOARD, identity_of
 from cobaltlike.config.settings import Settings
@@ -74,7 +74,8 @@ class Daemon:
         return store
 
     def peer(self, name: str) -> Peer:
-        if (ours := self._credentials) and ours.network.are_apart(self._identity, name):
+        ours = self._credentials
+        if ours and ours.network.are_apart(self._identity, name):
             return TlsPeer(self.reactor, ours, name)
         return SocketPeer(self.reactor, self._settings.run_dir, name)
 
@@ -104,7 +105,9 @@ class Daemon:
         _listen(address, self.reactor.listenUNIX, address, server, _BACKLOG, 0o666)
         port_file(self._settings, self._name).write_text("".join(f"{p}\n" for p in self._ports))
         start_logging(self._settings.log_level)
-        supervision = Supervision(self.reactor, refusal_file(self._settings.run_dir, self._name))
+        supervision = SystemdNotifier(
+            self.reactor, refusal_file(self._settings.run_dir, self._name)
+        )
         self.reactor.callWhenRunning(component.start)
         self.reactor.callWhenRunning(supervision.start)
         self.reactor.addSystemEventTrigger("before", "shutdown", component.stop)
@@ -119,7 +122,8 @@ class Daemon:
             self.reactor.callLater(_LAST_REPLIES_S, self.reactor.stop)
 
     def _listen_on_tls(self, component: Component, calls: Dispatcher, ours: Credentials) -> None:
-        endpoint, locator = ours.network.endpoint(self._name), self.peer(LOCATOR)
+        endpoint = ours.network.endpoint(self._name)
+        locator = self.peer(LOCATOR)
         logins = Logins(self.reactor, self._accounts, ours.daemons, locator)
         server = RpcServer(self.reactor, calls, _stranger, logins)
         self.listen(server, endpoint.listen, endpoint.port, secure=True)

@@ -1,4 +1,4 @@
-"""Takes each of many things a step further, whenever there is cause to."""
+"""The loop that advances nodes, jobs and leases whenever something has changed for one."""
 
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, Generic, TypeVar
@@ -8,18 +8,19 @@ from twisted.internet.defer import Deferred
 
 from cobaltlike.component.log import log, log_bug
 from cobaltlike.faults import Fault
+from cobaltlike.timing.backoff import Backoff
 from cobaltlike.timing.clock_jumps import ClockJumpDetector
 from cobaltlike.timing.waiting import Clock, Condition, Timer
 
 K = TypeVar("K", bound=Hashable)
 
-_FIRST_RETRY_S = 0.1
-_LAST_RETRY_S = 5
 _BATCHED_FROM_S = 2
 
 
 class Reconciler(Generic[K]):
-    """Runs `step(key)` after each poke: one at a time for a key, and a burst of pokes as one.
+    """Brings each of many records towards its wanted state, one step at a time.
+
+    Runs `step(key)` after each poke: one at a time for a key, and a burst of pokes as one.
 
     A step reads the present state, acts on it, and returns the time at which it wants to run
     again, or None. One that raises is run again soon.
@@ -30,12 +31,13 @@ class Reconciler(Generic[K]):
         self._clock = clock
         self._step = step
         self._deadlines: Any = txaio.make_batched_timer(1)
-        self._vigil, self._jumps = ClockJumpDetector(clock), 0
+        self._jump_detector = ClockJumpDetector(clock)
+        self._jumps = 0
         self._timers: dict[K, Timer] = {}
         self._running: set[K] = set()
         self._due: set[K] = set()
-        self._retry_s: dict[K, float] = {}
-        self._rested = Condition()
+        self._backoffs: dict[K, Backoff] = {}
+        self._step_ended = Condition()
         self._stopped = False
 
     def poke(self, key: K) -> None:
@@ -47,7 +49,7 @@ class Reconciler(Generic[K]):
     async def rest(self, key: K) -> None:
         """Return when no step for this key is under way."""
         while key in self._running:
-            await self._rested.wait()
+            await self._step_ended.wait()
 
     def stop(self) -> None:
         self._stopped = True
@@ -58,11 +60,11 @@ class Reconciler(Generic[K]):
         if timer := self._timers.pop(key, None):
             timer.cancel()
         self._due.discard(key)
-        jumps = self._vigil.jumps()
+        jumps = self._jump_detector.jumps()
         wake = None if self._stopped else await self._try(key)
         self._running.discard(key)
-        self._rested.notify()
-        if key in self._due or (wake is not None and self._vigil.jumps() != jumps):
+        self._step_ended.notify()
+        if key in self._due or (wake is not None and self._jump_detector.jumps() != jumps):
             self.poke(key)
         elif wake is not None and not self._stopped:
             self._wake_at(key, wake, jumps)
@@ -71,20 +73,20 @@ class Reconciler(Generic[K]):
         try:
             wake = await self._step(key)
         except Fault as fault:
-            if key not in self._retry_s:
+            if key not in self._backoffs:
                 log.warn("{what} {key}: {fault}; will retry", what=self._what, key=key, fault=fault)
         except Exception:
             log_bug(f"{self._what} {key}")
         else:
-            self._retry_s.pop(key, None)
+            self._backoffs.pop(key, None)
             return wake
-        delay_s = self._retry_s.get(key, _FIRST_RETRY_S)
-        self._retry_s[key] = min(2 * delay_s, _LAST_RETRY_S)
-        return self._clock.seconds() + delay_s
+        backoff = self._backoffs.setdefault(key, Backoff(first_s=0.1, longest_s=5))
+        return self._clock.seconds() + backoff.failed()
 
     def _wake_at(self, key: K, time: float, jumps: int) -> None:
         if jumps != self._jumps:  # The batches are labelled by the wall clock.
-            self._deadlines, self._jumps = txaio.make_batched_timer(1), jumps
+            self._deadlines = txaio.make_batched_timer(1)
+            self._jumps = jumps
         # Batched timers fire up to a second early. The step then asks again, and gets an exact one.
         delay_s = max(time - self._clock.seconds(), 0)
         later = self._deadlines.call_later if delay_s > _BATCHED_FROM_S else self._clock.callLater

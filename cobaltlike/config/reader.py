@@ -5,6 +5,7 @@ The wanted type decides what a scalar means, not YAML's own guess: `no` can be a
 """
 
 import math
+import re
 import types
 import typing
 from collections.abc import Iterable
@@ -18,6 +19,7 @@ import yaml
 
 from cobaltlike.config.secrets import Secret
 from cobaltlike.faults import Fault
+from cobaltlike.parsing import saved_text
 from cobaltlike.parsing.durations import parse_duration
 from cobaltlike.parsing.text import printable, quoted, suggestion
 
@@ -29,6 +31,9 @@ MAX_DEPTH = 100
 Duration = Annotated[float, parse_duration]
 
 _NULL = "tag:yaml.org,2002:null"
+_SURROGATE = re.compile("[\ud800-\udfff]")
+#: In the indentation, or after a key or a dash, where text copied from a web page has them.
+_NO_BREAK_SPACE = re.compile(r"(?m)^ *(-|[\w-]+:)?\xa0")
 _TOP = yaml.Mark("", 0, 0, 0, None, 0)
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -89,7 +94,8 @@ class Section:
         return [Section(node, self.file, self.key) for node in nodes]
 
     def _value(self, kind: Any) -> Any:
-        origin, arguments = get_origin(kind), get_args(kind)
+        origin = get_origin(kind)
+        arguments = get_args(kind)
         if kind is Section:
             return self
         if origin in (typing.Union, types.UnionType):
@@ -158,7 +164,8 @@ def _choose(text: str, choices: dict[str, T]) -> T:
 
 def _number(text: str, kind: type[int] | type[float]) -> float:
     try:
-        if math.isfinite(value := kind(text)) and value >= 0:
+        value = kind(text)
+        if math.isfinite(value) and value >= 0:
             return value
     except (ValueError, OverflowError):
         pass
@@ -176,11 +183,9 @@ def read_text(file: Path) -> str:
     if len(data) > MAX_BYTES:
         raise SettingsError(f"{file} is larger than the limit of {MAX_BYTES // 2**20} MiB")
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise SettingsError(f"{file} line {line}: this is not UTF-8; save it as UTF-8") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        return saved_text.decode(data)
+    except ValueError as error:
+        raise SettingsError(f"{file}: {error}") from None
 
 
 class _Loader(yaml.SafeLoader):
@@ -199,10 +204,10 @@ class _Loader(yaml.SafeLoader):
     def scan_flow_scalar(self, style: str) -> Any:
         try:
             token = super().scan_flow_scalar(style)
-            # JSON escapes some characters as two halves, which YAML leaves apart.
-            token.value = token.value.encode("utf-16", "surrogatepass").decode("utf-16")
         except (ValueError, OverflowError):
-            self._refuse("an escape stands for no character, or half of a character")
+            self._refuse("an escape stands for no character")
+        if _SURROGATE.search(token.value):
+            self._refuse("an escape stands for half of a character; write the character itself")
         if "\0" in token.value:
             self._refuse("no value can hold a NUL")
         return token
@@ -225,6 +230,9 @@ def parse(text: str, file: Path) -> Section:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = "indent with spaces, not tabs" if r"'\t'" in str(error.problem) else error.problem
+        if blank := _NO_BREAK_SPACE.search(text):
+            where = text.count("\n", 0, blank.start()) + 1
+            problem = f"{problem}; line {where} has a no-break space, so type a plain one there"
         raise SettingsError(f"{file} line {line}: this is not YAML ({problem})") from None
     except yaml.reader.ReaderError as error:
         line = text[: error.position].count("\n") + 1

@@ -23,13 +23,15 @@ class CommandError(Exception):
 
 
 class Finished(NamedTuple):
+    """The exit status and output of a program that has ended."""
+
     status: int
     stdout: str
     stderr: str
 
     @property
     def complaint(self) -> str:
-        """Its last words, fit for a reason."""
+        """The program's error message, short enough to show as a reason."""
         lines = (self.stderr.strip() or self.stdout.strip()).splitlines()
         return printable(lines[-1][:200]) if lines else f"exit status {self.status}"
 
@@ -48,9 +50,11 @@ async def run(
     if any("\0" in text for text in (*argv, *(env or {}).values())):
         # Twisted's own complaint would quote the value, which may be a password.
         raise CommandError(f"cannot start {printable(argv[0])}: it would be given a NUL character")
-    program, words = _find(argv[0]), list(argv)
+    program = _find(argv[0])
+    words = list(argv)
     if own_group:  # spawnProcess has no way to ask for one.
-        program, words = _find("setsid"), ["setsid", program, *argv[1:]]
+        words = ["setsid", program, *argv[1:]]
+        program = _find("setsid")
     collector = _Collector(own_group)
     try:
         reactor.spawnProcess(collector, program, words, {**os.environ, **(env or {})})

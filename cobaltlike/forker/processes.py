@@ -14,6 +14,8 @@ _prctl = ctypes.CDLL(None).prctl
 
 
 class Process(NamedTuple):
+    """A process, as /proc describes it."""
+
     pid: int
     parent: int
     session: int
@@ -62,5 +64,6 @@ def signal_family(root: int, number: int) -> None:
 
 def _everyone() -> Iterator[Process]:
     for entry in os.listdir("/proc"):
-        if entry.isdigit() and (process := inspect(int(entry))):
+        process = inspect(int(entry)) if entry.isdigit() else None
+        if process:
             yield process

@@ -21,6 +21,7 @@ from cobaltlike.forker import accounts, as_user, processes
 from cobaltlike.forker.shepherd import Shepherd
 from cobaltlike.forker.spool import SpoolEntry, spool_entries
 from cobaltlike.forker.task import ForkerReport, ForkerTask
+from cobaltlike.host import json_lines
 from cobaltlike.host.sockets import peer_uid
 from cobaltlike.host.systemd import ServiceManager
 
@@ -28,7 +29,7 @@ _SEND_TIMEOUT_S = 10
 
 
 class Forker:
-    """Obeys root and `account`, and nobody else."""
+    """The server that starts tasks as their users. It obeys only root and `account`."""
 
     def __init__(self, listener: socket.socket, spool: Path, account: int, allow_root: bool):
         self._listener = listener
@@ -37,7 +38,7 @@ class Forker:
         self._allow_root = allow_root
         self._poller = select.poll()
         self._handlers: dict[int, Callable[[], None]] = {}
-        self._unread: dict[socket.socket, bytes] = {}
+        self._clients: dict[socket.socket, json_lines.MessageBuffer] = {}
         self._operations: dict[str, Callable[..., Any]] = {
             "start": self.start,
             "report": self.report,
@@ -51,8 +52,8 @@ class Forker:
     def serve(self, service: ServiceManager) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps the shepherds.
         self._on(self._listener.fileno(), select.POLLIN, self._accept)
-        for slot in spool_entries(self._spool):
-            self._follow(slot)
+        for entry in spool_entries(self._spool):
+            self._follow(entry)
         _warm_up()
         self._reload_on_hangup(service)
         service.ready()
@@ -63,17 +64,17 @@ class Forker:
     def start(self, fields: dict[str, Any]) -> ForkerReport:
         """Run a task, unless it has been started before."""
         task = ForkerTask(**fields)
-        slot = SpoolEntry(self._spool, task.name)
-        if report := slot.report():
+        entry = SpoolEntry(self._spool, task.name)
+        if report := entry.report():
             return report
-        control = slot.create()
+        control = entry.create()
         try:
             if os.fork() == 0:
                 try:
-                    Shepherd(task, slot, control, self._allow_root).run()
+                    Shepherd(task, entry, control, self._allow_root).run()
                 finally:
                     os._exit(0)
-            self._follow(slot)
+            self._follow(entry)
         finally:
             os.close(control)
         return ForkerReport(started=time.time())
@@ -99,15 +100,15 @@ class Forker:
 
     def forget(self, name: str) -> None:
         """Remove a task's folder. One that still runs is killed, and stays until asked again."""
-        slot = SpoolEntry(self._spool, name)
-        report = slot.report()
+        entry = SpoolEntry(self._spool, name)
+        report = entry.report()
         if report is None or report.status is not None:
-            slot.remove()
+            entry.remove()
         else:
-            slot.tell(signal.SIGKILL)
+            entry.tell(signal.SIGKILL)
 
     def names(self) -> list[str]:
-        return [slot.name for slot in spool_entries(self._spool)]
+        return [entry.name for entry in spool_entries(self._spool)]
 
     def _handle_events(self, timeout_s: float | None) -> None:
         events = self._poller.poll(timeout_s and timeout_s * 1000)
@@ -137,16 +138,16 @@ class Forker:
         self._on(hangups, select.POLLIN, reload)
         service.on_reload(hung_up)
 
-    def _follow(self, slot: SpoolEntry) -> None:
+    def _follow(self, entry: SpoolEntry) -> None:
         """The FIFO reports an error when its reader is gone, whoever's child that was."""
-        if (control := slot.connect()) is None:
+        if (control := entry.connect()) is None:
             return
 
         def announce() -> None:
             self._off(control)
             os.close(control)
-            for client in list(self._unread):
-                self._send(client, {"ended": slot.name})
+            for client in list(self._clients):
+                self._send(client, {"ended": entry.name})
 
         self._on(control, 0, announce)
 
@@ -156,7 +157,7 @@ class Forker:
             client.close()
             return
         client.settimeout(_SEND_TIMEOUT_S)
-        self._unread[client] = b""
+        self._clients[client] = json_lines.MessageBuffer()
         self._on(client.fileno(), select.POLLIN, lambda: self._receive(client))
 
     def _receive(self, client: socket.socket) -> None:
@@ -166,14 +167,13 @@ class Forker:
         if not data:
             self._drop(client)
             return
-        *lines, self._unread[client] = (self._unread[client] + data).split(b"\n")
-        for line in lines:
-            if client in self._unread:
-                self._answer(client, line)
+        for request in self._clients[client].add(data):
+            if client in self._clients:
+                self._answer(client, request)
 
-    def _answer(self, client: socket.socket, line: bytes) -> None:
+    def _answer(self, client: socket.socket, request: bytes) -> None:
         try:
-            operation, *arguments = json.loads(line)
+            operation, *arguments = json.loads(request)
             if operation == "expiries":
                 self._tell_expiries(client, *arguments)
                 return
@@ -193,19 +193,19 @@ class Forker:
             try:
                 os.closerange(3, client.fileno())
                 os.closerange(client.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
-                client.sendall(json.dumps({"result": accounts.expiries_of(users)}).encode() + b"\n")
+                client.sendall(json_lines.encode({"result": accounts.expiries_of(users)}))
             finally:
                 os._exit(0)
         self._drop(client)
 
     def _send(self, client: socket.socket, message: dict[str, Any]) -> None:
         try:
-            client.sendall(json.dumps(message).encode() + b"\n")
+            client.sendall(json_lines.encode(message))
         except OSError:
             self._drop(client)
 
     def _drop(self, client: socket.socket) -> None:
-        del self._unread[client]
+        del self._clients[client]
         self._off(client.fileno())
         client.close()
 

@@ -25,9 +25,13 @@ _STOPPERS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 
 
 class Shepherd:
-    def __init__(self, task: ForkerTask, slot: SpoolEntry, control: int, allow_root: bool) -> None:
+    """The parent process of one task. It starts the script, signals it, and records its end."""
+
+    def __init__(
+        self, task: ForkerTask, spool_entry: SpoolEntry, control: int, allow_root: bool
+    ) -> None:
         self._task = task
-        self._slot = slot
+        self._spool_entry = spool_entry
         self._control = control
         self._allow_root = allow_root
         self._walltime_s = task.walltime_s
@@ -42,7 +46,8 @@ class Shepherd:
         started = time.time()
         script, complaints = self._start()
         ending = self._watch(script, wakeups)
-        ended, ran_s = time.time(), self._slot.ran_s()
+        ended = time.time()
+        ran_s = self._spool_entry.ran_s()
         _sweep()
         if copy := self._task.copy:
             with suppress(OSError):  # The report matters more, should no process be left to fork.
@@ -54,7 +59,7 @@ class Shepherd:
         elif self._why:
             reason = f"{self._why}; {reason}"
         report = ForkerReport(started, ended, status, reason, self._cause, ran_s)
-        _insist(lambda: self._slot.finish(report))
+        _insist(lambda: self._spool_entry.finish(report))
         as_user.note(self._task, reason, self._allow_root)
 
     def _detach(self) -> int:
@@ -76,7 +81,7 @@ class Shepherd:
 
     def _start(self) -> tuple[int, int]:
         """The script's pid, and a pipe that says why, should it fail to start."""
-        _insist(lambda: self._slot.list_nodes(self._task.nodes))
+        _insist(lambda: self._spool_entry.list_nodes(self._task.nodes))
         complaints, complain = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signals, to_relay = os.pipe()  # We keep both ends, so that writing never breaks.
         os.set_blocking(to_relay, False)
@@ -94,8 +99,10 @@ class Shepherd:
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
             me = processes.inspect(os.getpid())
             assert me is not None
-            _insist(lambda: self._slot.mark_started(me, self._task.copy))
-            as_user.execute(self._task, self._slot.nodefile, self._allow_root, complain, signals)
+            _insist(lambda: self._spool_entry.mark_started(me, self._task.copy))
+            as_user.execute(
+                self._task, self._spool_entry.nodefile, self._allow_root, complain, signals
+            )
         except Exception as error:
             status = getattr(error, "status", FAILED)
             os.write(complain, f"system {error}".encode(errors="replace"))
@@ -110,10 +117,13 @@ class Shepherd:
         deadline = time.monotonic()
         while (ending := _reap(script)) is None:
             if not self._terminated:
-                deadline = time.monotonic() - self._slot.ran_s() + self._walltime_s + LAST_RESORT_S
+                deadline = (
+                    time.monotonic() - self._spool_entry.ran_s() + self._walltime_s + LAST_RESORT_S
+                )
             if time.monotonic() >= deadline:
                 if not self._terminated:
-                    self._cause, self._why = "walltime", "the walltime ran out"
+                    self._cause = "walltime"
+                    self._why = "the walltime ran out"
                 self._signal(signal.SIGKILL if self._terminated else signal.SIGTERM)
                 deadline = time.monotonic() + max(self._task.grace_s, 0.1)
             for descriptor, _ in poller.poll(min(max(deadline - time.monotonic(), 0), 3600) * 1000):
@@ -153,7 +163,10 @@ def _reap(script: int) -> int | None:
 def _await_end(child: int, wakeups: int) -> None:
     """Not for ever, since its file system may hang, and its user can stop it."""
     deadline = time.monotonic() + _REMOVAL_TIMEOUT_S
-    while _reap(child) is None and (left_s := deadline - time.monotonic()) > 0:
+    while _reap(child) is None:
+        left_s = deadline - time.monotonic()
+        if left_s <= 0:
+            return
         if select.select([wakeups], [], [], left_s)[0]:
             os.read(wakeups, 65536)
 

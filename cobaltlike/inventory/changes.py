@@ -10,7 +10,10 @@ from cobaltlike.parsing.queries import Spec
 
 @dataclass
 class Changes:
-    """`specs` is for put_resources. `outcome` has each node of the file as it will then be."""
+    """What importing a file would change.
+
+    `specs` is for put_resources. `outcome` has each node of the file as it will then be.
+    """
 
     specs: list[Spec] = field(default_factory=list)
     added: list[str] = field(default_factory=list)
@@ -51,8 +54,9 @@ def plan(entries: Iterable[Entry], known: Mapping[str, Entry], for_new: Spec) ->
 def _differences(old: Entry, new: Entry) -> dict[str, str]:
     values = {key: value for key, value in new.values.items() if old.values.get(key) != value}
     # 'pm' says nothing against 'pm,pdu1:3', whose fallback an admin has added since.
-    if (power := values.get("power")) is not None and ":" not in power:
-        feeds = re.split(r"\s*[,+]\s*", old.values.get("power", ""))
-        if power in feeds:
+    power = values.get("power")
+    if power is not None and ":" not in power:
+        outlets = re.split(r"\s*[,+]\s*", old.values.get("power", ""))
+        if power in outlets:
             del values["power"]
     return values

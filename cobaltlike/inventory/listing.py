@@ -37,13 +37,18 @@ class Entry:
 
 
 class BadInventory(Fault):
+    """An inventory file has mistakes. `problems` lists them."""
+
     def __init__(self, problems: list[str]) -> None:
         super().__init__("; ".join(problems))
         self.problems = problems
 
 
 class Listing:
-    """Readers fill it. A ValueError inside `at` is recorded, and the reading goes on."""
+    """The nodes read from one file, with the problems found in it.
+
+    Readers fill it. A ValueError inside `at` is recorded, and the reading goes on.
+    """
 
     def __init__(self, file: Path) -> None:
         self.file = file
@@ -58,7 +63,8 @@ class Listing:
 
     @contextmanager
     def at(self, line: int) -> Iterator[None]:
-        outer, self._line = self._line, line
+        outer = self._line
+        self._line = line
         try:
             yield
         except ValueError as error:
@@ -78,7 +84,8 @@ class Listing:
         """A DHCP server's host, which need not have a name."""
         if name is None and address is not None:
             self.note("this host and any others without a name are named by their address")
-        if name := name or address:
+        name = name or address
+        if name:
             self.add(name, {"mac": mac, "address": address})
         else:
             self.note(f"{mac or 'a host'} is left out: it has neither a name nor an address")
@@ -153,5 +160,5 @@ def _checked(key: str, text: str) -> str:
 
 def _exclusive(key: str, value: str) -> list[str]:
     if key == "power":
-        return [f"outlet {feed.strip()}" for feed in re.split("[,+]", value) if ":" in feed]
+        return [f"outlet {outlet.strip()}" for outlet in re.split("[,+]", value) if ":" in outlet]
     return {"mac": [f"MAC address {value}"], "address": [f"address {value}"]}.get(key, [])

@@ -11,7 +11,7 @@ _HORIZON = timedelta(days=4 * 366)
 
 
 class Cron:
-    """'* 0-6,20-23 * * 1-5'. Raises ValueError."""
+    """A schedule in five crontab fields, such as '* 0-6,20-23 * * 1-5'. Raises ValueError."""
 
     def __init__(self, text: str) -> None:
         if len(words := text.split()) != len(_FIELDS):
@@ -52,7 +52,8 @@ def _read(field: str, word: str) -> set[int]:
         problem = f"{quoted(term)} is not a {field} ({least} to {most}, a range, or *)"
         if found is None:
             raise ValueError(problem)
-        first, last = int(found[1] or least), int(found[2] or found[1] or most)
+        first = int(found[1] or least)
+        last = int(found[2] or found[1] or most)
         if not least <= first <= last <= most:
             raise ValueError(problem)
         values.update(range(first, last + 1, int(found[3] or 1)))

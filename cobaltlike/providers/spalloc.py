@@ -24,7 +24,10 @@ CHIPS_PER_BOARD = 48
 MACHINE_VERSION = 5
 MAX_TIMEOUT_S = 90
 
-_QUEUED, _SWITCHING, _READY, _DESTROYED = 1, 2, 3, 4
+_QUEUED = 1
+_SWITCHING = 2
+_READY = 3
+_DESTROYED = 4
 _IMPOSSIBLE = "No suitable machines"
 _MIN_RATIO = 0.333  # Of an allocation's height to its width, as spalloc's own client asks.
 
@@ -37,6 +40,8 @@ def boards_for(chips: int) -> int:
 
 
 class Spalloc:
+    """The provider that leases SpiNNaker boards from a spalloc server."""
+
     requires: ClassVar[Mapping[str, str]] = {"spalloc_client": "spalloc>=1!7.4,<1!8"}
 
     class Settings(Struct, frozen=True):
@@ -57,27 +62,27 @@ class Spalloc:
         self._site = site
 
     @staticmethod
-    def check(settings: Settings, wish: LeaseRequest) -> int:
-        chips = read_attributes(wish, {"chips": fields.positive}).get("chips")
+    def check(settings: Settings, request: LeaseRequest) -> int:
+        chips = read_attributes(request, {"chips": fields.positive}).get("chips")
         if chips is None:
-            return wish.nodes
+            return request.nodes
         boards = boards_for(chips)
-        return agreed_count(wish, boards, f"chips={chips} takes {counted(boards, 'board')}")
+        return agreed_count(request, boards, f"chips={chips} takes {counted(boards, 'board')}")
 
-    def request(self, wish: LeaseRequest) -> str:
-        boards = self.check(self._settings, wish)
+    def request(self, request: LeaseRequest) -> str:
+        boards = self.check(self._settings, request)
         with self._connect(complaint=Refused) as server:
             job_id = server.call(
                 "create_job",
                 boards,
-                owner=f"{self._settings.owner} {wish.tag}",
+                owner=f"{self._settings.owner} {request.tag}",
                 keepalive=self._site.keepalive_s,
                 machine=self._settings.machine,
                 min_ratio=_MIN_RATIO,
                 max_dead_boards=0,
                 require_torus=False,
             )
-        return f"{job_id}/{wish.tag}"
+        return f"{job_id}/{request.tag}"
 
     def poll(self, handle: str) -> LeaseReport:
         with self._connect() as server:
@@ -170,11 +175,9 @@ class Spalloc:
         """A restart breaks the connection, so an id means one job for as long as that lasts."""
         import spalloc_client as library
 
-        server, port, timeout_s = (
-            self._settings.server,
-            self._settings.port,
-            self._settings.timeout_s,
-        )
+        server = self._settings.server
+        port = self._settings.port
+        timeout_s = self._settings.timeout_s
         place = f"spalloc at {server}:{port}"
         deadline = time.monotonic() + timeout_s
         try:
@@ -234,7 +237,8 @@ def _active(job_id: int, machine: dict[str, Any]) -> LeaseReport:
 def _gone(server: _Connection, job_id: int) -> LeaseReport:
     # Asking about a stranger's live job would renew it.
     taken = any(job["job_id"] == job_id for job in server.jobs().values())
-    if taken or (job := server.call("get_job_state", job_id))["state"] != _DESTROYED:
+    job = None if taken else server.call("get_job_state", job_id)
+    if job is None or job["state"] != _DESTROYED:
         return LeaseReport(
             LeaseStatus.GONE, f"spalloc has forgotten job {job_id}; was it restarted?"
         )

@@ -20,8 +20,8 @@ from sphinx.config import Config
 from sphinx.transforms import SphinxTransform
 from sphinx.util.docutils import SphinxDirective
 
+from cobaltlike.cli.commands import COMMANDS, SUMMARIES
 from cobaltlike.cli.common.completing import parser_of, subcommands
-from cobaltlike.cli.main import COMMANDS, SUMMARIES
 
 _PROGRAM = "cobaltlike"
 _INSTALLED = distribution(_PROGRAM).entry_points.select(group="console_scripts").names
@@ -140,7 +140,8 @@ def _argument_sections(
     for group in parser._action_groups:
         actions = [action for action in group._group_actions if action.help != argparse.SUPPRESS]
         if group is parser._positionals:
-            title, actions = "Arguments", actions if with_positionals else []
+            title = "Arguments"
+            actions = actions if with_positionals else []
         else:
             title = "Options" if group is parser._optionals else f"Options {group.title}"
         if actions:

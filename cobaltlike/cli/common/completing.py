@@ -6,8 +6,8 @@ import re
 import shlex
 from collections.abc import Iterable
 
+from cobaltlike.cli.commands import SUMMARIES, module_of
 from cobaltlike.cli.common.arguments import Parser
-from cobaltlike.cli.main import SUMMARIES, module_of
 from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.text import is_name
@@ -25,7 +25,7 @@ _SOURCES = {
 _TIMEOUT_S = 5
 
 
-class _Helping(BaseException):
+class _HelpRequested(BaseException):
     def __init__(self, parser: argparse.ArgumentParser) -> None:
         self.parser = parser
 
@@ -43,12 +43,15 @@ def complete(line: str) -> list[str] | None:
         name, *typed = typed
     if name not in SUMMARIES:
         return []
-    parser, path = parser_of(name), list[str]()
+    parser = parser_of(name)
+    path = list[str]()
     while typed and typed[0] in _first_choices(parser):
         inner = parser_of(name, [*path, typed[0]])
         if inner.prog == parser.prog:
             break  # It is a plain choice, and no subcommand.
-        parser, path, typed = inner, [*path, typed[0]], typed[1:]
+        parser = inner
+        path = [*path, typed[0]]
+        typed = typed[1:]
     return _next_words(parser, typed, last)
 
 
@@ -56,13 +59,14 @@ def parser_of(name: str, path: Iterable[str] = ()) -> argparse.ArgumentParser:
     """Run the command with --help, which does nothing else, and catch the parser that answers."""
 
     def catch(self: Parser, file: object = None) -> None:
-        raise _Helping(self)
+        raise _HelpRequested(self)
 
-    usual, Parser.print_help = Parser.print_help, catch  # type: ignore[method-assign,assignment]
+    usual = Parser.print_help
+    Parser.print_help = catch  # type: ignore[method-assign,assignment]
     try:
         module_of(name).main(name, [*path, "--help"])
-    except _Helping as helping:
-        return helping.parser
+    except _HelpRequested as requested:
+        return requested.parser
     finally:
         Parser.print_help = usual  # type: ignore[method-assign]
     raise Fault(f"{name} has no --help")
@@ -70,7 +74,8 @@ def parser_of(name: str, path: Iterable[str] = ()) -> argparse.ArgumentParser:
 
 def subcommands(name: str) -> dict[str, str]:
     """Each with the first line of its description, as a phrase."""
-    outer, found = parser_of(name), {}
+    outer = parser_of(name)
+    found = {}
     for choice in _first_choices(outer):
         if (inner := parser_of(name, [choice])).prog != outer.prog:
             line = (inner.description or "").partition("\n")[0]
@@ -99,7 +104,8 @@ def _first_choices(parser: argparse.ArgumentParser) -> list[str]:
 
 def _next_words(parser: argparse.ArgumentParser, typed: list[str], last: str) -> list[str] | None:
     flags = {flag: action for action in parser._actions for flag in action.option_strings}
-    waiting, given = _positionals(parser), list[str]()
+    waiting = _positionals(parser)
+    given = list[str]()
     open_flag: argparse.Action | None = None
     for word in typed:
         if open_flag:

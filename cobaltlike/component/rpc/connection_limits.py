@@ -11,14 +11,17 @@ MAX_IN_ALL = 8192
 
 
 class ConnectionLimits:
-    """A connection counts against its address until it has shown a token. Admins' do not count."""
+    """Counts a listener's open connections, for each caller and in all.
+
+    A connection counts against its address until it has shown a token. Admins' do not count.
+    """
 
     def __init__(self) -> None:
         self._holders: dict[Hashable, str] = {}
         self._counts: Counter[str] = Counter()
 
     def take(self, connection: Hashable, caller: Caller) -> None:
-        """One that is refused keeps the seat that it had, since it may stay open for a while."""
+        """Count a connection for this caller. If refused, it counts as before until it closes."""
         if caller.is_admin:
             self.leave(connection)
             return

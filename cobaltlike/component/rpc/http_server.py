@@ -33,7 +33,9 @@ LookUp = Callable[[Caller], Awaitable[Caller]]
 
 
 class RpcServer(ServerFactory):
-    """`identify` is given each new connection's transport. With `logins`, calls need a token.
+    """The HTTP server for XML-RPC and JSON-RPC on one listening socket.
+
+    `identify` is given each new connection's transport. With `logins`, calls need a token.
 
     With `look_up`, a caller to whom `identify` gave no roles is looked up before the first call.
     """
@@ -55,8 +57,10 @@ class RpcServer(ServerFactory):
         self.logins = logins
         self.max_body = max_body
         self.look_up = look_up
-        self.seats = ConnectionLimits()
-        self.unnamed = ConnectionLimits()  # The connections whose callers have not been looked up.
+        self.limits = ConnectionLimits()
+        self.unidentified = (
+            ConnectionLimits()
+        )  # The connections whose callers have not been looked up.
 
     def buildProtocol(self, address: object) -> "_Channel":
         return _Channel(self)
@@ -93,12 +97,12 @@ class _Channel(Protocol):
         self._is_deaf = False  # It will hang up, and takes no notice of what else comes.
 
     def connectionMade(self) -> None:
-        self._outlet = WriteBuffer(self.transport)
+        self._write_buffer = WriteBuffer(self.transport)
         self._peer = self._server.identify(self.transport)
         self._allow(HEAD_TIMEOUT_S)
         look_up = None if self._peer.roles else self._server.look_up
         try:
-            (self._server.unnamed if look_up else self._server.seats).take(self, self._peer)
+            (self._server.unidentified if look_up else self._server.limits).take(self, self._peer)
         except Fault as fault:
             if self._server.logins:  # Saying why would take a handshake, which may be slow.
                 self.transport.abortConnection()
@@ -111,10 +115,11 @@ class _Channel(Protocol):
             self._looking_up = Deferred.fromCoroutine(self._look_up(look_up))
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
-        self._parser, self._is_deaf = None, True
+        self._parser = None
+        self._is_deaf = True
         self._allow(None)
-        self._server.seats.leave(self)
-        self._server.unnamed.leave(self)
+        self._server.limits.leave(self)
+        self._server.unidentified.leave(self)
 
     def dataReceived(self, data: bytes) -> None:
         if self._is_deaf:
@@ -134,7 +139,7 @@ class _Channel(Protocol):
             self._give_up(str(error))
 
     def on_message_begin(self) -> None:
-        if self._is_answering or self._outlet.is_clogged:
+        if self._is_answering or self._write_buffer.is_full:
             raise _Unreadable("take each reply before the next call")
         self._request = _Request()
 
@@ -151,7 +156,8 @@ class _Channel(Protocol):
         """Who sent it is settled now, so that no stranger's body is kept."""
         if self._parser.should_upgrade():
             raise _Unreadable("only HTTP/1.0 and 1.1 are spoken here, with no upgrade")
-        request, self._unparsed = self._request, 0
+        request = self._request
+        self._unparsed = 0
         self._is_in_body = True
         self._check_body(int(request.headers.get(b"content-length", 0)))
         if self._server.logins:
@@ -160,16 +166,19 @@ class _Channel(Protocol):
             request.headers.get(b"expect", b"").lower() == b"100-continue"
             and not request.is_refused
         ):
-            self._outlet.send([b"HTTP/1.1 100 Continue\r\n\r\n"])
+            self._write_buffer.send([b"HTTP/1.1 100 Continue\r\n\r\n"])
 
     def on_body(self, part: bytes) -> None:
-        request, self._unparsed = self._request, 0
+        request = self._request
+        self._unparsed = 0
         self._check_body(len(request.body) + len(part))
         if not request.is_refused:
             request.body += part
 
     def on_message_complete(self) -> None:
-        self._is_in_body, self._is_answering, parser = False, True, self._parser
+        self._is_in_body = False
+        self._is_answering = True
+        parser = self._parser
         Deferred.fromCoroutine(self._answer(parser.get_method(), parser.should_keep_alive()))
 
     async def _look_up(self, look_up: LookUp) -> Fault | None:
@@ -177,17 +186,17 @@ class _Channel(Protocol):
         try:
             self._peer = await look_up(self._peer)
             if self._parser:
-                self._server.seats.take(self, self._peer)
+                self._server.limits.take(self, self._peer)
         except Fault as fault:
             return fault
-        self._server.unnamed.leave(self)
+        self._server.unidentified.leave(self)
         return None
 
     async def _log_in(self, logins: Logins, request: _Request) -> Caller | None:
         try:
             caller = await logins.log_in(self._peer.name, request.headers.get(b"authorization"))
             if self._parser:
-                self._server.seats.take(self, caller)
+                self._server.limits.take(self, caller)
         except Fault as fault:
             self._refuse(request, fault)
             return None
@@ -195,8 +204,10 @@ class _Channel(Protocol):
 
     async def _answer(self, method: bytes, keeps_alive: bool) -> None:
         request = self._request
-        looking_up, self._looking_up = self._looking_up, None
-        if looking_up and (fault := await looking_up):
+        looking_up = self._looking_up
+        self._looking_up = None
+        fault = await looking_up if looking_up else None
+        if fault:
             self._refuse(request, fault)
         caller = await request.login if request.login else self._peer
         if request.is_refused or caller is None or self._parser is None:
@@ -209,7 +220,8 @@ class _Channel(Protocol):
             return
         self._allow(None)
         body = await self._call(caller, request.codec, bytes(request.body))
-        self._is_answering, is_last = False, self._is_deaf or not keeps_alive
+        self._is_answering = False
+        is_last = self._is_deaf or not keeps_alive
         self._reply(HTTPStatus.OK, request.codec.CONTENT_TYPE, body, is_last)
         self._allow(IDLE_TIMEOUT_S)
         if is_last:
@@ -233,7 +245,7 @@ class _Channel(Protocol):
         if status is HTTPStatus.UNAUTHORIZED:
             lines.append(b'WWW-Authenticate: Basic realm="cobaltlike"')
         if self._parser:
-            self._outlet.send([b"\r\n".join([*lines, b"", body[0]]), *body[1:]])
+            self._write_buffer.send([b"\r\n".join([*lines, b"", body[0]]), *body[1:]])
 
     def _check_head(self, size: int) -> None:
         if size > MAX_HEAD:
@@ -261,7 +273,7 @@ class _Channel(Protocol):
 
     def _close(self) -> None:
         self._is_deaf = True
-        self._outlet.close()
+        self._write_buffer.close()
 
     def _allow(self, seconds: float | None) -> None:
         """Hang up after so long. No trickle of bytes puts this off."""

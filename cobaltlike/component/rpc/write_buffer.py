@@ -8,6 +8,8 @@ from twisted.internet.abstract import FileDescriptor
 
 
 class WriteBuffer:
+    """Holds the bytes for one connection until its other end is ready to read them."""
+
     def __init__(self, transport: Any) -> None:
         self._transport = transport
         self._waiting: deque[bytes] = deque()
@@ -16,34 +18,35 @@ class WriteBuffer:
         transport.registerProducer(self, True)
 
     @property
-    def is_clogged(self) -> bool:
+    def is_full(self) -> bool:
         return self._is_paused
 
     def send(self, chunks: Iterable[bytes]) -> None:
         self._waiting.extend(chunks)
-        self._pour()
+        self._flush()
 
     def close(self) -> None:
-        """Once all has been sent."""
+        """Close the connection once everything has been sent."""
         if not self._is_closing:
             self._is_closing = True
-            self._pour()
+            self._flush()
 
     def pauseProducing(self) -> None:
         self._is_paused = True
 
     def resumeProducing(self) -> None:
         self._is_paused = False
-        self._pour()
+        self._flush()
 
     def stopProducing(self) -> None:
         self._waiting.clear()
 
-    def _pour(self) -> None:
+    def _flush(self) -> None:
         while self._waiting and not self._is_paused:
             self._write(self._waiting.popleft())
         if self._is_closing and not self._waiting and self._transport is not None:
-            transport, self._transport = self._transport, None
+            transport = self._transport
+            self._transport = None
             transport.unregisterProducer()
             transport.loseConnection()
 

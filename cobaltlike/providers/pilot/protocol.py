@@ -1,24 +1,26 @@
-"""JSON lines on a Unix socket, and what is said on a holder's."""
+"""How the provider and the exec wrapper talk to a pilot's holder."""
 
 import json
 import socket
 import time
+from collections import deque
 from typing import Any
 
 from msgspec import Struct
 
+from cobaltlike.host import json_lines
 from cobaltlike.host.sockets import peer_uid
 from cobaltlike.providers.pilot.request import PilotRequest
 
-#: The holder's exit status when its order can never be met.
-NEVER = 78
+#: The holder's exit status when its request can never be met.
+EXIT_REFUSED = 78
 MAX_BYTES = 2**20
 
 
-class Brief(Struct, frozen=True):
+class HolderInput(Struct, frozen=True):
     """What a holder finds on its standard input."""
 
-    order: PilotRequest
+    request: PilotRequest
     session: str  # Names its socket and its folders. Nobody can guess it, and take those first.
     account: int  # The daemons' uid.
 
@@ -28,40 +30,42 @@ def address(session: str) -> str:
     return f"\0cobaltlike-pilot-{session[-32:]}"
 
 
-class Line:
-    """Raises OSError or ValueError. With a time limit, that is for its whole life."""
+class JsonSocket:
+    """A blocking Unix socket that carries JSON lines.
+
+    Its methods raise OSError or ValueError. A time limit is for all of its calls together.
+    """
 
     def __init__(self, connection: socket.socket, limit_s: float | None = None) -> None:
         self.connection = connection
         self._deadline = None if limit_s is None else time.monotonic() + limit_s
-        self._unread = b""
+        self._buffer = json_lines.MessageBuffer(MAX_BYTES)
+        self._received: deque[bytes] = deque()
 
     @classmethod
-    def to(cls, where: str, uid: int | None, limit_s: float | None = None) -> "Line":
+    def to(cls, where: str, uid: int | None, limit_s: float | None = None) -> "JsonSocket":
         """`uid` is who must be listening."""
-        line = cls(socket.socket(socket.AF_UNIX), limit_s)
+        peer = cls(socket.socket(socket.AF_UNIX), limit_s)
         try:
-            line._timed().connect(where)
-            if uid is not None and peer_uid(line.connection) != uid:
+            peer._timed().connect(where)
+            if uid is not None and peer_uid(peer.connection) != uid:
                 raise PermissionError("another user listens in its place")
         except OSError:
-            line.close()
+            peer.close()
             raise
-        return line
+        return peer
 
     def send(self, message: object) -> None:
-        self._timed().sendall(json.dumps(message).encode() + b"\n")
+        self._timed().sendall(json_lines.encode(message))
 
     def receive(self) -> Any:
-        while self._unread.find(b"\n", 0, MAX_BYTES + 1) < 0:
-            if len(self._unread) > MAX_BYTES:
-                raise ValueError(f"a message is longer than the limit of {MAX_BYTES:,} bytes")
-            if not (data := self._timed().recv(65536)):
+        while not self._received:
+            data = self._timed().recv(65536)
+            if not data:
                 raise ConnectionResetError("it has hung up")
-            self._unread += data
-        message, _, self._unread = self._unread.partition(b"\n")
+            self._received.extend(self._buffer.add(data))
         try:
-            return json.loads(message)
+            return json.loads(self._received.popleft())
         except RecursionError:
             raise ValueError("a message is nested too deeply") from None
 
