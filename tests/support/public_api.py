@@ -16,8 +16,8 @@ from tempfile import TemporaryDirectory
 import msgspec
 
 from cobaltlike import client, sweep
+from cobaltlike.cli.commands import SUMMARIES
 from cobaltlike.cli.common.completing import parser_of
-from cobaltlike.cli.main import SUMMARIES
 from cobaltlike.component.rpc.decorators import marked
 from cobaltlike.config.settings import Settings
 from cobaltlike.dashboard import web

@@ -1,8 +1,8 @@
 """What importing and exporting nodes share."""
 
+import json
 from collections.abc import Iterable, Sequence
 
-from cobaltlike.cli.common.output import print_json
 from cobaltlike.client._connection import Connection
 from cobaltlike.inventory.changes import from_resource
 from cobaltlike.inventory.listing import Entry
@@ -16,4 +16,6 @@ def fetch_entries(system: Connection, names: Sequence[str] = ()) -> list[Entry]:
 
 def print_entries_as_json(entries: Iterable[Entry]) -> None:
     keys = ("name", "mac", "address", "attributes")
-    print_json([{key: getattr(entry, key) for key in keys} for entry in entries])
+    nodes = [{key: getattr(entry, key) for key in keys} for entry in entries]
+    # The import reads JSON as YAML, which has no escapes in two halves.
+    print(json.dumps(nodes, indent=2, ensure_ascii=False))
