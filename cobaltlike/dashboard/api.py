@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from cobaltlike.component.base import Component
 from cobaltlike.component.rpc.client import Peer
 from cobaltlike.config.network import DASHBOARD
-from cobaltlike.dashboard.daemon_link import ForkerWatch, Link
+from cobaltlike.dashboard.daemon_monitor import ForkerWatch, Link
 from cobaltlike.dashboard.forecast import Future
 from cobaltlike.dashboard.jobs import Work
 from cobaltlike.dashboard.nodes import Machine

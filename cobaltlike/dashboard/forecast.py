@@ -3,7 +3,7 @@
 from itertools import islice
 
 from cobaltlike.component.reconciler import Reconciler
-from cobaltlike.dashboard.daemon_link import Link
+from cobaltlike.dashboard.daemon_monitor import Link
 from cobaltlike.dashboard.jobs import Work
 from cobaltlike.dashboard.view_model import Board
 from cobaltlike.model.job_timeline import forecast_pause_s

@@ -5,7 +5,7 @@ from itertools import islice
 import msgspec
 
 from cobaltlike.component.reconciler import Reconciler
-from cobaltlike.dashboard.daemon_link import Link
+from cobaltlike.dashboard.daemon_monitor import Link
 from cobaltlike.dashboard.view_model import Board
 from cobaltlike.model.health import Histogram
 from cobaltlike.model.job_timeline import MAX_TIMELINES, JobTimeline

@@ -3,7 +3,7 @@
 from collections import deque
 from typing import Any
 
-from cobaltlike.dashboard.daemon_link import Link
+from cobaltlike.dashboard.daemon_monitor import Link
 from cobaltlike.dashboard.view_model import Board
 from cobaltlike.model.images import ImageRecord
 from cobaltlike.model.leases import Lease

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.model.jobs import WAITING
+from cobaltlike.sweep._daemons import Site, is_for_lack_of_room
 from cobaltlike.sweep._file import SweepFile
 from cobaltlike.sweep._inputs import Inputs
 from cobaltlike.sweep._journal import Journal, Record, digest_of
 from cobaltlike.sweep._plan import Plan
 from cobaltlike.sweep._report import Report
-from cobaltlike.sweep._site import Site, is_for_lack_of_room
 from cobaltlike.sweep._status import Standing
 
 _FIRST_PAUSE_S = 0.05

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from cobaltlike.model.jobs import WAITING
 from cobaltlike.parsing.text import counted, printable
 from cobaltlike.sweep._combinations import gathered
+from cobaltlike.sweep._daemons import Job, Site
 from cobaltlike.sweep._file import SweepFile
 from cobaltlike.sweep._journal import Journal, Record, digest_of
 from cobaltlike.sweep._plan import Plan, label
 from cobaltlike.sweep._report import Combination, Report, State
 from cobaltlike.sweep._results import STALE, Results
-from cobaltlike.sweep._site import Job, Site
 
 #: A job ends with these after it has said why, in the last line of its log.
 STEP_FAILED = 1

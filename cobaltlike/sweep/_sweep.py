@@ -7,12 +7,12 @@ from pathlib import Path
 
 from cobaltlike.parsing.text import printable
 from cobaltlike.sweep._combinations import plans_of
+from cobaltlike.sweep._daemons import Site
 from cobaltlike.sweep._file import SweepFile, name_of
 from cobaltlike.sweep._inputs import Inputs
 from cobaltlike.sweep._journal import Journal
 from cobaltlike.sweep._report import Report
 from cobaltlike.sweep._run import Run
-from cobaltlike.sweep._site import Site
 from cobaltlike.sweep._status import Standing
 
 _POLL_S = 0.2

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from chaos.campaign import Campaign
-from chaos.mischief import DECK
+from chaos.injector import DECK
 from chaos.plants import BUGS
 from chaos.testbed import libfaketime
 

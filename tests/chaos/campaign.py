@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 from chaos import checker, evidence
 from chaos.evidence import Evidence, Injection, Rest
-from chaos.mischief import Mischief
+from chaos.injector import Mischief
 from chaos.testbed import Testbed
 from chaos.workload import Workload
 
