@@ -14,7 +14,7 @@ from statistics import median, quantiles
 
 from benchmarks.figures import Row, median_ms, seconds, wait_for
 from benchmarks.ours import Ours
-from benchmarks.planning import busy_books, one_pass, plain_sort
+from benchmarks.planning import busy_state, one_pass, plain_sort
 from benchmarks.sites import Shape, mixed_shapes
 from cobaltlike.client._connection import Connection
 from cobaltlike.lab.layout import OUTLETS
@@ -107,7 +107,7 @@ def idle() -> Iterator[Row]:
 
 def _planning_ms(nodes: int, jobs: int, is_timed: bool = True) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
-        db = busy_books(Path(folder), nodes, jobs, is_timed)
+        db = busy_state(Path(folder), nodes, jobs, is_timed)
         assert one_pass(db), "a pass that starts nothing has too easy a time"
         waiting = [db.jobs[jobid] for jobid in db.backlog.kinds]
         works = partial(one_pass, db), partial(plain_sort, waiting)

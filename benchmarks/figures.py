@@ -12,7 +12,10 @@ T = TypeVar("T")
 
 
 class Row(NamedTuple):
-    """Both figures are from one run. The target is for ours divided by the other."""
+    """One line of the results: our figure and another from the same run.
+
+    The target is for ours divided by the other.
+    """
 
     work: str
     unit: str

@@ -30,6 +30,8 @@ _SETTINGS = {
 
 
 class Ours(Site):
+    """A cobaltlike lab as the scheduler under test."""
+
     def __init__(self, nodes: int, *options: str) -> None:
         super().__init__(nodes)
         self.lab = self.folder / "lab"

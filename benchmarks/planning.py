@@ -1,4 +1,4 @@
-"""A scheduler's books with a large, busy machine and a long queue, and no daemon around them."""
+"""A scheduler's state with a large, busy machine and a long queue, and no daemon around it."""
 
 import random
 from pathlib import Path
@@ -38,7 +38,7 @@ def waiting_jobs(count: int, first_id: int = 10**6) -> list[JobSummary]:
     ]
 
 
-def busy_books(folder: Path, nodes: int, jobs: int, is_timed: bool = True) -> SchedulerState:
+def busy_state(folder: Path, nodes: int, jobs: int, is_timed: bool = True) -> SchedulerState:
     """`is_timed` says that a build has been measured."""
     (clock := Clock()).advance(NOW)
     nobody = cast(Any, None)

@@ -42,6 +42,8 @@ _ENVIRONMENT = 224
 
 
 class Slurm(Site):
+    """Slurm as the scheduler under test."""
+
     def submit(self, script: Path, shapes: Sequence[Shape]) -> None:
         os.environ["SLURM_CONF"] = self.env["SLURM_CONF"]
         for shape in shapes:

@@ -11,6 +11,8 @@ from cobaltlike.faults import Fault
 
 
 class Account(NamedTuple):
+    """A Unix account, and ways to act with its rights."""
+
     name: str
     uid: int
     gid: int
@@ -36,7 +38,7 @@ class Account(NamedTuple):
 
     @contextmanager
     def acting(self) -> Iterator[None]:
-        """Open files with its rights: it could aim root's at anything, through a link."""
+        """Open files with the account's rights, since it could redirect root through a link."""
         if os.geteuid() == self.uid:
             yield
             return

@@ -28,6 +28,8 @@ _BLOCK = 2**20
 
 
 class Manifest(msgspec.Struct, frozen=True):
+    """A backup's table of contents: its version, its time, and each file's digest."""
+
     version: str
     time: float
     sha256: dict[str, str]  # By the name of each file.

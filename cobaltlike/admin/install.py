@@ -18,7 +18,9 @@ SHIPPED = Path(__file__).with_name("etc")
 _SHIPPED_PROGRAM = "/opt/cobaltlike/bin/cobaltlike"
 
 
-class Result(StrEnum):
+class InstallOutcome(StrEnum):
+    """What installing did with one file."""
+
     WRITTEN = "written"
     UPDATED = "updated"
     UNCHANGED = "unchanged"
@@ -26,7 +28,7 @@ class Result(StrEnum):
     BESIDE = "kept, as it was edited; the new version is beside it, as .new"
 
 
-def install(root: Path, program: Path) -> Iterator[tuple[Path, Result]]:
+def install(root: Path, program: Path) -> Iterator[tuple[Path, InstallOutcome]]:
     """A record of what was written tells an earlier version's file from an edited one."""
     command = _as_command(program)
     folder = root / DEFAULT_FILE.parent.relative_to("/")
@@ -42,20 +44,20 @@ def install(root: Path, program: Path) -> Iterator[tuple[Path, Result]]:
         yield root / name, result
 
 
-def _place(path: Path, content: bytes, last_digest: str | None) -> Result:
+def _place(path: Path, content: bytes, last_digest: str | None) -> InstallOutcome:
     if not (path.exists() or path.is_symlink()):
         _write(path, content)
-        return Result.WRITTEN
+        return InstallOutcome.WRITTEN
     present = path.read_bytes() if path.exists() else b""
     if present == content:
-        return Result.UNCHANGED
+        return InstallOutcome.UNCHANGED
     if _digest(present) == last_digest and not path.is_symlink():
         _write(path, content)
-        return Result.UPDATED
+        return InstallOutcome.UPDATED
     if _digest(content) == last_digest:
-        return Result.KEPT
+        return InstallOutcome.KEPT
     _write(path.with_name(f"{path.name}.new"), content)
-    return Result.BESIDE
+    return InstallOutcome.BESIDE
 
 
 def _as_command(program: Path) -> str:

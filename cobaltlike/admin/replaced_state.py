@@ -30,7 +30,10 @@ class Schedule:
 
 @dataclass
 class Replaced:
-    """None stands for what is not known, and `gaps` then says why."""
+    """What could be read of the state that a restore replaces.
+
+    A field is None if it is not known, and `gaps` then says why.
+    """
 
     nodes: dict[str, Node] | None = None
     schedule: Schedule | None = None

@@ -24,6 +24,8 @@ _SIDE_FILES = ("-wal", "-shm", "-journal")
 
 
 class Restored(NamedTuple):
+    """What a restore did, for the report to the admin."""
+
     taken: float
     amendments: Amendments
     gaps: list[str]  # Why the replaced state does not tell what admins have decided since.

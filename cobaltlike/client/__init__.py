@@ -29,7 +29,7 @@ __all__ = [
     "Unavailable",
 ]
 
-_HOMES = {
+_MODULES = {
     "client._allocation": ("Allocation", "Chip"),
     "client._cluster": ("Cluster",),
     "client._keepalive": ("AllocationLost",),
@@ -41,9 +41,9 @@ _HOMES = {
 if not TYPE_CHECKING:  # Or a checker would take any misspelt name for one of ours.
 
     def __getattr__(name):
-        for home, names in _HOMES.items():
+        for module, names in _MODULES.items():
             if name in names:
-                return getattr(import_module(f"cobaltlike.{home}"), name)
+                return getattr(import_module(f"cobaltlike.{module}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():

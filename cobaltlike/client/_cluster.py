@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from cobaltlike.client._connection import Connection
-from cobaltlike.client._job_events import Deadline, News, check_timeout
+from cobaltlike.client._job_events import Deadline, JobEvents, check_timeout
 from cobaltlike.client._jobs import (
     STATUS_FIELDS,
     Attributes,
@@ -33,7 +33,10 @@ _GOALS = {"ended": _ENDED, "started": _ENDED | {"running", "killing", "exiting"}
 
 
 class Cluster:
-    """`server` is what COBALTLIKE_SERVER would hold. Threads may share one."""
+    """A connection to a site, for submitting jobs and allocating nodes.
+
+    `server` is what COBALTLIKE_SERVER would hold. Threads may share one.
+    """
 
     def __init__(self, server: str | os.PathLike[str] | None = None) -> None:
         self._server = os.fspath(server) if server else os.environ.get("COBALTLIKE_SERVER")
@@ -78,21 +81,21 @@ class Cluster:
         if (goal := _GOALS.get(until)) is None:
             raise ValueError(f"until is 'started' or 'ended', not {quoted(until)}")
         check_timeout(timeout)
-        ids, deadline, news = list(ids), Deadline(timeout), News(self._server, self._cursor)
+        ids, deadline, events = list(ids), Deadline(timeout), JobEvents(self._server, self._cursor)
         seen = self._look_up(ids)
         while pending := {jobid for jobid, job in seen.items() if job.state not in goal}:
             if not deadline.left_s:
                 raise TimeoutError(_still_waiting([seen[jobid] for jobid in sorted(pending)]))
-            unheard = set(pending)
-            while unheard and (states := news.listen(unheard, deadline.left_s)) is not None:
-                unheard -= {jobid for jobid, state in states.items() if state in goal}
+            awaited = set(pending)
+            while awaited and (states := events.listen(awaited, deadline.left_s)) is not None:
+                awaited -= {jobid for jobid, state in states.items() if state in goal}
                 if not deadline.left_s:
                     break
             try:
                 seen |= self._look_up(list(pending))
             except Unavailable:
-                news.cursor = None  # What it has told us so far was not acted on.
-        self._cursor = news.cursor
+                events.cursor = None  # What it has told us so far was not acted on.
+        self._cursor = events.cursor
         return [seen[jobid] for jobid in ids]
 
     def cancel(self, ids: int | Iterable[int], /, force: bool = False) -> None:
@@ -121,10 +124,10 @@ class Cluster:
         """Ask for nodes. As a context, it waits `timeout` seconds for them, and releases them."""
         from cobaltlike.client._allocation import Allocation
         from cobaltlike.client._description import with_description
-        from cobaltlike.client._staging import read_setup
+        from cobaltlike.client._staging import read_staging
 
         check_timeout(timeout)
-        setup = read_setup(shared_data, services, outputs)
+        staging = read_staging(shared_data, services, outputs)
         own = {"nodes": nodes, "walltime": walltime, "image": image, "queue": queue}
         own |= {"name": name, "project": project}
         request: dict[str, Any] = {key: value for key, value in own.items() if value is not None}
@@ -136,17 +139,17 @@ class Cluster:
         spec |= {"mode": "interactive", "command": None, "keepalive": keepalive}
         try:
             (row,) = self._manager.call("add_jobs", [STATUS_FIELDS | spec])
-            return Allocation(self._server, status_from(row), row["keepalive"], timeout, setup)
+            return Allocation(self._server, status_from(row), row["keepalive"], timeout, staging)
         except KeyboardInterrupt:
             with suppress(Fault):  # By its key, since Ctrl-C may have come before its id.
                 self._manager.call("del_jobs", [{"submit_key": spec["submit_key"]}])
             raise
 
     def attach(self, id: int, /, timeout: float | None = None) -> "Allocation":
-        """Hold an allocation that was detached, or a job of qsub -I."""
+        """Take over an allocation that was detached, or a job of qsub -I."""
         from cobaltlike.client._allocation import Allocation
         from cobaltlike.client._keepalive import AllocationLost
-        from cobaltlike.client._staging import Setup
+        from cobaltlike.client._staging import Staging
 
         check_timeout(timeout)
         job = self._look_up([id])[id]
@@ -155,8 +158,8 @@ class Cluster:
             raise AllocationLost(f"job {id} has ended: {job.reason}")
         if rows[0]["mode"] != "interactive":
             raise Fault(f"job {id} is a batch job, and no allocation")
-        setup = Setup(is_inherited=True)
-        return Allocation(self._server, job, rows[0]["keepalive"], timeout, setup)
+        staging = Staging(is_inherited=True)
+        return Allocation(self._server, job, rows[0]["keepalive"], timeout, staging)
 
     def _look_up(self, ids: Sequence[int]) -> dict[int, JobStatus]:
         for jobid in ids:

@@ -20,8 +20,8 @@ TICK_S = 0.1
 Sink = Callable[[bytes], object]
 
 
-class Tail(bytearray):
-    """The end of a stream."""
+class OutputTail(bytearray):
+    """The last MAX_KEPT_BYTES of an output stream."""
 
     is_truncated = False
 
@@ -36,29 +36,32 @@ class Tail(bytearray):
 
 
 @dataclass(eq=False)
-class Call:
-    """`request` is what the host's shell reads: bytes, which leave its input open, or a file."""
+class HostCall:
+    """One script to run on one host, with its output and exit status.
+
+    `request` is what the host's shell reads: bytes, which leave its input open, or a file.
+    """
 
     host: Host
     request: bytes | str
     timeout_s: float | None = None
     on_stdout: Sink | None = None
     on_stderr: Sink | None = None
-    on_end: Callable[["Call"], object] | None = None
+    on_end: Callable[["HostCall"], object] | None = None
     keeps_stdout: bool = True
-    stdout: Tail = field(default_factory=Tail)
-    stderr: Tail = field(default_factory=Tail)
+    stdout: OutputTail = field(default_factory=OutputTail)
+    stderr: OutputTail = field(default_factory=OutputTail)
     has_begun: bool = False
     status: int | None = None  # Stays None if we ended it.
 
-    def hear(self, stream: str, chunk: bytes) -> None:
+    def receive(self, stream: str, chunk: bytes) -> None:
         if stream == "stdout" and not self.has_begun:
             _, begin, rest = (bytes(self.stdout[-len(BEGIN) :]) + chunk).partition(BEGIN)
             if not begin:
                 self.stdout.add(chunk)
                 return
             self.has_begun, chunk = True, rest
-            self.stdout = Tail()
+            self.stdout = OutputTail()
         self.keep(stream, chunk)
 
     def keep(self, stream: str, chunk: bytes) -> None:
@@ -68,25 +71,28 @@ class Call:
             sink(chunk)
 
     @property
-    def complaint(self) -> str:
-        return complaint(self.host.name, self.status, self.stderr.text)
+    def failure(self) -> str:
+        return describe_failure(self.host.name, self.status, self.stderr.text)
 
 
-def complaint(host: str, status: int | None, stderr: str) -> str:
+def describe_failure(host: str, status: int | None, stderr: str) -> str:
     words = printable("; ".join(filter(None, stderr.splitlines()[-3:]))[-500:])
     ending = "ran out of time" if status is None else f"status {status}"
     return f"{host}: {words} ({ending})" if words else f"{host}: {ending}"
 
 
 class Fanout:
-    """One run. `guard` is called now and then, and ends every script if it raises."""
+    """Runs scripts on many hosts in parallel, once.
+
+    `guard` is called periodically. If it raises, every script is ended.
+    """
 
     def __init__(self, guard: Callable[[], object], width: int = FANOUT) -> None:
         self._guard = guard
         self._width = width
         self._workers: list[_Worker] = []
 
-    def run(self, calls: Iterable[Call]) -> None:
+    def run(self, calls: Iterable[HostCall]) -> None:
         task = task_self()
         try:
             task.set_info("fanout", self._width)
@@ -97,14 +103,14 @@ class Fanout:
         finally:
             task_terminate()  # A thread's task would outlive it.
 
-    def add(self, call: Call) -> None:
-        """May be called while it runs."""
+    def add(self, call: HostCall) -> None:
+        """Start one more script. This may be called during `run`."""
         self._workers.append(worker := _Worker(call))
         task_self().schedule(worker)
         if isinstance(call.request, bytes):
             worker.write(call.request)
 
-    def stop(self, only: Call | None = None) -> None:
+    def stop(self, only: HostCall | None = None) -> None:
         for worker in self._workers:
             if only in (None, worker.call):
                 worker.abort()
@@ -119,19 +125,19 @@ class _Tick(EventHandler):  # type: ignore[misc]
 
 
 class _Client(ExecClient):  # type: ignore[misc]
-    """ClusterShell's own would fill in %h in a user's text, and cut the output into lines."""
+    """Replaces ClusterShell's client, which expands %h in commands and splits output into lines."""
 
     def _build_cmd(self) -> tuple[list[str], None]:
-        call: Call = self.worker.call
+        call: HostCall = self.worker.call
         feeder = ["/bin/sh", "-c", 'exec "$@" <"$0"']
         words = [*feeder, call.request] if isinstance(call.request, str) else []
         return [*words, *call.host.shell()], None
 
     def _handle_read(self, stream: str) -> None:
-        self.worker.call.hear(stream, self._read(stream))
+        self.worker.call.receive(stream, self._read(stream))
 
     def _close(self, abort: bool, timeout: bool) -> None:
-        call: Call = self.worker.call
+        call: HostCall = self.worker.call
         if self.popen is None:  # It never got its turn.
             return
         super()._close(abort, timeout)
@@ -141,7 +147,7 @@ class _Client(ExecClient):  # type: ignore[misc]
         if not call.has_begun:
             call.status = call.status if abort else UNREACHED
             call.keep("stderr", bytes(call.stdout))  # Such as why the account is closed.
-            call.stdout = Tail()
+            call.stdout = OutputTail()
         if call.on_end and (timeout or not abort):
             call.on_end(call)
 
@@ -149,7 +155,7 @@ class _Client(ExecClient):  # type: ignore[misc]
 class _Worker(ExecWorker):  # type: ignore[misc]
     SHELL_CLASS: Any = _Client
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: HostCall) -> None:
         self.call = call
         # To ClusterShell, a time-out below 0 is none at all.
         timeout_s = None if call.timeout_s is None else max(call.timeout_s, 0)

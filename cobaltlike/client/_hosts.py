@@ -1,4 +1,4 @@
-"""A job's hosts, and the way to each."""
+"""A job's hosts, and how to log in to each."""
 
 import os
 import re
@@ -16,6 +16,8 @@ _PATIENCE_IN_JOB_S = 300
 
 
 class Host(NamedTuple):
+    """One host of a job, and the ssh command that reaches it."""
+
     name: str
     address: str
     ssh: tuple[str, ...] | None  # All that comes before `-- ADDRESS COMMAND`. None for this host.
@@ -36,13 +38,15 @@ class Host(NamedTuple):
         return [*self.ssh, "--", self.address, f"exec /bin/sh -c '{start}'"]
 
 
-class Access(NamedTuple):
+class JobAccess(NamedTuple):
+    """What a client needs to run commands on a job's hosts."""
+
     hosts: list[Host]
     env: dict[str, str]  # What a script of the job would get.
     key: str  # The same for all who hold the job, and not to be guessed by others.
 
 
-def access_to(jobid: int, system: Connection, server: str | None) -> Access:
+def access_to(jobid: int, system: Connection, server: str | None) -> JobAccess:
     facts = system.call("get_access", jobid)
     is_head = "://" not in (server or "") or facts["head"] == os.uname().nodename
     hosts = {}
@@ -57,7 +61,7 @@ def access_to(jobid: int, system: Connection, server: str | None) -> Access:
         own = ["ssh", *_OWN_SSH, "-p", str(login["port"])]
         own += ["-l", login["login"]] if login["login"] else []
         hosts[name] = Host(name, address, tuple(login["ssh"] if is_head else own), login["scratch"])
-    return Access(list(hosts.values()), facts["env"], facts["key"])
+    return JobAccess(list(hosts.values()), facts["env"], facts["key"])
 
 
 def hosts_of_this_job() -> list[Host]:

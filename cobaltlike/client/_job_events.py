@@ -1,4 +1,4 @@
-"""Hearing of jobs' changes as they happen, from the queue-manager's feed."""
+"""Waits for changes of jobs on the queue-manager's change feed."""
 
 import math
 import time
@@ -11,17 +11,19 @@ from cobaltlike.parsing.text import quoted
 
 LONGEST_POLL_S = 20
 #: Every job's changes are on the feed. This pause lets a busy site's add up between two polls.
-_BREATH_S = 0.005
+_POLL_PAUSE_S = 0.005
 RETRY_S = 0.1
 
 
 def check_timeout(timeout: object) -> None:
-    """A walltime may be text, so users try that here too."""
+    """Refuse a time-out that is no number. Users try text, since a walltime may be text."""
     if not isinstance(timeout, Real | None):
         raise TypeError(f"timeout is a number of seconds, not {quoted(timeout)}")
 
 
 class Deadline:
+    """The moment at which a time-out runs out. A time-out of None never does."""
+
     def __init__(self, timeout_s: float | None) -> None:
         self._at = math.inf if timeout_s is None else time.monotonic() + timeout_s
 
@@ -30,13 +32,15 @@ class Deadline:
         return max(self._at - time.monotonic(), 0)
 
 
-class News:
+class JobEvents:
+    """A position in the queue-manager's change feed, from which to wait for changes."""
+
     def __init__(self, server: str | None, cursor: str | None = None) -> None:
         self._server = server
         self.cursor = cursor
 
     def listen(self, jobids: Container[int], wait_s: float) -> dict[int, str] | None:
-        """The states of those that have changed, or None if any may have."""
+        """Wait for these jobs to change. Returns their new states, or None if some were missed."""
         deadline = Deadline(min(wait_s, LONGEST_POLL_S))
         states: dict[int, str] = {}
         has_gap = False
@@ -55,4 +59,4 @@ class News:
             if not page["more"]:
                 if has_gap or states or not deadline.left_s:
                     return None if has_gap else states
-                time.sleep(_BREATH_S)
+                time.sleep(_POLL_PAUSE_S)

@@ -1,4 +1,4 @@
-"""What a job is asked to be, and what is known of it, on the wire and off it."""
+"""Job requests and statuses, and their conversion to and from RPC specs."""
 
 import os
 import re
@@ -86,7 +86,7 @@ def status_from(row: Spec) -> JobStatus:
 
 
 def specs_of(jobs: Iterable[Job]) -> list[Spec]:
-    """For add_jobs. Each has a key, so the call may be repeated."""
+    """The specs for add_jobs. Each has a submit key, so the call may be repeated."""
     key, folder, program = os.urandom(12).hex(), cache(_folder), cache(_program)
     common = {
         "umask": own_umask(),
@@ -116,7 +116,7 @@ def specs_of(jobs: Iterable[Job]) -> list[Spec]:
 
 
 def with_scripts(specs: list[Spec], server: str | None) -> list[Spec]:
-    """Each with its script. Many jobs may run the same one, so a call carries it only once."""
+    """Add each job's script to its spec. A script that jobs share is sent only once."""
     scripts: dict[str, bytes | None] = {}
     checked = set()
     for spec in specs:
@@ -148,7 +148,7 @@ def _program(name: str, cwd: str) -> str:
 
 
 def own_umask() -> int:
-    """os.umask can only read it by changing it, under the feet of the caller's other threads."""
+    """The process's umask. os.umask would have to change it, which other threads could see."""
     try:
         with open("/proc/self/status", "rb") as status:
             return int(re.findall(rb"Umask:\s*([0-7]+)", status.read())[0], 8)

@@ -1,4 +1,4 @@
-"""Keeping an allocation's job alive, and knowing how it stands."""
+"""Keeps an allocation's job alive, and follows its state."""
 
 import logging
 import threading
@@ -7,13 +7,13 @@ from contextlib import suppress
 from typing import Literal
 
 from cobaltlike.client._connection import Connection
-from cobaltlike.client._job_events import RETRY_S, News
+from cobaltlike.client._job_events import RETRY_S, JobEvents
 from cobaltlike.client._jobs import STATUS_FIELDS, JobStatus, status_from
 from cobaltlike.faults import Fault
 
 State = Literal["queued", "starting", "running", "released", "lost"]
 
-_RENEWALS = 4  # Within a keepalive.
+_RENEWALS = 4  # How many fall within one keepalive period.
 _LISTEN_S = 5
 _STATES: dict[str, State] = {
     "starting": "starting",
@@ -26,16 +26,19 @@ class AllocationLost(Fault):
     """The allocation has ended, and not because this program released it."""
 
 
-class Hold:
-    """Renewals have a thread of their own, so that a slow callback cannot cost the nodes."""
+class Keepalive:
+    """Renews an allocation's job, follows its state, and calls the state callbacks.
+
+    Renewals have a thread of their own, so that a slow callback cannot cost the nodes.
+    """
 
     def __init__(self, server: str | None, job: JobStatus, keepalive_s: float | None) -> None:
         self.job, self.state = job, _STATES.get(job.state, "queued")
         self._server = server
         self._callbacks: list[Callable[[State], object]] = []
         self._changed = threading.Condition()
-        self._telling = threading.RLock()  # Callbacks hear of changes in order.
-        self._told = self.state
+        self._notifying = threading.RLock()  # Callbacks hear of changes in order.
+        self._notified = self.state
         self._stopped = threading.Event()
         name = f"cobaltlike job {job.id}"
         threading.Thread(target=self._follow, name=name, daemon=True).start()
@@ -43,13 +46,13 @@ class Hold:
             threading.Thread(target=self._renew, args=[keepalive_s], name=name, daemon=True).start()
 
     def on_state(self, callback: Callable[[State], object]) -> None:
-        with self._telling:
+        with self._notifying:
             self._callbacks.append(callback)
-            _call(callback, self._told)
+            _call(callback, self._notified)
 
     def wait(self, timeout_s: float | None) -> None:
         with self._changed:
-            if not self._changed.wait_for(self._has_waited, timeout_s):
+            if not self._changed.wait_for(self._is_wait_over, timeout_s):
                 job = self.job
                 raise TimeoutError(f"job {job.id} is still {job.state} ({job.reason})")
         self.require()
@@ -62,8 +65,8 @@ class Hold:
             what = "released" if self.state == "released" else "detached"
             raise Fault(f"the allocation of job {self.job.id} was {what}")
 
-    def look(self) -> None:
-        """Ask the queue-manager how the job stands. Raises Unavailable."""
+    def refresh(self) -> None:
+        """Ask the queue-manager for the job's state. Raises Unavailable."""
         manager = Connection("queue-manager", self._server, patience_s=0, timeout_s=10)
         rows = manager.call("get_history", [STATUS_FIELDS | {"jobid": self.job.id}])
         with self._changed:
@@ -74,7 +77,7 @@ class Hold:
             if self.state == "lost":
                 self._stopped.set()
             self._changed.notify_all()
-        self.tell()
+        self.notify()
 
     def stop(self, released: bool) -> None:
         with self._changed:
@@ -83,24 +86,24 @@ class Hold:
             self._stopped.set()
             self._changed.notify_all()
 
-    def tell(self) -> None:
+    def notify(self) -> None:
         """Call the callbacks, if the state is new to them."""
-        with self._telling:
-            if (state := self.state) != self._told:
-                self._told = state
+        with self._notifying:
+            if (state := self.state) != self._notified:
+                self._notified = state
                 for callback in self._callbacks:
                     _call(callback, state)
 
-    def _has_waited(self) -> bool:
+    def _is_wait_over(self) -> bool:
         return self.state == "running" or self._stopped.is_set()
 
     def _follow(self) -> None:
-        news, is_behind = News(self._server), True
+        events, is_behind = JobEvents(self._server), True
         while not self._stopped.is_set():
             try:
                 if is_behind:
-                    self.look()
-                changes = news.listen({self.job.id}, _LISTEN_S)
+                    self.refresh()
+                changes = events.listen({self.job.id}, _LISTEN_S)
                 is_behind = changes is None or bool(changes)
             except Fault:
                 is_behind = True

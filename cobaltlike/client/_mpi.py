@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from cobaltlike.client._fanout import TICK_S, Call, Fanout, Sink
+from cobaltlike.client._fanout import TICK_S, Fanout, HostCall, Sink
 from cobaltlike.client._hosts import Host
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.text import quoted
@@ -73,7 +73,10 @@ _ON_ONE_MACHINE = "--mca btl self,tcp --mca btl_tcp_if_include lo --bind-to none
 
 
 class MpiRun:
-    """`request` turns a line of shell into what a host's shell reads."""
+    """One run of mpiexec across a job's hosts.
+
+    `request` turns a line of shell into what a host's shell reads.
+    """
 
     def __init__(
         self,
@@ -93,9 +96,9 @@ class MpiRun:
         self._fanout = Fanout(self._watch, len(self.hosts) + 2)
         self._ticks_left: int | None = None  # No clock: a slow reader of the output stops these.
         self._is_decided = False
-        self._heard = b""
-        self._output = Call(hosts[0], b"", has_begun=True)
-        self._sieves: list[_Sieve] = []
+        self._received = b""
+        self._output = HostCall(hosts[0], b"", has_begun=True)
+        self._filters: list[_StatusFilter] = []
 
     def run(
         self,
@@ -103,22 +106,22 @@ class MpiRun:
         mpiexec: str,
         timeout_s: float | None,
         sinks: tuple[Sink | None, Sink | None],
-    ) -> Call:
+    ) -> HostCall:
         """Returns the output of all hosts and the status, as if of one call."""
         output, first, prepare = self._output, self.hosts[0], _PREPARE.format(key=self._key)
         output.on_stdout, output.on_stderr = sinks
-        listener = Call(first, self._request(prepare + _LISTEN))
+        listener = HostCall(first, self._request(prepare + _LISTEN))
         listener.on_stdout, listener.on_end = self._launch, _require_start
 
-        def end(call: Call) -> None:
+        def end(call: HostCall) -> None:
             self._end_within(0 if call.status is None else _GRACE_S, call.status)
             self._fanout.stop(listener)
 
         main = self._relayed(first, prepare + self._start(command, mpiexec))
         main.timeout_s, main.on_end = timeout_s, end
         self._fanout.run([main, listener])
-        for sieve in self._sieves:
-            sieve.flush()
+        for status_filter in self._filters:
+            status_filter.flush()
         return output
 
     def _start(self, command: str, mpiexec: str) -> str:
@@ -138,7 +141,7 @@ class MpiRun:
         )
 
     def _launch(self, chunk: bytes) -> None:
-        *lines, self._heard = (self._heard + chunk).split(b"\n")
+        *lines, self._received = (self._received + chunk).split(b"\n")
         for address, _, text in (os.fsdecode(line).partition(" ") for line in lines):
             if (host := next((h for h in self.hosts if h.address == address), None)) is None:
                 raise Fault(f"mpiexec asks for {quoted(address)}, which is not the job's")
@@ -146,18 +149,20 @@ class MpiRun:
             proxy.on_end = self._proxy_ended
             self._fanout.add(proxy)
 
-    def _proxy_ended(self, call: Call) -> None:
+    def _proxy_ended(self, call: HostCall) -> None:
         if self._ticks_left is None:
             _require_start(call)
             if call.status:  # As when its connection broke. mpiexec may never notice.
                 self._output.status, self._ticks_left = call.status, round(_GRACE_S / TICK_S)
 
-    def _relayed(self, host: Host, line: str) -> Call:
+    def _relayed(self, host: Host, line: str) -> HostCall:
         errors = partial(self._output.keep, "stderr")
-        sieve = _Sieve(self._mark.encode(), errors, partial(self._end_within, _GRACE_S))
-        self._sieves.append(sieve)
-        sinks = partial(self._output.keep, "stdout"), sieve.add
-        return Call(host, self._request(_LEND_STREAMS + line), None, *sinks, keeps_stdout=False)
+        status_filter = _StatusFilter(
+            self._mark.encode(), errors, partial(self._end_within, _GRACE_S)
+        )
+        self._filters.append(status_filter)
+        sinks = partial(self._output.keep, "stdout"), status_filter.add
+        return HostCall(host, self._request(_LEND_STREAMS + line), None, *sinks, keeps_stdout=False)
 
     def _end_within(self, seconds: float, status: int | None) -> None:
         """The first to end the run decides its status."""
@@ -173,8 +178,8 @@ class MpiRun:
             self._ticks_left -= 1
 
 
-class _Sieve:
-    """Takes the ranks' statuses out of a stream, which may be cut anywhere."""
+class _StatusFilter:
+    """Removes the ranks' exit statuses from a stream, whose chunks may end anywhere."""
 
     def __init__(self, mark: bytes, sink: Sink, on_status: Callable[[int], object]) -> None:
         self._mark, self._sink, self._on_status = mark, sink, on_status
@@ -192,7 +197,7 @@ class _Sieve:
         self._sink(self._held)
 
 
-def _require_start(call: Call) -> None:
+def _require_start(call: HostCall) -> None:
     """mpiexec would wait for ever for a host whose part never began."""
     if not call.has_begun or call.status in (126, 127):
-        raise Fault(f"cannot start MPI on {call.complaint}")
+        raise Fault(f"cannot start MPI on {call.failure}")

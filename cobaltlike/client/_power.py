@@ -15,8 +15,11 @@ _STATES = {"ready": "on", "paused": "off", "failed": "failed"}
 _LEASE_STEPS = {None: [], "on": ["on"], "off": ["off"], "cycle": ["off", "on"]}
 
 
-class Power:
-    """Its waits need no time-out: the daemon has a deadline for each step."""
+class JobPower:
+    """Reads and switches the power of a job's hosts.
+
+    Its waits need no time-out, because the daemon has a deadline for each step.
+    """
 
     def __init__(self, system: Connection, jobid: int, guard: Callable[[], object]) -> None:
         self._system = system

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from cobaltlike.client import _scripts, _transfer
-from cobaltlike.client._fanout import Call, Fanout, Sink, complaint
+from cobaltlike.client._fanout import Fanout, HostCall, Sink, describe_failure
 from cobaltlike.client._hosts import Host
 from cobaltlike.client._mpi import MpiRun
 from cobaltlike.client._shell import Command, line_of, program_of
@@ -21,7 +21,10 @@ _REMOVE_S = 10
 
 @dataclass(frozen=True)
 class Result:
-    """How a command went. `status` is None if it ran out of time, and 255 if it never began."""
+    """The exit status and output of a command on one host.
+
+    `status` is None if it ran out of time, and 255 if it never began.
+    """
 
     host: str
     status: int | None
@@ -43,12 +46,15 @@ class Result:
 def require_success(what: str, results: Iterable[Result]) -> None:
     if failed := [result for result in results if not result.ok]:
         more = f", and on {len(failed) - 1} more" if len(failed) > 1 else ""
-        first = complaint(failed[0].host, failed[0].status, failed[0].stderr)
+        first = describe_failure(failed[0].host, failed[0].status, failed[0].stderr)
         raise Fault(f"{what} failed on {first}{more}")
 
 
-class Workplace:
-    """`guard` raises once the hosts are no longer ours. As a context, it removes its folders."""
+class RemoteDir:
+    """A working folder on each of some hosts, for running commands and copying files.
+
+    `guard` raises once the hosts are no longer ours. As a context, it removes the folders at exit.
+    """
 
     def __init__(
         self,
@@ -79,7 +85,7 @@ class Workplace:
         sink: Sink | None = None,
     ) -> list[Result]:
         request = self.request(line_of(command), env)
-        calls = [Call(host, request, timeout_s, sink, sink) for host in hosts]
+        calls = [HostCall(host, request, timeout_s, sink, sink) for host in hosts]
         Fanout(self._guard).run(calls)
         return list(map(_result, calls))
 
@@ -101,12 +107,12 @@ class Workplace:
         return _result(run.run(line_of(command), mpiexec, timeout_s, sinks))
 
     def put(self, hosts: Sequence[Host], files: Mapping[str, Path], folder: str = ".") -> None:
-        """`files` are by the names that they get in `folder`."""
+        """Copy files to the hosts. The keys of `files` are the names that they get in `folder`."""
         with tempfile.NamedTemporaryFile(prefix="cobaltlike-") as request:
             request.write(self._first_line(_transfer.unpacking(folder)))
             _transfer.pack(files, request)
             request.flush()
-            Fanout(self._guard).run(calls := [Call(host, request.name) for host in hosts])
+            Fanout(self._guard).run(calls := [HostCall(host, request.name) for host in hosts])
         require_success("the copy", map(_result, calls))
 
     def get(
@@ -123,7 +129,7 @@ class Workplace:
         with tempfile.TemporaryDirectory(prefix=".cobaltlike-", dir=base) as name:
             archives = {host: Path(name, f"{number}.tar") for number, host in enumerate(targets)}
             calls = [
-                Call(host, request, on_stdout=partial(_append, archive), keeps_stdout=False)
+                HostCall(host, request, on_stdout=partial(_append, archive), keeps_stdout=False)
                 for host, archive in archives.items()
             ]
             Fanout(self._guard).run(calls)
@@ -139,15 +145,15 @@ class Workplace:
         return found
 
     def remove(self, hosts: Sequence[Host]) -> None:
-        """At best effort: a host that does not answer must not hold up its release."""
+        """Try to remove the folders. A host that does not answer must not delay its release."""
         request = self._first_line(_scripts.REMOVE)
         with suppress(Fault, OSError):
-            Fanout(lambda: None).run(Call(host, request, _REMOVE_S) for host in hosts)
+            Fanout(lambda: None).run(HostCall(host, request, _REMOVE_S) for host in hosts)
 
     def request(self, line: str, env: Mapping[str, str], log: str = "") -> bytes:
         """For `Host.shell`: runs a line of shell for as long as its input stays open."""
         names = [host.name for host in self.hosts]
-        script = _scripts.tethered(line, {**self._env, **env}, names, log)
+        script = _scripts.tied_to_caller(line, {**self._env, **env}, names, log)
         return self._first_line(script)
 
     def _first_line(self, script: str) -> bytes:
@@ -155,7 +161,7 @@ class Workplace:
         return _scripts.first_line(self._key, script)
 
     def _ship(self, program: str, hosts: Sequence[Host]) -> None:
-        """A program such as ./solver is ours, unless the hosts have made their own."""
+        """Copy a local program such as ./solver to the hosts that do not have their own."""
         path = Path(program)
         if "/" not in program or path.is_absolute() or ".." in path.parts or not path.is_file():
             return
@@ -168,7 +174,7 @@ class Workplace:
             self.put(hosts, {str(path): path})
 
 
-def _result(call: Call) -> Result:
+def _result(call: HostCall) -> Result:
     out, err = call.stdout, call.stderr
     return Result(
         call.host.name, call.status, out.text, err.text, out.is_truncated, err.is_truncated

@@ -1,4 +1,4 @@
-"""What a host's shell is told. POSIX, and busybox is enough. Our variables begin with cl_."""
+"""The POSIX shell scripts that run on a host. Busybox is enough. Our variables begin with cl_."""
 
 import base64
 import os
@@ -23,7 +23,7 @@ printf %s {begin}
 """
 # The end of our input means that the caller is gone, however it went. A line on it says for how
 # many seconds the command may stay; with 0, the caller waits to see it stopped.
-_TETHERED = """\
+_TIED_TO_CALLER = """\
 [ -s "$cl_top/nodes" ] || printf '%s\\n' {names} >"$cl_top/nodes"
 cl_setsid=$(command -v setsid) || {{ echo "$cl_host has no setsid" >&2; exit 126; }}
 exec 3<&0 </dev/null
@@ -69,9 +69,11 @@ def first_line(key: str, script: str) -> bytes:
     return base64.b64encode(os.fsencode(enter + script)) + b"\n"
 
 
-def tethered(command: str, env: Mapping[str, str], names: Sequence[str], log: str = "") -> str:
+def tied_to_caller(
+    command: str, env: Mapping[str, str], names: Sequence[str], log: str = ""
+) -> str:
     """Runs a line of shell, and ends all its processes when it ends or the caller does."""
-    return _TETHERED.format(
+    return _TIED_TO_CALLER.format(
         names=shlex.join(names),
         exports="\n".join(_export(name, value) for name, value in env.items()),
         command=shlex.quote(command),

@@ -3,7 +3,7 @@
 import subprocess
 from contextlib import suppress
 
-from cobaltlike.client._fanout import complaint
+from cobaltlike.client._fanout import describe_failure
 from cobaltlike.client._hosts import Host
 from cobaltlike.client._scripts import BEGIN
 from cobaltlike.faults import Fault
@@ -12,8 +12,11 @@ from cobaltlike.parsing.text import quoted
 _STOP_S = 10
 
 
-class Service:
-    """One command on one host. It ends with this process, unless it is left to stay."""
+class BackgroundService:
+    """One background command on one host.
+
+    It ends with this process, unless `stop_after` has given it longer.
+    """
 
     def __init__(self, host: Host, request: bytes, label: str) -> None:
         self.host = host
@@ -40,18 +43,18 @@ class Service:
         """Raises, once, if it has failed."""
         if self._process and self._process.poll() is not None:
             status = self._process.returncode
-            stderr = self.leave(0).decode(errors="replace")
+            stderr = self.stop_after(0).decode(errors="replace")
             if status:
-                problem = complaint(self.host.name, status, stderr)
+                problem = describe_failure(self.host.name, status, stderr)
                 raise Fault(f"the service {quoted(self._label)} failed on {problem}")
 
-    def leave(self, stay_s: int) -> bytes:
-        """Have it stopped after so long, or when its folder is removed."""
+    def stop_after(self, delay_s: int) -> bytes:
+        """Stop it after `delay_s`, or when its folder is removed. Returns its error output."""
         if (process := self._process) is None:
             return b""
         self._process = None
         try:
-            return process.communicate(b"%d\n" % stay_s, _STOP_S)[1]
+            return process.communicate(b"%d\n" % delay_s, _STOP_S)[1]
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()

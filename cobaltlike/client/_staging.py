@@ -1,4 +1,4 @@
-"""What users write for a copy, as what a workplace takes."""
+"""Parses the SOURCE > TARGET texts that say which files go to and from the hosts."""
 
 import glob
 import os
@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 from cobaltlike.client import _transfer
 from cobaltlike.client._hosts import Host
-from cobaltlike.client._remote_dir import Workplace
+from cobaltlike.client._remote_dir import RemoteDir
 from cobaltlike.client._shell import Command, words_of
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.text import quoted
 
 
-class Setup(NamedTuple):
-    """What the hosts get when they are ready, and what is taken from them at the end."""
+class Staging(NamedTuple):
+    """The files and services that hosts get when ready, and the outputs fetched at the end."""
 
     shared_data: Sequence[tuple[dict[str, Path], str]] = ()
     services: Sequence[Command] = ()
@@ -24,9 +24,9 @@ class Setup(NamedTuple):
     is_inherited: bool = False  # An earlier holder may have left folders.
 
 
-def read_setup(
+def read_staging(
     shared_data: Sequence[str], services: Sequence[Command], outputs: Sequence[str]
-) -> Setup:
+) -> Staging:
     """Mistakes are named now, rather than after the wait for the nodes."""
     for name, items in {
         "shared_data": shared_data,
@@ -40,7 +40,7 @@ def read_setup(
     wanted = [_source_and_target(os.fspath(text)) for text in outputs]
     for pattern, _ in wanted:
         _transfer.split(pattern)
-    return Setup(
+    return Staging(
         [inputs(*_source_and_target(os.fspath(text))) for text in shared_data],
         list(services),
         [(pattern, os.path.abspath(os.path.expanduser(into))) for pattern, into in wanted],
@@ -64,12 +64,12 @@ def inputs(source: str, target: str) -> tuple[dict[str, Path], str]:
 
 
 def fetch(
-    place: Workplace, hosts: Sequence[Host], pattern: str, into: str
+    remote_dir: RemoteDir, hosts: Sequence[Host], pattern: str, into: str
 ) -> dict[str, list[Path]]:
     folder, rest = _transfer.split(pattern)
     into = os.path.expanduser(into)
     targets = {host: Path(os.path.abspath(into.replace("{host}", host.name))) for host in hosts}
-    if not (found := place.get(targets, [rest], folder)):
+    if not (found := remote_dir.get(targets, [rest], folder)):
         raise Fault(f"nothing matches {quoted(pattern)} on any host")
     return found
 

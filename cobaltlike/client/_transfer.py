@@ -16,11 +16,11 @@ from cobaltlike.parsing.text import quoted
 _MAGIC = re.compile(r"[*?[]")
 _PACK = """\
 set -- {pattern}
-{sieve}
+{skip_dots}
 if [ -e "$1" ] || [ -h "$1" ]; then LC_ALL=C tar -chf - "$@" || cl_status=$?; fi
 """
 # Some shells take . and .. for matches of .*
-_SIEVE = (
+_SKIP_DOTS = (
     'for cl_f do shift; case $cl_f/ in ./*/./*|././*|*/../*) ;; *) set -- "$@" "$cl_f"; esac; done'
 )
 
@@ -44,7 +44,7 @@ def unpacking(folder: str) -> str:
 def packing(folder: str, patterns: Iterable[str]) -> str:
     """Writes an archive for each pattern that matches."""
     parts = (
-        _PACK.format(pattern=_as_glob(each), sieve=_SIEVE if _may_match_dots(each) else "")
+        _PACK.format(pattern=_as_glob(each), skip_dots=_SKIP_DOTS if _may_match_dots(each) else "")
         for each in patterns
     )
     where = _as_folder(folder)
@@ -61,13 +61,13 @@ def split(pattern: str) -> tuple[str, str]:
 
 
 def is_only_growing(stderr: str) -> bool:
-    """Whether all that tar minded is a file that is still being written, such as a log."""
+    """Whether tar's only complaint is a file that is still being written, such as a log."""
     lines = stderr.splitlines()
     return bool(lines) and all(line.endswith("file changed as we read it") for line in lines)
 
 
 def unpack(file: Path, folder: Path) -> list[Path]:
-    """The files and folders in it, from `folder`. A host can make nothing else, nowhere else."""
+    """Extract an archive into `folder`, and return the names. Only files and folders are made."""
     names: dict[Path, None] = {}
     if not file.exists():
         return []
@@ -99,7 +99,10 @@ def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -> b
 
 
 class Delivery:
-    """Moves whole files into place. One that differs from another host's gets its host's name."""
+    """Moves fetched files into place.
+
+    If two hosts have different files of one name, the later file gets its host's name as a suffix.
+    """
 
     def __init__(self) -> None:
         self.clashes: list[tuple[Path, str, str]] = []

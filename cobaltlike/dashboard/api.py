@@ -5,16 +5,16 @@ from collections.abc import Callable, Mapping
 from cobaltlike.component.base import Component
 from cobaltlike.component.rpc.client import Peer
 from cobaltlike.config.network import DASHBOARD
-from cobaltlike.dashboard.daemon_monitor import ForkerWatch, Link
-from cobaltlike.dashboard.forecast import Future
-from cobaltlike.dashboard.jobs import Work
-from cobaltlike.dashboard.nodes import Machine
-from cobaltlike.dashboard.view_model import Board
+from cobaltlike.dashboard.daemon_monitor import DaemonMonitor, ForkerMonitor
+from cobaltlike.dashboard.forecast import ForecastTracker
+from cobaltlike.dashboard.jobs import JobTracker
+from cobaltlike.dashboard.nodes import NodeTracker
+from cobaltlike.dashboard.view_model import ViewModel
 from cobaltlike.timing.waiting import Clock
 
 
 class Dashboard(Component):
-    """Keeps one picture of the testbed, whatever the number of pages that show it."""
+    """The dashboard daemon. It keeps one view of the testbed, which all pages share."""
 
     name = implementation = DASHBOARD
 
@@ -22,30 +22,34 @@ class Dashboard(Component):
         self, clock: Clock, peers: Mapping[str, Peer], forker_runs: Callable[[], bool] | None = None
     ) -> None:
         super().__init__(clock, None)
-        board = self.board = Board(clock)
-        links = self.links = {name: Link(name, clock, peer, board) for name, peer in peers.items()}
-        self.machine = Machine(links["system"], board)
-        self.work = Work(clock, links["queue-manager"], board)
-        self.future = Future(clock, links["scheduler"], links["queue-manager"], self.work, board)
-        self.forker = ForkerWatch(clock, forker_runs, board) if forker_runs else None
-        board.viewers.add(self._board_changed)
+        view_model = self.view_model = ViewModel(clock)
+        monitors = self.monitors = {
+            name: DaemonMonitor(name, clock, peer, view_model) for name, peer in peers.items()
+        }
+        self.nodes = NodeTracker(monitors["system"], view_model)
+        self.jobs = JobTracker(clock, monitors["queue-manager"], view_model)
+        self.forecast = ForecastTracker(
+            clock, monitors["scheduler"], monitors["queue-manager"], self.jobs, view_model
+        )
+        self.forker = ForkerMonitor(clock, forker_runs, view_model) if forker_runs else None
+        view_model.subscribers.add(self._rows_changed)
 
     def start(self) -> None:
-        for link in self.links.values():
-            self.keep_running(link.mirror.follow())
-            self.keep_running(link.keep_pulse())
+        for monitor in self.monitors.values():
+            self.keep_running(monitor.mirror.follow())
+            self.keep_running(monitor.poll_health())
         if self.forker:
-            self.keep_running(self.forker.keep_pulse())
+            self.keep_running(self.forker.poll_health())
 
     def stop(self) -> None:
-        self.work.fetcher.stop()
-        self.future.fetcher.stop()
+        self.jobs.fetcher.stop()
+        self.forecast.fetcher.stop()
         super().stop()
 
     async def save(self, path: str | None = None) -> str:
         """Not exposed, as there is no state."""
         raise NotImplementedError
 
-    def _board_changed(self, places: set[tuple[str, str | int]]) -> None:
-        if any(table in ("jobs", "nodes", "leases") for table, _ in places):
-            self.future.poke()
+    def _rows_changed(self, row_keys: set[tuple[str, str | int]]) -> None:
+        if any(table in ("jobs", "nodes", "leases") for table, _ in row_keys):
+            self.forecast.poke()

@@ -12,37 +12,52 @@ RECHECK_S = 60
 
 
 class WrongHost(LoginRefused):
+    """Refuses a request whose Host header is not a loopback name."""
+
     status = 403
 
 
-class Door(Protocol):
-    async def admit(self, address: str, host: bytes | None, authorization: bytes | None) -> None:
+class Authenticator(Protocol):
+    """Decides whether an HTTP request may see the dashboard."""
+
+    async def authenticate(
+        self, address: str, host: bytes | None, authorization: bytes | None
+    ) -> None:
         """Raises LoginRefused, or Unavailable."""
 
 
-class Loopback:
-    """Another site can point its own name at us, but its pages then send that name as Host."""
+class LoopbackAuthenticator:
+    """Accepts a request if its Host header is a loopback name.
 
-    async def admit(self, address: str, host: bytes | None, authorization: bytes | None) -> None:
+    Another web site can point its own name at us, but its pages then send that name as Host.
+    """
+
+    async def authenticate(
+        self, address: str, host: bytes | None, authorization: bytes | None
+    ) -> None:
         text = (host or b"").decode("latin-1").lower()
         name = text[1:].partition("]")[0] if text.startswith("[") else text.partition(":")[0]
         if not is_loopback(name):
             raise WrongHost("this dashboard answers only to localhost and loopback addresses")
 
 
-class Tokens:
-    def __init__(self, clock: Clock, accounts: Accounts, locator: Peer) -> None:
-        self._logins = Logins(clock, accounts, {}, _Verdicts(clock, locator))
+class TokenAuthenticator:
+    """Accepts a request if it carries a valid token."""
 
-    async def admit(self, address: str, host: bytes | None, authorization: bytes | None) -> None:
+    def __init__(self, clock: Clock, accounts: Accounts, locator: Peer) -> None:
+        self._logins = Logins(clock, accounts, {}, _TokenCache(clock, locator))
+
+    async def authenticate(
+        self, address: str, host: bytes | None, authorization: bytes | None
+    ) -> None:
         if not authorization:  # Every browser begins so, which must not count as a failure.
             advice = "'cobaltlike token new' makes one; give it as the password, with any name"
             raise LoginRefused(f"this dashboard needs a token: {advice}")
         await self._logins.log_in(address, authorization)
 
 
-class _Verdicts:
-    """Service-location is asked about a good token once in a while, not for each request."""
+class _TokenCache:
+    """Remembers valid tokens for a while, so that not every request asks service-location."""
 
     def __init__(self, clock: Clock, locator: Peer) -> None:
         self._clock = clock

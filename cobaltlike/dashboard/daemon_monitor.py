@@ -1,4 +1,4 @@
-"""The way to one daemon, and whether what we know of it is current."""
+"""Follows each daemon, and knows whether our copy of its state is current."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,50 +8,53 @@ import msgspec
 
 from cobaltlike.component.rpc.client import TIMEOUT_S, Peer
 from cobaltlike.component.store.mirror import Mirror
-from cobaltlike.dashboard.view_model import Board
+from cobaltlike.dashboard.view_model import ViewModel
 from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.model.health import Health
 from cobaltlike.timing.waiting import Clock, sleep
 
-PULSE_S = 5
+HEALTH_PERIOD_S = 5
 
-_PULSE_TIMEOUT_S = 10
+_HEALTH_TIMEOUT_S = 10
 
 
-class ForkerWatch:
-    """The forker has no feed, so it is known only by whether it runs."""
+class ForkerMonitor:
+    """Polls whether the forker runs. It has no change feed to follow."""
 
-    def __init__(self, clock: Clock, is_running: Callable[[], bool], board: Board) -> None:
+    def __init__(self, clock: Clock, is_running: Callable[[], bool], view_model: ViewModel) -> None:
         self.is_live = False
         self._clock = clock
         self._is_running = is_running
-        self._board = board
+        self._view_model = view_model
 
-    async def keep_pulse(self) -> None:
+    async def poll_health(self) -> None:
         lost = None
         while True:
             self.is_live = self._is_running()
             lost = None if self.is_live else lost or self._clock.seconds()
             row = {"name": "forker", "live": self.is_live, "lost": lost, "troubles": []}
-            self._board.put("daemons", "forker", row)
-            await sleep(self._clock, PULSE_S if self.is_live else 1)
+            self._view_model.put("daemons", "forker", row)
+            await sleep(self._clock, HEALTH_PERIOD_S if self.is_live else 1)
 
 
-class Link:
-    """A daemon that dies breaks the feed at once. One that hangs misses a pulse."""
+class DaemonMonitor:
+    """Calls one daemon, mirrors its change feed and polls its health.
 
-    def __init__(self, name: str, clock: Clock, peer: Peer, board: Board) -> None:
+    A daemon that dies breaks the feed at once. One that hangs fails the next health poll.
+    """
+
+    def __init__(self, name: str, clock: Clock, peer: Peer, view_model: ViewModel) -> None:
         self.name = name
         self.health: Health | None = None
         self.mirror = Mirror(clock, self, self._synced)
         self.on_sync: list[Callable[[], None]] = []
         self._clock = clock
         self._peer = peer
-        self._board = board
+        self._view_model = view_model
         self._lost: float | None = None
         self._power_failures: dict[str, int] | None = None
         self._power_failed: dict[str, float] = {}
-        self._show()
+        self._publish()
 
     @property
     def is_live(self) -> bool:
@@ -64,35 +67,35 @@ class Link:
             # The other methods also fail when a daemon misses one of its own peers.
             if method in ("get_changes", "get_health"):
                 self.health, self._lost = None, self._lost or self._clock.seconds()
-                self._show()
+                self._publish()
             raise
         if self._lost:
             self._lost = None
-            self._show()
+            self._publish()
         return result
 
-    async def keep_pulse(self) -> None:
+    async def poll_health(self) -> None:
         while True:
             with suppress(Fault):
-                reply = await self.call("get_health", timeout_s=_PULSE_TIMEOUT_S)
+                reply = await self.call("get_health", timeout_s=_HEALTH_TIMEOUT_S)
                 self.health = msgspec.convert(reply, Health)
                 self._note_power(self.health.power_failures)
-                self._show()
-            await sleep(self._clock, PULSE_S)
+                self._publish()
+            await sleep(self._clock, HEALTH_PERIOD_S)
 
     def _note_power(self, counts: dict[str, int]) -> None:
-        """When a count rose. What it was at our first look may be months old."""
+        """Record when a failure count rose. The first counts that we see may be months old."""
         before = counts if self._power_failures is None else self._power_failures
         risen = (name for name, count in counts.items() if count > before.get(name, 0))
         self._power_failed |= dict.fromkeys(risen, self._clock.seconds())
         self._power_failures = counts
 
     def _synced(self) -> None:
-        self._show()
+        self._publish()
         for listener in self.on_sync:
             listener()
 
-    def _show(self) -> None:
+    def _publish(self) -> None:
         row = {
             "name": self.name,
             "live": self.is_live,
@@ -100,4 +103,4 @@ class Link:
             "troubles": self.health.troubles() if self.health else [],
             "power_failed": self._power_failed,
         }
-        self._board.put("daemons", self.name, row)
+        self._view_model.put("daemons", self.name, row)

@@ -3,9 +3,9 @@
 from itertools import islice
 
 from cobaltlike.component.reconciler import Reconciler
-from cobaltlike.dashboard.daemon_monitor import Link
-from cobaltlike.dashboard.jobs import Work
-from cobaltlike.dashboard.view_model import Board
+from cobaltlike.dashboard.daemon_monitor import DaemonMonitor
+from cobaltlike.dashboard.jobs import JobTracker
+from cobaltlike.dashboard.view_model import ViewModel
 from cobaltlike.model.job_timeline import forecast_pause_s
 from cobaltlike.model.jobs import JobState, Queue
 from cobaltlike.model.reservations import Reservation
@@ -16,14 +16,21 @@ _WINDOWS = 30
 _FETCH = "the forecast"
 
 
-class Future:
+class ForecastTracker:
+    """Keeps the reservations and the start estimates current in the view model."""
+
     def __init__(
-        self, clock: Clock, scheduler: Link, queue_manager: Link, work: Work, board: Board
+        self,
+        clock: Clock,
+        scheduler: DaemonMonitor,
+        queue_manager: DaemonMonitor,
+        tracker: JobTracker,
+        view_model: ViewModel,
     ) -> None:
         self._clock = clock
-        self._link = scheduler
-        self._work = work
-        self._board = board
+        self._monitor = scheduler
+        self._tracker = tracker
+        self._view_model = view_model
         self.fetcher: Reconciler[str] = Reconciler("fetching", clock, self._fetch)
         self.switches = scheduler.mirror.table("switches", bool, self._switched)
         scheduler.mirror.table("reservations", Reservation, self._reserved)
@@ -34,7 +41,7 @@ class Future:
         self.fetcher.poke(_FETCH)
 
     def _switched(self, name: str, old: bool | None, new: bool | None) -> None:
-        self._board.put("facts", name, new)
+        self._view_model.put("facts", name, new)
         self.poke()
 
     def _reserved(self, name: str, old: Reservation | None, new: Reservation | None) -> None:
@@ -45,18 +52,18 @@ class Future:
             "maintenance": new.queue is None,
             "windows": list(map(tuple, islice(new.windows(new.start), _WINDOWS))),
         }
-        self._board.put("reservations", name, row)
+        self._view_model.put("reservations", name, row)
         self.poke()
 
     async def _fetch(self, key: str) -> float | None:
-        if not any(job.state is JobState.QUEUED for job in self._work.jobs.values()):
-            self._board.put("facts", "forecast", None)
+        if not any(job.state is JobState.QUEUED for job in self._tracker.jobs.values()):
+            self._view_model.put("facts", "forecast", None)
             return None
         began = self._clock.monotonic()
         try:
-            self._board.put("facts", "forecast", await self._link.call("get_forecast"))
+            self._view_model.put("facts", "forecast", await self._monitor.call("get_forecast"))
         except BaseException:
-            self._board.put("facts", "forecast", None)
+            self._view_model.put("facts", "forecast", None)
             raise
         await sleep(self._clock, forecast_pause_s(self._clock.monotonic() - began))
         return self._clock.seconds() + _REFRESH_S

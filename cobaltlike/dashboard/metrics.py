@@ -26,6 +26,8 @@ Labels = tuple[str, ...]
 
 
 class Metrics(Collector):
+    """The Prometheus collector behind /metrics."""
+
     def __init__(self, dashboard: Dashboard) -> None:
         self._dashboard = dashboard
         self._registry = CollectorRegistry()
@@ -35,23 +37,23 @@ class Metrics(Collector):
         return generate_latest(self._registry)
 
     def collect(self) -> Iterable[Metric]:
-        links = self._dashboard.links
+        monitors = self._dashboard.monitors
         yield from self._daemons()
-        if links["system"].is_live:
-            yield from self._machine()
-        if links["queue-manager"].is_live:
-            yield from self._work()
-        if links["scheduler"].is_live:
-            enabled = self._dashboard.future.switches.get("enabled", True)
+        if monitors["system"].is_live:
+            yield from self._nodes()
+        if monitors["queue-manager"].is_live:
+            yield from self._jobs()
+        if monitors["scheduler"].is_live:
+            enabled = self._dashboard.forecast.switches.get("enabled", True)
             yield _gauge("scheduling_enabled", "Whether jobs may start.", "", {(): enabled})
 
     def _daemons(self) -> Iterator[Metric]:
-        links = self._dashboard.links
-        up: dict[Labels, float] = {(name,): link.is_live for name, link in links.items()}
+        monitors = self._dashboard.monitors
+        up: dict[Labels, float] = {(name,): monitor.is_live for name, monitor in monitors.items()}
         if forker := self._dashboard.forker:
             up["forker",] = forker.is_live
         yield _gauge("daemon_up", "Whether the daemon answers.", "daemon", up)
-        healths = {name: link.health for name, link in links.items() if link.health}
+        healths = {name: monitor.health for name, monitor in monitors.items() if monitor.health}
         starts: dict[Labels, float] = {(name,): one.started for name, one in healths.items()}
         yield _gauge("daemon_start_time_seconds", "When it started.", "daemon", starts)
         calls: dict[Labels, Histogram] = {
@@ -84,13 +86,13 @@ class Metrics(Collector):
             {(name,): count for name, count in failures.items()},
         )
 
-    def _machine(self) -> Iterator[Metric]:
-        machine = self._dashboard.machine
-        nodes = _tally(((n.pool, state_of(n)) for n in machine.nodes.values()), NODE_STATES)
+    def _nodes(self) -> Iterator[Metric]:
+        tracker = self._dashboard.nodes
+        nodes = _tally(((n.pool, state_of(n)) for n in tracker.nodes.values()), NODE_STATES)
         yield _gauge("nodes", "Nodes by state.", "pool state", nodes)
-        leases = _tally(((one.provider, one.state) for one in machine.leases.values()), LeaseState)
+        leases = _tally(((one.provider, one.state) for one in tracker.leases.values()), LeaseState)
         yield _gauge("leases", "Leases by state.", "provider state", leases)
-        images = machine.images.values()
+        images = tracker.images.values()
         builds: dict[Labels, float] = {(one.pool, one.image): one.builds for one in images}
         yield _counter("image_builds", "Builds of a node that succeeded.", "pool image", builds)
         medians: dict[Labels, float] = {
@@ -101,25 +103,25 @@ class Metrics(Collector):
         }
         yield _gauge("image_median_seconds", "Of the latest builds.", "pool image step", medians)
 
-    def _work(self) -> Iterator[Metric]:
-        work, now = self._dashboard.work, self._dashboard.clock.seconds()
+    def _jobs(self) -> Iterator[Metric]:
+        tracker, now = self._dashboard.jobs, self._dashboard.clock.seconds()
         states = [state for state in JobState if state is not JobState.DONE]
-        pairs = ((job.queue, job.state) for job in work.jobs.values())
+        pairs = ((job.queue, job.state) for job in tracker.jobs.values())
         yield _gauge("jobs", "Jobs by state.", "queue state", _tally(pairs, states, "default"))
         longest: dict[Labels, float] = {}
-        for job in work.jobs.values():
+        for job in tracker.jobs.values():
             if job.state is JobState.QUEUED:
                 key = (job.queue,)
                 longest[key] = max(longest.get(key, 0), now - job.waiting_since)
         yield _gauge("longest_wait_seconds", "Of the jobs that are queued.", "queue", longest)
         text = "From submission until a job first had nodes, without holds."
-        yield _histogram("job_wait_seconds", text, "", {(): work.waits})
+        yield _histogram("job_wait_seconds", text, "", {(): tracker.waits})
 
 
 def _tally(
     pairs: Iterable[tuple[str, str]], states: Iterable[str], *always: str
 ) -> dict[Labels, float]:
-    """With zeros, so that a series does not end when its last member leaves."""
+    """Count by owner and state, with zeros, so that a series outlasts its last member."""
     counts = Counter(pairs)
     owners = sorted({*always, *(owner for owner, _ in counts)})
     return {(owner, str(state)): counts[owner, state] for owner in owners for state in states}

@@ -3,15 +3,15 @@
 from collections import deque
 from typing import Any
 
-from cobaltlike.dashboard.daemon_monitor import Link
-from cobaltlike.dashboard.view_model import Board
+from cobaltlike.dashboard.daemon_monitor import DaemonMonitor
+from cobaltlike.dashboard.view_model import ViewModel
 from cobaltlike.model.images import ImageRecord
 from cobaltlike.model.leases import Lease
 from cobaltlike.model.lifecycle import Event
 from cobaltlike.model.nodes import COMING_UP, RESTING, Node, Phase
 
 NODE_STATES = ("free", "building", "running", "cleaning", "quarantined", "down")
-KEPT_MOVES = 50
+KEPT_PHASES = 50
 
 
 def state_of(node: Node) -> str:
@@ -28,36 +28,47 @@ def state_of(node: Node) -> str:
     return "cleaning"
 
 
-class Machine:
-    def __init__(self, system: Link, board: Board) -> None:
-        self._board = board
+class NodeTracker:
+    """Keeps the nodes, images and leases current in the view model."""
+
+    def __init__(self, system: DaemonMonitor, view_model: ViewModel) -> None:
+        self._view_model = view_model
         #: The phases that each node has been seen in. No daemon stores these.
-        self.moves: dict[str, deque[Event]] = {}
+        self.phase_history: dict[str, deque[Event]] = {}
         self.nodes = system.mirror.table("nodes", Node, self._node_changed)
         self.images = system.mirror.table("images", ImageRecord, self._image_changed)
         self.leases = system.mirror.table("leases", Lease, self._lease_changed)
         system.on_sync.append(self._forget_removed_nodes)
 
     def _node_changed(self, name: str, old: Node | None, node: Node | None) -> None:
-        self._board.put("nodes", name, node and _node_row(node))
+        self._view_model.put("nodes", name, node and _node_row(node))
         if node and node.since:
-            moves = self.moves.setdefault(name, deque(maxlen=KEPT_MOVES))
-            if not moves or (moves[-1].time, moves[-1].state) != (node.since, node.phase):
-                moves.append(Event(node.since, node.phase, _occasion(node)))
+            phase_history = self.phase_history.setdefault(name, deque(maxlen=KEPT_PHASES))
+            if not phase_history or (phase_history[-1].time, phase_history[-1].state) != (
+                node.since,
+                node.phase,
+            ):
+                phase_history.append(Event(node.since, node.phase, _phase_reason(node)))
 
     def _image_changed(self, key: str, old: ImageRecord | None, new: ImageRecord | None) -> None:
-        self._board.put("images", key, new)
+        self._view_model.put("images", key, new)
 
     def _lease_changed(self, key: int, old: Lease | None, lease: Lease | None) -> None:
         shown = ("id", "provider", "jobid", "user", "size", "state", "since", "hosts", "reason")
-        self._board.put("leases", key, lease and {name: getattr(lease, name) for name in shown})
+        self._view_model.put(
+            "leases", key, lease and {name: getattr(lease, name) for name in shown}
+        )
 
     def _forget_removed_nodes(self) -> None:
-        self.moves = {name: moves for name, moves in self.moves.items() if name in self.nodes}
+        self.phase_history = {
+            name: phase_history
+            for name, phase_history in self.phase_history.items()
+            if name in self.nodes
+        }
 
 
 def _node_row(node: Node) -> dict[str, Any]:
-    """Its attributes stay out: a site may keep anything in them."""
+    """A node's row. Its attributes are left out, since a site may keep secrets in them."""
     allocation, quarantine = node.allocation, node.quarantine
     row = {
         "name": node.name,
@@ -79,7 +90,7 @@ def _node_row(node: Node) -> dict[str, Any]:
     return {key: value for key, value in row.items() if value}
 
 
-def _occasion(node: Node) -> str:
+def _phase_reason(node: Node) -> str:
     if node.reason:
         return node.reason
     if node.phase is Phase.QUARANTINED and node.quarantine:

@@ -5,7 +5,7 @@ from cobaltlike.component.main import Daemon
 from cobaltlike.config.network import DAEMONS, DASHBOARD
 from cobaltlike.config.settings import Settings
 from cobaltlike.dashboard.api import Dashboard
-from cobaltlike.dashboard.auth import Door, Loopback, Tokens
+from cobaltlike.dashboard.auth import Authenticator, LoopbackAuthenticator, TokenAuthenticator
 from cobaltlike.dashboard.web import WebServer
 from cobaltlike.host.disk import replace_file
 from cobaltlike.host.sockets import listener_pid
@@ -25,9 +25,13 @@ def serve(settings: Settings) -> None:
             return False
 
     dashboard = Dashboard(daemon.reactor, peers, None if is_apart else forker_runs)
-    door: Door = Loopback()
+    authenticator: Authenticator = LoopbackAuthenticator()
     if not own.is_local:
-        door = Tokens(daemon.reactor, Accounts(settings.admins), peers[LOCATOR])
-    daemon.listen(WebServer(dashboard, door), own.listen, own.port, secure=not own.is_local)
+        authenticator = TokenAuthenticator(
+            daemon.reactor, Accounts(settings.admins), peers[LOCATOR]
+        )
+    daemon.listen(
+        WebServer(dashboard, authenticator), own.listen, own.port, secure=not own.is_local
+    )
     replace_file(settings.run_dir / "dashboard.url", f"{own.url(settings.network)}\n".encode())
     daemon.run(dashboard)

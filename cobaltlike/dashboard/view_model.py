@@ -6,44 +6,44 @@ from msgspec.json import encode
 
 from cobaltlike.timing.waiting import Clock
 
-Place = tuple[str, str | int]
-Viewer = Callable[[set[Place]], None]
+RowKey = tuple[str, str | int]
+Subscriber = Callable[[set[RowKey]], None]
 
-_GATHER_S = 0.1
+_BATCH_S = 0.1
 
 
-class Board:
-    """Viewers are told which rows have changed, a burst of changes as one."""
+class ViewModel:
+    """The rows that the pages show. Subscribers are told in batches which have changed."""
 
     def __init__(self, clock: Clock) -> None:
-        self.viewers: set[Viewer] = set()
+        self.subscribers: set[Subscriber] = set()
         self._clock = clock
-        self._rows: dict[Place, bytes] = {}
-        self._changed: set[Place] = set()
+        self._rows: dict[RowKey, bytes] = {}
+        self._changed: set[RowKey] = set()
 
     def put(self, table: str, key: str | int, row: object) -> None:
-        """None removes the row."""
-        place, text = (table, key), None if row is None else encode((table, key, row))
-        if text == self._rows.get(place):
+        """Set a row, or remove it if `row` is None."""
+        row_key, text = (table, key), None if row is None else encode((table, key, row))
+        if text == self._rows.get(row_key):
             return
         if text is None:
-            del self._rows[place]
+            del self._rows[row_key]
         else:
-            self._rows[place] = text
+            self._rows[row_key] = text
         if not self._changed:
-            self._clock.callLater(_GATHER_S, self._tell)
-        self._changed.add(place)
+            self._clock.callLater(_BATCH_S, self._notify)
+        self._changed.add(row_key)
 
-    def news(self, places: Iterable[Place] | None = None) -> bytes:
+    def as_json(self, row_keys: Iterable[RowKey] | None = None) -> bytes:
         """JSON with these rows, or with all."""
         rows = (
             self._rows.values()
-            if places is None
-            else (self._rows.get(place) or encode((*place, None)) for place in places)
+            if row_keys is None
+            else (self._rows.get(row_key) or encode((*row_key, None)) for row_key in row_keys)
         )
         return b'{"now":%.3f,"rows":[%b]}' % (self._clock.seconds(), b",".join(rows))
 
-    def _tell(self) -> None:
+    def _notify(self) -> None:
         changed, self._changed = self._changed, set()
-        for viewer in list(self.viewers):
-            viewer(changed)
+        for subscriber in list(self.subscribers):
+            subscriber(changed)

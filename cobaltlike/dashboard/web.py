@@ -22,8 +22,8 @@ from cobaltlike.component.rpc.connection_limits import ConnectionLimits
 from cobaltlike.component.rpc.http_server import HEAD_TIMEOUT_S
 from cobaltlike.dashboard import metrics
 from cobaltlike.dashboard.api import Dashboard
-from cobaltlike.dashboard.auth import Door
-from cobaltlike.dashboard.stream import Stream
+from cobaltlike.dashboard.auth import Authenticator
+from cobaltlike.dashboard.stream import EventStream
 from cobaltlike.faults import Fault
 from cobaltlike.timing.waiting import Timer
 
@@ -45,12 +45,14 @@ _HEADERS = {
 
 
 class WebServer(ServerFactory):
+    """Serves the page, its event stream and the metrics."""
+
     noisy = False
 
-    def __init__(self, dashboard: Dashboard, door: Door) -> None:
+    def __init__(self, dashboard: Dashboard, authenticator: Authenticator) -> None:
         self.dashboard = dashboard
-        self.door = door
-        self.seats = ConnectionLimits()
+        self.authenticator = authenticator
+        self.connection_limits = ConnectionLimits()
         self._metrics = metrics.Metrics(dashboard)
         files = (file for file in _PAGE.iterdir() if file.suffix in _TYPES)
         self._files = {f"/{file.name}": (_TYPES[file.suffix], file.read_bytes()) for file in files}
@@ -60,12 +62,14 @@ class WebServer(ServerFactory):
         return _Channel(self, address.host)
 
     def find(self, path: str) -> tuple[str, bytes] | None:
-        """The type and the content."""
+        """The content type and the body for a path, or None."""
         if path == "/metrics":
             return metrics.CONTENT_TYPE, self._metrics.text()
         if path.startswith("/moves/"):
-            moves = self.dashboard.machine.moves.get(unquote(path.removeprefix("/moves/")), ())
-            return "application/json", encode(list(moves))
+            phase_history = self.dashboard.nodes.phase_history.get(
+                unquote(path.removeprefix("/moves/")), ()
+            )
+            return "application/json", encode(list(phase_history))
         return self._files.get(path)
 
 
@@ -88,16 +92,18 @@ class _Request(Request):
     async def _process(self) -> None:
         with suppress(CancelledError):
             try:
-                await self._admit()
+                await self._authenticate()
             except Fault as fault:
                 status = fault.status if isinstance(fault, LoginRefused) else 503
                 self._reply(status, _TEXT, f"{fault}\n".encode())
             else:
                 await self._answer()
 
-    async def _admit(self) -> None:
+    async def _authenticate(self) -> None:
         host, authorization = self.getHeader(b"host"), self.getHeader(b"authorization")
-        await self.channel.server.door.admit(self.channel.address, host, authorization)
+        await self.channel.server.authenticator.authenticate(
+            self.channel.address, host, authorization
+        )
 
     async def _answer(self) -> None:
         path = self.path.decode("latin-1")
@@ -113,13 +119,13 @@ class _Request(Request):
 
     async def _stream(self) -> None:
         dashboard = self.channel.server.dashboard
-        stream = Stream(dashboard.clock, dashboard.board, self.write)
+        stream = EventStream(dashboard.clock, dashboard.view_model, self.write)
         self.channel.allow(None)
         self.setHeader("content-type", "text/event-stream")
         self.setHeader("x-accel-buffering", "no")  # Or nginx would hold the events back.
         self.registerProducer(stream, True)
         with suppress(LoginRefused):
-            await stream.run(self._admit)
+            await stream.run(self._authenticate)
         self.channel.transport.abortConnection()
 
     def _reply(self, status: int, content_type: str, body: bytes) -> None:
@@ -149,17 +155,17 @@ class _Channel(HTTPChannel):
         super().connectionMade()
         self.allow(HEAD_TIMEOUT_S)
         try:
-            self.server.seats.take(self, Caller(self.address, frozenset()))
+            self.server.connection_limits.take(self, Caller(self.address, frozenset()))
         except Fault:
             self.transport.abortConnection()
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         self.allow(None)
-        self.server.seats.leave(self)
+        self.server.connection_limits.leave(self)
         super().connectionLost(reason)
 
     def allow(self, seconds: float | None) -> None:
-        """Hang up after so long."""
+        """Close the connection after this many seconds. None cancels the deadline."""
         if self._deadline:
             self._deadline.cancel()
         later = self.server.dashboard.clock.callLater

@@ -12,6 +12,8 @@ SLOWDOWN = 3
 
 
 class NodeFault(StrEnum):
+    """A way in which a simulated node misbehaves."""
+
     DEAD = "dead"  # Its outlet works, but it does nothing with the power.
     NO_CALLBACK = "no-callback"  # Its builds never call back.
     POWER_IGNORED = "power-ignored"  # Its outlet takes commands, and stays as it is.
@@ -19,19 +21,19 @@ class NodeFault(StrEnum):
     NONE = "none"
 
 
-def afflict(folder: Folder, names: list[str], ailment: NodeFault) -> None:
-    if unknown := set(names) - {seat.name for seat in folder.read_wiring().seats()}:
+def set_fault(folder: Folder, names: list[str], fault: NodeFault) -> None:
+    if unknown := set(names) - {slot.name for slot in folder.read_wiring().slots()}:
         raise Fault(f"this lab has no node {fold(unknown)}")
     folder.faults.mkdir(exist_ok=True)
     for name in names:
-        if ailment is NodeFault.NONE:
+        if fault is NodeFault.NONE:
             (folder.faults / name).unlink(missing_ok=True)
         else:
-            (fresh := folder.faults / f".{name}.new").write_text(f"{ailment}\n")
+            (fresh := folder.faults / f".{name}.new").write_text(f"{fault}\n")
             fresh.replace(folder.faults / name)
 
 
-def ailment_of(folder: Folder, name: str) -> NodeFault:
+def fault_of(folder: Folder, name: str) -> NodeFault:
     with suppress(OSError, ValueError):
         return NodeFault((folder.faults / name).read_text().strip())
     return NodeFault.NONE
@@ -39,4 +41,4 @@ def ailment_of(folder: Folder, name: str) -> NodeFault:
 
 def dead_nodes(folder: Folder) -> list[str]:
     names = os.listdir(folder.faults) if folder.faults.is_dir() else []
-    return [name for name in names if ailment_of(folder, name) is NodeFault.DEAD]
+    return [name for name in names if fault_of(folder, name) is NodeFault.DEAD]

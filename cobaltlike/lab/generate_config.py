@@ -16,7 +16,7 @@ from cobaltlike.config.settings import Settings, load_settings, parse_settings
 from cobaltlike.faults import Fault
 from cobaltlike.host.disk import replace_file
 from cobaltlike.lab.layout import HEAD_FOR_GUESTS, MAX_GUESTS, Folder, Wiring
-from cobaltlike.lab.vm.images import stock
+from cobaltlike.lab.vm.images import make_images
 from cobaltlike.lab.vm.parts import check_host
 from cobaltlike.parsing.text import quoted
 
@@ -65,14 +65,14 @@ class _Dumper(yaml.SafeDumper):
     yaml_implicit_resolvers = _RESOLVERS
 
 
-def generate_config(folder: Folder, wishes: LabOptions) -> tuple[Wiring, Settings]:
+def generate_config(folder: Folder, options: LabOptions) -> tuple[Wiring, Settings]:
     old = folder.read_wiring() if folder.wiring.exists() else None
-    wiring = _rewired(old, wishes)
-    text = _settings_text(folder, old, wiring, wishes)
+    wiring = _rewired(old, options)
+    text = _settings_text(folder, old, wiring, options)
     settings = parse_settings(text, folder.settings)
     if wiring.vm:
         check_host()
-        stock(folder, _IMAGES)
+        make_images(folder, _IMAGES)
     for path in (folder.entries, folder.logs):
         path.mkdir(parents=True, exist_ok=True)
     if not folder.community.exists():
@@ -96,25 +96,25 @@ def _entry(stage: str, image: str, vm: bool) -> str:
     return (_GUEST_ENTRY if vm else _ENTRY).format(stage=stage, image=image, extra=extra)
 
 
-def _fresh(wishes: LabOptions) -> Wiring:
-    if wishes.vm:
-        return Wiring.fresh(wishes.nodes or DEFAULT_GUESTS, DEFAULT_GUEST_BOOT_SECONDS, vm=True)
-    return Wiring.fresh(wishes.nodes or DEFAULT_NODES, DEFAULT_BOOT_SECONDS)
+def _fresh(options: LabOptions) -> Wiring:
+    if options.vm:
+        return Wiring.fresh(options.nodes or DEFAULT_GUESTS, DEFAULT_GUEST_BOOT_SECONDS, vm=True)
+    return Wiring.fresh(options.nodes or DEFAULT_NODES, DEFAULT_BOOT_SECONDS)
 
 
-def _rewired(old: Wiring | None, wishes: LabOptions) -> Wiring:
-    wiring = old or _fresh(wishes)
-    if wishes.vm and not wiring.vm:
+def _rewired(old: Wiring | None, options: LabOptions) -> Wiring:
+    wiring = old or _fresh(options)
+    if options.vm and not wiring.vm:
         raise Fault("this lab's nodes are simulated; use another folder for --vm")
-    if wiring.vm and (wishes.nodes or 0) > MAX_GUESTS:
+    if wiring.vm and (options.nodes or 0) > MAX_GUESTS:
         raise Fault(f"a lab has at most {MAX_GUESTS} virtual machines")
-    if wishes.nodes and wishes.nodes < wiring.nodes:
+    if options.nodes and options.nodes < wiring.nodes:
         raise Fault(f"this lab has {wiring.nodes} nodes and cannot shrink; use another folder")
-    boot_seconds = wiring.boot_seconds if wishes.boot_seconds is None else wishes.boot_seconds
-    return replace(wiring, nodes=wishes.nodes or wiring.nodes, boot_seconds=boot_seconds)
+    boot_seconds = wiring.boot_seconds if options.boot_seconds is None else options.boot_seconds
+    return replace(wiring, nodes=options.nodes or wiring.nodes, boot_seconds=boot_seconds)
 
 
-def _settings_text(folder: Folder, old: Wiring | None, wiring: Wiring, wishes: LabOptions) -> str:
+def _settings_text(folder: Folder, old: Wiring | None, wiring: Wiring, options: LabOptions) -> str:
     """The user's text, comments and all, unless something in it has to change."""
     text, before = "", {}
     if folder.settings.exists():
@@ -126,9 +126,9 @@ def _settings_text(folder: Folder, old: Wiring | None, wiring: Wiring, wishes: L
     present = yaml.load(text, _Loader) or {}
     wanted = copy.deepcopy(present)
     changes = {key: value for key, value in _defaults(wiring).items() if before.get(key) != value}
-    if wishes.rebuild:
-        changes["system.pools.default.rebuild"] = wishes.rebuild
-    for key, value in [*changes.items(), *map(_assignment, wishes.assignments)]:
+    if options.rebuild:
+        changes["system.pools.default.rebuild"] = options.rebuild
+    for key, value in [*changes.items(), *map(_assignment, options.assignments)]:
         _assign(wanted, key, value)
     return text if wanted == present else yaml.dump(wanted, Dumper=_Dumper, sort_keys=False)
 

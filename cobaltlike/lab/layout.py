@@ -18,7 +18,10 @@ HEAD_FOR_GUESTS = "10.0.2.100:8260"
 
 
 class Wiring(msgspec.Struct, frozen=True):
-    """Each lab has a part of 127.0.0.0/8 and a port of its own, so that many can run at once."""
+    """A lab's size, addresses and port.
+
+    Each lab has a part of 127.0.0.0/8 and a port of its own, so that many can run at once.
+    """
 
     nodes: int
     boot_seconds: float
@@ -41,9 +44,9 @@ class Wiring(msgspec.Struct, frozen=True):
         count = math.ceil(self.nodes / OUTLETS)
         return {f"pdu{number}": self._address(256 + number) for number in range(1, count + 1)}
 
-    def seats(self) -> list["Seat"]:
+    def slots(self) -> list["RackSlot"]:
         return [
-            Seat(
+            RackSlot(
                 name=f"node{index + 1:02}",
                 mac=f"02:00:00:00:{(index + 1) >> 8:02x}:{(index + 1) & 255:02x}",
                 address=self._address(4097 + index),
@@ -57,7 +60,7 @@ class Wiring(msgspec.Struct, frozen=True):
         return str(IPv4Address(self.network) + offset)
 
 
-class Seat(msgspec.Struct, frozen=True):
+class RackSlot(msgspec.Struct, frozen=True):
     """One node's place in the rack."""
 
     name: str
@@ -72,6 +75,8 @@ class Seat(msgspec.Struct, frozen=True):
 
 
 class Folder:
+    """The paths of the files in a lab's folder."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self.settings = self.path / "cobaltlike.yaml"

@@ -7,72 +7,76 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from cobaltlike.drivers.boot.pxelinux import Pxelinux
-from cobaltlike.lab.faults import SLOWDOWN, NodeFault, ailment_of
-from cobaltlike.lab.layout import Folder, Seat, Wiring
+from cobaltlike.lab.faults import SLOWDOWN, NodeFault, fault_of
+from cobaltlike.lab.layout import Folder, RackSlot, Wiring
 
 _CALLBACK_RETRY_S = 0.2
 _CALLBACK_TIMEOUT_S = 10
 
 
 class Node(ABC):
-    def __init__(self, seat: Seat, wiring: Wiring, folder: Folder, record: Callable[..., None]):
-        self._seat = seat
+    """A node of the lab, which a PDU switches on and off."""
+
+    def __init__(self, slot: RackSlot, wiring: Wiring, folder: Folder, record: Callable[..., None]):
+        self._slot = slot
         self._wiring = wiring
         self._folder = folder
         self._entries = folder.entries
         self._loader = Pxelinux(Pxelinux.Settings(folder.entries), None)
         self._record = record
-        self._life: asyncio.Task[None] | None = None
+        self._task: asyncio.Task[None] | None = None
 
     @property
     def powered(self) -> bool:
-        return self._life is not None
+        return self._task is not None
 
     @property
-    def _ailment(self) -> NodeFault:
-        return ailment_of(self._folder, self._seat.name)
+    def _fault(self) -> NodeFault:
+        return fault_of(self._folder, self._slot.name)
 
     def switch(self, on: bool) -> None:
-        if on == self.powered or self._ailment is NodeFault.POWER_IGNORED:
+        if on == self.powered or self._fault is NodeFault.POWER_IGNORED:
             return
-        self._record(node=self._seat.name, event="on" if on else "off")
-        if self._life is None:
+        self._record(node=self._slot.name, event="on" if on else "off")
+        if self._task is None:
             self.resume(None)
         else:
-            self._life.cancel()
-            self._life = None
+            self._task.cancel()
+            self._task = None
 
     def resume(self, entry: str | None) -> None:
         """Be on, and in this entry if one has been booted already."""
-        self._life = asyncio.create_task(self._live(entry))
+        self._task = asyncio.create_task(self._run_powered(entry))
 
     def die(self) -> None:
         """Stop whatever runs, and keep drawing power."""
-        if self._life is not None:
-            self._life.cancel()
+        if self._task is not None:
+            self._task.cancel()
 
     @abstractmethod
-    async def _live(self, entry: str | None) -> None:
+    async def _run_powered(self, entry: str | None) -> None:
         """What the node does with power. It is cancelled when the power goes."""
 
     def _boot(self) -> str | None:
-        entry, options = self._loader.selection(self._seat.mac) or (None, "")
+        entry, options = self._loader.selection(self._slot.mac) or (None, "")
         extra = {"options": options} if options else {}
-        self._record(node=self._seat.name, event="boot", entry=entry, **extra)
+        self._record(node=self._slot.name, event="boot", entry=entry, **extra)
         return entry
 
 
 class SimulatedNode(Node):
-    async def _live(self, entry: str | None) -> None:
-        while (ailment := self._ailment) is not NodeFault.DEAD:
+    """A node that boots nothing, and only calls back and answers probes as a real one would."""
+
+    async def _run_powered(self, entry: str | None) -> None:
+        while (fault := self._fault) is not NodeFault.DEAD:
             options = self._options(entry or self._boot())
-            slowdown = SLOWDOWN if ailment is NodeFault.SLOW else 1
+            slowdown = SLOWDOWN if fault is NodeFault.SLOW else 1
             await asyncio.sleep(slowdown * self._wiring.boot_seconds)
             if options is None or "lab.hang" in options:
                 return None
             if "lab.build" not in options:
                 return await self._serve()
-            if self._ailment is NodeFault.NO_CALLBACK:
+            if self._fault is NodeFault.NO_CALLBACK:
                 return None
             await self._call_back()
             entry = None
@@ -96,10 +100,10 @@ class SimulatedNode(Node):
             await asyncio.sleep(_CALLBACK_RETRY_S)
 
     async def _post(self) -> bytes:
-        body = xmlrpc.client.dumps((self._seat.name,), "node_done_building").encode()
+        body = xmlrpc.client.dumps((self._slot.name,), "node_done_building").encode()
         head = b"POST /RPC2 HTTP/1.0\r\nContent-Type: text/xml\r\nContent-Length: %d\r\n\r\n"
         reader, writer = await asyncio.open_connection(
-            self._wiring.head, self._wiring.port, local_addr=(self._seat.address, 0)
+            self._wiring.head, self._wiring.port, local_addr=(self._slot.address, 0)
         )
         try:
             writer.write(head % len(body) + body)
@@ -109,7 +113,7 @@ class SimulatedNode(Node):
 
     async def _serve(self) -> None:
         # In two steps, or a loss of power while it starts would leave the port open.
-        place = self._seat.address, self._wiring.port
+        place = self._slot.address, self._wiring.port
         server = await asyncio.start_server(_hang_up, *place, start_serving=False)
         try:
             await server.start_serving()

@@ -25,6 +25,8 @@ class Load(Protocol):
 
 
 class Pdu(asyncio.DatagramProtocol):
+    """A simulated PDU, which answers SNMP requests for its outlets."""
+
     def __init__(self, community: str, outlets: Mapping[int, Load]) -> None:
         self._community = community.encode()
         self._outlets = outlets

@@ -12,7 +12,9 @@ _STOP_TIMEOUT_S = 5
 _SHORT_LIFE_S = 1
 
 
-class Children:
+class LabProcesses:
+    """Starts, polls and stops the lab's daemons and its rack."""
+
     def __init__(self, commands: Mapping[str, Sequence[str]], logs: Path) -> None:
         self._commands = commands
         self._logs = logs

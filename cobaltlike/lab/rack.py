@@ -30,11 +30,11 @@ async def run(folder: Folder) -> None:
     with folder.rack_log.open("a", buffering=1) as log:
         outlets: dict[str, dict[int, Node]] = {}
         nodes: dict[str, Node] = {}
-        for seat in wiring.seats():
-            node = nodes[seat.name] = kind(seat, wiring, folder, partial(_record, log))
-            outlets.setdefault(seat.pdu, {})[seat.outlet] = node
+        for slot in wiring.slots():
+            node = nodes[slot.name] = kind(slot, wiring, folder, partial(_record, log))
+            outlets.setdefault(slot.pdu, {})[slot.outlet] = node
             # Hardware does not lose power because this process was restarted.
-            if (event := latest.get(seat.name)) and event["event"] != "off":
+            if (event := latest.get(slot.name)) and event["event"] != "off":
                 node.resume(event.get("entry"))
         for name, address in wiring.pdus.items():
             await asyncio.get_running_loop().create_datagram_endpoint(

@@ -17,7 +17,7 @@ from cobaltlike.host.disk import replace_file
 from cobaltlike.host.locks import lock_instance
 from cobaltlike.lab.generate_config import LabOptions, generate_config
 from cobaltlike.lab.layout import Folder
-from cobaltlike.lab.processes import Children
+from cobaltlike.lab.processes import LabProcesses
 from cobaltlike.parsing.text import counted
 from cobaltlike.parsing.urls import LOCATOR
 
@@ -26,12 +26,14 @@ _JOB_GRACE_S = 2
 
 
 class Supervisor:
-    def __init__(self, path: Path, wishes: LabOptions, say: Callable[[str], None]) -> None:
+    """Sets up a lab, starts its processes, and restarts those that die."""
+
+    def __init__(self, path: Path, options: LabOptions, say: Callable[[str], None]) -> None:
         os.umask(0o022)
         folder = self._folder = Folder(path)
         folder.run.mkdir(parents=True, exist_ok=True)
         lock_instance(folder.run / "lab.pid", f"a lab in {folder.path}")
-        self._wiring, self._settings = generate_config(folder, wishes)
+        self._wiring, self._settings = generate_config(folder, options)
         self._say = say
         self._stopping = False
         python = [sys.executable, "-P", "-m"]
@@ -45,7 +47,7 @@ class Supervisor:
             for name in ("forker", *DAEMONS, DASHBOARD)
             if name not in absent
         }
-        self._children = Children(self._commands, folder.logs)
+        self._processes = LabProcesses(self._commands, folder.logs)
 
     def run(self) -> None:
         """Return after SIGINT, SIGTERM or SIGHUP, with everything stopped."""
@@ -58,7 +60,7 @@ class Supervisor:
                 self._revive()
                 time.sleep(_TICK_S)
         finally:
-            self._children.stop()
+            self._processes.stop()
             self._end_jobs()
 
     def _stop_soon(self, *signal_and_frame: object) -> None:
@@ -66,15 +68,15 @@ class Supervisor:
 
     def _start(self) -> None:
         for name in self._commands:
-            self._children.start(name)
+            self._processes.start(name)
         for name in self._commands:
             while not self._is_up(name):
-                if dead := next(iter(self._children.dead()), None):
+                if dead := next(iter(self._processes.dead()), None):
                     raise Fault(f"{dead} did not start: {self._last_words(dead)}")
                 if self._stopping:
                     return
                 time.sleep(_TICK_S)
-        self._stock()
+        self._register_nodes()
         server = shlex.quote(str(self._settings.run_dir))
         nodes, dashboard = counted(self._wiring.nodes, "node"), self._settings.dashboard
         view = f" (see {dashboard.url(self._settings.network)})" if dashboard else ""
@@ -87,13 +89,13 @@ class Supervisor:
             if name in DAEMONS and self._settings.network and not self._is_listed(name):
                 return False
             run = self._folder.run if name == "rack" else self._settings.run_dir
-            return (run / f"{name}.pid").read_text().strip() == str(self._children.pid(name))
+            return (run / f"{name}.pid").read_text().strip() == str(self._processes.pid(name))
         return False
 
     def _is_listed(self, name: str) -> bool:
         return name == LOCATOR or bool(self._connect(LOCATOR).call("locate", name))
 
-    def _stock(self) -> None:
+    def _register_nodes(self) -> None:
         """Tell the daemons about the rack and the default queue, as an admin would.
 
         Each node is added once, so that one which an admin has removed stays removed.
@@ -104,18 +106,18 @@ class Supervisor:
         added = int(record.read_text()) if known and record.exists() else 0
         new = [
             {
-                "name": seat.name,
+                "name": slot.name,
                 "functional": True,
                 "scheduled": True,
                 "attributes": {
-                    "mac": seat.mac,
-                    "address": seat.address,
-                    "power": f"{seat.pdu}:{seat.outlet}",
-                    "rack": f"r{seat.rack}",
+                    "mac": slot.mac,
+                    "address": slot.address,
+                    "power": f"{slot.pdu}:{slot.outlet}",
+                    "rack": f"r{slot.rack}",
                 },
             }
-            for seat in self._wiring.seats()[added:]
-            if seat.name not in known
+            for slot in self._wiring.slots()[added:]
+            if slot.name not in known
         ]
         system.call("add_resources", new)
         replace_file(record, f"{self._wiring.nodes}\n".encode())
@@ -123,11 +125,11 @@ class Supervisor:
             queue_manager.call("add_queues", [{"name": "default", "state": "running"}])
 
     def _revive(self) -> None:
-        for name, code in self._children.dead().items():
+        for name, code in self._processes.dead().items():
             how = (
                 f"was killed by signal {-code}" if code < 0 else f"ended ({self._last_words(name)})"
             )
-            self._children.start(name)
+            self._processes.start(name)
             self._say(f"{name} {how}; restarted it")
 
     def _end_jobs(self) -> None:
@@ -140,7 +142,7 @@ class Supervisor:
                 time.sleep(_TICK_S)
 
     def _last_words(self, name: str) -> str:
-        lines = self._children.log(name).read_text(errors="replace").splitlines()
+        lines = self._processes.log(name).read_text(errors="replace").splitlines()
         return lines[-1].removeprefix("cobaltlike serve: ") if lines else "it said nothing"
 
     def _connect(self, name: str) -> Connection:

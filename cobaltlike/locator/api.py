@@ -8,7 +8,7 @@ from cobaltlike.component.rpc.decorators import automatic, exposed, query
 from cobaltlike.component.store.feed import MAX_WAIT_S
 from cobaltlike.component.store.store import Store
 from cobaltlike.config.network import Network
-from cobaltlike.locator.services import SERVICES, Services
+from cobaltlike.locator.services import SERVICES, ServiceRegistry
 from cobaltlike.locator.state import Registration
 from cobaltlike.locator.tokens import Tokens
 from cobaltlike.parsing.queries import Spec
@@ -24,7 +24,7 @@ class Locator(Component):
 
     def __init__(self, clock: Clock, store: Store, network: Network, authority: str) -> None:
         super().__init__(clock, store)
-        self._services = Services(store, clock)
+        self._services = ServiceRegistry(store, clock)
         self._tokens = Tokens(store, network.token_lifetime_s, clock)
         self._way_in = {"server": network.endpoint(LOCATOR).url, "ca": authority}
 

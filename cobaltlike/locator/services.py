@@ -27,8 +27,8 @@ _READERS: fields.Readers = {
 }
 
 
-class Services:
-    """They are stored, so that a restart leaves no client without an answer."""
+class ServiceRegistry:
+    """The daemons' addresses. They are stored, so that clients get answers after a restart."""
 
     def __init__(self, store: Store, clock: Clock) -> None:
         self._table = store.table("services", Registration)

@@ -12,12 +12,16 @@ MIGRATIONS = (
 
 
 class Registration(Struct, frozen=True, gc=False):
+    """A daemon's address, and when it last registered."""
+
     name: str
     location: str
     stamp: float
 
 
 class Token(Struct, frozen=True, gc=False):
+    """A user's token. Only its digest is stored."""
+
     digest: str
     user: str
     label: str | None

@@ -1,4 +1,8 @@
-"""Backfill: some waiting jobs are promised a start, and others may run that break no promise."""
+"""Backfill: start jobs out of order, as long as that delays no protected job.
+
+A promise is the nodes and the start time that a plan keeps for a protected job. Slurm calls it a
+backfill reservation.
+"""
 
 import math
 from collections import Counter
@@ -24,33 +28,37 @@ class Tier(NamedTuple, Generic[J]):
 
     by_rank: SortedJobs[J]
     by_age: SortedJobs[J] = SortedJobs()  # The same jobs, oldest first.
-    due: Callable[[J], float] = lambda job: 0  # The time until which others may pass one.
+    due: Callable[[J], float] = lambda job: 0  # Until when other jobs may overtake a job.
 
 
 class Rules(NamedTuple):
-    protected: int = 1  # So many of the best waiting jobs are promised the earliest start.
-    elders: int = 0  # So many of the oldest are promised one too.
+    """The parameters of a scheduling policy."""
+
+    protected: int = 1  # How many of the best-ranked waiting jobs are promised a start.
+    aged_jobs: int = 0  # How many of the oldest jobs are promised one too.
     backfill: bool = True
     shortest_first: bool = False  # Once the promises are made, go on by duration.
-    ready_first: bool = False  # In a tier, begin with the jobs that free nodes are built for.
+    ready_first: bool = False  # In a tier, a job goes first if idle nodes have its image.
     thorough: bool = False  # Make the promises even if no node is free.
 
 
-class Gate(Protocol):
+class RunLimits(Protocol):
     """Limits on what may run together."""
 
     def admits(self, request: Request, until: float) -> bool:
         """Whether it fits beside the jobs that run, and those promised a start before `until`."""
 
     def count(self, request: Request, start: float) -> None:
-        """It starts now, or is promised this start instead of any other."""
+        """Count a job that starts now or is promised `start`. This replaces an earlier promise."""
 
-    def speaks_for_others(self, request: Request) -> bool:
-        """Whether, with this job passed over, the larger ones of its kind need not be put to us."""
+    def rules_out_larger(self, request: Request) -> bool:
+        """Whether skipping this job lets the planner skip larger jobs of its kind too."""
 
 
 @dataclass
 class Plan:
+    """The jobs that start now, and the promises to those that wait, by job id."""
+
     starts: dict[str, Span] = field(default_factory=dict)
     promises: dict[str, Span] = field(default_factory=dict)
 
@@ -61,29 +69,37 @@ def plan(
     ask: Ask[J],
     rules: Rules = Rules(),  # noqa: B008  It is immutable.
     layout: Layout = Layout(),  # noqa: B008
-    gate: Gate | None = None,
+    limits: RunLimits | None = None,
 ) -> Plan:
-    """Tiers come best first. A job that fits at no time blocks nobody."""
-    return _Planner(timeline, ask, rules, layout, gate).run(iter(tiers))
+    """Plan the waiting jobs, best tier first. A job that can never fit blocks no other."""
+    return _Planner(timeline, ask, rules, layout, limits).run(iter(tiers))
 
 
 class _Planner(Generic[J]):
-    """Jobs that may have different nodes are protected apart: they may not be rivals at all."""
+    """Makes one plan.
+
+    Jobs with different eligible nodes are protected separately, since they may not compete at all.
+    """
 
     def __init__(
-        self, timeline: Timeline, ask: Ask[J], rules: Rules, layout: Layout, gate: Gate | None
+        self,
+        timeline: Timeline,
+        ask: Ask[J],
+        rules: Rules,
+        layout: Layout,
+        limits: RunLimits | None,
     ) -> None:
         self._timeline = timeline
         self._ask = ask
         self._rules = rules
         self._layout = layout
-        self._gate = gate
+        self._limits = limits
         self._plan = Plan()
         self._protected: Counter[int] = Counter()
-        self._elders: Counter[int] = Counter()
+        self._aged_jobs: Counter[int] = Counter()
         self._not_before = timeline.now
-        self._hopeful = Prefilter(layout.kinds)  # For a start, or a protected job's promise.
-        self._worthy = Prefilter(layout.kinds)  # For an elder's promise.
+        self._rank_filter = Prefilter(layout.kinds)  # For a start, or a protected job's promise.
+        self._age_filter = Prefilter(layout.kinds)  # For an aged job's promise.
 
     def run(self, tiers: Iterator[Tier[J]]) -> Plan:
         if self._is_over():
@@ -98,7 +114,7 @@ class _Planner(Generic[J]):
             if self._protected.total() >= rules.protected and rules.shortest_first:
                 break
         rest = list(jobs)
-        for job in self._hopeful.walk(
+        for job in self._rank_filter.walk(
             SortedJobs(rest, [self._ask(job).duration_s for job in rest])
         ):
             if self._is_over():
@@ -109,45 +125,47 @@ class _Planner(Generic[J]):
     def _is_over(self) -> bool:
         if self._timeline.free:
             return False
-        return not self._rules.thorough or self._is_spent(self._protected, self._rules.protected)
+        return not self._rules.thorough or self._is_quota_used(
+            self._protected, self._rules.protected
+        )
 
-    def _is_spent(self, promises: Counter[int], most: int) -> bool:
+    def _is_quota_used(self, promises: Counter[int], most: int) -> bool:
         return promises.total() >= (
             max(MAX_PROMISES, most) if self._layout.is_mixed and most else most
         )
 
     def _may_promise(self, request: Request, promises: Counter[int], most: int) -> bool:
-        return promises[request.eligible] < most and not self._is_spent(promises, most)
+        return promises[request.eligible] < most and not self._is_quota_used(promises, most)
 
     def _open(self, tier: Tier[J]) -> Iterator[J]:
-        for job in self._worthy.walk(tier.by_age):
-            if self._is_spent(self._elders, self._rules.elders):
+        for job in self._age_filter.walk(tier.by_age):
+            if self._is_quota_used(self._aged_jobs, self._rules.aged_jobs):
                 break
-            self._honour(job, tier.due(job))
+            self._consider_aged(job, tier.due(job))
         if not (self._rules.ready_first and self._layout.expendable):
-            yield from self._hopeful.walk(tier.by_rank)
+            yield from self._rank_filter.walk(tier.by_rank)
             return
         free, built = self._timeline.free, Prefilter(self._layout.kinds)
-        for job in self._hopeful.walk(tier.by_rank, built):
+        for job in self._rank_filter.walk(tier.by_rank, built):
             if _needs_build(self._ask(job), free):
                 built.refuse(job, any_walltime=True)
             else:
                 yield job
-        for job in self._hopeful.walk(tier.by_rank):
+        for job in self._rank_filter.walk(tier.by_rank):
             if _needs_build(self._ask(job), free):
                 yield job
 
-    def _honour(self, job: J, due: float) -> None:
+    def _consider_aged(self, job: J, due: float) -> None:
         request = self._ask(job)
-        if not self._may_promise(request, self._elders, self._rules.elders):
-            self._worthy.refuse(job, any_size=True, any_walltime=True)
+        if not self._may_promise(request, self._aged_jobs, self._rules.aged_jobs):
+            self._age_filter.refuse(job, any_size=True, any_walltime=True)
         elif due <= self._timeline.now and self._start(request):
             pass
         elif self._promise(request, due):
-            self._elders[request.eligible] += 1
-            self._hopeful.spare(job)  # Its promise keeps room that others of its kind lack.
-        elif self._speaks_for_others(request):
-            self._worthy.refuse(job)
+            self._aged_jobs[request.eligible] += 1
+            self._rank_filter.spare(job)  # Its promise keeps room that others of its kind lack.
+        elif self._rules_out_larger(request):
+            self._age_filter.refuse(job)
 
     def _consider(self, job: J) -> None:
         timeline, request = self._timeline, self._ask(job)
@@ -155,18 +173,18 @@ class _Planner(Generic[J]):
         if request.id in self._plan.starts:
             return
         if not may_promise and request.size > timeline.free.bit_count():
-            self._hopeful.refuse(job, any_walltime=True)
+            self._rank_filter.refuse(job, any_walltime=True)
             return
         if promised := self._plan.promises.pop(request.id, None):
             timeline.give_back(promised)
         if self._start(request) or (may_promise and self._protect(request)):
             if promised:  # It has left a gap.
-                self._hopeful.forget()
-                self._worthy.forget()
+                self._rank_filter.forget()
+                self._age_filter.forget()
         elif promised:
             self._keep(request, promised, self._plan.promises)
-        elif self._speaks_for_others(request):
-            self._hopeful.refuse(job)
+        elif self._rules_out_larger(request):
+            self._rank_filter.refuse(job)
 
     def _protect(self, request: Request) -> bool:
         if not self._promise(request, self._not_before):
@@ -181,7 +199,7 @@ class _Planner(Generic[J]):
         is_closed = self._not_before > now or (request.opens and request.opens(now) != now)
         if is_closed or not self._admits(request, now + request.duration_s):
             return False
-        for duration_s, wanted in _ways(request):
+        for duration_s, wanted in _duration_options(request):
             if (usable := timeline.free_for(duration_s) & wanted).bit_count() >= request.size:
                 nodes = place(request, usable, timeline.spoken_for(), self._layout)
                 saved_s = 0 if nodes & ~request.holding else request.saving_s
@@ -209,17 +227,17 @@ class _Planner(Generic[J]):
             after = opens
         return None
 
-    def _keep(self, request: Request, span: Span, book: dict[str, Span]) -> None:
-        book[request.id] = span
+    def _keep(self, request: Request, span: Span, spans: dict[str, Span]) -> None:
+        spans[request.id] = span
         self._timeline.take(span)
-        if self._gate:
-            self._gate.count(request, span.start)
+        if self._limits:
+            self._limits.count(request, span.start)
 
     def _admits(self, request: Request, until: float) -> bool:
-        return self._gate is None or self._gate.admits(request, until)
+        return self._limits is None or self._limits.admits(request, until)
 
-    def _speaks_for_others(self, request: Request) -> bool:
-        return self._gate is None or self._gate.speaks_for_others(request)
+    def _rules_out_larger(self, request: Request) -> bool:
+        return self._limits is None or self._limits.rules_out_larger(request)
 
 
 def _needs_build(request: Request, free: int) -> bool:
@@ -227,7 +245,7 @@ def _needs_build(request: Request, free: int) -> bool:
     return not request.saving_s or ready.bit_count() < request.size
 
 
-def _ways(request: Request) -> Iterator[tuple[float, int]]:
+def _duration_options(request: Request) -> Iterator[tuple[float, int]]:
     """A job that needs no build is shorter, and so may fit a gap that it otherwise would not."""
     yield request.duration_s, request.eligible
     if request.saving_s:

@@ -12,6 +12,8 @@ _SLACK_S = 30
 
 
 class Overhead(NamedTuple):
+    """The time that a node takes before and after a job's script."""
+
     build_s: float = 0
     boot_s: float = 0  # All else that comes before the script.
     release_s: float = 0
@@ -26,6 +28,8 @@ def slowest(overheads: Iterable[Overhead]) -> Overhead:
 
 
 class Costs:
+    """Estimates the overhead of each image in each pool from the measured times."""
+
     def __init__(self, settings: SystemSettings, records: Iterable[ImageRecord]) -> None:
         self._settings = settings
         self._measured = {
@@ -39,7 +43,7 @@ class Costs:
         }
 
     def of(self, pool: str, image: str) -> Overhead:
-        """An image that is new to a pool is taken to be as slow as the slowest there."""
+        """An image's overhead. One that is new to a pool is taken to be as slow as the slowest."""
         known = self._measured.get((pool, image))
         known = known or slowest(each for key, each in self._measured.items() if key[0] == pool)
         return known._replace(build_s=0) if self._rebuild(pool) is Rebuild.NEVER else known

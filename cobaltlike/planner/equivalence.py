@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class QueueClass(NamedTuple):
+    """Queues that share nodes, and the reservations on those nodes."""
+
     queues: list[str]
     reservations: list[str]
 

@@ -28,7 +28,7 @@ def attribute_text(value: Scalar) -> str:
 
 
 class Machine:
-    """Bit i stands for the i-th node in natural order. It never changes."""
+    """An immutable view of all nodes. In its masks, bit i is the i-th node in natural order."""
 
     def __init__(self, nodes: Iterable[Node]) -> None:
         self.nodes = sorted(nodes, key=lambda node: natural_key(node.name))
@@ -40,16 +40,16 @@ class Machine:
         self._queues = self._grouped(lambda node: node.queues)
         self.pools = self._grouped(lambda node: node.pool)
         self._groups: dict[Label, dict[Any, int]] = {
-            label: self._grouped(label) for label in (_standing, _use, _disk)
+            label: self._grouped(label) for label in (_availability, _use, _disk)
         }
         self._settle()
 
     def updated(self, nodes: Mapping[str, Node]) -> "Machine":
-        """Of these nodes, at a cost that goes with how many of them are not ours."""
+        """A Machine of these nodes. The cost grows with the number of nodes that have changed."""
         latest: list[Any] = list(map(nodes.get, self._bits))
         changed = list(compress(range(len(latest)), map(is_not, latest, self.nodes)))
         pairs = [(self.nodes[bit], latest[bit]) for bit in changed]
-        if len(nodes) != len(latest) or not all(starmap(_is_same_seat, pairs)):
+        if len(nodes) != len(latest) or not all(starmap(_has_same_config, pairs)):
             return Machine(nodes.values())
         if not changed:
             return self
@@ -67,7 +67,7 @@ class Machine:
         return self._bits is other._bits and self.in_service == other.in_service
 
     def mask(self, names: Iterable[str]) -> int:
-        """Unknown names count for nothing."""
+        """The mask of these nodes. Unknown names are ignored."""
         bits = bytearray(len(self.nodes) // 8 + 1)
         for name in names:
             if (bit := self._bits.get(name)) is not None:
@@ -88,11 +88,11 @@ class Machine:
         return self._by_queue[queue]
 
     def uses(self) -> list[tuple[Node, int]]:
-        """The nodes that are not at rest, in groups that fall free together, with a sample."""
+        """The busy nodes, in groups that become free together: a sample node and a mask each."""
         return self._samples(_use)
 
     def disks(self) -> list[tuple[Node, int]]:
-        """In groups that would need the same build for any job. Each has a sample."""
+        """The nodes, in groups that need the same build for any job: a sample and a mask each."""
         return self._samples(_disk)
 
     def having(self, attributes: Mapping[str, Scalar]) -> int:
@@ -119,9 +119,9 @@ class Machine:
         return {key: mask for key in self._keys - ignored if (mask := self._unusual[key])}
 
     def _settle(self) -> None:
-        standings = self._groups[_standing].items()
-        self.in_service = sum(mask for standing, mask in standings if standing[0])
-        self.free = sum(mask for standing, mask in standings if all(standing))
+        groups = self._groups[_availability].items()
+        self.in_service = sum(mask for availability, mask in groups if availability[0])
+        self.free = sum(mask for availability, mask in groups if all(availability))
         self._by_location: dict[str, int] = {}
         self._by_queue: dict[str, int] = {}
 
@@ -144,7 +144,7 @@ class Machine:
         return masks
 
 
-def _standing(node: Node) -> Hashable:
+def _availability(node: Node) -> Hashable:
     return node.in_service, node.at_rest
 
 
@@ -165,7 +165,7 @@ def _disk(node: Node) -> Hashable:
     return node.pool, node.image, node.last_user, node.stale, node.unused, is_warm
 
 
-def _is_same_seat(old: Node, new: Node | None) -> bool:
+def _has_same_config(old: Node, new: Node | None) -> bool:
     if new is None or new.queues != old.queues:
         return False
     return new.attributes is old.attributes or repr(new.attributes) == repr(old.attributes)

@@ -9,39 +9,43 @@ K = TypeVar("K")
 
 
 class Request(NamedTuple):
+    """A job as the planner sees it: a size, a duration, and masks of nodes."""
+
     id: str
     size: int
     duration_s: float  # From its start until its nodes are free again.
     eligible: int
     plain: int = -1  # The nodes that have nothing scarce that it did not ask for.
-    holding: int = 0  # Those that need no build for it,
-    saving_s: float = 0  # and how much shorter it is on those alone.
+    holding: int = 0  # The nodes that already have its image.
+    saving_s: float = 0  # How much shorter it is if it gets only those.
     warm: int = 0  # Those that need no boot either.
     opens: Callable[[float], float | None] | None = None  # From a time, when it may next start.
 
 
 class Layout(NamedTuple):
+    """The facts about the machine and the queue that guide the choice among usable nodes."""
+
     neighbourhoods: Sequence[int] = ()  # The nodes of each switch, then of each rack.
-    expendable: Sequence[int] = ()  # The least loss first. Empty if no free node is built.
+    expendable: Sequence[int] = ()  # Nodes to overwrite first. Empty if no idle one has an image.
     is_mixed: bool = False  # Whether the waiting jobs may differ in the nodes that they can have.
     kinds: Mapping[int, Kind] = {}  # Of the waiting jobs, by their ids. They only save time.
 
 
 def place(request: Request, usable: int, spoken_for: int, layout: Layout) -> int:
-    """Nodes that are promised for later go first, to leave the others to longer jobs."""
-    likes = (request.plain, request.holding, request.warm, spoken_for, *layout.expendable)
-    anywhere = pick(usable, request.size, likes)
+    """Choose a job's nodes. Those promised for later go first, leaving the rest to longer jobs."""
+    preferences = (request.plain, request.holding, request.warm, spoken_for, *layout.expendable)
+    anywhere = pick(usable, request.size, preferences)
     if request.size > 1:
         for neighbourhood in layout.neighbourhoods:
             if (usable & neighbourhood).bit_count() >= request.size:
-                near = pick(usable & neighbourhood, request.size, likes)
-                if _merit(near, request) >= _merit(anywhere, request):
+                near = pick(usable & neighbourhood, request.size, preferences)
+                if _fit_score(near, request) >= _fit_score(anywhere, request):
                     return near
     return anywhere
 
 
 def by_loss(disks: Mapping[K, int], wanted: Iterable[K], free: int) -> list[int]:
-    """Overwrite what no waiting job wants, and of that what is in the greatest supply."""
+    """The order in which to overwrite nodes: images that no job wants, the commonest first."""
     held = sorted(
         (nodes for nodes in disks.values() if nodes & free), key=lambda n: -(n & free).bit_count()
     )
@@ -49,14 +53,14 @@ def by_loss(disks: Mapping[K, int], wanted: Iterable[K], free: int) -> list[int]
     return [~sum(disks.values()), unwanted, *held] if held else []
 
 
-def pick(usable: int, size: int, likes: Sequence[int]) -> int:
-    """The best nodes, where each liking counts for more than all the later ones. Then by name."""
+def pick(usable: int, size: int, preferences: Sequence[int]) -> int:
+    """Choose `size` nodes. Each preference outweighs all later ones, and names break ties."""
     chosen = 0
-    for liked in likes:
-        if (count := (usable & liked).bit_count()) >= size:
-            usable &= liked
+    for preferred in preferences:
+        if (count := (usable & preferred).bit_count()) >= size:
+            usable &= preferred
         elif count:
-            chosen, usable, size = chosen | (usable & liked), usable & ~liked, size - count
+            chosen, usable, size = chosen | (usable & preferred), usable & ~preferred, size - count
     return chosen | lowest(usable, size)
 
 
@@ -74,5 +78,5 @@ def lowest(mask: int, count: int) -> int:
     return mask & ((1 << low) - 1)
 
 
-def _merit(nodes: int, request: Request) -> tuple[int, int]:
+def _fit_score(nodes: int, request: Request) -> tuple[int, int]:
     return (nodes & request.plain).bit_count(), (nodes & request.holding).bit_count()

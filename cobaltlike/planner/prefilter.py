@@ -1,6 +1,6 @@
-"""Passing over most of a long queue without a look at the nodes.
+"""Skips most of a long queue without looking at the nodes.
 
-Where a job was of no use to a plan, so is any of its kind that is no smaller and no shorter.
+If a job does not fit in a plan, neither does any job of its kind that is no smaller and no shorter.
 """
 
 import math
@@ -22,7 +22,7 @@ _SAMPLING = 50
 
 @dataclass(frozen=True, eq=False)
 class Kind:
-    """Its jobs may have the same nodes, with the same overhead, under the same limits."""
+    """A class of jobs that have the same eligible nodes, overhead and limits."""
 
     queue: str
     user: str
@@ -40,13 +40,13 @@ def kind_of(job: JobSummary) -> Kind:
 
 
 class SortedJobs(NamedTuple, Generic[J]):
-    """Jobs that go by their keys, and as they stand where those are equal or absent."""
+    """Jobs to be taken in the order of their keys, or as listed if keys are equal or absent."""
 
     jobs: Sequence[J] = ()
     keys: Sequence[float] | None = None
 
 
-class _Stairs:
+class _Thresholds:
     """Jobs of `sizes[i]` or more nodes are useless from the walltime `bounds[i + 1]` on."""
 
     __slots__ = ("bounds", "sizes")
@@ -62,64 +62,69 @@ class _Stairs:
 
 
 class Prefilter:
-    """`kinds` has the kind of each job by its id. Without any, every job passes."""
+    """Remembers the jobs that did not fit, and skips those that cannot fit either.
+
+    `kinds` has the kind of each job by its id. Without any, every job passes.
+    """
 
     def __init__(self, kinds: Mapping[int, Kind]) -> None:
         self._spared: set[int] = set()
         self._kinds = kinds
-        self._stairs: dict[Kind, _Stairs] = defaultdict(_Stairs)
+        self._thresholds: dict[Kind, _Thresholds] = defaultdict(_Thresholds)
 
     def walk(self, order: SortedJobs[J], also: "Prefilter | None" = None) -> Iterator[J]:
-        """In rounds, so that what the best jobs have shown spares the rest their sorting."""
+        """Yield the jobs that pass, in order. It sorts in rounds, so most are never sorted."""
         jobs, keys = order.jobs, order.keys or range(len(order.jobs))
         rest: Sequence[int] = range(len(jobs))
-        stairs, room = self._stairs, _FIRST_ROUND if self._kinds else len(jobs)
+        thresholds, room = self._thresholds, _FIRST_ROUND if self._kinds else len(jobs)
 
-        def sifted(indexes: Sequence[int]) -> Sequence[int]:
-            return self._sift(jobs, also._sift(jobs, indexes) if also else indexes)
+        def filtered(indexes: Sequence[int]) -> Sequence[int]:
+            return self._filter(jobs, also._filter(jobs, indexes) if also else indexes)
 
-        rest = sifted(rest)
+        rest = filtered(rest)
         while rest:
             sample = sorted(keys[index] for index in rest[::_SAMPLING]) if len(rest) > room else ()
             border = sample[room // _SAMPLING - 1] if sample else math.inf
             for index in sorted([i for i in rest if keys[i] <= border], key=keys.__getitem__):
-                if (also is None or also._lets(jobs[index])) and self._lets(jobs[index]):
+                if (also is None or also._passes(jobs[index])) and self._passes(jobs[index]):
                     yield jobs[index]
-                if stairs is not self._stairs:  # Some that were sifted out have a chance again.
-                    stairs, place = self._stairs, (keys[index], index)
-                    rest = sifted([i for i, key in enumerate(keys) if (key, i) > place])
+                if (
+                    thresholds is not self._thresholds
+                ):  # Some that were sifted out have a chance again.
+                    thresholds, place = self._thresholds, (keys[index], index)
+                    rest = filtered([i for i, key in enumerate(keys) if (key, i) > place])
                     break
             else:
-                rest, room = [i for i in sifted(rest) if keys[i] > border], 2 * room
+                rest, room = [i for i in filtered(rest) if keys[i] > border], 2 * room
 
     def refuse(self, job: Any, any_size: bool = False, any_walltime: bool = False) -> None:
         if self._kinds:
             size, bound = 0 if any_size else job.nodes, 0 if any_walltime else job.walltime_s
-            self._stairs[self._kinds[job.id]].lower(size, bound)
+            self._thresholds[self._kinds[job.id]].lower(size, bound)
 
     def spare(self, job: Any) -> None:
         if self._kinds:
             self._spared.add(job.id)
 
     def forget(self) -> None:
-        if self._stairs:
-            self._stairs = defaultdict(_Stairs)
+        if self._thresholds:
+            self._thresholds = defaultdict(_Thresholds)
 
-    def _lets(self, job: Any) -> bool:
-        if not self._stairs or job.id in self._spared:
+    def _passes(self, job: Any) -> bool:
+        if not self._thresholds or job.id in self._spared:
             return True
-        own = self._stairs[self._kinds[job.id]]
+        own = self._thresholds[self._kinds[job.id]]
         return bool(job.walltime_s < own.bounds[bisect_right(own.sizes, job.nodes)])
 
-    def _sift(self, jobs: Sequence[Any], indexes: Sequence[int]) -> Sequence[int]:
-        """Those that `_lets` would, without a call for each."""
-        if not (stairs := self._stairs):
+    def _filter(self, jobs: Sequence[Any], indexes: Sequence[int]) -> Sequence[int]:
+        """The indexes of the jobs that `_passes` accepts, without a call for each."""
+        if not (thresholds := self._thresholds):
             return indexes
         kinds, spared = self._kinds, self._spared
         return [
             index
             for index in indexes
             for job in [jobs[index]]
-            for own in [stairs[kinds[job.id]]]
+            for own in [thresholds[kinds[job.id]]]
             if job.walltime_s < own.bounds[bisect_right(own.sizes, job.nodes)] or job.id in spared
         ]

@@ -17,14 +17,14 @@ _OF_LONGEST_WAIT = 0.7
 _MOST_RUNS = 4  # A wait that an outage caused must not set the scale.
 
 #: A user who has had all the node time counts as having come this much later.
-_HANDICAP_S = 3600
+_PENALTY_S = 3600
 
-#: Their run times by walltime and size, the weight of those, and their handicap.
+#: An owner's expected run times by walltime and size, fair-share weight, and age penalty.
 _Owner = tuple[Mapping[tuple[float, int], float], float, float]
 
 
 class _Owners(dict[tuple[str, str | None], _Owner]):
-    """By user and project. Quicker than functools.cache."""
+    """A cache by user and project, which is quicker than functools.cache."""
 
     def __init__(self, find: Callable[[str, str | None], _Owner]) -> None:
         self._find = find
@@ -34,15 +34,17 @@ class _Owners(dict[tuple[str, str | None], _Owner]):
 
 
 class Ranking:
-    def __init__(self, settings: SchedulerSettings, experience: UsageHistory) -> None:
+    """Orders the waiting jobs by score, and within a score by the site's policy."""
+
+    def __init__(self, settings: SchedulerSettings, usage_history: UsageHistory) -> None:
         self._settings = settings
-        self._experience = experience
+        self._usage_history = usage_history
         protected = settings.protected_jobs
         self.rules = {
             Policy.FCFS: Rules(backfill=False),
             Policy.EASY: Rules(protected or 1),
             Policy.EASY_SJBF: Rules(protected or 1, shortest_first=True),
-            Policy.DEFAULT: Rules(elders=protected or 4, ready_first=True),
+            Policy.DEFAULT: Rules(aged_jobs=protected or 4, ready_first=True),
         }[settings.policy]
 
     def tiers(
@@ -85,24 +87,24 @@ class Ranking:
         least_s = patience_s / 100 + 1
         costs, ages = [], []
         for job in jobs:
-            habits, weight, handicap_s = owners[job.user, job.project]
+            run_times, weight, penalty_s = owners[job.user, job.project]
             since = job.submitted + job.held_s
             waited_s = now - since if since < now else 0.0
-            costs.append(habits[job.walltime_s, job.nodes] * weight / sqrt(waited_s + least_s))
-            ages.append(since + handicap_s)
+            costs.append(run_times[job.walltime_s, job.nodes] * weight / sqrt(waited_s + least_s))
+            ages.append(since + penalty_s)
         by_rank, by_age = SortedJobs(jobs, costs), SortedJobs(jobs, ages)
         return Tier(by_rank, by_age, lambda job: job.waiting_since + patience_s)
 
     def _patience_s(self, now: float) -> float:
-        run_s, wait_s = self._experience.records_s(now)
+        run_s, wait_s = self._usage_history.longest_run_and_wait_s(now)
         return max(_OF_LONGEST_RUN * run_s, min(_OF_LONGEST_WAIT * wait_s, _MOST_RUNS * run_s))
 
     def _owner(self, user: str, project: str | None) -> _Owner:
-        share = self._experience.user_share(user)
+        share = self._usage_history.user_share(user)
         if project:
-            share = (share + self._experience.project_share(project)) / 2
-        burden = self._settings.fair_share * share
-        return self._experience.habits(user), 2**burden, _HANDICAP_S * burden
+            share = (share + self._usage_history.project_share(project)) / 2
+        weighted_share = self._settings.fair_share * share
+        return self._usage_history.run_times(user), 2**weighted_share, _PENALTY_S * weighted_share
 
     def _variables(self, now: float, job: JobSummary, queue: Queue) -> dict[str, float | str]:
         return {
@@ -110,13 +112,13 @@ class Ranking:
             "hold_time": job.held_s,
             "total_etime": max(now - job.waiting_since, 0),
             "wall_time": job.walltime_s,
-            "wall_time_p": self._experience.run_time_s(job),
+            "wall_time_p": self._usage_history.run_time_s(job),
             "size": job.nodes,
             "queue_priority": queue.priority,
             "jobid": job.id,
             "score": job.score,
-            "user_share": self._experience.user_share(job.user),
-            "project_share": self._experience.project_share(job.project),
+            "user_share": self._usage_history.user_share(job.user),
+            "project_share": self._usage_history.project_share(job.project),
             "user_name": job.user,
             "project": job.project or "",
             "state": job.state.value,

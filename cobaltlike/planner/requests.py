@@ -36,6 +36,8 @@ class JobShape(Protocol):
 
 
 class Fitter:
+    """Turns jobs into the planner's requests, and busy nodes into release times."""
+
     def __init__(self, machine: Machine, costs: Costs, locality: Sequence[str]) -> None:
         self.machine = machine
         self.costs = costs
@@ -46,7 +48,7 @@ class Fitter:
         self._overheads: dict[tuple[str, int], Overhead] = {}
 
     def request(self, job: JobShape, allowed: int, with_release: bool = True) -> Request:
-        """For those of the allowed nodes that are in service and have the job's attributes."""
+        """A job's request, for the allowed nodes that are in service and have its attributes."""
         eligible = allowed & self.machine.in_service & self.machine.having(job.attrs)
         size = FailurePolicy.of(job.attrs).size(job.nodes, eligible.bit_count())
         overhead = self.overhead(job.image, eligible)
@@ -64,7 +66,7 @@ class Fitter:
         return plain
 
     def overhead(self, image: str, nodes: int) -> Overhead:
-        """A job waits for its slowest node."""
+        """The overhead on the slowest of these nodes, since a job waits for all of them."""
         if (image, nodes) not in self._overheads:
             pools = (pool for pool, members in self.machine.pools.items() if members & nodes)
             self._overheads[image, nodes] = slowest(self.costs.of(pool, image) for pool in pools)
@@ -83,7 +85,7 @@ class Fitter:
         return Layout(places, expendable, is_mixed=len(asks) > 1)
 
     def releases(self, known: Mapping[str, float] | None = None) -> list[tuple[float, int]]:
-        """When the busy nodes are due back. `known` overrides their claims."""
+        """When the busy nodes are due back. `known` overrides their allocations."""
         machine, names = self.machine, defaultdict(list)
         for name, time in (known or {}).items():
             names[time].append(name)

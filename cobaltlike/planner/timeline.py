@@ -13,13 +13,18 @@ _MANY_DROPS = 1000
 
 
 class Span(NamedTuple):
+    """A set of nodes during a period of time."""
+
     start: float
     end: float
     nodes: int
 
 
 class Timeline:
-    """`releases` says when busy nodes come back. A node that is in neither never does."""
+    """The free nodes from now on, as a step function of time.
+
+    `releases` says when busy nodes come back. A node that is neither free nor listed never does.
+    """
 
     def __init__(self, now: float, free: int, releases: Iterable[tuple[float, int]]) -> None:
         self.now = now

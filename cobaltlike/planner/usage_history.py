@@ -9,7 +9,7 @@ KEPT_RUNS = 12
 
 _EVERYONE = "all"
 #: The longest run and the longest wait fade this slowly, so that a quiet week does not erase them.
-_RECORDS_HALF_LIFE_S = 45 * 86400
+_LONGEST_HALF_LIFE_S = 45 * 86400
 _FADING = 0.75  # The weight of a run, against the one after it.
 _LIKENESS = 4  # The weight of a run with the same walltime, and again of one with the same size.
 _SHORTEST_S = 10
@@ -17,6 +17,8 @@ _KNOWN_USERS = 256
 
 
 class UsageHistory:
+    """Predicts run times and computes fair shares from the jobs that have ended."""
+
     def __init__(self, usage: Mapping[str, Usage], half_life_s: float) -> None:
         self._usage = usage
         self._half_life_s = half_life_s
@@ -25,7 +27,7 @@ class UsageHistory:
         """The records that change because this job has ended."""
         node_s, run = ran_s * job.nodes, PastRun(ran_s, job.walltime_s, job.nodes)
         user, everyone = f"user {job.user}", self._usage.get(_EVERYONE, Usage())
-        fading = _left(now - everyone.at, _RECORDS_HALF_LIFE_S)
+        fading = _left(now - everyone.at, _LONGEST_HALF_LIFE_S)
         runs = (*self._usage.get(user, Usage()).runs, run)[-KEPT_RUNS:]
         records = {
             user: Usage(now, self._used(user, now) + node_s, runs),
@@ -41,25 +43,25 @@ class UsageHistory:
         return records
 
     def run_time_s(self, job: JobSummary) -> float:
-        """A mean of its user's like jobs, leaning to the short: those suffer most from a wait."""
-        return self.habits(job.user)[job.walltime_s, job.nodes]
+        """The expected run time: a mean of the user's similar jobs, biased towards short ones."""
+        return self.run_times(job.user)[job.walltime_s, job.nodes]
 
-    def habits(self, user: str) -> Mapping[tuple[float, int], float]:
+    def run_times(self, user: str) -> Mapping[tuple[float, int], float]:
         """The run time of any job of this user's, by its walltime and size."""
         usage = self._usage.get(f"user {user}")
-        return _habits_from(usage.runs if usage else ())
+        return _run_times_from(usage.runs if usage else ())
 
     def user_share(self, user: str) -> float:
-        """Of all the node time that was used lately."""
+        """The user's share of all the node time that was used lately."""
         return self._share(f"user {user}")
 
     def project_share(self, project: str | None) -> float:
         return self._share(f"project {project}") if project else 0
 
-    def records_s(self, now: float) -> tuple[float, float]:
+    def longest_run_and_wait_s(self, now: float) -> tuple[float, float]:
         """The longest run and the longest wait, lately."""
         everyone = self._usage.get(_EVERYONE, Usage())
-        fading = _left(now - everyone.at, _RECORDS_HALF_LIFE_S)
+        fading = _left(now - everyone.at, _LONGEST_HALF_LIFE_S)
         return everyone.longest_run_s * fading, everyone.longest_wait_s * fading
 
     def _share(self, key: str) -> float:
@@ -75,7 +77,7 @@ def _left(age_s: float, half_life_s: float) -> float:
     return float(0.5 ** (max(age_s, 0) / half_life_s))
 
 
-class _Habits(dict[tuple[float, int], float]):
+class _RunTimes(dict[tuple[float, int], float]):
     """How long a user's jobs should run, by their walltime and size."""
 
     def __init__(self, runs: tuple[PastRun, ...]) -> None:
@@ -92,7 +94,7 @@ class _Habits(dict[tuple[float, int], float]):
 
 
 #: By the runs themselves, so that what was worked out lasts until the user's next job ends.
-_habits_from = lru_cache(maxsize=_KNOWN_USERS)(_Habits)
+_run_times_from = lru_cache(maxsize=_KNOWN_USERS)(_RunTimes)
 
 
 def _predict(runs: tuple[PastRun, ...], walltime_s: float, size: int) -> float:

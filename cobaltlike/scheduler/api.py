@@ -94,7 +94,7 @@ class Scheduler(Component):
     @exposed(Role.USER, public=False)
     async def get_forecast(self) -> list[StartEstimate]:
         """What explain_job says of every queued job, and the nodes that the first ones may get."""
-        return await self._estimator.outlooks()
+        return await self._estimator.start_estimates()
 
     @exposed(Role.USER)
     async def test_job(self, spec: Spec, *, caller: Caller) -> dict[str, Any]:

@@ -1,16 +1,18 @@
-"""The jobs, sorted out as they change, so that no pass has to."""
+"""The jobs, indexed as they change, so that no scheduling cycle has to index them."""
 
 from dataclasses import dataclass, field
 
 from cobaltlike.model.jobs import ACTIVE, JobState, JobSummary
 from cobaltlike.planner.prefilter import Kind, kind_of
-from cobaltlike.scheduler.paged import Paged
+from cobaltlike.scheduler.paged import PagedDict
 
 
 @dataclass
 class Backlog:
-    jobs: Paged[JobSummary] = field(default_factory=Paged)
-    kinds: Paged[Kind] = field(default_factory=Paged)  # Of the queued jobs.
+    """All jobs that have not ended, with indexes of the queued and the active ones."""
+
+    jobs: PagedDict[JobSummary] = field(default_factory=PagedDict)
+    kinds: PagedDict[Kind] = field(default_factory=PagedDict)  # Of the queued jobs.
     active: set[int] = field(default_factory=set)
     impatient: set[int] = field(default_factory=set)  # Queued, to run now or not at all.
 

@@ -9,14 +9,16 @@ from cobaltlike.planner.placement import Request
 from cobaltlike.scheduler.snapshot import Snapshot
 
 
-class Leasing(NamedTuple):
+class LeasePlan(NamedTuple):
+    """The jobs that get a lease now, and why each other candidate waits."""
+
     chosen: list[JobSummary]
-    waiting: dict[int, str]  # Each follows "it".
+    waiting: dict[int, str]  # Each reason completes a sentence that begins with "it".
 
 
-def plan_leases(snapshot: Snapshot) -> Leasing:
-    """By score, then by age. None passes a job that waits for room, so large ones do not starve."""
-    plan, held, limits = Leasing([], {}), _held(snapshot), snapshot.limits()
+def plan_leases(snapshot: Snapshot) -> LeasePlan:
+    """Choose by score, then by age. No job overtakes one that waits, so large ones get a turn."""
+    plan, held, limits = LeasePlan([], {}), _held(snapshot), snapshot.limits()
     first_in_line: dict[str, int] = {}
     for job in _candidates(snapshot):
         queue, request = snapshot.queues[job.queue], Request(str(job.id), job.nodes, 0, 0)

@@ -11,6 +11,8 @@ from cobaltlike.planner.placement import Request
 
 
 class Limit(NamedTuple):
+    """One limit on the running jobs or nodes of a queue, a user in a queue, or an array."""
+
     name: str
     most: int
     unit: str
@@ -40,7 +42,10 @@ _KINDS = [
 
 
 class Limits:
-    """For one plan. A job that a limit stops keeps its place, or small ones would starve it."""
+    """Counts jobs against the limits during one plan.
+
+    A job that a limit stops keeps its place in line, or small jobs would starve it.
+    """
 
     def __init__(
         self,
@@ -92,8 +97,8 @@ class Limits:
                 promises.pop(request.id, None)
                 self._used[limit] += need
 
-    def speaks_for_others(self, request: Request) -> bool:
-        """Not if a larger job could yet take a place in line for nodes."""
+    def rules_out_larger(self, request: Request) -> bool:
+        """False if a larger job could still take a place in line under a limit on nodes."""
         limits = [limit for limit, _ in self._needs(self._jobs[int(request.id)], 0)]
         if self._for_each:
             return not limits

@@ -11,8 +11,8 @@ V = TypeVar("V")
 _PAGE = 1024
 
 
-class Paged(Mapping[int, V]):
-    """It iterates in the order of the ids."""
+class PagedDict(Mapping[int, V]):
+    """A mapping by job id that is cheap to copy. It iterates in the order of the ids."""
 
     def __init__(self) -> None:
         self._pages: dict[int, dict[int, V]] = {}
@@ -28,7 +28,7 @@ class Paged(Mapping[int, V]):
         return sum(map(len, self._pages.values()))
 
     def put(self, key: int, value: V | None) -> None:
-        """None removes it."""
+        """Set a value, or remove it if `value` is None."""
         number = key // _PAGE
         if number not in self._own:
             self._pages[number] = self._pages.get(number, {}).copy()
@@ -41,9 +41,9 @@ class Paged(Mapping[int, V]):
             del self._pages[number]
             self._own.remove(number)
 
-    def copy(self) -> "Paged[V]":
-        """It shares each page until either changes that."""
-        other: Paged[V] = Paged()
+    def copy(self) -> "PagedDict[V]":
+        """A copy, which shares each page with the original until either changes it."""
+        other: PagedDict[V] = PagedDict()
         other._pages, self._own = self._pages.copy(), set()
         return other
 

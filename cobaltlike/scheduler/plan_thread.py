@@ -1,4 +1,4 @@
-"""Long plans are made off the reactor. Nothing in a Situation changes meanwhile."""
+"""Makes long plans off the reactor's thread. A Snapshot does not change meanwhile."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -13,6 +13,8 @@ _LARGE = 100
 
 
 class PlanThread:
+    """Runs planning work in a worker thread if the snapshot is large, and otherwise inline."""
+
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
 

@@ -24,6 +24,8 @@ WINDOWS_AHEAD = 30
 
 
 class Schedule(NamedTuple):
+    """A plan, with the limit that stopped each job and the reservation that each job uses."""
+
     plan: Plan
     stopped: dict[str, Limit]
     within: dict[str, Reservation]  # Of the jobs that start, or are promised a start, in one.
@@ -39,14 +41,17 @@ class _Candidates(NamedTuple):
 
 
 class Snapshot:
-    """`visitor` is a job that has not been submitted."""
+    """A copy of the jobs, queues, nodes and reservations, from which plans are made.
 
-    def __init__(self, db: SchedulerState, visitor: JobSummary | None = None) -> None:
+    `trial_job` is planned as if it had been submitted.
+    """
+
+    def __init__(self, db: SchedulerState, trial_job: JobSummary | None = None) -> None:
         self.now = db.clock.seconds()
         self.backlog = db.backlog.copy()
         self.jobs = self.backlog.jobs
-        if visitor:
-            self.backlog.note(visitor.id, visitor)
+        if trial_job:
+            self.backlog.note(trial_job.id, trial_job)
         self.queues = dict(db.queues)
         self.reservations = list(db.reservations.values())
         self._reserved: dict[str, list[Span]] = {}
@@ -63,12 +68,12 @@ class Snapshot:
         return len(self.jobs) + sum(WINDOWS_AHEAD if r.cycle_s else 1 for r in self.reservations)
 
     def plan(self, rules: Rules, taken: Sequence[Span] = ()) -> Schedule:
-        """Reservations' jobs have their nodes to themselves, so each gets a plan of its own."""
+        """Plan the jobs of each reservation separately, and then all the other jobs."""
         if not (self.machine.free or rules.thorough):
             return Schedule(Plan(), {}, {})
         whole, limits, within = Plan(), self.limits(for_each=rules.thorough), {}
         for reservation in [*self.reservations, None]:
-            kinds = self._contenders(reservation, whole.starts)
+            kinds = self._waiting_kinds(reservation, whole.starts)
             if not kinds:
                 continue
             timeline = self._timeline(reservation, taken)
@@ -108,7 +113,7 @@ class Snapshot:
         return cron(queue.cron).next(self.now) if queue.cron else self.now
 
     def reserved(self, reservation: Reservation) -> list[Span]:
-        """When other jobs must keep off its nodes."""
+        """The periods in which other jobs must keep off a reservation's nodes."""
         if reservation.name not in self._reserved:
             nodes, windows = self.machine.mask(reservation.nodes), self._windows(reservation)
             spans = [Span(start - reservation.lead_s, end, nodes) for start, end in windows]
@@ -144,21 +149,23 @@ class Snapshot:
         return [job for job in queued if self._starts(job.queue)]
 
     def may_start(self, key: str) -> bool:
-        """Nodes can be held under any name, so `key` need not be a job's id."""
+        """Whether `key` is the id of a job that may start. Nodes can be allocated under any name."""
         kind = self.backlog.kinds.get(int(key)) if key.isdecimal() else None
         return kind is not None and self._starts(kind.queue)
 
     def _starts(self, queue: str) -> bool:
         return queue in self.queues and self.queues[queue].starts_jobs
 
-    def _contenders(self, reservation: Reservation | None, gone: Iterable[str]) -> dict[int, Kind]:
+    def _waiting_kinds(
+        self, reservation: Reservation | None, gone: Iterable[str]
+    ) -> dict[int, Kind]:
         """The kinds of the jobs that wait for nodes of the rack, or of a reservation."""
-        kinds = self._in_reservation(reservation) if reservation else self._on_the_rack()
+        kinds = self._in_reservation(reservation) if reservation else self._on_own_nodes()
         for key in filter(str.isdecimal, [*gone, *self.held] if kinds else ()):
             kinds.pop(int(key), None)
         return kinds
 
-    def _on_the_rack(self) -> dict[int, Kind]:
+    def _on_own_nodes(self) -> dict[int, Kind]:
         admitted = self._admitted
         kinds = self.backlog.kinds.as_dict() if admitted else {}
         if admitted == self._kinds:

@@ -31,6 +31,8 @@ MIGRATIONS = (
 
 
 class SchedulerState:
+    """The scheduler's own tables, and its mirrors of the system daemon and the queue-manager."""
+
     def __init__(
         self, clock: Clock, store: Store, settings: Settings, system: Peer, queue_manager: Peer
     ) -> None:
@@ -48,15 +50,15 @@ class SchedulerState:
         self.backlog = Backlog()
         self._machine = Machine(())
         self._watchers: list[Callable[[], None]] = []
-        machine, work = self.mirrors = [
+        system_mirror, queue_mirror = self.mirrors = [
             Mirror(clock, peer, self._changed) for peer in (system, queue_manager)
         ]
-        self.nodes = machine.table("nodes", Node, self._changed)
-        self.images = machine.table("images", ImageRecord, self._changed)
-        self.leases = machine.table("leases", Lease, self._changed)
-        self.queues = work.table("queues", Queue, self._changed)
-        self.jobs = work.table("jobs", JobSummary, self._job_changed)
-        self.usage = work.table("usage", Usage, self._changed)
+        self.nodes = system_mirror.table("nodes", Node, self._changed)
+        self.images = system_mirror.table("images", ImageRecord, self._changed)
+        self.leases = system_mirror.table("leases", Lease, self._changed)
+        self.queues = queue_mirror.table("queues", Queue, self._changed)
+        self.jobs = queue_mirror.table("jobs", JobSummary, self._job_changed)
+        self.usage = queue_mirror.table("usage", Usage, self._changed)
         self.reservations.watch(self._changed)
         self.switches.watch(self._changed)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from xml.sax.saxutils import escape
 
 from cobaltlike.parsing.durations import as_words
-from cobaltlike.simulator.replay import Result
+from cobaltlike.simulator.replay import ReplayResult
 
 _WIDTH, _HEIGHT = 760, 440
 _LEFT, _RIGHT, _TOP, _BOTTOM = 64, 736, 48, 384
@@ -14,7 +14,7 @@ _TICKS_S = [1, 10, 60, 600, 3600, 21600, 86400, 7 * 86400, 30 * 86400, 365 * 864
 _PENS = [("#0072b2", "none"), ("#d55e00", "8 4"), ("#009e73", "2 3"), ("#7b3294", "10 3 2 3")]
 
 
-def svg(title: str, results: Mapping[str, Result]) -> str:
+def svg(title: str, results: Mapping[str, ReplayResult]) -> str:
     waits_s = {name: sorted(result.waits_s) for name, result in results.items()}
     most_s = max(60, *(each[-1] for each in waits_s.values()))
     parts = [

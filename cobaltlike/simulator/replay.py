@@ -22,6 +22,8 @@ BOUND_S = 10
 
 @dataclass(frozen=True)
 class Testbed:
+    """The simulated machine: its size, its build and boot times, and its rebuild policy."""
+
     nodes: int
     build_s: float = 0
     boot_s: float = 0  # After a build, or with the policy `never` after a change of image.
@@ -29,7 +31,9 @@ class Testbed:
     boot_aware: bool = True  # Else nodes are taken in the order of their names.
 
 
-class Result(NamedTuple):
+class ReplayResult(NamedTuple):
+    """When each job of a replay started, and how much node time went into builds."""
+
     jobs: Sequence[Entry]
     starts: list[float]  # When each job's script starts.
     build_node_s: float
@@ -77,15 +81,18 @@ class _Disks:
 
 
 class Replay:
-    """The planner is given each job as it was submitted. Its run time is told only at its end."""
+    """Runs a log of jobs through the planner on simulated time.
+
+    The planner is given each job as it was submitted. Its run time is told only at its end.
+    """
 
     def __init__(self, jobs: Sequence[Entry], testbed: Testbed, settings: SchedulerSettings):
         self._entries = jobs
         self._testbed = testbed
         self._disks = _Disks(testbed)
         self._usage: dict[str, Usage] = {}
-        self._experience = UsageHistory(self._usage, settings.half_life_s)
-        self._ranking = Ranking(settings, self._experience)
+        self._usage_history = UsageHistory(self._usage, settings.half_life_s)
+        self._ranking = Ranking(settings, self._usage_history)
         self._all = self._free = (1 << testbed.nodes) - 1
         self._waiting: dict[int, JobSummary] = {}
         self._requests: dict[int, Request] = {}
@@ -94,14 +101,14 @@ class Replay:
         self._starts = [math.nan] * len(jobs)
         self._build_node_s = 0.0
 
-    def run(self, progress: Callable[[int], None] = lambda submitted: None) -> Result:
+    def run(self, progress: Callable[[int], None] = lambda submitted: None) -> ReplayResult:
         for index, entry in enumerate(self._entries):
             self._run_until(entry.submitted)
             self._submit(index, entry)
             self._schedule(entry.submitted)
             progress(index + 1)
         self._run_until(math.inf)
-        return Result(self._entries, self._starts, self._build_node_s)
+        return ReplayResult(self._entries, self._starts, self._build_node_s)
 
     def _run_until(self, time: float) -> None:
         while self._endings and (now := self._endings[0][0]) <= time:
@@ -147,4 +154,4 @@ class Replay:
     def _end(self, job: JobSummary, now: float) -> None:
         self._free |= self._due_back.pop(job.id)[1]
         start = self._starts[job.id]
-        self._usage.update(self._experience.learn(job, start - job.submitted, now - start, now))
+        self._usage.update(self._usage_history.learn(job, start - job.submitted, now - start, now))

@@ -10,6 +10,8 @@ MAX_NODES = 1_000_000
 
 
 class Workload(NamedTuple):
+    """The jobs of a log that can be replayed, and how many were dropped for each reason."""
+
     jobs: list[Entry]  # In the order of submission.
     dropped: Counter[str]
 

@@ -32,7 +32,9 @@ echo "cobaltlike is not installed on $(uname -n), where the job's script runs"
 exit 127"""
 
 
-class Site:
+class Daemons:
+    """The sweep's calls to the queue-manager, the system daemon and the scheduler."""
+
     def __init__(self, server: str | None) -> None:
         self._manager = Connection("queue-manager", server)
         self._system = Connection("system", server)
@@ -40,7 +42,7 @@ class Site:
         self._known_nodes: list[dict[str, Any]] | None = None
 
     def attributes(self, queue: str | None) -> dict[str, list[str]]:
-        """Of the queue's nodes, or of all if it has none of its own."""
+        """The values of each attribute on the queue's nodes, or on all nodes if it has none."""
         values: dict[str, set[str]] = {}
         for node in self._nodes_of(queue):
             for key, value in _as_text(node["attributes"]).items():
@@ -54,7 +56,7 @@ class Site:
         except Unavailable:
             pass  # Jobs can be submitted without the scheduler.
         except Fault as fault:
-            if not (is_for_lack_of_room(fault) or self._fits_but_for_repairs(plan, fault)):
+            if not (is_queue_limit(fault) or self._lacks_only_down_nodes(plan, fault)):
                 raise
 
     def submit(self, name: str, journal: Journal, record: Record) -> Job:
@@ -78,12 +80,12 @@ class Site:
         return job
 
     def jobs(self, jobids: Iterable[int]) -> dict[str, Job]:
-        """By their records' keys: an id alone may be that of another site's job."""
+        """These jobs, by their records' keys. An id alone may be that of another site's job."""
         specs = [_JOB | {"jobid": jobid} for jobid in jobids]
         return _by_key(self._manager.call("get_history", specs) if specs else [])
 
     def live_jobs(self, journal: Journal) -> dict[str, Job]:
-        """Those too whose ids never reached the books."""
+        """The sweep's jobs that have not ended, even if the journal never got their ids."""
         return _by_key(self._manager.call("get_jobs", [_JOB | {"outputdir": str(journal.logs)}]))
 
     def delete(self, jobids: Iterable[int]) -> None:
@@ -99,8 +101,8 @@ class Site:
         nodes = self._known_nodes
         return [node for node in nodes if queue in node["queue"].split(":")] or nodes
 
-    def _fits_but_for_repairs(self, plan: Plan, fault: Fault) -> bool:
-        """A cluster that is down fails its own combinations, and holds up no others."""
+    def _lacks_only_down_nodes(self, plan: Plan, fault: Fault) -> bool:
+        """Whether the job would fit if all nodes were up. It must not stop the others."""
         if not fault.message.startswith(("Not enough nodes", "Node count out of")):
             return False
         wanted = _as_text(plan.request["attrs"]).items()
@@ -108,7 +110,7 @@ class Site:
         return len(nodes) >= plan.request["nodes"] and any(n["status"] == "down" for n in nodes)
 
 
-def is_for_lack_of_room(fault: Fault) -> bool:
+def is_queue_limit(fault: Fault) -> bool:
     return fault.code == Code.QUEUE and "allows each user" in fault.message
 
 

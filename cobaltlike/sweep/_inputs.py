@@ -11,7 +11,10 @@ from cobaltlike.sweep._digests import content_digest, stat_digest
 
 
 class Inputs:
-    """`problems`, such as a missing file, stop a run, but not a look at the results."""
+    """Finds the steps' input files, and keeps their digests.
+
+    `problems`, such as a missing file, stop `run` but not `status`.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.problems: list[tuple[Section, str]] = []

@@ -69,33 +69,33 @@ class _Steps:
     def _run_with_log(self, step: Step) -> None:
         log = self._results.folder / log_of(step)
         scratch = Path(mkdtemp(prefix=_SCRATCH, dir=self._results.notes))
-        _remark(log, f"job {self._jobid} begins step {step.name}")
+        _log_line(log, f"job {self._jobid} begins step {step.name}")
         try:
             self._run(step, log, scratch)
         except (Fault, OSError) as error:
-            _remark(log, problem := f"step {step.name} {error}")
+            _log_line(log, problem := f"step {step.name} {error}")
             raise Fault(f"{problem}; see {Path(self._plan.results, log.name)}") from None
         except KeyboardInterrupt:
-            _remark(log, f"step {step.name} was stopped, with its job")
+            _log_line(log, f"step {step.name} was stopped, with its job")
             raise
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
-        _remark(log, f"step {step.name} is done")
+        _log_line(log, f"step {step.name} is done")
 
     def _run(self, step: Step, log: Path, scratch: Path) -> None:
         (download := scratch / "download").mkdir()
-        with StepNodes(self._hosts, step) as place:
+        with StepNodes(self._hosts, step) as nodes:
             with _doing("put its inputs"):
                 uses = self._results.uses(step)
-                place.put(self._inputs(step))
+                nodes.put(self._inputs(step))
                 self._require_planned_inputs(step)
             with _doing("run"):
-                status = place.run(self._plan.parameters, log)
+                status = nodes.run(self._plan.parameters, log)
             if status:
                 hint = _BROKEN_PIPE if status == 128 + signal.SIGPIPE else ""
                 raise Fault(f"exited with status {status}{hint}")
             with _doing("get its outputs"):
-                place.get(download)
+                nodes.get(download)
         for pattern in step.get:
             if not matches(download, pattern):
                 raise Fault(f"left no {pattern}")
@@ -123,6 +123,6 @@ def _doing(what: str) -> Iterator[None]:
         raise Fault(f"could not {what}: {error}") from None
 
 
-def _remark(log: Path, text: str) -> None:
+def _log_line(log: Path, text: str) -> None:
     with suppress(OSError), log.open("a") as stream:
         print(f"== {time.strftime('%Y-%m-%d %H:%M:%S')} {printable(text)}", file=stream)

@@ -27,7 +27,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     reason: str = ""
 
     def given(self, plan: Plan) -> "Record":
-        """With a later plan, which the job carries out unless it has already started."""
+        """This record with a newer plan, which the job carries out unless it has started."""
         return self if plan == self.plan else replace(self, plan=plan, digest="")
 
 
@@ -36,6 +36,8 @@ def digest_of(value: object) -> str:
 
 
 class Journal:
+    """The folder .NAME.sweep: a record of each submission, the jobs' logs, and the run's lock."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.logs = folder / "logs"
@@ -49,7 +51,7 @@ class Journal:
 
     @contextmanager
     def locked(self, name: str) -> Iterator[None]:
-        """Only whoever holds this writes records."""
+        """Take the sweep's lock. Only its holder writes records."""
         for folder in (self.folder, self._records, self.logs):
             folder.mkdir(exist_ok=True)
             sync(folder.parent)
@@ -60,7 +62,7 @@ class Journal:
             os.close(descriptor)
 
     def records(self) -> dict[str, Record]:
-        """By results folder."""
+        """All records, by results folder."""
         records = map(read_record, self._records.glob("[!.]*.json"))
         return {record.plan.results: record for record in records}
 
@@ -91,7 +93,7 @@ class Journal:
         self._unfinished.unlink(missing_ok=True)
 
     def cancel(self) -> None:
-        """Needs no lock. A run sees it, and so does a job that slips through."""
+        """Mark the sweep as cancelled, without the lock. Runs and jobs both check the mark."""
         if self.folder.is_dir():
             self._cancelled.touch()
             sync(self.folder)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Self
 
 from cobaltlike.client._hosts import Host
-from cobaltlike.client._remote_dir import Workplace
+from cobaltlike.client._remote_dir import RemoteDir
 from cobaltlike.client._scripts import passed_on
 from cobaltlike.client._shell import strict
 from cobaltlike.client._transfer import Delivery
@@ -14,30 +14,30 @@ from cobaltlike.sweep._plan import Step
 
 
 class StepNodes:
-    """A command runs on the first node, and MPI's ranks on all."""
+    """The nodes of one step. A command runs on the first, and MPI's ranks on all."""
 
     def __init__(self, hosts: Sequence[Host], step: Step) -> None:
         self._step = step
         self._hosts = hosts[: step.processes or 1]
-        self._place = Workplace(hosts, {})
+        self._remote_dir = RemoteDir(hosts, {})
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._place.remove(self._hosts)
+        self._remote_dir.remove(self._hosts)
 
     def put(self, files: dict[str, Path]) -> None:
         if files:
-            self._place.put(self._hosts, files)
+            self._remote_dir.put(self._hosts, files)
 
     def run(self, variables: dict[str, str], log: Path) -> int | None:
         """The exit status. Output reaches the log as it is written."""
-        step, place = self._step, self._place
+        step, remote_dir = self._step, self._remote_dir
         with log.open("ab", buffering=0) as out:
             if step.processes:
                 sinks = out.write, out.write
-                return place.mpirun(
+                return remote_dir.mpirun(
                     self._hosts,
                     _as_words(step.run),
                     step.processes,
@@ -47,12 +47,16 @@ class StepNodes:
                 ).status
             # In one stream, so that the log has them in order.
             words = _as_words(f"exec 2>&1; {step.run}")
-            return place.run(self._hosts, words, passed_on() | variables, sink=out.write)[0].status
+            return remote_dir.run(self._hosts, words, passed_on() | variables, sink=out.write)[
+                0
+            ].status
 
     def get(self, into: Path) -> None:
         if self._step.get:
             delivery = Delivery()
-            self._place.get(dict.fromkeys(self._hosts, into), self._step.get, delivery=delivery)
+            self._remote_dir.get(
+                dict.fromkeys(self._hosts, into), self._step.get, delivery=delivery
+            )
             if delivery.clashes:
                 path, one, other = delivery.clashes[0]
                 raise Fault(f"{one} and {other} each left their own {path.relative_to(into)}")

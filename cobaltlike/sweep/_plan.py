@@ -6,6 +6,8 @@ from msgspec import Struct
 
 
 class Step(Struct, frozen=True, omit_defaults=True):
+    """One step of a combination, with the parameters filled in."""
+
     name: str
     run: str
     needs: tuple[str, ...] = ()
@@ -25,6 +27,8 @@ class Setup(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True):
+    """One combination's parameters, results folder, steps and job request."""
+
     parameters: dict[str, str]
     results: str  # From the sweep file's folder.
     steps: tuple[Step, ...]  # Each comes after those that it needs.

@@ -9,7 +9,7 @@ from msgspec import Struct
 from cobaltlike.sweep._plan import Plan, Setup, Step
 
 
-class Use(Struct, frozen=True):
+class UsedOutputs(Struct, frozen=True):
     """The outputs of a needed step, as they were when a later step got them."""
 
     run_id: str
@@ -18,7 +18,10 @@ class Use(Struct, frozen=True):
 
 
 class Receipt(Struct, frozen=True):
-    """Written once a step's outputs are all in place. Version 0.1.0 wrote three fields."""
+    """The record of what made a step's outputs, written once they are all in place.
+
+    Version 0.1.0 wrote only the first three fields.
+    """
 
     parameters: dict[str, str]
     digest: str  # As in Step.
@@ -27,13 +30,13 @@ class Receipt(Struct, frozen=True):
     run: str = ""
     processes: int | None = None
     get: tuple[str, ...] = ()
-    needs: dict[str, Use] = {}
+    needs: dict[str, UsedOutputs] = {}
     files: tuple[str, ...] = ()  # Those within the outputs that are folders.
     run_id: str = ""  # New each time that the step makes its outputs.
     jobid: int | None = None
 
     def difference(self, plan: Plan, step: Step) -> str | None:
-        """The first thing, in the sweep file's words, in which the step is not what made this."""
+        """The first sweep-file key in which the step differs from this receipt, or None."""
         assert self.setup is not None
         then, now = self.setup, plan.setup
         pairs = {

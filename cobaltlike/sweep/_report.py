@@ -1,4 +1,4 @@
-"""How a sweep stands, and its results as one table."""
+"""The state of a sweep, and its results as one table."""
 
 import csv
 import io
@@ -23,6 +23,8 @@ _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 @dataclass(frozen=True)
 class Combination:
+    """One combination of parameter values, and its state."""
+
     parameters: dict[str, str]
     folder: Path
     state: State
@@ -34,6 +36,8 @@ class Combination:
 
 @dataclass(frozen=True)
 class Report:
+    """The state of every combination of a sweep at one moment."""
+
     name: str
     combinations: tuple[Combination, ...]
     warnings: tuple[str, ...] = ()
@@ -45,7 +49,7 @@ class Report:
 
     @property
     def counts(self) -> dict[State, int]:
-        """Of the states that any combination is in."""
+        """How many combinations are in each state. Empty states are left out."""
         counts = Counter(each.state for each in self.combinations)
         return {state: counts[state] for state in get_args(State) if counts[state]}
 
@@ -62,7 +66,7 @@ class Report:
         """The rows, with no cell that a spreadsheet would run."""
         rows = self.rows()
         lines = [list(rows[0]), *(list(row.values()) for row in rows)]
-        csv.writer(file, lineterminator="\n").writerows(map(_inert, line) for line in lines)
+        csv.writer(file, lineterminator="\n").writerows(map(_safe_cell, line) for line in lines)
 
 
 def _rows(combination: Combination) -> Iterator[dict[str, str]]:
@@ -103,5 +107,5 @@ def _read(file: Path) -> Iterator[list[tuple[str, str]]]:
         raise Fault(printable(f"{file} line {reader.line_num}: {error}")) from None
 
 
-def _inert(value: str) -> str:
+def _safe_cell(value: str) -> str:
     return value if not value or _NUMBER.fullmatch(value) else to_cell(printable(value))

@@ -16,7 +16,7 @@ from cobaltlike.host.disk import replace_file, sync
 from cobaltlike.sweep._digests import content_digest, files_in, stat_digest
 from cobaltlike.sweep._migration import completed
 from cobaltlike.sweep._plan import Plan, Step
-from cobaltlike.sweep._receipts import Receipt, Use, read_receipt
+from cobaltlike.sweep._receipts import Receipt, UsedOutputs, read_receipt
 
 #: In each folder: receipts, the lock, stale results, and downloads that are not whole yet.
 NOTES = ".sweep"
@@ -24,7 +24,10 @@ STALE = f"{NOTES}/stale"
 
 
 class Results:
-    """`submitted` is the plan of the folder's latest job, if that may differ from `plan`."""
+    """One combination's results folder.
+
+    `submitted` is the plan of the folder's latest job, if that may differ from `plan`.
+    """
 
     def __init__(self, base: Path, plan: Plan, submitted: Plan | None = None) -> None:
         self.folder = base / plan.results
@@ -69,12 +72,12 @@ class Results:
         names = dict.fromkeys(name for each in patterns for name in matches(self.folder, each))
         return [self.folder / name for name in names if name in own]
 
-    def maker(self, patterns: Iterable[str]) -> int | None:
+    def producing_job(self, patterns: Iterable[str]) -> int | None:
         """The latest job that made an output with a match, if that is known."""
         names = {name for pattern in patterns for name in matches(self.folder, pattern)}
         receipts = self.receipts().values()
-        makers = (r.jobid for r in receipts if not names.isdisjoint([*r.outputs, *r.files]))
-        return max(filter(None, makers), default=None)
+        jobids = (r.jobid for r in receipts if not names.isdisjoint([*r.outputs, *r.files]))
+        return max(filter(None, jobids), default=None)
 
     def migrate(self) -> None:
         """Store the completed form of older receipts, before the job's record is replaced."""
@@ -95,12 +98,14 @@ class Results:
                 wanted |= {name for name in step.needs if not self._steps[name].get}
         return [step for step in self._plan.steps if step.name in wanted]
 
-    def uses(self, step: Step) -> dict[str, Use]:
+    def uses(self, step: Step) -> dict[str, UsedOutputs]:
         """The outputs that the step is about to get from those that it needs."""
         receipts = self.receipts()
         return {name: self._use(receipts[name]) for name in step.needs}
 
-    def accept(self, step: Step, download: Path, uses: dict[str, Use], jobid: int | None) -> None:
+    def accept(
+        self, step: Step, download: Path, uses: dict[str, UsedOutputs], jobid: int | None
+    ) -> None:
         """Move a whole download in. A step that only ran again for new nodes keeps its receipt."""
         if self._receipt_file(step.name).exists():
             return
@@ -143,11 +148,11 @@ class Results:
                 return f"the outputs of {name} changed"
         return ""
 
-    def _use(self, receipt: Receipt) -> Use:
+    def _use(self, receipt: Receipt) -> UsedOutputs:
         paths = [self.folder / name for name in receipt.outputs]
-        return Use(receipt.run_id, stat_digest(*paths), content_digest(*paths))
+        return UsedOutputs(receipt.run_id, stat_digest(*paths), content_digest(*paths))
 
-    def _is_as_used(self, receipt: Receipt, use: Use) -> bool:
+    def _is_as_used(self, receipt: Receipt, use: UsedOutputs) -> bool:
         paths = [self.folder / name for name in receipt.outputs]
         return receipt.run_id == use.run_id and (
             stat_digest(*paths) == use.stat_digest or content_digest(*paths) == use.content_digest

@@ -1,4 +1,4 @@
-"""Where each combination stands, by its folder, the books and the queue-manager together."""
+"""Each combination's state, from its results folder, the journal and the queue-manager."""
 
 import os
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from cobaltlike.model.jobs import WAITING
 from cobaltlike.parsing.text import counted, printable
 from cobaltlike.sweep._combinations import gathered
-from cobaltlike.sweep._daemons import Job, Site
+from cobaltlike.sweep._daemons import Daemons, Job
 from cobaltlike.sweep._file import SweepFile
 from cobaltlike.sweep._journal import Journal, Record, digest_of
 from cobaltlike.sweep._plan import Plan, label
@@ -24,22 +24,25 @@ CANNOT_START = 127
 _TAIL_BYTES = 2000
 
 
-class Standing:
-    """Everything is by results folder. `save` gets each record that changes."""
+class SweepStatus:
+    """The state of every combination, keyed by results folder.
+
+    `save` is called with each record that changes.
+    """
 
     def __init__(
         self,
         file: SweepFile,
         plans: list[Plan],
         journal: Journal,
-        site: Site,
+        daemons: Daemons,
         save: Callable[[Record], None] = lambda record: None,
     ) -> None:
         self.plans = {plan.results: plan for plan in plans}
         self.digests = {plan.results: digest_of(plan) for plan in plans}
         self.records = journal.records()
         self.live: dict[str, Job] = {}
-        self._file, self._journal, self._site, self._save = file, journal, site, save
+        self._file, self._journal, self._daemons, self._save = file, journal, daemons, save
         submitted = {folder: record.plan for folder, record in self.records.items()}
         self.results = {f: Results(file.folder, p, submitted.get(f)) for f, p in self.plans.items()}
         self._gather = {plan.results: tuple(gathered(file, plan.parameters)) for plan in plans}
@@ -55,7 +58,7 @@ class Standing:
 
     def refresh(self) -> None:
         unended = {f: r for f, r in self.records.items() if r.jobid and not r.outcome}
-        jobs = self._site.jobs(record.jobid for record in unended.values() if record.jobid)
+        jobs = self._daemons.jobs(record.jobid for record in unended.values() if record.jobid)
         for record in unended.values():
             self.note(record, jobs.get(record.key))
 
@@ -83,14 +86,14 @@ class Standing:
         if (results := self.results.get(folder)) and (
             (is_believed and self._is_current(ended)) or not results.due()
         ):
-            self._done[folder] = results.maker(self._gather[folder])
+            self._done[folder] = results.producing_job(self._gather[folder])
 
     def keep(self, record: Record) -> None:
         if record != self.records.get(record.plan.results):
             self._save(record)
             self.records[record.plan.results] = record
 
-    def spent(self, folder: str) -> int:
+    def attempts_used(self, folder: str) -> int:
         """The attempts that count against the combination as it is now."""
         record = self.records.get(folder)
         return record.attempts if record and self._counts(record) else 0
@@ -100,11 +103,17 @@ class Standing:
             return "queued" if job["state"] in WAITING else "running"
         if folder in self._done:
             return "done"
-        if not (spent := self.spent(folder)) or not (outcome := self.records[folder].outcome):
+        if not (attempts_used := self.attempts_used(folder)) or not (
+            outcome := self.records[folder].outcome
+        ):
             return "pending"
         if outcome == "deleted":
             return "cancelled"
-        return "failed" if outcome == "refused" or spent > self._file.entries.retries else "pending"
+        return (
+            "failed"
+            if outcome == "refused" or attempts_used > self._file.entries.retries
+            else "pending"
+        )
 
     def report(self, *warnings: str) -> Report:
         notes = [self._stale_warning] if self._stale else []
@@ -134,10 +143,10 @@ class Standing:
         return record.digest == self.digests.get(record.plan.results)
 
     def _adopt(self) -> None:
-        """The jobs of a run that was killed before it heard their ids."""
-        if unheard := [r for r in self.records.values() if not (r.jobid or r.outcome)]:
-            jobs = self._site.live_jobs(self._journal)
-            for record in unheard:
+        """Find the jobs of a run that was killed before it could record their ids."""
+        if without_id := [r for r in self.records.values() if not (r.jobid or r.outcome)]:
+            jobs = self._daemons.live_jobs(self._journal)
+            for record in without_id:
                 if record.key in jobs:
                     self.note(record, jobs[record.key])
 
@@ -159,7 +168,7 @@ class Standing:
         if folder in self.live:
             self._require_same(plan, self.records[folder].plan.parameters, "awaits")
         if not (due := results.due()):
-            self._done[folder] = results.maker(self._gather[folder])
+            self._done[folder] = results.producing_job(self._gather[folder])
             return
         receipts = results.receipts()
         for step in plan.steps:

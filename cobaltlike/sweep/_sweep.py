@@ -7,19 +7,21 @@ from pathlib import Path
 
 from cobaltlike.parsing.text import printable
 from cobaltlike.sweep._combinations import plans_of
-from cobaltlike.sweep._daemons import Site
+from cobaltlike.sweep._daemons import Daemons
 from cobaltlike.sweep._file import SweepFile, name_of
 from cobaltlike.sweep._inputs import Inputs
 from cobaltlike.sweep._journal import Journal
 from cobaltlike.sweep._report import Report
-from cobaltlike.sweep._run import Run
-from cobaltlike.sweep._status import Standing
+from cobaltlike.sweep._run import SweepRun
+from cobaltlike.sweep._status import SweepStatus
 
 _POLL_S = 0.2
 
 
 class Sweep:
-    """Each method reads the file anew, and raises a Fault for a mistake in it.
+    """A sweep file, which can be run, inspected and cancelled.
+
+    Each method reads the file anew, and raises a Fault for a mistake in it.
 
     `server` is the folder of the daemons' sockets or their URL; by default, COBALTLIKE_SERVER.
     """
@@ -32,29 +34,31 @@ class Sweep:
 
     def run(self, on_progress: Callable[[Report], object] | None = None) -> Report:
         """Submit what is not done, and wait. If this is interrupted, the submitted jobs go on."""
-        file, site = SweepFile(self._path), Site(self._server)
-        plans = plans_of(file, site.attributes, inputs := Inputs(file.folder))
+        file, daemons = SweepFile(self._path), Daemons(self._server)
+        plans = plans_of(file, daemons.attributes, inputs := Inputs(file.folder))
         for section, problem in inputs.problems:
             section.fail(problem)
         journal = Journal.of(file.folder, file.name)
         with journal.locked(file.name):
-            run = Run(file, plans, inputs, journal, site)
-            return run.to_the_end(on_progress or (lambda report: None))
+            run = SweepRun(file, plans, inputs, journal, daemons)
+            return run.run(on_progress or (lambda report: None))
 
     def status(self) -> Report:
-        """How it stands now. Changes nothing."""
-        file, site = SweepFile(self._path), Site(self._server)
-        plans = plans_of(file, site.attributes, inputs := Inputs(file.folder))
+        """The sweep's present state. Changes nothing."""
+        file, daemons = SweepFile(self._path), Daemons(self._server)
+        plans = plans_of(file, daemons.attributes, inputs := Inputs(file.folder))
         problems = dict.fromkeys(printable(problem) for _, problem in inputs.problems)
-        return Standing(file, plans, Journal.of(file.folder, file.name), site).report(*problems)
+        return SweepStatus(file, plans, Journal.of(file.folder, file.name), daemons).report(
+            *problems
+        )
 
     def cancel(self) -> list[int]:
         """Stop any run of it, and delete its jobs. Returns their ids once they have ended."""
         journal = Journal.of(self._path.absolute().parent.resolve(), name_of(self._path))
-        site = Site(self._server)
+        daemons = Daemons(self._server)
         journal.cancel()
-        jobids = {job["jobid"] for job in site.live_jobs(journal).values()}
-        site.delete(jobids)
-        while jobids & {job["jobid"] for job in site.live_jobs(journal).values()}:
+        jobids = {job["jobid"] for job in daemons.live_jobs(journal).values()}
+        daemons.delete(jobids)
+        while jobids & {job["jobid"] for job in daemons.live_jobs(journal).values()}:
             time.sleep(_POLL_S)
         return sorted(jobids)

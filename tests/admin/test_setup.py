@@ -11,7 +11,7 @@ import pytest
 from support.lab import PROGRAMS
 
 from cobaltlike.admin import install
-from cobaltlike.admin.install import SHIPPED, Result
+from cobaltlike.admin.install import SHIPPED, InstallOutcome
 from cobaltlike.config.network import DAEMONS
 from cobaltlike.config.settings import Pool, Settings, SystemSettings, load_settings
 from cobaltlike.faults import Fault
@@ -80,13 +80,13 @@ def test_an_unprivileged_unit_scores_under_three(program, unit):
 
 
 def test_an_upgrade_replaces_what_was_not_edited_and_keeps_what_was(tmp_path):
-    assert set(results(tmp_path).values()) == {Result.WRITTEN}
-    assert set(results(tmp_path).values()) == {Result.UNCHANGED}
+    assert set(results(tmp_path).values()) == {InstallOutcome.WRITTEN}
+    assert set(results(tmp_path).values()) == {InstallOutcome.UNCHANGED}
     for name in (SETTINGS, UNIT):
         (tmp_path / name).write_text("# mine\n")
     moved = results(tmp_path, "/elsewhere/cobaltlike")
-    assert (moved[SETTINGS], moved[UNIT]) == (Result.KEPT, Result.BESIDE)
-    assert moved[UNIT.replace("-system.", "-forker.")] == Result.UPDATED
+    assert (moved[SETTINGS], moved[UNIT]) == (InstallOutcome.KEPT, InstallOutcome.BESIDE)
+    assert moved[UNIT.replace("-system.", "-forker.")] == InstallOutcome.UPDATED
     assert {(tmp_path / name).read_text() for name in (SETTINGS, UNIT)} == {"# mine\n"}
     assert "ExecStart=/elsewhere/" in (tmp_path / f"{UNIT}.new").read_text()
 
@@ -97,7 +97,7 @@ def test_a_file_from_before_and_a_masked_unit_are_kept(tmp_path):
     (tmp_path / SETTINGS).write_text("# mine\n")
     (tmp_path / UNIT).symlink_to("/dev/null")
     found = results(tmp_path)
-    assert (found[SETTINGS], found[UNIT]) == (Result.BESIDE, Result.BESIDE)
+    assert (found[SETTINGS], found[UNIT]) == (InstallOutcome.BESIDE, InstallOutcome.BESIDE)
     assert (tmp_path / UNIT).is_symlink()
 
 

@@ -26,22 +26,22 @@ ipmitool -I lanplus -H 127.0.0.1 -p 9 -U u -P p -C 3 -N 1 -R 1 power status >ipm
 exec ping "$@"
 """
 AS_ANN = ("setpriv", "--reuid=ann", "--regid=ann", "--init-groups", "env", "-C/home/ann")
-FURNISH = """
+GENERATE_CONFIG = """
 from pathlib import Path
-from cobaltlike.lab.generate_config import Wishes, furnish
+from cobaltlike.lab.generate_config import LabOptions, generate_config
 from cobaltlike.lab.layout import Folder
 folder = Folder(Path("/srv/lab"))
 folder.run.mkdir(parents=True)
-furnish(folder, Wishes(nodes=2, boot_seconds=0.1))
+generate_config(folder, LabOptions(nodes=2, boot_seconds=0.1))
 """
 STOCK = """
 from pathlib import Path
 from cobaltlike.client._connection import Connection
 from cobaltlike.lab.layout import Folder
 Connection("system").call("add_resources", [
-    {"name": seat.name, "functional": True, "scheduled": True, "attributes": {
-        "mac": seat.mac, "address": seat.address, "power": f"{seat.pdu}:{seat.outlet}"}}
-    for seat in Folder(Path("/srv/lab")).read_wiring().seats()
+    {"name": slot.name, "functional": True, "scheduled": True, "attributes": {
+        "mac": slot.mac, "address": slot.address, "power": f"{slot.pdu}:{slot.outlet}"}}
+    for slot in Folder(Path("/srv/lab")).read_wiring().slots()
 ])
 Connection("queue-manager").call("add_queues", [{"name": "default", "state": "running"}])
 """
@@ -75,7 +75,7 @@ def install(head, wheel):
 
 
 def wire_to_a_rack(head):
-    head.run("python", "-c", FURNISH)
+    head.run("python", "-c", GENERATE_CONFIG)
     head.run("install", "-m600", "/srv/lab/pdu.community", "/etc/cobaltlike/secrets/pdu1")
     head.run("install", "-d", "-g", "cobaltlike", "-m", "775", "/srv/lab/tftpboot/pxelinux.cfg")
     head.path("/srv/probe").write_text(PROBE)

@@ -8,7 +8,7 @@ from dataclasses import asdict
 
 from chaos import checker, evidence
 from chaos.evidence import Evidence, Injection, Rest
-from chaos.injector import Mischief
+from chaos.injector import Injector
 from chaos.testbed import Testbed
 from chaos.workload import Workload
 
@@ -18,12 +18,14 @@ _SHOWN = 10
 
 
 class Campaign:
+    """Runs a workload under injected faults, and collects the evidence."""
+
     def __init__(self, path, seed, jobs, faults, only=(), plant=None):
         self._jobs, self._faults = jobs, faults
         self._injections = []
         self._testbed = Testbed(path, self._reply_lost, plant)
         self._workload = Workload(self._testbed, seed)
-        self._mischief = Mischief(self._testbed, seed, only, self._injections)
+        self._injector = Injector(self._testbed, seed, only, self._injections)
         self._enough = threading.Event()
 
     def run(self):
@@ -63,12 +65,12 @@ class Campaign:
         finally:
             self._enough.set()
             striker.join()
-            self._mischief.relent()
+            self._injector.end_faults()
 
     def _strike(self):
         while not self._enough.wait(0.25):
             if self._is_short_of_faults(self._progress()):
-                self._mischief.strike()
+                self._injector.inject()
 
     def _progress(self):
         return min(len(self._workload.submissions) / self._jobs, 1)

@@ -66,12 +66,12 @@ def serves_one(evidence):
 
 def keeps_power(evidence):
     """A running job's nodes have power and its lease is held, unless that node was made to fail."""
-    stories = _by(sorted(evidence.power, key=_time), lambda event: event["node"])
+    events_by_node = _by(sorted(evidence.power, key=_time), lambda event: event["node"])
     for run in evidence.runs:
         for node in run.nodes:
-            story = stories[node]
-            first, last = (bisect_right(story, t, key=_time) for t in (run.first, run.last))
-            is_dark = any(event["event"] == "off" for event in story[max(first - 1, 0) : last])
+            events = events_by_node[node]
+            first, last = (bisect_right(events, t, key=_time) for t in (run.first, run.last))
+            is_dark = any(event["event"] == "off" for event in events[max(first - 1, 0) : last])
             is_dark |= node.startswith("node") and first == 0
             if is_dark and not _was_harmed(node, run, evidence):
                 yield f"{node} was without power under {run.key}"

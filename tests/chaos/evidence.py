@@ -17,6 +17,8 @@ class Submission:
 
 @dataclass
 class Injection:
+    """One fault that was injected."""
+
     kind: str
     detail: str
     victim: str
@@ -53,6 +55,8 @@ class Rest:
 
 @dataclass
 class Evidence:
+    """The records of a campaign, which the checker judges."""
+
     submissions: list[Submission]
     injections: list[Injection]
     runs: list[Run]

@@ -8,29 +8,29 @@ import time
 
 from chaos.evidence import Injection, read_runs
 from chaos.testbed import LOST_AFTER_S, PROCESSES
-from cobaltlike.lab.faults import NodeFault, afflict
+from cobaltlike.lab.faults import NodeFault, set_fault
 
 _REPLIES = (
     *("add_jobs", "del_jobs", "start_jobs", "lease_job", "hold_nodes", "get_changes"),
     *("release_holds", "start_process_group", "signal_process_groups"),
     *("wait_process_groups", "add_reservations", "set_bookings", "start", "report", "signal"),
 )
-_AILMENTS = (NodeFault.DEAD, NodeFault.NO_CALLBACK, NodeFault.POWER_IGNORED, NodeFault.SLOW)
+_NODE_FAULTS = (NodeFault.DEAD, NodeFault.NO_CALLBACK, NodeFault.POWER_IGNORED, NodeFault.SLOW)
 _LONG_S = {"rack": (LOST_AFTER_S + 3,) * 2}
 _JUMPS_S = (5, 30, 600, 7200, 3 * 86400)
 
 #: Dealt again and again, shuffled each time.
 DECK = (
     *(f"{verb}:{name}" for verb in ("kill", "freeze") for name in PROCESSES),
-    *(f"node:{ailment}" for ailment in (*_AILMENTS, NodeFault.DEAD)),
+    *(f"node:{node_fault}" for node_fault in (*_NODE_FAULTS, NodeFault.DEAD)),
     *(f"drop:{method}" for method in _REPLIES),
     *("clock:forward", "clock:back", "disk:full") * 2,
     "allocator:down",
 )
 
 
-class Mischief:
-    """Faults overlap, but no two have the same victim at once."""
+class Injector:
+    """Injects faults. They overlap, but no two have the same victim at once."""
 
     def __init__(self, testbed, seed, only, injections):
         self._testbed = testbed
@@ -40,7 +40,7 @@ class Mischief:
         self._injections = injections
         self._at_work = {}
 
-    def strike(self):
+    def inject(self):
         self._hand = self._hand or self._random.sample(self._deck, len(self._deck))
         kind, _, detail = self._hand.pop().partition(":")
         dice = random.Random(self._random.random())
@@ -54,7 +54,7 @@ class Mischief:
             self._at_work[victim] = threading.Thread(target=work, args=(victim, detail, dice))
             self._at_work[victim].start()
 
-    def relent(self):
+    def end_faults(self):
         """End every fault. The clock stays where it has jumped to."""
         self._testbed.relays.spare_all()
         for thread in self._at_work.values():
@@ -76,11 +76,11 @@ class Mischief:
             process.send_signal(signal.SIGCONT)
             fault.ended = time.time()
 
-    def _node(self, name, ailment, dice):
-        fault = self._record("node", ailment, name)
-        afflict(self._testbed.folder, [name], NodeFault(ailment))
+    def _node(self, name, node_fault, dice):
+        fault = self._record("node", node_fault, name)
+        set_fault(self._testbed.folder, [name], NodeFault(node_fault))
         time.sleep(dice.choice([2, 8, 20]))
-        afflict(self._testbed.folder, [name], NodeFault.NONE)
+        set_fault(self._testbed.folder, [name], NodeFault.NONE)
         fault.ended = time.time()
 
     def _clock(self, _, direction, dice):
@@ -110,15 +110,15 @@ class Mischief:
         mark.unlink()
         fault.ended = time.time()
 
-    def _pick_node(self, ailment, dice):
+    def _pick_node(self, node_fault, dice):
         """Death comes to a node under the longest script, if one runs."""
-        if ailment == NodeFault.DEAD:
+        if node_fault == NodeFault.DEAD:
             runs = read_runs(self._testbed.folder.path / "marks")
             lasting = [run for run in runs if run.status is None and run.last > time.time() - 1]
             for run in sorted(lasting, key=lambda run: run.first):
                 if run.nodes[0].startswith("node") and self._is_free(run.nodes[0]):
                     return run.nodes[0]
-        return dice.choice(self._testbed.seats).name
+        return dice.choice(self._testbed.slots).name
 
     def _is_free(self, victim):
         return victim not in self._at_work or not self._at_work[victim].is_alive()

@@ -6,6 +6,8 @@ from contextlib import suppress
 
 
 class Relays:
+    """The relays between callers and the daemons' sockets."""
+
     def __init__(self, on_loss):
         self._on_loss = on_loss
         self._doomed = set()

@@ -37,7 +37,10 @@ def libfaketime():
 
 
 class Testbed:
-    """Each process has a folder of sockets to itself, in which the others' are relays."""
+    """The daemons and the rack of a campaign.
+
+    Each process has a folder of sockets to itself, in which the others' are relays.
+    """
 
     def __init__(self, path, on_lost_reply, plant=None):
         self.folder = Folder(path)
@@ -56,7 +59,7 @@ class Testbed:
         for name in PROCESSES:
             self._start(name)
         self._keeper.start()
-        self.call("system", "add_resources", list(map(_resource, self.seats)))
+        self.call("system", "add_resources", list(map(_resource, self.slots)))
         queues = [{"name": "default"}, {"name": "far", "provider": "far", "maxleased": 8}]
         self.call("queue-manager", "add_queues", [one | {"state": "running"} for one in queues])
 
@@ -102,7 +105,7 @@ class Testbed:
     def _lay_out(self):
         folder, path = self.folder, self.folder.path
         wiring, _ = generate_config(folder, LabOptions(NODES, 0.1, "image-change", _SETTINGS))
-        self.seats = wiring.seats()
+        self.slots = wiring.slots()
         for part in (self.state, self.allocator / "held", self.allocator / "released"):
             part.mkdir(parents=True)
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=128m", "none", self.state], check=True)
@@ -155,7 +158,7 @@ class Testbed:
                     self._start(name)
 
 
-def _resource(seat):
-    wiring = {"mac": seat.mac, "address": seat.address, "power": f"{seat.pdu}:{seat.outlet}"}
-    wiring["pool"] = "default" if seat.rack == 1 else "rebuilt"
-    return {"name": seat.name, "functional": True, "scheduled": True, "attributes": wiring}
+def _resource(slot):
+    wiring = {"mac": slot.mac, "address": slot.address, "power": f"{slot.pdu}:{slot.outlet}"}
+    wiring["pool"] = "default" if slot.rack == 1 else "rebuilt"
+    return {"name": slot.name, "functional": True, "scheduled": True, "attributes": wiring}

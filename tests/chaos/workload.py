@@ -15,6 +15,8 @@ _RESERVED_FOR_S = 4
 
 
 class Workload:
+    """Submits and deletes jobs, and makes reservations, as users would."""
+
     def __init__(self, testbed, seed):
         self.submissions = []
         self.reservations = 0

@@ -30,10 +30,10 @@ MPIS = ["mpich", pytest.param("openmpi", marks=pytest.mark.slow)]
 @pytest.fixture(scope="module")
 def lab(program):
     with mpi_lab(program) as lab:
-        yield furnished(lab)
+        yield prepared(lab)
 
 
-def furnished(lab):
+def prepared(lab):
     for name in ("solve.py", "solver.c", "input.dat"):
         shutil.copy(ROOT / "examples/solver" / name, lab.work)
     shell(lab, "mpicc -O2 -o solver solver.c")
@@ -175,7 +175,7 @@ def leasing_from(far, queue="far", **more):
 def test_the_example_runs_on_nodes_from_oar_over_ssh(program):
     with leasing_from(OarCluster(), launch={"driver": "ssh"}) as lab:
         choose_mpich(lab, program)
-        assert run_the_example(furnished(lab), "far") == ["node1", "node2", "node3", "node4"]
+        assert run_the_example(prepared(lab), "far") == ["node1", "node2", "node3", "node4"]
         # A batch job's script is on the first node, where no daemon answers.
         script = lab.script("cobaltlike mpirun sh -c 'echo $COBALTLIKE_HOST'")
         said = lab.run("qsub", "-qfar", "-n2", "--follow", script).stdout.split()
@@ -188,7 +188,7 @@ def test_the_example_runs_on_machines_from_htcondor(program, monkeypatch):
         monkeypatch.setitem(htcondor.MACHINES, f"node{number}.test", f"127.0.0.1{number}")
     with leasing_from(htcondor.CondorPool()) as lab:
         choose_mpich(lab, program)
-        assert run_the_example(furnished(lab), "far") == sorted(htcondor.MACHINES)
+        assert run_the_example(prepared(lab), "far") == sorted(htcondor.MACHINES)
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from support.sshd import Sshd, needs_root
 
 from cobaltlike.client import Fault, _fanout, _mpi, _staging, _transfer
 from cobaltlike.client._hosts import Host
-from cobaltlike.client._remote_dir import Workplace
+from cobaltlike.client._remote_dir import RemoteDir
 from cobaltlike.drivers.ssh import SshSettings
 
 ODD = "-a b'c\"d $(touch x) `y` %h !1 \\ é\n*"
@@ -45,7 +45,7 @@ def place(request, tmp_path, monkeypatch):
     (scratch := tmp_path.with_name(f"scratch-{os.urandom(4).hex()}")).mkdir()
     sshd = request.param != "local" and request.getfixturevalue("sshd")
     way = (ssh_to(sshd, request.param), "/tmp") if sshd else (None, str(scratch))
-    with Workplace([Host(name, "127.0.0.1", *way) for name in ("a", "b")], {"JOB": "7"}) as place:
+    with RemoteDir([Host(name, "127.0.0.1", *way) for name in ("a", "b")], {"JOB": "7"}) as place:
         yield place
     eventually(sshd.is_clean if sshd else lambda: not os.listdir(scratch))
 
@@ -67,7 +67,7 @@ def test_each_host_has_its_own_status_and_output(place):
 
 
 def test_a_time_out_that_has_passed_already_is_still_one(tmp_path):
-    with Workplace([Host("a", "a", None, str(tmp_path))], {}) as place:
+    with RemoteDir([Host("a", "a", None, str(tmp_path))], {}) as place:
         assert run(place, "sleep 30", timeout_s=-1) == [(None, "", "")]
 
 
@@ -124,7 +124,7 @@ def test_a_command_s_processes_end_with_it_and_at_its_time_out(place):
 @needs_root
 def test_a_refused_login_is_that_host_s_result(sshd):
     hosts = [Host(name, "127.0.0.1", ssh_to(sshd, name)) for name in ("sh", "stranger", "nologin")]
-    with Workplace(hosts, {}) as place:
+    with RemoteDir(hosts, {}) as place:
         good, bad, closed = place.run(hosts, "true", {})
         assert (good.status, bad.status) == (0, 255) and "Permission denied" in bad.stderr
         assert closed.status == 255 and "not available" in closed.stderr
@@ -136,7 +136,7 @@ def test_more_hosts_than_the_fanout_and_more_output_than_is_kept(tmp_path, monke
     monkeypatch.setattr(_fanout, "MAX_KEPT_BYTES", 100)
     monkeypatch.setattr(_fanout.Fanout.__init__, "__defaults__", (2,))
     hosts = [Host(f"n{n}", "", None, str(tmp_path)) for n in range(5)]
-    results = Workplace(hosts, {}).run(hosts, "printf %0999d%s 0 $COBALTLIKE_HOST", {})
+    results = RemoteDir(hosts, {}).run(hosts, "printf %0999d%s 0 $COBALTLIKE_HOST", {})
     assert [result.stdout for result in results] == [host.name.rjust(100, "0") for host in hosts]
 
 
@@ -164,17 +164,17 @@ def test_a_rank_s_status_is_found_wherever_the_stream_is_cut():
     stream = b"a\x1eb\x1eKEY004c\x1eKEY137\x1eKE"
     for size in range(1, len(stream) + 1):
         text, statuses = bytearray(), []
-        sieve = _mpi._Sieve(b"\x1eKEY", text.extend, statuses.append)
+        status_filter = _mpi._StatusFilter(b"\x1eKEY", text.extend, statuses.append)
         for start in range(0, len(stream), size):
-            sieve.add(stream[start : start + size])
-        sieve.flush()
+            status_filter.add(stream[start : start + size])
+        status_filter.flush()
         assert (text, statuses) == (b"a\x1ebc\x1eKE", [4, 137])
 
 
 def test_a_folder_that_is_a_link_is_not_used(tmp_path):
     (tmp_path / "cobaltlike-key-a").symlink_to(tmp_path)
     hosts = [Host("a", "", None, str(tmp_path))]
-    (result,) = Workplace(hosts, {}, "key").run(hosts, "true", {})
+    (result,) = RemoteDir(hosts, {}, "key").run(hosts, "true", {})
     assert (result.status, "cannot make the folder" in result.stderr) == (255, True)
 
 

@@ -8,7 +8,7 @@ import pytest
 from cobaltlike.client import Job
 from cobaltlike.client._hosts import Host
 from cobaltlike.client._jobs import specs_of
-from cobaltlike.client._remote_dir import Workplace
+from cobaltlike.client._remote_dir import RemoteDir
 
 CASES = [
     ("echo a\n(exit 3)\necho b", 3, "a\n"),
@@ -19,7 +19,7 @@ CASES = [
 
 
 def on_a_host(tmp_path, command):
-    with Workplace([Host("a", "", None, str(tmp_path))], {}) as place:
+    with RemoteDir([Host("a", "", None, str(tmp_path))], {}) as place:
         (result,) = place.run(place.hosts, command, {})
     return result.status, result.stdout
 

@@ -13,9 +13,9 @@ from cobaltlike.component.auth.identity import Accounts
 from cobaltlike.component.auth.tokens import LoginRefused
 from cobaltlike.dashboard import jobs
 from cobaltlike.dashboard.api import Dashboard
-from cobaltlike.dashboard.auth import RECHECK_S, Loopback, Tokens
+from cobaltlike.dashboard.auth import RECHECK_S, LoopbackAuthenticator, TokenAuthenticator
 from cobaltlike.dashboard.metrics import Metrics
-from cobaltlike.dashboard.stream import MAX_STALL_S, Stream
+from cobaltlike.dashboard.stream import MAX_STALL_S, EventStream
 from cobaltlike.faults import Fault
 from cobaltlike.model.health import Health, PeriodicTask, power_failures
 
@@ -26,7 +26,7 @@ class Page:
             pass
 
         self.rows, self.heard = {}, b""
-        self.stream = Stream(dashboard.clock, dashboard.board, self._hear)
+        self.stream = EventStream(dashboard.clock, dashboard.view_model, self._hear)
         self.open = Deferred.fromCoroutine(self.stream.run(readmit or welcome))
         self.open.addErrback(lambda failure: failure.trap(CancelledError, LoginRefused))
 
@@ -76,7 +76,7 @@ def test_a_job_is_followed_to_its_end_and_its_secrets_stay_out(world, watch):
     (stay,) = job["stays"]
     assert stay["placed"] < stay["started"] == stay["ended"] - 50
     assert b"s3cret" not in page.heard
-    assert [move.state for move in dashboard.machine.moves["n1"]][-1] == "off"
+    assert [move.state for move in dashboard.nodes.phase_history["n1"]][-1] == "off"
     assert Page(watch(world))["jobs"] == page["jobs"]
 
 
@@ -167,7 +167,7 @@ def test_a_page_that_does_not_read_is_sent_nothing_and_at_last_dropped(world, wa
     world.wait(MAX_STALL_S - 1)
     assert not page.open.called
     world.wait(11)
-    assert page.open.called and len(dashboard.board.viewers) == 1
+    assert page.open.called and len(dashboard.view_model.subscribers) == 1
 
 
 def test_metrics_count_jobs_waits_builds_and_calls(world, watch):
@@ -229,24 +229,24 @@ def test_too_many_stories_at_once_are_refused(world):
 
 @pytest.mark.parametrize("host", [b"localhost", b"LOCALHOST:80", b"127.9.0.1:8270", b"[::1]:8270"])
 def test_loopback_answers_to_its_own_names(clock, host):
-    assert finish(clock, Loopback().admit("127.0.0.1", host, None)) is None
+    assert finish(clock, LoopbackAuthenticator().authenticate("127.0.0.1", host, None)) is None
 
 
 @pytest.mark.parametrize("host", [None, b"a.example", b"localhost.example", b"127.0.0.1.example"])
 def test_loopback_answers_to_no_other_name(clock, host):
     with pytest.raises(LoginRefused, match="answers only to localhost"):
-        finish(clock, Loopback().admit("127.0.0.1", host, None))
+        finish(clock, LoopbackAuthenticator().authenticate("127.0.0.1", host, None))
 
 
 def test_a_token_is_checked_once_for_all_its_pages_which_close_when_it_is_revoked(world, watch):
     world.start("service-location")
     locator = Wire(world, "service-location")
     token = locator.add_token("root")["token"]
-    door = Tokens(world.clock, Accounts(()), locator)
+    authenticator = TokenAuthenticator(world.clock, Accounts(()), locator)
     dashboard = watch(world)
 
     def readmit():
-        return door.admit("127.0.0.1", b"head", f"Bearer {token}".encode())
+        return authenticator.authenticate("127.0.0.1", b"head", f"Bearer {token}".encode())
 
     pages = [Page(dashboard, readmit) for _ in range(20)]
     world.wait(RECHECK_S)

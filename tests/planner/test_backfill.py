@@ -54,7 +54,7 @@ def test_a_second_job_is_protected_only_if_the_rules_say_so():
 
 
 def test_an_old_job_may_be_passed_until_it_is_due_and_no_longer():
-    requests, rules = [job("a", 1, 501), job("b", 1, 500), old := job("old", 4)], Rules(elders=1)
+    requests, rules = [job("a", 1, 501), job("b", 1, 500), old := job("old", 4)], Rules(aged_jobs=1)
     assert "b" in starts(*HALF_BUSY, requests[1:], rules, by_age=[(old, 500)])
     assert starts(*HALF_BUSY, [requests[0], old], rules, by_age=[(old, 500)]) == {}
 
@@ -137,9 +137,9 @@ def planned(busy, jobs, windows, rules, dues=()):
 @settings(max_examples=400)
 @given(BUSY, JOBS, WINDOWS, st.integers(1, 3), st.integers(0, 3), st.lists(st.integers(0, 60)))
 def test_no_node_is_given_twice_or_against_a_reservation_or_a_promise(
-    busy, jobs, windows, protected, elders, dues
+    busy, jobs, windows, protected, aged_jobs, dues
 ):
-    requests, taken, result = planned(busy, jobs, windows, Rules(protected, elders), dues)
+    requests, taken, result = planned(busy, jobs, windows, Rules(protected, aged_jobs), dues)
     spans = result.starts | result.promises
     assert len(spans) == len(result.starts) + len(result.promises)
     assert not any(meet(*pair) for pair in combinations(spans.values(), 2))

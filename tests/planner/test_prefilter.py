@@ -83,8 +83,8 @@ def test_sifting_changes_no_plan_and_spares_most_jobs_a_look(first_round, monkey
     monkeypatch.setattr(prefilter, "_SAMPLING", 2)
     looks = {True: 0, False: 0}
     for seed in range(150):
-        (sifted, few), (whole, many) = planned(seed, True), planned(seed, False)
-        assert sifted == whole, seed
+        (filtered, few), (whole, many) = planned(seed, True), planned(seed, False)
+        assert filtered == whole, seed
         looks[True], looks[False] = looks[True] + few, looks[False] + many
     assert looks[True] < 0.8 * looks[False]
 

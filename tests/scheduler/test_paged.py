@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cobaltlike.scheduler.paged import Paged
+from cobaltlike.scheduler.paged import PagedDict
 
 keys = st.sampled_from([0, 1, 1023, 1024, 1025, 5000, 10**9])
 changes = st.tuples(st.integers(0, 9), keys, st.sampled_from([None, "a", "b", "copy"]))
@@ -9,7 +9,7 @@ changes = st.tuples(st.integers(0, 9), keys, st.sampled_from([None, "a", "b", "c
 
 @given(st.lists(changes, max_size=40))
 def test_it_and_its_copies_behave_as_dicts_do(changes):
-    pairs = [(Paged(), {})]
+    pairs = [(PagedDict(), {})]
     for which, key, value in changes:
         paged, plain = pairs[which % len(pairs)]
         if value == "copy":

@@ -141,7 +141,7 @@ def test_results_deleted_before_the_end_of_their_job_was_seen_are_redone(bench):
     assert sweep.run().ok and (bench.folder / "r/1/out").exists()
 
 
-def test_results_count_without_the_books(bench):
+def test_results_count_without_the_journal(bench):
     (sweep := bench.write(FOUR)).run()
     shutil.rmtree(bench.folder / ".test.sweep")
     assert sweep.run().ok and len(bench.started) == 4

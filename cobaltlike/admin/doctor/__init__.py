@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class Finding(NamedTuple):
+    """One problem that the doctor found, and how to mend it."""
+
     area: str
     problem: str
     remedy: str

@@ -65,7 +65,7 @@ def _check_secret(path: Path, account: Account) -> Iterator[Finding]:
 
 
 def _check_ways(settings: Settings, network: Network, here: list[str]) -> Iterator[Finding]:
-    """As a client would. One that is down here has been reported."""
+    """Connect to each daemon as a client would. One that is down here has been reported."""
     files = network.files
     route = Https(network.endpoint(LOCATOR).url, files.authority, files.read_token(here[0]))
     down = {name for name in here if listener_pid(settings.run_dir, name) is None}

@@ -1,4 +1,4 @@
-"""Whether the nodes and queues on the books could take a job."""
+"""Whether the nodes and queues in the databases could take a job."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ _SET_CALLBACK = "Set system.callback.address to the head's address on the nodes'
 def check(
     settings: Settings, nodes: list[Node] | None, queues: list[Queue] | None
 ) -> Iterator[Finding]:
-    """None stands for books that could not be read."""
+    """`nodes` or `queues` is None if its database could not be read."""
     yield from _check_callback(settings, nodes or [])
     if nodes is not None:
         for problem in pool_problems(settings.system.pools, nodes):

@@ -3,7 +3,7 @@
 import argparse
 
 from cobaltlike.cli.common.arguments import Parser, checked, minutes
-from cobaltlike.cli.common.job_changes import Changes, Job, after_release
+from cobaltlike.cli.common.job_changes import Job, JobChanges, after_release
 from cobaltlike.cli.common.output import hosts
 from cobaltlike.model.arrays import job_name
 from cobaltlike.parsing.durations import as_clock, as_minutes
@@ -43,7 +43,7 @@ def change_jobs(parser: Parser, options: argparse.Namespace) -> int:
         options.jobs = [job_name(name) for name in options.names]
     except ValueError as error:
         parser.error(str(error))
-    changes, updates = Changes(parser, options), _updates(options)
+    changes, updates = JobChanges(parser, options), _updates(options)
     if sum(map(bool, [updates, options.run, options.kill, options.preempt])) > 1:
         parser.error("--run and --kill cannot go with another change")
     if options.kill:

@@ -30,7 +30,7 @@ def _columns() -> int:
 
 
 class Parser(argparse.ArgumentParser):
-    """Takes its description and examples from a command's docstring."""
+    """A command's argument parser, with the description and examples of its docstring."""
 
     def __init__(self, prog: str, doc: str | None = None, **options: object) -> None:
         description, _, examples = (doc or "").partition("\n\nexamples:")

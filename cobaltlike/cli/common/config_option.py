@@ -1,4 +1,4 @@
-"""The flag that names the daemons' settings. Apart from _arguments, as those are slow to import."""
+"""The --config flag. It has a module of its own, because the settings are slow to import."""
 
 from pathlib import Path
 

@@ -15,15 +15,15 @@ from cobaltlike.parsing.text import counted, printable
 
 Job = dict[str, Any]
 #: The jobs that were changed under one name, or why that was refused.
-Result = list[Job] | str
+ChangeResult = list[Job] | str
 #: Words what became of a job, to follow "is".
 Describe = Callable[[Job], str]
 
 _SHOWN = dict.fromkeys(["jobid", "state", "is_active", "reason", "queue", "walltime"], "*")
 
 
-class Changes:
-    """For the `jobs` among a command's options. Each method returns the exit status."""
+class JobChanges:
+    """Changes the jobs that a command line names. Each method returns the exit status."""
 
     def __init__(self, parser: Parser, options: argparse.Namespace) -> None:
         self.manager = Connection("queue-manager")
@@ -41,9 +41,9 @@ class Changes:
         edits = [{"name": name, "updates": updates, **flags} for name in self.names]
         return self.conclude(self.manager.call("alter_each", edits), verb, describe)
 
-    def call_for_each(self, method: str, *arguments: object) -> list[Result]:
+    def call_for_each(self, method: str, *arguments: object) -> list[ChangeResult]:
         """For one of Cobalt's methods that takes specs first."""
-        results: list[Result] = []
+        results: list[ChangeResult] = []
         for name in self.names:
             try:
                 results.append(self.manager.call(method, [_SHOWN | spec_of(name)], *arguments))
@@ -54,7 +54,11 @@ class Changes:
         return results
 
     def conclude(
-        self, results: list[Result], verb: str, describe: Describe, ended_is_fine: bool = False
+        self,
+        results: list[ChangeResult],
+        verb: str,
+        describe: Describe,
+        ended_is_fine: bool = False,
     ) -> int:
         """Say what became of each name."""
         changed, failed = list[Job](), False

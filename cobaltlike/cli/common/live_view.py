@@ -51,35 +51,35 @@ JOB_FIELDS = dict.fromkeys(
 )
 
 
-class Scene(NamedTuple):
-    """None stands for what a daemon that is down would tell."""
+class LiveView(NamedTuple):
+    """The nodes and jobs to draw. Either is None while its daemon is down."""
 
     nodes: list[dict[str, Any]] | None
     jobs: list[dict[str, Any]] | None
     problems: Sequence[str] = ()
 
 
-def show(scenes: Iterable[Scene]) -> None:
+def show(scenes: Iterable[LiveView]) -> None:
     console = Console()
     if not console.is_terminal or console.is_dumb_terminal:
         return _narrate(scenes)
     with Live(console=console, auto_refresh=False) as live:
-        for scene in scenes:
-            live.update(picture(scene, console.width), refresh=True)
+        for view in scenes:
+            live.update(picture(view, console.width), refresh=True)
     return None
 
 
-def picture(scene: Scene, width: int, height: int = sys.maxsize) -> RenderableType:
+def picture(view: LiveView, width: int, height: int = sys.maxsize) -> RenderableType:
     """Within `height` lines, of which the nodes get at most half."""
-    lines = [_line(cell(problem), "bold red") for problem in scene.problems]
-    if scene.nodes is not None:
-        lines += [*_node_lines(scene.nodes, width, height // 2 - 1), Text()]
-    if scene.jobs is not None:
-        lines.append(_tally(list(map(_job_state, scene.jobs)), "job"))
-    if scene.jobs:
+    lines = [_line(cell(problem), "bold red") for problem in view.problems]
+    if view.nodes is not None:
+        lines += [*_node_lines(view.nodes, width, height // 2 - 1), Text()]
+    if view.jobs is not None:
+        lines.append(_tally(list(map(_job_state, view.jobs)), "job"))
+    if view.jobs:
         room = max(height - len(lines) - 2, 1)
-        shown = _fitting(scene.jobs, room)
-        lines += [*_job_lines(shown, width), *_more(len(scene.jobs) - len(shown), "job")]
+        shown = _fitting(view.jobs, room)
+        lines += [*_job_lines(shown, width), *_more(len(view.jobs) - len(shown), "job")]
     return Group(*lines)
 
 
@@ -189,17 +189,17 @@ def _job_lines(jobs: list[dict[str, Any]], width: int) -> list[Text]:
     return lines
 
 
-def _narrate(scenes: Iterable[Scene]) -> None:
+def _narrate(scenes: Iterable[LiveView]) -> None:
     began, told = time.monotonic(), dict[object, str]()
-    for scene in scenes:
+    for view in scenes:
         lines = []
-        for job in scene.jobs or ():
+        for job in view.jobs or ():
             state = _job_state(job)
             if told.get(job["jobid"]) != state:
                 told[job["jobid"]] = state
                 lines.append(f"job {job['jobid']} ({job['jobname']}) {state}: {job['reason']}")
         moved: dict[str, list[str]] = {}
-        for node in scene.nodes or ():
+        for node in view.nodes or ():
             doing = _TOLD.get(node["phase"], "").format(**node)
             if doing and told.get(node["name"]) != doing:
                 told[node["name"]] = doing

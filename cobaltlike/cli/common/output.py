@@ -1,4 +1,4 @@
-"""Tables and JSON. Other people's text is shown, never obeyed."""
+"""Tables and JSON. Control characters in other people's text are escaped."""
 
 import json
 import time

@@ -13,6 +13,8 @@ Job = dict[str, Any]
 
 
 class Column(NamedTuple):
+    """One column of qstat: the job fields that it needs, its value, and how that is shown."""
+
     fields: tuple[str, ...]
     value: Callable[[Job], Any]  # What it is sorted by.
     show: Callable[[Any], object]

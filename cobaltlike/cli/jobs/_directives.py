@@ -20,6 +20,8 @@ _FOR_A_SHELL = re.compile(rb"(?!#!)|#!.*\b(?:ba|da|k|z|t?c)?sh\b")
 
 
 class Directive(NamedTuple):
+    """One #COBALT line: its number and its words."""
+
     line: int
     words: list[str]
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from cobaltlike.cli.common.arguments import Parser
 from cobaltlike.cli.common.output import hosts, moment
-from cobaltlike.cli.jobs._watch import Job, Watch
+from cobaltlike.cli.jobs._watch import Job, JobWatch
 from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.parsing.durations import as_words
@@ -22,13 +22,16 @@ _ENDINGS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _HANG_UP_S = 2
 
 
-class Session:
-    """It renews the job's keepalive, so the nodes also come back if this process is lost."""
+class InteractiveSession:
+    """Submits an interactive job, runs a shell, and ends the job with the shell.
+
+    It renews the job's keepalive, so the nodes also come back if this process is lost.
+    """
 
     def __init__(self, parser: Parser, spec: dict[str, Any]) -> None:
         self._parser = parser
         self._spec = spec
-        self._watch = Watch(parser, self._pause)
+        self._watch = JobWatch(parser, self._pause)
         self._shell: subprocess.Popen[bytes] | None = None
         self._owns_shell = False
         self._signal = 0
@@ -109,7 +112,7 @@ class Session:
                 time.sleep(seconds)
 
     def _give_back(self) -> None:
-        """By its key, since Ctrl-C may have come before its id."""
+        """End the job by its submit key, since Ctrl-C may have come before its id."""
         try:
             Connection("queue-manager").call("del_jobs", [{"submit_key": self._spec["submit_key"]}])
         except Unavailable as fault:

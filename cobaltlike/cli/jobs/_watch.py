@@ -1,4 +1,4 @@
-"""Keeping an eye on jobs, through restarts of the daemons and outages of the network."""
+"""Polls jobs, through restarts of the daemons and outages of the network."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -18,8 +18,11 @@ _AT_ONCE = 200
 _ALWAYS = {"state": "*", "reason": "*"}
 
 
-class Watch:
-    """`pause` is called between polls, with their interval in seconds."""
+class JobWatch:
+    """Polls the queue-manager for jobs.
+
+    `pause` is called between polls, with their interval in seconds.
+    """
 
     def __init__(self, parser: Parser, pause: Callable[[float], object] | None = None) -> None:
         self._parser = parser
@@ -48,7 +51,7 @@ class Watch:
                 pass
 
     def results(self, jobids: list[int], *fields: str) -> list[Job]:
-        """Of jobs that have ended."""
+        """The results of jobs that have ended."""
         wanted = _ALWAYS | dict.fromkeys(["outcome", "exit_status", *fields], "*")
         specs = [wanted | {"jobid": jobid} for jobid in jobids]
         while (jobs := self._try("get_history", specs)) is None:

@@ -8,7 +8,7 @@ examples:
 
 from cobaltlike.cli.common.arguments import Parser
 from cobaltlike.cli.common.job_names import ids_of
-from cobaltlike.cli.jobs._watch import Watch
+from cobaltlike.cli.jobs._watch import JobWatch
 from cobaltlike.client._connection import Connection
 
 
@@ -25,5 +25,5 @@ def main(program: str, arguments: list[str]) -> int:
         ]
     elif not jobids:
         parser.error("name the jobs, or '*' for all that are in the queue now")
-    Watch(parser).wait(jobids, {"is_active": False} if options.start else {})
+    JobWatch(parser).wait(jobids, {"is_active": False} if options.start else {})
     return 0

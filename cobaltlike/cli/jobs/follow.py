@@ -16,7 +16,7 @@ from typing import Any, TextIO
 
 from cobaltlike.cli.common.arguments import Parser, checked, job_id
 from cobaltlike.cli.common.job_names import ids_of
-from cobaltlike.cli.jobs._watch import Watch
+from cobaltlike.cli.jobs._watch import JobWatch
 from cobaltlike.parsing.text import printable
 
 _FIELDS = ("outputpath", "errorpath", "starttime")
@@ -32,7 +32,7 @@ def main(program: str, arguments: list[str]) -> int:
 
 def follow(parser: Parser, jobid: int, offsets: Mapping[str, int]) -> int:
     """`offsets` says how much of some files is older than the job."""
-    watch, tails, reason = Watch(parser), dict[str, _Tail](), None
+    watch, tails, reason = JobWatch(parser), dict[str, _Tail](), None
 
     def show(job: dict[str, Any]) -> None:
         if job["starttime"] != "-1":  # Until then, its paths can be altered.

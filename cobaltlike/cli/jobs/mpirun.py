@@ -50,7 +50,7 @@ def main(program: str, arguments: list[str]) -> int:
 def _run(parser: Parser, options: argparse.Namespace) -> int:
     from cobaltlike.client import _staging, _transfer
     from cobaltlike.client._hosts import hosts_of_this_job
-    from cobaltlike.client._remote_dir import Workplace
+    from cobaltlike.client._remote_dir import RemoteDir
 
     inputs = [_staging.inputs(path, ".") for path in options.put]
     for pattern in options.get:
@@ -60,7 +60,7 @@ def _run(parser: Parser, options: argparse.Namespace) -> int:
     with ExitStack() as stack:
         out = _sink(stack, sys.stdout.buffer, options.keep, "stdout")
         err = _sink(stack, sys.stderr.buffer, options.keep, "stderr")
-        place = stack.enter_context(Workplace(hosts, {}))
+        place = stack.enter_context(RemoteDir(hosts, {}))
         for files, folder in inputs:
             place.put(hosts, files, folder)
         ran = place.mpirun(hosts, options.words, processes, {}, options.mpiexec, sinks=(out, err))

@@ -10,7 +10,7 @@ import re
 from collections import defaultdict
 
 from cobaltlike.cli.common.arguments import Parser, checked, minutes
-from cobaltlike.cli.common.job_changes import Changes, Job, Result
+from cobaltlike.cli.common.job_changes import ChangeResult, Job, JobChanges
 from cobaltlike.cli.common.job_names import spec_of
 from cobaltlike.cli.jobs._options import add_alterable, alterable_fields
 from cobaltlike.model.arrays import JobName, array_name
@@ -35,7 +35,7 @@ def main(program: str, arguments: list[str]) -> int:
         parser.error("say what to change, such as -t 30")
     if options.nodecount:
         updates.setdefault("procs", None)  # It follows the nodes.
-    changes = Changes(parser, options)
+    changes = JobChanges(parser, options)
     if not options.time:
         return changes.alter(updates, "alter", lambda job: "altered", defer=options.defer)
     sign, seconds = options.time
@@ -46,11 +46,13 @@ def main(program: str, arguments: list[str]) -> int:
     return changes.conclude(results, "alter", _with_walltime)
 
 
-def _shift_walltimes(changes: Changes, by_s: float, updates: Job, defer: bool) -> list[Result]:
+def _shift_walltimes(
+    changes: JobChanges, by_s: float, updates: Job, defer: bool
+) -> list[ChangeResult]:
     """The call gives each job's new walltime in full, so that it can be repeated."""
     wanted = {"walltime": "*", "array_id": "*", "is_active": False}
     jobs = changes.manager.call("get_jobs", [spec_of(name) | wanted for name in changes.names])
-    outcomes: dict[int, Result] = {}
+    outcomes: dict[int, ChangeResult] = {}
     edits = []
     for job in jobs:
         jobid, had_s = job["jobid"], 60 * job["walltime"]
@@ -61,7 +63,7 @@ def _shift_walltimes(changes: Changes, by_s: float, updates: Job, defer: bool) -
             edits.append({"name": jobid, "updates": updates | walltime, "defer": defer})
     results = changes.manager.call("alter_each", edits)
     outcomes |= {edit["name"]: result for edit, result in zip(edits, results, strict=True)}
-    by_name: dict[JobName, list[Result]] = defaultdict(list)
+    by_name: dict[JobName, list[ChangeResult]] = defaultdict(list)
     for job in jobs:
         by_name[job["jobid"]].append(outcomes[job["jobid"]])
         if job["array_id"]:
@@ -69,7 +71,7 @@ def _shift_walltimes(changes: Changes, by_s: float, updates: Job, defer: bool) -
     return [_merged(by_name[name]) for name in changes.names]
 
 
-def _merged(results: list[Result]) -> Result:
+def _merged(results: list[ChangeResult]) -> ChangeResult:
     """Of an array's jobs."""
     changed = [job for result in results if isinstance(result, list) for job in result]
     refusal = next((result for result in results if isinstance(result, str)), None)

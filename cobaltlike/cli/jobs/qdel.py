@@ -7,7 +7,7 @@ examples:
 """
 
 from cobaltlike.cli.common.arguments import Parser
-from cobaltlike.cli.common.job_changes import Changes
+from cobaltlike.cli.common.job_changes import JobChanges
 
 
 def main(program: str, arguments: list[str]) -> int:
@@ -17,4 +17,4 @@ def main(program: str, arguments: list[str]) -> int:
     parser.add_json()
     parser.add_customary()
     options = parser.parse_intermixed_args(arguments)
-    return Changes(parser, options).delete()
+    return JobChanges(parser, options).delete()

@@ -6,7 +6,7 @@ examples:
 """
 
 from cobaltlike.cli.common.arguments import Parser
-from cobaltlike.cli.common.job_changes import Changes
+from cobaltlike.cli.common.job_changes import JobChanges
 
 
 def main(program: str, arguments: list[str]) -> int:
@@ -15,4 +15,4 @@ def main(program: str, arguments: list[str]) -> int:
     parser.add_json()
     parser.add_customary()
     options = parser.parse_intermixed_args(arguments)
-    return Changes(parser, options).alter({"user_hold": True}, "hold", lambda job: "held")
+    return JobChanges(parser, options).alter({"user_hold": True}, "hold", lambda job: "held")

@@ -6,7 +6,7 @@ examples:
 """
 
 from cobaltlike.cli.common.arguments import Parser
-from cobaltlike.cli.common.job_changes import Changes
+from cobaltlike.cli.common.job_changes import JobChanges
 
 
 def main(program: str, arguments: list[str]) -> int:
@@ -18,5 +18,5 @@ def main(program: str, arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     if options.queue in ("", "*"):
         parser.error("name one queue")
-    changes = Changes(parser, options)
+    changes = JobChanges(parser, options)
     return changes.alter({"queue": options.queue}, "move", lambda job: f"in queue {job['queue']}")

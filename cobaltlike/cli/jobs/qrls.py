@@ -6,7 +6,7 @@ examples:
 """
 
 from cobaltlike.cli.common.arguments import Parser
-from cobaltlike.cli.common.job_changes import Changes, after_release
+from cobaltlike.cli.common.job_changes import JobChanges, after_release
 
 
 def main(program: str, arguments: list[str]) -> int:
@@ -17,4 +17,4 @@ def main(program: str, arguments: list[str]) -> int:
     parser.add_customary()
     options = parser.parse_intermixed_args(arguments)
     updates: object = {"all_dependencies": []} if options.dependencies else {"user_hold": False}
-    return Changes(parser, options).alter(updates, "release", after_release)
+    return JobChanges(parser, options).alter(updates, "release", after_release)

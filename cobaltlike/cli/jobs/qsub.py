@@ -22,7 +22,7 @@ from typing import Any, NoReturn
 from cobaltlike.cli.common.arguments import Parser, checked
 from cobaltlike.cli.jobs._directives import read_directives
 from cobaltlike.cli.jobs._options import add_job_options, alterable_fields
-from cobaltlike.cli.jobs._watch import Watch
+from cobaltlike.cli.jobs._watch import JobWatch
 from cobaltlike.client import _submitted_files
 from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Fault
@@ -57,16 +57,16 @@ def main(program: str, arguments: list[str]) -> int:
         return 0
     spec["script"] = _submitted_files.on_the_wire(contents)
     if _is_interactive(options):
-        from cobaltlike.cli.jobs._interactive import Session
+        from cobaltlike.cli.jobs._interactive import InteractiveSession
 
         spec |= {"keepalive": options.keepalive or _KEEPALIVE_S}
-        return Session(parser, spec).run(lambda: _submit(parser, spec))
+        return InteractiveSession(parser, spec).run(lambda: _submit(parser, spec))
     if options.follow:
         return _submit_and_follow(parser, spec)
     job = _submit(parser, spec)
     print(array_name(job["jobid"]) if options.array else job["jobid"], flush=True)
     if options.wait:
-        watch = Watch(parser)
+        watch = JobWatch(parser)
         watch.wait(jobids := list(range(job["jobid"], job["jobid"] + (job["array_size"] or 1))), {})
         return watch.status(watch.results(jobids))
     return 0

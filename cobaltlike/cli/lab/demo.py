@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cobaltlike.cli.common.arguments import Parser
-from cobaltlike.cli.common.live_view import JOB_FIELDS, NODE_FIELDS, Scene, show
+from cobaltlike.cli.common.live_view import JOB_FIELDS, NODE_FIELDS, LiveView, show
 from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Fault
 from cobaltlike.forker.processes import signal_on_parent_death
@@ -110,11 +110,11 @@ def _submit(queue_manager: Connection, folder: Path) -> list[int]:
     return list(jobids.values())
 
 
-def _scenes(system: Connection, queue_manager: Connection, jobids: list[int]) -> Iterator[Scene]:
+def _scenes(system: Connection, queue_manager: Connection, jobids: list[int]) -> Iterator[LiveView]:
     while True:
         jobs = queue_manager.call("get_history", [JOB_FIELDS | {"jobid": j} for j in jobids])
         nodes = system.call("get_resources", [NODE_FIELDS])
-        yield Scene(nodes, jobs)
+        yield LiveView(nodes, jobs)
         if any(job["outcome"] not in (None, "completed") for job in jobs):
             return
         if all(job["state"] == "done" for job in jobs) and all(n["phase"] == "off" for n in nodes):

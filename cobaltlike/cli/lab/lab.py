@@ -13,7 +13,7 @@ from pathlib import Path
 
 from cobaltlike.cli.common.arguments import Parser, checked, count
 from cobaltlike.config.settings import Rebuild
-from cobaltlike.lab.faults import NodeFault, afflict
+from cobaltlike.lab.faults import NodeFault, set_fault
 from cobaltlike.lab.generate_config import (
     DEFAULT_BOOT_SECONDS,
     DEFAULT_GUESTS,
@@ -57,7 +57,7 @@ def main(program: str, arguments: list[str]) -> int:
     fault.add_argument("folder", metavar="DIR", type=Path, help="the lab's folder")
     fault.add_argument("nodes", metavar="NODES", type=checked(expand), help="a name, or a range")
     fault.add_argument(
-        "ailment", choices=[str(ailment) for ailment in NodeFault], help="it lasts until none"
+        "ailment", choices=[str(kind) for kind in NodeFault], help="it lasts until none"
     )
     options = parser.parse_args(arguments)
     options.action(options)
@@ -65,15 +65,16 @@ def main(program: str, arguments: list[str]) -> int:
 
 
 def _up(options: argparse.Namespace) -> None:
-    wishes = LabOptions(
+    lab_options = LabOptions(
         options.nodes, options.boot_seconds, options.rebuild, options.set or (), options.vm
     )
-    Supervisor(options.folder, wishes, _say).run()
+    Supervisor(options.folder, lab_options, _say).run()
 
 
 def _fault(options: argparse.Namespace) -> None:
-    afflict(Folder(options.folder), options.nodes, ailment := NodeFault(options.ailment))
-    print(f"{fold(options.nodes)}: {'no fault' if ailment is NodeFault.NONE else ailment}")
+    fault = NodeFault(options.ailment)
+    set_fault(Folder(options.folder), options.nodes, fault)
+    print(f"{fold(options.nodes)}: {'no fault' if fault is NodeFault.NONE else fault}")
 
 
 def _size(text: str) -> int:

@@ -23,7 +23,7 @@ from cobaltlike.faults import Fault
 from cobaltlike.parsing.durations import as_words, parse_duration
 from cobaltlike.parsing.text import printable, quoted, suggestion
 from cobaltlike.simulator import plot, swf
-from cobaltlike.simulator.replay import Replay, Result, Testbed
+from cobaltlike.simulator.replay import Replay, ReplayResult, Testbed
 from cobaltlike.simulator.workload import MAX_NODES, Workload, usable
 
 
@@ -127,7 +127,9 @@ def _progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
         yield advance
 
 
-def _report(results: dict[str, Result], workload: Workload, nodes: int, as_json: bool) -> None:
+def _report(
+    results: dict[str, ReplayResult], workload: Workload, nodes: int, as_json: bool
+) -> None:
     figures = {policy: result.figures() for policy, result in results.items()}
     if as_json:
         common = {"nodes": nodes, "dropped": workload.dropped.total()}
@@ -146,7 +148,7 @@ def _report(results: dict[str, Result], workload: Workload, nodes: int, as_json:
     print_table(["Policy", *columns], cells)
 
 
-def _schedule(result: Result) -> Iterator[str]:
+def _schedule(result: ReplayResult) -> Iterator[str]:
     yield "job,start\n"
     for job, start in zip(result.jobs, result.starts, strict=True):
         yield f"{job.id},{start:.15g}\n"

@@ -32,7 +32,9 @@ _NODES = [{"name": "*", "status": "*"}]
 _JOBS = [{"jobid": "*", "state": "*"}]
 
 
-class Report(NamedTuple):
+class DaemonStatus(NamedTuple):
+    """One line of the output: a daemon, its health, and the details."""
+
     daemon: str
     health: str
     detail: str
@@ -52,13 +54,13 @@ def main(program: str, arguments: list[str]) -> int:
     return max(map(_exit_status, reports))
 
 
-def _exit_status(report: Report) -> int:
+def _exit_status(report: DaemonStatus) -> int:
     """Jobs run without the dashboard, so the worst that it can give is a warning."""
     level = _LEVELS.index(report.health)
     return min(level, 1) if report.daemon == "dashboard" else level
 
 
-def _reports(server: str) -> Iterator[Report]:
+def _reports(server: str) -> Iterator[DaemonStatus]:
     yield from map(_ask, ("system", "queue-manager", "scheduler"))
     if "://" in server:
         yield _ask(LOCATOR)
@@ -70,26 +72,26 @@ def _reports(server: str) -> Iterator[Report]:
             yield _ask(name)
 
 
-def _forker(folder: str) -> Report:
+def _forker(folder: str) -> DaemonStatus:
     try:
         if listener_pid(folder, "forker") is not None:
-            return Report("forker", "ok", "listening")
+            return DaemonStatus("forker", "ok", "listening")
     except OSError as error:
         if isinstance(error, PermissionError):  # Its socket is for the daemons alone.
-            return Report("forker", "ok", "not checked: only an admin may ask it")
-    return Report("forker", "down", "forker is not running, so no script starts")
+            return DaemonStatus("forker", "ok", "not checked: only an admin may ask it")
+    return DaemonStatus("forker", "down", "forker is not running, so no script starts")
 
 
-def _ask(name: str) -> Report:
+def _ask(name: str) -> DaemonStatus:
     daemon = Connection(name, patience_s=0, timeout_s=_TIMEOUT_S)
     try:
         health = msgspec.convert(daemon.call("get_health"), Health)
         facts, warnings = _work_of(name, daemon)
     except Fault as fault:
-        return Report(name, "down", str(fault))
+        return DaemonStatus(name, "down", str(fault))
     warnings += health.troubles()
     age = f"up {as_words(round(health.now - health.started))}"
-    return Report(name, "warning" if warnings else "ok", "; ".join([*warnings, *facts, age]))
+    return DaemonStatus(name, "warning" if warnings else "ok", "; ".join([*warnings, *facts, age]))
 
 
 def _work_of(name: str, daemon: Connection) -> tuple[list[str], list[str]]:

@@ -23,7 +23,7 @@ from rich.console import Console
 from rich.live import Live
 
 from cobaltlike.cli.common.arguments import Parser
-from cobaltlike.cli.common.live_view import NODE_FIELDS, Scene, picture
+from cobaltlike.cli.common.live_view import NODE_FIELDS, LiveView, picture
 from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Fault
 from cobaltlike.model.job_timeline import forecast_pause_s
@@ -44,14 +44,14 @@ def main(program: str, arguments: list[str]) -> int:
     Parser(program, __doc__).parse_args(arguments)
     console, testbed = Console(), _Testbed()
     if not sys.stdout.isatty() or console.is_dumb_terminal:
-        scene = testbed.scene()
-        Console(width=max(console.width, 160)).print(picture(scene, max(console.width, 160)))
-        return int(bool(scene.problems))
+        view = testbed.view()
+        Console(width=max(console.width, 160)).print(picture(view, max(console.width, 160)))
+        return int(bool(view.problems))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     live = Live(console=console, auto_refresh=False, screen=True)
     with suppress(KeyboardInterrupt), _keyboard() as next_key, live:
         while True:
-            live.update(picture(testbed.scene(), console.width, console.height), refresh=True)
+            live.update(picture(testbed.view(), console.width, console.height), refresh=True)
             if next_key() in (b"q", b"Q"):
                 break
     return 0
@@ -71,7 +71,9 @@ def _keyboard() -> Iterator[Callable[[], bytes]]:
             termios.tcsetattr(0, termios.TCSADRAIN, before)
 
 
-class _Feed:
+class _TableMirror:
+    """A copy of one table of a daemon, kept from its change feed."""
+
     def __init__(self, daemon: str, table: str) -> None:
         self.daemon = Connection(daemon, patience_s=0, timeout_s=_TIMEOUT_S)
         self.rows: dict[Any, dict[str, Any]] = {}
@@ -94,17 +96,17 @@ class _Feed:
 
 
 class _Testbed:
-    """What a daemon that is down last said is left out, so that it is not taken as live."""
+    """Fetches what top shows. It drops the data of a daemon that is down, which is not live."""
 
     def __init__(self) -> None:
-        self._system = _Feed("system", "nodes")
-        self._queue_manager = _Feed("queue-manager", "jobs")
+        self._system = _TableMirror("system", "nodes")
+        self._queue_manager = _TableMirror("queue-manager", "jobs")
         self._scheduler = Connection("scheduler", patience_s=0, timeout_s=_TIMEOUT_S)
         self._nodes: tuple[str | None, list[dict[str, Any]]] = None, []
-        self._outlooks: dict[int, dict[str, Any]] = {}
+        self._estimates: dict[int, dict[str, Any]] = {}
         self._forecast_due = 0.0
 
-    def scene(self) -> Scene:
+    def view(self) -> LiveView:
         problems: list[str] = []
 
         def attempt(step: Callable[[], list[Any]]) -> list[Any] | None:
@@ -116,7 +118,9 @@ class _Testbed:
 
         nodes, jobs = attempt(self._read_nodes), attempt(self._read_jobs)
         problems += attempt(lambda: self._read_forecast(jobs or [])) or []
-        return Scene(nodes, jobs and list(map(self._job, sorted(jobs, key=self._rank))), problems)
+        return LiveView(
+            nodes, jobs and list(map(self._job, sorted(jobs, key=self._rank))), problems
+        )
 
     def _read_nodes(self) -> list[dict[str, Any]]:
         self._system.catch_up()
@@ -136,23 +140,23 @@ class _Testbed:
         return list(self._queue_manager.rows.values())
 
     def _read_forecast(self, jobs: list[dict[str, Any]]) -> list[str]:
-        known, self._outlooks = self._outlooks, {}
+        known, self._estimates = self._estimates, {}
         is_enabled, began = self._scheduler.call("sched_status"), time.monotonic()
         if began >= self._forecast_due and any(job["state"] == "queued" for job in jobs):
             known = {j: one for one in self._scheduler.call("get_forecast") for j in one["jobs"]}
             self._forecast_due = began + 5 * forecast_pause_s(time.monotonic() - began)
-        self._outlooks = known
+        self._estimates = known
         return [] if is_enabled else ["scheduling is disabled"]
 
     def _rank(self, job: dict[str, Any]) -> tuple[bool, bool, float, int]:
-        start = self._outlooks.get(job["id"], {}).get("start", math.inf)
+        start = self._estimates.get(job["id"], {}).get("start", math.inf)
         return job["state"] not in ACTIVE, job["state"] in _HOLDS, start, job["id"]
 
     def _job(self, job: dict[str, Any]) -> dict[str, Any]:
         reason = _HOLDS.get(job["state"])
-        if job["state"] == "queued" and (outlook := self._outlooks.get(job["id"])):
-            reason = outlook["reason"]
-            if start := outlook.get("start"):
+        if job["state"] == "queued" and (estimate := self._estimates.get(job["id"])):
+            reason = estimate["reason"]
+            if start := estimate.get("start"):
                 reason = f"~{as_moment(start, time.time())}: {reason}"
         return {
             **{key: job.get(key) for key in ("user", "nodes", "state", "location")},

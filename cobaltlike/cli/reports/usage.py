@@ -62,7 +62,7 @@ def main(program: str, arguments: list[str]) -> int:
         print_json(period | {"rows": rows, "total": total})
     elif options.csv:
         columns = [*by, "jobs", *_HOURS]
-        lines = ([_inert(row[column]) for column in columns] for row in rows)
+        lines = ([_safe_cell(row[column]) for column in columns] for row in rows)
         csv.writer(sys.stdout, lineterminator="\n").writerows([columns, *lines])
     else:
         print(f"From {moment(since)} to {moment(until)}\n")
@@ -82,7 +82,7 @@ def _print_rows(by: list[str], rows: list[dict[str, Any]], total: dict[str, Any]
     )
 
 
-def _inert(value: object) -> object:
+def _safe_cell(value: object) -> object:
     """A spreadsheet runs a cell that looks like a formula, and may begin one at a semicolon."""
     if not isinstance(value, str):
         return f"{value:f}" if isinstance(value, float) else value

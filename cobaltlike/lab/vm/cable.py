@@ -10,18 +10,18 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from cobaltlike.lab.faults import NodeFault, ailment_of
+from cobaltlike.lab.faults import NodeFault, fault_of
 from cobaltlike.lab.layout import Folder
 
 _IDLE_S = 60
 
 
 def carry(guest: socket.socket, folder: Folder, name: str) -> None:
-    if ailment_of(folder, name) is NodeFault.NO_CALLBACK:
+    if fault_of(folder, name) is NodeFault.NO_CALLBACK:
         return
     wiring = folder.read_wiring()
-    (seat,) = (seat for seat in wiring.seats() if seat.name == name)
-    with socket.create_connection((wiring.head, wiring.port), _IDLE_S, (seat.address, 0)) as head:
+    (slot,) = (slot for slot in wiring.slots() if slot.name == name)
+    with socket.create_connection((wiring.head, wiring.port), _IDLE_S, (slot.address, 0)) as head:
         senders = [guest, head]
         while head in senders and (ready := select.select(senders, [], [], _IDLE_S)[0]):
             for sender in ready:

@@ -16,7 +16,7 @@ _MODULES = ("virtio_pci", "virtio_net", "virtio_blk", "crc32c_generic", "ext4")
 _FOLDERS = ("bin", "dev", "etc", "proc", "sys", "tmp")
 
 
-def stock(folder: Folder, images: Iterable[str]) -> None:
+def make_images(folder: Folder, images: Iterable[str]) -> None:
     """Made anew at each start, so that they follow upgrades; only the downloads are kept."""
     parts, served = Parts(folder.vm / "packages"), folder.tftp / "vm"
     kernel = parts.kernel()

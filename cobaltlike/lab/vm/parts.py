@@ -64,6 +64,8 @@ def output(
 
 
 class Kernel(NamedTuple):
+    """A kernel image, and the folder of its modules."""
+
     image: Path
     module_folder: Path
 
@@ -90,7 +92,7 @@ class Kernel(NamedTuple):
 
 
 class Parts:
-    """Takes what is installed, and downloads the rest into `cache`, once."""
+    """Finds the files that guests need. What is not installed is downloaded into `cache`, once."""
 
     def __init__(self, cache: Path, installed: Path = _ROOT) -> None:
         self._cache = cache

@@ -13,7 +13,7 @@ DRAWN = 200
 KINDS = 1000
 
 
-def outlooks(forecast: Forecast) -> list[StartEstimate]:
+def start_estimates(forecast: Forecast) -> list[StartEstimate]:
     spans = forecast.spans
     drawn = {key: spans[key] for key in sorted(spans, key=lambda key: spans[key].start)[:DRAWN]}
     found: dict[Hashable, StartEstimate] = {}
@@ -24,14 +24,14 @@ def outlooks(forecast: Forecast) -> list[StartEstimate]:
             continue
         kind, is_planned = forecast.kind(job), str(job.id) in spans
         if kind not in found and (is_planned or room):
-            found[kind] = _outlook(forecast, job, drawn.get(str(job.id)))
+            found[kind] = _start_estimate(forecast, job, drawn.get(str(job.id)))
             if not is_planned:
                 room -= 1
         found.get(kind, rest).jobs.append(job.id)
     return [*found.values(), rest] if rest.jobs else list(found.values())
 
 
-def _outlook(forecast: Forecast, job: JobSummary, span: Span | None) -> StartEstimate:
+def _start_estimate(forecast: Forecast, job: JobSummary, span: Span | None) -> StartEstimate:
     wait = forecast.explain(job)
     reason = f"{wait.reason}. {wait.aside}".rstrip(". ")
     if span is None:

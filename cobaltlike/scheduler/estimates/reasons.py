@@ -15,7 +15,7 @@ from cobaltlike.parsing.text import counted
 from cobaltlike.planner.backfill import Plan
 from cobaltlike.planner.placement import Request
 from cobaltlike.planner.timeline import MOMENT_S, Span
-from cobaltlike.scheduler.leasing import Leasing, plan_leases
+from cobaltlike.scheduler.leasing import LeasePlan, plan_leases
 from cobaltlike.scheduler.limits import Limit
 from cobaltlike.scheduler.snapshot import Schedule, Snapshot
 
@@ -25,8 +25,10 @@ DEPTH = 500
 _LISTED = 5
 
 
-class Wait(NamedTuple):
-    reason: str  # Follows "it".
+class WaitReason(NamedTuple):
+    """Why a job waits, and when it should start if that is known."""
+
+    reason: str  # Completes a sentence that begins with "it".
     start: float | None = None
     aside: str = ""
 
@@ -71,24 +73,24 @@ class Forecast:
         return {limit: key for key, limit in reversed(self._schedule.stopped.items())}
 
     @cached_property
-    def _leasing(self) -> Leasing:
+    def _leasing(self) -> LeasePlan:
         return plan_leases(self.snapshot)
 
-    def explain(self, job: JobSummary) -> Wait:
+    def explain(self, job: JobSummary) -> WaitReason:
         if wait := self._closed_queue(job):
             return wait
         queue = self.snapshot.queues[job.queue]
-        if not queue.only_leases and (wait := self._misfit(job)):
+        if not queue.only_leases and (wait := self._never_fits(job)):
             return self._with_overflow(job, queue, wait)
         if not self.snapshot.enabled:
-            return Wait("waits because an admin has disabled scheduling")
+            return WaitReason("waits because an admin has disabled scheduling")
         if not queue.only_leases:
-            return self._with_overflow(job, queue, self._on_the_rack(job))
+            return self._with_overflow(job, queue, self._on_own_nodes(job))
         if reason := self._leasing.waiting.get(job.id):
-            return Wait(reason)
-        return Wait(f"has nothing to wait for but a lease from {queue.provider}", self._now)
+            return WaitReason(reason)
+        return WaitReason(f"has nothing to wait for but a lease from {queue.provider}", self._now)
 
-    def _with_overflow(self, job: JobSummary, queue: Queue, wait: Wait) -> Wait:
+    def _with_overflow(self, job: JobSummary, queue: Queue, wait: WaitReason) -> WaitReason:
         if (due := queue.leases_from(job)) is None or wait.start == self._now:
             return wait
         if reason := self._leasing.waiting.get(job.id):
@@ -98,30 +100,34 @@ class Forecast:
             aside=f"Unless it has started, it overflows to {queue.provider} {when}."
         )
 
-    def _on_the_rack(self, job: JobSummary) -> Wait:
+    def _on_own_nodes(self, job: JobSummary) -> WaitReason:
         key = str(job.id)
         if key in self._schedule.plan.starts or key in self.snapshot.held:
-            return Wait("has nothing to wait for", self._now)
+            return WaitReason("has nothing to wait for", self._now)
         if span := self._schedule.plan.promises.get(key):
-            return Wait(f"waits for {self._in_the_way(key, span)}", span.start)
+            return WaitReason(f"waits for {self._in_the_way(key, span)}", span.start)
         if limit := self._schedule.stopped.get(key):
             return self._limited(job, limit)
         return self._no_gap(job)
 
-    def _closed_queue(self, job: JobSummary) -> Wait | None:
+    def _closed_queue(self, job: JobSummary) -> WaitReason | None:
         queue, reservation = self.snapshot.queues.get(job.queue), self._reservation(job)
         if job.queue.startswith("R.") and not reservation and not self._machine.in_queue(job.queue):
-            return Wait(f"cannot start: reservation {job.queue[2:]} is over, or not for {job.user}")
+            return WaitReason(
+                f"cannot start: reservation {job.queue[2:]} is over, or not for {job.user}"
+            )
         if queue is None or not queue.starts_jobs:
-            return Wait(f"waits because queue {job.queue} is {queue.state if queue else 'gone'}")
+            return WaitReason(
+                f"waits because queue {job.queue} is {queue.state if queue else 'gone'}"
+            )
         if self.snapshot.opens(queue) != self._now:
             reason = f"waits because queue {queue.name} starts jobs only at '{queue.cron}'"
             span = self.spans.get(str(job.id))
-            return Wait(reason, span.start if span else None)
+            return WaitReason(reason, span.start if span else None)
         return None
 
-    def _misfit(self, job: JobSummary) -> Wait | None:
-        """Why no time would do, with the nodes as they are."""
+    def _never_fits(self, job: JobSummary) -> WaitReason | None:
+        """Why the job cannot start at any time with the present nodes, or None if it can."""
         machine, reservation = self._machine, self._reservation(job)
         if self._fits(job, None) or (reservation and self._fits(job, reservation)):
             return None
@@ -136,14 +142,14 @@ class Forecast:
             needs += f" with {':'.join(asked)}"
         suited = nodes & machine.having(job.attrs)
         if suited.bit_count() < (failure_policy.FailurePolicy.of(job.attrs).min_nodes or job.nodes):
-            return Wait(
+            return WaitReason(
                 f"cannot start: it needs {needs}, and {where} has {suited.bit_count() or 'none'}"
             )
         out = fold(machine.names(suited & ~machine.in_service))
-        return Wait(f"needs {needs}, and waits for {out} to return to service")
+        return WaitReason(f"needs {needs}, and waits for {out} to return to service")
 
     def _in_the_way(self, key: str, span: Span) -> str:
-        """What has its nodes until the moment of its start."""
+        """Describe what occupies the job's nodes until its start."""
         own = self._schedule.within.get(key)
         if own and _same(next(own.windows(span.start)).start, span.start):
             return f"reservation {own.name} to begin"
@@ -167,15 +173,17 @@ class Forecast:
 
     def _holders(self, span: Span) -> list[str]:
         names = set(self._machine.names(span.nodes))
-        claims = (node.allocation for node in self._machine.nodes if node.name in names)
-        return list({allocation.jobid for allocation in claims if allocation and allocation.jobid})
+        allocations = (node.allocation for node in self._machine.nodes if node.name in names)
+        return list(
+            {allocation.jobid for allocation in allocations if allocation and allocation.jobid}
+        )
 
-    def _limited(self, job: JobSummary, limit: Limit) -> Wait:
+    def _limited(self, job: JobSummary, limit: Limit) -> WaitReason:
         if limit.unit == "node" and job.nodes > limit.most:
-            return Wait(f"cannot start: {limit}")
+            return WaitReason(f"cannot start: {limit}")
         if (first := self._next_under[limit]) != str(job.id):
-            return Wait(f"waits because {limit}, and job {first} is next")
-        return Wait(f"waits because {limit}", min(self._ends_under(limit), default=None))
+            return WaitReason(f"waits because {limit}, and job {first} is next")
+        return WaitReason(f"waits because {limit}", min(self._ends_under(limit), default=None))
 
     def _ends_under(self, limit: Limit) -> Iterator[float]:
         jobs, plan = self.snapshot.jobs, self._schedule.plan
@@ -191,7 +199,7 @@ class Forecast:
             if limit.covers(jobs[int(key)]):
                 yield span.end
 
-    def _no_gap(self, job: JobSummary) -> Wait:
+    def _no_gap(self, job: JobSummary) -> WaitReason:
         own = None if self._fits(job, None) else self._reservation(job)
         request = self.snapshot.asker(own)(job)
         needs = f"it needs {as_words(request.duration_s)}"
@@ -201,15 +209,19 @@ class Forecast:
             left_s = own.duration_s if own.cycle_s else own.end - max(own.start, self._now)
             if request.duration_s > left_s:
                 left = as_words(left_s)
-                return Wait(f"finds no room: {needs}, and reservation {own.name} has {left} left")
+                return WaitReason(
+                    f"finds no room: {needs}, and reservation {own.name} has {left} left"
+                )
         elif narrow := ", ".join(one.name for one in self._too_frequent(request)):
-            return Wait(
+            return WaitReason(
                 f"cannot start: {needs}, and no gap between reservations is as long ({narrow})"
             )
         if len(self._schedule.plan.promises) >= DEPTH:
-            return Wait(f"waits behind more than {DEPTH} other jobs")
+            return WaitReason(f"waits behind more than {DEPTH} other jobs")
         holders = self._holders(Span(self._now, self._now, request.eligible))
-        return Wait(f"waits for {_jobs(holders)} to end" if holders else f"finds no room: {needs}")
+        return WaitReason(
+            f"waits for {_jobs(holders)} to end" if holders else f"finds no room: {needs}"
+        )
 
     def _too_frequent(self, request: Request) -> Iterator[Reservation]:
         for one in self.snapshot.reservations:
@@ -226,11 +238,11 @@ class Forecast:
         return min(own, key=lambda one: one.start, default=None)
 
 
-def sentence(subject: str, wait: Wait, now: float) -> str:
+def sentence(subject: str, wait: WaitReason, now: float) -> str:
     return f"{_forecast(subject, wait, now)} {wait.aside}".rstrip()
 
 
-def _forecast(subject: str, wait: Wait, now: float) -> str:
+def _forecast(subject: str, wait: WaitReason, now: float) -> str:
     if wait.start is None:
         return f"{subject} {wait.reason}."
     if wait.start < now + 1:

@@ -1,4 +1,4 @@
-"""Answers questions about the future. Callers share one forecast while it is fresh."""
+"""Start estimates and reasons for waiting. Callers share one forecast while it is fresh."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +10,7 @@ from twisted.internet.defer import DeferredLock
 from cobaltlike.model.job_timeline import StartEstimate
 from cobaltlike.model.jobs import JobState, JobSummary
 from cobaltlike.parsing.queries import Spec
-from cobaltlike.scheduler.estimates.queue_forecast import outlooks
+from cobaltlike.scheduler.estimates.queue_forecast import start_estimates
 from cobaltlike.scheduler.estimates.reasons import Forecast, sentence
 from cobaltlike.scheduler.plan_thread import PlanThread
 from cobaltlike.scheduler.snapshot import Snapshot
@@ -26,6 +26,8 @@ _SLOW_S = 0.02
 
 
 class Estimator:
+    """Answers when jobs should start and why they wait, from a cached Forecast."""
+
     def __init__(self, db: SchedulerState, plan_thread: PlanThread) -> None:
         self._db = db
         self._plan_thread = plan_thread
@@ -39,28 +41,28 @@ class Estimator:
         async with self._estimating:
             if not 0 <= clock.seconds() - self._estimated_at < self._reuse_s:
                 forecast, began = await self._forecast(), clock.seconds()
-                self._estimates = await self._consult(forecast, Forecast.starts)
+                self._estimates = await self._ask_forecast(forecast, Forecast.starts)
                 self._estimated_at, took_s = clock.seconds(), clock.seconds() - began
                 self._reuse_s = min(_REUSE * took_s, _LONGEST_REUSE_S) * (took_s > _SLOW_S)
         return self._estimates
 
-    async def outlooks(self) -> list[StartEstimate]:
-        return await self._consult(await self._forecast(), outlooks)
+    async def start_estimates(self) -> list[StartEstimate]:
+        return await self._ask_forecast(await self._forecast(), start_estimates)
 
     async def explain(self, jobid: int) -> dict[str, Any] | None:
         forecast = await self._forecast()
         if not (job := forecast.snapshot.jobs.get(jobid)) or job.state is not JobState.QUEUED:
             return None
-        return await self._consult(forecast, partial(_answer, job, f"Job {jobid}"))
+        return await self._ask_forecast(forecast, partial(_answer, job, f"Job {jobid}"))
 
     async def try_out(self, spec: Spec) -> dict[str, Any]:
         summary = await self._db.queue_manager.call("check_job", spec)
         await self._db.catch_up()
         job = msgspec.convert(summary, JobSummary)
         forecast = Forecast(Snapshot(self._db, job))
-        return await self._consult(forecast, partial(_answer, job, "Submitted now, this job"))
+        return await self._ask_forecast(forecast, partial(_answer, job, "Submitted now, this job"))
 
-    async def _consult(self, forecast: Forecast, question: Callable[[Forecast], T]) -> T:
+    async def _ask_forecast(self, forecast: Forecast, question: Callable[[Forecast], T]) -> T:
         return await self._plan_thread.run(forecast.snapshot, partial(question, forecast))
 
     async def _forecast(self) -> Forecast:

@@ -65,6 +65,8 @@ _AT_CREATION: fields.Readers = {
 
 
 class Reservations:
+    """Adds, changes, ends and checks reservations."""
+
     def __init__(self, db: SchedulerState) -> None:
         self._db = db
         self._table = db.reservations
@@ -114,16 +116,16 @@ class Reservations:
                 self._table.delete(reservation.name)
 
     def short_of_nodes(self) -> list[str]:
-        """The names of those by count that have a sick node."""
+        """The names of the reservations by node count that have a sick node."""
         machine = self._db.machine()
         return [one.name for one in self._table.values() if one.count and _unfit(one, machine)]
 
-    def restaffed(self, names: Iterable[str]) -> Iterator[Reservation]:
-        """Those of these where a healthy node can take the place of a sick one."""
+    def with_healthy_nodes(self, names: Iterable[str]) -> Iterator[Reservation]:
+        """These reservations with sick nodes replaced, where a healthy one is available."""
         fitter = self._db.fitter()
         for one in filter(None, map(self._table.get, names)):
             if one.count and (sick := _unfit(one, fitter.machine)):
-                healthy = overlap.staffed(one, fitter, self._taken(one))
+                healthy = overlap.choose_nodes(one, fitter, self._taken(one))
                 if set(healthy) - set(one.nodes):
                     crew = sorted([*healthy, *sick][: one.count], key=natural_key)
                     yield replace(one, nodes=tuple(crew))
@@ -202,7 +204,7 @@ class Reservations:
             raise _refusal(f"there is no node {some_of(unknown)}")
         nodes = set(reservation.nodes)
         others = (other for other in self._table.values() if not nodes.isdisjoint(other.nodes))
-        for other, time in overlap.rivals(reservation, others, now):
+        for other, time in overlap.overlapping(reservation, others, now):
             shared = fold(set(other.nodes) & set(reservation.nodes))
             raise _refusal(
                 f"reservation '{reservation.name}' would overlap reservation '{other.name}' "
@@ -210,13 +212,13 @@ class Reservations:
             )
 
     def _choose(self, reservation: Reservation, fitter: Fitter) -> tuple[str, ...]:
-        nodes = overlap.staffed(reservation, fitter, self._taken(reservation))
+        nodes = overlap.choose_nodes(reservation, fitter, self._taken(reservation))
         if len(nodes) == reservation.count:
             return tuple(nodes)
         suited = fitter.machine.having(reservation.attrs)
         names = [
             f"'{one.name}'"
-            for one in self._rivals(reservation)
+            for one in self._overlapping(reservation)
             if fitter.machine.mask(one.nodes) & suited
         ]
         why = f"; it would overlap reservation {', '.join(names)}" if names else ""
@@ -226,11 +228,11 @@ class Reservations:
         raise _refusal(f"it needs {kind}, and only {len(nodes)} in service can be had{why}")
 
     def _taken(self, reservation: Reservation) -> Iterator[str]:
-        return chain.from_iterable(other.nodes for other in self._rivals(reservation))
+        return chain.from_iterable(other.nodes for other in self._overlapping(reservation))
 
-    def _rivals(self, reservation: Reservation) -> list[Reservation]:
+    def _overlapping(self, reservation: Reservation) -> list[Reservation]:
         now = self._db.clock.seconds()
-        return [other for other, _ in overlap.rivals(reservation, self._table.values(), now)]
+        return [other for other, _ in overlap.overlapping(reservation, self._table.values(), now)]
 
     def _with_lead(self, reservation: Reservation, fitter: Fitter) -> Reservation:
         if reservation.image is None:

@@ -1,4 +1,4 @@
-"""Which reservations meet, and which nodes that leaves."""
+"""Which reservations overlap in time, and which nodes that leaves."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -20,19 +20,19 @@ _SHIFT_S = 2 * 3600
 _EPOCH = datetime(1970, 1, 1)
 
 
-def first_meeting(one: Reservation, other: Reservation, now: float) -> float | None:
-    """When both first hold, from now on."""
-    if _stay_apart(one, other):
+def first_overlap(one: Reservation, other: Reservation, now: float) -> float | None:
+    """The first time from now on at which both are active, or None."""
+    if _never_overlap(one, other):
         return None
     rare, frequent = sorted((one, other), key=lambda each: -(each.cycle_s or float("inf")))
     for window in islice(rare.windows(max(now, frequent.start)), COMPARED_WINDOWS):
-        rival = next(frequent.windows(max(window.start, now)), None)
-        if rival and rival.start < window.end:
-            return max(window.start, rival.start, now)
+        other_window = next(frequent.windows(max(window.start, now)), None)
+        if other_window and other_window.start < window.end:
+            return max(window.start, other_window.start, now)
     return None
 
 
-def _stay_apart(one: Reservation, other: Reservation) -> bool:
+def _never_overlap(one: Reservation, other: Reservation) -> bool:
     """Whether the cycles alone show that two never meet. This spares comparing their windows."""
     if not (one.cycle_s and other.cycle_s) or one.cycle_s % 1 or other.cycle_s % 1:
         return False
@@ -71,11 +71,12 @@ def _on_the_wall_clock(
     return first, max(duration_s, round(max(lengths_s), 3))
 
 
-def rivals(
+def overlapping(
     reservation: Reservation, others: Iterable[Reservation], now: float
 ) -> Iterator[tuple[Reservation, float]]:
+    """The other reservations that overlap this one in time, each with the first such time."""
     for other in others:
-        if other.name != reservation.name and (time := first_meeting(reservation, other, now)):
+        if other.name != reservation.name and (time := first_overlap(reservation, other, now)):
             yield other, time
 
 
@@ -87,11 +88,11 @@ def require_sound_clock(reservation: Reservation) -> None:
             instant(reservation.wall_start(number), zone)
 
 
-def staffed(reservation: Reservation, fitter: Fitter, taken: Iterable[str]) -> list[str]:
-    """For one by count: its healthy nodes, and as many more as it lacks and there are."""
+def choose_nodes(reservation: Reservation, fitter: Fitter, taken: Iterable[str]) -> list[str]:
+    """Nodes for a reservation by count: its healthy ones, filled up as far as possible."""
     machine = fitter.machine
     usable = machine.in_service & machine.having(reservation.attrs) & ~machine.mask(taken)
     begins = reservation.start - reservation.lead_s
     on_time = machine.free | sum(nodes for time, nodes in fitter.releases() if time <= begins)
-    likes = (machine.mask(reservation.nodes), on_time, fitter.plain(reservation.attrs))
-    return machine.names(pick(usable, reservation.count or 0, likes))
+    preferences = (machine.mask(reservation.nodes), on_time, fitter.plain(reservation.attrs))
+    return machine.names(pick(usable, reservation.count or 0, preferences))

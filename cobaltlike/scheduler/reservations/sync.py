@@ -15,11 +15,13 @@ from cobaltlike.scheduler.state import SchedulerState
 from cobaltlike.timing.waiting import sleep
 
 _ALL = "reservations"
-#: So many reservations are restaffed in one transaction. Calls are answered between two.
+#: How many reservations get new nodes in one transaction. Calls are answered in between.
 _SLICE = 5
 
 
 class ReservationSync:
+    """The reconciler for reservations, their queues and their nodes' bookings."""
+
     def __init__(self, db: SchedulerState, reservations: Reservations) -> None:
         self._db = db
         self._reservations = reservations
@@ -27,7 +29,7 @@ class ReservationSync:
         self._has_bookings = True
         self._of_queue = db.reservations.index(lambda one: [one.queue])
         # What follows from the reservations is kept with the version of their table.
-        self._staffed_for: tuple[int, Machine] = -1, Machine(())
+        self._checked_for: tuple[int, Machine] = -1, Machine(())
         self._bookings: tuple[int, dict[str, Booking]] = -1, {}
         db.watch(self._changed)
 
@@ -39,7 +41,7 @@ class ReservationSync:
             self.poke()
 
     async def settle(self) -> None:
-        """So that a job can be submitted as soon as its reservation has been made."""
+        """Sync now, so that a job can be submitted as soon as its reservation has been made."""
         self.poke()
         await self.reconciler.rest(_ALL)
 
@@ -49,25 +51,25 @@ class ReservationSync:
             return None
         if any(one.end <= db.clock.seconds() for one in db.reservations.values()):
             await db.write(self._reservations.roll)
-        await self._keep_staffed()
-        changes = [await self._keep_queue(name) for name in list(db.own_queues)]
-        if await self._keep_bookings() or any(changes):
+        await self._replace_sick_nodes()
+        changes = [await self._sync_queue(name) for name in list(db.own_queues)]
+        if await self._sync_bookings() or any(changes):
             await db.catch_up()
         return min((one.end for one in db.reservations.values()), default=None)
 
-    async def _keep_staffed(self) -> None:
+    async def _replace_sick_nodes(self) -> None:
         """Replace sick nodes. Where that failed, only a change of nodes or reservations helps."""
         version, machine = self._db.reservations.version, self._db.machine()
-        if version == self._staffed_for[0] and machine.offers_the_same(self._staffed_for[1]):
+        if version == self._checked_for[0] and machine.offers_the_same(self._checked_for[1]):
             return
         names = self._reservations.short_of_nodes()
         for first in range(0, len(names), _SLICE):
-            await self._db.write(partial(self._restaff, names[first : first + _SLICE]))
+            await self._db.write(partial(self._replace_in, names[first : first + _SLICE]))
             await sleep(self._db.clock, 0)
-        self._staffed_for = version, machine
+        self._checked_for = version, machine
 
-    def _restaff(self, names: list[str]) -> None:
-        for new in self._reservations.restaffed(names):
+    def _replace_in(self, names: list[str]) -> None:
+        for new in self._reservations.with_healthy_nodes(names):
             old = self._db.reservations[new.name]
             self._db.reservations.put(new.name, new)
             came = fold(set(new.nodes) - set(old.nodes))
@@ -76,7 +78,7 @@ class ReservationSync:
                 "reservation {name}: {came} replaces {went}", name=new.name, came=came, went=went
             )
 
-    async def _keep_queue(self, name: str) -> bool:
+    async def _sync_queue(self, name: str) -> bool:
         db, call = self._db, self._db.queue_manager.call
         queue, spec = db.queues.get(name), {"name": name}
         owners = sorted(self._of_queue[name], key=lambda one: one.name)
@@ -96,7 +98,7 @@ class ReservationSync:
         return True
 
     async def _retire(self, name: str) -> bool:
-        """Its jobs are their owners' to move or delete, so it stays, dead, until they have."""
+        """Remove an ended reservation's queue. It stays, dead, until its jobs are gone."""
         db, call = self._db, self._db.queue_manager.call
         if (queue := db.queues.get(name)) is None:
             await db.write(lambda: self._forget(name))
@@ -112,17 +114,17 @@ class ReservationSync:
         if not self._of_queue.count(name):
             self._db.own_queues.delete(name)
 
-    async def _keep_bookings(self) -> bool:
+    async def _sync_bookings(self) -> bool:
         wanted = self._wanted_bookings()
-        news = {
+        changes = {
             name: asdict(wanted[name]) if name in wanted else None
             for name, node in self._db.nodes.items()
             if node.booking != wanted.get(name)
         }
-        self._has_bookings = bool(wanted or news)
-        if news:
-            await self._db.system.call("set_bookings", news)
-        return bool(news)
+        self._has_bookings = bool(wanted or changes)
+        if changes:
+            await self._db.system.call("set_bookings", changes)
+        return bool(changes)
 
     def _wanted_bookings(self) -> dict[str, Booking]:
         """Each node's present or next reservation."""

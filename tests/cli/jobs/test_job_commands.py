@@ -10,7 +10,7 @@ from support.world import ADMIN
 
 from cobaltlike.cli import main
 from cobaltlike.cli.common.arguments import Parser
-from cobaltlike.cli.jobs._watch import Watch
+from cobaltlike.cli.jobs._watch import JobWatch
 from cobaltlike.client._connection import Connection
 
 
@@ -145,7 +145,7 @@ def test_wait_exits_with_the_jobs_status(sh, words, status, message):
 def test_wait_names_the_job_whose_status_it_exits_with(capsys):
     ends = [(1000, 1), (1001, 3), (1002, None)]
     jobs = [{"jobid": n, "outcome": "failed", "exit_status": s, "reason": s} for n, s in ends]
-    assert Watch(Parser("qsub")).status(jobs) == 3
+    assert JobWatch(Parser("qsub")).status(jobs) == 3
     assert capsys.readouterr().err == "qsub: job 1001: 3 (and 2 more did not complete)\n"
 
 

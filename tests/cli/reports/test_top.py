@@ -11,7 +11,7 @@ import pytest
 from rich.console import Console
 from support.lab import PROGRAMS
 
-from cobaltlike.cli.common.live_view import JOB_FIELDS, NODE_FIELDS, Scene, picture
+from cobaltlike.cli.common.live_view import JOB_FIELDS, NODE_FIELDS, LiveView, picture
 from cobaltlike.cli.main import run
 
 ODD = "[red]\x1b[2J"
@@ -26,22 +26,22 @@ def job(number, **facts):
     return dict.fromkeys(JOB_FIELDS) | {"jobid": number, "state": "queued", **facts}
 
 
-def drawn(scene, width=100, height=24):
+def drawn(view, width=100, height=24):
     console = Console(width=width, color_system=None)
     with console.capture() as capture:
-        console.print(picture(scene, width, height))
+        console.print(picture(view, width, height))
     return capture.get()
 
 
 def test_markup_and_escapes_are_shown_as_text():
     nodes = [node(1, status="down", reason=ODD), node(2, jobid=1, user=ODD)]
-    text = drawn(Scene(nodes, [job(1, jobname=ODD, reason=ODD)], [ODD]))
+    text = drawn(LiveView(nodes, [job(1, jobname=ODD, reason=ODD)], [ODD]))
     assert "\x1b" not in text and text.count(r"[red]\x1b[2J") == 5
 
 
 def test_a_large_testbed_fits_the_screen():
     nodes = [node(number, phase="ready") for number in range(1000)]
-    lines = drawn(Scene(nodes, list(map(job, range(10_000)))), 120, 40).splitlines()
+    lines = drawn(LiveView(nodes, list(map(job, range(10_000)))), 120, 40).splitlines()
     assert len(lines) <= 40 and "".join(lines[1:]).count("#") == 1000
     assert lines[-1] == f"and {10_000 - sum(' queued' in line for line in lines) + 1} more jobs"
 
@@ -49,7 +49,7 @@ def test_a_large_testbed_fits_the_screen():
 def test_what_does_not_fit_is_counted():
     nodes = [node(number, phase="ready") for number in range(1000)]
     nodes += [node(1000 + number, status="down", reason=f"fan {number}") for number in range(9)]
-    lines = drawn(Scene(nodes, []), 80, 24).splitlines()
+    lines = drawn(LiveView(nodes, []), 80, 24).splitlines()
     assert f"and {1009 - ''.join(lines[1:]).count('#')} more nodes" in lines
     assert f"and {9 - sum('fan' in line for line in lines)} more reasons" in lines
 
@@ -59,7 +59,7 @@ def test_a_small_terminal_names_the_nodes_and_says_why_a_job_waits():
     nodes += [node(22, phase="ready", jobid=1), node(23, reserved="class")]
     reason = "waits for reservation class to end"
     waiter = job(1000, jobname="long" * 9, user="ann", kernel="experimental", reason=reason)
-    text = drawn(Scene(nodes, [waiter]), 80, 24)
+    text = drawn(LiveView(nodes, [waiter]), 80, 24)
     assert all(words in text for words in ("n21 free", "n22 in use", "n23 reserved", reason))
 
 

@@ -18,8 +18,8 @@ def recurring(hour, hours, cycle_s=WEEK, zone=STOCKHOLM):
 
 
 def test_neighbours_meet_only_where_the_clocks_go_forward_between_them():
-    assert overlap.first_meeting(recurring(9, 1), recurring(10, 1), SUNDAY) is None
-    meeting = overlap.first_meeting(recurring(0, 4), recurring(4, 1), SUNDAY)
+    assert overlap.first_overlap(recurring(9, 1), recurring(10, 1), SUNDAY) is None
+    meeting = overlap.first_overlap(recurring(0, 4), recurring(4, 1), SUNDAY)
     assert meeting == datetime(2027, 3, 28, 4, tzinfo=ZoneInfo(STOCKHOLM)).timestamp()
 
 
@@ -32,7 +32,7 @@ def test_the_short_cut_misses_no_meeting(monkeypatch):
         return recurring(pick.choice([-2, 0, 1, 4, 5, 6, 8]), pick.randint(1, 4), cycle_s, zone)
 
     pairs = [(any_one(), any_one()) for _ in range(400)]
-    assert sum(overlap._stay_apart(*pair) for pair in pairs) > 50
-    quick = [overlap.first_meeting(*pair, SUNDAY) for pair in pairs]
+    assert sum(overlap._never_overlap(*pair) for pair in pairs) > 50
+    quick = [overlap.first_overlap(*pair, SUNDAY) for pair in pairs]
     monkeypatch.setattr(overlap, "_stay_apart", lambda one, other: False)
-    assert quick == [overlap.first_meeting(*pair, SUNDAY) for pair in pairs]
+    assert quick == [overlap.first_overlap(*pair, SUNDAY) for pair in pairs]

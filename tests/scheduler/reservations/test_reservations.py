@@ -208,8 +208,8 @@ def test_a_sick_node_without_a_spare_is_weighed_again_only_when_one_may_have_com
     reserve(world, nodecount=3, in_s=10 * HOUR, cycle=7 * 24 * HOUR)
     reserve(world, "rival", in_s=10 * HOUR, partitions="n4")
     world.system.nodes_down(["n1"])
-    searches, staffed = [], overlap.staffed
-    monkeypatch.setattr(overlap, "staffed", lambda *a: searches.append(a) or staffed(*a))
+    searches, choose_nodes = [], overlap.choose_nodes
+    monkeypatch.setattr(overlap, "choose_nodes", lambda *a: searches.append(a) or choose_nodes(*a))
     world.reach(world.submit(), "done")
     assert (len(searches), shown(world)["partitions"]) == (0, "n1:n2:n3")
     world.scheduler.release_reservations([{"name": "rival"}])
