@@ -76,7 +76,8 @@ def _latency_ms(site: Site) -> list[float]:
 
     def sample(submit: Callable[[], None]) -> float:
         time.sleep(pauses.uniform(0.2, 1.2))  # So as not to lock on to anybody's timer.
-        before, began = len(site.starts()), time.time()
+        before = len(site.starts())
+        began = time.time()
         submit()
         time.sleep(0.2)  # Looking would take a core from what is measured.
         started = wait_for(lambda: site.starts()[before:], "a start")[0]

@@ -133,8 +133,10 @@ def _meanwhile(work: Callable[[], None]) -> Iterator[None]:
             rounds.value += 1
 
     context = multiprocessing.get_context("fork")
-    done, rounds = context.Event(), context.Value("i")
-    (process := context.Process(target=repeat)).start()
+    done = context.Event()
+    rounds = context.Value("i")
+    process = context.Process(target=repeat)
+    process.start()
     try:
         yield
     finally:

@@ -26,10 +26,12 @@ def workload(largest: int, load: float, seed: int) -> list[Entry]:
     sizes = dice.choices(list(mix), list(mix.values()), k=JOBS)
     runs_s = [min(dice.lognormvariate(8.2, 1), 86400) for _ in sizes]
     node_s = sum(size * run_s for size, run_s in zip(sizes, runs_s, strict=True))
-    jobs, now = [], 0.0
+    jobs = []
+    now = 0.0
     for number, (size, run_s) in enumerate(zip(sizes, runs_s, strict=True)):
         now += dice.expovariate(load * TESTBED.nodes * JOBS / node_s)
-        user, asked_s = dice.randrange(USERS), run_s * dice.uniform(1, 4)
+        user = dice.randrange(USERS)
+        asked_s = run_s * dice.uniform(1, 4)
         jobs.append(
             Entry(number, now, 0, run_s, size, asked_s, 1, str(user), None, str(user % IMAGES))
         )

@@ -23,7 +23,8 @@ def large_environments() -> Iterator[Row]:
         env = {"DATA": "x" * _ENV_BYTES}
         for _ in range(25):
             _add(site, 200, {"envs": env})
-        before_mb, stored_mb = resident_mb(site.pid(_MANAGER)), 5000 * _ENV_BYTES / 2**20
+        before_mb = resident_mb(site.pid(_MANAGER))
+        stored_mb = 5000 * _ENV_BYTES / 2**20
         for what, updates in (
             ("a release", {"admin_hold": True, "user_hold": False}),
             ("new environments", {"envs": {"DATA": "y" * _ENV_BYTES}}),

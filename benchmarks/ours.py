@@ -97,7 +97,8 @@ class Ours(Site):
         """Five at a time, for a day at most, and without a boot."""
         names = [node["name"] for node in self.call("system", "get_resources", [{"name": "*"}])]
         for first in range(but, len(names), 5):
-            until, holder = time.time() + 3600 + 8 * first, f"held{first}"
+            until = time.time() + 3600 + 8 * first
+            holder = f"held{first}"
             assert self.call("system", "reserve_resources_until", names[first:][:5], until, holder)
 
     def command(self, name: str, *arguments: str | Path) -> str:

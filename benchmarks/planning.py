@@ -40,15 +40,18 @@ def waiting_jobs(count: int, first_id: int = 10**6) -> list[JobSummary]:
 
 def busy_state(folder: Path, nodes: int, jobs: int, is_timed: bool = True) -> SchedulerState:
     """`is_timed` says that a build has been measured."""
-    (clock := Clock()).advance(NOW)
+    clock = Clock()
+    clock.advance(NOW)
     nobody = cast(Any, None)
     store = Store(folder / f"{nodes}.db", MIGRATIONS, cast(Any, clock), nobody)
     db = SchedulerState(cast(Any, clock), store, parse_settings(_SETTINGS, folder), nobody, nobody)
-    pick, running = random.Random(2), []
+    pick = random.Random(2)
+    running = []
     machine = [_node(number, nodes) for number in range(nodes)]
     busy = pick.sample(range(nodes), round(nodes * (1 - _IDLE)))
     for jobid, first in enumerate(range(0, len(busy), 5)):
-        user, ends = pick.choice(USERS), NOW + pick.uniform(60, 86400)
+        user = pick.choice(USERS)
+        ends = NOW + pick.uniform(60, 86400)
         allocation = Allocation(str(jobid), ends, None, jobid, user, "default", started=True)
         for number in busy[first : first + 5]:
             machine[number] = _node(number, nodes, allocation)

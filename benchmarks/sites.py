@@ -105,6 +105,7 @@ class Site(ABC):
     def _start(self) -> None: ...
 
     def _program(self, name: str, line: str) -> Path:
-        (path := self.folder / name).write_text(f"#!/bin/bash\n{line}\n")
+        path = self.folder / name
+        path.write_text(f"#!/bin/bash\n{line}\n")
         path.chmod(0o755)
         return path

@@ -106,10 +106,8 @@ class Slurm(Site):
         lines += [] if real else _CLOUD.split()
         for first in () if real else range(0, self.nodes, 250):  # Every client reads these lines.
             count = min(250, self.nodes - first)
-            names, addresses = (
-                f"f[{first}-{first + count - 1}]",
-                f"127.1.{first // 250}.[1-{count}]",
-            )
+            names = f"f[{first}-{first + count - 1}]"
+            addresses = f"127.1.{first // 250}.[1-{count}]"
             lines += [f"NodeName={names} NodeAddr={addresses} State=CLOUD"]
         return [*lines, "PartitionName=p Nodes=ALL Default=YES OverSubscribe=EXCLUSIVE"]
 
@@ -142,7 +140,8 @@ def _library(site: Path) -> ctypes.CDLL:
 
 
 def _submit(library: ctypes.CDLL, script: bytes, shape: Shape) -> None:
-    request, reply = ctypes.create_string_buffer(_REQUEST_BYTES), ctypes.c_void_p()
+    request = ctypes.create_string_buffer(_REQUEST_BYTES)
+    reply = ctypes.c_void_p()
     library.slurm_init_job_desc_msg(request)
     texts = [ctypes.create_string_buffer(text) for text in (script, b"job", b"/", b"/dev/null")]
     environment = (ctypes.c_char_p * 2)(b"PATH=/bin", None)

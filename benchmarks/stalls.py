@@ -44,7 +44,8 @@ class _Upkeep(NamedTuple):
 
 
 def node_down() -> Iterator[Row]:
-    large, small = _upkeep(120), _upkeep(12)
+    large = _upkeep(120)
+    small = _upkeep(12)
     # The first two have no target, since each reservation is compared with every other.
     for work, figures, at_most in (
         ("making them", (large.making_ms, small.making_ms), None),
@@ -131,7 +132,8 @@ class _Site:
     def __init__(self, folder: Path, nodes: int) -> None:
         self._clock = txaio.config.loop = _Clock()
         self._clock.advance(NOW)
-        clock, peer = cast(Any, self._clock), cast(Any, self)
+        clock = cast(Any, self._clock)
+        peer = cast(Any, self)
         self.store = Store(folder / "scheduler.db", MIGRATIONS, clock, _InlineWorker())
         settings = parse_settings(f"state_dir: {folder}", folder / "cobaltlike.yaml")
         self.scheduler = Scheduler(clock, self.store, settings, peer, peer)
@@ -176,9 +178,11 @@ class _Site:
 
     def run(self) -> list[float]:
         """Fire the timers that are due. Returns the milliseconds for which each kept the loop."""
-        steps_ms, calls = [], self._clock.calls
+        steps_ms = []
+        calls = self._clock.calls
         while calls and calls[0].getTime() <= NOW:
-            call, began = calls.pop(0), time.process_time()
+            call = calls.pop(0)
+            began = time.process_time()
             call.called = 1
             call.func(*call.args, **call.kw)
             steps_ms.append(1000 * (time.process_time() - began))

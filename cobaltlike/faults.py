@@ -41,5 +41,7 @@ def result_in(reply: dict[str, Any]) -> Any:
     """Of a decoded JSON-RPC reply. Raises the fault that it carries instead."""
     if not (error := reply.get("error")):
         return reply["result"]
-    message, code, hint = error["message"], error["code"], error.get("data", {}).get("hint", "")
+    message = error["message"]
+    code = error["code"]
+    hint = error.get("data", {}).get("hint", "")
     raise Unavailable(message) if code == Code.UNAVAILABLE else Fault(message, code, hint)

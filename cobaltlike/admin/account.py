@@ -44,7 +44,8 @@ class Account(NamedTuple):
             return
         if os.geteuid() != 0:
             raise Fault(f"the state is {self.name}'s; run this as root")
-        groups, gid = os.getgroups(), os.getegid()
+        groups = os.getgroups()
+        gid = os.getegid()
         os.initgroups(self.name, self.gid)
         os.setegid(self.gid)
         os.seteuid(self.uid)

@@ -37,7 +37,8 @@ def put_back(copies: Iterable[Path], folder: Path, account: Account) -> int:
     """Give each log the lines of its copy that it lacks. Returns how many logs lacked any."""
     mended = 0
     for source in copies:
-        saved, mode = source.read_bytes(), stat.S_IMODE(source.stat().st_mode)
+        saved = source.read_bytes()
+        mode = stat.S_IMODE(source.stat().st_mode)
         path = folder / source.name
         with account.acting():
             present = path.read_bytes() if path.exists() else b""

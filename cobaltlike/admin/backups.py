@@ -79,7 +79,8 @@ def _copy_state(settings: Settings, folder: Path) -> float:
     if (settings.state_dir / RESTORE_MARK).exists():
         raise Fault("a restore was cut short; run 'cobaltlike restore' again")
     paths = [settings.state_dir / file for file in databases.FILES]
-    account, logs = Account.of(settings), dict[Path, os.stat_result]()
+    account = Account.of(settings)
+    logs = dict[Path, os.stat_result]()
 
     def measure_logs() -> None:
         """A record that reaches its log any later is in an outbox, and would be restored twice."""
@@ -89,7 +90,8 @@ def _copy_state(settings: Settings, folder: Path) -> float:
         if missing := [path for path in paths if not path.exists()]:
             advice = "each daemon makes its own when it first starts, and a backup needs all three"
             raise Fault(f"there is no {missing[0]}; {advice}")
-        if (tokens := settings.state_dir / databases.TOKENS).exists():
+        tokens = settings.state_dir / databases.TOKENS
+        if tokens.exists():
             paths.append(tokens)
         snapshot = databases.DatabaseSnapshot(paths, measure_logs)
         moment = time.time()
@@ -105,7 +107,8 @@ def _copy_state(settings: Settings, folder: Path) -> float:
 
 
 def _pack(folder: Path, manifest: Manifest) -> Path:
-    (packed := folder / "packed").touch(0o600)
+    packed = folder / "packed"
+    packed.touch(0o600)
     with tarfile.open(packed, "w:gz", compresslevel=3) as archive:
         for name in (_MANIFEST, *manifest.databases):
             (folder / name).chmod(0o600)

@@ -34,7 +34,8 @@ def install(root: Path, program: Path) -> Iterator[tuple[Path, InstallOutcome]]:
     folder = root / DEFAULT_FILE.parent.relative_to("/")
     folder.mkdir(parents=True, exist_ok=True)
     (folder / secrets.FOLDER).mkdir(mode=0o700, exist_ok=True)
-    digests = _read_record(record := folder / ".setup.json")
+    record = folder / ".setup.json"
+    digests = _read_record(record)
     for source in sorted(path for path in SHIPPED.rglob("*") if path.is_file()):
         name = f"etc/{source.relative_to(SHIPPED)}"
         content = source.read_text().replace(_SHIPPED_PROGRAM, command).encode()

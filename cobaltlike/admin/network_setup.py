@@ -42,7 +42,8 @@ def initialise(
     """The network, and the files that were written. A network that is set already stays."""
     text = read_text(file) if file.exists() else _fresh_settings(file)
     written = []
-    if (settings := parse_settings(text, file)).network is None:
+    settings = parse_settings(text, file)
+    if settings.network is None:
         text = f"{text.rstrip()}\n{_section(hosts, port or LOCATOR_PORT)}"
         settings = parse_settings(text, file)
         _save(file.resolve(), text)

@@ -51,8 +51,10 @@ def reload(name: str, run_dir: Path) -> None:
     """Return once the running daemon serves afresh, or raise its reason for refusing to."""
     if (pid := listener_pid(run_dir, name)) is None:
         raise Fault(f"{name} is not running in {run_dir} ({_FOLDERS})")
-    listener, refusal = run_dir / f"{name}.sock", refusal_file(run_dir, name)
-    old_listener, old_refusal = _birth(listener), _birth(refusal)
+    listener = run_dir / f"{name}.sock"
+    refusal = refusal_file(run_dir, name)
+    old_listener = _birth(listener)
+    old_refusal = _birth(refusal)
     deadline = time.monotonic() + _RELOAD_TIMEOUT_S
     os.kill(pid, signal.SIGHUP)
     while _birth(listener) == old_listener or listener_pid(run_dir, name) != pid:
@@ -79,7 +81,8 @@ def _check_listeners(name: str, settings: Settings) -> None:
         if problem := listening_problem(settings, name, own.listen, own.port):
             raise Fault(f"dashboard: {problem}")
     elif settings.network or name == LOCATOR:
-        Credentials(network := required(settings.network), name)
+        network = required(settings.network)
+        Credentials(network, name)
         _, address, port = network.endpoint(name)
         if problem := listening_problem(settings, name, address, port):
             raise Fault(f"network: {problem}")

@@ -46,7 +46,8 @@ class Replaced:
 def read(state: Path, account: Account, backup: Path, taken: float) -> Replaced:
     """`backup` is the folder with the databases of the backup, which was made at `taken`."""
     found = Replaced()
-    system, scheduler = state / "system.db", state / "scheduler.db"
+    system = state / "system.db"
+    scheduler = state / "scheduler.db"
     then = {path: _counters(backup / path.name) for path in (system, scheduler)}
     with account.acting():
         for path in (state / "queue-manager.db", system):
@@ -55,7 +56,8 @@ def read(state: Path, account: Account, backup: Path, taken: float) -> Replaced:
         with suppress(Fault):
             found.queues = databases.records(state / "queue-manager.db", "queues", Queue)
         with suppress(Fault):
-            _require_sound(tokens := state / databases.TOKENS)
+            tokens = state / databases.TOKENS
+            _require_sound(tokens)
             found.tokens = databases.records(tokens, "tokens", Token)
         with _noting(found.gaps):
             _require_successor(system, then[system], "group", taken)

@@ -36,7 +36,8 @@ class Restored(NamedTuple):
 def restore(
     settings: Settings, backup: Path, skip_ids: int, kill_jobs: bool, trust_tokens: bool = False
 ) -> Restored:
-    account, state = Account.of(settings), settings.state_dir
+    account = Account.of(settings)
+    state = settings.state_dir
     spool = _prepare(settings, account)
     with _daemons_locked_out(state, account), TemporaryDirectory(".restore", ".", state) as name:
         fresh = Path(name)

@@ -53,7 +53,9 @@ class Allocation:
         timeout_s: float | None,
         staging: _staging.Staging,
     ) -> None:
-        self._server, self._timeout_s, self._staging = server, timeout_s, staging
+        self._server = server
+        self._timeout_s = timeout_s
+        self._staging = staging
         self._manager = Connection("queue-manager", server, _PATIENCE_S)
         self._system = Connection("system", server, _PATIENCE_S)
         self._remote_dir: RemoteDir | None = None
@@ -275,7 +277,8 @@ class Allocation:
     ) -> None:
         request = remote_dir.request(line_of(command), {}, f"service-{next(self._numbers)}.log")
         for host in hosts:
-            self._services.append(service := BackgroundService(host, request, label_of(command)))
+            service = BackgroundService(host, request, label_of(command))
+            self._services.append(service)
             service.start()
 
     def _change_hosts(self, names: list[str], method: str, argument: str | None) -> None:

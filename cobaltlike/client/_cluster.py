@@ -81,7 +81,9 @@ class Cluster:
         if (goal := _GOALS.get(until)) is None:
             raise ValueError(f"until is 'started' or 'ended', not {quoted(until)}")
         check_timeout(timeout)
-        ids, deadline, events = list(ids), Deadline(timeout), JobEvents(self._server, self._cursor)
+        ids = list(ids)
+        deadline = Deadline(timeout)
+        events = JobEvents(self._server, self._cursor)
         seen = self._look_up(ids)
         while pending := {jobid for jobid, job in seen.items() if job.state not in goal}:
             if not deadline.left_s:
@@ -181,7 +183,8 @@ class Cluster:
     ) -> list[JobStatus]:
         """These jobs, ended or not; or else your jobs that have not ended. "*" is any user."""
         if ids is not None:
-            found = self._look_up(ids := [*ids])
+            ids = [*ids]
+            found = self._look_up(ids)
             return [found[jobid] for jobid in ids]
         spec = STATUS_FIELDS | {"user": user or pwd.getpwuid(os.geteuid()).pw_name, "queue": queue}
         return [status_from(row) for row in self._manager.call("get_jobs", [spec])]

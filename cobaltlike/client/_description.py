@@ -61,7 +61,8 @@ def _queue(resource: str, system: Connection, server: str | None) -> tuple[str, 
 
 def _on_own_nodes(request: Request, amounts: dict[str, int], system: Connection) -> Request:
     """The request, such that any nodes that it gets have these amounts together."""
-    queue, attrs = request["queue"], request["attrs"]
+    queue = request["queue"]
+    attrs = request["attrs"]
     if failure_policy.FailurePolicy.of(attrs).overflow:
         problem = "the size of leased hosts is not known"
         raise Fault(f"{min(amounts)}: {problem}; leave out either this or the attribute overflow")

@@ -60,14 +60,16 @@ class HostCall:
             if not begin:
                 self.stdout.add(chunk)
                 return
-            self.has_begun, chunk = True, rest
+            self.has_begun = True
+            chunk = rest
             self.stdout = OutputTail()
         self.keep(stream, chunk)
 
     def keep(self, stream: str, chunk: bytes) -> None:
         if stream == "stderr" or self.keeps_stdout:
             (self.stdout if stream == "stdout" else self.stderr).add(chunk)
-        if chunk and (sink := self.on_stdout if stream == "stdout" else self.on_stderr):
+        sink = self.on_stdout if stream == "stdout" else self.on_stderr
+        if chunk and sink:
             sink(chunk)
 
     @property
@@ -105,7 +107,8 @@ class Fanout:
 
     def add(self, call: HostCall) -> None:
         """Start one more script. This may be called during `run`."""
-        self._workers.append(worker := _Worker(call))
+        worker = _Worker(call)
+        self._workers.append(worker)
         task_self().schedule(worker)
         if isinstance(call.request, bytes):
             worker.write(call.request)

@@ -65,7 +65,8 @@ def access_to(jobid: int, system: Connection, server: str | None) -> JobAccess:
 
 
 def hosts_of_this_job() -> list[Host]:
-    jobid, nodefile = os.environ.get("COBALT_JOBID", ""), os.environ.get("COBALT_NODEFILE")
+    jobid = os.environ.get("COBALT_JOBID", "")
+    nodefile = os.environ.get("COBALT_NODEFILE")
     if not jobid.isdecimal() or not nodefile:
         raise Fault("this is not a job: run it in a script that qsub submits, or after qsub -I")
     server = os.environ.get("COBALTLIKE_SERVER") or DEFAULT_FOLDER

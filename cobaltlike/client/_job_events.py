@@ -52,7 +52,8 @@ class JobEvents:
             except Unavailable:
                 time.sleep(min(RETRY_S, left_s))
                 return None
-            self.cursor, has_gap = page["cursor"], has_gap or page["reset"]
+            self.cursor = page["cursor"]
+            has_gap = has_gap or page["reset"]
             for table, key, job in page["changes"]:
                 if table == "jobs" and key in jobids:
                     states[key] = job["state"] if job else "done"

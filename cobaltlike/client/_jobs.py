@@ -87,7 +87,9 @@ def status_from(row: Spec) -> JobStatus:
 
 def specs_of(jobs: Iterable[Job]) -> list[Spec]:
     """The specs for add_jobs. Each has a submit key, so the call may be repeated."""
-    key, folder, program = os.urandom(12).hex(), cache(_folder), cache(_program)
+    key = os.urandom(12).hex()
+    folder = cache(_folder)
+    program = cache(_program)
     common = {
         "umask": own_umask(),
         "path": os.environ.get("PATH"),
@@ -95,7 +97,8 @@ def specs_of(jobs: Iterable[Job]) -> list[Spec]:
     }
     specs = []
     for number, job in enumerate(jobs):
-        cwd, (first, *arguments) = folder(os.fspath(job.cwd)), words_of(job.command)
+        cwd = folder(os.fspath(job.cwd))
+        (first, *arguments) = words_of(job.command)
         optional = {
             "args": arguments,
             "queue": job.queue,
@@ -120,20 +123,23 @@ def with_scripts(specs: list[Spec], server: str | None) -> list[Spec]:
     scripts: dict[str, bytes | None] = {}
     checked = set()
     for spec in specs:
-        if (path := spec["command"]) not in scripts:
+        path = spec["command"]
+        if path not in scripts:
             scripts[path] = read_script(path)
             spec["script"] = on_the_wire(scripts[path])
         elif scripts[path] is not None:
             spec["same_script"] = True
         setting = spec["outputdir"], spec.get("queue"), spec.get("envs", {}).get("PATH")
-        if (case := (path, *setting, "all_dependencies" in spec)) not in checked:
+        case = (path, *setting, "all_dependencies" in spec)
+        if case not in checked:
             require_interpreter(spec, scripts[path], server)
             checked.add(case)
     return specs
 
 
 def _folder(path: str) -> str:
-    if not os.path.isdir(folder := os.path.abspath(path)):
+    folder = os.path.abspath(path)
+    if not os.path.isdir(folder):
         raise Fault(f"cwd: there is no folder {folder}")
     return folder
 
@@ -153,5 +159,6 @@ def own_umask() -> int:
         with open("/proc/self/status", "rb") as status:
             return int(re.findall(rb"Umask:\s*([0-7]+)", status.read())[0], 8)
     except (OSError, IndexError):
-        os.umask(mask := os.umask(0o077))
+        mask = os.umask(0o077)
+        os.umask(mask)
         return mask

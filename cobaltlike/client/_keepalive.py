@@ -33,7 +33,8 @@ class Keepalive:
     """
 
     def __init__(self, server: str | None, job: JobStatus, keepalive_s: float | None) -> None:
-        self.job, self.state = job, _STATES.get(job.state, "queued")
+        self.job = job
+        self.state = _STATES.get(job.state, "queued")
         self._server = server
         self._callbacks: list[Callable[[State], object]] = []
         self._changed = threading.Condition()
@@ -89,7 +90,8 @@ class Keepalive:
     def notify(self) -> None:
         """Call the callbacks, if the state is new to them."""
         with self._notifying:
-            if (state := self.state) != self._notified:
+            state = self.state
+            if state != self._notified:
                 self._notified = state
                 for callback in self._callbacks:
                     _call(callback, state)
@@ -98,7 +100,8 @@ class Keepalive:
         return self.state == "running" or self._stopped.is_set()
 
     def _follow(self) -> None:
-        events, is_behind = JobEvents(self._server), True
+        events = JobEvents(self._server)
+        is_behind = True
         while not self._stopped.is_set():
             try:
                 if is_behind:

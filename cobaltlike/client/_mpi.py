@@ -90,7 +90,9 @@ class MpiRun:
         self.hosts = hosts[:processes]
         if len(self.hosts) > MAX_HOSTS:
             raise Fault(f"an MPI run may have {MAX_HOSTS} hosts, not {len(self.hosts)}")
-        self._processes, self._request, self._guard = processes, request, guard
+        self._processes = processes
+        self._request = request
+        self._guard = guard
         self._key = os.urandom(6).hex()
         self._mark = f"\x1e{self._key}"
         self._fanout = Fanout(self._watch, len(self.hosts) + 2)
@@ -108,17 +110,21 @@ class MpiRun:
         sinks: tuple[Sink | None, Sink | None],
     ) -> HostCall:
         """Returns the output of all hosts and the status, as if of one call."""
-        output, first, prepare = self._output, self.hosts[0], _PREPARE.format(key=self._key)
+        output = self._output
+        first = self.hosts[0]
+        prepare = _PREPARE.format(key=self._key)
         output.on_stdout, output.on_stderr = sinks
         listener = HostCall(first, self._request(prepare + _LISTEN))
-        listener.on_stdout, listener.on_end = self._launch, _require_start
+        listener.on_stdout = self._launch
+        listener.on_end = _require_start
 
         def end(call: HostCall) -> None:
             self._end_within(0 if call.status is None else _GRACE_S, call.status)
             self._fanout.stop(listener)
 
         main = self._relayed(first, prepare + self._start(command, mpiexec))
-        main.timeout_s, main.on_end = timeout_s, end
+        main.timeout_s = timeout_s
+        main.on_end = end
         self._fanout.run([main, listener])
         for status_filter in self._filters:
             status_filter.flush()
@@ -153,7 +159,8 @@ class MpiRun:
         if self._ticks_left is None:
             _require_start(call)
             if call.status:  # As when its connection broke. mpiexec may never notice.
-                self._output.status, self._ticks_left = call.status, round(_GRACE_S / TICK_S)
+                self._output.status = call.status
+                self._ticks_left = round(_GRACE_S / TICK_S)
 
     def _relayed(self, host: Host, line: str) -> HostCall:
         errors = partial(self._output.keep, "stderr")
@@ -168,7 +175,8 @@ class MpiRun:
         """The first to end the run decides its status."""
         if not self._is_decided:
             self._is_decided = True
-            self._output.status, self._ticks_left = status, round(seconds / TICK_S)
+            self._output.status = status
+            self._ticks_left = round(seconds / TICK_S)
 
     def _watch(self) -> None:
         self._guard()
@@ -182,7 +190,9 @@ class _StatusFilter:
     """Removes the ranks' exit statuses from a stream, whose chunks may end anywhere."""
 
     def __init__(self, mark: bytes, sink: Sink, on_status: Callable[[int], object]) -> None:
-        self._mark, self._sink, self._on_status = mark, sink, on_status
+        self._mark = mark
+        self._sink = sink
+        self._on_status = on_status
         self._held = b""
 
     def add(self, chunk: bytes) -> None:

@@ -58,7 +58,8 @@ class JobPower:
         while True:
             self._guard()
             try:
-                if is_final(answer := ask()):
+                answer = ask()
+                if is_final(answer):
                     return answer
             except Unavailable:
                 pass  # The daemon carries on after its restart.

@@ -112,7 +112,8 @@ class RemoteDir:
             request.write(self._first_line(_transfer.unpacking(folder)))
             _transfer.pack(files, request)
             request.flush()
-            Fanout(self._guard).run(calls := [HostCall(host, request.name) for host in hosts])
+            calls = [HostCall(host, request.name) for host in hosts]
+            Fanout(self._guard).run(calls)
         require_success("the copy", map(_result, calls))
 
     def get(
@@ -124,8 +125,11 @@ class RemoteDir:
     ) -> dict[str, list[Path]]:
         """Copy the matches in `folder` to each host's target. One that fails delivers nothing."""
         request = self._first_line(_transfer.packing(folder, patterns))
-        delivery, found, failed = delivery or _transfer.Delivery(), {}, []
-        (base := Path(os.path.commonpath(targets.values()))).mkdir(parents=True, exist_ok=True)
+        delivery = delivery or _transfer.Delivery()
+        found = {}
+        failed = []
+        base = Path(os.path.commonpath(targets.values()))
+        base.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".cobaltlike-", dir=base) as name:
             archives = {host: Path(name, f"{number}.tar") for number, host in enumerate(targets)}
             calls = [
@@ -138,7 +142,8 @@ class RemoteDir:
                 if call.status and not is_harmless:
                     failed.append(_result(call))
                     continue
-                names = _transfer.unpack(archive, staging := archive.with_suffix(""))
+                staging = archive.with_suffix("")
+                names = _transfer.unpack(archive, staging)
                 if names:
                     found[host.name] = delivery.add(host.name, staging, names, targets[host])
         require_success("the copy", failed)
@@ -175,7 +180,8 @@ class RemoteDir:
 
 
 def _result(call: HostCall) -> Result:
-    out, err = call.stdout, call.stderr
+    out = call.stdout
+    err = call.stderr
     return Result(
         call.host.name, call.status, out.text, err.text, out.is_truncated, err.is_truncated
     )

@@ -20,7 +20,8 @@ class BackgroundService:
 
     def __init__(self, host: Host, request: bytes, label: str) -> None:
         self.host = host
-        self._request, self._label = request, label
+        self._request = request
+        self._label = label
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:

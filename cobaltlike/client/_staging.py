@@ -55,7 +55,8 @@ def inputs(source: str, target: str) -> tuple[dict[str, Path], str]:
         raise Fault(f"there is no {quoted(source)} in {os.getcwd()}")
     folder, name = posixpath.split(target)
     if name in ("", ".", "..", "~") or paths != [source]:
-        folder, name = target, ""
+        folder = target
+        name = ""
     files: dict[str, Path] = {}
     for path in map(Path, map(os.path.abspath, paths)):
         if files.setdefault(name or path.name, path) != path:

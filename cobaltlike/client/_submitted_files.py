@@ -33,7 +33,8 @@ def read_script(path: str) -> bytes | None:
     if not os.access(path, os.R_OK):
         return None
     with open(path, "rb") as stream:
-        if is_compiled(contents := stream.read(1024)):
+        contents = stream.read(1024)
+        if is_compiled(contents):
             return None
         contents += stream.read(MAX_SCRIPT)
     if len(contents) > MAX_SCRIPT:
@@ -69,15 +70,18 @@ def require_interpreter(spec: Spec, contents: bytes | None, server: str | None =
     """A node may have one that the head node lacks, so the site is asked where the script runs."""
     if contents is None or _waits_for_others(spec):
         return
-    if (problem := _interpreter_problem(spec, contents, server)) and _runs_on_head(spec, server):
+    problem = _interpreter_problem(spec, contents, server)
+    if problem and _runs_on_head(spec, server):
         raise Fault(f"{spec['command']}: the interpreter {problem}")
 
 
 def _interpreter_problem(spec: Spec, contents: bytes, server: str | None) -> str | None:
     if not (found := re.match(_FIRST_LINE, contents)):
         return None
-    cwd, name = spec["outputdir"], os.fsdecode(found[1])
-    if not _head_sees_the_same(path := os.path.join(cwd, name), spec, server):
+    cwd = spec["outputdir"]
+    name = os.fsdecode(found[1])
+    path = os.path.join(cwd, name)
+    if not _head_sees_the_same(path, spec, server):
         return None
     if not _is_program(path):
         problem = "is not executable" if os.path.exists(path) else "does not exist"

@@ -88,7 +88,8 @@ def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, path: Path) -> b
     if member.isdir():
         path.mkdir(parents=True, exist_ok=True)
         return True
-    if not (member.isfile() or member.islnk()) or not (source := archive.extractfile(member)):
+    source = archive.extractfile(member) if member.isfile() or member.islnk() else None
+    if not source:
         return False
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, member.mode & 0o777 | 0o600)

@@ -65,7 +65,8 @@ class _TokenCache:
         self._good: dict[str, tuple[float, Any]] = {}
 
     async def call(self, method: str, *arguments: Any, timeout_s: float = TIMEOUT_S) -> Any:
-        (digest,), now = arguments, self._clock.monotonic()
+        (digest,) = arguments
+        now = self._clock.monotonic()
         self._good = {key: kept for key, kept in self._good.items() if now < kept[0] + RECHECK_S}
         if digest in self._good:
             return self._good[digest][1]

@@ -66,7 +66,8 @@ class DaemonMonitor:
         except Unavailable:
             # The other methods also fail when a daemon misses one of its own peers.
             if method in ("get_changes", "get_health"):
-                self.health, self._lost = None, self._lost or self._clock.seconds()
+                self.health = None
+                self._lost = self._lost or self._clock.seconds()
                 self._publish()
             raise
         if self._lost:

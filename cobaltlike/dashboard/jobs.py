@@ -89,7 +89,8 @@ class JobTracker:
     def _note_wait(self, timeline: JobTimeline) -> None:
         if timeline.stays and timeline.id not in self._placed:
             self._placed.add(timeline.id)
-            if (placed := timeline.stays[0].placed) >= self._began:
+            placed = timeline.stays[0].placed
+            if placed >= self._began:
                 self.waits.observe(max(placed - timeline.events[0].time - timeline.held_s, 0))
 
     def _drop(self, jobid: int) -> None:

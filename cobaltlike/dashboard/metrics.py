@@ -104,7 +104,8 @@ class Metrics(Collector):
         yield _gauge("image_median_seconds", "Of the latest builds.", "pool image step", medians)
 
     def _jobs(self) -> Iterator[Metric]:
-        tracker, now = self._dashboard.jobs, self._dashboard.clock.seconds()
+        tracker = self._dashboard.jobs
+        now = self._dashboard.clock.seconds()
         states = [state for state in JobState if state is not JobState.DONE]
         pairs = ((job.queue, job.state) for job in tracker.jobs.values())
         yield _gauge("jobs", "Jobs by state.", "queue state", _tally(pairs, states, "default"))

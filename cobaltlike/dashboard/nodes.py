@@ -69,7 +69,8 @@ class NodeTracker:
 
 def _node_row(node: Node) -> dict[str, Any]:
     """A node's row. Its attributes are left out, since a site may keep secrets in them."""
-    allocation, quarantine = node.allocation, node.quarantine
+    allocation = node.allocation
+    quarantine = node.quarantine
     row = {
         "name": node.name,
         "rack": str(node.attributes.get("rack", "")),

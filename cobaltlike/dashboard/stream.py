@@ -51,5 +51,6 @@ class EventStream:
     def _changed(self, row_keys: set[RowKey]) -> None:
         self._unsent |= row_keys
         if self._paused is None:
-            unsent, self._unsent = self._unsent, set()
+            unsent = self._unsent
+            self._unsent = set()
             self._write(b"data: %b\n\n" % self._view_model.as_json(unsent))

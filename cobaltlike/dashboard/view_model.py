@@ -23,7 +23,8 @@ class ViewModel:
 
     def put(self, table: str, key: str | int, row: object) -> None:
         """Set a row, or remove it if `row` is None."""
-        row_key, text = (table, key), None if row is None else encode((table, key, row))
+        row_key = (table, key)
+        text = None if row is None else encode((table, key, row))
         if text == self._rows.get(row_key):
             return
         if text is None:
@@ -44,6 +45,7 @@ class ViewModel:
         return b'{"now":%.3f,"rows":[%b]}' % (self._clock.seconds(), b",".join(rows))
 
     def _notify(self) -> None:
-        changed, self._changed = self._changed, set()
+        changed = self._changed
+        self._changed = set()
         for subscriber in list(self.subscribers):
             subscriber(changed)

@@ -100,7 +100,8 @@ class _Request(Request):
                 await self._answer()
 
     async def _authenticate(self) -> None:
-        host, authorization = self.getHeader(b"host"), self.getHeader(b"authorization")
+        host = self.getHeader(b"host")
+        authorization = self.getHeader(b"authorization")
         await self.channel.server.authenticator.authenticate(
             self.channel.address, host, authorization
         )

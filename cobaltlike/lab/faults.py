@@ -29,7 +29,8 @@ def set_fault(folder: Folder, names: list[str], fault: NodeFault) -> None:
         if fault is NodeFault.NONE:
             (folder.faults / name).unlink(missing_ok=True)
         else:
-            (fresh := folder.faults / f".{name}.new").write_text(f"{fault}\n")
+            fresh = folder.faults / f".{name}.new"
+            fresh.write_text(f"{fault}\n")
             fresh.replace(folder.faults / name)
 
 

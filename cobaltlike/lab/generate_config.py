@@ -116,7 +116,8 @@ def _rewired(old: Wiring | None, options: LabOptions) -> Wiring:
 
 def _settings_text(folder: Folder, old: Wiring | None, wiring: Wiring, options: LabOptions) -> str:
     """The user's text, comments and all, unless something in it has to change."""
-    text, before = "", {}
+    text = ""
+    before = {}
     if folder.settings.exists():
         if old is None:
             raise Fault(f"{folder.settings} is not a lab's; use another folder")

@@ -11,8 +11,10 @@ from pysnmp.proto import api
 
 _COMMAND = (1, 3, 6, 1, 4, 1, 318, 1, 1, 12, 3, 3, 1, 1, 4)
 _STATE = (1, 3, 6, 1, 4, 1, 318, 1, 1, 12, 3, 5, 1, 1, 4)
-_ON, _OFF = 1, 2
-_NO_SUCH_NAME, _BAD_VALUE = 2, 3
+_ON = 1
+_OFF = 2
+_NO_SUCH_NAME = 2
+_BAD_VALUE = 3
 
 
 class Load(Protocol):

@@ -34,7 +34,8 @@ async def run(folder: Folder) -> None:
             node = nodes[slot.name] = kind(slot, wiring, folder, partial(_record, log))
             outlets.setdefault(slot.pdu, {})[slot.outlet] = node
             # Hardware does not lose power because this process was restarted.
-            if (event := latest.get(slot.name)) and event["event"] != "off":
+            event = latest.get(slot.name)
+            if event and event["event"] != "off":
                 node.resume(event.get("entry"))
         for name, address in wiring.pdus.items():
             await asyncio.get_running_loop().create_datagram_endpoint(

@@ -78,7 +78,8 @@ class Supervisor:
                 time.sleep(_TICK_S)
         self._register_nodes()
         server = shlex.quote(str(self._settings.run_dir))
-        nodes, dashboard = counted(self._wiring.nodes, "node"), self._settings.dashboard
+        nodes = counted(self._wiring.nodes, "node")
+        dashboard = self._settings.dashboard
         view = f" (see {dashboard.url(self._settings.network)})" if dashboard else ""
         self._say(f"ready with {nodes}{view}: export COBALTLIKE_SERVER={server}")
 
@@ -100,7 +101,8 @@ class Supervisor:
 
         Each node is added once, so that one which an admin has removed stays removed.
         """
-        system, queue_manager = self._connect("system"), self._connect("queue-manager")
+        system = self._connect("system")
+        queue_manager = self._connect("queue-manager")
         known = {node["name"] for node in system.call("get_resources", [{"name": "*"}])}
         record = self._folder.added_nodes
         added = int(record.read_text()) if known and record.exists() else 0

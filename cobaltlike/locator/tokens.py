@@ -60,7 +60,8 @@ class Tokens:
         account = await self._directory.user(user)
         if account is None:
             raise Fault(f"there is no user {quoted(user)}")
-        secret, now = new_token(), self._clock.seconds()
+        secret = new_token()
+        now = self._clock.seconds()
         expires = now + lifetime_s
         token = Token(digest_of(secret), user, values["label"], now, expires, uid=account.uid)
         await self._write(lambda: self._add(token))
@@ -81,7 +82,8 @@ class Tokens:
         return self._report(revoked, specs)
 
     async def verdict(self, digest: str) -> dict[str, Any]:
-        token, now = self._table.get(digest), self._clock.seconds()
+        token = self._table.get(digest)
+        now = self._clock.seconds()
         if token is None:
             problem = "this token is not known here"
         elif (state := token.state(now)) != "valid":

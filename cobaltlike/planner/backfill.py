@@ -104,7 +104,8 @@ class _Planner(Generic[J]):
     def run(self, tiers: Iterator[Tier[J]]) -> Plan:
         if self._is_over():
             return self._plan
-        rules, jobs = self._rules, chain.from_iterable(map(self._open, tiers))
+        rules = self._rules
+        jobs = chain.from_iterable(map(self._open, tiers))
         for job in jobs:
             if self._is_over():
                 return self._plan
@@ -145,7 +146,8 @@ class _Planner(Generic[J]):
         if not (self._rules.ready_first and self._layout.expendable):
             yield from self._rank_filter.walk(tier.by_rank)
             return
-        free, built = self._timeline.free, Prefilter(self._layout.kinds)
+        free = self._timeline.free
+        built = Prefilter(self._layout.kinds)
         for job in self._rank_filter.walk(tier.by_rank, built):
             if _needs_build(self._ask(job), free):
                 built.refuse(job, any_walltime=True)
@@ -168,7 +170,8 @@ class _Planner(Generic[J]):
             self._age_filter.refuse(job)
 
     def _consider(self, job: J) -> None:
-        timeline, request = self._timeline, self._ask(job)
+        timeline = self._timeline
+        request = self._ask(job)
         may_promise = self._may_promise(request, self._protected, self._rules.protected)
         if request.id in self._plan.starts:
             return
@@ -195,12 +198,14 @@ class _Planner(Generic[J]):
         return True
 
     def _start(self, request: Request) -> bool:
-        timeline, now = self._timeline, self._timeline.now
+        timeline = self._timeline
+        now = self._timeline.now
         is_closed = self._not_before > now or (request.opens and request.opens(now) != now)
         if is_closed or not self._admits(request, now + request.duration_s):
             return False
         for duration_s, wanted in _duration_options(request):
-            if (usable := timeline.free_for(duration_s) & wanted).bit_count() >= request.size:
+            usable = timeline.free_for(duration_s) & wanted
+            if usable.bit_count() >= request.size:
                 nodes = place(request, usable, timeline.spoken_for(), self._layout)
                 saved_s = 0 if nodes & ~request.holding else request.saving_s
                 end = timeline.now + request.duration_s - saved_s
@@ -209,7 +214,10 @@ class _Planner(Generic[J]):
         return False
 
     def _promise(self, request: Request, after: float) -> bool:
-        if not self._admits(request, math.inf) or (span := self._earliest(request, after)) is None:
+        if not self._admits(request, math.inf):
+            return False
+        span = self._earliest(request, after)
+        if span is None:
             return False
         # Nodes that are busy now go first, so that the free ones stay free for others.
         nodes = pick(span.nodes, request.size, (request.plain, ~self._timeline.free))

@@ -19,10 +19,12 @@ def equivalence_classes(
     for queue, nodes in queues.items():
         if not nodes:
             continue
-        members, apart = {queue}, []
+        members = {queue}
+        apart = []
         for others, theirs in classes:
             if theirs & nodes:
-                members, nodes = members | others, nodes | theirs
+                members = members | others
+                nodes = nodes | theirs
             else:
                 apart.append((others, theirs))
         classes = [*apart, (members, nodes)]

@@ -54,7 +54,8 @@ class Machine:
         if not changed:
             return self
         machine = copy(self)
-        machine.nodes, machine._groups = latest, {}
+        machine.nodes = latest
+        machine._groups = {}
         for label, masks in self._groups.items():
             masks = machine._groups[label] = dict(masks)
             for bit, (old, new) in zip(changed, pairs, strict=True):
@@ -172,15 +173,20 @@ def _has_same_config(old: Node, new: Node | None) -> bool:
 
 
 def _move(masks: dict[Hashable, int], bit: int, old: Hashable, new: Hashable) -> None:
-    if old != new and old is not None and (rest := masks.pop(old) ^ bit):
-        masks[old] = rest
-    if old != new and new is not None:
+    if old == new:
+        return
+    if old is not None:
+        rest = masks.pop(old) ^ bit
+        if rest:
+            masks[old] = rest
+    if new is not None:
         masks[new] = masks.get(new, 0) | bit
 
 
 def _unusual(by_value: Mapping[str, int], total: int) -> int:
     some = [mask for value, mask in by_value.items() if value.lower() not in _NOTHING]
-    having, commonest = sum(some), max(some, key=int.bit_count, default=0)
+    having = sum(some)
+    commonest = max(some, key=int.bit_count, default=0)
     if 2 * having.bit_count() <= total:
         return having
     return having ^ commonest if 2 * commonest.bit_count() > total else 0

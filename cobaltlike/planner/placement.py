@@ -57,10 +57,13 @@ def pick(usable: int, size: int, preferences: Sequence[int]) -> int:
     """Choose `size` nodes. Each preference outweighs all later ones, and names break ties."""
     chosen = 0
     for preferred in preferences:
-        if (count := (usable & preferred).bit_count()) >= size:
+        count = (usable & preferred).bit_count()
+        if count >= size:
             usable &= preferred
         elif count:
-            chosen, usable, size = chosen | (usable & preferred), usable & ~preferred, size - count
+            chosen = chosen | (usable & preferred)
+            usable = usable & ~preferred
+            size = size - count
     return chosen | lowest(usable, size)
 
 
@@ -68,7 +71,8 @@ def lowest(mask: int, count: int) -> int:
     """The `count` lowest bits of a mask, or all of it if it has fewer."""
     if count == 1:
         return mask & -mask
-    low, high = 0, mask.bit_length()
+    low = 0
+    high = mask.bit_length()
     while low < high:
         width = (low + high) // 2
         if (mask & ((1 << width) - 1)).bit_count() < count:

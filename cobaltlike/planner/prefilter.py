@@ -74,9 +74,11 @@ class Prefilter:
 
     def walk(self, order: SortedJobs[J], also: "Prefilter | None" = None) -> Iterator[J]:
         """Yield the jobs that pass, in order. It sorts in rounds, so most are never sorted."""
-        jobs, keys = order.jobs, order.keys or range(len(order.jobs))
+        jobs = order.jobs
+        keys = order.keys or range(len(order.jobs))
         rest: Sequence[int] = range(len(jobs))
-        thresholds, room = self._thresholds, _FIRST_ROUND if self._kinds else len(jobs)
+        thresholds = self._thresholds
+        room = _FIRST_ROUND if self._kinds else len(jobs)
 
         def filtered(indexes: Sequence[int]) -> Sequence[int]:
             return self._filter(jobs, also._filter(jobs, indexes) if also else indexes)
@@ -91,15 +93,18 @@ class Prefilter:
                 if (
                     thresholds is not self._thresholds
                 ):  # Some that were sifted out have a chance again.
-                    thresholds, place = self._thresholds, (keys[index], index)
+                    thresholds = self._thresholds
+                    place = (keys[index], index)
                     rest = filtered([i for i, key in enumerate(keys) if (key, i) > place])
                     break
             else:
-                rest, room = [i for i in filtered(rest) if keys[i] > border], 2 * room
+                rest = [i for i in filtered(rest) if keys[i] > border]
+                room = 2 * room
 
     def refuse(self, job: Any, any_size: bool = False, any_walltime: bool = False) -> None:
         if self._kinds:
-            size, bound = 0 if any_size else job.nodes, 0 if any_walltime else job.walltime_s
+            size = 0 if any_size else job.nodes
+            bound = 0 if any_walltime else job.walltime_s
             self._thresholds[self._kinds[job.id]].lower(size, bound)
 
     def spare(self, job: Any) -> None:
@@ -120,7 +125,8 @@ class Prefilter:
         """The indexes of the jobs that `_passes` accepts, without a call for each."""
         if not (thresholds := self._thresholds):
             return indexes
-        kinds, spared = self._kinds, self._spared
+        kinds = self._kinds
+        spared = self._spared
         return [
             index
             for index in indexes

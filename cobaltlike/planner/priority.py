@@ -83,16 +83,19 @@ class Ranking:
         """
         if self._settings.policy is not Policy.DEFAULT or len(jobs) == 1:
             return Tier(SortedJobs(jobs))
-        patience_s, owners = self._patience_s(now), _Owners(self._owner)
+        patience_s = self._patience_s(now)
+        owners = _Owners(self._owner)
         least_s = patience_s / 100 + 1
-        costs, ages = [], []
+        costs = []
+        ages = []
         for job in jobs:
             run_times, weight, penalty_s = owners[job.user, job.project]
             since = job.submitted + job.held_s
             waited_s = now - since if since < now else 0.0
             costs.append(run_times[job.walltime_s, job.nodes] * weight / sqrt(waited_s + least_s))
             ages.append(since + penalty_s)
-        by_rank, by_age = SortedJobs(jobs, costs), SortedJobs(jobs, ages)
+        by_rank = SortedJobs(jobs, costs)
+        by_age = SortedJobs(jobs, ages)
         return Tier(by_rank, by_age, lambda job: job.waiting_since + patience_s)
 
     def _patience_s(self, now: float) -> float:

@@ -86,7 +86,8 @@ class Fitter:
 
     def releases(self, known: Mapping[str, float] | None = None) -> list[tuple[float, int]]:
         """When the busy nodes are due back. `known` overrides their allocations."""
-        machine, names = self.machine, defaultdict(list)
+        machine = self.machine
+        names = defaultdict(list)
         for name, time in (known or {}).items():
             names[time].append(name)
         busy = machine.in_service & ~machine.free
@@ -96,7 +97,8 @@ class Fitter:
         return [(time, nodes) for time, nodes in due if nodes]
 
     def due_back(self, node: Node) -> float:
-        allocation, deploy = node.allocation, node.deploy
+        allocation = node.allocation
+        deploy = node.deploy
         image = (allocation and allocation.image) or (deploy and deploy.image) or node.image or ""
         overhead = self.costs.of(node.pool, image)
         if allocation is None:

@@ -54,7 +54,9 @@ class Timeline:
     def earliest(self, size: int, duration_s: float, eligible: int, after: float) -> Span | None:
         """The first time with enough nodes, and all the nodes that would do then."""
         index = self._cut(max(after, self._enough_back(size, eligible)))
-        times, masks, drops = self._times, self._masks, self._drops_among(eligible)
+        times = self._times
+        masks = self._masks
+        drops = self._drops_among(eligible)
         while index < len(times):
             if (masks[index] & eligible).bit_count() < size:
                 index += 1
@@ -89,7 +91,8 @@ class Timeline:
         self._mark(span, free=True)
 
     def _note_loss(self, span: Span) -> None:
-        lost, nodes = self._lost, span.nodes & self.free
+        lost = self._lost
+        nodes = span.nodes & self.free
         step = bisect_right(self._deadlines, span.start)
         if not nodes & ~lost[step]:
             return
@@ -119,17 +122,21 @@ class Timeline:
         self, first: int, end: float, size: int, eligible: int, drops: list[float]
     ) -> tuple[int, int | None]:
         """The nodes that stay free from a step on; if too few, also the next step worth a try."""
-        times, masks, nodes = self._times, self._masks, eligible
+        times = self._times
+        masks = self._masks
+        nodes = eligible
         # Backwards: once too few are left, no start up to that drop can do better.
         within = drops[bisect_right(drops, times[first]) : bisect_left(drops, end)]
         for index in (bisect_left(times, drop) for drop in reversed(within)):
-            if (nodes := nodes & masks[index]).bit_count() < size:
+            nodes = nodes & masks[index]
+            if nodes.bit_count() < size:
                 return 0, index + 1
         nodes &= masks[first]
         return nodes, None if nodes.bit_count() >= size else first + 1
 
     def _mark(self, span: Span, free: bool) -> None:
-        masks, others = self._masks, ~span.nodes
+        masks = self._masks
+        others = ~span.nodes
         first = self._cut(span.start)
         if not free:
             insort(self._drops, span.start)
@@ -150,14 +157,18 @@ class Timeline:
         return index
 
     def _unfold(self) -> None:
-        times, masks, soonest = [self.now], [self._idle], self.now + MOMENT_S
+        times = [self.now]
+        masks = [self._idle]
+        soonest = self.now + MOMENT_S
         for time, nodes in sorted(self._releases):
-            if (time := max(time, soonest)) > times[-1]:
+            time = max(time, soonest)
+            if time > times[-1]:
                 times.append(time)
                 masks.append(masks[-1] | nodes)
             else:
                 masks[-1] |= nodes
-        self._times, self._masks = times, masks
+        self._times = times
+        self._masks = masks
         self._returns = list(zip(times, masks, strict=True))
         for span in self._taken:
             self._mark(span, free=False)

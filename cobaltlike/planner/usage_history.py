@@ -25,8 +25,10 @@ class UsageHistory:
 
     def learn(self, job: JobSummary, waited_s: float, ran_s: float, now: float) -> dict[str, Usage]:
         """The records that change because this job has ended."""
-        node_s, run = ran_s * job.nodes, PastRun(ran_s, job.walltime_s, job.nodes)
-        user, everyone = f"user {job.user}", self._usage.get(_EVERYONE, Usage())
+        node_s = ran_s * job.nodes
+        run = PastRun(ran_s, job.walltime_s, job.nodes)
+        user = f"user {job.user}"
+        everyone = self._usage.get(_EVERYONE, Usage())
         fading = _left(now - everyone.at, _LONGEST_HALF_LIFE_S)
         runs = (*self._usage.get(user, Usage()).runs, run)[-KEPT_RUNS:]
         records = {
@@ -38,7 +40,8 @@ class UsageHistory:
                 longest_wait_s=max(everyone.longest_wait_s * fading, waited_s),
             ),
         }
-        if project := job.project and f"project {job.project}":
+        project = job.project and f"project {job.project}"
+        if project:
             records[project] = Usage(now, self._used(project, now) + node_s)
         return records
 

@@ -137,7 +137,8 @@ class Scheduler(Component):
     ) -> list[Spec]:
         """Change the matching reservations. With `defer`, which their users may, skip a window."""
         await self._require_images([updates])
-        keys, update = keys_of(specs), self._reservations.update
+        keys = keys_of(specs)
+        update = self._reservations.update
         changed = await self._change("changed", user, lambda: update(specs, updates, caller))
         return self._report(changed, keys)
 
@@ -146,7 +147,8 @@ class Scheduler(Component):
         self, specs: list[Spec], user: str | None = None, *, caller: Caller
     ) -> list[Spec]:
         """End the matching reservations. Their users may, unless they recur."""
-        keys, release = keys_of(specs), self._reservations.release
+        keys = keys_of(specs)
+        release = self._reservations.release
         released = await self._change("released", user, lambda: release(specs, caller))
         return self._report(released, keys)
 

@@ -28,8 +28,8 @@ async def extend(
     """A leased job takes nothing from the plan, so planning goes on while its allocator thinks."""
 
     async def lengthen() -> None:
-        order = jobid, as_minutes(walltime_s), caller.name
-        await db.queue_manager.call("extend_run", *order, timeout_s=EXTENSION_TIMEOUT_S + 5)
+        arguments = jobid, as_minutes(walltime_s), caller.name
+        await db.queue_manager.call("extend_run", *arguments, timeout_s=EXTENSION_TIMEOUT_S + 5)
         await db.catch_up()
 
     async with deciding:
@@ -57,10 +57,11 @@ def require_room(snapshot: Snapshot, job: JobSummary, walltime_s: float) -> None
     own = [node for node in machine.nodes if node.name in job.location]
     due = max(map(snapshot.fitter.due_back, own), default=snapshot.now)
     extra = Span(due, due + walltime_s - job.walltime_s, machine.mask(job.location))
-    if extra.end > extra.start and (
-        obstacle := _reservation(snapshot, job, extra, job.started + walltime_s)
-        or _protected_job(snapshot, extra)
-    ):
+    if extra.end <= extra.start:
+        return
+    ends = job.started + walltime_s
+    obstacle = _reservation(snapshot, job, extra, ends) or _protected_job(snapshot, extra)
+    if obstacle:
         raise Fault(f"job {job.id} cannot be extended so far: {obstacle}", Code.CANNOT_RUN)
 
 

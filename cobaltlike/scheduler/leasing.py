@@ -18,10 +18,13 @@ class LeasePlan(NamedTuple):
 
 def plan_leases(snapshot: Snapshot) -> LeasePlan:
     """Choose by score, then by age. No job overtakes one that waits, so large ones get a turn."""
-    plan, held, limits = LeasePlan([], {}), _held(snapshot), snapshot.limits()
+    plan = LeasePlan([], {})
+    held = _held(snapshot)
+    limits = snapshot.limits()
     first_in_line: dict[str, int] = {}
     for job in _candidates(snapshot):
-        queue, request = snapshot.queues[job.queue], Request(str(job.id), job.nodes, 0, 0)
+        queue = snapshot.queues[job.queue]
+        request = Request(str(job.id), job.nodes, 0, 0)
         if job.nodes > (queue.maxleased or 0):
             plan.waiting[job.id] = f"cannot be leased: {_cap(queue)}"
         elif not limits.admits(request._replace(eligible=(1 << job.nodes) - 1), snapshot.now):
@@ -40,7 +43,8 @@ def plan_leases(snapshot: Snapshot) -> LeasePlan:
 
 
 def _candidates(snapshot: Snapshot) -> list[JobSummary]:
-    now, queues = snapshot.now, snapshot.queues
+    now = snapshot.now
+    queues = snapshot.queues
     open_queues = {name for name, q in queues.items() if q.provider and snapshot.opens(q) == now}
     if not open_queues:
         return []

@@ -44,7 +44,8 @@ class PagedDict(Mapping[int, V]):
     def copy(self) -> "PagedDict[V]":
         """A copy, which shares each page with the original until either changes it."""
         other: PagedDict[V] = PagedDict()
-        other._pages, self._own = self._pages.copy(), set()
+        other._pages = self._pages.copy()
+        self._own = set()
         return other
 
     def as_dict(self) -> dict[int, V]:

@@ -71,7 +71,9 @@ class Snapshot:
         """Plan the jobs of each reservation separately, and then all the other jobs."""
         if not (self.machine.free or rules.thorough):
             return Schedule(Plan(), {}, {})
-        whole, limits, within = Plan(), self.limits(for_each=rules.thorough), {}
+        whole = Plan()
+        limits = self.limits(for_each=rules.thorough)
+        within = {}
         for reservation in [*self.reservations, None]:
             kinds = self._waiting_kinds(reservation, whole.starts)
             if not kinds:
@@ -115,7 +117,8 @@ class Snapshot:
     def reserved(self, reservation: Reservation) -> list[Span]:
         """The periods in which other jobs must keep off a reservation's nodes."""
         if reservation.name not in self._reserved:
-            nodes, windows = self.machine.mask(reservation.nodes), self._windows(reservation)
+            nodes = self.machine.mask(reservation.nodes)
+            windows = self._windows(reservation)
             spans = [Span(start - reservation.lead_s, end, nodes) for start, end in windows]
             if len(spans) == WINDOWS_AHEAD:
                 spans[-1] = spans[-1]._replace(end=math.inf)
@@ -149,7 +152,7 @@ class Snapshot:
         return [job for job in queued if self._starts(job.queue)]
 
     def may_start(self, key: str) -> bool:
-        """Whether `key` is the id of a job that may start. Nodes can be allocated under any name."""
+        """Whether `key` is the id of a job that may start. An allocation may have any name."""
         kind = self.backlog.kinds.get(int(key)) if key.isdecimal() else None
         return kind is not None and self._starts(kind.queue)
 
@@ -224,7 +227,8 @@ class Snapshot:
         return timeline
 
     def _gaps(self, reservation: Reservation) -> Iterator[Span]:
-        nodes, since = self.machine.mask(reservation.nodes), self.now
+        nodes = self.machine.mask(reservation.nodes)
+        since = self.now
         for start, end in [*self._windows(reservation), Window(math.inf, math.inf)]:
             if since < start:
                 yield Span(since, start, nodes)

@@ -8,8 +8,12 @@ from xml.sax.saxutils import escape
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.simulator.replay import ReplayResult
 
-_WIDTH, _HEIGHT = 760, 440
-_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 736, 48, 384
+_WIDTH = 760
+_HEIGHT = 440
+_LEFT = 64
+_RIGHT = 736
+_TOP = 48
+_BOTTOM = 384
 _TICKS_S = [1, 10, 60, 600, 3600, 21600, 86400, 7 * 86400, 30 * 86400, 365 * 86400]
 _PENS = [("#0072b2", "none"), ("#d55e00", "8 4"), ("#009e73", "2 3"), ("#7b3294", "10 3 2 3")]
 

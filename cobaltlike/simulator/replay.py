@@ -43,7 +43,8 @@ class ReplayResult(NamedTuple):
         return [start - job.submitted for job, start in zip(self.jobs, self.starts, strict=True)]
 
     def figures(self) -> dict[str, float]:
-        pairs = zip(waits_s := self.waits_s, self.jobs, strict=True)
+        waits_s = self.waits_s
+        pairs = zip(waits_s, self.jobs, strict=True)
         slowdowns = (max(1, (wait + job.run_s) / max(job.run_s, BOUND_S)) for wait, job in pairs)
         return {
             "jobs": len(self.jobs),
@@ -128,10 +129,12 @@ class Replay:
     def _schedule(self, now: float) -> None:
         if not (self._free and self._waiting):
             return
-        jobs, layout = list(self._waiting.values()), Layout()
+        jobs = list(self._waiting.values())
+        layout = Layout()
         ask: Callable[[JobSummary], Request] = lambda job: self._requests[job.id]  # noqa: E731
         if self._disks.are_kept and self._testbed.boot_aware:
-            ask, layout = self._ask_by_image, self._disks.layout(jobs, self._free)
+            ask = self._ask_by_image
+            layout = self._disks.layout(jobs, self._free)
         timeline = Timeline(now, self._free, list(self._due_back.values()))
         tiers = [self._ranking.tier(now, jobs)]
         for key, span in plan(timeline, tiers, ask, self._ranking.rules, layout).starts.items():

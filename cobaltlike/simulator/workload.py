@@ -18,7 +18,8 @@ class Workload(NamedTuple):
 
 def usable(entries: Iterable[Entry], nodes: int, use_run_times: bool) -> Workload:
     """With `use_run_times`, a job that asked for no time has asked for what it used."""
-    jobs, dropped = [], Counter[str]()
+    jobs = []
+    dropped = Counter[str]()
     for job in entries:
         if use_run_times and job.requested_s <= 0:
             job = job._replace(requested_s=job.run_s)

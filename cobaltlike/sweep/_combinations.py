@@ -42,7 +42,8 @@ def plans_of(file: SweepFile, attributes: Attributes, inputs: Inputs) -> list[Pl
     choices = {
         name: values or _every_value(file, name, attributes) for name, values in file.values.items()
     }
-    if (count := math.prod(map(len, choices.values()))) > MAX_COMBINATIONS:
+    count = math.prod(map(len, choices.values()))
+    if count > MAX_COMBINATIONS:
         problem = f"these make {count:,} combinations, and the limit is {MAX_COMBINATIONS:,}"
         file.top.at("parameters").fail(problem)
     combinations = [dict(zip(choices, each, strict=True)) for each in product(*choices.values())]
@@ -59,7 +60,8 @@ def gathered(file: SweepFile, values: Values) -> list[str]:
 
 def _every_value(file: SweepFile, name: str, attributes: Attributes) -> list[str]:
     queue = file.entries.queue.read(str) if file.entries.queue else "default"
-    if name not in (known := attributes(None if "{" in queue else queue)):
+    known = attributes(None if "{" in queue else queue)
+    if name not in known:
         problem = f"{ALL} means every value of the node attribute {name}, and no node has that"
         file.entries.parameters[name].fail(problem + suggestion(name, known))
     return known[name]
@@ -87,9 +89,11 @@ def _step(entry: StepEntry, values: Values, inputs: Inputs) -> Step:
     put: dict[str, str] = {}
     for section in entry.put:
         for path in inputs.find(section, filled(section, values), _pattern(section, values)):
-            if put.setdefault(name := os.path.basename(path), path) != path:
+            name = os.path.basename(path)
+            if put.setdefault(name, path) != path:
                 section.fail(f"{put[name]} and {path} would both be {quoted(name)} on the node")
-    count, run = entry.processes, entry.run.read(str)
+    count = entry.processes
+    run = entry.run.read(str)
     inputs.check_program(entry.run, program_of(run), put, may_be_output=bool(entry.needs))
     processes = converted(count, filled(count, values), fields.positive) if count else None
     step = Step(
@@ -136,7 +140,8 @@ def _results(file: SweepFile, values: Values) -> str:
         own = ",".join(f"{name}={value}" for name, value in safe.items())
         path = posixpath.join("results", file.name, own)
     else:
-        path, blank = filled(section, safe), filled(section, dict.fromkeys(values, "x"))
+        path = filled(section, safe)
+        blank = filled(section, dict.fromkeys(values, "x"))
         for part, meant in zip(path.split("/"), blank.split("/"), strict=True):
             if part in ("", ".", "..") and part != meant:
                 section.fail(f"for {label(values)}, {quoted(path)} leaves the results folder")

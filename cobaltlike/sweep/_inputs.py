@@ -63,7 +63,8 @@ class Inputs:
         """The first input whose content is no longer what `find` read."""
         for path, digest in self._digests.items():
             try:
-                if (stats := stat_digest(self._folder / path)) != self._stats.get(path):
+                stats = stat_digest(self._folder / path)
+                if stats != self._stats.get(path):
                     if content_digest(self._folder / path) != digest:
                         return path
                     self._stats[path] = stats
@@ -72,7 +73,8 @@ class Inputs:
         return None
 
     def _matches(self, path: str, pattern: str) -> list[str]:
-        path, pattern = os.path.expanduser(path), os.path.expanduser(pattern)
+        path = os.path.expanduser(path)
+        pattern = os.path.expanduser(pattern)
         if path and os.path.exists(self._folder / path):
             return [os.path.normpath(path)]
         found = map(os.path.normpath, sorted(glob.glob(pattern, root_dir=self._folder)))

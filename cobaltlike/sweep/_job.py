@@ -28,7 +28,8 @@ def carry_out(record_file: str, key: str) -> int:
     """The job's exit status. Its last line of output says why it failed."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        record, journal = read_record(Path(record_file)), Journal(Path(record_file).parents[1])
+        record = read_record(Path(record_file))
+        journal = Journal(Path(record_file).parents[1])
         if record.key != key:
             raise Fault("a later job has taken this one's place")
         if journal.is_cancelled:
@@ -73,7 +74,8 @@ class _Steps:
         try:
             self._run(step, log, scratch)
         except (Fault, OSError) as error:
-            _log_line(log, problem := f"step {step.name} {error}")
+            problem = f"step {step.name} {error}"
+            _log_line(log, problem)
             raise Fault(f"{problem}; see {Path(self._plan.results, log.name)}") from None
         except KeyboardInterrupt:
             _log_line(log, f"step {step.name} was stopped, with its job")
@@ -83,7 +85,8 @@ class _Steps:
         _log_line(log, f"step {step.name} is done")
 
     def _run(self, step: Step, log: Path, scratch: Path) -> None:
-        (download := scratch / "download").mkdir()
+        download = scratch / "download"
+        download.mkdir()
         with StepNodes(self._hosts, step) as nodes:
             with _doing("put its inputs"):
                 uses = self._results.uses(step)
@@ -104,7 +107,8 @@ class _Steps:
 
     def _inputs(self, step: Step) -> dict[str, Path]:
         """By their paths in the step's folder."""
-        folder, receipts = self._results.folder, self._results.receipts()
+        folder = self._results.folder
+        receipts = self._results.receipts()
         given = {name: folder / name for need in step.needs for name in receipts[need].outputs}
         return {os.path.basename(path): self._base / path for path in step.put} | given
 

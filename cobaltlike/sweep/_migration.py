@@ -28,7 +28,8 @@ def completed(old: Receipt, file: Path, step: Step, submitted: Plan, base: Path)
 
 def _has_same_inputs(old: Receipt, file: Path, step: Step, base: Path) -> bool:
     """The old digest must match, and the files that it left unread must be older than it."""
-    digests, unread = [], set()
+    digests = []
+    unread = set()
     for top in (base / path for path in step.put):
         digest = hashlib.sha256()
         unread |= set(files_in(top))

@@ -33,7 +33,8 @@ class StepNodes:
 
     def run(self, variables: dict[str, str], log: Path) -> int | None:
         """The exit status. Output reaches the log as it is written."""
-        step, remote_dir = self._step, self._remote_dir
+        step = self._step
+        remote_dir = self._remote_dir
         with log.open("ab", buffering=0) as out:
             if step.processes:
                 sinks = out.write, out.write

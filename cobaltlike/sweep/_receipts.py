@@ -38,7 +38,8 @@ class Receipt(Struct, frozen=True):
     def difference(self, plan: Plan, step: Step) -> str | None:
         """The first sweep-file key in which the step differs from this receipt, or None."""
         assert self.setup is not None
-        then, now = self.setup, plan.setup
+        then = self.setup
+        now = plan.setup
         pairs = {
             "parameters": (self.parameters, plan.parameters),
             **{name: (getattr(then, name), getattr(now, name)) for name in Setup.__struct_fields__},

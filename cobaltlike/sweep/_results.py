@@ -32,7 +32,9 @@ class Results:
     def __init__(self, base: Path, plan: Plan, submitted: Plan | None = None) -> None:
         self.folder = base / plan.results
         self.notes = self.folder / NOTES
-        self._base, self._plan, self._submitted = base, plan, submitted or plan
+        self._base = base
+        self._plan = plan
+        self._submitted = submitted or plan
         self._steps = {step.name: step for step in plan.steps}
 
     def due(self) -> dict[str, str]:
@@ -218,7 +220,8 @@ def outputs(folder: Path, step: Step) -> list[str]:
 
 def covers(pattern: str, path: str) -> bool:
     """Whether a pattern matches a path, or a folder on the way to it."""
-    wanted, parts = pattern.split("/"), path.split("/")
+    wanted = pattern.split("/")
+    parts = path.split("/")
     pairs = zip(parts, wanted, strict=False)
     return len(wanted) <= len(parts) and all(a == b or fnmatchcase(a, b) for a, b in pairs)
 

@@ -29,7 +29,10 @@ class SweepRun:
     def __init__(
         self, file: SweepFile, plans: list[Plan], inputs: Inputs, journal: Journal, daemons: Daemons
     ) -> None:
-        self._file, self._inputs, self._journal, self._daemons = file, inputs, journal, daemons
+        self._file = file
+        self._inputs = inputs
+        self._journal = journal
+        self._daemons = daemons
         self._status = SweepStatus(file, plans, journal, daemons, journal.save)
         self._node_groups = {plan.results: _node_group(plan) for plan in plans}
         self._full: set[str] = set()  # Queues that take no more until one of our jobs ends.
@@ -38,16 +41,23 @@ class SweepRun:
     def run(self, on_progress: Callable[[Report], object]) -> Report:
         self._check()
         self._begin()
-        shown, pause_s = None, _FIRST_PAUSE_S
-        if (report := self._status.report()).warnings:  # Submitting ends those of stale results.
-            on_progress(shown := report)
+        shown = None
+        pause_s = _FIRST_PAUSE_S
+        report = self._status.report()
+        if report.warnings:  # Submitting ends those of stale results.
+            shown = report
+            on_progress(shown)
         while True:
             try:
-                is_over, trouble = self._advance(), []
+                is_over = self._advance()
+                trouble = []
             except Unavailable as fault:
-                is_over, trouble = False, [f"{fault}; still waiting"]
-            if (report := self._status.report(*trouble)) != shown:
-                on_progress(shown := report)
+                is_over = False
+                trouble = [f"{fault}; still waiting"]
+            report = self._status.report(*trouble)
+            if report != shown:
+                shown = report
+                on_progress(shown)
                 pause_s = _FIRST_PAUSE_S
             if is_over:
                 self._journal.finish()
@@ -79,7 +89,8 @@ class SweepRun:
 
     def _begin(self) -> None:
         """A run that was interrupted goes on counting attempts. Any other starts afresh."""
-        status, resumes = self._status, self._journal.was_interrupted
+        status = self._status
+        resumes = self._journal.was_interrupted
         for folder, plan in status.plans.items():
             if folder not in status.live:
                 status.results[folder].migrate()
@@ -102,7 +113,8 @@ class SweepRun:
 
     def _advance(self) -> bool:
         """Refresh the jobs and submit more. Returns whether nothing is left to wait for."""
-        status, before = self._status, len(self._status.live)
+        status = self._status
+        before = len(self._status.live)
         status.refresh()
         if len(status.live) < before:
             self._full.clear()
@@ -123,12 +135,15 @@ class SweepRun:
 
     def _require_same_inputs(self) -> None:
         """No job could make a current result now, and the table would show stale ones."""
-        if not self._journal.is_cancelled and (path := self._inputs.changed()):
+        if self._journal.is_cancelled:
+            return
+        if path := self._inputs.changed():
             raise Fault(f"{path} changed while the sweep ran; run it again to redo what used it")
 
     def _next(self) -> Iterator[Plan]:
         """The plans to submit now. Node groups take turns, so that none uses up the cap."""
-        status, entries = self._status, self._file.entries
+        status = self._status
+        entries = self._file.entries
         if len(status.live) >= entries.max_running:
             return
         waiting: dict[str, deque[Plan]] = {}
@@ -148,13 +163,16 @@ class SweepRun:
                 load.update(_loads(plan) if plan.results in status.live else ())
 
     def _submit(self, plan: Plan) -> None:
-        status, folder = self._status, plan.results
+        status = self._status
+        folder = plan.results
         status.results[folder].migrate()
-        last, attempts_used = status.records.get(folder), status.attempts_used(folder)
+        last = status.records.get(folder)
+        attempts_used = status.attempts_used(folder)
         if last and not last.outcome and plan.fits_job_of(last.plan):
             record = last.given(plan)  # It may have arrived, so it keeps its key.
         else:
-            attempts, reason = attempts_used + 1, last.reason if last and attempts_used else ""
+            attempts = attempts_used + 1
+            reason = last.reason if last and attempts_used else ""
             key = os.urandom(12).hex()
             record = Record(plan, key, status.digests[folder], attempts, reason=reason)
         status.keep(record)

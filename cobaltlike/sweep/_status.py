@@ -42,7 +42,10 @@ class SweepStatus:
         self.digests = {plan.results: digest_of(plan) for plan in plans}
         self.records = journal.records()
         self.live: dict[str, Job] = {}
-        self._file, self._journal, self._daemons, self._save = file, journal, daemons, save
+        self._file = file
+        self._journal = journal
+        self._daemons = daemons
+        self._save = save
         submitted = {folder: record.plan for folder, record in self.records.items()}
         self.results = {f: Results(file.folder, p, submitted.get(f)) for f, p in self.plans.items()}
         self._gather = {plan.results: tuple(gathered(file, plan.parameters)) for plan in plans}
@@ -83,9 +86,8 @@ class SweepStatus:
         # A shared file system may show the outputs late, so a job that we watched is believed.
         is_believed = self.live.pop(folder, None) and ended.outcome == "completed"
         self._done.pop(folder, None)
-        if (results := self.results.get(folder)) and (
-            (is_believed and self._is_current(ended)) or not results.due()
-        ):
+        results = self.results.get(folder)
+        if results and ((is_believed and self._is_current(ended)) or not results.due()):
             self._done[folder] = results.producing_job(self._gather[folder])
 
     def keep(self, record: Record) -> None:
@@ -103,9 +105,9 @@ class SweepStatus:
             return "queued" if job["state"] in WAITING else "running"
         if folder in self._done:
             return "done"
-        if not (attempts_used := self.attempts_used(folder)) or not (
-            outcome := self.records[folder].outcome
-        ):
+        attempts_used = self.attempts_used(folder)
+        outcome = self.records[folder].outcome if attempts_used else None
+        if not outcome:
             return "pending"
         if outcome == "deleted":
             return "cancelled"
@@ -124,14 +126,21 @@ class SweepStatus:
         return Report(self._file.name, combinations, (*notes, *warnings))
 
     def _combination(self, folder: str) -> Combination:
-        record, state = self.records.get(folder), self.state(folder)
-        attempts, jobid, reason = 0, None, self._stale.get(folder, "")
+        record = self.records.get(folder)
+        state = self.state(folder)
+        attempts = 0
+        jobid = None
+        reason = self._stale.get(folder, "")
         # The job that made a stale result, or that failed for another plan, says nothing now.
         if record and (state != "pending" or self._counts(record)):
-            attempts, jobid, reason = record.attempts, record.jobid, record.reason
+            attempts = record.attempts
+            jobid = record.jobid
+            reason = record.reason
         if state == "done":
-            jobid, reason = self._done[folder] or jobid, ""
-        parameters, results = dict(self.plans[folder].parameters), self.results[folder]
+            jobid = self._done[folder] or jobid
+            reason = ""
+        parameters = dict(self.plans[folder].parameters)
+        results = self.results[folder]
         files = partial(results.gathered, self._gather[folder])
         return Combination(parameters, results.folder, state, attempts, jobid, reason, files)
 
@@ -164,7 +173,8 @@ class SweepStatus:
 
     def _inspect(self, folder: str) -> None:
         """Notes whether the folder is done or stale. Raises if it is another combination's."""
-        plan, results = self.plans[folder], self.results[folder]
+        plan = self.plans[folder]
+        results = self.results[folder]
         if folder in self.live:
             self._require_same(plan, self.records[folder].plan.parameters, "awaits")
         if not (due := results.due()):
@@ -172,7 +182,8 @@ class SweepStatus:
             return
         receipts = results.receipts()
         for step in plan.steps:
-            if (receipt := receipts.get(step.name)) and not results.missing(step, receipt):
+            receipt = receipts.get(step.name)
+            if receipt and not results.missing(step, receipt):
                 self._require_same(plan, receipt.parameters, "holds")
         reasons = [f"step {name} is stale: {why}" for name, why in due.items() if why]
         if reasons and folder not in self.live:

@@ -34,8 +34,10 @@ class Sweep:
 
     def run(self, on_progress: Callable[[Report], object] | None = None) -> Report:
         """Submit what is not done, and wait. If this is interrupted, the submitted jobs go on."""
-        file, daemons = SweepFile(self._path), Daemons(self._server)
-        plans = plans_of(file, daemons.attributes, inputs := Inputs(file.folder))
+        file = SweepFile(self._path)
+        daemons = Daemons(self._server)
+        inputs = Inputs(file.folder)
+        plans = plans_of(file, daemons.attributes, inputs)
         for section, problem in inputs.problems:
             section.fail(problem)
         journal = Journal.of(file.folder, file.name)
@@ -45,8 +47,10 @@ class Sweep:
 
     def status(self) -> Report:
         """The sweep's present state. Changes nothing."""
-        file, daemons = SweepFile(self._path), Daemons(self._server)
-        plans = plans_of(file, daemons.attributes, inputs := Inputs(file.folder))
+        file = SweepFile(self._path)
+        daemons = Daemons(self._server)
+        inputs = Inputs(file.folder)
+        plans = plans_of(file, daemons.attributes, inputs)
         problems = dict.fromkeys(printable(problem) for _, problem in inputs.problems)
         return SweepStatus(file, plans, Journal.of(file.folder, file.name), daemons).report(
             *problems

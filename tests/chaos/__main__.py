@@ -48,7 +48,8 @@ def main():
 
 
 def _positive(text):
-    if (number := int(text)) < 1:
+    number = int(text)
+    if number < 1:
         raise argparse.ArgumentTypeError("this must be 1 or more")
     return number
 

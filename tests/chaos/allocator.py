@@ -30,12 +30,14 @@ class FolderProvider:
     def request(self, wish):
         handle = f"h{secrets.token_hex(6)}"
         hosts = [f"{handle}-{number}" for number in range(wish.nodes)]
-        (fresh := self._folder / handle).write_text(json.dumps([wish.tag, hosts]))
+        fresh = self._folder / handle
+        fresh.write_text(json.dumps([wish.tag, hosts]))
         fresh.rename(self._held() / handle)
         return handle
 
     def poll(self, handle):
-        if not (lease := self._held() / handle).exists():
+        lease = self._held() / handle
+        if not lease.exists():
             return LeaseReport(LeaseStatus.GONE, "released")
         return LeaseReport(LeaseStatus.ACTIVE, hosts=tuple(json.loads(lease.read_text())[1]))
 
@@ -43,7 +45,8 @@ class FolderProvider:
         self._held()
 
     def release(self, handle):
-        if (lease := self._held() / handle).exists():
+        lease = self._held() / handle
+        if lease.exists():
             lease.rename(self._folder / "released" / handle)
 
     def find_ours(self):

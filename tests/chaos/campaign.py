@@ -21,7 +21,8 @@ class Campaign:
     """Runs a workload under injected faults, and collects the evidence."""
 
     def __init__(self, path, seed, jobs, faults, only=(), plant=None):
-        self._jobs, self._faults = jobs, faults
+        self._jobs = jobs
+        self._faults = faults
         self._injections = []
         self._testbed = Testbed(path, self._reply_lost, plant)
         self._workload = Workload(self._testbed, seed)
@@ -53,7 +54,8 @@ class Campaign:
         }
 
     def _storm(self):
-        (striker := threading.Thread(target=self._strike)).start()
+        striker = threading.Thread(target=self._strike)
+        striker.start()
         try:
             while len(self._workload.submissions) < self._jobs or self._is_short_of_faults(1):
                 # Jobs wait for the faults to keep up, so that these are spread over all of them.
@@ -82,10 +84,13 @@ class Campaign:
         self._injections.append(Injection("drop", method, method, time.time()))
 
     def _gather(self):
-        testbed, deadline, fewest = self._testbed, 0, None
+        testbed = self._testbed
+        deadline = 0
+        fewest = None
         while (rest := evidence.read_rest(testbed)) != Rest():
             if fewest is None or len(rest.jobs) < fewest:
-                deadline, fewest = time.monotonic() + _STUCK_S, len(rest.jobs)
+                deadline = time.monotonic() + _STUCK_S
+                fewest = len(rest.jobs)
             if time.monotonic() > deadline:
                 break
             time.sleep(0.5)
@@ -93,7 +98,8 @@ class Campaign:
         time.sleep(0.5)  # A script that still runs leaves a mark.
         runs = evidence.read_runs(testbed.folder.path / "marks")
         told = self._workload.submissions, self._injections
-        power, history = evidence.read_power(testbed), evidence.read_history(testbed)
+        power = evidence.read_power(testbed)
+        history = evidence.read_history(testbed)
         return Evidence(*told, runs, power, history, rest, rested_at)
 
     def _crashes(self):

@@ -25,7 +25,8 @@ def ends_once(evidence):
 
 def ends_truly(evidence):
     """A job's outcome is what its script and its owner did, unless a node's fault is named."""
-    runs, jobs = _by(evidence.runs, lambda run: run.key), _by(evidence.history, _id)
+    runs = _by(evidence.runs, lambda run: run.key)
+    jobs = _by(evidence.history, _id)
     for one in evidence.submissions:
         status = runs[one.key][-1].status if runs[one.key] else None
         for job in jobs[one.jobid]:
@@ -41,9 +42,11 @@ def ends_truly(evidence):
 
 def runs_once(evidence):
     """No script runs twice, but for a declared requeue after a node was made to fail under it."""
-    runs, jobs = _by(evidence.runs, lambda run: run.key), _by(evidence.history, _id)
+    runs = _by(evidence.runs, lambda run: run.key)
+    jobs = _by(evidence.history, _id)
     for one in evidence.submissions:
-        if len(own := runs[one.key]) > 1:
+        own = runs[one.key]
+        if len(own) > 1:
             events = [event for job in jobs[one.jobid] for event in job["events"]]
             declared = any(event["reason"].startswith("requeued") for event in events)
             # A script that has failed is rerun too, if its node is dead when that is noticed.

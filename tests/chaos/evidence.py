@@ -89,7 +89,8 @@ def read_power(testbed):
 
 def read_history(testbed):
     fields = ["jobid", "jobname", "state", "outcome", "exit_status", "reason", "events"]
-    history, before = [], None
+    history = []
+    before = None
     while page := testbed.call(
         "queue-manager", "get_history", [dict.fromkeys(fields, "*")], 1000, before
     ):

@@ -90,7 +90,8 @@ class Injector:
 
     def _disk(self, _, detail, dice):
         """Whatever the daemons free meanwhile is taken too."""
-        path, fault = self._testbed.state / "ballast", None
+        path = self._testbed.state / "ballast"
+        fault = None
         end = time.monotonic() + dice.choice([0.5, 2, 4])
         with path.open("wb", buffering=0) as ballast:
             while time.monotonic() < end or fault is None:
@@ -104,7 +105,8 @@ class Injector:
         fault.ended = time.time()
 
     def _allocator(self, _, detail, dice):
-        (mark := self._testbed.allocator / "down").touch()
+        mark = self._testbed.allocator / "down"
+        mark.touch()
         fault = self._record("allocator", detail, "far")
         time.sleep(dice.choice([1, 4]))
         mark.unlink()
@@ -124,5 +126,6 @@ class Injector:
         return victim not in self._at_work or not self._at_work[victim].is_alive()
 
     def _record(self, kind, detail, victim):
-        self._injections.append(fault := Injection(kind, detail, victim, time.time()))
+        fault = Injection(kind, detail, victim, time.time())
+        self._injections.append(fault)
         return fault

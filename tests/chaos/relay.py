@@ -41,7 +41,8 @@ class Relays:
             # The forker's news of an end is no reply.
             if reply.startswith(b'{"ended"') or not (lost := asked & self._doomed):
                 return True
-            self._doomed.remove(method := min(lost))
+            method = min(lost)
+            self._doomed.remove(method)
             self._on_loss(method)
             return False
 

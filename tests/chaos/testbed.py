@@ -44,12 +44,14 @@ class Testbed:
 
     def __init__(self, path, on_lost_reply, plant=None):
         self.folder = Folder(path)
-        self.state, self.allocator = path / "state", path / "allocator"
+        self.state = path / "state"
+        self.allocator = path / "allocator"
         #: The processes that ended though nobody killed them: name, time and last words.
         self.deaths = []
         self.relays = Relays(on_lost_reply)
         self._plant = plant
-        self._processes, self._absent = {}, set()
+        self._processes = {}
+        self._absent = set()
         self._closing = threading.Event()
         self._keeper = threading.Thread(target=self._keep, daemon=True)
         self._lay_out()
@@ -98,18 +100,21 @@ class Testbed:
         self._absent.remove(name)
 
     def set_clock(self, offset_s):
-        (fresh := self.folder.path / "clock.new").write_text(f"{offset_s:+d}\n")
+        fresh = self.folder.path / "clock.new"
+        fresh.write_text(f"{offset_s:+d}\n")
         fresh.replace(self.folder.path / "clock")
         self.offset_s = offset_s
 
     def _lay_out(self):
-        folder, path = self.folder, self.folder.path
+        folder = self.folder
+        path = self.folder.path
         wiring, _ = generate_config(folder, LabOptions(NODES, 0.1, "image-change", _SETTINGS))
         self.slots = wiring.slots()
         for part in (self.state, self.allocator / "held", self.allocator / "released"):
             part.mkdir(parents=True)
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=128m", "none", self.state], check=True)
-        (package := path / "python/chaos-0.dist-info").mkdir(parents=True)
+        package = path / "python/chaos-0.dist-info"
+        package.mkdir(parents=True)
         (package / "METADATA").write_text("Name: chaos\nVersion: 0\n")
         (package / "entry_points.txt").write_text(allocator.ENTRY_POINTS)
         self.set_clock(0)
@@ -117,7 +122,8 @@ class Testbed:
         pools = settings["system"]["pools"]
         pools["rebuilt"] = pools["default"] | {"rebuild": "always"}
         for name in (*DAEMONS, "forker", "user"):
-            (own := folder.run / name).mkdir(parents=True)
+            own = folder.run / name
+            own.mkdir(parents=True)
             (path / f"{name}.yaml").write_text(yaml.safe_dump(settings | {"run_dir": str(own)}))
             for other in {*DAEMONS, "forker"} - {name}:
                 self.relays.add(own / f"{other}.sock", folder.run / other / f"{other}.sock")

@@ -23,7 +23,9 @@ class Workload:
         self._testbed = testbed
         self._seed = seed
         self._random = random.Random(f"users {seed}")
-        self._reservation, self._release_at, self._its_jobs = None, 0, []
+        self._reservation = None
+        self._release_at = 0
+        self._its_jobs = []
         self._deletions = []
         os.mkfifo(testbed.folder.path / "silence")
         (testbed.folder.path / "marks").touch()
@@ -111,7 +113,8 @@ class Workload:
         )  # Or they would wait for ever.
         for submission in self._its_jobs:
             submission.deleted = True
-        self._reservation, self._its_jobs = None, []
+        self._reservation = None
+        self._its_jobs = []
 
     def _call(self, method, *arguments):
         return self._testbed.call("queue-manager", method, *arguments)

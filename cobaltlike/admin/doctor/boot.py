@@ -71,7 +71,8 @@ def _check_entries(folder: Path, loader: str) -> Iterator[Finding]:
             remedy = f"Put back what it points to, or: {shell('rm', path)}"
             yield _found(f"{path} points to {path.readlink()}, which does not exist", remedy)
         elif stage in _OTHER_STAGE and is_name(image) and path.is_file():
-            if (other := folder / f"{_OTHER_STAGE[stage]}-{image}").is_file():
+            other = folder / f"{_OTHER_STAGE[stage]}-{image}"
+            if other.is_file():
                 images.add(image)
             else:
                 remedy = f"Write {other}, or: {shell('rm', path)}"
@@ -98,7 +99,8 @@ def _check_entry(entry: Path, loader: str) -> Iterator[Finding]:
 
 def _check_served(file: Path, root: Path) -> Iterator[Finding]:
     """TFTP servers run as a user of their own, and most serve only what anyone may read."""
-    file, root = file.resolve(), root.resolve()
+    file = file.resolve()
+    root = root.resolve()
     if not file.stat().st_mode & stat.S_IROTH:
         yield _found(f"a TFTP server cannot read {file}", shell("chmod", "o+r", file))
     for folder in file.parents:

@@ -42,7 +42,8 @@ def check(settings: Settings, account: Account) -> Iterator[Finding]:
 def _check_own(
     settings: Settings, network: Network, account: Account, name: str
 ) -> Iterator[Finding]:
-    files, (host, address, port) = network.files, network.endpoint(name)
+    files = network.files
+    (host, address, port) = network.endpoint(name)
     try:
         Credentials(network, name)
     except Fault as fault:

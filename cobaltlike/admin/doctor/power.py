@@ -59,6 +59,7 @@ def _run(reactor: Any, work: Any) -> list[str | None]:
     reactor.run()
     if not outcomes:  # The reactor takes SIGINT for itself.
         raise KeyboardInterrupt
-    if isinstance(outcome := outcomes[0], Failure):
+    outcome = outcomes[0]
+    if isinstance(outcome, Failure):
         outcome.raiseException()
     return outcome

@@ -43,7 +43,8 @@ def change_jobs(parser: Parser, options: argparse.Namespace) -> int:
         options.jobs = [job_name(name) for name in options.names]
     except ValueError as error:
         parser.error(str(error))
-    changes, updates = JobChanges(parser, options), _updates(options)
+    changes = JobChanges(parser, options)
+    updates = _updates(options)
     if sum(map(bool, [updates, options.run, options.kill, options.preempt])) > 1:
         parser.error("--run and --kill cannot go with another change")
     if options.kill:

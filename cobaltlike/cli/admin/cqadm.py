@@ -76,9 +76,11 @@ def _change(
     else:
         _require(names, [queue["name"] for queue in manager.call("get_queues", [{"name": "*"}])])
         if options.delq:
-            queues, news = manager.call("del_queues", specs, options.force), "deleted"
+            queues = manager.call("del_queues", specs, options.force)
+            news = "deleted"
         else:
-            queues, news = manager.call("set_queues", specs, updates), _describe(updates)
+            queues = manager.call("set_queues", specs, updates)
+            news = _describe(updates)
     if not (changed := [queue["name"] for queue in queues]):
         raise Fault("no queue matches; nothing was changed")
     if options.json and options.delq:

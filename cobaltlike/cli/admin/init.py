@@ -47,13 +47,15 @@ def _placement(text: str) -> tuple[str, str]:
     daemon, _, host = text.rpartition("=")
     if daemon not in (ALL, *DAEMONS):
         raise ValueError(f"no daemon {quoted(daemon)}{suggestion(daemon, DAEMONS)}")
-    if (host := parse_host(host)) in ("0.0.0.0", "::"):
+    host = parse_host(host)
+    if host in ("0.0.0.0", "::"):
         raise ValueError(f"nobody can call {host}; give the host's name or address")
     return daemon, host
 
 
 def _next_steps(file: Path, network: Network) -> str:
-    files, by_host = network.files, dict[str, list[str]]()
+    files = network.files
+    by_host = dict[str, list[str]]()
     for name in DAEMONS:
         by_host.setdefault(network.endpoint(name).host, []).append(name)
     lines = []

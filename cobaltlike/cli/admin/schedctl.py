@@ -50,7 +50,8 @@ def main(program: str, arguments: list[str]) -> int:
 
 def _parser(program: str) -> Parser:
     parser = Parser(program, __doc__)
-    add, group = parser.add_argument, parser.add_mutually_exclusive_group()
+    add = parser.add_argument
+    group = parser.add_mutually_exclusive_group()
     add("jobs", metavar="JOBID", nargs="*", type=checked(_job), help="'*' stands for every job")
     for flag, action, help in (
         ("--stop", "disable", "start no more jobs; running ones go on"),

@@ -35,7 +35,8 @@ def main(program: str, arguments: list[str]) -> int:
     )
     parser.add_argument("--replacing", type=int, help=SUPPRESS)
     options = parser.parse_args(arguments)
-    name, file = options.daemon, options.config
+    name = options.daemon
+    file = options.config
     settings = load_settings(file)
     if options.check:
         check(name, settings, file, options.replacing)

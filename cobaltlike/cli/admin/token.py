@@ -77,7 +77,8 @@ def _new(options: argparse.Namespace, locator: Connection) -> None:
     token = locator.call("add_token", options.user, options.lifetime, options.label)
     news = f"token {token['id']} of {token['user']} is good until {moment(token['expires'])}"
     if options.save:
-        _save(token, folder := _keyring.folder())
+        folder = _keyring.folder()
+        _save(token, folder)
         del token["token"]
         news += f"""; saved in {folder}
 export COBALTLIKE_SERVER={quote(token["server"])}

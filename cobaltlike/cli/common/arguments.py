@@ -24,7 +24,8 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
 
 @cache
 def _columns() -> int:
-    if (given := os.environ.get("COLUMNS", "")).isdecimal() and int(given):
+    given = os.environ.get("COLUMNS", "")
+    if given.isdecimal() and int(given):
         return int(given)
     return (os.isatty(1) and os.get_terminal_size(1).columns) or 80
 

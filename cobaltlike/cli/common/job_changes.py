@@ -61,7 +61,8 @@ class JobChanges:
         ended_is_fine: bool = False,
     ) -> int:
         """Say what became of each name."""
-        changed, failed = list[Job](), False
+        changed = list[Job]()
+        failed = False
         for name, result in zip(self.names, results, strict=True):
             if isinstance(result, list) and result:
                 self._report(name, result, describe)

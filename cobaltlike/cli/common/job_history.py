@@ -17,7 +17,8 @@ def start_of(job: Job) -> float | None:
 
 def every_ended(spec: Job) -> Iterator[Job]:
     """All the matches, which need the field `jobid`, in no useful order."""
-    queue_manager, before = Connection("queue-manager"), None
+    queue_manager = Connection("queue-manager")
+    before = None
     while page := queue_manager.call("get_history", [spec], PAGE, before):
         yield from page
         before = page[0]["jobid"]

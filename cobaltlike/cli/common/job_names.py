@@ -17,7 +17,8 @@ def subject(name: JobName) -> str:
 
 def ids_of(names: list[JobName]) -> list[int]:
     """Whether they have ended or not. Raises if a name is unknown."""
-    manager, jobids = Connection("queue-manager"), list[int]()
+    manager = Connection("queue-manager")
+    jobids = list[int]()
     wanted = {"array_id": "*", "array_size": "*"}
     firsts = [name if isinstance(name, int) else first_id(name) for name in names]
     specs = [{"jobid": first, **wanted} for first in firsts]

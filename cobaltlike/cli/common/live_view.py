@@ -118,7 +118,8 @@ def _tally(states: list[str], noun: str, with_signs: bool = False) -> Text:
 
 def _node_lines(nodes: list[dict[str, Any]], width: int, room: int) -> list[Text]:
     """As many words as there is room for, down to a sign for each node."""
-    states, notes = list(map(_node_state, nodes)), _notes(nodes, max(room // 3, 2))
+    states = list(map(_node_state, nodes))
+    notes = _notes(nodes, max(room // 3, 2))
     room = max(room - len(notes), 2)
     name_width = max((len(node["name"]) for node in nodes), default=0) + 1
     for work_width in (_WORK_WIDTH, 0):
@@ -175,7 +176,8 @@ def _job_lines(jobs: list[dict[str, Any]], width: int) -> list[Text]:
     widths = [min(max(map(cell_len, column)), _MAX_COLUMN) for column in zip(*rows, strict=True)]
     # Why a job waits matters more than its image, or the end of its name.
     for column, least in ((1, _NARROW_COLUMN), (4, 0), (2, _NARROW_COLUMN)):
-        if (lack := sum(w + 2 for w in widths[:-1] if w) + _NEWS_WIDTH - width) > 0:
+        lack = sum(w + 2 for w in widths[:-1] if w) + _NEWS_WIDTH - width
+        if lack > 0:
             narrower = max(widths[column] - lack, min(widths[column], least))
             widths[column] = narrower if least else 0
     lines = []
@@ -190,7 +192,8 @@ def _job_lines(jobs: list[dict[str, Any]], width: int) -> list[Text]:
 
 
 def _narrate(scenes: Iterable[LiveView]) -> None:
-    began, told = time.monotonic(), dict[object, str]()
+    began = time.monotonic()
+    told = dict[object, str]()
     for view in scenes:
         lines = []
         for job in view.jobs or ():

@@ -24,7 +24,8 @@ def print_columns(
     form = "  ".join(f"%-{width}s" for width in widths)
     lines = [(form % row).rstrip() for row in zip(*cells, strict=True)]
     lines.insert(1, "=" * min(sum(widths) + 2 * (len(widths) - 1), 100))
-    if shown := lines if with_header else lines[2:]:
+    shown = lines if with_header else lines[2:]
+    if shown:
         print("\n".join(shown))
 
 

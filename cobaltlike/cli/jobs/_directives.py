@@ -37,7 +37,10 @@ def read_directives(script: str) -> tuple[list[Directive], list[int]]:
         return [], []
     if len(data) > MAX_READ:
         data = data.rpartition(b"\n")[0]  # Half of a line may mean something else.
-    directives, late, in_header, count = [], [], True, 0
+    directives = []
+    late = []
+    in_header = True
+    count = 0
     for number, line in enumerate(data.decode(errors="surrogateescape").split("\n"), start=1):
         if found := re.match(r"\s*#COBALT\s(.*)", line):
             if in_header:
@@ -45,7 +48,8 @@ def read_directives(script: str) -> tuple[list[Directive], list[int]]:
                     limit = f"the limit of {MAX_LINE:,} characters"
                     raise Fault(f"{script} line {number} is over {limit}")
                 directives.append(Directive(number, _split(found[1], script, number)))
-                if (count := count + len(directives[-1].words)) > MAX_WORDS:
+                count = count + len(directives[-1].words)
+                if count > MAX_WORDS:
                     problem = f"the #COBALT lines are over the limit of {MAX_WORDS:,} words"
                     raise Fault(f"{script} line {number}: {problem}")
             else:
@@ -76,7 +80,8 @@ def _split(text: str, script: str, number: int) -> list[str]:
     """Words as a shell would see them: a comment starts only at the start of a word."""
     stream = io.StringIO(text)
     lexer = shlex.shlex(stream, posix=True)
-    lexer.whitespace_split, lexer.commenters = True, ""
+    lexer.whitespace_split = True
+    lexer.commenters = ""
     lexer.whitespace += "\N{NO-BREAK SPACE}"  # As in what was copied from a web page.
     words = []
     try:

@@ -51,7 +51,8 @@ class InteractiveSession:
             self._give_back()
 
     def _attend(self, jobid: int) -> int:
-        polls, reason = self._watch.polls([jobid], _WANTED, "renew_jobs"), None
+        polls = self._watch.polls([jobid], _WANTED, "renew_jobs")
+        reason = None
         for job in (job for jobs in polls for job in jobs or ()):
             if job["state"] == "running":
                 with self._opened(job) as shell:
@@ -62,7 +63,8 @@ class InteractiveSession:
                             break
                 break
             if job["reason"] != reason:
-                self._parser.warn(f"job {jobid}: {(reason := job['reason'])}")
+                reason = job["reason"]
+                self._parser.warn(f"job {jobid}: {reason}")
         self._watch.wait([jobid], {"outcome": None})
         (ended,) = self._watch.results([jobid])
         raise Fault(f"job {jobid} has ended: {ended['reason']}")

@@ -47,7 +47,8 @@ class _Narrator:
         self._last: Report | None = None
 
     def tell(self, report: Report) -> None:
-        last, self._last = self._last, report
+        last = self._last
+        self._last = report
         for warning in report.warnings:
             if last is None or warning not in last.warnings:
                 self._parser.warn(f"warning: {warning}")

@@ -35,7 +35,8 @@ class JobWatch:
         self, jobids: list[int], wanted: Job, method: str = "get_jobs"
     ) -> Iterator[list[Job] | None]:
         """Those that match `wanted`, until none does. It is None while there is no answer."""
-        specs, pause_s = [_ALWAYS | wanted | {"jobid": jobid} for jobid in jobids], _FIRST_PAUSE_S
+        specs = [_ALWAYS | wanted | {"jobid": jobid} for jobid in jobids]
+        pause_s = _FIRST_PAUSE_S
         while (jobs := self._try(method, specs)) != []:
             for job in jobs or ():
                 if job["state"] == "dep_fail":

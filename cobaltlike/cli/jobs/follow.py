@@ -32,7 +32,9 @@ def main(program: str, arguments: list[str]) -> int:
 
 def follow(parser: Parser, jobid: int, offsets: Mapping[str, int]) -> int:
     """`offsets` says how much of some files is older than the job."""
-    watch, tails, reason = JobWatch(parser), dict[str, _Tail](), None
+    watch = JobWatch(parser)
+    tails = dict[str, _Tail]()
+    reason = None
 
     def show(job: dict[str, Any]) -> None:
         if job["starttime"] != "-1":  # Until then, its paths can be altered.
@@ -43,10 +45,12 @@ def follow(parser: Parser, jobid: int, offsets: Mapping[str, int]) -> int:
         for job in jobs or ():
             show(job)
             if not tails and job["reason"] != reason and sys.stderr.isatty():
-                parser.warn(f"job {jobid}: {(reason := job['reason'])}")
+                reason = job["reason"]
+                parser.warn(f"job {jobid}: {reason}")
         for tail in tails.values():
             tail.copy()
-    show((ended := watch.results([jobid], *_FIELDS))[0])
+    ended = watch.results([jobid], *_FIELDS)
+    show(ended[0])
     for path, tail in tails.items():
         tail.copy(final=True)
         if not os.path.exists(path):

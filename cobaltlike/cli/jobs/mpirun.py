@@ -55,7 +55,8 @@ def _run(parser: Parser, options: argparse.Namespace) -> int:
     inputs = [_staging.inputs(path, ".") for path in options.put]
     for pattern in options.get:
         _transfer.split(pattern)
-    hosts, size = hosts_of_this_job(), os.environ.get("COBALT_JOBSIZE", "")
+    hosts = hosts_of_this_job()
+    size = os.environ.get("COBALT_JOBSIZE", "")
     processes = options.processes or (int(size) if size.isdecimal() else len(hosts))
     with ExitStack() as stack:
         out = _sink(stack, sys.stdout.buffer, options.keep, "stdout")

@@ -55,7 +55,8 @@ def _shift_walltimes(
     outcomes: dict[int, ChangeResult] = {}
     edits = []
     for job in jobs:
-        jobid, had_s = job["jobid"], 60 * job["walltime"]
+        jobid = job["jobid"]
+        had_s = 60 * job["walltime"]
         if had_s + by_s <= 0:
             outcomes[jobid] = f"job {jobid} has a walltime of only {as_clock(had_s)}"
         else:

@@ -91,7 +91,8 @@ def _list_jobs(parser: Parser, options: argparse.Namespace) -> bool:
 
 
 def _fetch(names: list[str], wanted: Record) -> list[Record]:
-    specs, queues = [], []
+    specs = []
+    queues = []
     for name in names or ["*"]:
         try:
             specs.append(wanted | spec_of(job_name(name)))
@@ -144,7 +145,8 @@ def _sorted(
 
 def _rank_by(key: Callable[[Record], Any], record: Record) -> tuple[int, object]:
     """Numbers, then text, then what has no value."""
-    if isinstance(value := key(record), int | float):
+    value = key(record)
+    if isinstance(value, int | float):
         return 0, value
     return (2, 0) if value is None else (1, natural_key(str(value)))
 

@@ -67,7 +67,8 @@ def main(program: str, arguments: list[str]) -> int:
     print(array_name(job["jobid"]) if options.array else job["jobid"], flush=True)
     if options.wait:
         watch = JobWatch(parser)
-        watch.wait(jobids := list(range(job["jobid"], job["jobid"] + (job["array_size"] or 1))), {})
+        jobids = list(range(job["jobid"], job["jobid"] + (job["array_size"] or 1)))
+        watch.wait(jobids, {})
         return watch.status(watch.results(jobids))
     return 0
 
@@ -154,7 +155,8 @@ def _with_directives(
         parser.warn(f"warning: {script} line {line}: #COBALT after the first command is ignored")
     if not directives:
         return given
-    reader, options = _DirectiveParser(script, add_help=False), argparse.Namespace()
+    reader = _DirectiveParser(script, add_help=False)
+    options = argparse.Namespace()
     add_job_options(reader)
     reader.add_customary("-v", "--verbose")
     for directive in directives:
@@ -171,7 +173,8 @@ def _spec(options: argparse.Namespace, script: str | None, arguments: list[str])
     cwd = os.path.abspath(options.cwd or ".")
     if not os.path.isdir(cwd):
         raise Fault(f"--cwd: there is no folder {cwd}")
-    os.umask(umask := os.umask(0))
+    umask = os.umask(0)
+    os.umask(umask)
     files = {
         name: getattr(options, name) or (options.outputprefix and options.outputprefix + suffix)
         for name, suffix in _FILES.items()

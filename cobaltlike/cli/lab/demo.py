@@ -92,7 +92,8 @@ def _lab(folder: Path) -> Iterator[str]:
 
 
 def _submit(queue_manager: Connection, folder: Path) -> list[int]:
-    (script := folder / "job.sh").write_text(_SCRIPT)
+    script = folder / "job.sh"
+    script.write_text(_SCRIPT)
     jobids: dict[str, int] = {}
     for name, nodes, image, walltime, seconds, parent in _JOBS:
         spec = {

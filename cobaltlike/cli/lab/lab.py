@@ -78,7 +78,8 @@ def _fault(options: argparse.Namespace) -> None:
 
 
 def _size(text: str) -> int:
-    if (nodes := count(text)) > MAX_NODES:
+    nodes = count(text)
+    if nodes > MAX_NODES:
         raise ValueError(f"a lab has at most {MAX_NODES:,} nodes")
     return nodes
 

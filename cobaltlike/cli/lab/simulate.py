@@ -56,7 +56,8 @@ def main(program: str, arguments: list[str]) -> int:
 
 def _parser(program: str) -> Parser:
     parser = Parser(program, __doc__)
-    add, time = parser.add_argument, checked(parse_duration)
+    add = parser.add_argument
+    time = checked(parse_duration)
     add("trace", metavar="TRACE", nargs="?", type=Path, help="the log")
     add("--history", action="store_true", help="replay the jobs that have ended at this site")
     add("--policy", type=checked(_policies), action="extend", help=f"{', '.join(Policy)}, or all")
@@ -88,7 +89,8 @@ def _policies(text: str) -> list[Policy]:
 def _machine_size(asked: int | None, log: swf.Log, title: str) -> int:
     if not log.entries:
         raise Fault(f"{title} has no jobs")
-    if not (nodes := asked or log.machine_size):
+    nodes = asked or log.machine_size
+    if not nodes:
         raise Fault(f"{title} has no header 'MaxProcs', so give the machine's size with --nodes")
     if nodes > MAX_NODES:
         raise Fault(f"a machine may have {MAX_NODES:,} nodes at most")

@@ -46,7 +46,8 @@ def main(program: str, arguments: list[str]) -> int:
     for note in listing.notes:
         parser.warn(note)
     entries = list(listing.entries.values())
-    if controller := options.power or (format == "powerman" and POWERMAN_CONTROLLER):
+    controller = options.power or (format == "powerman" and POWERMAN_CONTROLLER)
+    if controller:
         for entry in entries:
             entry.values.setdefault("power", controller)
     changes = None if options.dry_run else _apply(listing, options)

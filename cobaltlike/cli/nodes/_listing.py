@@ -68,7 +68,8 @@ def list_nodes(system: Connection, names: list[str], options: argparse.Namespace
     if options.json:
         print_json([n | {"state": n["status"], "free_until": ends.get(n["name"])} for n in nodes])
         return
-    reserved, now = _reservation_queues(options.debug), time.time()
+    reserved = _reservation_queues(options.debug)
+    now = time.time()
     for node in nodes:
         queues = [*node["queue"].split(":"), reserved.get(node["name"])]
         node["queue"] = ":".join(dict.fromkeys(filter(None, queues)))

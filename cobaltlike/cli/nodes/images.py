@@ -38,7 +38,8 @@ def _row(image: dict[str, Any]) -> list[object]:
 
 
 def _record(image: dict[str, Any]) -> str:
-    worked, failed = image["last_worked"], image["last_failed"]
+    worked = image["last_worked"]
+    failed = image["last_failed"]
     if (failed or 0) > (worked or 0):
         return f"failed on healthy nodes {moment(failed)}"
     return f"last worked {moment(worked)}" if worked else "never used"

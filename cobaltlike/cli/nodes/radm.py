@@ -53,7 +53,8 @@ def main(program: str, arguments: list[str]) -> int:
 def _parser(program: str) -> Parser:
     parser = Parser(program, __doc__)
     add_nodes(parser)
-    add, existence = parser.add_argument, parser.add_mutually_exclusive_group()
+    add = parser.add_argument
+    existence = parser.add_mutually_exclusive_group()
     existence.add_argument("--add", action="store_true", help="add them")
     existence.add_argument("--remove", action="store_true", help="remove them, unless in use")
     for flag, key, word in (

@@ -42,7 +42,8 @@ _HOLDS = {
 
 def main(program: str, arguments: list[str]) -> int:
     Parser(program, __doc__).parse_args(arguments)
-    console, testbed = Console(), _Testbed()
+    console = Console()
+    testbed = _Testbed()
     if not sys.stdout.isatty() or console.is_dumb_terminal:
         view = testbed.view()
         Console(width=max(console.width, 160)).print(picture(view, max(console.width, 160)))
@@ -116,7 +117,8 @@ class _Testbed:
                 problems.append(str(fault))
                 return None
 
-        nodes, jobs = attempt(self._read_nodes), attempt(self._read_jobs)
+        nodes = attempt(self._read_nodes)
+        jobs = attempt(self._read_jobs)
         problems += attempt(lambda: self._read_forecast(jobs or [])) or []
         return LiveView(
             nodes, jobs and list(map(self._job, sorted(jobs, key=self._rank))), problems
@@ -140,8 +142,10 @@ class _Testbed:
         return list(self._queue_manager.rows.values())
 
     def _read_forecast(self, jobs: list[dict[str, Any]]) -> list[str]:
-        known, self._estimates = self._estimates, {}
-        is_enabled, began = self._scheduler.call("sched_status"), time.monotonic()
+        known = self._estimates
+        self._estimates = {}
+        is_enabled = self._scheduler.call("sched_status")
+        began = time.monotonic()
         if began >= self._forecast_due and any(job["state"] == "queued" for job in jobs):
             known = {j: one for one in self._scheduler.call("get_forecast") for j in one["jobs"]}
             self._forecast_due = began + 5 * forecast_pause_s(time.monotonic() - began)

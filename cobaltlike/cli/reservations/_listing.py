@@ -50,7 +50,8 @@ def show(
 
 
 def _cells(one: dict[str, Any], form: str, now: float) -> dict[str, object]:
-    start, end = one["start"], one["start"] + one["duration"]
+    start = one["start"]
+    end = start + one["duration"]
     cycle_s = one["cycle"]
     cycle = cycle_s and (_hours(cycle_s) if cycle_s < _DAY_S else f"{cycle_s / _DAY_S:.1f} days")
     return {

@@ -29,7 +29,8 @@ _IDS = ("res_id", "cycle_id")
 def main(program: str, arguments: list[str]) -> int:
     parser = _parser(program)
     options = parser.parse_intermixed_args(arguments)
-    scheduler, name = connect("scheduler", options.debug), options.name
+    scheduler = connect("scheduler", options.debug)
+    name = options.name
     if options.res_id or options.cycle_id or options.force_id:
         _set_ids(parser, scheduler, options)
         return 0
@@ -63,7 +64,9 @@ def main(program: str, arguments: list[str]) -> int:
 
 def _parser(program: str) -> Parser:
     parser = Parser(program, __doc__)
-    add, length, nodes = parser.add_argument, checked(minutes), checked(_node_names)
+    add = parser.add_argument
+    length = checked(minutes)
+    nodes = checked(_node_names)
     add("nodes", metavar="NODES", nargs="*", type=nodes, help="names or ranges")
     add("-n", "--name", metavar="RESERVATION", help="its name")
     add("-s", "--starttime", metavar="TIME", help="now, +2h, 14:30 or '2027-03-01 14:30'")

@@ -21,7 +21,8 @@ def main(program: str, arguments: list[str]) -> int:
     add_debug(parser)
     options = parser.parse_intermixed_args(arguments)
     scheduler = connect("scheduler", options.debug)
-    reservations, results = find(scheduler, options.names), []
+    reservations = find(scheduler, options.names)
+    results = []
     for one in reservations:
         try:
             start = _give_back(scheduler, one)

@@ -18,7 +18,8 @@ _FOLDERS = ("bin", "dev", "etc", "proc", "sys", "tmp")
 
 def make_images(folder: Folder, images: Iterable[str]) -> None:
     """Made anew at each start, so that they follow upgrades; only the downloads are kept."""
-    parts, served = Parts(folder.vm / "packages"), folder.tftp / "vm"
+    parts = Parts(folder.vm / "packages")
+    served = folder.tftp / "vm"
     kernel = parts.kernel()
     for path in (folder.vm, served):
         path.mkdir(parents=True, exist_ok=True)
@@ -29,7 +30,8 @@ def make_images(folder: Folder, images: Iterable[str]) -> None:
     shutil.copyfile(kernel.image, served / "vmlinuz")
     with tempfile.TemporaryDirectory(dir=folder.vm) as scratch:
         (served / "initrd").write_bytes(_initramfs(Path(scratch, "initramfs"), parts, kernel))
-        _fill_disk(root := Path(scratch, "disk"), parts, folder.ssh_key.with_suffix(".pub"))
+        root = Path(scratch, "disk")
+        _fill_disk(root, parts, folder.ssh_key.with_suffix(".pub"))
         for image in images:
             _put(root / "etc/image", f"{image}\n".encode())
             (served / f"{image}.gz").write_bytes(_disk(root, Path(scratch, f"{image}.img")))

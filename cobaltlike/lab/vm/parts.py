@@ -115,9 +115,11 @@ class Parts:
 
     def kernel(self) -> Kernel:
         unpacked = self._cache / _KERNEL_PACKAGE
-        if not (kernel := _kernel_in(unpacked) or _kernel_in(self._installed)):
+        kernel = _kernel_in(unpacked) or _kernel_in(self._installed)
+        if not kernel:
             self._download(_KERNEL_PACKAGE)
-        if not (kernel := kernel or _kernel_in(unpacked)):
+        kernel = kernel or _kernel_in(unpacked)
+        if not kernel:
             raise Fault(f"{unpacked} holds no kernel; remove it, and start the lab again")
         return kernel
 

@@ -22,7 +22,8 @@ def start_estimates(forecast: Forecast) -> list[StartEstimate]:
     for job in forecast.snapshot.jobs.values():
         if job.state is not JobState.QUEUED:
             continue
-        kind, is_planned = forecast.kind(job), str(job.id) in spans
+        kind = forecast.kind(job)
+        is_planned = str(job.id) in spans
         if kind not in found and (is_planned or room):
             found[kind] = _start_estimate(forecast, job, drawn.get(str(job.id)))
             if not is_planned:

@@ -56,7 +56,8 @@ class Forecast:
 
     def kind(self, job: JobSummary) -> Hashable:
         """Jobs of one kind have the same explanation."""
-        key, queue = str(job.id), self.snapshot.queues.get(job.queue)
+        key = str(job.id)
+        queue = self.snapshot.queues.get(job.queue)
         limit = self._schedule.stopped.get(key)
         is_next = limit is not None and self._next_under[limit] == key
         if is_next or key in self.spans or key in self.snapshot.held:
@@ -91,7 +92,8 @@ class Forecast:
         return WaitReason(f"has nothing to wait for but a lease from {queue.provider}", self._now)
 
     def _with_overflow(self, job: JobSummary, queue: Queue, wait: WaitReason) -> WaitReason:
-        if (due := queue.leases_from(job)) is None or wait.start == self._now:
+        due = queue.leases_from(job)
+        if due is None or wait.start == self._now:
             return wait
         if reason := self._leasing.waiting.get(job.id):
             return wait._replace(aside=f"It may overflow, but {reason}.")
@@ -111,7 +113,8 @@ class Forecast:
         return self._no_gap(job)
 
     def _closed_queue(self, job: JobSummary) -> WaitReason | None:
-        queue, reservation = self.snapshot.queues.get(job.queue), self._reservation(job)
+        queue = self.snapshot.queues.get(job.queue)
+        reservation = self._reservation(job)
         if job.queue.startswith("R.") and not reservation and not self._machine.in_queue(job.queue):
             return WaitReason(
                 f"cannot start: reservation {job.queue[2:]} is over, or not for {job.user}"
@@ -128,12 +131,15 @@ class Forecast:
 
     def _never_fits(self, job: JobSummary) -> WaitReason | None:
         """Why the job cannot start at any time with the present nodes, or None if it can."""
-        machine, reservation = self._machine, self._reservation(job)
+        machine = self._machine
+        reservation = self._reservation(job)
         if self._fits(job, None) or (reservation and self._fits(job, reservation)):
             return None
-        nodes, where = machine.in_queue(job.queue), f"queue {job.queue}"
+        nodes = machine.in_queue(job.queue)
+        where = f"queue {job.queue}"
         if reservation and len(reservation.nodes) >= nodes.bit_count():
-            nodes, where = machine.mask(reservation.nodes), f"reservation {reservation.name}"
+            nodes = machine.mask(reservation.nodes)
+            where = f"reservation {reservation.name}"
         asked = [
             f"{key}={value}" for key, value in job.attrs.items() if key not in failure_policy.KEYS
         ]
@@ -181,12 +187,14 @@ class Forecast:
     def _limited(self, job: JobSummary, limit: Limit) -> WaitReason:
         if limit.unit == "node" and job.nodes > limit.most:
             return WaitReason(f"cannot start: {limit}")
-        if (first := self._next_under[limit]) != str(job.id):
+        first = self._next_under[limit]
+        if first != str(job.id):
             return WaitReason(f"waits because {limit}, and job {first} is next")
         return WaitReason(f"waits because {limit}", min(self._ends_under(limit), default=None))
 
     def _ends_under(self, limit: Limit) -> Iterator[float]:
-        jobs, plan = self.snapshot.jobs, self._schedule.plan
+        jobs = self.snapshot.jobs
+        plan = self._schedule.plan
         for node in self._machine.nodes:
             other = (
                 node.allocation

@@ -40,9 +40,11 @@ class Estimator:
         clock = self._db.clock
         async with self._estimating:
             if not 0 <= clock.seconds() - self._estimated_at < self._reuse_s:
-                forecast, began = await self._forecast(), clock.seconds()
+                forecast = await self._forecast()
+                began = clock.seconds()
                 self._estimates = await self._ask_forecast(forecast, Forecast.starts)
-                self._estimated_at, took_s = clock.seconds(), clock.seconds() - began
+                self._estimated_at = clock.seconds()
+                took_s = clock.seconds() - began
                 self._reuse_s = min(_REUSE * took_s, _LONGEST_REUSE_S) * (took_s > _SLOW_S)
         return self._estimates
 
@@ -51,7 +53,8 @@ class Estimator:
 
     async def explain(self, jobid: int) -> dict[str, Any] | None:
         forecast = await self._forecast()
-        if not (job := forecast.snapshot.jobs.get(jobid)) or job.state is not JobState.QUEUED:
+        job = forecast.snapshot.jobs.get(jobid)
+        if not job or job.state is not JobState.QUEUED:
             return None
         return await self._ask_forecast(forecast, partial(_answer, job, f"Job {jobid}"))
 

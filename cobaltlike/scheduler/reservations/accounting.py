@@ -28,7 +28,8 @@ class _Accounts:
         self._clock = clock
 
     def changed(self, old: Reservation | None, new: Reservation | None) -> None:
-        now, requester = self._clock.seconds(), self._accounting_log.requester or _SCHEDULER
+        now = self._clock.seconds()
+        requester = self._accounting_log.requester or _SCHEDULER
         if old:
             self._begin(old, old.start)  # It may have come due while the scheduler was down.
         if old and new and old.res_id == new.res_id:
@@ -53,7 +54,8 @@ class _Accounts:
             if current := self._db.reservations.get(name):
                 self._begin(current, current.start)
 
-        if (one := self._db.reservations.get(name)) is None or self._marked(one, "stime"):
+        one = self._db.reservations.get(name)
+        if one is None or self._marked(one, "stime"):
             return None
         if one.start > self._clock.seconds():
             return one.start

@@ -29,13 +29,15 @@ _LAST_INSTANT = 32_000_000_000
 
 
 def _instant(value: Any) -> float:
-    if not 0 < (epoch := fields.number(value)) < _LAST_INSTANT:
+    epoch = fields.number(value)
+    if not 0 < epoch < _LAST_INSTANT:
         raise ValueError(f"{quoted(value)} is not a time in seconds since 1970")
     return epoch
 
 
 def _length(value: Any) -> float:
-    if (seconds := fields.seconds(value)) < 1:
+    seconds = fields.seconds(value)
+    if seconds < 1:
         raise ValueError("this must be a second or more")
     return seconds
 
@@ -100,7 +102,8 @@ class Reservations:
         return [self._save(replace(reservation, **changes)) for reservation in matches]
 
     def release(self, specs: list[Spec], caller: Caller) -> list[Reservation]:
-        for reservation in (matches := self._own(specs, caller)):
+        matches = self._own(specs, caller)
+        for reservation in matches:
             if reservation.cycle_s and not caller.is_admin:
                 raise Fault(f"permission denied: {reservation.name} recurs; you may skip a window")
             self._table.delete(reservation.name)
@@ -131,7 +134,8 @@ class Reservations:
                     yield replace(one, nodes=tuple(crew))
 
     def warnings(self) -> Iterator[str]:
-        fitter, now = self._db.fitter(), self._db.clock.seconds()
+        fitter = self._db.fitter()
+        now = self._db.clock.seconds()
         for one in self.select([{}]):
             nodes = list(filter(None, map(self._db.nodes.get, one.nodes)))
             if one.queue and (out := set(one.nodes) - {n.name for n in nodes if n.in_service}):
@@ -156,7 +160,8 @@ class Reservations:
             {key: value for key, value in spec.items() if value != ANY}, {*readers, "tag"}
         )
         values = fields.read(spec, readers, Code.RESERVATION, ["name", "start", "duration"])
-        if (name := values["name"]) in self._table:
+        name = values["name"]
+        if name in self._table:
             raise _refusal(f"Error: a reservation named '{name}' already exists")
         if len(self._table) >= MAX_RESERVATIONS:
             raise _refusal(f"there may be {MAX_RESERVATIONS:,} reservations at most")
@@ -169,7 +174,8 @@ class Reservations:
         return self._save(Reservation(res_id=self._db.next_id("res_id"), **values))
 
     def _save(self, reservation: Reservation) -> Reservation:
-        now, fitter = self._db.clock.seconds(), self._db.fitter()
+        now = self._db.clock.seconds()
+        fitter = self._db.fitter()
         self._check(reservation, now)
         if reservation.cycle_s and not reservation.cycle_id:
             reservation = replace(reservation, cycle_id=self._db.next_id("cycle_id"))
@@ -249,12 +255,14 @@ class Reservations:
         return self._move_on(reservation, reservation.end)
 
     def _move_on(self, reservation: Reservation, after: float) -> Reservation:
-        start, res_id = next(reservation.windows(after)).start, self._db.next_id("res_id")
+        start = next(reservation.windows(after)).start
+        res_id = self._db.next_id("res_id")
         moved = replace(reservation, start=start, res_id=res_id)
         return self._table.put(moved.name, self._with_lead(moved, self._db.fitter()))
 
     def _own(self, specs: list[Spec], caller: Caller) -> list[Reservation]:
-        for reservation in (matches := self.select(specs)):
+        matches = self.select(specs)
+        for reservation in matches:
             if not (caller.is_admin or caller.name in (reservation.users or ())):
                 raise Fault(f"permission denied: reservation {reservation.name} is not yours")
         return matches

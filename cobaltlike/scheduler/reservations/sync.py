@@ -59,7 +59,8 @@ class ReservationSync:
 
     async def _replace_sick_nodes(self) -> None:
         """Replace sick nodes. Where that failed, only a change of nodes or reservations helps."""
-        version, machine = self._db.reservations.version, self._db.machine()
+        version = self._db.reservations.version
+        machine = self._db.machine()
         if version == self._checked_for[0] and machine.offers_the_same(self._checked_for[1]):
             return
         names = self._reservations.short_of_nodes()
@@ -79,8 +80,10 @@ class ReservationSync:
             )
 
     async def _sync_queue(self, name: str) -> bool:
-        db, call = self._db, self._db.queue_manager.call
-        queue, spec = db.queues.get(name), {"name": name}
+        db = self._db
+        call = self._db.queue_manager.call
+        queue = db.queues.get(name)
+        spec = {"name": name}
         owners = sorted(self._of_queue[name], key=lambda one: one.name)
         if not owners:
             return await self._retire(name)
@@ -99,7 +102,8 @@ class ReservationSync:
 
     async def _retire(self, name: str) -> bool:
         """Remove an ended reservation's queue. It stays, dead, until its jobs are gone."""
-        db, call = self._db, self._db.queue_manager.call
+        db = self._db
+        call = self._db.queue_manager.call
         if (queue := db.queues.get(name)) is None:
             await db.write(lambda: self._forget(name))
         elif queue.state is not QueueState.DEAD:

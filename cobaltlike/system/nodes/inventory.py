@@ -90,7 +90,8 @@ class Inventory:
     def add(self, specs: list[Spec]) -> list[Node]:
         added = []
         for spec in specs:
-            if (name := _name(spec)) in self._db.nodes:
+            name = _name(spec)
+            if name in self._db.nodes:
                 raise Fault(f"node {name} already exists")
             added += self.put([spec])
         return added
@@ -102,7 +103,8 @@ class Inventory:
         return self._distinct([self._change(known_or_new(_name(spec)), spec) for spec in specs])
 
     def remove(self, specs: list[Spec]) -> list[Node]:
-        for node in (nodes := self.select(specs)):
+        nodes = self.select(specs)
+        for node in nodes:
             _require_unused(node, "removed")
             self._db.nodes.delete(node.name)
         return nodes
@@ -136,7 +138,8 @@ class Inventory:
     def book(self, bookings: Mapping[str, Booking | None]) -> None:
         now = self._clock.seconds()
         for node in self.named(bookings):
-            old, new = node.booking, bookings[node.name]
+            old = node.booking
+            new = bookings[node.name]
             # A window that is moved while it is being prepared for is still the same one.
             is_moved = old and new and old.name == new.name and new.begins <= now < old.end
             if old and new and is_moved and node.prepared_for == (old.start, new.image):
@@ -155,10 +158,12 @@ class Inventory:
         try:
             changes = fields.read(spec, _SETTABLE, Code.GENERAL)
             attributes = changes["attributes"] = node.attributes | changes.get("attributes", {})
-            if (action := attributes.pop("action", None)) and node.phase is Phase.OFF:
+            action = attributes.pop("action", None)
+            if action and node.phase is Phase.OFF:
                 changes["action"] = fields.name(action)
             self._normalise(attributes)
-            self._power.routes(changed := replace(node, **changes))
+            changed = replace(node, **changes)
+            self._power.routes(changed)
         except (ValueError, Fault) as error:
             raise Fault(f"{node.name}: {error}") from None
         return self._save(node, changed)
