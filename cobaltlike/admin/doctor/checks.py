@@ -1,18 +1,19 @@
 """Runs the checks, and leaves out those that an earlier finding makes meaningless."""
 
 import os
+import shutil
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 from cobaltlike.admin import databases
 from cobaltlike.admin.account import Account
-from cobaltlike.admin.doctor import Finding, boot, daemons, network, permissions, power, scripts
+from cobaltlike.admin.doctor import Finding, boot, daemons, network, permissions, power
 from cobaltlike.admin.doctor import nodes as node_checks
 from cobaltlike.admin.listeners import lives_here
 from cobaltlike.component.reactor import install_reactor
 from cobaltlike.config import secrets
-from cobaltlike.config.settings import Settings, load_settings
+from cobaltlike.config.settings import Settings, SystemSettings, load_settings
 from cobaltlike.faults import Fault
 from cobaltlike.model.jobs import Queue
 from cobaltlike.model.nodes import Node
@@ -35,7 +36,7 @@ def examine(file: Path) -> Iterator[Finding]:
         raise Fault(f"run this as root, to see what {account.name} may and may not do")
     reactor = install_reactor()
     has_nodes = lives_here(settings, "system")
-    hardware = (yield from _hardware(settings, account, reactor)) if has_nodes else None
+    hardware = (yield from _drivers(settings, account, reactor)) if has_nodes else None
     yield from permissions.check(settings, file, account)
     yield from daemons.check(settings)
     yield from network.check(settings, account)
@@ -47,12 +48,12 @@ def examine(file: Path) -> Iterator[Finding]:
         return
     yield from node_checks.check(settings, nodes, queues)
     account.become()  # What follows must work for the daemon, and is not root's to run.
-    yield from scripts.check(settings.system)
+    yield from _check_scripts(settings.system)
     if hardware and nodes:
         yield from power.check(hardware, nodes, reactor)
 
 
-def _hardware(
+def _drivers(
     settings: Settings, account: Account, reactor: Any
 ) -> Generator[Finding, None, Drivers | None]:
     hardware = None
@@ -64,6 +65,18 @@ def _hardware(
     for secret in {secret.path: secret for secret in found}.values():
         yield from permissions.check_secret(secret, account)
     return hardware
+
+
+def _check_scripts(settings: SystemSettings) -> Iterator[Finding]:
+    """Whether the prologues, epilogues and hooks can be run. Call this as the daemons' user."""
+    programs = {"hooks.allocate": settings.hooks.allocate, "hooks.release": settings.hooks.release}
+    for name, pool in settings.pools.items():
+        programs[f"pools.{name}.prologue"] = pool.prologue
+        programs[f"pools.{name}.epilogue"] = pool.epilogue
+    for key, argv in programs.items():
+        if argv and not shutil.which(argv[0]):
+            remedy = "Give the absolute path of an executable file. With arguments, give a list."
+            yield Finding("settings", f"system.{key}: the daemon cannot run {argv[0]}", remedy)
 
 
 def _table(

@@ -10,12 +10,14 @@ examples:
 
 import sys
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from cobaltlike.cli.common.arguments import Parser
-from cobaltlike.cli.nodes._entries import fetch_entries, print_entries_as_json
+from cobaltlike.cli.common.output import print_json
 from cobaltlike.cli.nodes._listing import add_nodes, known_nodes
 from cobaltlike.client._connection import Connection
 from cobaltlike.inventory import spreadsheet
+from cobaltlike.inventory.changes import from_resource
 from cobaltlike.inventory.formats import HOST_WRITERS
 from cobaltlike.inventory.listing import Entry
 from cobaltlike.parsing.addresses import as_ip
@@ -38,6 +40,17 @@ def main(program: str, arguments: list[str]) -> int:
     else:
         sys.stdout.buffer.write(spreadsheet.write(entries).encode())
     return 0
+
+
+def fetch_entries(system: Connection, names: Sequence[str] = ()) -> list[Entry]:
+    """These nodes, or all of them."""
+    specs = [{"name": name, "attributes": "*"} for name in names or ["*"]]
+    return [from_resource(resource) for resource in system.call("get_resources", specs)]
+
+
+def print_entries_as_json(entries: Iterable[Entry]) -> None:
+    keys = ("name", "mac", "address", "attributes")
+    print_json([{key: getattr(entry, key) for key in keys} for entry in entries])
 
 
 def _print_hosts(parser: Parser, entries: list[Entry], format: str) -> None:

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from cobaltlike.cli.common.arguments import Parser, checked
 from cobaltlike.cli.common.output import print_table
-from cobaltlike.cli.nodes._entries import fetch_entries, print_entries_as_json
+from cobaltlike.cli.nodes._export import fetch_entries, print_entries_as_json
 from cobaltlike.cli.nodes._listing import resources
 from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Fault, Unavailable
