@@ -1,4 +1,9 @@
-"""The public API as lines, one to a promise, so that an addition changes no other line."""
+"""What the user manual shows of the API, one fact a line, so that an addition changes no other.
+
+The manual's pages on commands and RPC methods are generated from the parsers and from the methods
+that are marked public, so those are read from the code. Where the code has more than the manual
+shows (routes, fault codes, the fields of a reservation), the manual's text decides.
+"""
 
 import argparse
 import ast
@@ -7,7 +12,7 @@ import dataclasses
 import inspect
 import re
 import typing
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from enum import Enum
 from importlib import import_module
 from pathlib import Path
@@ -33,6 +38,7 @@ from support.world import DAEMONS, Life, Wire
 ROOT = Path(__file__).parents[2]
 SNAPSHOT = ROOT / "tests/formats/api.txt"
 _MADE_BY_USERS = (client.Cluster, client.Job, sweep.Sweep)
+_TOKEN_FIELDS = ("id", "user", "label", "state", "created", "expires", "revoked")
 _OWN_FLAGS = {"--line", "--replacing"}  # By which the program calls itself.
 
 
@@ -44,8 +50,23 @@ def promises():
     lines |= {*_python(client), *_python(sweep), *_routes(), *_installed()}
     lines |= {*_keys("setting ", Settings), *_keys("setting of any provider: ", Terms)}
     lines |= {*_keys("sweep key ", Entries), *_keys("sweep key steps.", StepEntry)}
-    lines |= {f"fault {code.value} {code.name}" for code in Code}
+    lines |= {*_faults()}
     return lines | {line for name in SUMMARIES for line in _command(name, [])}
+
+
+def _page(name):
+    return (ROOT / "docs" / f"{name}.rst").read_text()
+
+
+def _literals(*pages):
+    """All that these pages of the manual set in double backquotes."""
+    return {text for page in pages for text in re.findall(r"``(.+?)``", _page(page))}
+
+
+def _faults():
+    """The manual gives the numbers. The names in `Code` are private."""
+    shown = re.findall(r"^(\d+) ", _page("rpc"), re.MULTILINE)
+    return (f"fault {code.value}" for code in Code if str(code.value) in shown)
 
 
 def _python(package):
@@ -57,6 +78,8 @@ def _python(package):
         )
         if kind in _MADE_BY_USERS:
             yield from _signature(title, kind)
+        if issubclass(kind, AbstractContextManager):
+            yield f"{title} is a context manager"
         hints = inspect.get_annotations(kind)
         for place, field in enumerate(getattr(kind, "_fields", ())):
             yield f"{title}[{place}] is {field}"
@@ -64,7 +87,7 @@ def _python(package):
             if not field.name.startswith("_"):
                 yield f"{title}.{field.name}: {_type(hints[field.name])}"
         for member, value in vars(kind).items():
-            if member.startswith("_") and member not in ("__enter__", "__exit__", "__iter__"):
+            if member.startswith("_"):
                 continue
             if isinstance(value, property):
                 yield f"{title}.{member}: {_type(value.fget.__annotations__['return'])}"
@@ -100,10 +123,13 @@ def _methods(world):
                     yield line.partition(" -> ")[0] if marks.view else line
                 if marks.view and name.startswith("get_"):
                     yield from (f"rpc {daemon}.{name} field {key}" for key in marks.view.fields)
-    for key in world.lives["scheduler"].component._reservations.view.fields:
+    reservation_fields = world.lives["scheduler"].component._reservations.view.fields
+    for key in _literals("rpc", "cobalt", "reservations").intersection(reservation_fields):
         yield f"rpc scheduler.get_reservations field {key}"
     for key in world.locator.add_token("nobody"):
         yield f"rpc service-location.add_token field {key}"
+    (token,) = world.locator.get_tokens([dict.fromkeys(_TOKEN_FIELDS, "*")])
+    yield from (f"rpc service-location.get_tokens field {key}" for key in token)
 
 
 def _command(name, path):
@@ -167,8 +193,10 @@ def _installed():
 
 
 def _routes():
+    """The other routes are between the dashboard and its own page."""
+    shown = {"/"} | _literals("monitoring")
     for node in ast.walk(ast.parse(inspect.getsource(web))):
-        if isinstance(node, ast.Constant) and re.fullmatch(r"/[\w./]*", str(node.value)):
+        if isinstance(node, ast.Constant) and node.value in shown and node.value.startswith("/"):
             yield f"route {node.value}"
 
 
