@@ -1,6 +1,6 @@
 """Refusals that are meant for the caller to read."""
 
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from typing import Any
 
 
@@ -20,14 +20,38 @@ class Code(IntEnum):
     NOT_INTERACTIVE = 1017
 
 
-class Fault(Exception):
-    """A refusal. `hint` adds detail to a message whose wording Cobalt's clients rely on."""
+class Cause(StrEnum):
+    """The reasons for a fault that a caller acts on, where Cobalt's code is too coarse."""
 
-    def __init__(self, message: str, code: int = Code.GENERAL, hint: str = "") -> None:
+    UNKNOWN_CONTROLLER = "unknown-controller"
+
+
+class UnknownController(ValueError):
+    """A node's `power` attribute names a controller that the settings do not have."""
+
+
+class Fault(Exception):
+    """A refusal. `hint` adds detail to a message whose wording Cobalt's clients rely on.
+
+    `node` is the node that was refused, and `cause` is a `Cause`. They are for programs, and may be
+    empty. JSON-RPC carries them with the hint; XML-RPC has only the code and the message.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        code: int = Code.GENERAL,
+        hint: str = "",
+        *,
+        node: str = "",
+        cause: str = "",
+    ) -> None:
         super().__init__(f"{message}: {hint}" if hint else message)
         self.message = message
         self.code = int(code)
         self.hint = hint
+        self.node = node
+        self.cause = cause
 
 
 class Unavailable(Fault):
@@ -37,11 +61,23 @@ class Unavailable(Fault):
         super().__init__(message, Code.UNAVAILABLE)
 
 
+def details_of(fault: Fault) -> dict[str, str]:
+    """The `data` of a fault's JSON-RPC error, which `result_in` reads back."""
+    details = {"hint": fault.hint, "node": fault.node, "cause": fault.cause}
+    return {key: value for key, value in details.items() if value}
+
+
 def result_in(reply: dict[str, Any]) -> Any:
-    """Of a decoded JSON-RPC reply. Raises the fault that it carries instead."""
+    """The result of a decoded JSON-RPC reply. Raises the fault if it carries one."""
     if not (error := reply.get("error")):
         return reply["result"]
-    message = error["message"]
-    code = error["code"]
-    hint = error.get("data", {}).get("hint", "")
-    raise Unavailable(message) if code == Code.UNAVAILABLE else Fault(message, code, hint)
+    if error["code"] == Code.UNAVAILABLE:
+        raise Unavailable(error["message"])
+    details = error.get("data", {})
+    raise Fault(
+        error["message"],
+        error["code"],
+        details.get("hint", ""),
+        node=details.get("node", ""),
+        cause=details.get("cause", ""),
+    )

@@ -20,7 +20,7 @@ from cobaltlike.cli.common.output import print_table
 from cobaltlike.cli.nodes._export import fetch_entries, print_entries_as_json
 from cobaltlike.cli.nodes._listing import resources
 from cobaltlike.client._connection import Connection
-from cobaltlike.faults import Fault, Unavailable
+from cobaltlike.faults import Cause, Fault, Unavailable
 from cobaltlike.inventory.changes import Changes, plan
 from cobaltlike.inventory.formats import FORMATS, read_file
 from cobaltlike.inventory.listing import BadInventory, Entry, Listing
@@ -102,18 +102,19 @@ def _apply(listing: Listing, options: argparse.Namespace) -> Changes:
     except Unavailable:
         raise  # The change may have been made.
     except Fault as fault:
-        raise Fault(f"{_located(str(fault), listing)}; nothing was imported") from None
+        raise Fault(f"{_located(fault, listing)}; nothing was imported") from None
     return changes
 
 
-def _located(refusal: str, listing: Listing) -> str:
-    """The daemon's refusals start with the node's name."""
-    name = refusal.partition(" ")[0].removesuffix(":")
-    if name not in listing.entries:
-        return refusal
-    if "no power controller" in refusal and ":" not in listing.entries[name].values["power"]:
-        refusal += " (--power names the controller)"
-    return f"{listing.place_of(name)}: {refusal}"
+def _located(fault: Fault, listing: Listing) -> str:
+    """The daemon's refusal, after the place in the file of the node that it concerns."""
+    entry = listing.entries.get(fault.node)
+    if entry is None:
+        return str(fault)
+    text = f"{listing.place_of(fault.node)}: {fault}"
+    if fault.cause == Cause.UNKNOWN_CONTROLLER and ":" not in entry.values.get("power", ""):
+        text += " (--power names the controller)"
+    return text
 
 
 def _print_changes(changes: Changes) -> None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from cobaltlike.config.pools import pool_names, require_pools
 from cobaltlike.drivers.power.manager import PowerManager
-from cobaltlike.faults import Code, Fault
+from cobaltlike.faults import Cause, Code, Fault, UnknownController
 from cobaltlike.model.nodes import COMING_UP, Node, Phase
 from cobaltlike.model.reservations import Booking
 from cobaltlike.parsing import fields
@@ -46,7 +46,7 @@ def read_bookings(bookings: Mapping[str, Spec | None]) -> dict[str, Booking | No
 
 
 class Inventory:
-    """Each method that changes something is a transaction."""
+    """Adds, changes and removes nodes. Each method that changes something is a transaction."""
 
     def __init__(self, db: SystemState, power: PowerManager, pools: Collection[str], clock: Clock):
         require_pools(pools, db.nodes.values())
@@ -92,7 +92,7 @@ class Inventory:
         for spec in specs:
             name = _name(spec)
             if name in self._db.nodes:
-                raise Fault(f"node {name} already exists")
+                raise Fault(f"node {name} already exists", node=name)
             added += self.put([spec])
         return added
 
@@ -154,7 +154,7 @@ class Inventory:
             current = RESOURCES.fields[key](node) if key in RESOURCES.fields else None
             if key not in (*_SETTABLE, "tag") and value not in ("*", current):
                 problem = f"{quoted(key)} cannot be set outside 'attributes'"
-                raise Fault(f"{node.name}: {problem}{suggestion(key, _SETTABLE)}")
+                raise _refusal(node, problem + suggestion(key, _SETTABLE))
         try:
             changes = fields.read(spec, _SETTABLE, Code.GENERAL)
             attributes = changes["attributes"] = node.attributes | changes.get("attributes", {})
@@ -165,7 +165,7 @@ class Inventory:
             changed = replace(node, **changes)
             self._power.routes(changed)
         except (ValueError, Fault) as error:
-            raise Fault(f"{node.name}: {error}") from None
+            raise _refusal(node, error) from None
         return self._save(node, changed)
 
     def _normalise(self, attributes: dict[str, Any]) -> None:
@@ -177,7 +177,7 @@ class Inventory:
     def _save(self, old: Node, new: Node) -> Node:
         if new.pool not in self._pools:
             problem = f"the settings have no pool {quoted(new.pool)}"
-            raise Fault(f"{new.name}: {problem}{suggestion(new.pool, self._pools)}")
+            raise _refusal(new, problem + suggestion(new.pool, self._pools))
         is_rewired = any(old.attributes.get(key) != new.attributes.get(key) for key in _WIRING)
         if is_rewired:
             _require_unused(old, "rewired")
@@ -193,10 +193,11 @@ class Inventory:
         try:
             wiring = {"mac": node.attributes.get("mac"), "power": self._power.routes(node)}
         except ValueError as error:
-            raise Fault(f"{node.name}: {error}") from None
+            raise _refusal(node, error) from None
         if lacking := " and ".join(repr(key) for key, value in wiring.items() if not value):
             advice = "jobs need both a MAC to boot it and an outlet to switch it"
-            raise Fault(f"{node.name} cannot be in service without {lacking}; {advice}")
+            message = f"{node.name} cannot be in service without {lacking}; {advice}"
+            raise Fault(message, node=node.name)
 
     def _distinct(self, changed: list[Node]) -> list[Node]:
         """Checked when all are changed, so that two nodes can trade places."""
@@ -204,7 +205,7 @@ class Inventory:
             for label in self._exclusive(node):
                 for other in self._owners[label]:
                     if other.name != node.name:
-                        raise Fault(f"{node.name}: {label} belongs to {other.name}")
+                        raise _refusal(node, f"{label} belongs to {other.name}")
         return changed
 
     def _exclusive(self, node: Node) -> set[str]:
@@ -212,10 +213,15 @@ class Inventory:
         labels = {f"MAC address {node.attributes['mac']}"} if "mac" in node.attributes else set()
         try:
             return labels | {
-                f"outlet {feed}" for route in self._power.routes(node) for feed in route
+                f"outlet {outlet}" for route in self._power.routes(node) for outlet in route
             }
         except ValueError:
             return labels  # Its controller has left the settings.
+
+
+def _refusal(node: Node, problem: str | Exception) -> Fault:
+    cause = Cause.UNKNOWN_CONTROLLER if isinstance(problem, UnknownController) else ""
+    return Fault(f"{node.name}: {problem}", node=node.name, cause=cause)
 
 
 def _name(spec: Spec) -> str:
@@ -229,9 +235,11 @@ def _require_unused(node: Node, verb: str) -> None:
             if node.allocation.jobid
             else f"process group {node.allocation.group}"
         )
-        raise Fault(f"{node.name} cannot be {verb} while {user} is using it", Code.RESOURCES)
+        message = f"{node.name} cannot be {verb} while {user} is using it"
+        raise Fault(message, Code.RESOURCES, node=node.name)
     if node.phase in COMING_UP:
-        raise Fault(f"{node.name} is being tested or built; wait for that", Code.RESOURCES)
+        message = f"{node.name} is being tested or built; wait for that"
+        raise Fault(message, Code.RESOURCES, node=node.name)
 
 
 def _in_order(nodes: Iterable[Node]) -> list[Node]:

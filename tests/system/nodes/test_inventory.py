@@ -1,7 +1,7 @@
 import pytest
 
 from cobaltlike.config.settings import parse_settings
-from cobaltlike.faults import Fault
+from cobaltlike.faults import Cause, Fault
 
 
 @pytest.fixture
@@ -43,6 +43,22 @@ def test_bad_nodes_are_refused(world, spec, message):
     with pytest.raises(Fault) as caught:
         world.system.add_resources([{"name": "x", **spec}])
     assert message in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        ({"attributes": {"power": "rak:1"}}, Cause.UNKNOWN_CONTROLLER),
+        ({"attributes": {"power": "rack:n2"}}, ""),
+        ({"attributes": {"pool": "gpu"}}, ""),
+        ({"functional": True, "scheduled": True}, ""),
+        ({"functionl": True}, ""),
+    ],
+)
+def test_a_refusal_tells_which_node_of_the_batch_is_at_fault(world, spec, cause):
+    with pytest.raises(Fault) as caught:
+        world.system.put_resources([{"name": "good"}, {"name": "x", **spec}])
+    assert (caught.value.node, caught.value.cause) == ("x", cause)
 
 
 def test_attributes_merge_and_can_be_removed(world):
