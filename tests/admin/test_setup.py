@@ -114,8 +114,8 @@ def test_the_shipped_settings_are_good_for_every_daemon_with_their_examples_too(
         (file.parent / "secrets" / name).write_text("a long enough secret\n")
     build = "from cobaltlike.component.reactor import install_reactor as r\n"
     build += "from cobaltlike.config.settings import Path, load_settings as s\n"
-    build += "from cobaltlike.system.drivers import Hardware\n"
-    build += f"Hardware.from_settings(s(Path({str(file)!r})).system, r())"
+    build += "from cobaltlike.system.drivers import Drivers\n"
+    build += f"Drivers.from_settings(s(Path({str(file)!r})).system, r())"
     subprocess.run([sys.executable, "-c", build], check=True)
 
 

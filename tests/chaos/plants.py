@@ -14,7 +14,7 @@ def _cut_power_at_launch():
 
     async def launch(runs, group, sound=GroupReconciler._launch):
         for node in runs._nodes(group):
-            await runs._bench.hardware.power.set(node, on=False)
+            await runs._bench.drivers.power.set(node, on=False)
         await sound(runs, group)
 
     GroupReconciler._launch = launch

@@ -150,9 +150,9 @@ def test_a_result_says_which_stream_was_cut(place, monkeypatch, out, err):
 
 def test_a_long_login_message_is_no_cut_in_the_output(monkeypatch):
     monkeypatch.setattr(_fanout, "MAX_KEPT_BYTES", 100)
-    call = _fanout.Call(Host("a", "", None), b"")
+    call = _fanout.HostCall(Host("a", "", None), b"")
     for chunk in (b"x" * 200, _fanout.BEGIN + b"said"):
-        call.hear("stdout", chunk)
+        call.receive("stdout", chunk)
     assert (call.stdout.text, call.stdout.is_truncated) == ("said", False)
 
 

@@ -146,7 +146,7 @@ def test_a_daemon_that_is_down_is_said_to_be_until_it_is_back(world, watch, erro
 
 
 def test_only_the_latest_ended_jobs_are_kept(world, watch, monkeypatch):
-    monkeypatch.setattr(jobs, "MAX_STORIES", 2)
+    monkeypatch.setattr(jobs, "MAX_TIMELINES", 2)
     page = Page(watch(world))
     ended = [world.reach(world.submit(), "done")["jobid"] for _ in range(3)]
     world.wait(1)

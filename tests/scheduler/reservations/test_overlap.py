@@ -34,5 +34,5 @@ def test_the_short_cut_misses_no_meeting(monkeypatch):
     pairs = [(any_one(), any_one()) for _ in range(400)]
     assert sum(overlap._never_overlap(*pair) for pair in pairs) > 50
     quick = [overlap.first_overlap(*pair, SUNDAY) for pair in pairs]
-    monkeypatch.setattr(overlap, "_stay_apart", lambda one, other: False)
+    monkeypatch.setattr(overlap, "_never_overlap", lambda one, other: False)
     assert quick == [overlap.first_overlap(*pair, SUNDAY) for pair in pairs]
