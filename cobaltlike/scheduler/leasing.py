@@ -9,17 +9,22 @@ from cobaltlike.planner.placement import Request
 from cobaltlike.scheduler.snapshot import Snapshot
 
 
-class Leasing(NamedTuple):
+class LeasePlan(NamedTuple):
+    """The jobs that get a lease now, and why each other candidate waits."""
+
     chosen: list[JobSummary]
-    waiting: dict[int, str]  # Each follows "it".
+    waiting: dict[int, str]  # Each reason completes a sentence that begins with "it".
 
 
-def plan_leases(snapshot: Snapshot) -> Leasing:
-    """By score, then by age. None passes a job that waits for room, so large ones do not starve."""
-    plan, held, limits = Leasing([], {}), _held(snapshot), snapshot.limits()
+def plan_leases(snapshot: Snapshot) -> LeasePlan:
+    """Choose by score, then by age. No job overtakes one that waits, so large ones get a turn."""
+    plan = LeasePlan([], {})
+    held = _held(snapshot)
+    limits = snapshot.limits()
     first_in_line: dict[str, int] = {}
     for job in _candidates(snapshot):
-        queue, request = snapshot.queues[job.queue], Request(str(job.id), job.nodes, 0, 0)
+        queue = snapshot.queues[job.queue]
+        request = Request(str(job.id), job.nodes, 0, 0)
         if job.nodes > (queue.maxleased or 0):
             plan.waiting[job.id] = f"cannot be leased: {_cap(queue)}"
         elif not limits.admits(request._replace(eligible=(1 << job.nodes) - 1), snapshot.now):
@@ -38,7 +43,8 @@ def plan_leases(snapshot: Snapshot) -> Leasing:
 
 
 def _candidates(snapshot: Snapshot) -> list[JobSummary]:
-    now, queues = snapshot.now, snapshot.queues
+    now = snapshot.now
+    queues = snapshot.queues
     open_queues = {name for name, q in queues.items() if q.provider and snapshot.opens(q) == now}
     if not open_queues:
         return []

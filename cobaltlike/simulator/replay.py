@@ -22,6 +22,8 @@ BOUND_S = 10
 
 @dataclass(frozen=True)
 class Testbed:
+    """The simulated machine: its size, its build and boot times, and its rebuild policy."""
+
     nodes: int
     build_s: float = 0
     boot_s: float = 0  # After a build, or with the policy `never` after a change of image.
@@ -29,7 +31,9 @@ class Testbed:
     boot_aware: bool = True  # Else nodes are taken in the order of their names.
 
 
-class Result(NamedTuple):
+class ReplayResult(NamedTuple):
+    """When each job of a replay started, and how much node time went into builds."""
+
     jobs: Sequence[Entry]
     starts: list[float]  # When each job's script starts.
     build_node_s: float
@@ -39,7 +43,8 @@ class Result(NamedTuple):
         return [start - job.submitted for job, start in zip(self.jobs, self.starts, strict=True)]
 
     def figures(self) -> dict[str, float]:
-        pairs = zip(waits_s := self.waits_s, self.jobs, strict=True)
+        waits_s = self.waits_s
+        pairs = zip(waits_s, self.jobs, strict=True)
         slowdowns = (max(1, (wait + job.run_s) / max(job.run_s, BOUND_S)) for wait, job in pairs)
         return {
             "jobs": len(self.jobs),
@@ -77,15 +82,18 @@ class _Disks:
 
 
 class Replay:
-    """The planner is given each job as it was submitted. Its run time is told only at its end."""
+    """Runs a log of jobs through the planner on simulated time.
+
+    The planner is given each job as it was submitted. Its run time is told only at its end.
+    """
 
     def __init__(self, jobs: Sequence[Entry], testbed: Testbed, settings: SchedulerSettings):
         self._entries = jobs
         self._testbed = testbed
         self._disks = _Disks(testbed)
         self._usage: dict[str, Usage] = {}
-        self._experience = UsageHistory(self._usage, settings.half_life_s)
-        self._ranking = Ranking(settings, self._experience)
+        self._usage_history = UsageHistory(self._usage, settings.half_life_s)
+        self._ranking = Ranking(settings, self._usage_history)
         self._all = self._free = (1 << testbed.nodes) - 1
         self._waiting: dict[int, JobSummary] = {}
         self._requests: dict[int, Request] = {}
@@ -94,14 +102,14 @@ class Replay:
         self._starts = [math.nan] * len(jobs)
         self._build_node_s = 0.0
 
-    def run(self, progress: Callable[[int], None] = lambda submitted: None) -> Result:
+    def run(self, progress: Callable[[int], None] = lambda submitted: None) -> ReplayResult:
         for index, entry in enumerate(self._entries):
             self._run_until(entry.submitted)
             self._submit(index, entry)
             self._schedule(entry.submitted)
             progress(index + 1)
         self._run_until(math.inf)
-        return Result(self._entries, self._starts, self._build_node_s)
+        return ReplayResult(self._entries, self._starts, self._build_node_s)
 
     def _run_until(self, time: float) -> None:
         while self._endings and (now := self._endings[0][0]) <= time:
@@ -121,10 +129,12 @@ class Replay:
     def _schedule(self, now: float) -> None:
         if not (self._free and self._waiting):
             return
-        jobs, layout = list(self._waiting.values()), Layout()
+        jobs = list(self._waiting.values())
+        layout = Layout()
         ask: Callable[[JobSummary], Request] = lambda job: self._requests[job.id]  # noqa: E731
         if self._disks.are_kept and self._testbed.boot_aware:
-            ask, layout = self._ask_by_image, self._disks.layout(jobs, self._free)
+            ask = self._ask_by_image
+            layout = self._disks.layout(jobs, self._free)
         timeline = Timeline(now, self._free, list(self._due_back.values()))
         tiers = [self._ranking.tier(now, jobs)]
         for key, span in plan(timeline, tiers, ask, self._ranking.rules, layout).starts.items():
@@ -147,4 +157,4 @@ class Replay:
     def _end(self, job: JobSummary, now: float) -> None:
         self._free |= self._due_back.pop(job.id)[1]
         start = self._starts[job.id]
-        self._usage.update(self._experience.learn(job, start - job.submitted, now - start, now))
+        self._usage.update(self._usage_history.learn(job, start - job.submitted, now - start, now))

@@ -10,13 +10,16 @@ MAX_NODES = 1_000_000
 
 
 class Workload(NamedTuple):
+    """The jobs of a log that can be replayed, and how many were dropped for each reason."""
+
     jobs: list[Entry]  # In the order of submission.
     dropped: Counter[str]
 
 
 def usable(entries: Iterable[Entry], nodes: int, use_run_times: bool) -> Workload:
     """With `use_run_times`, a job that asked for no time has asked for what it used."""
-    jobs, dropped = [], Counter[str]()
+    jobs = []
+    dropped = Counter[str]()
     for job in entries:
         if use_run_times and job.requested_s <= 0:
             job = job._replace(requested_s=job.run_s)

@@ -28,7 +28,8 @@ def carry_out(record_file: str, key: str) -> int:
     """The job's exit status. Its last line of output says why it failed."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        record, journal = read_record(Path(record_file)), Journal(Path(record_file).parents[1])
+        record = read_record(Path(record_file))
+        journal = Journal(Path(record_file).parents[1])
         if record.key != key:
             raise Fault("a later job has taken this one's place")
         if journal.is_cancelled:
@@ -69,33 +70,35 @@ class _Steps:
     def _run_with_log(self, step: Step) -> None:
         log = self._results.folder / log_of(step)
         scratch = Path(mkdtemp(prefix=_SCRATCH, dir=self._results.notes))
-        _remark(log, f"job {self._jobid} begins step {step.name}")
+        _log_line(log, f"job {self._jobid} begins step {step.name}")
         try:
             self._run(step, log, scratch)
         except (Fault, OSError) as error:
-            _remark(log, problem := f"step {step.name} {error}")
+            problem = f"step {step.name} {error}"
+            _log_line(log, problem)
             raise Fault(f"{problem}; see {Path(self._plan.results, log.name)}") from None
         except KeyboardInterrupt:
-            _remark(log, f"step {step.name} was stopped, with its job")
+            _log_line(log, f"step {step.name} was stopped, with its job")
             raise
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
-        _remark(log, f"step {step.name} is done")
+        _log_line(log, f"step {step.name} is done")
 
     def _run(self, step: Step, log: Path, scratch: Path) -> None:
-        (download := scratch / "download").mkdir()
-        with StepNodes(self._hosts, step) as place:
+        download = scratch / "download"
+        download.mkdir()
+        with StepNodes(self._hosts, step) as nodes:
             with _doing("put its inputs"):
                 uses = self._results.uses(step)
-                place.put(self._inputs(step))
+                nodes.put(self._inputs(step))
                 self._require_planned_inputs(step)
             with _doing("run"):
-                status = place.run(self._plan.parameters, log)
+                status = nodes.run(self._plan.parameters, log)
             if status:
                 hint = _BROKEN_PIPE if status == 128 + signal.SIGPIPE else ""
                 raise Fault(f"exited with status {status}{hint}")
             with _doing("get its outputs"):
-                place.get(download)
+                nodes.get(download)
         for pattern in step.get:
             if not matches(download, pattern):
                 raise Fault(f"left no {pattern}")
@@ -104,7 +107,8 @@ class _Steps:
 
     def _inputs(self, step: Step) -> dict[str, Path]:
         """By their paths in the step's folder."""
-        folder, receipts = self._results.folder, self._results.receipts()
+        folder = self._results.folder
+        receipts = self._results.receipts()
         given = {name: folder / name for need in step.needs for name in receipts[need].outputs}
         return {os.path.basename(path): self._base / path for path in step.put} | given
 
@@ -123,6 +127,6 @@ def _doing(what: str) -> Iterator[None]:
         raise Fault(f"could not {what}: {error}") from None
 
 
-def _remark(log: Path, text: str) -> None:
+def _log_line(log: Path, text: str) -> None:
     with suppress(OSError), log.open("a") as stream:
         print(f"== {time.strftime('%Y-%m-%d %H:%M:%S')} {printable(text)}", file=stream)

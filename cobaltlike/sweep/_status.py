@@ -1,4 +1,4 @@
-"""Where each combination stands, by its folder, the books and the queue-manager together."""
+"""Each combination's state, from its results folder, the journal and the queue-manager."""
 
 import os
 from collections.abc import Callable
@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from cobaltlike.model.jobs import WAITING
 from cobaltlike.parsing.text import counted, printable
 from cobaltlike.sweep._combinations import gathered
+from cobaltlike.sweep._daemons import Daemons, Job
 from cobaltlike.sweep._file import SweepFile
 from cobaltlike.sweep._journal import Journal, Record, digest_of
 from cobaltlike.sweep._plan import Plan, label
 from cobaltlike.sweep._report import Combination, Report, State
 from cobaltlike.sweep._results import STALE, Results
-from cobaltlike.sweep._site import Job, Site
 
 #: A job ends with these after it has said why, in the last line of its log.
 STEP_FAILED = 1
@@ -24,22 +24,28 @@ CANNOT_START = 127
 _TAIL_BYTES = 2000
 
 
-class Standing:
-    """Everything is by results folder. `save` gets each record that changes."""
+class SweepStatus:
+    """The state of every combination, keyed by results folder.
+
+    `save` is called with each record that changes.
+    """
 
     def __init__(
         self,
         file: SweepFile,
         plans: list[Plan],
         journal: Journal,
-        site: Site,
+        daemons: Daemons,
         save: Callable[[Record], None] = lambda record: None,
     ) -> None:
         self.plans = {plan.results: plan for plan in plans}
         self.digests = {plan.results: digest_of(plan) for plan in plans}
         self.records = journal.records()
         self.live: dict[str, Job] = {}
-        self._file, self._journal, self._site, self._save = file, journal, site, save
+        self._file = file
+        self._journal = journal
+        self._daemons = daemons
+        self._save = save
         submitted = {folder: record.plan for folder, record in self.records.items()}
         self.results = {f: Results(file.folder, p, submitted.get(f)) for f, p in self.plans.items()}
         self._gather = {plan.results: tuple(gathered(file, plan.parameters)) for plan in plans}
@@ -55,7 +61,7 @@ class Standing:
 
     def refresh(self) -> None:
         unended = {f: r for f, r in self.records.items() if r.jobid and not r.outcome}
-        jobs = self._site.jobs(record.jobid for record in unended.values() if record.jobid)
+        jobs = self._daemons.jobs(record.jobid for record in unended.values() if record.jobid)
         for record in unended.values():
             self.note(record, jobs.get(record.key))
 
@@ -80,17 +86,16 @@ class Standing:
         # A shared file system may show the outputs late, so a job that we watched is believed.
         is_believed = self.live.pop(folder, None) and ended.outcome == "completed"
         self._done.pop(folder, None)
-        if (results := self.results.get(folder)) and (
-            (is_believed and self._is_current(ended)) or not results.due()
-        ):
-            self._done[folder] = results.maker(self._gather[folder])
+        results = self.results.get(folder)
+        if results and ((is_believed and self._is_current(ended)) or not results.due()):
+            self._done[folder] = results.producing_job(self._gather[folder])
 
     def keep(self, record: Record) -> None:
         if record != self.records.get(record.plan.results):
             self._save(record)
             self.records[record.plan.results] = record
 
-    def spent(self, folder: str) -> int:
+    def attempts_used(self, folder: str) -> int:
         """The attempts that count against the combination as it is now."""
         record = self.records.get(folder)
         return record.attempts if record and self._counts(record) else 0
@@ -100,11 +105,17 @@ class Standing:
             return "queued" if job["state"] in WAITING else "running"
         if folder in self._done:
             return "done"
-        if not (spent := self.spent(folder)) or not (outcome := self.records[folder].outcome):
+        attempts_used = self.attempts_used(folder)
+        outcome = self.records[folder].outcome if attempts_used else None
+        if not outcome:
             return "pending"
         if outcome == "deleted":
             return "cancelled"
-        return "failed" if outcome == "refused" or spent > self._file.entries.retries else "pending"
+        return (
+            "failed"
+            if outcome == "refused" or attempts_used > self._file.entries.retries
+            else "pending"
+        )
 
     def report(self, *warnings: str) -> Report:
         notes = [self._stale_warning] if self._stale else []
@@ -115,14 +126,21 @@ class Standing:
         return Report(self._file.name, combinations, (*notes, *warnings))
 
     def _combination(self, folder: str) -> Combination:
-        record, state = self.records.get(folder), self.state(folder)
-        attempts, jobid, reason = 0, None, self._stale.get(folder, "")
+        record = self.records.get(folder)
+        state = self.state(folder)
+        attempts = 0
+        jobid = None
+        reason = self._stale.get(folder, "")
         # The job that made a stale result, or that failed for another plan, says nothing now.
         if record and (state != "pending" or self._counts(record)):
-            attempts, jobid, reason = record.attempts, record.jobid, record.reason
+            attempts = record.attempts
+            jobid = record.jobid
+            reason = record.reason
         if state == "done":
-            jobid, reason = self._done[folder] or jobid, ""
-        parameters, results = dict(self.plans[folder].parameters), self.results[folder]
+            jobid = self._done[folder] or jobid
+            reason = ""
+        parameters = dict(self.plans[folder].parameters)
+        results = self.results[folder]
         files = partial(results.gathered, self._gather[folder])
         return Combination(parameters, results.folder, state, attempts, jobid, reason, files)
 
@@ -134,10 +152,10 @@ class Standing:
         return record.digest == self.digests.get(record.plan.results)
 
     def _adopt(self) -> None:
-        """The jobs of a run that was killed before it heard their ids."""
-        if unheard := [r for r in self.records.values() if not (r.jobid or r.outcome)]:
-            jobs = self._site.live_jobs(self._journal)
-            for record in unheard:
+        """Find the jobs of a run that was killed before it could record their ids."""
+        if without_id := [r for r in self.records.values() if not (r.jobid or r.outcome)]:
+            jobs = self._daemons.live_jobs(self._journal)
+            for record in without_id:
                 if record.key in jobs:
                     self.note(record, jobs[record.key])
 
@@ -155,15 +173,17 @@ class Standing:
 
     def _inspect(self, folder: str) -> None:
         """Notes whether the folder is done or stale. Raises if it is another combination's."""
-        plan, results = self.plans[folder], self.results[folder]
+        plan = self.plans[folder]
+        results = self.results[folder]
         if folder in self.live:
             self._require_same(plan, self.records[folder].plan.parameters, "awaits")
         if not (due := results.due()):
-            self._done[folder] = results.maker(self._gather[folder])
+            self._done[folder] = results.producing_job(self._gather[folder])
             return
         receipts = results.receipts()
         for step in plan.steps:
-            if (receipt := receipts.get(step.name)) and not results.missing(step, receipt):
+            receipt = receipts.get(step.name)
+            if receipt and not results.missing(step, receipt):
                 self._require_same(plan, receipt.parameters, "holds")
         reasons = [f"step {name} is stale: {why}" for name, why in due.items() if why]
         if reasons and folder not in self.live:

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from chaos.campaign import Campaign
-from chaos.mischief import DECK
+from chaos.injector import DECK
 from chaos.plants import BUGS
 from chaos.testbed import libfaketime
 
@@ -48,7 +48,8 @@ def main():
 
 
 def _positive(text):
-    if (number := int(text)) < 1:
+    number = int(text)
+    if number < 1:
         raise argparse.ArgumentTypeError("this must be 1 or more")
     return number
 

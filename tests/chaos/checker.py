@@ -25,7 +25,8 @@ def ends_once(evidence):
 
 def ends_truly(evidence):
     """A job's outcome is what its script and its owner did, unless a node's fault is named."""
-    runs, jobs = _by(evidence.runs, lambda run: run.key), _by(evidence.history, _id)
+    runs = _by(evidence.runs, lambda run: run.key)
+    jobs = _by(evidence.history, _id)
     for one in evidence.submissions:
         status = runs[one.key][-1].status if runs[one.key] else None
         for job in jobs[one.jobid]:
@@ -41,9 +42,11 @@ def ends_truly(evidence):
 
 def runs_once(evidence):
     """No script runs twice, but for a declared requeue after a node was made to fail under it."""
-    runs, jobs = _by(evidence.runs, lambda run: run.key), _by(evidence.history, _id)
+    runs = _by(evidence.runs, lambda run: run.key)
+    jobs = _by(evidence.history, _id)
     for one in evidence.submissions:
-        if len(own := runs[one.key]) > 1:
+        own = runs[one.key]
+        if len(own) > 1:
             events = [event for job in jobs[one.jobid] for event in job["events"]]
             declared = any(event["reason"].startswith("requeued") for event in events)
             # A script that has failed is rerun too, if its node is dead when that is noticed.
@@ -66,12 +69,12 @@ def serves_one(evidence):
 
 def keeps_power(evidence):
     """A running job's nodes have power and its lease is held, unless that node was made to fail."""
-    stories = _by(sorted(evidence.power, key=_time), lambda event: event["node"])
+    events_by_node = _by(sorted(evidence.power, key=_time), lambda event: event["node"])
     for run in evidence.runs:
         for node in run.nodes:
-            story = stories[node]
-            first, last = (bisect_right(story, t, key=_time) for t in (run.first, run.last))
-            is_dark = any(event["event"] == "off" for event in story[max(first - 1, 0) : last])
+            events = events_by_node[node]
+            first, last = (bisect_right(events, t, key=_time) for t in (run.first, run.last))
+            is_dark = any(event["event"] == "off" for event in events[max(first - 1, 0) : last])
             is_dark |= node.startswith("node") and first == 0
             if is_dark and not _was_harmed(node, run, evidence):
                 yield f"{node} was without power under {run.key}"

@@ -17,6 +17,8 @@ class Submission:
 
 @dataclass
 class Injection:
+    """One fault that was injected."""
+
     kind: str
     detail: str
     victim: str
@@ -53,6 +55,8 @@ class Rest:
 
 @dataclass
 class Evidence:
+    """The records of a campaign, which the checker judges."""
+
     submissions: list[Submission]
     injections: list[Injection]
     runs: list[Run]
@@ -85,7 +89,8 @@ def read_power(testbed):
 
 def read_history(testbed):
     fields = ["jobid", "jobname", "state", "outcome", "exit_status", "reason", "events"]
-    history, before = [], None
+    history = []
+    before = None
     while page := testbed.call(
         "queue-manager", "get_history", [dict.fromkeys(fields, "*")], 1000, before
     ):

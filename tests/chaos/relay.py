@@ -6,6 +6,8 @@ from contextlib import suppress
 
 
 class Relays:
+    """The relays between callers and the daemons' sockets."""
+
     def __init__(self, on_loss):
         self._on_loss = on_loss
         self._doomed = set()
@@ -39,7 +41,8 @@ class Relays:
             # The forker's news of an end is no reply.
             if reply.startswith(b'{"ended"') or not (lost := asked & self._doomed):
                 return True
-            self._doomed.remove(method := min(lost))
+            method = min(lost)
+            self._doomed.remove(method)
             self._on_loss(method)
             return False
 

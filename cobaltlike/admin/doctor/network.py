@@ -42,7 +42,8 @@ def check(settings: Settings, account: Account) -> Iterator[Finding]:
 def _check_own(
     settings: Settings, network: Network, account: Account, name: str
 ) -> Iterator[Finding]:
-    files, (host, address, port) = network.files, network.endpoint(name)
+    files = network.files
+    (host, address, port) = network.endpoint(name)
     try:
         Credentials(network, name)
     except Fault as fault:
@@ -65,7 +66,7 @@ def _check_secret(path: Path, account: Account) -> Iterator[Finding]:
 
 
 def _check_ways(settings: Settings, network: Network, here: list[str]) -> Iterator[Finding]:
-    """As a client would. One that is down here has been reported."""
+    """Connect to each daemon as a client would. One that is down here has been reported."""
     files = network.files
     route = Https(network.endpoint(LOCATOR).url, files.authority, files.read_token(here[0]))
     down = {name for name in here if listener_pid(settings.run_dir, name) is None}

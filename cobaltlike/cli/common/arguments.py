@@ -24,13 +24,14 @@ class _Formatter(argparse.RawDescriptionHelpFormatter):
 
 @cache
 def _columns() -> int:
-    if (given := os.environ.get("COLUMNS", "")).isdecimal() and int(given):
+    given = os.environ.get("COLUMNS", "")
+    if given.isdecimal() and int(given):
         return int(given)
     return (os.isatty(1) and os.get_terminal_size(1).columns) or 80
 
 
 class Parser(argparse.ArgumentParser):
-    """Takes its description and examples from a command's docstring."""
+    """A command's argument parser, with the description and examples of its docstring."""
 
     def __init__(self, prog: str, doc: str | None = None, **options: object) -> None:
         description, _, examples = (doc or "").partition("\n\nexamples:")

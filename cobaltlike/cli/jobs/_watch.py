@@ -1,4 +1,4 @@
-"""Keeping an eye on jobs, through restarts of the daemons and outages of the network."""
+"""Polls jobs, through restarts of the daemons and outages of the network."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -18,8 +18,11 @@ _AT_ONCE = 200
 _ALWAYS = {"state": "*", "reason": "*"}
 
 
-class Watch:
-    """`pause` is called between polls, with their interval in seconds."""
+class JobWatch:
+    """Polls the queue-manager for jobs.
+
+    `pause` is called between polls, with their interval in seconds.
+    """
 
     def __init__(self, parser: Parser, pause: Callable[[float], object] | None = None) -> None:
         self._parser = parser
@@ -32,7 +35,8 @@ class Watch:
         self, jobids: list[int], wanted: Job, method: str = "get_jobs"
     ) -> Iterator[list[Job] | None]:
         """Those that match `wanted`, until none does. It is None while there is no answer."""
-        specs, pause_s = [_ALWAYS | wanted | {"jobid": jobid} for jobid in jobids], _FIRST_PAUSE_S
+        specs = [_ALWAYS | wanted | {"jobid": jobid} for jobid in jobids]
+        pause_s = _FIRST_PAUSE_S
         while (jobs := self._try(method, specs)) != []:
             for job in jobs or ():
                 if job["state"] == "dep_fail":
@@ -48,7 +52,7 @@ class Watch:
                 pass
 
     def results(self, jobids: list[int], *fields: str) -> list[Job]:
-        """Of jobs that have ended."""
+        """The results of jobs that have ended."""
         wanted = _ALWAYS | dict.fromkeys(["outcome", "exit_status", *fields], "*")
         specs = [wanted | {"jobid": jobid} for jobid in jobids]
         while (jobs := self._try("get_history", specs)) is None:

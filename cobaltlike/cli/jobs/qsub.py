@@ -22,7 +22,7 @@ from typing import Any, NoReturn
 from cobaltlike.cli.common.arguments import Parser, checked
 from cobaltlike.cli.jobs._directives import read_directives
 from cobaltlike.cli.jobs._options import add_job_options, alterable_fields
-from cobaltlike.cli.jobs._watch import Watch
+from cobaltlike.cli.jobs._watch import JobWatch
 from cobaltlike.client import _submitted_files
 from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Fault
@@ -57,17 +57,18 @@ def main(program: str, arguments: list[str]) -> int:
         return 0
     spec["script"] = _submitted_files.on_the_wire(contents)
     if _is_interactive(options):
-        from cobaltlike.cli.jobs._interactive import Session
+        from cobaltlike.cli.jobs._interactive import InteractiveSession
 
         spec |= {"keepalive": options.keepalive or _KEEPALIVE_S}
-        return Session(parser, spec).run(lambda: _submit(parser, spec))
+        return InteractiveSession(parser, spec).run(lambda: _submit(parser, spec))
     if options.follow:
         return _submit_and_follow(parser, spec)
     job = _submit(parser, spec)
     print(array_name(job["jobid"]) if options.array else job["jobid"], flush=True)
     if options.wait:
-        watch = Watch(parser)
-        watch.wait(jobids := list(range(job["jobid"], job["jobid"] + (job["array_size"] or 1))), {})
+        watch = JobWatch(parser)
+        jobids = list(range(job["jobid"], job["jobid"] + (job["array_size"] or 1)))
+        watch.wait(jobids, {})
         return watch.status(watch.results(jobids))
     return 0
 
@@ -154,7 +155,8 @@ def _with_directives(
         parser.warn(f"warning: {script} line {line}: #COBALT after the first command is ignored")
     if not directives:
         return given
-    reader, options = _DirectiveParser(script, add_help=False), argparse.Namespace()
+    reader = _DirectiveParser(script, add_help=False)
+    options = argparse.Namespace()
     add_job_options(reader)
     reader.add_customary("-v", "--verbose")
     for directive in directives:
@@ -171,7 +173,8 @@ def _spec(options: argparse.Namespace, script: str | None, arguments: list[str])
     cwd = os.path.abspath(options.cwd or ".")
     if not os.path.isdir(cwd):
         raise Fault(f"--cwd: there is no folder {cwd}")
-    os.umask(umask := os.umask(0))
+    umask = os.umask(0)
+    os.umask(umask)
     files = {
         name: getattr(options, name) or (options.outputprefix and options.outputprefix + suffix)
         for name, suffix in _FILES.items()

@@ -23,7 +23,7 @@ from cobaltlike.faults import Fault
 from cobaltlike.parsing.durations import as_words, parse_duration
 from cobaltlike.parsing.text import printable, quoted, suggestion
 from cobaltlike.simulator import plot, swf
-from cobaltlike.simulator.replay import Replay, Result, Testbed
+from cobaltlike.simulator.replay import Replay, ReplayResult, Testbed
 from cobaltlike.simulator.workload import MAX_NODES, Workload, usable
 
 
@@ -56,7 +56,8 @@ def main(program: str, arguments: list[str]) -> int:
 
 def _parser(program: str) -> Parser:
     parser = Parser(program, __doc__)
-    add, time = parser.add_argument, checked(parse_duration)
+    add = parser.add_argument
+    time = checked(parse_duration)
     add("trace", metavar="TRACE", nargs="?", type=Path, help="the log")
     add("--history", action="store_true", help="replay the jobs that have ended at this site")
     add("--policy", type=checked(_policies), action="extend", help=f"{', '.join(Policy)}, or all")
@@ -88,7 +89,8 @@ def _policies(text: str) -> list[Policy]:
 def _machine_size(asked: int | None, log: swf.Log, title: str) -> int:
     if not log.entries:
         raise Fault(f"{title} has no jobs")
-    if not (nodes := asked or log.machine_size):
+    nodes = asked or log.machine_size
+    if not nodes:
         raise Fault(f"{title} has no header 'MaxProcs', so give the machine's size with --nodes")
     if nodes > MAX_NODES:
         raise Fault(f"a machine may have {MAX_NODES:,} nodes at most")
@@ -127,7 +129,9 @@ def _progress_bar(label: str, total: int) -> Iterator[Callable[[int], None]]:
         yield advance
 
 
-def _report(results: dict[str, Result], workload: Workload, nodes: int, as_json: bool) -> None:
+def _report(
+    results: dict[str, ReplayResult], workload: Workload, nodes: int, as_json: bool
+) -> None:
     figures = {policy: result.figures() for policy, result in results.items()}
     if as_json:
         common = {"nodes": nodes, "dropped": workload.dropped.total()}
@@ -146,7 +150,7 @@ def _report(results: dict[str, Result], workload: Workload, nodes: int, as_json:
     print_table(["Policy", *columns], cells)
 
 
-def _schedule(result: Result) -> Iterator[str]:
+def _schedule(result: ReplayResult) -> Iterator[str]:
     yield "job,start\n"
     for job, start in zip(result.jobs, result.starts, strict=True):
         yield f"{job.id},{start:.15g}\n"

@@ -55,14 +55,15 @@ def main(program: str, arguments: list[str]) -> int:
     since = until - 30 * 86400 if options.since is None else options.since
     connection = Connection("queue-manager", timeout_s=_TIMEOUT_S)
     *rows, total = connection.call("get_usage", since, until, by)
-    if (kept_since := total.pop("kept_since")) and kept_since > since:
+    kept_since = total.pop("kept_since")
+    if kept_since and kept_since > since:
         parser.warn(f"jobs that ended before {moment(kept_since)} are no longer kept, nor counted")
     if options.json:
         period = {"since": since, "until": until, "kept_since": kept_since}
         print_json(period | {"rows": rows, "total": total})
     elif options.csv:
         columns = [*by, "jobs", *_HOURS]
-        lines = ([_inert(row[column]) for column in columns] for row in rows)
+        lines = ([_safe_cell(row[column]) for column in columns] for row in rows)
         csv.writer(sys.stdout, lineterminator="\n").writerows([columns, *lines])
     else:
         print(f"From {moment(since)} to {moment(until)}\n")
@@ -82,7 +83,7 @@ def _print_rows(by: list[str], rows: list[dict[str, Any]], total: dict[str, Any]
     )
 
 
-def _inert(value: object) -> object:
+def _safe_cell(value: object) -> object:
     """A spreadsheet runs a cell that looks like a formula, and may begin one at a semicolon."""
     if not isinstance(value, str):
         return f"{value:f}" if isinstance(value, float) else value

@@ -64,6 +64,8 @@ def output(
 
 
 class Kernel(NamedTuple):
+    """A kernel image, and the folder of its modules."""
+
     image: Path
     module_folder: Path
 
@@ -90,7 +92,7 @@ class Kernel(NamedTuple):
 
 
 class Parts:
-    """Takes what is installed, and downloads the rest into `cache`, once."""
+    """Finds the files that guests need. What is not installed is downloaded into `cache`, once."""
 
     def __init__(self, cache: Path, installed: Path = _ROOT) -> None:
         self._cache = cache
@@ -113,9 +115,11 @@ class Parts:
 
     def kernel(self) -> Kernel:
         unpacked = self._cache / _KERNEL_PACKAGE
-        if not (kernel := _kernel_in(unpacked) or _kernel_in(self._installed)):
+        kernel = _kernel_in(unpacked) or _kernel_in(self._installed)
+        if not kernel:
             self._download(_KERNEL_PACKAGE)
-        if not (kernel := kernel or _kernel_in(unpacked)):
+        kernel = kernel or _kernel_in(unpacked)
+        if not kernel:
             raise Fault(f"{unpacked} holds no kernel; remove it, and start the lab again")
         return kernel
 

@@ -29,13 +29,15 @@ _LAST_INSTANT = 32_000_000_000
 
 
 def _instant(value: Any) -> float:
-    if not 0 < (epoch := fields.number(value)) < _LAST_INSTANT:
+    epoch = fields.number(value)
+    if not 0 < epoch < _LAST_INSTANT:
         raise ValueError(f"{quoted(value)} is not a time in seconds since 1970")
     return epoch
 
 
 def _length(value: Any) -> float:
-    if (seconds := fields.seconds(value)) < 1:
+    seconds = fields.seconds(value)
+    if seconds < 1:
         raise ValueError("this must be a second or more")
     return seconds
 
@@ -65,6 +67,8 @@ _AT_CREATION: fields.Readers = {
 
 
 class Reservations:
+    """Adds, changes, ends and checks reservations."""
+
     def __init__(self, db: SchedulerState) -> None:
         self._db = db
         self._table = db.reservations
@@ -98,7 +102,8 @@ class Reservations:
         return [self._save(replace(reservation, **changes)) for reservation in matches]
 
     def release(self, specs: list[Spec], caller: Caller) -> list[Reservation]:
-        for reservation in (matches := self._own(specs, caller)):
+        matches = self._own(specs, caller)
+        for reservation in matches:
             if reservation.cycle_s and not caller.is_admin:
                 raise Fault(f"permission denied: {reservation.name} recurs; you may skip a window")
             self._table.delete(reservation.name)
@@ -114,22 +119,23 @@ class Reservations:
                 self._table.delete(reservation.name)
 
     def short_of_nodes(self) -> list[str]:
-        """The names of those by count that have a sick node."""
+        """The names of the reservations by node count that have a sick node."""
         machine = self._db.machine()
         return [one.name for one in self._table.values() if one.count and _unfit(one, machine)]
 
-    def restaffed(self, names: Iterable[str]) -> Iterator[Reservation]:
-        """Those of these where a healthy node can take the place of a sick one."""
+    def with_healthy_nodes(self, names: Iterable[str]) -> Iterator[Reservation]:
+        """These reservations with sick nodes replaced, where a healthy one is available."""
         fitter = self._db.fitter()
         for one in filter(None, map(self._table.get, names)):
             if one.count and (sick := _unfit(one, fitter.machine)):
-                healthy = overlap.staffed(one, fitter, self._taken(one))
+                healthy = overlap.choose_nodes(one, fitter, self._taken(one))
                 if set(healthy) - set(one.nodes):
                     crew = sorted([*healthy, *sick][: one.count], key=natural_key)
                     yield replace(one, nodes=tuple(crew))
 
     def warnings(self) -> Iterator[str]:
-        fitter, now = self._db.fitter(), self._db.clock.seconds()
+        fitter = self._db.fitter()
+        now = self._db.clock.seconds()
         for one in self.select([{}]):
             nodes = list(filter(None, map(self._db.nodes.get, one.nodes)))
             if one.queue and (out := set(one.nodes) - {n.name for n in nodes if n.in_service}):
@@ -154,7 +160,8 @@ class Reservations:
             {key: value for key, value in spec.items() if value != ANY}, {*readers, "tag"}
         )
         values = fields.read(spec, readers, Code.RESERVATION, ["name", "start", "duration"])
-        if (name := values["name"]) in self._table:
+        name = values["name"]
+        if name in self._table:
             raise _refusal(f"Error: a reservation named '{name}' already exists")
         if len(self._table) >= MAX_RESERVATIONS:
             raise _refusal(f"there may be {MAX_RESERVATIONS:,} reservations at most")
@@ -167,7 +174,8 @@ class Reservations:
         return self._save(Reservation(res_id=self._db.next_id("res_id"), **values))
 
     def _save(self, reservation: Reservation) -> Reservation:
-        now, fitter = self._db.clock.seconds(), self._db.fitter()
+        now = self._db.clock.seconds()
+        fitter = self._db.fitter()
         self._check(reservation, now)
         if reservation.cycle_s and not reservation.cycle_id:
             reservation = replace(reservation, cycle_id=self._db.next_id("cycle_id"))
@@ -202,7 +210,7 @@ class Reservations:
             raise _refusal(f"there is no node {some_of(unknown)}")
         nodes = set(reservation.nodes)
         others = (other for other in self._table.values() if not nodes.isdisjoint(other.nodes))
-        for other, time in overlap.rivals(reservation, others, now):
+        for other, time in overlap.overlapping(reservation, others, now):
             shared = fold(set(other.nodes) & set(reservation.nodes))
             raise _refusal(
                 f"reservation '{reservation.name}' would overlap reservation '{other.name}' "
@@ -210,13 +218,13 @@ class Reservations:
             )
 
     def _choose(self, reservation: Reservation, fitter: Fitter) -> tuple[str, ...]:
-        nodes = overlap.staffed(reservation, fitter, self._taken(reservation))
+        nodes = overlap.choose_nodes(reservation, fitter, self._taken(reservation))
         if len(nodes) == reservation.count:
             return tuple(nodes)
         suited = fitter.machine.having(reservation.attrs)
         names = [
             f"'{one.name}'"
-            for one in self._rivals(reservation)
+            for one in self._overlapping(reservation)
             if fitter.machine.mask(one.nodes) & suited
         ]
         why = f"; it would overlap reservation {', '.join(names)}" if names else ""
@@ -226,11 +234,11 @@ class Reservations:
         raise _refusal(f"it needs {kind}, and only {len(nodes)} in service can be had{why}")
 
     def _taken(self, reservation: Reservation) -> Iterator[str]:
-        return chain.from_iterable(other.nodes for other in self._rivals(reservation))
+        return chain.from_iterable(other.nodes for other in self._overlapping(reservation))
 
-    def _rivals(self, reservation: Reservation) -> list[Reservation]:
+    def _overlapping(self, reservation: Reservation) -> list[Reservation]:
         now = self._db.clock.seconds()
-        return [other for other, _ in overlap.rivals(reservation, self._table.values(), now)]
+        return [other for other, _ in overlap.overlapping(reservation, self._table.values(), now)]
 
     def _with_lead(self, reservation: Reservation, fitter: Fitter) -> Reservation:
         if reservation.image is None:
@@ -247,12 +255,14 @@ class Reservations:
         return self._move_on(reservation, reservation.end)
 
     def _move_on(self, reservation: Reservation, after: float) -> Reservation:
-        start, res_id = next(reservation.windows(after)).start, self._db.next_id("res_id")
+        start = next(reservation.windows(after)).start
+        res_id = self._db.next_id("res_id")
         moved = replace(reservation, start=start, res_id=res_id)
         return self._table.put(moved.name, self._with_lead(moved, self._db.fitter()))
 
     def _own(self, specs: list[Spec], caller: Caller) -> list[Reservation]:
-        for reservation in (matches := self.select(specs)):
+        matches = self.select(specs)
+        for reservation in matches:
             if not (caller.is_admin or caller.name in (reservation.users or ())):
                 raise Fault(f"permission denied: reservation {reservation.name} is not yours")
         return matches
