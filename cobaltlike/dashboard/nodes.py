@@ -8,7 +8,7 @@ from cobaltlike.dashboard.view_model import ViewModel
 from cobaltlike.model.images import ImageRecord
 from cobaltlike.model.leases import Lease
 from cobaltlike.model.lifecycle import Event
-from cobaltlike.model.nodes import COMING_UP, RESTING, Node, Phase
+from cobaltlike.model.nodes import DEPLOYING, IDLE_PHASES, Node, Phase
 
 NODE_STATES = ("free", "building", "running", "cleaning", "quarantined", "down")
 KEPT_PHASES = 50
@@ -19,9 +19,9 @@ def state_of(node: Node) -> str:
         return "down"
     if node.quarantine:
         return "down" if node.is_unavailable else "quarantined"
-    if node.phase in COMING_UP or node.phase is Phase.FAILED:
+    if node.phase in DEPLOYING or node.phase is Phase.FAILED:
         return "building"
-    if node.phase in RESTING:
+    if node.phase in IDLE_PHASES:
         return "building" if node.allocation else "free"
     if node.phase in (Phase.READY, Phase.PAUSED) and node.allocation:
         return "running" if node.allocation.started else "building"

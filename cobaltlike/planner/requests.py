@@ -102,7 +102,7 @@ class Fitter:
         image = (allocation and allocation.image) or (deploy and deploy.image) or node.image or ""
         overhead = self.costs.of(node.pool, image)
         if allocation is None:
-            ahead = deploy and deploy.ahead and deploy.began + overhead.setup_s
+            ahead = deploy and deploy.predeploy and deploy.began + overhead.setup_s
             return ahead or node.since + overhead.release_s
         return (
             allocation.ends + overhead.release_s + (0 if allocation.started else overhead.setup_s)

@@ -12,7 +12,7 @@ from support.world import ADMIN, user
 from cobaltlike.component.rpc.connection_limits import ConnectionLimits
 from cobaltlike.component.rpc.http_server import RpcServer
 from cobaltlike.dashboard.api import Dashboard
-from cobaltlike.dashboard.auth import Loopback
+from cobaltlike.dashboard.auth import LoopbackAuthenticator
 from cobaltlike.dashboard.web import WebServer
 from cobaltlike.faults import Fault
 from cobaltlike.model.arrays import parse_array
@@ -54,7 +54,7 @@ def test_the_dashboards_headers(world, most):
             Dashboard(
                 world.clock, dict.fromkeys(("system", "queue-manager", "scheduler"), world.system)
             ),
-            Loopback(),
+            LoopbackAuthenticator(),
         )
         server = SimpleNamespace(
             buildProtocol=lambda _: web.buildProtocol(SimpleNamespace(host="a"))

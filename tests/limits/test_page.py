@@ -21,7 +21,7 @@ NOT_LISTED = {
     "is a matter between our own processes": [
         "component.store.feed.KEPT_DELETIONS",
         "component.store.feed.MAX_WAIT_S",
-        "model.job_timeline.MAX_STORIES",
+        "model.job_timeline.MAX_TIMELINES",
         "system.state.KEPT_REAPED",
         "system.execution.forker_client.MAX_LENGTH",
     ],
@@ -33,7 +33,7 @@ NOT_LISTED = {
     "bounds our own work or layout, and refuses nothing": [
         "cli.common.live_view._MAX_COLUMN",
         "cli.jobs.sweep._MAX_COLUMNS",
-        "dashboard.nodes.KEPT_MOVES",
+        "dashboard.nodes.KEPT_PHASES",
         "planner.backfill.MAX_PROMISES",
         "planner.usage_history.KEPT_RUNS",
         "sweep._run._MAX_CHECKS",

@@ -19,8 +19,8 @@ from cobaltlike.lab import generate_config
 from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import Event, recorded
 from cobaltlike.providers.pilot.protocol import JsonSocket
-from cobaltlike.queue_manager.mail import templates
 from cobaltlike.queue_manager.job import Job, Run
+from cobaltlike.queue_manager.mail import templates
 from cobaltlike.system.leases import worker_client
 from cobaltlike.system.nodes.site_scripts import SiteScripts
 
@@ -45,7 +45,7 @@ def test_mpi_hosts(both_sides):
 
 @pytest.mark.limit("A stream in a ``Result``", "client._fanout.MAX_KEPT_BYTES")
 def test_a_commands_output(most):
-    (kept := _fanout.Tail()).add(b"a".ljust(most))
+    (kept := _fanout.OutputTail()).add(b"a".ljust(most))
     assert (len(kept), kept[:1]) == (most, b"a")
     kept.add(b"z")
     assert (len(kept), kept[:1], kept[-1:]) == (most, b" ", b"z")

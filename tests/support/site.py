@@ -103,7 +103,7 @@ class Site:
         self._env = [home, f"COBALTLIKE_SERVER={json.loads(done.stdout)['server']}"]
 
     def _stock(self, wiring):
-        rows = (f"{s.name},{s.mac},{s.address},{s.pdu}:{s.outlet}\n" for s in wiring.seats())
+        rows = (f"{s.name},{s.mac},{s.address},{s.pdu}:{s.outlet}\n" for s in wiring.slots())
         (self.root / "nodes.csv").write_text("name,mac,address,power\n" + "".join(rows))
         self.run("cobaltlike", "nodes", "import", "--up", "nodes.csv")
         self.run("cqadm", "--addq", "--start", "default")

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cobaltlike.sweep import Sweep, _run, _site, _sweep
+from cobaltlike.sweep import Sweep, _daemons, _run, _sweep
 from cobaltlike.sweep._journal import read_record
 from cobaltlike.sweep._results import NOTES, Results, log_of
 
@@ -104,6 +104,6 @@ class Bench:
 
     def stand_in(self, monkeypatch):
         """For the daemons' sockets, and for the time."""
-        monkeypatch.setattr(_site, "Connection", self.connect)
+        monkeypatch.setattr(_daemons, "Connection", self.connect)
         for module in (_sweep, _run):
             monkeypatch.setattr(module, "time", SimpleNamespace(sleep=self.sleep))

@@ -15,7 +15,7 @@ from cobaltlike.component.rpc.dispatch import (
     BadArguments,
     UnknownMethod,
 )
-from cobaltlike.faults import Fault
+from cobaltlike.faults import Fault, details_of
 
 CONTENT_TYPE = b"application/json"
 MAX_BATCH = 100
@@ -90,7 +90,8 @@ def _is_id(value: Any) -> bool:
 def _error(request_id: Any, fault: Fault) -> dict[str, Any]:
     code = _CODES.get(type(fault), fault.code)
     error = {"code": code, "message": NOT_XML.sub("\ufffd", fault.message)}
-    data = {"data": {"hint": fault.hint}} if fault.hint else {}
+    details = details_of(fault)
+    data = {"data": details} if details else {}
     return {"jsonrpc": "2.0", "id": request_id, "error": error | data}
 
 

@@ -17,6 +17,7 @@ from cobaltlike.drivers.power.failover import Failover
 from cobaltlike.drivers.power.pacing import Pacing
 from cobaltlike.drivers.power.route import Outlet, Route
 from cobaltlike.drivers.registry import make_driver
+from cobaltlike.faults import UnknownController
 from cobaltlike.model.health import power_failures
 from cobaltlike.model.nodes import Node
 from cobaltlike.parsing.text import quoted, suggestion
@@ -79,7 +80,7 @@ class PowerManager:
         name, _, outlet = text.partition(":")
         if name not in self._drivers:
             hint = suggestion(name, self._drivers)
-            raise ValueError(f"the settings have no power controller {quoted(name)}{hint}")
+            raise UnknownController(f"the settings have no power controller {quoted(name)}{hint}")
         driver = self._drivers[name][0]
         if not outlet:
             outlet = driver.outlet_of(node) if isinstance(driver, NamesOutlets) else node

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from cobaltlike.config.pools import pool_names, require_pools
 from cobaltlike.drivers.power.manager import PowerManager
 from cobaltlike.faults import Cause, Code, Fault, UnknownController
-from cobaltlike.model.nodes import COMING_UP, Node, Phase
+from cobaltlike.model.nodes import DEPLOYING, Node, Phase
 from cobaltlike.model.reservations import Booking
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.addresses import parse_host, parse_mac
@@ -237,7 +237,7 @@ def _require_unused(node: Node, verb: str) -> None:
         )
         message = f"{node.name} cannot be {verb} while {user} is using it"
         raise Fault(message, Code.RESOURCES, node=node.name)
-    if node.phase in COMING_UP:
+    if node.phase in DEPLOYING:
         message = f"{node.name} is being tested or built; wait for that"
         raise Fault(message, Code.RESOURCES, node=node.name)
 
