@@ -20,10 +20,11 @@ class Code(IntEnum):
     NOT_INTERACTIVE = 1017
 
 
-class Cause(StrEnum):
+class FaultCause(StrEnum):
     """The reasons for a fault that a caller acts on, where Cobalt's code is too coarse."""
 
     UNKNOWN_CONTROLLER = "unknown-controller"
+    QUEUE_FULL = "queue-full"  # The user has as many jobs in the queue as it allows, for now.
 
 
 class UnknownController(ValueError):
@@ -33,8 +34,8 @@ class UnknownController(ValueError):
 class Fault(Exception):
     """A refusal. `hint` adds detail to a message whose wording Cobalt's clients rely on.
 
-    `node` is the node that was refused, and `cause` is a `Cause`. They are for programs, and may be
-    empty. JSON-RPC carries them with the hint; XML-RPC has only the code and the message.
+    `node` is the node that was refused, and `cause` is a `FaultCause`. They are for programs, and
+    may be empty. JSON-RPC carries them; XML-RPC has only the code and the message.
     """
 
     def __init__(

@@ -55,6 +55,7 @@ class AccountingLog:
         self._outbox: Table[int, _Entry] = store.table("ledger", _Entry)
         self._last_key = max(self._outbox, default=0)
         self._dropped = 0
+        self._ends: dict[str, int] = {}  # Where our last batch has left the day's file.
         self._changed = Condition()
         self._outbox.watch(lambda *change: self._changed.notify())
 
@@ -66,7 +67,10 @@ class AccountingLog:
         now = self._clock.seconds()
         line = as_line(now, kind, subject, {**fields, "resource": self._resource})
         self._last_key += 1
-        self._outbox.put(self._last_key, _Entry(as_day(now), line))
+        day = as_day(now)
+        # With its place known already, a batch that begins here saves a commit.
+        offset = None if self._outbox else self._ends.get(day)
+        self._outbox.put(self._last_key, _Entry(day, line, offset))
 
     def on_behalf_of(self, user: str | None, transaction: Callable[[], T]) -> Callable[[], T]:
         """The transaction, with its records naming this user."""
@@ -110,11 +114,15 @@ class AccountingLog:
             await self._write(lambda: self._outbox.put(keys[0], replace(first, offset=offset)))
         data = "".join(self._outbox[key].line for key in keys).encode()
         written = await self._worker.run(partial(_write_at, path, offset, data))
+        self._ends = {first.day: offset + len(data)} if written == len(keys) else {}
 
         def remove_written() -> None:
             self._outbox.put(keys[0], replace(first, offset=None))
             for key in keys[:written]:
                 self._outbox.delete(key)
+            following = self._outbox.get(keys[-1] + 1)
+            if following and following.day in self._ends:
+                self._outbox.put(keys[-1] + 1, replace(following, offset=self._ends[following.day]))
 
         await self._write(remove_written)
 

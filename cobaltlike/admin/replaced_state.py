@@ -19,7 +19,7 @@ REWOUND_TO = "rewound_to_ms"
 
 
 @dataclass(frozen=True)
-class Schedule:
+class SchedulerTables:
     """The scheduler's tables."""
 
     reservations: dict[str, Reservation]
@@ -29,23 +29,23 @@ class Schedule:
 
 
 @dataclass
-class Replaced:
+class ReplacedState:
     """What could be read of the state that a restore replaces.
 
     A field is None if it is not known, and `gaps` then says why.
     """
 
     nodes: dict[str, Node] | None = None
-    schedule: Schedule | None = None
+    schedule: SchedulerTables | None = None
     queues: dict[str, Queue] = field(default_factory=dict)
     tokens: dict[str, Token] = field(default_factory=dict)
     counters: dict[str, int] = field(default_factory=dict)  # Of jobs, groups and the like.
     gaps: list[str] = field(default_factory=list)
 
 
-def read(state: Path, account: Account, backup: Path, taken: float) -> Replaced:
+def read(state: Path, account: Account, backup: Path, taken: float) -> ReplacedState:
     """`backup` is the folder with the databases of the backup, which was made at `taken`."""
-    found = Replaced()
+    found = ReplacedState()
     system = state / "system.db"
     scheduler = state / "scheduler.db"
     then = {path: _counters(backup / path.name) for path in (system, scheduler)}
@@ -99,8 +99,8 @@ def _nodes(path: Path) -> dict[str, Node]:
     return nodes
 
 
-def _schedule(path: Path) -> Schedule:
-    return Schedule(
+def _schedule(path: Path) -> SchedulerTables:
+    return SchedulerTables(
         databases.records(path, "reservations", Reservation),
         databases.records(path, "own_queues", bool),
         databases.records(path, "switches", bool),

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cobaltlike.admin import accounting_logs, backups, databases, replaced_state
 from cobaltlike.admin.account import Account
-from cobaltlike.admin.restore_fixups import Amender, Amendments
+from cobaltlike.admin.restore_fixups import Fixups, RestoreFixer
 from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Fault
 from cobaltlike.forker import folders
@@ -27,7 +27,7 @@ class Restored(NamedTuple):
     """What a restore did, for the report to the admin."""
 
     taken: float
-    amendments: Amendments
+    amendments: Fixups
     gaps: list[str]  # Why the replaced state does not tell what admins have decided since.
     logs_mended: int
     kept_in: Path | None
@@ -44,10 +44,10 @@ def restore(
         manifest = backups.unpack(backup, fresh)
         tasks = {slot.name: slot for slot in spool_entries(spool)}
         latest = replaced_state.read(state, account, fresh, manifest.time)
-        amender = Amender(
+        amender = RestoreFixer(
             latest, tasks, settings.system, manifest.time, time.time(), skip_ids, trust_tokens
         )
-        amendments = amender.amend(fresh)
+        amendments = amender.fix(fresh)
         strays = [name for name in tasks.keys() - amendments.tasks if tasks[name].tell(0)]
         if strays and not kill_jobs:
             raise Fault(

@@ -18,8 +18,8 @@ from twisted.internet.task import Clock
 from twisted.python.failure import Failure
 
 from cobaltlike.admin import databases
-from cobaltlike.admin.replaced_state import REWOUND_TO, Replaced, in_ms
-from cobaltlike.admin.restore_nodes import NodeAmendments, amend_nodes
+from cobaltlike.admin.replaced_state import REWOUND_TO, ReplacedState, in_ms
+from cobaltlike.admin.restore_nodes import NodeFixups, fix_nodes
 from cobaltlike.component.store.store import Store
 from cobaltlike.config.settings import SystemSettings
 from cobaltlike.locator import state as token_state
@@ -42,7 +42,7 @@ _MAY_HAVE_RUN = "the state was restored from a backup; this job may have run sin
 
 
 @dataclass
-class Amendments:
+class Fixups:
     """What a restore has changed in the backup's state, for the admin to read."""
 
     next_job_id: int = 0
@@ -52,16 +52,16 @@ class Amendments:
     tasks: set[str] = field(
         default_factory=set
     )  # Those in the spool that the restored state still owns.
-    nodes: NodeAmendments = field(default_factory=NodeAmendments)
+    nodes: NodeFixups = field(default_factory=NodeFixups)
     is_scheduling: bool = True
     tokens_left_out: int = 0
 
 
 @dataclass
-class Amender:
+class RestoreFixer:
     """Brings a backup's databases in line with what may have happened since."""
 
-    replaced: Replaced
+    replaced: ReplacedState
     tasks: Collection[str]  # Those in the spool now.
     settings: SystemSettings
     taken: float  # When the backup was made.
@@ -71,17 +71,17 @@ class Amender:
 
     def __post_init__(self) -> None:
         self._groups: dict[str | None, ProcessGroup] = {}  # By key, as the backup had them.
-        self._done = Amendments()
+        self._done = Fixups()
 
-    def amend(self, folder: Path) -> Amendments:
-        _change(folder / "system.db", SYSTEM_MIGRATIONS, self._amend_system)
-        _change(folder / "queue-manager.db", JOB_MIGRATIONS, self._amend_jobs)
-        _change(folder / "scheduler.db", SCHEDULER_MIGRATIONS, self._amend_schedule)
+    def fix(self, folder: Path) -> Fixups:
+        _change(folder / "system.db", SYSTEM_MIGRATIONS, self._fix_system)
+        _change(folder / "queue-manager.db", JOB_MIGRATIONS, self._fix_jobs)
+        _change(folder / "scheduler.db", SCHEDULER_MIGRATIONS, self._fix_schedule)
         if (folder / databases.TOKENS).exists():
-            _change(folder / databases.TOKENS, token_state.MIGRATIONS, self._amend_tokens)
+            _change(folder / databases.TOKENS, token_state.MIGRATIONS, self._fix_tokens)
         return self._done
 
-    def _amend_system(self, store: Store) -> None:
+    def _fix_system(self, store: Store) -> None:
         db = SystemState(store)
         self._advance(store, "group", 0)
         for group in list(db.groups.values()):
@@ -92,13 +92,13 @@ class Amender:
             db.groups.delete(group.id)
             if group.key:
                 db.reaped.put(group.key, self._ended(group))
-        self._done.nodes = amend_nodes(db, self.replaced, self.settings, self.now)
+        self._done.nodes = fix_nodes(db, self.replaced, self.settings, self.now)
         rewound_to = self.replaced.counters.get(REWOUND_TO, 0)
         if self.replaced.nodes is None:
             rewound_to = in_ms(self.taken)
         store.table("counters", int).put(REWOUND_TO, rewound_to)
 
-    def _amend_schedule(self, store: Store) -> None:
+    def _fix_schedule(self, store: Store) -> None:
         switches = store.table("switches", bool)
         if latest := self.replaced.schedule:
             _fill(store, "reservations", Reservation, latest.reservations)
@@ -113,7 +113,7 @@ class Amender:
             switches.put("enabled", False)
         self._done.is_scheduling = switches["enabled"]
 
-    def _amend_tokens(self, store: Store) -> None:
+    def _fix_tokens(self, store: Store) -> None:
         """A valid token that only the backup has may have been revoked since."""
         tokens = dict(self.replaced.tokens)
         for digest, token in store.table("tokens", token_state.Token).items():
@@ -134,7 +134,7 @@ class Amender:
             group = group.failed(self.now, _UNKNOWN)
         return replace(group, env={}, script=None)
 
-    def _amend_jobs(self, store: Store) -> None:
+    def _fix_jobs(self, store: Store) -> None:
         db = QueueManagerState(store)
         self._done.next_job_id = self._advance(store, "job", FIRST_JOB_ID - 1) + 1
         for name, latest in self.replaced.queues.items():

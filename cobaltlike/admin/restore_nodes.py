@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from cobaltlike.admin.replaced_state import Replaced
+from cobaltlike.admin.replaced_state import ReplacedState
 from cobaltlike.config.pools import require_pools
 from cobaltlike.config.settings import SystemSettings
 from cobaltlike.model.deploys import BootEntry, Stage
@@ -25,7 +25,7 @@ _SET_BY_ADMINS = ("attributes", "queues", "functional", "scheduled", "blocked", 
 
 
 @dataclass
-class NodeAmendments:
+class NodeFixups:
     """The nodes that a restore has treated in some way."""
 
     added: list[str] = field(default_factory=list)  # Since the backup,
@@ -34,9 +34,9 @@ class NodeAmendments:
     taken_down: list[str] = field(default_factory=list)  # By the restore.
 
 
-def amend_nodes(
-    db: SystemState, replaced: Replaced, settings: SystemSettings, now: float
-) -> NodeAmendments:
+def fix_nodes(
+    db: SystemState, replaced: ReplacedState, settings: SystemSettings, now: float
+) -> NodeFixups:
     """Part of a transaction, in which `db` has only the process groups that go on."""
     then = db.nodes.copy()
     latest = replaced.nodes or then
@@ -47,7 +47,7 @@ def amend_nodes(
     }
     nodes = latest | busy
     require_pools(settings.pools, nodes.values())
-    done = NodeAmendments(_in_order(nodes.keys() - then), _in_order(then.keys() - nodes))
+    done = NodeFixups(_in_order(nodes.keys() - then), _in_order(then.keys() - nodes))
     for name in done.removed:
         db.nodes.delete(name)
     maintained = _in_maintenance(replaced, now)
@@ -94,7 +94,7 @@ def _freed(node: Node, now: float, may_switch: bool) -> Node:
     return replace(node, phase=Phase.OFF, reason=_UNCHECKED)
 
 
-def _in_maintenance(replaced: Replaced, now: float) -> set[str]:
+def _in_maintenance(replaced: ReplacedState, now: float) -> set[str]:
     names: set[str] = set()
     for reservation in replaced.schedule.reservations.values() if replaced.schedule else ():
         window = next(reservation.windows(now), None)

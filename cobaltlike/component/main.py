@@ -16,7 +16,7 @@ from cobaltlike.component.auth.directory import Directory
 from cobaltlike.component.auth.expiries import report_expiries
 from cobaltlike.component.auth.identity import Accounts, Caller
 from cobaltlike.component.auth.tls import Credentials
-from cobaltlike.component.auth.tokens import Logins
+from cobaltlike.component.auth.tokens import TokenChecker
 from cobaltlike.component.base import Component
 from cobaltlike.component.log import log, start_logging
 from cobaltlike.component.reactor import install_reactor
@@ -124,7 +124,7 @@ class Daemon:
     def _listen_on_tls(self, component: Component, calls: Dispatcher, ours: Credentials) -> None:
         endpoint = ours.network.endpoint(self._name)
         locator = self.peer(LOCATOR)
-        logins = Logins(self.reactor, self._accounts, ours.daemons, locator)
+        logins = TokenChecker(self.reactor, self._accounts, ours.daemons, locator)
         server = RpcServer(self.reactor, calls, _stranger, logins)
         self.listen(server, endpoint.listen, endpoint.port, secure=True)
         if self._name != LOCATOR:

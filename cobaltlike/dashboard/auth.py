@@ -3,7 +3,7 @@
 from typing import Any, Protocol
 
 from cobaltlike.component.auth.identity import Accounts
-from cobaltlike.component.auth.tokens import LoginRefused, Logins
+from cobaltlike.component.auth.tokens import LoginRefused, TokenChecker
 from cobaltlike.component.rpc.client import TIMEOUT_S, Peer
 from cobaltlike.parsing.addresses import is_loopback
 from cobaltlike.timing.waiting import Clock
@@ -45,7 +45,7 @@ class TokenAuthenticator:
     """Accepts a request if it carries a valid token."""
 
     def __init__(self, clock: Clock, accounts: Accounts, locator: Peer) -> None:
-        self._logins = Logins(clock, accounts, {}, _TokenCache(clock, locator))
+        self._logins = TokenChecker(clock, accounts, {}, _TokenCache(clock, locator))
 
     async def authenticate(
         self, address: str, host: bytes | None, authorization: bytes | None

@@ -71,7 +71,7 @@ class JobTracker:
         self._take(timelines)
 
     async def _ask(self, jobids: list[int] | None) -> list[JobTimeline]:
-        return msgspec.convert(await self._monitor.call("get_stories", jobids), list[JobTimeline])
+        return msgspec.convert(await self._monitor.call("get_timelines", jobids), list[JobTimeline])
 
     def _take(self, timelines: list[JobTimeline]) -> None:
         for timeline in timelines:
@@ -87,9 +87,9 @@ class JobTracker:
             self._view_model.put("facts", "complete_since", min(self._ended.values()))
 
     def _note_wait(self, timeline: JobTimeline) -> None:
-        if timeline.stays and timeline.id not in self._placed:
+        if timeline.intervals and timeline.id not in self._placed:
             self._placed.add(timeline.id)
-            placed = timeline.stays[0].placed
+            placed = timeline.intervals[0].placed
             if placed >= self._began:
                 self.waits.observe(max(placed - timeline.events[0].time - timeline.held_s, 0))
 

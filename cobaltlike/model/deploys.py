@@ -60,7 +60,7 @@ class UserAction(StrEnum):
 
 
 class Deploy(Struct, frozen=True, gc=False, omit_defaults=True):
-    """What a node is brought up for, and how far it has got. It stays until the node is released."""
+    """What a node is brought up for, and how far it has got. It lasts until the release."""
 
     image: str
     began: float

@@ -33,7 +33,7 @@ class JobTimeline(Struct, frozen=True, gc=False, omit_defaults=True):
     project: str | None = None
     provider: str | None = None
     held_s: float = 0
-    stays: tuple[RunInterval, ...] = ()
+    intervals: tuple[RunInterval, ...] = ()
     outcome: str | None = None
     ending: Event | None = None
     exit_status: int | None = None

@@ -143,7 +143,7 @@ class _Planner(Generic[J]):
             if self._is_quota_used(self._aged_jobs, self._rules.aged_jobs):
                 break
             self._consider_aged(job, tier.due(job))
-        if not (self._rules.ready_first and self._layout.expendable):
+        if not (self._rules.ready_first and self._layout.overwrite_order):
             yield from self._rank_filter.walk(tier.by_rank)
             return
         free = self._timeline.free

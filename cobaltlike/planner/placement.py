@@ -26,14 +26,22 @@ class Layout(NamedTuple):
     """The facts about the machine and the queue that guide the choice among usable nodes."""
 
     neighbourhoods: Sequence[int] = ()  # The nodes of each switch, then of each rack.
-    expendable: Sequence[int] = ()  # Nodes to overwrite first. Empty if no idle one has an image.
+    overwrite_order: Sequence[
+        int
+    ] = ()  # Nodes to overwrite first. Empty if no idle one has an image.
     is_mixed: bool = False  # Whether the waiting jobs may differ in the nodes that they can have.
     kinds: Mapping[int, Kind] = {}  # Of the waiting jobs, by their ids. They only save time.
 
 
 def place(request: Request, usable: int, spoken_for: int, layout: Layout) -> int:
     """Choose a job's nodes. Those promised for later go first, leaving the rest to longer jobs."""
-    preferences = (request.plain, request.holding, request.warm, spoken_for, *layout.expendable)
+    preferences = (
+        request.plain,
+        request.holding,
+        request.warm,
+        spoken_for,
+        *layout.overwrite_order,
+    )
     anywhere = pick(usable, request.size, preferences)
     if request.size > 1:
         for neighbourhood in layout.neighbourhoods:

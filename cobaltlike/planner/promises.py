@@ -4,7 +4,7 @@ from cobaltlike.planner.backfill import Plan
 from cobaltlike.planner.machine import Machine
 
 
-def promised_starts(plan: Plan, machine: Machine) -> dict[str, float]:
+def protected_starts(plan: Plan, machine: Machine) -> dict[str, float]:
     """For each free node that a waiting job is promised, when the first such job starts."""
     latest_first = sorted(plan.promises.values(), reverse=True)
     return {

@@ -35,7 +35,7 @@ class JobShape(Protocol):
     def attrs(self) -> Mapping[str, Scalar]: ...
 
 
-class Fitter:
+class RequestBuilder:
     """Turns jobs into the planner's requests, and busy nodes into release times."""
 
     def __init__(self, machine: Machine, costs: Costs, locality: Sequence[str]) -> None:
@@ -78,11 +78,11 @@ class Fitter:
             if node.image and not self.costs.needs_build(node, node.image, node.last_user):
                 disks[node.image] = disks.get(node.image, 0) | nodes
         disks = dict(sorted(disks.items(), key=lambda pair: lowest(pair[1], 1)))
-        expendable = by_loss(disks, (job.image for job in waiting), self.machine.free)
+        overwrite_order = by_loss(disks, (job.image for job in waiting), self.machine.free)
         places = [mask for key in self._locality for mask in self.machine.by_value(key).values()]
         places = [mask for mask in places if mask & self.machine.free]
         asks = {(job.queue, *job.attrs.items()) for job in waiting}
-        return Layout(places, expendable, is_mixed=len(asks) > 1)
+        return Layout(places, overwrite_order, is_mixed=len(asks) > 1)
 
     def releases(self, known: Mapping[str, float] | None = None) -> list[tuple[float, int]]:
         """When the busy nodes are due back. `known` overrides their allocations."""

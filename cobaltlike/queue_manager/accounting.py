@@ -8,7 +8,7 @@ from cobaltlike.accounting.records import Value, as_elapsed
 from cobaltlike.model.job_timeline import RunInterval
 from cobaltlike.model.jobs import HELD, WAITING, JobState
 from cobaltlike.queue_manager.cobalt_views import JOBS
-from cobaltlike.queue_manager.history.run_intervals import stays_of
+from cobaltlike.queue_manager.history.run_intervals import intervals_of
 from cobaltlike.queue_manager.job import Job, Outcome, Submission
 from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.timing.waiting import Clock
@@ -67,7 +67,7 @@ def _holds(old: Job | None, new: Job, now: float) -> Records:
 
 def _progress(old: Job, new: Job) -> Records:
     """One change may take in all of a short run."""
-    run = stays_of(new)[-1]
+    run = intervals_of(new)[-1]
     if new.location and not old.location:
         yield "S", _started(new, run)
     if run.started is not None and old.started is None:
@@ -86,7 +86,7 @@ def _progress(old: Job, new: Job) -> Records:
 def _closing(job: Job) -> Records:
     if job.run is None:
         yield "D", _asked(job) | {"requester": job.events[-1].actor or "Scheduler", "force": False}
-    if not (runs := [run for run in stays_of(job) if run.nodes or not run.requeued]):
+    if not (runs := [run for run in intervals_of(job) if run.nodes or not run.requeued]):
         return
     lengths_s = [(run.ended or run.placed) - run.placed for run in runs]
     eligible_s = runs[-1].placed - job.submitted - job.held_s - sum(lengths_s[:-1])

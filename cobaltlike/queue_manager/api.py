@@ -28,7 +28,7 @@ from cobaltlike.queue_manager.job_reconciler import JobReconciler
 from cobaltlike.queue_manager.job_updates import JobUpdates
 from cobaltlike.queue_manager.keepalive import Keepalives
 from cobaltlike.queue_manager.listing import Listing
-from cobaltlike.queue_manager.mail.outbox import Mail
+from cobaltlike.queue_manager.mail.outbox import MailOutbox
 from cobaltlike.queue_manager.placements import Placements
 from cobaltlike.queue_manager.queues import Queues
 from cobaltlike.queue_manager.state import QueueManagerState
@@ -64,7 +64,7 @@ class QueueManager(Component):
         self._placements = Placements(db, system, clock)
         self._runs = JobReconciler(db, system, settings, clock)
         self._settings = settings
-        self._mail = Mail(db, store, settings, clock)
+        self._mail = MailOutbox(db, store, settings, clock)
         self._accounting_log = AccountingLog(clock, store, settings, "")
         keep_accounts(db, self._accounting_log, clock)
         self.feed.publish(db.queues)
@@ -228,7 +228,7 @@ class QueueManager(Component):
         return await usage.usage(self._db, since, until, by, self.clock.seconds())
 
     @exposed(Role.USER, public=False)
-    async def get_stories(self, jobids: list[int] | None = None) -> list[JobTimeline]:
+    async def get_timelines(self, jobids: list[int] | None = None) -> list[JobTimeline]:
         """These jobs with their timelines, or else the latest that ended."""
         return await timelines(self._db, jobids)
 

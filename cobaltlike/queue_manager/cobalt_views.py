@@ -49,7 +49,7 @@ def _warning(job: Job) -> str | None:
 
 _SETTABLE = {key: field for key, (field, _) in READERS.items() if key not in WRITE_ONLY}
 _PLAIN = (
-    *("exit_status", "requeues", "provider", "missing"),
+    *("exit_status", "requeues", "provider", "missing", "deleted_by"),
     *("array_index", "array_size", "array_limit"),
 )
 

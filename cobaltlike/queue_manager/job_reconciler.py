@@ -124,7 +124,7 @@ class JobReconciler:
         return until if job.run.placed <= self._clock.seconds() < until else None
 
     async def _finish(self, job: Job, inform: Callable[[Job], Job]) -> None:
-        """The system daemon keeps a reaped run's result, so one commit after the reaping will do."""
+        """The system daemon keeps a reaped run's result, so one commit afterwards will do."""
         try:
             await self._system.reap_run(job.run_key)
         except Unavailable:

@@ -52,7 +52,7 @@ class JobUpdates:
             raise Fault(f"job {jobid} has ended", Code.JOB)
         await self._queues.require_members([(job.queue, job.user)])
         self._queues.admit(replace(job, walltime_s=walltime_s), arriving=0)
-        await self._system.extend_run(job.run_key, walltime_s)
+        await self._system.set_run_walltime(job.run_key, walltime_s)
 
         def note() -> None:
             if (current := self._db.jobs.get(jobid)) and current.walltime_s != walltime_s:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from cobaltlike.component.auth.directory import Directory
-from cobaltlike.faults import Code, Fault
+from cobaltlike.faults import Code, Fault, FaultCause
 from cobaltlike.model.jobs import Queue
 from cobaltlike.parsing.durations import as_clock
 from cobaltlike.parsing.text import counted
@@ -11,37 +11,49 @@ from cobaltlike.queue_manager.job import Job
 from cobaltlike.queue_manager.state import QueueManagerState
 
 
-def broken_rules(db: QueueManagerState, queue: Queue, job: Job, arriving: int) -> Iterator[str]:
+def broken_rules(db: QueueManagerState, queue: Queue, job: Job, arriving: int) -> Iterator[Fault]:
     """`arriving` is how many such jobs the queue would gain: 0 for one that it has."""
     name = f"queue {queue.name!r}"
     if queue.maxtime_s and job.walltime_s > queue.maxtime_s:
-        yield f"the walltime is over the maxtime of {name}, {as_clock(queue.maxtime_s)}"
+        yield Fault(
+            f"the walltime is over the maxtime of {name}, {as_clock(queue.maxtime_s)}", Code.QUEUE
+        )
     if queue.mintime_s and job.walltime_s < queue.mintime_s:
-        yield f"the walltime is under the mintime of {name}, {as_clock(queue.mintime_s)}"
+        yield Fault(
+            f"the walltime is under the mintime of {name}, {as_clock(queue.mintime_s)}", Code.QUEUE
+        )
     node_limits = ["maxusernodes", "totalnodes"]
     if queue.only_leases:
         node_limits.append("maxleased")
     for limit in node_limits:
         if (most := getattr(queue, limit)) and job.nodes > most:
-            yield f"the job could never start: the {limit} of {name} is {most}"
+            yield Fault(f"the job could never start: the {limit} of {name} is {most}", Code.QUEUE)
     if queue.maxnodehours:
         others = (other for other in db.jobs_of[queue.name, job.user] if other.id != job.id)
         own_s = max(arriving, 1) * job.nodes * job.walltime_s
         hours = (own_s + sum(other.nodes * other.walltime_s for other in others)) / 3600
         if hours > queue.maxnodehours:
             most = f"{queue.maxnodehours:g} node hours (maxnodehours)"
-            yield f"{name} allows each user {most}, and this would make {hours:.4g}"
+            yield Fault(
+                f"{name} allows each user {most}, and this would make {hours:.4g}",
+                Code.QUEUE,
+                cause=FaultCause.QUEUE_FULL,
+            )
     if arriving:
         yield from _no_room(db, queue, job, arriving)
 
 
-def _no_room(db: QueueManagerState, queue: Queue, job: Job, arriving: int) -> Iterator[str]:
+def _no_room(db: QueueManagerState, queue: Queue, job: Job, arriving: int) -> Iterator[Fault]:
     if not queue.takes_jobs:
-        yield f"queue {queue.name!r} is {queue.state}, and takes no jobs"
+        yield Fault(f"queue {queue.name!r} is {queue.state}, and takes no jobs", Code.QUEUE)
     count = db.jobs_of.count((queue.name, job.user)) + arriving
     for limit in ("maxqueued", "maxuserjobs"):
         if (most := getattr(queue, limit)) and count > most:
-            yield f"queue {queue.name!r} allows each user {counted(most, 'job')} ({limit})"
+            yield Fault(
+                f"queue {queue.name!r} allows each user {counted(most, 'job')} ({limit})",
+                Code.QUEUE,
+                cause=FaultCause.QUEUE_FULL,
+            )
 
 
 async def require_member(directory: Directory, queue: Queue, user: str) -> None:

@@ -134,8 +134,8 @@ class Queues:
     def admit(self, job: Job, arriving: int) -> None:
         """Raise unless the job's queue takes it as it is, and has room for so many more."""
         queue = self.named(job.queue)
-        if problem := next(broken_rules(self._db, queue, job, arriving), None):
-            raise Fault(problem, Code.QUEUE)
+        if fault := next(broken_rules(self._db, queue, job, arriving), None):
+            raise fault
 
     def image(self, name: str) -> str:
         return self.named(name).image or "default"

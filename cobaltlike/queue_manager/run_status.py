@@ -1,6 +1,7 @@
 """A job's run as a process group, and what becomes of the job as that goes on."""
 
 import os
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -84,9 +85,10 @@ def run_request(job: Job, run: Run, script: bytes | None) -> RunRequest:
     """What the system daemon is asked for. It has every field of JobRequest."""
     cwd = job.cwd or job.outputdir
     env = ({"PATH": job.path} if job.path else {}) | job.env | _array_variables(job)
-    shared = {field: getattr(job, field) for field in JobRequest.__struct_fields__}
+    shared: dict[str, Any] = {field: getattr(job, field) for field in JobRequest.__struct_fields__}
+    shared.update(cwd=cwd, env=env)
     return RunRequest(
-        **shared | {"cwd": cwd, "env": env},
+        **shared,
         key=job.run_key,
         jobid=job.id,
         runid=job.runs,

@@ -32,8 +32,8 @@ class SystemClient:
         reply = await self.peer.call("find_run", key)
         return None if reply is None else msgspec.convert(reply, GroupSummary)
 
-    async def extend_run(self, key: str, walltime_s: float) -> None:
-        await self.peer.call("extend_run", key, walltime_s, timeout_s=EXTENSION_TIMEOUT_S)
+    async def set_run_walltime(self, key: str, walltime_s: float) -> None:
+        await self.peer.call("set_run_walltime", key, walltime_s, timeout_s=EXTENSION_TIMEOUT_S)
 
     async def stop_run(self, key: str, force: bool, reason: str) -> None:
         await self.peer.call("stop_run", key, force, reason)

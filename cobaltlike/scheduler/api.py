@@ -210,7 +210,7 @@ class Scheduler(Component):
         for image in {
             str(spec["kernel"]) for spec in specs if spec.get("kernel") not in (None, "", ANY)
         }:
-            known = {row["name"] for row in await self._db.system.call("get_images")}
+            known = await self._db.system.call("list_images")
             if image not in known:
                 raise Fault(
                     f"there is no image {quoted(image)}{suggestion(image, known)}", Code.RESERVATION

@@ -14,20 +14,20 @@ class Backlog:
     jobs: PagedDict[JobSummary] = field(default_factory=PagedDict)
     kinds: PagedDict[Kind] = field(default_factory=PagedDict)  # Of the queued jobs.
     active: set[int] = field(default_factory=set)
-    impatient: set[int] = field(default_factory=set)  # Queued, to run now or not at all.
+    immediate: set[int] = field(default_factory=set)  # Queued, to run now or not at all.
 
     def note(self, jobid: int, job: JobSummary | None) -> None:
         is_queued = job is not None and job.state is JobState.QUEUED
         self.jobs.put(jobid, job)
         self.kinds.put(jobid, kind_of(job) if job and is_queued else None)
         self.active.discard(jobid)
-        self.impatient.discard(jobid)
+        self.immediate.discard(jobid)
         if job and job.state in ACTIVE:
             self.active.add(jobid)
         elif job and is_queued and job.immediate:
-            self.impatient.add(jobid)
+            self.immediate.add(jobid)
 
     def copy(self) -> "Backlog":
         return Backlog(
-            self.jobs.copy(), self.kinds.copy(), self.active.copy(), self.impatient.copy()
+            self.jobs.copy(), self.kinds.copy(), self.active.copy(), self.immediate.copy()
         )

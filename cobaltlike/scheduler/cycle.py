@@ -9,7 +9,7 @@ from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.faults import Fault
 from cobaltlike.model.jobs import Placement
 from cobaltlike.parsing.hostlists import fold
-from cobaltlike.planner.promises import promised_starts
+from cobaltlike.planner.promises import protected_starts
 from cobaltlike.scheduler.estimates.reasons import Forecast
 from cobaltlike.scheduler.leasing import plan_leases
 from cobaltlike.scheduler.plan_thread import PlanThread
@@ -63,13 +63,13 @@ class SchedulingCycle:
                     started |= await self._lease(Snapshot(db) if started else snapshot)
                 if not started:
                     await self._decline(snapshot)
-                    await self._announce(promised_starts(schedule.plan, snapshot.machine))
+                    await self._announce(protected_starts(schedule.plan, snapshot.machine))
             except Fault:
                 await sleep(
                     db.clock, _PAUSE_AFTER_FAULT_S
                 )  # Our allocations would wake us at once.
                 raise
-        return snapshot.next_turn()
+        return snapshot.next_wakeup()
 
     async def _plan(self, snapshot: Snapshot) -> Schedule:
         """A rest follows one that starts nothing, so that a stream of changes costs little."""
@@ -86,7 +86,7 @@ class SchedulingCycle:
         now = self._db.clock.seconds()
         is_due = bool(starts) and now >= self._announced_at + _ANNOUNCE_AGAIN_S
         if (starts != self._announced or is_due) and self._db.synced:
-            await self._db.system.call("set_promised_starts", starts)
+            await self._db.system.call("set_protected_starts", starts)
             self._announced, self._announced_at = starts, now
 
     async def _start_jobs(self, snapshot: Snapshot, schedule: Schedule) -> bool:
@@ -95,7 +95,9 @@ class SchedulingCycle:
             await self._db.system.call("release_allocations", stale)
             await self._db.catch_up()
             return True
-        chosen = {key: nodes for key, nodes in snapshot.held.items() if snapshot.may_start(key)}
+        chosen = {
+            key: nodes for key, nodes in snapshot.allocated.items() if snapshot.may_start(key)
+        }
         chosen |= {key: snapshot.machine.names(span.nodes) for key, span in plan.starts.items()}
         placements = [
             Placement(
@@ -107,9 +109,11 @@ class SchedulingCycle:
         ]
         if not placements:
             return False
-        held = set(await self._db.system.call("allocate_nodes", placements))
-        await self._run([one for one in placements if one.job.id in held], snapshot)
-        if refused := [key for key in chosen if int(key) not in held and key in snapshot.held]:
+        allocated = set(await self._db.system.call("allocate_nodes", placements))
+        await self._run([one for one in placements if one.job.id in allocated], snapshot)
+        if refused := [
+            key for key in chosen if int(key) not in allocated and key in snapshot.allocated
+        ]:
             await self._db.system.call("release_allocations", refused)
         # The next pass must see what this one did, or it would plan the same again.
         await self._db.catch_up()
@@ -117,7 +121,7 @@ class SchedulingCycle:
 
     def _stale_allocations(self, snapshot: Snapshot) -> list[str]:
         """Those of a pass that was cut short. The job or the plan may have changed since."""
-        claims = ((key, self._db.nodes.get(nodes[0])) for key, nodes in snapshot.held.items())
+        claims = ((key, self._db.nodes.get(nodes[0])) for key, nodes in snapshot.allocated.items())
         ours = (key for key, node in claims if node and node.allocation and node.allocation.planned)
         return [key for key in ours if int(key) not in snapshot.backlog.active]
 
@@ -139,7 +143,7 @@ class SchedulingCycle:
 
     async def _decline(self, snapshot: Snapshot) -> None:
         forecast = Forecast(snapshot)
-        for job in (snapshot.jobs[jobid] for jobid in sorted(snapshot.backlog.impatient)):
+        for job in (snapshot.jobs[jobid] for jobid in sorted(snapshot.backlog.immediate)):
             wait = await self._plan_thread.run(snapshot, partial(forecast.explain, job))
             if wait.start is None or wait.start > snapshot.now + NOW_S:
                 await self._db.queue_manager.call("decline_job", job.id, f"it {wait.reason}")

@@ -9,7 +9,7 @@ from cobaltlike.component.auth.identity import Caller
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.jobs import JobState, JobSummary
 from cobaltlike.model.leases import EXTENSION_TIMEOUT_S
-from cobaltlike.parsing.durations import as_minutes, as_words
+from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.local_time import as_moment
 from cobaltlike.planner.timeline import Span
 from cobaltlike.scheduler.plan_thread import PlanThread
@@ -28,7 +28,7 @@ async def extend(
     """A leased job takes nothing from the plan, so planning goes on while its allocator thinks."""
 
     async def lengthen() -> None:
-        arguments = jobid, as_minutes(walltime_s), caller.name
+        arguments = jobid, walltime_s, caller.name
         await db.queue_manager.call("extend_run", *arguments, timeout_s=EXTENSION_TIMEOUT_S + 5)
         await db.catch_up()
 
@@ -55,7 +55,7 @@ def require_room(snapshot: Snapshot, job: JobSummary, walltime_s: float) -> None
         return  # Its allocator decides.
     machine = snapshot.machine
     own = [node for node in machine.nodes if node.name in job.location]
-    due = max(map(snapshot.fitter.due_back, own), default=snapshot.now)
+    due = max(map(snapshot.builder.due_back, own), default=snapshot.now)
     extra = Span(due, due + walltime_s - job.walltime_s, machine.mask(job.location))
     if extra.end <= extra.start:
         return

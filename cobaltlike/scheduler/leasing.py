@@ -51,7 +51,7 @@ def _candidates(snapshot: Snapshot) -> list[JobSummary]:
     jobs = [
         job
         for job in snapshot.startable
-        if job.queue in open_queues and str(job.id) not in snapshot.held
+        if job.queue in open_queues and str(job.id) not in snapshot.allocated
         if (due := queues[job.queue].leases_from(job)) is not None and due <= now
     ]
     return sorted(jobs, key=lambda job: -snapshot.ranking.score(now, job, queues[job.queue]))

@@ -66,7 +66,7 @@ class Limits:
             if any(getattr(queue, kind) for kind, _, _ in _KINDS)
         }
         self._used: Counter[Limit] = Counter()
-        self._promised: dict[Limit, dict[str, tuple[float, int]]] = {}
+        self._protected: dict[Limit, dict[str, tuple[float, int]]] = {}
         self._in_line: set[str] = set()
         for jobid, size in sizes.items():
             if jobid in jobs:
@@ -77,7 +77,7 @@ class Limits:
         if request.id in self._in_line:
             return False
         for limit, need in self._needs(self._jobs[int(request.id)], request.size):
-            promises = self._promised.get(limit, {}).items()
+            promises = self._protected.get(limit, {}).items()
             ahead = sum(n for key, (start, n) in promises if start < until and key != request.id)
             if self._used[limit] + ahead + need > limit.most:
                 self.stopped[request.id] = limit
@@ -90,7 +90,7 @@ class Limits:
 
     def count(self, request: Request, start: float) -> None:
         for limit, need in self._needs(self._jobs[int(request.id)], request.size):
-            promises = self._promised.setdefault(limit, {})
+            promises = self._protected.setdefault(limit, {})
             if start > self._now:
                 promises[request.id] = start, need
             else:

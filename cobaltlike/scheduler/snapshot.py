@@ -57,8 +57,8 @@ class Snapshot:
         self._reserved: dict[str, list[Span]] = {}
         self.leases = list(db.leases.values())
         self.enabled = db.enabled
-        self.fitter = db.fitter()
-        self.machine = self.fitter.machine
+        self.builder = db.builder()
+        self.machine = self.builder.machine
         settings = db.settings.scheduler
         self.ranking = Ranking(settings, UsageHistory(dict(db.usage), settings.half_life_s))
 
@@ -81,7 +81,7 @@ class Snapshot:
             timeline = self._timeline(reservation, taken)
             jobs = [self.jobs[i] for i in sorted(kinds)] if reservation else self.jobs.among(kinds)
             tiers = self.ranking.tiers(self.now, jobs, self.queues)
-            layout = self.fitter.layout(set(kinds.values()))._replace(kinds=kinds)
+            layout = self.builder.layout(set(kinds.values()))._replace(kinds=kinds)
             part = plan(timeline, tiers, self.asker(reservation), rules, layout, limits)
             for jobid, span in (part.promises | part.starts).items():
                 if span.start < whole.promises.get(jobid, Span(math.inf, 0, 0)).start:
@@ -91,7 +91,7 @@ class Snapshot:
         return Schedule(whole, limits.stopped, {key: one for key, one in within.items() if one})
 
     def limits(self, for_each: bool = True) -> Limits:
-        sizes = {int(key): len(nodes) for key, nodes in self.held.items() if key.isdecimal()}
+        sizes = {int(key): len(nodes) for key, nodes in self.allocated.items() if key.isdecimal()}
         for job in map(self.jobs.__getitem__, self.backlog.active):
             sizes[job.id] = len(job.location) or job.nodes  # A pending lease has no location yet.
         return Limits(self.now, self.jobs, self.queues, sizes, for_each)
@@ -101,9 +101,9 @@ class Snapshot:
 
         def ask(job: JobSummary) -> Request:
             allowed = reserved if reservation else self.machine.in_queue(job.queue)
-            request = self.fitter.request(job, allowed, with_release=reservation is None)
+            request = self.builder.request(job, allowed, with_release=reservation is None)
             if reservation and reservation.image == job.image and self.now < reservation.start:
-                build_s = self.fitter.overhead(job.image, request.eligible).build_s
+                build_s = self.builder.overhead(job.image, request.eligible).build_s
                 request = request._replace(duration_s=request.duration_s - build_s, saving_s=0)
             times = self.queues[job.queue].cron
             return request._replace(opens=cron(times).next) if times else request
@@ -125,7 +125,7 @@ class Snapshot:
             self._reserved[reservation.name] = spans
         return self._reserved[reservation.name]
 
-    def next_turn(self) -> float | None:
+    def next_wakeup(self) -> float | None:
         """When the clock alone will next let a job start."""
         windows = (
             window for one in self.reservations for window in islice(one.windows(self.now), 2)
@@ -138,13 +138,13 @@ class Snapshot:
         return min((time for time in times if time > self.now), default=None)
 
     @cached_property
-    def held(self) -> dict[str, list[str]]:
+    def allocated(self) -> dict[str, list[str]]:
         """The nodes that a pass, or another scheduler, has held for jobs that have not started."""
-        held: dict[str, int] = {}
+        allocated: dict[str, int] = {}
         for node, nodes in self.machine.uses():
             if node.allocation and node.allocation.group is None:
-                held[node.allocation.jobid] = held.get(node.allocation.jobid, 0) | nodes
-        return {jobid: self.machine.names(nodes) for jobid, nodes in held.items()}
+                allocated[node.allocation.jobid] = allocated.get(node.allocation.jobid, 0) | nodes
+        return {jobid: self.machine.names(nodes) for jobid, nodes in allocated.items()}
 
     @cached_property
     def startable(self) -> list[JobSummary]:
@@ -164,7 +164,7 @@ class Snapshot:
     ) -> dict[int, Kind]:
         """The kinds of the jobs that wait for nodes of the rack, or of a reservation."""
         kinds = self._in_reservation(reservation) if reservation else self._on_own_nodes()
-        for key in filter(str.isdecimal, [*gone, *self.held] if kinds else ()):
+        for key in filter(str.isdecimal, [*gone, *self.allocated] if kinds else ()):
             kinds.pop(int(key), None)
         return kinds
 
@@ -214,7 +214,7 @@ class Snapshot:
 
     @cached_property
     def _releases(self) -> list[tuple[float, int]]:
-        return self.fitter.releases()
+        return self.builder.releases()
 
     def _timeline(self, reservation: Reservation | None, taken: Sequence[Span]) -> Timeline:
         timeline = Timeline(self.now, self.machine.free, self._releases)

@@ -15,7 +15,7 @@ from cobaltlike.model.nodes import Node
 from cobaltlike.model.reservations import Reservation
 from cobaltlike.planner.costs import Costs
 from cobaltlike.planner.machine import Machine
-from cobaltlike.planner.requests import Fitter
+from cobaltlike.planner.requests import RequestBuilder
 from cobaltlike.scheduler.backlog import Backlog
 from cobaltlike.timing.waiting import Clock, together
 
@@ -88,9 +88,9 @@ class SchedulerState:
             raise Fault(f"the next {kind} must be {least} or more", Code.RESERVATION)
         self.counters.put(kind, number - 1)
 
-    def fitter(self) -> Fitter:
+    def builder(self) -> RequestBuilder:
         costs = Costs(self.settings.system, self.images.values())
-        return Fitter(self.machine(), costs, self.settings.scheduler.locality)
+        return RequestBuilder(self.machine(), costs, self.settings.scheduler.locality)
 
     def machine(self) -> Machine:
         self._machine = self._machine.updated(self.nodes)

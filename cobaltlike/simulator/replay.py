@@ -69,7 +69,7 @@ class _Disks:
         return self._masks.get(self._key(job), 0)
 
     def layout(self, waiting: Sequence[JobSummary], free: int) -> Layout:
-        return Layout(expendable=by_loss(self._masks, map(self._key, waiting), free))
+        return Layout(overwrite_order=by_loss(self._masks, map(self._key, waiting), free))
 
     def write(self, job: JobSummary, nodes: int) -> None:
         if self.are_kept:

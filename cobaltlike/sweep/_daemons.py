@@ -7,7 +7,7 @@ from typing import Any
 
 from cobaltlike.client._connection import Connection
 from cobaltlike.client._jobs import own_umask
-from cobaltlike.faults import Code, Fault, Unavailable
+from cobaltlike.faults import Fault, FaultCause, Unavailable
 from cobaltlike.model import failure_policy
 from cobaltlike.parsing.text import natural_key, printable
 from cobaltlike.planner.machine import attribute_text
@@ -16,8 +16,10 @@ from cobaltlike.sweep._plan import Plan
 
 Job = dict[str, Any]
 
-_JOB = dict.fromkeys(["jobid", "args", "state", "outcome", "exit_status", "reason"], "*")
-_NODE = dict.fromkeys(["name", "attributes", "queue", "status"], "*")
+_JOB = dict.fromkeys(
+    ["jobid", "args", "state", "outcome", "exit_status", "reason", "deleted_by"], "*"
+)
+_NODE = dict.fromkeys(["name", "attributes", "queue"], "*")
 #: Parameters that would change how the job's own Python and ssh work. Only the steps get these.
 _FOR_STEPS_ALONE = ("LD_", "PYTHON", "SSH_", "SSL_", "XDG_", "TMPDIR", "LC_", "LANG")
 #: The host that runs the job may have cobaltlike in another place than the one that submits it.
@@ -56,7 +58,7 @@ class Daemons:
         except Unavailable:
             pass  # Jobs can be submitted without the scheduler.
         except Fault as fault:
-            if not (is_queue_limit(fault) or self._lacks_only_down_nodes(plan, fault)):
+            if not is_queue_limit(fault):
                 raise
 
     def submit(self, name: str, journal: Journal, record: Record) -> Job:
@@ -101,17 +103,9 @@ class Daemons:
         nodes = self._known_nodes
         return [node for node in nodes if queue in node["queue"].split(":")] or nodes
 
-    def _lacks_only_down_nodes(self, plan: Plan, fault: Fault) -> bool:
-        """Whether the job would fit if all nodes were up. It must not stop the others."""
-        if not fault.message.startswith(("Not enough nodes", "Node count out of")):
-            return False
-        wanted = _as_text(plan.request["attrs"]).items()
-        nodes = [n for n in self._nodes_of(None) if wanted <= _as_text(n["attributes"]).items()]
-        return len(nodes) >= plan.request["nodes"] and any(n["status"] == "down" for n in nodes)
-
 
 def is_queue_limit(fault: Fault) -> bool:
-    return fault.code == Code.QUEUE and "allows each user" in fault.message
+    return fault.cause == FaultCause.QUEUE_FULL
 
 
 def _by_key(jobs: list[Job]) -> dict[str, Job]:

@@ -200,6 +200,4 @@ def _loads(plan: Plan) -> list[str | tuple[str, str]]:
 
 
 def _is_being_deleted(job: dict[str, object]) -> bool:
-    return job["outcome"] == "deleted" or (
-        job["state"] == "killing" and "deleted" in str(job["reason"])
-    )
+    return job["outcome"] == "deleted" or (job["state"] == "killing" and bool(job["deleted_by"]))

@@ -20,7 +20,7 @@ from cobaltlike.model.requests import ResourceRequest, RunReply, RunRequest
 from cobaltlike.model.reservations import Booking
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.system.drivers import Drivers
-from cobaltlike.system.execution.forker_client import Forker
+from cobaltlike.system.execution.forker_client import ForkerApi
 from cobaltlike.system.leases.reconciler import SWEEP_S
 from cobaltlike.system.state import ProcessGroup
 from cobaltlike.system.wiring import Wiring
@@ -36,7 +36,7 @@ class SystemCore(Component):
         store: Store,
         settings: Settings,
         drivers: Drivers,
-        forker: Forker,
+        forker: ForkerApi,
         queue_manager: Peer,
     ) -> None:
         super().__init__(clock, store)
@@ -81,9 +81,14 @@ class SystemCore(Component):
         await self.store.write(lambda: self._parts.inventory.book(bookings))
 
     @exposed(Role.COMPONENT, public=False)
-    async def set_promised_starts(self, starts: dict[str, float]) -> None:
+    async def set_protected_starts(self, starts: dict[str, float]) -> None:
         """Note for a minute when waiting jobs need these idle nodes, for get_backfill_windows."""
         self._parts.backfill_windows.note(starts, among=self._parts.db.nodes)
+
+    @exposed(Role.COMPONENT, public=False)
+    async def list_images(self) -> list[str]:
+        """The names of the images that are installed."""
+        return await self._parts.catalog.names()
 
     # For the queue-manager
 
@@ -110,7 +115,7 @@ class SystemCore(Component):
         return group.summary() if group else None
 
     @exposed(Role.COMPONENT, public=False)
-    async def extend_run(self, key: str, walltime_s: float) -> None:
+    async def set_run_walltime(self, key: str, walltime_s: float) -> None:
         """Give the run with this key so much time in all."""
         await self._parts.runs.extend(self._parts.groups.with_key(key), walltime_s)
 

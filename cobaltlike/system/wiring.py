@@ -15,7 +15,7 @@ from cobaltlike.system.allocation.pending import PendingAllocations
 from cobaltlike.system.allocation.rack_hosts import RackHosts
 from cobaltlike.system.allocation.validation import Validator
 from cobaltlike.system.drivers import Drivers
-from cobaltlike.system.execution.forker_client import Forker
+from cobaltlike.system.execution.forker_client import ForkerApi
 from cobaltlike.system.execution.host_source import HostSources
 from cobaltlike.system.execution.node_access import NodeAccess
 from cobaltlike.system.execution.orphans import Orphans
@@ -54,7 +54,7 @@ class Wiring:
         store: Store,
         settings: Settings,
         drivers: Drivers,
-        forker: Forker,
+        forker: ForkerApi,
         queue_manager: Peer,
     ) -> None:
         self.db = SystemState(store)
@@ -131,7 +131,7 @@ class Wiring:
         self,
         settings: Settings,
         drivers: Drivers,
-        forker: Forker,
+        forker: ForkerApi,
         queue_manager: Peer,
         clock: Clock,
     ) -> None:

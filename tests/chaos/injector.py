@@ -11,9 +11,9 @@ from chaos.testbed import LOST_AFTER_S, PROCESSES
 from cobaltlike.lab.faults import NodeFault, set_fault
 
 _REPLIES = (
-    *("add_jobs", "del_jobs", "start_jobs", "lease_job", "hold_nodes", "get_changes"),
-    *("release_holds", "start_process_group", "signal_process_groups"),
-    *("wait_process_groups", "add_reservations", "set_bookings", "start", "report", "signal"),
+    *("add_jobs", "del_jobs", "start_jobs", "lease_job", "allocate_nodes", "get_changes"),
+    *("release_allocations", "start_run", "stop_run"),
+    *("reap_run", "add_reservations", "set_bookings", "start", "report", "signal"),
 )
 _NODE_FAULTS = (NodeFault.DEAD, NodeFault.NO_CALLBACK, NodeFault.POWER_IGNORED, NodeFault.SLOW)
 _LONG_S = {"rack": (LOST_AFTER_S + 3,) * 2}

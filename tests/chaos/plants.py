@@ -13,8 +13,8 @@ def _cut_power_at_launch():
     from cobaltlike.system.execution.reconciler import GroupReconciler
 
     async def launch(runs, group, sound=GroupReconciler._launch):
-        for node in runs._nodes(group):
-            await runs._bench.drivers.power.set(node, on=False)
+        for name in group.nodes:
+            await runs.sources.rack.drivers.power.set(runs.db.nodes[name], on=False)
         await sound(runs, group)
 
     GroupReconciler._launch = launch

@@ -73,8 +73,8 @@ def test_a_job_is_followed_to_its_end_and_its_secrets_stay_out(world, watch):
     world.wait(1)
     job = page["jobs"][jobid]
     assert (job["outcome"], job["exit_status"]) == ("failed", 3)
-    (stay,) = job["stays"]
-    assert stay["placed"] < stay["started"] == stay["ended"] - 50
+    (interval,) = job["intervals"]
+    assert interval["placed"] < interval["started"] == interval["ended"] - 50
     assert b"s3cret" not in page.heard
     assert [move.state for move in dashboard.nodes.phase_history["n1"]][-1] == "off"
     assert Page(watch(world))["jobs"] == page["jobs"]
@@ -111,7 +111,7 @@ def test_twenty_pages_add_no_calls(world, watch):
         world.calls.clear()
         world.submit(4), world.submit(4)
         world.wait(600)
-        ours = ("get_stories", "get_forecast", "get_health")
+        ours = ("get_timelines", "get_forecast", "get_health")
         return Counter(method for _, method in world.calls if method in ours), set(world.calls)
 
     calls_for_two_jobs()  # The first builds teach the scheduler their length.
@@ -127,7 +127,7 @@ def test_an_idle_testbed_is_asked_for_its_health_alone(world, watch):
     world.calls.clear()
     world.wait(60)
     asked = Counter(method for _, method in world.calls)
-    assert (asked["get_health"], asked["get_stories"], asked["get_forecast"]) == (36, 0, 0)
+    assert (asked["get_health"], asked["get_timelines"], asked["get_forecast"]) == (36, 0, 0)
 
 
 @pytest.mark.parametrize("name", DAEMONS)
@@ -224,7 +224,7 @@ def test_a_periodic_method_that_fails_or_is_overdue_is_a_trouble():
 
 def test_too_many_stories_at_once_are_refused(world):
     with pytest.raises(Fault, match="at most 1,000 jobs"):
-        world.queue_manager.get_stories(list(range(1001)))
+        world.queue_manager.get_timelines(list(range(1001)))
 
 
 @pytest.mark.parametrize("host", [b"localhost", b"LOCALHOST:80", b"127.9.0.1:8270", b"[::1]:8270"])

@@ -247,3 +247,10 @@ def test_ssh_runs_as_the_jobs_user(launch, forker, node):
         assert "Permission denied" in ending(forker)[2]
     finally:
         shutil.rmtree(home)
+
+
+def test_a_node_that_the_daemon_watches_is_not_given_up_by_ssh():
+    launcher = SshLauncher(SshLauncher.Settings(lost_after_s=60), None)
+    script = Script(["true"], {}, None, None, 0o022, ["n1"])
+    assert "ServerAliveCountMax=3 " in launcher.wrap(script, "n1").relay + " "
+    assert "ServerAliveCountMax=5760" in launcher.wrap(script, "n1", is_watched=True).relay

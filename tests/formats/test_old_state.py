@@ -76,6 +76,14 @@ def test_no_stored_field_is_passed_over(old, world, monkeypatch):
 
         return wrapper
 
+    def checking_split(store, name, kind, fixed_name, fixed, open_table=Store.split_table):
+        for _, text in store._database.joined_rows(name, fixed_name):
+            again = msgspec.json.encode(msgspec.json.decode(text, type=kind))
+            assert part_of(json.loads(again), stored := json.loads(text)) == stored
+            checked.update([(store.path.name, name), (store.path.name, fixed_name)])
+        return open_table(store, name, kind, fixed_name, fixed)
+
+    monkeypatch.setattr(Store, "split_table", checking_split)
     monkeypatch.setattr(Store, "table", checking(Store.table))
     monkeypatch.setattr(Store, "archive", checking(Store.archive))
     old_state.unpack(old, world.folder)

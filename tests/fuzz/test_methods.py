@@ -22,7 +22,7 @@ from cobaltlike.faults import Fault
 pytestmark = pytest.mark.timeout(1800)
 
 METHODS = {method: daemon for daemon, calls in CALLS.items() for method in calls}
-ALWAYS_REFUSED = {"preempt_jobs", "interactive_job_complete", "extend_process_group"}
+ALWAYS_REFUSED = {"preempt_jobs", "interactive_job_complete", "set_run_walltime"}
 #: The next call would find its work done, so it needs another world.
 WORK_ONCE = (
     "del_",
@@ -34,11 +34,14 @@ WORK_ONCE = (
     "add_reserv",
     "add_process",
     "find_job",
+    "delete_",
+    "retire_",
+    "allocate_",
 )
 READINGS = {
     "scheduler": ["get_estimates", "get_forecast", "check_reservations"],
     "system": ["get_backfill_windows", "get_node_status", "get_queue_assignments"],
-    "queue-manager": ["get_stories"],
+    "queue-manager": ["get_timelines"],
 }
 
 

@@ -19,7 +19,7 @@ from cobaltlike.model.arrays import parse_array
 from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import Event
 from cobaltlike.parsing.hostlists import members
-from cobaltlike.queue_manager import job_fields
+from cobaltlike.queue_manager import job_specs
 from cobaltlike.queue_manager.job import Job, Run
 
 ANN = user("ann")
@@ -116,29 +116,29 @@ def test_usage(world, both_sides, most):
 def weighing(size, **fields):
     """A job whose fields are so many bytes of JSON."""
     spec = JOB | {"args": [""] * 4, **fields}
-    room = size - job_fields._size(job_fields._read(spec, ANN))
+    room = size - job_specs._size(job_specs._read(spec, ANN))
     return spec | {"args": ["x" * len(range(part, room, 4)) for part in range(4)]}
 
 
-@pytest.mark.limit("A job's fields, as JSON", "queue_manager.job_fields.MAX_JOB_BYTES")
+@pytest.mark.limit("A job's fields, as JSON", "queue_manager.job_specs.MAX_JOB_BYTES")
 def test_a_jobs_size(world, both_sides):
     both_sides(lambda size: world.called_by(ANN).add_jobs([weighing(size)]), "may take 256 KiB")
 
 
-@pytest.mark.limit("Jobs in one call", "queue_manager.job_fields.MAX_BATCH")
+@pytest.mark.limit("Jobs in one call", "queue_manager.job_specs.MAX_BATCH")
 def test_jobs_in_a_call(both_sides):
     def read(count):
-        return job_fields.read_submissions([JOB, JOB | {"array": f"2-{count}"}], ANN)
+        return job_specs.read_submissions([JOB, JOB | {"array": f"2-{count}"}], ANN)
 
     both_sides(read, "at most 10,000 jobs")
 
 
-@pytest.mark.limit("Their fields together", "queue_manager.job_fields.MAX_BATCH_BYTES")
+@pytest.mark.limit("Their fields together", "queue_manager.job_specs.MAX_BATCH_BYTES")
 def test_a_calls_size(both_sides):
     def read(size):
         whole = {"user": "ann", "queue": "default", "kernel": "default"}
         array = weighing(2**17, array="1-511", **whole)
-        return job_fields.read_submissions([array, weighing(size - 511 * 2**17, **whole)], ANN)
+        return job_specs.read_submissions([array, weighing(size - 511 * 2**17, **whole)], ANN)
 
     both_sides(read, "may take 64 MiB")
 

@@ -132,7 +132,7 @@ def test_a_large_import(both_sides, most, monkeypatch):
     def apply(size):
         changes = Changes(specs=[{"a": "x" * (size - len('[{"a": ""}]'))}])
         monkeypatch.setattr(_import, "plan", lambda *arguments: changes)
-        _import._apply(Listing(Path("f")), Namespace(down=False, queue=None))
+        _import._apply(Listing(Path("f")), Namespace(up=False, queue=None))
 
     sent = []
     system = SimpleNamespace(call=lambda method, specs: sent.append(len(json.dumps(specs))) or [])

@@ -77,7 +77,7 @@ def test_a_job_whose_image_is_ready_may_go_first():
 
 def test_the_disks_that_are_the_least_loss_are_overwritten():
     disks = {"wanted": 0b0000111, "rare": 0b0001000, "common": 0b0110000}
-    layout = Layout(expendable=by_loss(disks, ["wanted"], 0b1111111))
+    layout = Layout(overwrite_order=by_loss(disks, ["wanted"], 0b1111111))
     taken = [
         starts(127, [], [Request("a", size, 9, 127)], layout=layout)["a"] for size in (1, 3, 4)
     ]

@@ -12,7 +12,7 @@ from cobaltlike.planner.backfill import plan
 from cobaltlike.planner.costs import Costs
 from cobaltlike.planner.machine import Machine
 from cobaltlike.planner.priority import Ranking
-from cobaltlike.planner.requests import Fitter
+from cobaltlike.planner.requests import RequestBuilder
 from cobaltlike.planner.timeline import Span, Timeline
 from cobaltlike.planner.usage_history import UsageHistory
 from cobaltlike.scheduler.limits import Limits
@@ -53,7 +53,7 @@ def a_job(pick, number):
 
 def planned(seed, sifting):
     pick = random.Random(seed)
-    fitter = Fitter(Machine([a_node(pick, number) for number in range(24)]), COSTS, ())
+    builder = RequestBuilder(Machine([a_node(pick, number) for number in range(24)]), COSTS, ())
     jobs = {number: a_job(pick, number) for number in range(120)}
     cap = pick.choice(["maxrunning", "maxusernodes", "maxtotaljobs", "totalnodes"])
     queues = {"default": Queue("default"), "capped": Queue("capped", **{cap: pick.randint(1, 9)})}
@@ -61,14 +61,14 @@ def planned(seed, sifting):
     ranking = Ranking(
         SchedulerSettings(pick.choice([*Policy, *[Policy.DEFAULT] * 3])), UsageHistory(usage, 99)
     )
-    timeline = Timeline(NOW, fitter.machine.free, fitter.releases())
+    timeline = Timeline(NOW, builder.machine.free, builder.releases())
     timeline.take(Span(NOW + pick.randint(10, 200), NOW + 400, pick.getrandbits(24)))
     kinds = {job.id: prefilter.kind_of(job) for job in jobs.values() if sifting}
-    layout, asked = fitter.layout(jobs.values())._replace(kinds=kinds), []
+    layout, asked = builder.layout(jobs.values())._replace(kinds=kinds), []
 
     def ask(job):
         asked.append(job)
-        return fitter.request(job, -1)
+        return builder.request(job, -1)
 
     rules = ranking.rules._replace(thorough=pick.random() < 0.3)
     limits = Limits(NOW, jobs, queues, {}, for_each=rules.thorough)
@@ -95,11 +95,11 @@ def test_an_updated_machine_is_the_one_that_its_nodes_would_make():
     machine = Machine(nodes.values())
 
     def facts(one):
-        fitter = Fitter(one, COSTS, ())
+        builder = RequestBuilder(one, COSTS, ())
         requests = [
-            fitter.request(a_job(random.Random(n), n), one.in_queue("default")) for n in range(6)
+            builder.request(a_job(random.Random(n), n), one.in_queue("default")) for n in range(6)
         ]
-        return one.nodes, one.free, requests, sorted(fitter.releases()), fitter.layout([])
+        return one.nodes, one.free, requests, sorted(builder.releases()), builder.layout([])
 
     for _ in range(200):
         earlier, before = machine, facts(machine)

@@ -120,10 +120,10 @@ def test_run_jobs_checks_what_it_is_told_and_can_be_repeated(world):
 @pytest.mark.parametrize(
     "method",
     [
-        "hold_nodes",
+        "allocate_nodes",
         "start_jobs",
-        "start_process_group",
-        "wait_process_groups",
+        "start_run",
+        "reap_run",
     ],
 )
 def test_a_lost_reply_runs_nothing_twice(world, method):
@@ -133,7 +133,7 @@ def test_a_lost_reply_runs_nothing_twice(world, method):
 
 
 def test_a_job_deleted_before_we_learn_of_its_group_leaks_nothing(world):
-    world.lose_reply_to = "start_process_group"
+    world.lose_reply_to = "start_run"
     jobid = world.submit()
     world.queue_manager.del_jobs([{"jobid": jobid}])
     assert world.reach(jobid, "done", within_s=1)["outcome"] == "deleted"

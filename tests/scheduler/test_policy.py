@@ -242,7 +242,7 @@ def test_attributes_queues_limits_and_reservations_hold_and_every_job_runs(make_
             allowed,
         )
         world.wait(dice.randint(0, 60))
-    stays = []
+    intervals = []
     for jobid, (fields, allowed) in jobs.items():
         job = world.reach(jobid, "done", within_s=20_000)
         nodes, since, until = (
@@ -256,8 +256,8 @@ def test_attributes_queues_limits_and_reservations_hold_and_every_job_runs(make_
             assert any(a <= since and until <= b for a, b in windows)
         elif nodes & {"n1", "n4"}:
             assert not any(since < b and a < until for a, b in windows)
-        stays.append((since, until, nodes, fields.get("queue")))
-    for time, *_ in stays:
-        now = [(nodes, queue) for since, until, nodes, queue in stays if since <= time < until]
+        intervals.append((since, until, nodes, fields.get("queue")))
+    for time, *_ in intervals:
+        now = [(nodes, queue) for since, until, nodes, queue in intervals if since <= time < until]
         assert sum(len(nodes) for nodes, _ in now) == len(set().union(*(nodes for nodes, _ in now)))
         assert sum(len(nodes) for nodes, queue in now if queue == "side") <= 2

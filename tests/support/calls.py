@@ -143,6 +143,7 @@ _BOOKING = {
 _SUMMARY = {"id": QUEUED, "user": OWNER, "queue": "default", "state": "queued", "nodes": 1}
 _SUMMARY |= {"walltime_s": 1200, "submitted": NOW, "attrs": _ATTRS}
 _PLACEMENT = {"job": _SUMMARY, "nodes": ["n6"], "resid": 1}
+_RUN = {"key": FRESH, "user": OWNER, "location": ["n6"], "executable": "sleep", "walltime_s": 60}
 _JOBS = [{"jobid": QUEUED, "user": "*", "state": "*", "location": "*", "est_start_time": "*"}]
 _NODES = [{"name": "n6", "attributes": "*", "queue": "*"}]
 _GROUPS = [{"id": "*", "jobid": RUNNING, "location": "*"}]
@@ -178,8 +179,11 @@ CALLS = {
             9999,
         ),
         "get_usage": (0, 2 * NOW, ["user", "node"]),
-        "get_stories": ([RUNNING],),
-        "extend_run": (RUNNING, 30, OWNER),
+        "get_timelines": ([RUNNING],),
+        "extend_run": (RUNNING, 1800, OWNER),
+        "find_active_jobs": ([RUNNING],),
+        **dict.fromkeys(["find_queue", "retire_reservation_queue"], ("night",)),
+        "open_reservation_queue": ("R.new", [OWNER], "default"),
         "lease_job": (_SUMMARY, {"name": "far", "provider": "far"}),
         "decline_job": (QUEUED, "no"),
         "add_queues": ([{"name": FRESH, **_QUEUE}], OWNER),
@@ -207,16 +211,18 @@ CALLS = {
     "system": _EVERY_DAEMON
     | {
         **dict.fromkeys(["get_node_status", "get_queue_assignments", "get_images"], ()),
-        **dict.fromkeys(["get_pilot_resources", "get_backfill_windows"], ()),
+        **dict.fromkeys(["list_images", "get_pilot_resources", "get_backfill_windows"], ()),
         "add_process_groups": ([_GROUP],),
-        "start_process_group": (_GROUP,),
-        "hold_nodes": ([_PLACEMENT],),
-        "release_holds": (["77"],),
+        "start_run": (_RUN,),
+        "stop_run": ("key", False, "why"),
+        **dict.fromkeys(["find_run", "reap_run"], ("key",)),
+        "allocate_nodes": ([_PLACEMENT],),
+        "allocate_named_nodes": (77, ["n6"], 60),
+        "release_allocations": (["77"],),
         "nodes_rebuild": (["n6"], OWNER),
         **dict.fromkeys(["get_process_groups", "wait_process_groups"], (_GROUPS,)),
         "signal_process_groups": (_GROUPS, "SIGCONT", "why"),
-        "find_process_group": ("key",),
-        "extend_process_group": ("key", 30),
+        "set_run_walltime": ("key", 1800),
         **dict.fromkeys(["interactive_job_complete", "get_access"], (RUNNING,)),
         "node_done_building": ("n5",),
         "set_job_power": (RUNNING, ["n3"], "cycle"),
@@ -239,11 +245,13 @@ CALLS = {
         **dict.fromkeys(["get_power", "verify_locations"], (["n6"],)),
         "set_power": (["n6"], "cycle", False, OWNER),
         "validate_job": (_SHAPE,),
-        "validate_jobs": ([_SHAPE],),
+        "check_requests": (
+            [{"nodes": 1, "walltime_s": 1200, "image": "default", "attrs": _ATTRS}],
+        ),
         "find_job_location": ([_CANDIDATE], [[["n2"], NOW + 9000]]),
         "reserve_resources_until": (["n6"], NOW + 9000, 77),
         "set_bookings": ({"n6": _BOOKING},),
-        "set_promised_starts": ({"n6": NOW + 9000},),
+        "set_protected_starts": ({"n6": NOW + 9000},),
         "find_queue_equivalence_classes": ({"r": "n1:n2"}, ["default"], []),
     },
     LOCATOR: _EVERY_DAEMON

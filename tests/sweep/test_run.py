@@ -4,6 +4,7 @@ import shutil
 from collections import Counter
 
 import pytest
+from twisted.internet.defer import Deferred
 
 from cobaltlike.cli.main import run as command
 from cobaltlike.faults import Fault
@@ -268,11 +269,18 @@ def test_a_queue_s_limit_on_jobs_only_slows_it(bench):
     assert [(each.state, each.attempts) for each in report.combinations] == [("done", 1)] * 4
 
 
-def test_a_cluster_that_is_down_fails_alone(bench):
-    bench.world.system.nodes_down(["e1", "e2", "e3"])
+def test_a_cluster_that_is_down_waits_alone(bench):
+    world, east = bench.world, ["e1", "e2", "e3"]
+    world.system.nodes_down(east)
+    ended_meanwhile = []
+
+    async def repair():
+        ended_meanwhile.extend(await world.queue_manager.call("get_history", [{"jobid": "*"}]))
+        await world.system.call("nodes_up", east)
+
+    world.clock.callLater(1500, lambda: Deferred.fromCoroutine(repair()))
     report = bench.write(CLUSTERS).run()
-    assert states(report) == ["failed"] * 4 + ["done"] * 4
-    assert "Not enough nodes" in report.combinations[0].reason
+    assert (states(report), len(ended_meanwhile)) == (["done"] * 8, 4)
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,12 @@ examples:
   cobaltlike nodes export --format dhcpd 'node[01-16]'
 """
 
+import json
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from cobaltlike.cli.common.arguments import Parser
-from cobaltlike.cli.common.output import print_json
 from cobaltlike.cli.nodes._listing import add_nodes, known_nodes
 from cobaltlike.client._connection import Connection
 from cobaltlike.inventory import spreadsheet
@@ -50,7 +50,9 @@ def fetch_entries(system: Connection, names: Sequence[str] = ()) -> list[Entry]:
 
 def print_entries_as_json(entries: Iterable[Entry]) -> None:
     keys = ("name", "mac", "address", "attributes")
-    print_json([{key: getattr(entry, key) for key in keys} for entry in entries])
+    nodes = [{key: getattr(entry, key) for key in keys} for entry in entries]
+    # The import reads JSON as YAML, which has no escapes in two halves.
+    print(json.dumps(nodes, indent=2, ensure_ascii=False))
 
 
 def _print_hosts(parser: Parser, entries: list[Entry], format: str) -> None:

@@ -20,7 +20,7 @@ from cobaltlike.cli.common.output import print_table
 from cobaltlike.cli.nodes._export import fetch_entries, print_entries_as_json
 from cobaltlike.cli.nodes._listing import resources
 from cobaltlike.client._connection import Connection
-from cobaltlike.faults import Cause, Fault, Unavailable
+from cobaltlike.faults import Fault, FaultCause, Unavailable
 from cobaltlike.inventory.changes import Changes, plan
 from cobaltlike.inventory.formats import FORMATS, read_file
 from cobaltlike.inventory.listing import BadInventory, Entry, Listing
@@ -112,7 +112,7 @@ def _located(fault: Fault, listing: Listing) -> str:
     if entry is None:
         return str(fault)
     text = f"{listing.place_of(fault.node)}: {fault}"
-    if fault.cause == Cause.UNKNOWN_CONTROLLER and ":" not in entry.values.get("power", ""):
+    if fault.cause == FaultCause.UNKNOWN_CONTROLLER and ":" not in entry.values.get("power", ""):
         text += " (--power names the controller)"
     return text
 

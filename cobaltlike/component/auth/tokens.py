@@ -34,7 +34,7 @@ class TooManyFailures(LoginRefused):
     status = 429
 
 
-class Logins:
+class TokenChecker:
     """Checks each call's token: a daemon's here, and a user's with service-location."""
 
     def __init__(

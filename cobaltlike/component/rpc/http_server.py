@@ -12,7 +12,7 @@ from twisted.internet.threads import deferToThread
 from twisted.python.failure import Failure
 
 from cobaltlike.component.auth.identity import Caller
-from cobaltlike.component.auth.tokens import LoginRefused, Logins
+from cobaltlike.component.auth.tokens import LoginRefused, TokenChecker
 from cobaltlike.component.rpc import jsonrpc, xmlrpc
 from cobaltlike.component.rpc.connection_limits import ConnectionLimits
 from cobaltlike.component.rpc.dispatch import Dispatcher
@@ -47,7 +47,7 @@ class RpcServer(ServerFactory):
         clock: Clock,
         dispatcher: Dispatcher,
         identify: Callable[[Any], Caller],
-        logins: Logins | None = None,
+        logins: TokenChecker | None = None,
         max_body: int = MAX_BODY,
         look_up: LookUp | None = None,
     ) -> None:
@@ -192,7 +192,7 @@ class _Channel(Protocol):
         self._server.unidentified.leave(self)
         return None
 
-    async def _log_in(self, logins: Logins, request: _Request) -> Caller | None:
+    async def _log_in(self, logins: TokenChecker, request: _Request) -> Caller | None:
         try:
             caller = await logins.log_in(self._peer.name, request.headers.get(b"authorization"))
             if self._parser:

@@ -22,7 +22,8 @@ _COMMIT = """
 """
 # Joining the texts takes far less time than json_patch. A missing half makes a record invalid.
 _JOINED = """
-    SELECT key, substr(a.record, 1, length(a.record) - 1) || ',' || substr(coalesce(b.record, ''), 2)
+    SELECT key,
+        substr(a.record, 1, length(a.record) - 1) || ',' || substr(coalesce(b.record, ''), 2)
     FROM {table} AS a LEFT JOIN {other} AS b USING (key) ORDER BY key
 """
 _ROUTE = """

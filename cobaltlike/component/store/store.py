@@ -77,7 +77,7 @@ class Store:
     def split_table(
         self, name: str, kind: type[T], fixed_name: str, fixed: Collection[str]
     ) -> Table[Any, T]:
-        """A table whose `fixed` fields are stored apart, so that most changes do not rewrite them."""
+        """A table whose `fixed` fields are stored apart, so that most changes leave them be."""
         with opening(self.path):
             self._database.allow_changes(name)
             self._database.allow_changes(fixed_name)

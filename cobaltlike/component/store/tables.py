@@ -185,7 +185,7 @@ class Table(Mapping[K, R]):
 
 
 class SplitTable(Table[K, R]):
-    """A table whose `fixed` fields are stored in a second one, and written only when they change."""
+    """A table whose `fixed` fields are stored in a second one, and written only if they change."""
 
     def __init__(
         self,
@@ -219,12 +219,15 @@ class _Part:
 
     def __init__(self, fields: list[FieldInfo]) -> None:
         fields = sorted(fields, key=lambda field: not field.required)
-        specs = [
-            (one.name, Any, msgspec.field(default=one.default, default_factory=one.default_factory))
-            for one in fields
-        ]
+        specs = [(field.name, Any, _default_of(field)) for field in fields]
         self.kind = msgspec.defstruct("Part", specs, omit_defaults=True, gc=False)
         self.values = attrgetter(*(field.name for field in fields))
+
+
+def _default_of(field: FieldInfo) -> Any:
+    if field.default_factory is msgspec.NODEFAULT:
+        return field.default
+    return msgspec.field(default_factory=field.default_factory)
 
 
 class Archive(Generic[K, R]):

@@ -1,7 +1,7 @@
 // Nodes against time: what ran, what runs, what is planned, and what is reserved.
 
 import { h } from "./dom.js";
-import { jobs, nodes, now, outlookOf, racks, tables } from "./model.js";
+import { jobs, nodes, now, estimateOf, racks, tables } from "./model.js";
 import { card, choice, empty, heading, isOut, jobState, nodeUrl } from "./parts.js";
 import { clock, counted, day, duration, family, label, moment, number } from "./words.js";
 
@@ -26,7 +26,7 @@ export function ganttView() {
   const bars = all.filter((one) => one.end > from && one.start < to)
     .flatMap((one) => blocks(one.nodes, rows).map((block, index) => [one, block, index]));
   const ticks = ticksOf(from, span);
-  const undrawn = jobs().waiting.filter((job) => job.state === "queued" && !outlookOf(job)?.nodes).length;
+  const undrawn = jobs().waiting.filter((job) => job.state === "queued" && !estimateOf(job)?.nodes).length;
   const pan = (step, text, name) => h("button", { "aria-label": name, onclick: () => { view.shift = step ? view.shift + step : 0; } }, text);
   return [
     heading("Timeline",
@@ -54,17 +54,17 @@ function periods() {
   const booked = [...tables.reservations.values()].flatMap((one) => one.windows.map(([start, end]) =>
     ({ kind: "booked", nodes: one.nodes, start, end, text: `${one.maintenance ? "Maintenance" : "Reserved"}: ${one.name}`, note: one.users.join(", ") })));
   const planned = jobs().waiting.flatMap((job) => {
-    const outlook = outlookOf(job);
+    const outlook = estimateOf(job);
     if (!outlook?.nodes) return [];
     const start = Math.max(outlook.start, now()), built = start + (outlook.build_s ?? 0);
     return [{ kind: "planned", job, nodes: outlook.nodes, start, built, end: built + job.walltime_s, note: "planned" }];
   });
-  const placed = jobs().placed.toReversed().flatMap((job) => job.stays.map((stay) => {
-    const state = stay.requeued ? "failed" : jobState(job);
-    const built = stay.started ?? stay.ended ?? now();
-    const end = stay.ended ?? Math.max(built + job.walltime_s, now());
-    const kind = stay.ended ? family(stay.requeued ? state : job.outcome) : "running";
-    return { kind, job, nodes: stay.nodes, start: stay.placed, built, end, note: stay.requeued ? "requeued" : label(state) };
+  const placed = jobs().placed.toReversed().flatMap((job) => job.intervals.map((interval) => {
+    const state = interval.requeued ? "failed" : jobState(job);
+    const built = interval.started ?? interval.ended ?? now();
+    const end = interval.ended ?? Math.max(built + job.walltime_s, now());
+    const kind = interval.ended ? family(interval.requeued ? state : job.outcome) : "running";
+    return { kind, job, nodes: interval.nodes, start: interval.placed, built, end, note: interval.requeued ? "requeued" : label(state) };
   }));
   const out = ["quarantined", "down"].map((state) =>
     ({ kind: "out", nodes: nodes().filter((node) => node.state === state).map((node) => node.name), start: now(), end: Infinity, text: state }));

@@ -1,7 +1,7 @@
 // One job: its steps, the one that failed, and its timeline.
 
 import { h } from "./dom.js";
-import { byName, now, outlookOf, tables } from "./model.js";
+import { byName, now, estimateOf, tables } from "./model.js";
 import { badge, card, empty, facts, heading, jobState, news, nodeUrl, sign, timeline, timing } from "./parts.js";
 import { duration, family, folded, label, moment, number } from "./words.js";
 
@@ -27,8 +27,8 @@ export function jobView(id) {
 }
 
 function steps(job) {
-  const last = job.stays?.at(-1), stay = last?.requeued ? undefined : last;
-  const starts = [job.events[0].time, stay?.placed, stay?.started];
+  const last = job.intervals?.at(-1), interval = last?.requeued ? undefined : last;
+  const starts = [job.events[0].time, interval?.placed, interval?.started];
   const reached = starts.findLastIndex(Boolean), end = job.ending?.time ?? now();
   return [["Wait", "waiting"], ["Build", "building"], ["Run", "running"]].map(([name, kind], index) => {
     if (index > reached) return h("li.ahead.waiting", h("b", sign(), name), h("small", job.ending ? "not reached" : "to come"));
@@ -40,13 +40,13 @@ function steps(job) {
 }
 
 function details(job) {
-  const stay = job.stays?.at(-1), planned = outlookOf(job)?.nodes;
+  const interval = job.intervals?.at(-1), planned = estimateOf(job)?.nodes;
   const link = (name) => [tables.nodes.has(name) ? h("a", { href: nodeUrl(name) }, name) : name, " "];
   const places = (names) => names?.length > 0 && (names.length > LINKED ? folded(names) : names.toSorted(byName).map(link));
   return facts([
     ["User", job.user], ["Project", job.project], ["Queue", job.queue], ["Image", job.image],
     ["Nodes", number(job.nodes)], ["Walltime", duration(job.walltime_s)], ["Submitted", moment(job.events[0].time, "second")],
-    ["Leased from", job.provider], ["Placed on", !stay?.requeued && places(stay?.nodes)], ["Planned on", places(planned)],
+    ["Leased from", job.provider], ["Placed on", !interval?.requeued && places(interval?.nodes)], ["Planned on", places(planned)],
     ["Exit status", job.exit_status],
   ]);
 }

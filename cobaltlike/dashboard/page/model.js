@@ -99,7 +99,7 @@ export const jobs = derived("jobs", () => {
     active: all.filter((job) => ACTIVE.has(job.state)),
     waiting: all.filter((job) => !ACTIVE.has(job.state) && job.state !== "done"),
     ended: all.filter((job) => job.state === "done").sort((a, b) => ended(b) - ended(a)),
-    placed: all.filter((job) => job.stays),
+    placed: all.filter((job) => job.intervals),
   };
 });
 
@@ -112,12 +112,12 @@ const outlooks = derived("facts", () => {
 
 export const isLive = (daemon) => connection.current && tables.daemons.get(daemon)?.live;
 
-export const outlookOf = (job) =>
+export const estimateOf = (job) =>
   job.state === "queued" && isLive("scheduler") ? outlooks().get(job.id) : undefined;
 
 // Waiting jobs, those that should start first at the front.
 export function waitingInOrder() {
-  const rank = (job) => outlookOf(job)?.start ?? (job.state === "queued" ? 1e12 : 2e12);
+  const rank = (job) => estimateOf(job)?.start ?? (job.state === "queued" ? 1e12 : 2e12);
   const ranked = jobs().waiting.map((job) => [rank(job), job]);
   return ranked.sort((a, b) => a[0] - b[0]).map(([, job]) => job);
 }

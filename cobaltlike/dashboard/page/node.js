@@ -14,7 +14,7 @@ export function nodeView(name, redraw) {
   const node = tables.nodes.get(name);
   if (!node) return [heading(name), card(null, empty("There is no such node", h("a", { href: "#/" }, "See the racks")))];
   if (moves.node !== node) fetchMoves(node, redraw);
-  const own = jobs().placed.filter((job) => job.stays.some((stay) => stay.nodes.includes(name))).slice(-LISTED).reverse();
+  const own = jobs().placed.filter((job) => job.intervals.some((interval) => interval.nodes.includes(name))).slice(-LISTED).reverse();
   const test = node.last_test && node.last_test !== node.reason && `In its last test, ${node.last_test}`;
   return [
     h("div.heading.titled", h("h1", name), badge(nodeState(node))),

@@ -1,7 +1,7 @@
 // What several views are made of.
 
 import { h } from "./dom.js";
-import { isLive, now, outlookOf, reservationOf } from "./model.js";
+import { isLive, now, estimateOf, reservationOf } from "./model.js";
 import { capital, duration, family, folded, label, moment, soon } from "./words.js";
 
 export const sign = () => h("i.sign", { "aria-hidden": "true" });
@@ -42,19 +42,19 @@ export const timeline = (events, isBad = () => false) =>
 
 // What a job waits for, is doing, or came to.
 export function news(job) {
-  const stay = job.stays?.at(-1);
-  if (job.state === "running" && stay) return `On ${folded(stay.nodes)}`;
+  const interval = job.intervals?.at(-1);
+  if (job.state === "running" && interval) return `On ${folded(interval.nodes)}`;
   if (job.state !== "queued") return capital((job.ending ?? job.events.at(-1)).reason);
-  const outlook = outlookOf(job);
+  const outlook = estimateOf(job);
   if (outlook) return capital(outlook.reason);
   return isLive("scheduler") ? "Waits for the next forecast" : "Waits for the scheduler";
 }
 
 export function timing(job) {
-  const stay = job.stays?.at(-1), start = outlookOf(job)?.start;
+  const interval = job.intervals?.at(-1), start = estimateOf(job)?.start;
   if (job.ending) return `ended ${moment(job.ending.time)}`;
   if (start) return start < now() + 1 ? "starts now" : `starts ~${moment(start)}, ${soon(start)}`;
-  if (!stay || stay.ended) return job.state === "queued" ? "no estimate" : "";
-  if (!stay.started) return `building for ${duration(now() - stay.placed)}`;
-  return `${duration(stay.started + job.walltime_s - now())} left`;
+  if (!interval || interval.ended) return job.state === "queued" ? "no estimate" : "";
+  if (!interval.started) return `building for ${duration(now() - interval.placed)}`;
+  return `${duration(interval.started + job.walltime_s - now())} left`;
 }

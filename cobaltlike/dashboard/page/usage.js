@@ -15,13 +15,13 @@ const median = (values = []) => values.toSorted((a, b) => a - b)[Math.floor(valu
 const percent = (part) => `${Math.round(100 * part)}%`;
 
 export function usageView() {
-  const age = Math.max(0, ...jobs().placed.map((job) => now() - job.stays[0].placed));
+  const age = Math.max(0, ...jobs().placed.map((job) => now() - job.intervals[0].placed));
   const span = view.span ?? SPANS.find(([length]) => length >= age)?.[0] ?? DAY, from = now() - span;
   const { bins, users } = tally(from, span), since = Math.max(from, tables.facts.get("complete_since") ?? 0);
   const known = bins.filter((bin) => bin.start + span / BINS > since);
   const share = (key) => percent(sum(known.map((bin) => bin[key])) / known.length);
-  const begun = jobs().placed.filter((job) => job.stays[0].placed >= from);
-  const waits = begun.map((job) => job.stays[0].placed - job.events[0].time - (job.held_s ?? 0));
+  const begun = jobs().placed.filter((job) => job.intervals[0].placed >= from);
+  const waits = begun.map((job) => job.intervals[0].placed - job.events[0].time - (job.held_s ?? 0));
   const over = jobs().ended.filter((job) => job.ending?.time >= from);
   return [
     heading("Usage", choice("Length of time", SPANS, span, (chosen) => { view.span = chosen; })),
@@ -45,12 +45,12 @@ function tally(from, span) {
     }
   };
   for (const job of jobs().placed) {
-    for (const stay of job.stays) {
-      const size = stay.nodes.filter((name) => tables.nodes.has(name)).length, end = stay.ended ?? to;
+    for (const interval of job.intervals) {
+      const size = interval.nodes.filter((name) => tables.nodes.has(name)).length, end = interval.ended ?? to;
       if (!size || end <= from) continue;
-      add("build", stay.placed, stay.started ?? end, size);
-      add("run", stay.started ?? end, end, size);
-      users.set(job.user, (users.get(job.user) ?? 0) + size * (end - Math.max(stay.placed, from)));
+      add("build", interval.placed, interval.started ?? end, size);
+      add("run", interval.started ?? end, end, size);
+      users.set(job.user, (users.get(job.user) ?? 0) + size * (end - Math.max(interval.placed, from)));
     }
   }
   return { bins, users };

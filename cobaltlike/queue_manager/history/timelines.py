@@ -4,11 +4,11 @@ from cobaltlike.faults import Fault
 from cobaltlike.model.job_timeline import MAX_TIMELINES, JobTimeline
 from cobaltlike.parsing.queries import ANY
 from cobaltlike.queue_manager.history import search
-from cobaltlike.queue_manager.history.run_intervals import stays_of
+from cobaltlike.queue_manager.history.run_intervals import intervals_of
 from cobaltlike.queue_manager.job import Job
 from cobaltlike.queue_manager.state import QueueManagerState
 
-_COPIED = [name for name in JobTimeline.__struct_fields__ if name != "stays"]
+_COPIED = [name for name in JobTimeline.__struct_fields__ if name != "intervals"]
 
 
 async def timelines(db: QueueManagerState, jobids: list[int] | None) -> list[JobTimeline]:
@@ -22,5 +22,7 @@ async def timelines(db: QueueManagerState, jobids: list[int] | None) -> list[Job
 
 
 def _timeline(job: Job) -> JobTimeline:
-    stays = tuple(stay for stay in stays_of(job) if stay.nodes or not stay.requeued)
-    return JobTimeline(**{name: getattr(job, name) for name in _COPIED}, stays=stays)
+    intervals = tuple(
+        interval for interval in intervals_of(job) if interval.nodes or not interval.requeued
+    )
+    return JobTimeline(**{name: getattr(job, name) for name in _COPIED}, intervals=intervals)

@@ -9,7 +9,7 @@ from typing import Any
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.text import natural_key, quoted, suggestion
 from cobaltlike.queue_manager.history.retention import kept_since
-from cobaltlike.queue_manager.history.run_intervals import stays_of
+from cobaltlike.queue_manager.history.run_intervals import intervals_of
 from cobaltlike.queue_manager.history.search import ended_between
 from cobaltlike.queue_manager.job import Job
 from cobaltlike.queue_manager.state import QueueManagerState
@@ -89,15 +89,18 @@ class _Tally:
 
     def _add(self, job: Job) -> None:
         labels = tuple([getattr(job, name) for name in self._of_job])
-        for stay in stays_of(job):
-            begin, end = max(stay.placed, self._since), min(stay.ended or math.inf, self._until)
+        for interval in intervals_of(job):
+            begin, end = (
+                max(interval.placed, self._since),
+                min(interval.ended or math.inf, self._until),
+            )
             if end <= begin:
                 continue
-            ready = min(max(stay.started or end, begin), end)
-            times_s = (0, 0, end - begin) if stay.requeued else (ready - begin, end - ready, 0)
-            self.total.add(job.id, len(stay.nodes), *times_s)
+            ready = min(max(interval.started or end, begin), end)
+            times_s = (0, 0, end - begin) if interval.requeued else (ready - begin, end - ready, 0)
+            self.total.add(job.id, len(interval.nodes), *times_s)
             if "node" in self._by:
-                for node in stay.nodes:
+                for node in interval.nodes:
                     self._sums[(*labels, node)].add(job.id, 1, *times_s)
             else:
-                self._sums[labels].add(job.id, len(stay.nodes), *times_s)
+                self._sums[labels].add(job.id, len(interval.nodes), *times_s)

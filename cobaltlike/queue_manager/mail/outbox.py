@@ -54,7 +54,7 @@ class _Refusal(Exception):
         self.is_final = code >= 500
 
 
-class Mail:
+class MailOutbox:
     """Queues a mail when a job starts or ends, and sends the queue to the mail server."""
 
     def __init__(

@@ -60,7 +60,7 @@ class Forecast:
         queue = self.snapshot.queues.get(job.queue)
         limit = self._schedule.stopped.get(key)
         is_next = limit is not None and self._next_under[limit] == key
-        if is_next or key in self.spans or key in self.snapshot.held:
+        if is_next or key in self.spans or key in self.snapshot.allocated:
             return key
         leasing = None
         if queue and queue.provider:
@@ -104,7 +104,7 @@ class Forecast:
 
     def _on_own_nodes(self, job: JobSummary) -> WaitReason:
         key = str(job.id)
-        if key in self._schedule.plan.starts or key in self.snapshot.held:
+        if key in self._schedule.plan.starts or key in self.snapshot.allocated:
             return WaitReason("has nothing to wait for", self._now)
         if span := self._schedule.plan.promises.get(key):
             return WaitReason(f"waits for {self._in_the_way(key, span)}", span.start)
@@ -202,7 +202,7 @@ class Forecast:
                 and jobs.get(int(node.allocation.jobid))
             )
             if other and other.state in ACTIVE and limit.covers(other):
-                yield self.snapshot.fitter.due_back(node)
+                yield self.snapshot.builder.due_back(node)
         for key, span in (plan.starts | plan.promises).items():
             if limit.covers(jobs[int(key)]):
                 yield span.end

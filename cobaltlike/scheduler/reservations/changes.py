@@ -17,7 +17,7 @@ from cobaltlike.parsing.local_time import as_moment, zone_named
 from cobaltlike.parsing.queries import ANY, Spec
 from cobaltlike.parsing.text import counted, natural_key, quoted, suggestion
 from cobaltlike.planner.machine import Machine
-from cobaltlike.planner.requests import Fitter
+from cobaltlike.planner.requests import RequestBuilder
 from cobaltlike.scheduler.cobalt_views import reservation_view
 from cobaltlike.scheduler.reservations import overlap
 from cobaltlike.scheduler.state import SchedulerState
@@ -125,16 +125,16 @@ class Reservations:
 
     def with_healthy_nodes(self, names: Iterable[str]) -> Iterator[Reservation]:
         """These reservations with sick nodes replaced, where a healthy one is available."""
-        fitter = self._db.fitter()
+        builder = self._db.builder()
         for one in filter(None, map(self._table.get, names)):
-            if one.count and (sick := _unfit(one, fitter.machine)):
-                healthy = overlap.choose_nodes(one, fitter, self._taken(one))
+            if one.count and (sick := _unfit(one, builder.machine)):
+                healthy = overlap.choose_nodes(one, builder, self._taken(one))
                 if set(healthy) - set(one.nodes):
                     crew = sorted([*healthy, *sick][: one.count], key=natural_key)
                     yield replace(one, nodes=tuple(crew))
 
     def warnings(self) -> Iterator[str]:
-        fitter = self._db.fitter()
+        builder = self._db.builder()
         now = self._db.clock.seconds()
         for one in self.select([{}]):
             nodes = list(filter(None, map(self._db.nodes.get, one.nodes)))
@@ -144,7 +144,7 @@ class Reservations:
                 node.allocation.jobid
                 for node in nodes
                 if node.allocation
-                and fitter.due_back(node) > max(one.start - one.lead_s, now)
+                and builder.due_back(node) > max(one.start - one.lead_s, now)
                 and not self._is_inside(node.allocation.jobid, one)
             }
             for jobid in sorted(late):
@@ -175,14 +175,14 @@ class Reservations:
 
     def _save(self, reservation: Reservation) -> Reservation:
         now = self._db.clock.seconds()
-        fitter = self._db.fitter()
+        builder = self._db.builder()
         self._check(reservation, now)
         if reservation.cycle_s and not reservation.cycle_id:
             reservation = replace(reservation, cycle_id=self._db.next_id("cycle_id"))
         first = next(reservation.windows(now))
-        reservation = self._with_lead(replace(reservation, start=first.start), fitter)
+        reservation = self._with_lead(replace(reservation, start=first.start), builder)
         if reservation.count:
-            reservation = replace(reservation, nodes=self._choose(reservation, fitter))
+            reservation = replace(reservation, nodes=self._choose(reservation, builder))
         self._require_nodes(reservation, now)
         if reservation.queue and reservation.queue not in self._db.queues:
             self._db.own_queues.put(reservation.queue, True)
@@ -217,15 +217,15 @@ class Reservations:
                 f"on {shared} at {as_moment(time, now)}"
             )
 
-    def _choose(self, reservation: Reservation, fitter: Fitter) -> tuple[str, ...]:
-        nodes = overlap.choose_nodes(reservation, fitter, self._taken(reservation))
+    def _choose(self, reservation: Reservation, builder: RequestBuilder) -> tuple[str, ...]:
+        nodes = overlap.choose_nodes(reservation, builder, self._taken(reservation))
         if len(nodes) == reservation.count:
             return tuple(nodes)
-        suited = fitter.machine.having(reservation.attrs)
+        suited = builder.machine.having(reservation.attrs)
         names = [
             f"'{one.name}'"
             for one in self._overlapping(reservation)
-            if fitter.machine.mask(one.nodes) & suited
+            if builder.machine.mask(one.nodes) & suited
         ]
         why = f"; it would overlap reservation {', '.join(names)}" if names else ""
         kind = counted(reservation.count or 0, "node")
@@ -240,10 +240,10 @@ class Reservations:
         now = self._db.clock.seconds()
         return [other for other, _ in overlap.overlapping(reservation, self._table.values(), now)]
 
-    def _with_lead(self, reservation: Reservation, fitter: Fitter) -> Reservation:
+    def _with_lead(self, reservation: Reservation, builder: RequestBuilder) -> Reservation:
         if reservation.image is None:
             return replace(reservation, lead_s=0)
-        leads_s = (fitter.costs.lead_s(pool, reservation.image) for pool in fitter.machine.pools)
+        leads_s = (builder.costs.lead_s(pool, reservation.image) for pool in builder.machine.pools)
         return replace(reservation, lead_s=max(leads_s, default=0))
 
     def _defer(self, reservation: Reservation, start: float | None) -> Reservation:
@@ -258,7 +258,7 @@ class Reservations:
         start = next(reservation.windows(after)).start
         res_id = self._db.next_id("res_id")
         moved = replace(reservation, start=start, res_id=res_id)
-        return self._table.put(moved.name, self._with_lead(moved, self._db.fitter()))
+        return self._table.put(moved.name, self._with_lead(moved, self._db.builder()))
 
     def _own(self, specs: list[Spec], caller: Caller) -> list[Reservation]:
         matches = self.select(specs)

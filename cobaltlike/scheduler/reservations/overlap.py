@@ -9,7 +9,7 @@ from itertools import islice
 from cobaltlike.model.reservations import DAY_S, Reservation
 from cobaltlike.parsing.local_time import instant, wall_time, zone_named
 from cobaltlike.planner.placement import pick
-from cobaltlike.planner.requests import Fitter
+from cobaltlike.planner.requests import RequestBuilder
 
 #: Two recurring reservations are compared for so many windows of the rarer one.
 COMPARED_WINDOWS = 1000
@@ -88,11 +88,13 @@ def require_sound_clock(reservation: Reservation) -> None:
             instant(reservation.wall_start(number), zone)
 
 
-def choose_nodes(reservation: Reservation, fitter: Fitter, taken: Iterable[str]) -> list[str]:
+def choose_nodes(
+    reservation: Reservation, builder: RequestBuilder, taken: Iterable[str]
+) -> list[str]:
     """Nodes for a reservation by count: its healthy ones, filled up as far as possible."""
-    machine = fitter.machine
+    machine = builder.machine
     usable = machine.in_service & machine.having(reservation.attrs) & ~machine.mask(taken)
     begins = reservation.start - reservation.lead_s
-    on_time = machine.free | sum(nodes for time, nodes in fitter.releases() if time <= begins)
-    preferences = (machine.mask(reservation.nodes), on_time, fitter.plain(reservation.attrs))
+    on_time = machine.free | sum(nodes for time, nodes in builder.releases() if time <= begins)
+    preferences = (machine.mask(reservation.nodes), on_time, builder.plain(reservation.attrs))
     return machine.names(pick(usable, reservation.count or 0, preferences))

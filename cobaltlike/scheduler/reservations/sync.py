@@ -2,8 +2,6 @@
 
 from functools import partial
 
-from msgspec.structs import asdict
-
 from cobaltlike.component.log import log
 from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.model.jobs import QueueState
@@ -80,38 +78,33 @@ class ReservationSync:
             )
 
     async def _sync_queue(self, name: str) -> bool:
-        db = self._db
-        call = self._db.queue_manager.call
-        queue = db.queues.get(name)
-        spec = {"name": name}
+        """Whether the queue had to be changed."""
         owners = sorted(self._of_queue[name], key=lambda one: one.name)
         if not owners:
             return await self._retire(name)
         is_open = not all(one.users for one in owners)
         users = None if is_open else tuple(sorted({u for one in owners for u in one.users or ()}))
-        fields = {"users": users, "kernel": owners[0].image}
-        if queue is None:
-            await call("add_queues", [spec | fields | {"state": "running"}])
-        elif queue.state is QueueState.DEAD:
-            await call("set_queues", [spec], fields | {"state": "running"})
-        elif (queue.users, queue.image) != (users, owners[0].image):
-            await call("set_queues", [spec], fields)
-        else:
+        image = owners[0].image
+        queue = self._db.queues.get(name)
+        if (
+            queue
+            and queue.state is not QueueState.DEAD
+            and (queue.users, queue.image) == (users, image)
+        ):
             return False
+        await self._db.queue_manager.call("open_reservation_queue", name, users, image)
         return True
 
     async def _retire(self, name: str) -> bool:
         """Remove an ended reservation's queue. It stays, dead, until its jobs are gone."""
         db = self._db
-        call = self._db.queue_manager.call
-        if (queue := db.queues.get(name)) is None:
+        queue = db.queues.get(name)
+        if queue is None:
             await db.write(lambda: self._forget(name))
-        elif queue.state is not QueueState.DEAD:
-            await call("set_queues", [{"name": name}], {"state": "dead"})
-        elif not any(job.queue == name for job in db.jobs.values()):
-            await call("del_queues", [{"name": name}])
-        else:
+        elif queue.state is QueueState.DEAD and any(job.queue == name for job in db.jobs.values()):
             return False
+        else:
+            await db.queue_manager.call("retire_reservation_queue", name)
         return True
 
     def _forget(self, name: str) -> None:
@@ -121,7 +114,7 @@ class ReservationSync:
     async def _sync_bookings(self) -> bool:
         wanted = self._wanted_bookings()
         changes = {
-            name: asdict(wanted[name]) if name in wanted else None
+            name: wanted.get(name)
             for name, node in self._db.nodes.items()
             if node.booking != wanted.get(name)
         }

@@ -54,7 +54,7 @@ class Assignment:
         self.hooks.post("release", group, names)
 
     def spare_for(self, group: ProcessGroup, lost: Node) -> str | None:
-        """A free node that the job could have had. Faults cluster, so a distant one is preferred."""
+        """A free node that the job could have had. Faults cluster, so a distant one is best."""
         idle = [node for phase in IDLE_PHASES for node in self.db.nodes_in[phase]]
         machine = Machine(node for node in idle if node.name not in group.replaced)
         allowed = (node.name for node in machine.nodes if self._may_join(node, group, lost))

@@ -14,22 +14,22 @@ class BackfillWindows:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._promised: dict[str, tuple[float, float]] = {}  # The start, and when that was said.
+        self._protected: dict[str, tuple[float, float]] = {}  # The start, and when that was said.
 
     def note(self, starts: Mapping[str, float], among: Iterable[str]) -> None:
         """Of the nodes `among`, exactly these are promised to waiting jobs."""
         now = self._clock.seconds()
         for name in among:
             if name in starts:
-                self._promised[name] = starts[name], now
+                self._protected[name] = starts[name], now
             else:
-                self._promised.pop(name, None)
+                self._protected.pop(name, None)
 
     def windows(self, nodes: Iterable[Node]) -> dict[str, list[str]]:
         now = self._clock.seconds()
         windows: dict[str, list[str]] = {}
         for node in nodes:
-            start, said = self._promised.get(node.name, (0, 0))
+            start, said = self._protected.get(node.name, (0, 0))
             ends = [start] if now < said + _TRUSTED_S else []
             ends += [node.booking.begins] if node.booking and node.booking.begins > now else []
             if ends and node.in_service and node.at_rest:

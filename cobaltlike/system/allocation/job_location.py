@@ -17,8 +17,8 @@ from cobaltlike.planner.costs import Costs
 from cobaltlike.planner.machine import Machine
 from cobaltlike.planner.placement import Request
 from cobaltlike.planner.prefilter import SortedJobs
-from cobaltlike.planner.promises import promised_starts
-from cobaltlike.planner.requests import Fitter
+from cobaltlike.planner.promises import protected_starts
+from cobaltlike.planner.requests import RequestBuilder
 from cobaltlike.planner.timeline import Timeline
 from cobaltlike.system.allocation.backfill_windows import BackfillWindows
 from cobaltlike.system.allocation.pending import PendingAllocations
@@ -76,15 +76,15 @@ class JobLocator:
         candidates = sorted(by_id.values(), key=lambda candidate: -candidate.score)
         placed = {job.id: names for job in candidates if (names := self._renew(job))}
         machine = self.db.machine()
-        fitter = self._fitter(machine)
+        builder = self._builder(machine)
         rest = [job for job in candidates if not self.pending.has_nodes(job.id)]
-        timeline = Timeline(self.clock.seconds(), machine.free, fitter.releases(end_times))
-        ask = partial(_request, fitter=fitter)
-        planned = plan(timeline, [Tier(SortedJobs(rest))], ask, layout=fitter.layout(candidates))
+        timeline = Timeline(self.clock.seconds(), machine.free, builder.releases(end_times))
+        ask = partial(_request, builder=builder)
+        planned = plan(timeline, [Tier(SortedJobs(rest))], ask, layout=builder.layout(candidates))
         # Cobalt's scheduler asks for one class of queues at a time.
         for queue in {job.queue for job in candidates if not job.required}:
             among = machine.names(machine.in_queue(queue))
-            self.backfill_windows.note(promised_starts(planned, machine), among)
+            self.backfill_windows.note(protected_starts(planned, machine), among)
         for jobid, span in planned.starts.items():
             placed[jobid] = machine.names(span.nodes)
             self.pending.allocate(placed[jobid], jobid, by_id[jobid].walltime_s)
@@ -104,7 +104,7 @@ class JobLocator:
         nodes = self.pending.pending_for(job.id)
         if not nodes:
             return []
-        request = _request(job, self._fitter(Machine(nodes)))
+        request = _request(job, self._builder(Machine(nodes)))
         if len(nodes) == request.size == request.eligible.bit_count():
             names = sorted((node.name for node in nodes), key=natural_key)
             self.pending.allocate(names, job.id, job.walltime_s)
@@ -112,17 +112,17 @@ class JobLocator:
         self.pending.release(nodes)
         return []
 
-    def _fitter(self, machine: Machine) -> Fitter:
+    def _builder(self, machine: Machine) -> RequestBuilder:
         costs = Costs(self.settings.system, self.db.images.values())
-        return Fitter(machine, costs, self.settings.scheduler.locality)
+        return RequestBuilder(machine, costs, self.settings.scheduler.locality)
 
 
-def _request(job: _Candidate, fitter: Fitter) -> Request:
-    machine = fitter.machine
+def _request(job: _Candidate, builder: RequestBuilder) -> Request:
+    machine = builder.machine
     allowed = machine.in_queue(job.queue)
     if job.required:
         # A reservation's queue has no nodes of its own, and brings them as `required`.
         is_confined = allowed and not job.queue.startswith("R.")
         required = machine.mask(job.required)
         allowed = required & allowed if is_confined else required
-    return fitter.request(job, allowed & ~machine.mask(job.forbidden))
+    return builder.request(job, allowed & ~machine.mask(job.forbidden))

@@ -15,7 +15,7 @@ _ROUNDING_S = 0.001
 
 
 class PendingAllocations:
-    """The allocations that no process group has taken over. Each change is part of a transaction."""
+    """The allocations that no process group has taken over. Each change needs a transaction."""
 
     def __init__(
         self, db: SystemState, hold_time_s: float, deadlines: Deadlines, clock: Clock

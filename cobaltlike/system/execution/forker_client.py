@@ -27,7 +27,7 @@ _TIMEOUT_S = 20
 OnEnded = Callable[[str | None], None]
 
 
-class Forker(Protocol):
+class ForkerApi(Protocol):
     """The forker, as the system daemon calls it."""
 
     async def stay_connected(self, on_ended: OnEnded) -> None: ...

@@ -16,7 +16,7 @@ from cobaltlike.model.process_groups import Cause, GroupState
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.providers import TASK_PREFIX
 from cobaltlike.system.execution import forker_tasks
-from cobaltlike.system.execution.forker_client import Forker
+from cobaltlike.system.execution.forker_client import ForkerApi
 from cobaltlike.system.execution.host_source import HostSources
 from cobaltlike.system.state import ProcessGroup, SystemState
 from cobaltlike.system.updates import Updates
@@ -29,12 +29,12 @@ _TICK_S = 0.001
 
 @dataclass
 class GroupReconciler:
-    """Has each group's script started once its hosts are ready, and follows it through the forker."""
+    """Has each group's script started once its hosts are ready, and follows it to its end."""
 
     db: SystemState
     updates: Updates
     sources: HostSources
-    forker: Forker
+    forker: ForkerApi
     run_dir: str
     launch_timeout_s: float
     deadlines: Deadlines
@@ -57,7 +57,7 @@ class GroupReconciler:
             self.reconciler.poke(number)
 
     async def extend(self, groups: list[ProcessGroup], walltime_s: float) -> None:
-        """The shepherd hears first, so that it never ends a script that has been given more time."""
+        """The shepherd hears first, or it might end a script that has been given more time."""
         group = _running(next(iter(groups), None))
         await self.sources.of(group).extend(group, walltime_s)
         await self.forker.ask("extend", group.task, walltime_s)
@@ -160,7 +160,7 @@ class GroupReconciler:
         return None
 
     async def _watch_script(self, group: ProcessGroup, report: ForkerReport) -> float | None:
-        """Pass on signals, and enforce the walltime as the forker counts it, which no jump upsets."""
+        """Pass on signals, and enforce the walltime as the forker counts it, on a steady clock."""
         now = self.clock.seconds()
         why = group.events[-1].reason if group.cause else ""
         if group.signals:

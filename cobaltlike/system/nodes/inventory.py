@@ -3,12 +3,12 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from cobaltlike.config.pools import pool_names, require_pools
 from cobaltlike.drivers.power.manager import PowerManager
-from cobaltlike.faults import Cause, Code, Fault, UnknownController
+from cobaltlike.faults import Code, Fault, FaultCause, UnknownController
+from cobaltlike.model.deploys import BootEntry
 from cobaltlike.model.nodes import DEPLOYING, Node, Phase
 from cobaltlike.model.reservations import Booking
 from cobaltlike.parsing import fields
@@ -36,13 +36,6 @@ _SETTABLE: fields.Readers = {
     "attributes": ("attributes", fields.attributes),
 }
 _WIRING = ("mac", "address", "power")
-
-
-def read_bookings(bookings: Mapping[str, Spec | None]) -> dict[str, Booking | None]:
-    try:
-        return msgspec.convert(bookings, dict[str, Booking | None])
-    except msgspec.ValidationError as error:
-        raise Fault(f"bookings: {error}") from None
 
 
 class Inventory:
@@ -160,7 +153,7 @@ class Inventory:
             attributes = changes["attributes"] = node.attributes | changes.get("attributes", {})
             action = attributes.pop("action", None)
             if action and node.phase is Phase.OFF:
-                changes["action"] = fields.name(action)
+                changes["entry"] = BootEntry.named(fields.name(action))
             self._normalise(attributes)
             changed = replace(node, **changes)
             self._power.routes(changed)
@@ -220,7 +213,7 @@ class Inventory:
 
 
 def _refusal(node: Node, problem: str | Exception) -> Fault:
-    cause = Cause.UNKNOWN_CONTROLLER if isinstance(problem, UnknownController) else ""
+    cause = FaultCause.UNKNOWN_CONTROLLER if isinstance(problem, UnknownController) else ""
     return Fault(f"{node.name}: {problem}", node=node.name, cause=cause)
 
 

@@ -1,8 +1,8 @@
 """Tells the site's trouble from a sick node's.
 
 When two nodes have failed in the same way, and no node has done that thing since, what they share
-is to blame. Nodes that fail in such an outage are unavailable: they get no jobs and no count against them, and
-are tested until they pass. The first success on any node ends the outage.
+is to blame. Nodes that fail in such an outage are unavailable: they get no jobs, nothing counts
+against them, and they are tested until they pass. The first success on any node ends the outage.
 """
 
 from collections.abc import Iterator

@@ -18,7 +18,7 @@ from cobaltlike.timing.waiting import Clock
 
 @dataclass
 class Predeploy:
-    """Gives each reserved node one try for each window. If that fails, its first job tries again."""
+    """Gives each reserved node one try for each window. After a failure, its job tries again."""
 
     updates: Updates
     image_stats: ImageStats

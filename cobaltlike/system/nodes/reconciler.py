@@ -143,5 +143,5 @@ def _log_change(old: Node, new: Node) -> None:
         log.info("{name} is out of quarantine: {why}", name=new.name, why=why)
     elif old.revision != new.revision:
         say = log.info if new.phase in (Phase.BUILDING, Phase.BOOTING, Phase.FAILED) else log.debug
-        why = new.reason or new.action
+        why = new.reason or str(new.action)
         say("{name} is {phase}: {why}", name=new.name, phase=new.phase, why=why)

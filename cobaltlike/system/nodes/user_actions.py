@@ -26,7 +26,7 @@ from cobaltlike.timing.waiting import Clock
 
 @dataclass
 class UserActions:
-    """Starts what a job asks of its nodes. One that then fails stays the job's, and is not blamed."""
+    """Starts what a job asks of its nodes. One that fails stays the job's, and is not blamed."""
 
     db: SystemState
     groups: ProcessGroups

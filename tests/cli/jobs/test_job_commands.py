@@ -249,3 +249,13 @@ def test_a_job_that_is_refused_does_not_hold_up_the_rest(sh, world):
     assert done.out == "job 1000 is in queue small\njob 1001 is in queue small\n"
     for words in ("belongs to bob", "allows each user 2 jobs", "there is no job 5"):
         assert words in done.err
+
+
+@pytest.mark.parametrize("command", ["qdel", "qhold", "qalter -t +5", "qalter --defer"])
+def test_no_command_touches_the_job_or_the_array_of_another_user(sh, world, command):
+    world.scheduler.disable()
+    single, first = world.submit(by="bob"), world.submit(by="bob", array="1-3")
+    fields = [dict.fromkeys(["state", "walltime", "events"], "*")]
+    before = world.queue_manager.get_jobs(fields)
+    refusals = sh(f"{command} {single} {first}[]", status=1).err.splitlines()
+    assert (len(refusals), world.queue_manager.get_jobs(fields)) == (2, before)

@@ -64,7 +64,7 @@ RULES = {
         "get_jobs": anyone([{"jobid": "*", "envs": "*", "path": "*"}]),
         "get_history": anyone([{"jobid": WAITING, "envs": "*"}]),
         "get_queues": anyone(ALL),
-        "get_stories": anyone([RUNNING, WAITING]),
+        "get_timelines": anyone([RUNNING, WAITING]),
         "get_usage": anyone(0, 2e9, ["user"]),
         "add_jobs": owner([JOB | {"user": ANN}]),
         "set_jobs": owner(ANNS, {"user_hold": False}),
@@ -73,7 +73,10 @@ RULES = {
         "adjust_job_scores": owner(ANNS, "-1"),
         **dict.fromkeys(["add_queues", "set_queues", "del_queues", "set_jobid"], ADMINS),
         **dict.fromkeys(["preempt_jobs", "define_user_utility_functions", "run_jobs"], ADMINS),
-        "start_jobs": ADMINS,
+        "delete_each": anyone([], False),  # Each name is refused by itself; see test_job_commands.
+        "alter_each": anyone([]),
+        **dict.fromkeys(["start_jobs", "find_active_jobs", "find_queue"], ADMINS),
+        **dict.fromkeys(["open_reservation_queue", "retire_reservation_queue"], ADMINS),
         **dict.fromkeys(["check_job", "extend_run", "decline_job", "lease_job"], ADMINS),
     },
     "scheduler": {
@@ -108,10 +111,13 @@ RULES = {
         **dict.fromkeys(["set_attributes", "remove_attributes", "set_queue_assignments"], ADMINS),
         **dict.fromkeys(["nodes_up", "nodes_down", "get_power", "set_power"], ADMINS),
         **dict.fromkeys(["find_job_location", "reserve_resources_until"], ADMINS),
-        **dict.fromkeys(["set_bookings", "set_promised_starts", "add_process_groups"], ADMINS),
-        "validate_jobs": ADMINS,
+        **dict.fromkeys(["set_bookings", "set_protected_starts", "add_process_groups"], ADMINS),
+        **dict.fromkeys(["check_requests", "list_images", "nodes_rebuild"], ADMINS),
+        **dict.fromkeys(["allocate_nodes", "allocate_named_nodes", "release_allocations"], ADMINS),
         **dict.fromkeys(["signal_process_groups", "wait_process_groups"], ADMINS),
-        **dict.fromkeys(["find_process_group", "extend_process_group"], ADMINS),
+        **dict.fromkeys(
+            ["start_run", "find_run", "set_run_walltime", "stop_run", "reap_run"], ADMINS
+        ),
     },
 }
 

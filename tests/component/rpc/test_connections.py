@@ -8,7 +8,7 @@ from support.world import ADMIN, user
 from twisted.internet.defer import Deferred
 
 from cobaltlike.component.auth.identity import Accounts, Caller
-from cobaltlike.component.auth.tokens import MAX_FAILURES, WINDOW_S, Logins
+from cobaltlike.component.auth.tokens import MAX_FAILURES, WINDOW_S, TokenChecker
 from cobaltlike.component.rpc import connection_limits
 from cobaltlike.component.rpc.http_server import (
     BODY_TIMEOUT_S,
@@ -36,7 +36,7 @@ def local(world):
 @pytest.fixture
 def remote(world):
     daemons = {digest_of("ours"): "scheduler"}
-    logins = Logins(world.clock, Accounts(), daemons, world.called_by(ADMIN, LOCATOR))
+    logins = TokenChecker(world.clock, Accounts(), daemons, world.called_by(ADMIN, LOCATOR))
     server = RpcServer(world.clock, world.lives["system"].dispatcher, lambda t: t.caller, logins)
     return lambda address="192.0.2.1": Line(world, server, Caller(address, frozenset()))
 
@@ -214,14 +214,14 @@ def test_a_connection_that_is_refused_at_its_users_limit_still_counts(remote, to
 
 
 def test_failed_logins_that_come_at_once_are_limited_too(world, remote, token, monkeypatch):
-    fresh, gate, check = token(), Deferred(), Logins._verdict
+    fresh, gate, check = token(), Deferred(), TokenChecker._verdict
 
     async def slowly(*arguments):
         gate.addCallback(lambda _: turn.callback(None))
         await (turn := Deferred())
         return await check(*arguments)
 
-    monkeypatch.setattr(Logins, "_verdict", slowly)
+    monkeypatch.setattr(TokenChecker, "_verdict", slowly)
     lines = [remote() for _ in range(MAX_FAILURES + 3)]
     for number, line in enumerate(lines[:-1]):
         line.ping(f"guess{number}")

@@ -11,7 +11,8 @@ from cobaltlike.faults import Fault
 from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import MAX_EVENTS, Event
 from cobaltlike.queue_manager.history import search, usage
-from cobaltlike.queue_manager.job import Job, Outcome, Run
+from cobaltlike.queue_manager.job import Job, Outcome, RequeueCause, Run
+from cobaltlike.queue_manager.requeue import requeued
 
 HOUR, DAY = 3600, 86400
 
@@ -107,7 +108,7 @@ def test_a_requeued_run_counts_whatever_its_timeline_says_or_has_dropped(world):
     job = replace(job, state=JobState.STARTING, run=Run(("n7",), HOUR), ending=None)
     for _ in range(MAX_EVENTS):
         job = job.moved(JobState.STARTING, 2 * HOUR, "trying again")
-    job = job.moved(JobState.QUEUED, 3 * HOUR, "requeued", run=None)
+    job = requeued(job, RequeueCause.OUTAGE, 3 * HOUR, "requeued")
     remember(world, [job.ended(JobState.DONE, 4 * HOUR, "deleted", Outcome.DELETED)])
     row, _ = used(world, ["node"])
     assert (row["node"], hours(row)) == ("n7", [2, 0, 0, 2])

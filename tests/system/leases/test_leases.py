@@ -360,7 +360,7 @@ def test_planning_goes_on_while_an_allocator_thinks_about_an_extension(world, fa
     timeouts, call = {}, Wire.call
 
     def noted(wire, method, *arguments, timeout_s=None):
-        timeouts[method] = timeout_s
+        timeouts[wire.name, method] = timeout_s
         return call(wire, method, *arguments)
 
     monkeypatch.setattr(Wire, "call", noted)
@@ -372,7 +372,7 @@ def test_planning_goes_on_while_an_allocator_thinks_about_an_extension(world, fa
     assert outcome == []
     world.wait(30)
     assert outcome == [30]
-    assert timeouts["extend_run"] > timeouts["extend_process_group"]
+    assert timeouts["queue-manager", "extend_run"] > timeouts["system", "set_run_walltime"]
 
 
 def test_a_script_that_ended_well_is_not_blamed_for_a_lease_that_lapsed_later(world):

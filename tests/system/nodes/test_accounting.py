@@ -30,7 +30,7 @@ def test_a_quarantine_counts_as_down(world):
 def test_only_an_attributed_transaction_names_a_user(world):
     system = world.lives["system"].component
     parts = system._parts
-    down = parts.ledger.on_behalf_of("ann", lambda: parts.inventory.take_down(["n1"], ""))
+    down = parts.accounting_log.on_behalf_of("ann", lambda: parts.inventory.take_down(["n1"], ""))
     finish(world.clock, system.store.write(down))
     world.add_nodes(["n5"])
     assert [record.fields.get("user") for record in records(world, "system-")[-2:]] == ["ann", None]

@@ -1,7 +1,7 @@
 import pytest
 
 from cobaltlike.config.settings import parse_settings
-from cobaltlike.faults import Cause, Fault
+from cobaltlike.faults import Fault, FaultCause
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def test_bad_nodes_are_refused(world, spec, message):
 @pytest.mark.parametrize(
     ("spec", "cause"),
     [
-        ({"attributes": {"power": "rak:1"}}, Cause.UNKNOWN_CONTROLLER),
+        ({"attributes": {"power": "rak:1"}}, FaultCause.UNKNOWN_CONTROLLER),
         ({"attributes": {"power": "rack:n2"}}, ""),
         ({"attributes": {"pool": "gpu"}}, ""),
         ({"functional": True, "scheduled": True}, ""),
