@@ -9,7 +9,7 @@ from typing import Any
 
 from cobaltlike.component.auth.identity import Role
 from cobaltlike.component.base import Component
-from cobaltlike.component.rpc.decorators import Marks
+from cobaltlike.component.rpc.decorators import MethodOptions
 from cobaltlike.locator.api import Locator
 from cobaltlike.queue_manager.api import QueueManager
 from cobaltlike.scheduler.api import Scheduler
@@ -46,7 +46,7 @@ def _section(title: str, component: type[Component]) -> Iterator[str]:
     yield f"{title}\n{'-' * len(title)}\n"
     views = {}
     for name, method in vars(component).items():
-        marks = getattr(method, "marks", Marks())
+        marks = getattr(method, "marks", MethodOptions())
         if marks.role and marks.public:
             yield f"``{name}{_signature(method)}``\n{_description(method, marks)}\n"
             if marks.view:
@@ -70,7 +70,7 @@ def _signature(method: Any) -> str:
     return re.sub(r"cobaltlike[\w.]+", "struct", text).replace("None", "nil")
 
 
-def _description(method: Any, marks: Marks) -> str:
+def _description(method: Any, marks: MethodOptions) -> str:
     text = re.sub(r"`([^`]+)`", r"``\1``", inspect.getdoc(method) or "")
     first, *rest = text.split("\n\n")
     return "\n\n".join(map(_indented, [first + _WHO[marks.role], *rest]))

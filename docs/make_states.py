@@ -13,7 +13,7 @@ from typing import Any
 from xml.sax.saxutils import escape
 
 from cobaltlike.model.jobs import JOB_LIFECYCLE, WAITING
-from cobaltlike.model.nodes import COMING_UP, NODE_LIFECYCLE
+from cobaltlike.model.nodes import DEPLOYING, NODE_LIFECYCLE
 
 PAGE = Path(__file__).with_name("states.rst")
 
@@ -173,7 +173,7 @@ DIAGRAMS = (
         name="node",
         successors=NODE_LIFECYCLE.successors,
         box_title="Coming up",
-        boxed=COMING_UP,
+        boxed=DEPLOYING,
         box_exit="preparing",
         usual_way=(
             *("off", "cycling", "powering", "building", "booting", "preparing"),

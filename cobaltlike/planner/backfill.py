@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
+from cobaltlike.planner.machine import Machine
 from cobaltlike.planner.placement import Layout, Request, pick, place
 from cobaltlike.planner.prefilter import Prefilter, SortedJobs
 from cobaltlike.planner.timeline import Span, Timeline
@@ -73,6 +74,16 @@ def plan(
 ) -> Plan:
     """Plan the waiting jobs, best tier first. A job that can never fit blocks no other."""
     return _Planner(timeline, ask, rules, layout, limits).run(iter(tiers))
+
+
+def protected_starts(plan: Plan, machine: Machine) -> dict[str, float]:
+    """For each free node that a waiting job is promised, when the first such job starts."""
+    latest_first = sorted(plan.promises.values(), reverse=True)
+    return {
+        name: span.start
+        for span in latest_first
+        for name in machine.names(span.nodes & machine.free)
+    }
 
 
 class _Planner(Generic[J]):

@@ -9,7 +9,7 @@ from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.faults import Fault
 from cobaltlike.model.jobs import Placement
 from cobaltlike.parsing.hostlists import fold
-from cobaltlike.planner.promises import protected_starts
+from cobaltlike.planner.backfill import protected_starts
 from cobaltlike.scheduler.estimates.reasons import Forecast
 from cobaltlike.scheduler.leasing import plan_leases
 from cobaltlike.scheduler.plan_thread import PlanThread

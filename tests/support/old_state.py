@@ -169,7 +169,7 @@ def _write_spool(world, folder, patch):
             patch.setattr(
                 spool, "time", SimpleNamespace(time=then.seconds, monotonic=then.monotonic)
             )
-            slot.mark_started(script)
+            slot.mark_started(script, None)
             if "GREETING" in task.env:
                 now = world.clock.seconds()
                 ending = {

@@ -12,12 +12,11 @@ from cobaltlike.faults import Code
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import natural_key, quoted
-from cobaltlike.planner.backfill import Tier, plan
+from cobaltlike.planner.backfill import Tier, plan, protected_starts
 from cobaltlike.planner.costs import Costs
 from cobaltlike.planner.machine import Machine
 from cobaltlike.planner.placement import Request
 from cobaltlike.planner.prefilter import SortedJobs
-from cobaltlike.planner.promises import protected_starts
 from cobaltlike.planner.requests import RequestBuilder
 from cobaltlike.planner.timeline import Timeline
 from cobaltlike.system.allocation.backfill_windows import BackfillWindows
