@@ -54,10 +54,10 @@ function periods() {
   const booked = [...tables.reservations.values()].flatMap((one) => one.windows.map(([start, end]) =>
     ({ kind: "booked", nodes: one.nodes, start, end, text: `${one.maintenance ? "Maintenance" : "Reserved"}: ${one.name}`, note: one.users.join(", ") })));
   const planned = jobs().waiting.flatMap((job) => {
-    const outlook = estimateOf(job);
-    if (!outlook?.nodes) return [];
-    const start = Math.max(outlook.start, now()), built = start + (outlook.build_s ?? 0);
-    return [{ kind: "planned", job, nodes: outlook.nodes, start, built, end: built + job.walltime_s, note: "planned" }];
+    const estimate = estimateOf(job);
+    if (!estimate?.nodes) return [];
+    const start = Math.max(estimate.start, now()), built = start + (estimate.build_s ?? 0);
+    return [{ kind: "planned", job, nodes: estimate.nodes, start, built, end: built + job.walltime_s, note: "planned" }];
   });
   const placed = jobs().placed.toReversed().flatMap((job) => job.intervals.map((interval) => {
     const state = interval.requeued ? "failed" : jobState(job);

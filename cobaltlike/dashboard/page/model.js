@@ -107,7 +107,7 @@ export const ended = (job) => (job.ending ?? job.events.at(-1)).time;
 
 const outlooks = derived("facts", () => {
   const forecast = tables.facts.get("forecast") ?? [];
-  return new Map(forecast.flatMap((outlook) => outlook.jobs.map((id) => [id, outlook])));
+  return new Map(forecast.flatMap((estimate) => estimate.jobs.map((id) => [id, estimate])));
 });
 
 export const isLive = (daemon) => connection.current && tables.daemons.get(daemon)?.live;

@@ -23,6 +23,8 @@ _PATH = re.compile(r"(?:\w+://[^/\s]*|\([^)\s]*\))?([\w./+@%-]+)")
 
 
 class Selection(NamedTuple):
+    """The entry that a node will boot, and the kernel options that were added to it."""
+
     entry: str
     options: str = ""
 
@@ -35,6 +37,8 @@ class Insertion(NamedTuple):
 
 
 class EntryFolder(ABC):
+    """A boot driver for a loader that reads one file for each MAC address from a folder."""
+
     #: The name that the loader asks for, given a MAC address in lower case with dashes.
     node_file: ClassVar[str]
 

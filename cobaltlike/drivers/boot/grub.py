@@ -21,6 +21,8 @@ _LEADERS = {"if", "elif", "then", "else", "do"}
 
 
 class Grub(EntryFolder):
+    """The boot driver for GRUB."""
+
     class Settings(Struct, frozen=True):
         folder: Path = Path("/tftpboot/grub")
 

@@ -21,6 +21,8 @@ _NOT_LINUX = re.compile(r"(\.(0|ipxe|k*pxe)|memdisk|wimboot)$", re.IGNORECASE)
 
 
 class Ipxe(EntryFolder):
+    """The boot driver for iPXE."""
+
     class Settings(Struct, frozen=True):
         folder: Path = Path("/tftpboot/ipxe")
 

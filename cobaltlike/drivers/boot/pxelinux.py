@@ -37,6 +37,8 @@ class _Label:
 
 
 class Pxelinux(EntryFolder):
+    """The boot driver for pxelinux."""
+
     class Settings(Struct, frozen=True):
         folder: Path = Path("/tftpboot/pxelinux.cfg")
 

@@ -130,8 +130,8 @@ class Reservations:
             if one.count and (sick := _unfit(one, builder.machine)):
                 healthy = overlap.choose_nodes(one, builder, self._taken(one))
                 if set(healthy) - set(one.nodes):
-                    crew = sorted([*healthy, *sick][: one.count], key=natural_key)
-                    yield replace(one, nodes=tuple(crew))
+                    nodes = sorted([*healthy, *sick][: one.count], key=natural_key)
+                    yield replace(one, nodes=tuple(nodes))
 
     def warnings(self) -> Iterator[str]:
         builder = self._db.builder()
