@@ -10,7 +10,16 @@ CALL_BOUNDS_S = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
 
 _GRACE_S = 60
 
-OUTAGE_KINDS = ("boot-files", "probe", "builds", "prologue", "epilogue", "power", "network")
+OUTAGE_KINDS = (
+    "boot-files",
+    "probe",
+    "forker",
+    "builds",
+    "prologue",
+    "epilogue",
+    "power",
+    "network",
+)
 
 #: The commands and readings that failed in this process, by power controller.
 power_failures: Counter[str] = Counter()

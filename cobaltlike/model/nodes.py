@@ -131,6 +131,7 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
 
     entry: BootEntry | None = None  # What its link should point to.
     options: str = ""  # The kernel options to add to that entry.
+    link_owed: bool = False  # The link could not be written when the node was released.
     image: str | None = None  # What its disk is known to hold.
     stale: bool = False  # That image was only booted, or has changed since it was written.
     last_user: str | None = None
@@ -167,6 +168,12 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
     def is_unavailable(self) -> bool:
         """Whether it is out of service for an outage, through no fault of its own."""
         return self.quarantine is not None and self.quarantine.outage
+
+    @property
+    def is_witness(self) -> bool:
+        """Whether it is being tested to find out if the site works, and has shown no fault."""
+        record = self.quarantine
+        return record is not None and record.outage and record.kind is FailureKind.SILENCE
 
     def may_switch_at(self, time: float) -> bool:
         """Whether we may switch it unasked. If not, an admin may be working on it."""

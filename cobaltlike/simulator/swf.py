@@ -82,11 +82,13 @@ def write(log: Log) -> Iterator[str]:
 def _lines(path: Path) -> Iterator[str]:
     with path.open("rb") as raw:
         stream = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
-        data = stream.read(_MAX_BYTES + 1)
-    if len(data) > _MAX_BYTES:
-        raise Fault(f"{path} holds more than the limit of {_MAX_BYTES:,} bytes")
+        data = bytearray()
+        while chunk := stream.read(1 << 20):  # One read would reserve the whole limit.
+            data += chunk
+            if len(data) > _MAX_BYTES:
+                raise Fault(f"{path} holds more than the limit of {_MAX_BYTES:,} bytes")
     try:
-        text = saved_text.decode(data)
+        text = saved_text.decode(bytes(data))
     except ValueError as error:
         raise Fault(f"{path}: {error}") from None
     return (line[1] for line in re.finditer(r"(.*)\n?", text))

@@ -60,8 +60,8 @@ class SystemCore(Component):
 
     def outages(self) -> list[Outage]:
         parts = self._parts
-        of_head = parts.catalog.outage or parts.nodes.outage()
-        return [*filter(None, [of_head]), *parts.outages.report(), *parts.liveness.outages()]
+        of_head = parts.catalog.outage or parts.nodes.outage(), parts.runs.outage()
+        return [*filter(None, of_head), *parts.outages.report(), *parts.liveness.outages()]
 
     # For the scheduler
 
@@ -148,6 +148,12 @@ class SystemCore(Component):
     async def release_orphaned_leases(self) -> None:
         """Ask each allocator what it holds for us, and give back what no lease accounts for."""
         self._parts.leases.sweep_all()
+
+    @automatic(period=30)
+    async def confirm_outages(self) -> None:
+        """Test a healthy node in each long outage, which may be no more than a few dead nodes."""
+        if self._parts.outages.report():
+            await self.store.write(self._parts.quarantines.call_witnesses)
 
     @automatic(period=5)
     async def watch_boot_folder(self) -> None:

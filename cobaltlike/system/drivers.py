@@ -1,5 +1,6 @@
 """The drivers that the settings ask for."""
 
+from collections import ChainMap
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -35,10 +36,10 @@ class BootFiles:
         self._drivers = drivers
         self._worker = worker
 
-    async def fingerprint(self, image: str) -> str | None:
+    async def fingerprint(self, image: str) -> dict[str, str] | None:
         """None if a driver lacks the image. Raises BootError."""
         parts = await self._each(lambda driver: driver.fingerprint(image))
-        return " ".join(parts) if all(parts) else None
+        return dict(ChainMap(*parts)) if all(parts) else None
 
     async def takes_options(self, image: str) -> bool:
         return all(await self._each(lambda driver: driver.takes_options(image)))

@@ -140,7 +140,7 @@ class SystemState:
         self.reaped: Archive[str, ProcessGroup] = store.archive("reaped", ProcessGroup)
         self.leases: Table[int, Lease] = store.table("leases", Lease)
         self.images: Table[str, ImageRecord] = store.table("images", ImageRecord)
-        self.fingerprints: Table[str, str] = store.table("fingerprints", str)
+        self.fingerprints: Table[str, dict[str, str]] = store.table("fingerprints", dict[str, str])
         self.hook_events: Table[int, HookEvent] = store.table("notices", HookEvent)
         self._counters: Table[str, int] = store.table("counters", int)
         self.nodes_in = self.nodes.index(lambda node: [node.phase])

@@ -78,11 +78,11 @@ class Wiring:
         self.catalog = ImageCatalog(db, drivers.boot, own, clock)
         stats = self.image_stats = ImageStats(db, deadlines)
         outages = self.outages = Outages(db, drivers.power, clock)
-        quarantines = Quarantines(updates, self.catalog, stats, outages, own, deadlines, clock)
+        quarantines = Quarantines(db, updates, self.catalog, stats, outages, own, deadlines, clock)
         self.quarantines = quarantines
         self.deployer = Deployer(db, updates, drivers, stats, outages, own, deadlines, clock)
         locality = settings.scheduler.locality
-        self.liveness = Liveness(db, updates, drivers, own, locality, deadlines, clock)
+        self.liveness = Liveness(db, updates, drivers, quarantines, own, locality, deadlines, clock)
         self.admin_power = AdminPower(db, drivers.power, clock)
         self.power_sync = PowerSync(db, updates, drivers, own.audit_interval_s, clock)
         self.hooks = Hooks(db, drivers.scripts, own.hooks, clock)

@@ -220,7 +220,7 @@ def test_a_job_that_goes_on_is_not_reimaged_again_and_its_disks_are_not_trusted(
     world.until(lambda: world.node("n2")["phase"] == "ready")
     world.system.nodes_down(["n1"])
     spool = [SimpleNamespace(name=task.name) for task in world.forker.started]
-    monkeypatch.setattr(restore, "slots", lambda folder: spool)
+    monkeypatch.setattr(restore, "spool_entries", lambda folder: spool)
     assert head.restore().amendments.continued == [jobid]
     assert world.node("n2")["phase"] == "failed"
     assert world.reach(jobid, "done")["exit_status"] == 0

@@ -77,7 +77,8 @@ def test_only_its_owner_completes_a_job_and_only_an_interactive_one(world):
     assert "permission denied" in refusal(bob.interactive_job_complete, session)[1]
     assert refusal(alice.interactive_job_complete, batch)[0] == 1017
     assert alice.interactive_job_complete(session) is None
-    assert "interactive session ended" in world.reach(session, "done", within_s=60)["reason"]
+    ended = world.reach(session, "done", within_s=60)
+    assert (ended["outcome"], ended["reason"]) == ("completed", "given back by alice")
     assert alice.interactive_job_complete(session) is None
     assert world.job(batch)["state"] == "running"
 

@@ -5,7 +5,7 @@ import pytest
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.queries import MAX_KEYS, MAX_SCANS, View, keys_of
 
-VIEW = View("id", {key: itemgetter(key) for key in ("id", "user", "env")}, frozenset({"env"}))
+VIEW = View("id", {key: itemgetter(key) for key in ("id", "user", "env")}, {"env": None})
 RECORDS = {1: {"id": 1, "user": "ann", "env": "a"}, 2: {"id": 2, "user": "bob", "env": "b"}}
 
 

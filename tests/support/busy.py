@@ -55,6 +55,7 @@ class BusyWorld(World):
         for label in ("valid", "revoked"):
             self.locator.add_token(OWNER, "30d", label)
         self.locator.revoke_tokens([{"label": "revoked"}])
+        self.locator.set_expiries({OWNER: self.clock.seconds() + 365 * 86400})
 
     def outside(self):
         """What the rack and the allocator know, as JSON."""
@@ -106,7 +107,7 @@ class BusyWorld(World):
         self.system.nodes_down(["n7"], None, "a bad fan")
         submit("building", "starting", 1, 5, kernel="experimental", kerneloptions="quiet")
         submit("queued", "queued", 4, 5)
-        held = submit("held", "user_hold", 1, 5, user_hold=True)
+        held = submit("held", "user_hold", 1, 5, user_hold=True, script="IyEvYmluL3NoCg==")
         submit("dependent", "dep_hold", 1, 5, all_dependencies=str(held))
         submit("doomed", "dep_fail", 1, 5, all_dependencies=str(failed))
         submit("array", "queued", 3, 5, array="1-5:2%1")

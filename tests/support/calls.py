@@ -262,6 +262,8 @@ CALLS = {
         "add_token": (OWNER, 600, "label"),
         **dict.fromkeys(["get_tokens", "revoke_tokens"], ([{"id": "*", "user": OWNER}],)),
         "check_token": ("0" * 64,),
+        "get_token_users": (0,),
+        "set_expiries": ({OWNER: 4e9},),
     },
 }
 #: As the last step of a place: a key that the sound call does not have.

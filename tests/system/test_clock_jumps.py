@@ -4,6 +4,7 @@ import pytest
 from support.fakes import BOOT_S, BUILD_S
 
 from cobaltlike.component.reconciler import Reconciler
+from cobaltlike.faults import Unavailable
 
 DAY_S = 86400
 both_ways = pytest.mark.parametrize("jump_s", [DAY_S, -DAY_S])
@@ -178,7 +179,10 @@ def test_a_lease_is_kept_and_renewed(leasing, jump_s, state):
 
 @both_ways
 def test_a_launch_waits_for_the_forker_as_long_as_ever(world, jump_s):
-    world.forker.down = True
+    def refuse(task):
+        raise Unavailable("forker: No space left on device")
+
+    world.forker._start = refuse
     number = world.add_group(["n1"])
     world.wait(BUILD_S + BOOT_S + 3)
     assert world.group(number)["phase"] == "launching"

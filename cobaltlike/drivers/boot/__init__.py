@@ -12,8 +12,8 @@ class BootDriver(Protocol):
 
     def images(self) -> list[str]: ...
 
-    def fingerprint(self, image: str) -> str | None:
-        """Text that changes when the image does. None if there is no such image.
+    def fingerprint(self, image: str) -> dict[str, str] | None:
+        """For each file of the image, text that changes when it does. None for no such image.
 
         Raises BootError if that cannot be told, because the entries as a whole are away.
         """

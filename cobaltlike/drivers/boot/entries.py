@@ -57,17 +57,20 @@ class EntryFolder(ABC):
         names = (path.name.removeprefix("build-") for path in self._folder.glob("build-*"))
         return sorted(filter(self.has_image, names), key=natural_key)
 
-    def fingerprint(self, image: str) -> str | None:
-        """Of both entries' text, and of the size and date of each file that they name."""
+    def fingerprint(self, image: str) -> dict[str, str] | None:
+        """The digest of each entry, and the size and date of each file that they name."""
         if not self.has_image(image):
             self._require_folder()
             return None
-        try:
-            texts = [_read(self._folder / f"{stage}-{image}") for stage in ("build", "boot")]
-        except OSError as error:
-            raise BootError(f"cannot read {error.filename}: {error.strerror}") from None
-        files = [found for text in texts for found in self._named_files(text)]
-        return hashlib.sha256(ascii([texts, files]).encode()).hexdigest()
+        parts = {}
+        for entry in (self._folder / f"{stage}-{image}" for stage in ("build", "boot")):
+            try:
+                text = _read(entry)
+            except OSError as error:
+                raise BootError(f"cannot read {entry}: {error.strerror}") from None
+            parts[str(entry)] = hashlib.sha256(ascii(text).encode()).hexdigest()
+            parts.update(self._named_files(text))
+        return parts
 
     def takes_options(self, image: str) -> bool:
         try:
@@ -122,13 +125,13 @@ class EntryFolder(ABC):
         if problem:
             raise BootError(f"the boot folder {self._folder} is away: {problem}")
 
-    def _named_files(self, text: str) -> Iterator[tuple[str, int, int]]:
+    def _named_files(self, text: str) -> Iterator[tuple[str, str]]:
         """Loaders look for files beside their entries, or from the folder above."""
         for name in _PATH.findall(text):
             for root in (self._folder, self._folder.parent):
                 with suppress(OSError):
                     if (file := root / name.lstrip("/")).is_file():
-                        yield name, file.stat().st_size, int(file.stat().st_mtime)
+                        yield str(file), f"{file.stat().st_size} {int(file.stat().st_mtime)}"
 
     def _file(self, mac: str) -> Path:
         return self._folder / self.node_file.format(mac=mac.replace(":", "-"))

@@ -12,6 +12,7 @@ from cobaltlike.component.log import log
 from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.faults import Code, Fault, Unavailable
 from cobaltlike.forker.task import ForkerReport
+from cobaltlike.model.health import Outage
 from cobaltlike.model.process_groups import Cause, GroupState
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.providers import TASK_PREFIX
@@ -47,6 +48,7 @@ class GroupReconciler:
             GroupState.RUNNING: self._supervise,
             GroupState.KILLING: self._supervise,
         }
+        self._outage: Outage | None = None
         self._ended: dict[int, ProcessGroup] = {}
         self.reconciler: Reconciler[int] = Reconciler("process group", self.clock, self._step)
         self.tidier: Reconciler[int] = Reconciler("ended process group", self.clock, self._tidy)
@@ -55,6 +57,13 @@ class GroupReconciler:
     def poke_all(self) -> None:
         for number in self.db.groups:
             self.reconciler.poke(number)
+
+    def outage(self) -> Outage | None:
+        """Why the last script could not be started, while any group still waits for its own."""
+        unstarted = (GroupState.BUILDING, GroupState.LAUNCHING)
+        if self._outage and not any(group.phase in unstarted for group in self.db.groups.values()):
+            self._outage = None
+        return self._outage
 
     async def extend(self, groups: list[ProcessGroup], walltime_s: float) -> None:
         """The shepherd hears first, or it might end a script that has been given more time."""
@@ -106,19 +115,27 @@ class GroupReconciler:
         return await self._steps[group.phase](group)
 
     async def _launch(self, group: ProcessGroup) -> None:
+        script = forker_tasks.script_of(group, self.clock.seconds())
+        script = self.sources.of(group).wrap(group, script)
+        if script.relay is None:  # It runs here, and may want to call us.
+            script = script._replace(env={"COBALTLIKE_SERVER": self.run_dir} | script.env)
         try:
-            script = forker_tasks.script_of(group, self.clock.seconds())
-            script = self.sources.of(group).wrap(group, script)
-            if script.relay is None:  # It runs here, and may want to call us.
-                script = script._replace(env={"COBALTLIKE_SERVER": self.run_dir} | script.env)
             answer = await self.forker.ask("start", forker_tasks.task_of(group, script))
         except Unavailable as fault:
-            if not self.deadlines.after(group.since, self.launch_timeout_s).has_passed:
-                raise
-            reason = f"could not start the script: {fault}"
-            await self.updates.group(group, lambda g, now: g.failed(now, reason, Cause.OUTAGE))
+            await self._wait_for_forker(group, fault)
         else:
+            self._outage = None
             await self.updates.group(group, partial(self._started, ForkerReport(**answer)))
+
+    async def _wait_for_forker(self, group: ProcessGroup, fault: Unavailable) -> None:
+        """Have the launch repeated. Give it up only once the forker says that it never began."""
+        since = self._outage.since if self._outage else self.clock.seconds()
+        self._outage = Outage("forker", since, f"no script can be started: {fault}")
+        is_late = self.deadlines.after(group.since, self.launch_timeout_s).has_passed
+        if not is_late or await self.forker.ask("report", group.task):
+            raise fault
+        reason = f"could not start the script: {fault}"
+        await self.updates.group(group, lambda g, now: g.failed(now, reason, Cause.OUTAGE))
 
     def _started(self, report: ForkerReport, group: ProcessGroup, now: float) -> ProcessGroup:
         started = forker_tasks.start_of(report.started or now, report, now)

@@ -74,7 +74,7 @@ class ImageCatalog:
         try:
             fingerprint = await self._boot.fingerprint(image)
         except BootError as error:
-            if self._db.fingerprints and self.outage is None:
+            if (self._db.fingerprints or self._db.images) and self.outage is None:
                 self.outage = Outage("boot-files", self._clock.seconds(), str(error))
                 log.warn("{error}; jobs wait for it", error=error)
             return
@@ -84,14 +84,15 @@ class ImageCatalog:
             self._gone |= {image} if known else set()
             return
         self._gone.discard(image)
-        if fingerprint != known:
+        if not (known and fingerprint.items() <= known.items()):
             await self._db.write(partial(self._note, image, fingerprint))
 
-    def _note(self, image: str, fingerprint: str) -> None:
+    def _note(self, image: str, fingerprint: dict[str, str]) -> None:
         """A transaction. What was learnt of a changed image, or written from it, is out of date."""
-        known = self._db.fingerprints.get(image)
-        self._db.fingerprints.put(image, fingerprint)
-        if known in (None, fingerprint):
+        known = self._db.fingerprints.get(image, {})
+        # A file that is only away, as on a lost mount, is remembered and is no change.
+        self._db.fingerprints.put(image, known | fingerprint)
+        if all(known.get(file, mark) == mark for file, mark in fingerprint.items()):
             return
         for key, record in list(self._db.images.items()):
             if record.image == image:

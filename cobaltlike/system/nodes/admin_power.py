@@ -58,6 +58,8 @@ class AdminPower:
 
     async def _try(self, node: Node) -> str | None:
         assert node.switching is not None
+        if node.link_owed and node.switching.action != "off":
+            return "its boot link cannot be written, and may be at an entry that writes the disk"
         try:
             if node.switching.action == "cycle":
                 await self._power.set(node, on=False)

@@ -1,8 +1,9 @@
 """Takes a node back from a job: the epilogue, the idle time and the power-off."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+
+from msgspec.structs import replace
 
 from cobaltlike.config.settings import SystemSettings
 from cobaltlike.drivers.boot import BootError
@@ -64,7 +65,14 @@ class Cleanup:
                 node = self.outages.note_success(node, FailureKind.POWER)
             return self.image_stats.note_released(transitions.powered_off(node, now), now)
 
-        with suppress(BootError):  # The power sync mends the link later.
+        try:
             await self.drivers.boot.link(seen)
+        except BootError:
+            await self.updates.node(seen, lambda node, now: replace(node, link_owed=True))
         await self.drivers.power.set(seen, on=False)
         await self.updates.node(seen, powered_off)
+
+    async def write_owed_link(self, seen: Node) -> None:
+        """Even for a node that is down, since its link may be at an entry that writes the disk."""
+        await self.drivers.boot.link(seen)
+        await self.updates.node(seen, lambda node, now: replace(node, link_owed=False))

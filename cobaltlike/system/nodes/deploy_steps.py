@@ -54,7 +54,7 @@ def started(node: Node, deploy: Deploy, pool: Pool, now: float, reason: str = ""
         deploy = replace(deploy, steps=_BOOT_ONLY, from_scratch=pool.rebuild is Rebuild.NEVER)
         stale = node.stale or deploy.from_scratch
         node = replace(node, entry=boot_entry, options=deploy.options, stale=stale)
-    node = replace(node, deploy=deploy, unused=False, returned=None)
+    node = replace(node, deploy=deploy, unused=False, returned=None, link_owed=False)
     return _at_step(node, 0, pool, now, reason)
 
 

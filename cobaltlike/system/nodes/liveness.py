@@ -20,6 +20,7 @@ from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.nodes import transitions
 from cobaltlike.system.nodes.deploy_steps import deploy_of
 from cobaltlike.system.nodes.outages import NODES_FOR_OUTAGE
+from cobaltlike.system.nodes.quarantine import Quarantines
 from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.deadlines import Deadlines
@@ -27,6 +28,7 @@ from cobaltlike.timing.waiting import Clock, together
 
 _PROBES_PER_WAIT = 5
 _NEIGHBOURS_ASKED = 3
+_WITNESSES = 3  # The first may be dead too.
 _UP = (Phase.PREPARING, Phase.READY, Phase.WARM)
 
 
@@ -51,6 +53,7 @@ class Liveness:
     db: SystemState
     updates: Updates
     drivers: Drivers
+    quarantines: Quarantines
     settings: SystemSettings
     locality: Sequence[str]  # The attributes that name parts of the network, smallest first.
     deadlines: Deadlines
@@ -102,7 +105,7 @@ class Liveness:
         reason += f" in job {jobid}" if jobid else ""
         if self._last(node).cut_off:
             return transitions.unavailable(node, FailureKind.SILENCE, reason, pool, now)
-        return transitions.quarantined(node, FailureKind.SILENCE, reason, pool, now, in_doubt=True)
+        return self.quarantines.taken_out(node, FailureKind.SILENCE, reason, in_doubt=True)
 
     async def _is_dead(self, node: Node) -> bool:
         """The way is checked between two probes, since it may come back at any moment."""
@@ -126,8 +129,8 @@ class Liveness:
             return True
         if node.allocation and not node.allocation.started:
             return True  # Its job loses nothing by going to another node.
-        has_neighbour = await self.db.write(partial(self._boot_neighbour, node))
-        return not (has_neighbour or cut_off)
+        await self.db.write(partial(self._boot_neighbour, node))
+        return not (cut_off or any(map(self._may_come_up, self._neighbours(node))))
 
     async def _check_way(self, node: Node) -> tuple[bool, bool]:
         """Whether the node's silence is shown to be its own, and whether it seems to be shared."""
@@ -140,20 +143,20 @@ class Liveness:
                 return True, False
         except PowerError:
             return False, True
-        return False, 1 + len(up) >= NODES_FOR_OUTAGE
+        failed = [other for other in self._neighbours(node) if _has_failed_as_witness(other)]
+        return False, 1 + len(up) + len(failed) >= NODES_FOR_OUTAGE
 
-    def _boot_neighbour(self, silent: Node) -> bool:
-        """Have a free neighbour tested, unless one is already. False if there is none."""
-        now, neighbours = self.clock.seconds(), self._neighbours(silent)
-        if any(node.is_unavailable and node.may_switch_at(now) for node in neighbours):
-            return True
-        for node in neighbours:
-            if node.at_rest and node.in_service and node.booking is None:
-                reason = f"is booted to see whether the head can reach {self._segment(node)}"
-                pool = self.settings.pool(node.pool)
-                self.db.save(transitions.unavailable(node, FailureKind.SILENCE, reason, pool, now))
-                return True
-        return False
+    def _boot_neighbour(self, silent: Node) -> None:
+        """A transaction. Has a free neighbour tested, unless one is on its first try already."""
+        neighbours = self._neighbours(silent)
+        witnesses = [node for node in neighbours if node.is_witness and node.enabled]
+        if len(witnesses) < _WITNESSES and all(map(_has_failed_as_witness, witnesses)):
+            self.quarantines.call_witness(neighbours, f"the head can reach {self._segment(silent)}")
+
+    def _may_come_up(self, node: Node) -> bool:
+        """Whether a node could still show that the way to its segment works."""
+        is_usable = node.in_service or node.is_unavailable
+        return is_usable and node.phase is not Phase.ON and node.may_switch_at(self.clock.seconds())
 
     def _node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
         if old and new and old.phase is Phase.BOOTING and new.phase in _UP:
@@ -187,3 +190,7 @@ class Liveness:
         probing = self._probings.get(node.name)
         is_current = probing is not None and probing.revision == node.revision
         return probing if probing and is_current else _Probing(node.revision, node.since)
+
+
+def _has_failed_as_witness(node: Node) -> bool:
+    return node.is_witness and node.quarantine is not None and node.quarantine.tests > 0

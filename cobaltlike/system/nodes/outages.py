@@ -42,13 +42,13 @@ class Outages:
         self._clock = clock
         self._failed = db.nodes.index(_scopes, needs="failure")
         self._succeeded: dict[Scope, float] = {}
+        self._last_good_start: dict[str, float] = {}  # Of the deploys that came up, by pool.
 
     def note_failure(self, node: Node, kind: FailureKind, reason: str) -> Node:
         """A node has failed at something that is known to work."""
         scope = self._scope(node, kind)
-        began = deploy_of(node).began if kind is FailureKind.DEADLINE else node.since
         is_retest = node.quarantine and (not node.is_unavailable or node.quarantine.kind is kind)
-        if is_retest or not scope[1] or self._succeeded.get(scope, 0) >= began:
+        if is_retest or not scope[1] or self._has_worked_meanwhile(node, kind):
             return node
         if scope not in _scopes(node):
             failure = Failure(*scope, self._clock.seconds(), reason)
@@ -61,6 +61,9 @@ class Outages:
         """Whatever other nodes have failed at in this way, the site can do it now."""
         scope = self._scope(node, kind)
         self._succeeded[scope] = self._clock.seconds()
+        if kind is FailureKind.DEADLINE:
+            began = deploy_of(node).began
+            self._last_good_start[node.pool] = max(self._last_good_start.get(node.pool, 0), began)
         if self._is_on(scope):
             self._resume(scope, node)
         for other in self._failed[scope]:
@@ -71,13 +74,37 @@ class Outages:
         """Whether an outage explains that this node fails in this way."""
         return self._is_on(self._scope(node, kind))
 
-    def report(self) -> Iterator[Outage]:
-        for scope in sorted(filter(self._is_on, self._failed.labels())):
-            nodes = self._failed[scope]
-            first = min(filter(None, (node.failure for node in nodes)), key=lambda one: one.time)
+    def has_succeeded_since(self, node: Node, kind: FailureKind, time: float) -> bool:
+        """Whether another node has done, since then, what this one fails at."""
+        return self._succeeded.get(self._scope(node, kind), 0) >= time
+
+    def report(self) -> list[Outage]:
+        outages = []
+        for scope in self._present():
+            first = self._first_failure(scope)
             label, words = _KINDS[first.kind]
-            evidence = f"{some_of([node.name for node in nodes])}: {first.reason}"
-            yield Outage(label, first.time, f"{words.format(first.shared)} ({evidence})")
+            evidence = f"{some_of([node.name for node in self._failed[scope]])}: {first.reason}"
+            outages.append(Outage(label, first.time, f"{words.format(first.shared)} ({evidence})"))
+        return outages
+
+    def extents(self) -> Iterator[tuple[float, list[Node]]]:
+        """For each outage, when it began, and all the nodes that share what seems to fail."""
+        for scope in self._present():
+            yield self._first_failure(scope).time, self._within(scope, *Phase)
+
+    def _has_worked_meanwhile(self, node: Node, kind: FailureKind) -> bool:
+        """A deploy with a head start proves nothing, unless it ended during the failed step."""
+        if self.has_succeeded_since(node, kind, node.since):
+            return True
+        good_start = self._last_good_start.get(node.pool, 0)
+        return kind is FailureKind.DEADLINE and good_start >= deploy_of(node).began
+
+    def _present(self) -> list[Scope]:
+        return sorted(filter(self._is_on, self._failed.labels()))
+
+    def _first_failure(self, scope: Scope) -> Failure:
+        failures = filter(None, (node.failure for node in self._failed[scope]))
+        return min(failures, key=lambda failure: failure.time)
 
     def _is_on(self, scope: Scope) -> bool:
         return self._failed.count(scope) >= NODES_FOR_OUTAGE
@@ -111,4 +138,5 @@ class Outages:
 
 
 def _scopes(node: Node) -> list[Scope]:
-    return [(node.failure.kind, node.failure.shared)] if node.failure else []
+    """A node that is down is no evidence, since it is never tested again."""
+    return [(node.failure.kind, node.failure.shared)] if node.failure and node.enabled else []

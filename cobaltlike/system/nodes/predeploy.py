@@ -45,9 +45,11 @@ class Predeploy:
 
         await self.updates.node(seen, begun)
 
-    @staticmethod
-    def has_failed(node: Node) -> bool:
-        return node.phase is Phase.FAILED and deploy_of(node).predeploy
+    def is_in_vain(self, node: Node) -> bool:
+        """Whether a node's predeploy has failed, or an admin may be working on the node."""
+        if not (node.deploy and node.deploy.predeploy):
+            return False
+        return node.phase is Phase.FAILED or not node.may_switch_at(self.clock.seconds())
 
     async def give_up(self, seen: Node) -> None:
         """The node is to blame only if the image has worked on another meanwhile."""
@@ -55,7 +57,8 @@ class Predeploy:
         log.warn("{name} is not ready for its reservation: {why}", name=seen.name, why=seen.reason)
 
         def judged(node: Node, now: float) -> Node:
-            if self.image_stats.last_worked(node.pool, deploy.image) < deploy.began:
+            has_worked = self.image_stats.last_worked(node.pool, deploy.image) >= deploy.began
+            if node.phase is not Phase.FAILED or not has_worked:
                 return transitions.shut_down(node, now, node.reason)
             return self.quarantines.taken_out(node, deploy.failure_kind, node.reason, in_doubt=True)
 

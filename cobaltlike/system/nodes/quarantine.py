@@ -13,6 +13,7 @@ from cobaltlike.system.images.stats import ImageStats
 from cobaltlike.system.nodes import deploy_steps, transitions
 from cobaltlike.system.nodes.deploy_steps import deploy_of
 from cobaltlike.system.nodes.outages import Outages
+from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.deadlines import Deadlines
 from cobaltlike.timing.waiting import Clock
@@ -22,6 +23,7 @@ from cobaltlike.timing.waiting import Clock
 class Quarantines:
     """Puts a node in quarantine, or makes it unavailable where an outage explains its failure."""
 
+    db: SystemState
     updates: Updates
     catalog: ImageCatalog
     image_stats: ImageStats
@@ -35,6 +37,10 @@ class Quarantines:
     ) -> Node:
         """A node that has failed for good. With `in_doubt`, a job may have been the cause."""
         pool, now = self.settings.pool(node.pool), self.clock.seconds()
+        if kind and node.quarantine and node.is_witness:
+            since = node.quarantine.since
+            if not self.outages.has_succeeded_since(node, kind, since):
+                return transitions.unavailable(node, FailureKind.SILENCE, reason, pool, now)
         met_outage = node.deploy is not None and node.deploy.met_outage
         if kind and (met_outage or self.outages.covers(node, kind)):
             return transitions.unavailable(node, kind, reason, pool, now)
@@ -49,6 +55,26 @@ class Quarantines:
             return self.taken_out(node, kind, reason)
 
         await self.updates.node(seen, failed)
+
+    def call_witness(self, among: list[Node], purpose: str) -> None:
+        """Have one of these nodes tested if one is free, to see whether the site works for them."""
+        now = self.clock.seconds()
+        for node in sorted(among, key=lambda node: node.phase is not Phase.OFF):
+            pool = self.settings.pool(node.pool)
+            ends = now + pool.build_timeout_s + pool.boot_timeout_s
+            is_free = node.at_rest and node.in_service and node.phase is not Phase.ON
+            if is_free and not node.unused and node.may_switch_at(now) and node.may_switch_at(ends):
+                reason = f"is booted to see whether {purpose}"
+                self.db.save(transitions.unavailable(node, FailureKind.SILENCE, reason, pool, now))
+                return
+
+    def call_witnesses(self) -> None:
+        """A transaction. Each outage that has lasted for a build's time gets one witness."""
+        for began, nodes in list(self.outages.extents()):
+            patience_s = self.settings.pool(nodes[0].pool).build_timeout_s if nodes else 0
+            is_long = self.deadlines.after_pause(began, patience_s).has_passed
+            if is_long and not any(node.is_witness and node.enabled for node in nodes):
+                self.call_witness(nodes, "the outage is real")
 
     async def await_test(self, seen: Node) -> float | None:
         """The step for a node in quarantine: start its test when that is due."""

@@ -17,7 +17,6 @@ from cobaltlike.system.nodes import transitions
 from cobaltlike.system.nodes.admin_power import AdminPower
 from cobaltlike.system.nodes.cleanup import Cleanup
 from cobaltlike.system.nodes.deploy import Deployer
-from cobaltlike.system.nodes.deploy_steps import deploy_of
 from cobaltlike.system.nodes.liveness import Liveness
 from cobaltlike.system.nodes.predeploy import Predeploy
 from cobaltlike.system.nodes.quarantine import Quarantines
@@ -79,9 +78,11 @@ class NodeReconciler:
             return self.admin_power.step
         if self.quarantines.is_test_over(node):
             return self.quarantines.end_test
+        if node.link_owed and node.phase is not Phase.RELEASING:
+            return self.cleanup.write_owed_link
         if self.predeploy.due(node):
             return self._await_predeploy
-        if self.predeploy.has_failed(node):
+        if self.predeploy.is_in_vain(node):
             return self.predeploy.give_up
         if node.phase in DEPLOYING and "mac" not in node.attributes:
             return lambda node: self.quarantines.take_out(node, None, "has no 'mac' attribute")
@@ -114,9 +115,10 @@ class NodeReconciler:
         label = "boot-files" if isinstance(error, BootError) else "probe"
         self._stuck.setdefault(seen.name, Outage(label, self.clock.seconds(), str(error)))
         pool, kind, reason = self.settings.pool(seen.pool), FailureKind.HEAD, str(error)
-        if not self.deadlines.after(seen.since, pool.build_timeout_s).has_passed:
+        is_late = self.deadlines.after(seen.since, pool.build_timeout_s).has_passed
+        if seen.deploy is None or not is_late:
             raise Unavailable(reason)
-        if deploy_of(seen).user_action:
+        if seen.deploy.user_action:
             await self.deployer.retry_or_fail(seen, kind, reason)
         else:
             await self.updates.node(

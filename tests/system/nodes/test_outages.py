@@ -3,6 +3,8 @@
 import pytest
 from support.world import IMAGES
 
+from cobaltlike.faults import Unavailable
+
 
 def finish(world, *arguments, **fields):
     return world.reach(world.submit(*arguments, **fields), "done")
@@ -63,6 +65,33 @@ class TestBootFolder:
             world.called_by("alice").set_jobs([{}], {"kernel": "default"})
         all_complete_once(world, [jobid])
 
+    def test_a_node_that_is_down_is_not_left_pointing_at_a_build(self, world):
+        jobid = world.submit()
+        world.wait(10)
+        away = world.links.rename(world.folder / "away")
+        world.queue_manager.del_jobs([{"jobid": jobid}])
+        world.reach(jobid, "done")
+        world.system.nodes_down(["n1"])
+        world.wait(10)
+        world.restart("system")
+        world.system.set_power(["n1"], "on")
+        world.wait(10)
+        assert "n1" not in world.rack.on
+        away.replace(world.links)
+        world.wait(10)
+        assert (world.rack.link("n1"), world.outages()) == ("boot-default", {})
+
+    def test_a_predeploy_that_it_has_held_up_leaves_a_node_that_is_down_alone(self, world):
+        away = world.links.rename(world.folder / "away")
+        window = {"start": world.clock.seconds() + 100, "duration": 600, "kernel": "default"}
+        world.scheduler.add_reservations([{"name": "r", "partitions": "n1", **window}])
+        world.until(lambda: world.node("n1")["phase"] == "cycling")
+        world.system.nodes_down(["n1"])
+        world.wait(60)
+        away.replace(world.links)
+        world.wait(300)
+        assert world.rack.log == []
+
     def test_an_image_that_goes_during_the_build_holds_its_job_too(self, world):
         jobid = world.submit(kernel="experimental")
         world.wait(10)
@@ -104,6 +133,18 @@ class TestBuilds:
         world.rack.broken = {"broken"}
         all_complete_once(world, [jobid], before=1)
 
+    def test_a_build_with_a_head_start_is_no_proof_that_builds_work(self, make_world):
+        world = make_world(nodes=8)
+        first = world.submit(1, 1100)
+        world.wait(60)
+        second = world.submit(7, 5)
+        world.reach(first, "running")
+        world.rack.faults.update(dict.fromkeys(world.rack.macs, "no-boot"))
+        world.wait(700)
+        assert (world.quarantined(), list(world.outages())) == ([], ["builds"])
+        world.rack.faults.clear()
+        all_complete_once(world, [first, second])
+
     def test_dead_nodes_that_fail_together_are_found_out_in_the_end(self, world):
         finish(world, 1, 1)
         world.rack.faults.update(n1="dead", n2="dead")
@@ -128,6 +169,66 @@ class TestBuilds:
         world.scripts.fails = lambda argv, env: False
         all_complete_once(world, jobids)
 
+    def test_files_of_an_image_that_are_away_are_no_change(self, make_world):
+        world = make_world(nodes=6, images=["default"])
+        (kernel := world.folder / "vmlinuz").touch()
+        world.restart("system")
+        finish(world, 1, 1)
+        away = kernel.rename(world.folder / "away")
+        world.rack.broken.add("default")
+        jobid = world.submit(6, 1)
+        world.wait(1000)
+        away.rename(kernel)
+        world.rack.broken.clear()
+        all_complete_once(world, [jobid], before=1)
+
+    def test_two_dead_nodes_are_no_outage_for_long_where_no_job_builds(self, make_world):
+        world = make_world(rebuild="user-change")
+        finish(world, 4, 1)
+        world.rack.faults.update(n1="dead", n2="dead")
+        world.rack.up -= {"n1", "n2"}
+        assert finish(world, 2, 1)["outcome"] == "completed"
+        world.until(lambda: world.quarantined() == ["n1", "n2"], within_s=3000)
+        assert world.outages() == {}
+
+    def test_nodes_that_are_taken_down_are_no_evidence(self, world):
+        world.rack.cut_off = {"power"}
+        world.submit(4)
+        world.until(world.outages)
+        world.system.nodes_down(list(world.rack.macs))
+        assert world.outages() == {}
+
+    def test_a_start_whose_reply_was_lost_is_not_repeated_after_a_long_absence(self, make_world):
+        world = make_world(settings="launch_timeout: 30")
+        start = world.forker._start
+
+        def start_and_go(task):
+            start(task)
+            world.forker.down, world.forker._start = True, start
+            raise Unavailable("forker went away during the call")
+
+        world.forker._start = start_and_go
+        jobid = world.submit(seconds=600)
+        world.wait(400)
+        assert "forker is not running" in world.outages()["forker"]
+        world.forker.down = False
+        all_complete_once(world, [jobid])
+
+    def test_a_job_that_the_forker_refuses_waits_and_the_cause_is_named(self, make_world):
+        world = make_world(settings="launch_timeout: 30")
+        start = world.forker._start
+
+        def refuse(task):
+            raise Unavailable("forker: No space left on device")
+
+        world.forker._start = refuse
+        jobid = world.submit()
+        world.wait(200)
+        assert "No space left" in world.outages()["forker"]
+        assert "requeued: could not start" in world.timeline(jobid)
+        world.forker._start = start
+        all_complete_once(world, [jobid])
+
     def test_a_job_outwaits_the_forker(self, make_world):
         world = make_world(settings="launch_timeout: 30")
         world.forker.down = True
@@ -151,9 +252,34 @@ class TestReach:
         world.rack.cut_off = {*world.rack.macs, *["power"] * with_power}
         world.wait(400)
         assert (world.forker.signals, world.quarantined()) == ([], [])
-        assert "network" in world.outages() or (sizes, with_power) == ([1], False)
+        world.until(lambda: "network" in world.outages(), within_s=100)
         world.rack.cut_off = set()
         all_complete_once(world, jobids)
+
+    @pytest.mark.parametrize("neighbours", ["building", "reserved next week", "switched on"])
+    def test_a_lone_running_job_goes_on_whatever_its_neighbours_do(self, world, neighbours):
+        jobids = [world.submit(1, 900)]
+        world.reach(jobids[0], "running")
+        if neighbours == "building":
+            jobids += [world.submit(7, 5) for _ in range(2)]
+        elif neighbours == "switched on":
+            world.system.set_power(["n2"], "on")
+        else:
+            window = {"start": world.clock.seconds() + 7 * 86400, "duration": 600}
+            world.scheduler.add_reservations([{"name": "r", "nodecount": 8, **window}])
+        world.rack.cut_off = set(world.rack.macs)
+        world.wait(400)
+        assert (world.forker.signals, world.quarantined()) == ([], [])
+        world.rack.cut_off = set()
+        all_complete_once(world, jobids)
+
+    def test_a_dead_node_is_found_out_though_the_first_witness_is_dead_too(self, world):
+        jobid = world.submit(1, 1100, attrs={"on_node_loss": "fail"})
+        world.reach(jobid, "running")
+        world.rack.faults.update(n1="dead", n2="dead")
+        world.rack.up.clear()
+        assert world.reach(jobid, "done", within_s=700)["reason"].startswith("n1 stopped answering")
+        world.until(lambda: world.quarantined() == ["n1", "n2"], within_s=1000)
 
     def test_jobs_that_start_and_end_meanwhile_wait(self, world):
         jobids = [world.submit(3, 30) for _ in range(4)]

@@ -1,5 +1,6 @@
 BEGIN TRANSACTION;
 CREATE TABLE expiries (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+INSERT INTO "expiries" VALUES('nobody','1831537106.9204645');
 CREATE TABLE services (key TEXT PRIMARY KEY, record TEXT NOT NULL);
 INSERT INTO "services" VALUES('system','{"name":"system","location":"https://127.0.0.1:8259","stamp":1800001106.9204645}');
 CREATE TABLE tokens (key TEXT PRIMARY KEY, record TEXT NOT NULL);
