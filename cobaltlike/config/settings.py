@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Struct, field
 
+from cobaltlike.config.imaging import AgentSettings, DiskHint, Erase, ImageStoreSettings
 from cobaltlike.config.network import Network
 from cobaltlike.config.reader import Duration, Section, SettingsError, parse, read_text
 from cobaltlike.config.values import Count, Host, Ip, Name, Period, Port
@@ -81,6 +82,9 @@ class Pool(Struct, frozen=True):
     test_image: Name = "default"
     retest_after_s: Period = 1800
     lost_after_s: Duration = 600
+    erase: Erase = Erase.DISCARD
+    disk: DiskHint | None = None
+    keep_disks: tuple[DiskHint, ...] = ()
 
 
 class Callback(Struct, frozen=True):
@@ -108,6 +112,7 @@ class SystemSettings(Struct, frozen=True):
     script_timeout_s: Period = 300
     audit_interval_s: Duration = 300
     callback: Callback = Callback()
+    agent: AgentSettings | None = None
     boot: tuple[Section, ...] = ()
     hooks: HookSettings = HookSettings()
     power: dict[str, Section] = {}
@@ -188,6 +193,7 @@ class Settings(Struct, frozen=True):
     system: SystemSettings = field(default_factory=SystemSettings)
     queue_manager: QueueManagerSettings = QueueManagerSettings()
     scheduler: SchedulerSettings = SchedulerSettings()
+    image_store: ImageStoreSettings = ImageStoreSettings()
     accounting: AccountingSettings = AccountingSettings()
     mail: MailSettings = MailSettings()
     forker: ForkerSettings = ForkerSettings()

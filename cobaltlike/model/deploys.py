@@ -4,6 +4,9 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+#: The name of the boot entry that starts our ramdisk.
+AGENT = "agent"
+
 
 class DeployStep(StrEnum):
     """One step of a deploy. system/nodes/deploy.py has the code for each."""

@@ -138,6 +138,10 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
     unused: bool = False  # It was predeployed, and no job has had it since.
     returned: tuple[str, float] | None = None  # The image and the time, while it is released.
 
+    #: How images can be started on it: the names of its loaders, and AGENT for managed images.
+    boot_methods: tuple[str, ...] = ()
+    may_erase: bool = False  # An admin has agreed that all of its disks are erased.
+
     booking: Booking | None = None
     prepared_for: tuple[float, str] | None = None  # The start and the image of a predeploy.
 

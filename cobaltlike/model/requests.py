@@ -17,7 +17,10 @@ class JobRequest(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True
     project: str | None = None
     walltime_s: float
     image: str = "default"
+    digest: str | None = None  # That of a managed image.
     options: str = ""  # For the image's kernel.
+    user_data: str = ""  # For cloud-init in a managed image.
+    boot_methods: tuple[str, ...] = ()  # A node must have one of these, if there are any.
     attrs: dict[str, Scalar] = {}
     mode: str = "script"
     args: tuple[str, ...] = ()

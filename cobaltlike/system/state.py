@@ -24,6 +24,7 @@ from cobaltlike.model.process_groups import (
     GroupSummary,
 )
 from cobaltlike.model.requests import RunRequest
+from cobaltlike.model.run_keys import RunKeys
 from cobaltlike.planner.machine import Machine
 
 #: Only a call that is repeated asks for a reaped group, and that comes soon or never.
@@ -49,6 +50,7 @@ class ProcessGroup(RunRequest, frozen=True, gc=False, omit_defaults=True, kw_onl
     id: int
     task: str  # Its name in the forker's spool, which a fresh database cannot repeat.
     grace_s: float
+    keys: RunKeys | None = None  # With a managed image.
 
     phase: GroupState = GroupState.BUILDING
     events: tuple[Event, ...]
@@ -135,7 +137,7 @@ class SystemState:
             "groups",
             ProcessGroup,
             "group_requests",
-            set(RunRequest.__struct_fields__) - {"location"},
+            set(RunRequest.__struct_fields__) - {"location"} | {"keys"},
         )
         self.reaped: Archive[str, ProcessGroup] = store.archive("reaped", ProcessGroup)
         self.leases: Table[int, Lease] = store.table("leases", Lease)

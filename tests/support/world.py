@@ -27,7 +27,8 @@ from cobaltlike.scheduler import state as scheduler_books
 from cobaltlike.scheduler.api import Scheduler
 from cobaltlike.system import migrations as system_format
 from cobaltlike.system.api import System
-from cobaltlike.system.drivers import BootFiles, Drivers
+from cobaltlike.system.boot_files import BootFiles
+from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.leases.providers import ConfiguredProvider, Terms
 from cobaltlike.system.nodes.site_scripts import SiteScripts
 from support.fake_allocator import FakeAllocator

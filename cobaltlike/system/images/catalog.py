@@ -11,7 +11,7 @@ from cobaltlike.faults import Code, Fault, Unavailable
 from cobaltlike.model.health import Outage
 from cobaltlike.model.nodes import Node
 from cobaltlike.parsing.text import natural_key, printable
-from cobaltlike.system.drivers import BootFiles
+from cobaltlike.system.boot_files import BootFiles
 from cobaltlike.system.state import SystemState
 from cobaltlike.timing.waiting import Clock
 

@@ -1,0 +1,144 @@
+"""What the agent and the system daemon say to each other.
+
+There is one call, `poll_agent_task`, by JSON-RPC over TLS: the agent sends a Report, and gets the
+Task that it should be doing, or nothing. It calls about once a second while it works, and again at
+once otherwise, since the head then holds the reply back for up to `LONGEST_POLL_S`. Either side may
+be killed at any moment, so every report and every task can be repeated.
+"""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+METHOD = "poll_agent_task"
+LONGEST_POLL_S = 10
+
+#: Words of the ramdisk's kernel command line: `HOST:PORT`, and the SHA-256 of the head's
+#: certificate (DER) in hexadecimal. The agent talks to nobody who shows another certificate.
+HEAD_OPTION = "cobaltlike.agent"
+PIN_OPTION = "cobaltlike.pin"
+
+#: The attributes of a Disk by which an admin can name it.
+HINT_KEYS = ("name", "path", "serial", "wwn", "model", "size", "rotational")
+
+
+class Action(StrEnum):
+    """What a task asks for."""
+
+    ERASE = "erase"  # Every disk that is not to be kept.
+    WRITE = "write"  # The image to the chosen disk, with its digest checked. Then grow it.
+    CONFIGURE = "configure"  # Keys, account and host name, in place of any earlier run's.
+    START = "start"  # kexec into the image on the chosen disk. Only a failure is ever reported.
+
+
+class Progress(StrEnum):
+    """How far the agent is with a task."""
+
+    WORKING = "working"
+    WAITING = "waiting"  # For the image store, which it keeps trying.
+    DONE = "done"
+    FAILED = "failed"
+
+
+class Blame(StrEnum):
+    """Whose fault a failed task is."""
+
+    NODE = "node"  # No disk, a read-only disk, an I/O error, an erase that does not read back.
+    IMAGE = "image"  # A wrong digest, a damaged archive, no kernel, no root file system.
+    FIT = "fit"  # Both are sound, but no disk is large enough.
+
+
+@dataclass(frozen=True)
+class Disk:
+    """One whole disk of a node."""
+
+    name: str  # The kernel's, such as sda. It may differ from boot to boot.
+    size: int  # In bytes.
+    path: str = ""  # Its place on the buses, which stays the same.
+    serial: str = ""
+    wwn: str = ""
+    model: str = ""
+    rotational: bool = False
+    removable: bool = False
+    read_only: bool = False
+
+
+@dataclass(frozen=True)
+class Interface:
+    """One network interface of a node."""
+
+    name: str
+    mac: str  # In lower case, with colons.
+    speed_mbit: int | None = None
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What the agent finds in a node."""
+
+    cpu: str = ""
+    cores: int = 0
+    memory: int = 0  # In bytes.
+    disks: tuple[Disk, ...] = ()
+    interfaces: tuple[Interface, ...] = ()
+    gpus: tuple[str, ...] = ()  # The PCI ids of each, as in 10de:20b0.
+    firmware: str = "bios"  # Or uefi.
+    firmware_version: str = ""
+    serial: str = ""
+
+
+@dataclass(frozen=True)
+class Report:
+    """What the agent says in each call."""
+
+    #: The agent makes this up once for each boot, and keeps it where it outlives the process. The
+    #: head takes the first one that comes from the node's address after it has cycled the power.
+    token: str
+    macs: tuple[str, ...]
+    hardware: Hardware | None = None  # Sent in every report that is not about a task.
+    task: int | None = None  # The id of the last task that it was given.
+    progress: Progress | None = None
+    fraction: float = 0
+    detail: str = ""  # What it is doing, or has done, or why it failed: a phrase in lower case.
+    blame: Blame | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where to fetch an image: GET https://`server`/images/`digest`, with the token as a bearer."""
+
+    server: str  # HOST:PORT.
+    pin: str
+    digest: str  # The SHA-256 of the stored file, in hexadecimal.
+    size: int  # Of the stored file.
+    format: str  # One of image_file.Format.
+
+
+@dataclass(frozen=True)
+class Access:
+    """Who gets into the node during one run."""
+
+    hostname: str
+    user: str  # Gets an account with sudo. The keys log in both as this user and as root.
+    uid: int | None
+    authorized_keys: tuple[str, ...]
+    host_key: str  # Ed25519, in OpenSSH's format. It replaces all of the image's host keys.
+    host_public_key: str
+    instance_id: str  # For cloud-init.
+    user_data: str = ""
+
+
+@dataclass(frozen=True)
+class Task:
+    """One step for the agent. A reply with another id, or with none, ends the one before."""
+
+    id: int
+    action: Action
+    #: Hints are terms such as `serial=S3Z9,size>=200G`, which `hints.py` reads.
+    disk: str = ""  # The hint for the image's disk. The smallest of those that fit is taken.
+    keep: tuple[str, ...] = field(default=())  # A hint for each kind of disk never to be written.
+    needs: int = 0  # The bytes of disk that the image needs.
+    zeros: bool = False  # For ERASE: write zeros without trying anything quicker.
+    source: Source | None = None  # For WRITE.
+    is_erased: bool = False  # For WRITE: the disks read as zeros, so gaps need not be written.
+    access: Access | None = None  # For CONFIGURE.
+    options: str = ""  # For START: what to add to the kernel's command line.

@@ -1,0 +1,46 @@
+"""The settings for the agent and the image store."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Struct
+
+from cobaltlike.agent import hints
+from cobaltlike.config.values import Host, Port
+from cobaltlike.parsing import fields
+from cobaltlike.parsing.sizes import parse_size
+
+Size = Annotated[int, parse_size]
+DiskHint = Annotated[str, hints.checked]
+
+
+class Erase(StrEnum):
+    """How a pool's disks are erased between users."""
+
+    DISCARD = "discard"  # The quickest way that reads back as zeros.
+    ZEROS = "zeros"
+    NEVER = "never"
+
+
+class AgentSettings(Struct, frozen=True):
+    """How nodes boot our ramdisk, and reach the head from it.
+
+    The head listens for them on `system.callback.address`.
+    """
+
+    ramdisk: str = "agent"  # The folder with `vmlinuz` and `initrd`, as the loaders name it.
+    options: Annotated[str, fields.kernel_options] = "console=tty0 console=ttyS0,115200"
+    host: Host | None = None  # The head as nodes reach it, if that is not where it listens.
+    port: Port = 8261
+    image_port: Port = 8262  # Where the image store serves nodes.
+    discover: bool = False  # Whether unknown machines are listed.
+
+
+class ImageStoreSettings(Struct, frozen=True):
+    """The `image_store` section of the settings."""
+
+    folder: Path | None = None  # By default `images`, in the state folder.
+    port: Port = 8263  # For users' calls over TLS.
+    max_size: Size = 50 << 30
+    quota: Size = 100 << 30

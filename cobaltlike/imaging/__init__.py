@@ -1,0 +1,1 @@
+"""Makes managed images from what users bring, with the users' own rights."""

@@ -1,0 +1,28 @@
+"""A managed image, as the image store publishes it.
+
+A job's image is always stored as NAME@VERSION if it is managed. A version is never used twice, so
+that pins the digest. The name of an entry image never has an @.
+"""
+
+from msgspec import Struct
+
+
+class ManagedImage(Struct, frozen=True, gc=False, omit_defaults=True):
+    """One version of a managed image."""
+
+    name: str
+    version: int
+    owner: str
+    digest: str  # The SHA-256 of the stored file, in hexadecimal.
+    format: str  # One of agent.image_file.Format.
+    size: int  # Of the stored file, in bytes.
+    needs: int  # The bytes of disk that it needs.
+    added: float = 0
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}@{self.version}"
+
+
+def is_managed(image: str) -> bool:
+    return "@" in image

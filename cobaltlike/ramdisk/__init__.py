@@ -1,0 +1,1 @@
+"""Builds the ramdisk in which the agent runs, from Debian's packages."""
