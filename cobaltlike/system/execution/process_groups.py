@@ -11,12 +11,14 @@ from msgspec.structs import asdict, replace
 from cobaltlike.component.auth.identity import Caller
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.lifecycle import Event
+from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.process_groups import Cause, GroupState
 from cobaltlike.model.requests import RunReply, RunRequest
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import printable
 from cobaltlike.system.cobalt_views import PROCESS_GROUPS
 from cobaltlike.system.execution.host_source import HostSources
+from cobaltlike.system.execution.key_generation import new_run_keys
 from cobaltlike.system.state import ProcessGroup, SystemState
 from cobaltlike.timing.waiting import Clock
 
@@ -100,7 +102,8 @@ class ProcessGroups:
             self.sources.of(group).release(group)
             self.db.groups.delete(group.id)
             if group.key:
-                self.db.reaped.put(group.key, replace(group, env={}, script=None))
+                kept = replace(group, env={}, script=None, keys=None, user_data="")
+                self.db.reaped.put(group.key, kept)
         return ended
 
     def _earlier(self, request: RunRequest) -> ProcessGroup | None:
@@ -115,10 +118,12 @@ class ProcessGroups:
 
     def _create(self, request: RunRequest, grace_s: float | None) -> ProcessGroup:
         number, source = self.db.next_id("group"), self.sources.of(request)
+        needs_keys = is_managed(request.image) and not request.provider
         group = ProcessGroup(
             id=number,
             task=f"{number}-{secrets.token_hex(6)}",
             grace_s=grace_s or self.default_grace_s,
+            keys=new_run_keys() if needs_keys else None,
             events=(Event(self.clock.seconds(), GroupState.BUILDING.value, source.plan(request)),),
             **asdict(request),
         )
