@@ -43,6 +43,8 @@ cd "$(dirname "$0")"
 case "$1 $2" in
 "get power") echo "power:$(tail -n 1 story)" ;;
 "set power") [ ! -e refuse ] || exit 1; [ -e ignore ] || echo "$3" >>story ;;
+"get boot") echo "boot:$(cat boot 2>/dev/null || echo none)" ;;
+"set boot") [ ! -e refuse-boot ] || exit 1; [ -e ignore-boot ] || echo "$3" >boot ;;
 esac
 """
 
@@ -92,6 +94,51 @@ def test_on_and_off(runner, bmc, ipmi, settings):
     for on in (True, False):
         runner.run(board.set(bmc.node, on))
         assert (bmc.story()[-1], runner.run(board.read(bmc.node))) == (str(int(on)), on)
+
+
+def with_firmware(node, firmware):
+    return Node(node.name, node.attributes | {"firmware": firmware})
+
+
+@pytest.mark.parametrize(("firmware", "options"), [("bios", "0xc0"), ("uefi", "0xe0")])
+def test_the_boot_device_is_set_before_power_on(
+    runner, bmc, ipmi, tmp_path, logged, firmware, options
+):
+    """The simulator keeps the device alone, so the other flags are seen on their way to it."""
+    (spy := tmp_path / "spy").write_text('#!/bin/sh\necho "$@" >>"$0.log"\nexec ipmitool "$@"\n')
+    spy.chmod(0o755)
+    runner.run(ipmi(program=spy).set(with_firmware(bmc.node, firmware), True))
+    calls = spy.with_suffix(".log").read_text().splitlines()
+    assert [call.partition("-R 2 ")[2] for call in calls[:4]] == [
+        "raw 0x00 0x08 0x03 0x1f",
+        f"raw 0x00 0x08 0x05 {options} 0x04 0x00 0x00 0x00",
+        "raw 0x00 0x09 0x05 0x00 0x00",
+        "chassis power on",
+    ]
+    assert (bmc.folder / "boot").read_text() == "pxe\n"
+    assert not [line for line in logged if "may boot from its disk" in line]
+
+
+@pytest.mark.parametrize(
+    ("fault", "firmware", "words"),
+    [
+        ("refuse-boot", "uefi", "refused: Unable to send RAW command"),
+        ("ignore-boot", "uefi", "does not report PXE"),
+        ("none", "2.1", "set the node's 'firmware' attribute"),
+    ],
+)
+def test_a_node_whose_boot_device_is_not_set_comes_on_with_a_warning(
+    runner, bmc, ipmi, logged, fault, firmware, words
+):
+    (bmc.folder / fault).touch()
+    runner.run(ipmi().set(with_firmware(bmc.node, firmware), True))
+    assert (bmc.story()[-1], (bmc.folder / "boot").exists()) == ("1", False)
+    assert any(words in line for line in logged)
+
+
+def test_network_boot_can_be_turned_off(runner, bmc, ipmi):
+    runner.run(ipmi(network_boot=False).set(with_firmware(bmc.node, "uefi"), True))
+    assert (bmc.story()[-1], (bmc.folder / "boot").exists()) == ("1", False)
 
 
 def test_over_ipv6(runner, make_bmc, ipmi):

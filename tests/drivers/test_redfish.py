@@ -74,14 +74,14 @@ def node(bmc, system=None):
     return Node("n", {"power": f"c:127.0.0.1:{bmc.port}" + (f"/{system}" if system else "")})
 
 
-def state(bmc, system):
+def state(bmc, system, name="PowerState"):
     """Asked without the driver."""
     login = b64encode(f"tester:{PASSWORD}".encode()).decode()
     url = f"https://127.0.0.1:{bmc.port}/redfish/v1/Systems/{system}"
     request = urllib.request.Request(url, headers={"Authorization": f"Basic {login}"})
     https = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=bmc.certificate))
     with urllib.request.build_opener(https, urllib.request.ProxyHandler({})).open(request) as reply:
-        return load(reply)["PowerState"]
+        return load(reply)[name]
 
 
 def test_off_that_is_asked_for_while_on_is_pending_comes_after_it(runner, make_bmc, redfish):
@@ -93,6 +93,17 @@ def test_off_that_is_asked_for_while_on_is_pending_comes_after_it(runner, make_b
 
     runner.run(together([switch(True), switch(False)]))
     assert seen == ["On", "Off"]
+
+
+def test_the_boot_device_is_set_and_the_mode_follows_the_attribute(runner, make_bmc, redfish):
+    board = redfish(ca_file=(bmc := make_bmc(systems=2)).certificate)
+    nodes = [node(bmc, system) for system in SYSTEMS]
+    nodes[1].attributes["firmware"] = "bios"
+    assert state(bmc, SYSTEMS[0], "Boot")["BootSourceOverrideTarget"] == "Hdd"
+    runner.run(together(board.set(each, True) for each in nodes))
+    boots = [state(bmc, system, "Boot") for system in SYSTEMS]
+    assert [boot["BootSourceOverrideTarget"] for boot in boots] == ["Pxe", "Pxe"]
+    assert [boot["BootSourceOverrideMode"] for boot in boots] == ["UEFI", "Legacy"]
 
 
 def test_one_of_several_systems_must_be_named(runner, make_bmc, redfish):

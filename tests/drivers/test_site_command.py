@@ -36,6 +36,12 @@ def test_on_and_off(runner, site, tmp_path):
     assert (tmp_path / "calls").read_text().splitlines() == calls
 
 
+def test_network_boot_is_an_action_that_must_be_asked_for(runner, site, tmp_path):
+    board = site('echo "$1 $POWER_FIRMWARE" >>calls; echo on', network_boot=True)
+    runner.run(board.set(Node("n7", {"power": "c", "firmware": "uefi"}), True))
+    assert (tmp_path / "calls").read_text().split() == ["network-boot", "uefi", "on", "status"]
+
+
 def test_one_device_gets_one_command_at_a_time(runner, site, tmp_path):
     board = site(f"mkdir busy || exit 1\n{RELAY}\nrmdir busy", one_device=True)
     runner.run(together(board.set(Node("n", {"power": f"c:{n}"}), True) for n in range(8)))

@@ -1,7 +1,11 @@
 """Switching nodes on and off."""
 
-from collections.abc import Mapping, Sequence
-from typing import Protocol, runtime_checkable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Literal, Protocol, runtime_checkable
+
+Firmware = Literal["bios", "uefi"]
+#: Waits for as long as the device needs between two commands.
+Pause = Callable[[], Awaitable[None]]
 
 
 class PowerError(Exception):
@@ -42,3 +46,17 @@ class NamesOutlets(Protocol):
 
     def outlet_of(self, node: str) -> str:
         """The outlet of a node whose wiring names none. Raises ValueError."""
+
+
+@runtime_checkable
+class SetsBootDevice(Protocol):
+    """A driver that can make a node boot from the network. It is asked before each power-on."""
+
+    #: Whether the controller's settings ask for that.
+    network_boot: bool
+
+    async def set_network_boot(self, outlet: str, firmware: Firmware | None, pause: Pause) -> None:
+        """Set it for every boot, or else for the next. Without `firmware`, keep the boot mode.
+
+        Raises PowerError if it falls short. That is logged, and the node is switched on anyway.
+        """

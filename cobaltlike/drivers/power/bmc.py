@@ -9,6 +9,8 @@ from typing import Annotated, NamedTuple
 from cobaltlike.parsing.addresses import as_ip, parse_host
 from cobaltlike.parsing.text import quoted
 
+ONLY_ONCE = "takes network boot for the next boot only, so a reboot follows the node's boot order"
+
 
 class Address(NamedTuple):
     """A BMC's host and port."""

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from cobaltlike.config.secrets import Secret
 from cobaltlike.drivers.commands import Finished
-from cobaltlike.drivers.power import PowerError, Unreachable
+from cobaltlike.drivers.power import Firmware, Pause, PowerError, Unreachable
 from cobaltlike.drivers.power.programs import call, complaint
 from cobaltlike.parsing.text import quoted
 
@@ -27,9 +27,11 @@ class SiteCommand:
         arguments: tuple[str, ...] = ()
         password_file: Secret | None = None
         one_device: bool = False
+        network_boot: bool = False
 
     def __init__(self, settings: Settings, reactor: Any) -> None:
         self.device_per_outlet = not settings.one_device
+        self.network_boot = settings.network_boot
         self._argv = [str(settings.program), *settings.arguments]
         self._name = settings.program.name
         self._password = settings.password_file
@@ -50,6 +52,9 @@ class SiteCommand:
     async def read(self, outlets: Sequence[str]) -> Mapping[str, bool | None]:
         return {outlet: await self._state(outlet) for outlet in outlets}
 
+    async def set_network_boot(self, outlet: str, firmware: Firmware | None, pause: Pause) -> None:
+        await self._run("network-boot", outlet, POWER_FIRMWARE=firmware or "")
+
     async def _state(self, outlet: str) -> bool | None:
         output = (await self._run("status", outlet)).stdout.strip()
         if (word := output.rpartition("\n")[2].strip().lower()) not in _STATES:
@@ -59,8 +64,9 @@ class SiteCommand:
             )
         return _STATES[word]
 
-    async def _run(self, action: str, outlet: str) -> Finished:
-        env = {"POWER_PASSWORD": self._password.reveal()} if self._password else {}
+    async def _run(self, action: str, outlet: str, **env: str) -> Finished:
+        if self._password:
+            env["POWER_PASSWORD"] = self._password.reveal()
         finished = await call(self._reactor, [*self._argv, action, outlet], env)
         if finished.status:
             kind = Unreachable if finished.status == _NO_ANSWER else PowerError

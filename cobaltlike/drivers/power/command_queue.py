@@ -6,7 +6,8 @@ from typing import NamedTuple, TypeVar
 
 from twisted.internet.defer import Deferred, DeferredSemaphore
 
-from cobaltlike.drivers.power import PowerDriver, PowerError, Unreachable
+from cobaltlike.drivers.power import Firmware, PowerDriver, PowerError, Unreachable
+from cobaltlike.drivers.power.network_boot import NetworkBoot
 from cobaltlike.drivers.power.pacing import Pacing
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.timing.waiting import Clock, sleep, within
@@ -18,6 +19,7 @@ _States = Mapping[str, bool | None]
 class _Request(NamedTuple):
     on: bool | None  # None asks for the state.
     outlet: str
+    firmware: Firmware | None
     done: Deferred[bool | None]
 
 
@@ -46,12 +48,18 @@ class CommandQueue:
     """The commands that wait for one power device. It merges and paces them."""
 
     def __init__(
-        self, driver: PowerDriver, pacing: Pacing, limit: ConcurrencyLimit, clock: Clock
+        self,
+        driver: PowerDriver,
+        pacing: Pacing,
+        limit: ConcurrencyLimit,
+        clock: Clock,
+        network_boot: NetworkBoot | None,
     ) -> None:
         self.device_per_outlet = driver.device_per_outlet
         self._driver = driver
         self._pacing = pacing
         self._limit = limit
+        self._network_boot = network_boot
         self._clock = clock
         self._requests: list[_Request] = []
         self._busy = False
@@ -60,13 +68,15 @@ class CommandQueue:
         self._next_command_at = 0.0
 
     async def read(self, outlet: str) -> bool | None:
-        return await self._enqueue(None, outlet)
+        return await self._enqueue(None, outlet, None)
 
-    async def switch(self, outlet: str, on: bool) -> None:
-        await self._enqueue(on, outlet)
+    async def switch(self, outlet: str, on: bool, firmware: Firmware | None) -> None:
+        await self._enqueue(on, outlet, firmware)
 
-    def _enqueue(self, on: bool | None, outlet: str) -> Deferred[bool | None]:
-        request = _Request(on, outlet, Deferred())
+    def _enqueue(
+        self, on: bool | None, outlet: str, firmware: Firmware | None
+    ) -> Deferred[bool | None]:
+        request = _Request(on, outlet, firmware, Deferred())
         self._requests.append(request)
         self._wake()
         return request.done
@@ -105,7 +115,7 @@ class CommandQueue:
 
     async def _carry_out(self, batch: list[_Request]) -> None:
         try:
-            states = await self._paced(batch[0].on, [request.outlet for request in batch])
+            states = await self._paced(batch)
         except TimeoutError:
             timeout = as_words(self._pacing.command_timeout_s)
             _fail(batch, Unreachable(f"gave no answer in {timeout}"))
@@ -123,20 +133,37 @@ class CommandQueue:
         else:
             _answer(batch, states)
 
-    async def _paced(self, on: bool | None, outlets: list[str]) -> _States:
+    async def _paced(self, batch: list[_Request]) -> _States:
         if (pause_s := self._next_command_at - self._clock.monotonic()) > 0:
             await sleep(self._clock, pause_s)
         silent = self._silent
         self._silent = False
         try:
-            return await self._limit.run(partial(self._command, on, outlets), silent)
+            return await self._limit.run(partial(self._prepare_and_send, batch), silent)
         except (TimeoutError, Unreachable):
             self._silent = True
             raise
         finally:
             self._next_command_at = self._clock.monotonic() + self._pacing.pause_s
 
-    async def _command(self, on: bool | None, outlets: list[str]) -> _States:
+    async def _prepare_and_send(self, batch: list[_Request]) -> _States:
+        """The boot device is set in the power-on's own turn, as a BMC may forget it after 60 s."""
+        boot = self._network_boot
+        if not (boot and batch[0].on):
+            return await self._command(batch)
+        problems = {each.outlet: await boot.set(each.outlet, each.firmware) for each in batch}
+        try:
+            return await self._command(batch)
+        except (TimeoutError, Unreachable):
+            problems.clear()  # A dead device is reported as a failed power-on.
+            raise
+        finally:
+            for outlet, problem in problems.items():
+                boot.report(outlet, problem)
+
+    async def _command(self, batch: list[_Request]) -> _States:
+        on = batch[0].on
+        outlets = [request.outlet for request in batch]
         timeout_s = self._pacing.command_timeout_s
         if on is None:
             return await within(self._clock, timeout_s, self._driver.read(outlets))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from twisted.internet.defer import CancelledError
 
-from cobaltlike.drivers.power import PowerError, Unreachable
+from cobaltlike.drivers.power import Firmware, PowerError, Unreachable
 from cobaltlike.drivers.power.command_queue import CommandQueue
 from cobaltlike.drivers.power.pacing import Pacing
 from cobaltlike.parsing.durations import as_words
@@ -32,12 +32,12 @@ class Controller:
     async def read(self, outlet: str) -> bool | None:
         return await self._queue.read(outlet)
 
-    async def set(self, outlet: str, on: bool) -> None:
+    async def set(self, outlet: str, on: bool, firmware: Firmware | None) -> None:
         """Return once the outlet is seen in this state. Raises PowerError."""
         for attempts_left in reversed(range(self.pacing.attempts)):
             try:
                 await self._outwait_opposite(outlet, on)
-                await self._send(outlet, on)
+                await self._send(outlet, on, firmware)
                 await self._confirm(outlet, on)
                 return
             except PowerError:
@@ -54,9 +54,9 @@ class Controller:
                     return
                 await sleep(self._clock, self.pacing.poll_interval_s)
 
-    async def _send(self, outlet: str, on: bool) -> None:
+    async def _send(self, outlet: str, on: bool, firmware: Firmware | None) -> None:
         try:
-            await self._queue.switch(outlet, on)
+            await self._queue.switch(outlet, on, firmware)
         except (Unreachable, CancelledError):
             self._expect(outlet, on)  # The command may have arrived all the same.
             raise

@@ -11,7 +11,7 @@ from functools import partial
 from twisted.internet.defer import DeferredLock
 from twisted.logger import Logger
 
-from cobaltlike.drivers.power import PowerError
+from cobaltlike.drivers.power import Firmware, PowerError
 from cobaltlike.drivers.power.route import Route
 from cobaltlike.timing.waiting import Clock, sleep
 
@@ -28,12 +28,13 @@ class Failover:
         self._lock = DeferredLock()
         self._off_by: Route | None = None  # Until the node is next switched.
 
-    async def set(self, on: bool) -> None:
+    async def set(self, on: bool, firmware: Firmware | None) -> None:
         async with self._lock:
             routes = self._in_order()
             was_off = self._off_by is not None
             self._off_by = None
-            await _first(routes, partial(self._switch_on, was_off) if on else self._switch_off)
+            switch_on = partial(self._switch_on, was_off, firmware)
+            await _first(routes, switch_on if on else self._switch_off)
 
     async def read(self) -> bool | None:
         problems = []
@@ -63,16 +64,16 @@ class Failover:
         await route.set(on=False)
         self._off_by = route
 
-    async def _switch_on(self, was_off: bool, route: Route) -> None:
+    async def _switch_on(self, was_off: bool, firmware: Firmware | None, route: Route) -> None:
         if not self._powers_a_bmc(route):
-            await route.set(on=True)
+            await route.set(on=True, firmware=firmware)
             return
         if await route.read() is not False:
             await self._restart_bmc(route, was_off)
-        await route.set(on=True)
+        await route.set(on=True, firmware=firmware)
         # A node whose BMC stays silent may still start by itself, as one without a BMC does.
         if awake := await self._awake_bmcs():
-            await _first(awake, lambda bmc: bmc.set(on=True))
+            await _first(awake, lambda bmc: bmc.set(on=True, firmware=firmware))
         else:
             _log.warn("{bmc} is silent, though {on} is on", bmc=self._bmcs[0].name, on=route.name)
 

@@ -3,21 +3,26 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from cobaltlike.config.secrets import Secret
 from cobaltlike.config.values import Period, Port
-from cobaltlike.drivers.power import PowerError, Unreachable
+from cobaltlike.drivers.power import Firmware, Pause, PowerError, Unreachable
 from cobaltlike.drivers.power.bmc import Address, Template, address_of
+from cobaltlike.drivers.power.ipmi_boot import set_boot_flags
 from cobaltlike.drivers.power.pacing import BmcPacing
 from cobaltlike.drivers.power.programs import call, complaint
 
 _PASSWORD_BYTES = {"lanplus": 20, "lan": 16}
 _SENDINGS = 2
 # How ipmitool reports a completion code, as opposed to silence.
-_REFUSAL = re.compile(r"(Set Chassis Power Control to .* failed|Get Chassis Power Status failed): ")
+_REFUSAL = re.compile(
+    r"(Set Chassis Power Control to .* failed|Get Chassis Power Status failed): "
+    r"|Unable to send RAW command .* rsp=0x"
+)
 
 
 class Ipmi:
@@ -37,6 +42,7 @@ class Ipmi:
         privilege: Literal["operator", "administrator"] = "administrator"
         timeout_s: Period = 2
         program: str = "ipmitool"
+        network_boot: bool = True
 
         def __post_init__(self) -> None:
             most = _PASSWORD_BYTES[self.interface]
@@ -47,6 +53,7 @@ class Ipmi:
                 )
 
     def __init__(self, settings: Settings, reactor: Any) -> None:
+        self.network_boot = settings.network_boot
         self._settings = settings
         self._reactor = reactor
 
@@ -63,15 +70,24 @@ class Ipmi:
     async def read(self, outlets: Sequence[str]) -> Mapping[str, bool | None]:
         return {outlet: await self._state(outlet) for outlet in outlets}
 
+    async def set_network_boot(self, outlet: str, firmware: Firmware | None, pause: Pause) -> None:
+        await set_boot_flags(partial(self._raw, outlet), firmware, pause)
+
     async def _state(self, outlet: str) -> bool | None:
         found = re.search(r"Chassis Power is (on|off)\b", await self._power(outlet, "status"))
         return found[1] == "on" if found else None
 
     async def _power(self, outlet: str, action: str) -> str:
+        return await self._run(outlet, "chassis", "power", action)
+
+    async def _raw(self, outlet: str, request: bytes) -> str:
+        return await self._run(outlet, "raw", *(f"{byte:#04x}" for byte in request))
+
+    async def _run(self, outlet: str, *command: str) -> str:
         password = self._settings.password_file
         # ipmitool knows two names. With both set, neither can be inherited from our environment.
         env = dict.fromkeys(["IPMI_PASSWORD", "IPMITOOL_PASSWORD"], password.reveal())
-        argv = [*self._session(outlet), "chassis", "power", action]
+        argv = [*self._session(outlet), *command]
         finished = await call(self._reactor, argv, env)
         if finished.status == 0:
             return finished.stdout

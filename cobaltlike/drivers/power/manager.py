@@ -10,10 +10,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from cobaltlike.config.reader import Section
-from cobaltlike.drivers.power import NamesOutlets, PowerDriver, PowerError
+from cobaltlike.drivers.power import Firmware, NamesOutlets, PowerDriver, PowerError, SetsBootDevice
 from cobaltlike.drivers.power.command_queue import CommandQueue, ConcurrencyLimit
 from cobaltlike.drivers.power.controller import Controller
 from cobaltlike.drivers.power.failover import Failover
+from cobaltlike.drivers.power.network_boot import NetworkBoot
 from cobaltlike.drivers.power.pacing import Pacing
 from cobaltlike.drivers.power.route import Outlet, Route
 from cobaltlike.drivers.registry import make_driver
@@ -24,6 +25,7 @@ from cobaltlike.parsing.text import quoted, suggestion
 from cobaltlike.timing.waiting import Clock
 
 _PACING_KEYS = {name.removesuffix("_s") for name in Pacing.__struct_fields__}
+_FIRMWARES: dict[str, Firmware] = {"bios": "bios", "uefi": "uefi"}
 
 
 class PowerManager:
@@ -35,6 +37,11 @@ class PowerManager:
         self._since = clock.monotonic()
         self._limits = {
             name: ConcurrencyLimit(pacing.parallel, clock) for name, (_, pacing) in drivers.items()
+        }
+        self._network_boots = {
+            name: NetworkBoot(name, driver, pacing, clock)
+            for name, (driver, pacing) in drivers.items()
+            if isinstance(driver, SetsBootDevice) and driver.network_boot
         }
         self._controllers: dict[tuple[str, str], Controller] = {}
         self._failovers: dict[tuple[tuple[Outlet, ...], ...], Failover] = {}
@@ -59,8 +66,12 @@ class PowerManager:
             return ""
 
     async def set(self, node: Node, on: bool) -> None:
-        """Return once the node is seen on or off. Raises PowerError."""
-        await self._failover(node).set(on)
+        """Return once the node is seen on or off. Raises PowerError.
+
+        Before a power-on, a controller that can do so sets the node to boot from the network.
+        """
+        firmware = _FIRMWARES.get(str(node.attributes.get("firmware")).lower())
+        await self._failover(node).set(on, firmware)
 
     async def read(self, node: Node) -> bool | None:
         """Whether the node is on; None while that is unknown. Raises PowerError."""
@@ -105,7 +116,9 @@ class PowerManager:
         driver, pacing = self._drivers[outlet.controller]
         device = outlet.controller, outlet.outlet if driver.device_per_outlet else ""
         if device not in self._controllers:
-            queue = CommandQueue(driver, pacing, self._limits[outlet.controller], self._clock)
+            limit = self._limits[outlet.controller]
+            network_boot = self._network_boots.get(outlet.controller)
+            queue = CommandQueue(driver, pacing, limit, self._clock, network_boot)
             self._controllers[device] = Controller(queue, pacing, self._clock, self._since)
         return self._controllers[device]
 

@@ -9,10 +9,11 @@ from msgspec import Struct, field
 
 from cobaltlike.config.secrets import Secret
 from cobaltlike.config.values import Port
-from cobaltlike.drivers.power import PowerError
+from cobaltlike.drivers.power import Firmware, Pause, PowerError
 from cobaltlike.drivers.power.bmc import Address, Template, address_of
 from cobaltlike.drivers.power.pacing import BmcPacing
-from cobaltlike.drivers.power.redfish_http import PORTS, NotFound, RedfishService
+from cobaltlike.drivers.power.redfish_boot import BootOverride
+from cobaltlike.drivers.power.redfish_http import PORTS, Link, NotFound, RedfishService
 from cobaltlike.drivers.power.tls import Trust, read_authorities
 from cobaltlike.parsing.text import quoted
 
@@ -22,20 +23,12 @@ _STATES = {"On": True, "Off": False}
 _RESET_TYPES = {True: ("On", "ForceOn"), False: ("ForceOff",)}
 
 
-class _Link(Struct):
-    path: str = field(name="@odata.id")
-
-    @property
-    def id(self) -> str:
-        return self.path.rstrip("/").rpartition("/")[2]
-
-
 class _Root(Struct, rename="pascal"):
-    systems: _Link
+    systems: Link
 
 
 class _Collection(Struct, rename="pascal"):
-    members: list[_Link]
+    members: list[Link]
 
 
 class _Reset(Struct):
@@ -75,6 +68,7 @@ class Redfish:
         port: Port | None = None
         ca_file: Path | None = None
         verify_tls: bool = True
+        network_boot: bool = True
 
         def __post_init__(self) -> None:
             if self.ca_file and not (self.verify_tls and self.scheme == "https"):
@@ -83,6 +77,7 @@ class Redfish:
                 read_authorities(self.ca_file)
 
     def __init__(self, settings: Settings, reactor: Any) -> None:
+        self.network_boot = settings.network_boot
         self._settings = settings
         self._reactor = reactor
         self._port = settings.port or PORTS[settings.scheme]
@@ -112,10 +107,17 @@ class Redfish:
             for outlet in outlets
         }
 
-    async def _describe(self, outlet: str, aspect: type[_Aspect]) -> _Aspect:
+    async def set_network_boot(self, outlet: str, firmware: Firmware | None, pause: Pause) -> None:
+        service, path = await self._system(outlet)
+        await BootOverride(service, path, pause).set_network(firmware)
+
+    async def _system(self, outlet: str) -> _System:
         if outlet not in self._systems:
             self._systems[outlet] = await self._discover(outlet)
-        service, path = self._systems[outlet]
+        return self._systems[outlet]
+
+    async def _describe(self, outlet: str, aspect: type[_Aspect]) -> _Aspect:
+        service, path = await self._system(outlet)
         try:
             return await service.get(path, aspect)
         except NotFound:

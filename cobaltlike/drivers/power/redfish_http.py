@@ -1,6 +1,7 @@
 """Requests to one Redfish service. The login goes to that address and to no other."""
 
 from base64 import b64encode
+from contextlib import suppress
 from functools import partial
 from io import BytesIO
 from typing import Any, NamedTuple, TypeVar
@@ -8,6 +9,7 @@ from urllib.parse import urljoin, urlsplit
 
 import msgspec
 import treq
+from msgspec import Struct, field
 from OpenSSL import SSL
 from treq.client import HTTPClient
 from twisted.internet.defer import CancelledError
@@ -31,17 +33,41 @@ MAX_BODY = 2**20
 
 _REDIRECTS = (301, 302, 307, 308)
 _MOST_HOPS = 4
-_BUSY = 503
-_ADVICE = {401: "check 'user' and 'password_file'", 403: "give the user the right to switch power"}
+_ADVICE = {
+    401: "check 'user' and 'password_file'",
+    403: "give the user the right to switch power and to set the boot device",
+}
 
 
 class NotFound(PowerError):
     """The service has nothing at this path."""
 
 
+class _WrongETag(PowerError):
+    """The service did not accept the If-Match header, or wants one."""
+
+
+class Link(Struct):
+    """A reference to another resource."""
+
+    path: str = field(name="@odata.id")
+
+    @property
+    def id(self) -> str:
+        return self.path.rstrip("/").rpartition("/")[2]
+
+
+_ERRORS = {404: NotFound, 412: _WrongETag, 428: _WrongETag, 503: Unreachable}
+
+
+class _Tagged(Struct):
+    etag: str | None = field(name="@odata.etag", default=None)
+
+
 class _Reply(NamedTuple):
     code: int
     location: str
+    etag: str
     body: bytes
 
 
@@ -61,8 +87,11 @@ class RedfishService:
         self._login = b64encode(f"{user}:{password.reveal()}".encode()).decode()
 
     async def get(self, path: str, kind: type[T]) -> T:
+        return self._decode(path, await self._request("GET", path, None), kind)
+
+    def _decode(self, path: str, reply: _Reply, kind: type[T]) -> T:
         try:
-            return msgspec.json.decode(await self._request("GET", path, None), type=kind)
+            return msgspec.json.decode(reply.body, type=kind)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             problem = self.shown(f"{path} ({error})")
             raise PowerError(f"does not speak Redfish as expected at {problem}") from None
@@ -70,22 +99,33 @@ class RedfishService:
     async def post(self, path: str, content: object) -> None:
         await self._request("POST", path, msgspec.json.encode(content))
 
+    async def patch(self, path: str, content: object) -> None:
+        """Change a resource. Some BMCs need its ETag, and some refuse the very one they gave."""
+        reply = await self._request("GET", path, None)
+        etag = reply.etag or self._decode(path, reply, _Tagged).etag or ""
+        body = msgspec.json.encode(content)
+        for spelling in dict.fromkeys([etag, etag.removeprefix("W/")]):
+            with suppress(_WrongETag):
+                await self._request("PATCH", path, body, spelling)
+                return
+        await self._request("PATCH", path, body, "*")
+
     def shown(self, text: str) -> str:
         """The service's error message, short enough to show as a reason."""
         for secret in (self._login, self._password.reveal()):
             text = text.replace(secret, "***")
         return printable(text[:200])
 
-    async def _request(self, method: str, path: str, body: bytes | None) -> bytes:
+    async def _request(self, method: str, path: str, body: bytes | None, etag: str = "") -> _Reply:
         url = self._follow(self._origin, path)
         for _ in range(_MOST_HOPS):
-            reply = await self._exchange(method, url, body)
+            reply = await self._exchange(method, url, body, etag)
             if reply.code not in _REDIRECTS:
                 break
             url = self._follow(url, reply.location)
         if 200 <= reply.code < 300:
-            return reply.body
-        kind = {404: NotFound, _BUSY: Unreachable}.get(reply.code, PowerError)
+            return reply
+        kind = _ERRORS.get(reply.code, PowerError)
         detail = _ADVICE.get(reply.code) or self.shown(_message(reply.body)) or "no reason given"
         raise kind(f"refused {method} {self.shown(path)} with HTTP {reply.code}: {detail}")
 
@@ -101,10 +141,12 @@ class RedfishService:
             f"points away from itself, to {self.shown(link)}; check its address and 'scheme'"
         )
 
-    async def _exchange(self, method: str, url: str, body: bytes | None) -> _Reply:
+    async def _exchange(self, method: str, url: str, body: bytes | None, etag: str) -> _Reply:
         headers = {"Authorization": f"Basic {self._login}", "Accept": "application/json"}
         if body is not None:
             headers["Content-Type"] = "application/json"
+        if etag:
+            headers["If-Match"] = etag
         endpoint = _AbortableEndpoint(self._reactor, self._address, self._tls)
         try:
             response = await HTTPClient(
@@ -119,7 +161,8 @@ class RedfishService:
                 reactor=self._reactor,
             )
             location = response.headers.getRawHeaders("location", [""])[0]
-            return _Reply(response.code, location, await _body(response))
+            tag = response.headers.getRawHeaders("etag", [""])[0]
+            return _Reply(response.code, location, tag, await _body(response))
         except Exception as error:
             endpoint.abort()
             raise self._explained(error) from None

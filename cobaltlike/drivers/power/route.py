@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from cobaltlike.drivers.power import PowerError
+from cobaltlike.drivers.power import Firmware, PowerError
 from cobaltlike.drivers.power.controller import Controller
 from cobaltlike.model.health import power_failures
 from cobaltlike.timing.waiting import together
@@ -31,9 +31,9 @@ class Route:
         self.wake_timeout_s = max(pacing.wake_timeout_s for pacing in pacings)
         self.poll_interval_s = max(pacing.poll_interval_s for pacing in pacings)
 
-    async def set(self, on: bool) -> None:
+    async def set(self, on: bool, firmware: Firmware | None = None) -> None:
         """Return once every outlet is seen in this state. Raises PowerError."""
-        await together(self._set(outlet, on) for outlet in self._controllers)
+        await together(self._set(outlet, on, firmware) for outlet in self._controllers)
 
     async def read(self) -> bool | None:
         """Whether any outlet is on; None while that is unknown. Raises PowerError."""
@@ -45,9 +45,9 @@ class Route:
                 raise state
         return None if None in states else False
 
-    async def _set(self, outlet: Outlet, on: bool) -> None:
+    async def _set(self, outlet: Outlet, on: bool, firmware: Firmware | None) -> None:
         try:
-            await self._controllers[outlet].set(outlet.outlet, on)
+            await self._controllers[outlet].set(outlet.outlet, on, firmware)
         except PowerError as error:
             power_failures[outlet.controller] += 1
             raise PowerError(f"{outlet} {error}") from None
