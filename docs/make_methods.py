@@ -10,6 +10,7 @@ from typing import Any
 from cobaltlike.component.auth.identity import Role
 from cobaltlike.component.base import Component
 from cobaltlike.component.rpc.decorators import MethodOptions
+from cobaltlike.image_store.api import ImageStore
 from cobaltlike.locator.api import Locator
 from cobaltlike.queue_manager.api import QueueManager
 from cobaltlike.scheduler.api import Scheduler
@@ -37,7 +38,7 @@ _WHO = {
 
 def page() -> str:
     parts = [_OPENING, *_section("Every daemon", Component)]
-    for component in (QueueManager, System, Scheduler, Locator):
+    for component in (QueueManager, System, Scheduler, ImageStore, Locator):
         parts += _section(component.name, component)
     return "\n".join(parts)
 

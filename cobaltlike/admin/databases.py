@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from cobaltlike.faults import Fault
-from cobaltlike.parsing.urls import LOCATOR
+from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
 
 T = TypeVar("T")
 
@@ -17,6 +17,8 @@ DAEMONS = ("queue-manager", "scheduler", "system")
 FILES = tuple(f"{name}.db" for name in DAEMONS)
 #: Only a host that runs service-location has this one.
 TOKENS = f"{LOCATOR}.db"
+#: The catalogue of images, which a site has once the image store has run.
+IMAGES = f"{IMAGE_STORE}.db"
 
 
 def records(path: Path, table: str, kind: type[T]) -> dict[Any, T]:

@@ -5,6 +5,7 @@ import socket
 from contextlib import suppress
 
 from cobaltlike.component.main import port_file
+from cobaltlike.config.network import identity_of
 from cobaltlike.config.settings import Settings
 from cobaltlike.host.sockets import listener_pid
 
@@ -28,7 +29,7 @@ def lives_here(settings: Settings, daemon: str) -> bool:
     """Whether the settings put a daemon on this host. The forker goes with the system daemon."""
     if settings.network is None:
         return True
-    host = settings.network.endpoint("system" if daemon == "forker" else daemon).host
+    host = settings.network.endpoint("system" if daemon == "forker" else identity_of(daemon)).host
     with suppress(OSError, UnicodeError):
         for *_, address in socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM):
             with suppress(OSError):

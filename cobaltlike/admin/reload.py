@@ -17,7 +17,7 @@ from cobaltlike.host.ownership import exposure
 from cobaltlike.host.sockets import listener_pid
 from cobaltlike.host.systemd import refusal_file
 from cobaltlike.model.nodes import Node
-from cobaltlike.parsing.urls import LOCATOR
+from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
 
 _RELOAD_TIMEOUT_S = 60
 _POLL_S = 0.05
@@ -71,9 +71,15 @@ def _check_listeners(name: str, settings: Settings) -> None:
     # Slow to import, and of no use to the forker.
     from cobaltlike.admin.listeners import callback_problem, listening_problem
     from cobaltlike.component.auth.tls import Credentials
+    from cobaltlike.component.main import endpoint_of
 
     if name == "system" and (problem := callback_problem(settings)):
         raise Fault(f"system.callback: {problem}")
+    if name == IMAGE_STORE and (agent := settings.system.agent):
+        required(settings.network)
+        address = settings.system.callback.address
+        if problem := listening_problem(settings, name, address, agent.image_port):
+            raise Fault(f"system.agent.image_port: {problem}")
     if name == DASHBOARD:
         own = settings.required_dashboard()
         if settings.network:
@@ -82,10 +88,11 @@ def _check_listeners(name: str, settings: Settings) -> None:
             raise Fault(f"dashboard: {problem}")
     elif settings.network or name == LOCATOR:
         network = required(settings.network)
-        Credentials(network, name)
-        _, address, port = network.endpoint(name)
+        Credentials(network, identity_of(name))
+        _, address, port = endpoint_of(settings, name)
         if problem := listening_problem(settings, name, address, port):
-            raise Fault(f"network: {problem}")
+            section = "image_store.port" if name == IMAGE_STORE else "network"
+            raise Fault(f"{section}: {problem}")
 
 
 def _check_hardware(settings: Settings) -> None:

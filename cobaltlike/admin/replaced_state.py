@@ -57,7 +57,7 @@ def read(state: Path, account: Account, backup: Path, taken: float) -> ReplacedS
             found.queues = databases.records(state / "queue-manager.db", "queues", Queue)
         with suppress(Fault):
             tokens = state / databases.TOKENS
-            _require_sound(tokens)
+            require_sound(tokens)
             found.tokens = databases.records(tokens, "tokens", Token)
         with _noting(found.gaps):
             _require_successor(system, then[system], "group", taken)
@@ -68,7 +68,7 @@ def read(state: Path, account: Account, backup: Path, taken: float) -> ReplacedS
     return found
 
 
-def _require_sound(path: Path) -> None:
+def require_sound(path: Path) -> None:
     """SQLite can read a damaged file without complaint, and leave out its latest changes."""
     if not path.exists():
         raise Fault(f"there is no {path}")
@@ -81,7 +81,7 @@ def _require_sound(path: Path) -> None:
 
 def _require_successor(path: Path, then: dict[str, int], last_id: str, taken: float) -> None:
     """Refuse a database that was begun anew, or that comes from an earlier backup."""
-    _require_sound(path)
+    require_sound(path)
     now = _counters(path)
     rewound_to = now.get(REWOUND_TO, 0)
     is_from_earlier = rewound_to != then.get(REWOUND_TO, 0) and rewound_to < in_ms(taken)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from cobaltlike.admin import accounting_logs, backups, databases, replaced_state
 from cobaltlike.admin.account import Account
 from cobaltlike.admin.restore_fixups import Fixups, RestoreFixer
+from cobaltlike.admin.restore_images import ImageFixups, fix_images
 from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Fault
 from cobaltlike.forker import folders
@@ -18,7 +19,7 @@ from cobaltlike.forker.spool import spool_entries
 from cobaltlike.host.disk import sync
 from cobaltlike.host.locks import RESTORE_MARK, lock_instance
 from cobaltlike.parsing.text import counted
-from cobaltlike.parsing.urls import LOCATOR
+from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
 
 _SIDE_FILES = ("-wal", "-shm", "-journal")
 
@@ -31,6 +32,7 @@ class Restored(NamedTuple):
     gaps: list[str]  # Why the replaced state does not tell what admins have decided since.
     logs_mended: int
     kept_in: Path | None
+    images: ImageFixups
 
 
 def restore(
@@ -54,10 +56,14 @@ def restore(
                 f"{counted(len(strays), 'script')} that started after the backup would be killed; "
                 "try again when they have ended, or add --kill-jobs"
             )
+        images = fix_images(settings, account, fresh, skip_ids)
+        files = [file for file in manifest.databases if file != databases.IMAGES]
+        if images.is_replaced:
+            files.append(databases.IMAGES)
         logs = [fresh / log for log in manifest.logs]
         mended = accounting_logs.put_back(logs, accounting_logs.folder_of(settings), account)
-        kept_in = _swap(state, fresh, manifest.databases, account)
-        return Restored(manifest.time, amendments, latest.gaps, mended, kept_in)
+        kept_in = _swap(state, fresh, files, account)
+        return Restored(manifest.time, amendments, latest.gaps, mended, kept_in, images)
 
 
 def _prepare(settings: Settings, account: Account) -> Path:
@@ -75,7 +81,7 @@ def _daemons_locked_out(state: Path, account: Account) -> Iterator[None]:
     with ExitStack() as locks:
         try:
             with account.acting():
-                for name in (*databases.DAEMONS, LOCATOR):
+                for name in (*databases.DAEMONS, LOCATOR, IMAGE_STORE):
                     locks.callback(os.close, lock_instance(state / f"{name}.lock", name))
             locks.callback(os.close, lock_instance(state / "forker.lock", "forker"))
         except Fault as fault:

@@ -74,11 +74,11 @@ class RestoreFixer:
         self._done = Fixups()
 
     def fix(self, folder: Path) -> Fixups:
-        _change(folder / "system.db", SYSTEM_MIGRATIONS, self._fix_system)
-        _change(folder / "queue-manager.db", JOB_MIGRATIONS, self._fix_jobs)
-        _change(folder / "scheduler.db", SCHEDULER_MIGRATIONS, self._fix_schedule)
+        change(folder / "system.db", SYSTEM_MIGRATIONS, self._fix_system)
+        change(folder / "queue-manager.db", JOB_MIGRATIONS, self._fix_jobs)
+        change(folder / "scheduler.db", SCHEDULER_MIGRATIONS, self._fix_schedule)
         if (folder / databases.TOKENS).exists():
-            _change(folder / databases.TOKENS, token_state.MIGRATIONS, self._fix_tokens)
+            change(folder / databases.TOKENS, token_state.MIGRATIONS, self._fix_tokens)
         return self._done
 
     def _fix_system(self, store: Store) -> None:
@@ -192,7 +192,7 @@ class _Inline:
         return work()
 
 
-def _change(path: Path, migrations: Sequence[str], transaction: Callable[[Store], None]) -> None:
+def change(path: Path, migrations: Sequence[str], transaction: Callable[[Store], None]) -> None:
     """One transaction, with no reactor."""
     clock, failures = _StillClock(), list[Failure]()
     with closing(Store(path, migrations, clock, _Inline())) as store:

@@ -28,14 +28,14 @@ from cobaltlike.component.store import integrity
 from cobaltlike.component.store.store import Store
 from cobaltlike.component.systemd import SystemdNotifier
 from cobaltlike.component.threads import ThreadWorker
-from cobaltlike.config.network import DAEMONS, DASHBOARD, identity_of
+from cobaltlike.config.network import DAEMONS, DASHBOARD, Endpoint, identity_of, required
 from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Fault
 from cobaltlike.host.locks import RESTORE_MARK, lock_holder, lock_instance
 from cobaltlike.host.sockets import peer_credentials, socket_address
 from cobaltlike.host.systemd import refusal_file
 from cobaltlike.parsing.addresses import as_ip
-from cobaltlike.parsing.urls import LOCATOR
+from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
 
 _BESIDE_FORKER = "system"
 _BACKLOG = 1024
@@ -76,7 +76,7 @@ class Daemon:
     def peer(self, name: str) -> Peer:
         ours = self._credentials
         if ours and ours.network.are_apart(self._identity, name):
-            return TlsPeer(self.reactor, ours, name)
+            return TlsPeer(self.reactor, ours, name, endpoint_of(self._settings, name))
         return SocketPeer(self.reactor, self._settings.run_dir, name)
 
     def listen_to_nodes(self, dispatcher: Dispatcher, address: str, port: int) -> None:
@@ -122,7 +122,7 @@ class Daemon:
             self.reactor.callLater(_LAST_REPLIES_S, self.reactor.stop)
 
     def _listen_on_tls(self, component: Component, calls: Dispatcher, ours: Credentials) -> None:
-        endpoint = ours.network.endpoint(self._name)
+        endpoint = endpoint_of(self._settings, self._name)
         locator = self.peer(LOCATOR)
         logins = TokenChecker(self.reactor, self._accounts, ours.daemons, locator)
         server = RpcServer(self.reactor, calls, _stranger, logins)
@@ -136,9 +136,15 @@ class Daemon:
 
     def _local_caller(self, transport: Any) -> Caller:
         pid, uid = peer_credentials(transport.socket)
-        locks = (self._settings.run_dir / f"{name}.pid" for name in DAEMONS)
+        locks = (self._settings.run_dir / f"{name}.pid" for name in (*DAEMONS, IMAGE_STORE))
         is_daemon = uid == os.geteuid() and pid in map(lock_holder, locks)
         return replace(self._accounts.with_uid(uid), is_daemon=is_daemon)
+
+
+def endpoint_of(settings: Settings, name: str) -> Endpoint:
+    """Where a daemon takes calls over TLS. The image store has a port on the system's host."""
+    endpoint = required(settings.network).endpoint(identity_of(name))
+    return endpoint._replace(port=settings.image_store.port) if name == IMAGE_STORE else endpoint
 
 
 def port_file(settings: Settings, name: str) -> Path:

@@ -9,13 +9,14 @@ from cobaltlike.dashboard.auth import Authenticator, LoopbackAuthenticator, Toke
 from cobaltlike.dashboard.web import WebServer
 from cobaltlike.host.disk import replace_file
 from cobaltlike.host.sockets import listener_pid
-from cobaltlike.parsing.urls import LOCATOR
+from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
 
 
 def serve(settings: Settings) -> None:
     own = settings.required_dashboard()
     daemon = Daemon(DASHBOARD, settings)
-    peers = {name: daemon.peer(name) for name in DAEMONS if name != LOCATOR or settings.network}
+    names = (*DAEMONS, IMAGE_STORE)
+    peers = {name: daemon.peer(name) for name in names if name != LOCATOR or settings.network}
     is_apart = settings.network and settings.network.are_apart(LOCATOR, "system")
 
     def forker_runs() -> bool:

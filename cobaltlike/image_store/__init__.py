@@ -1,1 +1,1 @@
-"""The daemon that owns the managed images."""
+"""The image-store daemon: the catalogue of managed images, and their files."""

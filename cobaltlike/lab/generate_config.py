@@ -172,6 +172,7 @@ def _defaults(wiring: Wiring) -> dict[str, str]:
         **{f"system.pools.default.{key}": value for key, value in pool.items()},
         "dashboard.listen": wiring.head,
         "dashboard.port": wiring.port + len(DAEMONS) + 1,
+        "image_store.port": wiring.port + len(DAEMONS) + 2,
         "network.folder": "network",
         "network.host": wiring.head,
         "network.listen": wiring.head,

@@ -19,8 +19,10 @@ from cobaltlike.lab.generate_config import LabOptions, generate_config
 from cobaltlike.lab.layout import Folder
 from cobaltlike.lab.processes import LabProcesses
 from cobaltlike.parsing.text import counted
-from cobaltlike.parsing.urls import LOCATOR
+from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
 
+#: The daemons that clients reach over TLS.
+_LISTED = (*DAEMONS, IMAGE_STORE)
 _TICK_S = 0.05
 _JOB_GRACE_S = 2
 
@@ -44,7 +46,7 @@ class Supervisor:
                 (self._settings.run_dir / f"{name}.{suffix}").unlink(missing_ok=True)
         self._commands = {"rack": [*python, "cobaltlike.lab.rack", str(folder.path)]} | {
             name: [*python, "cobaltlike", "serve", name, "--config", str(folder.settings)]
-            for name in ("forker", *DAEMONS, DASHBOARD)
+            for name in ("forker", *_LISTED, DASHBOARD)
             if name not in absent
         }
         self._processes = LabProcesses(self._commands, folder.logs)
@@ -85,9 +87,9 @@ class Supervisor:
 
     def _is_up(self, name: str) -> bool:
         with suppress(Unavailable, FileNotFoundError):
-            if name in (*DAEMONS, DASHBOARD):
+            if name in (*_LISTED, DASHBOARD):
                 self._connect(name).call("ping")
-            if name in DAEMONS and self._settings.network and not self._is_listed(name):
+            if name in _LISTED and self._settings.network and not self._is_listed(name):
                 return False
             run = self._folder.run if name == "rack" else self._settings.run_dir
             return (run / f"{name}.pid").read_text().strip() == str(self._processes.pid(name))

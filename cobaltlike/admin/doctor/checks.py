@@ -8,15 +8,17 @@ from typing import Any, TypeVar
 
 from cobaltlike.admin import databases
 from cobaltlike.admin.account import Account
-from cobaltlike.admin.doctor import Finding, boot, daemons, network, permissions, power
+from cobaltlike.admin.doctor import Finding, boot, daemons, image_store, network, permissions, power
 from cobaltlike.admin.doctor import nodes as node_checks
 from cobaltlike.admin.listeners import lives_here
 from cobaltlike.component.reactor import install_reactor
 from cobaltlike.config import secrets
 from cobaltlike.config.settings import Settings, SystemSettings, load_settings
 from cobaltlike.faults import Fault
+from cobaltlike.image_store.state import Version
 from cobaltlike.model.jobs import Queue
 from cobaltlike.model.nodes import Node
+from cobaltlike.parsing.urls import IMAGE_STORE
 from cobaltlike.system.drivers import Drivers
 
 T = TypeVar("T")
@@ -46,6 +48,8 @@ def examine(file: Path) -> Iterator[Finding]:
     queues = yield from _table(settings, account, "queue-manager", "queues", Queue)
     if not has_nodes:
         return
+    versions = yield from _table(settings, account, IMAGE_STORE, "versions", Version)
+    yield from image_store.check(settings, account, versions)
     yield from node_checks.check(settings, nodes, queues)
     account.become()  # What follows must work for the daemon, and is not root's to run.
     yield from _check_scripts(settings.system)

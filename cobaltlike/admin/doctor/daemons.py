@@ -12,13 +12,13 @@ from cobaltlike.client._connection import TIMEOUT_S, Connection
 from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Fault
 from cobaltlike.host.sockets import listener_pid, socket_address
-from cobaltlike.parsing.urls import LOCATOR
+from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
 
 _found = partial(Finding, "daemons")
 
 
 def check(settings: Settings) -> Iterator[Finding]:
-    names = ["forker", *DAEMONS]
+    names = ["forker", *DAEMONS, IMAGE_STORE]
     if settings.network:
         names.append(LOCATOR)
     for name in filter(partial(lives_here, settings), names):

@@ -13,6 +13,7 @@ import shlex
 from pathlib import Path
 
 from cobaltlike.admin.restore import Restored, restore
+from cobaltlike.admin.restore_images import ImageFixups
 from cobaltlike.cli.common.arguments import Parser, checked, count
 from cobaltlike.cli.common.config_option import add_config
 from cobaltlike.cli.common.output import moment
@@ -48,6 +49,7 @@ def main(program: str, arguments: list[str]) -> int:
         settings, options.backup, options.skip_ids, options.kill_jobs, options.trust_tokens
     )
     _report(restored)
+    _report_images(restored.images)
     _print_next_steps(restored)
     return 0
 
@@ -81,6 +83,18 @@ def _report(restored: Restored) -> None:
         print("All nodes are down, since what admins did after the backup is not known:")
         for gap in restored.gaps:
             print(f"    {printable(gap)}")
+
+
+def _report_images(images: ImageFixups) -> None:
+    if images.is_replaced:
+        print("The catalogue of images is as the backup had it. New versions skip some numbers.")
+    for title, names in (
+        ("Images that are private again, as sharing may have been revoked", images.unshared),
+        ("Images whose files are missing, since a backup has none", images.without_file),
+        ("Image files that are kept, but are not in the catalogue", images.unknown_files),
+    ):
+        if names:
+            print(f"{title}:", *(printable(str(name)) for name in names))
 
 
 def _print_next_steps(restored: Restored) -> None:

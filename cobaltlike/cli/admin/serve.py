@@ -21,12 +21,14 @@ from cobaltlike.cli.common.config_option import add_config
 from cobaltlike.config.network import DAEMONS, DASHBOARD
 from cobaltlike.config.settings import Settings, load_settings
 from cobaltlike.host.systemd import defer_reloads
-from cobaltlike.parsing.urls import LOCATOR
+from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
 
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
-    parser.add_argument("daemon", choices=[*DAEMONS, "forker", DASHBOARD], help="the daemon")
+    parser.add_argument(
+        "daemon", choices=[*DAEMONS, IMAGE_STORE, "forker", DASHBOARD], help="the daemon"
+    )
     add_config(parser)
     instead = parser.add_mutually_exclusive_group()
     instead.add_argument("--check", action="store_true", help="only check the daemon's settings")

@@ -24,7 +24,7 @@ from cobaltlike.host.sockets import DEFAULT_FOLDER, listener_pid
 from cobaltlike.model.health import Health
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.text import counted
-from cobaltlike.parsing.urls import LOCATOR
+from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
 
 _LEVELS = ("ok", "warning", "down")
 _TIMEOUT_S = 10
@@ -55,19 +55,19 @@ def main(program: str, arguments: list[str]) -> int:
 
 
 def _exit_status(report: DaemonStatus) -> int:
-    """Jobs run without the dashboard, so the worst that it can give is a warning."""
+    """Jobs can run without these two, so the worst that they can give is a warning."""
     level = _LEVELS.index(report.health)
-    return min(level, 1) if report.daemon == "dashboard" else level
+    return min(level, 1) if report.daemon in ("dashboard", IMAGE_STORE) else level
 
 
 def _reports(server: str) -> Iterator[DaemonStatus]:
     yield from map(_ask, ("system", "queue-manager", "scheduler"))
     if "://" in server:
-        yield _ask(LOCATOR)
+        yield from map(_ask, (LOCATOR, IMAGE_STORE))
         return
     yield _forker(server)
-    # A site need not have these two. One that has ever run here has left its pid file.
-    for name in (LOCATOR, "dashboard"):
+    # A site need not have these. One that has ever run here has left its pid file.
+    for name in (LOCATOR, IMAGE_STORE, "dashboard"):
         if os.path.exists(Path(server, f"{name}.pid")):
             yield _ask(name)
 

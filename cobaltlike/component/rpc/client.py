@@ -15,6 +15,7 @@ from twisted.python.failure import Failure
 
 from cobaltlike.component.auth.tls import Credentials
 from cobaltlike.component.rpc.write_buffer import WriteBuffer
+from cobaltlike.config.network import Endpoint
 from cobaltlike.faults import Unavailable, result_in
 from cobaltlike.host.sockets import socket_address
 from cobaltlike.host.tls import WrongCertificate
@@ -163,8 +164,10 @@ class SocketPeer(_HttpPeer):
 class TlsPeer(_HttpPeer):
     """A daemon on another host. It is given our token only once it has proved who it is."""
 
-    def __init__(self, reactor: Any, credentials: Credentials, name: str) -> None:
-        host, _, port = endpoint = credentials.network.endpoint(name)
+    def __init__(
+        self, reactor: Any, credentials: Credentials, name: str, endpoint: Endpoint | None = None
+    ) -> None:
+        host, _, port = endpoint = endpoint or credentials.network.endpoint(name)
         authorization = f"Authorization: Bearer {credentials.token}\r\n"
         super().__init__(reactor, f"{name} at {endpoint.url}", authorization)
         plain: Any = HostnameEndpoint(reactor, host, port, timeout=_CONNECT_TIMEOUT_S)

@@ -80,7 +80,7 @@ class _Method:
         self._types = get_type_hints(method)
         self._wants_caller = "caller" in parameters
         takes_rights = marks.role is not Role.USER or bool({"caller", "user"} & parameters.keys())
-        self._is_deed = takes_rights and not self._name.startswith(_READINGS)
+        self._is_deed = marks.audited and takes_rights and not self._name.startswith(_READINGS)
         self._signature = inspect.Signature([p for p in parameters.values() if p.name != "caller"])
         self._defaults = {name: p.default for name, p in self._signature.parameters.items()}
         self._is_variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters.values())
