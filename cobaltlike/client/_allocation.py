@@ -16,6 +16,7 @@ from cobaltlike.client._jobs import JobStatus
 from cobaltlike.client._keepalive import AllocationLost, Keepalive, State
 from cobaltlike.client._power import JobPower
 from cobaltlike.client._remote_dir import RemoteDir, Result, require_success
+from cobaltlike.client._run_keys import KeyFolder
 from cobaltlike.client._services import BackgroundService
 from cobaltlike.client._shell import Command, StrPath, label_of, line_of
 from cobaltlike.faults import Fault, Unavailable
@@ -59,6 +60,7 @@ class Allocation:
         self._manager = Connection("queue-manager", server, _PATIENCE_S)
         self._system = Connection("system", server, _PATIENCE_S)
         self._remote_dir: RemoteDir | None = None
+        self._keys: KeyFolder | None = None
         self._down: set[str] = set()
         self._services: list[BackgroundService] = []
         self._numbers = count(1)
@@ -221,6 +223,7 @@ class Allocation:
             return
         self._is_over = True
         with ExitStack() as cleanup:
+            cleanup.callback(self._remove_keys)
             cleanup.callback(self._delete_job)
             if self._staging.is_inherited and self.state == "running":
                 self.wait()
@@ -234,6 +237,7 @@ class Allocation:
 
     def _set_up(self) -> None:
         access = access_to(self.id, self._system, self._server)
+        self._keys = access.keys
         self._is_leased = self._field("provider") is not None
         if not self._is_leased:
             states = self._power.of_nodes(self.hosts)
@@ -258,6 +262,10 @@ class Allocation:
         for service in self._services:
             cleanup.callback(service.stop_after, 0)
             cleanup.callback(service.check)
+
+    def _remove_keys(self) -> None:
+        if self._keys:
+            self._keys.close()
 
     def _delete_job(self) -> None:
         with suppress(Unavailable):

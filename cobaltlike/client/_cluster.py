@@ -112,6 +112,8 @@ class Cluster:
         walltime: str | float | None = None,
         *,
         image: str | None = None,
+        kernel_options: str | None = None,
+        user_data: str | None = None,
         queue: str | None = None,
         attrs: Attributes | None = None,
         description: Mapping[str, Any] | None = None,
@@ -132,6 +134,7 @@ class Cluster:
         staging = read_staging(shared_data, services, outputs)
         own = {"nodes": nodes, "walltime": walltime, "image": image, "queue": queue}
         own |= {"name": name, "project": project}
+        own |= {"kernel_options": kernel_options, "user_data": user_data}
         request: dict[str, Any] = {key: value for key, value in own.items() if value is not None}
         request["attrs"] = dict(attrs or {})
         if description is not None:

@@ -2,14 +2,16 @@
 
 import os
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cobaltlike.client._connection import Connection
+from cobaltlike.client._run_keys import KeyFolder
 from cobaltlike.faults import Fault
 from cobaltlike.host.sockets import DEFAULT_FOLDER
 from cobaltlike.parsing.text import quoted
 
-_OWN_SSH = ("-T", "-oBatchMode=yes", "-oConnectTimeout=30", "-oStrictHostKeyChecking=accept-new")
+_UNATTENDED = ("-T", "-oBatchMode=yes", "-oConnectTimeout=30")
+_OWN_SSH = (*_UNATTENDED, "-oStrictHostKeyChecking=accept-new")
 _WORD = re.compile(r"[\w/:][\w/:.+-]*", re.ASCII)
 #: A job may start while the system daemon is being restarted.
 _PATIENCE_IN_JOB_S = 300
@@ -22,6 +24,7 @@ class Host(NamedTuple):
     address: str
     ssh: tuple[str, ...] | None  # All that comes before `-- ADDRESS COMMAND`. None for this host.
     scratch: str = "/tmp"
+    keys: KeyFolder | None = None  # The files that `ssh` names last as long as this.
 
     def shell(self) -> list[str]:
         """Starts a shell there, which takes its commands from the first line of its input.
@@ -44,11 +47,13 @@ class JobAccess(NamedTuple):
     hosts: list[Host]
     env: dict[str, str]  # What a script of the job would get.
     key: str  # The same for all who hold the job, and not to be guessed by others.
+    keys: KeyFolder | None  # With a managed image.
 
 
 def access_to(jobid: int, system: Connection, server: str | None) -> JobAccess:
     facts = system.call("get_access", jobid)
-    is_head = "://" not in (server or "") or facts["head"] == os.uname().nodename
+    is_head = _is_head(facts, server)
+    keys = KeyFolder(facts["run_keys"], is_head) if "run_keys" in facts else None
     hosts = {}
     for name, address, number in facts["hosts"]:
         if number is None and not is_head:
@@ -57,11 +62,26 @@ def access_to(jobid: int, system: Connection, server: str | None) -> JobAccess:
             hosts[name] = Host(name, address, None)
             continue
         login = facts["logins"][number]
+        if keys:
+            words = login["ssh"] if is_head else ["ssh", *_UNATTENDED]
+            hosts[name] = Host(name, address, (*words, "-F", keys.config), login["scratch"], keys)
+            continue
         # The site's keys and options are for the head node. Elsewhere, ssh_config decides.
         own = ["ssh", *_OWN_SSH, "-p", str(login["port"])]
         own += ["-l", login["login"]] if login["login"] else []
         hosts[name] = Host(name, address, tuple(login["ssh"] if is_head else own), login["scratch"])
-    return JobAccess(list(hosts.values()), facts["env"], facts["key"])
+    return JobAccess(list(hosts.values()), facts["env"], facts["key"], keys)
+
+
+def keys_of(jobid: int) -> KeyFolder | None:
+    """The keys of a running job, if it has any."""
+    facts = Connection("system").call("get_access", jobid)
+    is_head = _is_head(facts, os.environ.get("COBALTLIKE_SERVER"))
+    return KeyFolder(facts["run_keys"], is_head) if "run_keys" in facts else None
+
+
+def _is_head(facts: dict[str, Any], server: str | None) -> bool:
+    return "://" not in (server or "") or facts["head"] == os.uname().nodename
 
 
 def hosts_of_this_job() -> list[Host]:

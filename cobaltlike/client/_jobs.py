@@ -26,6 +26,8 @@ class Job:
     walltime: str | float | None = None  #: As qsub's -t: "1h30m", "01:30:00", or minutes.
     queue: str | None = None
     image: str | None = None
+    kernel_options: str | None = None
+    user_data: str | None = None  #: The text itself, for cloud-init in a managed image.
     attrs: Attributes = field(default_factory=dict)
     name: str | None = None
     project: str | None = None
@@ -103,6 +105,8 @@ def specs_of(jobs: Iterable[Job]) -> list[Spec]:
             "args": arguments,
             "queue": job.queue,
             "kernel": job.image,
+            "kerneloptions": job.kernel_options,
+            "user_data": job.user_data,
             "attrs": dict(job.attrs),
             "jobname": job.name,
             "project": job.project,
@@ -130,7 +134,7 @@ def with_scripts(specs: list[Spec], server: str | None) -> list[Spec]:
         elif scripts[path] is not None:
             spec["same_script"] = True
         setting = spec["outputdir"], spec.get("queue"), spec.get("envs", {}).get("PATH")
-        case = (path, *setting, "all_dependencies" in spec)
+        case = (path, *setting, spec.get("kernel"), "all_dependencies" in spec)
         if case not in checked:
             require_interpreter(spec, scripts[path], server)
             checked.add(case)

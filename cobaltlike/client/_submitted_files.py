@@ -16,6 +16,7 @@ from cobaltlike.parsing.text import printable, quoted
 Spec = dict[str, Any]
 
 MAX_SCRIPT = 4 * 2**20  # As in core.fields, which is slow to import.
+MAX_USER_DATA = 64 * 2**10
 
 _INDEX = r"\$COBALT_ARRAY_INDEX(?![A-Za-z0-9])|\$\{COBALT_ARRAY_INDEX\}"
 _JOBID = r"\$\{?(?:jobid|COBALT_JOBID)"
@@ -41,6 +42,25 @@ def read_script(path: str) -> bytes | None:
         problem = f"{path} is over the limit of {MAX_SCRIPT >> 20} MiB for a script"
         raise Fault(f"{problem}; submit a short one that runs it")
     return contents
+
+
+def read_user_data(path: str) -> str:
+    """The text of a file for cloud-init. Raises ValueError."""
+    try:
+        with open(path, "rb") as stream:
+            data = stream.read(MAX_USER_DATA + 1)
+    except OSError as error:
+        raise ValueError(f"cannot read {printable(path)}: {error.strerror}") from None
+    if len(data) > MAX_USER_DATA:
+        limit = f"the limit of {MAX_USER_DATA >> 10} KiB for user data"
+        raise ValueError(f"{printable(path)} is over {limit}")
+    try:
+        text = data.decode("utf-8-sig")  # cloud-init would not see #cloud-config after a BOM.
+    except UnicodeDecodeError:
+        raise ValueError(f"{printable(path)} is not UTF-8 text") from None
+    if "\0" in text:
+        raise ValueError(f"{printable(path)} is not UTF-8 text: it has a NUL character")
+    return text
 
 
 def on_the_wire(contents: bytes | None) -> str | None:
@@ -111,7 +131,7 @@ def _head_sees_the_same(path: str, spec: Spec, server: str | None) -> bool:
 
 
 def _runs_on_head(spec: Spec, server: str | None) -> bool:
-    job = {key: spec.get(key) for key in ("mode", "attrs")}
+    job = {key: spec.get(key) for key in ("mode", "attrs", "kernel")}
     job |= {"queue": spec.get("queue") or "default", "nodecount": spec["nodes"], "time": 0}
     reply = Connection("system", server).call("validate_job", job | {"runs_on_head": None})
     return bool(reply["runs_on_head"])

@@ -8,6 +8,7 @@ from typing import Annotated
 from msgspec import Struct
 
 from cobaltlike.config.values import Period, Port
+from cobaltlike.host.ssh_folder import is_decided_by_run
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.text import quoted
 
@@ -51,6 +52,16 @@ class SshSettings(Struct, frozen=True):
         login = ["-l", self.login] if self.login else []
         flags = [f"-o{option}" for option in (*options, *defaults)]
         return [self.program, "-T", "-p", str(self.port), *login, *flags]
+
+    @property
+    def run_options(self) -> list[str]:
+        """The options that still hold where a run has keys of its own."""
+        return [option for option in self.options if not is_decided_by_run(option)]
+
+    def run_client(self, *defaults: str) -> list[str]:
+        """Like `client`, for a run with its own keys. Add -F with that run's configuration."""
+        options = [*self.run_options, *_UNATTENDED, f"ConnectTimeout={math.ceil(self.timeout_s)}"]
+        return [self.program, "-T", *(f"-o{option}" for option in (*options, *defaults))]
 
 
 def _file(path: Path) -> str:

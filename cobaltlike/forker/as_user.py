@@ -15,6 +15,7 @@ from typing import NoReturn
 
 from cobaltlike.forker import accounts, copies
 from cobaltlike.forker.task import ForkerTask
+from cobaltlike.host import ssh_folder
 
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY
@@ -59,14 +60,20 @@ def become(
 
 
 def execute(
-    task: ForkerTask, nodefile: str, allow_root: bool, complain: int, signals: int
+    task: ForkerTask, nodefile: str, ssh: str, allow_root: bool, complain: int, signals: int
 ) -> NoReturn:
     """Turn this process into the script. The pipes are for a relay. Raises CannotStart."""
     expiry = accounts.expiry_of(task.user)  # Only root can read it.
     if expiry is not None and expiry <= time.time():
         raise CannotStart(f"the account {task.user} has expired")
+    if task.ssh and os.geteuid() == 0:
+        with suppress(KeyError):  # `become` says that there is no such user.
+            owner = pwd.getpwnam(task.user).pw_uid if task.uid is None else task.uid
+            os.chown(f"{ssh}/key", owner, -1)
     login = become(task.user, allow_root, uid=task.uid)
     env = login | task.env | {"COBALT_NODEFILE": nodefile}
+    if task.ssh:
+        env |= ssh_folder.variables(ssh, env)
     os.umask(task.umask)
     _append(task, f"starting {task.script} on {' '.join(task.nodes)}")
     _redirect(2, task.stderr, _APPEND)

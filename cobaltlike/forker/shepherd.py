@@ -48,6 +48,7 @@ class Shepherd:
         ending = self._watch(script, wakeups)
         ended = time.time()
         ran_s = self._spool_entry.ran_s()
+        self._spool_entry.remove_keys()
         _sweep()
         if copy := self._task.copy:
             with suppress(OSError):  # The report matters more, should no process be left to fork.
@@ -100,8 +101,11 @@ class Shepherd:
             me = processes.inspect(os.getpid())
             assert me is not None
             _insist(lambda: self._spool_entry.mark_started(me, self._task.copy))
+            entry = self._spool_entry
+            if self._task.ssh:
+                entry.write_keys(self._task.ssh)
             as_user.execute(
-                self._task, self._spool_entry.nodefile, self._allow_root, complain, signals
+                self._task, entry.nodefile, entry.ssh, self._allow_root, complain, signals
             )
         except Exception as error:
             status = getattr(error, "status", FAILED)

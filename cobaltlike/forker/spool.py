@@ -4,6 +4,7 @@ control   a FIFO that the shepherd reads; it lives exactly as long as that has a
 started   written, and synced, before the script can run: a task that has one never starts again
 report    how the task ended
 nodes     the job's COBALT_NODEFILE
+ssh       for a run with keys of its own, the folder of host/ssh_folder.py
 """
 
 import errno
@@ -19,6 +20,7 @@ from typing import Any
 from cobaltlike.forker import as_user, processes
 from cobaltlike.forker.copies import Copy
 from cobaltlike.forker.task import ForkerReport
+from cobaltlike.host import ssh_folder
 from cobaltlike.host.disk import sync
 from cobaltlike.parsing.text import is_name, quoted
 
@@ -34,6 +36,7 @@ class SpoolEntry:
         self.name = name
         self.folder = spool / name
         self.nodefile = f"{self.folder}/nodes"
+        self.ssh = f"{self.folder}/ssh"
         self._control = f"{self.folder}/control"
 
     def create(self) -> int:
@@ -71,6 +74,20 @@ class SpoolEntry:
         with open(self.nodefile, "wb") as file:
             file.write("".join(f"{name}\n" for name in nodes).encode())
 
+    def write_keys(self, access: ssh_folder.SshAccess) -> None:
+        """The key lies in /tmp: it will be the user's file, who could fill our disk through it."""
+        os.mkdir(self.ssh, 0o711)
+        private = f"/tmp/cobaltlike-key.{os.urandom(12).hex()}"
+        os.mkdir(private, 0o711)
+        os.symlink(f"{private}/key", f"{self.ssh}/key")
+        ssh_folder.write(self.ssh, access)
+
+    def remove_keys(self) -> None:
+        with suppress(OSError):
+            key = os.readlink(f"{self.ssh}/key")
+            os.unlink(f"{self.ssh}/key")
+            shutil.rmtree(os.path.dirname(key))
+
     def mark_started(self, script: processes.Process, copy: Copy | None) -> None:
         start = time.time(), processes.boot_id(), script.pid, script.born
         self._save("started", [*start, *(copy or ()), time.monotonic()])
@@ -96,6 +113,7 @@ class SpoolEntry:
         return self._bury(*started[:-1]) if started else None
 
     def remove(self) -> None:
+        self.remove_keys()
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _bury(self, started: float, boot: str, pid: int, born: int, *copy: str) -> ForkerReport:
@@ -109,6 +127,7 @@ class SpoolEntry:
             if script is not None and script.born == born:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
+        self.remove_keys()
         if copy:
             as_user.start_removal(Copy(*copy))
         now = time.time()

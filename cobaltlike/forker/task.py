@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from cobaltlike.forker.copies import Copy
+from cobaltlike.host.ssh_folder import SshAccess
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class ForkerTask:
 
     With `contents`, which is base64, a copy of them runs in place of the script. `tag` names the
     copy. It is removed at the end, even one that another host has made in a shared folder.
+
+    With `ssh`, the command has the folder and the variables of host/ssh_folder.py while it runs.
     """
 
     name: str
@@ -43,6 +46,7 @@ class ForkerTask:
     through: Sequence[str] = ()
     contents: str | None = None
     tag: str | None = None
+    ssh: SshAccess | None = field(default=None, repr=False)
 
     @property
     def script(self) -> str:

@@ -5,6 +5,7 @@ import math
 import os
 import posixpath
 from collections.abc import Callable, Mapping
+from functools import cache
 from itertools import product
 from pathlib import PurePosixPath
 from typing import Any
@@ -12,9 +13,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from cobaltlike.client._shell import program_of
+from cobaltlike.client._submitted_files import read_user_data
 from cobaltlike.config.reader import Section
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.durations import as_minutes
+from cobaltlike.parsing.image_names import image_name
 from cobaltlike.parsing.text import quoted, suggestion
 from cobaltlike.sweep._digests import step_digest
 from cobaltlike.sweep._file import ALL, StepEntry, SweepFile, converted, filled
@@ -32,7 +35,8 @@ Attributes = Callable[[str | None], Mapping[str, list[str]]]
 _REQUEST: fields.Readers = {
     "queue": ("queue", fields.name),
     "project": ("project", fields.line),
-    "image": ("kernel", fields.name),
+    "image": ("kernel", image_name),
+    "kernel_options": ("kerneloptions", fields.kernel_options),
     "nodes": ("nodes", fields.positive),
     "walltime": ("walltime", lambda text: as_minutes(fields.minutes(text))),
 }
@@ -48,7 +52,8 @@ def plans_of(file: SweepFile, attributes: Attributes, inputs: Inputs) -> list[Pl
         file.top.at("parameters").fail(problem)
     combinations = [dict(zip(choices, each, strict=True)) for each in product(*choices.values())]
     inputs.leave_out(_results(file, values) for values in combinations)
-    plans = [_plan(file, values, inputs) for values in combinations]
+    read = cache(read_user_data)
+    plans = [_plan(file, values, inputs, read) for values in combinations]
     _require_own_folders(file, plans)
     return plans
 
@@ -67,11 +72,14 @@ def _every_value(file: SweepFile, name: str, attributes: Attributes) -> list[str
     return known[name]
 
 
-def _plan(file: SweepFile, values: Values, inputs: Inputs) -> Plan:
+def _plan(file: SweepFile, values: Values, inputs: Inputs, read: Callable[[str], str]) -> Plan:
     request: dict[str, Any] = {"queue": "default", "nodes": 1, "walltime": None}
     for key, (field, convert) in _REQUEST.items():
         if section := getattr(file.entries, key):
             request[field] = converted(section, filled(section, values), convert)
+    if section := file.entries.user_data:
+        path = os.path.join(file.folder, os.path.expanduser(filled(section, values)))
+        request["user_data"] = converted(section, path, read)
     request["attrs"] = {
         converted(section, key, fields.name): filled(section, values)
         for key, section in file.entries.attrs.items()

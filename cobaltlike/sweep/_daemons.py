@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from cobaltlike.client._connection import Connection
+from cobaltlike.client._connection import PATIENCE_S, Connection
 from cobaltlike.client._jobs import own_umask
 from cobaltlike.faults import Fault, FaultCause, Unavailable
 from cobaltlike.model import failure_policy
@@ -38,6 +38,7 @@ class Daemons:
     """The sweep's calls to the queue-manager, the system daemon and the scheduler."""
 
     def __init__(self, server: str | None) -> None:
+        self._server = server
         self._manager = Connection("queue-manager", server)
         self._system = Connection("system", server)
         self._scheduler = Connection("scheduler", server)
@@ -51,10 +52,20 @@ class Daemons:
                 values.setdefault(key, set()).add(value)
         return {key: sorted(found, key=natural_key) for key, found in values.items()}
 
+    def queue_images(self) -> dict[str, str | None]:
+        """The image that each queue gives a job which names none."""
+        queues = self._manager.call("get_queues", [{"name": "*", "kernel": "*"}])
+        return {queue["name"]: queue["kernel"] for queue in queues}
+
+    def managed_images(self, patient: bool) -> list[dict[str, Any]]:
+        """Those that we may use. With `patient`, it waits for an image store that is away."""
+        store = Connection("image-store", self._server, PATIENCE_S if patient else 0)
+        return list(store.call("get_managed_images"))
+
     def check(self, plan: Plan) -> None:
         """Raises if such a job would be refused, unless for a reason that passes by itself."""
         try:
-            self._scheduler.call("test_job", plan.request | {"command": "sh", "cwd": "/"})
+            self._scheduler.call("test_job", plan.pinned_request | {"command": "sh", "cwd": "/"})
         except Unavailable:
             pass  # Jobs can be submitted without the scheduler.
         except Fault as fault:
@@ -63,7 +74,7 @@ class Daemons:
 
     def submit(self, name: str, journal: Journal, record: Record) -> Job:
         plan = record.plan
-        spec = plan.request | {
+        spec = plan.pinned_request | {
             "submit_key": f"sweep {record.key}",
             "jobname": printable("-".join([name, *plan.parameters.values()]))[:100],
             "mode": "head",  # An image need have nothing of ours.

@@ -52,6 +52,8 @@ class Entries(Struct, frozen=True, kw_only=True):
     queue: Section | None = None
     project: Section | None = None
     image: Section | None = None
+    kernel_options: Section | None = None
+    user_data: Section | None = None
     attrs: dict[str, Section] = {}
     nodes: Section | None = None
     walltime: Section | None = None

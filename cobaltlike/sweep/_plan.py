@@ -1,5 +1,6 @@
 """What one combination's job is to do, with every parameter filled in."""
 
+import hashlib
 from typing import Any
 
 from msgspec import Struct
@@ -17,22 +18,37 @@ class Step(Struct, frozen=True, omit_defaults=True):
     digest: str = ""  # Of its command and its inputs.
 
 
-class Setup(Struct, frozen=True):
+class PinnedImage(Struct, frozen=True):
+    """The version of a managed image that a run of the sweep uses."""
+
+    label: str  # NAME@VERSION
+    digest: str
+
+
+class Setup(Struct, frozen=True, omit_defaults=True):
     """The part of a job's request that its results depend on, in the sweep file's words."""
 
     image: str | None
     nodes: int
     queue: str
     attrs: dict[str, str]
+    image_digest: str = ""
+    kernel_options: str = ""
+    user_data: str = ""  # Its digest.
 
 
-class Plan(Struct, frozen=True):
+class Plan(Struct, frozen=True, omit_defaults=True):
     """One combination's parameters, results folder, steps and job request."""
 
     parameters: dict[str, str]
     results: str  # From the sweep file's folder.
     steps: tuple[Step, ...]  # Each comes after those that it needs.
     request: dict[str, Any]  # In add_jobs' terms.
+    image: PinnedImage | None = None
+
+    @property
+    def pinned_request(self) -> dict[str, Any]:
+        return self.request | ({"kernel": self.image.label} if self.image else {})
 
     @property
     def label(self) -> str:
@@ -41,7 +57,16 @@ class Plan(Struct, frozen=True):
     @property
     def setup(self) -> Setup:
         request = self.request
-        return Setup(request.get("kernel"), request["nodes"], request["queue"], request["attrs"])
+        user_data = request.get("user_data", "")
+        return Setup(
+            request.get("kernel"),
+            request["nodes"],
+            request["queue"],
+            request["attrs"],
+            self.image.digest if self.image else "",
+            request.get("kerneloptions", ""),
+            user_data and hashlib.sha256(user_data.encode()).hexdigest(),
+        )
 
     def fits_job_of(self, other: "Plan") -> bool:
         """Whether a job that was submitted for the other plan could carry out this one."""

@@ -9,6 +9,7 @@ from cobaltlike.parsing.text import printable
 from cobaltlike.sweep._combinations import plans_of
 from cobaltlike.sweep._daemons import Daemons
 from cobaltlike.sweep._file import SweepFile, name_of
+from cobaltlike.sweep._images import with_pinned_images
 from cobaltlike.sweep._inputs import Inputs
 from cobaltlike.sweep._journal import Journal
 from cobaltlike.sweep._report import Report
@@ -42,6 +43,7 @@ class Sweep:
             section.fail(problem)
         journal = Journal.of(file.folder, file.name)
         with journal.locked(file.name):
+            plans = with_pinned_images(plans, daemons, journal)
             run = SweepRun(file, plans, inputs, journal, daemons)
             return run.run(on_progress or (lambda report: None))
 
@@ -52,9 +54,9 @@ class Sweep:
         inputs = Inputs(file.folder)
         plans = plans_of(file, daemons.attributes, inputs)
         problems = dict.fromkeys(printable(problem) for _, problem in inputs.problems)
-        return SweepStatus(file, plans, Journal.of(file.folder, file.name), daemons).report(
-            *problems
-        )
+        journal = Journal.of(file.folder, file.name)
+        plans = with_pinned_images(plans, daemons, journal)
+        return SweepStatus(file, plans, journal, daemons).report(*problems)
 
     def cancel(self) -> list[int]:
         """Stop any run of it, and delete its jobs. Returns their ids once they have ended."""

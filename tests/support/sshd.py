@@ -40,6 +40,11 @@ mount --bind /dev dev
 mount -t proc none proc
 mount -t tmpfs none "$folder/.."
 mount --bind tmp /tmp
+if [ -e /run/node/dropbear ]; then
+    mkdir /run/home/.ssh
+    cp /run/node/key.pub /run/home/.ssh/authorized_keys
+    exec "$sshd" -F -E -s -P /run/pid -r /run/node/dropbear -p "127.0.0.1:$4"
+fi
 exec "$sshd" -D -e -f /run/node/config
 """
 
@@ -47,12 +52,19 @@ exec "$sshd" -D -e -f /run/node/config
 class Sshd:
     """It cannot see `tmp_path`. Each login is named for its shell; `busybox` has nothing else."""
 
-    def __init__(self, tmp_path, program):
+    def __init__(self, tmp_path, program, keys=None, server="sshd"):
         (folder := tmp_path / "sshd").mkdir()
         self.port, self.key, self.host_key = free_port(), folder / "key", folder / "host.pub"
         for name in ("key", "host"):
             keygen = [program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", folder / name]
             subprocess.run(keygen, check=True)
+        if keys:  # A run's.
+            texts = keys.login, keys.login_public, keys.host, keys.host_public
+            for name, text in zip(("key", "key.pub", "host", "host.pub"), texts, strict=True):
+                (folder / name).write_text(text)
+        if server == "dropbear":
+            convert = [program("dropbearconvert"), "openssh", "dropbear", "host", "dropbear"]
+            subprocess.run(convert, cwd=folder, check=True)
         (folder / "config").write_text(_CONFIG.format(port=self.port))
         shells = {name: program(name) for name in ("sh", "bash", "tcsh", "nologin")}
         accounts = shells | {"busybox": "/bin/sh", "sshd": "/bin/false"}
@@ -63,8 +75,8 @@ class Sshd:
             )
         )
         unshare = [program("unshare"), "--mount-proc", "--pid", "--kill-child"]
-        setup = ["sh", "-ec", _SETUP, "sh", folder, program("sshd"), program("busybox")]
-        self._process = subprocess.Popen([*unshare, *setup], umask=0o022)
+        setup = ["sh", "-ec", _SETUP, "sh", folder, program(server), program("busybox")]
+        self._process = subprocess.Popen([*unshare, *setup, str(self.port)], umask=0o022)
         eventually(self._listens)
         self._namespace = os.readlink(f"/proc/{self._process.pid}/ns/pid_for_children")
         self.tmp = Path(f"/proc/{self._process.pid}/root/tmp")

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from cobaltlike.faults import Unavailable
 from cobaltlike.sweep import Sweep, _daemons, _run, _sweep
 from cobaltlike.sweep._journal import read_record
 from cobaltlike.sweep._results import NOTES, Results, log_of
@@ -29,6 +30,7 @@ class Bench:
         self.behave = lambda parameters: (20, 0)
         self.meanwhile = self.before_call = self.after_call = lambda *arguments: None
         self.started, self.running, self.crowds, self.steps = [], {}, [], []
+        self.managed_images = None  # What the image store answers, if there is one.
         self._jobids = {}
         self._start, world.forker._start = world.forker._start, self._act_out
         self._end, world.forker._end = world.forker._end, self._leave_outputs
@@ -66,8 +68,12 @@ class Bench:
     def drain(self):
         self.world.until(lambda: not self.jobs())
 
-    def connect(self, component, server):
+    def connect(self, component, server, patience_s=None):
         def call(method, *arguments):
+            if component == "image-store":
+                if self.managed_images is None:
+                    raise Unavailable("image-store is not running")
+                return self.managed_images
             self.before_call(method)
             wire = self.world.called_by("alice", component)
             result = getattr(wire, method)(*json.loads(json.dumps(arguments)))

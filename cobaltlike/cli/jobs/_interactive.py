@@ -7,17 +7,22 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from cobaltlike.cli.common.arguments import Parser
 from cobaltlike.cli.common.output import hosts, moment
 from cobaltlike.cli.jobs._watch import Job, JobWatch
 from cobaltlike.client._connection import Connection
+from cobaltlike.client._hosts import keys_of
 from cobaltlike.faults import Fault, Unavailable
+from cobaltlike.host import ssh_folder
+from cobaltlike.model.managed_images import is_managed
 from cobaltlike.parsing.durations import as_words
 
-_WANTED = dict.fromkeys(["location", "procs", "resid", "starttime", "walltime", "envs"], "*")
+_WANTED = dict.fromkeys(
+    ["kernel", "location", "procs", "resid", "starttime", "walltime", "envs"], "*"
+)
 _ENDINGS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _HANG_UP_S = 2
 
@@ -73,7 +78,14 @@ class InteractiveSession:
     def _opened(self, job: Job) -> Iterator[subprocess.Popen[bytes]]:
         variables = _variables(job)
         end = moment(float(variables["COBALT_ENDTIME"]))
-        with tempfile.NamedTemporaryFile("w", prefix=f"cobalt.{job['jobid']}.") as nodefile:
+        env = os.environ | job["envs"] | variables
+        with (
+            tempfile.NamedTemporaryFile("w", prefix=f"cobalt.{job['jobid']}.") as nodefile,
+            ExitStack() as cleanup,
+        ):
+            if keys := keys_of(job["jobid"]) if is_managed(job["kernel"] or "") else None:
+                cleanup.callback(keys.close)
+                env |= ssh_folder.variables(keys.path, env)
             print(*job["location"], sep="\n", file=nodefile, flush=True)
             self._parser.warn(
                 f"job {job['jobid']} has {hosts(job['location'])} until {end}, or until you exit "
@@ -84,7 +96,7 @@ class InteractiveSession:
                 [os.environ.get("SHELL") or "/bin/sh"],
                 cwd=self._spec["cwd"],
                 umask=self._spec["umask"],
-                env=os.environ | job["envs"] | variables | {"COBALT_NODEFILE": nodefile.name},
+                env=env | {"COBALT_NODEFILE": nodefile.name},
             )
             try:
                 yield shell

@@ -15,7 +15,7 @@ def add_alterable(parser: argparse.ArgumentParser) -> None:
     """Those that qsub and qalter share."""
     add = _adder(parser)
     add("-n --nodecount", "N", "whole nodes", count)
-    add("-k --kernel", "IMAGE", "the image that the nodes get")
+    add("-k --kernel --image", "IMAGE", "the image that the nodes get: NAME or NAME@VERSION")
     add("-K --kerneloptions", "OPTIONS", "added to the command line of the image's kernel")
     text = "attributes that each node must have; also min_nodes=N"
     add("--attrs", "K=V:...", text, attribute_pairs, action="extend")
@@ -43,6 +43,7 @@ def add_job_options(parser: argparse.ArgumentParser) -> None:
     add("-t --time", "TIME", text, _walltime)
     add("-q --queue", "QUEUE", "the queue (default: default)")
     add_alterable(parser)
+    add("--user-data", "FILE", "for cloud-init in a managed image; it is read now")
     add("--env", "K=V:...", "environment variables for the script", _variables, action="extend")
     text = "a job for each index, as in 1-100, 0-90:10 or 1,5,7; 1-100%%4 runs 4 at a time"
     add("--array", "INDEXES", text, _array)

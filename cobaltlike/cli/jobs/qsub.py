@@ -179,7 +179,7 @@ def _spec(options: argparse.Namespace, script: str | None, arguments: list[str])
         name: getattr(options, name) or (options.outputprefix and options.outputprefix + suffix)
         for name, suffix in _FILES.items()
     }
-    return alterable_fields(options) | {
+    spec = alterable_fields(options) | {
         "submit_key": os.urandom(12).hex(),  # The call may be repeated, and must add one job.
         "command": script,
         "args": arguments,
@@ -202,6 +202,12 @@ def _spec(options: argparse.Namespace, script: str | None, arguments: list[str])
         "submithost": os.uname().nodename,
         "message": "*",
     }
+    if options.user_data is not None:
+        try:
+            spec["user_data"] = _submitted_files.read_user_data(options.user_data)
+        except ValueError as error:
+            raise Fault(f"--user-data: {error}") from None
+    return spec
 
 
 def _unwritable(job: dict[str, Any]) -> str | None:

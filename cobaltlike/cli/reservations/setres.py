@@ -86,7 +86,13 @@ def _parser(program: str) -> Parser:
     add("-N", "--nodecount", metavar="N", type=checked(count), help="any N; sick ones are replaced")
     add("--attrs", metavar="K=V:...", type=checked(attribute_pairs), help="which those must have")
     add("-u", "--user", dest="users", metavar="USER:...", help="who may use it (default: anyone)")
-    add("-k", "--kernel", metavar="IMAGE", help="have the nodes up with this image at the start")
+    add(
+        "-k",
+        "--kernel",
+        "--image",
+        metavar="IMAGE",
+        help="have the nodes up with this image at the start",
+    )
     add("-q", "--queue", help="the queue whose jobs run in it (default: R.NAME)")
     add("-A", "--project", help="the project that it is for")
     add("--maintenance", action="store_true", help="no job runs, and no node is switched")

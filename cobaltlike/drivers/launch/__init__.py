@@ -4,6 +4,7 @@ from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
 from cobaltlike.drivers.ssh import SshSettings
+from cobaltlike.host.ssh_folder import SshAccess
 
 
 class Place(Enum):
@@ -31,6 +32,8 @@ class Script(NamedTuple):
     #: What `argv[0]`, an absolute path, held at submission. A copy of this runs in its place.
     contents: bytes | None = None
     tag: str | None = None  # Names that copy.
+    #: With a managed image. forker/task.py says how the command finds it.
+    ssh: SshAccess | None = None
 
 
 class Login(NamedTuple):

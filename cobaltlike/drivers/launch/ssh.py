@@ -16,7 +16,7 @@ from typing import Annotated
 from cobaltlike.config.values import Period
 from cobaltlike.drivers.launch import Login, Place, Script
 from cobaltlike.drivers.ssh import SshSettings
-from cobaltlike.host import script_copy
+from cobaltlike.host import script_copy, ssh_folder
 from cobaltlike.parsing.text import quoted
 
 _KEEPALIVES = 4
@@ -64,16 +64,24 @@ class SshLauncher:
             "opening": self._opening(script, program),
         }
         lines = [f"{name}={shlex.quote(fact)}" for name, fact in facts.items()]
-        lines += [f'client() {{ {shlex.join(self._client(is_watched))} "$@"; }}', self._relay]
+        keepalives = self._keepalives(is_watched)
+        if script.ssh:
+            config = f'"${{{ssh_folder.VARIABLE}%/*}}/unattended"'
+            client = f"{shlex.join(self._settings.run_client(*keepalives))} -F {config}"
+        else:
+            client = shlex.join(self._client(keepalives))
+        lines += [f'client() {{ {client} "$@"; }}', self._relay]
         argv = ["/bin/sh", "-s", "--", script.argv[0]]
         relayed = script._replace(relay="\n".join(lines), through=(), contents=None)
         return relayed._replace(argv=argv, env=self._env, cwd=None)
 
-    def _client(self, is_watched: bool) -> list[str]:
+    def _keepalives(self, is_watched: bool) -> tuple[str, ...]:
         # ssh gives up one interval after the last keepalive that it may send.
         interval_s = math.ceil(self._settings.lost_after_s / _KEEPALIVES)
         count = math.ceil(_WATCHED_PATIENCE_S / interval_s) if is_watched else _KEEPALIVES - 1
-        options = f"ServerAliveInterval={interval_s}", f"ServerAliveCountMax={count}"
+        return f"ServerAliveInterval={interval_s}", f"ServerAliveCountMax={count}"
+
+    def _client(self, options: tuple[str, ...]) -> list[str]:
         if self._allows_head:
             return self._settings.client(*options)
         # A job can write its output to any file of its user's. ssh would run the commands in

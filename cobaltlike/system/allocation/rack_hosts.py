@@ -22,7 +22,8 @@ from cobaltlike.system.allocation.failure_analysis import FailureAnalysis, is_re
 from cobaltlike.system.allocation.pending import PendingAllocations, can_serve
 from cobaltlike.system.cobalt_views import node_status
 from cobaltlike.system.drivers import Drivers
-from cobaltlike.system.execution.host_source import Host
+from cobaltlike.system.execution.forker_tasks import is_placeholder
+from cobaltlike.system.execution.host_source import Host, ssh_access
 from cobaltlike.system.images.catalog import ImageCatalog, MissingImage
 from cobaltlike.system.nodes.deploy_steps import deploy_of
 from cobaltlike.system.nodes.liveness import Liveness
@@ -96,6 +97,8 @@ class RackHosts:
 
     def wrap(self, group: ProcessGroup, script: Script) -> Script:
         first = self.db.nodes[group.location[0]]
+        if group.keys and not is_placeholder(group):
+            script = script._replace(ssh=ssh_access(group, self.hosts(group)[0]))
         return self.drivers.launcher(first).wrap(script, first.address, self.liveness.covers(first))
 
     def hosts(self, group: ProcessGroup) -> tuple[list[Host], dict[str, str]]:

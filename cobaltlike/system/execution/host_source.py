@@ -3,7 +3,9 @@
 from typing import NamedTuple, Protocol
 
 from cobaltlike.drivers.launch import Login, Script
+from cobaltlike.drivers.ssh import SshSettings
 from cobaltlike.forker.task import ForkerReport
+from cobaltlike.host.ssh_folder import SshAccess, SshHost
 from cobaltlike.model.process_groups import Cause
 from cobaltlike.model.requests import RunRequest
 from cobaltlike.system.state import ProcessGroup
@@ -15,6 +17,23 @@ class Host(NamedTuple):
     name: str
     address: str
     login: Login
+
+
+def ssh_access(group: ProcessGroup, hosts: list[Host]) -> SshAccess | None:
+    """How the owner logs in, if the run has keys. The private host key is never part of it."""
+    if group.keys is None:
+        return None
+    return SshAccess(
+        user=group.user,
+        login_key=group.keys.login,
+        host_public=group.keys.host_public,
+        hosts=list(map(_ssh_host, hosts)),
+    )
+
+
+def _ssh_host(host: Host) -> SshHost:
+    ssh = host.login.ssh or SshSettings()
+    return SshHost(name=host.name, address=host.address, port=ssh.port, options=ssh.run_options)
 
 
 class HostSource(Protocol):

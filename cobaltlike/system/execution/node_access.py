@@ -10,7 +10,7 @@ from cobaltlike.parsing.addresses import is_loopback
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.execution import forker_tasks
-from cobaltlike.system.execution.host_source import HostSources
+from cobaltlike.system.execution.host_source import HostSources, ssh_access
 from cobaltlike.system.execution.process_groups import ProcessGroups
 from cobaltlike.timing.waiting import Clock, together
 
@@ -33,11 +33,13 @@ class NodeAccess:
         env = forker_tasks.variables_of(group, group.starttime or self.clock.seconds()) | their_env
         logins = list(dict.fromkeys(login for _, _, login in hosts))
         are_head = await together(self._is_head(address, login) for _, address, login in hosts)
+        access = ssh_access(group, hosts)
         return {
+            **({"run_keys": access} if access else {}),
             "head": os.uname().nodename,
             "key": group.task,
             "env": env,
-            "logins": list(map(_on_the_wire, logins)),
+            "logins": [_on_the_wire(login, group.keys is not None) for login in logins],
             "hosts": [
                 [name, address, None if is_head else logins.index(login)]
                 for (name, address, login), is_head in zip(hosts, are_head, strict=True)
@@ -61,7 +63,7 @@ class NodeAccess:
         return bool(found) and all(map(is_loopback, found))
 
 
-def _on_the_wire(login: Login) -> Spec:
+def _on_the_wire(login: Login, has_keys: bool) -> Spec:
     ssh = login.ssh or SshSettings()
-    words = ssh.client(*_NOTICE_SILENCE)
+    words = (ssh.run_client if has_keys else ssh.client)(*_NOTICE_SILENCE)
     return {"ssh": words, "port": ssh.port, "login": ssh.login, "scratch": login.scratch}
