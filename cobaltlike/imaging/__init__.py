@@ -1,1 +1,1 @@
-"""Makes managed images from what users bring, with the users' own rights."""
+"""Makes managed images from what users bring, with their own rights: no root, and no mount."""

@@ -1,45 +1,112 @@
-"""List the images, with the median times of their latest builds in each pool.
+"""List the images, or add, build, share and remove managed ones.
 
-Build is from power-on to the callback, and Boot from there until the node answers.
+The listing has the median times of each image's latest builds in each pool. Build is from
+power-on to the callback, and Boot from there until the node answers.
 
 examples:
   cobaltlike images
   cobaltlike images --json
+  cobaltlike images add mine root.tar.gz
+  cobaltlike images add cloud debian-12-generic-amd64.qcow2
+  cobaltlike images add node docker://registry.example.org/lab/node:v1
+  cobaltlike images build debian mine --packages gcc make --script setup.sh
+  cobaltlike images share mine --user ann bob --group netlab
+  cobaltlike images share mine --all --revoke
+  cobaltlike images rm mine@1
 """
 
-from typing import Any
+from argparse import Namespace
+from pathlib import Path
 
-from cobaltlike.cli.common.arguments import Parser
-from cobaltlike.cli.common.output import moment, print_json, print_table
+from cobaltlike.cli.common.arguments import Parser, checked
+from cobaltlike.cli.nodes import _image_listing
 from cobaltlike.client._connection import Connection
-from cobaltlike.parsing.durations import as_words
+from cobaltlike.parsing.text import is_name, printable, quoted
+
+_ADD = """\
+It is checked and converted here, with your own rights, in $TMPDIR or /var/tmp. The command
+prints NAME@VERSION. If the upload is interrupted, the same command resumes it."""
+_BUILD = """\
+It has this host's Debian release from the mirror that apt uses, with a kernel, systemd, sshd
+and sudo. This needs mmdebstrap. The command prints NAME@VERSION."""
 
 
 def main(program: str, arguments: list[str]) -> int:
-    parser = Parser(program, __doc__)
-    parser.add_json()
+    parser = _parser(program)
     options = parser.parse_args(arguments)
-    images = Connection("system").call("get_images")
-    if options.json:
-        print_json(images)
-    elif images:
-        print_table(["Image", "Pool", "Builds", "Build", "Boot", "Record"], map(_row, images))
-    else:
-        parser.warn(
-            "no image is installed; one is a pair of boot entries, build-NAME and boot-NAME"
-        )
+    if options.action and options.json:
+        parser.error("--json is only for the listing")
+    match options.action:
+        case None:
+            _image_listing.show(parser, options.json)
+        case "share":
+            _share(parser, options)
+        case "rm":
+            for label in Connection("image-store").call("delete_image", options.image):
+                print(f"removed {label}")
+        case _:
+            from cobaltlike.cli.nodes import _image_adding  # Slow to import.
+
+            adding = _image_adding.add if options.action == "add" else _image_adding.build
+            adding(parser, options)
     return 0
 
 
-def _row(image: dict[str, Any]) -> list[object]:
-    times = (image[key] for key in ("build_seconds", "boot_seconds"))
-    shown = (None if seconds is None else as_words(seconds) for seconds in times)
-    return [image["name"], image["pool"], image["builds"], *shown, _record(image)]
+def _parser(program: str) -> Parser:
+    parser = Parser(program, __doc__)
+    parser.add_json()
+    actions = parser.add_subparsers(dest="action", title="actions")
+    name_help = "a new name, or one of yours for its next version"
+
+    add = parser.add_action(actions, "add", "add an image from a file or a registry", _ADD)
+    add.add_argument("name", metavar="NAME", type=checked(_name), help=name_help)
+    add.add_argument(
+        "source",
+        metavar="SOURCE",
+        help="a root tarball, a raw or qcow2 disk, an ext4 file system, an OCI layout as "
+        "FOLDER[:TAG], or docker://REFERENCE",
+    )
+
+    build = parser.add_action(actions, "build", "build an image and add it", _BUILD)
+    build.add_argument("system", choices=["debian"], help="the distribution")
+    build.add_argument("name", metavar="NAME", type=checked(_name), help=name_help)
+    _add_list(build, "--packages", "PACKAGE", "more packages to install")
+    build.add_argument(
+        "--script", metavar="FILE", type=Path, help="run this as root inside the new system"
+    )
+    build.add_argument("--output", metavar="FILE", type=Path, help="also keep the tarball there")
+
+    share = parser.add_action(actions, "share", "let others use every version of an image")
+    share.add_argument("image", metavar="IMAGE", help="its name, without a version")
+    _add_list(share, "--user", "USER", "with these users")
+    _add_list(share, "--group", "GROUP", "with the members of these Unix groups")
+    share.add_argument("--all", action="store_true", help="with everybody")
+    share.add_argument("--revoke", action="store_true", help="take that sharing back")
+
+    remove = parser.add_action(actions, "rm", "remove an image that no job needs")
+    remove.add_argument("image", metavar="IMAGE", help="NAME@VERSION, or NAME for every version")
+    return parser
 
 
-def _record(image: dict[str, Any]) -> str:
-    worked = image["last_worked"]
-    failed = image["last_failed"]
-    if (failed or 0) > (worked or 0):
-        return f"failed on healthy nodes {moment(failed)}"
-    return f"last worked {moment(worked)}" if worked else "never used"
+def _add_list(parser: Parser, flag: str, metavar: str, help: str) -> None:
+    parser.add_argument(flag, metavar=metavar, nargs="+", action="extend", default=[], help=help)
+
+
+def _name(text: str) -> str:
+    if not is_name(text):
+        raise ValueError(f"{quoted(text)} cannot be an image's name: use letters, digits and ._-")
+    return text
+
+
+def _share(parser: Parser, options: Namespace) -> None:
+    whom = {"users": _split(options.user), "groups": _split(options.group), "all": options.all}
+    if not any(whom.values()):
+        parser.error("say with whom: --user, --group or --all")
+    sharing = Connection("image-store").call("share_image", options.image, whom, options.revoke)
+    shared_with = _image_listing.shared_with(sharing)
+    state = f"shared with {shared_with}" if shared_with else "private"
+    print(printable(f"{options.image} is {state}"))
+
+
+def _split(words: list[str]) -> list[str]:
+    return [name for word in words for name in word.split(",") if name]

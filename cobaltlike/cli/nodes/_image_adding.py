@@ -1,0 +1,100 @@
+"""`images add` and `images build`: convert here, then upload."""
+
+import shutil
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import rich.progress
+from rich.console import Console
+
+from cobaltlike.cli.common.arguments import Parser
+from cobaltlike.client._connection import Connection
+from cobaltlike.faults import Fault, Unavailable
+from cobaltlike.imaging import debian
+from cobaltlike.imaging.convert import convert
+from cobaltlike.imaging.limits import BadImage
+from cobaltlike.imaging.packing import Progress
+from cobaltlike.imaging.scratch import scratch_folder
+from cobaltlike.imaging.upload import upload
+
+_PATIENCE_S = 120  # For the store to come back during an upload.
+_TIMEOUT_S = 1800  # The store reads the whole image before it answers the last call.
+
+
+def add(parser: Parser, options: Namespace) -> None:
+    with _preparation() as scratch:
+        _add(parser, options.name, options.source, options.source, scratch)
+
+
+def build(parser: Parser, options: Namespace) -> None:
+    try:
+        packages = debian.package_names(" ".join(options.packages))
+    except ValueError as error:
+        parser.error(str(error))
+    script = options.script.read_bytes() if options.script else None
+    if options.output and (options.output.is_dir() or not options.output.parent.is_dir()):
+        parser.error(f"--output: {options.output} is not a file in a folder that exists")
+    with _preparation() as scratch:
+        tarball = debian.build(scratch, packages, script)
+        if options.output:
+            try:
+                shutil.copyfile(tarball, options.output)
+            except OSError as error:
+                raise Fault(f"{options.output}: {error.strerror}") from None
+        _add(parser, options.name, str(tarball), "the new system", scratch)
+
+
+@contextmanager
+def _preparation() -> Iterator[Path]:
+    """A scratch folder, which is removed on SIGTERM and SIGHUP too."""
+    Connection("image-store").call("get_managed_images")  # Fail before the long work.
+    numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, lambda caught, _: sys.exit(128 + caught))
+    try:
+        with scratch_folder() as scratch:
+            yield scratch
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _add(parser: Parser, name: str, source: str, shown: str, scratch: Path) -> None:
+    try:
+        with _progress_bar() as progress:
+            image = convert(source, scratch, progress)
+    except BadImage as refusal:
+        raise Fault(f"{shown}: {refusal}") from None
+    for warning in image.warnings:
+        parser.warn(f"warning: {shown}: {warning}")
+    store = Connection("image-store", patience_s=_PATIENCE_S, timeout_s=_TIMEOUT_S)
+    try:
+        with _progress_bar() as progress:
+            added = upload(store.call, name, image, progress)
+    except Unavailable as fault:
+        raise Fault(f"{fault}; adding the same file again resumes the upload") from None
+    print(added.label)
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Progress]:
+    """One line on stderr, if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda *_: None
+        return
+    columns = rich.progress.Progress.get_default_columns()
+    with rich.progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        tasks = dict[str, rich.progress.TaskID]()
+
+        def show(step: str, done: int, total: int) -> None:
+            if step not in tasks:
+                while tasks:
+                    bar.remove_task(tasks.popitem()[1])
+                tasks[step] = bar.add_task(step, total=total or None, completed=done)
+            bar.update(tasks[step], total=total or None, completed=done)
+
+        yield show

@@ -1,0 +1,128 @@
+"""Turns any source into an image file.
+
+with scratch_folder() as scratch:
+    image = convert("root.tar.gz", scratch)
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from cobaltlike.agent.image_file import Format
+from cobaltlike.imaging import bootable, disks, oci, qcow2
+from cobaltlike.imaging.compression import decompressed
+from cobaltlike.imaging.limits import BadImage, check_contents
+from cobaltlike.imaging.packing import Extent, Progress, disk_extents, pack, stream_extents
+from cobaltlike.imaging.root_folder import RootFolder
+from cobaltlike.imaging.tarballs import Tarballs, is_tar
+
+_PARTITION_TABLES = 4 << 20
+_OTHER_FORMATS = {
+    b"KDMV": "a VMDK disk",
+    b"vhdxfile": "a VHDX disk",
+    b"conectix": "a VHD disk",
+    b"<<< ": "a VDI disk",
+}
+
+
+class ImageFile(NamedTuple):
+    """An image that is ready to be uploaded."""
+
+    path: Path
+    digest: str
+    size: int
+    format: Format
+    needs: int
+    warnings: list[str]
+
+
+def convert(source: str, scratch: Path, progress: Progress = lambda *_: None) -> ImageFile:
+    """`source` is a file, an OCI layout as FOLDER[:TAG], or docker://REFERENCE."""
+    conversion = _Conversion(scratch, progress)
+    if source.startswith(oci.REGISTRY):
+        progress("pulling", 0, 0)
+        return conversion.of_layout(oci.pull(source, scratch))
+    if os.path.isfile(source):
+        return conversion.of_file(Path(source))
+    return conversion.of_layout(*_layout_and_tag(source))
+
+
+def _layout_and_tag(source: str) -> tuple[Path, str]:
+    colons = [index for index, character in enumerate(source) if character == ":"]
+    for end in (len(source), *colons):
+        if end and oci.is_layout(Path(source[:end])):
+            return Path(source[:end]), source[end + 1 :]
+    if os.path.isdir(source):
+        raise BadImage("it is a folder, but not an OCI layout; make a tarball of a root folder")
+    if os.path.exists(source):
+        raise BadImage("it is not a regular file; copy it to one")
+    raise BadImage(f"there is no such file; an image in a registry is {oci.REGISTRY}HOST/NAME:TAG")
+
+
+class _Conversion:
+    def __init__(self, scratch: Path, progress: Progress) -> None:
+        self._scratch = scratch
+        self._progress = progress
+
+    def of_file(self, source: Path) -> ImageFile:
+        path = decompressed(source, self._scratch / "decompressed", self._progress)
+        with open(path, "rb") as file:
+            head = file.read(512)
+        self._progress("checking", 0, 0)
+        if is_tar(head):
+            return self._of_tarball(path)
+        if head.startswith(qcow2.MAGIC):
+            return self._of_disk(qcow2.to_raw(path, self._scratch / "raw"))
+        for magic, what in _OTHER_FORMATS.items():
+            if head.startswith(magic):
+                raise BadImage(f"it is {what}; make a qcow2 of it with qemu-img convert")
+        return self._of_disk(path)
+
+    def of_layout(self, layout: Path, tag: str = "") -> ImageFile:
+        root = RootFolder()
+        total = 0
+        self._progress("checking", 0, 0)
+        with Tarballs() as tarballs:
+            for number, blob in enumerate(oci.layers(layout, tag)):
+                layer = decompressed(blob, self._scratch / f"layer{number}", self._progress, total)
+                if size := layer.stat().st_size:
+                    total += size
+                    root.add_layer(tarballs.read(layer, needs_end=False))
+            return self._of_root(root, is_container=True)
+
+    def _of_tarball(self, path: Path) -> ImageFile:
+        root = RootFolder()
+        with Tarballs() as tarballs:
+            root.add_tarball(tarballs.read(path))
+            names = root.top.children
+            if "boot" not in names and ("oci-layout" in names or "manifest.json" in names):
+                raise BadImage(
+                    "it is an archive of a container image; make an OCI layout folder of it "
+                    "with skopeo copy"
+                )
+            return self._of_root(root, is_container=".dockerenv" in names)
+
+    def _of_root(self, root: RootFolder, is_container: bool) -> ImageFile:
+        warnings = bootable.check([root.top], is_container)
+        size = root.data_size()
+        check_contents(size)
+        return self._pack(stream_extents(root.stream()), size, Format.TAR, root.needs(), warnings)
+
+    def _of_disk(self, path: Path) -> ImageFile:
+        format, warnings = disks.check(path)
+        size = path.stat().st_size
+        needs = size if format is Format.DISK else size + _PARTITION_TABLES
+        return self._pack(disk_extents(path), size, format, needs, warnings)
+
+    def _pack(
+        self, extents: Iterable[Extent], size: int, format: Format, needs: int, warnings: list[str]
+    ) -> ImageFile:
+        def reported() -> Iterator[Extent]:
+            for offset, data in extents:
+                self._progress("packing", min(offset, size), size)
+                yield offset, data
+
+        path = self._scratch / "image"
+        digest = pack(reported(), path)
+        return ImageFile(path, digest, path.stat().st_size, format, needs, warnings)

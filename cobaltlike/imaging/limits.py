@@ -1,0 +1,25 @@
+"""The limits on what an image is made from, and the refusal of a source."""
+
+from cobaltlike.faults import Fault
+from cobaltlike.parsing.sizes import as_size
+
+MAX_CONTENTS = 512 << 30  # Of a disk, of a root folder, and of all that is decompressed.
+MAX_MEMBERS = 2_000_000
+MAX_HEADER = 1 << 20  # Of one member of a tarball.
+MAX_METADATA = 512 << 20  # All members' names, link targets and extended attributes.
+MAX_PATH = 4095
+MAX_LINKS = 40  # Symbolic links that are followed for one path, as in Linux.
+MAX_LAYERS = 256
+MAX_MANIFEST = 4 << 20
+MAX_INDEX_DEPTH = 4
+MAX_PARTITIONS = 256
+MAX_LISTING = 16 << 20  # What debugfs may print about one folder.
+
+
+class BadImage(Fault):
+    """A source that is damaged, unsafe, past a limit or unable to boot."""
+
+
+def check_contents(size: int) -> None:
+    if size > MAX_CONTENTS:
+        raise BadImage(f"it unpacks to more than the limit of {as_size(MAX_CONTENTS)}")

@@ -1,0 +1,33 @@
+"""Sends an image file to the store, from where an earlier try stopped."""
+
+import base64
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from cobaltlike.faults import Fault
+from cobaltlike.imaging.convert import ImageFile
+from cobaltlike.imaging.packing import Progress
+from cobaltlike.model.managed_images import ManagedImage
+
+_CHUNK = 4 << 20
+
+
+def upload(
+    call: Callable[..., Any], name: str, image: ImageFile, progress: Progress
+) -> ManagedImage:
+    """`call` calls the store, and tries again while it is away. Each call here may be repeated."""
+    details = (image.digest, image.size, image.format.value, image.needs)
+    begun = call("begin_image_upload", name, *details)
+    received = begun["received"]
+    with open(image.path, "rb") as file:
+        while received < image.size:
+            progress("uploading", received, image.size)
+            offset = file.seek(received)
+            chunk = base64.b64encode(file.read(_CHUNK)).decode()
+            received = call("add_image_chunk", begun["upload"], offset, chunk)
+            if received == offset:
+                raise Fault(f"the image store takes nothing after byte {offset:,}")
+    progress("verifying", 0, 0)
+    return msgspec.convert(call("finish_image_upload", begun["upload"]), ManagedImage)
