@@ -61,6 +61,7 @@ def build(scratch: Path, packages: Sequence[str] = (), script: bytes | None = No
             stdin=subprocess.PIPE,
             stdout=output,
             env={**kept, "PATH": programs.search_path(), "TMPDIR": str(work)},
+            cwd=work,
             umask=0o022,
             process_group=0,
         ) as mmdebstrap:
