@@ -42,8 +42,7 @@ def main(program: str, arguments: list[str]) -> int:
         case "share":
             _share(parser, options)
         case "rm":
-            for label in Connection("image-store").call("delete_image", options.image):
-                print(f"removed {label}")
+            _remove(options.image)
         case _:
             from cobaltlike.cli.nodes import _image_adding  # Slow to import.
 
@@ -106,6 +105,17 @@ def _share(parser: Parser, options: Namespace) -> None:
     shared_with = _image_listing.shared_with(sharing)
     state = f"shared with {shared_with}" if shared_with else "private"
     print(printable(f"{options.image} is {state}"))
+
+
+def _remove(image: str) -> None:
+    """Unfinished uploads count against the quota, so a bare name removes those too."""
+    store = Connection("image-store")
+    if "@" not in image and store.call("cancel_image_uploads", image):
+        print(f"removed the unfinished uploads of {image}")
+        if all(other["name"] != image for other in store.call("get_managed_images")):
+            return
+    for label in store.call("delete_image", image):
+        print(f"removed {label}")
 
 
 def _split(words: list[str]) -> list[str]:
