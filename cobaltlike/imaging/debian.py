@@ -63,7 +63,7 @@ def build(scratch: Path, packages: Sequence[str] = (), script: bytes | None = No
             env={**kept, "PATH": programs.search_path(), "TMPDIR": str(work)},
             cwd=work,
             umask=0o022,
-            process_group=0,
+            start_new_session=True,
         ) as mmdebstrap:
             _wait(mmdebstrap, sources)
     if mmdebstrap.returncode:

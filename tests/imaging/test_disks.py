@@ -133,3 +133,9 @@ def test_qemu_img_never_sees_a_qcow2_that_names_files(converted, qcow2, disk, mo
             converted(source)
     with pytest.raises(BadImage, match="data file"):
         converted(patch(split, 72, bytes(8)))  # The name is there without its feature bit.
+
+
+def test_an_ext4_with_unknown_features_is_accepted_unchecked(converted, root, tmp_path):
+    source = tiny_images.filesystem(root, tmp_path / "fs")
+    run("debugfs", "-w", "-R", "feature FEATURE_I30", source)
+    assert "newer than debugfs" in converted(source).warnings[0]
