@@ -98,7 +98,7 @@ class Catalogue:
         """Make a version of an upload that has been verified."""
         async with self._name_locks.holding(upload.name):
             same = self.same_as_latest(upload)
-            if same and await self._disk.run(self._files.is_whole, same):
+            if same is not None and await self._disk.run(self._files.is_whole, same):
                 version = same
             elif same:  # These bytes take the place of a file that was lost or cut short.
                 await self._disk.run(self._files.withdraw, same)

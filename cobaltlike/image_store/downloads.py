@@ -1,5 +1,7 @@
 """Serves image files to the nodes: GET /images/DIGEST, with a token that the system daemon gave."""
 
+# mypy: disable-error-code="no-untyped-call"
+
 import os
 import re
 from functools import partial

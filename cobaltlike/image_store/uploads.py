@@ -66,7 +66,7 @@ class Uploads:
             )
         async with self._locks.holding(_key(wish)):
             same = self._catalogue.same_as_latest(wish)
-            if same and await self._disk.run(self._files.is_whole, same):
+            if same is not None and await self._disk.run(self._files.is_whole, same):
                 await self._db.write(lambda: self._put(replace(wish, label=same.image.label)))
                 return wish.id, wish.size
             earlier = next((u for u in self._open(wish.user) if _is_resumed_by(u, wish)), None)
@@ -169,8 +169,9 @@ class Uploads:
         stored = sum(version.image.size for version in self._db.versions_of_user[user])
         arriving = sum(other.size for other in others)
         if stored + arriving + (0 if is_repair else upload.size) > self._settings.quota:
+            quota = as_size(self._settings.quota)
             raise Fault(
-                f"{as_size(upload.size)} more is over the quota of {as_size(self._settings.quota)}: "
+                f"{as_size(upload.size)} more is over the quota of {quota}: "
                 f"{user} has {as_size(stored)} in images and {as_size(arriving)} in unfinished "
                 "uploads; remove an image"
             )

@@ -166,7 +166,7 @@ def test_with_everything_down_the_books_are_still_read_and_a_dead_pdu_is_one_fin
     file = lab.folder / "cobaltlike.yaml"
     file.write_text(file.read_text().replace("driver: snmp", "driver: snmp\n      timeout: 0.1s"))
     found = examine(lab)
-    assert [finding["area"] for finding in found] == ["daemons"] * 4 + ["power"]
+    assert [finding["area"] for finding in found] == ["daemons"] * 5 + ["power"]
     assert found[-1]["problem"].startswith("pdu1, for node[01-04]: ")
     for path in lab.folder.glob("state/system.db*"):
         path.write_bytes(b"junk" * 1024)

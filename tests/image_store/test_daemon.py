@@ -18,13 +18,13 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import pytest
+from support.lab import PROGRAMS, eventually
 
 from cobaltlike.agent.image_file import Frame, encode
 from cobaltlike.client._connection import Connection
 from cobaltlike.config.provision import provision
 from cobaltlike.config.settings import load_settings
 from cobaltlike.faults import Fault
-from support.lab import PROGRAMS, eventually
 
 MIB = 1 << 20
 BLOB = b"".join(

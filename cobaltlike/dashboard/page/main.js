@@ -27,6 +27,7 @@ const COSTS = {
   "queue-manager": "Jobs are shown as they last were.",
   scheduler: "No job starts, and there are no estimates.",
   forker: "No script starts. Those that run go on.",
+  "image-store": "No managed image can be added, chosen or written to a node.",
   "service-location": "Nobody can log in from another host.",
 };
 

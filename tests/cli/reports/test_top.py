@@ -75,7 +75,7 @@ def test_with_no_daemons_both_say_so(tmp_path, monkeypatch, capsys):
 @pytest.mark.real
 def test_status_is_good_until_scheduling_is_disabled(lab):
     lines = lab.run("cobaltlike", "status").stdout.splitlines()
-    assert [line.split()[1] for line in lines] == ["ok"] * 4
+    assert [line.split()[1] for line in lines] == ["ok"] * 5
     lab.scheduler.disable()
     done = lab.run("cobaltlike", "status", check=False)
     lab.scheduler.enable()
