@@ -185,6 +185,7 @@ def test_the_present_state_is_kept_and_its_ids_are_not_given_again(stopped):
     said = cobaltlike(lab, "restore", "backup", "--skip-ids=1").stdout
     (kept,) = lab.folder.glob("state/before-restore-*")
     assert f"The next job is {last + 1}." in said
+    assert before.pop("image-store.db") == state(lab)["image-store.db"]  # It matches the files.
     assert {path.name: path.read_bytes() for path in kept.glob("*.db")} == before
     with closing(sqlite3.connect(kept / "queue-manager.db")) as database:
         assert database.execute("SELECT max(key) FROM jobs").fetchone() == (last,)
@@ -243,7 +244,10 @@ def test_a_damaged_or_partial_backup_changes_nothing(stopped):
             "is damaged, or is no backup" in cobaltlike(lab, "restore", "bad", check=False).stderr
         )
     assert state(lab) == before
-    assert {path.name for path in lab.folder.glob("state/*/")} - {"accounting"} == {"spool"}
+    assert {path.name for path in lab.folder.glob("state/*/")} - {"accounting"} == {
+        "spool",
+        "images",
+    }
 
 
 @pytest.mark.real
