@@ -1,0 +1,150 @@
+"""The agent: asks the head for a task, does it in a thread, and reports meanwhile."""
+
+import logging
+import threading
+import time
+
+from cobaltlike.agent.disks import choose_disk
+from cobaltlike.agent.erase import erase
+from cobaltlike.agent.head import Head, NoAnswer
+from cobaltlike.agent.machine import Machine
+from cobaltlike.agent.protocol import Action, Blame, Progress, Report, Task
+from cobaltlike.agent.work import Cancelled, Status, TaskFailed, Work, blaming_disk
+from cobaltlike.agent.write import write
+from cobaltlike.parsing.text import printable, shortened
+
+_FIRST_RETRY_S = 0.1
+_LAST_RETRY_S = 2.0
+_SHORTEST_POLL_S = 0.25
+_MAX_DETAIL = 300
+
+_log = logging.getLogger(__name__)
+_log.addHandler(logging.NullHandler())
+
+
+class Agent:
+    """One node's agent. `head` is HOST:PORT, and `source` the local address to call from."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        head: str,
+        pin: str,
+        source: str | None = None,
+        report_s: float = 1,
+    ) -> None:
+        self._machine = machine
+        self._head = Head(head, pin, source)
+        self._source = source
+        self._report_s = report_s
+        self._stopped = threading.Event()
+        self._news = threading.Event()  # Ends the pause between two reports.
+        self._task: Task | None = None
+        self._work = Work()
+        self._worker: threading.Thread | None = None
+
+    def run(self) -> None:
+        """Returns after `stop` or a START, once nothing touches the disks any more."""
+        token = self._machine.token()
+        macs = tuple(interface.mac for interface in self._machine.hardware().interfaces)
+        try:
+            while not self._stopped.is_set():
+                self._exchange(token, macs)
+        finally:
+            self._work.cancel()
+            self._head.close()
+            if self._worker:
+                self._worker.join()
+
+    def stop(self) -> None:
+        """From any thread. It does not wait for `run` to return."""
+        self._stopped.set()
+        self._work.cancel()
+        self._news.set()
+        self._head.abort()
+
+    def _exchange(self, token: str, macs: tuple[str, ...]) -> None:
+        """One report that the head answers, and the pause after it."""
+        retry_s = _FIRST_RETRY_S
+        complaint = ""
+        while True:
+            self._news.clear()
+            if self._stopped.is_set():
+                return
+            began = time.monotonic()
+            report = self._report(token, macs)
+            try:
+                task = self._head.poll(report)
+                break
+            except NoAnswer as error:
+                if str(error) != complaint and not self._stopped.is_set():
+                    complaint = str(error)
+                    _log.warning("waiting for the head: %s", printable(complaint))
+                self._news.wait(retry_s)
+                retry_s = min(2 * retry_s, _LAST_RETRY_S)
+        if (task.id if task else None) != report.task:
+            self._switch_to(task)
+        elif report.progress in (Progress.WORKING, Progress.WAITING):
+            self._news.wait(self._report_s)
+        else:  # In case the head does not hold its reply back.
+            self._news.wait(began + min(_SHORTEST_POLL_S, self._report_s) - time.monotonic())
+
+    def _report(self, token: str, macs: tuple[str, ...]) -> Report:
+        if not self._task:
+            return Report(token, macs, self._machine.hardware())
+        progress, fraction, detail, blame = self._work.status
+        return Report(token, macs, None, self._task.id, progress, fraction, detail, blame)
+
+    def _switch_to(self, task: Task | None) -> None:
+        self._work.cancel()
+        self._task = task
+        if task and not self._stopped.is_set():
+            self._work = Work()
+            arguments = (task, self._work, self._worker)
+            self._worker = threading.Thread(target=self._attempt, args=arguments, daemon=True)
+            self._worker.start()
+
+    def _attempt(self, task: Task, work: Work, previous: threading.Thread | None) -> None:
+        if previous:  # Waited for here, so that reports go on while a slow disk holds it up.
+            previous.join()
+        try:
+            work.check()
+            self._machine.announce(task.action, work.status)
+            status = Status(Progress.DONE, 1, self._carry_out(task, work))
+        except Cancelled:
+            return
+        except TaskFailed as failure:
+            status = _failed(work, failure.blame, str(failure))
+        except Exception as error:
+            _log.exception("task %s failed", task.id)
+            # Only an erase is sure to have nothing to do with the image.
+            blame = Blame.NODE if task.action is Action.ERASE else Blame.IMAGE
+            status = _failed(work, blame, f"the agent failed: {error!r}")
+        if task.action is Action.START and status.progress is Progress.DONE:
+            self.stop()
+            return
+        self._machine.announce(task.action, status)
+        work.status = status
+        self._news.set()
+
+    def _carry_out(self, task: Task, work: Work) -> str:
+        """Returns a phrase that says what was done."""
+        if task.action is Action.ERASE:
+            return erase(self._machine, task, work)
+        disk = choose_disk(self._machine.disks(), task)
+        with blaming_disk(disk):
+            if task.action is Action.WRITE:
+                return write(self._machine, disk, task, work, self._source)
+            if task.action is Action.CONFIGURE:
+                assert task.access
+                work.advance(0, "writing the keys and the account")
+                self._machine.configure(disk, task.access)
+                return f"wrote the keys and the account to {disk.name}"
+            work.advance(0, f"starting the image on {disk.name}")
+            self._machine.start(disk, task.options, work)
+            return ""
+
+
+def _failed(work: Work, blame: Blame, cause: str) -> Status:
+    detail = shortened(printable(cause), _MAX_DETAIL)
+    return Status(Progress.FAILED, work.status.fraction, detail, blame)

@@ -1,0 +1,156 @@
+"""Writes an image to a disk as it arrives.
+
+The partition table is written last, once the digest has been checked. Until then nothing can be
+started from the disk, however the write ends.
+"""
+
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+
+from cobaltlike.agent import partitions
+from cobaltlike.agent.disks import too_small
+from cobaltlike.agent.download import Download
+from cobaltlike.agent.erase import spans
+from cobaltlike.agent.image_file import MAX_FRAME, DamagedImage, Format, decode
+from cobaltlike.agent.machine import Device, Machine
+from cobaltlike.agent.partitions import MARGIN
+from cobaltlike.agent.protocol import Blame, Disk, Task
+from cobaltlike.agent.work import TaskFailed, Work
+
+#: In the first sector of a disk whose write has begun and has not succeeded.
+UNFINISHED = b"cobaltlike has not finished writing this disk\n"
+
+_UNPACKERS = 4
+_SYNC_EVERY = 256 << 20  # So that a failing disk shows soon, and a cancelled write ends soon.
+
+_Piece = tuple[int, bytes]  # An offset, and what is there. The last is empty.
+
+
+def write(machine: Machine, disk: Disk, task: Task, work: Work, address: str | None) -> str:
+    assert task.source
+    kind = Format(task.source.format)
+    if disk.size <= 2 * MARGIN:
+        raise too_small(disk, max(task.needs, 3 * MARGIN))
+    work.advance(0, "writing the image")
+    with machine.open(disk) as device:
+        if kind is Format.DISK and device.sector != 512:
+            cause = f"disk {disk.name} has sectors of {device.sector} bytes"
+            raise TaskFailed(Blame.FIT, f"{cause}, and an image of a whole disk needs 512")
+        # The head cannot know how far an earlier attempt got, but that attempt has left its mark.
+        is_erased = task.is_erased and device.is_zero(0, MARGIN)
+        _make_unstartable(device)
+    download = Download(task.source, machine.token(), address, work)
+    pieces = _pieces(download, disk, kind, task.needs)
+    try:
+        with closing(download), closing(pieces), work.interrupted_by(download.abort):
+            _WRITERS[kind](machine, disk, pieces, is_erased, work)
+        work.advance(1, "growing the file system")
+        root = machine.find_root(disk)
+        if kind is Format.DISK:
+            with machine.open(disk) as device:
+                partitions.extend_table(device, grow=root)
+        is_grown = kind is Format.TAR or machine.grow(disk)
+    except Exception as error:
+        with suppress(OSError), machine.open(disk) as device:
+            _make_unstartable(device)
+        if isinstance(error, DamagedImage):
+            raise TaskFailed(Blame.IMAGE, f"the image is damaged: {error}") from None
+        raise
+    remark = "" if is_grown else ", but could not grow its file system"
+    return f"wrote the image to {disk.name}{remark}"
+
+
+def _make_unstartable(device: Device) -> None:
+    device.write(0, UNFINISHED.ljust(device.sector, b"\0"))
+    device.write_zeros(device.sector, MARGIN - device.sector)
+    device.write_zeros(device.size - MARGIN, MARGIN)
+    device.sync()
+
+
+def _pieces(
+    download: Download, disk: Disk, kind: Format, needs: int
+) -> Generator[_Piece, None, None]:
+    """The image's contents. This ends without an error only if the digest is right."""
+    room = partitions.whole_disk(disk.size).size if kind is Format.FILESYSTEM else disk.size
+    unpacking: deque[tuple[int, Future[bytes]]] = deque()
+    with ThreadPoolExecutor(_UNPACKERS) as pool:
+        for frame in decode(download.read):
+            end = frame.offset + frame.length
+            if end > room:
+                if 0 < needs < end:
+                    raise DamagedImage("it is larger than its record says")
+                raise too_small(disk, end + disk.size - room)
+            unpacking.append((frame.offset, pool.submit(frame.unpacked)))
+            if len(unpacking) > _UNPACKERS:
+                offset, data = unpacking.popleft()
+                yield offset, data.result()
+        download.check_digest()
+        yield from ((offset, data.result()) for offset, data in unpacking)
+
+
+def _write_tar(
+    machine: Machine, disk: Disk, pieces: Iterator[_Piece], is_erased: bool, work: Work
+) -> None:
+    partition = partitions.whole_disk(disk.size)
+    machine.extract(disk, partition, _with_gaps_filled(pieces, work), is_erased, work)
+    for _ in pieces:  # An archive may end before its file does.
+        work.check()
+    with machine.open(disk) as device:
+        partitions.write_table(device, [partition])
+
+
+def _write_file_system(
+    machine: Machine, disk: Disk, pieces: Iterator[_Piece], is_erased: bool, work: Work
+) -> None:
+    partition = partitions.whole_disk(disk.size)
+    with machine.open(disk) as device:
+        _copy(device, ((partition.offset + at, data) for at, data in pieces), is_erased, work)
+        partitions.write_table(device, [partition])
+
+
+def _write_disk(
+    machine: Machine, disk: Disk, pieces: Iterator[_Piece], is_erased: bool, work: Work
+) -> None:
+    with machine.open(disk) as device:
+        device.write(0, _copy(device, pieces, is_erased, work))
+        device.sync()
+        partitions.extend_table(device)
+
+
+def _copy(device: Device, pieces: Iterable[_Piece], is_erased: bool, work: Work) -> bytes:
+    """Returns what belongs in the disk's first MARGIN bytes, which it does not write."""
+    held_back = bytearray(MARGIN)
+    position = MARGIN
+    unsynced = 0
+    for offset, data in pieces:
+        if offset < MARGIN:
+            early = data[: MARGIN - offset]
+            held_back[offset : offset + len(early)] = early
+            offset, data = MARGIN, data[len(early) :]
+        for gap in () if is_erased else spans(position, offset):
+            work.check()
+            device.write_zeros(*gap)
+        work.check()
+        device.write(offset, data)
+        position = offset + len(data)
+        unsynced += len(data)
+        if unsynced >= _SYNC_EVERY:
+            device.sync()
+            unsynced = 0
+    device.sync()
+    return bytes(held_back)
+
+
+def _with_gaps_filled(pieces: Iterable[_Piece], work: Work) -> Iterator[bytes]:
+    position = 0
+    for offset, data in pieces:
+        for _, length in spans(position, offset, MAX_FRAME):
+            work.check()
+            yield bytes(length)
+        yield data
+        position = offset + len(data)
+
+
+_WRITERS = {Format.TAR: _write_tar, Format.FILESYSTEM: _write_file_system, Format.DISK: _write_disk}

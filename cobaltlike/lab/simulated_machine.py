@@ -1,0 +1,188 @@
+"""A stand-in for a node's kernel, so that the real agent can run on files, without root.
+
+machine = SimulatedMachine([folder / "node01.img"], hardware, on_kexec=boot)
+agent = Agent(machine, "127.0.0.1:8261", pin, source="127.0.1.1")
+threading.Thread(target=agent.run).start()
+"""
+
+import ctypes
+import errno
+import os
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+
+from cobaltlike.agent.erase import spans
+from cobaltlike.agent.machine import Partition
+from cobaltlike.agent.partitions import read_table
+from cobaltlike.agent.protocol import Access, Action, Blame, Disk, Hardware, Progress
+from cobaltlike.agent.work import Status, TaskFailed, Work
+
+_PUNCH_HOLE = 0x03  # FALLOC_FL_PUNCH_HOLE, with the FALLOC_FL_KEEP_SIZE that it requires.
+_STEP = 1 << 20
+_LIBC = ctypes.CDLL(None)
+
+
+class DiskFault(StrEnum):
+    """What can be wrong with all the disks of a simulated machine."""
+
+    NO_DISK = "no-disk"
+    READ_ONLY = "read-only"
+    DISCARD_IGNORED = "discard-ignored"
+    IO_ERROR = "io-error"
+
+
+class SimulatedMachine:
+    """A Machine whose disks are sparse files that exist already, each as large as its disk.
+
+    The callbacks run in the agent's threads. `faults` and `access` may be changed at any time.
+    """
+
+    def __init__(
+        self,
+        files: Sequence[Path],
+        hardware: Hardware,
+        on_erase: Callable[[], None] = lambda: None,
+        on_kexec: Callable[[str], None] = lambda options: None,
+    ) -> None:
+        self.faults: set[DiskFault] = set()
+        self.access: Access | None = None  # The latest, until the disk is erased or written.
+        self._files = {f"sd{chr(ord('a') + index)}": file for index, file in enumerate(files)}
+        self._hardware = hardware
+        self._on_erase = on_erase
+        self._on_kexec = on_kexec
+        self.boot()
+
+    def boot(self) -> None:
+        """Makes a new token. An agent that is only started again finds the old one."""
+        self._token = secrets.token_urlsafe(32)
+
+    def token(self) -> str:
+        return self._token
+
+    def hardware(self) -> Hardware:
+        return replace(self._hardware, disks=self.disks())
+
+    def disks(self) -> tuple[Disk, ...]:
+        if DiskFault.NO_DISK in self.faults:
+            return ()
+        return tuple(
+            Disk(
+                name,
+                file.stat().st_size,
+                path=f"pci-0000:00:1f.2-ata-{port}.0",
+                serial=file.stem,
+                model="Simulated disk",
+                read_only=DiskFault.READ_ONLY in self.faults,
+            )
+            for port, (name, file) in enumerate(self._files.items(), 1)
+        )
+
+    @contextmanager
+    def open(self, disk: Disk) -> Iterator["FileDevice"]:
+        with self._files[disk.name].open("r+b", buffering=0) as file:
+            yield FileDevice(file.fileno(), lambda fault: fault in self.faults)
+
+    def extract(
+        self, disk: Disk, partition: Partition, tar: Iterable[bytes], is_erased: bool, work: Work
+    ) -> None:
+        """The archive itself goes into the partition."""
+        position = partition.offset
+        with self.open(disk) as device:
+            for data in tar:
+                if position + len(data) > partition.offset + partition.size:
+                    raise TaskFailed(Blame.FIT, f"disk {disk.name} is too small for the files")
+                device.write(position, data)
+                position += len(data)
+
+    def find_root(self, disk: Disk) -> int:
+        """The largest partition counts as the root."""
+        with self.open(disk) as device:
+            partitions = read_table(device)
+        if not partitions:
+            raise TaskFailed(Blame.IMAGE, "the image has no root file system")
+        return max(partitions, key=lambda partition: partition.size).number
+
+    def grow(self, disk: Disk) -> bool:
+        return True
+
+    def configure(self, disk: Disk, access: Access) -> None:
+        self.find_root(disk)
+        self.access = access
+
+    def start(self, disk: Disk, options: str, work: Work) -> None:
+        self.find_root(disk)
+        work.check()
+        self._on_kexec(options)
+
+    def announce(self, action: Action, status: Status) -> None:
+        if action in (Action.ERASE, Action.WRITE):
+            self.access = None
+        if action is Action.ERASE and status.progress is Progress.DONE:
+            self._on_erase()
+
+
+class FileDevice:
+    """A Device that is a file. It keeps the file sparse, and never reads its holes."""
+
+    sector = 512
+
+    def __init__(
+        self, descriptor: int, has: Callable[[DiskFault], bool] = lambda fault: False
+    ) -> None:
+        self.size = os.fstat(descriptor).st_size
+        self._descriptor = descriptor
+        self._has = has
+
+    def read(self, offset: int, length: int) -> bytes:
+        self._fail_if(DiskFault.IO_ERROR, errno.EIO)
+        return os.pread(self._descriptor, length, offset)
+
+    def is_zero(self, offset: int, length: int) -> bool:
+        return all(self.read(at, size) == bytes(size) for at, size in self._used(offset, length))
+
+    def write(self, offset: int, data: bytes) -> None:
+        self._check_writable()
+        if offset + len(data) > self.size or os.pwrite(self._descriptor, data, offset) < len(data):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    def write_zeros(self, offset: int, length: int) -> None:
+        self._check_writable()
+        span = (ctypes.c_int64(offset), ctypes.c_int64(length))
+        if _LIBC.fallocate(self._descriptor, _PUNCH_HOLE, *span):  # Not every file system can.
+            for at, size in self._used(offset, length):
+                self.write(at, bytes(size))
+
+    def quick_erases(self) -> Mapping[str, Callable[[int, int], None]]:
+        return {"discard": self._discard}
+
+    def sync(self) -> None:
+        self._fail_if(DiskFault.IO_ERROR, errno.EIO)
+
+    def _discard(self, offset: int, length: int) -> None:
+        if not self._has(DiskFault.DISCARD_IGNORED):
+            self.write_zeros(offset, length)
+
+    def _used(self, offset: int, length: int) -> Iterator[tuple[int, int]]:
+        """The parts of a range that are not holes."""
+        end = offset + length
+        while offset < end:
+            try:
+                start = os.lseek(self._descriptor, offset, os.SEEK_DATA)
+            except OSError as error:
+                if error.errno == errno.ENXIO:  # Only a hole follows.
+                    return
+                raise
+            offset = os.lseek(self._descriptor, start, os.SEEK_HOLE)
+            yield from spans(start, min(offset, end), _STEP)
+
+    def _check_writable(self) -> None:
+        self._fail_if(DiskFault.IO_ERROR, errno.EIO)
+        self._fail_if(DiskFault.READ_ONLY, errno.EROFS)
+
+    def _fail_if(self, fault: DiskFault, code: int) -> None:
+        if self._has(fault):
+            raise OSError(code, os.strerror(code))
