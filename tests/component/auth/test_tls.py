@@ -47,7 +47,12 @@ def test_a_job_runs_and_the_daemons_are_listed(lab):
     assert (lab.work / f"{jobid}.output").read_text() == "hello\n"
     lines = lab.run("slpstat").stdout.splitlines()
     assert lines[0].split() == ["Name", "Location", "Update", "Time"]
-    assert [line.split()[0] for line in lines[2:]] == ["queue-manager", "scheduler", "system"]
+    assert [line.split()[0] for line in lines[2:]] == [
+        "image-store",
+        "queue-manager",
+        "scheduler",
+        "system",
+    ]
     doctor = lab.run("cobaltlike", "doctor", "--config", lab.folder / "cobaltlike.yaml")
     assert doctor.stdout == "no problems found\n"
 
