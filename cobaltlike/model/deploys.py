@@ -4,19 +4,35 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-#: The name of the boot entry that starts our ramdisk.
+#: The name of the boot entry that starts our ramdisk, and of that way to start an image.
 AGENT = "agent"
 
 
 class DeployStep(StrEnum):
-    """One step of a deploy. system/nodes/deploy.py has the code for each."""
+    """One step of a deploy. In system/nodes/, deploy.py and agents.py have the code for each."""
 
     CHECK = "check"  # Probe a node that was left up.
     POWER_OFF = "power-off"  # Point its link at its boot entry, and switch it off.
     POWER_ON = "power-on"
+    AGENT = "agent"  # Wait until our ramdisk has booted, and its agent calls.
+    ERASE = "erase"
+    WRITE = "write"  # The agent writes a managed image.
+    CONFIGURE = "configure"  # The agent adds the run's keys, its account and the host name.
     BUILD = "build"  # Wait until the build entry has written the disk and called back.
     BOOT = "boot"  # Wait until the image answers the probe.
     PROLOGUE = "prologue"
+
+
+AGENT_STEPS = frozenset(
+    {DeployStep.AGENT, DeployStep.ERASE, DeployStep.WRITE, DeployStep.CONFIGURE}
+)
+
+
+class Purpose(StrEnum):
+    """Why the agent is booted on a node that no job has, and that is not being tested."""
+
+    ERASE = "erase"
+    INSPECT = "inspect"
 
 
 class Stage(StrEnum):
@@ -52,6 +68,18 @@ class FailureKind(StrEnum):
     POWER = "power"
     SILENCE = "silence"  # It was up, and stopped answering.
     HEAD = "head"  # The links or the probe do not work, which is not the node's doing.
+    AGENT = "agent"  # Its agent did not call in time, or fell silent.
+    ERASE = "erase"
+    DISK = "disk"  # Its agent found no disk for the image, or could not write to it.
+    HARDWARE = "hardware"  # It shows less than when it was inspected.
+    IMAGE = "image"  # Its agent found the image damaged, or could not start it.
+    FIT = "fit"  # None of its disks is large enough for the image.
+
+
+#: The failures that no job and no image can have caused.
+NODE_FAILURES = frozenset(
+    {FailureKind.AGENT, FailureKind.ERASE, FailureKind.DISK, FailureKind.HARDWARE}
+)
 
 
 class UserAction(StrEnum):
@@ -65,7 +93,7 @@ class UserAction(StrEnum):
 class Deploy(Struct, frozen=True, gc=False, omit_defaults=True):
     """What a node is brought up for, and how far it has got. It lasts until the release."""
 
-    image: str
+    image: str  # Empty if the node is only to boot the agent.
     began: float
     options: str = ""  # For the image's kernel.
     jobid: str = ""
@@ -73,6 +101,8 @@ class Deploy(Struct, frozen=True, gc=False, omit_defaults=True):
     watched: bool = True  # Whether the node is probed while its job runs.
     predeploy: bool = False  # Whether it is for a reservation that is about to begin.
     user_action: UserAction | None = None  # With one, a node that is not ready is not lost.
+    purpose: Purpose | None = None
+    earlier_entry: BootEntry | None = None  # What the link goes back to after an inspection.
 
     steps: tuple[DeployStep, ...] = ()
     step: int = 0  # The index of the present one.
@@ -81,10 +111,12 @@ class Deploy(Struct, frozen=True, gc=False, omit_defaults=True):
     build_s: float | None = None
     boot_s: float | None = None
     awaiting_reboot: bool = False  # The build entry answers the probe, and has not yet stopped.
+    agent: str | None = None  # The digest of the token of the agent since the last power cycle.
+    is_slow: bool = False  # Its erase has taken so long that no job should wait for it.
     failure_kind: FailureKind | None = None
     met_outage: bool = False  # An outage ended while it was under way, so it may start over.
     restarted: bool = False  # It has started over for that reason, which it does only once.
 
     @property
     def is_test(self) -> bool:
-        return self.user is None and not self.predeploy
+        return self.user is None and not (self.predeploy or self.purpose)

@@ -67,6 +67,7 @@ class JobSummary(Struct, frozen=True, gc=False, omit_defaults=True):
     provider: str | None = None  # Where its present run's hosts come from, if not the rack.
     overflowed: bool = False
     revision: int = 0  # Counts the changes that users have made to it.
+    boot_methods: tuple[str, ...] = ()
 
     @property
     def waiting_since(self) -> float:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cobaltlike.model.deploys import BootEntry, Deploy, FailureKind
+from cobaltlike.model.deploys import NODE_FAILURES, BootEntry, Deploy, FailureKind, Purpose
 from cobaltlike.model.lifecycle import Lifecycle
 from cobaltlike.model.reservations import Booking
 from cobaltlike.parsing.fields import Scalar
@@ -21,7 +21,7 @@ class Phase(StrEnum):
     CHECKING = "checking"  # Was warm; a probe must confirm that it still is.
     CYCLING = "cycling"  # Being relinked and powered off.
     POWERING = "powering"  # Seen off since the link changed, so a callback is this build's.
-    BUILDING = "building"  # On; its callback is due.
+    BUILDING = "building"  # On; its callback is due, or the agent is at work.
     BOOTING = "booting"  # Linked to the boot entry; an answer to the probe is due.
     PREPARING = "preparing"  # Up; the prologue runs.
     READY = "ready"  # Its process group's to use, for as long as it keeps answering.
@@ -47,7 +47,7 @@ NODE_LIFECYCLE = Lifecycle(
         Phase.CHECKING: {*_UP, *_INTERRUPTED},
         Phase.CYCLING: {Phase.POWERING, *_INTERRUPTED},
         Phase.POWERING: {Phase.BUILDING, Phase.BOOTING, *_INTERRUPTED},
-        Phase.BUILDING: {Phase.BOOTING, *_INTERRUPTED},
+        Phase.BUILDING: {Phase.BUILDING, Phase.BOOTING, Phase.READY, *_INTERRUPTED},
         Phase.BOOTING: {*_UP, *_INTERRUPTED},
         Phase.PREPARING: {Phase.READY, Phase.CLEANING, *_INTERRUPTED},
         Phase.READY: {Phase.CLEANING, Phase.WARM, Phase.RELEASING, Phase.CYCLING, Phase.PAUSED},
@@ -60,6 +60,9 @@ NODE_LIFECYCLE = Lifecycle(
 )
 
 PowerAction = Literal["on", "off", "cycle"]
+
+#: As a node's `data_owner`: several users, or nobody knows who.
+ANYONE = "*"
 
 
 class Allocation(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -96,6 +99,11 @@ class Quarantine(Struct, frozen=True, gc=False, omit_defaults=True):
     outage: bool = False  # The site is to blame, not the node, which is shown as unavailable.
     tests: int = 0  # Those that it has failed in that outage.
     passed: bool = False  # It ends once the node has been cleaned and powered off.
+
+    @property
+    def is_for_agent(self) -> bool:
+        """Whether only the agent can tell that the fault is gone."""
+        return self.kind in NODE_FAILURES
 
 
 class PowerCommand(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -135,6 +143,7 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
     image: str | None = None  # What its disk is known to hold.
     stale: bool = False  # That image was only booted, or has changed since it was written.
     last_user: str | None = None
+    data_owner: str | None = ANYONE  # Whose data may be on its disks.
     unused: bool = False  # It was predeployed, and no job has had it since.
     returned: tuple[str, float] | None = None  # The image and the time, while it is released.
 
@@ -191,6 +200,22 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
     def at_rest(self) -> bool:
         """Whether no job has it and nothing is being done to it."""
         return self.allocation is None and self.phase in IDLE_PHASES and not self.is_switching
+
+    @property
+    def is_being_erased(self) -> bool:
+        """Whether it is in the erase that follows a job."""
+        is_erase = self.deploy is not None and self.deploy.purpose is Purpose.ERASE
+        return is_erase and self.phase in DEPLOYING
+
+    @property
+    def has_quick_erase(self) -> bool:
+        """Whether it is in an erase that a job's deploy may take over, which saves a boot."""
+        return self.is_being_erased and self.deploy is not None and not self.deploy.is_slow
+
+    @property
+    def is_free(self) -> bool:
+        """Whether a job's deploy could begin on it now."""
+        return self.at_rest or (self.allocation is None and self.has_quick_erase)
 
     @property
     def group(self) -> int | None:

@@ -65,8 +65,25 @@ class ResourceRequest(Struct, frozen=True, gc=False, omit_defaults=True):
 
     nodes: int
     walltime_s: float
+    user: str = ""
     image: str | None = None
+    is_pinned: bool = False  # The image was looked up for this job before, and stays the same.
     options: str = ""
     attrs: dict[str, Scalar] = {}
     provider: str | None = None  # That of its queue.
     queue_overflows: bool = False  # Whether that queue tries the rack before its provider.
+
+
+class PinnedImage(Struct, frozen=True, gc=False, omit_defaults=True):
+    """The fields of a job that follow from the image that it names."""
+
+    image: str
+    digest: str | None = None
+    boot_methods: tuple[str, ...] = ()
+
+
+class CheckedRequest(Struct, frozen=True, gc=False, omit_defaults=True):
+    """The answer to a ResourceRequest that could run."""
+
+    nodes: int  # How many it counts as.
+    image: PinnedImage | None = None  # None for a job on leased hosts.

@@ -75,6 +75,13 @@ def name(value: Any) -> str:
     return str(value)
 
 
+def image(value: Any) -> str:
+    """An image's name, with or without a version."""
+    found = re.fullmatch(r"(.*?)(@[1-9][0-9]{0,8})?", text(value), re.DOTALL)
+    assert found is not None
+    return name(found[1]) + (found[2] or "")
+
+
 def account(value: Any) -> str:
     if not re.fullmatch(r"\w[\w.@$\\-]{0,127}", text(value)):
         raise ValueError(f"{quoted(value)} is not a user name")

@@ -1,10 +1,10 @@
 """The nodes at one instant, as bit masks."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Set
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Set
 from copy import copy
 from itertools import compress, starmap
 from operator import is_not
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from cobaltlike.model import failure_policy
 from cobaltlike.model.nodes import Node, Phase
@@ -27,6 +27,15 @@ def attribute_text(value: Scalar) -> str:
     return text.lower() if text in ("True", "False") else text
 
 
+class Needs(Protocol):
+    """What a job asks of each of its nodes."""
+
+    @property
+    def attrs(self) -> Mapping[str, Scalar]: ...
+    @property
+    def boot_methods(self) -> tuple[str, ...]: ...
+
+
 class Machine:
     """An immutable view of all nodes. In its masks, bit i is the i-th node in natural order."""
 
@@ -38,6 +47,7 @@ class Machine:
         self._by_attribute: dict[str, dict[str, int]] = {}
         self._unusual: dict[str, int] = {}
         self._queues = self._grouped(lambda node: node.queues)
+        self._boot_methods = self._grouped(lambda node: node.boot_methods)
         self.pools = self._grouped(lambda node: node.pool)
         self._groups: dict[Label, dict[Any, int]] = {
             label: self._grouped(label) for label in (_availability, _use, _disk)
@@ -105,6 +115,16 @@ class Machine:
             mask &= self._named(text) if is_location else self.by_value(key).get(text, 0)
         return mask
 
+    def booting_by(self, methods: Collection[str]) -> int:
+        """The nodes that have one of these boot methods, or all nodes if none is named."""
+        groups = self._boot_methods.items()
+        return sum(mask for own, mask in groups if not methods or set(own) & set(methods))
+
+    def suited(self, job: Needs) -> int:
+        """The nodes that have a job's attributes and can start its image, in service or not."""
+        having = self.having(job.attrs)
+        return having & self.booting_by(job.boot_methods) if job.boot_methods else having
+
     def by_value(self, key: str) -> dict[str, int]:
         """The nodes that have each value of an attribute, in the order of their first nodes."""
         if key in self._keys and key not in self._by_attribute:
@@ -146,13 +166,13 @@ class Machine:
 
 
 def _availability(node: Node) -> Hashable:
-    return node.in_service, node.at_rest
+    return node.in_service, node.is_free
 
 
 def _use(node: Node) -> Hashable:
     """All that Fitter.due_back reads."""
     if node.allocation is None:
-        return None if node.at_rest else node.name
+        return None if node.is_free else node.name
     return (
         node.allocation,
         node.pool,
@@ -167,7 +187,7 @@ def _disk(node: Node) -> Hashable:
 
 
 def _has_same_config(old: Node, new: Node | None) -> bool:
-    if new is None or new.queues != old.queues:
+    if new is None or new.queues != old.queues or new.boot_methods != old.boot_methods:
         return False
     return new.attributes is old.attributes or repr(new.attributes) == repr(old.attributes)
 

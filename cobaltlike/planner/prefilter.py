@@ -27,6 +27,7 @@ class Kind:
     queue: str
     user: str
     image: str
+    boot_methods: tuple[str, ...]
     attrs: Mapping[str, Scalar]
 
 
@@ -35,8 +36,9 @@ _kinds: WeakValueDictionary[tuple[object, ...], Kind] = WeakValueDictionary()
 
 def kind_of(job: JobSummary) -> Kind:
     """The same object for all jobs of a kind."""
-    key = job.queue, job.user, job.image, job.array_limit and job.array, repr(job.attrs)
-    return _kinds.get(key) or _kinds.setdefault(key, Kind(*key[:3], job.attrs))
+    array = job.array_limit and job.array
+    key = job.queue, job.user, job.image, job.boot_methods, array, repr(job.attrs)
+    return _kinds.get(key) or _kinds.setdefault(key, Kind(*key[:4], job.attrs))
 
 
 class SortedJobs(NamedTuple, Generic[J]):

@@ -6,17 +6,27 @@ from typing import Protocol
 
 from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.model.nodes import Node, Phase
-from cobaltlike.parsing.fields import Scalar
 from cobaltlike.planner.costs import Costs, Overhead, slowest
-from cobaltlike.planner.machine import Machine
+from cobaltlike.planner.machine import Machine, Needs
 from cobaltlike.planner.placement import Layout, Request, by_loss, lowest
 from cobaltlike.planner.prefilter import Kind
 
 #: Attributes that say where a node is, and not what it has.
-_WIRING = {"mac", "address", "power", "pool", "device", "plug"}
+_WIRING = {
+    "mac",
+    "address",
+    "power",
+    "pool",
+    "device",
+    "plug",
+    "loader",
+    "serial",
+    "firmware",
+    "firmware_version",
+}
 
 
-class JobShape(Protocol):
+class JobShape(Needs, Protocol):
     """What the planner must know of a job."""
 
     @property
@@ -31,8 +41,6 @@ class JobShape(Protocol):
     def queue(self) -> str: ...
     @property
     def user(self) -> str: ...
-    @property
-    def attrs(self) -> Mapping[str, Scalar]: ...
 
 
 class RequestBuilder:
@@ -48,8 +56,8 @@ class RequestBuilder:
         self._overheads: dict[tuple[str, int], Overhead] = {}
 
     def request(self, job: JobShape, allowed: int, with_release: bool = True) -> Request:
-        """A job's request, for the allowed nodes that are in service and have its attributes."""
-        eligible = allowed & self.machine.in_service & self.machine.having(job.attrs)
+        """A job's request, for the allowed nodes that are in service and suit it."""
+        eligible = allowed & self.machine.in_service & self.machine.suited(job)
         size = FailurePolicy.of(job.attrs).size(job.nodes, eligible.bit_count())
         overhead = self.overhead(job.image, eligible)
         duration_s = overhead.setup_s + job.walltime_s + (overhead.release_s if with_release else 0)
@@ -81,7 +89,7 @@ class RequestBuilder:
         overwrite_order = by_loss(disks, (job.image for job in waiting), self.machine.free)
         places = [mask for key in self._locality for mask in self.machine.by_value(key).values()]
         places = [mask for mask in places if mask & self.machine.free]
-        asks = {(job.queue, *job.attrs.items()) for job in waiting}
+        asks = {(job.queue, job.boot_methods, *job.attrs.items()) for job in waiting}
         return Layout(places, overwrite_order, is_mixed=len(asks) > 1)
 
     def releases(self, known: Mapping[str, float] | None = None) -> list[tuple[float, int]]:

@@ -34,7 +34,7 @@ from cobaltlike.queue_manager.queues import Queues
 from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.queue_manager.submissions import Submissions
 from cobaltlike.queue_manager.system_client import SystemClient
-from cobaltlike.queue_manager.validation import Validation
+from cobaltlike.queue_manager.validation import Validations
 from cobaltlike.timing.waiting import Clock
 
 _IMMEDIATE_S = 10
@@ -56,8 +56,9 @@ class QueueManager(Component):
         self._queues = Queues(db, directory, settings)
         self._listing = Listing(db, scheduler, clock)
         allow_root = settings.forker.allow_root
-        self._submissions = Submissions(db, self._queues, system, directory, allow_root, clock)
-        self._jobs = JobUpdates(db, self._queues, self._listing, system, clock)
+        checks = self._validations = Validations(system, self._queues)
+        self._submissions = Submissions(db, self._queues, checks, directory, allow_root, clock)
+        self._jobs = JobUpdates(db, self._queues, self._listing, system, checks, clock)
         self._bulk = BulkUpdates(db, self._jobs, self._listing)
         self._system = system
         self._keepalives = Keepalives(db, self._jobs, clock)
@@ -179,7 +180,8 @@ class QueueManager(Component):
     @exposed(Role.USER, public=False)
     async def alter_each(self, edits: list[Edit], *, caller: Caller) -> list[list[Spec] | str]:
         """As set_jobs for each job or array, in one commit. Each gives its jobs, or a refusal."""
-        return await self._bulk.alter(edits, Validation(self._system, self._queues), caller)
+        with self._validations.open() as validation:
+            return await self._bulk.alter(edits, validation, caller)
 
     @exposed(Role.COMPONENT)
     @query(JOBS)
@@ -260,6 +262,12 @@ class QueueManager(Component):
         return [job.id for job in jobs if job.state in ACTIVE]
 
     # Queues
+
+    @exposed(Role.COMPONENT, public=False)
+    async def jobs_with_image(self, image: str) -> list[int]:
+        """The jobs that have this image and have not ended, with those that are being submitted."""
+        await self._validations.wait_for_open()
+        return [job.id for job in self._db.jobs.values() if job.image == image]
 
     @exposed(Role.COMPONENT, public=False)
     async def find_queue(self, name: str) -> Queue | None:

@@ -56,7 +56,7 @@ class BulkUpdates:
             specs = self._specs(edit.name, caller, edit.also_active)
             if edit.defer:
                 self._jobs.rescore(specs, "0", caller, caller.name)
-            return self._jobs.apply(specs, edit.updates, caller, caller.name)
+            return self._jobs.apply(specs, edit.updates, caller, caller.name, validation)
 
         pairs = zip(edits, refusals, strict=True)
         return await together(self._commit(partial(alter, *pair)) for pair in pairs)

@@ -79,6 +79,7 @@ JOBS: View[Job] = View(
         "procs": lambda job: job.procs or job.nodes,
         "walltime": lambda job: as_minutes(job.walltime_s),
         "walltime_p": lambda job: as_minutes(job.walltime_s),
+        "image_digest": attrgetter("digest"),
         "kerneloptions": lambda job: job.options or None,
         "args": lambda job: list(job.args),
         "cwd": lambda job: job.cwd or job.outputdir,

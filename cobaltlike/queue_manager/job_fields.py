@@ -68,6 +68,7 @@ AT_SUBMISSION: fields.Readers = {
     "umask": ("umask", optional(fields.umask, 0o022)),
     "cwd": ("cwd", optional(fields.path)),
     "outputdir": ("outputdir", optional(fields.path)),
+    "user_data": ("user_data", optional(fields.text, "")),
     "inputfile": ("inputfile", _FILE),
     "submithost": ("submithost", optional(fields.line)),
     "immediate": ("immediate", optional(fields.flag, False)),
@@ -78,7 +79,7 @@ AT_SUBMISSION: fields.Readers = {
 READERS = ALTERABLE | FOR_ADMINS | AT_SUBMISSION
 
 #: These are never shown.
-WRITE_ONLY = frozenset({"script", "same_script", "array"})
+WRITE_ONLY = frozenset({"script", "same_script", "array", "user_data"})
 #: These are shown to the job's owner and to admins. Others get this blank.
 PRIVATE: dict[str, Any] = {
     **dict.fromkeys(["envs", "path", "submit_key", "kerneloptions"]),

@@ -20,10 +20,11 @@ from cobaltlike.queue_manager.listing import Listing
 from cobaltlike.queue_manager.queues import Queues
 from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.queue_manager.system_client import SystemClient
-from cobaltlike.queue_manager.validation import CHECKED_FIELDS, Validation
+from cobaltlike.queue_manager.validation import CHECKED_FIELDS, Validation, Validations
 from cobaltlike.timing.waiting import Clock
 
 _HOLDS = set(HOLDS)
+_UNLISTED = _HOLDS | {"digest", "boot_methods"}  # In the line that says what was changed.
 _AT_ANY_TIME = {"score", "dep_frac"}
 _ADMITTED_ANEW = {"queue", "walltime_s", "nodes"}
 _SCORE: fields.Readers = {"score": ("score", fields.number)}
@@ -38,12 +39,14 @@ class JobUpdates:
         queues: Queues,
         listing: Listing,
         system: SystemClient,
+        validations: Validations,
         clock: Clock,
     ) -> None:
         self._db = db
         self._queues = queues
         self._listing = listing
         self._system = system
+        self._validations = validations
         self._clock = clock
 
     async def extend(self, jobid: int, walltime_s: float, user: str) -> None:
@@ -69,8 +72,9 @@ class JobUpdates:
 
     async def alter(self, specs: list[Spec], updates: Spec, caller: Caller, user: str) -> list[Job]:
         """Change all of the matching jobs, or none."""
-        await self.prepare(specs, updates, caller, user, Validation(self._system, self._queues))
-        return await self._db.write(lambda: self.apply(specs, updates, caller, user))
+        with self._validations.open() as checks:
+            await self.prepare(specs, updates, caller, user, checks)
+            return await self._db.write(lambda: self.apply(specs, updates, caller, user, checks))
 
     async def prepare(
         self, specs: list[Spec], updates: Spec, caller: Caller, user: str, validation: Validation
@@ -83,23 +87,35 @@ class JobUpdates:
             if changes.keys() & _ADMITTED_ANEW
         )
         changed = [(job, changes) for job, changes in edits if self._needs_validation(job, changes)]
-        waiting = [replace(job, **changes) for job, changes in changed if job.state in WAITING]
-        await _require_valid(waiting, validation)
+        await _require_valid([edit for edit in changed if edit[0].state in WAITING], validation)
         for job, changes in changed:
             if job.state not in WAITING:
                 await self.extend(job.id, changes["walltime_s"], user)
 
-    def apply(self, specs: list[Spec], updates: Spec, caller: Caller, user: str) -> list[Job]:
+    def apply(
+        self, specs: list[Spec], updates: Spec, caller: Caller, user: str, validation: Validation
+    ) -> list[Job]:
         """A transaction, which follows `prepare`."""
-        jobs = self.own(specs, caller)
-        return [self._apply(job, self._changes(job, updates, caller), user) for job in jobs]
+        altered = []
+        for job in self.own(specs, caller):
+            changes = self._changes(job, updates, caller)
+            if self._needs_validation(job, changes) and _may_change_image(job, changes):
+                image = changes.get("image", job.image)
+                pinned = validation.image_fields(job.user, image, job.user_data)
+                changes |= {
+                    key: new
+                    for key, new in pinned.items()
+                    if key in changes or new != getattr(job, key)
+                }
+            altered.append(self._apply(job, changes, user))
+        return altered
 
     async def release_runnable(self) -> None:
         """Release the jobs that are held for something which the site has again."""
         validation, runnable = Validation(self._system, self._queues), []
         for job in self._db.blocked[True]:
             with suppress(Fault):
-                await _require_valid([job], validation)
+                await _require_valid([(job, {})], validation)
                 runnable.append(job)
         if runnable:
             await self._db.write(lambda: self._release(runnable))
@@ -199,7 +215,7 @@ class JobUpdates:
             self._queues.admit(job, arriving=int("queue" in changes))
         if "after" in changes:
             refuse_cycle(self._db, job)
-        if altered := sorted(field.removesuffix("_s") for field in changes.keys() - _HOLDS):
+        if altered := sorted(field.removesuffix("_s") for field in changes.keys() - _UNLISTED):
             reason = f"{user} changed: {', '.join(altered)}"
             job = job.moved(job.state, now, reason, EventKind.ALTERED, user)
         return self._db.save(
@@ -212,8 +228,16 @@ def may_touch(caller: Caller, job: Job) -> bool:
     return caller.speaks_for(job.user) or caller.name in job.user_list
 
 
-async def _require_valid(jobs: list[Job], validation: Validation) -> None:
-    for job, count in zip(jobs, await validation.node_counts(map(asdict, jobs)), strict=True):
+def _may_change_image(job: Job, changes: dict[str, Any]) -> bool:
+    """A job that moves from leased hosts to the rack has not had its image looked up yet."""
+    return "image" in changes or ("queue" in changes and not job.digest)
+
+
+async def _require_valid(edits: list[tuple[Job, dict[str, Any]]], validation: Validation) -> None:
+    jobs = [replace(job, **changes) for job, changes in edits]
+    are_pinned = (not _may_change_image(*edit) for edit in edits)
+    asked = (asdict(job) | {"is_pinned": it} for job, it in zip(jobs, are_pinned, strict=True))
+    for job, count in zip(jobs, await validation.node_counts(asked), strict=True):
         if count != job.nodes:
             message = f"its provider would count job {job.id} as {counted(count, 'node')}"
             raise Fault(f"{message}; change its node count to that too", Code.VALIDATION)

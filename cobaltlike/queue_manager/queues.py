@@ -54,7 +54,7 @@ _READERS: fields.Readers = {
     "maxnodehours": ("maxnodehours", optional(_hours)),
     "cron": ("cron", optional(_checked_by(cron))),
     "policy": ("policy", optional(_checked_by(formula), "default")),
-    "kernel": ("image", optional(fields.name)),
+    "kernel": ("image", optional(fields.image)),
     "adminemail": ("adminemail", optional(fields.mailboxes)),
     "provider": ("provider", optional(fields.name)),
     "maxleased": ("maxleased", optional(fields.positive)),

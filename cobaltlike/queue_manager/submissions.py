@@ -16,8 +16,7 @@ from cobaltlike.queue_manager.job import Job
 from cobaltlike.queue_manager.job_specs import filled_in, job_count, read_submissions
 from cobaltlike.queue_manager.queues import Queues
 from cobaltlike.queue_manager.state import QueueManagerState
-from cobaltlike.queue_manager.system_client import SystemClient
-from cobaltlike.queue_manager.validation import Validation
+from cobaltlike.queue_manager.validation import Validation, Validations
 from cobaltlike.timing.waiting import Clock
 
 
@@ -28,7 +27,7 @@ class Submissions:
         self,
         db: QueueManagerState,
         queues: Queues,
-        system: SystemClient,
+        validations: Validations,
         directory: Directory,
         allow_root: bool,
         clock: Clock,
@@ -37,20 +36,24 @@ class Submissions:
         self._directory = directory
         self._db = db
         self._queues = queues
-        self._system = system
+        self._validations = validations
         self._clock = clock
 
     async def submit(self, specs: list[Spec], caller: Caller) -> list[Job]:
         """A job for each spec: of an array, the first."""
         requests = read_submissions(specs, caller)
-        await self._complete([values for values in requests if not self._earlier(values)], caller)
-        return await self._db.write(
-            lambda: [self._earlier(values) or self._create(values) for values in requests]
-        )
+        with self._validations.open() as validation:
+            new = [values for values in requests if not self._earlier(values)]
+            await self._complete(new, caller, validation)
+            return await self._db.write(
+                lambda: [self._earlier(values) or self._create(values) for values in requests]
+            )
 
     async def check(self, spec: Spec, caller: Caller) -> Job:
         """The job that a submission would make, if it would be accepted."""
-        await self._complete(requests := read_submissions([spec], caller), caller)
+        requests = read_submissions([spec], caller)
+        with self._validations.open() as validation:
+            await self._complete(requests, caller, validation)
         job = self._admitted(requests[0], self._db.likely_next_job_id())
         if job.state is not JobState.QUEUED:
             raise Fault(f"it would be accepted, but has no estimate: {reason_of(job)}")
@@ -94,7 +97,9 @@ class Submissions:
             raise Fault(f"the job cannot start now: {reason_of(job)}", Code.CANNOT_RUN)
         return job
 
-    async def _complete(self, requests: list[dict[str, Any]], caller: Caller) -> None:
+    async def _complete(
+        self, requests: list[dict[str, Any]], caller: Caller, validation: Validation
+    ) -> None:
         """Fill in what the account and the queue decide, and have the result validated."""
         await self._find_accounts(requests, caller)
         for values in requests:
@@ -103,9 +108,12 @@ class Submissions:
                 raise Fault(f"jobs may not run as root; {advice}", Code.VALIDATION)
             values["walltime_s"] = self._queues.walltime_s(values["queue"], values["walltime_s"])
             values["image"] = values["image"] or self._queues.image(values["queue"])
-        counts = await Validation(self._system, self._queues).node_counts(requests)
+        counts = await validation.node_counts(requests)
         for values, count in zip(requests, counts, strict=True):
             values["nodes"] = count
+            values |= validation.image_fields(
+                values["user"], values["image"], values.get("user_data")
+            )
         await self._queues.require_members((one["queue"], one["user"]) for one in requests)
 
     async def _find_accounts(self, requests: list[dict[str, Any]], caller: Caller) -> None:

@@ -7,7 +7,7 @@ import msgspec
 from cobaltlike.component.rpc.client import Peer
 from cobaltlike.model.leases import EXTENSION_TIMEOUT_S
 from cobaltlike.model.process_groups import GroupSummary
-from cobaltlike.model.requests import ResourceRequest, RunReply, RunRequest
+from cobaltlike.model.requests import CheckedRequest, ResourceRequest, RunReply, RunRequest
 
 
 class SystemClient:
@@ -16,8 +16,9 @@ class SystemClient:
     def __init__(self, peer: Peer) -> None:
         self.peer = peer
 
-    async def check_requests(self, requests: Sequence[ResourceRequest]) -> list[int]:
-        return list(await self.peer.call("check_requests", requests))
+    async def check_requests(self, requests: Sequence[ResourceRequest]) -> list[CheckedRequest]:
+        answers = await self.peer.call("check_requests", requests)
+        return msgspec.convert(answers, list[CheckedRequest])
 
     async def allocate_named_nodes(self, jobid: int, names: Sequence[str], for_s: float) -> bool:
         return bool(await self.peer.call("allocate_named_nodes", jobid, names, for_s))

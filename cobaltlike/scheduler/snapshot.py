@@ -198,7 +198,7 @@ class Snapshot:
         for kind, jobs in alike.items():
             smallest = min(job.nodes for job in jobs)
             least = min(FailurePolicy.of(kind.attrs).min_nodes or smallest, smallest)
-            candidates = _Candidates(kind, self.machine.having(kind.attrs), least, jobs)
+            candidates = _Candidates(kind, self.machine.suited(kind), least, jobs)
             found.setdefault(kind.queue, []).append(candidates)
         return found
 

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import msgspec
+
 from cobaltlike.component.auth.identity import Caller, Role
 from cobaltlike.component.log import log
 from cobaltlike.component.rpc.decorators import exposed, query
@@ -153,7 +155,10 @@ class System(SystemCore):
 
     @exposed(Role.ADMIN)
     async def nodes_up(self, node_list: list[str], user: str | None = None) -> list[str]:
-        """Put nodes in service, be they down, blocked or quarantined. Returns those that exist."""
+        """Put nodes in service, be they down, blocked or quarantined. Returns those that exist.
+
+        The disks of a node in service are erased and written.
+        """
         bring_up = self._parts.accounting_log.on_behalf_of(
             user, lambda: self._parts.inventory.bring_up(node_list, str(user))
         )
@@ -166,6 +171,29 @@ class System(SystemCore):
         """Have these nodes' disks written anew for their next job. Returns the names that exist."""
         nodes = self._parts.inventory.named
         return await self.store.write(lambda: self._parts.catalog.mark_stale(nodes(node_list)))
+
+    @exposed(Role.ADMIN)
+    async def inspect_nodes(self, node_list: list[str]) -> list[str]:
+        """Start to boot idle nodes into the agent, to read their hardware. No disk is written."""
+        nodes = self._parts.inventory.named
+        return await self.store.write(lambda: self._parts.inspections.start(nodes(node_list)))
+
+    @exposed(Role.USER)
+    async def get_hardware(self, node_list: list[str] | None = None) -> list[dict[str, Any]]:
+        """What these nodes, or all, had at their last inspection, and whether they may be erased."""
+        inventory = self._parts.inventory
+        nodes = inventory.all() if node_list is None else inventory.named(node_list)
+        return list(msgspec.to_builtins(list(map(self._parts.inspections.describe, nodes))))
+
+    @exposed(Role.ADMIN)
+    async def allow_erase(self, node_list: list[str]) -> list[str]:
+        """Agree that all disks of these nodes are erased. Only nodes from 0.1.0 need this."""
+        return await self.store.write(lambda: self._parts.inventory.allow_erase(node_list))
+
+    @exposed(Role.ADMIN)
+    async def get_unknown_machines(self) -> list[dict[str, Any]]:
+        """The machines that run the agent and are not nodes, if system.agent.discover is on."""
+        return list(msgspec.to_builtins(self._parts.inspections.unknown()))
 
     @exposed(Role.USER)
     async def get_node_status(self) -> list[tuple[str, str, int]]:
@@ -222,8 +250,9 @@ class System(SystemCore):
 
     @exposed(Role.USER)
     async def get_images(self) -> list[dict[str, Any]]:
-        """Each image, with the median times of its latest builds in each pool."""
-        return self._parts.image_stats.report(await self._parts.catalog.names())
+        """Each entry image, and each managed one that was tried, with its median times by pool."""
+        stats = self._parts.image_stats
+        return stats.report([*await self._parts.catalog.names(), *sorted(stats.managed_images())])
 
     @exposed(Role.ADMIN)
     async def get_power(self, node_list: list[str] | None = None) -> list[dict[str, Any]]:
@@ -247,9 +276,9 @@ class System(SystemCore):
     # Scheduling
 
     @exposed(Role.USER)
-    async def validate_job(self, spec: Spec) -> Spec:
+    async def validate_job(self, spec: Spec, *, caller: Caller) -> Spec:
         """Check qsub's options against the machine, and return them amended."""
-        return await self._parts.validator.validate_spec(spec)
+        return await self._parts.validator.validate_spec(spec, caller.name)
 
     @exposed(Role.USER)
     async def verify_locations(self, location_list: list[str]) -> list[str]:

@@ -2,49 +2,74 @@
 
 from collections import ChainMap
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 from cobaltlike.component.threads import Worker
 from cobaltlike.drivers.boot import BootDriver
 from cobaltlike.model.nodes import Node
 
+T = TypeVar("T")
+
+
+class EntryImage(NamedTuple):
+    """What the boot folders hold of one image."""
+
+    fingerprint: dict[str, str]
+    loaders: tuple[str, ...]  # Those that have its entries, or none if all do.
+
 
 class BootFiles:
     """The boot drivers, off the reactor. Changes land in the order in which they were asked for.
 
-    Every node gets a link from each driver, and follows the one that its firmware reads.
+    Every node gets a link from each driver, and follows the one that its firmware reads. A node
+    whose `loader` attribute names that driver can also run images that the others lack.
     """
 
     def __init__(self, drivers: Sequence[BootDriver], worker: Worker) -> None:
         self._drivers = drivers
         self._worker = worker
+        self.loaders = [_loader(driver) for driver in drivers]
 
-    async def fingerprint(self, image: str) -> dict[str, str] | None:
-        """None if a driver lacks the image. Raises BootError."""
+    async def find(self, image: str) -> EntryImage | None:
+        """None if every driver lacks the image. Raises BootError."""
         parts = await self._each(lambda driver: driver.fingerprint(image))
-        return dict(ChainMap(*parts)) if all(parts) else None
+        having = {name: part for name, part in zip(self.loaders, parts, strict=True) if part}
+        if not having:
+            return None
+        fingerprint = dict(ChainMap(*filter(None, parts)))
+        return EntryImage(fingerprint, () if all(parts) else tuple(having))
 
-    async def takes_options(self, image: str) -> bool:
-        return all(await self._each(lambda driver: driver.takes_options(image)))
+    async def takes_options(self, image: str, loaders: Sequence[str]) -> bool:
+        return all(await self._each(lambda driver: driver.takes_options(image), loaders))
 
-    async def images(self) -> list[str]:
-        first, *others = await self._each(lambda driver: driver.images())
-        return [image for image in first if all(image in other for other in others)]
+    async def images(self) -> set[str]:
+        return set().union(*await self._each(lambda driver: driver.images()))
+
+    async def install(self, entry: str, kernel: str, initrd: str, options: str) -> None:
+        """Write an entry for each loader. Raises BootError."""
+        await self._each(lambda driver: driver.install(entry, kernel, initrd, options))
 
     async def link(self, node: Node) -> None:
         """Make the node's links agree with the database. Raises BootError."""
-        if wanted := _wanted_link(node):
-            await self._each(lambda driver: driver.select(*wanted))
+        if node.action and "mac" in node.attributes:
+            await self._each(lambda driver: driver.select(*self._wanted(node, driver)))
 
     async def is_linked(self, node: Node) -> bool:
-        if wanted := _wanted_link(node):
-            return all(await self._each(lambda driver: driver.is_selected(*wanted)))
+        if node.action and "mac" in node.attributes:
+            return all(await self._each(lambda one: one.is_selected(*self._wanted(node, one))))
         return True
 
-    async def _each(self, work: Callable[[BootDriver], Any]) -> list[Any]:
-        return await self._worker.run(lambda: [work(driver) for driver in self._drivers])
+    def _wanted(self, node: Node, driver: BootDriver) -> tuple[str, str, str]:
+        """Another loader than the node's may lack the entry, and so cannot add options to it."""
+        is_other = _loader(driver) not in node.boot_methods and set(node.boot_methods) & set(
+            self.loaders
+        )
+        return str(node.attributes["mac"]), str(node.action), "" if is_other else node.options
+
+    async def _each(self, work: Callable[[BootDriver], T], only: Sequence[str] = ()) -> list[T]:
+        drivers = [driver for driver in self._drivers if not only or _loader(driver) in only]
+        return await self._worker.run(lambda: [work(driver) for driver in drivers])
 
 
-def _wanted_link(node: Node) -> tuple[str, str, str] | None:
-    mac = node.attributes.get("mac")
-    return (str(mac), node.action, node.options) if mac and node.action else None
+def _loader(driver: BootDriver) -> str:
+    return type(driver).__name__.lower()

@@ -3,20 +3,22 @@
 import signal
 from contextlib import suppress
 
-from cobaltlike.component.auth.identity import Role
+from cobaltlike.agent.protocol import Report, Task
+from cobaltlike.component.auth.identity import Caller, Role
 from cobaltlike.component.base import Component
 from cobaltlike.component.log import log
 from cobaltlike.component.rpc.client import Peer
 from cobaltlike.component.rpc.decorators import automatic, exposed
 from cobaltlike.component.store.store import Store
 from cobaltlike.config.settings import Settings
-from cobaltlike.faults import Unavailable
+from cobaltlike.drivers.boot import BootError
+from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.model.health import Outage
 from cobaltlike.model.jobs import Placement
 from cobaltlike.model.leases import Lease
 from cobaltlike.model.nodes import Node
 from cobaltlike.model.process_groups import GroupSummary
-from cobaltlike.model.requests import ResourceRequest, RunReply, RunRequest
+from cobaltlike.model.requests import CheckedRequest, ResourceRequest, RunReply, RunRequest
 from cobaltlike.model.reservations import Booking
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.system.drivers import Drivers
@@ -38,9 +40,13 @@ class SystemCore(Component):
         drivers: Drivers,
         forker: ForkerApi,
         queue_manager: Peer,
+        image_store: Peer,
+        pin: str,
     ) -> None:
         super().__init__(clock, store)
-        self._parts = Wiring(clock, store, settings, drivers, forker, queue_manager)
+        self._parts = Wiring(
+            clock, store, settings, drivers, forker, queue_manager, image_store, pin
+        )
         self._forker = forker
         self._default_walltime_s = settings.queue_manager.default_walltime_s
         db = self._parts.db
@@ -61,7 +67,12 @@ class SystemCore(Component):
     def outages(self) -> list[Outage]:
         parts = self._parts
         of_head = parts.catalog.outage or parts.nodes.outage(), parts.runs.outage()
-        return [*filter(None, of_head), *parts.outages.report(), *parts.liveness.outages()]
+        of_store = parts.managed.outage or next(parts.agents.waiting_for_store(), None)
+        return [
+            *filter(None, [*of_head, of_store]),
+            *parts.outages.report(),
+            *parts.liveness.outages(),
+        ]
 
     # For the scheduler
 
@@ -87,15 +98,34 @@ class SystemCore(Component):
 
     @exposed(Role.COMPONENT, public=False)
     async def list_images(self) -> list[str]:
-        """The names of the images that are installed."""
+        """Every name by which an image of either kind can be asked for."""
+        managed = await self._parts.managed.all()
+        names = {name for image in managed for name in (image.name, image.label)}
+        return [*await self._parts.catalog.names(), *sorted(names)]
+
+    # For the image store and the agents
+
+    @exposed(Role.COMPONENT, public=False)
+    async def get_entry_images(self) -> list[str]:
+        """The names of the entry images."""
         return await self._parts.catalog.names()
+
+    @exposed(Role.COMPONENT, public=False)
+    async def may_download(self, token: str, digest: str, address: str) -> bool:
+        """Whether the agent with this token, at this address, is to write this image now."""
+        return await self._parts.agents.may_download(token, digest, address)
+
+    @exposed(Role.NODE, public=False)
+    async def poll_agent_task(self, report: Report, *, caller: Caller) -> Task | None:
+        """Take an agent's report, and give it its task. agent/protocol.py has the rules."""
+        return await self._parts.agents.poll(report, caller.name)
 
     # For the queue-manager
 
     @exposed(Role.COMPONENT, public=False)
-    async def check_requests(self, requests: list[ResourceRequest]) -> list[int]:
-        """How many nodes each job counts as. A fault if one of them could never run."""
-        return await self._parts.validator.node_counts(requests)
+    async def check_requests(self, requests: list[ResourceRequest]) -> list[CheckedRequest]:
+        """Each job's node count and exact image. A fault if one of them could never run."""
+        return await self._parts.validator.check(requests)
 
     @exposed(Role.COMPONENT, public=False)
     async def allocate_named_nodes(self, jobid: int, names: list[str], for_s: float) -> bool:
@@ -161,10 +191,36 @@ class SystemCore(Component):
         if self._parts.catalog.outage:
             await self._parts.catalog.names()
 
+    @automatic(period=5)
+    async def watch_image_store(self) -> None:
+        """While the image store is away, look whether it is back."""
+        if self._parts.managed.outage:
+            with suppress(Unavailable):
+                await self._parts.managed.all()
+
+    @automatic(period=3600)
+    async def forget_removed_images(self) -> None:
+        """Drop the statistics of managed images that are gone."""
+        stats = self._parts.image_stats
+        if tried := stats.managed_images():
+            with suppress(Unavailable):
+                gone = tried - {image.label for image in await self._parts.managed.all()}
+                await self.store.write(lambda: stats.forget(gone))
+
+    @automatic(period=3600)
+    async def follow_settings(self) -> None:
+        """Note which images each node can start."""
+        await self.store.write(self._parts.inventory.follow_settings)
+
     @automatic(period=60)
     async def notice_changed_images(self) -> None:
-        """Look at every image. A job's own is also looked at when the job gets its nodes."""
+        """Look at every image, and keep the agent's boot entry current."""
         await self._parts.catalog.names()
+        if not self._parts.catalog.outage:  # A file in its empty mount point would hide that.
+            try:
+                await self._parts.agent_entry.install()
+            except BootError as error:
+                raise Fault(str(error)) from None
 
     @automatic(period=1)
     async def audit_hardware(self) -> None:

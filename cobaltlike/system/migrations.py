@@ -68,6 +68,7 @@ MIGRATIONS = (
     ";".join(
         [
             "CREATE TABLE fingerprints (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
+            "CREATE TABLE inspections (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
             split("groups", "group_requests", _GROUP_REQUEST, _GROUP_STATUS),
             *(renamed("nodes", old, new) for old, new in _NODE_FIELDS.items()),
             _BOOT_ENTRIES,

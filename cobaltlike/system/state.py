@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from cobaltlike.agent.protocol import Hardware
 from cobaltlike.component.store.store import Store
 from cobaltlike.component.store.tables import Archive, Table
 from cobaltlike.model.deploys import FailureKind
@@ -126,6 +127,14 @@ class HookEvent(Struct, frozen=True, gc=False):
     image: str
 
 
+class Inspection(Struct, frozen=True, gc=False, omit_defaults=True):
+    """What a node had when it was last inspected, and why a later inspection failed."""
+
+    time: float
+    hardware: Hardware | None = None
+    problem: str = ""
+
+
 class SystemState:
     """The system daemon's tables."""
 
@@ -143,6 +152,7 @@ class SystemState:
         self.leases: Table[int, Lease] = store.table("leases", Lease)
         self.images: Table[str, ImageRecord] = store.table("images", ImageRecord)
         self.fingerprints: Table[str, dict[str, str]] = store.table("fingerprints", dict[str, str])
+        self.inspections: Table[str, Inspection] = store.table("inspections", Inspection)
         self.hook_events: Table[int, HookEvent] = store.table("notices", HookEvent)
         self._counters: Table[str, int] = store.table("counters", int)
         self.nodes_in = self.nodes.index(lambda node: [node.phase])

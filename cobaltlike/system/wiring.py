@@ -22,15 +22,20 @@ from cobaltlike.system.execution.orphans import Orphans
 from cobaltlike.system.execution.process_groups import ProcessGroups
 from cobaltlike.system.execution.reconciler import GroupReconciler
 from cobaltlike.system.images.catalog import ImageCatalog
+from cobaltlike.system.images.managed import ManagedImages
 from cobaltlike.system.images.stats import ImageStats
 from cobaltlike.system.leases.leased_hosts import LeasedHosts
 from cobaltlike.system.leases.reconciler import LeaseReconciler
 from cobaltlike.system.leases.transitions import LeaseTransitions
 from cobaltlike.system.nodes.accounting import keep_accounts
 from cobaltlike.system.nodes.admin_power import AdminPower
+from cobaltlike.system.nodes.agent_entry import AgentEntry
+from cobaltlike.system.nodes.agent_tasks import AgentTasks
+from cobaltlike.system.nodes.agents import Agents
 from cobaltlike.system.nodes.cleanup import Cleanup
 from cobaltlike.system.nodes.deploy import Deployer
 from cobaltlike.system.nodes.hooks import Hooks
+from cobaltlike.system.nodes.inspections import Inspections
 from cobaltlike.system.nodes.inventory import Inventory
 from cobaltlike.system.nodes.liveness import Liveness
 from cobaltlike.system.nodes.outages import Outages
@@ -56,7 +61,11 @@ class Wiring:
         drivers: Drivers,
         forker: ForkerApi,
         queue_manager: Peer,
+        image_store: Peer,
+        pin: str,
     ) -> None:
+        self.managed = ManagedImages(image_store if settings.system.agent else None, clock)
+        self.agent_entry = AgentEntry(drivers.boot, settings.system, pin)
         self.db = SystemState(store)
         self.deadlines = Deadlines(clock)
         self.updates = Updates(self.db, clock)
@@ -74,13 +83,26 @@ class Wiring:
 
     def _wire_nodes(self, settings: Settings, drivers: Drivers, clock: Clock) -> None:
         db, updates, deadlines, own = self.db, self.updates, self.deadlines, settings.system
-        self.inventory = Inventory(db, drivers.power, own.pools, clock)
-        self.catalog = ImageCatalog(db, drivers.boot, own, clock)
+        self.inventory = Inventory(db, drivers.power, drivers.boot.loaders, own, clock)
+        self.catalog = ImageCatalog(db, drivers.boot, self.managed, own, clock)
         stats = self.image_stats = ImageStats(db, deadlines)
         outages = self.outages = Outages(db, drivers.power, clock)
         quarantines = Quarantines(db, updates, self.catalog, stats, outages, own, deadlines, clock)
         self.quarantines = quarantines
         self.deployer = Deployer(db, updates, drivers, stats, outages, own, deadlines, clock)
+        self.inspections = Inspections(db, updates, own, clock)
+        self.agents = Agents(
+            db=db,
+            updates=updates,
+            drivers=drivers,
+            deployer=self.deployer,
+            tasks=AgentTasks(db, self.managed, self.agent_entry, own),
+            inspections=self.inspections,
+            outages=outages,
+            settings=own,
+            deadlines=deadlines,
+            clock=clock,
+        )
         locality = settings.scheduler.locality
         self.liveness = Liveness(db, updates, drivers, quarantines, own, locality, deadlines, clock)
         self.admin_power = AdminPower(db, drivers.power, clock)
@@ -90,7 +112,9 @@ class Wiring:
             db=db,
             updates=updates,
             deployer=self.deployer,
-            predeploy=Predeploy(updates, stats, quarantines, own, clock),
+            agents=self.agents,
+            inspections=self.inspections,
+            predeploy=Predeploy(updates, self.catalog, stats, quarantines, own, clock),
             liveness=self.liveness,
             cleanup=Cleanup(updates, drivers, stats, outages, quarantines, own, deadlines, clock),
             quarantines=quarantines,

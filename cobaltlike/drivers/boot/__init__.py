@@ -21,6 +21,9 @@ class BootDriver(Protocol):
     def takes_options(self, image: str) -> bool:
         """Whether boot-X starts a kernel, to which a job could add options."""
 
+    def install(self, entry: str, kernel: str, initrd: str, options: str) -> None:
+        """Write an entry that starts this kernel, if it is not there already. Raises BootError."""
+
     def select(self, mac: str, entry: str, options: str = "") -> None:
         """Make the node boot this entry next. It never finds no entry. Raises BootError."""
 

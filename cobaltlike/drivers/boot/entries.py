@@ -18,6 +18,7 @@ from cobaltlike.parsing.text import is_name, natural_key
 
 # It comes last, because an iPXE script must start with its own mark.
 _TRAILER = "\n# cobaltlike made this from {entry}, adding: {options}\n"
+_INSTALLED = "# cobaltlike writes this file from its settings.\n"
 #: A word that may name a file, without the server or the device that a loader puts in front.
 _PATH = re.compile(r"(?:\w+://[^/\s]*|\([^)\s]*\))?([\w./+@%-]+)")
 
@@ -41,6 +42,10 @@ class EntryFolder(ABC):
 
     #: The name that the loader asks for, given a MAC address in lower case with dashes.
     node_file: ClassVar[str]
+    #: An entry that starts a kernel, given its `kernel`, `initrd` and `options`.
+    template: ClassVar[str]
+    #: What the loader needs in front of a path that starts at the server's root.
+    root: ClassVar[str] = "/"
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -77,6 +82,24 @@ class EntryFolder(ABC):
             return is_name(image) and bool(self.insertions(_read(self._folder / f"boot-{image}")))
         except OSError:
             return False
+
+    def install(self, entry: str, kernel: str, initrd: str, options: str) -> None:
+        kernel, initrd = (
+            self.root + path if path[0].isalnum() and "://" not in path else path
+            for path in (kernel, initrd)
+        )
+        file, fresh = self._folder / entry, self._folder / f".{entry}.new"
+        text = self.template.format(kernel=kernel, initrd=initrd, options=options) + _INSTALLED
+        try:
+            old = _read(file) if file.exists() else _INSTALLED
+            if not old.endswith(_INSTALLED):
+                raise BootError(f"{file} is not ours; give it another name")
+            if old != text:
+                fresh.unlink(missing_ok=True)
+                _write(fresh, text)
+                fresh.replace(file)
+        except OSError as error:
+            raise BootError(f"cannot write {file}: {error.strerror}") from None
 
     def select(self, mac: str, entry: str, options: str = "") -> None:
         file = self._file(mac)

@@ -27,6 +27,8 @@ class Ipxe(EntryFolder):
         folder: Path = Path("/tftpboot/ipxe")
 
     node_file = "{mac}.ipxe"
+    # Under UEFI, an older kernel finds its initrd only by the name on its command line.
+    template = "#!ipxe\nkernel {kernel} initrd=initrd {options}\ninitrd -n initrd {initrd}\nboot\n"
 
     def __init__(self, settings: Settings, reactor: object) -> None:
         super().__init__(settings.folder)

@@ -43,6 +43,8 @@ class Pxelinux(EntryFolder):
         folder: Path = Path("/tftpboot/pxelinux.cfg")
 
     node_file = "01-{mac}"
+    template = "DEFAULT linux\nLABEL linux\n  KERNEL {kernel}\n  APPEND initrd={initrd} {options}\n"
+    root = ""
 
     def __init__(self, settings: Settings, reactor: object) -> None:
         super().__init__(settings.folder)

@@ -66,7 +66,7 @@ class Forecast:
         if queue and queue.provider:
             due = queue.leases_from(job)
             leasing = self._leasing.waiting.get(job.id), due and max(due, self._now)
-        asks = job.nodes, job.image, job.walltime_s, tuple(job.attrs.items())
+        asks = job.nodes, job.image, job.boot_methods, job.walltime_s, tuple(job.attrs.items())
         return job.queue, job.user, asks, limit, leasing
 
     @cached_property
@@ -146,7 +146,9 @@ class Forecast:
         needs = counted(job.nodes, "node")
         if asked:
             needs += f" with {':'.join(asked)}"
-        suited = nodes & machine.having(job.attrs)
+        if job.boot_methods:
+            needs += f" that can start image {job.image}"
+        suited = nodes & machine.suited(job)
         if suited.bit_count() < (failure_policy.FailurePolicy.of(job.attrs).min_nodes or job.nodes):
             return WaitReason(
                 f"cannot start: it needs {needs}, and {where} has {suited.bit_count() or 'none'}"

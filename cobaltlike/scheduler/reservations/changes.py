@@ -56,7 +56,7 @@ _READERS: fields.Readers = {
     "attrs": ("attrs", optional(fields.attributes, {})),
     "users": ("users", optional(fields.colon_set(fields.account))),
     "project": ("project", optional(fields.line)),
-    "kernel": ("image", optional(fields.name)),
+    "kernel": ("image", optional(fields.image)),
     "block_passthrough": ("block_passthrough", optional(fields.flag, False)),
 }
 _AT_CREATION: fields.Readers = {

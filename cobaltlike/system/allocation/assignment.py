@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from cobaltlike.config.settings import SystemSettings
 from cobaltlike.model.deploys import Deploy
 from cobaltlike.model.failure_policy import OnLoss
-from cobaltlike.model.nodes import IDLE_PHASES, Allocation, Node, Phase
+from cobaltlike.model.nodes import Allocation, Node, Phase
 from cobaltlike.planner.machine import Machine
 from cobaltlike.system.images.stats import ImageStats
 from cobaltlike.system.nodes import deploy_steps, transitions
@@ -26,6 +26,9 @@ class Assignment:
     hooks: Hooks
     settings: SystemSettings
     clock: Clock
+
+    def __post_init__(self) -> None:
+        self._free = self.db.nodes.index(lambda node: [True] if node.is_free else [])
 
     def assign(self, group: ProcessGroup, names: Sequence[str]) -> None:
         """Allocate these nodes to the group, and start their deploys."""
@@ -55,10 +58,9 @@ class Assignment:
 
     def spare_for(self, group: ProcessGroup, lost: Node) -> str | None:
         """A free node that the job could have had. Faults cluster, so a distant one is best."""
-        idle = [node for phase in IDLE_PHASES for node in self.db.nodes_in[phase]]
-        machine = Machine(node for node in idle if node.name not in group.replaced)
+        machine = Machine(node for node in self._free[True] if node.name not in group.replaced)
         allowed = (node.name for node in machine.nodes if self._may_join(node, group, lost))
-        fit = machine.free & machine.having(group.attrs) & machine.mask(allowed)
+        fit = machine.free & machine.suited(group) & machine.mask(allowed)
 
         def cost(name: str) -> tuple[int, bool]:
             node = self.db.nodes[name]

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from cobaltlike.config.settings import SystemSettings
-from cobaltlike.model.deploys import FailureKind
+from cobaltlike.model.deploys import NODE_FAILURES, FailureKind
+from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import DEPLOYING, Node, Phase
 from cobaltlike.model.process_groups import Cause, GroupState
 from cobaltlike.parsing.hostlists import fold
@@ -62,7 +63,11 @@ class FailureAnalysis:
 
     def run(self) -> ProcessGroup:
         """The group as it is to be stored. Its nodes are changed on the way."""
-        self._judge([node for node in self._nodes() if node.phase is Phase.FAILED])
+        failed = [node for node in self._nodes() if node.phase is Phase.FAILED]
+        for node in failed:
+            if _failure_of(node) is FailureKind.IMAGE and not self._is_proven(node):
+                return self._blame_damaged_image(node)
+        self._judge([node for node in failed if _failure_of(node) is not FailureKind.FIT])
         if self._is_image_to_blame(last_chance=False):
             return self._blame_image()
         self._try_again_on_cleared()
@@ -81,7 +86,7 @@ class FailureAnalysis:
             deploy = deploy_of(node)
             if not node.enabled:
                 self.db.save(transitions.shut_down(node, self.now))
-            elif deploy.is_test or self._is_proven(node):
+            elif deploy.is_test or deploy.failure_kind in NODE_FAILURES or self._is_proven(node):
                 self._take_out(node)
             elif not others_trying:
                 self._test(node)
@@ -90,14 +95,18 @@ class FailureAnalysis:
         """See whether the node does better with something that is not this job's."""
         group, pool = self.group, self.settings.pool(node.pool)
         failure_kind = deploy_of(node).failure_kind
-        images = self.image_stats.test_images(node.pool, pool.test_image, self.installed)
+        suited = [one for one in self.installed if self.quarantines.catalog.suits(one, node)]
+        images = self.image_stats.test_images(node.pool, pool.test_image, suited)
         if not group.options and failure_kind is FailureKind.DEADLINE:
             images = [image for image in images if image != group.image]
         self.group = replace(
             group, complaint=f"{node.name} {node.reason}", complaint_kind=failure_kind
         )
+        if is_managed(group.image) and failure_kind is FailureKind.DEADLINE:
+            images = [""]  # The agent alone shows that the node boots and can be reached.
         if images:
-            self._note(f"{node.name} {node.reason}; testing it with image {images[0]}")
+            test = f"image {images[0]}" if images[0] else "the agent"
+            self._note(f"{node.name} {node.reason}; testing it with {test}")
             self.db.save(deploy_steps.started_test(node, images[0], pool, self.now, node.reason))
         elif len(self.installed) > 1 or self._is_known_good():
             kind = failure_kind or FailureKind.DEADLINE
@@ -110,6 +119,7 @@ class FailureAnalysis:
         pool, deploy = self.settings.pool(node.pool), deploy_of(node)
         in_doubt = not deploy.is_test and (deploy.image, deploy.options) != (pool.test_image, "")
         kind = deploy.failure_kind or FailureKind.DEADLINE
+        in_doubt &= kind not in NODE_FAILURES
         self.db.save(self.quarantines.taken_out(node, kind, node.reason, in_doubt))
 
     def _is_proven(self, failed: Node) -> bool:
@@ -165,10 +175,17 @@ class FailureAnalysis:
             evidence = f"{fold(group.doubted)} all failed, so check the boot servers too"
         return group.failed(self.now, f"{culprit}: {group.complaint} ({evidence})")
 
+    def _blame_damaged_image(self, node: Node) -> ProcessGroup:
+        """The agent has said what is wrong with it, so there is nothing to test."""
+        self.image_stats.note_blame(node.pool, self.group.image, self.now)
+        reason = f"image {self.group.image} does not work: {node.name} {node.reason}"
+        return self.group.failed(self.now, reason)
+
     def _bring_spares(self) -> None:
         for node in self._nodes():
             group = self.group
-            if is_ready(node) or not is_settled(node) or node.phase is Phase.FAILED:
+            is_unjudged = node.phase is Phase.FAILED and _failure_of(node) is not FailureKind.FIT
+            if is_ready(node) or not is_settled(node) or is_unjudged:
                 continue
             if self._has_had_its_spares():
                 return
@@ -196,6 +213,8 @@ class FailureAnalysis:
         elif len(lost) > 1:
             news += f" for it or for {fold(node.name for node in lost[1:])}"
         if len(fit) < (group.failure_policy.min_nodes or len(nodes)):
+            if all(_failure_of(node) is FailureKind.FIT for node in lost):
+                return group.failed(self.now, news)  # Another run would get such nodes again.
             may_be_shared = any(node.is_unavailable or node.failure for node in lost)
             return group.failed(self.now, news, Cause.OUTAGE if may_be_shared else Cause.NODE)
         self.assignment.release(group, [node.name for node in lost])
@@ -215,6 +234,10 @@ class FailureAnalysis:
         return [self.db.nodes[name] for name in self.group.location]
 
 
+def _failure_of(node: Node) -> FailureKind | None:
+    return node.deploy.failure_kind if node.deploy else None
+
+
 def _is_on_test(node: Node) -> bool:
     return node.deploy is not None and node.deploy.is_test
 
@@ -225,4 +248,6 @@ def _what_happened(node: Node) -> str:
         return f"{node.name} is {status} ({node.quarantine.reason})"
     if not node.enabled:
         return f"{node.name} was taken down"
+    if _failure_of(node) is FailureKind.FIT:
+        return f"{node.name} {node.reason}"
     return f"{node.name} does not come up for this job"

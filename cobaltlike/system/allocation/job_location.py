@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Code
+from cobaltlike.model.deploys import AGENT
+from cobaltlike.model.managed_images import is_managed
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import natural_key, quoted
@@ -36,6 +38,10 @@ class _Candidate(Struct, frozen=True):
     attrs: dict[str, fields.Scalar] = {}
     required: tuple[str, ...] | None = None
     forbidden: tuple[str, ...] = ()
+
+    @property
+    def boot_methods(self) -> tuple[str, ...]:
+        return (AGENT,) if is_managed(self.image) else ()
 
 
 def _jobid(value: Any) -> str:

@@ -82,7 +82,7 @@ class PendingAllocations:
         job = placement.job
         nodes = filter(None, map(self._db.nodes.get, placement.nodes))
         machine = Machine(n for n in nodes if n.group is None and can_serve(n, str(job.id)))
-        suited = machine.having(job.attrs)
+        suited = machine.suited(job)
         if placement.resid is None:
             suited &= machine.in_queue(job.queue)
         return suited.bit_count() == len(placement.nodes)
@@ -92,7 +92,7 @@ def can_serve(node: Node, jobid: str) -> bool:
     """Whether a node is this job's already, or could be."""
     if node.allocation and node.allocation.group is not None:
         return node.allocation.jobid == jobid
-    if node.deploy or node.is_switching:
+    if (node.deploy and not node.has_quick_erase) or node.is_switching:
         return False
     return node.in_service and (node.allocation is None or node.allocation.jobid == jobid)
 

@@ -10,7 +10,7 @@ from cobaltlike.component.rpc.client import Peer
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.model.jobs import Queue
-from cobaltlike.model.requests import ResourceRequest
+from cobaltlike.model.requests import CheckedRequest, PinnedImage, ResourceRequest
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.durations import MAX_S, as_minutes
 from cobaltlike.parsing.hostlists import members, some_of
@@ -26,6 +26,9 @@ from cobaltlike.system.other_machines import refuse_job_options
 from cobaltlike.system.state import SystemState
 
 MAX_LEASED = 10_000
+
+#: The images that one call has looked up, by name, kernel options and user.
+_Pinned = dict[tuple[str, str, str | None], PinnedImage]
 
 _QUEUE_READERS: fields.Readers = {
     "provider": ("provider", fields.optional(fields.name)),
@@ -50,20 +53,23 @@ class Validator:
     queue_manager: Peer
     min_walltime_s: float
 
-    async def node_counts(self, requests: list[ResourceRequest]) -> list[int]:
-        """How many nodes each job counts as. Raises Fault if one of them could never run."""
-        bootable: set[tuple[str, str]] = set()
-        return [await self._node_count(request, bootable) for request in requests]
+    async def check(self, requests: list[ResourceRequest]) -> list[CheckedRequest]:
+        """Raises Fault if one of the jobs could never run."""
+        pinned: _Pinned = {}
+        return [await self._check(request, pinned) for request in requests]
 
-    async def validate_spec(self, spec: Spec) -> Spec:
+    async def validate_spec(self, spec: Spec, user: str) -> Spec:
         """Cobalt's validate_job: the spec, with the numbers and the mode that qsub copies."""
         refuse_job_options(spec)
         nodes = _whole_count(spec.get("nodecount"))
         values = fields.read(spec, _READERS, Code.VALIDATION, required=["time"])
         procs = values.pop("procs", None)
         provider, overflows = await self._provider_for(spec)
-        request = ResourceRequest(nodes, provider=provider, queue_overflows=overflows, **values)
-        (count,) = await self.node_counts([request])
+        request = ResourceRequest(
+            nodes, user=user, provider=provider, queue_overflows=overflows, **values
+        )
+        checked = await self._check(request, {})
+        count = checked.nodes
         mode = spec.get("mode") or "script"
         if "runs_on_head" in spec:
             spec = spec | {"runs_on_head": self._is_sure_to_run_on_head(request, mode)}
@@ -73,7 +79,7 @@ class Validator:
             spec = spec | {"command": "/bin/sleep", "args": [str(seconds)]}
         return spec | {"nodecount": count, "proccount": procs or count, "mode": mode}
 
-    async def _node_count(self, request: ResourceRequest, bootable: set[tuple[str, str]]) -> int:
+    async def _check(self, request: ResourceRequest, pinned: _Pinned) -> CheckedRequest:
         count, is_leased = request.nodes, _is_leased(request)
         most = MAX_LEASED if is_leased else len(self.db.nodes)
         if not 0 < count <= most:
@@ -86,19 +92,39 @@ class Validator:
                 "an admin can lower system.min_walltime",
             )
         policy = FailurePolicy.of(request.attrs)
+        image = None
         if is_leased:
             count = self._size_at_provider(request)
         else:
-            boot = request.image or "default", request.options
-            if (request.image or request.options) and boot not in bootable:
-                await self.catalog.require(*boot)
-                bootable.add(boot)
+            image = await self._pin(request, pinned) if request.image or request.options else None
             self._require_attributes(request)
+            if image and image.boot_methods:
+                self._require_boot_methods(request, image)
             if request.provider and policy.overflow:
                 self._require_overflow(request)
         if (policy.min_nodes or 0) > count:
             raise _refusal(f"min_nodes is more than the {counted(count, 'node')} asked for")
-        return count
+        return CheckedRequest(count, image)
+
+    async def _pin(self, request: ResourceRequest, pinned: _Pinned) -> PinnedImage:
+        name, options = request.image or "default", request.options
+        key = name, options, None if request.is_pinned else request.user
+        if key not in pinned and request.is_pinned:
+            pinned[key] = await self.catalog.require(name, options)
+        elif key not in pinned:
+            pinned[key] = await self.catalog.pin(name, options, request.user)
+        return pinned[key]
+
+    def _require_boot_methods(self, request: ResourceRequest, image: PinnedImage) -> None:
+        machine = self.db.machine()
+        found = (machine.having(request.attrs) & machine.booting_by(image.boot_methods)).bit_count()
+        if found < request.nodes:
+            loaders = " or ".join(image.boot_methods)
+            hint = f"it has entries only for nodes whose 'loader' attribute is {loaders}"
+            if image.digest:
+                hint = "it needs nodes that may be erased, in a pool that rebuilds its disks"
+            problem = f"{counted(found, 'node')} can start image {image.image}"
+            raise _refusal(f"{problem}, and the job asks for {request.nodes}", hint)
 
     def _require_attributes(self, request: ResourceRequest) -> None:
         if not request.attrs:

@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from cobaltlike.model.images import ImageRecord
+from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.system.nodes.deploy_steps import deploy_of
 from cobaltlike.system.state import SystemState
@@ -49,6 +50,15 @@ class ImageStats:
 
     def note_blame(self, pool: str, image: str, now: float) -> None:
         self._put(replace(self._get(pool, image), blamed=now))
+
+    def managed_images(self) -> set[str]:
+        """The managed images that have been tried."""
+        return {record.image for record in self._records.values() if is_managed(record.image)}
+
+    def forget(self, images: Collection[str]) -> None:
+        for key, record in list(self._records.items()):
+            if record.image in images:
+                self._records.delete(key)
 
     def last_worked(self, pool: str, image: str) -> float:
         """When a node of the pool last came up with this image from scratch, or 0."""

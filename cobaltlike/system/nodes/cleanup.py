@@ -1,4 +1,4 @@
-"""Takes a node back from a job: the epilogue, the idle time and the power-off."""
+"""Takes a node back from a job: the epilogue, the idle time, the power-off and the erase."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from cobaltlike.config.settings import SystemSettings
 from cobaltlike.drivers.boot import BootError
-from cobaltlike.model.deploys import FailureKind
-from cobaltlike.model.nodes import Node
+from cobaltlike.model.deploys import FailureKind, Purpose
+from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.images.stats import ImageStats
-from cobaltlike.system.nodes import transitions
+from cobaltlike.system.nodes import deploy_steps, transitions
+from cobaltlike.system.nodes.deploy_steps import deploy_of
 from cobaltlike.system.nodes.outages import Outages
 from cobaltlike.system.nodes.quarantine import Quarantines
 from cobaltlike.system.updates import Updates
@@ -63,7 +64,8 @@ class Cleanup:
         def powered_off(node: Node, now: float) -> Node:
             if node.returned:  # Any other may have been off already, which proves nothing.
                 node = self.outages.note_success(node, FailureKind.POWER)
-            return self.image_stats.note_released(transitions.powered_off(node, now), now)
+            node = self.image_stats.note_released(transitions.powered_off(node, now), now)
+            return deploy_steps.with_erase_if_due(node, self.settings.pool(node.pool), now)
 
         try:
             await self.drivers.boot.link(seen)
@@ -71,6 +73,22 @@ class Cleanup:
             await self.updates.node(seen, lambda node, now: replace(node, link_owed=True))
         await self.drivers.power.set(seen, on=False)
         await self.updates.node(seen, powered_off)
+
+    def is_erase_in_vain(self, node: Node) -> bool:
+        """Whether the erase after a job has failed, or an admin may be working on the node."""
+        if not (node.deploy and node.deploy.purpose is Purpose.ERASE):
+            return False
+        return node.phase is Phase.FAILED or not node.may_switch_at(self.clock.seconds())
+
+    async def give_up_erase(self, seen: Node) -> None:
+        def judged(node: Node, now: float) -> Node:
+            if not self.is_erase_in_vain(node):
+                return node
+            if node.phase is not Phase.FAILED:
+                return transitions.shut_down(node, now)
+            return self.quarantines.taken_out(node, deploy_of(node).failure_kind, node.reason)
+
+        await self.updates.node(seen, judged)
 
     async def write_owed_link(self, seen: Node) -> None:
         """Even for a node that is down, since its link may be at an entry that writes the disk."""

@@ -1,4 +1,4 @@
-"""Carries out each step of a deploy, and takes the callback that ends a build."""
+"""Carries out the head's own steps of a deploy, and takes the callback that ends a build."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,14 +11,15 @@ from cobaltlike.config.settings import SystemSettings
 from cobaltlike.drivers.boot import BootError
 from cobaltlike.drivers.probe import ProbeError
 from cobaltlike.faults import Fault, Unavailable
-from cobaltlike.model.deploys import DeployStep, FailureKind, Stage
+from cobaltlike.model.deploys import NODE_FAILURES, DeployStep, FailureKind, Stage
+from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.text import quoted
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.images.stats import ImageStats
-from cobaltlike.system.nodes import deploy_steps
-from cobaltlike.system.nodes.deploy_steps import deploy_of
+from cobaltlike.system.nodes import deploy_steps, transitions
+from cobaltlike.system.nodes.deploy_steps import awaits_callback, deploy_of
 from cobaltlike.system.nodes.outages import Outages
 from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates
@@ -52,16 +53,17 @@ class Deployer:
         return await steps[deploy_steps.present_step(node)](node)
 
     async def retry_or_fail(self, seen: Node, kind: FailureKind, reason: str) -> None:
-        def failed(node: Node, now: float) -> Node:
-            if self._should_have_worked(node, kind):
-                node = self.outages.note_failure(node, kind, reason)
-            pool = self.settings.pool(node.pool)
-            node = deploy_steps.retried_or_failed(node, kind, reason, pool, now)
-            if node.phase is not Phase.FAILED:
-                self.db.note(node.group, now, f"{node.name} {reason}; trying again")
-            return node
+        await self.updates.node(seen, lambda node, now: self.failed(node, kind, reason, now))
 
-        await self.updates.node(seen, failed)
+    def failed(self, node: Node, kind: FailureKind, reason: str, now: float) -> Node:
+        """The node at its next attempt, or failed."""
+        if self._should_have_worked(node, kind):
+            node = self.outages.note_failure(node, kind, reason)
+        pool = self.settings.pool(node.pool)
+        node = deploy_steps.retried_or_failed(node, kind, reason, pool, now)
+        if node.phase is not Phase.FAILED:
+            self.db.note(node.group, now, f"{node.name} {reason}; trying again")
+        return node
 
     async def take_callback(self, name: str, caller: Caller) -> None:
         """A build entry says that it has written the disk, and is about to reboot."""
@@ -71,7 +73,7 @@ class Deployer:
             if caller.name not in addresses:
                 problem = f"{caller.name} is not the address of {quoted(name)}"
                 raise Fault(f"permission denied: {problem}")
-        if not (seen and _is_building(seen) and await self._end_build(seen)):
+        if not (seen and awaits_callback(seen) and await self._end_build(seen)):
             log.info("ignored a callback for {name}, which is not building", name=quoted(name))
         node = self.db.nodes.get(name)
         if node and node.entry and node.entry.stage is not Stage.BUILD:
@@ -93,12 +95,12 @@ class Deployer:
         await self._link(seen)
         await self.drivers.power.set(seen, on=False)
         await self.drivers.power.drain(seen)
-        await self.updates.node(seen, self._advanced)
+        await self.updates.node(seen, self.advanced)
         return None
 
     async def _power_on(self, seen: Node) -> float | None:
         def powered_on(node: Node, now: float) -> Node:
-            return self._advanced(self.outages.note_success(node, FailureKind.POWER), now)
+            return self.advanced(self.outages.note_success(node, FailureKind.POWER), now)
 
         await self.drivers.power.set(seen, on=True)
         await self.updates.node(seen, powered_on)
@@ -120,7 +122,8 @@ class Deployer:
         if answers:
             await self.updates.node(seen, self._came_up)
             return None
-        failure = f"did not come up in {seen.action}"
+        image = deploy_of(seen).image
+        failure = f"did not come up in {image if is_managed(image) else seen.action}"
         deadline = await self._enforce(seen, pool.boot_timeout_s, failure)
         return None if deadline is None else min(deadline, next_probe)
 
@@ -129,7 +132,7 @@ class Deployer:
         if problem:
             await self.retry_or_fail(seen, FailureKind.PROLOGUE, f"failed the prologue: {problem}")
         else:
-            await self.updates.node(seen, self._advanced)
+            await self.updates.node(seen, self.advanced)
         return None
 
     # Their parts
@@ -155,7 +158,7 @@ class Deployer:
 
         def transaction() -> bool:
             node, now = self.db.nodes.get(seen.name), self.clock.seconds()
-            if not (node and _is_building(node)):
+            if not (node and awaits_callback(node)):
                 return False
             # Since the call came, the node may have gone from POWERING to BUILDING, but no further.
             if node.revision > seen.revision + (0 if node.phase is seen.phase else 1):
@@ -176,18 +179,21 @@ class Deployer:
             deploy = replace(deploy, boot_s=now - node.since)
         if not deploy.predeploy:
             node = replace(node, deploy=deploy, image=deploy.image, last_user=deploy.user)
-            return self._advanced(node, now)
+            return self.advanced(node, now)
         last_user = None if deploy.from_scratch else node.last_user
         node = replace(node, image=deploy.image, unused=deploy.from_scratch, last_user=last_user)
         reason = "is ready for its reservation"
         return node.moved(Phase.WARM, now, reason, deploy=None, failure=None)
 
-    def _advanced(self, node: Node, now: float) -> Node:
+    def advanced(self, node: Node, now: float) -> Node:
         """The node at its next step, or ready after the last."""
         if following := deploy_steps.advanced(node, self.settings.pool(node.pool), now):
             return following
+        if deploy_of(node).purpose:
+            return transitions.shut_down(node, now)
         self.image_stats.note_ready(node, now)
-        node = self.outages.note_success(node, FailureKind.PROLOGUE)
+        if deploy_of(node).image:
+            node = self.outages.note_success(node, FailureKind.PROLOGUE)
         deploy = replace(deploy_of(node), met_outage=False)
         failure = node.failure if node.quarantine else None  # Its test may yet fail the epilogue.
         return node.moved(Phase.READY, now, deploy=deploy, failure=failure)
@@ -195,9 +201,9 @@ class Deployer:
     def _should_have_worked(self, node: Node, kind: FailureKind) -> bool:
         """Whether nothing of a job's can explain this failure."""
         deploy = deploy_of(node)
-        if deploy.user_action or deploy.met_outage:
+        if deploy.user_action or deploy.met_outage or kind is FailureKind.HARDWARE:
             return False
-        if deploy.is_test:
+        if deploy.is_test or kind in NODE_FAILURES:
             return True
         is_plain = kind is FailureKind.DEADLINE and not deploy.options
         return is_plain and self.image_stats.is_known_good(node.pool, deploy.image)
@@ -214,8 +220,3 @@ class Deployer:
     async def _link(self, node: Node) -> None:
         await self.drivers.boot.link(node)
         self._linked[node.name] = node.revision
-
-
-def _is_building(node: Node) -> bool:
-    is_powered = node.phase in (Phase.POWERING, Phase.BUILDING)
-    return is_powered and DeployStep.BUILD in deploy_of(node).steps

@@ -2,29 +2,40 @@
 
 from msgspec.structs import replace
 
+from cobaltlike.config.imaging import Erase
 from cobaltlike.config.settings import Pool, Rebuild
-from cobaltlike.model.deploys import BootEntry, Deploy, DeployStep, FailureKind, Stage, UserAction
-from cobaltlike.model.nodes import Node, Phase
+from cobaltlike.model.deploys import (
+    AGENT,
+    AGENT_STEPS,
+    NODE_FAILURES,
+    BootEntry,
+    Deploy,
+    DeployStep,
+    FailureKind,
+    Purpose,
+    Stage,
+    UserAction,
+)
+from cobaltlike.model.managed_images import is_managed
+from cobaltlike.model.nodes import ANYONE, Node, Phase
 from cobaltlike.parsing.durations import as_words
 
-#: The steps for an image that is a pair of boot entries.
-ENTRY_IMAGE = (
-    DeployStep.POWER_OFF,
-    DeployStep.POWER_ON,
-    DeployStep.BUILD,
-    DeployStep.BOOT,
-    DeployStep.PROLOGUE,
-)
-#: Its shortcuts: for a disk that has the image, and for a node that is also still up in it.
-_BOOT_ONLY = tuple(step for step in ENTRY_IMAGE if step is not DeployStep.BUILD)
-_ALREADY_UP = (DeployStep.CHECK, DeployStep.PROLOGUE)
+Steps = tuple[DeployStep, ...]
+
+_CYCLE = (DeployStep.POWER_OFF, DeployStep.POWER_ON)
+_INTO_AGENT = (*_CYCLE, DeployStep.AGENT)
+_ERASE = (*_INTO_AGENT, DeployStep.ERASE)
+_COME_UP = (DeployStep.BOOT, DeployStep.PROLOGUE)
+
+#: Another attempt would end in the same way.
+_FINAL = (NODE_FAILURES - {FailureKind.AGENT}) | {FailureKind.IMAGE, FailureKind.FIT}
 
 #: What users see of each step.
 _PHASES = {
     DeployStep.CHECK: Phase.CHECKING,
     DeployStep.POWER_OFF: Phase.CYCLING,
     DeployStep.POWER_ON: Phase.POWERING,
-    DeployStep.BUILD: Phase.BUILDING,
+    **dict.fromkeys([*AGENT_STEPS, DeployStep.BUILD], Phase.BUILDING),
     DeployStep.BOOT: Phase.BOOTING,
     DeployStep.PROLOGUE: Phase.PREPARING,
 }
@@ -40,27 +51,51 @@ def present_step(node: Node) -> DeployStep:
     return deploy.steps[deploy.step]
 
 
+def awaits_callback(node: Node) -> bool:
+    """Whether it has been powered on to run a build entry, which has not called back yet."""
+    is_powered = node.phase in (Phase.POWERING, Phase.BUILDING)
+    return is_powered and node.entry is not None and node.entry.stage is Stage.BUILD
+
+
+def is_erased_between_users(node: Node, pool: Pool) -> bool:
+    return AGENT in node.boot_methods and pool.erase is not Erase.NEVER
+
+
 def started(node: Node, deploy: Deploy, pool: Pool, now: float, reason: str = "") -> Node:
-    """The node at the first step of a deploy, which is as short as its pool allows."""
-    boot_entry = BootEntry(deploy.image, Stage.BOOT)
-    is_up = node.phase is Phase.WARM and (node.entry, node.options) == (boot_entry, deploy.options)
-    if _needs_build(pool.rebuild, node, deploy):
-        deploy = replace(deploy, steps=ENTRY_IMAGE, from_scratch=True)
-        entry = BootEntry(deploy.image, Stage.BUILD)
-        node = replace(node, entry=entry, options="", image=None, stale=False)
-    elif is_up:
-        deploy = replace(deploy, steps=_ALREADY_UP)
-    else:
-        deploy = replace(deploy, steps=_BOOT_ONLY, from_scratch=pool.rebuild is Rebuild.NEVER)
-        stale = node.stale or deploy.from_scratch
-        node = replace(node, entry=boot_entry, options=deploy.options, stale=stale)
+    """The node at the first step of a deploy, which is as short as its pool allows.
+
+    A deploy that finds the node in the erase after a job goes on from where that has got.
+    """
+    erase = node.deploy if node.is_being_erased and not deploy.purpose else None
+    builds = bool(deploy.image) and _needs_build(pool.rebuild, node, deploy)
+    erases = erase is not None or _needs_erase(node, deploy, pool, builds)
+    deploy = replace(deploy, steps=_steps(node, deploy, builds, erases), from_scratch=builds)
+    if builds or erases:
+        node = replace(node, image=None, stale=False)
+    elif deploy.image and pool.rebuild is Rebuild.NEVER and DeployStep.BOOT in deploy.steps:
+        deploy = replace(deploy, from_scratch=True)
+        node = replace(node, stale=True)
+    if deploy.user and not erases:
+        owner = deploy.user if node.data_owner in (None, deploy.user) else ANYONE
+        node = replace(node, data_owner=owner)
     node = replace(node, deploy=deploy, unused=False, returned=None, link_owed=False)
+    if erase:
+        return replace(node, deploy=replace(deploy, step=erase.step, agent=erase.agent))
     return _at_step(node, 0, pool, now, reason)
 
 
 def started_test(node: Node, image: str, pool: Pool, now: float, reason: str = "") -> Node:
     """The node at the first step of a deploy that is for no job, to see whether it works."""
-    return started(node, Deploy(image, now), pool, now, reason)
+    return started(node, Deploy(image, now, watched=bool(image)), pool, now, reason)
+
+
+def with_erase_if_due(node: Node, pool: Pool, now: float) -> Node:
+    """A node that is off after a job, on its way to be erased unless its pool keeps disks."""
+    is_due = node.data_owner not in (None, ANYONE) and pool.rebuild is Rebuild.ALWAYS
+    is_ours = node.phase is Phase.OFF and node.in_service and node.may_switch_at(now)
+    if not (is_due and is_ours and is_erased_between_users(node, pool)):
+        return node
+    return started(node, Deploy("", now, purpose=Purpose.ERASE), pool, now, "is to be erased")
 
 
 def advanced(node: Node, pool: Pool, now: float) -> Node | None:
@@ -80,7 +115,7 @@ def built(node: Node, pool: Pool, now: float) -> Node:
 
 def rebooted(node: Node, pool: Pool, now: float, reason: str) -> Node:
     """The node on its way through a power cycle into the image that its disk has."""
-    deploy = replace(deploy_of(node), steps=_BOOT_ONLY, awaiting_reboot=False)
+    deploy = replace(deploy_of(node), steps=(*_CYCLE, *_COME_UP), awaiting_reboot=False)
     return _at_step(replace(node, deploy=deploy), 0, pool, now, reason)
 
 
@@ -90,6 +125,7 @@ def retried_or_failed(node: Node, kind: FailureKind, reason: str, pool: Pool, no
     fresh = replace(deploy, awaiting_reboot=False, build_s=None)
     # Another attempt would overwrite the disk of a running job, which can ask again by itself.
     may_retry = node.enabled and not deploy.user_action and not node.quarantine
+    may_retry &= kind not in _FINAL
     if may_retry and deploy.met_outage:
         fresh = replace(fresh, began=now, attempt=1, met_outage=False, restarted=True)
         return started(replace(node, image=None), fresh, pool, now, reason)
@@ -99,15 +135,68 @@ def retried_or_failed(node: Node, kind: FailureKind, reason: str, pool: Pool, no
     return node.moved(Phase.FAILED, now, reason, deploy=deploy, image=None)
 
 
+def _steps(node: Node, deploy: Deploy, builds: bool, erases: bool) -> Steps:
+    agent = _ERASE if erases else _INTO_AGENT
+    if not deploy.image:
+        return agent
+    if is_managed(deploy.image):
+        if deploy.user_action is UserAction.BOOT:
+            return (*agent, *_COME_UP)
+        write = [DeployStep.WRITE] if builds else []
+        return (*agent, *write, DeployStep.CONFIGURE, *_COME_UP)
+    if builds:
+        has_failed_in_agent = node.quarantine is not None and node.quarantine.is_for_agent
+        first = agent if erases or (has_failed_in_agent and AGENT in node.boot_methods) else ()
+        return (*first, *_CYCLE, DeployStep.BUILD, *_COME_UP)
+    running = node.entry, node.options
+    if node.phase is Phase.WARM and running == (
+        BootEntry(deploy.image, Stage.BOOT),
+        deploy.options,
+    ):
+        return DeployStep.CHECK, DeployStep.PROLOGUE
+    return (*_CYCLE, *_COME_UP)
+
+
 def _at_step(node: Node, index: int, pool: Pool, now: float, reason: str = "") -> Node:
     deploy = replace(deploy_of(node), step=index)
     step = deploy.steps[index]
-    if step is DeployStep.BUILD:
-        reason = f"has {as_words(pool.build_timeout_s)} to call back"
+    if step is DeployStep.POWER_OFF:
+        deploy = replace(deploy, agent=None)
+        node = _linked_for(deploy.steps[index + len(_CYCLE)], node)
     elif step is DeployStep.BOOT:
-        reason = f"has {as_words(pool.boot_timeout_s)} to answer the probe"
-        node = replace(node, entry=BootEntry(deploy.image, Stage.BOOT), options=deploy.options)
+        node = _linked_for(step, node)
+    reason = _what_is_awaited(step, deploy.image, pool) or reason
     return node.moved(_PHASES[step], now, reason, deploy=deploy)
+
+
+def _linked_for(step: DeployStep, node: Node) -> Node:
+    """A node with a managed image always boots the agent, which then starts that image."""
+    deploy = deploy_of(node)
+    if step is DeployStep.AGENT or is_managed(deploy.image):
+        return replace(node, entry=BootEntry(AGENT), options="")
+    if step is DeployStep.BUILD:
+        return replace(node, entry=BootEntry(deploy.image, Stage.BUILD), options="")
+    return replace(node, entry=BootEntry(deploy.image, Stage.BOOT), options=deploy.options)
+
+
+def _what_is_awaited(step: DeployStep, image: str, pool: Pool) -> str | None:
+    return {
+        DeployStep.AGENT: f"has {as_words(pool.boot_timeout_s)} to start the agent",
+        DeployStep.ERASE: "is erasing its disks",
+        DeployStep.WRITE: f"is writing image {image}",
+        DeployStep.CONFIGURE: "is getting its keys",
+        DeployStep.BUILD: f"has {as_words(pool.build_timeout_s)} to call back",
+        DeployStep.BOOT: f"has {as_words(pool.boot_timeout_s)} to answer the probe",
+    }.get(step)
+
+
+def _needs_erase(node: Node, deploy: Deploy, pool: Pool, builds: bool) -> bool:
+    """A disk that is not built anew is shared on purpose, by the pool's `rebuild`."""
+    if deploy.purpose:
+        return deploy.purpose is Purpose.ERASE
+    if deploy.user_action or not is_erased_between_users(node, pool):
+        return False
+    return deploy.is_test or (builds and node.data_owner not in (None, deploy.user))
 
 
 def _needs_build(policy: Rebuild, node: Node, deploy: Deploy) -> bool:

@@ -6,10 +6,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from cobaltlike.config.pools import pool_names, require_pools
+from cobaltlike.config.settings import Rebuild, SystemSettings
 from cobaltlike.drivers.power.manager import PowerManager
 from cobaltlike.faults import Code, Fault, FaultCause, UnknownController
-from cobaltlike.model.deploys import BootEntry
-from cobaltlike.model.nodes import DEPLOYING, Node, Phase
+from cobaltlike.model.deploys import AGENT, BootEntry
+from cobaltlike.model.nodes import ANYONE, DEPLOYING, Node, Phase
 from cobaltlike.model.reservations import Booking
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.addresses import parse_host, parse_mac
@@ -41,11 +42,20 @@ _WIRING = ("mac", "address", "power")
 class Inventory:
     """Adds, changes and removes nodes. Each method that changes something is a transaction."""
 
-    def __init__(self, db: SystemState, power: PowerManager, pools: Collection[str], clock: Clock):
-        require_pools(pools, db.nodes.values())
+    def __init__(
+        self,
+        db: SystemState,
+        power: PowerManager,
+        loaders: Collection[str],
+        settings: SystemSettings,
+        clock: Clock,
+    ):
+        require_pools(settings.pools, db.nodes.values())
         self._db = db
         self._power = power
-        self._pools = pool_names(pools)
+        self._loaders = loaders
+        self._settings = settings
+        self._pools = pool_names(settings.pools)
         self._clock = clock
         self._owners = db.nodes.index(self._exclusive, reads="attributes")
 
@@ -91,7 +101,9 @@ class Inventory:
 
     def put(self, specs: list[Spec]) -> list[Node]:
         def known_or_new(name: str) -> Node:
-            return self._db.nodes.get(name) or Node(name, since=self._clock.seconds())
+            return self._db.nodes.get(name) or Node(
+                name, since=self._clock.seconds(), may_erase=True
+            )
 
         return self._distinct([self._change(known_or_new(_name(spec)), spec) for spec in specs])
 
@@ -100,6 +112,7 @@ class Inventory:
         for node in nodes:
             _require_unused(node, "removed")
             self._db.nodes.delete(node.name)
+            self._forget_hardware(node)
         return nodes
 
     def update(self, specs: list[Spec], changes: Spec) -> list[Node]:
@@ -118,11 +131,25 @@ class Inventory:
     def bring_up(self, names: list[str], user: str) -> list[str]:
         def up(node: Node) -> Node:
             self._require_wiring(node)
+            if not node.enabled and node.data_owner is None:  # Somebody may have worked on it.
+                node = replace(node, data_owner=ANYONE)
             node = transitions.pardoned(node, self._clock.seconds(), f"put back by {user}")
             node = replace(node, reason="") if node.phase is Phase.OFF else node
             return replace(node, functional=True, scheduled=True, blocked=False, note="")
 
         return self._each(names, up)
+
+    def allow_erase(self, names: list[str]) -> list[str]:
+        """The consent that nodes from before version 0.2.0 lack, and that newer ones come with."""
+        return self._each(
+            names, lambda node: self._with_boot_methods(replace(node, may_erase=True))
+        )
+
+    def follow_settings(self) -> None:
+        """The settings may have gained an agent or a loader since the nodes were stored."""
+        for node in list(self._db.nodes.values()):
+            if (new := self._with_boot_methods(node)) is not node:
+                self._db.save(new)
 
     def assign(self, queues: str, names: list[str]) -> list[str]:
         changes = fields.read({"queue": queues}, _SETTABLE, Code.QUEUE, ["queue"])
@@ -178,8 +205,24 @@ class Inventory:
             self._require_wiring(new)
         if old.attributes.get("mac") != new.attributes.get("mac"):
             # It may be another machine now, whose disk holds anything.
-            new = replace(new, image=None, last_user=None, unused=False)
-        return self._db.save(new)
+            new = replace(new, image=None, last_user=None, unused=False, data_owner=ANYONE)
+            self._forget_hardware(new)
+        return self._db.save(self._with_boot_methods(new))
+
+    def _with_boot_methods(self, node: Node) -> Node:
+        is_written = self._settings.pool(node.pool).rebuild is not Rebuild.NEVER
+        methods = [loader for loader in self._loaders if loader == node.attributes.get("loader")]
+        if self._settings.agent and node.may_erase and is_written:
+            methods.append(AGENT)
+        return (
+            node
+            if tuple(methods) == node.boot_methods
+            else replace(node, boot_methods=tuple(methods))
+        )
+
+    def _forget_hardware(self, node: Node) -> None:
+        if node.name in self._db.inspections:
+            self._db.inspections.delete(node.name)
 
     def _require_wiring(self, node: Node) -> None:
         """Refuse a node that could not be booted or switched for a job."""
@@ -231,7 +274,7 @@ def _require_unused(node: Node, verb: str) -> None:
         message = f"{node.name} cannot be {verb} while {user} is using it"
         raise Fault(message, Code.RESOURCES, node=node.name)
     if node.phase in DEPLOYING:
-        message = f"{node.name} is being tested or built; wait for that"
+        message = f"{node.name} is being erased, tested or built; wait for that"
         raise Fault(message, Code.RESOURCES, node=node.name)
 
 

@@ -24,6 +24,9 @@ NODES_FOR_OUTAGE = 2
 #: The metric's label and the words for each kind.
 _KINDS = {
     FailureKind.DEADLINE: ("builds", "no node of pool {} comes up, so check the boot servers"),
+    FailureKind.AGENT: ("agent", "no node of pool {} runs the agent, so check the ramdisk"),
+    FailureKind.ERASE: ("erase", "no node of pool {} can erase its disks"),
+    FailureKind.DISK: ("disks", "no node of pool {} has a disk that works, so check its hints"),
     FailureKind.PROLOGUE: ("prologue", "the prologue of pool {} fails on every node"),
     FailureKind.EPILOGUE: ("epilogue", "the epilogue of pool {} fails on every node"),
     FailureKind.POWER: ("power", "the power controller {} switches no node"),

@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from cobaltlike.component.log import log
 from cobaltlike.config.settings import SystemSettings
-from cobaltlike.model.deploys import Deploy
+from cobaltlike.model.deploys import NODE_FAILURES, Deploy
 from cobaltlike.model.nodes import Node, Phase
+from cobaltlike.system.images.catalog import ImageCatalog
 from cobaltlike.system.images.stats import ImageStats
 from cobaltlike.system.nodes import deploy_steps, transitions
 from cobaltlike.system.nodes.deploy_steps import deploy_of
@@ -21,6 +22,7 @@ class Predeploy:
     """Gives each reserved node one try for each window. After a failure, its job tries again."""
 
     updates: Updates
+    catalog: ImageCatalog
     image_stats: ImageStats
     quarantines: Quarantines
     settings: SystemSettings
@@ -30,6 +32,10 @@ class Predeploy:
         """When to start on a node, if it is waiting for that."""
         booking = node.booking
         if not (booking and booking.image and node.at_rest and node.in_service):
+            return None
+        if not self.catalog.is_entry_image(booking.image):
+            return None  # A managed image cannot be started before a run has keys for it.
+        if not self.catalog.suits(booking.image, node):
             return None
         is_done = node.prepared_for == (booking.start, booking.image)
         return None if is_done or booking.end <= self.clock.seconds() else booking.begins
@@ -58,7 +64,8 @@ class Predeploy:
 
         def judged(node: Node, now: float) -> Node:
             has_worked = self.image_stats.last_worked(node.pool, deploy.image) >= deploy.began
-            if node.phase is not Phase.FAILED or not has_worked:
+            is_to_blame = has_worked or deploy.failure_kind in NODE_FAILURES
+            if node.phase is not Phase.FAILED or not is_to_blame:
                 return transitions.shut_down(node, now, node.reason)
             return self.quarantines.taken_out(node, deploy.failure_kind, node.reason, in_doubt=True)
 

@@ -6,7 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from cobaltlike.config.settings import SystemSettings
-from cobaltlike.model.deploys import FailureKind
+from cobaltlike.model.deploys import AGENT, FailureKind
 from cobaltlike.model.nodes import DEPLOYING, Node, Phase, Quarantine
 from cobaltlike.system.images.catalog import ImageCatalog
 from cobaltlike.system.images.stats import ImageStats
@@ -97,7 +97,7 @@ class Quarantines:
 
     def is_test_over(self, node: Node) -> bool:
         """A test also ends when an admin takes the node down, and may be working on it."""
-        if node.quarantine is None:
+        if node.quarantine is None or (node.deploy and node.deploy.purpose):
             return False
         is_given_up = node.phase in DEPLOYING and not node.may_switch_at(self.clock.seconds())
         return is_given_up or node.phase in (Phase.READY, Phase.FAILED)
@@ -117,9 +117,10 @@ class Quarantines:
         """Two images take turns, so that a broken one cannot keep every node out."""
         assert node.quarantine is not None
         test_image = self.settings.pool(node.pool).test_image
+        installed = [image for image in installed if self.catalog.suits(image, node)]
         images = self.image_stats.test_images(node.pool, test_image, installed) or installed
         if not images:
-            return None
+            return "" if AGENT in node.boot_methods else None  # The agent alone is the test.
         if node.is_unavailable:
             return self._test_image_in_outage(node.pool, node.quarantine, images + installed)
         images = sorted(images, key=lambda image: image != test_image)[:2]

@@ -10,13 +10,16 @@ from cobaltlike.drivers.boot import BootError
 from cobaltlike.drivers.power import PowerError
 from cobaltlike.drivers.probe import ProbeError
 from cobaltlike.faults import Unavailable
-from cobaltlike.model.deploys import FailureKind
+from cobaltlike.model.deploys import AGENT_STEPS, FailureKind, Purpose
 from cobaltlike.model.health import Outage
 from cobaltlike.model.nodes import DEPLOYING, Node, Phase
 from cobaltlike.system.nodes import transitions
 from cobaltlike.system.nodes.admin_power import AdminPower
+from cobaltlike.system.nodes.agents import Agents
 from cobaltlike.system.nodes.cleanup import Cleanup
 from cobaltlike.system.nodes.deploy import Deployer
+from cobaltlike.system.nodes.deploy_steps import present_step
+from cobaltlike.system.nodes.inspections import Inspections
 from cobaltlike.system.nodes.liveness import Liveness
 from cobaltlike.system.nodes.predeploy import Predeploy
 from cobaltlike.system.nodes.quarantine import Quarantines
@@ -36,6 +39,8 @@ class NodeReconciler:
     db: SystemState
     updates: Updates
     deployer: Deployer
+    agents: Agents
+    inspections: Inspections
     predeploy: Predeploy
     liveness: Liveness
     cleanup: Cleanup
@@ -84,8 +89,14 @@ class NodeReconciler:
             return self._await_predeploy
         if self.predeploy.is_in_vain(node):
             return self.predeploy.give_up
+        if self.cleanup.is_erase_in_vain(node):
+            return self.cleanup.give_up_erase
+        if self.inspections.has_failed(node):
+            return self.inspections.give_up
         if node.phase in DEPLOYING and "mac" not in node.attributes:
             return lambda node: self.quarantines.take_out(node, None, "has no 'mac' attribute")
+        if node.phase is Phase.BUILDING and present_step(node) in AGENT_STEPS:
+            return self.agents.hold_to_deadlines
         return self._steps.get(node.phase)
 
     async def _step(self, name: str) -> float | None:
@@ -105,7 +116,7 @@ class NodeReconciler:
     async def _fail_for_power(self, node: Node, error: PowerError) -> None:
         """A running job that asked for the work keeps its node, and can ask again."""
         reason = f"cannot power {'on' if node.phase is Phase.POWERING else 'off'}: {error}"
-        if node.deploy and node.deploy.user_action:
+        if node.deploy and (node.deploy.user_action or node.deploy.purpose is Purpose.INSPECT):
             await self.deployer.retry_or_fail(node, FailureKind.POWER, reason)
         else:
             await self.quarantines.take_out(node, FailureKind.POWER, reason)

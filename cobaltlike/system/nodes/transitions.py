@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from cobaltlike.config.settings import Pool, Rebuild
 from cobaltlike.model.deploys import BootEntry, FailureKind, Stage
+from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node, Phase, Quarantine
 from cobaltlike.system.nodes.deploy_steps import deploy_of
 
@@ -17,6 +18,8 @@ def released(node: Node, pool: Pool, now: float) -> Node:
     """The node on its way back from a process group or a test."""
     if node.phase in (Phase.RELEASING, Phase.QUARANTINED):
         return node
+    if node.deploy and not node.deploy.image:  # Only the agent has run.
+        return shut_down(node, now)
     if node.phase is Phase.READY and not deploy_of(node).is_test:
         node = replace(node, failure_count=0, returned=(deploy_of(node).image, now))
     if node.phase is Phase.PREPARING:
@@ -29,8 +32,12 @@ def released(node: Node, pool: Pool, now: float) -> Node:
 
 
 def cleaned(node: Node, pool: Pool, now: float) -> Node:
-    """The node after its epilogue: left up if another job could use it as it is."""
-    if node.in_service and node.image and pool.rebuild is not Rebuild.ALWAYS:
+    """The node after its epilogue: left up if another job could use it as it is.
+
+    One with a managed image never is, since the run's keys would still let their holders in.
+    """
+    is_reusable = node.image and not is_managed(node.image) and pool.rebuild is not Rebuild.ALWAYS
+    if node.in_service and is_reusable:
         return node.moved(Phase.WARM, now, deploy=None)
     return shut_down(node, now)
 
@@ -42,7 +49,7 @@ def shut_down(node: Node, now: float, reason: str = "") -> Node:
 
 def without_deploy(node: Node) -> Node:
     """The node with its deploy ended, and its link at an entry that writes no disk."""
-    entry = node.entry
+    entry = (node.deploy and node.deploy.earlier_entry) or node.entry
     if entry and entry.stage is Stage.BUILD:  # It would reinstall itself whenever it got power.
         entry = BootEntry(entry.image, Stage.BOOT)
     failure = node.failure if node.quarantine else None

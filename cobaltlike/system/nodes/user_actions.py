@@ -9,6 +9,7 @@ from cobaltlike.component.auth.identity import Caller
 from cobaltlike.config.settings import SystemSettings
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.deploys import Deploy, UserAction
+from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import DEPLOYING, Node, Phase, PowerCommand
 from cobaltlike.model.process_groups import GroupState
 from cobaltlike.parsing.hostlists import fold
@@ -51,7 +52,11 @@ class UserActions:
         self, jobid: int, names: list[str], image: str | None, caller: Caller
     ) -> None:
         if image is not None:
-            await self.catalog.require(image, None)
+            group = self.groups.running(jobid, caller)
+            image = (await self.catalog.pin(image, "", group.user)).image
+            if is_managed(image) != is_managed(group.image):
+                problem = "one is a managed image and the other is not, so their keys differ"
+                raise Fault(f"image {image} cannot replace {group.image}: {problem}", Code.JOB)
 
         def rebuilt(node: Node, reason: str) -> Node:
             return self._redeployed(node, UserAction.REIMAGE, image, reason)
@@ -112,6 +117,8 @@ class UserActions:
         deploy = Deploy(
             image, now, options, last.jobid, last.user, last.watched, user_action=action
         )
+        if not (is_managed(image) or self.catalog.suits(image, node)):
+            raise Fault(f"image {image} has no entries for the loader of {node.name}", Code.JOB)
         new = deploy_steps.started(node, deploy, self.settings.pool(node.pool), now, reason)
         # A boot that succeeds proves nothing about a disk whose build never ended.
         is_in_doubt = action is UserAction.BOOT and node.image is None

@@ -1,0 +1,49 @@
+"""The system daemon's questions to the image store."""
+
+from typing import Any
+
+import msgspec
+
+from cobaltlike.component.rpc.client import Peer
+from cobaltlike.faults import Unavailable
+from cobaltlike.model.health import Outage
+from cobaltlike.model.managed_images import ManagedImage
+from cobaltlike.timing.waiting import Clock
+
+
+class ManagedImages:
+    """Each method may raise Unavailable. Without a store to ask, there are no managed images."""
+
+    def __init__(self, store: Peer | None, clock: Clock) -> None:
+        self.outage: Outage | None = None
+        self._store = store
+        self._clock = clock
+        self._seen: dict[str, ManagedImage] = {}  # A version never changes.
+
+    async def resolve(self, user: str, name: str) -> ManagedImage | None:
+        """The version that this name stands for, if the user may use it."""
+        return self._noted(await self._call("resolve_image", user, name))
+
+    async def describe(self, label: str) -> ManagedImage | None:
+        return self._seen.get(label) or self._noted(await self._call("describe_image", label))
+
+    async def all(self) -> list[ManagedImage]:
+        images = msgspec.convert(await self._call("get_managed_images") or [], list[ManagedImage])
+        self._seen = {image.label: image for image in images}
+        return images
+
+    def _noted(self, reply: Any) -> ManagedImage | None:
+        if reply is None:
+            return None
+        image = msgspec.convert(reply, ManagedImage)
+        self._seen[image.label] = image
+        return image
+
+    async def _call(self, method: str, *arguments: str) -> Any:
+        try:
+            reply = await self._store.call(method, *arguments) if self._store else None
+        except Unavailable as fault:
+            self.outage = self.outage or Outage("image-store", self._clock.seconds(), str(fault))
+            raise
+        self.outage = None
+        return reply

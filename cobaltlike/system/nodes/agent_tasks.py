@@ -1,0 +1,73 @@
+"""Makes the task that an agent gets for each step of a deploy."""
+
+from dataclasses import dataclass, replace
+
+from cobaltlike.agent.protocol import Access, Action, Source, Task
+from cobaltlike.config.imaging import Erase
+from cobaltlike.config.settings import SystemSettings
+from cobaltlike.model.deploys import DeployStep
+from cobaltlike.model.managed_images import is_managed
+from cobaltlike.model.nodes import Node, Phase
+from cobaltlike.system.images.catalog import MissingImage
+from cobaltlike.system.images.managed import ManagedImages
+from cobaltlike.system.nodes.agent_entry import AgentEntry
+from cobaltlike.system.nodes.deploy_steps import deploy_of, present_step
+from cobaltlike.system.state import SystemState
+
+_ACTIONS = {
+    DeployStep.ERASE: Action.ERASE,
+    DeployStep.WRITE: Action.WRITE,
+    DeployStep.CONFIGURE: Action.CONFIGURE,
+}
+_IN_IMAGE = (Phase.BOOTING, Phase.PREPARING, Phase.READY, Phase.CLEANING)
+
+
+def action_for(node: Node) -> Action | None:
+    """What an agent on this node should be doing. One that boots during a job starts its image."""
+    if node.deploy is None:
+        return None
+    if node.phase is Phase.BUILDING:
+        return _ACTIONS.get(present_step(node))
+    return Action.START if node.phase in _IN_IMAGE and is_managed(node.deploy.image) else None
+
+
+@dataclass
+class AgentTasks:
+    """A task's id is its node's revision, which every step raises."""
+
+    db: SystemState
+    managed: ManagedImages
+    entry: AgentEntry
+    settings: SystemSettings
+
+    async def make(self, node: Node, action: Action) -> Task:
+        """Raises Unavailable while the image store is away, and MissingImage."""
+        deploy, pool = deploy_of(node), self.settings.pool(node.pool)
+        task = Task(node.revision, action, pool.disk or "", pool.keep_disks)
+        if action is Action.ERASE:
+            return replace(task, zeros=pool.erase is Erase.ZEROS)
+        access = self._access(node) if action is Action.CONFIGURE else None
+        if (image := await self.managed.describe(deploy.image)) is None:
+            raise MissingImage(f"cannot get image {deploy.image}, which has been removed")
+        task = replace(task, needs=image.needs, access=access)
+        if action is Action.WRITE:
+            source = Source(
+                self.entry.store, self.entry.pin, image.digest, image.size, image.format
+            )
+            return replace(task, source=source, is_erased=DeployStep.ERASE in deploy.steps)
+        return replace(task, options=deploy.options) if action is Action.START else task
+
+    def _access(self, node: Node) -> Access:
+        assert node.group is not None, "only a job deploys a managed image"
+        group = self.db.groups[node.group]
+        assert group.keys is not None
+        return Access(
+            hostname=node.name,
+            user=group.user,
+            uid=group.uid,
+            authorized_keys=(group.keys.login_public,),
+            host_key=group.keys.host,
+            host_public_key=group.keys.host_public,
+            instance_id=f"{group.task}-{node.name}",
+            user_data=group.user_data,
+        )

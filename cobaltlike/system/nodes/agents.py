@@ -1,0 +1,274 @@
+"""Takes the agents' reports, hands out their tasks, and holds them to deadlines.
+
+An agent is known by the first token that comes from its node's address after we have seen the node
+off and switched it on. So whatever ran on the node before cannot pose as the agent, and claim an
+erase that it never did.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from cobaltlike.agent.protocol import LONGEST_POLL_S, Action, Blame, Progress, Report, Task
+from cobaltlike.config.settings import SystemSettings
+from cobaltlike.faults import Fault, Unavailable
+from cobaltlike.host.tokens import digest_of
+from cobaltlike.model.deploys import DeployStep, FailureKind
+from cobaltlike.model.health import Outage
+from cobaltlike.model.nodes import Node, Phase
+from cobaltlike.parsing.durations import as_words
+from cobaltlike.parsing.hostlists import some_of
+from cobaltlike.parsing.text import printable
+from cobaltlike.system.drivers import Drivers
+from cobaltlike.system.images.catalog import MissingImage
+from cobaltlike.system.nodes.agent_tasks import AgentTasks, action_for
+from cobaltlike.system.nodes.deploy import Deployer
+from cobaltlike.system.nodes.deploy_steps import deploy_of, present_step
+from cobaltlike.system.nodes.inspections import Inspections, has_usable_disk
+from cobaltlike.system.nodes.outages import Outages
+from cobaltlike.system.state import SystemState
+from cobaltlike.system.updates import Updates
+from cobaltlike.timing.deadlines import Deadlines
+from cobaltlike.timing.waiting import Clock, Condition, within
+
+#: The bytes of one call. A node with a hundred disks needs about a third.
+MAX_REPORT = 65536
+#: An erase that takes longer is writing zeros, and a job is better off on another node.
+QUICK_ERASE_S = 60
+
+_MAX_DETAIL = 300
+_STORE_PROGRESS_S = 2
+_KINDS = {Blame.NODE: FailureKind.DISK, Blame.IMAGE: FailureKind.IMAGE, Blame.FIT: FailureKind.FIT}
+_FAILURES = {
+    Action.ERASE: "cannot erase its disks",
+    Action.WRITE: "cannot write image {}",
+    Action.CONFIGURE: "cannot add the keys to image {}",
+    Action.START: "cannot start image {}",
+}
+
+
+class _Contact(NamedTuple):
+    """What an agent has said during its node's present step."""
+
+    revision: int
+    heard: float
+    advanced: float  # When its work last got further.
+    stored: float  # When its progress was last stored.
+    fraction: float = 0
+    waiting_since: float | None = None  # For the image store.
+
+
+@dataclass
+class Agents:
+    """The steps of a deploy that the agent carries out."""
+
+    db: SystemState
+    updates: Updates
+    drivers: Drivers
+    deployer: Deployer
+    tasks: AgentTasks
+    inspections: Inspections
+    outages: Outages
+    settings: SystemSettings
+    deadlines: Deadlines
+    clock: Clock
+
+    def __post_init__(self) -> None:
+        self._contacts: dict[str, _Contact] = {}
+        self._changes: defaultdict[str, Condition] = defaultdict(Condition)
+        self._with_mac = self.db.nodes.index(
+            lambda n: [n.attributes.get("mac")], reads="attributes"
+        )
+        self._with_agent = self.db.nodes.index(lambda n: [deploy_of(n).agent], needs="deploy")
+        self.db.nodes.watch(self._node_changed)
+
+    async def poll(self, report: Report, address: str) -> Task | None:
+        """Act on a report. If the agent then has nothing to do, wait for a while for a task."""
+        seen = await self._sender(report, address)
+        if seen is None:
+            return None
+        await self._take(seen, report)
+        task = await self._task(seen.name, report)
+        is_working = report.progress in (Progress.WORKING, Progress.WAITING)
+        is_news = task is not None and task.id != report.task
+        has_moved = seen.revision != self.db.nodes.get(seen.name, seen).revision
+        if is_working or is_news or has_moved:
+            return task
+        with suppress(TimeoutError):
+            await within(self.clock, LONGEST_POLL_S, self._changes[seen.name].wait())
+        return await self._task(seen.name, report)
+
+    async def may_download(self, token: str, digest: str, address: str) -> bool:
+        """Only the agent that is writing an image may fetch it."""
+        for node in self._with_agent[digest_of(token)]:
+            if action_for(node) is Action.WRITE and address in await self.drivers.resolve(
+                node.address
+            ):
+                image = await self.tasks.managed.describe(deploy_of(node).image)
+                return image is not None and image.digest == digest
+        return False
+
+    async def hold_to_deadlines(self, seen: Node) -> float | None:
+        """The reconciler's step while the agent works. A slow disk may take any time it needs."""
+        pool, contact = self.settings.pool(seen.pool), self._contact(seen)
+        silence = self.deadlines.after(contact.heard, pool.boot_timeout_s)
+        stall = self.deadlines.after(contact.advanced, pool.build_timeout_s)
+        is_expected = present_step(seen) is DeployStep.AGENT
+        if silence.has_passed and is_expected:
+            reason = f"did not start the agent within {as_words(pool.boot_timeout_s)}"
+        elif silence.has_passed:
+            reason = f"fell silent for {as_words(pool.boot_timeout_s)} ({seen.reason})"
+        elif stall.has_passed and not is_expected:
+            reason = f"made no progress for {as_words(pool.build_timeout_s)} ({seen.reason})"
+        else:
+            return silence.at if is_expected else min(silence.at, stall.at)
+        await self.deployer.retry_or_fail(seen, FailureKind.AGENT, reason)
+        return None
+
+    def waiting_for_store(self) -> Iterator[Outage]:
+        contacts = ((node.name, self._contact(node)) for node in self.db.nodes_in[Phase.BUILDING])
+        if since := {name: one.waiting_since for name, one in contacts if one.waiting_since}:
+            problem = f"nodes cannot fetch from the image store ({some_of(since)})"
+            yield Outage("image-store", min(since.values()), problem)
+
+    async def _sender(self, report: Report, address: str) -> Node | None:
+        """The node as it was when the call came. None for a machine that is not in the inventory."""
+        known = [node for mac in report.macs for node in self._with_mac[mac]]
+        for node in known:
+            if address in await self.drivers.resolve(node.address):
+                return node
+        if known:
+            raise Fault(f"permission denied: {address} is not the address of {known[0].name}")
+        await self.inspections.note_unknown(report, address)
+        return None
+
+    async def _take(self, seen: Node, report: Report) -> None:
+        if seen.phase is Phase.BUILDING and present_step(seen) is DeployStep.AGENT:
+            if report.hardware:
+                await self.updates.node(seen, lambda node, now: self._greeted(node, report, now))
+            return
+        action = action_for(seen)
+        if not (action and _is_from_agent(seen, report)) or seen.phase not in (
+            Phase.BUILDING,
+            Phase.BOOTING,
+        ):
+            return
+        self._contacts[seen.name] = self._contact(seen)._replace(heard=self.clock.seconds())
+        if report.task != seen.revision:
+            return
+        if report.progress is Progress.FAILED:
+            what = _FAILURES[action].format(deploy_of(seen).image)
+            kind = (
+                FailureKind.ERASE if action is Action.ERASE else _KINDS[report.blame or Blame.NODE]
+            )
+            await self.deployer.retry_or_fail(seen, kind, f"{what}: {_detail(report)}")
+        elif action is Action.START:
+            return
+        elif report.progress is Progress.DONE:
+            await self.updates.node(seen, self._step_done)
+        else:
+            await self._note_progress(seen, report)
+
+    async def _task(self, name: str, report: Report) -> Task | None:
+        """Only a start, which changes nothing, is given to an agent that we do not know."""
+        node = self.db.nodes.get(name)
+        action = node and action_for(node)
+        if not (node and action and (action is Action.START or _is_from_agent(node, report))):
+            return None
+        try:
+            return await self.tasks.make(node, action)
+        except Unavailable:
+            self._note_waiting(node)
+            raise
+        except MissingImage as fault:
+            if node.phase is Phase.BUILDING:
+                await self.deployer.retry_or_fail(node, FailureKind.IMAGE, fault.message)
+            return None
+
+    def _greeted(self, node: Node, report: Report, now: float) -> Node:
+        assert report.hardware is not None
+        node = replace(node, deploy=replace(deploy_of(node), agent=digest_of(report.token)))
+        node = self.outages.note_success(node, FailureKind.AGENT)
+        node, lack = self.inspections.compare(node, report.hardware, now)
+        if lack:
+            return self.deployer.failed(node, FailureKind.HARDWARE, lack, now)
+        if deploy_of(node).is_test and node.quarantine:
+            if has_usable_disk(report.hardware, self.settings.pool(node.pool)):
+                node = self.outages.note_success(node, FailureKind.DISK)
+            elif node.quarantine.kind is FailureKind.DISK:
+                return self.deployer.failed(node, FailureKind.DISK, "has no disk to write to", now)
+        return self._advanced(node, now)
+
+    def _step_done(self, node: Node, now: float) -> Node:
+        deploy, step = deploy_of(node), present_step(node)
+        if step is DeployStep.ERASE:
+            node = replace(node, data_owner=deploy.user, last_user=None)
+            node = self.outages.note_success(node, FailureKind.ERASE)
+        elif step is DeployStep.WRITE:
+            node = self.outages.note_success(node, FailureKind.DISK)
+        elif step is DeployStep.CONFIGURE and deploy.from_scratch:
+            node = replace(node, deploy=replace(deploy, build_s=now - deploy.began))
+        return self._advanced(node, now)
+
+    def _advanced(self, node: Node, now: float) -> Node:
+        """A job's timeline follows its first node, so that its length does not grow with the job."""
+        node = self.deployer.advanced(node, now)
+        is_first = node.group is not None and self.db.groups[node.group].location[0] == node.name
+        if is_first and node.phase is Phase.BUILDING:
+            self.db.note(node.group, now, f"{node.name} {node.reason}")
+        return node
+
+    async def _note_progress(self, seen: Node, report: Report) -> None:
+        now, contact = self.clock.seconds(), self._contact(seen)
+        is_waiting = report.progress is Progress.WAITING
+        if is_waiting:
+            self._note_waiting(seen)
+        else:
+            advanced = now if report.fraction != contact.fraction else contact.advanced
+            self._contacts[seen.name] = _Contact(
+                seen.revision, now, advanced, contact.stored, report.fraction
+            )
+        news = (
+            "waits for the image store" if is_waiting else f"{min(max(report.fraction, 0), 1):.0%}"
+        )
+        reason = f"{seen.reason.partition(': ')[0]}: {news}"
+        is_slow = seen.has_quick_erase and now - seen.since > QUICK_ERASE_S
+        if (reason != seen.reason or is_slow) and not 0 <= now - contact.stored < _STORE_PROGRESS_S:
+            self._contacts[seen.name] = self._contact(seen)._replace(stored=now)
+
+            def shown(node: Node, now: float) -> Node:
+                deploy = deploy_of(node)
+                return replace(
+                    node, reason=reason, deploy=replace(deploy, is_slow=deploy.is_slow or is_slow)
+                )
+
+            await self.updates.node(seen, shown)
+
+    def _note_waiting(self, node: Node) -> None:
+        """Time in which the store is away does not count against the node."""
+        now, contact = self.clock.seconds(), self._contact(node)
+        self._contacts[node.name] = contact._replace(
+            advanced=now, waiting_since=contact.waiting_since or now
+        )
+
+    def _contact(self, node: Node) -> _Contact:
+        contact = self._contacts.get(node.name)
+        if contact and contact.revision == node.revision:
+            return contact
+        return _Contact(node.revision, node.since, node.since, node.since)
+
+    def _node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
+        if name in self._changes and not (old and new and old.revision == new.revision):
+            self._changes.pop(name).notify()
+
+
+def _is_from_agent(node: Node, report: Report) -> bool:
+    return node.deploy is not None and node.deploy.agent == digest_of(report.token)
+
+
+def _detail(report: Report) -> str:
+    return printable(" ".join(report.detail.split())[:_MAX_DETAIL]) or "it gave no reason"
