@@ -117,6 +117,21 @@ def note(task: ForkerTask, text: str, allow_root: bool) -> None:
         _append(task, text)
 
 
+def remove_beside(copy: copies.Copy) -> bool:
+    """Remove a script's copy without a fork, if that can be done. If it hangs, we are killed."""
+    uid = os.geteuid()
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(_NOTE_TIMEOUT_S)
+    try:
+        become(copy.user, allow_root=True, beyond_reach=True)
+        return copies.remove_beside(copy)
+    except CannotStart:
+        return False
+    finally:
+        signal.alarm(0)
+        os.seteuid(uid)
+
+
 def start_removal(copy: copies.Copy) -> int:
     """Fork a process that removes a script's copy, and return its pid."""
     if (pid := os.fork()) == 0:

@@ -50,10 +50,6 @@ class Shepherd:
         ran_s = self._spool_entry.ran_s()
         self._spool_entry.remove_keys()
         _sweep()
-        if copy := self._task.copy:
-            with suppress(OSError):  # The report matters more, should no process be left to fork.
-                _await_end(as_user.start_removal(copy), wakeups)
-            _sweep()
         status, reason = _describe(ending)
         if complaint := os.read(complaints, 8192).decode(errors="replace"):
             self._cause, reason = _grievance(complaint)
@@ -61,6 +57,10 @@ class Shepherd:
             reason = f"{self._why}; {reason}"
         report = ForkerReport(started, ended, status, reason, self._cause, ran_s)
         _insist(lambda: self._spool_entry.finish(report))
+        if (copy := self._task.copy) and not as_user.remove_beside(copy):
+            with suppress(OSError):  # No process may be left to fork.
+                _await_end(as_user.start_removal(copy), wakeups)
+            _sweep()
         as_user.note(self._task, reason, self._allow_root)
 
     def _detach(self) -> int:

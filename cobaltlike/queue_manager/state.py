@@ -1,6 +1,7 @@
 """What the queue-manager stores."""
 
 import hashlib
+import sys
 from collections.abc import Hashable
 
 from msgspec.structs import replace
@@ -69,7 +70,7 @@ class QueueManagerState:
 
     def keep_script(self, contents: bytes) -> str:
         """Its digest. It is stored for as long as a job in the queue names that."""
-        digest = hashlib.sha256(contents).hexdigest()
+        digest = sys.intern(hashlib.sha256(contents).hexdigest())
         if not self.with_script.count(digest):
             self.scripts.put(digest, contents)
         return digest

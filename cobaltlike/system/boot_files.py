@@ -30,6 +30,10 @@ class BootFiles:
         self._worker = worker
         self.loaders = [_loader(driver) for driver in drivers]
 
+    async def has_image(self, image: str) -> bool:
+        """Whether every driver has it."""
+        return all(await self._each(lambda driver: driver.has_image(image)))
+
     async def find(self, image: str) -> EntryImage | None:
         """None if every driver lacks the image. Raises BootError."""
         parts = await self._each(lambda driver: driver.fingerprint(image))

@@ -76,6 +76,7 @@ class FakeRack:
         self.clock = clock
         self.links = links
         self.call_back = call_back
+        self.run_agent = None  # Returns something to cancel when the power goes.
         self.macs = {}
         self.faults = {}
         self.only_with = {}  # The one image with which a node's fault shows.
@@ -129,6 +130,9 @@ class FakeRack:
             return
         self.log.append((name, entry := self.link(name)))
         if not self._file(name).exists():
+            return
+        if entry == "agent":
+            self.on[name] = self.run_agent(name)
             return
         self.command_lines.append(
             line := self._file(name).read_text().splitlines()[2].split(None, 1)[1]

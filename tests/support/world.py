@@ -31,6 +31,7 @@ from cobaltlike.system.boot_files import BootFiles
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.leases.providers import ConfiguredProvider, Terms
 from cobaltlike.system.nodes.site_scripts import SiteScripts
+from support.fake_agents import FakeAgents, FakeImageStore
 from support.fake_allocator import FakeAllocator
 from support.fakes import FakeForker, FakeRack, FakeScripts, InlineWorker, finish, run_clock
 
@@ -107,6 +108,8 @@ class World:
         self.links.mkdir()
         for entry in (f"{stage}-{image}" for stage in ("build", "boot") for image in images):
             (self.links / entry).write_text("LABEL x\n  KERNEL vmlinuz\n  APPEND ro\n")
+        if "agent:" in settings:  # So that a managed image's script and probe are the fakes too.
+            pool = f"launch: {{driver: local}}, {pool}"
         pool = f"rebuild: {rebuild}, build_timeout: 300, boot_timeout: 60, {pool}"
         pool = f"pools: {{default: {{{pool}}}}}"
         text = f"system: {{{pool}, {settings}}}\nscheduler: {{{scheduler}}}\n"
@@ -115,6 +118,9 @@ class World:
         self.lives, self.calls, self.lose_reply_to = {}, [], None
         self.system, self.queue_manager, self.scheduler = (Wire(self, name) for name in DAEMONS)
         self.rack = FakeRack(clock, self.links, self._call_back)
+        self.image_store = FakeImageStore()
+        self.agents = FakeAgents(self)
+        self.rack.run_agent = self.agents.run
         self.scripts = FakeScripts(clock)
         self.forker = FakeForker(clock)
         self.allocator = FakeAllocator(clock)
@@ -133,6 +139,7 @@ class World:
 
         if name == "system":
             parts = self.settings, self._hardware(life), self.forker, peer("queue-manager")
+            parts = *parts, self.image_store, "pin"
             life.component = System(life, store(system_format.MIGRATIONS), *parts)
         elif name == "queue-manager":
             parts = self.settings, peer("system"), peer("scheduler")

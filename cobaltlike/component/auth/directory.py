@@ -27,6 +27,8 @@ T = TypeVar("T")
 TIMEOUT_S = 4
 THREADS = 32
 
+_FRESH_S = 0.2  # So that a stream of one user's submissions does not wait for a thread each time.
+
 _libc = ctypes.CDLL(None)
 
 
@@ -51,10 +53,16 @@ class Directory:
         self._idle = [new_worker() for _ in range(THREADS)]  # A thread starts at first use.
         self._queued: dict[Hashable, Callable[[], Any]] = {}
         self._callers: dict[Hashable, list[Deferred[Any]]] = {}
+        self._last_found: tuple[float, User | None] = 0, None
 
     async def user(self, name: str) -> User | None:
         """The user of this name, if there is one."""
-        return await self._ask(f"user {quoted(name)}", _user_named, name)
+        found, user = self._last_found
+        if user and user.name == name and self._clock.monotonic() < found + _FRESH_S:
+            return user
+        user = await self._ask(f"user {quoted(name)}", _user_named, name)
+        self._last_found = self._clock.monotonic(), user
+        return user
 
     async def user_with_uid(self, uid: int) -> User | None:
         """The user who has this uid, if there is one."""

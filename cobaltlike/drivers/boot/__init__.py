@@ -10,6 +10,8 @@ class BootError(Exception):
 class BootDriver(Protocol):
     """An image X is a pair of entries, build-X and boot-X. These methods may block."""
 
+    def has_image(self, image: str) -> bool: ...
+
     def images(self) -> list[str]: ...
 
     def fingerprint(self, image: str) -> dict[str, str] | None:

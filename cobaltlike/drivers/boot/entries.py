@@ -7,6 +7,7 @@ way one rename replaces it, and there is nothing else to clear away.
 import hashlib
 import os
 import re
+import stat
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -55,7 +56,7 @@ class EntryFolder(ABC):
         """One for each kernel command line. An entry that starts no kernel has none."""
 
     def has_image(self, image: str) -> bool:
-        entries = (self._folder / f"{stage}-{image}" for stage in ("build", "boot"))
+        entries = (f"{self._folder}/{stage}-{image}" for stage in ("build", "boot"))
         return is_name(image) and all(map(os.path.isfile, entries))
 
     def images(self) -> list[str]:
@@ -151,10 +152,11 @@ class EntryFolder(ABC):
     def _named_files(self, text: str) -> Iterator[tuple[str, str]]:
         """Loaders look for files beside their entries, or from the folder above."""
         for name in _PATH.findall(text):
-            for root in (self._folder, self._folder.parent):
+            for root in (str(self._folder), os.path.dirname(self._folder)):
+                file = f"{root}/{name.lstrip('/')}"
                 with suppress(OSError):
-                    if (file := root / name.lstrip("/")).is_file():
-                        yield str(file), f"{file.stat().st_size} {int(file.stat().st_mtime)}"
+                    if stat.S_ISREG((found := os.stat(file)).st_mode):
+                        yield file, f"{found.st_size} {int(found.st_mtime)}"
 
     def _file(self, mac: str) -> Path:
         return self._folder / self.node_file.format(mac=mac.replace(":", "-"))

@@ -66,6 +66,8 @@ class ImageCatalog:
 
     async def pin(self, image: str, options: str, user: str) -> PinnedImage:
         """What a user gets for this name now. Raises as `require` does."""
+        if not options and await self._boot.has_image(image):
+            return PinnedImage(image)  # Whether it has changed is seen when the job starts.
         if not is_managed(image):
             await self._look_at(image)
         if not self._is_installed(image) and (found := await self._managed.resolve(user, image)):
