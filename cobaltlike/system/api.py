@@ -180,7 +180,7 @@ class System(SystemCore):
 
     @exposed(Role.USER)
     async def get_hardware(self, node_list: list[str] | None = None) -> list[dict[str, Any]]:
-        """What these nodes, or all, had at their last inspection, and whether they may be erased."""
+        """What these nodes, or all, had when last inspected, and whether they may be erased."""
         inventory = self._parts.inventory
         nodes = inventory.all() if node_list is None else inventory.named(node_list)
         return list(msgspec.to_builtins(list(map(self._parts.inspections.describe, nodes))))

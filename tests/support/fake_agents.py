@@ -104,7 +104,9 @@ class FakeAgents:
     async def _work(self, name, task, report, spent_s):
         image = self.world.lives["system"].component._parts.db.nodes[name].deploy
         image = image and image.image
-        if failure := self.failures.get((name, task.action), self.failures.get((image, task.action))):
+        if failure := self.failures.get(
+            (name, task.action), self.failures.get((image, task.action))
+        ):
             blame, detail = failure
             return replace(report, progress=Progress.FAILED, blame=Blame(blame), detail=detail), 0
         if task.source and self.world.image_store.down:

@@ -1,7 +1,7 @@
 """Add the nodes of a file, and update those that are known: all of them, or none.
 
 It reads CSV, YAML, genders, ethers, dnsmasq's and dhcpd's hosts, and powerman.conf. New nodes stay
-out of service until 'nodeadm --up', since jobs overwrite their disks. A known node keeps its
+out of service until 'nodeadm --up', since jobs erase all their disks. A known node keeps its
 queues, stays in or out of service, and keeps the attributes that the file does not have.
 
 examples:
@@ -76,7 +76,7 @@ def _parser(program: str) -> Parser:
         f"(default for powerman.conf: {POWERMAN_CONTROLLER})",
     )
     either = parser.add_mutually_exclusive_group().add_argument
-    either("--up", action="store_true", help="put new nodes in service: jobs overwrite their disks")
+    either("--up", action="store_true", help="put new nodes in service: jobs erase all their disks")
     either("--down", action="store_true", help="keep them out until nodeadm --up (the default)")
     add("--queue", metavar="QUEUE:...", help="the queues that new nodes serve (default: default)")
     parser.add_json()

@@ -18,7 +18,9 @@ def main(program: str, arguments: list[str]) -> int:
     add_nodes(parser)
     action = parser.add_mutually_exclusive_group(required=True)
     action.add_argument("--down", action="store_true", help="give them no more jobs")
-    action.add_argument("--up", action="store_true", help="put them in service")
+    action.add_argument(
+        "--up", action="store_true", help="put them in service: their disks are erased"
+    )
     help = "write their disks anew for their next job"
     action.add_argument("--rebuild", action="store_true", help=help)
     action.add_argument("--queue", metavar="QUEUE:...", help="make them serve exactly these")

@@ -1,4 +1,4 @@
-"""Import nodes from the file that a site already has, or export them.
+"""Import nodes from the file that a site already has, export them, or read their hardware.
 
 examples:
   cobaltlike nodes import --dry-run rack.csv
@@ -7,12 +7,19 @@ examples:
   cobaltlike nodes import --power pm /etc/powerman/powerman.conf
   cobaltlike nodes export > nodes.csv
   cobaltlike nodes export --format dnsmasq > /etc/dnsmasq.d/nodes.conf
+  cobaltlike nodes inspect 'node[01-08]'
 """
 
 from cobaltlike.cli.common.arguments import Parser
-from cobaltlike.cli.nodes import _export, _import
+from cobaltlike.cli.nodes import _allow_erase, _export, _import, _inspect, _unknown
 
-_ACTIONS = {"import": _import.main, "export": _export.main}
+_ACTIONS = {
+    "import": _import.main,
+    "export": _export.main,
+    "inspect": _inspect.main,
+    "unknown": _unknown.main,
+    "allow-erase": _allow_erase.main,
+}
 
 
 def main(program: str, arguments: list[str]) -> int:

@@ -136,7 +136,7 @@ class Agents:
             yield Outage("image-store", min(since.values()), problem)
 
     async def _sender(self, report: Report, address: str) -> Node | None:
-        """The node as it was when the call came. None for a machine that is not in the inventory."""
+        """The node as it was when the call came. None for a machine that is no node."""
         known = [node for mac in report.macs for node in self._with_mac[mac]]
         for node in known:
             if address in await self.drivers.resolve(node.address):
@@ -196,10 +196,10 @@ class Agents:
         node, lack = self.inspections.compare(node, report.hardware, now)
         if lack:
             return self.deployer.failed(node, FailureKind.HARDWARE, lack, now)
-        if deploy_of(node).is_test and node.quarantine:
+        if deploy_of(node).is_test and (quarantine := node.quarantine):
             if has_usable_disk(report.hardware, self.settings.pool(node.pool)):
                 node = self.outages.note_success(node, FailureKind.DISK)
-            elif node.quarantine.kind is FailureKind.DISK:
+            elif quarantine.kind is FailureKind.DISK:
                 return self.deployer.failed(node, FailureKind.DISK, "has no disk to write to", now)
         return self._advanced(node, now)
 
@@ -215,7 +215,7 @@ class Agents:
         return self._advanced(node, now)
 
     def _advanced(self, node: Node, now: float) -> Node:
-        """A job's timeline follows its first node, so that its length does not grow with the job."""
+        """A job's timeline follows its first node, so that a large job's is no longer."""
         node = self.deployer.advanced(node, now)
         is_first = node.group is not None and self.db.groups[node.group].location[0] == node.name
         if is_first and node.phase is Phase.BUILDING:

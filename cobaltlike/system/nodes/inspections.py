@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from cobaltlike.agent import hints
 from cobaltlike.agent.protocol import LONGEST_POLL_S, Disk, Hardware, Report
-from cobaltlike.config.settings import Pool, SystemSettings
+from cobaltlike.config.settings import Pool, Rebuild, SystemSettings
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.deploys import Deploy, Purpose
 from cobaltlike.model.nodes import Node, Phase
@@ -86,13 +86,15 @@ class Inspections:
         """For get_hardware."""
         last, pool = self.db.inspections.get(node.name), self.settings.pool(node.pool)
         found = last.hardware if last else None
+        disks = found.disks if found else ()
+        is_never_erased = pool.rebuild is Rebuild.NEVER
         return {
             "name": node.name,
             "inspecting": _is_inspected(node),
             "inspected": last.time if last and found else None,
             "problem": last.problem if last else "",
             "hardware": found,
-            "kept": [disk.name for disk in found.disks if _is_kept(disk, pool)] if found else [],
+            "kept": [disk.name for disk in disks if is_never_erased or _is_kept(disk, pool)],
             "may_erase": node.may_erase,
         }
 

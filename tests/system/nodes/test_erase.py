@@ -116,7 +116,9 @@ def test_disks_that_are_kept_for_one_user_are_erased_for_the_next(make, image):
     assert "erase" in run(world, "bob", kernel=image)
 
 
-@pytest.mark.parametrize("options", [{"rebuild": "never"}, {"pool": "erase: never"}, {"settings": ""}])
+@pytest.mark.parametrize(
+    "options", [{"rebuild": "never"}, {"pool": "erase: never"}, {"settings": ""}]
+)
 def test_some_pools_are_never_erased(make, options):
     world = make(**options)
     run(world), run(world, "bob")

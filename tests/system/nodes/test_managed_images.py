@@ -2,6 +2,7 @@
 
 import pytest
 from support.fakes import finish
+from twisted.internet.defer import Deferred
 
 from cobaltlike.faults import Fault
 
@@ -20,7 +21,9 @@ def run(world, *arguments, **fields):
 
 
 def shown(world, jobid, *keys):
-    return [*world.queue_manager.get_history([{"jobid": jobid} | dict.fromkeys(keys, "*")])[0].values()][1:]
+    return [
+        *world.queue_manager.get_history([{"jobid": jobid} | dict.fromkeys(keys, "*")])[0].values()
+    ][1:]
 
 
 def actions(world, name):
@@ -32,7 +35,10 @@ def test_the_agent_erases_writes_and_starts_in_one_boot(world):
     world.reach(jobid, "running")
     assert world.rack.story("n1") == world.rack.story("n2") == DEPLOY
     _, write, configure, start = world.agents.tasks["n2"]
-    assert (write.source.digest, write.source.server) == (world.image_store.images["debian@1"].digest, "127.0.0.1:8262")
+    assert (write.source.digest, write.source.server) == (
+        world.image_store.images["debian@1"].digest,
+        "127.0.0.1:8262",
+    )
     assert (write.is_erased, start.options) == (True, "quiet")
     access = configure.access
     assert (access.hostname, access.user, access.user_data) == ("n2", "alice", "#cloud-config")
@@ -48,7 +54,12 @@ def test_the_boot_entry_says_where_the_head_is(world):
 
 def test_progress_shows_in_the_node_list(world):
     world.submit(kernel="debian")
-    world.until(lambda: world.node("n1")["reason"] in ("is writing image debian@1: 50%", "is writing image debian@1: 55%"))
+    world.until(
+        lambda: (
+            world.node("n1")["reason"]
+            in ("is writing image debian@1: 50%", "is writing image debian@1: 55%")
+        )
+    )
 
 
 def test_each_run_has_its_own_keys(world):
@@ -125,7 +136,9 @@ class TestSubmission:
 
     def test_a_reservation_may_name_one(self, world):
         window = {"start": world.clock.seconds() + 100, "duration": 3600, "users": "alice"}
-        world.scheduler.add_reservations([{"name": "r", "partitions": "n1", "kernel": "debian", **window}])
+        world.scheduler.add_reservations(
+            [{"name": "r", "partitions": "n1", "kernel": "debian", **window}]
+        )
         world.wait(90)
         assert world.rack.log == []
         assert run(world, queue="R.r", kernel=None)["outcome"] == "completed"
@@ -152,15 +165,18 @@ class TestTrust:
         world.submit(kernel="debian")
         world.until(lambda: actions(world, "n1"))
         for _ in range(4):
-            task = finish(world.clock, world.agents.poll("n1", world.agents.first_report("n1", "x")))
+            task = finish(
+                world.clock, world.agents.poll("n1", world.agents.first_report("n1", "x")), 20
+            )
             assert task is None or (task["action"], task["access"]) == ("start", None)
 
     def test_a_call_from_before_the_power_cycle_is_not_the_agents(self, world):
+        replies = []
         early = world.agents.poll("n1", world.agents.first_report("n1", "x"))
+        Deferred.fromCoroutine(early).addBoth(replies.append)
         world.submit(kernel="debian")
-        assert finish(world.clock, early) is None
         world.wait(60)
-        assert actions(world, "n1")[0] == "erase"
+        assert (replies, actions(world, "n1")[0]) == ([None], "erase")
 
     def test_a_node_cannot_speak_for_another(self, world):
         with pytest.raises(Fault, match="n2 is not the address of n1"):
