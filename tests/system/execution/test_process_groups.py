@@ -1,7 +1,7 @@
 import pytest
 from support.fakes import BOOT_S, BUILD_S
 
-from cobaltlike.faults import Fault
+from cobaltlike.faults import Fault, Unavailable
 
 
 @pytest.fixture
@@ -44,10 +44,13 @@ def test_a_group_killed_while_the_forker_is_down_never_starts(world):
     assert (reach(world, group, "terminated")["exit_status"], world.forker.started) == (137, [])
 
 
-def test_a_launch_does_not_wait_for_the_forker_for_ever(world):
-    world.forker.down = True
+def test_a_launch_that_the_forker_refuses_is_not_tried_for_ever(world):
+    def refuse(task):
+        raise Unavailable("forker: No space left on device")
+
+    world.forker._start = refuse
     group = reach(world, world.add_group(["n1"]), "terminated")
-    assert group["reason"] == "could not start the script: forker is not running"
+    assert group["reason"] == "could not start the script: forker: No space left on device"
 
 
 def test_walltime_starts_when_the_nodes_are_ready_and_ends_with_term_then_kill(world):
