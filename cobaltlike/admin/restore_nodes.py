@@ -13,7 +13,7 @@ from cobaltlike.admin.replaced_state import ReplacedState
 from cobaltlike.config.pools import require_pools
 from cobaltlike.config.settings import SystemSettings
 from cobaltlike.model.deploys import BootEntry, Stage
-from cobaltlike.model.nodes import DEPLOYING, Node, Phase
+from cobaltlike.model.nodes import ANYONE, DEPLOYING, Node, Phase
 from cobaltlike.parsing.text import natural_key
 from cobaltlike.system.nodes import transitions
 from cobaltlike.system.state import SystemState
@@ -21,7 +21,17 @@ from cobaltlike.system.state import SystemState
 _TAKEN_DOWN = "taken down when the state was restored from a backup; its power was not checked"
 _UNCHECKED = "its power has not been checked since the state was restored from a backup"
 _INTERRUPTED = "the state was restored from a backup, which does not say whether it came up"
-_SET_BY_ADMINS = ("attributes", "queues", "functional", "scheduled", "blocked", "note", "booking")
+_SET_BY_ADMINS = (
+    "attributes",
+    "queues",
+    "functional",
+    "scheduled",
+    "blocked",
+    "note",
+    "booking",
+    "may_erase",
+    "boot_methods",
+)
 
 
 @dataclass
@@ -83,7 +93,7 @@ def _taken_down(node: Node, settings: SystemSettings) -> Node:
 def _freed(node: Node, now: float, may_switch: bool) -> Node:
     """Without a job, and to be rebuilt for its next. It is powered off if it may be switched."""
     node = replace(node, allocation=None, image=None, last_user=None, switching=None, returned=None)
-    node = transitions.without_deploy(node)
+    node = replace(transitions.without_deploy(node), data_owner=ANYONE)
     if node.phase is Phase.QUARANTINED or (node.phase in (Phase.OFF, Phase.ON) and not may_switch):
         return node
     node = replace(node, since=now, reason="", revision=node.revision + 1)

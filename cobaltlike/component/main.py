@@ -83,6 +83,9 @@ class Daemon:
         server = RpcServer(self.reactor, dispatcher, _node, max_body=_MAX_NODE_BODY)
         self.listen(server, address, port)
 
+    def listen_to_agents(self, calls: Dispatcher, address: str, port: int, max_body: int) -> None:
+        self.listen(RpcServer(self.reactor, calls, _node, max_body=max_body), address, port, True)
+
     def listen(self, server: Any, address: str, port: int, secure: bool = False) -> None:
         if secure:
             assert isinstance(self._credentials, Credentials)

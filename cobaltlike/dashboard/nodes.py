@@ -19,6 +19,8 @@ def state_of(node: Node) -> str:
         return "down"
     if node.quarantine:
         return "down" if node.is_unavailable else "quarantined"
+    if node.is_being_erased and not node.allocation:
+        return "cleaning"
     if node.phase in DEPLOYING or node.phase is Phase.FAILED:
         return "building"
     if node.phase in IDLE_PHASES:

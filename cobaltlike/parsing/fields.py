@@ -77,9 +77,11 @@ def name(value: Any) -> str:
 
 def image(value: Any) -> str:
     """An image's name, with or without a version."""
-    found = re.fullmatch(r"(.*?)(@[1-9][0-9]{0,8})?", text(value), re.DOTALL)
-    assert found is not None
-    return name(found[1]) + (found[2] or "")
+    plain, at, version = text(value).partition("@")
+    name(plain)
+    if at and not re.fullmatch("[1-9][0-9]{0,8}", version):
+        raise ValueError(f"{quoted(value)} is not NAME@VERSION, with a version such as 1")
+    return str(value)
 
 
 def account(value: Any) -> str:

@@ -17,7 +17,6 @@ from cobaltlike.client._submitted_files import read_user_data
 from cobaltlike.config.reader import Section
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.durations import as_minutes
-from cobaltlike.parsing.image_names import image_name
 from cobaltlike.parsing.text import quoted, suggestion
 from cobaltlike.sweep._digests import step_digest
 from cobaltlike.sweep._file import ALL, StepEntry, SweepFile, converted, filled
@@ -35,7 +34,7 @@ Attributes = Callable[[str | None], Mapping[str, list[str]]]
 _REQUEST: fields.Readers = {
     "queue": ("queue", fields.name),
     "project": ("project", fields.line),
-    "image": ("kernel", image_name),
+    "image": ("kernel", fields.image),
     "kernel_options": ("kerneloptions", fields.kernel_options),
     "nodes": ("nodes", fields.positive),
     "walltime": ("walltime", lambda text: as_minutes(fields.minutes(text))),

@@ -128,7 +128,9 @@ class Wiring:
         self, settings: Settings, drivers: Drivers, queue_manager: Peer, clock: Clock
     ) -> None:
         db, own = self.db, settings.system
-        self.validator = Validator(db, self.catalog, drivers, queue_manager, own.min_walltime_s)
+        self.validator = Validator(
+            db, self.catalog, drivers, queue_manager, own.min_walltime_s, own.agent is not None
+        )
         self.pending = PendingAllocations(db, own.hold_time_s, self.deadlines, clock)
         self.backfill_windows = BackfillWindows(clock)
         self.job_locator = JobLocator(db, self.pending, self.backfill_windows, settings, clock)

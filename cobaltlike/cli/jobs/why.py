@@ -74,7 +74,19 @@ def _explain(jobid: int) -> dict[str, Any]:
     elif job["provider"] and job["state"] == "running":
         sentence = sentence.replace("{where}", "{where} from {provider}")
     reason = f"Job {jobid} {sentence.format(**job, **facts)}."
+    if job["state"] == "starting" and not job["provider"]:
+        reason += _progress(jobid)
     return {"jobid": jobid, "state": job["state"], "reason": reason, "start": start}
+
+
+def _progress(jobid: int) -> str:
+    """Where the agent is with the first node on which it reports progress."""
+    with suppress(Unavailable):
+        spec = {"jobid": jobid, "phase": "building", "name": "*", "reason": "*"}
+        for node in Connection("system", patience_s=0).call("get_resources", [spec]):
+            if node["reason"].endswith("%"):
+                return f" Now {node['name']} {node['reason']}."
+    return ""
 
 
 def _outages() -> list[str]:

@@ -134,7 +134,7 @@ def _print_those_out_of_service(changes: Changes, listing: Listing) -> None:
     wired = {entry.name for entry in changes.outcome if all(map(entry.values.get, _NEEDS))}
     if ready := out & wired:
         names = shlex.quote(fold(ready)) if ready <= set(changes.added) else "NODES"
-        print(f"To let jobs use them, and overwrite their disks: nodeadm --up {names}")
+        print(f"To let jobs use them, and erase all their disks: nodeadm --up {names}")
 
 
 def _print_preview(entries: list[Entry], format: str) -> None:

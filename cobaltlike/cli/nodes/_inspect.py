@@ -44,7 +44,10 @@ def inspect(system: Connection, names: list[str]) -> list[dict[str, Any]]:
     """Wait until they have been inspected. Those that fail are reported, and left out."""
     system.call("inspect_nodes", names)
     print(f"booting {fold(names)} into the agent ...", file=sys.stderr)
-    while any(node["inspecting"] for node in (nodes := system.call("get_hardware", names))):
+    while True:
+        nodes = system.call("get_hardware", names)
+        if not any(node["inspecting"] for node in nodes):
+            break
         time.sleep(_POLL_S)
     found = []
     for node in nodes:

@@ -68,7 +68,7 @@ class RackHosts:
         return list(self._needing_spares)
 
     async def require(self, request: RunRequest) -> None:
-        await self.catalog.require(request.image, request.options)
+        await self.catalog.require_for_run(request)
 
     def plan(self, request: RunRequest) -> str:
         return f"preparing {fold(request.location)} with image {request.image}"

@@ -52,6 +52,7 @@ class Validator:
     drivers: Drivers
     queue_manager: Peer
     min_walltime_s: float
+    has_agent: bool
 
     async def check(self, requests: list[ResourceRequest]) -> list[CheckedRequest]:
         """Raises Fault if one of the jobs could never run."""
@@ -72,7 +73,9 @@ class Validator:
         count = checked.nodes
         mode = spec.get("mode") or "script"
         if "runs_on_head" in spec:
-            spec = spec | {"runs_on_head": self._is_sure_to_run_on_head(request, mode)}
+            spec = spec | {
+                "runs_on_head": self._is_sure_to_run_on_head(request, checked.image, mode)
+            }
         if mode == "interactive":
             # Cobalt's qsub -I opens the session itself; the job only has to keep the nodes.
             seconds = math.ceil(request.walltime_s or MAX_S)
@@ -169,9 +172,15 @@ class Validator:
         queue = msgspec.convert(await self.queue_manager.call("find_queue", name), Queue | None)
         return (queue.provider, queue.overflow_s is not None) if queue else (None, False)
 
-    def _is_sure_to_run_on_head(self, request: ResourceRequest, mode: str) -> bool:
+    def _is_sure_to_run_on_head(
+        self, request: ResourceRequest, pinned: PinnedImage | None, mode: str
+    ) -> bool:
         is_leased = _is_leased(request)
-        launchers = [] if is_leased else list(self.drivers.launchers.values())
+        # Without a name, the image is the queue's, which may be of either kind.
+        kinds = [self.drivers.launchers_for(pinned.image)] if pinned else [self.drivers.launchers]
+        if not pinned and self.has_agent:
+            kinds.append(self.drivers.managed_launchers)
+        launchers = [] if is_leased else [one for kind in kinds for one in kind.values()]
         may_lease = is_leased or FailurePolicy.of(request.attrs).overflow
         provider = self.drivers.providers.get(request.provider or "") if may_lease else None
         return forker_tasks.is_sure_to_run_on_head(mode, launchers, provider)

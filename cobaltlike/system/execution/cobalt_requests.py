@@ -6,7 +6,6 @@ from cobaltlike.faults import Code, Fault
 from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.model.requests import RunRequest
 from cobaltlike.parsing import fields
-from cobaltlike.parsing.image_names import image_name
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import quoted
 
@@ -20,7 +19,7 @@ _READERS: fields.Readers = {
     "provider": ("provider", fields.optional(fields.name)),
     "nodect": ("nodecount", fields.optional(fields.positive)),
     "jobname": ("name", fields.optional(fields.line)),
-    "kernel": ("image", fields.optional(image_name, "default")),
+    "kernel": ("image", fields.optional(fields.image, "default")),
     "kerneloptions": ("options", fields.optional(fields.kernel_options, "")),
     "executable": ("executable", fields.line),
     "script": ("script", fields.optional(fields.script)),

@@ -274,7 +274,7 @@ def _require_unused(node: Node, verb: str) -> None:
         message = f"{node.name} cannot be {verb} while {user} is using it"
         raise Fault(message, Code.RESOURCES, node=node.name)
     if node.phase in DEPLOYING:
-        message = f"{node.name} is being erased, tested or built; wait for that"
+        message = f"{node.name} is being tested, built or erased; wait for that"
         raise Fault(message, Code.RESOURCES, node=node.name)
 
 
