@@ -8,11 +8,12 @@ from importlib.resources import files
 from pathlib import Path
 
 from cobaltlike.lab.layout import Folder
-from cobaltlike.lab.vm.parts import BUSYBOX, DROPBEAR, LDLINUX, PXELINUX, Kernel, Parts, output
+from cobaltlike.lab.vm.parts import BUSYBOX, DROPBEAR, LDLINUX, PXELINUX, Parts
+from cobaltlike.ramdisk.debian import Kernel, output
 
 DISK_MIB = 64
 
-_MODULES = ("virtio_pci", "virtio_net", "virtio_blk", "crc32c_generic", "ext4")
+MODULES = ("virtio_pci", "virtio_net", "virtio_blk", "crc32c_generic", "ext4")
 _FOLDERS = ("bin", "dev", "etc", "proc", "sys", "tmp")
 
 
@@ -33,39 +34,39 @@ def make_images(folder: Folder, images: Iterable[str]) -> None:
         root = Path(scratch, "disk")
         _fill_disk(root, parts, folder.ssh_key.with_suffix(".pub"))
         for image in images:
-            _put(root / "etc/image", f"{image}\n".encode())
+            put(root / "etc/image", f"{image}\n".encode())
             (served / f"{image}.gz").write_bytes(_disk(root, Path(scratch, f"{image}.img")))
 
 
 def _initramfs(root: Path, parts: Parts, kernel: Kernel) -> bytes:
-    _fill_base(root, parts)
-    _put(root / "init", _script("initramfs"), 0o755)
-    _put(root / "bin/dhcp-lease", _script("dhcp-lease"), 0o755)
-    _put(root / "bin/node-done-building", _script("node-done-building"), 0o755)
-    for number, (name, code) in enumerate(kernel.modules(_MODULES).items()):
-        _put(root / f"modules/{number:02}-{name}.ko", code)
+    fill_base(root, parts)
+    put(root / "init", script("initramfs"), 0o755)
+    put(root / "bin/dhcp-lease", script("dhcp-lease"), 0o755)
+    put(root / "bin/node-done-building", script("node-done-building"), 0o755)
+    for number, (name, code) in enumerate(kernel.modules(MODULES).items()):
+        put(root / f"modules/{number:02}-{name}.ko", code)
     names = "".join(f"{path.relative_to(root)}\n" for path in sorted(root.rglob("*")))
     archive = output(parts.file(BUSYBOX), "cpio", "-o", "-H", "newc", cwd=root, feed=names.encode())
     return gzip.compress(archive, 6)
 
 
 def _fill_disk(root: Path, parts: Parts, public_key: Path) -> None:
-    _fill_base(root, parts)
+    fill_base(root, parts)
     for name, file in {"bin/dropbear": parts.file(DROPBEAR), **parts.libraries(DROPBEAR)}.items():
-        _put(root / name, file.read_bytes(), 0o755)
+        put(root / name, file.read_bytes(), 0o755)
     (root / "usr").symlink_to(".")  # For #!/usr/bin/env.
-    _put(root / "init", _script("init"), 0o755)
-    _put(root / "etc/passwd", b"root:x:0:0::/root:/bin/sh\n")
-    _put(root / "etc/group", b"root:x:0:\n")
-    _put(root / "root/.ssh/authorized_keys", public_key.read_bytes())
+    put(root / "init", script("init"), 0o755)
+    put(root / "etc/passwd", b"root:x:0:0::/root:/bin/sh\n")
+    put(root / "etc/group", b"root:x:0:\n")
+    put(root / "root/.ssh/authorized_keys", public_key.read_bytes())
 
 
-def _fill_base(root: Path, parts: Parts) -> None:
+def fill_base(root: Path, parts: Parts) -> None:
     for name in _FOLDERS:
         (root / name).mkdir(parents=True)
     busybox = parts.file(BUSYBOX)
     for name, file in {"bin/busybox": busybox, **parts.libraries(BUSYBOX)}.items():
-        _put(root / name, file.read_bytes(), 0o755)
+        put(root / name, file.read_bytes(), 0o755)
     for applet in set(output(busybox, "--list").decode().split()) - {"busybox"}:
         (root / "bin" / applet).symlink_to("busybox")
 
@@ -75,11 +76,11 @@ def _disk(root: Path, file: Path) -> bytes:
     return gzip.compress(file.read_bytes(), 3)
 
 
-def _script(name: str) -> bytes:
+def script(name: str) -> bytes:
     return (files(__package__) / f"{name}.sh").read_bytes()
 
 
-def _put(path: Path, content: bytes, mode: int = 0o644) -> None:
+def put(path: Path, content: bytes, mode: int = 0o644) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
     path.chmod(mode)

@@ -1,18 +1,13 @@
 """The programs and files that guests are made of, from Debian's packages."""
 
-import lzma
-import os
 import platform
 import re
-import shutil
-import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from cobaltlike.faults import Fault
-from cobaltlike.parsing.text import natural_key, printable
+from cobaltlike.ramdisk.debian import Kernel, kernel_in, output, which, with_files
 
 QEMU = "qemu-system-x86_64"
 
@@ -38,57 +33,11 @@ LDLINUX = Part("usr/lib/syslinux/modules/bios/ldlinux.c32", ("syslinux-common",)
 def check_host() -> None:
     if platform.machine() != "x86_64":
         raise Fault("--vm needs an x86-64 machine, since the guests run this machine's programs")
-    missing = {name: package for name, package in _PROGRAMS.items() if not _which(name)}
+    missing = {name: package for name, package in _PROGRAMS.items() if not which(name)}
     if not _BOOT_ROM.exists():
         missing["QEMU's boot ROMs"] = "ipxe-qemu"
     if missing:
         raise Fault(f"--vm needs {', '.join(missing)}: apt install {' '.join(missing.values())}")
-
-
-def output(
-    *argv: str | Path, cwd: Path | None = None, feed: bytes = b"", env: Mapping[str, str] = {}
-) -> bytes:
-    if not (program := _which(str(argv[0]))):
-        raise Fault(f"{argv[0]} is not installed")
-    done = subprocess.run(
-        [program, *argv[1:]],
-        cwd=cwd,
-        input=feed,
-        env={**os.environ, "LC_ALL": "C", **env},
-        capture_output=True,
-    )
-    if done.returncode:
-        words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise Fault(f"{argv[0]} failed: {printable(words) or done.returncode}")
-    return done.stdout
-
-
-class Kernel(NamedTuple):
-    """A kernel image, and the folder of its modules."""
-
-    image: Path
-    module_folder: Path
-
-    def modules(self, names: Iterable[str]) -> dict[str, bytes]:
-        """These and what they need, in an order that loads. One with no file is built in."""
-        files = {
-            file.name.partition(".")[0].replace("-", "_"): file
-            for file in self.module_folder.rglob("*.ko*")
-        }
-        loaded: dict[str, bytes] = {}
-
-        def add(name: str) -> None:
-            if name not in loaded and (file := files.get(name)):
-                code = file.read_bytes()
-                code = lzma.decompress(code) if file.suffix == ".xz" else code
-                if needs := re.search(rb"\0depends=([\w,-]*)", code):
-                    for need in needs[1].decode().split(","):
-                        add(need.replace("-", "_"))
-                loaded[name] = code
-
-        for name in names:
-            add(name)
-        return loaded
 
 
 class Parts:
@@ -115,10 +64,10 @@ class Parts:
 
     def kernel(self) -> Kernel:
         unpacked = self._cache / _KERNEL_PACKAGE
-        kernel = _kernel_in(unpacked) or _kernel_in(self._installed)
+        kernel = kernel_in(unpacked) or kernel_in(self._installed)
         if not kernel:
             self._download(_KERNEL_PACKAGE)
-        kernel = kernel or _kernel_in(unpacked)
+        kernel = kernel or kernel_in(unpacked)
         if not kernel:
             raise Fault(f"{unpacked} holds no kernel; remove it, and start the lab again")
         return kernel
@@ -138,7 +87,7 @@ class Parts:
         self._cache.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self._cache) as scratch:
             try:
-                output("apt-get", "download", *map(_with_files, packages), cwd=Path(scratch))
+                output("apt-get", "download", *map(with_files, packages), cwd=Path(scratch))
             except Fault as fault:
                 raise Fault(
                     f"cannot download {packages[0]} ({fault}): "
@@ -147,25 +96,3 @@ class Parts:
             for archive in sorted(Path(scratch).glob("*.deb")):
                 output("dpkg-deb", "--extract", archive, Path(scratch, "root"))
             Path(scratch, "root").rename(self._cache / packages[0])
-
-
-def _with_files(package: str) -> str:
-    """The kernel's package only depends on the real one, whose name changes with each update."""
-    if package != _KERNEL_PACKAGE:
-        return package
-    found = re.search(rb"Depends: (linux-image-\S+)", output("apt-cache", "depends", package))
-    return found[1].decode() if found else package
-
-
-def _kernel_in(root: Path) -> Kernel | None:
-    """The newest of Debian's. Other distributions name theirs differently."""
-    for image in sorted(root.glob("boot/vmlinuz-*-amd64"), key=lambda f: natural_key(f.name))[::-1]:
-        for lib in ("lib", "usr/lib"):
-            modules = root / lib / "modules" / image.name.removeprefix("vmlinuz-")
-            if modules.is_dir() and os.access(image, os.R_OK):
-                return Kernel(image, modules)
-    return None
-
-
-def _which(name: str) -> str | None:
-    return shutil.which(name, path=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin")

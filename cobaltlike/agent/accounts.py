@@ -1,0 +1,97 @@
+"""Gives the job's owner root and an account, and takes away everybody else's way in."""
+
+import itertools
+import re
+
+from cobaltlike.agent.protocol import Access, Blame
+from cobaltlike.agent.root_folder import RootFolder
+from cobaltlike.agent.work import TaskFailed
+
+_USER = re.compile(r"\w[\w.@-]{0,63}\$?", re.ASCII)
+_SHELLS = ("/bin/bash", "/usr/bin/bash", "/bin/sh", "/usr/bin/sh")
+_NO_PASSWORD = "*"  # Unlike "!", this does not make sshd refuse keys as well.
+_NAME, _PASSWORD, _UID, _GID, _, _HOME, _SHELL = range(7)
+
+_Rows = list[list[str]]
+
+
+def set_up_accounts(root: RootFolder, access: Access) -> None:
+    if not _USER.fullmatch(access.user):
+        raise TaskFailed(Blame.IMAGE, f"{access.user!r} cannot be the name of an account")
+    users = _rows(root, "/etc/passwd", 7)
+    for home in {"/root", *root.names("/home"), *(row[_HOME] for row in users)}:
+        root.remove(f"{home}/.ssh/authorized_keys", f"{home}/.ssh/authorized_keys2")
+    ours = {"root": _account(root, users, "root", 0)}
+    ours[access.user] = _account(root, users, access.user, access.uid)
+    _write_users(root, users, list(ours))
+    keys = "".join(f"{key.strip()}\n" for key in access.authorized_keys)
+    for row in ours.values():
+        home, owner = row[_HOME], (int(row[_UID]), int(row[_GID]))
+        root.own_folder(home, 0o700, owner, "user_home_dir_t" if owner[0] else "")
+        root.own_folder(f"{home}/.ssh", 0o700, owner, "ssh_home_t")
+        root.write(f"{home}/.ssh/authorized_keys", keys, 0o600, owner, "ssh_home_t")
+    _allow_sudo(root, access.user)
+
+
+def _rows(root: RootFolder, name: str, width: int) -> _Rows:
+    lines = filter(None, root.read(name).split("\n"))
+    return [(line.split(":") + [""] * width)[:width] for line in lines if line[0] != "#"]
+
+
+def _account(root: RootFolder, users: _Rows, name: str, uid: int | None) -> list[str]:
+    """The account's row, which is added if need be, with a home and a shell that work."""
+    home = "/root" if name == "root" else f"/home/{name}"
+    row = next((row for row in users if row[_NAME] == name), None)
+    if row is None:
+        number = "0" if name == "root" else str(uid or _free_id(users))
+        row = [name, "x", number, _group(root, name, number), "", home, ""]
+        # The first row with a number gives it its name.
+        same = (index for index, other in enumerate(users) if other[_UID] == number)
+        users.insert(next(same, len(users)), row)
+    if not (row[_UID].isdecimal() and row[_GID].isdecimal()):
+        raise TaskFailed(Blame.IMAGE, f"the image's /etc/passwd has a damaged line for {name}")
+    row[_HOME] = home  # A system account's may be / or /bin, which must not become private.
+    if not (row[_SHELL].endswith("sh") and root.has(row[_SHELL])):
+        row[_SHELL] = next(filter(root.has, _SHELLS), "")
+    if not row[_SHELL]:
+        raise TaskFailed(Blame.IMAGE, "the image has no shell at /bin/sh")
+    shells = root.read("/etc/shells").splitlines()
+    if row[_SHELL] not in shells:  # Dropbear insists on this.
+        root.edit("/etc/shells", [*shells, row[_SHELL]])
+    return row
+
+
+def _group(root: RootFolder, name: str, wanted: str) -> str:
+    groups = _rows(root, "/etc/group", 4)
+    if known := next((row for row in groups if row[_NAME] == name), None):
+        return known[_UID]
+    number = str(_free_id(groups)) if any(row[_UID] == wanted for row in groups) else wanted
+    if root.has("/etc/gshadow"):
+        others = [row for row in _rows(root, "/etc/gshadow", 4) if row[_NAME] != name]
+        root.edit("/etc/gshadow", [*map(":".join, others), f"{name}:!::"])
+    root.edit("/etc/group", [*map(":".join, groups), f"{name}:x:{number}:"])
+    return number
+
+
+def _free_id(rows: _Rows) -> int:
+    taken = {row[_UID] for row in rows}
+    return next(number for number in itertools.count(1000) if str(number) not in taken)
+
+
+def _write_users(root: RootFolder, users: _Rows, ours: list[str]) -> None:
+    """No password is left, since Dropbear has no settings file in which to refuse them."""
+    shadow = [row for row in _rows(root, "/etc/shadow", 9) if row[_NAME] not in ours]
+    for row in shadow:
+        row[_PASSWORD] = "!" if row[_PASSWORD].startswith("!") else _NO_PASSWORD
+    shadow += [[name, _NO_PASSWORD, *[""] * 7] for name in ours]
+    root.edit("/etc/shadow", list(map(":".join, shadow)), 0o600)
+    for row in users:
+        row[_PASSWORD] = "x"
+    root.edit("/etc/passwd", list(map(":".join, users)))
+
+
+def _allow_sudo(root: RootFolder, user: str) -> None:
+    root.write("/etc/sudoers.d/zz-cobaltlike", f'"{user}" ALL=(ALL) NOPASSWD: ALL\n', 0o440)
+    rules = root.read("/etc/sudoers")
+    if rules and not re.search(r"(?m)^[#@]includedir\s+/etc/sudoers\.d", rules):
+        root.edit("/etc/sudoers", [*rules.splitlines(), "#includedir /etc/sudoers.d"])

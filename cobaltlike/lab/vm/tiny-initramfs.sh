@@ -1,0 +1,15 @@
+#!/bin/sh
+# The first process of the tiny image's initrd. The kernel hands it root= on its command line.
+export PATH=/bin
+mount -t devtmpfs none /dev
+mount -t proc none /proc
+mount -t sysfs none /sys
+for module in /modules/*; do
+    insmod "$module"
+done
+mkdir /disk
+mount -t ext4 "$(findfs "$(sed 's/.*root=\([^ ]*\).*/\1/' /proc/cmdline)")" /disk
+for folder in dev proc sys; do
+    mount --move "/$folder" "/disk/$folder"
+done
+exec switch_root /disk /sbin/init

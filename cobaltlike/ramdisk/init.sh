@@ -1,0 +1,81 @@
+#!/bin/sh
+# The ramdisk's first process. It loads drivers, gets an address, and keeps the agent running.
+export PATH=/bin
+
+load_drivers() {
+    find /sys/devices -name modalias | xargs cat 2>/dev/null | sort -u | xargs /bin/modprobe -qab
+}
+
+# A bus shows its devices only once its own driver is there, and some take their time.
+find_devices() {
+    seen=
+    while load_drivers; now=$(ls /sys/block /sys/class/net /sys/bus/*/devices); [ "$now" != "$seen" ]; do
+        seen=$now
+        sleep 1
+    done
+}
+
+# Another network may have a DHCP server too, so with a choice the head has to answer.
+try_interface() {
+    ip link set "$1" up
+    [ "$(cat "/sys/class/net/$1/carrier")" = 1 ] || return 1
+    udhcpc -n -t 4 -T 2 -i "$1" -s /use-lease -p /run/udhcpc.pid || return 1
+    if [ "$2" = 1 ] || nc -w 3 "${head%:*}" "${head##*:}" -e true; then
+        cat "/sys/class/net/$1/address" >/run/boot-mac
+        return 0
+    fi
+    kill "$(cat /run/udhcpc.pid)"
+    ip address flush dev "$1"
+    return 1
+}
+
+connect() {
+    all=$(ls /sys/class/net | grep -vx lo)
+    for name in $all; do
+        [ "$(cat "/sys/class/net/$name/address")" = "$booted" ] && all=$name
+    done
+    for name in $all; do
+        try_interface "$name" "$(echo "$all" | wc -l)" && return 0
+    done
+    return 1
+}
+
+mount -t devtmpfs none /dev
+mount -t proc none /proc
+mount -t sysfs none /sys
+echo 0 >/proc/sys/kernel/sysrq
+mkdir -p /etc/modprobe.d
+echo 'options scsi_mod scan=sync' >/etc/modprobe.d/scan.conf
+
+head= booted= shell=
+set -f
+for word in $(cat /proc/cmdline); do
+    case $word in
+    cobaltlike.agent=*) head=${word#*=} ;;
+    cobaltlike.shell) shell=yes ;;
+    BOOTIF=*) booted=$(echo "${word#*=}" | tr 'A-F-' 'a-f:' | tail -c 18) ;;
+    esac
+done
+set +f
+if [ -n "$shell" ]; then
+    while :; do setsid cttyhack sh </dev/console; sleep 1; done &
+fi
+
+find_devices
+ip link set lo up
+until connect; do
+    echo "cobaltlike: waiting for a link, an address and the head"
+    sleep 1
+    load_drivers
+done
+
+cd /agent
+while :; do
+    setsid /bin/python3 -S -m cobaltlike.agent </dev/null &
+    agent=$!
+    wait "$agent"
+    # What it had started, such as tar, must be gone before the next one touches the disk.
+    while kill -9 "-$agent" 2>/dev/null; do sleep 1; done
+    echo "cobaltlike: the agent has ended, and is started again"
+    sleep 1
+done
