@@ -18,6 +18,7 @@ from cobaltlike.host.disk import replace_file
 from cobaltlike.lab.layout import HEAD_FOR_GUESTS, MAX_GUESTS, Folder, Wiring
 from cobaltlike.lab.vm.images import make_images
 from cobaltlike.lab.vm.parts import check_host
+from cobaltlike.lab.vm.settings import guest_settings
 from cobaltlike.parsing.text import quoted
 
 DEFAULT_NODES = 8
@@ -182,21 +183,10 @@ def _defaults(wiring: Wiring) -> dict[str, str]:
         },
     }
     if wiring.vm:
-        defaults |= _guest_defaults(wiring)
+        defaults |= guest_settings(wiring)
     for name, address in wiring.pdus.items():
         defaults |= {f"system.power.{name}.{k}": v for k, v in {**pdu, "address": address}.items()}
     return {key: str(value) for key, value in defaults.items()}
-
-
-def _guest_defaults(wiring: Wiring) -> dict[str, object]:
-    ssh = {"driver": "ssh", "port": wiring.port, "login": "root", "identity_file": "vm/ssh_key"}
-    # QEMU takes a connection to a guest that is not up yet, and lets it wait.
-    probe = ssh | {"command": "grep -qxF {image} /etc/image", "timeout": "15s"}
-    return {
-        f"system.pools.default.{part}.{key}": value
-        for part, settings in {"probe": probe, "launch": ssh}.items()
-        for key, value in settings.items()
-    }
 
 
 def _assignment(text: str) -> tuple[str, Any]:
