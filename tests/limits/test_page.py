@@ -34,6 +34,8 @@ NOT_LISTED = {
         "cli.common.live_view._MAX_COLUMN",
         "cli.jobs.sweep._MAX_COLUMNS",
         "dashboard.nodes.KEPT_PHASES",
+        "drivers.probe.banner._MAX_BYTES",
+        "system.nodes.agents._MAX_DETAIL",
         "planner.backfill.MAX_PROMISES",
         "planner.usage_history.KEPT_RUNS",
         "sweep._run._MAX_CHECKS",

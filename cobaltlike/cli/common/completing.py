@@ -136,6 +136,8 @@ def _values(action: argparse.Action, head: str, text: str, given: list[str]) -> 
         values = _ask(given[0], "listMethods")
     elif sources := [_SOURCES[kind] for kind in kinds if kind in _SOURCES]:
         values = [value for source in sources for value in _ask(*source)]
+        if "IMAGE" in kinds:
+            values += _ask("image-store", "get_managed_images", "name")
     else:
         return None
     listed = text[: max(text.rfind(":"), text.rfind(",")) + 1]
@@ -144,7 +146,7 @@ def _values(action: argparse.Action, head: str, text: str, given: list[str]) -> 
 
 def _ask(component: str, method: str, field: str | None = None) -> list[str]:
     """A daemon that is away must not hold up the prompt. Only plain names reach the shell."""
-    specs = [[{field: "*"}]] if field and method != "get_images" else []
+    specs = [[{field: "*"}]] if field and not method.endswith("_images") else []
     try:
         if not is_name(component):
             return []

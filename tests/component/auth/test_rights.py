@@ -75,7 +75,7 @@ RULES = {
         **dict.fromkeys(["preempt_jobs", "define_user_utility_functions", "run_jobs"], ADMINS),
         "delete_each": anyone([], False),  # Each name is refused by itself; see test_job_commands.
         "alter_each": anyone([]),
-        **dict.fromkeys(["start_jobs", "find_active_jobs", "find_queue"], ADMINS),
+        **dict.fromkeys(["start_jobs", "find_active_jobs", "find_queue", "jobs_with_image"], ADMINS),
         **dict.fromkeys(["open_reservation_queue", "retire_reservation_queue"], ADMINS),
         **dict.fromkeys(["check_job", "extend_run", "decline_job", "lease_job"], ADMINS),
     },
@@ -94,7 +94,9 @@ RULES = {
     "system": {
         **dict.fromkeys(["get_node_status", "get_queue_assignments", "get_images"], anyone()),
         **dict.fromkeys(["get_resources", "get_partitions", "get_leases"], anyone(ALL)),
-        "get_backfill_windows": anyone(),
+        **dict.fromkeys(["get_backfill_windows", "get_hardware"], anyone()),
+        **dict.fromkeys(["inspect_nodes", "allow_erase", "get_unknown_machines"], ADMINS),
+        **dict.fromkeys(["get_entry_images", "may_download", "poll_agent_task"], ADMINS),
         "get_process_groups": anyone([{"env": "*"}]),
         "get_location_statistics": anyone("node01"),
         "validate_job": anyone({"nodecount": 1, "time": 5}),

@@ -6,7 +6,11 @@ from dataclasses import replace
 
 import pytest
 
+from twisted.internet.defer import Deferred
+
+from cobaltlike.agent.protocol import Hardware, Report
 from cobaltlike.faults import Fault
+from cobaltlike.system.nodes.inspections import MAX_UNKNOWN
 
 ERASE = ["on", "agent", "erase", "off"]
 BUILD = ["on", "build-default", "boot-default"]
@@ -193,3 +197,11 @@ class TestInspection:
         world.wait(100)
         assert [one["address"] for one in world.system.get_unknown_machines()] == ["new"] * discover
         assert not world.agents.tasks
+
+    @pytest.mark.limit("Unknown machines that are listed", "system.nodes.inspections.MAX_UNKNOWN")
+    def test_only_the_latest_unknown_machines_are_listed(self, make):
+        world = make(settings="agent: {discover: true}")
+        for number in range(MAX_UNKNOWN + 1):
+            Deferred.fromCoroutine(world.agents.poll(f"h{number}", Report("t", (), Hardware())))
+        listed = [one["address"] for one in world.system.get_unknown_machines()]
+        assert (len(listed), listed[0]) == (MAX_UNKNOWN, "h1")
