@@ -19,6 +19,8 @@ NOT_LISTED = {
         "providers.spalloc.MAX_TIMEOUT_S",
     ],
     "is a matter between our own processes": [
+        "agent.head._MAX_REPLY",
+        "agent.image_file.MAX_FRAME",
         "component.store.feed.KEPT_DELETIONS",
         "component.store.feed.MAX_WAIT_S",
         "model.job_timeline.MAX_TIMELINES",
@@ -26,11 +28,13 @@ NOT_LISTED = {
         "system.execution.forker_client.MAX_LENGTH",
     ],
     "follows from one that is listed": [
+        "agent.root_folder._MAX_LINKS",
         "component.rpc.xmlrpc._MAX_ELEMENT_DEPTH",
         "simulator.swf._MAX_BYTES",
     ],
     "is far more than a token, so what it cuts is refused as none": ["client._keyring._MAX_BYTES"],
     "bounds our own work or layout, and refuses nothing": [
+        "agent.loop._MAX_DETAIL",
         "cli.common.live_view._MAX_COLUMN",
         "cli.jobs.sweep._MAX_COLUMNS",
         "dashboard.nodes.KEPT_PHASES",

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from cobaltlike.config.settings import MailSettings
 from cobaltlike.providers import LeaseRequest
 from cobaltlike.queue_manager.mail import outbox
-from support.fakes import FakeClock
+from cobaltlike.system.state import Inspection
+from support.fakes import FakeClock, finish
 from support.world import ADMIN, DAEMONS, World
 
 LOCATOR = "service-location"
@@ -51,6 +52,7 @@ class BusyWorld(World):
         self.scheduler.enable()
         self._add_jobs()
         self._add_reservations()
+        self._add_inspection()
         self.locator.register("system", "https://127.0.0.1:8259")
         for label in ("valid", "revoked"):
             self.locator.add_token(OWNER, "30d", label)
@@ -112,6 +114,11 @@ class BusyWorld(World):
         submit("doomed", "dep_fail", 1, 5, all_dependencies=str(failed))
         submit("array", "queued", 3, 5, array="1-5:2%1")
         assert self.quarantined() == ["n1"]
+
+    def _add_inspection(self):
+        db = self.lives["system"].component._parts.db
+        found = Inspection(self.clock.seconds(), self.agents.hardware_of("n7"))
+        finish(self.clock, db.write(lambda: db.inspections.put("n7", found)))
 
     def _add_reservations(self):
         window = {"start": self.clock.seconds() + 86400, "duration": 3600}

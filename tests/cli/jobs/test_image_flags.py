@@ -34,6 +34,7 @@ def test_image_and_user_data_work_as_flags_and_on_cobalt_lines(submit):
     assert "user_data" not in submit()
 
 
+@pytest.mark.limit("A job's user data", "client._submitted_files.MAX_USER_DATA")
 def test_user_data_has_a_limit(submit):
     Path("data").write_text("x" * MAX_USER_DATA)
     assert len(submit("--user-data", "data")["user_data"]) == 65536

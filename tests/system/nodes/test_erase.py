@@ -5,7 +5,6 @@ from contextlib import closing
 from dataclasses import replace
 
 import pytest
-
 from twisted.internet.defer import Deferred
 
 from cobaltlike.agent.protocol import Hardware, Report
@@ -205,3 +204,4 @@ class TestInspection:
             Deferred.fromCoroutine(world.agents.poll(f"h{number}", Report("t", (), Hardware())))
         listed = [one["address"] for one in world.system.get_unknown_machines()]
         assert (len(listed), listed[0]) == (MAX_UNKNOWN, "h1")
+        world.wait(10)
