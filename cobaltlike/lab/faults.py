@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from cobaltlike.faults import Fault
 from cobaltlike.lab.layout import Folder
+from cobaltlike.lab.simulated_machine import DiskFault
 from cobaltlike.parsing.hostlists import fold
 
 SLOWDOWN = 3
@@ -15,15 +16,22 @@ class NodeFault(StrEnum):
     """A way in which a simulated node misbehaves."""
 
     DEAD = "dead"  # Its outlet works, but it does nothing with the power.
-    NO_CALLBACK = "no-callback"  # Its builds never call back.
+    NO_CALLBACK = "no-callback"  # Its builds never call back, nor does its agent.
     POWER_IGNORED = "power-ignored"  # Its outlet takes commands, and stays as it is.
     SLOW = "slow"  # Each boot takes SLOWDOWN times as long.
+    NO_DISK = "no-disk"  # This and the next three are DiskFaults, which only the agent meets.
+    READ_ONLY = "read-only"
+    DISCARD_IGNORED = "discard-ignored"
+    IO_ERROR = "io-error"
     NONE = "none"
 
 
 def set_fault(folder: Folder, names: list[str], fault: NodeFault) -> None:
-    if unknown := set(names) - {slot.name for slot in folder.read_wiring().slots()}:
+    wiring = folder.read_wiring()
+    if unknown := set(names) - {slot.name for slot in wiring.slots()}:
         raise Fault(f"this lab has no node {fold(unknown)}")
+    if wiring.vm and fault.value in {one.value for one in DiskFault}:
+        raise Fault(f"only a simulated node can have the fault {fault}")
     folder.faults.mkdir(exist_ok=True)
     for name in names:
         if fault is NodeFault.NONE:

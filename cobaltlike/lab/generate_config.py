@@ -26,6 +26,8 @@ DEFAULT_BOOT_SECONDS = 1.0
 DEFAULT_GUESTS = 2
 DEFAULT_GUEST_BOOT_SECONDS = 45.0
 
+_AGENT = "system.agent."
+_LAUNCH = "system.pools.default.launch"
 _IMAGES = {"default": "", "experimental": "", "broken": " lab.hang"}
 _ENTRY = """\
 DEFAULT {stage}
@@ -127,26 +129,56 @@ def _settings_text(folder: Folder, old: Wiring | None, wiring: Wiring, options: 
         before = _defaults(old)
     present = yaml.load(text, _Loader) or {}
     wanted = copy.deepcopy(present)
-    changes = {key: value for key, value in _defaults(wiring).items() if before.get(key) != value}
+    defaults = _defaults(wiring)
+    changes = {key: value for key, value in defaults.items() if before.get(key) != value}
+    if old and old.boot_seconds == wiring.boot_seconds:  # Growth replaces nothing that was edited.
+        changes = {
+            k: v for k, v in changes.items() if _look_up(present, k) in (before.get(k), None)
+        }
+    agent = {key: changes.pop(key, value) for key, value in defaults.items() if _AGENT in key}
     if options.rebuild:
         changes["system.pools.default.rebuild"] = options.rebuild
     for key, value in [*changes.items(), *map(_assignment, options.assignments)]:
         _assign(wanted, key, value)
+    _complete(wanted, defaults, agent)
     return text if wanted == present else yaml.dump(wanted, Dumper=_Dumper, sort_keys=False)
 
 
+def _complete(tree: dict[str, Any], defaults: dict[str, str], agent: dict[str, str]) -> None:
+    """Adds what a lab of 0.1.0 lacks. The agent needs `network`, so it comes and goes with that."""
+    system = tree.get("system")
+    if not isinstance(system, dict):
+        return
+    if not tree.get("network"):
+        ours: dict[str, Any] = {}
+        for key, value in agent.items():
+            _assign(ours, key.removeprefix(_AGENT), value)
+        if system.get("agent") == ours:
+            del system["agent"]
+    elif isinstance(system.get("agent", {}), dict):
+        missing = dict(agent)
+        for key in ("image_store.port", f"{_LAUNCH}.driver"):
+            if _look_up(tree, key.rpartition(".")[0]) is None:
+                missing[key] = defaults[key]
+        for key, value in missing.items():
+            if _look_up(tree, key) is None:
+                _assign(tree, key, value)
+
+
 def _defaults(wiring: Wiring) -> dict[str, str]:
-    deadline = f"{4 * wiring.boot_seconds + 5:g}s"
+    # All agents share one process, and a busy host must not look like a faulty node.
+    deadline = f"{4 * wiring.boot_seconds + 10 * (1 + wiring.nodes // 100):g}s"
     pool = {
         "rebuild": "always",
         "idle_time": "60s",
         "build_timeout": deadline,
         "boot_timeout": deadline,
         "retest_after": f"{wiring.boot_seconds + 4:g}s",
-        "lost_after": deadline,
+        "lost_after": f"{4 * wiring.boot_seconds + 5:g}s",
         "probe_interval": f"{min(max(wiring.boot_seconds / 10, 0.05), 1):g}s",
         "probe.driver": "tcp",
         "probe.port": wiring.port,
+        "launch.driver": "local",
     }
     pdu = {
         "driver": "snmp",
@@ -184,6 +216,9 @@ def _defaults(wiring: Wiring) -> dict[str, str]:
     }
     if wiring.vm:
         defaults |= guest_settings(wiring)
+    else:
+        defaults[f"{_AGENT}port"] = wiring.port + len(DAEMONS) + 3
+        defaults[f"{_AGENT}image_port"] = wiring.port + len(DAEMONS) + 4
     for name, address in wiring.pdus.items():
         defaults |= {f"system.power.{name}.{k}": v for k, v in {**pdu, "address": address}.items()}
     return {key: str(value) for key, value in defaults.items()}
@@ -197,6 +232,12 @@ def _assignment(text: str) -> tuple[str, Any]:
     except yaml.YAMLError:
         pass
     raise Fault(f"--set {quoted(text)}: expected KEY=VALUE, such as system.kill_grace=10s")
+
+
+def _look_up(tree: Any, key: str) -> Any:
+    for part in key.split("."):
+        tree = tree.get(part) if isinstance(tree, dict) else None
+    return tree
 
 
 def _assign(tree: dict[str, Any], key: str, value: Any) -> None:

@@ -88,12 +88,16 @@ class Folder:
         self.entries = self.tftp / "pxelinux.cfg"
         self.faults = self.path / "faults"
         self.run = self.path / "run"
+        self.agent_tokens = self.run / "agents"
         self.logs = self.path / "log"
         self.vm = self.path / "vm"
         self.ssh_key = self.vm / "ssh_key"
 
     def disk(self, node: str) -> Path:
         return self.vm / f"{node}.img"
+
+    def simulated_disk(self, node: str) -> Path:
+        return self.path / "disks" / f"{node}.img"
 
     def read_wiring(self) -> Wiring:
         try:

@@ -6,10 +6,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 
+from cobaltlike.agent.protocol import HEAD_OPTION
 from cobaltlike.drivers.boot.pxelinux import Pxelinux
 from cobaltlike.lab.faults import SLOWDOWN, NodeFault, fault_of
 from cobaltlike.lab.layout import Folder, RackSlot, Wiring
+from cobaltlike.lab.simulated_agent import SimulatedAgent, make_disk
 
+#: Stands for the entry of a node that has left the agent for the image on its disk.
+AFTER_KEXEC = "kexec"
+
+_KEXEC_SHARE = 1 / 7  # Of the time that a boot takes.
 _CALLBACK_RETRY_S = 0.2
 _CALLBACK_TIMEOUT_S = 10
 
@@ -37,11 +43,11 @@ class Node(ABC):
     def switch(self, on: bool) -> None:
         if on == self.powered or self._fault is NodeFault.POWER_IGNORED:
             return
+        self.die()
         self._record(node=self._slot.name, event="on" if on else "off")
-        if self._task is None:
+        if on:
             self.resume(None)
         else:
-            self._task.cancel()
             self._task = None
 
     def resume(self, entry: str | None) -> None:
@@ -65,15 +71,34 @@ class Node(ABC):
 
 
 class SimulatedNode(Node):
-    """A node that boots nothing, and only calls back and answers probes as a real one would."""
+    """A node that runs the real agent. Of any other entry, it only calls back or answers probes."""
+
+    def __init__(self, slot: RackSlot, wiring: Wiring, folder: Folder, record: Callable[..., None]):
+        super().__init__(slot, wiring, folder, record)
+        self._agent = SimulatedAgent(slot, folder, record)
+
+    def die(self) -> None:
+        self._agent.stop()
+        super().die()
 
     async def _run_powered(self, entry: str | None) -> None:
-        while (fault := self._fault) is not NodeFault.DEAD:
+        make_disk(self._folder.simulated_disk(self._slot.name))
+        while self._fault is not NodeFault.DEAD:
+            if entry == AFTER_KEXEC:
+                await asyncio.sleep(_KEXEC_SHARE * self._boot_s)
+                return await self._serve()
+            if entry is None:
+                self._agent.forget_token()
             options = self._options(entry or self._boot())
-            slowdown = SLOWDOWN if fault is NodeFault.SLOW else 1
-            await asyncio.sleep(slowdown * self._wiring.boot_seconds)
+            await asyncio.sleep(self._boot_s)
             if options is None or "lab.hang" in options:
                 return None
+            command_line = dict(word.partition("=")[::2] for word in options)
+            if HEAD_OPTION in command_line:
+                if self._fault is NodeFault.NO_CALLBACK or not await self._agent.run(command_line):
+                    return None
+                entry = AFTER_KEXEC
+                continue
             if "lab.build" not in options:
                 return await self._serve()
             if self._fault is NodeFault.NO_CALLBACK:
@@ -81,6 +106,10 @@ class SimulatedNode(Node):
             await self._call_back()
             entry = None
         return None
+
+    @property
+    def _boot_s(self) -> float:
+        return (SLOWDOWN if self._fault is NodeFault.SLOW else 1) * self._wiring.boot_seconds
 
     def _options(self, entry: str | None) -> list[str] | None:
         """The words of an entry, which is a build image if it is named as one."""

@@ -5,6 +5,7 @@ import json
 import resource
 import signal
 import sys
+import threading
 import time
 from contextlib import suppress
 from functools import partial
@@ -15,11 +16,12 @@ from cobaltlike.faults import Fault
 from cobaltlike.host.locks import lock_instance
 from cobaltlike.lab.faults import dead_nodes
 from cobaltlike.lab.layout import Folder
-from cobaltlike.lab.node import Node, SimulatedNode
+from cobaltlike.lab.node import AFTER_KEXEC, Node, SimulatedNode
 from cobaltlike.lab.pdu import Pdu
 from cobaltlike.lab.vm.guest import Guest
 
 _WATCH_S = 0.2
+_LOG_LOCK = threading.Lock()  # Agents write from their own threads.
 
 
 async def run(folder: Folder) -> None:
@@ -36,7 +38,7 @@ async def run(folder: Folder) -> None:
             # Hardware does not lose power because this process was restarted.
             event = latest.get(slot.name)
             if event and event["event"] != "off":
-                node.resume(event.get("entry"))
+                node.resume(AFTER_KEXEC if event["event"] == "kexec" else event.get("entry"))
         for name, address in wiring.pdus.items():
             await asyncio.get_running_loop().create_datagram_endpoint(
                 partial(Pdu, community, outlets[name]), local_addr=(address, wiring.port)
@@ -49,16 +51,19 @@ async def run(folder: Folder) -> None:
 
 
 def _record(log: TextIO, **event: Any) -> None:
-    log.write(json.dumps({"time": time.time(), **event}) + "\n")
+    with _LOG_LOCK:
+        log.write(json.dumps({"time": time.time(), **event}) + "\n")
 
 
 def _latest_events(log: Path) -> dict[str, dict[str, Any]]:
+    """The last event of each node that changed what it runs."""
     latest = {}
     with suppress(FileNotFoundError), log.open() as lines:
         for line in lines:
             with suppress(ValueError, KeyError, TypeError):
                 event = json.loads(line)
-                latest[event["node"]] = event
+                if event["event"] != "erase":
+                    latest[event["node"]] = event
     return latest
 
 

@@ -47,6 +47,7 @@ class SimulatedMachine:
         hardware: Hardware,
         on_erase: Callable[[], None] = lambda: None,
         on_kexec: Callable[[str], None] = lambda options: None,
+        token: str | None = None,
     ) -> None:
         self.faults: set[DiskFault] = set()
         self.access: Access | None = None  # The latest, until the disk is erased or written.
@@ -54,7 +55,7 @@ class SimulatedMachine:
         self._hardware = hardware
         self._on_erase = on_erase
         self._on_kexec = on_kexec
-        self.boot()
+        self._token = token or secrets.token_urlsafe(32)
 
     def boot(self) -> None:
         """Makes a new token. An agent that is only started again finds the old one."""
@@ -79,6 +80,7 @@ class SimulatedMachine:
                 read_only=DiskFault.READ_ONLY in self.faults,
             )
             for port, (name, file) in enumerate(self._files.items(), 1)
+            if file.exists()
         )
 
     @contextmanager

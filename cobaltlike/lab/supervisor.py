@@ -125,8 +125,25 @@ class Supervisor:
         ]
         system.call("add_resources", new)
         replace_file(record, f"{self._wiring.nodes}\n".encode())
+        if known and self._settings.system.agent:
+            self._allow_erase(system)
         if not queue_manager.call("get_queues", [{"name": "default"}]):
             queue_manager.call("add_queues", [{"name": "default", "state": "running"}])
+
+    def _allow_erase(self, system: Connection) -> None:
+        """The nodes of a lab of 0.1.0 lack this consent. We give it for the rack's own alone."""
+        lacking = {n["name"] for n in system.call("get_hardware", None) if not n["may_erase"]}
+        if not lacking:
+            return
+        own = {(slot.name, slot.mac, slot.address) for slot in self._wiring.slots()}
+        names = [
+            node["name"]
+            for node in system.call("get_resources", [{"name": "*", "attributes": "*"}])
+            if node["name"] in lacking
+            and (node["name"], *map(node["attributes"].get, ("mac", "address"))) in own
+        ]
+        if names:
+            system.call("allow_erase", names)
 
     def _revive(self) -> None:
         for name, code in self._processes.dead().items():

@@ -79,7 +79,7 @@ def read_runs(path):
 
 def read_power(testbed):
     events = map(json.loads, testbed.folder.rack_log.read_text().splitlines())
-    power = [event for event in events if event["event"] != "boot"]
+    power = [event for event in events if event["event"] in ("on", "off")]
     for lease in (testbed.allocator / "released").iterdir():
         # A file's times come from a coarse clock, which may be a tick behind.
         released = {"time": lease.stat().st_ctime + 0.01, "event": "off"}

@@ -149,7 +149,8 @@ def test_a_lab_that_cannot_start_says_why_in_one_line(lab, tmp_path):
 def test_the_demo_runs_even_where_paths_are_too_long_for_a_socket(lab, tmp_path):
     (deep := tmp_path / ("deep " * 25)).mkdir()
     said = lab.run("cobaltlike", "demo", env={**os.environ, "TMPDIR": str(deep)}).stdout
-    for words in ("building experimental", "1002.output: job 1002 has 8 node(s)", "lab up"):
+    images = "building experimental", "1001.output: job 1001 has 2"
+    for words in (*images, "my-system@1 for job 1001", "job 1002 has 8 node(s)", "lab up"):
         assert words in said
     assert "\x1b" not in said
     assert not list(deep.iterdir())

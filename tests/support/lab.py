@@ -54,7 +54,14 @@ class UnixTransport(xmlrpc.client.Transport):
 
 class Lab:
     def __init__(
-        self, *arguments, nodes=4, boot_seconds=0.1, tls=False, beside=None, dashboard=False
+        self,
+        *arguments,
+        nodes=4,
+        boot_seconds=0.1,
+        tls=False,
+        beside=None,
+        dashboard=False,
+        agent=False,
     ):
         # Not under pytest's folder: other users must get in, and sockets need short paths.
         self.root = Path(tempfile.mkdtemp(prefix="lab-", dir="/tmp"))
@@ -62,7 +69,8 @@ class Lab:
         self.folder, self.work = self.root / "lab", self.root / "work"
         self.work.mkdir()
         self.arguments = [f"--nodes={nodes}", f"--boot-seconds={boot_seconds}", *arguments]
-        self.arguments += [] if tls else ["--set=network="]  # One process fewer to start.
+        self.arguments += [] if tls or agent else ["--set=network="]  # One process fewer to start.
+        self.arguments += ["--set=system.agent="] if tls and not agent else []
         self.arguments += [] if dashboard else ["--set=dashboard="]
         self.env = {**os.environ, "COBALTLIKE_SERVER": str(self.folder / "run")}
         self.process, self.user, self._enter = None, None, []

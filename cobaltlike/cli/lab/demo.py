@@ -4,12 +4,14 @@ examples:
   cobaltlike demo
 """
 
+import io
 import os
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from collections.abc import Iterator
@@ -21,25 +23,32 @@ from cobaltlike.cli.common.live_view import JOB_FIELDS, NODE_FIELDS, LiveView, s
 from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Fault
 from cobaltlike.forker.processes import signal_on_parent_death
+from cobaltlike.imaging.convert import convert
+from cobaltlike.imaging.upload import upload
 
 _SCRIPT = """\
 echo "job $COBALT_JOBID has $COBALT_PARTSIZE node(s):" $(cat "$COBALT_NODEFILE")
 sleep "$1"
 """
 
+_OWN_IMAGE = "my-system"
+# A simulated node runs none of an image's files, so they need only be there.
+_OWN_FILES = ("boot/vmlinuz-demo", "sbin/init", "usr/sbin/sshd")
+
 # Name, nodes, image, walltime in minutes, seconds that it runs, and the job that it waits for.
 _JOBS = [
     ("baseline", 4, "default", 10, 3, None),
-    ("new-kernel", 2, "experimental", 10, 2, None),
+    ("own-system", 2, _OWN_IMAGE, 10, 2, None),
     ("scale-out", 8, "experimental", 10, 1, None),
     ("quick-look", 2, "default", 1, 1, None),
     ("report", 1, "default", 5, 0, "scale-out"),
 ]
 
 _INTRODUCTION = """\
-Five jobs ask for 8 simulated nodes and two images. Each node is power-cycled
-into its job's build image, then boots what was built. scale-out must wait for
-the whole machine; quick-look is short enough to pass it; report depends on it.
+Five jobs ask for 8 simulated nodes and three images, of which one is uploaded
+now. Each node's disk is erased, and then gets its job's image. scale-out must
+wait for the whole machine; quick-look is short enough to pass it; report
+depends on it.
 """
 
 _NEXT = """
@@ -60,6 +69,7 @@ def main(program: str, arguments: list[str]) -> int:
     print(_INTRODUCTION, flush=True)
     with tempfile.TemporaryDirectory(prefix="cobaltlike-") as name, _lab(Path(name)) as server:
         queue_manager = Connection("queue-manager", server)
+        print(f"Added the image {_add_image(server, Path(name))} from a tarball.\n", flush=True)
         jobids = _submit(queue_manager, Path(name))
         show(_scenes(Connection("system", server), queue_manager, jobids))
         print("\nWhat the jobs wrote:\n")
@@ -89,6 +99,18 @@ def _lab(folder: Path) -> Iterator[str]:
         finally:
             lab.terminate()
             lab.wait()
+
+
+def _add_image(server: str, folder: Path) -> str:
+    """As `cobaltlike images add` does. Returns NAME@VERSION."""
+    (scratch := folder / "scratch").mkdir()
+    with tarfile.open(tarball := folder / "root.tar", "w") as tar:
+        for name in _OWN_FILES:
+            member = tarfile.TarInfo(name)
+            member.size, member.mode = len(name), 0o755
+            tar.addfile(member, io.BytesIO(name.encode()))
+    image = convert(str(tarball), scratch)
+    return upload(Connection("image-store", server).call, _OWN_IMAGE, image, lambda *_: None).label
 
 
 def _submit(queue_manager: Connection, folder: Path) -> list[int]:
