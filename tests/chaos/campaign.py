@@ -46,6 +46,7 @@ class Campaign:
             "jobs": len(seen.submissions),
             "outcomes": Counter(job["outcome"] for job in seen.history),
             "scripts run": len(seen.runs),
+            "agent": Counter(event["event"] for event in seen.agent_events),
             "requeues": sum(e["reason"].startswith("requeued") for e in events),
             "reservations asked for": self._workload.reservations,
             "faults": len(seen.injections),
@@ -100,7 +101,9 @@ class Campaign:
         told = self._workload.submissions, self._injections
         power = evidence.read_power(testbed)
         history = evidence.read_history(testbed)
-        return Evidence(*told, runs, power, history, rest, rested_at)
+        return Evidence(
+            *told, runs, power, history, rest, rested_at, evidence.read_agent_events(testbed)
+        )
 
     def _crashes(self):
         """A daemon that cannot start on a full disk, and says so, has not crashed."""

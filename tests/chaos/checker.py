@@ -80,6 +80,16 @@ def keeps_power(evidence):
                 yield f"{node} was without power under {run.key}"
 
 
+def keeps_disks(evidence):
+    """No node is erased or started anew under a running script, unless it was made to fail."""
+    events_by_node = _by(evidence.agent_events, lambda event: event["node"])
+    for run in evidence.runs:
+        for node in run.nodes:
+            for event in events_by_node[node]:
+                if run.first < event["time"] < run.last and not _was_harmed(node, run, evidence):
+                    yield f"{node} had the event {event['event']} under {run.key}"
+
+
 def comes_to_rest(evidence):
     """In the end, nothing runs, and nothing is held, powered, reserved or leased."""
     for what, left in asdict(evidence.rest).items():
@@ -92,7 +102,7 @@ def comes_to_rest(evidence):
         yield f"the scripts of {alive} still run"
 
 
-RULES = (ends_once, ends_truly, runs_once, serves_one, keeps_power, comes_to_rest)
+RULES = (ends_once, ends_truly, runs_once, serves_one, keeps_power, keeps_disks, comes_to_rest)
 
 
 def _was_harmed(node, run, evidence):

@@ -64,6 +64,7 @@ class Evidence:
     history: list[dict]
     rest: Rest
     rested_at: float
+    agent_events: list[dict] = field(default_factory=list)  # rack.log's "erase" and "kexec".
 
 
 def read_runs(path):
@@ -85,6 +86,11 @@ def read_power(testbed):
         released = {"time": lease.stat().st_ctime + 0.01, "event": "off"}
         power += [released | {"node": host} for host in json.loads(lease.read_text())[1]]
     return power
+
+
+def read_agent_events(testbed):
+    events = map(json.loads, testbed.folder.rack_log.read_text().splitlines())
+    return [event for event in events if event["event"] in ("erase", "kexec")]
 
 
 def read_history(testbed):

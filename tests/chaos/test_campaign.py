@@ -28,6 +28,7 @@ def test_a_short_campaign_breaks_no_rule():
     report = campaign("--seed 1 --jobs 80 --faults 40")
     assert report["violations"] == {}
     assert report["jobs"] >= 80
+    assert report["agent"].keys() == {"erase", "kexec"}
     assert sum(report["kinds"].values()) >= 40
 
 

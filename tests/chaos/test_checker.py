@@ -31,6 +31,7 @@ def seen():
         [job(1, "a"), job(2, "b"), job(3, "c")],
         Rest(),
         rested_at=60,
+        agent_events=[switch(2, "erase"), switch(22.5, "erase"), switch(29, "kexec")],
     )
 
 
@@ -85,6 +86,10 @@ BREACHES = {
         "it died later": cut_power_after("node", "dead", "node01", 41, 42),
         "the rack was back soon": cut_power_after("kill", "rack", "rack", 12, 14),
         "it was only slow": cut_power_after("node", "slow", "node01", 12, 14),
+    },
+    "keeps_disks": {
+        "erased": lambda seen: seen.agent_events.append(switch(15, "erase")),
+        "started anew": lambda seen: seen.agent_events.append(switch(35, "kexec")),
     },
     "comes_to_rest": {
         "powered": lambda seen: seen.power.pop(),

@@ -5,25 +5,31 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import yaml
+from support import tiny_images
 
 from chaos import allocator
 from chaos.relay import Relays
 from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Unavailable
+from cobaltlike.imaging.convert import convert
+from cobaltlike.imaging.upload import upload
 from cobaltlike.lab.generate_config import LabOptions, generate_config
 from cobaltlike.lab.layout import Folder
+from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
 
 DAEMONS = ("system", "queue-manager", "scheduler")
-PROCESSES = (*DAEMONS, "forker", "rack")
+PROCESSES = (*DAEMONS, "forker", "image-store", "rack")
+MANAGED_IMAGE = "uploaded"
 NODES = 48
 LOST_AFTER_S = 5
 PATIENCE_S = 120
 
 _SETTINGS = (
-    *("network=", "dashboard=", "system.hold_time=10s", "system.kill_grace=1s"),
+    *("image_store.folder=images", "dashboard=", "system.hold_time=10s", "system.kill_grace=1s"),
     *("system.audit_interval=5s", "system.pools.default.idle_time=2s"),
     *("system.pools.default.build_timeout=8s", "system.pools.default.boot_timeout=8s"),
     *("system.pools.default.retest_after=2s", "system.pools.default.probe_interval=0.2s"),
@@ -55,15 +61,21 @@ class Testbed:
         self._closing = threading.Event()
         self._keeper = threading.Thread(target=self._keep, daemon=True)
         self._lay_out()
-        self._lines = {name: Connection(name, str(path / "run/user"), 0) for name in DAEMONS}
+        self._lines = {
+            name: Connection(name, str(path / "run/user"), 0) for name in (*DAEMONS, IMAGE_STORE)
+        }
 
     def start(self):
-        for name in PROCESSES:
+        for name in (LOCATOR, *PROCESSES):
             self._start(name)
         self._keeper.start()
         self.call("system", "add_resources", list(map(_resource, self.slots)))
         queues = [{"name": "default"}, {"name": "far", "provider": "far", "maxleased": 8}]
         self.call("queue-manager", "add_queues", [one | {"state": "running"} for one in queues])
+        root = tiny_images.root_folder(self.folder.path / "root")
+        (scratch := self.folder.path / "scratch").mkdir()
+        image = convert(str(tiny_images.tarball(root, self.folder.path / "root.tar")), scratch)
+        upload(partial(self.call, IMAGE_STORE), MANAGED_IMAGE, image, lambda *_: None)
 
     def close(self):
         self._closing.set()
@@ -121,11 +133,12 @@ class Testbed:
         settings = yaml.safe_load(folder.settings.read_text())
         pools = settings["system"]["pools"]
         pools["rebuilt"] = pools["default"] | {"rebuild": "always"}
-        for name in (*DAEMONS, "forker", "user"):
+        servers = {*DAEMONS, "forker", IMAGE_STORE, LOCATOR}
+        for name in (*servers, "user"):
             own = folder.run / name
             own.mkdir(parents=True)
             (path / f"{name}.yaml").write_text(yaml.safe_dump(settings | {"run_dir": str(own)}))
-            for other in {*DAEMONS, "forker"} - {name}:
+            for other in servers - {name}:
                 self.relays.add(own / f"{other}.sock", folder.run / other / f"{other}.sock")
 
     def _start(self, name):

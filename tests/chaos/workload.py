@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from chaos.evidence import Submission
+from chaos.testbed import MANAGED_IMAGE
 from cobaltlike.faults import Fault
 
 _SCRIPT = str(Path(__file__).with_name("job.sh"))
@@ -88,6 +89,8 @@ class Workload:
         }
         if dice.random() < 0.2 and queue != "far":
             spec["kernel"] = "experimental"
+        elif dice.random() < 0.3 and queue != "far":
+            spec["kernel"] = MANAGED_IMAGE
         return one, spec, dice.uniform(0, 4) if dice.random() < 0.08 else None
 
     def _delete(self, until):

@@ -4,25 +4,13 @@ import os
 import pwd
 import socket
 import xmlrpc.client
-from contextlib import contextmanager
 
 import pytest
+from support.agent_lab import being
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
 
 ANN, BOB = "daemon", "nobody"
-
-
-@contextmanager
-def being(name):
-    """Sockets and files that are opened meanwhile carry this user's credentials."""
-    os.setegid(pwd.getpwnam(name).pw_gid)
-    os.seteuid(pwd.getpwnam(name).pw_uid)
-    try:
-        yield
-    finally:
-        os.seteuid(0)
-        os.setegid(0)
 
 
 @pytest.fixture

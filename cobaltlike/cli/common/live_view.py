@@ -204,6 +204,8 @@ def _narrate(scenes: Iterable[LiveView]) -> None:
         moved: dict[str, list[str]] = {}
         for node in view.nodes or ():
             doing = _TOLD.get(node["phase"], "").format(**node)
+            if node["phase"] == "building" and not node["image"]:
+                doing = "erasing or inspecting" if node["jobid"] is None else "being tested"
             if doing and told.get(node["name"]) != doing:
                 told[node["name"]] = doing
                 moved.setdefault(doing, []).append(node["name"])
