@@ -70,7 +70,8 @@ class Lab:
         self.work.mkdir()
         self.arguments = [f"--nodes={nodes}", f"--boot-seconds={boot_seconds}", *arguments]
         self.arguments += [] if tls or agent else ["--set=network="]  # One process fewer to start.
-        self.arguments += ["--set=system.agent="] if tls and not agent else []
+        if tls and not agent:  # First, so that an argument can switch it on again.
+            self.arguments.insert(0, "--set=system.agent=")
         self.arguments += [] if dashboard else ["--set=dashboard="]
         self.env = {**os.environ, "COBALTLIKE_SERVER": str(self.folder / "run")}
         self.process, self.user, self._enter = None, None, []
