@@ -31,6 +31,8 @@ def erase(machine: Machine, task: Task, work: Work) -> str:
     # A slow controller may show its disks only while the others are being erased.
     while disks := [d for d in disks_to_erase(machine.disks(), task.keep) if d.name not in ways]:
         ways |= _erase_together(machine, disks, task.zeros, work)
+    if not (ways or machine.disks()):  # A disk that is missing may come back with a user's data.
+        raise TaskFailed(Blame.NODE, "the node has no disk")
     if not ways:
         return "found no disk to erase"
     return "erased " + ", ".join(f"{name} by {way}" for name, way in sorted(ways.items()))

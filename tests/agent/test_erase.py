@@ -80,9 +80,10 @@ def test_broken_fixed_disk_fails(head, node, fault, cause):
     assert not node.events
 
 
-def test_no_disk_is_success(head, node):
+def test_no_disk_is_the_nodes_fault(head, node):
     node.machine.faults = {DiskFault.NO_DISK}
-    assert head.do(Action.ERASE)["progress"] == "done"
+    report = head.do(Action.ERASE)
+    assert (report["blame"], report["detail"]) == ("node", "the node has no disk")
 
 
 def test_removable_media_are_erased_unless_they_are_read_only(head, node):

@@ -54,6 +54,19 @@ def test_the_next_user_finds_nothing_after_either_kind_of_image(rebuild):
                 lab.reach(jobid)
 
 
+@as_root
+def test_a_disk_that_is_missing_during_the_erase_is_erased_when_it_is_back():
+    with AgentLab("--set=system.pools.default.retest_after=1", nodes=1) as lab:
+        lab.reach(jobid := lab.submit_as(ANN, "sleep 100"), "running")
+        leave_marks(lab)
+        lab.fault("node01", "no-disk")
+        lab.queue_manager.del_jobs([{"jobid": jobid}])
+        eventually(lab.quarantined)
+        lab.fault("node01", "none")
+        lab.reach(lab.submit_as(BOB, "sleep 100"), "running")
+        assert MARK not in lab.used_bytes("node01")
+
+
 def test_a_raw_image_is_in_the_disk_file_until_its_job_has_ended(tmp_path, program):
     program("sfdisk")
     source = tiny_images.disk(tiny_images.root_folder(tmp_path / "root"), tmp_path / "raw")
