@@ -115,7 +115,7 @@ def add_blob(layout, kind, contents):
 
 def _tar_of(root, top):
     def owned_by_root(info):
-        return info.replace(uid=0, gid=0, uname="", gname="")
+        return info.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
     with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as tar:
         tar.add(root, top, filter=owned_by_root)
