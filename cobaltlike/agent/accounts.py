@@ -30,6 +30,10 @@ def set_up_accounts(root: RootFolder, access: Access) -> None:
         root.own_folder(home, 0o700, owner, "user_home_dir_t" if owner[0] else "")
         root.own_folder(f"{home}/.ssh", 0o700, owner, "ssh_home_t")
         root.write(f"{home}/.ssh/authorized_keys", keys, 0o600, owner, "ssh_home_t")
+        if access.login_key:
+            root.remove(f"{home}/.ssh/id_ed25519.pub")  # ssh refuses a pair that does not match.
+            key = access.login_key.strip() + "\n"
+            root.write(f"{home}/.ssh/id_ed25519", key, 0o600, owner, "ssh_home_t")
     _allow_sudo(root, access.user)
 
 

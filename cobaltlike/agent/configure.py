@@ -6,6 +6,7 @@ import uuid
 from typing import NamedTuple
 
 from cobaltlike.agent.accounts import set_up_accounts
+from cobaltlike.agent.other_nodes import list_nodes
 from cobaltlike.agent.protocol import Access
 from cobaltlike.agent.root_folder import RootFolder
 from cobaltlike.agent.ssh_servers import set_up_ssh
@@ -44,6 +45,7 @@ def configure(root: RootFolder, access: Access, network: Network) -> None:
         root.link("/var/lib/dbus/machine-id", "/etc/machine-id")
     set_up_accounts(root, access)
     set_up_ssh(root, access)
+    list_nodes(root, access)
     has_our_network = _set_up_network(root, network)
     if root.has("/etc/cloud/cloud.cfg", "/usr/bin/cloud-init"):
         _seed_cloud_init(root, access, has_our_network)

@@ -8,6 +8,7 @@ from cobaltlike.agent.root_folder import RootFolder
 from cobaltlike.agent.work import TaskFailed
 from cobaltlike.parsing.text import natural_key
 
+_INHERITED = ("console=", "no_timer_check")  # These are about the machine, whatever it runs.
 _INITRDS = ("initrd.img{}", "initramfs{}.img", "initrd{}", "initramfs{}", "initrd{}.img")
 
 
@@ -30,5 +31,5 @@ def command_line(
     """`ours` is the ramdisk's own. The kernel by itself knows only the ids of partitions."""
     words = [f"root=UUID={root.uuid}" if has_initrd else f"root=PARTUUID={root.partition.uuid}"]
     words += ["rw", "rootwait", *([f"rootflags=subvol={subvolume}"] if subvolume else [])]
-    words += [word for word in ours.split() if word.startswith("console=")]
+    words += [word for word in ours.split() if word.startswith(_INHERITED)]
     return " ".join([*words, options]).strip()

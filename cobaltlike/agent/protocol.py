@@ -125,6 +125,9 @@ class Access:
     host_public_key: str
     instance_id: str  # For cloud-init.
     user_data: str = ""
+    login_key: str = ""  # The private key with which the user and root log in to the other nodes.
+    #: Addresses by name: the job's nodes, then others that may yet join it as spares.
+    nodes: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,18 @@
 
 import lzma
 import os
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
 from support.lab import Lab, eventually
 
+from cobaltlike.config.settings import parse_settings
 from cobaltlike.faults import Fault
 from cobaltlike.lab.generate_config import LabOptions, generate_config
-from cobaltlike.lab.layout import Folder
+from cobaltlike.lab.layout import Folder, Wiring
+from cobaltlike.lab.vm.guest import qemu_command
 from cobaltlike.lab.vm.parts import DROPBEAR, Parts
 
 PATIENCE_S = 900
@@ -125,3 +128,26 @@ def test_a_part_that_is_not_installed_is_downloaded_once(tmp_path, monkeypatch):
     assert libraries["lib/libtomcrypt.so.1"].is_relative_to(tmp_path)
     monkeypatch.delattr(subprocess, "run")
     assert Parts(tmp_path / "cache", installed=tmp_path).file(DROPBEAR).is_relative_to(tmp_path)
+
+
+def test_guests_reach_only_the_head_and_every_second_has_uefi(tmp_path):
+    wiring = Wiring(3, 45, "127.9.0.0", 20000, vm=True)
+
+    def commands(system):
+        settings = parse_settings(
+            f"network: {{folder: n, host: head}}\nsystem: {system}", tmp_path / "file"
+        ).system
+        return [qemu_command(slot, wiring, Folder(tmp_path), settings) for slot in wiring.slots()]
+
+    def reach(command):
+        network = command[command.index("-netdev") + 1]
+        assert ",restrict=on," in network
+        return re.findall(r"guestfwd=tcp:10.0.2.100:(\d+)-cmd:[^,]* (node\d+) (\d+)", network)
+
+    boot = "boot: [{folder: a}, {driver: grub, folder: b}]"
+    new = commands(f"{{{boot}, callback: {{address: 127.9.0.1}}, agent: {{port: 7007}}}}")
+    assert ["-bios" in command for command in new] == [False, True, False]
+    ports = [("8260", "20000"), ("7007", "7007"), ("8262", "8262")]
+    assert reach(new[1]) == [(called, "node02", port) for called, port in ports]
+    as_in_0_1_0 = commands("{boot: {folder: a}}")[1]
+    assert "-bios" not in as_in_0_1_0 and reach(as_in_0_1_0) == [("8260", "node02", "20000")]

@@ -16,12 +16,13 @@ from cobaltlike.lab.layout import Folder
 _IDLE_S = 60
 
 
-def carry(guest: socket.socket, folder: Folder, name: str) -> None:
+def carry(guest: socket.socket, folder: Folder, name: str, port: int) -> None:
+    wiring = folder.read_wiring()
     if fault_of(folder, name) is NodeFault.NO_CALLBACK:
         return
-    wiring = folder.read_wiring()
     (slot,) = (slot for slot in wiring.slots() if slot.name == name)
-    with socket.create_connection((wiring.head, wiring.port), _IDLE_S, (slot.address, 0)) as head:
+    with socket.create_connection((wiring.head, port), _IDLE_S, (slot.address, 0)) as head:
+        head.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         senders = [guest, head]
         while head in senders and (ready := select.select(senders, [], [], _IDLE_S)[0]):
             for sender in ready:
@@ -33,4 +34,4 @@ def carry(guest: socket.socket, folder: Folder, name: str) -> None:
 
 if __name__ == "__main__":
     with suppress(OSError):  # The guest sees a closed connection, and calls again.
-        carry(socket.socket(fileno=0), Folder(Path(sys.argv[1])), sys.argv[2])
+        carry(socket.socket(fileno=0), Folder(Path(sys.argv[1])), sys.argv[2], int(sys.argv[3]))

@@ -5,21 +5,30 @@ import shlex
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
+from cobaltlike.config.settings import SystemSettings, load_settings
 from cobaltlike.forker.processes import signal_on_parent_death
 from cobaltlike.lab.faults import SLOWDOWN, NodeFault
-from cobaltlike.lab.layout import HEAD_FOR_GUESTS, Folder, RackSlot, Wiring
+from cobaltlike.lab.layout import Folder, RackSlot, Wiring
 from cobaltlike.lab.node import Node
-from cobaltlike.lab.vm.images import DISK_MIB
+from cobaltlike.lab.vm import uefi
 from cobaltlike.lab.vm.parts import QEMU
+from cobaltlike.lab.vm.settings import GUESTS_HEAD, forwarded_ports
 
-_MEMORY_MIB = 256
+DISK_BYTES = 4 << 30
+
+_MEMORY_MIB = 512
 _WATCH_S = 0.1
 
 
 class Guest(Node):
     """A lab node that is a QEMU virtual machine."""
+
+    def __init__(self, slot: RackSlot, wiring: Wiring, folder: Folder, record: Callable[..., None]):
+        super().__init__(slot, wiring, folder, record)
+        self._command = qemu_command(slot, wiring, folder, load_settings(folder.settings).system)
 
     async def _run_powered(self, entry: str | None) -> None:
         """A guest ends with the rack's process, so it boots again whatever `entry` it was in."""
@@ -32,11 +41,12 @@ class Guest(Node):
                 return
 
     async def _run_until_reboot(self) -> int:
-        with self._folder.disk(self._slot.name).open("ab") as disk:
-            disk.truncate(max(disk.tell(), DISK_MIB * 2**20))
+        for path in disks(self._folder, self._slot.name):
+            with path.open("ab") as disk:
+                disk.truncate(max(disk.tell(), DISK_BYTES))
         with (self._folder.logs / f"{self._slot.name}.log").open("ab") as console:
             qemu = subprocess.Popen(
-                _command(self._slot, self._wiring, self._folder),
+                self._command,
                 stdin=subprocess.DEVNULL,
                 stdout=console,
                 preexec_fn=lambda: signal_on_parent_death(signal.SIGKILL),
@@ -50,7 +60,15 @@ class Guest(Node):
             qemu.wait()  # At once: the next power-on needs its disk and its port.
 
 
-def _command(slot: RackSlot, wiring: Wiring, folder: Folder) -> list[str]:
+def disks(folder: Folder, name: str) -> list[Path]:
+    """A guest's sparse files. Entry images are written to the first."""
+    return [folder.disk(name), folder.disk(f"{name}-second")]
+
+
+def qemu_command(
+    slot: RackSlot, wiring: Wiring, folder: Folder, settings: SystemSettings
+) -> list[str]:
+    is_uefi = slot.outlet % 2 == 0 and uefi.has_grub(settings)
     cable = [sys.executable, "-P", "-m", "cobaltlike.lab.vm.cable", str(folder.path), slot.name]
     network = _options(
         "user",
@@ -58,17 +76,24 @@ def _command(slot: RackSlot, wiring: Wiring, folder: Folder) -> list[str]:
         restrict="on",
         hostname=slot.name,
         tftp=folder.tftp,
-        bootfile="pxelinux.0",
+        bootfile=uefi.BOOT_FILE if is_uefi else "pxelinux.0",
         hostfwd=f"tcp:{slot.address}:{wiring.port}-:22",
-        guestfwd=f"tcp:{HEAD_FOR_GUESTS}-cmd:{shlex.join(cable)}",
     )
-    disk = _options("if=virtio", format="raw", cache="unsafe", file=folder.disk(slot.name))
+    for called, port in forwarded_ports(wiring, settings.agent).items():
+        forward = f"tcp:{GUESTS_HEAD}:{called}-cmd:{shlex.join([*cable, str(port)])}"
+        network = _options(network, guestfwd=forward)
+    drives = (
+        _options("if=virtio", format="raw", cache="unsafe", discard="unmap", file=file)
+        for file in disks(folder, slot.name)
+    )
     return [
         *(QEMU, "-name", slot.name, "-m", str(_MEMORY_MIB), "-nodefaults", "-no-reboot"),
         # Where /dev/kvm exists it may still not work, as inside another virtual machine.
         *("-accel", "tcg"),
         *("-cpu", "qemu64,+rdrand"),  # Or the SSH server waits for entropy.
-        *("-display", "none", "-serial", "stdio", "-drive", disk),
+        *(("-bios", str(uefi.FIRMWARE)) if is_uefi else ()),
+        *("-display", "none", "-serial", "stdio"),
+        *(word for drive in drives for word in ("-drive", drive)),
         *("-netdev", network, "-device", f"virtio-net-pci,netdev=net,mac={slot.mac},bootindex=1"),
     ]
 

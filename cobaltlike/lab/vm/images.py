@@ -1,14 +1,19 @@
-"""Makes what guests fetch by TFTP: the loader, a kernel, an initramfs and each image's disk."""
+"""Makes what guests fetch by TFTP: the loaders, the agent's ramdisk, and the entry images."""
 
 import gzip
 import shutil
+import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
 
+from cobaltlike.config.settings import load_settings
+from cobaltlike.faults import Fault
 from cobaltlike.lab.layout import Folder
 from cobaltlike.lab.vm.parts import BUSYBOX, DROPBEAR, LDLINUX, PXELINUX, Parts
+from cobaltlike.lab.vm.uefi import has_grub, install_grub
+from cobaltlike.ramdisk.build import build_ramdisk
 from cobaltlike.ramdisk.debian import Kernel, output
 
 DISK_MIB = 64
@@ -17,13 +22,23 @@ MODULES = ("virtio_pci", "virtio_net", "virtio_blk", "crc32c_generic", "ext4")
 _FOLDERS = ("bin", "dev", "etc", "proc", "sys", "tmp")
 
 
-def make_images(folder: Folder, images: Iterable[str]) -> None:
+def make_images(folder: Folder, images: Mapping[str, str]) -> None:
     """Made anew at each start, so that they follow upgrades; only the downloads are kept."""
     parts = Parts(folder.vm / "packages")
     served = folder.tftp / "vm"
     kernel = parts.kernel()
     for path in (folder.vm, served):
         path.mkdir(parents=True, exist_ok=True)
+    is_new = not folder.settings.exists()
+    if is_new or has_grub(load_settings(folder.settings).system):
+        install_grub(folder, images)
+    try:
+        build_ramdisk(folder.tftp / "agent")
+    except Fault as fault:
+        if is_new:
+            raise
+        # A lab that has worked must also start where Debian's packages are out of reach.
+        print(f"the agent's ramdisk is left as it was: {fault}", file=sys.stderr)
     if not folder.ssh_key.exists():
         output("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f", folder.ssh_key)
     for part in (PXELINUX, LDLINUX):

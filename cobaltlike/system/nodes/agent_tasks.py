@@ -14,6 +14,9 @@ from cobaltlike.system.nodes.agent_entry import AgentEntry
 from cobaltlike.system.nodes.deploy_steps import deploy_of, present_step
 from cobaltlike.system.state import SystemState
 
+#: How many nodes outside its job a node is told of, since a spare may join after it has started.
+MAX_OTHER_NODES = 1000
+
 _ACTIONS = {
     DeployStep.ERASE: Action.ERASE,
     DeployStep.WRITE: Action.WRITE,
@@ -70,4 +73,14 @@ class AgentTasks:
             host_public_key=group.keys.host_public,
             instance_id=f"{group.task}-{node.name}",
             user_data=group.user_data,
+            login_key=group.keys.login,
+            nodes=self._addresses(group.location, node.pool),
         )
+
+    def _addresses(self, location: tuple[str, ...], pool: str) -> dict[str, str]:
+        addresses = {name: self.db.nodes[name].address for name in location}
+        if len(location) == 1:
+            return addresses
+        others = [node for node in self.db.nodes.values() if node.name not in addresses]
+        others.sort(key=lambda node: (node.pool != pool, not node.enabled))
+        return addresses | {node.name: node.address for node in others[:MAX_OTHER_NODES]}
