@@ -122,7 +122,7 @@ class Submissions:
         Output goes to the user's home by default.
         """
         names = {values["user"] for values in requests}
-        users = {name: await self._directory.user(name) for name in names}
+        users = {name: await self._directory.recent_user(name) for name in names}
         for values in requests:
             name = values["user"]
             if user := users[name]:

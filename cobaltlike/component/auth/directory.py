@@ -27,7 +27,7 @@ T = TypeVar("T")
 TIMEOUT_S = 4
 THREADS = 32
 
-_FRESH_S = 0.2  # So that a stream of one user's submissions does not wait for a thread each time.
+_FRESH_S = 0.2
 
 _libc = ctypes.CDLL(None)
 
@@ -57,10 +57,14 @@ class Directory:
 
     async def user(self, name: str) -> User | None:
         """The user of this name, if there is one."""
+        return await self._ask(f"user {quoted(name)}", _user_named, name)
+
+    async def recent_user(self, name: str) -> User | None:
+        """As `user`, but a stream of calls for one name does not wait for a thread each time."""
         found, user = self._last_found
         if user and user.name == name and self._clock.monotonic() < found + _FRESH_S:
             return user
-        user = await self._ask(f"user {quoted(name)}", _user_named, name)
+        user = await self.user(name)
         self._last_found = self._clock.monotonic(), user
         return user
 
