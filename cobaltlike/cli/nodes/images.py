@@ -54,7 +54,7 @@ def main(program: str, arguments: list[str]) -> int:
 def _parser(program: str) -> Parser:
     parser = Parser(program, __doc__)
     parser.add_json()
-    actions = parser.add_subparsers(dest="action", title="actions")
+    actions = parser.add_subparsers(dest="action", metavar="ACTION")
     name_help = "a new name, or one of yours for its next version"
 
     add = parser.add_action(actions, "add", "add an image from a file or a registry", _ADD)
