@@ -39,14 +39,20 @@ network:
 def initialise(
     file: Path, hosts: Mapping[str, str], port: int | None
 ) -> tuple[Network, list[Path]]:
-    """The network, and the files that were written. A network that is set already stays."""
+    """The network, and the files that were written.
+
+    A network that is set already stays, unless it is the one on loopback that `setup` wrote.
+    """
     text = read_text(file) if file.exists() else _fresh_settings(file)
     written = []
+    unedited = _section({}, LOCATOR_PORT)
+    if unedited in text and _section(hosts, port or LOCATOR_PORT) != unedited:
+        text = text.replace(unedited, "\n")
     settings = parse_settings(text, file)
     if settings.network is None:
         text = f"{text.rstrip()}\n{_section(hosts, port or LOCATOR_PORT)}"
         settings = parse_settings(text, file)
-        _save(file.resolve(), text)
+        save_settings(file.resolve(), text)
         written.append(file)
     assert settings.network is not None
     _require_agreement(file, settings.network, hosts, port)
@@ -89,7 +95,7 @@ def _require_agreement(
             raise Fault(f"{file} has {name} at {endpoint.url} already; {advice}")
 
 
-def _save(file: Path, text: str) -> None:
+def save_settings(file: Path, text: str) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     if file.exists():
         old = file.stat()

@@ -60,6 +60,7 @@ COMMANDS = {
         "init": ("admin", "make settings, certificates and tokens, for daemons on a network"),
         "setup": ("admin", "write out the settings, the systemd units and their companions"),
         "ramdisk": ("admin", "build the kernel and ramdisk that erase nodes and write images"),
+        "dnsmasq": ("admin", "serve DHCP and TFTP to the nodes; its unit runs this"),
         "doctor": ("admin", "check the settings, permissions, images and power controllers"),
         "serve": ("admin", "run a daemon"),
         "backup": ("admin", "copy the daemons' state while they run"),

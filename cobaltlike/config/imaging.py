@@ -1,5 +1,6 @@
 """The settings for the agent and the image store."""
 
+import re
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +11,13 @@ from cobaltlike.agent import hints
 from cobaltlike.config.values import Host, Port
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.sizes import parse_size
+
+
+def interface_name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,14}", text, re.ASCII):
+        raise ValueError("this must be the name of one network interface, such as eth1")
+    return text
+
 
 Size = Annotated[int, parse_size]
 DiskHint = Annotated[str, hints.checked]
@@ -35,6 +43,14 @@ class AgentSettings(Struct, frozen=True):
     port: Port = 8261
     image_port: Port = 8262  # Where the image store serves nodes.
     discover: bool = False  # Whether unknown machines are listed.
+
+
+class Netboot(Struct, frozen=True):
+    """Where our own dnsmasq serves the nodes."""
+
+    interface: Annotated[str, interface_name]
+    proxy: bool = False  # Whether another DHCP server gives the addresses.
+    options: tuple[str, ...] = ()  # More lines of dnsmasq's configuration, for DHCP.
 
 
 class ImageStoreSettings(Struct, frozen=True):

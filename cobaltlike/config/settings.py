@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Struct, field
 
-from cobaltlike.config.imaging import AgentSettings, DiskHint, Erase, ImageStoreSettings
+from cobaltlike.config.imaging import AgentSettings, DiskHint, Erase, ImageStoreSettings, Netboot
 from cobaltlike.config.network import Network
 from cobaltlike.config.reader import Duration, Section, SettingsError, parse, read_text
 from cobaltlike.config.values import Count, Host, Ip, Name, Period, Port
@@ -113,6 +113,7 @@ class SystemSettings(Struct, frozen=True):
     audit_interval_s: Duration = 300
     callback: Callback = Callback()
     agent: AgentSettings | None = None
+    netboot: Netboot | None = None
     boot: tuple[Section, ...] = ()
     hooks: HookSettings = HookSettings()
     power: dict[str, Section] = {}
@@ -199,6 +200,10 @@ class Settings(Struct, frozen=True):
     forker: ForkerSettings = ForkerSettings()
     network: Network | None = None
     dashboard: DashboardSettings | None = DashboardSettings()
+
+    @property
+    def dhcp_hosts_file(self) -> Path:
+        return self.state_dir / "dhcp-hosts"
 
     def required_dashboard(self) -> DashboardSettings:
         if self.dashboard is None:

@@ -52,6 +52,11 @@ def entry_text(entry: Entry) -> str:
     return f"dhcp-host={','.join(filter(None, [entry.mac, address, name]))}\n"
 
 
+def is_host_name(name: str) -> bool:
+    """Whether dnsmasq takes it for one, wherever it stands in a line."""
+    return _kind(name) == "name" and re.fullmatch(r"\w[\w.-]*", name, re.ASCII) is not None
+
+
 def _is_configuration(text: str) -> bool:
     return any(re.match(r"(--)?dhcp-[a-z-]+\s*=", line) for _, line in content_lines(text))
 

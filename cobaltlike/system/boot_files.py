@@ -27,7 +27,7 @@ class BootFiles:
 
     def __init__(self, drivers: Sequence[BootDriver], worker: Worker) -> None:
         self._drivers = drivers
-        self._worker = worker
+        self.worker = worker
         self.loaders = [_loader(driver) for driver in drivers]
 
     async def has_image(self, image: str) -> bool:
@@ -72,7 +72,7 @@ class BootFiles:
 
     async def _each(self, work: Callable[[BootDriver], T], only: Sequence[str] = ()) -> list[T]:
         drivers = [driver for driver in self._drivers if not only or _loader(driver) in only]
-        return await self._worker.run(lambda: [work(driver) for driver in drivers])
+        return await self.worker.run(lambda: [work(driver) for driver in drivers])
 
 
 def _loader(driver: BootDriver) -> str:

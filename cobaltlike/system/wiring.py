@@ -34,6 +34,7 @@ from cobaltlike.system.nodes.agent_tasks import AgentTasks
 from cobaltlike.system.nodes.agents import Agents
 from cobaltlike.system.nodes.cleanup import Cleanup
 from cobaltlike.system.nodes.deploy import Deployer
+from cobaltlike.system.nodes.dhcp_hosts import DhcpHosts
 from cobaltlike.system.nodes.hooks import Hooks
 from cobaltlike.system.nodes.inspections import Inspections
 from cobaltlike.system.nodes.inventory import Inventory
@@ -76,7 +77,7 @@ class Wiring:
         keep_accounts(self.db, self.accounting_log, clock)
 
     def stop(self) -> None:
-        for each in (self.nodes, self.hooks, self.runs, self.leases):
+        for each in (self.nodes, self.hooks, self.runs, self.leases, self._dhcp_hosts):
             each.reconciler.stop()
         self.runs.tidier.stop()
         self.leases.sweeper.stop()
@@ -84,6 +85,7 @@ class Wiring:
     def _wire_nodes(self, settings: Settings, drivers: Drivers, clock: Clock) -> None:
         db, updates, deadlines, own = self.db, self.updates, self.deadlines, settings.system
         self.inventory = Inventory(db, drivers.power, drivers.boot.loaders, own, clock)
+        self._dhcp_hosts = DhcpHosts(db, drivers.boot, settings, clock)
         self.catalog = ImageCatalog(db, drivers.boot, self.managed, own, clock)
         stats = self.image_stats = ImageStats(db, deadlines)
         outages = self.outages = Outages(db, drivers.power, clock)

@@ -76,6 +76,9 @@ system:
   boot:
     - {driver: pxelinux, folder: /tftpboot/pxelinux.cfg}
 
+  # 'cobaltlike setup' adds the key agent, by which disks are erased between users and managed
+  # images are written. With --netboot it adds netboot, for DHCP and TFTP. See docs/boot.rst.
+
   # The power controllers. A node on outlet 3 of pdu1 has the attribute power=pdu1:3.
   # credential:NAME is the first line of secrets/NAME, which only the system daemon is given,
   # and only when it starts: systemctl restart cobaltlike-system. Examples:

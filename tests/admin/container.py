@@ -19,7 +19,8 @@ _ENV = {"PATH": "/opt/venv/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"
 
 
 class Container:
-    def __init__(self, folder):
+    def __init__(self, folder, patience_s=150):
+        self._patience_s = patience_s
         self._cgroup = Path(tempfile.mkdtemp(prefix="cobaltlike-test-", dir=_cgroup_root()))
         self._cgroup.chmod(0o755)
         script = Path(__file__).with_name("container.sh")
@@ -55,7 +56,7 @@ class Container:
             env=_ENV,
             capture_output=True,
             text=True,
-            timeout=150,
+            timeout=self._patience_s,
         )
         assert done.returncode == 0 or not check, f"{done}\n{self.journal('-n30')}"
         return done

@@ -182,7 +182,7 @@ def test_with_everything_down_the_books_are_still_read_and_a_dead_pdu_is_one_fin
         ("system: {power: {p: {driver: smnp}}}", "did you mean 'snmp'"),
         ("system: {callback: {address: 240.0.0.1}}", "cannot listen on 240.0.0.1"),
         ("system: {boot: {folder: gone}}", "there is no boot folder"),
-        ("system: {boot: {folder: .}}", "there is no image"),
+        ("system: {boot: {folder: .}}", "there is no system.agent"),
     ],
 )
 @pytest.mark.real
@@ -209,7 +209,7 @@ def test_rights_are_judged_for_the_daemons_account_and_not_for_root(open_folder)
         "state/system.lock does not belong to daemon",
         "the forker, which is root, relies on settings, but settings belongs to uid 1",
         "daemon cannot write to boot",
-        "there is no image in boot",
+        "boot is empty, so it is taken for a file system that is not mounted",
     ]
     for index in (1, 2, 3, 5):
         sh(found[index]["remedy"], open_folder)

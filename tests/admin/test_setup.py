@@ -101,12 +101,18 @@ def test_a_file_from_before_and_a_masked_unit_are_kept(tmp_path):
     assert (tmp_path / UNIT).is_symlink()
 
 
+@pytest.fixture
+def shipped(tmp_path):
+    results(tmp_path)
+    return tmp_path / SETTINGS
+
+
 def switched_on(text):
     return re.sub(r"(?m)^( *)#(?= *[\w-]+:(?: |$))(?! \w)", r"\1", text)
 
 
-def test_the_shipped_settings_are_good_for_every_daemon_with_their_examples_too(root):
-    file = root / SETTINGS
+def test_the_shipped_settings_are_good_for_every_daemon_with_their_examples_too(shipped):
+    file = shipped
     assert load_settings(file).account == "cobaltlike"
     file.write_text(text := switched_on(file.read_text()))
     assert not re.search(r"(?m)^ *#(\S|  )", text), "an example is still switched off"
@@ -119,8 +125,8 @@ def test_the_shipped_settings_are_good_for_every_daemon_with_their_examples_too(
     subprocess.run([sys.executable, "-c", build], check=True)
 
 
-def test_the_shipped_settings_show_the_true_defaults(root):
-    (file := root / SETTINGS).write_text(switched_on(file.read_text()))
+def test_the_shipped_settings_show_the_true_defaults(shipped):
+    (file := shipped).write_text(switched_on(file.read_text()))
     shown = load_settings(file)
     for record, default, examples in (
         (shown, Settings(), {"account", "admins", "system", "scheduler"}),
@@ -135,8 +141,8 @@ def test_the_shipped_settings_show_the_true_defaults(root):
         assert differing == examples
 
 
-def test_only_the_system_daemon_needs_the_secrets(root):
-    (file := root / SETTINGS).write_text(switched_on(file.read_text()).replace("account:", "#"))
+def test_only_the_system_daemon_needs_the_secrets(shipped):
+    (file := shipped).write_text(switched_on(file.read_text()).replace("account:", "#"))
     shutil.rmtree(file.parent / "secrets")
     for name in ("forker", "queue-manager", "scheduler"):
         assert cobaltlike("serve", name, "--check", "--config", file).returncode == 0

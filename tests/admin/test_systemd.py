@@ -61,13 +61,17 @@ def head(wheel, tmp_path_factory):
         head.close()
 
 
-def install(head, wheel):
+def install_package(head, wheel):
     head.run(PYTHON, "-m", "venv", "--without-pip", "/opt/venv")
     (packages,) = head.path("/opt/venv/lib").glob("python*/site-packages")
     (packages / "dependencies.pth").write_text("/opt/dependencies\n")
     shutil.copy(wheel, head.path("/tmp"))
     pip = ("python", "-m", "pip", "install", "--no-index", "--no-deps", "--ignore-installed")
     head.run(*pip, f"/tmp/{wheel.name}")
+
+
+def install(head, wheel):
+    install_package(head, wheel)
     advice = head.run("cobaltlike", "setup").stdout.partition("Next, as root:\n")[2]
     for step in advice.partition("  systemctl enable")[0].splitlines():
         head.run("env", "EDITOR=true", "sh", "-c", step)
@@ -85,7 +89,7 @@ def wire_to_a_rack(head):
     system["power"]["pdu1"] |= {"community_file": "credential:pdu1", "confirm_timeout": "60s"}
     # Loopback always answers ping, so each node is cycled after half of its boot_timeout.
     probe = {"driver": "ping", "program": "/srv/probe"}
-    system["pools"] = {"default": {"probe": probe, "boot_timeout": "2s"}}
+    system["pools"] = {"default": {"probe": probe, "boot_timeout": "2s", "erase": "never"}}
     head.path(SETTINGS).write_text(yaml.dump({"account": "cobaltlike", "system": system}))
     head.run("systemd-run", "/opt/venv/bin/python", "-m", "cobaltlike.lab.rack", "/srv/lab")
     eventually(head.path("/srv/lab/run/rack.pid").exists)
@@ -276,7 +280,7 @@ def test_a_job_goes_on_through_a_backup_and_its_restoring(head):
 def test_the_guides_step_for_login_nodes_lets_a_user_in_over_tls(head, pytestconfig):
     """Last, as it leaves the head on a network."""
     guide = (pytestconfig.rootpath / "docs/admin.rst").read_text()
-    steps = guide.partition("9. Login nodes")[2].partition("::\n\n")[2].partition("\n\n")[0]
+    steps = guide.partition("6. Login nodes")[2].partition("::\n\n")[2].partition("\n\n")[0]
     *steps, doctor = steps.replace("head.example.org", "localhost").splitlines()
     assert head.show("cobaltlike-service-location", "ActiveState") == "inactive"
     head.run("bash", "-ec", "\n".join(steps))

@@ -3,6 +3,8 @@
 from shlex import quote
 from typing import NamedTuple
 
+from cobaltlike.parsing.text import printable
+
 
 class Finding(NamedTuple):
     """One problem that the doctor found, and how to mend it."""
@@ -10,6 +12,11 @@ class Finding(NamedTuple):
     area: str
     problem: str
     remedy: str
+    is_warning: bool = False  # The site may work as it is.
+
+    def text(self) -> str:
+        heading = f"{self.area}: {'warning: ' * self.is_warning}"
+        return f"{heading}{printable(self.problem)}\n    {printable(self.remedy)}"
 
 
 def shell(*words: object) -> str:

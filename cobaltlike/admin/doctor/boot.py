@@ -3,12 +3,11 @@
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
-from importlib.metadata import entry_points
 from pathlib import Path
 
 from cobaltlike.admin.account import Account
+from cobaltlike.admin.boot_folders import boot_folders
 from cobaltlike.admin.doctor import Finding, shell
 from cobaltlike.admin.doctor.entries import files_named
 from cobaltlike.config.settings import Settings
@@ -20,7 +19,7 @@ _OTHER_STAGE = {"build": "boot", "boot": "build"}
 
 
 def check(settings: Settings, account: Account) -> Iterator[Finding]:
-    for loader, folder in _folders(settings):
+    for loader, folder in boot_folders(settings):
         if not folder.is_dir():
             remedy = shell("install", "-d", "-g", account.gid, "-m", "775", folder)
             yield _found(f"there is no boot folder {folder}", remedy)
@@ -33,18 +32,9 @@ def check(settings: Settings, account: Account) -> Iterator[Finding]:
         yield from _check_sandbox(folder, settings)
         # Many entries lead through one closed folder, or name one missing kernel.
         yield from dict.fromkeys(_check_entries(folder, loader))
-
-
-def _folders(settings: Settings) -> Iterator[tuple[str, Path]]:
-    """Each loader's name and folder. A site's own driver may have no folder."""
-    for keys in [section.entries() for section in settings.system.boot] or [{}]:
-        loader = keys["driver"].read(str) if "driver" in keys else "pxelinux"
-        if "folder" in keys:
-            yield loader, keys["folder"].read(Path)
-            continue
-        driver = entry_points(group="cobaltlike.boot")[loader].load()
-        with suppress(AttributeError, TypeError):
-            yield loader, driver.Settings().folder
+        if not any(folder.iterdir()):
+            problem = f"{folder} is empty, so it is taken for a file system that is not mounted"
+            yield _found(problem, f"Mount it, or: {shell('touch', folder / '.keep')}")
 
 
 def _check_sandbox(folder: Path, settings: Settings) -> Iterator[Finding]:
@@ -64,7 +54,6 @@ def _check_sandbox(folder: Path, settings: Settings) -> Iterator[Finding]:
 
 def _check_entries(folder: Path, loader: str) -> Iterator[Finding]:
     paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    images = set()
     for path in paths:
         stage, _, image = path.name.partition("-")
         if path.is_symlink() and not path.exists():
@@ -72,15 +61,10 @@ def _check_entries(folder: Path, loader: str) -> Iterator[Finding]:
             yield _found(f"{path} points to {path.readlink()}, which does not exist", remedy)
         elif stage in _OTHER_STAGE and is_name(image) and path.is_file():
             other = folder / f"{_OTHER_STAGE[stage]}-{image}"
-            if other.is_file():
-                images.add(image)
-            else:
+            if not other.is_file():
                 remedy = f"Write {other}, or: {shell('rm', path)}"
                 yield _found(f"the image {image} has {path.name}, but no {other.name}", remedy)
             yield from _check_entry(path, loader)
-    if not images:
-        remedy = "An image X is two entries there, build-X and boot-X. Jobs ask for 'default'."
-        yield _found(f"there is no image in {folder}", remedy)
 
 
 def _check_entry(entry: Path, loader: str) -> Iterator[Finding]:

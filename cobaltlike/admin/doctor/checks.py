@@ -8,7 +8,16 @@ from typing import Any, TypeVar
 
 from cobaltlike.admin import databases
 from cobaltlike.admin.account import Account
-from cobaltlike.admin.doctor import Finding, boot, daemons, image_store, network, permissions, power
+from cobaltlike.admin.doctor import (
+    Finding,
+    boot,
+    daemons,
+    image_store,
+    imaging,
+    network,
+    permissions,
+    power,
+)
 from cobaltlike.admin.doctor import nodes as node_checks
 from cobaltlike.admin.listeners import lives_here
 from cobaltlike.component.reactor import install_reactor
@@ -51,10 +60,18 @@ def examine(file: Path) -> Iterator[Finding]:
     versions = yield from _table(settings, account, IMAGE_STORE, "versions", Version)
     yield from image_store.check(settings, account, versions)
     yield from node_checks.check(settings, nodes, queues)
+    if hardware:
+        yield from imaging.check(settings, nodes or [])
     account.become()  # What follows must work for the daemon, and is not root's to run.
     yield from _check_scripts(settings.system)
     if hardware and nodes:
         yield from power.check(hardware, nodes, reactor)
+
+
+def examine_erase(settings: Settings) -> Iterator[Finding]:
+    """Only whether disks are erased between users."""
+    nodes = yield from _table(settings, Account.of(settings), "system", "nodes", Node)
+    yield from imaging.check_erase(settings, nodes or [])
 
 
 def _drivers(
