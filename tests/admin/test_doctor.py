@@ -5,9 +5,11 @@ import os
 import socketserver
 import subprocess
 import threading
+from contextlib import closing
+from functools import partial
 
 import pytest
-from support.lab import PROGRAMS
+from support.lab import PROGRAMS, Lab
 
 from cobaltlike.admin.account import Account
 from cobaltlike.admin.doctor.entries import files_named
@@ -20,6 +22,20 @@ from cobaltlike.model.nodes import Node
 from cobaltlike.model.reservations import Booking
 
 ENTRIES = "tftpboot/pxelinux.cfg"
+#: The tests' labs have no network, and so no agent.
+NO_ERASE = "--set=system.pools.default.erase=never"
+
+
+@pytest.fixture
+def make_lab(make_lab):
+    return partial(make_lab, NO_ERASE)
+
+
+@pytest.fixture(scope="module")
+def lab():
+    with closing(Lab(NO_ERASE)) as lab:
+        lab.start()
+        yield lab
 
 
 def findings(config):
