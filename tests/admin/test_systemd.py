@@ -91,6 +91,7 @@ def wire_to_a_rack(head):
     probe = {"driver": "ping", "program": "/srv/probe"}
     system["pools"] = {"default": {"probe": probe, "boot_timeout": "2s", "erase": "never"}}
     head.path(SETTINGS).write_text(yaml.dump({"account": "cobaltlike", "system": system}))
+    head.run("rm", "-r", "/etc/cobaltlike/network")  # These settings have none.
     head.run("systemd-run", "/opt/venv/bin/python", "-m", "cobaltlike.lab.rack", "/srv/lab")
     eventually(head.path("/srv/lab/run/rack.pid").exists)
     head.run("systemctl", "restart", TARGET, *UNITS)
