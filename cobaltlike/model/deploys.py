@@ -71,7 +71,7 @@ class FailureKind(StrEnum):
     AGENT = "agent"  # Its agent did not call in time, or fell silent.
     ERASE = "erase"
     DISK = "disk"  # Its agent found no disk for the image, or could not write to it.
-    HARDWARE = "hardware"  # It shows less than when it was inspected.
+    HARDWARE = "hardware"  # It shows less than it did before.
     IMAGE = "image"  # Its agent found the image damaged, or could not start it.
     FIT = "fit"  # None of its disks is large enough for the image.
 

@@ -128,7 +128,7 @@ class HookEvent(Struct, frozen=True, gc=False):
 
 
 class Inspection(Struct, frozen=True, gc=False, omit_defaults=True):
-    """What a node had when it was last inspected, and why a later inspection failed."""
+    """What a node had when last inspected or first seen, and why a later inspection failed."""
 
     time: float
     hardware: Hardware | None = None

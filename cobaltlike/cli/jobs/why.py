@@ -60,6 +60,8 @@ def _explain(jobid: int) -> dict[str, Any]:
     while (job := _find(jobid))["state"] == "queued":
         if answer := Connection("scheduler").call("explain_job", jobid):  # Else it has just moved.
             return {"jobid": jobid, "state": "queued", **answer}
+    if job["state"] == "starting" and not job["provider"]:
+        job["reason"] = _progress(jobid) or job["reason"]
     start = start_of(job)
     facts = {"where": hosts(job["location"]), "end": start and moment(start + 60 * job["walltime"])}
     sentence = _SENTENCES[job["state"]]
@@ -74,8 +76,6 @@ def _explain(jobid: int) -> dict[str, Any]:
     elif job["provider"] and job["state"] == "running":
         sentence = sentence.replace("{where}", "{where} from {provider}")
     reason = f"Job {jobid} {sentence.format(**job, **facts)}."
-    if job["state"] == "starting" and not job["provider"]:
-        reason += _progress(jobid)
     return {"jobid": jobid, "state": job["state"], "reason": reason, "start": start}
 
 
@@ -85,7 +85,7 @@ def _progress(jobid: int) -> str:
         spec = {"jobid": jobid, "phase": "building", "name": "*", "reason": "*"}
         for node in Connection("system", patience_s=0).call("get_resources", [spec]):
             if node["reason"].endswith("%"):
-                return f" Now {node['name']} {node['reason']}."
+                return f"{node['name']} {node['reason']}"
     return ""
 
 

@@ -61,15 +61,20 @@ class Inspections:
         return [node.name for node in nodes]
 
     def compare(self, node: Node, found: Hardware, now: float) -> tuple[Node, str | None]:
-        """Part of a transaction. The node, and what it lacks of what it had at its inspection."""
+        """Part of a transaction. The node, and what it lacks of what it has had."""
         if deploy_of(node).purpose is Purpose.INSPECT:
             self.db.inspections.put(node.name, Inspection(now, found))
             return replace(node, attributes=node.attributes | attributes_of(found)), None
         last = self.db.inspections.get(node.name)
-        losses = _losses(last.hardware, found) if last and last.hardware else []
-        if not losses or deploy_of(node).user_action:
-            return node, None
-        return node, f"has less than when it was inspected: {', '.join(losses)}"
+        had = last.hardware if last else None
+        # A disk that is away during an erase could come back with a user's data, so every node
+        # is held to what it has shown, whether or not an admin has inspected it.
+        if had and (losses := _losses(had, found)):
+            lack = f"has less than before: {', '.join(losses)}"
+            return node, None if deploy_of(node).user_action else lack
+        if had is None or len(_fixed(found)) > len(_fixed(had)):
+            self.db.inspections.put(node.name, Inspection(now, found))
+        return node, None
 
     def has_failed(self, node: Node) -> bool:
         return node.phase is Phase.FAILED and _is_inspected(node)

@@ -91,6 +91,17 @@ def test_a_node_that_cannot_be_erased_is_quarantined_until_it_can(make):
     assert world.reach(jobid, "done")["outcome"] == "completed"
 
 
+def test_a_disk_that_is_away_during_the_erase_is_missed(make):
+    world = make()
+    run(world)
+    had = world.agents.hardware_of("n1")
+    world.agents.hardware["n1"] = replace(had, disks=had.disks[:1])
+    jobid = world.submit(by="bob")
+    world.wait(600)
+    assert world.node("n1")["reason"] == "has less than before: 1 disk of 2"
+    assert world.job(jobid)["state"] == "queued"
+
+
 def test_a_node_that_is_down_is_left_alone_and_erased_before_its_next_job(make):
     world = make()
     run(world)
@@ -183,7 +194,7 @@ class TestInspection:
         world.agents.hardware["n1"] = replace(had, memory=8 << 30, disks=had.disks[:1])
         jobid = world.submit()
         world.wait(2500)
-        lack = "has less than when it was inspected: 1 disk of 2, 8G of 16G of memory"
+        lack = "has less than before: 1 disk of 2, 8G of 16G of memory"
         assert (world.quarantined(), world.node("n1")["reason"]) == (["n1"], lack)
         self.inspect(world)
         assert world.reach(jobid, "done", within_s=9000)["outcome"] == "completed"
