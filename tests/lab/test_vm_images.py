@@ -11,15 +11,17 @@ from pathlib import Path
 import pytest
 from support import tiny_images
 from support.lab import PROGRAMS, Lab, eventually
+from support.namespace import Namespace
 
 from cobaltlike.host import ssh_folder
 from cobaltlike.lab.layout import Folder
 from cobaltlike.lab.vm.guest import DISK_BYTES, disks
-from cobaltlike.lab.vm.parts import Parts
+from cobaltlike.lab.vm.parts import BUSYBOX, DROPBEAR, LDLINUX, PXELINUX, Parts
 from cobaltlike.lab.vm.tiny_image import make_tiny_root
-from cobaltlike.ramdisk.build import default_cache
+from cobaltlike.ramdisk.build import build_ramdisk, default_cache
 
 PATIENCE_S = 900
+PACKAGES = default_cache().with_name("packages")
 ANN, BOB = "daemon", "nobody"
 NODES = ("node01", "node02")
 MARK = "left-by-the-first-user"
@@ -32,7 +34,7 @@ pytestmark = [pytest.mark.real, pytest.mark.timeout(6 * PATIENCE_S)]
 
 
 class GuestLab(Lab):
-    """With an `owner`, the lab and its commands run as that user."""
+    """When the tests run as root, the lab has a network of its own, and runs as `owner`."""
 
     def __init__(self, owner=None):
         waits = ("build_timeout", "boot_timeout", "lost_after")
@@ -40,12 +42,21 @@ class GuestLab(Lab):
         settings.append(f"--set=system.boot={LOADERS}")
         super().__init__("--vm", *settings, nodes=2, boot_seconds=10, agent=True)
         self.work.chmod(0o1777)
-        if owner:
-            self._enter = as_user(owner)
+        self._private = None if os.geteuid() else Namespace(own_pids=False)
+        self._enter = self._as(owner)
+        if self._private:  # Nothing can be downloaded in there.
+            build_ramdisk(self.root / "ramdisk")
+            shutil.copytree(default_cache(), self.root / "cache/cobaltlike/ramdisk", symlinks=True)
+            (parts := Parts(PACKAGES)).kernel()
+            for part in (BUSYBOX, DROPBEAR, PXELINUX, LDLINUX):
+                parts.file(part)
+            PACKAGES.mkdir(exist_ok=True)
+            shutil.copytree(PACKAGES, self.folder / "vm/packages", symlinks=True)
             self.env |= {"HOME": str(self.root), "XDG_CACHE_HOME": str(self.root / "cache")}
-            if default_cache().exists():
-                shutil.copytree(default_cache(), self.root / "cache/cobaltlike/ramdisk", True)
-            subprocess.run(["chown", "-hR", owner, self.root], check=True)
+            subprocess.run(["chown", "-hR", owner or "root", self.root], check=True)
+
+    def _as(self, user):
+        return self._private.enter(user, self.work) if self._private else []
 
     def pid(self, name):
         return int((self.folder / "run" / f"{name}.pid").read_text())
@@ -53,10 +64,14 @@ class GuestLab(Lab):
     def close(self):
         for log in self.folder.glob("log/*.log"):
             print(log.name, log.read_text(errors="replace")[-4000:], sep="\n")
-        super().close()
+        try:
+            super().close()
+        finally:
+            if self._private:
+                self._private.close()
 
     def command(self, user, program, *arguments):
-        argv = [*as_user(user), PROGRAMS / program, *map(str, arguments)]
+        argv = [*self._as(user), PROGRAMS / program, *map(str, arguments)]
         done = subprocess.run(argv, cwd=self.work, env=self.env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout
@@ -86,19 +101,13 @@ class GuestLab(Lab):
     def ssh(self, keys, node, command, user="root"):
         with tempfile.TemporaryDirectory() as folder:
             ssh_folder.write(folder, keys)
-            argv = ["ssh", "-F", f"{folder}/unattended", "-oBatchMode=yes", "-oConnectTimeout=30"]
-            argv += ["-oServerAliveInterval=10", f"{user}@{node}", command]
+            argv = [*self._as(None), "ssh", "-F", f"{folder}/unattended", "-oBatchMode=yes"]
+            argv += ["-oConnectTimeout=30", "-oServerAliveInterval=10", f"{user}@{node}", command]
             done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         return (done.stdout or done.stderr).strip()
 
     def marked_disks(self, node):
         return [has_mark(disk) for disk in disks(Folder(self.folder), node)]
-
-
-def as_user(name):
-    if os.geteuid():
-        return []
-    return ["setpriv", f"--reuid={name}", f"--regid={pwd.getpwnam(name).pw_gid}", "--clear-groups"]
 
 
 @contextmanager
