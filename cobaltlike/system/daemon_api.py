@@ -67,7 +67,7 @@ class SystemCore(Component):
     def outages(self) -> list[Outage]:
         parts = self._parts
         of_head = parts.catalog.outage or parts.nodes.outage(), parts.runs.outage()
-        of_store = parts.managed.outage or next(parts.agents.waiting_for_store(), None)
+        of_store = parts.managed.outage or next(parts.agent_progress.outages(), None)
         return [
             *filter(None, [*of_head, of_store]),
             *parts.outages.report(),

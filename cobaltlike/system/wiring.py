@@ -30,6 +30,7 @@ from cobaltlike.system.leases.transitions import LeaseTransitions
 from cobaltlike.system.nodes.accounting import keep_accounts
 from cobaltlike.system.nodes.admin_power import AdminPower
 from cobaltlike.system.nodes.agent_entry import AgentEntry
+from cobaltlike.system.nodes.agent_progress import AgentProgress
 from cobaltlike.system.nodes.agent_tasks import AgentTasks
 from cobaltlike.system.nodes.agents import Agents
 from cobaltlike.system.nodes.cleanup import Cleanup
@@ -93,16 +94,17 @@ class Wiring:
         self.quarantines = quarantines
         self.deployer = Deployer(db, updates, drivers, stats, outages, own, deadlines, clock)
         self.inspections = Inspections(db, updates, own, clock)
+        self.agent_progress = AgentProgress(db, updates, self.deployer, own, deadlines, clock)
         self.agents = Agents(
             db=db,
             updates=updates,
             drivers=drivers,
             deployer=self.deployer,
             tasks=AgentTasks(db, self.managed, self.agent_entry, own),
+            progress=self.agent_progress,
             inspections=self.inspections,
             outages=outages,
             settings=own,
-            deadlines=deadlines,
             clock=clock,
         )
         locality = settings.scheduler.locality
@@ -114,7 +116,7 @@ class Wiring:
             db=db,
             updates=updates,
             deployer=self.deployer,
-            agents=self.agents,
+            agent_progress=self.agent_progress,
             inspections=self.inspections,
             predeploy=Predeploy(updates, self.catalog, stats, quarantines, own, clock),
             liveness=self.liveness,

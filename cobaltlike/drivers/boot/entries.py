@@ -43,7 +43,8 @@ class EntryFolder(ABC):
 
     #: The name that the loader asks for, given a MAC address in lower case with dashes.
     node_file: ClassVar[str]
-    #: An entry that starts a kernel, given its `kernel`, `initrd` and `options`.
+    #: An entry that starts a kernel, given its `kernel`, `initrd` and `options`. It adds
+    #: BOOTIF, which names the interface that has booted.
     template: ClassVar[str]
     #: What the loader needs in front of a path that starts at the server's root.
     root: ClassVar[str] = "/"

@@ -27,7 +27,7 @@ class Grub(EntryFolder):
         folder: Path = Path("/tftpboot/grub")
 
     node_file = "grub.cfg-01-{mac}"
-    template = "linux {kernel} {options}\ninitrd {initrd}\nboot\n"
+    template = "linux {kernel} {options} BOOTIF=${{net_default_mac}}\ninitrd {initrd}\nboot\n"
 
     def __init__(self, settings: Settings, reactor: object) -> None:
         super().__init__(settings.folder)

@@ -28,7 +28,10 @@ class Ipxe(EntryFolder):
 
     node_file = "{mac}.ipxe"
     # Under UEFI, an older kernel finds its initrd only by the name on its command line.
-    template = "#!ipxe\nkernel {kernel} initrd=initrd {options}\ninitrd -n initrd {initrd}\nboot\n"
+    template = (
+        "#!ipxe\nkernel {kernel} initrd=initrd {options} BOOTIF=${{netX/mac}}\n"
+        "initrd -n initrd {initrd}\nboot\n"
+    )
 
     def __init__(self, settings: Settings, reactor: object) -> None:
         super().__init__(settings.folder)

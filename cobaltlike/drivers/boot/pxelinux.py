@@ -43,7 +43,10 @@ class Pxelinux(EntryFolder):
         folder: Path = Path("/tftpboot/pxelinux.cfg")
 
     node_file = "01-{mac}"
-    template = "DEFAULT linux\nLABEL linux\n  KERNEL {kernel}\n  APPEND initrd={initrd} {options}\n"
+    template = (
+        "DEFAULT linux\nLABEL linux\n  KERNEL {kernel}\n  APPEND initrd={initrd} {options}\n"
+        "  IPAPPEND 2\n"
+    )
     root = ""
 
     def __init__(self, settings: Settings, reactor: object) -> None:

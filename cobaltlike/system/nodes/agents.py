@@ -1,4 +1,4 @@
-"""Takes the agents' reports, hands out their tasks, and holds them to deadlines.
+"""Takes the agents' reports, and hands out their tasks.
 
 An agent is known by the first token that comes from its node's address after we have seen the node
 off and switched it on. So whatever ran on the node before cannot pose as the agent, and claim an
@@ -6,10 +6,8 @@ erase that it never did.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,13 +16,11 @@ from cobaltlike.config.settings import SystemSettings
 from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.host.tokens import digest_of
 from cobaltlike.model.deploys import DeployStep, FailureKind
-from cobaltlike.model.health import Outage
 from cobaltlike.model.nodes import Node, Phase
-from cobaltlike.parsing.durations import as_words
-from cobaltlike.parsing.hostlists import some_of
 from cobaltlike.parsing.text import printable
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.images.catalog import MissingImage
+from cobaltlike.system.nodes.agent_progress import AgentProgress
 from cobaltlike.system.nodes.agent_tasks import AgentTasks, action_for
 from cobaltlike.system.nodes.deploy import Deployer
 from cobaltlike.system.nodes.deploy_steps import deploy_of, present_step
@@ -32,16 +28,12 @@ from cobaltlike.system.nodes.inspections import Inspections, has_usable_disk
 from cobaltlike.system.nodes.outages import Outages
 from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates
-from cobaltlike.timing.deadlines import Deadlines
 from cobaltlike.timing.waiting import Clock, Condition, within
 
 #: The bytes of one call. A node with a hundred disks needs about a third.
 MAX_REPORT = 65536
-#: An erase that takes longer is writing zeros, and a job is better off on another node.
-QUICK_ERASE_S = 60
 
 _MAX_DETAIL = 300
-_STORE_PROGRESS_S = 2
 _KINDS = {Blame.NODE: FailureKind.DISK, Blame.IMAGE: FailureKind.IMAGE, Blame.FIT: FailureKind.FIT}
 _FAILURES = {
     Action.ERASE: "cannot erase its disks",
@@ -49,17 +41,6 @@ _FAILURES = {
     Action.CONFIGURE: "cannot add the keys to image {}",
     Action.START: "cannot start image {}",
 }
-
-
-class _Contact(NamedTuple):
-    """What an agent has said during its node's present step."""
-
-    revision: int
-    heard: float
-    advanced: float  # When its work last got further.
-    stored: float  # When its progress was last stored.
-    fraction: float = 0
-    waiting_since: float | None = None  # For the image store.
 
 
 @dataclass
@@ -71,14 +52,13 @@ class Agents:
     drivers: Drivers
     deployer: Deployer
     tasks: AgentTasks
+    progress: AgentProgress
     inspections: Inspections
     outages: Outages
     settings: SystemSettings
-    deadlines: Deadlines
     clock: Clock
 
     def __post_init__(self) -> None:
-        self._contacts: dict[str, _Contact] = {}
         self._changes: defaultdict[str, Condition] = defaultdict(Condition)
         self._with_mac = self.db.nodes.index(
             lambda n: [n.attributes.get("mac")], reads="attributes"
@@ -105,35 +85,11 @@ class Agents:
     async def may_download(self, token: str, digest: str, address: str) -> bool:
         """Only the agent that is writing an image may fetch it."""
         for node in self._with_agent[digest_of(token)]:
-            if action_for(node) is Action.WRITE and address in await self.drivers.resolve(
-                node.address
-            ):
+            addresses = await self.drivers.resolve(node.address)
+            if action_for(node) is Action.WRITE and address in addresses:
                 image = await self.tasks.managed.describe(deploy_of(node).image)
                 return image is not None and image.digest == digest
         return False
-
-    async def hold_to_deadlines(self, seen: Node) -> float | None:
-        """The reconciler's step while the agent works. A slow disk may take any time it needs."""
-        pool, contact = self.settings.pool(seen.pool), self._contact(seen)
-        silence = self.deadlines.after(contact.heard, pool.boot_timeout_s)
-        stall = self.deadlines.after(contact.advanced, pool.build_timeout_s)
-        is_expected = present_step(seen) is DeployStep.AGENT
-        if silence.has_passed and is_expected:
-            reason = f"did not start the agent within {as_words(pool.boot_timeout_s)}"
-        elif silence.has_passed:
-            reason = f"fell silent for {as_words(pool.boot_timeout_s)} ({seen.reason})"
-        elif stall.has_passed and not is_expected:
-            reason = f"made no progress for {as_words(pool.build_timeout_s)} ({seen.reason})"
-        else:
-            return silence.at if is_expected else min(silence.at, stall.at)
-        await self.deployer.retry_or_fail(seen, FailureKind.AGENT, reason)
-        return None
-
-    def waiting_for_store(self) -> Iterator[Outage]:
-        contacts = ((node.name, self._contact(node)) for node in self.db.nodes_in[Phase.BUILDING])
-        if since := {name: one.waiting_since for name, one in contacts if one.waiting_since}:
-            problem = f"nodes cannot fetch from the image store ({some_of(since)})"
-            yield Outage("image-store", min(since.values()), problem)
 
     async def _sender(self, report: Report, address: str) -> Node | None:
         """The node as it was when the call came. None for a machine that is no node."""
@@ -152,26 +108,21 @@ class Agents:
                 await self.updates.node(seen, lambda node, now: self._greeted(node, report, now))
             return
         action = action_for(seen)
-        if not (action and _is_from_agent(seen, report)) or seen.phase not in (
-            Phase.BUILDING,
-            Phase.BOOTING,
-        ):
+        is_deploying = seen.phase in (Phase.BUILDING, Phase.BOOTING)
+        if not (action and is_deploying and _is_from_agent(seen, report)):
             return
-        self._contacts[seen.name] = self._contact(seen)._replace(heard=self.clock.seconds())
+        self.progress.note_call(seen)
         if report.task != seen.revision:
             return
         if report.progress is Progress.FAILED:
-            what = _FAILURES[action].format(deploy_of(seen).image)
-            kind = (
-                FailureKind.ERASE if action is Action.ERASE else _KINDS[report.blame or Blame.NODE]
-            )
-            await self.deployer.retry_or_fail(seen, kind, f"{what}: {_detail(report)}")
+            reason = f"{_FAILURES[action].format(deploy_of(seen).image)}: {_detail(report)}"
+            await self.deployer.retry_or_fail(seen, _kind_of(action, report), reason)
         elif action is Action.START:
-            return
+            return  # The probe tells how that has gone.
         elif report.progress is Progress.DONE:
             await self.updates.node(seen, self._step_done)
         else:
-            await self._note_progress(seen, report)
+            await self.progress.note_work(seen, report)
 
     async def _task(self, name: str, report: Report) -> Task | None:
         """Only a start, which changes nothing, is given to an agent that we do not know."""
@@ -182,7 +133,7 @@ class Agents:
         try:
             return await self.tasks.make(node, action)
         except Unavailable:
-            self._note_waiting(node)
+            self.progress.note_wait_for_store(node)
             raise
         except MissingImage as fault:
             if node.phase is Phase.BUILDING:
@@ -215,51 +166,12 @@ class Agents:
         return self._advanced(node, now)
 
     def _advanced(self, node: Node, now: float) -> Node:
-        """A job's timeline follows its first node, so that a large job's is no longer."""
+        """A job's timeline has only its first node's steps, however many nodes it has."""
         node = self.deployer.advanced(node, now)
         is_first = node.group is not None and self.db.groups[node.group].location[0] == node.name
         if is_first and node.phase is Phase.BUILDING:
             self.db.note(node.group, now, f"{node.name} {node.reason}")
         return node
-
-    async def _note_progress(self, seen: Node, report: Report) -> None:
-        now, contact = self.clock.seconds(), self._contact(seen)
-        is_waiting = report.progress is Progress.WAITING
-        if is_waiting:
-            self._note_waiting(seen)
-        else:
-            advanced = now if report.fraction != contact.fraction else contact.advanced
-            self._contacts[seen.name] = _Contact(
-                seen.revision, now, advanced, contact.stored, report.fraction
-            )
-        news = (
-            "waits for the image store" if is_waiting else f"{min(max(report.fraction, 0), 1):.0%}"
-        )
-        reason = f"{seen.reason.partition(': ')[0]}: {news}"
-        is_slow = seen.has_quick_erase and now - seen.since > QUICK_ERASE_S
-        if (reason != seen.reason or is_slow) and not 0 <= now - contact.stored < _STORE_PROGRESS_S:
-            self._contacts[seen.name] = self._contact(seen)._replace(stored=now)
-
-            def shown(node: Node, now: float) -> Node:
-                deploy = deploy_of(node)
-                return replace(
-                    node, reason=reason, deploy=replace(deploy, is_slow=deploy.is_slow or is_slow)
-                )
-
-            await self.updates.node(seen, shown)
-
-    def _note_waiting(self, node: Node) -> None:
-        """Time in which the store is away does not count against the node."""
-        now, contact = self.clock.seconds(), self._contact(node)
-        self._contacts[node.name] = contact._replace(
-            advanced=now, waiting_since=contact.waiting_since or now
-        )
-
-    def _contact(self, node: Node) -> _Contact:
-        contact = self._contacts.get(node.name)
-        if contact and contact.revision == node.revision:
-            return contact
-        return _Contact(node.revision, node.since, node.since, node.since)
 
     def _node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
         if name in self._changes and not (old and new and old.revision == new.revision):
@@ -268,6 +180,10 @@ class Agents:
 
 def _is_from_agent(node: Node, report: Report) -> bool:
     return node.deploy is not None and node.deploy.agent == digest_of(report.token)
+
+
+def _kind_of(action: Action, report: Report) -> FailureKind:
+    return FailureKind.ERASE if action is Action.ERASE else _KINDS[report.blame or Blame.NODE]
 
 
 def _detail(report: Report) -> str:

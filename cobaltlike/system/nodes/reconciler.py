@@ -15,7 +15,7 @@ from cobaltlike.model.health import Outage
 from cobaltlike.model.nodes import DEPLOYING, Node, Phase
 from cobaltlike.system.nodes import transitions
 from cobaltlike.system.nodes.admin_power import AdminPower
-from cobaltlike.system.nodes.agents import Agents
+from cobaltlike.system.nodes.agent_progress import AgentProgress
 from cobaltlike.system.nodes.cleanup import Cleanup
 from cobaltlike.system.nodes.deploy import Deployer
 from cobaltlike.system.nodes.deploy_steps import present_step
@@ -39,7 +39,7 @@ class NodeReconciler:
     db: SystemState
     updates: Updates
     deployer: Deployer
-    agents: Agents
+    agent_progress: AgentProgress
     inspections: Inspections
     predeploy: Predeploy
     liveness: Liveness
@@ -96,7 +96,7 @@ class NodeReconciler:
         if node.phase in DEPLOYING and "mac" not in node.attributes:
             return lambda node: self.quarantines.take_out(node, None, "has no 'mac' attribute")
         if node.phase is Phase.BUILDING and present_step(node) in AGENT_STEPS:
-            return self.agents.hold_to_deadlines
+            return self.agent_progress.step
         return self._steps.get(node.phase)
 
     async def _step(self, name: str) -> float | None:

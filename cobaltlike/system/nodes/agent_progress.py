@@ -1,0 +1,121 @@
+"""Follows how far each agent has got, shows that, and holds the agents to deadlines."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from cobaltlike.agent.protocol import Progress, Report
+from cobaltlike.config.settings import SystemSettings
+from cobaltlike.model.deploys import DeployStep, FailureKind
+from cobaltlike.model.health import Outage
+from cobaltlike.model.nodes import Node, Phase
+from cobaltlike.parsing.durations import as_words
+from cobaltlike.parsing.hostlists import some_of
+from cobaltlike.system.nodes.deploy import Deployer
+from cobaltlike.system.nodes.deploy_steps import deploy_of, present_step
+from cobaltlike.system.state import SystemState
+from cobaltlike.system.updates import Updates
+from cobaltlike.timing.deadlines import Deadlines
+from cobaltlike.timing.waiting import Clock
+
+#: An erase that takes longer is writing zeros, and a job is better off on another node.
+QUICK_ERASE_S = 60
+
+_STORE_EVERY_S = 2
+
+
+@dataclass
+class _Contact:
+    """What an agent has said during its node's present step."""
+
+    revision: int
+    heard: float
+    advanced: float  # When its work last got further.
+    stored: float  # When its progress was last stored.
+    fraction: float = 0
+    waiting_since: float | None = None  # For the image store.
+
+
+@dataclass
+class AgentProgress:
+    """A slow disk may take any time that it needs, for as long as its agent gets further."""
+
+    db: SystemState
+    updates: Updates
+    deployer: Deployer
+    settings: SystemSettings
+    deadlines: Deadlines
+    clock: Clock
+
+    def __post_init__(self) -> None:
+        self._contacts: dict[str, _Contact] = {}
+
+    async def step(self, seen: Node) -> float | None:
+        """The reconciler's step for a node on which the agent is due, or at work."""
+        pool, contact, step = self.settings.pool(seen.pool), self._contact(seen), present_step(seen)
+        silence = self.deadlines.after(contact.heard, pool.boot_timeout_s)
+        stall = self.deadlines.after(contact.advanced, pool.build_timeout_s)
+        is_due = step is DeployStep.AGENT
+        if silence.has_passed and is_due:
+            reason = f"did not start the agent within {as_words(pool.boot_timeout_s)}"
+        elif silence.has_passed:
+            reason = f"fell silent for {as_words(pool.boot_timeout_s)} ({seen.reason})"
+        elif stall.has_passed and not is_due:
+            reason = f"made no progress for {as_words(pool.build_timeout_s)} ({seen.reason})"
+        else:
+            return silence.at if is_due else min(silence.at, stall.at)
+        # In that step the image is mounted, so it may be the cause.
+        kind = FailureKind.DEADLINE if step is DeployStep.CONFIGURE else FailureKind.AGENT
+        await self.deployer.retry_or_fail(seen, kind, reason)
+        return None
+
+    def note_call(self, node: Node) -> None:
+        self._contact(node).heard = self.clock.seconds()
+
+    def note_wait_for_store(self, node: Node) -> None:
+        """That time does not count against the node."""
+        contact = self._contact(node)
+        contact.advanced = self.clock.seconds()
+        contact.waiting_since = contact.waiting_since or contact.advanced
+
+    async def note_work(self, seen: Node, report: Report) -> None:
+        if report.progress is Progress.WAITING:
+            self.note_wait_for_store(seen)
+            await self._show(seen, "waits for the image store")
+            return
+        contact = self._contact(seen)
+        if report.fraction != contact.fraction:
+            contact.advanced = self.clock.seconds()
+        contact.fraction = report.fraction
+        contact.waiting_since = None
+        await self._show(seen, f"{min(max(report.fraction, 0), 1):.0%}")
+
+    def outages(self) -> Iterator[Outage]:
+        contacts = ((node.name, self._contact(node)) for node in self.db.nodes_in[Phase.BUILDING])
+        if since := {name: one.waiting_since for name, one in contacts if one.waiting_since}:
+            problem = f"nodes cannot fetch from the image store ({some_of(since)})"
+            yield Outage("image-store", min(since.values()), problem)
+
+    async def _show(self, seen: Node, news: str) -> None:
+        now, contact = self.clock.seconds(), self._contact(seen)
+        reason = f"{seen.reason.partition(': ')[0]}: {news}"
+        turns_slow = seen.has_quick_erase and now - seen.since > QUICK_ERASE_S
+        is_too_soon = 0 <= now - contact.stored < _STORE_EVERY_S
+        if is_too_soon or (reason == seen.reason and not turns_slow):
+            return
+        contact.stored = now
+
+        def shown(node: Node, now: float) -> Node:
+            if turns_slow:
+                node = replace(node, deploy=replace(deploy_of(node), is_slow=True))
+            return replace(node, reason=reason)
+
+        await self.updates.node(seen, shown)
+
+    def _contact(self, node: Node) -> _Contact:
+        contact = self._contacts.get(node.name)
+        if contact is None or contact.revision != node.revision:
+            contact = _Contact(node.revision, node.since, node.since, node.since)
+            self._contacts[node.name] = contact
+        return contact
