@@ -71,6 +71,8 @@ class DownloadServer(ServerFactory):
         for version in list(self._db.versions_of_digest[digest]):
             if file := await self.disk.run(self._files.open, version):
                 return file, version.image.size
+        if await self.disk.run(self._files.is_away):
+            raise Refusal(503, "the folder of images is away; try again")
         log.error("{address} needs {digest}, whose file is gone", address=address, digest=digest)
         raise Refusal(410, "the image's file is missing or cut short")
 

@@ -128,6 +128,10 @@ class ImageFiles:
                 file.close()
         return None
 
+    def is_away(self) -> bool:
+        """An empty folder is what a file system leaves behind when it is not mounted."""
+        return not (self.folder.is_dir() and any(self.folder.iterdir()))
+
     def is_whole(self, version: Version) -> bool:
         if file := self.open(version):
             file.close()

@@ -187,7 +187,7 @@ class System(SystemCore):
 
     @exposed(Role.ADMIN)
     async def allow_erase(self, node_list: list[str]) -> list[str]:
-        """Agree that all disks of these nodes are erased. Only nodes from 0.1.0 need this."""
+        """Agree that these nodes' disks are erased. Needed if they are older than the agent."""
         return await self.store.write(lambda: self._parts.inventory.allow_erase(node_list))
 
     @exposed(Role.ADMIN)

@@ -165,6 +165,9 @@ def test_refusals(site):
     assert site.get("away")[0] == 503
     assert site.get("good", "../image-store.db")[0] == 404
     (file,) = site.root.glob("state/images/*.image")
+    away = file.parent.rename(site.root / "away")
+    assert site.get()[0] == 503
+    away.rename(file.parent)
     os.truncate(file, 10)
     assert site.get()[0] == 410
 

@@ -59,6 +59,7 @@ class FakeAgents:
         self.seconds = dict(STEP_S)
         self.hardware = {}
         self.silent = set()  # The nodes whose ramdisk hangs.
+        self.cut_off = set()  # The nodes that cannot reach the image store.
         self.hanging = set()  # The images that never come up.
         self.tasks = defaultdict(list)
         self.tokens = {}
@@ -109,7 +110,7 @@ class FakeAgents:
         ):
             blame, detail = failure
             return replace(report, progress=Progress.FAILED, blame=Blame(blame), detail=detail), 0
-        if task.source and self.world.image_store.down:
+        if task.source and (self.world.image_store.down or name in self.cut_off):
             return replace(report, progress=Progress.WAITING), spent_s
         fraction = (spent_s + 1) / self.seconds[task.action]
         if fraction < 1:

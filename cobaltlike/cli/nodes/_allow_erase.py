@@ -1,4 +1,4 @@
-"""Show the disks of nodes that were added by version 0.1.0, and agree that they are erased.
+"""Show the disks of nodes added before the site had the agent, and agree that they are erased.
 
 Until then, a user can read what the one before has left on those nodes, and they take no managed
 image. Each node is inspected first, which writes no disk. To keep a disk, name it in its pool's

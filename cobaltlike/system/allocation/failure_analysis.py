@@ -64,9 +64,11 @@ class FailureAnalysis:
     def run(self) -> ProcessGroup:
         """The group as it is to be stored. Its nodes are changed on the way."""
         failed = [node for node in self._nodes() if node.phase is Phase.FAILED]
-        for node in failed:
-            if _failure_of(node) is FailureKind.IMAGE and not self._is_proven(node):
-                return self._blame_damaged_image(node)
+        accusers = [
+            n for n in failed if _failure_of(n) is FailureKind.IMAGE and not self._is_proven(n)
+        ]
+        if accusers and self._is_damaged(accusers):
+            return self._blame_damaged_image(accusers[0])
         self._judge([node for node in failed if _failure_of(node) is not FailureKind.FIT])
         if self._is_image_to_blame(last_chance=False):
             return self._blame_image()
@@ -80,7 +82,7 @@ class FailureAnalysis:
 
     def _judge(self, failed: list[Node]) -> None:
         """Take each failed node out of service, or test it, or wait for more evidence."""
-        others_trying = any(not is_settled(n) and not _is_on_test(n) for n in self._nodes())
+        others_trying = self._are_others_trying()
         for name in (node.name for node in failed):
             node = self.db.nodes[name]  # Judging one node may change another.
             deploy = deploy_of(node)
@@ -88,6 +90,9 @@ class FailureAnalysis:
                 self.db.save(transitions.shut_down(node, self.now))
             elif deploy.is_test or deploy.failure_kind in NODE_FAILURES or self._is_proven(node):
                 self._take_out(node)
+            elif not others_trying and deploy.failure_kind is FailureKind.IMAGE:
+                self._take_out(node)  # It is alone in finding fault with an image that has worked.
+                self.group = replace(self.group, doubted=(*self.group.doubted, name))
             elif not others_trying:
                 self._test(node)
 
@@ -121,6 +126,15 @@ class FailureAnalysis:
         kind = deploy.failure_kind or FailureKind.DEADLINE
         in_doubt &= kind not in NODE_FAILURES
         self.db.save(self.quarantines.taken_out(node, kind, node.reason, in_doubt))
+
+    def _are_others_trying(self) -> bool:
+        return any(not is_settled(node) and not _is_on_test(node) for node in self._nodes())
+
+    def _is_damaged(self, accusers: list[Node]) -> bool:
+        """One node's word is enough only for an image that has never worked."""
+        if len(accusers) + len(self.group.doubted) > 1:
+            return True
+        return not (self._is_known_good() or self._are_others_trying())
 
     def _is_proven(self, failed: Node) -> bool:
         """Whether another node has done what this one could not, since this one began to try."""
@@ -158,10 +172,8 @@ class FailureAnalysis:
             self.assignment.deploy(self.group, names, last_attempt=True)
 
     def _blame_image(self) -> ProcessGroup:
-        group, db = self.group, self.db
-        for node in filter(None, map(db.nodes.get, group.doubted)):
-            if node.enabled and node.group in (None, group.id):
-                db.save(transitions.pardoned(node, self.now, f"image {group.image} was to blame"))
+        group = self.group
+        self._pardon_doubted()
         if group.complaint_kind is FailureKind.PROLOGUE:
             culprit = "the prologue fails for this job"
         elif group.options:
@@ -177,9 +189,16 @@ class FailureAnalysis:
 
     def _blame_damaged_image(self, node: Node) -> ProcessGroup:
         """The agent has said what is wrong with it, so there is nothing to test."""
+        self._pardon_doubted()
         self.image_stats.note_blame(node.pool, self.group.image, self.now)
         reason = f"image {self.group.image} does not work: {node.name} {node.reason}"
         return self.group.failed(self.now, reason)
+
+    def _pardon_doubted(self) -> None:
+        reason = f"image {self.group.image} was to blame"
+        for node in filter(None, map(self.db.nodes.get, self.group.doubted)):
+            if node.enabled and node.group in (None, self.group.id):
+                self.db.save(transitions.pardoned(node, self.now, reason))
 
     def _bring_spares(self) -> None:
         for node in self._nodes():

@@ -65,8 +65,8 @@ class AgentProgress:
             reason = f"made no progress for {as_words(pool.build_timeout_s)} ({seen.reason})"
         else:
             return silence.at if is_due else min(silence.at, stall.at)
-        # In that step the image is mounted, so it may be the cause.
-        kind = FailureKind.DEADLINE if step is DeployStep.CONFIGURE else FailureKind.AGENT
+        has_read_image = step in (DeployStep.WRITE, DeployStep.CONFIGURE)  # It may be the cause.
+        kind = FailureKind.DEADLINE if has_read_image else FailureKind.AGENT
         await self.deployer.retry_or_fail(seen, kind, reason)
         return None
 
@@ -74,10 +74,11 @@ class AgentProgress:
         self._contact(node).heard = self.clock.seconds()
 
     def note_wait_for_store(self, node: Node) -> None:
-        """That time does not count against the node."""
-        contact = self._contact(node)
-        contact.advanced = self.clock.seconds()
-        contact.waiting_since = contact.waiting_since or contact.advanced
+        """That time does not count against the node, until another has got its image."""
+        contact, now = self._contact(node), self.clock.seconds()
+        contact.waiting_since = contact.waiting_since or now
+        if self._waits_with_all(node):
+            contact.advanced = now
 
     async def note_work(self, seen: Node, report: Report) -> None:
         if report.progress is Progress.WAITING:
@@ -92,10 +93,19 @@ class AgentProgress:
         await self._show(seen, f"{min(max(report.fraction, 0), 1):.0%}")
 
     def outages(self) -> Iterator[Outage]:
-        contacts = ((node.name, self._contact(node)) for node in self.db.nodes_in[Phase.BUILDING])
+        waiting = filter(self._waits_with_all, self.db.nodes_in[Phase.BUILDING])
+        contacts = ((node.name, self._contact(node)) for node in waiting)
         if since := {name: one.waiting_since for name, one in contacts if one.waiting_since}:
             problem = f"nodes cannot fetch from the image store ({some_of(since)})"
             yield Outage("image-store", min(since.values()), problem)
+
+    def _waits_with_all(self, node: Node) -> bool:
+        """Whether it waits for the store, and no other node has shown that the store works."""
+        since, deploy = self._contact(node).waiting_since, deploy_of(node)
+        if since is None:
+            return False
+        since = deploy.began if deploy.attempt > 1 else since
+        return not self.deployer.outages.has_succeeded_since(node, FailureKind.DISK, since)
 
     async def _show(self, seen: Node, news: str) -> None:
         now, contact = self.clock.seconds(), self._contact(seen)

@@ -23,7 +23,7 @@ from cobaltlike.system.images.catalog import MissingImage
 from cobaltlike.system.nodes.agent_progress import AgentProgress
 from cobaltlike.system.nodes.agent_tasks import AgentTasks, action_for
 from cobaltlike.system.nodes.deploy import Deployer
-from cobaltlike.system.nodes.deploy_steps import deploy_of, present_step
+from cobaltlike.system.nodes.deploy_steps import deploy_of, is_outdated, present_step
 from cobaltlike.system.nodes.inspections import Inspections, has_usable_disk
 from cobaltlike.system.nodes.outages import Outages
 from cobaltlike.system.state import SystemState
@@ -127,7 +127,8 @@ class Agents:
     async def _task(self, name: str, report: Report) -> Task | None:
         """Only a start, which changes nothing, is given to an agent that we do not know."""
         node = self.db.nodes.get(name)
-        action = node and action_for(node)
+        is_allowed = node and not is_outdated(node, self.settings.pool(node.pool))
+        action = action_for(node) if node and is_allowed else None
         if not (node and action and (action is Action.START or _is_from_agent(node, report))):
             return None
         try:
@@ -147,6 +148,7 @@ class Agents:
         node, lack = self.inspections.compare(node, report.hardware, now)
         if lack:
             return self.deployer.failed(node, FailureKind.HARDWARE, lack, now)
+        node = self.outages.note_success(node, FailureKind.HARDWARE)
         if deploy_of(node).is_test and (quarantine := node.quarantine):
             if has_usable_disk(report.hardware, self.settings.pool(node.pool)):
                 node = self.outages.note_success(node, FailureKind.DISK)

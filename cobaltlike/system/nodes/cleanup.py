@@ -75,9 +75,11 @@ class Cleanup:
         await self.updates.node(seen, powered_off)
 
     def is_erase_in_vain(self, node: Node) -> bool:
-        """Whether the erase after a job has failed, or an admin may be working on the node."""
+        """Whether the erase after a job has failed, is not allowed now, or may disturb an admin."""
         if not (node.deploy and node.deploy.purpose is Purpose.ERASE):
             return False
+        if deploy_steps.is_outdated(node, self.settings.pool(node.pool)):
+            return True
         return node.phase is Phase.FAILED or not node.may_switch_at(self.clock.seconds())
 
     async def give_up_erase(self, seen: Node) -> None:

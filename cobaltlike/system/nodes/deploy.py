@@ -52,6 +52,12 @@ class Deployer:
         }
         return await steps[deploy_steps.present_step(node)](node)
 
+    async def replan(self, seen: Node) -> None:
+        def replanned(node: Node, now: float) -> Node:
+            return deploy_steps.replanned(node, self.settings.pool(node.pool), now)
+
+        await self.updates.node(seen, replanned)
+
     async def retry_or_fail(self, seen: Node, kind: FailureKind, reason: str) -> None:
         await self.updates.node(seen, lambda node, now: self.failed(node, kind, reason, now))
 
@@ -201,7 +207,7 @@ class Deployer:
     def _should_have_worked(self, node: Node, kind: FailureKind) -> bool:
         """Whether nothing of a job's can explain this failure."""
         deploy = deploy_of(node)
-        if deploy.user_action or deploy.met_outage or kind is FailureKind.HARDWARE:
+        if deploy.user_action or deploy.met_outage:
             return False
         if deploy.is_test or kind in NODE_FAILURES:
             return True

@@ -17,7 +17,7 @@ from cobaltlike.model.deploys import (
     UserAction,
 )
 from cobaltlike.model.managed_images import is_managed
-from cobaltlike.model.nodes import ANYONE, Node, Phase
+from cobaltlike.model.nodes import ANYONE, DEPLOYING, Node, Phase
 from cobaltlike.parsing.durations import as_words
 
 Steps = tuple[DeployStep, ...]
@@ -58,7 +58,26 @@ def awaits_callback(node: Node) -> bool:
 
 
 def is_erased_between_users(node: Node, pool: Pool) -> bool:
-    return AGENT in node.boot_methods and pool.erase is not Erase.NEVER
+    return _may_write(node, pool) and pool.erase is not Erase.NEVER
+
+
+def is_outdated(node: Node, pool: Pool) -> bool:
+    """Whether its deploy has a step left that its pool or the settings no longer allow."""
+    if node.deploy is None or node.phase not in DEPLOYING:
+        return False
+    left = node.deploy.steps[node.deploy.step :]
+    if DeployStep.ERASE in left and not is_erased_between_users(node, pool):
+        return True
+    return DeployStep.CONFIGURE in left and not _may_write(node, pool)
+
+
+def replanned(node: Node, pool: Pool, now: float) -> Node:
+    """A node whose deploy is outdated, at the start of one that is allowed, or failed."""
+    deploy = deploy_of(node)
+    if is_managed(deploy.image) and not _may_write(node, pool):
+        reason = "may no longer be written with a managed image"
+        return retried_or_failed(node, FailureKind.FIT, reason, pool, now)
+    return started(node, deploy, pool, now, "starts over, since its settings have changed")
 
 
 def started(node: Node, deploy: Deploy, pool: Pool, now: float, reason: str = "") -> Node:
@@ -66,7 +85,8 @@ def started(node: Node, deploy: Deploy, pool: Pool, now: float, reason: str = ""
 
     A deploy that finds the node in the erase after a job goes on from where that has got.
     """
-    erase = node.deploy if node.is_being_erased and not deploy.purpose else None
+    takes_over = node.is_being_erased and not deploy.purpose and not is_outdated(node, pool)
+    erase = node.deploy if takes_over else None
     builds = bool(deploy.image) and _needs_build(pool.rebuild, node, deploy)
     erases = erase is not None or _needs_erase(node, deploy, pool, builds)
     deploy = replace(deploy, steps=_steps(node, deploy, builds, erases), from_scratch=builds)
@@ -98,6 +118,16 @@ def with_erase_if_due(node: Node, pool: Pool, now: float) -> Node:
     return started(node, Deploy("", now, purpose=Purpose.ERASE), pool, now, "is to be erased")
 
 
+def with_unknown_disk(node: Node, pool: Pool) -> Node:
+    """A node whose agent has just found a disk that no erase has seen."""
+    node, deploy = replace(node, data_owner=ANYONE), deploy_of(node)
+    if DeployStep.WRITE not in deploy.steps or DeployStep.ERASE in deploy.steps:
+        return node
+    if not _needs_erase(node, deploy, pool, builds=True):
+        return node
+    return replace(node, deploy=replace(deploy, steps=(*_ERASE, *deploy.steps[len(_INTO_AGENT) :])))
+
+
 def advanced(node: Node, pool: Pool, now: float) -> Node | None:
     """The node at its next step, or None if it has done the last."""
     deploy = deploy_of(node)
@@ -125,7 +155,8 @@ def retried_or_failed(node: Node, kind: FailureKind, reason: str, pool: Pool, no
     fresh = replace(deploy, awaiting_reboot=False, build_s=None)
     # Another attempt would overwrite the disk of a running job, which can ask again by itself.
     may_retry = node.enabled and not deploy.user_action and not node.quarantine
-    may_retry &= kind not in _FINAL
+    was_only_reused = kind is FailureKind.IMAGE and not deploy.from_scratch
+    may_retry &= kind not in _FINAL or was_only_reused
     if may_retry and deploy.met_outage:
         fresh = replace(fresh, began=now, attempt=1, met_outage=False, restarted=True)
         return started(replace(node, image=None), fresh, pool, now, reason)
@@ -188,6 +219,10 @@ def _what_is_awaited(step: DeployStep, image: str, pool: Pool) -> str | None:
         DeployStep.BUILD: f"has {as_words(pool.build_timeout_s)} to call back",
         DeployStep.BOOT: f"has {as_words(pool.boot_timeout_s)} to answer the probe",
     }.get(step)
+
+
+def _may_write(node: Node, pool: Pool) -> bool:
+    return AGENT in node.boot_methods and pool.rebuild is not Rebuild.NEVER
 
 
 def _needs_erase(node: Node, deploy: Deploy, pool: Pool, builds: bool) -> bool:

@@ -1,5 +1,6 @@
 """What nodes are made of: reads it on request, notices a loss, and lists unknown machines."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -62,17 +63,22 @@ class Inspections:
 
     def compare(self, node: Node, found: Hardware, now: float) -> tuple[Node, str | None]:
         """Part of a transaction. The node, and what it lacks of what it has had."""
-        if deploy_of(node).purpose is Purpose.INSPECT:
+        last, deploy = self.db.inspections.get(node.name), deploy_of(node)
+        had = last.hardware if last else None
+        has_new_disk = had is not None and bool(_disk_ids(found) - _disk_ids(had))
+        if has_new_disk:
+            node = deploy_steps.with_unknown_disk(node, self.settings.pool(node.pool))
+        if deploy.purpose is Purpose.INSPECT:
             self.db.inspections.put(node.name, Inspection(now, found))
             return replace(node, attributes=node.attributes | attributes_of(found)), None
-        last = self.db.inspections.get(node.name)
-        had = last.hardware if last else None
         # A disk that is away during an erase could come back with a user's data, so every node
         # is held to what it has shown, whether or not an admin has inspected it.
         if had and (losses := _losses(had, found)):
-            lack = f"has less than before: {', '.join(losses)}"
-            return node, None if deploy_of(node).user_action else lack
-        if had is None or len(_fixed(found)) > len(_fixed(had)):
+            return (
+                node,
+                None if deploy.user_action else f"has less than before: {', '.join(losses)}",
+            )
+        if had is None or has_new_disk:
             self.db.inspections.put(node.name, Inspection(now, found))
         return node, None
 
@@ -154,6 +160,10 @@ def _is_kept(disk: Disk, pool: Pool) -> bool:
 
 def _fixed(hardware: Hardware) -> list[Disk]:
     return [disk for disk in hardware.disks if not disk.removable]
+
+
+def _disk_ids(hardware: Hardware) -> Counter[tuple[str, str, int]]:
+    return Counter((disk.wwn, disk.serial, disk.size) for disk in _fixed(hardware))
 
 
 def _losses(had: Hardware, has: Hardware) -> list[str]:

@@ -102,7 +102,7 @@ class Inventory:
     def put(self, specs: list[Spec]) -> list[Node]:
         def known_or_new(name: str) -> Node:
             return self._db.nodes.get(name) or Node(
-                name, since=self._clock.seconds(), may_erase=True
+                name, since=self._clock.seconds(), may_erase=self._settings.agent is not None
             )
 
         return self._distinct([self._change(known_or_new(_name(spec)), spec) for spec in specs])
@@ -131,8 +131,7 @@ class Inventory:
     def bring_up(self, names: list[str], user: str) -> list[str]:
         def up(node: Node) -> Node:
             self._require_wiring(node)
-            if not node.enabled and node.data_owner is None:  # Somebody may have worked on it.
-                node = replace(node, data_owner=ANYONE)
+            node = node if node.enabled else _after_time_out_of_service(node)
             node = transitions.pardoned(node, self._clock.seconds(), f"put back by {user}")
             node = replace(node, reason="") if node.phase is Phase.OFF else node
             return replace(node, functional=True, scheduled=True, blocked=False, note="")
@@ -140,7 +139,7 @@ class Inventory:
         return self._each(names, up)
 
     def allow_erase(self, names: list[str]) -> list[str]:
-        """The consent that nodes from before version 0.2.0 lack, and that newer ones come with."""
+        """Nodes that were added before the site had the agent lack this consent."""
         return self._each(
             names, lambda node: self._with_boot_methods(replace(node, may_erase=True))
         )
@@ -203,6 +202,8 @@ class Inventory:
             _require_unused(old, "rewired")
         if new.enabled and (is_rewired or not old.enabled):
             self._require_wiring(new)
+        if new.enabled and not old.enabled:
+            new = _after_time_out_of_service(new)
         if old.attributes.get("mac") != new.attributes.get("mac"):
             # It may be another machine now, whose disk holds anything.
             new = replace(new, image=None, last_user=None, unused=False, data_owner=ANYONE)
@@ -253,6 +254,11 @@ class Inventory:
             }
         except ValueError:
             return labels  # Its controller has left the settings.
+
+
+def _after_time_out_of_service(node: Node) -> Node:
+    """Somebody may have worked on it, so its disks no longer count as erased."""
+    return replace(node, data_owner=node.data_owner or ANYONE)
 
 
 def _refusal(node: Node, problem: str | Exception) -> Fault:

@@ -25,6 +25,7 @@ NODES_FOR_OUTAGE = 2
 _KINDS = {
     FailureKind.DEADLINE: ("builds", "no node of pool {} comes up, so check the boot servers"),
     FailureKind.AGENT: ("agent", "no node of pool {} runs the agent, so check the ramdisk"),
+    FailureKind.HARDWARE: ("hardware", "all nodes of pool {} lack hardware, so check the ramdisk"),
     FailureKind.ERASE: ("erase", "no node of pool {} can erase its disks"),
     FailureKind.DISK: ("disks", "no node of pool {} has a disk that works, so check its hints"),
     FailureKind.PROLOGUE: ("prologue", "the prologue of pool {} fails on every node"),

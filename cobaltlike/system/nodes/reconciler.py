@@ -18,7 +18,7 @@ from cobaltlike.system.nodes.admin_power import AdminPower
 from cobaltlike.system.nodes.agent_progress import AgentProgress
 from cobaltlike.system.nodes.cleanup import Cleanup
 from cobaltlike.system.nodes.deploy import Deployer
-from cobaltlike.system.nodes.deploy_steps import present_step
+from cobaltlike.system.nodes.deploy_steps import is_outdated, present_step
 from cobaltlike.system.nodes.inspections import Inspections
 from cobaltlike.system.nodes.liveness import Liveness
 from cobaltlike.system.nodes.predeploy import Predeploy
@@ -91,6 +91,8 @@ class NodeReconciler:
             return self.predeploy.give_up
         if self.cleanup.is_erase_in_vain(node):
             return self.cleanup.give_up_erase
+        if is_outdated(node, self.settings.pool(node.pool)):
+            return self.deployer.replan
         if self.inspections.has_failed(node):
             return self.inspections.give_up
         if node.phase in DEPLOYING and "mac" not in node.attributes:

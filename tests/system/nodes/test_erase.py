@@ -216,3 +216,43 @@ class TestInspection:
         listed = [one["address"] for one in world.system.get_unknown_machines()]
         assert (len(listed), listed[0]) == (MAX_UNKNOWN, "h1")
         world.wait(10)
+
+
+def test_a_disk_that_comes_back_is_erased_before_the_next_image_is_written(make):
+    world = make()
+    run(world, kernel="debian")
+    had = world.agents.hardware_of("n1")
+    world.agents.hardware["n1"] = replace(had, disks=had.disks[:1])
+    world.until(world.quarantined)
+    world.wait(5)
+    world.system.inspect_nodes(["n1"])
+    settle(world)
+    world.agents.hardware["n1"] = had
+    assert run(world, "bob", kernel="debian")[:4] == ["on", "agent", "erase", "write"]
+
+
+@pytest.mark.parametrize("other", ["rebuild: never", "erase: never"])
+@pytest.mark.parametrize("has_next_job", [False, True])
+def test_an_erase_that_has_not_begun_follows_a_change_of_pool(make, other, has_next_job):
+    world = make(pool=f"attempts: 2}}, keep: {{{other}")
+    run(world)
+    jobid = has_next_job and world.submit(by="bob")
+    world.wait(10)
+    world.system.set_attributes([{"name": "n1"}], {"attributes": {"pool": "keep"}})
+    world.wait(400)
+    assert world.rack.story("n1").count("erase") == 1
+    assert not jobid or world.job(jobid)["outcome"] == "completed"
+
+
+def test_a_loss_that_all_nodes_share_is_an_outage(make):
+    world = make(nodes=8)
+    run(world, nodes=8)
+    settle(world)
+    for name in world.rack.macs:
+        had = world.agents.hardware_of(name)
+        world.agents.hardware[name] = replace(had, disks=had.disks[:1])
+    jobid = world.submit(kernel="debian")
+    world.wait(1500)
+    assert (world.quarantined(), list(world.outages())) == ([], ["hardware"])
+    world.agents.hardware.clear()
+    assert world.reach(jobid, "done")["outcome"] == "completed"

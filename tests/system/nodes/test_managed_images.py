@@ -192,6 +192,35 @@ class TestBlame:
         assert job["reason"].endswith(": it has no kernel")
         assert (world.quarantined(), actions(world, "n1").count(action)) == ([], 1)
 
+    def test_one_node_cannot_condemn_an_image_that_has_worked(self, world):
+        run(world, 4)
+        world.agents.failures["n1", "write"] = "image", "its digest is wrong"
+        for size in (1, 3):
+            world.until(lambda: len(world.idle_nodes()) == 4)
+            assert run(world, size)["outcome"] == "completed"
+
+    def test_two_nodes_can(self, world):
+        run(world, 4)
+        world.agents.failures["debian@1", "write"] = "image", "its digest is wrong"
+        assert run(world)["reason"].startswith("image debian@1 does not work")
+        assert world.quarantined() == []
+
+    def test_a_kept_disk_that_the_last_job_spoilt_is_written_anew(self, make_world):
+        world = make_world(nodes=1, settings="agent: {}", rebuild="user-change")
+        world.image_store.add("debian")
+        run(world)
+        world.agents.failures["n1", "configure"] = "image", "it has no root file system"
+        jobid = world.submit(kernel="debian")
+        world.until(lambda: "trying again" in world.timeline(jobid))
+        world.agents.failures.clear()
+        assert world.reach(jobid, "done")["outcome"] == "completed"
+        assert actions(world, "n1").count("write") == 2
+
+    def test_a_node_that_alone_cannot_fetch_is_replaced(self, world):
+        world.agents.cut_off.add("n1")
+        job = run(world, 2)
+        assert (job["outcome"], "n1" in job["location"]) == ("completed", False)
+
     def test_a_node_without_a_disk_is_replaced(self, world):
         world.agents.failures["n1", "write"] = "node", "there is no disk"
         job = run(world, 2)
