@@ -165,7 +165,7 @@ def _complete(tree: dict[str, Any], defaults: dict[str, str], agent: dict[str, s
                 _assign(tree, key, value)
 
 
-def _defaults(wiring: Wiring) -> dict[str, str]:
+def _defaults(wiring: Wiring) -> dict[str, Any]:
     # All agents share one process, and a busy host must not look like a faulty node.
     deadline = f"{4 * wiring.boot_seconds + 10 * (1 + wiring.nodes // 100):g}s"
     pool = {
@@ -221,7 +221,7 @@ def _defaults(wiring: Wiring) -> dict[str, str]:
         defaults[f"{_AGENT}image_port"] = wiring.port + len(DAEMONS) + 4
     for name, address in wiring.pdus.items():
         defaults |= {f"system.power.{name}.{k}": v for k, v in {**pdu, "address": address}.items()}
-    return {key: str(value) for key, value in defaults.items()}
+    return {key: v if isinstance(v, list) else str(v) for key, v in defaults.items()}
 
 
 def _assignment(text: str) -> tuple[str, Any]:

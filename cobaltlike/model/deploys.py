@@ -112,6 +112,7 @@ class Deploy(Struct, frozen=True, gc=False, omit_defaults=True):
     boot_s: float | None = None
     awaiting_reboot: bool = False  # The build entry answers the probe, and has not yet stopped.
     agent: str | None = None  # The digest of the token of the agent since the last power cycle.
+    needs: int = 0  # The bytes of disk that its managed image needs, once that is on the disk.
     is_slow: bool = False  # Its erase has taken so long that no job should wait for it.
     failure_kind: FailureKind | None = None
     met_outage: bool = False  # An outage ended while it was under way, so it may start over.

@@ -28,7 +28,6 @@ MARK = "left-by-the-first-user"
 #: The first, a middle and the last sector of a disk.
 SECTORS = f"0 {DISK_BYTES // 1536} {DISK_BYTES // 512 - 1}"
 FIRMWARE = "[ -e /sys/firmware/efi ] && echo uefi || echo bios"
-LOADERS = "[{folder: tftpboot/pxelinux.cfg}, {driver: grub, folder: tftpboot/grub}]"
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(6 * PATIENCE_S)]
 
@@ -39,7 +38,6 @@ class GuestLab(Lab):
     def __init__(self, owner=None):
         waits = ("build_timeout", "boot_timeout", "lost_after")
         settings = [f"--set=system.pools.default.{wait}={PATIENCE_S}" for wait in waits]
-        settings.append(f"--set=system.boot={LOADERS}")
         super().__init__("--vm", *settings, nodes=2, boot_seconds=10, agent=True)
         self.work.chmod(0o1777)
         self._private = None if os.geteuid() else Namespace(own_pids=False)

@@ -19,7 +19,8 @@ def guest_settings(wiring: Wiring) -> dict[str, object]:
         "options": KERNEL_OPTIONS,
     }
     parts = {"pools.default.probe": probe, "pools.default.launch": ssh, "agent": agent}
-    return {
+    loaders = [{"folder": "tftpboot/pxelinux.cfg"}, {"driver": "grub", "folder": "tftpboot/grub"}]
+    return {"system.boot": loaders} | {
         f"system.{part}.{key}": value
         for part, settings in parts.items()
         for key, value in settings.items()

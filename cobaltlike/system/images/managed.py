@@ -27,6 +27,10 @@ class ManagedImages:
     async def describe(self, label: str) -> ManagedImage | None:
         return self._seen.get(label) or self._noted(await self._call("describe_image", label))
 
+    def known(self, label: str) -> ManagedImage | None:
+        """Without asking the store."""
+        return self._seen.get(label)
+
     async def all(self) -> list[ManagedImage]:
         images = msgspec.convert(await self._call("get_managed_images") or [], list[ManagedImage])
         self._seen = {image.label: image for image in images}

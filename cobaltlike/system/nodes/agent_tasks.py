@@ -49,6 +49,8 @@ class AgentTasks:
         task = Task(node.revision, action, pool.disk or "", pool.keep_disks)
         if action is Action.ERASE:
             return replace(task, zeros=pool.erase is Erase.ZEROS)
+        if action is Action.START and deploy.needs:  # So a reboot does not need the image store.
+            return replace(task, needs=deploy.needs, options=deploy.options)
         access = self._access(node) if action is Action.CONFIGURE else None
         if (image := await self.managed.describe(deploy.image)) is None:
             raise MissingImage(f"cannot get image {deploy.image}, which has been removed")

@@ -163,8 +163,11 @@ class Agents:
             node = self.outages.note_success(node, FailureKind.ERASE)
         elif step is DeployStep.WRITE:
             node = self.outages.note_success(node, FailureKind.DISK)
-        elif step is DeployStep.CONFIGURE and deploy.from_scratch:
-            node = replace(node, deploy=replace(deploy, build_s=now - deploy.began))
+        elif step is DeployStep.CONFIGURE:
+            image = self.tasks.managed.known(deploy.image)
+            build_s = now - deploy.began if deploy.from_scratch else None
+            deploy = replace(deploy, build_s=build_s, needs=image.needs if image else 0)
+            node = replace(node, deploy=deploy)
         return self._advanced(node, now)
 
     def _advanced(self, node: Node, now: float) -> Node:

@@ -72,6 +72,8 @@ def test_each_run_has_its_own_keys(world):
 def test_a_node_that_reboots_during_its_job_comes_back_in_its_image(world):
     jobid = world.submit(1, 500, kernel="debian")
     world.reach(jobid, "running")
+    world.image_store.down = True
+    world.restart("system")
     world.rack._boot("n1")
     world.wait(60)
     assert world.rack.story("n1") == [*DEPLOY, "agent", "start"]

@@ -9,6 +9,9 @@ from cobaltlike.system.nodes import agent_tasks
     ("size", "most", "names"),
     [(1, 9, ["n1"]), (2, 9, ["n1", "n2", "n3", "n4"]), (2, 1, ["n1", "n2", "n3"])],
 )
+@pytest.mark.limit(
+    "Other nodes that a job's node is told of", "system.nodes.agent_tasks.MAX_OTHER_NODES"
+)
 def test_a_node_knows_its_job_and_those_that_may_join(make_world, monkeypatch, size, most, names):
     monkeypatch.setattr(agent_tasks, "MAX_OTHER_NODES", most)
     world = make_world(settings="agent: {}")
