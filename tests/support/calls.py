@@ -223,7 +223,9 @@ CALLS = {
         **dict.fromkeys(["get_entry_images", "get_unknown_machines"], ()),
         **dict.fromkeys(["get_hardware", "inspect_nodes", "allow_erase"], (["n6"],)),
         "may_download": ("token", "0" * 64, "127.0.0.1"),
-        "poll_agent_task": ({"token": "t", "macs": ["02:00:00:00:99:99"], "hardware": {"cores": 1}},),
+        "poll_agent_task": (
+            {"token": "t", "macs": ["02:00:00:00:99:99"], "hardware": {"cores": 1}},
+        ),
         "nodes_rebuild": (["n6"], OWNER),
         **dict.fromkeys(["get_process_groups", "wait_process_groups"], (_GROUPS,)),
         "signal_process_groups": (_GROUPS, "SIGCONT", "why"),

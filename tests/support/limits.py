@@ -5,7 +5,16 @@ from functools import cache
 from pathlib import Path
 
 PAGE = Path(__file__).parents[2] / "docs/limits.rst"
-_UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "PiB": 2**50, "s": 1, "min": 60, "days": 86400}
+_UNITS = {
+    "": 1,
+    "KiB": 2**10,
+    "MiB": 2**20,
+    "GiB": 2**30,
+    "PiB": 2**50,
+    "s": 1,
+    "min": 60,
+    "days": 86400,
+}
 
 
 @cache

@@ -75,7 +75,9 @@ RULES = {
         **dict.fromkeys(["preempt_jobs", "define_user_utility_functions", "run_jobs"], ADMINS),
         "delete_each": anyone([], False),  # Each name is refused by itself; see test_job_commands.
         "alter_each": anyone([]),
-        **dict.fromkeys(["start_jobs", "find_active_jobs", "find_queue", "jobs_with_image"], ADMINS),
+        **dict.fromkeys(
+            ["start_jobs", "find_active_jobs", "find_queue", "jobs_with_image"], ADMINS
+        ),
         **dict.fromkeys(["open_reservation_queue", "retire_reservation_queue"], ADMINS),
         **dict.fromkeys(["check_job", "extend_run", "decline_job", "lease_job"], ADMINS),
     },
