@@ -24,7 +24,7 @@ from cobaltlike.cli.common.completing import complete
         ("radm --setattr 'a:b c:d' --state 'i", ["idle"]),
         ("cobaltlike power o", ["on", "off"]),
         ("cobaltlike lab ", ["up", "fault"]),
-        ("cobaltlike lab fault dir node01 no", ["no-callback", "none"]),
+        ("cobaltlike lab fault dir node01 no", ["no-callback", "no-disk", "none"]),
         ("cobaltlike nodes import --dr", ["--dry-run"]),
         ("cobaltlike completion bash --", ["--help"]),
         ("cobaltlike serve system --config ", None),

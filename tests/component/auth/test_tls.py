@@ -23,7 +23,7 @@ pytestmark = pytest.mark.real
 
 @pytest.fixture(scope="module")
 def lab():
-    lab = Lab("--set=log_level=error", tls=True)
+    lab = Lab("--set=log_level=error", tls=True, agent=True)
     try:
         lab.start()
         lab.env["XDG_CONFIG_HOME"] = str(lab.root / "config")
@@ -177,5 +177,5 @@ def test_nothing_listens_beyond_loopback(lab, program):
     listing = subprocess.run([program("ss"), "-Hltnp"], capture_output=True, text=True).stdout
     pids = [f"pid={lab.pid(name)}," for name in ("service-location", "system", "scheduler")]
     ours = [line.split()[3] for line in listing.splitlines() if any(pid in line for pid in pids)]
-    assert len(ours) == 4
+    assert len(ours) == 5  # The system daemon also listens for callbacks and for agents.
     assert all(address.startswith("127.") for address in ours)
