@@ -133,6 +133,7 @@ class Inspection(Struct, frozen=True, gc=False, omit_defaults=True):
     time: float
     hardware: Hardware | None = None
     problem: str = ""
+    most_disks: int = 0  # That it has ever shown.
 
 
 class SystemState:

@@ -16,7 +16,7 @@ from cobaltlike.config.settings import SystemSettings
 from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.host.tokens import digest_of
 from cobaltlike.model.deploys import DeployStep, FailureKind
-from cobaltlike.model.nodes import Node, Phase
+from cobaltlike.model.nodes import ANYONE, Node, Phase
 from cobaltlike.parsing.text import printable
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.images.catalog import MissingImage
@@ -159,7 +159,8 @@ class Agents:
     def _step_done(self, node: Node, now: float) -> Node:
         deploy, step = deploy_of(node), present_step(node)
         if step is DeployStep.ERASE:
-            node = replace(node, data_owner=deploy.user, last_user=None)
+            leftover = ANYONE if self.inspections.lacks_a_disk(node) else None
+            node = replace(node, data_owner=deploy.user or leftover, last_user=None)
             node = self.outages.note_success(node, FailureKind.ERASE)
         elif step is DeployStep.WRITE:
             node = self.outages.note_success(node, FailureKind.DISK)

@@ -69,7 +69,7 @@ class Inspections:
         if has_new_disk:
             node = deploy_steps.with_unknown_disk(node, self.settings.pool(node.pool))
         if deploy.purpose is Purpose.INSPECT:
-            self.db.inspections.put(node.name, Inspection(now, found))
+            self._record(node, found, now)
             return replace(node, attributes=node.attributes | attributes_of(found)), None
         # A disk that is away during an erase could come back with a user's data, so every node
         # is held to what it has shown, whether or not an admin has inspected it.
@@ -79,8 +79,18 @@ class Inspections:
                 None if deploy.user_action else f"has less than before: {', '.join(losses)}",
             )
         if had is None or has_new_disk:
-            self.db.inspections.put(node.name, Inspection(now, found))
+            self._record(node, found, now)
         return node, None
+
+    def lacks_a_disk(self, node: Node) -> bool:
+        """Whether an admin has accepted the loss of a disk, which may yet come back unerased."""
+        last = self.db.inspections.get(node.name)
+        return bool(last and last.hardware and len(_fixed(last.hardware)) < last.most_disks)
+
+    def _record(self, node: Node, found: Hardware, now: float) -> None:
+        last = self.db.inspections.get(node.name)
+        most_disks = max(len(_fixed(found)), last.most_disks if last else 0)
+        self.db.inspections.put(node.name, Inspection(now, found, most_disks=most_disks))
 
     def has_failed(self, node: Node) -> bool:
         return node.phase is Phase.FAILED and _is_inspected(node)

@@ -218,7 +218,8 @@ class TestInspection:
         world.wait(10)
 
 
-def test_a_disk_that_comes_back_is_erased_before_the_next_image_is_written(make):
+@pytest.mark.parametrize(("image", "then"), [("debian", "write"), ("default", "off")])
+def test_a_disk_that_comes_back_is_erased_before_the_next_image_is_written(make, image, then):
     world = make()
     run(world, kernel="debian")
     had = world.agents.hardware_of("n1")
@@ -228,7 +229,7 @@ def test_a_disk_that_comes_back_is_erased_before_the_next_image_is_written(make)
     world.system.inspect_nodes(["n1"])
     settle(world)
     world.agents.hardware["n1"] = had
-    assert run(world, "bob", kernel="debian")[:4] == ["on", "agent", "erase", "write"]
+    assert run(world, "bob", kernel=image)[:4] == ["on", "agent", "erase", then]
 
 
 @pytest.mark.parametrize("other", ["rebuild: never", "erase: never"])
