@@ -12,20 +12,18 @@ from urllib.parse import unquote
 
 from msgspec.json import encode
 from twisted.internet.defer import CancelledError, Deferred
-from twisted.internet.protocol import ServerFactory, connectionDone
-from twisted.python.failure import Failure
-from twisted.web.http import HTTPChannel, Request
+from twisted.internet.protocol import ServerFactory
+from twisted.web.http import Request
 
-from cobaltlike.component.auth.identity import Caller
 from cobaltlike.component.auth.tokens import LoginRefused
 from cobaltlike.component.rpc.connection_limits import ConnectionLimits
 from cobaltlike.component.rpc.http_server import HEAD_TIMEOUT_S
+from cobaltlike.component.web_channel import LimitedChannel
 from cobaltlike.dashboard import metrics
 from cobaltlike.dashboard.api import Dashboard
 from cobaltlike.dashboard.auth import Authenticator
 from cobaltlike.dashboard.stream import EventStream
 from cobaltlike.faults import Fault
-from cobaltlike.timing.waiting import Timer
 
 _PAGE = Path(__file__).with_name("page")
 _TEXT = "text/plain; charset=utf-8"
@@ -142,36 +140,9 @@ class _Request(Request):
         self.finish()
 
 
-class _Channel(HTTPChannel):
+class _Channel(LimitedChannel):
     requestFactory: Any = staticmethod(partial(_Request, parsePOSTFormSubmission=False))
-    transport: Any
 
     def __init__(self, server: WebServer, address: str) -> None:
-        super().__init__()
+        super().__init__(address, server.connection_limits, server.dashboard.clock)
         self.server = server
-        self.address = address
-        self._deadline: Timer | None = None
-
-    def connectionMade(self) -> None:
-        super().connectionMade()
-        self.allow(HEAD_TIMEOUT_S)
-        try:
-            self.server.connection_limits.take(self, Caller(self.address, frozenset()))
-        except Fault:
-            self.transport.abortConnection()
-
-    def connectionLost(self, reason: Failure = connectionDone) -> None:
-        self.allow(None)
-        self.server.connection_limits.leave(self)
-        super().connectionLost(reason)
-
-    def allow(self, seconds: float | None) -> None:
-        """Close the connection after this many seconds. None cancels the deadline."""
-        if self._deadline:
-            self._deadline.cancel()
-        later = self.server.dashboard.clock.callLater
-        self._deadline = later(seconds, self._hang_up) if seconds else None
-
-    def _hang_up(self) -> None:
-        self._deadline = None
-        self.transport.abortConnection()

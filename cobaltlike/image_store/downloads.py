@@ -9,21 +9,20 @@ from io import BytesIO
 from typing import Any, BinaryIO
 
 from twisted.internet.defer import Deferred
-from twisted.internet.protocol import ServerFactory, connectionDone
-from twisted.python.failure import Failure
-from twisted.web.http import HTTPChannel, Request
+from twisted.internet.protocol import ServerFactory
+from twisted.web.http import Request
 
-from cobaltlike.component.auth.identity import Caller
 from cobaltlike.component.log import log, log_bug
 from cobaltlike.component.rpc.client import Peer
 from cobaltlike.component.rpc.connection_limits import ConnectionLimits
 from cobaltlike.component.rpc.http_server import HEAD_TIMEOUT_S
+from cobaltlike.component.web_channel import LimitedChannel
 from cobaltlike.faults import Fault
 from cobaltlike.image_store.disk import DiskThreads
 from cobaltlike.image_store.files import ImageFiles
 from cobaltlike.image_store.state import ImageStoreState
 from cobaltlike.parsing.addresses import as_ip
-from cobaltlike.timing.waiting import Clock, Condition, Timer
+from cobaltlike.timing.waiting import Clock, Condition
 
 #: A node that takes no data for this long is disconnected. It can resume with a Range.
 STALL_S = 300
@@ -186,38 +185,9 @@ class _Download(Request):
         self.finish()
 
 
-class _Channel(HTTPChannel):
+class _Channel(LimitedChannel):
     requestFactory: Any = staticmethod(partial(_Download, parsePOSTFormSubmission=False))
-    transport: Any
 
     def __init__(self, server: DownloadServer, address: str) -> None:
-        super().__init__()
+        super().__init__(address, server.connection_limits, server.clock)
         self.server = server
-        self.address = address
-        self._deadline: Timer | None = None
-
-    def connectionMade(self) -> None:
-        super().connectionMade()
-        self.allow(HEAD_TIMEOUT_S)
-        try:
-            self.server.connection_limits.take(self, Caller.node(self.address))
-        except Fault:
-            self.hang_up()
-
-    def connectionLost(self, reason: Failure = connectionDone) -> None:
-        self.allow(None)
-        self.server.connection_limits.leave(self)
-        super().connectionLost(reason)
-
-    def allow(self, seconds: float | None) -> None:
-        """Close the connection after this many seconds. None cancels the deadline."""
-        if self._deadline:
-            self._deadline.cancel()
-        self._deadline = self.server.clock.callLater(seconds, self._expire) if seconds else None
-
-    def hang_up(self) -> None:
-        self.transport.abortConnection()
-
-    def _expire(self) -> None:
-        self._deadline = None
-        self.hang_up()
