@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, ClassVar
 
 from twisted.internet.defer import CancelledError, Deferred
+from twisted.internet.error import ConnectingCancelledError
 
 from cobaltlike import __version__
 from cobaltlike.component.auth.identity import Role
@@ -85,7 +86,7 @@ class Component:
         """Run an endless coroutine until the component stops."""
 
         async def until_cancelled() -> None:
-            with suppress(CancelledError):
+            with suppress(CancelledError, ConnectingCancelledError):
                 await work
 
         self._background.append(Deferred.fromCoroutine(until_cancelled()))
