@@ -110,3 +110,20 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip("needs scripts/test --real --slow"))
         if "lab" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group(item.module.__name__))
+
+
+@pytest.fixture
+def guest_lab():
+    """Starts labs of real guests. It takes the lab's owner, and more arguments for `lab up`."""
+    from support.guest_lab import GuestLab
+
+    labs = []
+
+    def make(owner=None, *arguments):
+        labs.append(GuestLab(owner, *arguments))
+        labs[-1].start()
+        return labs[-1]
+
+    yield make
+    for lab in labs:
+        lab.close()

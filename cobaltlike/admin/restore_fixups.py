@@ -126,7 +126,7 @@ class RestoreFixer:
         _fill(store, "tokens", token_state.Token, tokens)
 
     def _goes_on(self, group: ProcessGroup) -> bool:
-        launched = group.phase in (GroupState.LAUNCHING, GroupState.RUNNING, GroupState.KILLING)
+        launched = group.phase not in (GroupState.BUILDING, GroupState.TERMINATED)
         return launched and group.task in self.tasks
 
     def _ended(self, group: ProcessGroup) -> ProcessGroup:

@@ -23,7 +23,7 @@ class Host(NamedTuple):
     name: str
     address: str
     ssh: tuple[str, ...] | None  # All that comes before `-- ADDRESS COMMAND`. None for this host.
-    scratch: str = "/tmp"
+    scratch: str = "/var/tmp"
     keys: KeyFolder | None = None  # The files that `ssh` names last as long as this.
 
     def shell(self) -> list[str]:

@@ -31,6 +31,13 @@ class Erase(StrEnum):
     NEVER = "never"
 
 
+class StartBy(StrEnum):
+    """How the agent starts a managed image."""
+
+    KEXEC = "kexec"  # With a reboot as the fallback.
+    REBOOT = "reboot"
+
+
 class AgentSettings(Struct, frozen=True):
     """How nodes boot our ramdisk, and reach the head from it.
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from cobaltlike.config.reader import SettingsError, read_text
 from cobaltlike.config.values import Host, Ip, Period, Port
-from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR, LOCATOR_PORT, url_of
+from cobaltlike.parsing.urls import CONSOLE, IMAGE_STORE, LOCATOR, LOCATOR_PORT, url_of
 
 #: In the order of their default ports.
 DAEMONS = (LOCATOR, "queue-manager", "scheduler", "system")
@@ -16,8 +16,8 @@ DASHBOARD = "dashboard"
 
 
 def identity_of(daemon: str) -> str:
-    """Whose host, certificate and token a daemon has. Two have none of their own."""
-    return {DASHBOARD: LOCATOR, IMAGE_STORE: "system"}.get(daemon, daemon)
+    """Whose host, certificate and token a daemon has. Three have none of their own."""
+    return {DASHBOARD: LOCATOR, IMAGE_STORE: "system", CONSOLE: "system"}.get(daemon, daemon)
 
 
 class Listener(Struct, frozen=True):

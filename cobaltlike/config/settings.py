@@ -6,7 +6,15 @@ from typing import Annotated, Literal
 
 from msgspec import Struct, field
 
-from cobaltlike.config.imaging import AgentSettings, DiskHint, Erase, ImageStoreSettings, Netboot
+from cobaltlike.config.console import ConsoleSettings
+from cobaltlike.config.imaging import (
+    AgentSettings,
+    DiskHint,
+    Erase,
+    ImageStoreSettings,
+    Netboot,
+    StartBy,
+)
 from cobaltlike.config.network import Network
 from cobaltlike.config.reader import Duration, Section, SettingsError, parse, read_text
 from cobaltlike.config.values import Count, Host, Ip, Name, Period, Port
@@ -82,6 +90,7 @@ class Pool(Struct, frozen=True):
     test_image: Name = "default"
     retest_after_s: Period = 1800
     lost_after_s: Duration = 600
+    start_by: StartBy = StartBy.KEXEC
     erase: Erase = Erase.DISCARD
     disk: DiskHint | None = None
     keep_disks: tuple[DiskHint, ...] = ()
@@ -110,6 +119,7 @@ class SystemSettings(Struct, frozen=True):
     launch_timeout_s: Period = 600
     orphan_grace_s: Duration = 300
     script_timeout_s: Period = 300
+    staging_timeout_s: Period = 600
     audit_interval_s: Duration = 300
     callback: Callback = Callback()
     agent: AgentSettings | None = None
@@ -195,6 +205,7 @@ class Settings(Struct, frozen=True):
     queue_manager: QueueManagerSettings = QueueManagerSettings()
     scheduler: SchedulerSettings = SchedulerSettings()
     image_store: ImageStoreSettings = ImageStoreSettings()
+    console: ConsoleSettings = field(default_factory=ConsoleSettings)
     accounting: AccountingSettings = AccountingSettings()
     mail: MailSettings = MailSettings()
     forker: ForkerSettings = ForkerSettings()

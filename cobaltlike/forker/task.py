@@ -26,6 +26,9 @@ class ForkerTask:
     copy. It is removed at the end, even one that another host has made in a shared folder.
 
     With `ssh`, the command has the folder and the variables of host/ssh_folder.py while it runs.
+
+    A `resumable` task does not end with its shepherd, or with the head. Its report then says
+    `is_interrupted`, and it goes on when it is started again, with the time between counted as run.
     """
 
     name: str
@@ -47,6 +50,9 @@ class ForkerTask:
     contents: str | None = None
     tag: str | None = None
     ssh: SshAccess | None = field(default=None, repr=False)
+    run: str = ""
+    restarts: bool = False
+    resumable: bool = False
 
     @property
     def script(self) -> str:
@@ -61,7 +67,13 @@ class ForkerTask:
 class ForkerReport:
     """The state of a task.
 
-    A task that has a `status` has ended. `cause` is set if it did not end by itself.
+    A task that has a `status` has ended. `cause` is set if it did not end by itself:
+
+    walltime  its time ran out
+    system    it could not be started, or cannot go on
+    node      its node could not be reached
+    reboot    its node restarted without warning, as after a power cut
+    head      it ran on the head, which was shut down or lost its shepherd
     """
 
     started: float | None = None
@@ -70,3 +82,8 @@ class ForkerReport:
     reason: str = ""
     cause: str | None = None
     ran_s: float = 0  # By the monotonic clock.
+    is_interrupted: bool = False
+    #: Its script is on a node that it has no news from, or has ended and its output is on the way.
+    is_behind: bool = False
+    may_linger: bool = False  # It has ended, but its processes on a node were not seen to end.
+    notes: Sequence[str] = ()  # What has happened to its script so far, such as reboots.

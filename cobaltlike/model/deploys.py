@@ -99,6 +99,7 @@ class Deploy(Struct, frozen=True, gc=False, omit_defaults=True):
     jobid: str = ""
     user: str | None = None  # None in a test of the node itself, and in a predeploy.
     watched: bool = True  # Whether the node is probed while its job runs.
+    keeps_failed: bool = False  # Whether its job keeps the node if the image does not come up.
     predeploy: bool = False  # Whether it is for a reservation that is about to begin.
     user_action: UserAction | None = None  # With one, a node that is not ready is not lost.
     purpose: Purpose | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
+from functools import partial
 from typing import Any, NamedTuple
 
 from cobaltlike.faults import Code
@@ -17,16 +18,32 @@ class OnLoss(StrEnum):
     CONTINUE = "continue"
 
 
-def _on_loss(value: Any) -> OnLoss:
-    if value not in list(OnLoss):
-        hint = suggestion(str(value), map(str, OnLoss))
+class OnReboot(StrEnum):
+    """What becomes of a script when the node that runs it reboots."""
+
+    END = "end"
+    RESTART = "restart"
+
+
+class OnBootFailure(StrEnum):
+    """What becomes of a node on which the job's image does not come up."""
+
+    REPLACE = "replace"
+    KEEP = "keep"
+
+
+def _choice(choices: type[StrEnum], value: Any) -> StrEnum:
+    if value not in list(choices):
+        hint = suggestion(str(value), map(str, choices))
         raise ValueError(f"{quoted(value)} is not a choice here{hint}")
-    return OnLoss(value)
+    return choices(value)
 
 
 _READERS: fields.Readers = {
     "min_nodes": ("min_nodes", fields.positive),
-    "on_node_loss": ("on_loss", _on_loss),
+    "on_node_loss": ("on_loss", partial(_choice, OnLoss)),
+    "on_reboot": ("on_reboot", partial(_choice, OnReboot)),
+    "on_boot_failure": ("on_boot_failure", partial(_choice, OnBootFailure)),
     "overflow": ("overflow", fields.flag),
 }
 KEYS = frozenset(_READERS)
@@ -37,6 +54,8 @@ class FailurePolicy(NamedTuple):
 
     min_nodes: int | None = None
     on_loss: OnLoss = OnLoss.REQUEUE
+    on_reboot: OnReboot = OnReboot.END
+    on_boot_failure: OnBootFailure = OnBootFailure.REPLACE
     overflow: bool = False  # Whether a lease from outside will do.
 
     @classmethod

@@ -50,7 +50,7 @@ NODE_LIFECYCLE = Lifecycle(
         Phase.BUILDING: {Phase.BUILDING, Phase.BOOTING, Phase.READY, *_INTERRUPTED},
         Phase.BOOTING: {*_UP, *_INTERRUPTED},
         Phase.PREPARING: {Phase.READY, Phase.CLEANING, *_INTERRUPTED},
-        Phase.READY: {Phase.CLEANING, Phase.WARM, Phase.RELEASING, Phase.CYCLING, Phase.PAUSED},
+        Phase.READY: {Phase.CLEANING, Phase.WARM, *_INTERRUPTED},
         Phase.PAUSED: {Phase.CYCLING, Phase.RELEASING, Phase.PAUSED},
         Phase.FAILED: {Phase.CYCLING, Phase.RELEASING, Phase.PAUSED},
         Phase.CLEANING: {Phase.WARM, Phase.RELEASING},
@@ -77,6 +77,7 @@ class Allocation(Struct, frozen=True, gc=False, omit_defaults=True):
     started: bool = False
     made: float = 0
     planned: bool = False  # Our scheduler made it, for the job as it was then.
+    guests: tuple[str, ...] = ()  # The users whom the owner has let into the job.
 
 
 class Failure(Struct, frozen=True, gc=False):

@@ -15,17 +15,27 @@ class GroupState(StrEnum):
 
     BUILDING = "building"  # Waits for its nodes, each of which has a deadline.
     LAUNCHING = "launching"  # The forker may or may not have started the script yet.
+    STAGING_IN = "staging-in"  # Its inputs are copied, and then it is launching again.
     RUNNING = "running"  # Until the script ends, or its walltime does.
     KILLING = "killing"  # TERM is sent, and KILL follows after the grace.
+    STAGING_OUT = "staging-out"  # Its script has ended, and its outputs are fetched.
     TERMINATED = "terminated"  # Keeps its nodes until wait_process_groups.
 
 
+_AFTER_SCRIPT = {GroupState.STAGING_OUT, GroupState.TERMINATED}
 GROUP_LIFECYCLE = Lifecycle(
     {
         GroupState.BUILDING: {GroupState.LAUNCHING, GroupState.TERMINATED},
-        GroupState.LAUNCHING: {GroupState.RUNNING, GroupState.KILLING, GroupState.TERMINATED},
-        GroupState.RUNNING: {GroupState.KILLING, GroupState.TERMINATED},
-        GroupState.KILLING: {GroupState.TERMINATED},
+        GroupState.LAUNCHING: {
+            GroupState.STAGING_IN,
+            GroupState.RUNNING,
+            GroupState.KILLING,
+            GroupState.TERMINATED,
+        },
+        GroupState.STAGING_IN: {GroupState.LAUNCHING, GroupState.TERMINATED},
+        GroupState.RUNNING: {GroupState.KILLING, *_AFTER_SCRIPT},
+        GroupState.KILLING: _AFTER_SCRIPT,
+        GroupState.STAGING_OUT: {GroupState.TERMINATED},
         GroupState.TERMINATED: set(),
     }
 )
@@ -37,7 +47,7 @@ class Cause(StrEnum):
     SIGNAL = "signal"
     WALLTIME = "walltime"
     SYSTEM = "system"
-    NODE = "node"  # A node was lost, or could not be reached.
+    NODE = "node"  # The host of its script or another node was lost, or could not be reached.
     SESSION = "session"  # The interactive session that it held the nodes for is over.
     OUTAGE = "outage"  # The site's trouble kept its script from starting.
 

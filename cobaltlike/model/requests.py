@@ -27,6 +27,9 @@ class JobRequest(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True
     env: dict[str, str] = {}
     cwd: str | None = None
     umask: int = 0o022
+    #: Each is SOURCE or SOURCE > TARGET, and a relative path on the head starts from `cwd`.
+    put: tuple[str, ...] = ()
+    get: tuple[str, ...] = ()
 
     @property
     def failure_policy(self) -> FailurePolicy:

@@ -4,6 +4,7 @@ import re
 
 from cobaltlike.parsing.text import quoted
 
+CONSOLE = "console"
 IMAGE_STORE = "image-store"
 LOCATOR = "service-location"
 LOCATOR_PORT = 8256

@@ -153,7 +153,7 @@ class JobReconciler:
 
     async def _reap_requeued_run(self, job: Job, key: str) -> None:
         """This waits until the job is back in the queue, or later jobs would get its nodes."""
-        await self._system.reap_run(key)
+        await self._system.reap_run(key, is_requeued=True)
 
         def forget() -> None:
             if current := self._db.jobs.get(job.id):

@@ -41,7 +41,7 @@ def objection(job: Job, cause: RequeueCause, max_requeues: int) -> str | None:
     if job.started is not None and job.is_interactive:
         return "an interactive job is not run again"
     if job.started is not None and job.reruns:
-        return "it has lost a node in two runs, so it may be the cause"
+        return "it was cut short in two runs, so it may be the cause"
     if job.requeues >= max_requeues:
         return f"it was requeued {counted(job.requeues, 'time')}, which is the limit"
     return None

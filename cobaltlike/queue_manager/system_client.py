@@ -39,5 +39,5 @@ class SystemClient:
     async def stop_run(self, key: str, force: bool, reason: str) -> None:
         await self.peer.call("stop_run", key, force, reason)
 
-    async def reap_run(self, key: str) -> None:
-        await self.peer.call("reap_run", key)
+    async def reap_run(self, key: str, is_requeued: bool = False) -> None:
+        await self.peer.call("reap_run", key, is_requeued)

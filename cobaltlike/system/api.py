@@ -78,8 +78,18 @@ class System(SystemCore):
 
     @exposed(Role.USER, public=False)
     async def get_access(self, jobid: int, *, caller: Caller) -> Spec:
-        """How to reach the hosts of your running job."""
+        """How to reach the hosts of a running job that is yours, or that you are a guest of."""
         return await self._parts.access.describe(jobid, caller)
+
+    @exposed(Role.USER)
+    async def invite_to_job(
+        self, jobid: int, users: list[str], revoke: bool = False, *, caller: Caller
+    ) -> list[str]:
+        """Let these users have the login key and the consoles of your running job.
+
+        Returns its guests. With `revoke` they get no more, but a key that they have still works.
+        """
+        return await self._parts.guests.change(jobid, users, revoke, caller)
 
     @exposed(Role.USER)
     async def set_job_power(
@@ -100,6 +110,23 @@ class System(SystemCore):
         Each one's `phase` becomes `ready` or `failed`. The job goes on in any case.
         """
         await self._parts.user_actions.reimage(jobid, node_list, image, caller)
+
+    # A user's own keys
+
+    @exposed(Role.USER)
+    async def get_public_keys(self, *, caller: Caller) -> list[Spec]:
+        """Your SSH keys, each with its `fingerprint`, `type`, `comment` and `key`."""
+        return await self._parts.user_keys.describe(caller.name)
+
+    @exposed(Role.USER)
+    async def add_public_keys(self, lines: list[str], *, caller: Caller) -> list[Spec]:
+        """Have these keys log in to the managed images of your later jobs. Returns all yours."""
+        return await self._parts.user_keys.add(caller.name, lines)
+
+    @exposed(Role.USER)
+    async def remove_public_keys(self, fingerprints: list[str], *, caller: Caller) -> list[Spec]:
+        """Keep these keys out of your later jobs. Returns those that are left."""
+        return await self._parts.user_keys.remove(caller.name, fingerprints)
 
     # Nodes
 

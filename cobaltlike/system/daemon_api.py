@@ -41,11 +41,12 @@ class SystemCore(Component):
         forker: ForkerApi,
         queue_manager: Peer,
         image_store: Peer,
+        console: Peer,
         pin: str,
     ) -> None:
         super().__init__(clock, store)
         self._parts = Wiring(
-            clock, store, settings, drivers, forker, queue_manager, image_store, pin
+            clock, store, settings, drivers, forker, queue_manager, image_store, console, pin
         )
         self._forker = forker
         self._default_walltime_s = settings.queue_manager.default_walltime_s
@@ -120,6 +121,13 @@ class SystemCore(Component):
         """Take an agent's report, and give it its task. agent/protocol.py has the rules."""
         return await self._parts.agents.poll(report, caller.name)
 
+    # For the console daemon
+
+    @exposed(Role.COMPONENT, public=False)
+    async def report_panic(self, node: str, time: float) -> None:
+        """End the wait for a node whose console showed a kernel panic at this time."""
+        await self._parts.deployer.take_panic(node, time)
+
     # For the queue-manager
 
     @exposed(Role.COMPONENT, public=False)
@@ -156,10 +164,12 @@ class SystemCore(Component):
         await self.store.write(lambda: groups.signal(groups.with_key(key), number, reason))
 
     @exposed(Role.COMPONENT, public=False)
-    async def reap_run(self, key: str) -> None:
+    async def reap_run(self, key: str, is_requeued: bool = False) -> None:
         """Take back the hosts of the run with this key, if it has ended."""
         groups = self._parts.groups
-        await self.store.write(lambda: groups.reap(groups.with_key(key)))
+        for group in await self.store.write(lambda: groups.reap(groups.with_key(key))):
+            if is_requeued:
+                await self._parts.job_logs.add(group, "the job is requeued, and will start anew")
 
     # Periodic methods
 

@@ -9,7 +9,7 @@ from cobaltlike.component.main import Daemon
 from cobaltlike.component.rpc.dispatch import Dispatcher
 from cobaltlike.config.reader import SettingsError
 from cobaltlike.config.settings import Settings
-from cobaltlike.parsing.urls import IMAGE_STORE
+from cobaltlike.parsing.urls import CONSOLE, IMAGE_STORE
 from cobaltlike.system.api import System
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.execution.forker_client import ForkerClient
@@ -28,6 +28,7 @@ def serve(settings: Settings) -> None:
         ForkerClient(daemon.reactor, settings.run_dir),
         daemon.peer("queue-manager"),
         daemon.peer(IMAGE_STORE),
+        daemon.peer(CONSOLE),
         _pin(settings) if agent else "",
     )
     callback = settings.system.callback

@@ -61,6 +61,12 @@ class ProcessGroup(RunRequest, frozen=True, gc=False, omit_defaults=True, kw_onl
     doubted: tuple[str, ...] = ()  # The nodes that were quarantined without proof.
     complaint: str = ""  # The latest failure that was not plainly the node's.
     complaint_kind: FailureKind | None = None
+    kept: tuple[str, ...] = ()  # The nodes that did not boot, and that it has asked to keep.
+    guests: tuple[str, ...] = ()  # The users whom the owner has let in.
+    is_staged: bool = False  # Its inputs are on its hosts.
+    notes_seen: int = 0  # How many of the forker's notes are in `events`.
+    ending: str = ""  # How its script ended, while its outputs are fetched.
+    fetch_attempt: int = 1
     signals: tuple[int, ...] = ()  # Accepted, and not yet passed to the forker.
     starttime: float | None = None
     exit_status: int | None = None
@@ -74,6 +80,15 @@ class ProcessGroup(RunRequest, frozen=True, gc=False, omit_defaults=True, kw_onl
     def nodes(self) -> tuple[str, ...]:
         """Those of our own. A leased host is none of them, whatever its name."""
         return () if self.provider else self.location
+
+    @property
+    def stages_files(self) -> bool:
+        return bool(self.put or self.get) and not self.skips_script
+
+    @property
+    def skips_script(self) -> bool:
+        """Whether it only holds its nodes, so that its owner can debug those that did not boot."""
+        return bool(self.kept) and self.mode != "interactive"
 
     @property
     def holder(self) -> str:
@@ -99,11 +114,11 @@ class ProcessGroup(RunRequest, frozen=True, gc=False, omit_defaults=True, kw_onl
         """The group once a signal for it is on record. One that is building never starts."""
         group, is_deadly = self, number in (signal.SIGTERM, signal.SIGKILL)
         match self.phase:
-            case GroupState.TERMINATED:
+            case GroupState.STAGING_OUT | GroupState.TERMINATED:
                 return self
-            case GroupState.BUILDING if number in _HARMLESS:
+            case GroupState.BUILDING | GroupState.STAGING_IN if number in _HARMLESS:
                 return self
-            case GroupState.BUILDING:
+            case GroupState.BUILDING | GroupState.STAGING_IN:
                 ending = {"exit_status": 128 + number, "cause": cause}
                 reason = f"{why} before the script started"
                 return self.moved(GroupState.TERMINATED, now, reason, **ending)
@@ -136,6 +151,13 @@ class Inspection(Struct, frozen=True, gc=False, omit_defaults=True):
     most_disks: int = 0  # That it has ever shown.
 
 
+class UserKeys(Struct, frozen=True, gc=False, omit_defaults=True):
+    """The public keys that one user has added, as lines of authorized_keys."""
+
+    uid: int | None  # A later account of the same name does not inherit them.
+    lines: tuple[str, ...]
+
+
 class SystemState:
     """The system daemon's tables."""
 
@@ -154,6 +176,7 @@ class SystemState:
         self.images: Table[str, ImageRecord] = store.table("images", ImageRecord)
         self.fingerprints: Table[str, dict[str, str]] = store.table("fingerprints", dict[str, str])
         self.inspections: Table[str, Inspection] = store.table("inspections", Inspection)
+        self.user_keys: Table[str, UserKeys] = store.table("user_keys", UserKeys)
         self.hook_events: Table[int, HookEvent] = store.table("notices", HookEvent)
         self._counters: Table[str, int] = store.table("counters", int)
         self.nodes_in = self.nodes.index(lambda node: [node.phase])
@@ -186,6 +209,10 @@ class SystemState:
         """Add to the timeline of a group that is building."""
         if number is not None and (group := self.groups[number]).phase is GroupState.BUILDING:
             self.groups.put(number, group.moved(group.phase, now, news))
+
+    def public_keys(self, user: str, uid: int | None) -> tuple[str, ...]:
+        keys = self.user_keys.get(user)
+        return keys.lines if keys and keys.uid == uid else ()
 
     def save(self, node: Node) -> Node:
         return self.nodes.put(node.name, node)

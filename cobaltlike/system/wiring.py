@@ -3,10 +3,14 @@
 from functools import partial
 
 from cobaltlike.accounting.log import AccountingLog
+from cobaltlike.component.auth.directory import Directory
 from cobaltlike.component.rpc.client import Peer
 from cobaltlike.component.store.store import Store
 from cobaltlike.config.settings import Settings
 from cobaltlike.model.nodes import Node
+from cobaltlike.system.access.guests import Guests
+from cobaltlike.system.access.node_access import NodeAccess
+from cobaltlike.system.access.user_keys import UserKeyRing
 from cobaltlike.system.allocation.assignment import Assignment
 from cobaltlike.system.allocation.backfill_windows import BackfillWindows
 from cobaltlike.system.allocation.failure_analysis import FailureAnalysis
@@ -17,10 +21,11 @@ from cobaltlike.system.allocation.validation import Validator
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.execution.forker_client import ForkerApi
 from cobaltlike.system.execution.host_source import HostSources
-from cobaltlike.system.execution.node_access import NodeAccess
+from cobaltlike.system.execution.job_logs import JobLogs
 from cobaltlike.system.execution.orphans import Orphans
 from cobaltlike.system.execution.process_groups import ProcessGroups
 from cobaltlike.system.execution.reconciler import GroupReconciler
+from cobaltlike.system.execution.staging import Staging
 from cobaltlike.system.images.catalog import ImageCatalog
 from cobaltlike.system.images.managed import ManagedImages
 from cobaltlike.system.images.stats import ImageStats
@@ -34,6 +39,7 @@ from cobaltlike.system.nodes.agent_progress import AgentProgress
 from cobaltlike.system.nodes.agent_tasks import AgentTasks
 from cobaltlike.system.nodes.agents import Agents
 from cobaltlike.system.nodes.cleanup import Cleanup
+from cobaltlike.system.nodes.console_excerpts import ConsoleExcerpts
 from cobaltlike.system.nodes.deploy import Deployer
 from cobaltlike.system.nodes.dhcp_hosts import DhcpHosts
 from cobaltlike.system.nodes.hooks import Hooks
@@ -64,6 +70,7 @@ class Wiring:
         forker: ForkerApi,
         queue_manager: Peer,
         image_store: Peer,
+        console: Peer,
         pin: str,
     ) -> None:
         self.managed = ManagedImages(image_store if settings.system.agent else None, clock)
@@ -71,9 +78,14 @@ class Wiring:
         self.db = SystemState(store)
         self.deadlines = Deadlines(clock)
         self.updates = Updates(self.db, clock)
+        self.job_logs = JobLogs(forker)
+        self._consoles = ConsoleExcerpts(self.db, console, self.job_logs)
         self._wire_nodes(settings, drivers, clock)
         self._wire_allocation(settings, drivers, queue_manager, clock)
         self._wire_execution(settings, drivers, forker, queue_manager, clock)
+        directory = Directory(clock, store.another_worker)
+        self.guests = Guests(self.db, self.groups, directory, clock)
+        self.user_keys = UserKeyRing(self.db, directory)
         self.accounting_log = AccountingLog(clock, store, settings, "system-")
         keep_accounts(self.db, self.accounting_log, clock)
 
@@ -92,7 +104,13 @@ class Wiring:
         outages = self.outages = Outages(db, drivers.power, clock)
         quarantines = Quarantines(db, updates, self.catalog, stats, outages, own, deadlines, clock)
         self.quarantines = quarantines
-        self.deployer = Deployer(db, updates, drivers, stats, outages, own, deadlines, clock)
+        consoles, locality = self._consoles, settings.scheduler.locality
+        self.deployer = Deployer(
+            db, updates, drivers, stats, outages, consoles, own, deadlines, clock
+        )
+        self.liveness = Liveness(
+            db, updates, drivers, quarantines, consoles, own, locality, deadlines, clock
+        )
         self.inspections = Inspections(db, updates, own, clock)
         self.agent_progress = AgentProgress(db, updates, self.deployer, own, deadlines, clock)
         self.agents = Agents(
@@ -103,12 +121,11 @@ class Wiring:
             tasks=AgentTasks(db, self.managed, self.agent_entry, own),
             progress=self.agent_progress,
             inspections=self.inspections,
+            liveness=self.liveness,
             outages=outages,
             settings=own,
             clock=clock,
         )
-        locality = settings.scheduler.locality
-        self.liveness = Liveness(db, updates, drivers, quarantines, own, locality, deadlines, clock)
         self.admin_power = AdminPower(db, drivers.power, clock)
         self.power_sync = PowerSync(db, updates, drivers, own.audit_interval_s, clock)
         self.hooks = Hooks(db, drivers.scripts, own.hooks, clock)
@@ -168,11 +185,21 @@ class Wiring:
         db, deadlines, own, providers = self.db, self.deadlines, settings.system, drivers.providers
         transitions = LeaseTransitions(db, providers, deadlines, clock)
         self.leases = LeaseReconciler(db, providers, transitions, settings, deadlines, clock)
-        sources = HostSources(self._rack, LeasedHosts(providers, transitions, self.leases))
+        leased = LeasedHosts(providers, transitions, self.leases, deadlines)
+        sources = HostSources(self._rack, leased)
         self.groups = ProcessGroups(db, sources, own.kill_grace_s, clock)
-        run_dir, timeout_s = str(settings.run_dir), own.launch_timeout_s
+        logs = self.job_logs
         self.runs = GroupReconciler(
-            db, self.updates, sources, forker, run_dir, timeout_s, deadlines, clock
+            db=db,
+            updates=self.updates,
+            sources=sources,
+            forker=forker,
+            staging=Staging(self.updates, sources, drivers, forker, logs, own.staging_timeout_s),
+            logs=logs,
+            run_dir=str(settings.run_dir),
+            launch_timeout_s=own.launch_timeout_s,
+            deadlines=deadlines,
+            clock=clock,
         )
         self.access = NodeAccess(self.groups, sources, drivers, clock)
         self.user_actions = UserActions(db, self.groups, self.catalog, drivers, own, clock)

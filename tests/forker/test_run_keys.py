@@ -21,10 +21,10 @@ from cobaltlike.client._remote_dir import RemoteDir
 from cobaltlike.drivers.launch.local import LocalLauncher
 from cobaltlike.drivers.launch.ssh import SshLauncher
 from cobaltlike.forker import processes
+from cobaltlike.system.access.key_generation import new_run_keys
+from cobaltlike.system.access.node_access import _on_the_wire
 from cobaltlike.system.execution import forker_tasks
 from cobaltlike.system.execution.host_source import Host, ssh_access
-from cobaltlike.system.execution.key_generation import new_run_keys
-from cobaltlike.system.execution.node_access import _on_the_wire
 from cobaltlike.system.state import ProcessGroup
 
 pytestmark = needs_root

@@ -172,6 +172,20 @@ class FakeScripts:
         return Finished(1, "", "no good\n") if self.fails(argv, env) else Finished(0, "", "")
 
 
+class FakeConsole:
+    """The console daemon, as the system daemon calls it."""
+
+    def __init__(self):
+        self.lines = {}
+        self.kept = []
+
+    async def call(self, method, node, jobid, reason, timeout_s):
+        if not self.lines:
+            raise Unavailable("console is not running")
+        self.kept.append((node, jobid, reason))
+        return self.lines.get(node, [])
+
+
 class FakeForker:
     """Runs `sleep SECONDS [STATUS]`. A script called `stubborn` survives SIGTERM."""
 
@@ -187,6 +201,17 @@ class FakeForker:
         self._tasks = {}
         self._began = {}
         self._news = None
+        self.copies = []  # How each copy of a job's files ends, in turn. By default it works.
+        self.copy_s = 3
+
+    def lose_shepherds(self):
+        """As when the head restarts."""
+        for name, report in self.reports.items():
+            if report["status"] is None and self._tasks[name].resumable:
+                report["is_interrupted"] = True
+            elif report["status"] is None:
+                reason = "the head node was restarted while the script ran"
+                report.update(status=255, cause="head", reason=reason, ended=self.clock.seconds())
 
     async def stay_connected(self, news):
         self._news = news
@@ -198,17 +223,27 @@ class FakeForker:
         return msgspec.to_builtins(getattr(self, f"_{operation}")(*arguments))
 
     def _start(self, task):
-        if task.name not in self.reports:
+        if self.reports.get(task.name, {}).pop("is_interrupted", False):
+            self.started.append(task)
+        elif task.name not in self.reports:
             self.started.append(task)
             self._tasks[task.name] = task
             self.reports[task.name] = {"started": self.clock.seconds(), "status": None}
             self._began[task.name] = self.clock.monotonic()
+            if task.name.count("-") > 1:
+                self.clock.callLater(self.copy_s, self._copied, self.reports[task.name], task.name)
+                return self._report(task.name)
             seconds, status = [*map(int, task.argv[1:3]), 0, 0][:2]
             if self.lose_launches:
                 self.reports[task.name]["cause"] = "node"
                 self.clock.callLater(0, self._end, task.name, 255, "connection closed")
             self.clock.callLater(seconds, self._end, task.name, status)
         return self._report(task.name)
+
+    def _copied(self, report, name):
+        if report["status"] is None:
+            report.update(self.copies.pop(0) if self.copies else {"status": 0})
+            self._news(name)
 
     def _end(self, name, status, why=""):
         if (report := self._report(name)) and report["status"] is None:

@@ -33,7 +33,15 @@ from cobaltlike.system.leases.providers import ConfiguredProvider, Terms
 from cobaltlike.system.nodes.site_scripts import SiteScripts
 from support.fake_agents import FakeAgents, FakeImageStore
 from support.fake_allocator import FakeAllocator
-from support.fakes import FakeForker, FakeRack, FakeScripts, InlineWorker, finish, run_clock
+from support.fakes import (
+    FakeConsole,
+    FakeForker,
+    FakeRack,
+    FakeScripts,
+    InlineWorker,
+    finish,
+    run_clock,
+)
 
 ADMIN = Caller(pwd.getpwuid(0).pw_name, frozenset(Role))
 DAEMONS = ("system", "queue-manager", "scheduler")
@@ -119,6 +127,7 @@ class World:
         self.system, self.queue_manager, self.scheduler = (Wire(self, name) for name in DAEMONS)
         self.rack = FakeRack(clock, self.links, self._call_back)
         self.image_store = FakeImageStore()
+        self.console = FakeConsole()
         self.agents = FakeAgents(self)
         self.rack.run_agent = self.agents.run
         self.scripts = FakeScripts(clock)
@@ -139,7 +148,7 @@ class World:
 
         if name == "system":
             parts = self.settings, self._hardware(life), self.forker, peer("queue-manager")
-            parts = *parts, self.image_store, "pin"
+            parts = *parts, self.image_store, self.console, "pin"
             life.component = System(life, store(system_format.MIGRATIONS), *parts)
         elif name == "queue-manager":
             parts = self.settings, peer("system"), peer("scheduler")

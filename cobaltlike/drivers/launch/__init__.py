@@ -34,13 +34,16 @@ class Script(NamedTuple):
     tag: str | None = None  # Names that copy.
     #: With a managed image. forker/task.py says how the command finds it.
     ssh: SshAccess | None = None
+    run: str = ""  # A name that no other run has, and that stays the same when it is resumed.
+    restarts: bool = False  # Whether a script on a node is started again after each reboot.
+    resumable: bool = False  # See forker/task.py.
 
 
 class Login(NamedTuple):
     """How a job's own commands reach its nodes."""
 
     ssh: SshSettings | None  # None if the site has not said.
-    scratch: str = "/tmp"
+    scratch: str = "/var/tmp"
 
 
 class Launcher(Protocol):

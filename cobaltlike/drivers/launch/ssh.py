@@ -37,7 +37,7 @@ class SshLauncher:
 
     class Settings(SshSettings, frozen=True):
         lost_after_s: Period = 60
-        scratch: Annotated[str, _plain_folder] = "/tmp"
+        scratch: Annotated[str, _plain_folder] = "/var/tmp"
         allow_head: bool = True
 
     def __init__(self, settings: Settings, reactor: object) -> None:

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from cobaltlike.component.auth.identity import Caller
 from cobaltlike.drivers.launch import Login
 from cobaltlike.drivers.ssh import SshSettings
-from cobaltlike.parsing.addresses import is_loopback
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.execution import forker_tasks
-from cobaltlike.system.execution.host_source import HostSources, ssh_access
+from cobaltlike.system.execution.host_source import HostSources, is_head, ssh_access
 from cobaltlike.system.execution.process_groups import ProcessGroups
 from cobaltlike.timing.waiting import Clock, together
 
@@ -28,21 +27,22 @@ class NodeAccess:
 
     async def describe(self, jobid: int, caller: Caller) -> Spec:
         """Each host names one of the `logins`, or none if it is the head node itself."""
-        group = self.groups.running(jobid, caller)
+        group = self.groups.running(jobid, caller, admits_guests=True)
         hosts, their_env = self.sources.of(group).hosts(group)
         env = forker_tasks.variables_of(group, group.starttime or self.clock.seconds()) | their_env
         logins = list(dict.fromkeys(login for _, _, login in hosts))
-        are_head = await together(self._is_head(address, login) for _, address, login in hosts)
+        are_head = await together(is_head(host, self.drivers) for host in hosts)
         access = ssh_access(group, hosts)
         return {
             **({"run_keys": access} if access else {}),
             "head": os.uname().nodename,
             "key": group.task,
+            "user": group.user,
             "env": env,
             "logins": [_on_the_wire(login, group.keys is not None) for login in logins],
             "hosts": [
-                [name, address, None if is_head else logins.index(login)]
-                for (name, address, login), is_head in zip(hosts, are_head, strict=True)
+                [name, address, None if is_here else logins.index(login)]
+                for (name, address, login), is_here in zip(hosts, are_head, strict=True)
             ],
         }
 
@@ -52,15 +52,6 @@ class NodeAccess:
             for name, provider in self.drivers.providers.items()
             if hasattr(provider.settings, "access_schema")
         }
-
-    async def _is_head(self, address: str, login: Login) -> bool:
-        """A command meant for a real node must never run here for want of a setting."""
-        if login.ssh is not None:
-            return False
-        if address == os.uname().nodename:
-            return True
-        found = await self.drivers.resolve(address)
-        return bool(found) and all(map(is_loopback, found))
 
 
 def _on_the_wire(login: Login, has_keys: bool) -> Spec:

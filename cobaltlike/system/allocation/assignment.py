@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from cobaltlike.config.settings import SystemSettings
 from cobaltlike.model.deploys import Deploy
-from cobaltlike.model.failure_policy import OnLoss
+from cobaltlike.model.failure_policy import OnBootFailure, OnLoss
 from cobaltlike.model.nodes import Allocation, Node, Phase
 from cobaltlike.planner.machine import Machine
 from cobaltlike.system.images.stats import ImageStats
@@ -40,7 +40,8 @@ class Assignment:
         ends = now + group.walltime_s
         allocation = Allocation(jobid, ends, None, group.id, group.user, group.image)
         watched = group.failure_policy.on_loss is not OnLoss.CONTINUE
-        deploy = Deploy(group.image, now, group.options, jobid, group.user, watched)
+        keeps_failed = group.failure_policy.on_boot_failure is OnBootFailure.KEEP
+        deploy = Deploy(group.image, now, group.options, jobid, group.user, watched, keeps_failed)
         for name in names:
             node = self.db.nodes[name]
             pool = self.settings.pool(node.pool)

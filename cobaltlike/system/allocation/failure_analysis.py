@@ -37,6 +37,15 @@ def is_ready(node: Node) -> bool:
     return node.phase is Phase.READY and not deploy_of(node).is_test
 
 
+def is_kept(node: Node) -> bool:
+    """Whether it did not come up, and its job has asked to keep it as it is."""
+    return node.phase is Phase.FAILED and deploy_of(node).user_action is not None
+
+
+def is_usable(node: Node) -> bool:
+    return is_ready(node) or is_kept(node)
+
+
 def is_settled(node: Node) -> bool:
     """Whether it has got as far as it will for its process group."""
     return node.quarantine is not None or node.phase not in DEPLOYING
@@ -63,7 +72,9 @@ class FailureAnalysis:
 
     def run(self) -> ProcessGroup:
         """The group as it is to be stored. Its nodes are changed on the way."""
-        failed = [node for node in self._nodes() if node.phase is Phase.FAILED]
+        failed = [
+            node for node in self._nodes() if node.phase is Phase.FAILED and not is_kept(node)
+        ]
         accusers = [
             n for n in failed if _failure_of(n) is FailureKind.IMAGE and not self._is_proven(n)
         ]
@@ -222,10 +233,10 @@ class FailureAnalysis:
 
     def _go_on_without(self, nodes: list[Node]) -> ProcessGroup:
         """Every node has had its turn, and no spare is to be had."""
-        group, lost = self.group, [node for node in nodes if not is_ready(node)]
+        group, lost = self.group, [node for node in nodes if not is_usable(node)]
         if not lost:
             return group
-        fit = tuple(node.name for node in nodes if is_ready(node))
+        fit = tuple(node.name for node in nodes if is_usable(node))
         news = f"{_what_happened(lost[0])}, and there is no spare"
         if self._has_had_its_spares():
             news = f"{_what_happened(lost[0])}, and this run has had {len(group.replaced)} spares"

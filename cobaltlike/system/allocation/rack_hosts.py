@@ -18,19 +18,25 @@ from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.parsing.text import printable
 from cobaltlike.system.allocation.assignment import Assignment
-from cobaltlike.system.allocation.failure_analysis import FailureAnalysis, is_ready, is_settled
+from cobaltlike.system.allocation.failure_analysis import (
+    FailureAnalysis,
+    is_kept,
+    is_ready,
+    is_settled,
+    is_usable,
+)
 from cobaltlike.system.allocation.pending import PendingAllocations, can_serve
 from cobaltlike.system.cobalt_views import node_status
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.execution.forker_tasks import is_placeholder
-from cobaltlike.system.execution.host_source import Host, ssh_access
+from cobaltlike.system.execution.host_source import CATCH_UP_S, Host, ssh_access
 from cobaltlike.system.images.catalog import ImageCatalog, MissingImage
 from cobaltlike.system.nodes.deploy_steps import deploy_of
 from cobaltlike.system.nodes.liveness import Liveness
 from cobaltlike.system.nodes.quarantine import Quarantines
 from cobaltlike.system.state import ProcessGroup, SystemState
 from cobaltlike.system.updates import Updates
-from cobaltlike.timing.deadlines import Deadlines
+from cobaltlike.timing.deadlines import Deadline, Deadlines
 from cobaltlike.timing.waiting import Clock
 
 #: Makes a FailureAnalysis from the installed images, a group and the time.
@@ -86,11 +92,11 @@ class RackHosts:
     async def prepare(self, group: ProcessGroup) -> float | None:
         self._needing_spares.discard(group.id)
         nodes = self._nodes(group)
-        if all(map(is_ready, nodes)):
+        if all(map(is_usable, nodes)):
             if not await self.liveness.all_answer(self._ready_for_long(nodes)):
                 return self.clock.seconds() + self.settings.pool(nodes[0].pool).probe_interval_s
             await self.updates.group(group, self._launching)
-        elif any(is_settled(node) and not is_ready(node) for node in nodes):
+        elif any(is_settled(node) and not is_usable(node) for node in nodes):
             self._needing_spares.add(group.id)
             await self._analyse(group)
         return None
@@ -105,6 +111,15 @@ class RackHosts:
         nodes = self._nodes(group)
         return [Host(n.name, n.address, self.drivers.launcher(n).login) for n in nodes], {}
 
+    def is_up(self, group: ProcessGroup, name: str) -> bool:
+        return self.db.nodes[name].phase is Phase.READY
+
+    def catch_up_deadline(self, group: ProcessGroup, due: float) -> Deadline:
+        """It does not pass for as long as the way to the script's node is down."""
+        first = self.db.nodes[group.location[0]]
+        patience_s = max(self.settings.pool(first.pool).lost_after_s, CATCH_UP_S)
+        return self.deadlines.after(max(due, self.liveness.last_cut_off(first) or 0), patience_s)
+
     async def extend(self, group: ProcessGroup, walltime_s: float) -> None:
         """The scheduler has agreed already, and nobody else has a say."""
 
@@ -116,7 +131,9 @@ class RackHosts:
     def loss(self, group: ProcessGroup) -> str | None:
         for node in self._nodes(group):
             if node.phase is not Phase.READY and not (node.deploy and node.deploy.user_action):
-                return f"{node.name} {node.quarantine.reason if node.quarantine else 'was lost'}"
+                if node.quarantine:
+                    return f"{node.name} {node.quarantine.reason}"
+                return f"{node.name} {node.reason if node.phase is Phase.FAILED else 'was lost'}"
         return None
 
     def loss_cause(self, group: ProcessGroup) -> Cause:
@@ -137,9 +154,11 @@ class RackHosts:
         first = self.db.nodes[group.location[0]]
         is_dropped = report.cause == Cause.NODE and not group.cause and (group.runid or 1) == 1
         is_watched = is_ready(first) and deploy_of(first).watched
-        if is_dropped and is_watched and not self.liveness.was_cut_off(first):
+        if is_dropped and is_watched and self.liveness.last_cut_off(first) is None:
             reason = f"lost the launcher's connection: {printable(report.reason)}"
             self.db.save(self.quarantines.taken_out(first, FailureKind.SILENCE, reason))
+        elif report.may_linger:  # So it is not left up for the next job.
+            self.db.save(replace(first, image=None))
         return group
 
     def release(self, group: ProcessGroup) -> None:
@@ -163,7 +182,9 @@ class RackHosts:
         began, reason = group.events[0].time, "the nodes are ready"
         if self.deadlines.can_measure_from(began):
             reason += f" after {as_words(max(now - began, 0))}"
-        return group.moved(GroupState.LAUNCHING, now, reason)
+        if kept := [node for node in self._nodes(group) if is_kept(node)]:
+            reason = f"{kept[0].name} {kept[0].reason}; keeping {fold(n.name for n in kept)}"
+        return group.moved(GroupState.LAUNCHING, now, reason, kept=tuple(n.name for n in kept))
 
     async def _analyse(self, seen: ProcessGroup) -> None:
         try:

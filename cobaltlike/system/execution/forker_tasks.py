@@ -4,9 +4,12 @@ import os
 import signal
 from base64 import b64encode
 
+from msgspec.structs import replace
+
 from cobaltlike.drivers.launch import Launcher, Place, Script
 from cobaltlike.forker.task import ForkerReport, ForkerTask
 from cobaltlike.host.script_copy import new_tag
+from cobaltlike.model.failure_policy import OnReboot
 from cobaltlike.model.process_groups import SYSTEM_FAILURE, Cause, GroupState
 from cobaltlike.parsing.durations import MAX_S
 from cobaltlike.parsing.text import printable
@@ -16,6 +19,9 @@ from cobaltlike.system.state import ProcessGroup
 #: More than a report takes to get here.
 _DRIFT_S = 5
 _SLEEP = "/bin/sleep"
+_MAX_NOTE = 500
+#: The forker's causes for a script that lost its host.
+_LOSSES = ("node", "reboot", "head")
 
 
 def variables_of(group: ProcessGroup, now: float) -> dict[str, str]:
@@ -35,9 +41,11 @@ def script_of(group: ProcessGroup, now: float) -> Script:
     """A placeholder runs on the head even where users may not, so nothing in it is the user's."""
     nodes, place = list(group.location), place_of(group)
     if is_placeholder(group):
-        return Script([_SLEEP, str(MAX_S)], {}, None, None, group.umask, nodes, place)
+        argv = [_SLEEP, str(MAX_S)]
+        return Script(argv, {}, None, None, group.umask, nodes, place, resumable=True)
     argv, env = [group.executable, *group.args], group.env | variables_of(group, now)
-    script = Script(argv, env, group.cwd, group.stdin, group.umask, nodes, place)
+    script = Script(argv, env, group.cwd, group.stdin, group.umask, nodes, place, run=group.task)
+    script = script._replace(restarts=group.failure_policy.on_reboot is OnReboot.RESTART)
     if group.script is None:
         return script
     path = os.path.join(group.cwd or "/", group.executable)
@@ -46,7 +54,7 @@ def script_of(group: ProcessGroup, now: float) -> Script:
 
 def is_placeholder(group: ProcessGroup) -> bool:
     """Whether its script only keeps the nodes, for somebody who works on them from elsewhere."""
-    return group.mode == "interactive" and group.executable == _SLEEP
+    return group.skips_script or (group.mode == "interactive" and group.executable == _SLEEP)
 
 
 def place_of(group: ProcessGroup) -> Place:
@@ -93,22 +101,30 @@ def start_of(started: float, report: ForkerReport, now: float) -> float:
     return started if abs(by_now - started) < _DRIFT_S else by_now
 
 
+def with_notes(group: ProcessGroup, report: ForkerReport, now: float) -> ProcessGroup:
+    """The group with an event for each of the report's notes that is new."""
+    for note in report.notes[group.notes_seen :]:
+        news = printable(note)[:_MAX_NOTE]
+        group = group.moved(group.phase, now, news, notes_seen=group.notes_seen + 1)
+    return group
+
+
 def ended(group: ProcessGroup, report: ForkerReport, loss_cause: Cause, now: float) -> ProcessGroup:
-    """The group with its script's result. `loss_cause` is for a launcher that lost its host."""
-    reported = report.cause and Cause(report.cause)
-    cause = group.cause or (loss_cause if reported is Cause.NODE else reported or None)
+    """The group with its script's result. `loss_cause` is for a script that lost its host."""
+    cause = group.cause
+    if cause is None and report.cause:
+        cause = loss_cause if report.cause in _LOSSES else Cause(report.cause)
     reason, status = printable(report.reason), report.status
     if group.cause in (Cause.NODE, Cause.SYSTEM):
         reason, status = group.events[-1].reason, SYSTEM_FAILURE
     started = group.starttime or report.started
-    return group.moved(
-        GroupState.TERMINATED,
-        report.ended or now,
-        reason,
-        exit_status=status,
-        cause=cause,
-        starttime=started and start_of(started, report, now),
-    )
+    starttime = started and start_of(started, report, now)
+    group = with_notes(group, report, report.ended or now)
+    group = replace(group, exit_status=status, cause=cause, starttime=starttime)
+    if group.stages_files:
+        news = f"{reason}; {'fetching its outputs' if group.get else 'removing its inputs'}"
+        return group.moved(GroupState.STAGING_OUT, report.ended or now, news, ending=reason)
+    return group.moved(GroupState.TERMINATED, report.ended or now, reason)
 
 
 def ended_unreported(group: ProcessGroup, now: float) -> ProcessGroup:

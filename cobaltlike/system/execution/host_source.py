@@ -1,5 +1,6 @@
 """Where a process group's hosts come from: our own rack, or a lease."""
 
+import os
 from typing import NamedTuple, Protocol
 
 from cobaltlike.drivers.launch import Login, Script
@@ -8,7 +9,13 @@ from cobaltlike.forker.task import ForkerReport
 from cobaltlike.host.ssh_folder import SshAccess, SshHost
 from cobaltlike.model.process_groups import Cause
 from cobaltlike.model.requests import RunRequest
+from cobaltlike.parsing.addresses import is_loopback
+from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.state import ProcessGroup
+from cobaltlike.timing.deadlines import Deadline
+
+#: The least time for which a script on a node is waited for, when it is due to end.
+CATCH_UP_S = 300
 
 
 class Host(NamedTuple):
@@ -17,6 +24,16 @@ class Host(NamedTuple):
     name: str
     address: str
     login: Login
+
+
+async def is_head(host: Host, drivers: Drivers) -> bool:
+    """A command meant for a real node must never run here for want of a setting."""
+    if host.login.ssh is not None:
+        return False
+    if host.address == os.uname().nodename:
+        return True
+    found = await drivers.resolve(host.address)
+    return bool(found) and all(map(is_loopback, found))
 
 
 def ssh_access(group: ProcessGroup, hosts: list[Host]) -> SshAccess | None:
@@ -56,6 +73,12 @@ class HostSource(Protocol):
 
     def hosts(self, group: ProcessGroup) -> tuple[list[Host], dict[str, str]]:
         """A running group's hosts, and the variables that commands on them need."""
+
+    def is_up(self, group: ProcessGroup, name: str) -> bool:
+        """Whether one of its hosts is expected to answer."""
+
+    def catch_up_deadline(self, group: ProcessGroup, due: float) -> Deadline:
+        """Until when to wait for news of a script that was due to end then."""
 
     async def extend(self, group: ProcessGroup, walltime_s: float) -> None:
         """Make sure that the group can keep its hosts for so long, or raise Fault."""

@@ -16,9 +16,9 @@ from cobaltlike.model.process_groups import Cause, GroupState
 from cobaltlike.model.requests import RunReply, RunRequest
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import printable
+from cobaltlike.system.access.key_generation import new_run_keys
 from cobaltlike.system.cobalt_views import PROCESS_GROUPS
 from cobaltlike.system.execution.host_source import HostSources
-from cobaltlike.system.execution.key_generation import new_run_keys
 from cobaltlike.system.state import ProcessGroup, SystemState
 from cobaltlike.timing.waiting import Clock
 
@@ -46,10 +46,11 @@ class ProcessGroups:
         """The group that has this key, even if it is reaped."""
         return next(iter(self.with_key(key)), None) or self.db.reaped.get(key)
 
-    def running(self, jobid: int, caller: Caller) -> ProcessGroup:
+    def running(self, jobid: int, caller: Caller, admits_guests: bool = False) -> ProcessGroup:
         """The running group of one of the caller's jobs."""
         for group in self.select([{"jobid": jobid}]):
-            caller.require_job(jobid, group.user)
+            if not (admits_guests and caller.name in group.guests):
+                caller.require_job(jobid, group.user)
             if group.phase in (GroupState.LAUNCHING, GroupState.RUNNING):
                 return group
         raise Fault(f"job {jobid} is not running", Code.JOB)

@@ -1,5 +1,6 @@
 """Takes each process group from its build to its end."""
 
+import dataclasses
 import signal
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -11,21 +12,27 @@ from msgspec.structs import replace
 from cobaltlike.component.log import log
 from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.faults import Code, Fault, Unavailable
-from cobaltlike.forker.task import ForkerReport
+from cobaltlike.forker.task import ForkerReport, ForkerTask
 from cobaltlike.model.health import Outage
-from cobaltlike.model.process_groups import Cause, GroupState
+from cobaltlike.model.process_groups import SYSTEM_FAILURE, Cause, GroupState
 from cobaltlike.parsing.durations import as_words
+from cobaltlike.parsing.hostlists import fold
 from cobaltlike.providers import TASK_PREFIX
 from cobaltlike.system.execution import forker_tasks
 from cobaltlike.system.execution.forker_client import ForkerApi
 from cobaltlike.system.execution.host_source import HostSources
+from cobaltlike.system.execution.job_logs import JobLogs
+from cobaltlike.system.execution.staging import Staging, staging_task
+from cobaltlike.system.execution.staging_scripts import in_working_folder
 from cobaltlike.system.state import ProcessGroup, SystemState
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.deadlines import Deadlines
 from cobaltlike.timing.waiting import Clock
 
 _KILL_AGAIN_S = 5
+_LOOK_AGAIN_S = 1
 _TICK_S = 0.001
+_HOST_IS_GONE = (Cause.NODE, Cause.SYSTEM)
 
 
 @dataclass
@@ -36,6 +43,8 @@ class GroupReconciler:
     updates: Updates
     sources: HostSources
     forker: ForkerApi
+    staging: Staging
+    logs: JobLogs
     run_dir: str
     launch_timeout_s: float
     deadlines: Deadlines
@@ -45,8 +54,10 @@ class GroupReconciler:
         self._steps: dict[GroupState, Callable[[ProcessGroup], Awaitable[float | None]]] = {
             GroupState.BUILDING: lambda group: self.sources.of(group).prepare(group),
             GroupState.LAUNCHING: self._launch,
+            GroupState.STAGING_IN: self.staging.stage_in,
             GroupState.RUNNING: self._supervise,
             GroupState.KILLING: self._supervise,
+            GroupState.STAGING_OUT: self.staging.stage_out,
         }
         self._outage: Outage | None = None
         self._ended: dict[int, ProcessGroup] = {}
@@ -88,8 +99,8 @@ class GroupReconciler:
     async def clear_spool(self) -> None:
         """Have the forker drop, and if need be kill, the tasks that no live group owns."""
         names = await self.forker.ask("names")
-        groups = self.db.groups.values()
-        owned = {group.task for group in groups if group.phase is not GroupState.TERMINATED}
+        live = [g for g in self.db.groups.values() if g.phase is not GroupState.TERMINATED]
+        owned = {name for group in live for name in (group.task, staging_task(group))}
         for name in set(names) - owned:
             if not name.startswith(TASK_PREFIX):
                 await self.forker.ask("forget", name)
@@ -115,17 +126,28 @@ class GroupReconciler:
         return await self._steps[group.phase](group)
 
     async def _launch(self, group: ProcessGroup) -> None:
-        script = forker_tasks.script_of(group, self.clock.seconds())
-        script = self.sources.of(group).wrap(group, script)
-        if script.relay is None:  # It runs here, and may want to call us.
-            script = script._replace(env={"COBALTLIKE_SERVER": self.run_dir} | script.env)
+        if group.stages_files and not group.is_staged:
+            await self.staging.begin(group)
+            return
+        task = self._task(group)
         try:
-            answer = await self.forker.ask("start", forker_tasks.task_of(group, script))
+            answer = await self.forker.ask("start", task)
         except Unavailable as fault:
             await self._wait_for_forker(group, fault)
         else:
             self._outage = None
             await self.updates.group(group, partial(self._started, ForkerReport(**answer)))
+
+    def _task(self, group: ProcessGroup) -> ForkerTask:
+        source = self.sources.of(group)
+        plain = forker_tasks.script_of(group, group.starttime or self.clock.seconds())
+        script = source.wrap(group, plain)
+        if group.stages_files and not forker_tasks.is_placeholder(group):
+            first = source.hosts(group)[0][0]
+            script = source.wrap(group, in_working_folder(group, plain, first, not script.relay))
+        if script.relay is None:  # It runs here, and may want to call us.
+            script = script._replace(env={"COBALTLIKE_SERVER": self.run_dir} | script.env)
+        return forker_tasks.task_of(group, script)
 
     async def _wait_for_forker(self, group: ProcessGroup, fault: Unavailable) -> None:
         """Have the launch repeated. Give it up only once the forker says that it never began."""
@@ -140,7 +162,10 @@ class GroupReconciler:
     def _started(self, report: ForkerReport, group: ProcessGroup, now: float) -> ProcessGroup:
         started = forker_tasks.start_of(report.started or now, report, now)
         group = self._with_start(group, started)
-        return group.moved(GroupState.RUNNING, started, "the script started")
+        news = "the script started"
+        if group.skips_script:
+            news = f"the script is not run; the nodes are held to debug {fold(group.kept)}"
+        return group.moved(GroupState.RUNNING, started, news)
 
     def _with_start(self, group: ProcessGroup, started: float) -> ProcessGroup:
         self.sources.of(group).note_end(group, started + group.walltime_s)
@@ -157,9 +182,21 @@ class GroupReconciler:
         if loss:
             await self._terminate(group, source.loss_cause(group), loss)
             return None
+        if report.is_interrupted:
+            return await self._resume(group, report)
         if report.status is None:
             return await self._watch_script(group, report)
         return await self._conclude(group, report)
+
+    async def _resume(self, group: ProcessGroup, report: ForkerReport) -> float | None:
+        """The head has restarted under a script that runs on a node, or under a placeholder."""
+        if group.cause in _HOST_IS_GONE:
+            lost = dataclasses.replace(report, status=SYSTEM_FAILURE, may_linger=True)
+            return await self._conclude(group, lost)
+        await self.forker.ask("start", self._task(group))
+        if group.phase is GroupState.KILLING:
+            await self.forker.ask("signal", group.task, signal.SIGTERM, group.events[-1].reason)
+        return self.clock.seconds() + _LOOK_AGAIN_S
 
     async def _conclude(self, group: ProcessGroup, report: ForkerReport) -> float | None:
         """A script that has failed may be the victim of a lost host, so that is settled first."""
@@ -173,6 +210,8 @@ class GroupReconciler:
             current = source.note_result(current, report)
             return forker_tasks.ended(current, report, source.loss_cause(current), now)
 
+        if report.cause == "head":
+            await self.logs.add(group, report.reason)
         await self.updates.group(group, ended)
         return None
 
@@ -187,17 +226,29 @@ class GroupReconciler:
             grace = self.deadlines.after(group.since, group.grace_s)
             if not grace.has_passed:
                 return grace.at
+            if self._awaits_node(group, report, grace.at):
+                return now + _LOOK_AGAIN_S
             await self.forker.ask("signal", group.task, signal.SIGKILL, why)
             return now + _KILL_AGAIN_S
+        if len(report.notes) > group.notes_seen:
+            await self.updates.group(group, lambda g, at: forker_tasks.with_notes(g, report, at))
         started = group.starttime and forker_tasks.start_of(group.starttime, report, now)
         if started and started != group.starttime:
             await self.updates.group(group, lambda g, _: self._with_start(g, started))
         left_s = group.walltime_s - report.ran_s
         if left_s > _TICK_S:
             return now + left_s
+        if self._awaits_node(group, report, now + left_s):
+            return now + _LOOK_AGAIN_S
         why = f"the walltime of {as_words(group.walltime_s)} ran out"
         await self._terminate(group, Cause.WALLTIME, why)
         return None
+
+    def _awaits_node(self, group: ProcessGroup, report: ForkerReport, due: float) -> bool:
+        """A script on a node that we are cut off from may have ended well, and in time."""
+        if not report.is_behind or group.cause in _HOST_IS_GONE:
+            return False
+        return not self.sources.of(group).catch_up_deadline(group, due).has_passed
 
     async def _send_signals(self, group: ProcessGroup, why: str) -> None:
         for number in group.signals:
@@ -215,11 +266,12 @@ class GroupReconciler:
         group = self._ended.pop(number, None)
         if group is None:
             return
+        if group.starttime is None:
+            await self.logs.add(group, group.events[-1].reason)
         with suppress(Unavailable):
-            if group.starttime is None and group.log:
-                task = forker_tasks.task_of(group, forker_tasks.script_of(group, group.since))
-                await self.forker.ask("note", task, group.events[-1].reason)
             await self.forker.ask("forget", group.task)
+            if group.stages_files:
+                await self.clear_spool()
 
 
 def _running(group: ProcessGroup | None) -> ProcessGroup:

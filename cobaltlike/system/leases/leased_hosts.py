@@ -12,11 +12,12 @@ from cobaltlike.forker.task import ForkerReport
 from cobaltlike.model.process_groups import Cause
 from cobaltlike.model.requests import RunRequest
 from cobaltlike.parsing.text import counted
-from cobaltlike.system.execution.host_source import Host
+from cobaltlike.system.execution.host_source import CATCH_UP_S, Host
 from cobaltlike.system.leases.providers import ConfiguredProvider, named
 from cobaltlike.system.leases.reconciler import LeaseReconciler
 from cobaltlike.system.leases.transitions import LeaseTransitions
 from cobaltlike.system.state import ProcessGroup
+from cobaltlike.timing.deadlines import Deadline, Deadlines
 
 
 @dataclass
@@ -26,6 +27,7 @@ class LeasedHosts:
     providers: Mapping[str, ConfiguredProvider]
     leases: LeaseTransitions
     reconciler: LeaseReconciler
+    deadlines: Deadlines
 
     async def require(self, request: RunRequest) -> None:
         named(self.providers, str(request.provider))
@@ -53,6 +55,12 @@ class LeasedHosts:
             raise Fault(f"job {group.jobid} has no active lease", Code.JOB)
         login = named(self.providers, lease.provider).launcher.login
         return [Host(name, name, login) for name in group.location], lease.env
+
+    def is_up(self, group: ProcessGroup, name: str) -> bool:
+        return True
+
+    def catch_up_deadline(self, group: ProcessGroup, due: float) -> Deadline:
+        return self.deadlines.after(due, CATCH_UP_S)
 
     async def extend(self, group: ProcessGroup, walltime_s: float) -> None:
         await self.reconciler.extend(group, walltime_s)

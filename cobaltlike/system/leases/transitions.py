@@ -146,7 +146,7 @@ class LeaseTransitions:
         """End the lease's process group. `cause` is for one that has yet to get its hosts."""
         if (group := self.group_of(lease)) is None:
             return
-        if group.phase is GroupState.BUILDING:
+        if group.phase in (GroupState.BUILDING, GroupState.STAGING_IN):
             self._db.groups.put(group.id, group.failed(self._now(), why, cause))
         elif group.cause is None:
             ending = group.signalled(signal.SIGTERM, self._now(), Cause.SYSTEM, why)

@@ -70,7 +70,7 @@ class AgentTasks:
             hostname=node.name,
             user=group.user,
             uid=group.uid,
-            authorized_keys=(group.keys.login_public,),
+            authorized_keys=(group.keys.login_public, *self.db.public_keys(group.user, group.uid)),
             host_key=group.keys.host,
             host_public_key=group.keys.host_public,
             instance_id=f"{group.task}-{node.name}",

@@ -25,6 +25,7 @@ from cobaltlike.system.nodes.agent_tasks import AgentTasks, action_for
 from cobaltlike.system.nodes.deploy import Deployer
 from cobaltlike.system.nodes.deploy_steps import deploy_of, is_outdated, present_step
 from cobaltlike.system.nodes.inspections import Inspections, has_usable_disk
+from cobaltlike.system.nodes.liveness import Liveness
 from cobaltlike.system.nodes.outages import Outages
 from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates
@@ -54,6 +55,7 @@ class Agents:
     tasks: AgentTasks
     progress: AgentProgress
     inspections: Inspections
+    liveness: Liveness
     outages: Outages
     settings: SystemSettings
     clock: Clock
@@ -108,6 +110,8 @@ class Agents:
                 await self.updates.node(seen, lambda node, now: self._greeted(node, report, now))
             return
         action = action_for(seen)
+        if action is Action.START:
+            self.liveness.note_reboot(seen)
         is_deploying = seen.phase in (Phase.BUILDING, Phase.BOOTING)
         if not (action and is_deploying and _is_from_agent(seen, report)):
             return

@@ -11,7 +11,7 @@ from cobaltlike.config.settings import SystemSettings
 from cobaltlike.drivers.boot import BootError
 from cobaltlike.drivers.probe import ProbeError
 from cobaltlike.faults import Fault, Unavailable
-from cobaltlike.model.deploys import NODE_FAILURES, DeployStep, FailureKind, Stage
+from cobaltlike.model.deploys import AGENT_STEPS, NODE_FAILURES, DeployStep, FailureKind, Stage
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.parsing.durations import as_words
@@ -19,12 +19,16 @@ from cobaltlike.parsing.text import quoted
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.images.stats import ImageStats
 from cobaltlike.system.nodes import deploy_steps, transitions
+from cobaltlike.system.nodes.console_excerpts import ConsoleExcerpts
 from cobaltlike.system.nodes.deploy_steps import awaits_callback, deploy_of
 from cobaltlike.system.nodes.outages import Outages
 from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.deadlines import Deadlines
 from cobaltlike.timing.waiting import Clock
+
+_WATCHED_BY_CONSOLE = (Phase.BUILDING, Phase.BOOTING)
+_BOOT_FAILURES = (FailureKind.DEADLINE, FailureKind.IMAGE)
 
 
 @dataclass
@@ -36,6 +40,7 @@ class Deployer:
     drivers: Drivers
     image_stats: ImageStats
     outages: Outages
+    consoles: ConsoleExcerpts
     settings: SystemSettings
     deadlines: Deadlines
     clock: Clock
@@ -59,10 +64,27 @@ class Deployer:
         await self.updates.node(seen, replanned)
 
     async def retry_or_fail(self, seen: Node, kind: FailureKind, reason: str) -> None:
+        if seen.phase in _WATCHED_BY_CONSOLE:
+            await self.consoles.save(seen, reason)
         await self.updates.node(seen, lambda node, now: self.failed(node, kind, reason, now))
+
+    async def take_panic(self, name: str, time: float) -> None:
+        """A node's console has shown a kernel panic. One that is booting is waited for no more."""
+        seen, reason = self.db.nodes.get(name), "had a kernel panic"
+        if seen is None or seen.deploy is None or time < seen.since:
+            return
+        if seen.phase is Phase.READY:  # It may reboot by itself. Its probe will tell.
+            await self.consoles.save(seen, reason)
+        elif seen.phase in _WATCHED_BY_CONSOLE:
+            is_agent = deploy_steps.present_step(seen) in AGENT_STEPS
+            kind = FailureKind.AGENT if is_agent else FailureKind.DEADLINE
+            await self.retry_or_fail(seen, kind, reason)
 
     def failed(self, node: Node, kind: FailureKind, reason: str, now: float) -> Node:
         """The node at its next attempt, or failed."""
+        is_boot_failure = node.phase is Phase.BOOTING and kind in _BOOT_FAILURES
+        if is_boot_failure and deploy_of(node).keeps_failed:
+            return transitions.failed_to_boot(node, reason, now)
         if self._should_have_worked(node, kind):
             node = self.outages.note_failure(node, kind, reason)
         pool = self.settings.pool(node.pool)

@@ -18,6 +18,7 @@ from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.hostlists import some_of
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.nodes import transitions
+from cobaltlike.system.nodes.console_excerpts import ConsoleExcerpts
 from cobaltlike.system.nodes.deploy_steps import deploy_of
 from cobaltlike.system.nodes.outages import NODES_FOR_OUTAGE
 from cobaltlike.system.nodes.quarantine import Quarantines
@@ -40,6 +41,7 @@ class _Probing(NamedTuple):
     silent_since: float | None = None
     cut_off: bool = False  # At the last check, the way to it seemed to be down.
     extended: bool = False  # It got its time anew when that way came back, which happens once.
+    rebooted: bool = False  # Since it fell silent, its agent has called to start the job's image.
 
 
 @dataclass
@@ -54,6 +56,7 @@ class Liveness:
     updates: Updates
     drivers: Drivers
     quarantines: Quarantines
+    consoles: ConsoleExcerpts
     settings: SystemSettings
     locality: Sequence[str]  # The attributes that name parts of the network, smallest first.
     deadlines: Deadlines
@@ -61,7 +64,7 @@ class Liveness:
 
     def __post_init__(self) -> None:
         self._probings: dict[str, _Probing] = {}
-        self._was_cut_off: dict[str, int] = {}  # At which revision each node last was.
+        self._was_cut_off: dict[str, tuple[int, float]] = {}  # The latest revision and time.
         self._came_up: dict[str, float] = {}  # When a node last did so, by segment.
         self._in_segment = self.db.nodes.index(lambda n: [self._segment(n)], reads="attributes")
         self.db.nodes.watch(self._node_changed)
@@ -73,6 +76,7 @@ class Liveness:
         pause_s = self.settings.pool(node.pool).lost_after_s / _PROBES_PER_WAIT
         is_due = self.deadlines.after(self._last(node).checked, pause_s).has_passed
         if is_due and await self._is_dead(node):
+            await self.consoles.save(node, "stopped answering")
             await self.updates.node(node, self._given_up)
         return self.deadlines.after(self._last(node).checked, pause_s).at
 
@@ -85,9 +89,15 @@ class Liveness:
         """Probe now. A silent node will either come back, or be given up by its own step."""
         return all(await together(self._answers(node) for node in nodes if self.covers(node)))
 
-    def was_cut_off(self, node: Node) -> bool:
-        """Whether the way to a ready node has seemed to be down since it became ready."""
-        return self._was_cut_off.get(node.name) == node.revision
+    def last_cut_off(self, node: Node) -> float | None:
+        """When the way to a ready node last seemed to be down, if it has since it became ready."""
+        revision, time = self._was_cut_off.get(node.name, (None, None))
+        return time if revision == node.revision else None
+
+    def note_reboot(self, node: Node) -> None:
+        """Its agent has called, so it works. Its job's system gets the whole wait to come up."""
+        if node.phase is Phase.READY and not self._last(node).rebooted:
+            self._note(node, rebooted=True, silent_since=self.clock.seconds())
 
     def outages(self) -> Iterator[Outage]:
         cut_off: dict[str, dict[str, float]] = defaultdict(dict)
@@ -105,6 +115,9 @@ class Liveness:
         reason += f" in job {jobid}" if jobid else ""
         if self._last(node).cut_off:
             return transitions.unavailable(node, FailureKind.SILENCE, reason, pool, now)
+        if self._last(node).rebooted:
+            reason = f"did not come up within {as_words(pool.lost_after_s)} of its reboot"
+            return transitions.failed_to_boot(node, reason, now)
         return self.quarantines.taken_out(node, FailureKind.SILENCE, reason, in_doubt=True)
 
     async def _is_dead(self, node: Node) -> bool:
@@ -117,7 +130,7 @@ class Liveness:
             return False
         probing = self._note(node, cut_off=cut_off)
         if cut_off:
-            self._was_cut_off[node.name] = node.revision
+            self._was_cut_off[node.name] = node.revision, self.clock.seconds()
         elif before.cut_off and not probing.extended:
             probing = self._note(node, silent_since=self.clock.seconds(), extended=True)
         patience_s = self.settings.pool(node.pool).lost_after_s

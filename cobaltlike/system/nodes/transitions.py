@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from cobaltlike.config.settings import Pool, Rebuild
-from cobaltlike.model.deploys import BootEntry, FailureKind, Stage
+from cobaltlike.model.deploys import BootEntry, FailureKind, Stage, UserAction
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node, Phase, Quarantine
 from cobaltlike.system.nodes.deploy_steps import deploy_of
@@ -40,6 +40,13 @@ def cleaned(node: Node, pool: Pool, now: float) -> Node:
     if node.in_service and is_reusable:
         return node.moved(Phase.WARM, now, deploy=None)
     return shut_down(node, now)
+
+
+def failed_to_boot(node: Node, reason: str, now: float) -> Node:
+    """A node whose job's system has not come up, with no blame. The job may be keeping it."""
+    deploy = deploy_of(node)
+    deploy = replace(deploy, user_action=UserAction.BOOT if deploy.keeps_failed else None)
+    return node.moved(Phase.FAILED, now, reason, deploy=deploy, image=None)
 
 
 def shut_down(node: Node, now: float, reason: str = "") -> Node:

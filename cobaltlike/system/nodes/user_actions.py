@@ -9,6 +9,7 @@ from cobaltlike.component.auth.identity import Caller
 from cobaltlike.config.settings import SystemSettings
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.deploys import Deploy, UserAction
+from cobaltlike.model.failure_policy import OnReboot
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import DEPLOYING, Node, Phase, PowerCommand
 from cobaltlike.model.process_groups import GroupState
@@ -46,7 +47,7 @@ class UserActions:
                 return node
             return self._redeployed(node, UserAction.BOOT, None, reason)
 
-        await self._change(jobid, names, caller, f"power {action}", switched)
+        await self._change(jobid, names, caller, f"power {action}", switched, action != "off")
 
     async def reimage(
         self, jobid: int, names: list[str], image: str | None, caller: Caller
@@ -71,13 +72,14 @@ class UserActions:
         caller: Caller,
         what: str,
         change: Callable[[Node, str], Node],
+        is_boot: bool = False,
     ) -> None:
         def transaction() -> None:
             group = self.groups.running(jobid, caller)
             if not group.nodes:
                 raise Fault(f"job {jobid} has leased hosts, which keep their own system", Code.JOB)
             changed = []
-            for node in [self._own(group, name) for name in dict.fromkeys(names)]:
+            for node in [self._own(group, name, is_boot) for name in dict.fromkeys(names)]:
                 new = change(node, f"{what} by {caller.name}")
                 if new is not node:
                     changed.append(self.db.save(new).name)
@@ -87,15 +89,17 @@ class UserActions:
 
         await self.db.write(transaction)
 
-    def _own(self, group: ProcessGroup, name: str) -> Node:
+    def _own(self, group: ProcessGroup, name: str, is_boot: bool) -> Node:
         if name not in group.nodes:
             raise Fault(f"job {group.jobid} has no node {quoted(name)}", Code.RESOURCES)
         node = self.db.nodes[name]
         if node.deploy is None or node.quarantine:
             raise Fault(f"{name} is lost, and out of service", Code.RESOURCES)
         runs_on_head = self.drivers.launcher(node).runs_on_head(forker_tasks.place_of(group))
-        if name == group.nodes[0] and not runs_on_head:
-            raise Fault(f"{name} runs the script of job {group.jobid}", Code.RESOURCES)
+        restarts = is_boot and group.failure_policy.on_reboot is OnReboot.RESTART
+        if name == group.nodes[0] and not (runs_on_head or restarts):
+            hint = ", which was submitted without on_reboot=restart" if is_boot else ""
+            raise Fault(f"{name} runs the script of job {group.jobid}{hint}", Code.RESOURCES)
         return node
 
     def _paused(self, node: Node, reason: str, user: str) -> Node:
@@ -114,9 +118,8 @@ class UserActions:
             return node  # A repeated call.
         now = self.clock.seconds()
         options = last.options if image == last.image else ""
-        deploy = Deploy(
-            image, now, options, last.jobid, last.user, last.watched, user_action=action
-        )
+        deploy = Deploy(image, now, options, last.jobid, last.user, last.watched)
+        deploy = replace(deploy, keeps_failed=last.keeps_failed, user_action=action)
         if not (is_managed(image) or self.catalog.suits(image, node)):
             raise Fault(f"image {image} has no entries for the loader of {node.name}", Code.JOB)
         new = deploy_steps.started(node, deploy, self.settings.pool(node.pool), now, reason)

@@ -1,0 +1,1 @@
+"""The commands with which users work on the nodes of their jobs."""

@@ -1,0 +1,1 @@
+"""Who gets into a job's nodes, and with which keys."""
