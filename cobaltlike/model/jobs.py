@@ -68,6 +68,7 @@ class JobSummary(Struct, frozen=True, gc=False, omit_defaults=True):
     overflowed: bool = False
     revision: int = 0  # Counts the changes that users have made to it.
     boot_methods: tuple[str, ...] = ()
+    disk_needed: int = 0
 
     @property
     def waiting_since(self) -> float:

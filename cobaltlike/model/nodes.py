@@ -150,6 +150,7 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
 
     #: How images can be started on it: the names of its loaders, and AGENT for managed images.
     boot_methods: tuple[str, ...] = ()
+    disk_size: int | None = None  # Of the largest that an image may go to, if the agent has told.
     may_erase: bool = False  # An admin has agreed that all of its disks are erased.
 
     booking: Booking | None = None

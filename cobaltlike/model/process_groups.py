@@ -49,7 +49,7 @@ class Cause(StrEnum):
     SYSTEM = "system"
     NODE = "node"  # The host of its script or another node was lost, or could not be reached.
     SESSION = "session"  # The interactive session that it held the nodes for is over.
-    OUTAGE = "outage"  # The site's trouble kept its script from starting.
+    OUTAGE = "outage"  # The site kept its script from starting, and another run may do better.
 
 
 class GroupSummary(Struct, frozen=True, gc=False):

@@ -21,6 +21,7 @@ class JobRequest(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True
     options: str = ""  # For the image's kernel.
     user_data: str = ""  # For cloud-init in a managed image.
     boot_methods: tuple[str, ...] = ()  # A node must have one of these, if there are any.
+    disk_needed: int = 0  # The bytes of disk that its managed image needs.
     attrs: dict[str, Scalar] = {}
     mode: str = "script"
     args: tuple[str, ...] = ()
@@ -83,6 +84,7 @@ class PinnedImage(Struct, frozen=True, gc=False, omit_defaults=True):
     image: str
     digest: str | None = None
     boot_methods: tuple[str, ...] = ()
+    disk_needed: int = 0
 
 
 class CheckedRequest(Struct, frozen=True, gc=False, omit_defaults=True):

@@ -1,5 +1,6 @@
 """The nodes at one instant, as bit masks."""
 
+import math
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Set
 from copy import copy
 from itertools import compress, starmap
@@ -34,6 +35,8 @@ class Needs(Protocol):
     def attrs(self) -> Mapping[str, Scalar]: ...
     @property
     def boot_methods(self) -> tuple[str, ...]: ...
+    @property
+    def disk_needed(self) -> int: ...
 
 
 class Machine:
@@ -48,6 +51,7 @@ class Machine:
         self._unusual: dict[str, int] = {}
         self._queues = self._grouped(lambda node: node.queues)
         self._boot_methods = self._grouped(lambda node: node.boot_methods)
+        self._disk_sizes = self._grouped(lambda node: node.disk_size or math.inf)
         self.pools = self._grouped(lambda node: node.pool)
         self._groups: dict[Label, dict[Any, int]] = {
             label: self._grouped(label) for label in (_availability, _use, _disk)
@@ -120,9 +124,15 @@ class Machine:
         groups = self._boot_methods.items()
         return sum(mask for own, mask in groups if not methods or set(own) & set(methods))
 
+    def with_room_for(self, needed: int) -> int:
+        """The nodes that have a disk of so many bytes, or whose disks are not known."""
+        return sum(mask for size, mask in self._disk_sizes.items() if size >= needed)
+
     def suited(self, job: Needs) -> int:
         """The nodes that have a job's attributes and can start its image, in service or not."""
         having = self.having(job.attrs)
+        if job.disk_needed:
+            having &= self.with_room_for(job.disk_needed)
         return having & self.booting_by(job.boot_methods) if job.boot_methods else having
 
     def by_value(self, key: str) -> dict[str, int]:
@@ -188,6 +198,8 @@ def _disk(node: Node) -> Hashable:
 
 def _has_same_config(old: Node, new: Node | None) -> bool:
     if new is None or new.queues != old.queues or new.boot_methods != old.boot_methods:
+        return False
+    if new.disk_size != old.disk_size:
         return False
     return new.attributes is old.attributes or repr(new.attributes) == repr(old.attributes)
 

@@ -28,6 +28,7 @@ class Kind:
     user: str
     image: str
     boot_methods: tuple[str, ...]
+    disk_needed: int
     attrs: Mapping[str, Scalar]
 
 
@@ -37,8 +38,8 @@ _kinds: WeakValueDictionary[tuple[object, ...], Kind] = WeakValueDictionary()
 def kind_of(job: JobSummary) -> Kind:
     """The same object for all jobs of a kind."""
     array = job.array_limit and job.array
-    key = job.queue, job.user, job.image, job.boot_methods, array, repr(job.attrs)
-    return _kinds.get(key) or _kinds.setdefault(key, Kind(*key[:4], job.attrs))
+    key = job.queue, job.user, job.image, job.boot_methods, job.disk_needed, array, repr(job.attrs)
+    return _kinds.get(key) or _kinds.setdefault(key, Kind(*key[:5], job.attrs))
 
 
 class SortedJobs(NamedTuple, Generic[J]):

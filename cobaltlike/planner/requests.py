@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from typing import Protocol
 
 from cobaltlike.model.failure_policy import FailurePolicy
@@ -89,7 +90,8 @@ class RequestBuilder:
         overwrite_order = by_loss(disks, (job.image for job in waiting), self.machine.free)
         places = [mask for key in self._locality for mask in self.machine.by_value(key).values()]
         places = [mask for mask in places if mask & self.machine.free]
-        asks = {(job.queue, job.boot_methods, *job.attrs.items()) for job in waiting}
+        room = cache(self.machine.with_room_for)
+        asks = {(j.queue, j.boot_methods, room(j.disk_needed), *j.attrs.items()) for j in waiting}
         return Layout(places, overwrite_order, is_mixed=len(asks) > 1)
 
     def releases(self, known: Mapping[str, float] | None = None) -> list[tuple[float, int]]:

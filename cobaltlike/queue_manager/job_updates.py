@@ -24,7 +24,8 @@ from cobaltlike.queue_manager.validation import CHECKED_FIELDS, Validation, Vali
 from cobaltlike.timing.waiting import Clock
 
 _HOLDS = set(HOLDS)
-_UNLISTED = _HOLDS | {"digest", "boot_methods"}  # In the line that says what was changed.
+#: These are left out of the line that says what was changed.
+_UNLISTED = _HOLDS | {"digest", "boot_methods", "disk_needed"}
 _AT_ANY_TIME = {"score", "dep_frac"}
 _ADMITTED_ANEW = {"queue", "walltime_s", "nodes"}
 _SCORE: fields.Readers = {"score": ("score", fields.number)}

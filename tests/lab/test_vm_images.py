@@ -70,31 +70,57 @@ def test_a_second_user_finds_nothing_of_the_first(guest_lab):
         assert lab.output(jobid) == [formats[node], BOB]
 
 
-@pytest.mark.slow
-def test_the_other_formats_boot_and_entry_images_follow_them(guest_lab):
+def boot_one_on_each(lab, *images):
+    jobs = [
+        lab.qsub(BOB, image, f"cat /etc/image; {FIRMWARE}", *on_node(lab, node))
+        for image, node in zip(images, NODES, strict=True)
+    ]
+    assert list(map(lab.output, jobs)) == [[images[0], "bios"], [images[1], "uefi"]]
+
+
+def test_the_other_formats_boot_in_a_lab_without_root(guest_lab):
     lab = guest_lab(BOB)
     add_tiny(lab, BOB, "disk", "oci")
-    for images in (("disk", "oci"), ("default", "experimental")):
-        jobs = [
-            lab.qsub(BOB, image, f"cat /etc/image; {FIRMWARE}", *on_node(lab, node))
-            for image, node in zip(images, NODES, strict=True)
-        ]
-        assert list(map(lab.output, jobs)) == [[images[0], "bios"], [images[1], "uefi"]]
+    boot_one_on_each(lab, "disk", "oci")
+
+
+@pytest.mark.slow
+def test_entry_images_follow_managed_ones(guest_lab):
+    lab = guest_lab(BOB)
+    add_tiny(lab, BOB, "tar")
+    boot_one_on_each(lab, "tar", "tar")
+    boot_one_on_each(lab, "default", "experimental")
+
+
+def build_debian(tarball, *options):
+    lab = Lab(tls=True)
+    try:
+        lab.start()
+        build = ("cobaltlike", "images", "build", "debian", "built", "--output", tarball)
+        lab.run(*build, *options, timeout=2 * PATIENCE_S)
+    finally:
+        lab.close()
+    return tarball
 
 
 @pytest.fixture(scope="module")
 def debian(tmp_path_factory):
     """A root tarball. COBALTLIKE_TEST_DEBIAN can name one that was built before."""
-    if built := os.environ.get("COBALTLIKE_TEST_DEBIAN"):
-        return Path(built)
-    tarball, lab = tmp_path_factory.mktemp("debian") / "root.tar", Lab(tls=True)
-    try:
-        lab.start()
-        build = ("cobaltlike", "images", "build", "debian", "built", "--output", tarball)
-        lab.run(*build, timeout=2 * PATIENCE_S)
-    finally:
-        lab.close()
-    return tarball
+    built = os.environ.get("COBALTLIKE_TEST_DEBIAN")
+    return Path(built) if built else build_debian(tmp_path_factory.mktemp("debian") / "root.tar")
+
+
+@pytest.mark.slow
+def test_cloud_init_gets_the_jobs_user_data(guest_lab, tmp_path):
+    tarball = build_debian(tmp_path / "root.tar", "--packages", "cloud-init")
+    lab = guest_lab(BOB)
+    lab.add(BOB, "cloud", shutil.move(tarball, lab.work))
+    (user_data := lab.work / "user-data").write_text(
+        "#cloud-config\nruncmd: [echo seeded >/seen]\n"
+    )
+    body = "sudo cloud-init status --wait >&2; cat /seen; uname -n; cloud-id"
+    jobid = lab.qsub(BOB, "cloud", body, "--user-data", user_data, *on_node(lab, "node01"))
+    assert lab.output(jobid) == ["seeded", "node01", "nocloud"]
 
 
 @pytest.mark.slow

@@ -17,6 +17,7 @@ from cobaltlike.model.nodes import DEPLOYING, Node, Phase
 from cobaltlike.model.process_groups import Cause, GroupState
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.parsing.text import counted
+from cobaltlike.planner.machine import Machine
 from cobaltlike.system.allocation.assignment import Assignment
 from cobaltlike.system.images.stats import ImageStats
 from cobaltlike.system.nodes import deploy_steps, transitions
@@ -244,12 +245,21 @@ class FailureAnalysis:
             news += f" for it or for {fold(node.name for node in lost[1:])}"
         if len(fit) < (group.failure_policy.min_nodes or len(nodes)):
             if all(_failure_of(node) is FailureKind.FIT for node in lost):
-                return group.failed(self.now, news)  # Another run would get such nodes again.
+                cause = Cause.OUTAGE if self._can_avoid(lost) else Cause.SYSTEM
+                return group.failed(self.now, news, cause)
             may_be_shared = any(node.is_unavailable or node.failure for node in lost)
             return group.failed(self.now, news, Cause.OUTAGE if may_be_shared else Cause.NODE)
         self.assignment.release(group, [node.name for node in lost])
         news += f"; going on with {counted(len(fit), 'node')}"
         return group.moved(GroupState.BUILDING, self.now, news, location=fit)
+
+    def _can_avoid(self, too_small: list[Node]) -> bool:
+        """Whether another run would be placed on other nodes, now that these disks are known."""
+        group = self.group
+        machine = Machine(self.db.nodes.values())
+        suited = machine.suited(group) & machine.in_queue(group.queue or "default")
+        is_known = not suited & machine.mask(node.name for node in too_small)
+        return is_known and suited.bit_count() >= len(group.location)
 
     def _has_had_its_spares(self) -> bool:
         return len(self.group.replaced) >= len(self.group.location) + EXTRA_SPARES

@@ -38,6 +38,7 @@ class _Candidate(Struct, frozen=True):
     attrs: dict[str, fields.Scalar] = {}
     required: tuple[str, ...] | None = None
     forbidden: tuple[str, ...] = ()
+    disk_needed: int = 0  # Another scheduler does not say, so a spare may have to step in.
 
     @property
     def boot_methods(self) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from cobaltlike.parsing import fields
 from cobaltlike.parsing.durations import MAX_S, as_minutes
 from cobaltlike.parsing.hostlists import members, some_of
 from cobaltlike.parsing.queries import Spec
+from cobaltlike.parsing.sizes import as_size
 from cobaltlike.parsing.text import counted, printable, quoted
 from cobaltlike.planner.machine import LOCATION
 from cobaltlike.providers import LeaseRequest
@@ -120,11 +121,14 @@ class Validator:
 
     def _require_boot_methods(self, request: ResourceRequest, image: PinnedImage) -> None:
         machine = self.db.machine()
-        found = (machine.having(request.attrs) & machine.booting_by(image.boot_methods)).bit_count()
+        booting = machine.having(request.attrs) & machine.booting_by(image.boot_methods)
+        found = (booting & machine.with_room_for(image.disk_needed)).bit_count()
         if found < request.nodes:
             loaders = " or ".join(image.boot_methods)
             hint = f"it has entries only for nodes whose 'loader' attribute is {loaders}"
-            if image.digest:
+            if booting.bit_count() >= request.nodes:
+                hint = f"it needs a disk of {as_size(image.disk_needed)}"
+            elif image.digest:
                 hint = "it needs nodes that may be erased, in a pool that rebuilds its disks"
             problem = f"{counted(found, 'node')} can start image {image.image}"
             raise _refusal(f"{problem}, and the job asks for {request.nodes}", hint)

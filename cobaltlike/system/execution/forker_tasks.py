@@ -19,7 +19,6 @@ from cobaltlike.system.state import ProcessGroup
 #: More than a report takes to get here.
 _DRIFT_S = 5
 _SLEEP = "/bin/sleep"
-_MAX_NOTE = 500
 #: The forker's causes for a script that lost its host.
 _LOSSES = ("node", "reboot", "head")
 
@@ -104,7 +103,7 @@ def start_of(started: float, report: ForkerReport, now: float) -> float:
 def with_notes(group: ProcessGroup, report: ForkerReport, now: float) -> ProcessGroup:
     """The group with an event for each of the report's notes that is new."""
     for note in report.notes[group.notes_seen :]:
-        news = printable(note)[:_MAX_NOTE]
+        news = printable(note)[:500]
         group = group.moved(group.phase, now, news, notes_seen=group.notes_seen + 1)
     return group
 

@@ -71,7 +71,7 @@ class ImageCatalog:
         if not is_managed(image):
             await self._look_at(image)
         if not self._is_installed(image) and (found := await self._managed.resolve(user, image)):
-            return PinnedImage(found.label, found.digest, (AGENT,))
+            return PinnedImage(found.label, found.digest, (AGENT,), found.needs)
         return await self._require_entries(image, options)
 
     async def require_for_run(self, job: JobRequest) -> None:
@@ -86,7 +86,7 @@ class ImageCatalog:
         if not is_managed(image):
             await self._look_at(image)
         elif found := await self._managed.describe(image):
-            return PinnedImage(image, found.digest, (AGENT,))
+            return PinnedImage(image, found.digest, (AGENT,), found.needs)
         return await self._require_entries(image, options)
 
     async def _require_entries(self, image: str, options: str) -> PinnedImage:

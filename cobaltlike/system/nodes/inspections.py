@@ -69,7 +69,7 @@ class Inspections:
         if has_new_disk:
             node = deploy_steps.with_unknown_disk(node, self.settings.pool(node.pool))
         if deploy.purpose is Purpose.INSPECT:
-            self._record(node, found, now)
+            node = self._recorded(node, found, now)
             return replace(node, attributes=node.attributes | attributes_of(found)), None
         # A disk that is away during an erase could come back with a user's data, so every node
         # is held to what it has shown, whether or not an admin has inspected it.
@@ -79,7 +79,7 @@ class Inspections:
                 None if deploy.user_action else f"has less than before: {', '.join(losses)}",
             )
         if had is None or has_new_disk:
-            self._record(node, found, now)
+            node = self._recorded(node, found, now)
         return node, None
 
     def lacks_a_disk(self, node: Node) -> bool:
@@ -87,10 +87,11 @@ class Inspections:
         last = self.db.inspections.get(node.name)
         return bool(last and last.hardware and len(_fixed(last.hardware)) < last.most_disks)
 
-    def _record(self, node: Node, found: Hardware, now: float) -> None:
+    def _recorded(self, node: Node, found: Hardware, now: float) -> Node:
         last = self.db.inspections.get(node.name)
         most_disks = max(len(_fixed(found)), last.most_disks if last else 0)
         self.db.inspections.put(node.name, Inspection(now, found, most_disks=most_disks))
+        return replace(node, disk_size=largest_usable_disk(found, self.settings.pool(node.pool)))
 
     def has_failed(self, node: Node) -> bool:
         return node.phase is Phase.FAILED and _is_inspected(node)
@@ -160,8 +161,14 @@ def attributes_of(hardware: Hardware) -> dict[str, Scalar]:
 
 
 def has_usable_disk(hardware: Hardware, pool: Pool) -> bool:
+    return largest_usable_disk(hardware, pool) is not None
+
+
+def largest_usable_disk(hardware: Hardware, pool: Pool) -> int | None:
+    """The size of the largest disk that the pool lets an image go to."""
     disks = (disk for disk in _fixed(hardware) if not (disk.read_only or _is_kept(disk, pool)))
-    return any(pool.disk is None or hints.matches(pool.disk, disk) for disk in disks)
+    named = (disk for disk in disks if pool.disk is None or hints.matches(pool.disk, disk))
+    return max((disk.size for disk in named), default=None)
 
 
 def _is_kept(disk: Disk, pool: Pool) -> bool:

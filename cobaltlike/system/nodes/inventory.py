@@ -19,6 +19,7 @@ from cobaltlike.parsing.text import natural_key, quoted, suggestion
 from cobaltlike.planner.equivalence import QueueClass, equivalence_classes
 from cobaltlike.system.cobalt_views import RESOURCES
 from cobaltlike.system.nodes import transitions
+from cobaltlike.system.nodes.inspections import largest_usable_disk
 from cobaltlike.system.state import SystemState
 from cobaltlike.timing.waiting import Clock
 
@@ -211,15 +212,17 @@ class Inventory:
         return self._db.save(self._with_boot_methods(new))
 
     def _with_boot_methods(self, node: Node) -> Node:
-        is_written = self._settings.pool(node.pool).rebuild is not Rebuild.NEVER
+        """The node with what decides which images it can start."""
+        pool = self._settings.pool(node.pool)
+        is_written = pool.rebuild is not Rebuild.NEVER
         methods = [loader for loader in self._loaders if loader == node.attributes.get("loader")]
         if self._settings.agent and node.may_erase and is_written:
             methods.append(AGENT)
-        return (
-            node
-            if tuple(methods) == node.boot_methods
-            else replace(node, boot_methods=tuple(methods))
-        )
+        last = self._db.inspections.get(node.name)
+        size = largest_usable_disk(last.hardware, pool) if last and last.hardware else None
+        if (tuple(methods), size) == (node.boot_methods, node.disk_size):
+            return node
+        return replace(node, boot_methods=tuple(methods), disk_size=size)
 
     def _forget_hardware(self, node: Node) -> None:
         if node.name in self._db.inspections:

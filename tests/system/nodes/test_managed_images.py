@@ -1,9 +1,12 @@
 """A job with a managed image, whose nodes the agent writes and starts."""
 
+from dataclasses import replace
+
 import pytest
 from support.fakes import finish
 from twisted.internet.defer import Deferred
 
+from cobaltlike.agent.protocol import Disk
 from cobaltlike.faults import Fault
 
 DEPLOY = ["on", "agent", "erase", "write", "configure", "start"]
@@ -236,6 +239,19 @@ class TestBlame:
         job = run(world, 4)
         assert (job["outcome"], world.quarantined()) == ("failed", [])
         assert "n1 cannot write image debian@1: its largest disk has 1G" in job["reason"]
+
+    def test_a_job_waits_for_a_busy_node_whose_disk_is_large_enough(self, world):
+        for name in ("n2", "n3", "n4"):
+            small = (Disk("sda", 512 << 20),)
+            world.agents.hardware[name] = replace(world.agents.hardware_of(name), disks=small)
+            world.agents.failures[name, "write"] = "fit", "its disk has 512M"
+        world.reach(world.submit(seconds=1000, attrs={"location": "n1"}), "running")
+        job = run(world)
+        assert (job["outcome"], job["location"], world.quarantined()) == ("completed", ["n1"], [])
+        writes = [actions(world, name).count("write") for name in ("n2", "n3", "n4")]
+        assert writes == [1, 1, 1]
+        with pytest.raises(Fault, match=r"1 node can start .*needs a disk of 1"):
+            world.submit(2, kernel="debian")
 
     def test_an_image_that_never_comes_up_is_blamed_where_it_is_the_only_one(self, make_world):
         world = make_world(settings="agent: {}", images=[])

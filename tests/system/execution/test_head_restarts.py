@@ -1,0 +1,97 @@
+"""Running jobs, when the head restarts or loses its way to the nodes."""
+
+import signal
+
+INTERACTIVE = {"mode": "interactive", "command": "/bin/sleep", "keepalive": 600}
+
+
+def restart_head(world):
+    world.forker.lose_shepherds()
+    for name in world.lives:
+        world.kill(name)
+    world.wait(900)
+    for name in world.lives:
+        world.start(name)
+
+
+def report_of(world):
+    return world.forker.reports[world.forker.started[-1].name]
+
+
+def test_a_script_on_the_head_is_requeued_and_its_log_says_so(world):
+    world.reach(jobid := world.submit(seconds=500), "running")
+    restart_head(world)
+    assert (world.reach(jobid, "done")["outcome"], world.quarantined()) == ("completed", [])
+    assert world.forker.notes == [
+        "the head node was restarted while the script ran",
+        "the job is requeued, and will start anew",
+    ]
+
+
+def test_one_that_must_not_run_twice_fails(world):
+    jobid = world.submit(seconds=500, attrs={"on_node_loss": "fail"})
+    world.reach(jobid, "running")
+    restart_head(world)
+    assert (world.reach(jobid, "done")["outcome"], len(world.forker.started)) == ("failed", 1)
+
+
+def test_an_interactive_job_keeps_its_nodes_and_its_end(world):
+    started = world.reach(jobid := world.submit(**INTERACTIVE), "running")["starttime"]
+    story = world.rack.story("n1")
+    restart_head(world)
+    world.wait(200)
+    assert (world.job(jobid)["state"], world.rack.story("n1")) == ("running", story)
+    assert len(world.forker.started) == 2
+    job = world.reach(jobid, "done")
+    assert job["outcome"] == "timeout"
+    assert job["events"][-1]["time"] < float(started) + 1210
+
+
+def test_a_script_that_ended_in_time_behind_an_outage_keeps_its_result(world):
+    world.reach(jobid := world.submit(seconds=4000), "running")
+    world.rack.cut_off = {"power", "n1"}
+    report_of(world)["is_behind"] = True
+    world.wait(3990)
+    world.rack.cut_off = set()
+    assert (world.reach(jobid, "done")["outcome"], world.forker.signals) == ("completed", [])
+
+
+def test_a_node_that_answers_and_gives_no_news_is_waited_for_only_so_long(world):
+    world.reach(jobid := world.submit(seconds=9999), "running")
+    report_of(world)["is_behind"] = True
+    world.wait(1200 + 590)
+    assert world.forker.signals == []
+    assert world.reach(jobid, "done", within_s=20)["outcome"] == "timeout"
+    assert world.forker.signals == [signal.SIGTERM]
+
+
+def test_a_node_on_which_a_script_may_linger_is_not_left_up(make_world):
+    world = make_world(rebuild="image-change")
+    for lingers, phase in (False, "warm"), (True, "off"):
+        world.reach(jobid := world.submit(), "running")
+        report_of(world)["may_linger"] = lingers
+        world.reach(jobid, "done")
+        world.wait(10)
+        assert world.node("n1")["phase"] == phase
+
+
+def test_each_note_of_the_forker_is_in_the_history_once(world):
+    world.reach(jobid := world.submit(seconds=100), "running")
+    report_of(world)["notes"] = ["n1 has rebooted"]
+    world.wait(70)
+    assert "n1 has rebooted" in world.timeline(jobid)
+    report_of(world)["notes"].append("again\x1b[2J")
+    world.reach(jobid, "done")
+    timeline = world.timeline(jobid)
+    assert (timeline.count("rebooted"), timeline.count("again"), "\x1b" in timeline) == (
+        1,
+        1,
+        False,
+    )
+
+
+def test_a_sudden_reboot_under_a_script_blames_no_node(world):
+    world.reach(jobid := world.submit(status=255), "running")
+    report_of(world)["cause"] = "reboot"
+    world.until(lambda: len(world.forker.started) == 2)
+    assert ("requeued" in world.timeline(jobid), world.quarantined()) == (True, [])
