@@ -52,8 +52,13 @@ class JobAccess(NamedTuple):
 
 def access_to(jobid: int, system: Connection, server: str | None) -> JobAccess:
     facts = system.call("get_access", jobid)
-    is_head = _is_head(facts, server)
+    is_head = is_on_head(facts, server)
     keys = KeyFolder(facts["run_keys"], is_head) if "run_keys" in facts else None
+    return JobAccess(hosts_in(facts, is_head, keys), facts["env"], facts["key"], keys)
+
+
+def hosts_in(facts: dict[str, Any], is_head: bool, keys: KeyFolder | None = None) -> list[Host]:
+    """Those in an answer of get_access. A run that has keys needs `keys`, or options for them."""
     hosts = {}
     for name, address, number in facts["hosts"]:
         if number is None and not is_head:
@@ -62,25 +67,19 @@ def access_to(jobid: int, system: Connection, server: str | None) -> JobAccess:
             hosts[name] = Host(name, address, None)
             continue
         login = facts["logins"][number]
-        if keys:
-            words = login["ssh"] if is_head else ["ssh", *_UNATTENDED]
-            hosts[name] = Host(name, address, (*words, "-F", keys.config), login["scratch"], keys)
-            continue
-        # The site's keys and options are for the head node. Elsewhere, ssh_config decides.
-        own = ["ssh", *_OWN_SSH, "-p", str(login["port"])]
-        own += ["-l", login["login"]] if login["login"] else []
-        hosts[name] = Host(name, address, tuple(login["ssh"] if is_head else own), login["scratch"])
-    return JobAccess(list(hosts.values()), facts["env"], facts["key"], keys)
+        if is_head:
+            words = login["ssh"]
+        elif "run_keys" in facts:
+            words = ["ssh", *_UNATTENDED]
+        else:  # The site's keys and options are for the head node. Elsewhere, ssh_config decides.
+            words = ["ssh", *_OWN_SSH, "-p", str(login["port"])]
+            words += ["-l", login["login"]] if login["login"] else []
+        config = ("-F", keys.config) if keys else ()
+        hosts[name] = Host(name, address, (*words, *config), login["scratch"], keys)
+    return list(hosts.values())
 
 
-def keys_of(jobid: int) -> KeyFolder | None:
-    """The keys of a running job, if it has any."""
-    facts = Connection("system").call("get_access", jobid)
-    is_head = _is_head(facts, os.environ.get("COBALTLIKE_SERVER"))
-    return KeyFolder(facts["run_keys"], is_head) if "run_keys" in facts else None
-
-
-def _is_head(facts: dict[str, Any], server: str | None) -> bool:
+def is_on_head(facts: dict[str, Any], server: str | None) -> bool:
     return "://" not in (server or "") or facts["head"] == os.uname().nodename
 
 

@@ -55,7 +55,12 @@ class SshAccess(TypedDict):
 
 def is_decided_by_run(option: str) -> bool:
     """Whether an ssh option, such as User=root, must give way to the run's own."""
-    return re.split("[= ]", option)[0].lower() in _DECIDED
+    return option_name(option) in _DECIDED
+
+
+def option_name(option: str) -> str:
+    """In lower case, since ssh takes any."""
+    return re.split("[= ]", option)[0].lower()
 
 
 def write(folder: str, access: SshAccess) -> None:
@@ -63,7 +68,7 @@ def write(folder: str, access: SshAccess) -> None:
     nodes = _nodes_config(folder, access)
     site = "Include /etc/ssh/ssh_config\n"
     _create(f"{folder}/key", access["login_key"], 0o600)
-    _create(f"{folder}/known_hosts", _known_hosts(access), 0o644)
+    _create(f"{folder}/known_hosts", known_hosts(access), 0o644)
     _create(f"{folder}/unattended", nodes + site, 0o644)
     _create(f"{folder}/config", f"{nodes}Include ~/.ssh/config\n{site}", 0o644)
     os.mkdir(f"{folder}/bin")
@@ -77,7 +82,7 @@ def is_for(folder: str, access: SshAccess) -> bool:
     """Whether a folder was written for this run."""
     try:
         with open(f"{folder}/known_hosts", "rb") as file:
-            return file.read() == _known_hosts(access).encode()
+            return file.read() == known_hosts(access).encode()
     except OSError:
         return False
 
@@ -87,19 +92,28 @@ def variables(folder: str, env: Mapping[str, str]) -> dict[str, str]:
     return {VARIABLE: f"{folder}/config", "PATH": f"{folder}/bin:{env.get('PATH', _PATH)}"}
 
 
-def _known_hosts(access: SshAccess) -> str:
+def key_options(key_file: str, known_hosts_file: str) -> dict[str, str]:
+    """The ssh options that log in with the run's key alone, and trust only its host key."""
+    files = {"IdentityFile": key_file, "UserKnownHostsFile": known_hosts_file}
+    return {name: _quoted(path.replace("%", "%%")) for name, path in files.items()} | _FIXED
+
+
+def user_option(user: str) -> str:
+    return f"User={_quoted(user)}"
+
+
+def known_hosts(access: SshAccess) -> str:
     return f"{_ALIAS} {access['host_public']}\n"
 
 
 def _nodes_config(folder: str, access: SshAccess) -> str:
     """For each option, ssh takes the first value."""
     names = [word for host in access["hosts"] for word in (host["name"], host["address"])]
+    options = key_options(f"{folder}/key", f"{folder}/known_hosts")
     lines = [
         f"Host {' '.join(names)}",
-        f"User {_quoted(access['user'])}",
-        f"IdentityFile {_quoted(folder.replace('%', '%%') + '/key')}",
-        f"UserKnownHostsFile {_quoted(folder.replace('%', '%%') + '/known_hosts')}",
-        *(f"{name} {value}" for name, value in _FIXED.items()),
+        user_option(access["user"]),
+        *(f"{name} {value}" for name, value in options.items()),
     ]
     for host in access["hosts"]:
         lines += [f"Host {host['name']} {host['address']}", f"Port {host['port']}"]

@@ -13,9 +13,6 @@ from msgspec.structs import replace
 from support.lab import eventually
 from support.sshd import Sshd, needs_root
 
-from cobaltlike.cli.common.arguments import Parser
-from cobaltlike.cli.jobs._interactive import InteractiveSession
-from cobaltlike.client import _hosts
 from cobaltlike.client._hosts import access_to
 from cobaltlike.client._remote_dir import RemoteDir
 from cobaltlike.drivers.launch.local import LocalLauncher
@@ -125,19 +122,3 @@ def test_the_client_gets_in_from_the_head_or_a_login_node(node, server, tmp_path
     assert subprocess.check_output(plain, text=True, stderr=subprocess.STDOUT) == NODE_UID
     access.keys.close()
     assert not list(scratch.iterdir())
-
-
-def test_a_plain_ssh_works_in_the_shell_of_an_interactive_job(node, tmp_path, monkeypatch):
-    facts = {"head": "head", "run_keys": run_on(node)[2]}
-    monkeypatch.setattr(_hosts, "Connection", lambda _: SimpleNamespace(call=lambda *_: facts))
-    (shell := tmp_path / "shell").write_text(
-        '#!/bin/sh\nssh -n n1 id -u >out 2>&1; echo "$COBALTLIKE_SSH_CONFIG" >>out\n'
-    )
-    shell.chmod(0o755)
-    monkeypatch.setenv("SHELL", str(shell))
-    job = {"jobid": 1, "kernel": "deb@1", "location": ["n1"], "envs": {}, "procs": 1}
-    job |= {"resid": None, "starttime": 0, "walltime": 1}
-    with InteractiveSession(Parser("qsub"), {"cwd": tmp_path, "umask": 0o22})._opened(job) as ran:
-        ran.wait()
-    uid, config = (tmp_path / "out").read_text().splitlines(keepends=True)
-    assert uid == NODE_UID and not Path(config).parent.exists()

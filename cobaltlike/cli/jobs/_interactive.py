@@ -1,4 +1,7 @@
-"""qsub -I: a shell that has a job's nodes for as long as it runs."""
+"""qsub -I: a shell that has a job's nodes for as long as it runs.
+
+With a managed image the shell is on the first node. Otherwise it is on this host.
+"""
 
 import os
 import signal
@@ -7,24 +10,49 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
+from cobaltlike.cli.access._attendance import Attendance, exit_status, node_of
+from cobaltlike.cli.access._node_shell import SSH_FAILED, NodeShell, hang_up
 from cobaltlike.cli.common.arguments import Parser
 from cobaltlike.cli.common.output import hosts, moment
 from cobaltlike.cli.jobs._watch import Job, JobWatch
 from cobaltlike.client._connection import Connection
-from cobaltlike.client._hosts import keys_of
+from cobaltlike.client._logins import JobLogins
 from cobaltlike.faults import Fault, Unavailable
-from cobaltlike.host import ssh_folder
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.parsing.durations import as_words
 
 _WANTED = dict.fromkeys(
-    ["kernel", "location", "procs", "resid", "starttime", "walltime", "envs"], "*"
+    ["kernel", "location", "procs", "resid", "starttime", "walltime", "envs", "provider"], "*"
 )
 _ENDINGS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
-_HANG_UP_S = 2
+_KEEPALIVE_S = 120
+_KEEPALIVE_ON_NODE_S = 900  # Time for a reboot of the node, or to find another terminal.
+
+
+def default_keepalive_s(spec: dict[str, Any]) -> int:
+    """For an interactive job that is about to be submitted."""
+    image = spec.get("kernel")
+    if not image:
+        wanted = {"name": spec.get("queue") or "default", "kernel": "*"}
+        queues = Connection("queue-manager").call("get_queues", [wanted])
+        image = (queues and queues[0]["kernel"]) or "default"
+    return _KEEPALIVE_ON_NODE_S if _will_be_managed(image) else _KEEPALIVE_S
+
+
+def _will_be_managed(image: str) -> bool:
+    """Of an entry image and a managed one with the same name, a job gets the first."""
+    if is_managed(image):
+        return True
+    if any(entry["name"] == image for entry in Connection("system").call("get_images")):
+        return False
+    try:
+        managed = Connection("image-store", patience_s=0).call("get_managed_images")
+    except Fault:  # The site may have no store.
+        return False
+    return any(one["name"] == image for one in managed)
 
 
 class InteractiveSession:
@@ -40,6 +68,7 @@ class InteractiveSession:
         self._shell: subprocess.Popen[bytes] | None = None
         self._owns_shell = False
         self._signal = 0
+        self._keeps_job = False
 
     def run(self, submit: Callable[[], Job]) -> int:
         """Returns the shell's status."""
@@ -53,17 +82,20 @@ class InteractiveSession:
         try:
             return self._attend(jobid)
         finally:
-            self._give_back()
+            if not self._keeps_job:
+                self._give_back()
 
     def _attend(self, jobid: int) -> int:
         polls = self._watch.polls([jobid], _WANTED, "renew_jobs")
         reason = None
         for job in (job for jobs in polls for job in jobs or ()):
             if job["state"] == "running":
+                if is_managed(job["kernel"] or "") and not job["provider"]:
+                    return self._on_first_node(job)
                 with self._opened(job) as shell:
                     for jobs in polls:
                         if (status := shell.poll()) is not None:
-                            return 128 - status if status < 0 else status
+                            return exit_status(status)
                         if self._signal or (jobs and jobs[0]["state"] != "running"):
                             break
                 break
@@ -74,23 +106,46 @@ class InteractiveSession:
         (ended,) = self._watch.results([jobid])
         raise Fault(f"job {jobid} has ended: {ended['reason']}")
 
+    def _on_first_node(self, job: Job) -> int:
+        """Only leaving the shell ends the job. After anything else, its owner may come back."""
+        self._keeps_job = True
+        jobid = job["jobid"]
+        first = job["location"][0]
+        way_back = (
+            f"job {jobid} is kept for {as_words(self._spec['keepalive'])}; to get back in and keep "
+            f"it: cobaltlike ssh --wait {jobid}; to end it: qdel {jobid}"
+        )
+        try:
+            attendance = Attendance(self._parser, jobid)
+            node = node_of(attendance.job, first)
+            logins = JobLogins(jobid)
+        except Unavailable as fault:
+            raise Fault(f"{fault}; {way_back}") from None
+        if node["phase"] != "ready":
+            self._parser.warn(f"{first} is not up: {node['reason']}")
+            self._parser.warn(f"to see why: cobaltlike console {first}")
+            raise Fault(way_back)
+        had_terminal = os.isatty(0)
+        env = job["envs"] | _variables(job)
+        shell = NodeShell(logins, logins.host(first), has_terminal=had_terminal, env=env)
+        self._parser.warn(f"{_holding(job)} on {first}")
+        self._parser.warn(f"if you are cut off, {way_back}")
+        status = attendance.run(shell)
+        is_cut_off = status < 0 or (status == SSH_FAILED and shell.host.ssh is not None)
+        if had_terminal and not os.isatty(0):  # The shell may learn that before we get SIGHUP.
+            is_cut_off = True
+        self._keeps_job = is_cut_off
+        if is_cut_off:
+            with suppress(OSError):  # The terminal may be gone.
+                self._parser.warn(f"the shell on {first} was cut off; {way_back}")
+        return exit_status(status)
+
     @contextmanager
     def _opened(self, job: Job) -> Iterator[subprocess.Popen[bytes]]:
-        variables = _variables(job)
-        end = moment(float(variables["COBALT_ENDTIME"]))
-        env = os.environ | job["envs"] | variables
-        with (
-            tempfile.NamedTemporaryFile("w", prefix=f"cobalt.{job['jobid']}.") as nodefile,
-            ExitStack() as cleanup,
-        ):
-            if keys := keys_of(job["jobid"]) if is_managed(job["kernel"] or "") else None:
-                cleanup.callback(keys.close)
-                env |= ssh_folder.variables(keys.path, env)
+        env = os.environ | job["envs"] | _variables(job)
+        with tempfile.NamedTemporaryFile("w", prefix=f"cobalt.{job['jobid']}.") as nodefile:
             print(*job["location"], sep="\n", file=nodefile, flush=True)
-            self._parser.warn(
-                f"job {job['jobid']} has {hosts(job['location'])} until {end}, or until you exit "
-                f"this shell; to log in: ssh {job['location'][0]}"
-            )
+            self._parser.warn(f"{_holding(job)}; to log in: cobaltlike ssh {job['jobid']}")
             self._owns_shell = True
             self._shell = shell = subprocess.Popen(
                 [os.environ.get("SHELL") or "/bin/sh"],
@@ -102,7 +157,7 @@ class InteractiveSession:
                 yield shell
             finally:
                 self._shell = None
-                _hang_up(shell)
+                hang_up(shell)
                 self._owns_shell = False
                 if self._signal:
                     sys.exit(128 + self._signal)
@@ -148,10 +203,7 @@ def _variables(job: Job) -> dict[str, str]:
     return {f"COBALT_{key}": str(fact) for key, fact in facts.items() if fact is not None}
 
 
-def _hang_up(shell: subprocess.Popen[bytes]) -> None:
-    shell.send_signal(signal.SIGHUP)
-    try:
-        shell.wait(_HANG_UP_S)
-    except subprocess.TimeoutExpired:
-        shell.kill()
-        shell.wait()
+def _holding(job: Job) -> str:
+    end = moment(float(job["starttime"]) + 60 * job["walltime"])
+    nodes = hosts(job["location"])
+    return f"job {job['jobid']} has {nodes} until {end}, or until you exit this shell"

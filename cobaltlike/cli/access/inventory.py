@@ -1,0 +1,28 @@
+"""Print an ssh_config or an Ansible inventory for the nodes of a running job.
+
+The job's login key is put in a folder that only you can read, under $TMPDIR or /var/tmp. The
+keys of jobs that have ended are removed from there.
+
+examples:
+  cobaltlike inventory 1000 >nodes.conf && rsync -a -e 'ssh -F nodes.conf' src node01:
+  cobaltlike inventory 1000 --format ansible >hosts.yml && ansible-playbook -i hosts.yml site.yml
+"""
+
+from cobaltlike.cli.common.arguments import Parser, checked, job_id
+from cobaltlike.client._inventory import Inventory
+from cobaltlike.parsing.hostlists import fold
+
+
+def main(program: str, arguments: list[str]) -> int:
+    parser = Parser(program, __doc__)
+    parser.add_argument("job", metavar="JOBID", type=checked(job_id), help="a running job")
+    parser.add_argument("--format", choices=["ssh", "ansible"], help="default: ssh")
+    options = parser.parse_args(arguments)
+    inventory = Inventory(options.job)
+    if options.format == "ansible":
+        print(inventory.ansible(), end="")
+        return 0
+    print(inventory.ssh_config(), end="")
+    if local := inventory.local_hosts:
+        parser.warn(f"ssh cannot reach folders on this host ({fold(local)}); use cobaltlike ssh")
+    return 0
