@@ -56,7 +56,8 @@ def _set_up_network(root: RootFolder, network: Network) -> bool:
     resolv_conf = root.top / "etc/resolv.conf"
     is_managed = root.path("/etc/resolv.conf") != resolv_conf
     if not is_managed and "nameserver" not in root.read("/etc/resolv.conf"):
-        root.write("/etc/resolv.conf", network.resolv_conf)
+        heading = "# cobaltlike wrote this file. With this line, `images save` leaves it out.\n"
+        root.write("/etc/resolv.conf", heading + network.resolv_conf)
     units = (f"{lib}/systemd/system/{_NETWORKD_UNIT}" for lib in ("/usr/lib", "/lib"))
     unit = next(filter(root.has, units), None)
     if not unit or _has_own_network(root):

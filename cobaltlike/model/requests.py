@@ -31,6 +31,7 @@ class JobRequest(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True
     #: Each is SOURCE or SOURCE > TARGET, and a relative path on the head starts from `cwd`.
     put: tuple[str, ...] = ()
     get: tuple[str, ...] = ()
+    has_working_folder: bool = False  # Its client makes one on each node, and may leave it behind.
 
     @property
     def failure_policy(self) -> FailurePolicy:
@@ -43,6 +44,7 @@ class RunRequest(JobRequest, frozen=True, gc=False, omit_defaults=True, kw_only=
     key: str | None = None  # Makes the request repeatable, even after its group is reaped.
     jobid: int | None = None
     runid: int | None = None
+    array_submitted: float | None = None  # For a job of an array.
     resid: int | None = None
     location: tuple[str, ...] = ()
     provider: str | None = None  # With one, `location` is empty until a lease is granted.
@@ -75,6 +77,7 @@ class ResourceRequest(Struct, frozen=True, gc=False, omit_defaults=True):
     options: str = ""
     attrs: dict[str, Scalar] = {}
     provider: str | None = None  # That of its queue.
+    stages_files: bool = False
     queue_overflows: bool = False  # Whether that queue tries the rack before its provider.
 
 

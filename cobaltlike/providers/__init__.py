@@ -74,6 +74,7 @@ class Provider(Protocol):
     Made as `Provider(settings, site)`. Each method may raise Unreachable or Refused.
 
     One whose leases have a `through` command also sets `runs_scripts = True` in its class.
+    One whose hosts take no SSH logins sets `has_logins = False`, so that no job stages files there.
     """
 
     #: A struct, read from the provider's part of the settings file.

@@ -43,6 +43,7 @@ class Spalloc:
     """The provider that leases SpiNNaker boards from a spalloc server."""
 
     requires: ClassVar[Mapping[str, str]] = {"spalloc_client": "spalloc>=1!7.4,<1!8"}
+    has_logins = False
 
     class Settings(Struct, frozen=True):
         server: Host = "localhost"

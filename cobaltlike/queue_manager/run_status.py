@@ -92,6 +92,7 @@ def run_request(job: Job, run: Run, script: bytes | None) -> RunRequest:
         key=job.run_key,
         jobid=job.id,
         runid=job.runs,
+        array_submitted=None if job.array is None else job.submitted,
         resid=run.resid,
         location=run.location,
         provider=run.provider,

@@ -86,6 +86,11 @@ class ProcessGroup(RunRequest, frozen=True, gc=False, omit_defaults=True, kw_onl
         return bool(self.put or self.get) and not self.skips_script
 
     @property
+    def stages_out(self) -> bool:
+        """Whether the head fetches outputs after its script, or at least removes working folders."""
+        return self.stages_files or (self.has_working_folder and bool(self.nodes))
+
+    @property
     def skips_script(self) -> bool:
         """Whether it only holds its nodes, so that its owner can debug those that did not boot."""
         return bool(self.kept) and self.mode != "interactive"

@@ -72,3 +72,11 @@ def test_a_failing_step_is_retried_ever_more_slowly(clock):
     run_clock(clock, 60)
     assert times[1] - times[0] < 0.2
     assert 4 <= times[-1] - times[-2] <= 5
+
+
+def test_a_daemon_that_is_stopped_while_it_connects_logs_no_error(clock, tmp_path):
+    component = Component(clock, None)
+    component.keep_running(ForkerClient(MemoryReactorClock(), tmp_path).stay_connected(print))
+    (work,) = component._background
+    component.stop()
+    assert work.result is None

@@ -68,6 +68,7 @@ class Pilot:
     Settings = Settings
     requires: ClassVar[Mapping[str, str]] = {"radical.pilot": "radical.pilot>=1.103,<2"}
     runs_scripts = True
+    has_logins = False
 
     def __init__(self, settings: Any, site: Site) -> None:
         self._settings = settings

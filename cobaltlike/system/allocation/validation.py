@@ -156,7 +156,11 @@ class Validator:
     def _size_at_provider(self, request: ResourceRequest) -> int:
         attrs = provider_attrs(request.attrs)
         lease = LeaseRequest("", "", request.nodes, request.walltime_s, attrs=attrs)
-        return named(self.drivers.providers, str(request.provider)).size_of(lease)
+        provider = named(self.drivers.providers, str(request.provider))
+        if request.stages_files and not getattr(provider.kind, "has_logins", True):
+            problem = f"the head node cannot log in to the hosts of {provider.name}"
+            raise Fault(f"put and get are not supported: {problem}", Code.UNSUPPORTED)
+        return provider.size_of(lease)
 
     def _require_overflow(self, request: ResourceRequest) -> None:
         try:

@@ -120,8 +120,8 @@ def ended(group: ProcessGroup, report: ForkerReport, loss_cause: Cause, now: flo
     starttime = started and start_of(started, report, now)
     group = with_notes(group, report, report.ended or now)
     group = replace(group, exit_status=status, cause=cause, starttime=starttime)
-    if group.stages_files:
-        news = f"{reason}; {'fetching its outputs' if group.get else 'removing its inputs'}"
+    if group.stages_out:
+        news = f"{reason}; {'fetching its outputs' if group.get else 'removing its working folder'}"
         return group.moved(GroupState.STAGING_OUT, report.ended or now, news, ending=reason)
     return group.moved(GroupState.TERMINATED, report.ended or now, reason)
 

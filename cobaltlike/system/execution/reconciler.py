@@ -20,7 +20,7 @@ from cobaltlike.parsing.hostlists import fold
 from cobaltlike.providers import TASK_PREFIX
 from cobaltlike.system.execution import forker_tasks
 from cobaltlike.system.execution.forker_client import ForkerApi
-from cobaltlike.system.execution.host_source import HostSources
+from cobaltlike.system.execution.host_source import HostSources, is_head
 from cobaltlike.system.execution.job_logs import JobLogs
 from cobaltlike.system.execution.staging import Staging, staging_task
 from cobaltlike.system.execution.staging_scripts import in_working_folder
@@ -129,7 +129,7 @@ class GroupReconciler:
         if group.stages_files and not group.is_staged:
             await self.staging.begin(group)
             return
-        task = self._task(group)
+        task = await self._task(group)
         try:
             answer = await self.forker.ask("start", task)
         except Unavailable as fault:
@@ -138,13 +138,16 @@ class GroupReconciler:
             self._outage = None
             await self.updates.group(group, partial(self._started, ForkerReport(**answer)))
 
-    def _task(self, group: ProcessGroup) -> ForkerTask:
+    async def _task(self, group: ProcessGroup) -> ForkerTask:
         source = self.sources.of(group)
         plain = forker_tasks.script_of(group, group.starttime or self.clock.seconds())
         script = source.wrap(group, plain)
         if group.stages_files and not forker_tasks.is_placeholder(group):
             first = source.hosts(group)[0][0]
-            script = source.wrap(group, in_working_folder(group, plain, first, not script.relay))
+            # A simulated node's working folder is on the head too.
+            is_in_reach = group.mode != "head" and await is_head(first, self.staging.drivers)
+            stays = not (script.relay or is_in_reach)
+            script = source.wrap(group, in_working_folder(group, plain, first, stays))
         if script.relay is None:  # It runs here, and may want to call us.
             script = script._replace(env={"COBALTLIKE_SERVER": self.run_dir} | script.env)
         return forker_tasks.task_of(group, script)
@@ -193,7 +196,7 @@ class GroupReconciler:
         if group.cause in _HOST_IS_GONE:
             lost = dataclasses.replace(report, status=SYSTEM_FAILURE, may_linger=True)
             return await self._conclude(group, lost)
-        await self.forker.ask("start", self._task(group))
+        await self.forker.ask("start", await self._task(group))
         if group.phase is GroupState.KILLING:
             await self.forker.ask("signal", group.task, signal.SIGTERM, group.events[-1].reason)
         return self.clock.seconds() + _LOOK_AGAIN_S
@@ -270,7 +273,7 @@ class GroupReconciler:
             await self.logs.add(group, group.events[-1].reason)
         with suppress(Unavailable):
             await self.forker.ask("forget", group.task)
-            if group.stages_files:
+            if group.stages_out:
                 await self.clear_spool()
 
 

@@ -21,7 +21,7 @@ from cobaltlike.system.state import ProcessGroup
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.waiting import together
 
-_GRACE_S = 5
+_GRACE_S = 30  # To move into place what has arrived.
 _FETCH_ATTEMPTS = 2
 
 
@@ -74,7 +74,9 @@ class Staging:
         problem = self._problem(report) if report.status and group.get else ""
         if problem:
             await self.logs.add(group, f"not all outputs were fetched: {problem}")
-        await self.updates.group(group, partial(_fetched, problem))
+        is_notice = report.status == 0 and report.cause == Cause.SYSTEM
+        notice = printable(report.reason) if is_notice else ""
+        await self.updates.group(group, partial(_fetched, problem, notice))
         return None
 
     async def _copy(
@@ -111,10 +113,11 @@ class Staging:
         return printable(report.reason)
 
 
-def _fetched(problem: str, group: ProcessGroup, now: float) -> ProcessGroup:
+def _fetched(problem: str, notice: str, group: ProcessGroup, now: float) -> ProcessGroup:
     """A job whose outputs are missing has not completed, whatever its script has said."""
     if not problem:
-        return group.moved(GroupState.TERMINATED, now, group.ending)
+        reason = f"{group.ending}; {notice}" if notice else group.ending
+        return group.moved(GroupState.TERMINATED, now, reason)
     reason = f"{group.ending}, but not all outputs were fetched: {problem}"
     if group.cause is None and group.exit_status == 0:
         return group.failed(now, reason)
