@@ -87,7 +87,7 @@ class ProcessGroup(RunRequest, frozen=True, gc=False, omit_defaults=True, kw_onl
 
     @property
     def stages_out(self) -> bool:
-        """Whether the head fetches outputs after its script, or at least removes working folders."""
+        """Whether the head has outputs to fetch after its script, or folders to remove."""
         return self.stages_files or (self.has_working_folder and bool(self.nodes))
 
     @property

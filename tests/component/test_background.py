@@ -1,10 +1,12 @@
 from support.fakes import run_clock
 from twisted.internet.defer import Deferred
+from twisted.internet.testing import MemoryReactorClock
 
 from cobaltlike.component.base import Component
 from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.component.rpc.decorators import automatic
 from cobaltlike.faults import Unavailable
+from cobaltlike.system.execution.forker_client import ForkerClient
 from cobaltlike.timing.waiting import sleep
 
 
