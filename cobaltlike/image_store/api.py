@@ -43,6 +43,14 @@ class ImageStore(Component):
     # Uploads
 
     @exposed(Role.USER)
+    async def check_image_name(self, name: str, *, caller: Caller) -> Sharing:
+        """Refuse a name that you cannot add a version to. The reply is whom it is shared with."""
+        await self._uploads.require_name(name)
+        self._catalogue.require_may_add(caller.name, name)
+        known = self.db.names.get(name)
+        return known.sharing if known else Sharing()
+
+    @exposed(Role.USER)
     async def begin_image_upload(
         self, name: str, digest: str, size: int, format: str, needs: int, *, caller: Caller
     ) -> dict[str, Any]:

@@ -57,13 +57,19 @@ class Uploads:
         self._system = system
         self._locks = Locks()
 
+    async def require_name(self, name: str) -> None:
+        """Refuse what no managed image can be called."""
+        try:
+            fields.name(name)
+        except ValueError as error:
+            raise Fault(f"name: {error}") from None
+        if name in await self._system.call("get_entry_images"):
+            raise Fault(f"{name} is the name of one of the site's boot entries; choose another")
+
     async def begin(self, wish: Upload) -> tuple[str, int]:
         """The id of a new or resumed upload, and how many of its bytes have arrived."""
         self._check_claims(wish)
-        if wish.name in await self._system.call("get_entry_images"):
-            raise Fault(
-                f"{wish.name} is the name of one of the site's boot entries; choose another"
-            )
+        await self.require_name(wish.name)
         async with self._locks.holding(_key(wish)):
             same = self._catalogue.same_as_latest(wish)
             if same is not None and await self._disk.run(self._files.is_whole, same):
@@ -141,10 +147,6 @@ class Uploads:
         return [upload for upload in self._db.uploads_of_user[user] if not upload.label]
 
     def _check_claims(self, wish: Upload) -> None:
-        try:
-            fields.name(wish.name)
-        except ValueError as error:
-            raise Fault(f"name: {error}") from None
         if not re.fullmatch(r"[0-9a-f]{64}", wish.digest):
             raise Fault("digest: expected a SHA-256 digest, as 64 lower-case hexadecimal digits")
         if wish.format not in tuple(Format):

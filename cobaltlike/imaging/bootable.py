@@ -60,17 +60,17 @@ def _has_kernel(root: File) -> bool:
 
 
 def _has_kernel_in(root: File, path: str) -> bool:
-    folder = _follow(root, path)
+    folder = follow(root, path)
     names = [name for name in folder.children if name.startswith("vmlinuz")] if folder else []
     return any(_has_file(root, f"{path}/{name}") for name in names)
 
 
 def _has_file(root: File, path: str) -> bool:
-    file = _follow(root, path)
+    file = follow(root, path)
     return file is not None and file.kind == stat.S_IFREG and file.size > 0
 
 
-def _follow(root: File, path: str) -> File | None:
+def follow(root: File, path: str) -> File | None:
     """The file at a path. Symbolic links are followed as if `root` were /."""
     trail = [root]
     ahead = path.split("/")[::-1]

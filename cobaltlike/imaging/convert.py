@@ -89,7 +89,7 @@ class _Conversion:
                 if size := layer.stat().st_size:
                     total += size
                     root.add_layer(tarballs.read(layer, needs_end=False))
-            return self._of_root(root, is_container=True)
+            return pack_root(root, self._scratch, self._progress, is_container=True)
 
     def _of_tarball(self, path: Path) -> ImageFile:
         root = RootFolder()
@@ -101,28 +101,39 @@ class _Conversion:
                     "it is an archive of a container image; make an OCI layout folder of it "
                     "with skopeo copy"
                 )
-            return self._of_root(root, is_container=".dockerenv" in names)
-
-    def _of_root(self, root: RootFolder, is_container: bool) -> ImageFile:
-        warnings = bootable.check([root.top], is_container)
-        size = root.data_size()
-        check_contents(size)
-        return self._pack(stream_extents(root.stream()), size, Format.TAR, root.needs(), warnings)
+            return pack_root(
+                root, self._scratch, self._progress, is_container=".dockerenv" in names
+            )
 
     def _of_disk(self, path: Path) -> ImageFile:
         format, warnings = disks.check(path)
         size = path.stat().st_size
         needs = size if format is Format.DISK else size + _PARTITION_TABLES
-        return self._pack(disk_extents(path), size, format, needs, warnings)
+        packed = _pack(disk_extents(path), size, self._scratch, self._progress)
+        return ImageFile(*packed, format, needs, warnings)
 
-    def _pack(
-        self, extents: Iterable[Extent], size: int, format: Format, needs: int, warnings: list[str]
-    ) -> ImageFile:
-        def reported() -> Iterator[Extent]:
-            for offset, data in extents:
-                self._progress("packing", min(offset, size), size)
-                yield offset, data
 
-        path = self._scratch / "image"
-        digest = pack(reported(), path)
-        return ImageFile(path, digest, path.stat().st_size, format, needs, warnings)
+def pack_root(
+    root: RootFolder, scratch: Path, progress: Progress, is_container: bool = False
+) -> ImageFile:
+    """Check that a root folder can boot, and write its image file."""
+    warnings = bootable.check([root.top], is_container)
+    size = root.data_size()
+    check_contents(size)
+    packed = _pack(stream_extents(root.stream()), size, scratch, progress)
+    return ImageFile(*packed, Format.TAR, root.needs(), warnings)
+
+
+def _pack(
+    extents: Iterable[Extent], size: int, scratch: Path, progress: Progress
+) -> tuple[Path, str, int]:
+    """The image file, its digest and its size."""
+
+    def reported() -> Iterator[Extent]:
+        for offset, data in extents:
+            progress("packing", min(offset, size), size)
+            yield offset, data
+
+    path = scratch / "image"
+    digest = pack(reported(), path)
+    return path, digest, path.stat().st_size

@@ -14,6 +14,8 @@ MAX_MANIFEST = 4 << 20
 MAX_INDEX_DEPTH = 4
 MAX_PARTITIONS = 256
 MAX_LISTING = 16 << 20  # What debugfs may print about one folder.
+MAX_REPORT = 1 << 20  # Each of a node's greeting, list of mounts and error messages.
+MAX_SILENCE_S = 600  # Of a node that is being saved.
 
 
 class BadImage(Fault):

@@ -76,13 +76,13 @@ class RootFolder:
             self._add(member)
 
     def data_size(self) -> int:
-        return sum(inode.size for inode in {inode for _, inode in self._walk()})
+        return sum(inode.size for inode in {inode for _, inode in self.walk()})
 
     def needs(self) -> int:
         """The bytes of a disk on which a new ext4 surely has the blocks and inodes for all this."""
         inodes = set[Inode]()
         used = 0
-        for path, inode in self._walk():
+        for path, inode in self.walk():
             used += 2 * (len(_encoded(path.rpartition("/")[2])) + 12)  # Its entry in its folder.
             if inode not in inodes:
                 inodes.add(inode)
@@ -96,7 +96,7 @@ class RootFolder:
         # The source's own top is often a private temporary folder, which would lock users out.
         yield _header(".", Inode())
         written = dict[Inode, str]()
-        for path, inode in self._walk():
+        for path, inode in self.walk():
             if inode in written:
                 yield _header(path, inode, link_to=written[inode])
                 continue
@@ -178,7 +178,7 @@ class RootFolder:
         else:
             folder.children.pop(parts[-1].removeprefix(_WHITEOUT), None)
 
-    def _walk(self) -> Iterator[tuple[str, Inode]]:
+    def walk(self) -> Iterator[tuple[str, Inode]]:
         """Every path in sorted order, each folder just before what it holds."""
         ahead = sorted(self.top.children.items(), reverse=True)
         while ahead:

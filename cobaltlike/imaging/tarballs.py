@@ -1,6 +1,8 @@
 """Reads the members of tar files, within limits."""
 
+import copy
 import io
+import os
 import tarfile
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -23,9 +25,19 @@ class Member(NamedTuple):
 
     archive: tarfile.TarFile
     info: tarfile.TarInfo
+    new_data: bytes | None = None
+
+    def with_data(self, data: bytes) -> "Member":
+        """The same regular file, with other contents."""
+        info = copy.copy(self.info)
+        info.size = len(data)
+        return Member(self.archive, info, data)
 
     def data(self) -> Iterator[bytes]:
         """Of a regular file."""
+        if self.new_data is not None:
+            yield self.new_data
+            return
         file = self.archive.extractfile(self.info)
         assert file
         left = self.info.size
@@ -61,8 +73,20 @@ class Tarballs(ExitStack):
 
     def read(self, path: Path, needs_end: bool = True) -> list[Member]:
         """Some tools write a container's layers without the zeros that end a tar file."""
-        size = path.stat().st_size
+        return self._read_one(self.enter_context(_TarReader(io.FileIO(path))), needs_end)
+
+    def read_joined(self, path: Path) -> list[Member]:
+        """Of one or more whole tar files that follow each other."""
         file = self.enter_context(_TarReader(io.FileIO(path)))
+        members = self._read_one(file, needs_end=True)
+        while block := file.read(len(_END)):
+            if any(block):
+                file.seek(-len(block), io.SEEK_CUR)
+                members += self._read_one(file, needs_end=True)
+        return members
+
+    def _read_one(self, file: _TarReader, needs_end: bool) -> list[Member]:
+        size = os.fstat(file.fileno()).st_size
         members = []
         try:
             file.header_left = limits.MAX_HEADER

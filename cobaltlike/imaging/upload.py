@@ -2,21 +2,30 @@
 
 import base64
 from collections.abc import Callable
-from typing import Any
-
-import msgspec
+from typing import Any, NamedTuple
 
 from cobaltlike.faults import Fault
 from cobaltlike.imaging.convert import ImageFile
 from cobaltlike.imaging.packing import Progress
-from cobaltlike.model.managed_images import ManagedImage
+
+PATIENCE_S = 120  # For the store to come back during an upload.
+TIMEOUT_S = 1800  # The store reads the whole image before it answers the last call.
 
 _CHUNK = 4 << 20
 
 
-def upload(
-    call: Callable[..., Any], name: str, image: ImageFile, progress: Progress
-) -> ManagedImage:
+class Added(NamedTuple):
+    """The version that an upload became."""
+
+    name: str
+    version: int
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}@{self.version}"
+
+
+def upload(call: Callable[..., Any], name: str, image: ImageFile, progress: Progress) -> Added:
     """`call` calls the store, and tries again while it is away. Each call here may be repeated."""
     details = (image.digest, image.size, image.format.value, image.needs)
     begun = call("begin_image_upload", name, *details)
@@ -30,4 +39,5 @@ def upload(
             if received == offset:
                 raise Fault(f"the image store takes nothing after byte {offset:,}")
     progress("verifying", 0, 0)
-    return msgspec.convert(call("finish_image_upload", begun["upload"]), ManagedImage)
+    added = call("finish_image_upload", begun["upload"])
+    return Added(added["name"], added["version"])

@@ -220,6 +220,6 @@ def test_bad_usage_is_explained(line, words, capsys):
 
 
 def test_the_actions_are_completed():
-    assert complete("cobaltlike images ") == ["add", "build", "share", "rm"]
+    assert complete("cobaltlike images ") == ["add", "build", "save", "share", "rm"]
     assert complete("cobaltlike images build ") == ["debian"]
     assert complete("cobaltlike images add mine ") is None

@@ -1,4 +1,4 @@
-"""`images add` and `images build`: convert here, then upload."""
+"""`images add`, `build` and `save`: make an image file here, then upload."""
 
 import shutil
 import signal
@@ -13,16 +13,15 @@ from rich.console import Console
 
 from cobaltlike.cli.common.arguments import Parser
 from cobaltlike.client._connection import Connection
+from cobaltlike.client._snapshot import save_image
 from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.imaging import debian
 from cobaltlike.imaging.convert import convert
 from cobaltlike.imaging.limits import BadImage
 from cobaltlike.imaging.packing import Progress
 from cobaltlike.imaging.scratch import scratch_folder
-from cobaltlike.imaging.upload import upload
-
-_PATIENCE_S = 120  # For the store to come back during an upload.
-_TIMEOUT_S = 1800  # The store reads the whole image before it answers the last call.
+from cobaltlike.imaging.upload import PATIENCE_S, TIMEOUT_S, upload
+from cobaltlike.parsing.sizes import as_size
 
 
 def add(parser: Parser, options: Namespace) -> None:
@@ -48,16 +47,35 @@ def build(parser: Parser, options: Namespace) -> None:
         _add(parser, options.name, str(tarball), "the new system", scratch)
 
 
+def save(parser: Parser, options: Namespace) -> None:
+    with _cleaning_up_on_signals(), _progress_bar() as progress:
+        label = save_image(
+            options.jobid,
+            options.node,
+            options.name,
+            shared=options.shared,
+            progress=progress,
+            warn=lambda warning: parser.warn(f"warning: {warning}"),
+        )
+    print(label)
+
+
 @contextmanager
 def _preparation() -> Iterator[Path]:
-    """A scratch folder, which is removed on SIGTERM and SIGHUP too."""
+    """A scratch folder."""
     Connection("image-store").call("get_managed_images")  # Fail before the long work.
+    with _cleaning_up_on_signals(), scratch_folder() as scratch:
+        yield scratch
+
+
+@contextmanager
+def _cleaning_up_on_signals() -> Iterator[None]:
+    """SIGTERM and SIGHUP become exceptions, so that scratch files are removed."""
     numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
     for number in numbers:
         signal.signal(number, lambda caught, _: sys.exit(128 + caught))
     try:
-        with scratch_folder() as scratch:
-            yield scratch
+        yield
     finally:
         for number in numbers:
             signal.signal(number, signal.SIG_DFL)
@@ -71,7 +89,7 @@ def _add(parser: Parser, name: str, source: str, shown: str, scratch: Path) -> N
         raise Fault(f"{shown}: {refusal}") from None
     for warning in image.warnings:
         parser.warn(f"warning: {shown}: {warning}")
-    store = Connection("image-store", patience_s=_PATIENCE_S, timeout_s=_TIMEOUT_S)
+    store = Connection("image-store", patience_s=PATIENCE_S, timeout_s=TIMEOUT_S)
     try:
         with _progress_bar() as progress:
             added = upload(store.call, name, image, progress)
@@ -86,7 +104,8 @@ def _progress_bar() -> Iterator[Progress]:
     if not sys.stderr.isatty():
         yield lambda *_: None
         return
-    columns = rich.progress.Progress.get_default_columns()
+    amount = rich.progress.TextColumn("{task.fields[amount]}")
+    columns = (*rich.progress.Progress.get_default_columns(), amount)
     with rich.progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         tasks = dict[str, rich.progress.TaskID]()
 
@@ -94,7 +113,8 @@ def _progress_bar() -> Iterator[Progress]:
             if step not in tasks:
                 while tasks:
                     bar.remove_task(tasks.popitem()[1])
-                tasks[step] = bar.add_task(step, total=total or None, completed=done)
-            bar.update(tasks[step], total=total or None, completed=done)
+                tasks[step] = bar.add_task(step, total=total or None, completed=done, amount="")
+            size = as_size(done) if done else ""
+            bar.update(tasks[step], total=total or None, completed=done, amount=size)
 
         yield show

@@ -1,4 +1,4 @@
-"""List the images, or add, build, share and remove managed ones.
+"""List the images, or add, build, save, share and remove managed ones.
 
 The listing has the median times of each image's latest builds in each pool. Build is from
 power-on to the callback, and Boot from there until the node answers.
@@ -10,6 +10,7 @@ examples:
   cobaltlike images add cloud debian-12-generic-amd64.qcow2
   cobaltlike images add node docker://registry.example.org/lab/node:v1
   cobaltlike images build debian mine --packages gcc make --script setup.sh
+  cobaltlike images save 1234 node01 mine
   cobaltlike images share mine --user ann bob --group netlab
   cobaltlike images share mine --all --revoke
   cobaltlike images rm mine@1
@@ -18,7 +19,7 @@ examples:
 from argparse import Namespace
 from pathlib import Path
 
-from cobaltlike.cli.common.arguments import Parser, checked
+from cobaltlike.cli.common.arguments import Parser, checked, job_id
 from cobaltlike.cli.nodes import _image_listing
 from cobaltlike.client._connection import Connection
 from cobaltlike.parsing.text import is_name, printable, quoted
@@ -29,6 +30,10 @@ prints NAME@VERSION. If the upload is interrupted, the same command resumes it."
 _BUILD = """\
 It has this host's Debian release from the mirror that apt uses, with a kernel, systemd, sshd
 and sudo. This needs mmdebstrap. The command prints NAME@VERSION."""
+_SAVE = """\
+The job must run a managed image. The node's files are fetched over SSH and packed here, in
+$TMPDIR or /var/tmp. The run's keys, host keys and machine id are left out, but your own secrets
+are not. The command prints NAME@VERSION."""
 
 
 def main(program: str, arguments: list[str]) -> int:
@@ -46,8 +51,7 @@ def main(program: str, arguments: list[str]) -> int:
         case _:
             from cobaltlike.cli.nodes import _image_adding  # Slow to import.
 
-            adding = _image_adding.add if options.action == "add" else _image_adding.build
-            adding(parser, options)
+            getattr(_image_adding, options.action)(parser, options)
     return 0
 
 
@@ -74,6 +78,14 @@ def _parser(program: str) -> Parser:
         "--script", metavar="FILE", type=Path, help="run this as root inside the new system"
     )
     build.add_argument("--output", metavar="FILE", type=Path, help="also keep the tarball there")
+
+    save = parser.add_action(actions, "save", "add an image of a node of a running job", _SAVE)
+    save.add_argument("jobid", metavar="JOBID", type=checked(job_id), help="the job")
+    save.add_argument("node", metavar="NODE", help="one of its nodes")
+    save.add_argument("name", metavar="NAME", type=checked(_name), help=name_help)
+    save.add_argument(
+        "--shared", action="store_true", help="even if NAME is shared, so that others get it too"
+    )
 
     share = parser.add_action(actions, "share", "let others use every version of an image")
     share.add_argument("image", metavar="IMAGE", help="its name, without a version")
