@@ -1,10 +1,10 @@
 """Uploads, which can be resumed after either side has died."""
 
-import base64
 import re
 from functools import partial
 from operator import attrgetter
 
+import msgspec
 from msgspec.structs import replace
 
 from cobaltlike.agent.image_file import DamagedImage, Format
@@ -196,8 +196,8 @@ def _is_resumed_by(upload: Upload, wish: Upload) -> bool:
 
 def _decoded(text: str) -> bytes:
     try:
-        data = base64.b64decode(text, validate=True)
-    except ValueError:
+        data = msgspec.convert(text, bytes)  # Far faster than the module base64.
+    except (msgspec.ValidationError, ValueError):
         raise Fault("data: this is not base64") from None
     if len(data) > MAX_CHUNK:
         raise Fault(f"data: this is over the limit of {as_size(MAX_CHUNK)} for a chunk")

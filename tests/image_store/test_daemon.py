@@ -103,6 +103,13 @@ class Site:
             reply = connection.getresponse()
             return reply.status, reply.read()
 
+    def bytes_read(self):
+        return int(Path(f"/proc/{self.process.pid}/io").read_text().split()[1])
+
+    def memory(self):
+        pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
+        return int(pages) * os.sysconf("SC_PAGE_SIZE")
+
     def open_images(self):
         links = Path(f"/proc/{self.process.pid}/fd").iterdir()
         return [link for link in links if os.path.realpath(link).endswith(".image")]
@@ -176,6 +183,40 @@ def test_file_is_closed_when_a_node_goes_away(site):
     site.add("left")
     with closing(site.request()) as connection, connection.getresponse() as reply:
         assert reply.read(100) == BLOB[:100]
+    eventually(lambda: not site.open_images())
+
+
+@pytest.mark.parametrize(
+    ("ranges", "taken"),
+    [(["0-"], 0), (["0-"], MIB), (["0-262143"] * 48, 0), (["0-262143"] * 24 + ["0-"], 0)],
+    ids=["stalled", "slow", "many requests", "a large request after many"],
+)
+def test_the_store_buffers_little_for_a_node_that_does_not_read(site, ranges, taken):
+    kernels_buffer = int(Path("/proc/sys/net/ipv4/tcp_wmem").read_text().split()[2])
+    most = taken + kernels_buffer + 2 * MIB
+    if most >= len(BLOB):
+        pytest.skip("the kernel's own buffer would hold the image")
+    site.add("stalled")
+    assert site.get() == (200, BLOB)  # This loads all that a download needs.
+    before = site.bytes_read()
+    context = ssl.create_default_context(cafile=site.root / "network/ca.pem")
+    head = f"GET /images/{DIGEST} HTTP/1.1\r\nHost: head\r\nAuthorization: Bearer good\r\n"
+    with context.wrap_socket(socket.socket(), server_hostname="127.0.0.1") as node:
+        node.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+        node.settimeout(60)
+        node.connect(("127.0.0.1", site.port))
+        node.sendall("".join(f"{head}Range: bytes={one}\r\n\r\n" for one in ranges).encode())
+        with node.makefile("rb") as replies:
+            assert b" 206 " in replies.readline()
+            replies.read(taken)
+            for _ in range(4):  # A store that did not wait would read it all in this time.
+                assert site.get() == (200, BLOB)
+            assert 0 < site.bytes_read() - before - 4 * len(BLOB) < most
+            if len(ranges) == 1:  # The reply is still under way, and the node talks on.
+                memory = site.memory()
+                for _ in range(64):
+                    node.sendall(bytes(MIB))
+                assert site.memory() - memory < 24 * MIB
     eventually(lambda: not site.open_images())
 
 
