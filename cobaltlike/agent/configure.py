@@ -43,6 +43,8 @@ def configure(root: RootFolder, access: Access, network: Network) -> None:
     root.remove("/var/lib/systemd/random-seed")
     if root.has("/var/lib/dbus/machine-id"):
         root.link("/var/lib/dbus/machine-id", "/etc/machine-id")
+    if not root.path("/var/tmp").is_dir():  # A job's working folder goes there.
+        root.own_folder("/var/tmp", 0o1777, (0, 0), "tmp_t")
     set_up_accounts(root, access)
     set_up_ssh(root, access)
     list_nodes(root, access)

@@ -73,6 +73,7 @@ def test_only_the_latest_owner_has_a_way_in(root, access):
     assert {line.split(":")[1] for line in root.read("/etc/shadow").splitlines()} == {"*"}
     assert "root:*:::::::" in root.read("/etc/shadow")
     assert root.read("/etc/machine-id") != first_id
+    assert root.path("/var/tmp").stat().st_mode & 0o7777 == 0o1777
 
 
 def test_sudo_accepts_the_rule(root, access, program):
