@@ -136,8 +136,10 @@ class InteractiveSession:
             is_cut_off = True
         self._keeps_job = is_cut_off
         if is_cut_off:
-            with suppress(OSError):  # The terminal may be gone.
+            try:
                 self._parser.warn(f"the shell on {first} was cut off; {way_back}")
+            except OSError:  # The terminal is gone, and Python would try it again at exit.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
         return exit_status(status)
 
     @contextmanager
