@@ -115,6 +115,10 @@ class Staging:
 
 def _fetched(problem: str, notice: str, group: ProcessGroup, now: float) -> ProcessGroup:
     """A job whose outputs are missing has not completed, whatever its script has said."""
+    if group.mode == "interactive" and (problem or notice):
+        # A job that was given back has a last reason of its own.
+        news = notice or f"not all outputs were fetched: {problem}"
+        group = group.moved(group.phase, now, news)
     if not problem:
         reason = f"{group.ending}; {notice}" if notice else group.ending
         return group.moved(GroupState.TERMINATED, now, reason)
