@@ -1,5 +1,6 @@
 """Saves a node of a running job as a managed image."""
 
+import os
 import warnings
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -7,7 +8,8 @@ from functools import partial
 from typing import Any
 
 from cobaltlike.client._connection import Connection
-from cobaltlike.client._hosts import Host, access_to
+from cobaltlike.client._hosts import Host, hosts_in, is_on_head
+from cobaltlike.client._run_keys import KeyFolder
 from cobaltlike.faults import Code, Fault, Unavailable
 from cobaltlike.imaging.limits import BadImage
 from cobaltlike.imaging.node_archive import Node
@@ -35,13 +37,11 @@ def save_image(
     facts = system.call("get_access", jobid)
     _require_real_node(facts, jobid, node)
     _require_name(Connection("image-store", server), name, shared)
-    access = access_to(jobid, system, server)
-    if access.keys is None or access.key != facts["key"]:
-        raise _ended(jobid)
-    host = next(host for host in access.hosts if host.name == node)
-    source = _as_root(host, partial(_require_run, system, jobid, access.key))
     keys = facts["run_keys"]
-    with closing(access.keys), scratch_folder() as scratch:
+    is_head = is_on_head(facts, server or os.environ.get("COBALTLIKE_SERVER"))
+    with closing(KeyFolder(keys, is_head)) as key_folder, scratch_folder() as scratch:
+        host = next(host for host in hosts_in(facts, is_head, key_folder) if host.name == node)
+        source = _as_root(host, partial(_require_run, system, jobid, facts["key"]))
         try:
             image = snapshot(source, keys["login_key"], keys["host_public"], scratch, progress)
         except BadImage as refusal:

@@ -5,15 +5,13 @@ with scratch_folder() as scratch:
 """
 
 import os
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from cobaltlike.agent.image_file import Format
-from cobaltlike.imaging import bootable, disks, oci, qcow2
+from cobaltlike.imaging import disks, oci, qcow2
 from cobaltlike.imaging.compression import decompressed
-from cobaltlike.imaging.limits import BadImage, check_contents
-from cobaltlike.imaging.packing import Extent, Progress, disk_extents, pack, stream_extents
+from cobaltlike.imaging.limits import BadImage
+from cobaltlike.imaging.packing import ImageFile, Progress, disk_extents, pack_into, pack_root
 from cobaltlike.imaging.root_folder import RootFolder
 from cobaltlike.imaging.tarballs import Tarballs, is_tar
 
@@ -24,17 +22,6 @@ _OTHER_FORMATS = {
     b"conectix": "a VHD disk",
     b"<<< ": "a VDI disk",
 }
-
-
-class ImageFile(NamedTuple):
-    """An image that is ready to be uploaded."""
-
-    path: Path
-    digest: str
-    size: int
-    format: Format
-    needs: int
-    warnings: list[str]
 
 
 def convert(source: str, scratch: Path, progress: Progress = lambda *_: None) -> ImageFile:
@@ -109,31 +96,5 @@ class _Conversion:
         format, warnings = disks.check(path)
         size = path.stat().st_size
         needs = size if format is Format.DISK else size + _PARTITION_TABLES
-        packed = _pack(disk_extents(path), size, self._scratch, self._progress)
+        packed = pack_into(self._scratch, disk_extents(path), size, self._progress)
         return ImageFile(*packed, format, needs, warnings)
-
-
-def pack_root(
-    root: RootFolder, scratch: Path, progress: Progress, is_container: bool = False
-) -> ImageFile:
-    """Check that a root folder can boot, and write its image file."""
-    warnings = bootable.check([root.top], is_container)
-    size = root.data_size()
-    check_contents(size)
-    packed = _pack(stream_extents(root.stream()), size, scratch, progress)
-    return ImageFile(*packed, Format.TAR, root.needs(), warnings)
-
-
-def _pack(
-    extents: Iterable[Extent], size: int, scratch: Path, progress: Progress
-) -> tuple[Path, str, int]:
-    """The image file, its digest and its size."""
-
-    def reported() -> Iterator[Extent]:
-        for offset, data in extents:
-            progress("packing", min(offset, size), size)
-            yield offset, data
-
-    path = scratch / "image"
-    digest = pack(reported(), path)
-    return path, digest, path.stat().st_size

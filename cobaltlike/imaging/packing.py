@@ -7,8 +7,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
-from cobaltlike.agent.image_file import MAX_FRAME, Frame, encode
+from cobaltlike.agent.image_file import MAX_FRAME, Format, Frame, encode
+from cobaltlike.imaging import bootable
+from cobaltlike.imaging.limits import check_contents
+from cobaltlike.imaging.root_folder import RootFolder
 
 #: Is told the present step, how many of its bytes are done, and how many there are.
 Progress = Callable[[str, int, int], None]
@@ -19,6 +23,43 @@ _BLOCK = 4096
 _ZEROS = bytes(_BLOCK)
 _SHORTEST_GAP = 32 << 10  # Fewer zeros than this cost less to write than another frame does.
 _THREADS = 16
+
+
+class ImageFile(NamedTuple):
+    """An image that is ready to be uploaded."""
+
+    path: Path
+    digest: str
+    size: int
+    format: Format
+    needs: int
+    warnings: list[str]
+
+
+def pack_root(
+    root: RootFolder, scratch: Path, progress: Progress, is_container: bool = False
+) -> ImageFile:
+    """Check that a root folder can boot, and write its image file."""
+    warnings = bootable.check([root.top], is_container)
+    size = root.data_size()
+    check_contents(size)
+    packed = pack_into(scratch, stream_extents(root.stream()), size, progress)
+    return ImageFile(*packed, Format.TAR, root.needs(), warnings)
+
+
+def pack_into(
+    scratch: Path, extents: Iterable[Extent], size: int, progress: Progress
+) -> tuple[Path, str, int]:
+    """The image file, its digest and its size."""
+
+    def reported() -> Iterator[Extent]:
+        for offset, data in extents:
+            progress("packing", min(offset, size), size)
+            yield offset, data
+
+    path = scratch / "image"
+    digest = pack(reported(), path)
+    return path, digest, path.stat().st_size
 
 
 def pack(extents: Iterable[Extent], target: Path) -> str:

@@ -82,8 +82,8 @@ class RunTraces:
         self._edit("/etc/fstab", lambda line: self._fstab_line(line, merged_mounts))
         if self._read("/etc/resolv.conf").startswith("# cobaltlike"):
             _remove_matches(self._find("/etc"), "resolv.conf")
-        for folder in self._ssh_folders():
-            self._clean_ssh_folder(folder)
+        for ssh_folder in self._ssh_folders():
+            self._clean_ssh_folder(ssh_folder)
 
     def remove_key_copies(self, progress: Progress) -> list[str]:
         """Remove every file that still holds a private key of the run. Returns their paths."""

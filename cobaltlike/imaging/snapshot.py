@@ -3,11 +3,10 @@
 from pathlib import Path
 
 from cobaltlike.imaging import node_archive
-from cobaltlike.imaging.convert import ImageFile, pack_root
 from cobaltlike.imaging.limits import check_contents
 from cobaltlike.imaging.node_archive import Node
 from cobaltlike.imaging.node_mounts import Layout
-from cobaltlike.imaging.packing import Progress
+from cobaltlike.imaging.packing import ImageFile, Progress, pack_root
 from cobaltlike.imaging.root_folder import RootFolder
 from cobaltlike.imaging.run_traces import RunTraces
 from cobaltlike.imaging.tarballs import Tarballs

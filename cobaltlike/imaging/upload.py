@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cobaltlike.faults import Fault
-from cobaltlike.imaging.convert import ImageFile
-from cobaltlike.imaging.packing import Progress
+from cobaltlike.imaging.packing import ImageFile, Progress
 
 PATIENCE_S = 120  # For the store to come back during an upload.
 TIMEOUT_S = 1800  # The store reads the whole image before it answers the last call.

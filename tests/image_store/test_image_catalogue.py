@@ -73,3 +73,13 @@ def test_version_is_hidden_while_the_queue_manager_is_asked_but_not_after_a_cras
     images.restart()
     assert images.resolve("ann", "os") == "os@2"
     assert not deletion.called
+
+
+def test_a_name_can_be_checked_before_the_work_and_tells_only_its_owner_of_sharing(images):
+    assert images.call("ann", "check_image_name", "mine").users == ()
+    images.add("ann", "mine")
+    images.call("ann", "share_image", "mine", {"users": ["bob"]})
+    assert images.call("ann", "check_image_name", "mine").users == ("bob",)
+    for name, words in {"mine": "another user", "default": "boot entries", "a/b": "name: "}.items():
+        with pytest.raises(Fault, match=words):
+            images.call("bob", "check_image_name", name)
