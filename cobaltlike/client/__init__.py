@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from cobaltlike.client._jobs import Job, JobStatus
     from cobaltlike.client._keepalive import AllocationLost
     from cobaltlike.client._remote_dir import Result
+    from cobaltlike.client._services import Service
     from cobaltlike.faults import Fault, Unavailable
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "Job",
     "JobStatus",
     "Result",
+    "Service",
     "Unavailable",
 ]
 
@@ -34,6 +36,7 @@ _MODULES = {
     "client._cluster": ("Cluster",),
     "client._keepalive": ("AllocationLost",),
     "client._remote_dir": ("Result",),
+    "client._services": ("Service",),
     "client._jobs": ("Job", "JobStatus"),
     "faults": ("Fault", "Unavailable"),
 }

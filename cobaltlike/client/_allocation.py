@@ -2,23 +2,25 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import count
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 from cobaltlike.client import _staging
 from cobaltlike.client._connection import Connection
 from cobaltlike.client._hosts import Host, access_to
+from cobaltlike.client._inventory import Inventory, addresses
 from cobaltlike.client._job_events import check_timeout
+from cobaltlike.client._job_folders import JobFolders
 from cobaltlike.client._jobs import JobStatus
 from cobaltlike.client._keepalive import AllocationLost, Keepalive, State
 from cobaltlike.client._power import JobPower
 from cobaltlike.client._remote_dir import RemoteDir, Result, require_success
 from cobaltlike.client._run_keys import KeyFolder
-from cobaltlike.client._services import BackgroundService
-from cobaltlike.client._shell import Command, StrPath, label_of, line_of
+from cobaltlike.client._services import Service
+from cobaltlike.client._shell import Command, StrPath, label_of
+from cobaltlike.client._workspace import Workspace
 from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.parsing.durations import as_minutes, parse_duration
 from cobaltlike.parsing.hostlists import expand
@@ -59,11 +61,8 @@ class Allocation:
         self._staging = staging
         self._manager = Connection("queue-manager", server, _PATIENCE_S)
         self._system = Connection("system", server, _PATIENCE_S)
-        self._remote_dir: RemoteDir | None = None
+        self._workspace: Workspace | None = None
         self._keys: KeyFolder | None = None
-        self._down: set[str] = set()
-        self._services: list[BackgroundService] = []
-        self._numbers = count(1)
         self._is_leased = self._is_over = False
         self._keepalive = Keepalive(server, job, keepalive_s)
         self._power = JobPower(self._system, job.id, self._keepalive.require)
@@ -99,6 +98,12 @@ class Allocation:
         """The hosts' names. Empty until the job runs."""
         return self._keepalive.job.hosts if self._keepalive.job.started else ()
 
+    @property
+    def addresses(self) -> dict[str, str]:
+        """Each host's address, by its name. Empty until the job runs."""
+        with self._reporting_loss():
+            return addresses(self.id, self._server) if self.hosts else {}
+
     def on_state(self, callback: Callable[[State], object]) -> None:
         """Call this with the present state, and from another thread with each new one."""
         self._keepalive.on_state(callback)
@@ -107,7 +112,7 @@ class Allocation:
         """Wait until the nodes are ready, with their data. After TimeoutError it stays queued."""
         check_timeout(timeout)
         self._keepalive.wait(timeout)
-        if self._remote_dir is None:
+        if self._workspace is None:
             with self._reporting_loss():
                 self._set_up()
         return self
@@ -160,10 +165,28 @@ class Allocation:
         with self._working_on(hosts) as (remote_dir, chosen):
             return _staging.fetch(remote_dir, chosen, os.fspath(pattern), os.fspath(into))
 
-    def start_service(self, command: Command, hosts: Hosts = None) -> None:
-        """Run a command in the background until the release; by default, on the first host."""
-        with self._working_on(hosts) as (remote_dir, chosen):
-            self._start_services(remote_dir, command, chosen[:1] if hosts is None else chosen)
+    def start_service(self, command: Command, hosts: Hosts = None) -> Service:
+        """Run a command in the background until it is stopped; by default, on the first host."""
+        with self._working_on(hosts) as (_, chosen):
+            return self._ready().start_service(command, chosen[:1] if hosts is None else chosen)
+
+    def ssh_config(self) -> str:
+        """The hosts, as a file for `ssh -F`. The key that it names lasts until the release."""
+        self._ready()
+        with self._reporting_loss():
+            return Inventory(self.id, self._server).ssh_config()
+
+    def ansible_inventory(self) -> str:
+        """The hosts in YAML, as Ansible's group `nodes`. The key lasts until the release."""
+        self._ready()
+        with self._reporting_loss():
+            return Inventory(self.id, self._server).ansible()
+
+    def invite(self, *users: str, revoke: bool = False) -> list[str]:
+        """Let users into the job, and return its guests. A key that they have cannot be revoked."""
+        self._ready()
+        with self._reporting_loss():
+            return list(self._system.call("invite_to_job", self.id, list(users), revoke))
 
     def extend(self, more: str | float) -> None:
         """Add to the walltime: text such as "30m", or minutes."""
@@ -178,9 +201,16 @@ class Allocation:
             scheduler.call("extend_job", self.id, walltime)
 
     def power(
-        self, action: Literal["on", "off", "cycle"] | None = None, hosts: Hosts = None
+        self,
+        action: Literal["on", "off", "cycle"] | None = None,
+        hosts: Hosts = None,
+        *,
+        sync: bool = True,
     ) -> dict[str, str]:
-        """Switch hosts, by default all, and wait for it. Returns on, off, switching or failed."""
+        """Switch hosts, by default all, and wait for it. Returns on, off, switching or failed.
+
+        With `sync`, their working folders are first written to disk.
+        """
         names = self._host_names(hosts)
         with self._reporting_loss():
             if self._is_leased:
@@ -190,14 +220,22 @@ class Allocation:
             if action is not None:
                 states = self._power.of_nodes(names)
                 due = [name for name in names if action != "on" or states[name] != "on"]
-                self._change_hosts(due, "set_job_power", action)
+                self._change_hosts(due, "set_job_power", action, sync)
             return self._power.of_nodes(names)
 
     def reimage(self, image: str | None = None, hosts: Hosts = None) -> None:
         """Build hosts anew, by default all and with the image they have. Their files are lost."""
         names = self._host_names(hosts)
         with self._reporting_loss():
-            self._change_hosts(names, "reimage_job_nodes", image)
+            self._change_hosts(names, "reimage_job_nodes", image, sync=False)
+
+    def save_image(self, name: str, host: str | None = None, *, shared: bool = False) -> str:
+        """Save a host's files, by default the first's, as a managed image. Returns NAME@VERSION."""
+        from cobaltlike.client._snapshot import save_image  # Slow to import.
+
+        names = self._host_names(None)[:1] if host is None else [host]
+        with self._working_on(names) as (_, chosen):
+            return save_image(self.id, chosen[0].name, name, self._server, shared=shared)
 
     def where_is(self, x: int, y: int) -> Chip:
         """Which board has this chip of a SpiNNaker machine."""
@@ -209,10 +247,9 @@ class Allocation:
     def detach(self) -> int:
         """Let go without releasing. Returns the id for `Cluster.attach`."""
         self._keepalive.require()
-        if self._services:
+        if self._workspace and self._workspace.has_services:
             end = (self._keepalive.job.started or 0) + 60 * self._field("walltime")
-            for service in self._services:
-                service.stop_after(max(int(end - time.time()), 1))
+            self._workspace.leave_services(max(int(end - time.time()), 1))
         self._is_over = True
         self._keepalive.stop(released=False)
         return self.id
@@ -225,10 +262,14 @@ class Allocation:
         with ExitStack() as cleanup:
             cleanup.callback(self._remove_keys)
             cleanup.callback(self._delete_job)
+            if self._staging.head_has_outputs:  # The head may be fetching them by now.
+                with suppress(Unavailable):
+                    self._keepalive.refresh()
             if self._staging.is_inherited and self.state == "running":
                 self.wait()
-            if self._remote_dir:
-                self._tear_down(self._remote_dir, cleanup)
+            if self._workspace:
+                with self._reporting_loss():
+                    self._workspace.tear_down(is_lost=self.state == "lost")
         if self.state == "lost":
             self._keepalive.require()
 
@@ -239,31 +280,19 @@ class Allocation:
         access = access_to(self.id, self._system, self._server)
         self._keys = access.keys
         self._is_leased = self._field("provider") is not None
-        if not self._is_leased:
-            states = self._power.of_nodes(self.hosts)
-            self._down = {name for name, state in states.items() if state != "on"}
-        self._remote_dir = remote_dir = RemoteDir(
-            access.hosts, access.env, access.key, self._keepalive.require
-        )
-        self._put_shared_data(remote_dir, remote_dir.hosts)
-        for command in self._staging.services:
-            self._start_services(remote_dir, command, remote_dir.hosts[:1])
+        states = {} if self._is_leased else self._power.of_nodes(self.hosts)
+        down = {name for name, state in states.items() if state != "on"}
+        remote_dir = RemoteDir(access.hosts, access.env, access.key, self._keepalive.require)
+        self._workspace = Workspace(remote_dir, self._staging, down)
+        self._workspace.set_up()
 
-    def _tear_down(self, remote_dir: RemoteDir, cleanup: ExitStack) -> None:
-        """Add the final steps to `cleanup`, which runs them in reverse, even if one fails."""
-        hosts = [host for host in remote_dir.hosts if host.name not in self._down]
-        if self.state == "lost":  # Real nodes may be another's by now.
-            hosts = [host for host in hosts if host.ssh is None]
-        if remote_dir.is_used or self._staging.is_inherited:
-            cleanup.callback(remote_dir.remove, hosts)
-        if self.state != "lost":
-            for pattern, into in reversed(self._staging.outputs):
-                cleanup.callback(_staging.fetch, remote_dir, hosts, pattern, into)
-        for service in self._services:
-            cleanup.callback(service.stop_after, 0)
-            cleanup.callback(service.check)
+    def _ready(self) -> Workspace:
+        self.wait(self._timeout_s)
+        assert self._workspace is not None
+        return self._workspace
 
     def _remove_keys(self) -> None:
+        JobFolders(self._server).remove_key(self.id)
         if self._keys:
             self._keys.close()
 
@@ -276,49 +305,23 @@ class Allocation:
         finally:
             self._keepalive.notify()
 
-    def _put_shared_data(self, remote_dir: RemoteDir, hosts: Sequence[Host]) -> None:
-        for files, folder in self._staging.shared_data:
-            remote_dir.put(hosts, files, folder)
-
-    def _start_services(
-        self, remote_dir: RemoteDir, command: Command, hosts: Sequence[Host]
+    def _change_hosts(
+        self, names: list[str], method: str, argument: str | None, sync: bool
     ) -> None:
-        request = remote_dir.request(line_of(command), {}, f"service-{next(self._numbers)}.log")
-        for host in hosts:
-            service = BackgroundService(host, request, label_of(command))
-            self._services.append(service)
-            service.start()
-
-    def _change_hosts(self, names: list[str], method: str, argument: str | None) -> None:
         """Have the system daemon switch or reimage these hosts, and wait for it."""
-        assert self._remote_dir is not None
+        workspace = self._ready()
         # First for no host, so that a bad argument is refused before any service is stopped.
         self._system.call(method, self.id, [], argument)
-        services = [service for service in self._services if service.host.name in names]
-        for service in services:
-            service.stop_after(0)
-        self._down.update(names)
+        workspace.before_power_cut(names, sync)
         try:
             self._system.call(method, self.id, names, argument)
-            if method == "reimage_job_nodes":  # No build reaches a lab node's folder.
-                self._remote_dir.remove(
-                    [h for h in self._remote_dir.hosts if h.name in names and not h.ssh]
-                )
+            if method == "reimage_job_nodes":
+                workspace.empty_simulated(names)
             self._power.settle(names)
         finally:
             if self.state == "running":
-                self._resume(self._remote_dir, names, services)
-
-    def _resume(
-        self, remote_dir: RemoteDir, names: list[str], services: list[BackgroundService]
-    ) -> None:
-        """Give the hosts that are up again their shared data, and restart their services."""
-        up = {name for name, state in self._power.of_nodes(names).items() if state == "on"}
-        self._down -= up
-        self._put_shared_data(remote_dir, [host for host in remote_dir.hosts if host.name in up])
-        for service in services:
-            if service.host.name in up:
-                service.start()
+                states = self._power.of_nodes(names)
+                workspace.after_boot({name for name, state in states.items() if state == "on"})
 
     def _host_names(self, hosts: Hosts) -> list[str]:
         own = dict.fromkeys(self.wait(self._timeout_s).hosts)
@@ -332,19 +335,11 @@ class Allocation:
 
     @contextmanager
     def _working_on(self, hosts: Hosts) -> Iterator[tuple[RemoteDir, list[Host]]]:
-        names = self._host_names(hosts)
-        if hosts is None:
-            names = [name for name in names if name not in self._down]
-        if down := self._down.intersection(names):
-            raise Fault(f"{min(down)} is not up; switch it on, or reimage it")
-        if not names:
-            raise Fault("there is no host to work on: none is named, or none is up")
-        assert self._remote_dir is not None
-        by_name = {host.name: host for host in self._remote_dir.hosts}
+        workspace = self._ready()
+        chosen = workspace.hosts_named(self._host_names(hosts), skips_down=hosts is None)
         with self._reporting_loss():
-            for service in self._services:
-                service.check()
-            yield self._remote_dir, [by_name[name] for name in names]
+            workspace.check_services()
+            yield workspace.remote_dir, chosen
 
     def _check_results(self, command: Command, results: list[Result], check: bool) -> None:
         if not all(result.ok for result in results):

@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
@@ -13,6 +14,8 @@ from cobaltlike.client._jobs import (
     Attributes,
     Job,
     JobStatus,
+    first_warning,
+    require_files,
     specs_of,
     status_from,
     with_scripts,
@@ -49,12 +52,18 @@ class Cluster:
     def submit(self, jobs: Iterable[Job], /) -> list[int]: ...
     def submit(self, jobs: Job | Iterable[Job], /) -> int | list[int]:
         """Submit a job, or up to 10,000 in one call: all of them or none. Returns the ids."""
-        if isinstance(jobs, Job):
-            return self.submit([jobs])[0]
         if isinstance(jobs, str):
             raise TypeError(f"submit takes a Job, as in Job({quoted(jobs)})")
-        specs = with_scripts(specs_of(jobs), self._server)
-        return [row["jobid"] for row in self._manager.call("add_jobs", specs)]
+        specs = specs_of([jobs] if isinstance(jobs, Job) else jobs)
+        require_files(specs, self._server)
+        with_scripts(specs, self._server)
+        # A reply has the keys of all specs.
+        asking = [{"kernel": "*", "image_digest": "*"} | spec for spec in specs[:1]]
+        rows = self._manager.call("add_jobs", asking + specs[1:])
+        if warning := first_warning(specs, rows, self._server):
+            warnings.warn(warning, stacklevel=2)
+        ids: list[int] = [row["jobid"] for row in rows]
+        return ids[0] if isinstance(jobs, Job) else ids
 
     @overload
     def wait(
@@ -142,6 +151,7 @@ class Cluster:
         # The head node may lack our folder, and the job only keeps the nodes.
         (spec,) = specs_of([Job("sleep", cwd="/", **request)])
         spec |= {"mode": "interactive", "command": None, "keepalive": keepalive}
+        spec |= {"working_folder": True, "get": staging.outputs_for_head()}
         try:
             (row,) = self._manager.call("add_jobs", [STATUS_FIELDS | spec])
             return Allocation(self._server, status_from(row), row["keepalive"], timeout, staging)
@@ -158,12 +168,13 @@ class Cluster:
 
         check_timeout(timeout)
         job = self._look_up([id])[id]
-        rows = self._manager.call("renew_jobs", [{"jobid": id, "mode": "*", "keepalive": "*"}])
+        wanted = dict.fromkeys(["mode", "keepalive", "get"], "*")
+        rows = self._manager.call("renew_jobs", [{"jobid": id, **wanted}])
         if not rows or job.state in ("killing", "exiting"):
             raise AllocationLost(f"job {id} has ended: {job.reason}")
         if rows[0]["mode"] != "interactive":
             raise Fault(f"job {id} is a batch job, and no allocation")
-        staging = Staging(is_inherited=True)
+        staging = Staging(is_inherited=True, head_has_outputs=bool(rows[0]["get"]))
         return Allocation(self._server, job, rows[0]["keepalive"], timeout, staging)
 
     def _look_up(self, ids: Sequence[int]) -> dict[int, JobStatus]:

@@ -4,16 +4,22 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from cobaltlike.client._shell import Command, StrPath, words_of
 from cobaltlike.client._submitted_files import on_the_wire, read_script, require_interpreter
+from cobaltlike.client._submitted_inputs import require_inputs, unstaged_warning
 from cobaltlike.faults import Fault
+from cobaltlike.parsing.text import quoted
 
 Attributes = Mapping[str, str | int | float | bool]
 Spec = dict[str, Any]
+
+_CASES_TRIED = 20
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,8 @@ class Job:
     stderr: StrPath | None = None
     log: StrPath | None = None
     after: Sequence[int] = ()
+    put: Sequence[StrPath] = ()  #: Each is SOURCE or SOURCE > TARGET, as for qsub --put.
+    get: Sequence[StrPath] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +123,8 @@ def specs_of(jobs: Iterable[Job]) -> list[Spec]:
             "errorpath": job.stderr and os.fspath(job.stderr),
             "cobalt_log_file": job.log and os.fspath(job.log),
             "all_dependencies": list(job.after),
+            "put": _texts("put", job.put),
+            "get": _texts("get", job.get),
         }
         spec = {"submit_key": f"{key}.{number}", "command": program(first, cwd), "outputdir": cwd}
         spec |= {"nodes": job.nodes, "walltime": job.walltime, **common}  # type: ignore[dict-item]
@@ -139,6 +149,38 @@ def with_scripts(specs: list[Spec], server: str | None) -> list[Spec]:
             require_interpreter(spec, scripts[path], server)
             checked.add(case)
     return specs
+
+
+def require_files(specs: list[Spec], server: str | None) -> None:
+    """Check the staged files, once for all jobs that name the same."""
+    cases = {_files_of(spec): spec for spec in specs if "put" in spec or "get" in spec}
+    for spec in cases.values():
+        require_inputs(spec, server)
+
+
+def first_warning(specs: list[Spec], rows: list[Spec], server: str | None) -> str | None:
+    """For the first of these submitted jobs whose script will miss its files."""
+    cases: dict[object, tuple[Spec, Spec]] = {}
+    for spec, row in zip(specs, rows, strict=True):
+        if row["image_digest"] or "put" in spec or "get" in spec:
+            case = spec["command"], *spec.get("args", ()), row["kernel"], _files_of(spec)
+            cases.setdefault(case, (spec, row))
+    for spec, row in islice(cases.values(), _CASES_TRIED):
+        with suppress(Fault, OSError):  # The script may have changed, and the jobs are in.
+            if warning := unstaged_warning(spec, row, read_script(spec["command"]), "", server):
+                return f"job {row['jobid']}: {warning}"
+    return None
+
+
+def _files_of(spec: Spec) -> object:
+    put, get = (tuple(spec.get(key, ())) for key in ("put", "get"))
+    return spec["outputdir"], put, get, "all_dependencies" in spec
+
+
+def _texts(name: str, entries: Sequence[StrPath]) -> list[str]:
+    if isinstance(entries, str | os.PathLike):
+        raise TypeError(f"{name} takes a list, as in [{quoted(os.fspath(entries))}]")
+    return [os.fspath(entry) for entry in entries]
 
 
 def _folder(path: str) -> str:

@@ -17,6 +17,7 @@ from cobaltlike.client._shell import Command, line_of, program_of
 from cobaltlike.faults import Fault
 
 _REMOVE_S = 10
+_SYNC_S = 30
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ class RemoteDir:
         timeout_s: float | None = None,
         sink: Sink | None = None,
     ) -> list[Result]:
+        self._guard()
         request = self.request(line_of(command), env)
         calls = [HostCall(host, request, timeout_s, sink, sink) for host in hosts]
         Fanout(self._guard).run(calls)
@@ -115,6 +117,26 @@ class RemoteDir:
             calls = [HostCall(host, request.name) for host in hosts]
             Fanout(self._guard).run(calls)
         require_success("the copy", map(_result, calls))
+
+    def put_missing(self, hosts: Sequence[Host], files: Mapping[str, Path], folder: str) -> None:
+        """Like `put`, but what a host has under one of the names stays as it is."""
+        names = list(files)
+        request = self._first_line(_transfer.listing_missing(folder, names))
+        calls = [HostCall(host, request) for host in hosts]
+        Fanout(self._guard).run(calls)
+        require_success("the copy", map(_result, calls))
+        lacking: dict[tuple[str, ...], list[Host]] = {}
+        for call in calls:
+            numbers = set(call.stdout.text.split())
+            if missing := tuple(name for n, name in enumerate(names) if str(n) in numbers):
+                lacking.setdefault(missing, []).append(call.host)
+        for missing, their_hosts in lacking.items():
+            self.put(their_hosts, {name: files[name] for name in missing}, folder)
+
+    def sync(self, hosts: Sequence[Host]) -> None:
+        """Try to have the folders written to disk. A host may hang, and need its power cut."""
+        request = self._first_line(_scripts.SYNC)
+        Fanout(self._guard).run(HostCall(host, request, _SYNC_S) for host in hosts if host.ssh)
 
     def get(
         self,

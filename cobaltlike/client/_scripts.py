@@ -53,6 +53,7 @@ kill -KILL -$cl_job $cl_watcher 2>/dev/null
 exit $cl_status
 """
 REMOVE = 'cd / && chmod -R u+rwx "$cl_top" 2>/dev/null; rm -rf "$cl_top"'
+SYNC = "sync -f . 2>/dev/null || sync"
 
 #: These describe the host or the login that they come from, or are its secrets.
 _NOT_PASSED_ON = re.compile(

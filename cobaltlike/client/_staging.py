@@ -1,18 +1,24 @@
-"""Parses the SOURCE > TARGET texts that say which files go to and from the hosts."""
+"""The files that a program sends to its hosts, and fetches from them."""
 
 import glob
 import os
-import posixpath
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cobaltlike.client import _transfer
 from cobaltlike.client._hosts import Host
 from cobaltlike.client._remote_dir import RemoteDir
 from cobaltlike.client._shell import Command, words_of
 from cobaltlike.faults import Fault
+from cobaltlike.parsing.staged_files import folder_and_name, source_and_target, split
 from cobaltlike.parsing.text import quoted
+
+#: For the head node, in place of a target that SOURCE > TARGET cannot express.
+_SPARE_TARGET = "~/cobaltlike-outputs/$jobid"
+
+
+class NoMatch(Fault):
+    """A pattern matches nothing on any host."""
 
 
 class Staging(NamedTuple):
@@ -22,6 +28,11 @@ class Staging(NamedTuple):
     services: Sequence[Command] = ()
     outputs: Sequence[tuple[str, str]] = ()
     is_inherited: bool = False  # An earlier holder may have left folders.
+    head_has_outputs: bool = False  # The job has a `get`.
+
+    def outputs_for_head(self) -> list[str]:
+        """The job's `get`, for the case that this program cannot fetch the outputs itself."""
+        return [f"{p} > {_SPARE_TARGET if '>' in into else into}" for p, into in self.outputs]
 
 
 def read_staging(
@@ -37,13 +48,14 @@ def read_staging(
             raise TypeError(f"{name} takes a list, as in [{quoted(items)}]")
     for command in services:
         words_of(command)
-    wanted = [_source_and_target(os.fspath(text)) for text in outputs]
+    wanted = [source_and_target(os.fspath(text)) for text in outputs]
     for pattern, _ in wanted:
-        _transfer.split(pattern)
+        split(pattern)
     return Staging(
-        [inputs(*_source_and_target(os.fspath(text))) for text in shared_data],
+        [inputs(*source_and_target(os.fspath(text))) for text in shared_data],
         list(services),
         [(pattern, os.path.abspath(os.path.expanduser(into))) for pattern, into in wanted],
+        head_has_outputs=bool(wanted),
     )
 
 
@@ -53,10 +65,7 @@ def inputs(source: str, target: str) -> tuple[dict[str, Path], str]:
     paths = [source] if os.path.lexists(source) else sorted(glob.glob(source))
     if not paths:
         raise Fault(f"there is no {quoted(source)} in {os.getcwd()}")
-    folder, name = posixpath.split(target)
-    if name in ("", ".", "..", "~") or paths != [source]:
-        folder = target
-        name = ""
+    folder, name = folder_and_name(target) if paths == [source] else (target, "")
     files: dict[str, Path] = {}
     for path in map(Path, map(os.path.abspath, paths)):
         if files.setdefault(name or path.name, path) != path:
@@ -67,17 +76,9 @@ def inputs(source: str, target: str) -> tuple[dict[str, Path], str]:
 def fetch(
     remote_dir: RemoteDir, hosts: Sequence[Host], pattern: str, into: str
 ) -> dict[str, list[Path]]:
-    folder, rest = _transfer.split(pattern)
+    folder, rest = split(pattern)
     into = os.path.expanduser(into)
     targets = {host: Path(os.path.abspath(into.replace("{host}", host.name))) for host in hosts}
     if not (found := remote_dir.get(targets, [rest], folder)):
-        raise Fault(f"nothing matches {quoted(pattern)} on any host")
+        raise NoMatch(f"nothing matches {quoted(pattern)} on any host")
     return found
-
-
-def _source_and_target(text: str) -> tuple[str, str]:
-    """From SOURCE or SOURCE > TARGET."""
-    source, *rest = (part.strip() for part in text.split(">"))
-    if not source or len(rest) > 1 or rest == [""]:
-        raise Fault(f"{quoted(text)} is not SOURCE or SOURCE > TARGET")
-    return source, rest[0] if rest else "."

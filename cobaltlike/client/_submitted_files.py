@@ -67,16 +67,19 @@ def on_the_wire(contents: bytes | None) -> str | None:
     return None if contents is None else b2a_base64(contents, newline=False).decode()
 
 
+def names_known_now(name: str, spec: Spec) -> list[str]:
+    """The files that must exist already, if a job or each job of an array reads this one."""
+    if _waits_for_others(spec) or re.search(_JOBID, name):
+        return []
+    indexes = parse_array(spec["array"]).indexes if spec.get("array") else ()
+    return list(dict.fromkeys(re.sub(_INDEX, str(index), name) for index in indexes)) or [name]
+
+
 def require_input(spec: Spec, server: str | None = None) -> None:
     """The head node opens it, wherever the script runs."""
-    name = spec.get("inputfile")
-    if not name or _waits_for_others(spec) or re.search(_JOBID, name):
-        return
-    names = [name]
-    if spec.get("array"):
-        names = [re.sub(_INDEX, str(index), name) for index in parse_array(spec["array"]).indexes]
-    for path in (os.path.join(spec["outputdir"], name) for name in dict.fromkeys(names)):
-        if not _head_sees_the_same(path, spec, server):
+    names = names_known_now(spec["inputfile"], spec) if spec.get("inputfile") else []
+    for path in (os.path.join(spec["outputdir"], name) for name in names):
+        if not head_sees_the_same(path, spec, server):
             continue
         if os.path.isdir(path):
             raise Fault(f"--inputfile: {printable(path)} is a folder")
@@ -91,7 +94,7 @@ def require_interpreter(spec: Spec, contents: bytes | None, server: str | None =
     if contents is None or _waits_for_others(spec):
         return
     problem = _interpreter_problem(spec, contents, server)
-    if problem and _runs_on_head(spec, server):
+    if problem and runs_on_head(spec, server):
         raise Fault(f"{spec['command']}: the interpreter {problem}")
 
 
@@ -101,7 +104,7 @@ def _interpreter_problem(spec: Spec, contents: bytes, server: str | None) -> str
     cwd = spec["outputdir"]
     name = os.fsdecode(found[1])
     path = os.path.join(cwd, name)
-    if not _head_sees_the_same(path, spec, server):
+    if not head_sees_the_same(path, spec, server):
         return None
     if not _is_program(path):
         problem = "is not executable" if os.path.exists(path) else "does not exist"
@@ -123,14 +126,14 @@ def _waits_for_others(spec: Spec) -> bool:
     return bool(spec.get("all_dependencies") or spec.get("user_hold"))
 
 
-def _head_sees_the_same(path: str, spec: Spec, server: str | None) -> bool:
+def head_sees_the_same(path: str, spec: Spec, server: str | None) -> bool:
     """Another host shares the job's folder with the head node, and perhaps nothing else."""
     if "://" not in (server or os.environ.get("COBALTLIKE_SERVER", "")):
         return True
     return os.path.normpath(path).startswith(spec["outputdir"] + "/")
 
 
-def _runs_on_head(spec: Spec, server: str | None) -> bool:
+def runs_on_head(spec: Spec, server: str | None) -> bool:
     job = {key: spec.get(key) for key in ("mode", "attrs", "kernel")}
     job |= {"queue": spec.get("queue") or "default", "nodecount": spec["nodes"], "time": 0}
     reply = Connection("system", server).call("validate_job", job | {"runs_on_head": None})

@@ -2,27 +2,24 @@
 
 import filecmp
 import os
-import re
 import shlex
 import shutil
 import tarfile
 from collections.abc import Iterable, Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO
 
 from cobaltlike.faults import Fault
+from cobaltlike.parsing.staged_files import as_folder, matching
 from cobaltlike.parsing.text import quoted
 
-_MAGIC = re.compile(r"[*?[]")
+# Without --no-unquote, GNU tar would read a backslash in a name as an escape.
 _PACK = """\
-set -- {pattern}
-{skip_dots}
-if [ -e "$1" ] || [ -h "$1" ]; then LC_ALL=C tar -chf - "$@" || cl_status=$?; fi
+{matching}
+if [ -e "$1" ] || [ -h "$1" ]; then
+    LC_ALL=C TAR_OPTIONS=--no-unquote tar -chf - "$@" || cl_status=$?
+fi
 """
-# Some shells take . and .. for matches of .*
-_SKIP_DOTS = (
-    'for cl_f do shift; case $cl_f/ in ./*/./*|././*|*/../*) ;; *) set -- "$@" "$cl_f"; esac; done'
-)
 
 
 def pack(files: Mapping[str, Path], stream: IO[bytes]) -> None:
@@ -37,27 +34,21 @@ def pack(files: Mapping[str, Path], stream: IO[bytes]) -> None:
 
 
 def unpacking(folder: str) -> str:
-    where = _as_folder(folder)
+    where = as_folder(folder)
     return f"mkdir -p {where} && cd {where} && tar -xof -"
 
 
 def packing(folder: str, patterns: Iterable[str]) -> str:
     """Writes an archive for each pattern that matches."""
-    parts = (
-        _PACK.format(pattern=_as_glob(each), skip_dots=_SKIP_DOTS if _may_match_dots(each) else "")
-        for each in patterns
-    )
-    where = _as_folder(folder)
+    parts = (_PACK.format(matching=matching(each)) for each in patterns)
+    where = as_folder(folder)
     return f"[ -d {where} ] || exit 0\ncd {where} || exit 2\n{''.join(parts)}exit ${{cl_status:-0}}"
 
 
-def split(pattern: str) -> tuple[str, str]:
-    """The folder in which a pattern begins, and the rest."""
-    parts = PurePosixPath(pattern).parts or (".",)
-    first = next((n for n, part in enumerate(parts) if _MAGIC.search(part)), len(parts) - 1)
-    if ".." in parts[first:] or parts[first] == "/":
-        raise Fault(f"{quoted(pattern)} gives what it matches no name to go by")
-    return str(PurePosixPath(*parts[:first])), str(PurePosixPath(*parts[first:]))
+def listing_missing(folder: str, names: Iterable[str]) -> str:
+    """Prints the number of each name that the folder lacks."""
+    paths = (f"{as_folder(folder)}/{shlex.quote(name)}" for name in names)
+    return "\n".join(f"[ -e {path} ] || echo {number}" for number, path in enumerate(paths))
 
 
 def is_only_growing(stderr: str) -> bool:
@@ -128,19 +119,3 @@ class Delivery:
         os.replace(source, path)
         self._senders[path] = host
         return path
-
-
-def _as_folder(folder: str) -> str:
-    if folder == "~" or folder.startswith("~/"):
-        return f'"$HOME"{shlex.quote(folder[1:])}'
-    return shlex.quote(folder if folder.startswith("/") else f"./{folder}")
-
-
-def _as_glob(pattern: str) -> str:
-    """Nothing but its wildcards means anything to the shell."""
-    parts = re.split(r"([][*?!-]+)", f"./{pattern}")
-    return "".join(part if n % 2 or not part else shlex.quote(part) for n, part in enumerate(parts))
-
-
-def _may_match_dots(pattern: str) -> bool:
-    return any(part.startswith(".") and bool(_MAGIC.search(part)) for part in pattern.split("/"))

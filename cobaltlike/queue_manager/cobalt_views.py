@@ -82,6 +82,8 @@ JOBS: View[Job] = View(
         "image_digest": attrgetter("digest"),
         "kerneloptions": lambda job: job.options or None,
         "args": lambda job: list(job.args),
+        "put": lambda job: list(job.put),
+        "get": lambda job: list(job.get),
         "cwd": lambda job: job.cwd or job.outputdir,
         "outputpath": lambda job: output_file(job, job.outputpath, "output"),
         "errorpath": lambda job: output_file(job, job.errorpath, "error"),

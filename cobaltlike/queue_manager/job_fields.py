@@ -5,8 +5,9 @@ A key that is listed here is also shown in replies, as it is unless cobalt_views
 
 from typing import Any
 
+from cobaltlike.faults import Fault
 from cobaltlike.model.arrays import Array, JobName, job_names, parse_array
-from cobaltlike.parsing import fields
+from cobaltlike.parsing import fields, staged_files
 from cobaltlike.parsing.fields import optional
 from cobaltlike.parsing.text import quoted
 
@@ -32,6 +33,19 @@ def _array(value: Any) -> Array:
     return parse_array(fields.text(value))
 
 
+def _staged(value: Any, are_outputs: bool = False) -> tuple[str, ...]:
+    texts = fields.listed(fields.text)(value)
+    if len(texts) > staged_files.MAX_ENTRIES:
+        raise ValueError(f"a job may have at most {staged_files.MAX_ENTRIES:,} entries here")
+    try:
+        for source, _ in map(staged_files.source_and_target, texts):
+            if are_outputs:
+                staged_files.split(source)
+    except Fault as fault:
+        raise ValueError(str(fault)) from None
+    return tuple(dict.fromkeys(texts))
+
+
 _FILE = optional(fields.line)
 ALTERABLE: fields.Readers = {
     "queue": ("queue", optional(fields.line, "default")),
@@ -52,6 +66,8 @@ ALTERABLE: fields.Readers = {
     "user_hold": ("user_hold", optional(fields.flag, False)),
     "all_dependencies": ("after", optional(_parents, ())),
     "notify": ("notify", optional(fields.mailboxes, ())),
+    "put": ("put", optional(_staged, ())),
+    "get": ("get", optional(lambda value: _staged(value, are_outputs=True), ())),
 }
 FOR_ADMINS: fields.Readers = {
     "admin_hold": ("admin_hold", optional(fields.flag, False)),
@@ -74,14 +90,17 @@ AT_SUBMISSION: fields.Readers = {
     "immediate": ("immediate", optional(fields.flag, False)),
     "submit_key": ("submit_key", optional(fields.line)),
     "keepalive": ("keepalive_s", optional(_keepalive)),
+    "working_folder": ("has_working_folder", optional(fields.flag, False)),
     "array": ("array", optional(_array)),
 }
 READERS = ALTERABLE | FOR_ADMINS | AT_SUBMISSION
 
 #: These are never shown.
-WRITE_ONLY = frozenset({"script", "same_script", "array", "user_data"})
+WRITE_ONLY = frozenset({"script", "same_script", "array", "user_data", "working_folder"})
 #: These are shown to the job's owner and to admins. Others get this blank.
 PRIVATE: dict[str, Any] = {
     **dict.fromkeys(["envs", "path", "submit_key", "kerneloptions"]),
     "args": [],  # Cobalt's qstat needs a list.
+    "put": [],
+    "get": [],
 }

@@ -77,6 +77,9 @@ def filled_in(values: dict[str, Any], jobid: int, index: int | None) -> dict[str
     for field in ("name", "outputpath", "errorpath", "logpath", "inputfile"):
         if filled.get(field):
             filled[field] = fill(filled[field])
+    for field in ("put", "get"):
+        if filled.get(field):
+            filled[field] = tuple(map(fill, filled[field]))
     if filled.get("env"):
         filled["env"] = {key: fill(text) for key, text in filled["env"].items()}
     return filled

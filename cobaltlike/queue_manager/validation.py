@@ -14,8 +14,10 @@ from cobaltlike.queue_manager.queues import Queues
 from cobaltlike.queue_manager.system_client import SystemClient
 from cobaltlike.timing.waiting import Condition
 
-#: The job's fields that the system daemon looks at.
-CHECKED_FIELDS = frozenset(ResourceRequest.__struct_fields__) - {"provider", "queue_overflows"}
+_DERIVED = {"provider", "queue_overflows", "stages_files"}
+_SENT_FIELDS = frozenset(ResourceRequest.__struct_fields__) - _DERIVED
+#: The job's fields that the system daemon's answer depends on.
+CHECKED_FIELDS = _SENT_FIELDS | {"put", "get"}
 
 _AT_ONCE = 50  # Each request may take 256 KiB, and a call 16 MiB.
 
@@ -66,7 +68,10 @@ class Validation:
 
     def _request(self, job: Mapping[str, Any]) -> ResourceRequest:
         queue = self._queues.named(job["queue"])
-        asked = {field: job[field] for field in CHECKED_FIELDS if field in job}
+        asked = {field: job[field] for field in _SENT_FIELDS if field in job}
+        # A client fetches its own outputs, also from hosts that the head cannot reach.
+        needs_head = job.get("get") and not job.get("has_working_folder")
+        asked["stages_files"] = bool(job.get("put") or needs_head)
         overflows = queue.overflow_s is not None
         return ResourceRequest(**asked, provider=queue.provider, queue_overflows=overflows)
 

@@ -92,18 +92,49 @@ class _Steps:
                 uses = self._results.uses(step)
                 nodes.put(self._inputs(step))
                 self._require_planned_inputs(step)
-            with _doing("run"):
-                status = nodes.run(self._plan.parameters, log)
-            if status:
-                hint = _BROKEN_PIPE if status == 128 + signal.SIGPIPE else ""
-                raise Fault(f"exited with status {status}{hint}")
-            with _doing("get its outputs"):
-                nodes.get(download)
+            try:
+                self._run_and_fetch(step, nodes, log, download)
+            except (Fault, KeyboardInterrupt):
+                self._save_unfinished(step, nodes, log, scratch)
+                raise
+        with _doing("store its outputs"):
+            self._results.accept(step, download, uses, self._jobid)
+
+    def _run_and_fetch(self, step: Step, nodes: StepNodes, log: Path, download: Path) -> None:
+        with _doing("run"):
+            status = nodes.run(self._plan.parameters, log)
+        if status:
+            hint = _BROKEN_PIPE if status == 128 + signal.SIGPIPE else ""
+            raise Fault(f"exited with status {status}{hint}")
+        with _doing("get its outputs"):
+            if clash := nodes.get(download):
+                raise Fault(clash)
         for pattern in step.get:
             if not matches(download, pattern):
                 raise Fault(f"left no {pattern}")
-        with _doing("store its outputs"):
-            self._results.accept(step, download, uses, self._jobid)
+
+    def _save_unfinished(self, step: Step, nodes: StepNodes, log: Path, scratch: Path) -> None:
+        """Keep what a step that failed or was stopped has left, where it counts as no result."""
+        if not step.get:
+            return
+        stop = None
+        while True:
+            download = Path(mkdtemp(dir=scratch), "files")
+            try:
+                nodes.get(download)
+            except KeyboardInterrupt as interrupt:
+                if stop is None:  # The job's SIGTERM may come after the step has died of it.
+                    stop = interrupt
+                    continue
+            except (Fault, OSError) as error:
+                _log_line(log, f"not all that step {step.name} left could be fetched: {error}")
+            break
+        with suppress(OSError):
+            if any(download.iterdir()):
+                name = self._results.keep_unfinished(step, download, self._jobid)
+                _log_line(log, f"what step {step.name} left is in {name}")
+        if stop:
+            raise stop
 
     def _inputs(self, step: Step) -> dict[str, Path]:
         """By their paths in the step's folder."""

@@ -9,7 +9,6 @@ from cobaltlike.client._remote_dir import RemoteDir
 from cobaltlike.client._scripts import passed_on
 from cobaltlike.client._shell import strict
 from cobaltlike.client._transfer import Delivery
-from cobaltlike.faults import Fault
 from cobaltlike.sweep._plan import Step
 
 
@@ -52,15 +51,16 @@ class StepNodes:
                 0
             ].status
 
-    def get(self, into: Path) -> None:
+    def get(self, into: Path) -> str | None:
+        """Fetch the step's outputs. If two nodes' files differ under one name, says which."""
+        delivery = Delivery()
         if self._step.get:
-            delivery = Delivery()
-            self._remote_dir.get(
-                dict.fromkeys(self._hosts, into), self._step.get, delivery=delivery
-            )
-            if delivery.clashes:
-                path, one, other = delivery.clashes[0]
-                raise Fault(f"{one} and {other} each left their own {path.relative_to(into)}")
+            targets = dict.fromkeys(self._hosts, into)
+            self._remote_dir.get(targets, self._step.get, delivery=delivery)
+        if not delivery.clashes:
+            return None
+        path, one, other = delivery.clashes[0]
+        return f"{one} and {other} each left their own {path.relative_to(into)}"
 
 
 def _as_words(run: str) -> list[str]:

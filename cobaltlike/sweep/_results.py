@@ -137,6 +137,14 @@ class Results:
         )
         self._store(step.name, receipt)
 
+    def keep_unfinished(self, step: Step, download: Path, jobid: int) -> str:
+        """Move in the files of a step that did not succeed. Returns their folder's name."""
+        first = f"{step.name}.failed-{jobid}"
+        names = (f"{first}.{number}" if number > 1 else first for number in count(1))
+        name = next(name for name in names if not os.path.lexists(self.folder / name))
+        _move(download, self.folder / name)
+        return name
+
     def _why_stale(self, step: Step, receipts: dict[str, Receipt], due: dict[str, str]) -> str:
         receipt = receipts[step.name]
         if need := next((name for name in step.needs if name in due), None):

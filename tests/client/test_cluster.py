@@ -2,7 +2,6 @@
 
 import os
 import queue
-import shutil
 import signal
 import subprocess
 import sys
@@ -220,8 +219,7 @@ def test_a_program_that_is_killed_frees_its_nodes(cluster, lab, tmp_path, number
     assert ("keepalive was not renewed for 3s" in job.reason) == (number == signal.SIGKILL)
     lab.settle()
     eventually(lambda: not any(map(is_alive, pids)))
-    assert folder.exists() == (number == signal.SIGKILL)
-    shutil.rmtree(folder, ignore_errors=True)
+    assert not folder.exists()
 
 
 def test_submit_keeps_a_script_and_sends_it_once_for_many_jobs(cluster):

@@ -7,7 +7,7 @@ import pytest
 from support.lab import Lab, eventually
 from support.sshd import Sshd, needs_root
 
-from cobaltlike.client import Fault, Job
+from cobaltlike.client import AllocationLost, Fault, Job
 from cobaltlike.drivers.launch import Place, Script
 from cobaltlike.drivers.launch.ssh import SshLauncher
 from cobaltlike.sweep import Sweep
@@ -25,7 +25,7 @@ def sshd(tmp_path_factory, program):
 @pytest.fixture(scope="module")
 def lab(sshd):
     options = ["HostName=127.0.0.1", "KexAlgorithms=curve25519-sha256"]
-    launch = sshd.settings(driver="ssh", login="busybox", options=options)
+    launch = sshd.settings(driver="ssh", login="busybox", options=options, scratch="/tmp")
     lab = Lab(f"--set=system.pools.default.launch={json.dumps(launch, default=str)}", nodes=2)
     try:
         lab.start()
@@ -46,6 +46,35 @@ def test_an_allocation_works_its_nodes_over_ssh_and_outlasts_the_first(cluster, 
     assert Path("out/node02.txt").read_text() == "given\nbusybox\n"
     assert cluster.wait(nodes.id).ok
     eventually(sshd.is_clean)
+
+
+def test_a_job_starts_among_its_inputs_on_a_node_and_its_outputs_come_back(cluster, sshd):
+    Path("in").write_text("given\n")
+    script = "test ! -e /usr && cat in >>out"
+    jobid = cluster.submit(Job(script, nodes=2, put=["in", "in > out"], get=["out > {host}"]))
+    job = cluster.wait(jobid, 120)
+    assert job.ok, job.reason
+    assert [Path(host, "out").read_text() for host in job.hosts] == ["given\n" * 2, "given\n"]
+    eventually(sshd.is_clean)
+
+
+def test_the_head_fetches_a_deleted_allocation_s_outputs_over_ssh(cluster, sshd):
+    with pytest.raises(AllocationLost), cluster.allocate(outputs=["out"]) as nodes:
+        nodes.run("echo saved >out")
+        cluster.cancel(nodes.id)
+        cluster.wait(nodes.id, 120)
+    assert Path("out").read_text() == "saved\n"
+    eventually(sshd.is_clean)
+
+
+def test_a_script_on_a_node_is_warned_of_an_input_that_it_does_not_stage(cluster, lab):
+    Path("input.dat").touch()
+    with pytest.warns(UserWarning, match=r"job \d+: .* will not find 'input.dat'"):
+        jobid = cluster.submit(Job("cat input.dat >out", get=["out"]))
+    script = lab.script('cat "$1" >out')
+    done = lab.run("qsub", "--get", "out", script, "input.dat", cwd=Path.cwd())
+    assert "will not find 'input.dat'; copy inputs with --put" in done.stderr
+    assert not any(job.ok for job in cluster.wait([jobid, int(done.stdout)], 120))
 
 
 def test_the_admins_may_keep_users_scripts_off_the_head():

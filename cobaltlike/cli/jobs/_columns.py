@@ -1,5 +1,6 @@
 """The columns of qstat."""
 
+import shlex
 import time
 from collections.abc import Callable
 from operator import itemgetter
@@ -75,6 +76,8 @@ COLUMNS = {
     "SubmitTime": _field("submittime", _date),
     "Envs": _field("envs", _variables),
     "Args": _field("args", " ".join),
+    "Put": _field("put", shlex.join),
+    "Get": _field("get", shlex.join),
     "S": _field("short_state"),
     "user_list": _field("user_list", ":".join),
     "Geometry": _field("geometry", lambda _: "Any"),
@@ -94,5 +97,5 @@ EVERYTHING = [
     *("ErrorPath", "OutputPath", "Envs", "Command", "Args", "Kernel", "KernelOptions"),
     *("ION_Kernel", "ION_KernelOptions", "Project", "Dependencies", "S", "Notify", "Score"),
     *("Maxtasktime", "attrs", "dep_frac", "user_list", "Geometry", "Est_Start_Time"),
-    *("Reason", "Array_ID", "Array_Index"),
+    *("Reason", "Array_ID", "Array_Index", "Put", "Get"),
 ]

@@ -29,6 +29,10 @@ def add_alterable(parser: argparse.ArgumentParser) -> None:
     add("--mode", "MODE", "interactive is as qsub -I; head runs the script on the head node")
     add("-o --output", "FILE", "standard output")
     add("-e --error", "FILE", "standard error")
+    text = "copy files to each node's working folder first; or 'SOURCE > TARGET'; repeatable"
+    add("--put", "SOURCE", text, action="append")
+    text = "fetch files from each node however the job ends; or 'PATTERN > FOLDER'; repeatable"
+    add("--get", "PATTERN", text, action="append")
     add("--user_list --run_users", "USER:...", "others who may hold, release or delete the job")
     # These are sent on, so that the queue-manager says why it does not support them.
     for flag in ("--geometry", "--ion_kernel", "--ion_kerneloptions"):
@@ -73,6 +77,8 @@ def alterable_fields(options: argparse.Namespace) -> dict[str, Any]:
         "mode": options.mode,
         "outputpath": options.output,
         "errorpath": options.error,
+        "put": options.put and list(filter(None, options.put)),
+        "get": options.get and list(filter(None, options.get)),
         "geometry": options.geometry,
         "ion_kernel": options.ion_kernel,
         "ion_kerneloptions": options.ion_kerneloptions,

@@ -48,13 +48,14 @@ def main(program: str, arguments: list[str]) -> int:
 
 
 def _run(parser: Parser, options: argparse.Namespace) -> int:
-    from cobaltlike.client import _staging, _transfer
+    from cobaltlike.client import _staging
     from cobaltlike.client._hosts import hosts_of_this_job
     from cobaltlike.client._remote_dir import RemoteDir
+    from cobaltlike.parsing import staged_files
 
     inputs = [_staging.inputs(path, ".") for path in options.put]
     for pattern in options.get:
-        _transfer.split(pattern)
+        staged_files.split(pattern)
     hosts = hosts_of_this_job()
     size = os.environ.get("COBALT_JOBSIZE", "")
     processes = options.processes or (int(size) if size.isdecimal() else len(hosts))

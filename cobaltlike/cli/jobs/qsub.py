@@ -9,6 +9,7 @@ examples:
   qsub -n 2 -t 30 --kernel experimental job.sh
   qsub -n 4 -t 2:00:00 --attrs rack=r1 --env SIZE=1000 job.sh input.dat
   qsub -t 20 --dependencies 1000:1001 -O 'report-$jobid' report.sh
+  qsub --image debian --put input.dat --get 'out/*.csv > results/{host}' job.sh
   qsub --array 1-100%4 --wait sweep.sh
   qsub -I -n 2 -t 60
 """
@@ -23,7 +24,7 @@ from cobaltlike.cli.common.arguments import Parser, checked
 from cobaltlike.cli.jobs._directives import read_directives
 from cobaltlike.cli.jobs._options import add_job_options, alterable_fields
 from cobaltlike.cli.jobs._watch import JobWatch
-from cobaltlike.client import _submitted_files
+from cobaltlike.client import _submitted_files, _submitted_inputs
 from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Fault
 from cobaltlike.model.arrays import array_name
@@ -31,7 +32,6 @@ from cobaltlike.parsing.durations import parse_duration
 from cobaltlike.parsing.text import printable
 
 _POLL_S = 0.05
-_KEEPALIVE_S = 120
 _FILES = {"output": ".output", "error": ".error", "debuglog": ".cobaltlog"}
 
 
@@ -51,19 +51,20 @@ def main(program: str, arguments: list[str]) -> int:
     spec = _spec(options, script, words[1:])
     contents = _submitted_files.read_script(script) if script else None
     _submitted_files.require_input(spec)
+    _submitted_inputs.require_inputs(spec)
     _submitted_files.require_interpreter(spec, contents)
     if options.test_only:
         print(printable(Connection("scheduler").call("test_job", spec)["reason"]))
         return 0
     spec["script"] = _submitted_files.on_the_wire(contents)
     if _is_interactive(options):
-        from cobaltlike.cli.jobs._interactive import InteractiveSession
+        from cobaltlike.cli.jobs._interactive import InteractiveSession, default_keepalive_s
 
-        spec |= {"keepalive": options.keepalive or _KEEPALIVE_S}
-        return InteractiveSession(parser, spec).run(lambda: _submit(parser, spec))
+        spec["keepalive"] = options.keepalive or default_keepalive_s(spec)
+        return InteractiveSession(parser, spec).run(lambda: _submit(parser, spec, None))
     if options.follow:
-        return _submit_and_follow(parser, spec)
-    job = _submit(parser, spec)
+        return _submit_and_follow(parser, spec, contents)
+    job = _submit(parser, spec, contents)
     print(array_name(job["jobid"]) if options.array else job["jobid"], flush=True)
     if options.wait:
         watch = JobWatch(parser)
@@ -81,13 +82,13 @@ def _parser(program: str) -> Parser:
     add_job_options(parser)
     manner = parser.add_mutually_exclusive_group()
     for flags, help in (
-        ("-I --interactive", "open a shell here, which has the nodes until it ends"),
+        ("-I --interactive", "open a shell, which has the nodes until it ends"),
         ("--wait", "wait for the job to end, and exit with its status"),
         ("--follow", "likewise, and show its output meanwhile"),
         ("--test-only", "say when it would start; submit nothing"),
     ):
         manner.add_argument(*flags.split(), action="store_true", help=help)
-    help = f"with -I: end the job if this qsub is lost for so long (default: {_KEEPALIVE_S})"
+    help = "with -I: end the job if this qsub is lost for so long (default: 120; managed: 900)"
     parser.add_argument("--keepalive", metavar="SECONDS", type=checked(parse_duration), help=help)
     parser.add_argument("words", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     return parser
@@ -109,21 +110,22 @@ def _check_usage(parser: Parser, options: argparse.Namespace, words: list[str]) 
         parser.error("--follow shows one job; use --wait for an array")
 
 
-def _submit(parser: Parser, spec: dict[str, Any]) -> dict[str, Any]:
+def _submit(parser: Parser, spec: dict[str, Any], script: bytes | None) -> dict[str, Any]:
     job: dict[str, Any] = Connection("queue-manager").call("add_jobs", [spec])[0]
     if spec["immediate"]:
         _await_start(job["jobid"])
-    for warning in filter(None, [job["message"], _unwritable(job)]):
+    unstaged = _submitted_inputs.unstaged_warning(spec, job, script, "--")
+    for warning in filter(None, [job["message"], _unwritable(job), unstaged]):
         parser.warn(f"warning: {warning}")
     return job
 
 
-def _submit_and_follow(parser: Parser, spec: dict[str, Any]) -> int:
+def _submit_and_follow(parser: Parser, spec: dict[str, Any], script: bytes | None) -> int:
     from cobaltlike.cli.jobs.follow import follow
 
     paths = [os.path.join(spec["cwd"], spec[key] or "") for key in ("outputpath", "errorpath")]
     older = {path: os.path.getsize(path) for path in paths if os.path.isfile(path)}
-    jobid = _submit(parser, spec)["jobid"]
+    jobid = _submit(parser, spec, script)["jobid"]
     print(jobid, file=sys.stderr)  # Standard output is the job's alone.
     return follow(parser, jobid, older)
 
@@ -201,6 +203,7 @@ def _spec(options: argparse.Namespace, script: str | None, arguments: list[str])
         "path": os.environ.get("PATH"),
         "submithost": os.uname().nodename,
         "message": "*",
+        "image_digest": "*",
     }
     if options.user_data is not None:
         try:

@@ -22,7 +22,7 @@ def submit(tmp_path, monkeypatch):
     specs = []
     job = {"jobid": 1}
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(qsub, "_submit", lambda parser, spec: specs.append(spec) or job)
+    monkeypatch.setattr(qsub, "_submit", lambda parser, spec, script: specs.append(spec) or job)
     return submit
 
 
