@@ -23,7 +23,7 @@ from cobaltlike.host.disk import sync
 from cobaltlike.host.locks import RESTORE_MARK
 
 _MANIFEST = "manifest.json"
-_DATABASES = (*databases.FILES, databases.TOKENS, databases.IMAGES)
+_DATABASES = (*databases.FILES, *databases.OPTIONAL)
 _BLOCK = 2**20
 
 
@@ -90,7 +90,7 @@ def _copy_state(settings: Settings, folder: Path) -> float:
         if missing := [path for path in paths if not path.exists()]:
             advice = "each daemon makes its own when it first starts, and a backup needs all three"
             raise Fault(f"there is no {missing[0]}; {advice}")
-        optional = (settings.state_dir / file for file in (databases.TOKENS, databases.IMAGES))
+        optional = (settings.state_dir / file for file in databases.OPTIONAL)
         paths += [path for path in optional if path.exists()]
         snapshot = databases.DatabaseSnapshot(paths, measure_logs)
         moment = time.time()

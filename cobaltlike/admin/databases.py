@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from cobaltlike.faults import Fault
-from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
+from cobaltlike.parsing.urls import CONSOLE, IMAGE_STORE, LOCATOR
 
 T = TypeVar("T")
 
@@ -19,6 +19,9 @@ FILES = tuple(f"{name}.db" for name in DAEMONS)
 TOKENS = f"{LOCATOR}.db"
 #: The catalogue of images, which a site has once the image store has run.
 IMAGES = f"{IMAGE_STORE}.db"
+#: Who may read which part of the consoles' records, and the lines saved from failed boots.
+CONSOLES = f"{CONSOLE}.db"
+OPTIONAL = (TOKENS, IMAGES, CONSOLES)
 
 
 def records(path: Path, table: str, kind: type[T]) -> dict[Any, T]:

@@ -17,7 +17,7 @@ from cobaltlike.host.ownership import exposure
 from cobaltlike.host.sockets import listener_pid
 from cobaltlike.host.systemd import refusal_file
 from cobaltlike.model.nodes import Node
-from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
+from cobaltlike.parsing.urls import CONSOLE, IMAGE_STORE, LOCATOR
 
 _RELOAD_TIMEOUT_S = 60
 _POLL_S = 0.05
@@ -44,6 +44,8 @@ def check(name: str, settings: Settings, file: Path, replacing: int | None) -> N
     if name == "system":
         _check_hardware(settings)
         _check_pools(settings)
+    if name == CONSOLE:
+        _check_consoles(settings)
     _check_listeners(name, settings)
 
 
@@ -91,8 +93,8 @@ def _check_listeners(name: str, settings: Settings) -> None:
         Credentials(network, identity_of(name))
         _, address, port = endpoint_of(settings, name)
         if problem := listening_problem(settings, name, address, port):
-            section = "image_store.port" if name == IMAGE_STORE else "network"
-            raise Fault(f"{section}: {problem}")
+            keys = {IMAGE_STORE: "image_store.port", CONSOLE: "console.port"}
+            raise Fault(f"{keys.get(name, 'network')}: {problem}")
 
 
 def _check_hardware(settings: Settings) -> None:
@@ -100,6 +102,13 @@ def _check_hardware(settings: Settings) -> None:
     from cobaltlike.system.drivers import Drivers
 
     Drivers.from_settings(settings.system, install_reactor())
+
+
+def _check_consoles(settings: Settings) -> None:
+    from cobaltlike.component.reactor import install_reactor
+    from cobaltlike.console.wiring import Wiring
+
+    Wiring.from_settings(settings, install_reactor())
 
 
 def _check_pools(settings: Settings) -> None:

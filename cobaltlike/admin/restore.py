@@ -19,7 +19,7 @@ from cobaltlike.forker.spool import spool_entries
 from cobaltlike.host.disk import sync
 from cobaltlike.host.locks import RESTORE_MARK, lock_instance
 from cobaltlike.parsing.text import counted
-from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
+from cobaltlike.parsing.urls import CONSOLE, IMAGE_STORE, LOCATOR
 
 _SIDE_FILES = ("-wal", "-shm", "-journal")
 
@@ -81,7 +81,7 @@ def _daemons_locked_out(state: Path, account: Account) -> Iterator[None]:
     with ExitStack() as locks:
         try:
             with account.acting():
-                for name in (*databases.DAEMONS, LOCATOR, IMAGE_STORE):
+                for name in (*databases.DAEMONS, LOCATOR, IMAGE_STORE, CONSOLE):
                     locks.callback(os.close, lock_instance(state / f"{name}.lock", name))
             locks.callback(os.close, lock_instance(state / "forker.lock", "forker"))
         except Fault as fault:

@@ -35,7 +35,7 @@ from cobaltlike.host.locks import RESTORE_MARK, lock_holder, lock_instance
 from cobaltlike.host.sockets import peer_credentials, socket_address
 from cobaltlike.host.systemd import refusal_file
 from cobaltlike.parsing.addresses import as_ip
-from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
+from cobaltlike.parsing.urls import CONSOLE, IMAGE_STORE, LOCATOR
 
 _BESIDE_FORKER = "system"
 _BACKLOG = 1024
@@ -139,15 +139,17 @@ class Daemon:
 
     def _local_caller(self, transport: Any) -> Caller:
         pid, uid = peer_credentials(transport.socket)
-        locks = (self._settings.run_dir / f"{name}.pid" for name in (*DAEMONS, IMAGE_STORE))
+        names = (*DAEMONS, IMAGE_STORE, CONSOLE)
+        locks = (self._settings.run_dir / f"{name}.pid" for name in names)
         is_daemon = uid == os.geteuid() and pid in map(lock_holder, locks)
         return replace(self._accounts.with_uid(uid), is_daemon=is_daemon)
 
 
 def endpoint_of(settings: Settings, name: str) -> Endpoint:
-    """Where a daemon takes calls over TLS. The image store has a port on the system's host."""
+    """Where a daemon takes calls over TLS. Two have ports of their own on the system's host."""
     endpoint = required(settings.network).endpoint(identity_of(name))
-    return endpoint._replace(port=settings.image_store.port) if name == IMAGE_STORE else endpoint
+    ports = {IMAGE_STORE: settings.image_store.port, CONSOLE: settings.console.port}
+    return endpoint._replace(port=ports.get(name, endpoint.port))
 
 
 def port_file(settings: Settings, name: str) -> Path:

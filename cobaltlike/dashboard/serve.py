@@ -9,13 +9,15 @@ from cobaltlike.dashboard.auth import Authenticator, LoopbackAuthenticator, Toke
 from cobaltlike.dashboard.web import WebServer
 from cobaltlike.host.disk import replace_file
 from cobaltlike.host.sockets import listener_pid
-from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
+from cobaltlike.parsing.urls import CONSOLE, IMAGE_STORE, LOCATOR
 
 
 def serve(settings: Settings) -> None:
     own = settings.required_dashboard()
     daemon = Daemon(DASHBOARD, settings)
-    names = (*DAEMONS, IMAGE_STORE)
+    names = [*DAEMONS, IMAGE_STORE]
+    if settings.console.is_used:
+        names.append(CONSOLE)
     peers = {name: daemon.peer(name) for name in names if name != LOCATOR or settings.network}
     is_apart = settings.network and settings.network.are_apart(LOCATOR, "system")
 

@@ -146,6 +146,9 @@ def _settings_text(folder: Folder, old: Wiring | None, wiring: Wiring, options: 
 
 def _complete(tree: dict[str, Any], defaults: dict[str, str], agent: dict[str, str]) -> None:
     """Adds what a lab of 0.1.0 lacks. The agent needs `network`, so it comes and goes with that."""
+    if "console" not in tree:
+        for key in (key for key in defaults if key.startswith("console.")):
+            _assign(tree, key, defaults[key])
     system = tree.get("system")
     if not isinstance(system, dict):
         return
@@ -206,6 +209,11 @@ def _defaults(wiring: Wiring) -> dict[str, Any]:
         "dashboard.listen": wiring.head,
         "dashboard.port": wiring.port + len(DAEMONS) + 1,
         "image_store.port": wiring.port + len(DAEMONS) + 2,
+        "console.port": wiring.port + len(DAEMONS) + 5,
+        "console.servers.rack.driver": "unix",
+        "console.servers.rack.folder": "run/serial",
+        "console.default": "rack",
+        "console.quiet_time": "1s" if wiring.vm else "0",
         "network.folder": "network",
         "network.host": wiring.head,
         "network.listen": wiring.head,

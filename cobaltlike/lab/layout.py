@@ -89,6 +89,7 @@ class Folder:
         self.faults = self.path / "faults"
         self.run = self.path / "run"
         self.agent_tokens = self.run / "agents"
+        self.serial_ports = self.run / "serial"
         self.logs = self.path / "log"
         self.vm = self.path / "vm"
         self.ssh_key = self.vm / "ssh_key"

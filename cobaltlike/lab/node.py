@@ -10,12 +10,20 @@ from cobaltlike.agent.protocol import HEAD_OPTION
 from cobaltlike.drivers.boot.pxelinux import Pxelinux
 from cobaltlike.lab.faults import SLOWDOWN, NodeFault, fault_of
 from cobaltlike.lab.layout import Folder, RackSlot, Wiring
+from cobaltlike.lab.serial_port import Prompt, SerialPort
 from cobaltlike.lab.simulated_agent import SimulatedAgent, make_disk
 
 #: Stands for the entry of a node that has left the agent for the image on its disk.
 AFTER_KEXEC = "kexec"
 
 _KEXEC_SHARE = 1 / 7  # Of the time that a boot takes.
+_CONSOLE_WORDS = {
+    "on": "power on",
+    "off": "power off",
+    "boot": "booting",
+    "erase": "the disk is erased",
+    "kexec": "starting the image on the disk",
+}
 _CALLBACK_RETRY_S = 0.2
 _CALLBACK_TIMEOUT_S = 10
 
@@ -24,6 +32,7 @@ class Node(ABC):
     """A node of the lab, which a PDU switches on and off."""
 
     def __init__(self, slot: RackSlot, wiring: Wiring, folder: Folder, record: Callable[..., None]):
+        self.serial_port = SerialPort()
         self._slot = slot
         self._wiring = wiring
         self._folder = folder
@@ -56,6 +65,7 @@ class Node(ABC):
 
     def die(self) -> None:
         """Stop whatever runs, and keep drawing power."""
+        self.serial_port.on_keys = None
         if self._task is not None:
             self._task.cancel()
 
@@ -74,12 +84,24 @@ class SimulatedNode(Node):
     """A node that runs the real agent. Of any other entry, it only calls back or answers probes."""
 
     def __init__(self, slot: RackSlot, wiring: Wiring, folder: Folder, record: Callable[..., None]):
-        super().__init__(slot, wiring, folder, record)
-        self._agent = SimulatedAgent(slot, folder, record)
+        super().__init__(slot, wiring, folder, self._note)
+        self._log = record
+        self._loop = asyncio.get_running_loop()
+        self._kernel_options = ""
+        self._agent = SimulatedAgent(slot, folder, self._note)
 
     def die(self) -> None:
         self._agent.stop()
         super().die()
+
+    def _note(self, **event: str | None) -> None:
+        """Log an event, and show it on the console. The agent calls this from its own thread."""
+        self._log(**event)
+        if event["event"] in ("boot", "kexec"):
+            self._kernel_options = event.get("options") or ""
+        words = _CONSOLE_WORDS.get(str(event["event"]), event["event"])
+        line = " ".join(filter(None, [words, event.get("entry"), event.get("options")]))
+        self._loop.call_soon_threadsafe(self.serial_port.say, f"lab: {line}")
 
     async def _run_powered(self, entry: str | None) -> None:
         make_disk(self._folder.simulated_disk(self._slot.name))
@@ -141,6 +163,11 @@ class SimulatedNode(Node):
             writer.close()
 
     async def _serve(self) -> None:
+        if "lab.panic" in self._kernel_options.split():
+            self.serial_port.say("Kernel panic - not syncing: the command line has lab.panic")
+            return
+        self.serial_port.say(f"lab: {self._slot.name} is up")
+        self.serial_port.on_keys = Prompt(self.serial_port, self._slot.name)
         # In two steps, or a loss of power while it starts would leave the port open.
         place = self._slot.address, self._wiring.port
         server = await asyncio.start_server(_hang_up, *place, start_serving=False)

@@ -35,6 +35,7 @@ async def run(folder: Folder) -> None:
         for slot in wiring.slots():
             node = nodes[slot.name] = kind(slot, wiring, folder, partial(_record, log))
             outlets.setdefault(slot.pdu, {})[slot.outlet] = node
+            await node.serial_port.listen(folder.serial_ports, slot.name)
             # Hardware does not lose power because this process was restarted.
             event = latest.get(slot.name)
             if event and event["event"] != "off":

@@ -19,10 +19,10 @@ from cobaltlike.lab.generate_config import LabOptions, generate_config
 from cobaltlike.lab.layout import Folder
 from cobaltlike.lab.processes import LabProcesses
 from cobaltlike.parsing.text import counted
-from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
+from cobaltlike.parsing.urls import CONSOLE, IMAGE_STORE, LOCATOR
 
 #: The daemons that clients reach over TLS.
-_LISTED = (*DAEMONS, IMAGE_STORE)
+_LISTED = (*DAEMONS, IMAGE_STORE, CONSOLE)
 _TICK_S = 0.05
 _JOB_GRACE_S = 2
 
@@ -41,6 +41,8 @@ class Supervisor:
         python = [sys.executable, "-P", "-m"]
         optional = {LOCATOR: self._settings.network, DASHBOARD: self._settings.dashboard}
         absent = [name for name, settings in optional.items() if settings is None]
+        if not self._settings.console.is_used:
+            absent.append(CONSOLE)
         for name in absent:  # Or an earlier run's would look like a daemon that has died.
             for suffix in ("pid", "url"):
                 (self._settings.run_dir / f"{name}.{suffix}").unlink(missing_ok=True)

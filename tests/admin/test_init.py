@@ -151,4 +151,4 @@ def test_the_dashboard_is_restarted_where_it_has_its_token(file, monkeypatch, ca
     assert run("init", "init", ["--host", "head", "--host", "system=boot"]) == 0
     head, boot = (line for line in capsys.readouterr().out.splitlines() if "systemctl" in line)
     assert head.endswith("cobaltlike-scheduler cobaltlike-dashboard")
-    assert boot.endswith("restart cobaltlike-system cobaltlike-forker cobaltlike-image-store")
+    assert boot.endswith("-system cobaltlike-forker cobaltlike-image-store cobaltlike-console")

@@ -62,6 +62,7 @@ class Lab:
         beside=None,
         dashboard=False,
         agent=False,
+        console=False,
     ):
         # Not under pytest's folder: other users must get in, and sockets need short paths.
         self.root = Path(tempfile.mkdtemp(prefix="lab-", dir="/tmp"))
@@ -73,6 +74,8 @@ class Lab:
         if tls and not agent:  # First, so that an argument can switch it on again.
             self.arguments.insert(0, "--set=system.agent=")
         self.arguments += [] if dashboard else ["--set=dashboard="]
+        if not (console or any(str(word).startswith("--set=console.") for word in arguments)):
+            self.arguments.append("--set=console=")
         self.env = {**os.environ, "COBALTLIKE_SERVER": str(self.folder / "run")}
         self.process, self.user, self._enter = None, None, []
         if beside:

@@ -11,6 +11,7 @@ from cobaltlike.admin.account import Account
 from cobaltlike.admin.doctor import (
     Finding,
     boot,
+    consoles,
     daemons,
     image_store,
     imaging,
@@ -59,6 +60,7 @@ def examine(file: Path) -> Iterator[Finding]:
         return
     versions = yield from _table(settings, account, IMAGE_STORE, "versions", Version)
     yield from image_store.check(settings, account, versions)
+    yield from consoles.check(settings, account, reactor)
     yield from node_checks.check(settings, nodes, queues)
     if hardware:
         yield from imaging.check(settings, nodes or [])

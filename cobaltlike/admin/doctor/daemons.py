@@ -12,7 +12,7 @@ from cobaltlike.client._connection import TIMEOUT_S, Connection
 from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Fault
 from cobaltlike.host.sockets import listener_pid, socket_address
-from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
+from cobaltlike.parsing.urls import CONSOLE, IMAGE_STORE, LOCATOR
 
 _found = partial(Finding, "daemons")
 
@@ -21,6 +21,8 @@ def check(settings: Settings) -> Iterator[Finding]:
     names = ["forker", *DAEMONS, IMAGE_STORE]
     if settings.network:
         names.append(LOCATOR)
+    if settings.console.is_used:
+        names.append(CONSOLE)
     for name in filter(partial(lives_here, settings), names):
         unit = f"cobaltlike-{name}"
         try:

@@ -16,7 +16,7 @@ from cobaltlike.config.secrets import Secret
 from cobaltlike.config.settings import Settings
 from cobaltlike.host.locks import RESTORE_MARK
 from cobaltlike.host.ownership import exposure
-from cobaltlike.parsing.urls import IMAGE_STORE
+from cobaltlike.parsing.urls import CONSOLE, IMAGE_STORE
 
 _found = partial(Finding, "permissions")
 
@@ -72,7 +72,7 @@ def _check_folder(folder: Path, settings: Settings, account: Account) -> Iterato
 
 
 def _check_own_files(settings: Settings, account: Account) -> Iterator[Finding]:
-    for name in (*DAEMONS, IMAGE_STORE):
+    for name in (*DAEMONS, IMAGE_STORE, CONSOLE):
         databases = sorted(settings.state_dir.glob(f"{name}.db*"))
         locks = [settings.state_dir / f"{name}.lock", *settings.run_dir.glob(f"{name}.*")]
         for path in filter(os.path.exists, [*databases, *locks]):

@@ -19,7 +19,7 @@ from cobaltlike.cli.common.output import print_json
 from cobaltlike.faults import Code, Fault
 from cobaltlike.parsing.text import quoted
 
-COMPONENTS = ("system", "scheduler", "queue-manager", "service-location", "image-store")
+COMPONENTS = ("system", "scheduler", "queue-manager", "service-location", "image-store", "console")
 
 
 def main(program: str, arguments: list[str]) -> int:

@@ -19,7 +19,7 @@ from cobaltlike.config.network import DAEMONS, DASHBOARD, Network
 from cobaltlike.config.settings import DEFAULT_FILE
 from cobaltlike.parsing.addresses import parse_host
 from cobaltlike.parsing.text import quoted, suggestion
-from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
+from cobaltlike.parsing.urls import CONSOLE, IMAGE_STORE, LOCATOR
 
 
 def main(program: str, arguments: list[str]) -> int:
@@ -66,7 +66,7 @@ def _next_steps(file: Path, network: Network) -> str:
             needed = " ".join([files.authority.name, files.digests.name, *own])
             lines += [f"  # have the same {file.name}, and in {files.folder.name}/: {needed}"]
         if "system" in names:
-            names += ["forker", IMAGE_STORE]
+            names += ["forker", IMAGE_STORE, CONSOLE]
         if file == DEFAULT_FILE:
             if LOCATOR in names:
                 names.append(DASHBOARD)

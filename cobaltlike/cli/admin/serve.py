@@ -21,13 +21,13 @@ from cobaltlike.cli.common.config_option import add_config
 from cobaltlike.config.network import DAEMONS, DASHBOARD
 from cobaltlike.config.settings import Settings, load_settings
 from cobaltlike.host.systemd import defer_reloads
-from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
+from cobaltlike.parsing.urls import CONSOLE, IMAGE_STORE, LOCATOR
 
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
     parser.add_argument(
-        "daemon", choices=[*DAEMONS, IMAGE_STORE, "forker", DASHBOARD], help="the daemon"
+        "daemon", choices=[*DAEMONS, IMAGE_STORE, CONSOLE, "forker", DASHBOARD], help="the daemon"
     )
     add_config(parser)
     instead = parser.add_mutually_exclusive_group()

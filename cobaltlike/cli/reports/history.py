@@ -7,6 +7,7 @@ examples:
   cobaltlike history -u alice -n 50
 """
 
+from contextlib import suppress
 from typing import Any
 
 from cobaltlike.cli.common.arguments import Parser, checked, count
@@ -15,9 +16,13 @@ from cobaltlike.cli.common.job_names import ids_of
 from cobaltlike.cli.common.output import hosts, moment, print_fields, print_json, print_table
 from cobaltlike.cli.lab._site_log import site_log
 from cobaltlike.client._connection import Connection
+from cobaltlike.faults import Fault
 from cobaltlike.parsing.durations import as_clock
+from cobaltlike.parsing.text import printable
+from cobaltlike.parsing.urls import CONSOLE
 from cobaltlike.simulator import swf
 
+_CONSOLE_TIMEOUT_S = 5
 _FIELDS = (
     *("jobid", "jobname", "user", "queue", "state", "outcome", "exit_status", "reason", "nodes"),
     *("location", "kernel", "walltime", "command", "outputpath", "errorpath"),
@@ -49,6 +54,8 @@ def main(program: str, arguments: list[str]) -> int:
     jobs = Connection("queue-manager").call("get_history", specs, options.limit)
     for job in jobs:
         job["starttime"] = start_of(job)
+    if options.jobs and not has_arrays:
+        _add_excerpts(jobs)
     if options.json:
         print_json(jobs[0] if len(options.jobs) == 1 and not has_arrays else jobs)
     elif options.jobs and not has_arrays:
@@ -59,6 +66,15 @@ def main(program: str, arguments: list[str]) -> int:
         headers = ["JobID", "User", "Ended", "RunTime", "Nodes", "Kernel", "Exit", "Outcome"]
         print_table(headers, map(_row, jobs))
     return 0
+
+
+def _add_excerpts(jobs: list[dict[str, Any]]) -> None:
+    """The last lines of the consoles of nodes that failed. A site need not have the daemon."""
+    console = Connection(CONSOLE, patience_s=0, timeout_s=_CONSOLE_TIMEOUT_S)
+    with suppress(Fault):
+        for job in jobs:
+            if excerpts := console.call("get_console_excerpts", job["jobid"]):
+                job["console"] = excerpts
 
 
 def _print_job(job: dict[str, Any]) -> None:
@@ -75,6 +91,11 @@ def _print_job(job: dict[str, Any]) -> None:
     print()
     events = ([moment(event["time"]), event["state"], event["reason"]] for event in job["events"])
     print_table(["Time", "State", "Event"], events)
+    for excerpt in job.get("console", ()):
+        heading = f"{moment(excerpt['time'])}  {excerpt['node']} {excerpt['reason']}"
+        print(f"\n{printable(heading)}; the last lines of its console were:")
+        for line in excerpt["lines"]:
+            print(f"    {printable(line)}")
 
 
 def _row(job: dict[str, Any]) -> list[object]:

@@ -17,14 +17,14 @@ from typing import NamedTuple
 import msgspec
 
 from cobaltlike.cli.common.arguments import Parser
-from cobaltlike.cli.common.output import cell, print_json
+from cobaltlike.cli.common.output import cell, hosts, print_json
 from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Fault
 from cobaltlike.host.sockets import DEFAULT_FOLDER, listener_pid
 from cobaltlike.model.health import Health
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.text import counted
-from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
+from cobaltlike.parsing.urls import CONSOLE, IMAGE_STORE, LOCATOR
 
 _LEVELS = ("ok", "warning", "down")
 _TIMEOUT_S = 10
@@ -55,21 +55,30 @@ def main(program: str, arguments: list[str]) -> int:
 
 
 def _exit_status(report: DaemonStatus) -> int:
-    """Jobs can run without these two, so the worst that they can give is a warning."""
+    """Jobs can run without these three, so the worst that they can give is a warning."""
     level = _LEVELS.index(report.health)
-    return min(level, 1) if report.daemon in ("dashboard", IMAGE_STORE) else level
+    return min(level, 1) if report.daemon in ("dashboard", IMAGE_STORE, CONSOLE) else level
 
 
 def _reports(server: str) -> Iterator[DaemonStatus]:
     yield from map(_ask, ("system", "queue-manager", "scheduler"))
     if "://" in server:
         yield from map(_ask, (LOCATOR, IMAGE_STORE))
+        if _is_listed(CONSOLE):
+            yield _ask(CONSOLE)
         return
     yield _forker(server)
     # A site need not have these. One that has ever run here has left its pid file.
-    for name in (LOCATOR, IMAGE_STORE, "dashboard"):
+    for name in (LOCATOR, IMAGE_STORE, CONSOLE, "dashboard"):
         if os.path.exists(Path(server, f"{name}.pid")):
             yield _ask(name)
+
+
+def _is_listed(name: str) -> bool:
+    try:
+        return bool(Connection(LOCATOR, patience_s=0, timeout_s=_TIMEOUT_S).call("locate", name))
+    except Fault:
+        return False
 
 
 def _forker(folder: str) -> DaemonStatus:
@@ -105,6 +114,11 @@ def _work_of(name: str, daemon: Connection) -> tuple[list[str], list[str]]:
         return [_tally(Counter(job["state"] for job in daemon.call("get_jobs", _JOBS)), "job")], []
     if name == "scheduler" and not daemon.call("sched_status"):
         return [], ["scheduling is disabled"]
+    if name == CONSOLE:
+        consoles = daemon.call("get_consoles")
+        states = Counter("connected" if one["connected"] else "not connected" for one in consoles)
+        failing = [one["node"] for one in consoles if one["problem"]]
+        return [_tally(states, "console")], [f"no console on {hosts(failing)}"] if failing else []
     return [], []
 
 

@@ -28,6 +28,7 @@ const COSTS = {
   scheduler: "No job starts, and there are no estimates.",
   forker: "No script starts. Those that run go on.",
   "image-store": "No managed image can be added, chosen or written to a node.",
+  console: "No console is recorded, and nobody can attach to one.",
   "service-location": "Nobody can log in from another host.",
 };
 

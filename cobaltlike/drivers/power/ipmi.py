@@ -85,10 +85,8 @@ class Ipmi:
 
     async def _run(self, outlet: str, *command: str) -> str:
         password = self._settings.password_file
-        # ipmitool knows two names. With both set, neither can be inherited from our environment.
-        env = dict.fromkeys(["IPMI_PASSWORD", "IPMITOOL_PASSWORD"], password.reveal())
-        argv = [*self._session(outlet), *command]
-        finished = await call(self._reactor, argv, env)
+        argv = [*session_argv(self._settings, outlet), *command]
+        finished = await call(self._reactor, argv, password_env(self._settings))
         if finished.status == 0:
             return finished.stdout
         if _REFUSAL.search(finished.stderr):
@@ -98,17 +96,23 @@ class Ipmi:
             " (a wrong user, password, privilege or cipher_suite looks the same)"
         )
 
-    def _session(self, outlet: str) -> list[str]:
-        settings = self._settings
-        address = Address.parse(outlet, settings.port)
-        options = {
-            "-I": settings.interface,
-            "-H": address.host,
-            "-p": address.port,
-            "-U": settings.user,
-            "-L": settings.privilege.upper(),
-            "-C": settings.cipher_suite,
-            "-N": math.ceil(settings.timeout_s),
-            "-R": _SENDINGS,
-        }
-        return [settings.program, "-E", *(str(word) for pair in options.items() for word in pair)]
+
+def password_env(settings: Ipmi.Settings) -> dict[str, str]:
+    """ipmitool knows two names. With both set, neither can be inherited from our environment."""
+    return dict.fromkeys(["IPMI_PASSWORD", "IPMITOOL_PASSWORD"], settings.password_file.reveal())
+
+
+def session_argv(settings: Ipmi.Settings, outlet: str) -> list[str]:
+    """ipmitool, and its options for logging in to one BMC."""
+    address = Address.parse(outlet, settings.port)
+    options = {
+        "-I": settings.interface,
+        "-H": address.host,
+        "-p": address.port,
+        "-U": settings.user,
+        "-L": settings.privilege.upper(),
+        "-C": settings.cipher_suite,
+        "-N": math.ceil(settings.timeout_s),
+        "-R": _SENDINGS,
+    }
+    return [settings.program, "-E", *(str(word) for pair in options.items() for word in pair)]

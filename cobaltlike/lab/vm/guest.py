@@ -3,10 +3,13 @@
 import asyncio
 import shlex
 import signal
+import socket
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from cobaltlike.config.settings import SystemSettings, load_settings
 from cobaltlike.forker.processes import signal_on_parent_death
@@ -21,6 +24,7 @@ DISK_BYTES = 4 << 30
 
 _MEMORY_MIB = 512
 _WATCH_S = 0.1
+_GATHER_S = 0.005  # QEMU writes each byte by itself.
 
 
 class Guest(Node):
@@ -44,20 +48,41 @@ class Guest(Node):
         for path in disks(self._folder, self._slot.name):
             with path.open("ab") as disk:
                 disk.truncate(max(disk.tell(), DISK_BYTES))
-        with (self._folder.logs / f"{self._slot.name}.log").open("ab") as console:
-            qemu = subprocess.Popen(
-                self._command,
-                stdin=subprocess.DEVNULL,
-                stdout=console,
-                preexec_fn=lambda: signal_on_parent_death(signal.SIGKILL),
-            )
-        try:
-            while qemu.poll() is None:
-                await asyncio.sleep(_WATCH_S)
-            return qemu.returncode
-        finally:
-            qemu.kill()
-            qemu.wait()  # At once: the next power-on needs its disk and its port.
+        log = self._folder.logs / f"{self._slot.name}.log"
+        log.touch(0o600)
+        log.chmod(0o600)  # It has every user's text.
+        ours, theirs = socket.socketpair()
+        with ours, log.open("ab", buffering=0) as file:
+            with theirs:
+                qemu = subprocess.Popen(
+                    self._command,
+                    stdin=theirs,
+                    stdout=theirs,
+                    preexec_fn=lambda: signal_on_parent_death(signal.SIGKILL),
+                )
+            try:
+                await self._relay_console(ours, file)
+                while qemu.poll() is None:
+                    await asyncio.sleep(_WATCH_S)
+                return qemu.returncode
+            finally:
+                qemu.kill()
+                qemu.wait()  # At once: the next power-on needs its disk and its port.
+
+    async def _relay_console(self, line: socket.socket, log: BinaryIO) -> None:
+        """Join QEMU's serial line to the node's port and its log, until QEMU ends."""
+
+        def send(keys: bytes) -> None:
+            with suppress(OSError):  # Keys that a guest does not take are lost.
+                line.send(keys)
+
+        line.setblocking(False)
+        self.serial_port.on_keys = send
+        with suppress(ConnectionResetError):
+            while data := await asyncio.get_running_loop().sock_recv(line, 1 << 16):
+                log.write(data)
+                self.serial_port.write(data)
+                await asyncio.sleep(_GATHER_S)
 
 
 def disks(folder: Folder, name: str) -> list[Path]:

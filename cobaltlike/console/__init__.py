@@ -1,0 +1,1 @@
+"""The console daemon: records the consoles of all nodes, and lets users read their own part."""
