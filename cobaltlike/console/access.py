@@ -47,7 +47,9 @@ class Access:
             names = [ALL]
         else:
             names = [part.id for part in await self._readable(node, jobid, caller, is_known)]
-        return await self.converter.run(partial(plain, await self.records.tail(node, names, MAX_LOG)))
+        return await self.converter.run(
+            partial(plain, await self.records.tail(node, names, MAX_LOG))
+        )
 
     async def attach(self, node: str, watch: bool, caller: Caller) -> tuple[Attachment, str]:
         """The attachment, and the last lines before it."""
@@ -113,7 +115,9 @@ class Access:
     ) -> list[Part]:
         """A job's parts of a node. Without `jobid`, those of the caller's latest job there."""
         present = self.consoles.nodes.get(node)
-        invited_to = present.group if present and is_known and may_use(present, caller.name) else None
+        invited_to = (
+            present.group if present and is_known and may_use(present, caller.name) else None
+        )
         parts = self.parts.db.parts_of(node)
         if not caller.is_admin:
             account = await self.parts.owner_named(caller.name)

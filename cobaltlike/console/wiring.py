@@ -81,5 +81,7 @@ def _serial_over_lan(section: Section, reactor: Any) -> SerialOverLan:
     entries = section.entries()
     if "driver" not in entries or entries["driver"].read(str) != "ipmi":
         section.fail("console.from_power names this, but its driver is not ipmi")
-    ours = {field.name.removesuffix("_s") for field in msgspec.structs.fields(SerialOverLan.Settings)}
+    ours = {
+        field.name.removesuffix("_s") for field in msgspec.structs.fields(SerialOverLan.Settings)
+    }
     return SerialOverLan(section.read(SerialOverLan.Settings, entries.keys() - ours), reactor)

@@ -16,7 +16,9 @@ from cobaltlike.config.network import DAEMONS
 from cobaltlike.config.settings import Pool, Settings, SystemSettings, load_settings
 from cobaltlike.faults import Fault
 
-UNPRIVILEGED = [f"cobaltlike-{name}.service" for name in (*DAEMONS, "dashboard", "image-store", "console")]
+UNPRIVILEGED = [
+    f"cobaltlike-{name}.service" for name in (*DAEMONS, "dashboard", "image-store", "console")
+]
 SETTINGS = "etc/cobaltlike/cobaltlike.yaml"
 UNIT = "etc/systemd/system/cobaltlike-system.service"
 

@@ -128,7 +128,9 @@ class Attached:
             self._writer.call(method, self._node, self._key, *arguments)
         except Fault as fault:
             if str(fault) != self._last_refusal or method != "write_console":
-                self._tell(f"{fault}; {'keys are lost' if isinstance(fault, Unavailable) else _HELP}")
+                self._tell(
+                    f"{fault}; {'keys are lost' if isinstance(fault, Unavailable) else _HELP}"
+                )
             self._last_refusal = str(fault)
         else:
             self._last_refusal = ""
