@@ -104,13 +104,13 @@ class Records:
         problem = None
         for (node, name), text in texts.items():
             try:
-                self._add(*self._paths(node, name), text=text)
+                self._add(text, *self._paths(node, name))
             except OSError as error:
                 problem = f"cannot write to {self._folder / node}: {error.strerror}"
         if texts:
             self.problem = problem
 
-    def _add(self, old: Path, new: Path, text: bytearray) -> None:
+    def _add(self, text: bytearray, old: Path, new: Path) -> None:
         half = self.record_size // 2
         size = _size(new)
         if not size:

@@ -62,7 +62,7 @@ class Prompt:
         echo = bytearray()
         for key in keys:
             if key in b"\r\n":
-                heard = b"%b heard: %b\r\n" % (name, self._line) if self._line else b""
+                heard = b"%b heard: %b\r\n" % (name, bytes(self._line)) if self._line else b""
                 echo += b"\r\n%b%b> " % (heard, name)
                 self._line.clear()
             elif key in b"\b\x7f":

@@ -26,6 +26,15 @@ account: cobaltlike
 # With null, there is no dashboard.
 #dashboard: {listen: 127.0.0.1, port: 8270}
 
+# The nodes' serial consoles. With none of the first two keys, there are none. See docs/console.rst.
+console:
+  # The IPMI power controllers whose BMCs give consoles too. Example:
+  #from_power: [bmc]
+  # A node on port 7003 of ts1 has the attribute console=ts1:7003. Example:
+  #servers: {ts1: {driver: telnet, host: 192.0.2.9}}
+  # The most that one node's records take on disk.
+  #size: 8M
+
 forker:
   # Whether a job may run as root. With true, the daemons' user and the admins can become root.
   #allow_root: false
@@ -80,8 +89,8 @@ system:
   # images are written. With --netboot it adds netboot, for DHCP and TFTP. See docs/boot.rst.
 
   # The power controllers. A node on outlet 3 of pdu1 has the attribute power=pdu1:3.
-  # credential:NAME is the first line of secrets/NAME, which only the system daemon is given,
-  # and only when it starts: systemctl restart cobaltlike-system. Examples:
+  # credential:NAME is the first line of secrets/NAME, which only system and console are given,
+  # and only when they start: systemctl restart cobaltlike-system. Examples:
   power:
     #pdu1:
     #  driver: snmp

@@ -207,7 +207,7 @@ def test_a_damaged_state_cannot_be_backed_up_but_can_be_replaced(stopped):
 @pytest.mark.real
 def test_a_restore_is_refused_while_any_daemon_runs(stopped):
     before = state(stopped)
-    for name in ("forker", "service-location", "image-store", *DAEMONS):
+    for name in ("forker", "service-location", "image-store", "console", *DAEMONS):
         lock = lock_instance(stopped.folder / f"state/{name}.lock", name)
         done = cobaltlike(stopped, "restore", "backup", check=False)
         os.close(lock)

@@ -56,8 +56,8 @@ class Guest(Node):
             with theirs:
                 qemu = subprocess.Popen(
                     self._command,
-                    stdin=theirs,
-                    stdout=theirs,
+                    stdin=theirs.fileno(),
+                    stdout=theirs.fileno(),
                     preexec_fn=lambda: signal_on_parent_death(signal.SIGKILL),
                 )
             try:
