@@ -49,9 +49,10 @@ def _account(root: RootFolder, users: _Rows, name: str, uid: int | None) -> list
     if row is None:
         number = "0" if name == "root" else str(uid or _free_id(users))
         row = [name, "x", number, _group(root, name, number), "", home, ""]
-        # The first row with a number gives it its name.
-        same = (index for index, other in enumerate(users) if other[_UID] == number)
-        users.insert(next(same, len(users)), row)
+        users.append(row)
+    # The first row with a number gives it its name.
+    first = next(index for index, other in enumerate(users) if other[_UID] == row[_UID])
+    users.insert(first, users.pop(users.index(row)))
     if not (row[_UID].isdecimal() and row[_GID].isdecimal()):
         raise TaskFailed(Blame.IMAGE, f"the image's /etc/passwd has a damaged line for {name}")
     row[_HOME] = home  # A system account's may be / or /bin, which must not become private.

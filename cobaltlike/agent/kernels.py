@@ -25,6 +25,13 @@ def newest_kernel(root: RootFolder) -> tuple[Path, Path | None]:
     raise TaskFailed(Blame.IMAGE, "the image has no kernel at /boot/vmlinuz*")
 
 
+def require_linux(kernel: Path) -> None:
+    """No loader can start a file that lacks the header of Linux's boot protocol."""
+    with kernel.open("rb") as file:
+        if not file.read(0x206).endswith(b"HdrS"):
+            raise TaskFailed(Blame.IMAGE, f"{kernel.name} is not a Linux kernel for x86")
+
+
 def command_line(
     root: FileSystem, subvolume: str, has_initrd: bool, ours: str, options: str
 ) -> str:

@@ -17,7 +17,8 @@ from cobaltlike.agent import hardware, mounts
 from cobaltlike.agent.block_device import LIBC, BlockDevice, checked, open_disk
 from cobaltlike.agent.configure import Network, configure
 from cobaltlike.agent.file_systems import fitted_fstab
-from cobaltlike.agent.kernels import command_line, newest_kernel
+from cobaltlike.agent.grub_script import write_script
+from cobaltlike.agent.kernels import command_line, newest_kernel, require_linux
 from cobaltlike.agent.machine import Partition
 from cobaltlike.agent.protocol import Access, Action, Blame, Disk, Hardware
 from cobaltlike.agent.work import Status, TaskFailed, Work
@@ -27,6 +28,7 @@ _EXT4_RESIZE = 0x40086610
 _KEXEC_FILE_LOAD = 320  # On x86-64.
 _NO_INITRD = 4
 _REBOOT_KEXEC = 0x45584543
+_REBOOT_RESTART = 0x01234567
 _MKE2FS = ("/bin/mke2fs", "-qF", "-t", "ext4", "-L", "root")
 _TOO_NEW = "^orphan_file,^metadata_csum_seed"  # For the e2fsck of older images.
 _TAR = ("/bin/tar", "-xpf-", "--numeric-owner", "--acls", "--xattrs", "--xattrs-include=*")
@@ -108,14 +110,28 @@ class LinuxMachine:
             folder.edit("/etc/fstab", fitted_fstab(folder.read("/etc/fstab"), root, file_systems))
 
     def start(self, disk: Disk, options: str, work: Work) -> None:
-        ours = Path("/proc/cmdline").read_text()
-        with mounts.mounted_system(disk, writable=False) as (folder, root, subvolume, _):
-            kernel, initrd = newest_kernel(folder)
-            _load(kernel, initrd, command_line(root, subvolume, bool(initrd), ours, options))
+        with mounts.mounted_system(disk, writable=False) as system:
+            _load(*_what_to_start(system, options))
         os.sync()
         work.check()
         LIBC.reboot(_REBOOT_KEXEC)
-        raise TaskFailed(Blame.NODE, f"kexec failed: {os.strerror(ctypes.get_errno()).lower()}")
+        raise TaskFailed(Blame.KEXEC, f"kexec failed: {os.strerror(ctypes.get_errno()).lower()}")
+
+    def set_up_reboot(self, disk: Disk, options: str, name: str) -> None:
+        # A writable mount replays the journals, which GRUB cannot do.
+        with mounts.mounted_system(disk, writable=True) as system:
+            kernel, initrd, line = _what_to_start(system, options)
+            volume, kernel_path = mounts.locate(kernel)
+            other, initrd_path = mounts.locate(initrd) if initrd else (volume, "")
+        if other != volume:
+            raise TaskFailed(Blame.IMAGE, "the kernel and its initrd are in two file systems")
+        with mounts.mounted_top(disk, volume) as top:
+            write_script(top, name, kernel_path, initrd_path, line)
+
+    def reboot(self) -> None:
+        os.sync()
+        LIBC.reboot(_REBOOT_RESTART)
+        raise TaskFailed(Blame.NODE, f"reboot failed: {os.strerror(ctypes.get_errno()).lower()}")
 
     def announce(self, action: Action, status: Status) -> None:
         _log.info("%s: %s", action, status.detail or status.progress)
@@ -145,6 +161,14 @@ def _run(argv: list[str], feed: Iterable[bytes], work: Work) -> list[str]:
     )
 
 
+def _what_to_start(system: mounts.System, options: str) -> tuple[Path, Path | None, str]:
+    """The kernel, its initrd and its command line."""
+    kernel, initrd = newest_kernel(system.folder)
+    require_linux(kernel)
+    ours = Path("/proc/cmdline").read_text()
+    return kernel, initrd, command_line(system.root, system.subvolume, bool(initrd), ours, options)
+
+
 def _load(kernel: Path, initrd: Path | None, command: str) -> None:
     line = command.encode() + b"\0"
     with ExitStack() as stack:
@@ -153,6 +177,7 @@ def _load(kernel: Path, initrd: Path | None, command: str) -> None:
         try:
             checked(LIBC.syscall(_KEXEC_FILE_LOAD, *files, ctypes.c_ulong(len(line)), line, flags))
         except OSError as error:
-            is_ours = error.errno in (errno.EIO, errno.ENOSYS, errno.ENOMEM)
             cause = f"kexec cannot load {kernel.name}: {(error.strerror or '').lower()}"
-            raise TaskFailed(Blame.NODE if is_ours else Blame.IMAGE, cause) from None
+            raise TaskFailed(
+                Blame.NODE if error.errno == errno.EIO else Blame.KEXEC, cause
+            ) from None

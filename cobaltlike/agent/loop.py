@@ -3,12 +3,13 @@
 import logging
 import threading
 import time
+from dataclasses import replace
 
-from cobaltlike.agent.disks import choose_disk
+from cobaltlike.agent.disks import choose_disk, disk_id
 from cobaltlike.agent.erase import erase
 from cobaltlike.agent.head import Head, NoAnswer
 from cobaltlike.agent.machine import Machine
-from cobaltlike.agent.protocol import Action, Blame, Progress, Report, Task
+from cobaltlike.agent.protocol import Action, Blame, Disk, Progress, Report, Task, script_name
 from cobaltlike.agent.work import Cancelled, Status, TaskFailed, Work, blaming_disk
 from cobaltlike.agent.write import write
 from cobaltlike.parsing.text import printable, shortened
@@ -17,6 +18,7 @@ _FIRST_RETRY_S = 0.1
 _LAST_RETRY_S = 2.0
 _SHORTEST_POLL_S = 0.25
 _MAX_DETAIL = 300
+_LAST_ACTIONS = (Action.START, Action.REBOOT)
 
 _log = logging.getLogger(__name__)
 _log.addHandler(logging.NullHandler())
@@ -44,12 +46,13 @@ class Agent:
         self._worker: threading.Thread | None = None
 
     def run(self) -> None:
-        """Returns after `stop` or a START, once nothing touches the disks any more."""
-        token = self._machine.token()
-        macs = tuple(interface.mac for interface in self._machine.hardware().interfaces)
+        """Returns after `stop`, a START or a REBOOT, once nothing touches the disks any more."""
+        hardware = self._machine.hardware()
+        macs = tuple(interface.mac for interface in hardware.interfaces)
+        blank = Report(self._machine.token(), macs, firmware=hardware.firmware)
         try:
             while not self._stopped.is_set():
-                self._exchange(token, macs)
+                self._exchange(blank)
         finally:
             self._work.cancel()
             self._head.close()
@@ -63,7 +66,7 @@ class Agent:
         self._news.set()
         self._head.abort()
 
-    def _exchange(self, token: str, macs: tuple[str, ...]) -> None:
+    def _exchange(self, blank: Report) -> None:
         """One report that the head answers, and the pause after it."""
         retry_s = _FIRST_RETRY_S
         complaint = ""
@@ -72,7 +75,7 @@ class Agent:
             if self._stopped.is_set():
                 return
             began = time.monotonic()
-            report = self._report(token, macs)
+            report = self._report(blank)
             try:
                 task = self._head.poll(report)
                 break
@@ -82,18 +85,17 @@ class Agent:
                     _log.warning("waiting for the head: %s", printable(complaint))
                 self._news.wait(retry_s)
                 retry_s = min(2 * retry_s, _LAST_RETRY_S)
-        if (task.id if task else None) != report.task:
+        if _essence(task) != _essence(self._task):
             self._switch_to(task)
         elif report.progress in (Progress.WORKING, Progress.WAITING):
             self._news.wait(self._report_s)
         else:  # In case the head does not hold its reply back.
             self._news.wait(began + min(_SHORTEST_POLL_S, self._report_s) - time.monotonic())
 
-    def _report(self, token: str, macs: tuple[str, ...]) -> Report:
+    def _report(self, blank: Report) -> Report:
         if not self._task:
-            return Report(token, macs, self._machine.hardware())
-        progress, fraction, detail, blame = self._work.status
-        return Report(token, macs, None, self._task.id, progress, fraction, detail, blame)
+            return replace(blank, hardware=self._machine.hardware())
+        return replace(blank, task=self._task.id, **self._work.status._asdict())
 
     def _switch_to(self, task: Task | None) -> None:
         self._work.cancel()
@@ -110,7 +112,7 @@ class Agent:
         try:
             work.check()
             self._machine.announce(task.action, work.status)
-            status = Status(Progress.DONE, 1, self._carry_out(task, work))
+            status = self._carry_out(task, work)
         except Cancelled:
             return
         except TaskFailed as failure:
@@ -120,29 +122,43 @@ class Agent:
             # Only an erase is sure to have nothing to do with the image.
             blame = Blame.NODE if task.action is Action.ERASE else Blame.IMAGE
             status = _failed(work, blame, f"the agent failed: {error!r}")
-        if task.action is Action.START and status.progress is Progress.DONE:
+        if task.action in _LAST_ACTIONS and status.progress is Progress.DONE:
             self.stop()
             return
         self._machine.announce(task.action, status)
         work.status = status
         self._news.set()
 
-    def _carry_out(self, task: Task, work: Work) -> str:
-        """Returns a phrase that says what was done."""
+    def _carry_out(self, task: Task, work: Work) -> Status:
         if task.action is Action.ERASE:
-            return erase(self._machine, task, work)
+            return Status(Progress.DONE, 1, erase(self._machine, task, work))
+        if task.action is Action.REBOOT:
+            self._machine.reboot()
+            return Status(Progress.DONE)
         disk = choose_disk(self._machine.disks(), task)
         with blaming_disk(disk):
-            if task.action is Action.WRITE:
-                return write(self._machine, disk, task, work, self._source)
-            if task.action is Action.CONFIGURE:
-                assert task.access
-                work.advance(0, "writing the keys and the account")
-                self._machine.configure(disk, task.access)
-                return f"wrote the keys and the account to {disk.name}"
-            work.advance(0, f"starting the image on {disk.name}")
-            self._machine.start(disk, task.options, work)
-            return ""
+            return Status(Progress.DONE, 1, self._work_on(disk, task, work), disk=disk_id(disk))
+
+    def _work_on(self, disk: Disk, task: Task, work: Work) -> str:
+        """Returns a phrase that says what was done."""
+        if task.action is Action.WRITE:
+            return write(self._machine, disk, task, work, self._source)
+        if task.action is Action.CONFIGURE:
+            assert task.access
+            work.advance(0, "writing the keys and the account")
+            self._machine.configure(disk, task.access)
+            return f"wrote the keys and the account to {disk.name}"
+        work.advance(0, f"starting the image on {disk.name}")
+        if task.action is Action.SET_UP_REBOOT:
+            self._machine.set_up_reboot(disk, task.options, script_name(self._machine.token()))
+            return f"wrote the script for the disk loader to {disk.name}"
+        self._machine.start(disk, task.options, work)
+        return ""
+
+
+def _essence(task: Task | None) -> object:
+    """Work begins anew when this changes, so a newly kept disk is written no further."""
+    return task and (task.id, task.action, task.keep)
 
 
 def _failed(work: Work, blame: Blame, cause: str) -> Status:

@@ -68,5 +68,11 @@ class Machine(Protocol):
     def start(self, disk: Disk, options: str, work: Work) -> None:
         """Replaces the running system with the disk's. If this returns, the agent ends."""
 
+    def set_up_reboot(self, disk: Disk, options: str, name: str) -> None:
+        """Writes the script of this name by which the disk loader starts the disk's system."""
+
+    def reboot(self) -> None:
+        """Through the firmware. If this returns, the agent ends."""
+
     def announce(self, action: Action, status: Status) -> None:
         """Hears that a task has begun, is done or has failed."""

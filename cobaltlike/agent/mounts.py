@@ -34,6 +34,13 @@ class System(NamedTuple):
     file_systems: list[FileSystem]
 
 
+class Volume(NamedTuple):
+    """A file system, as it is named for mounting."""
+
+    device: str
+    kind: str
+
+
 def device_of(disk: Disk, partition: Partition) -> str:
     return f"/dev/{disk.name}{'p' if disk.name[-1].isdigit() else ''}{partition.number}"
 
@@ -47,9 +54,17 @@ def mount(device: str, target: Path, kind: str, options: str = "", writable: boo
 def unmount_all() -> None:
     """Also what a killed agent has left."""
     for line in reversed(Path("/proc/mounts").read_bytes().splitlines()):
-        target = line.split()[1].decode("unicode_escape").encode("latin-1")
-        if Path(os.fsdecode(target)).is_relative_to(TOP):
-            checked(LIBC.umount2(target, 0))
+        if (target := _unescaped(line.split()[1])).is_relative_to(TOP):
+            checked(LIBC.umount2(bytes(target), 0))
+
+
+def locate(file: Path) -> tuple[Volume, str]:
+    """A mounted file's file system, and its path from the top of that, above any subvolume."""
+    lines = map(bytes.split, reversed(Path("/proc/self/mountinfo").read_bytes().splitlines()))
+    words = next(words for words in lines if file.is_relative_to(_unescaped(words[4])))
+    kind, device = words[words.index(b"-") + 1 :][:2]
+    path = _unescaped(words[3]) / file.relative_to(_unescaped(words[4]))
+    return Volume(device.decode(), kind.decode()), str(path)
 
 
 def flush() -> None:
@@ -64,7 +79,7 @@ def flush() -> None:
 @contextmanager
 def mounted_system(disk: Disk, writable: bool) -> Iterator[System]:
     found = _file_systems(disk)
-    try:
+    with _using_image(disk):
         root, subvolume = _find_root(disk, found)
         options = f"subvol={subvolume}" if subvolume else ""
         mount(device_of(disk, root.partition), TOP, root.kind, options, writable)
@@ -73,6 +88,22 @@ def mounted_system(disk: Disk, writable: bool) -> Iterator[System]:
         yield system
         if writable:
             flush()
+
+
+@contextmanager
+def mounted_top(disk: Disk, volume: Volume) -> Iterator[RootFolder]:
+    """A whole file system, for writing. That is what GRUB sees, whichever subvolume is the root."""
+    with _using_image(disk):
+        mount(volume.device, TOP, volume.kind, "subvolid=5" if volume.kind == "btrfs" else "")
+        yield RootFolder(TOP)
+        flush()
+
+
+@contextmanager
+def _using_image(disk: Disk) -> Iterator[None]:
+    """Blames the image for errors that are not the disk's, and unmounts it in the end."""
+    try:
+        yield
     except OSError as error:
         if error.errno in (errno.EIO, errno.ENXIO, errno.ENODEV) or _is_read_only(disk):
             raise
@@ -80,6 +111,10 @@ def mounted_system(disk: Disk, writable: bool) -> Iterator[System]:
         raise TaskFailed(Blame.IMAGE, f"the image's file system cannot be used: {cause}") from None
     finally:
         unmount_all()
+
+
+def _unescaped(word: bytes) -> Path:
+    return Path(os.fsdecode(word.decode("unicode_escape").encode("latin-1")))
 
 
 def _is_read_only(disk: Disk) -> bool:

@@ -6,6 +6,7 @@ once otherwise, since the head then holds the reply back for up to `LONGEST_POLL
 be killed at any moment, so every report and every task can be repeated.
 """
 
+import hashlib
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -20,6 +21,14 @@ PIN_OPTION = "cobaltlike.pin"
 #: The attributes of a Disk by which an admin can name it.
 HINT_KEYS = ("name", "path", "serial", "wwn", "model", "size", "rotational")
 
+#: How the name of a script for the disk loader begins. It is at the top of a file system.
+SCRIPT_PREFIX = "cobaltlike-boot-"
+
+
+def script_name(token: str) -> str:
+    """The rest of that name, for one boot. It has no zero, since GRUB drops leading ones."""
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()[:32].replace("0", "f")
+
 
 class Action(StrEnum):
     """What a task asks for."""
@@ -28,6 +37,9 @@ class Action(StrEnum):
     WRITE = "write"  # The image to the chosen disk, with its digest checked. Then grow it.
     CONFIGURE = "configure"  # Keys, account and host name, in place of any earlier run's.
     START = "start"  # kexec into the image on the chosen disk. Only a failure is ever reported.
+    #: These two take the place of START, with the same id.
+    SET_UP_REBOOT = "set-up-reboot"  # Write the script for the disk loader.
+    REBOOT = "reboot"  # The node's link is at that loader now. Only a failure is ever reported.
 
 
 class Progress(StrEnum):
@@ -45,6 +57,7 @@ class Blame(StrEnum):
     NODE = "node"  # No disk, a read-only disk, an I/O error, an erase that does not read back.
     IMAGE = "image"  # A wrong digest, a damaged archive, no kernel, no root file system.
     FIT = "fit"  # Both are sound, but no disk is large enough.
+    KEXEC = "kexec"  # Both may be sound, and a reboot may start the image.
 
 
 @dataclass(frozen=True)
@@ -100,6 +113,8 @@ class Report:
     fraction: float = 0
     detail: str = ""  # What it is doing, or has done, or why it failed: a phrase in lower case.
     blame: Blame | None = None
+    disk: str = ""  # The id of the disk to which the task has written.
+    firmware: str = "bios"  # Or uefi.
 
 
 @dataclass(frozen=True)
@@ -132,16 +147,17 @@ class Access:
 
 @dataclass(frozen=True)
 class Task:
-    """One step for the agent. A reply with another id, or with none, ends the one before."""
+    """One step for the agent. A reply with none, or another id, action or `keep`, ends it."""
 
     id: int
     action: Action
     #: Hints are terms such as `serial=S3Z9,size>=200G`, which `hints.py` reads.
     disk: str = ""  # The hint for the image's disk. The smallest of those that fit is taken.
     keep: tuple[str, ...] = field(default=())  # A hint for each kind of disk never to be written.
+    written: str = ""  # The id of the disk that has the image, which wins over the hint.
     needs: int = 0  # The bytes of disk that the image needs.
     zeros: bool = False  # For ERASE: write zeros without trying anything quicker.
     source: Source | None = None  # For WRITE.
     is_erased: bool = False  # For WRITE: the disks read as zeros, so gaps need not be written.
     access: Access | None = None  # For CONFIGURE.
-    options: str = ""  # For START: what to add to the kernel's command line.
+    options: str = ""  # For a start: what to add to the kernel's command line.

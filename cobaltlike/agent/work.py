@@ -28,6 +28,7 @@ class Status(NamedTuple):
     fraction: float = 0
     detail: str = ""
     blame: Blame | None = None
+    disk: str = ""
 
 
 class Work:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from cobaltlike.agent.loop import Agent
 from cobaltlike.agent.protocol import HEAD_OPTION, PIN_OPTION, Hardware, Interface
+from cobaltlike.config.imaging import AgentSettings
+from cobaltlike.drivers.boot import disk_loaders
 from cobaltlike.lab.faults import fault_of
 from cobaltlike.lab.layout import Folder, RackSlot
 from cobaltlike.lab.simulated_machine import DiskFault, SimulatedMachine
@@ -17,6 +19,7 @@ from cobaltlike.lab.simulated_machine import DiskFault, SimulatedMachine
 DISK_SIZE = 4 << 30
 
 _WATCH_S = 0.2
+_LOADERS = {"bios": bytes(1024), "uefi": disk_loaders.BLANK_NAME.encode()}
 
 
 class SimulatedAgent:
@@ -31,13 +34,25 @@ class SimulatedAgent:
         self._record = record
         self._running: tuple[Agent, threading.Thread] | None = None
         self._has_started_image = False
+        self.has_rebooted = False  # Whether that is how the last run has ended.
+        make_disk_loaders(folder.tftp / AgentSettings().ramdisk)
+
+    def has_script_for(self, loader: Path) -> bool:
+        """Whether this copy of the disk loader would start the image."""
+        names = SimulatedMachine(
+            [self._folder.simulated_disk(self._slot.name)], Hardware()
+        ).scripts()
+        copies = [disk_loaders.with_name(_LOADERS["bios"], "bios", name) for name in names]
+        with suppress(FileNotFoundError):
+            return loader.read_bytes() in copies
+        return False
 
     def forget_token(self) -> None:
         self._token_file.unlink(missing_ok=True)
 
     async def run(self, command_line: Mapping[str, str]) -> bool:
-        """Returns whether the agent has ended by starting the disk's image."""
-        self._has_started_image = False
+        """Returns whether the agent has ended by a kexec or a reboot."""
+        self._has_started_image = self.has_rebooted = False
         machine = self._machine()
         head, pin = command_line[HEAD_OPTION], command_line.get(PIN_OPTION, "")
         agent = Agent(machine, head, pin, self._slot.address)
@@ -62,7 +77,7 @@ class SimulatedAgent:
         finally:
             if self._running == (agent, thread):
                 self.stop()
-        return self._has_started_image
+        return self._has_started_image or self.has_rebooted
 
     def stop(self) -> None:
         """Blocks for the moment that it takes until nothing touches the disk any more."""
@@ -85,6 +100,7 @@ class SimulatedAgent:
             hardware,
             on_erase=lambda: self._record(node=slot.name, event="erase"),
             on_kexec=self._kexec,
+            on_reboot=self._reboot,
             token=self._token(),
         )
 
@@ -104,6 +120,17 @@ class SimulatedAgent:
         extra = {"options": options} if options else {}
         self._record(node=self._slot.name, event="kexec", **extra)
         self._has_started_image = True
+
+    def _reboot(self) -> None:
+        self.has_rebooted = True
+
+
+def make_disk_loaders(folder: Path) -> None:
+    """Stand-ins, which have nothing but the place for a script's name."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for firmware, name in disk_loaders.FILES.items():
+        if not (folder / name).exists():
+            (folder / name).write_bytes(_LOADERS[firmware])
 
 
 def make_disk(file: Path) -> None:

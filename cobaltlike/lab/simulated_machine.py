@@ -10,16 +10,19 @@ import errno
 import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 
 from cobaltlike.agent.erase import spans
 from cobaltlike.agent.machine import Partition
-from cobaltlike.agent.partitions import read_table
-from cobaltlike.agent.protocol import Access, Action, Blame, Disk, Hardware, Progress
+from cobaltlike.agent.partitions import MARGIN, read_table
+from cobaltlike.agent.protocol import SCRIPT_PREFIX, Access, Action, Blame, Disk, Hardware, Progress
 from cobaltlike.agent.work import Status, TaskFailed, Work
+
+#: With this among its options, a kernel cannot be loaded by kexec.
+NO_KEXEC = "lab.no_kexec"
 
 _PUNCH_HOLE = 0x03  # FALLOC_FL_PUNCH_HOLE, with the FALLOC_FL_KEEP_SIZE that it requires.
 _STEP = 1 << 20
@@ -47,6 +50,7 @@ class SimulatedMachine:
         hardware: Hardware,
         on_erase: Callable[[], None] = lambda: None,
         on_kexec: Callable[[str], None] = lambda options: None,
+        on_reboot: Callable[[], None] = lambda: None,
         token: str | None = None,
     ) -> None:
         self.faults: set[DiskFault] = set()
@@ -55,6 +59,7 @@ class SimulatedMachine:
         self._hardware = hardware
         self._on_erase = on_erase
         self._on_kexec = on_kexec
+        self._on_reboot = on_reboot
         self._token = token or secrets.token_urlsafe(32)
 
     def boot(self) -> None:
@@ -118,7 +123,26 @@ class SimulatedMachine:
     def start(self, disk: Disk, options: str, work: Work) -> None:
         self.find_root(disk)
         work.check()
+        if NO_KEXEC in options.split():
+            raise TaskFailed(Blame.KEXEC, "kexec cannot load vmlinuz: operation not permitted")
         self._on_kexec(options)
+
+    def set_up_reboot(self, disk: Disk, options: str, name: str) -> None:
+        """The script is only its name, in the space that is left for the second partition table."""
+        self.find_root(disk)
+        with self.open(disk) as device:
+            device.write(device.size - MARGIN, f"{SCRIPT_PREFIX}{name}\n".encode())
+
+    def scripts(self) -> Iterator[str]:
+        """The names of those that a disk loader would find."""
+        for disk in self.disks():
+            with suppress(OSError), self.open(disk) as device:
+                line = device.read(device.size - MARGIN, device.sector).partition(b"\n")[0]
+                if line.startswith(SCRIPT_PREFIX.encode()):
+                    yield line.decode().removeprefix(SCRIPT_PREFIX)
+
+    def reboot(self) -> None:
+        self._on_reboot()
 
     def announce(self, action: Action, status: Status) -> None:
         if action in (Action.ERASE, Action.WRITE):

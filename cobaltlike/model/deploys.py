@@ -6,6 +6,8 @@ from msgspec import Struct
 
 #: The name of the boot entry that starts our ramdisk, and of that way to start an image.
 AGENT = "agent"
+#: What a node's link is said to be at while it is to start a managed image by a reboot.
+DISK = "disk"
 
 
 class DeployStep(StrEnum):
@@ -90,6 +92,15 @@ class UserAction(StrEnum):
     REIMAGE = "reimage"
 
 
+class DiskBoot(Struct, frozen=True, gc=False):
+    """One boot of a managed image from the firmware, through a disk loader."""
+
+    name: str  # Of the script that the agent has written for the loader.
+    firmware: str  # bios or uefi.
+    ramdisk: str  # The folder that has the loader.
+    since: float
+
+
 class Deploy(Struct, frozen=True, gc=False, omit_defaults=True):
     """What a node is brought up for, and how far it has got. It lasts until the release."""
 
@@ -114,6 +125,9 @@ class Deploy(Struct, frozen=True, gc=False, omit_defaults=True):
     awaiting_reboot: bool = False  # The build entry answers the probe, and has not yet stopped.
     agent: str | None = None  # The digest of the token of the agent since the last power cycle.
     needs: int = 0  # The bytes of disk that its managed image needs, once that is on the disk.
+    disk: str = ""  # The agent's id for the disk that has its managed image.
+    by_reboot: bool = False  # A kexec has failed, so the image is started by reboots from now on.
+    disk_boot: DiskBoot | None = None  # With one, the link is at the disk loader and not the agent.
     is_slow: bool = False  # Its erase has taken so long that no job should wait for it.
     failure_kind: FailureKind | None = None
     met_outage: bool = False  # An outage ended while it was under way, so it may start over.

@@ -6,10 +6,12 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
 from cobaltlike.faults import Fault
+from cobaltlike.ramdisk import grub
 from cobaltlike.ramdisk.debian import Kernel, kernel_in, output, with_files
 from cobaltlike.ramdisk.modules import MODULES
 
@@ -69,13 +71,14 @@ class Tree:
 
 
 def cached_base(cache: Path, say: Callable[[str], None]) -> Path:
-    """A folder with `vmlinuz`, `initrd` and `root`. It is made anew when a package has changed."""
+    """A folder with `vmlinuz`, `initrd`, the disk loaders and `root`. It follows the packages."""
     packages = _packages()
     with tempfile.TemporaryDirectory(dir=cache, prefix="base-") as name:
         scratch = Path(name)
         listing = _apt("apt-get", "download", "--print-uris", *packages, cwd=scratch)
         versions = sorted(line.partition(" ")[2] for line in listing.splitlines())
-        recipe = (versions, MODULES, (files(__package__) / "base.py").read_bytes())
+        sources = [(files(__package__) / name).read_bytes() for name in ("base.py", "grub.py")]
+        recipe = (versions, MODULES, sources)
         base = cache / f"base-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]}"
         if not base.exists():
             say(f"downloading and unpacking {len(packages)} packages")
@@ -89,8 +92,11 @@ def cached_base(cache: Path, say: Callable[[str], None]) -> Path:
 
 def _packages() -> list[str]:
     options = [f"--no-{kind}" for kind in _NOT_DEPENDS]
-    listing = _apt("apt-cache", "depends", "--recurse", *options, *_TOOLS, *_PYTHON)
-    return sorted({with_files(_KERNEL), *_TOOLS, *filter(_WANTED.fullmatch, listing.splitlines())})
+    listing = _apt(
+        "apt-cache", "depends", "--recurse", *options, *_TOOLS, *_PYTHON, *grub.LIBRARIES
+    )
+    libraries = filter(_WANTED.fullmatch, listing.splitlines())
+    return sorted({with_files(_KERNEL), *_TOOLS, *grub.PACKAGES, *libraries})
 
 
 def _apt(*argv: str, cwd: Path | None = None) -> str:
@@ -121,6 +127,8 @@ def _make(packages: Tree, made: Path) -> None:
     with ThreadPoolExecutor(1) as pool:
         modules = pool.submit(_add_modules, packages, kernel, root)
         _add_programs(packages, root)
+        mkimage = partial(packages.run, packages.find("grub-mkimage"))
+        grub.make_disk_loaders(packages.path, mkimage, made)
         modules.result()
     archive = made / "initrd.cpio"
     archive.write_bytes(packages.archive(root))

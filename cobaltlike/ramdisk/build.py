@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cobaltlike
+from cobaltlike.drivers.boot import disk_loaders
 from cobaltlike.faults import Fault
 from cobaltlike.host.disk import replace_file
 from cobaltlike.ramdisk.base import Tree, cached_base
@@ -34,7 +35,7 @@ def build_ramdisk(
     cache: Path | None = None,
     say: Callable[[str], None] = lambda text: None,
 ) -> None:
-    """Writes `vmlinuz` and `initrd` into `folder`, each whole or not at all."""
+    """Writes `vmlinuz`, `initrd` and the disk loaders into `folder`, each whole or not at all."""
     if platform.machine() != "x86_64":
         raise Fault("the ramdisk is for x86-64 nodes, and must be built on such a machine")
     if firmware and not firmware.is_dir():
@@ -49,7 +50,8 @@ def build_ramdisk(
             ours = _our_part(Tree(base / "root"), Path(scratch), firmware)
             # The kernel unpacks one archive after the other.
             replace_file(folder / "initrd", (base / "initrd").read_bytes() + ours)
-            replace_file(folder / "vmlinuz", (base / "vmlinuz").read_bytes())
+            for name in ("vmlinuz", *disk_loaders.FILES.values()):
+                replace_file(folder / name, (base / name).read_bytes())
     except OSError as error:
         raise Fault(f"cannot build the ramdisk: {error}") from None
 

@@ -53,13 +53,22 @@ class BootFiles:
         """Write an entry for each loader. Raises BootError."""
         await self._each(lambda driver: driver.install(entry, kernel, initrd, options))
 
+    async def has_disk_loaders(self, ramdisk: str) -> bool:
+        return all(await self._each(lambda driver: driver.has_disk_loaders(ramdisk)))
+
     async def link(self, node: Node) -> None:
         """Make the node's links agree with the database. Raises BootError."""
-        if node.action and "mac" in node.attributes:
+        mac, boot = node.attributes.get("mac"), node.deploy and node.deploy.disk_boot
+        if mac and boot:
+            await self._each(lambda driver: driver.select_disk(str(mac), boot))
+        elif mac and node.action:
             await self._each(lambda driver: driver.select(*self._wanted(node, driver)))
 
     async def is_linked(self, node: Node) -> bool:
-        if node.action and "mac" in node.attributes:
+        mac, boot = node.attributes.get("mac"), node.deploy and node.deploy.disk_boot
+        if mac and boot:
+            return all(await self._each(lambda one: one.is_disk_selected(str(mac), boot)))
+        if mac and node.action:
             return all(await self._each(lambda one: one.is_selected(*self._wanted(node, one))))
         return True
 

@@ -22,6 +22,7 @@ class Node:
             Hardware(cores=4, interfaces=(Interface("eth0", "02:00:00:00:00:01"),)),
             on_erase=lambda: self.events.append("erase"),
             on_kexec=lambda options: self.events.append(f"kexec {options}"),
+            on_reboot=lambda: self.events.append("reboot"),
         )
         self._head = head
         self.start()

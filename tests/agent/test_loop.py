@@ -4,7 +4,9 @@ import threading
 
 from support.agent_head import packed
 
-from cobaltlike.agent.protocol import Access, Action
+from cobaltlike.agent import erase
+from cobaltlike.agent.protocol import Access, Action, script_name
+from cobaltlike.lab.simulated_machine import FileDevice
 
 ACCESS = Access("node01", "ada", 1234, ("ssh-ed25519 AAAA",), "private", "public", "run-1")
 
@@ -25,6 +27,55 @@ def test_whole_deploy_ends_in_a_kexec_that_is_not_reported(head, node):
     assert not node.thread.is_alive()
     assert (node.events, node.machine.access) == (["erase", "kexec quiet"], ACCESS)
     assert {r["progress"] for r in head.reports if r["task"] == start.id} <= {"working"}
+
+
+def test_a_kexec_that_fails_is_followed_by_a_script_and_a_reboot(head, node):
+    head.do(Action.WRITE, source=head.offer(packed(b"files"), "tar"))
+    start = head.give(Action.START, options="lab.no_kexec")
+    assert head.report(start, "failed")["blame"] == "kexec"
+    head.change(action=Action.SET_UP_REBOOT)
+    report = head.report(start, "done")
+    assert (list(node.machine.scripts()), node.events) == ([script_name(report["token"])], [])
+    head.change(action=Action.REBOOT)
+    node.thread.join(60)
+    assert (node.thread.is_alive(), node.events) == (False, ["reboot"])
+
+
+def test_the_disk_that_was_written_is_started_whatever_the_hints_have_become(head, node):
+    source = head.offer(packed(b"files"), "tar")
+    written = head.do(Action.WRITE, source=source, disk="serial=large")["disk"]
+    changed = {"disk": "serial=small", "keep": ("serial=large",)}
+    assert "holds no image" in head.do(Action.START, **changed)["detail"]
+    report = head.do(Action.CONFIGURE, access=ACCESS, written=written, **changed)
+    assert report["detail"] == "keep_disks now names sdb, which has the image"
+    assert "is gone" in head.do(Action.START, written="another")["detail"]
+    head.give(Action.START, written=written, **changed)
+    node.thread.join(60)
+    assert node.events == ["kexec "]
+
+
+def test_a_disk_that_comes_to_be_kept_is_erased_no_further(head, node, monkeypatch):
+    entered, released = threading.Event(), threading.Event()
+    write_zeros = FileDevice.write_zeros
+
+    def slowly(device, offset, length):
+        if device.size == 16 << 20 and offset == 1 << 20:
+            entered.set()
+            released.wait(60)
+        write_zeros(device, offset, length)
+
+    monkeypatch.setattr(FileDevice, "write_zeros", slowly)
+    monkeypatch.setattr(erase, "_STEP", 1 << 20)
+    node.fill()
+    task = head.give(Action.ERASE, zeros=True)
+    assert entered.wait(60)
+    head.change(keep=("serial=large",))
+    count = len(head.reports)
+    head.until(lambda: len(head.reports) > count + 1)
+    released.set()
+    assert head.report(task, "done")["detail"] == "erased sda by zeros"
+    assert not node.files[0].read_bytes().strip(b"\0")
+    assert 0 not in node.files[1].read_bytes()[2 << 20 :]
 
 
 def test_nothing_is_sent_to_a_head_with_another_certificate(head, node):

@@ -1,41 +1,25 @@
 """Each boot driver against its loader: a QEMU guest and dnsmasq, in a network namespace."""
 
 import shutil
-import subprocess
-from contextlib import contextmanager
 
 import pytest
-from support.lab import eventually
+from support import tiny_images
+from support.netboot_guest import CONSOLE, MAC, command_line, install_loader
 
+from cobaltlike.agent.grub_script import write_script
+from cobaltlike.agent.protocol import script_name
+from cobaltlike.agent.root_folder import RootFolder
 from cobaltlike.drivers.boot.grub import Grub
 from cobaltlike.drivers.boot.ipxe import Ipxe
 from cobaltlike.drivers.boot.pxelinux import Pxelinux
-from cobaltlike.lab.vm.parts import LDLINUX, PXELINUX, Parts
+from cobaltlike.lab.vm.parts import Parts
+from cobaltlike.model.deploys import DiskBoot
+from cobaltlike.ramdisk.build import build_ramdisk
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(900)]
 
-MAC = "02:ab:cd:00:00:1e"
 OPTIONS = "--first a=1,b:c/d+e@f%g"
-CONSOLE = "earlyprintk=ttyS0"
-DNSMASQ = f"""
-port=0
-interface=tap0
-bind-interfaces
-user=root
-leasefile-ro
-pid-file=
-log-facility=-
-dhcp-range=10.1.0.0,static,255.255.0.0
-dhcp-host={MAC},10.1.1.1,node01
-enable-tftp
-"""
-NETWORK = """
-ip tuntap add tap0 mode tap
-ip address add 10.1.0.1/16 dev tap0
-ip link set tap0 up
-"$0" --conf-file=dnsmasq.conf --tftp-root="$PWD"
-exec "$@"
-"""
+DRIVERS = {"pxelinux": Pxelinux, "ipxe": Ipxe, "grub": Grub}
 
 
 @pytest.fixture(scope="module")
@@ -43,66 +27,47 @@ def parts(tmp_path_factory):
     return Parts(tmp_path_factory.mktemp("packages"))
 
 
-@pytest.fixture
-def boot(parts, program, tmp_path):
-    """Boots an entry with options, and returns once the kernel has shown its command line."""
+@pytest.fixture(scope="module")
+def ramdisk(tmp_path_factory):
+    build_ramdisk(folder := tmp_path_factory.mktemp("ramdisk"))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("loader", "firmware", "entry"),
+    [
+        ("pxelinux", "bios", f"APPEND {CONSOLE}\nDEFAULT a\nLABEL a\n  KERNEL vmlinuz\n"),
+        ("ipxe", "bios", f"#!ipxe\nkernel /vmlinuz {CONSOLE} && boot\n"),
+        ("grub", "uefi", f"linux /vmlinuz {CONSOLE}\nboot\n"),
+    ],
+    ids=DRIVERS,
+)
+def test_an_entry_gets_its_options(loader, firmware, entry, parts, program, tmp_path):
     shutil.copy(parts.kernel().image, tmp_path / "vmlinuz")
-
-    @contextmanager
-    def guest(*firmware):
-        apart = [program("unshare"), "--net", "--pid", "--kill-child"]
-        qemu = [program("qemu-system-x86_64"), "-accel", "tcg", "-m", "256", "-nodefaults"]
-        qemu += ["-display", "none", "-serial", "file:console", *firmware]
-        qemu += ["-netdev", "tap,id=n,ifname=tap0,script=no,downscript=no"]
-        qemu += ["-device", f"virtio-net-pci,netdev=n,mac={MAC},bootindex=1"]
-        (console := tmp_path / "console").touch()
-        command = [*apart, "sh", "-ec", NETWORK, program("dnsmasq"), *qemu]
-        with subprocess.Popen(command, cwd=tmp_path) as process:
-
-            def read():
-                assert process.poll() is None, "the guest has ended"
-                return console.read_text(errors="replace")
-
-            try:
-                yield read
-            finally:
-                process.kill()
-                print(console.read_text(errors="replace"))
-
-    def boot(loader, folder, entry, dnsmasq, *firmware):
-        (tmp_path / folder).mkdir(exist_ok=True)
-        (tmp_path / folder / "boot-a").write_text(entry)
-        loader(loader.Settings(tmp_path / folder), None).select(MAC, "boot-a", OPTIONS)
-        (tmp_path / "dnsmasq.conf").write_text(DNSMASQ + dnsmasq)
-        with guest(*firmware) as console:
-            eventually(lambda: "BIOS-provided" in console(), within_s=600)
-            return next(line for line in console().splitlines() if "Command line:" in line)
-
-    return boot
+    folder = install_loader(tmp_path, loader, firmware, parts, program)
+    (folder / "boot-a").write_text(entry)
+    DRIVERS[loader](DRIVERS[loader].Settings(folder), None).select(MAC, "boot-a", OPTIONS)
+    assert command_line(tmp_path, firmware, program).endswith(f"{CONSOLE} {OPTIONS}")
 
 
-def test_pxelinux(boot, parts, tmp_path):
-    for part in (PXELINUX, LDLINUX):
-        shutil.copy(parts.file(part), tmp_path)
-    entry = f"APPEND {CONSOLE}\nDEFAULT a\nLABEL a\n  KERNEL vmlinuz\n"
-    line = boot(Pxelinux, "pxelinux.cfg", entry, "dhcp-boot=pxelinux.0\n")
-    assert line.endswith(f"{CONSOLE} {OPTIONS}")
-
-
-def test_ipxe(boot, tmp_path):
-    (tmp_path / "ipxe").mkdir()
-    (tmp_path / "ipxe/start.ipxe").write_text("#!ipxe\nchain ${netX/mac:hexhyp}.ipxe\n")
-    dnsmasq = "dhcp-userclass=set:ipxe,iPXE\ndhcp-boot=tag:ipxe,ipxe/start.ipxe\n"
-    line = boot(Ipxe, "ipxe", f"#!ipxe\nkernel /vmlinuz {CONSOLE} && boot\n", dnsmasq)
-    assert line.endswith(f"{CONSOLE} {OPTIONS}")
-
-
-def test_grub_under_uefi(boot, program, tmp_path):
-    install = [program("grub-mknetdir"), f"--net-directory={tmp_path}", "--subdir=grub"]
-    subprocess.run([*install, "-d", "/usr/lib/grub/x86_64-efi"], check=True)
-    dnsmasq = (
-        "dhcp-match=set:uefi,option:client-arch,7\ndhcp-boot=tag:uefi,grub/x86_64-efi/core.efi\n"
-    )
-    entry = f"linux /vmlinuz {CONSOLE}\nboot\n"
-    line = boot(Grub, "grub", entry, dnsmasq, "-bios", "/usr/share/ovmf/OVMF.fd")
-    assert line.endswith(f"{CONSOLE} {OPTIONS}")
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("loader", "firmware"),
+    [("pxelinux", "bios"), ("ipxe", "bios"), ("ipxe", "uefi"), ("grub", "bios"), ("grub", "uefi")],
+)
+def test_the_disk_loader_passes_over_an_older_script(
+    loader, firmware, parts, program, ramdisk, tmp_path
+):
+    drives, kernel = [], "/it's a $kernel"
+    for token, table in (("older", "gpt"), ("ours", "dos")):
+        (root := tmp_path / token).mkdir()
+        shutil.copy(parts.kernel().image, f"{root}{kernel}")
+        line = f"{CONSOLE} {token} {OPTIONS}"
+        write_script(RootFolder(root), script_name(token), kernel, "", line)
+        tiny_images.disk(root, tmp_path / f"{token}.img", 32 << 20, table)
+        drives += ["-drive", f"if=virtio,format=raw,file={token}.img"]
+    shutil.copytree(ramdisk, tmp_path / "agent")
+    folder = install_loader(tmp_path, loader, firmware, parts, program)
+    driver = DRIVERS[loader](DRIVERS[loader].Settings(folder), None)
+    driver.select_disk(MAC, DiskBoot(script_name("ours"), firmware, "agent", 0))
+    assert command_line(tmp_path, firmware, program, *drives).endswith(f" {line}")

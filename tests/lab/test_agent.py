@@ -85,6 +85,15 @@ def test_a_raw_image_is_in_the_disk_file_until_its_job_has_ended(tmp_path, progr
         assert (status.st_size, status.st_mode & 0o777) == (DISK_SIZE, 0o600)
 
 
+def test_a_node_falls_back_to_a_reboot_and_its_link_returns_to_the_agent():
+    with AgentLab(nodes=1) as lab:
+        lab.add_image("tiny")
+        lab.reach(jobid := lab.submit(kernel="tiny", kerneloptions="lab.no_kexec"))
+        assert lab.story("node01")[:4] == ["on", "agent", "erase", "disk"]
+        assert "operation not permitted; trying a reboot instead" in lab.reasons(jobid)
+        assert (lab.job(jobid)["exit_status"], list(lab.folder.rglob("*.disk"))) == (0, [])
+
+
 def test_an_entry_image_is_built_between_two_erases():
     with AgentLab(nodes=1) as lab:
         assert lab.reach(lab.submit(kernel="experimental"))["exit_status"] == 0

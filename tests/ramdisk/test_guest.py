@@ -144,7 +144,7 @@ def test_guest_is_erased_written_and_started(tmp_path, head, guest, ssh_port):
     assert size_of_ext4(large, 9 * MIB) > 60 * MIB
     before = hashlib.sha256(large.read_bytes()).digest()
     report = head.do(Action.START, disk="serial=large")
-    assert report["blame"] == "image" and "cannot load vmlinuz-10" in report["detail"]
+    assert report["blame"] == "image" and "vmlinuz-10 is not a Linux kernel" in report["detail"]
     assert hashlib.sha256(large.read_bytes()).digest() == before
 
     report = head.do(Action.WRITE, source=head.offer(packed(b"no archive" * 999), "tar"))

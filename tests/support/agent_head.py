@@ -4,7 +4,7 @@ import hashlib
 import json
 import ssl
 import threading
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from cobaltlike.agent.image_file import Frame, encode
@@ -31,7 +31,7 @@ class StandInHead(ThreadingHTTPServer):
         self.address = f"127.0.0.1:{self.server_port}"
         self.patience_s = patience_s
         self.changed = threading.Condition()
-        self.task = None
+        self.task = self.given = None
         self.reports, self.callers, self.downloads = [], set(), []
         self.files = {}
         self.bad_replies = []  # Bodies for the next calls. None closes the connection.
@@ -69,6 +69,12 @@ class StandInHead(ThreadingHTTPServer):
             self.task = action and Task(next(self._ids), action, **fields)
             self.changed.notify_all()
         return self.task
+
+    def change(self, **fields):
+        """The task keeps its id."""
+        with self.changed:
+            self.task = replace(self.task, **fields)
+            self.changed.notify_all()
 
     def until(self, condition):
         with self.changed:
@@ -109,15 +115,18 @@ class _Handler(BaseHTTPRequestHandler):
                 body = head.bad_replies.pop(0)
             else:
                 if report["progress"] not in ("working", "waiting"):
-                    head.changed.wait_for(
-                        lambda: head.is_closed or (head.task and head.task.id) != report["task"]
-                    )
+                    head.changed.wait_for(lambda: head.is_closed or self._has_news(report))
+                head.given = head.task
                 result = head.task and asdict(head.task)
                 body = json.dumps({"jsonrpc": "2.0", "id": call["id"], "result": result}).encode()
         if body is None:
             self.close_connection = True
         else:
             self._send(200, body)
+
+    def _has_news(self, report):
+        head = self.server
+        return head.task != head.given or (head.task and head.task.id) != report["task"]
 
     def do_GET(self):
         head = self.server

@@ -9,14 +9,27 @@ from dataclasses import replace
 import msgspec
 from twisted.internet.defer import CancelledError, Deferred
 
-from cobaltlike.agent.protocol import Blame, Disk, Hardware, Interface, Progress, Report, Task
+from cobaltlike.agent.protocol import (
+    Blame,
+    Disk,
+    Hardware,
+    Interface,
+    Progress,
+    Report,
+    Task,
+    script_name,
+)
 from cobaltlike.component.auth.identity import Caller
+from cobaltlike.drivers.boot import disk_loaders
+from cobaltlike.drivers.boot.pxelinux import Pxelinux
 from cobaltlike.faults import Fault, Unavailable
+from cobaltlike.lab.simulated_agent import make_disk_loaders
 from cobaltlike.model.managed_images import ManagedImage
 from cobaltlike.timing.waiting import sleep
 
 RAMDISK_S = 40
-STEP_S = {"erase": 5, "write": 20, "configure": 1, "start": 4}
+STEP_S = {"erase": 5, "write": 20, "configure": 1, "start": 4, "set-up-reboot": 2, "reboot": 1}
+FIRMWARE_S = 25
 
 
 class FakeImageStore:
@@ -61,12 +74,27 @@ class FakeAgents:
         self.silent = set()  # The nodes whose ramdisk hangs.
         self.cut_off = set()  # The nodes that cannot reach the image store.
         self.hanging = set()  # The images that never come up.
+        self.hanging_after_kexec = set()  # Nodes.
+        self.scripts = {}  # The name of the one for the disk loader, on each node's disk.
         self.tasks = defaultdict(list)
         self.tokens = {}
         self._numbers = itertools.count()
 
     def run(self, name):
         return _Running(self._run(name))
+
+    def add_disk_loaders(self):
+        """Without them, nothing falls back to a reboot."""
+        make_disk_loaders(self.world.folder / "agent")
+
+    def entry(self, name):
+        """What the node would boot now."""
+        return self._driver().selection(self.world.rack.macs[name]).entry
+
+    def reboot(self, name):
+        """As the system on the node does it."""
+        self.world.rack.up.discard(name)
+        self.world.rack.on[name] = _Running(self._boot(name))
 
     def hardware_of(self, name):
         card = Interface("eth0", self.world.rack.macs[name])
@@ -78,6 +106,25 @@ class FakeAgents:
 
     def first_report(self, name, token):
         return Report(token, (self.world.rack.macs[name],), self.hardware_of(name))
+
+    def _driver(self):
+        return Pxelinux(Pxelinux.Settings(self.world.links), None)
+
+    def _image_of(self, name):
+        """Also while the system daemon is down."""
+        deploy = self.world.lives["system"].component._parts.db.nodes[name].deploy
+        return deploy and deploy.image
+
+    async def _boot(self, name):
+        self.world.rack.log.append((name, entry := self.entry(name)))
+        if entry == "agent":
+            return await self._run(name)
+        loader = self._driver().disk_loader(self.world.rack.macs[name]).read_bytes()
+        assert loader == disk_loaders.with_name(bytes(1024), "bios", self.scripts[name])
+        await sleep(self.world.clock, FIRMWARE_S)
+        if self._image_of(name) not in self.hanging:
+            self.world.rack.up.add(name)
+        return None
 
     async def _run(self, name):
         await sleep(self.world.clock, RAMDISK_S)
@@ -92,7 +139,7 @@ class FakeAgents:
                 continue
             if reply is None:
                 task, report = None, idle
-            elif task is None or reply.id != task.id:
+            elif task is None or (reply.id, reply.action) != (task.id, task.action):
                 task, spent_s = reply, 0
                 self.tasks[name].append(task)
                 report = replace(idle, hardware=None, task=task.id, progress=Progress.WORKING)
@@ -101,10 +148,12 @@ class FakeAgents:
                 report, spent_s = await self._work(name, task, report, spent_s)
                 if task.action == "start" and report.progress is Progress.DONE:
                     return
+                if task.action == "reboot" and report.progress is Progress.DONE:
+                    await self._boot(name)
+                    return
 
     async def _work(self, name, task, report, spent_s):
-        image = self.world.lives["system"].component._parts.db.nodes[name].deploy
-        image = image and image.image
+        image = self._image_of(name)
         if failure := self.failures.get(
             (name, task.action), self.failures.get((image, task.action))
         ):
@@ -116,9 +165,13 @@ class FakeAgents:
         if fraction < 1:
             return replace(report, progress=Progress.WORKING, fraction=fraction), spent_s + 1
         self.world.rack.log.append((name, str(task.action)))
-        if task.action == "start" and image not in self.hanging:
+        hangs = image in self.hanging or name in self.hanging_after_kexec
+        if task.action == "start" and not hangs:
             self.world.rack.up.add(name)
-        return replace(report, progress=Progress.DONE), 0
+        elif task.action == "set-up-reboot":
+            self.scripts[name] = script_name(report.token)
+        disk = "" if task.action == "erase" else task.written or f"disk for {task.disk or 'any'}"
+        return replace(report, progress=Progress.DONE, disk=disk), 0
 
 
 class _Running:

@@ -9,8 +9,9 @@ from cobaltlike.admin.boot_folders import boot_folders
 from cobaltlike.admin.doctor import Finding, shell
 from cobaltlike.admin.netboot.interfaces import address_on
 from cobaltlike.admin.netboot.loaders import served
-from cobaltlike.config.imaging import Erase
+from cobaltlike.config.imaging import Erase, StartBy
 from cobaltlike.config.settings import Pool, Rebuild, Settings
+from cobaltlike.drivers.boot import disk_loaders
 from cobaltlike.faults import Fault
 from cobaltlike.model.nodes import Node
 from cobaltlike.parsing.addresses import is_loopback
@@ -23,6 +24,7 @@ def check(settings: Settings, nodes: list[Node]) -> Iterator[Finding]:
     yield from check_erase(settings, nodes)
     if not (nodes and all(is_loopback(node.address) for node in nodes)):  # A lab's load no kernel.
         yield from _check_ramdisk(settings)
+        yield from _check_disk_loaders(settings)
     yield from _check_netboot(settings, nodes)
     yield from _check_attributes(settings, nodes)
 
@@ -57,6 +59,29 @@ def _check_ramdisk(settings: Settings) -> Iterator[Finding]:
             yield Finding("ramdisk", f"{folder} has no {' and no '.join(missing)}", remedy)
         elif (folder / "initrd").stat().st_mtime < installed:
             yield Finding("ramdisk", f"{folder}/initrd is older than the installed agent", remedy)
+
+
+def _check_disk_loaders(settings: Settings) -> Iterator[Finding]:
+    """The system daemon reads them itself, wherever the nodes get the ramdisk."""
+    system = settings.system
+    if system.agent is None:
+        return
+    needing = [name for name, pool in system.pools.items() if pool.start_by is StartBy.REBOOT]
+    problem = "nothing can take the place of a kexec that fails"
+    if needing:
+        problem = f"no managed image can start in the pool {', '.join(sorted(needing))}"
+    if ":" in system.agent.ramdisk:
+        if needing:
+            remedy = "Put the ramdisk in a folder beside those of system.boot, and name it by path."
+            yield Finding("ramdisk", f"system.agent.ramdisk is a URL, so {problem}", remedy)
+        return
+    for root in sorted({folder.parent for _, folder in boot_folders(settings)}):
+        folder = root / system.agent.ramdisk.lstrip("/")
+        missing = [name for name in disk_loaders.FILES.values() if not (folder / name).is_file()]
+        if missing and (needing or (folder / "initrd").is_file()):
+            lack = f"{folder} has no {' and no '.join(missing)}"
+            remedy = shell("cobaltlike", "ramdisk", folder)
+            yield Finding("ramdisk", f"{lack}, so {problem}", remedy, is_warning=not needing)
 
 
 def _check_netboot(settings: Settings, nodes: list[Node]) -> Iterator[Finding]:

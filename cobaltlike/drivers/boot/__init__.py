@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+from cobaltlike.model.deploys import DiskBoot
+
 
 class BootError(Exception):
     """The boot files cannot be read or changed."""
@@ -31,3 +33,12 @@ class BootDriver(Protocol):
 
     def is_selected(self, mac: str, entry: str, options: str = "") -> bool:
         """Whether the files are as `select` would leave them."""
+
+    def has_disk_loaders(self, ramdisk: str) -> bool:
+        """Whether it can read them in the ramdisk's folder, which is named as loaders name it."""
+
+    def select_disk(self, mac: str, boot: DiskBoot) -> None:
+        """Make the node boot a disk loader next, until `select` is called. Raises BootError."""
+
+    def is_disk_selected(self, mac: str, boot: DiskBoot) -> bool:
+        """Whether the files are as `select_disk` would leave them."""

@@ -1,7 +1,8 @@
 """What the loaders share: a folder of entries, and one file for each MAC address.
 
 That file is a link to an entry or, for a job with kernel options, a copy that has them. Either
-way one rename replaces it, and there is nothing else to clear away.
+way one rename replaces it. For a boot from the disk it names a second file, which is the node's own
+copy of a disk loader.
 """
 
 import hashlib
@@ -9,16 +10,18 @@ import os
 import re
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from cobaltlike.drivers.boot import BootError
+from cobaltlike.drivers.boot import BootError, disk_loaders
+from cobaltlike.model.deploys import AGENT, DISK, DiskBoot
 from cobaltlike.parsing.text import is_name, natural_key
 
 # It comes last, because an iPXE script must start with its own mark.
 _TRAILER = "\n# cobaltlike made this from {entry}, adding: {options}\n"
+_FOR_DISK = "# cobaltlike wrote this for one boot from the disk: "
 _INSTALLED = "# cobaltlike writes this file from its settings.\n"
 #: A word that may name a file, without the server or the device that a loader puts in front.
 _PATH = re.compile(r"(?:\w+://[^/\s]*|\([^)\s]*\))?([\w./+@%-]+)")
@@ -48,6 +51,9 @@ class EntryFolder(ABC):
     template: ClassVar[str]
     #: What the loader needs in front of a path that starts at the server's root.
     root: ClassVar[str] = "/"
+    #: For each firmware on which the loader runs, an entry that starts the disk loader `file`,
+    #: which is beside the entries, in the `folder` of that name.
+    disk_templates: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -90,16 +96,14 @@ class EntryFolder(ABC):
             self.root + path if path[0].isalnum() and "://" not in path else path
             for path in (kernel, initrd)
         )
-        file, fresh = self._folder / entry, self._folder / f".{entry}.new"
+        file = self._folder / entry
         text = self.template.format(kernel=kernel, initrd=initrd, options=options) + _INSTALLED
         try:
             old = _read(file) if file.exists() else _INSTALLED
             if not old.endswith(_INSTALLED):
                 raise BootError(f"{file} is not ours; give it another name")
             if old != text:
-                fresh.unlink(missing_ok=True)
-                _write(fresh, text)
-                fresh.replace(file)
+                _replace(file, text.encode())
         except OSError as error:
             raise BootError(f"cannot write {file}: {error.strerror}") from None
 
@@ -111,12 +115,47 @@ class EntryFolder(ABC):
         try:
             fresh.unlink(missing_ok=True)
             if options:
-                _write(fresh, self._generated(entry, options))
+                _write(fresh, self._generated(entry, options).encode(errors="surrogateescape"))
             else:
                 fresh.symlink_to(entry)
             fresh.replace(file)
+            self.disk_loader(mac).unlink(missing_ok=True)
         except OSError as error:
             raise BootError(f"cannot point {file} at {entry}: {error.strerror}") from None
+
+    def has_disk_loaders(self, ramdisk: str) -> bool:
+        files = (self._in_ramdisk(ramdisk, name) for name in disk_loaders.FILES.values())
+        return all(os.access(file, os.R_OK) for file in files)
+
+    def select_disk(self, mac: str, boot: DiskBoot) -> None:
+        if boot.firmware not in self.disk_templates:  # The node reads another loader's file.
+            return self.select(mac, AGENT)
+        if self.is_disk_selected(mac, boot):
+            return None
+        source = self._in_ramdisk(boot.ramdisk, disk_loaders.FILES[boot.firmware])
+        try:
+            loader = disk_loaders.with_name(source.read_bytes(), boot.firmware, boot.name)
+        except (OSError, ValueError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise BootError(f"cannot use {source}: {cause}; run cobaltlike ramdisk") from None
+        try:
+            _replace(self.disk_loader(mac), loader)
+            _replace(self._file(mac), self._disk_entry(mac, boot).encode())
+        except OSError as error:
+            raise BootError(f"cannot write {error.filename}: {error.strerror}") from None
+
+    def is_disk_selected(self, mac: str, boot: DiskBoot) -> bool:
+        if boot.firmware not in self.disk_templates:
+            return self.is_selected(mac, AGENT)
+        try:
+            is_named = _read(self._file(mac)) == self._disk_entry(mac, boot)
+            return is_named and self.disk_loader(mac).is_file()
+        except OSError:
+            return False
+
+    def disk_loader(self, mac: str) -> Path:
+        """Where the node's own copy is, while it has one."""
+        return Path(f"{self._file(mac)}.disk")
 
     def is_selected(self, mac: str, entry: str, options: str = "") -> bool:
         file = self._file(mac)
@@ -135,9 +174,12 @@ class EntryFolder(ABC):
         except OSError:
             pass
         try:
-            found = re.search(_TRAILER.format(entry=r"(\S+)", options="(.+)") + r"\Z", _read(file))
+            text = _read(file)
         except OSError:
             return None
+        if f"\n{_FOR_DISK}" in text:
+            return Selection(DISK)
+        found = re.search(_TRAILER.format(entry=r"(\S+)", options="(.+)") + r"\Z", text)
         return Selection(*found.groups()) if found else None
 
     def _require_folder(self) -> None:
@@ -162,6 +204,14 @@ class EntryFolder(ABC):
     def _file(self, mac: str) -> Path:
         return self._folder / self.node_file.format(mac=mac.replace(":", "-"))
 
+    def _in_ramdisk(self, ramdisk: str, name: str) -> Path:
+        """The server's root is taken to be the folder above the entries."""
+        return self._folder.parent / ramdisk.lstrip("/") / name
+
+    def _disk_entry(self, mac: str, boot: DiskBoot) -> str:
+        names = {"folder": self._folder.name, "file": self.disk_loader(mac).name}
+        return f"{self.disk_templates[boot.firmware].format(**names)}{_FOR_DISK}{boot.name}\n"
+
     def _generated(self, entry: str, options: str) -> str:
         text = _read(path := self._folder / entry)
         if not (insertions := self.insertions(text)):
@@ -181,9 +231,16 @@ def _read(path: Path) -> str:
     return path.read_bytes().decode(errors="surrogateescape")
 
 
-def _write(path: Path, text: str) -> None:
+def _replace(path: Path, content: bytes) -> None:
+    fresh = path.with_name(f".{path.name}.new")
+    fresh.unlink(missing_ok=True)
+    _write(fresh, content)
+    fresh.replace(path)
+
+
+def _write(path: Path, content: bytes) -> None:
     with path.open("xb") as file:
         os.fchmod(file.fileno(), 0o644)  # Whatever our umask, the TFTP server must read it.
-        file.write(text.encode(errors="surrogateescape"))
+        file.write(content)
         file.flush()
         os.fsync(file.fileno())

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import ClassVar
 
 from msgspec import Struct
 
@@ -28,6 +29,10 @@ class Grub(EntryFolder):
 
     node_file = "grub.cfg-01-{mac}"
     template = "linux {kernel} {options} BOOTIF=${{net_default_mac}}\ninitrd {initrd}\nboot\n"
+    disk_templates: ClassVar = {
+        "bios": "linux16 $prefix/{file}\nboot\n",
+        "uefi": "chainloader $prefix/{file}\nboot\n",
+    }
 
     def __init__(self, settings: Settings, reactor: object) -> None:
         super().__init__(settings.folder)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import ClassVar
 
 from msgspec import Struct
 
@@ -32,6 +33,7 @@ class Ipxe(EntryFolder):
         "#!ipxe\nkernel {kernel} initrd=initrd {options} BOOTIF=${{netX/mac}}\n"
         "initrd -n initrd {initrd}\nboot\n"
     )
+    disk_templates: ClassVar = dict.fromkeys(("bios", "uefi"), "#!ipxe\nchain {file}\n")
 
     def __init__(self, settings: Settings, reactor: object) -> None:
         super().__init__(settings.folder)

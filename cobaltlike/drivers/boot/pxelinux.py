@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from msgspec import Struct
 
@@ -48,6 +49,7 @@ class Pxelinux(EntryFolder):
         "  IPAPPEND 2\n"
     )
     root = ""
+    disk_templates: ClassVar = {"bios": "DEFAULT disk\nLABEL disk\n  LINUX {folder}/{file}\n"}
 
     def __init__(self, settings: Settings, reactor: object) -> None:
         super().__init__(settings.folder)

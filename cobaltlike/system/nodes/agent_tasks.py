@@ -11,7 +11,7 @@ from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.system.images.catalog import MissingImage
 from cobaltlike.system.images.managed import ManagedImages
 from cobaltlike.system.nodes.agent_entry import AgentEntry
-from cobaltlike.system.nodes.deploy_steps import deploy_of, present_step
+from cobaltlike.system.nodes.deploy_steps import deploy_of, present_step, starts_by_reboot
 from cobaltlike.system.state import SystemState
 
 #: How many nodes outside its job a node is told of, since a spare may join after it has started.
@@ -46,11 +46,14 @@ class AgentTasks:
     async def make(self, node: Node, action: Action) -> Task:
         """Raises Unavailable while the image store is away, and MissingImage."""
         deploy, pool = deploy_of(node), self.settings.pool(node.pool)
-        task = Task(node.revision, action, pool.disk or "", pool.keep_disks)
+        task = Task(node.revision, action, pool.disk or "", pool.keep_disks, deploy.disk)
         if action is Action.ERASE:
             return replace(task, zeros=pool.erase is Erase.ZEROS)
-        if action is Action.START and deploy.needs:  # So a reboot does not need the image store.
-            return replace(task, needs=deploy.needs, options=deploy.options)
+        if action is Action.START:
+            action = Action.SET_UP_REBOOT if starts_by_reboot(node, pool) else action
+            task = replace(task, action=action, options=deploy.options)
+            if deploy.disk or deploy.needs:  # So a reboot does not need the image store.
+                return replace(task, needs=deploy.needs)
         access = self._access(node) if action is Action.CONFIGURE else None
         if (image := await self.managed.describe(deploy.image)) is None:
             raise MissingImage(f"cannot get image {deploy.image}, which has been removed")
@@ -60,7 +63,7 @@ class AgentTasks:
                 self.entry.store, self.entry.pin, image.digest, image.size, image.format
             )
             return replace(task, source=source, is_erased=DeployStep.ERASE in deploy.steps)
-        return replace(task, options=deploy.options) if action is Action.START else task
+        return task
 
     def _access(self, node: Node) -> Access:
         assert node.group is not None, "only a job deploys a managed image"

@@ -35,7 +35,13 @@ from cobaltlike.timing.waiting import Clock, Condition, within
 MAX_REPORT = 65536
 
 _MAX_DETAIL = 300
-_KINDS = {Blame.NODE: FailureKind.DISK, Blame.IMAGE: FailureKind.IMAGE, Blame.FIT: FailureKind.FIT}
+_MAX_DISK_ID = 64
+_KINDS = {
+    Blame.NODE: FailureKind.DISK,
+    Blame.IMAGE: FailureKind.IMAGE,
+    Blame.FIT: FailureKind.FIT,
+    Blame.KEXEC: FailureKind.FIT,  # Only where there is no disk loader to fall back on.
+}
 _FAILURES = {
     Action.ERASE: "cannot erase its disks",
     Action.WRITE: "cannot write image {}",
@@ -76,7 +82,7 @@ class Agents:
         await self._take(seen, report)
         task = await self._task(seen.name, report)
         is_working = report.progress in (Progress.WORKING, Progress.WAITING)
-        is_news = task is not None and task.id != report.task
+        is_news = task is not None and _is_new(task, report)
         has_moved = seen.revision != self.db.nodes.get(seen.name, seen).revision
         if is_working or is_news or has_moved:
             return task
@@ -112,6 +118,9 @@ class Agents:
         action = action_for(seen)
         if action is Action.START:
             self.liveness.note_reboot(seen)
+            is_current = report.task == seen.revision
+            if is_current and await self.deployer.disk_boots.take(seen, report, _detail(report)):
+                return
         is_deploying = seen.phase in (Phase.BUILDING, Phase.BOOTING)
         if not (action and is_deploying and _is_from_agent(seen, report)):
             return
@@ -124,7 +133,7 @@ class Agents:
         elif action is Action.START:
             return  # The probe tells how that has gone.
         elif report.progress is Progress.DONE:
-            await self.updates.node(seen, self._step_done)
+            await self.updates.node(seen, lambda node, now: self._step_done(node, report, now))
         else:
             await self.progress.note_work(seen, report)
 
@@ -135,6 +144,9 @@ class Agents:
         action = action_for(node) if node and is_allowed else None
         if not (node and action and (action is Action.START or _is_from_agent(node, report))):
             return None
+        if action is Action.START and self.deployer.disk_boots.is_set_up(node, report):
+            await self.deployer.disk_boots.link(node)  # Before answering: it reboots at once.
+            return Task(node.revision, Action.REBOOT)
         try:
             return await self.tasks.make(node, action)
         except Unavailable:
@@ -160,8 +172,9 @@ class Agents:
                 return self.deployer.failed(node, FailureKind.DISK, "has no disk to write to", now)
         return self._advanced(node, now)
 
-    def _step_done(self, node: Node, now: float) -> Node:
-        deploy, step = deploy_of(node), present_step(node)
+    def _step_done(self, node: Node, report: Report, now: float) -> Node:
+        deploy, step = replace(deploy_of(node), disk=report.disk[:_MAX_DISK_ID]), present_step(node)
+        node = replace(node, deploy=deploy)
         if step is DeployStep.ERASE:
             leftover = ANYONE if self.inspections.lacks_a_disk(node) else None
             node = replace(node, data_owner=deploy.user or leftover, last_user=None)
@@ -190,6 +203,14 @@ class Agents:
 
 def _is_from_agent(node: Node, report: Report) -> bool:
     return node.deploy is not None and node.deploy.agent == digest_of(report.token)
+
+
+def _is_new(task: Task, report: Report) -> bool:
+    """The tasks of a start share an id, and each follows from how the one before has ended."""
+    if task.action is Action.REBOOT:
+        return report.progress is not Progress.FAILED
+    is_fallback = task.action is Action.SET_UP_REBOOT and report.blame is Blame.KEXEC
+    return is_fallback or task.id != report.task
 
 
 def _kind_of(action: Action, report: Report) -> FailureKind:

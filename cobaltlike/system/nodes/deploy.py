@@ -1,7 +1,7 @@
 """Carries out the head's own steps of a deploy, and takes the callback that ends a build."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -11,7 +11,14 @@ from cobaltlike.config.settings import SystemSettings
 from cobaltlike.drivers.boot import BootError
 from cobaltlike.drivers.probe import ProbeError
 from cobaltlike.faults import Fault, Unavailable
-from cobaltlike.model.deploys import AGENT_STEPS, NODE_FAILURES, DeployStep, FailureKind, Stage
+from cobaltlike.model.deploys import (
+    AGENT_STEPS,
+    NODE_FAILURES,
+    DeployStep,
+    DiskBoot,
+    FailureKind,
+    Stage,
+)
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.parsing.durations import as_words
@@ -21,6 +28,7 @@ from cobaltlike.system.images.stats import ImageStats
 from cobaltlike.system.nodes import deploy_steps, transitions
 from cobaltlike.system.nodes.console_excerpts import ConsoleExcerpts
 from cobaltlike.system.nodes.deploy_steps import awaits_callback, deploy_of
+from cobaltlike.system.nodes.disk_boots import DiskBoots
 from cobaltlike.system.nodes.outages import Outages
 from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates
@@ -44,7 +52,12 @@ class Deployer:
     settings: SystemSettings
     deadlines: Deadlines
     clock: Clock
-    _linked: dict[str, int] = field(default_factory=dict)  # At which revision each node last was.
+
+    def __post_init__(self) -> None:
+        self.disk_boots = DiskBoots(
+            self.db, self.updates, self.drivers, self.settings, self.deadlines, self.clock
+        )
+        self._linked: dict[str, tuple[int, DiskBoot | None]] = {}  # As each node last was.
 
     async def step(self, node: Node) -> float | None:
         steps = {
@@ -66,7 +79,14 @@ class Deployer:
     async def retry_or_fail(self, seen: Node, kind: FailureKind, reason: str) -> None:
         if seen.phase in _WATCHED_BY_CONSOLE:
             await self.consoles.save(seen, reason)
-        await self.updates.node(seen, lambda node, now: self.failed(node, kind, reason, now))
+        falls_back = kind is FailureKind.DEADLINE and await self.disk_boots.may_fall_back(seen)
+
+        def judged(node: Node, now: float) -> Node:
+            if falls_back:
+                return self.disk_boots.fallen_back(node, reason, now)
+            return self.failed(deploy_steps.without_disk_boot(node), kind, reason, now)
+
+        await self.updates.node(seen, judged)
 
     async def take_panic(self, name: str, time: float) -> None:
         """A node's console has shown a kernel panic. One that is booting is waited for no more."""
@@ -140,7 +160,7 @@ class Deployer:
 
     async def _await_probe(self, seen: Node) -> float | None:
         pool = self.settings.pool(seen.pool)
-        if self._linked.get(seen.name) != seen.revision:
+        if self._linked.get(seen.name) != (seen.revision, deploy_of(seen).disk_boot):
             await self._link(seen)
         answers = await self.drivers.answers(seen)
         next_probe = self.clock.seconds() + pool.probe_interval_s
@@ -199,6 +219,7 @@ class Deployer:
         return await self.db.write(transaction)
 
     def _came_up(self, node: Node, now: float) -> Node:
+        node = deploy_steps.without_disk_boot(node)
         deploy = deploy_of(node)
         if node.phase is Phase.BOOTING:
             self.image_stats.note_up(node, now)
@@ -247,4 +268,4 @@ class Deployer:
 
     async def _link(self, node: Node) -> None:
         await self.drivers.boot.link(node)
-        self._linked[node.name] = node.revision
+        self._linked[node.name] = node.revision, deploy_of(node).disk_boot

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from cobaltlike.config.imaging import Erase
+from cobaltlike.config.imaging import Erase, StartBy
 from cobaltlike.config.settings import Pool, Rebuild
 from cobaltlike.model.deploys import (
     AGENT,
@@ -57,6 +57,17 @@ def awaits_callback(node: Node) -> bool:
     return is_powered and node.entry is not None and node.entry.stage is Stage.BUILD
 
 
+def starts_by_reboot(node: Node, pool: Pool) -> bool:
+    return pool.start_by is StartBy.REBOOT or deploy_of(node).by_reboot
+
+
+def without_disk_boot(node: Node) -> Node:
+    """The node with its link due to go back to the agent, if it is at the disk loader."""
+    if deploy_of(node).disk_boot is None:
+        return node
+    return replace(node, deploy=replace(deploy_of(node), disk_boot=None), link_owed=True)
+
+
 def is_erased_between_users(node: Node, pool: Pool) -> bool:
     return _may_write(node, pool) and pool.erase is not Erase.NEVER
 
@@ -90,7 +101,10 @@ def started(node: Node, deploy: Deploy, pool: Pool, now: float, reason: str = ""
     builds = bool(deploy.image) and _needs_build(pool.rebuild, node, deploy)
     erases = erase is not None or _needs_erase(node, deploy, pool, builds)
     deploy = replace(deploy, steps=_steps(node, deploy, builds, erases), from_scratch=builds)
+    if deploy.user_action and (last := node.deploy):
+        deploy = replace(deploy, disk=last.disk, by_reboot=last.by_reboot)
     if builds or erases:
+        deploy = replace(deploy, disk="")
         node = replace(node, image=None, stale=False)
     elif deploy.image and pool.rebuild is Rebuild.NEVER and DeployStep.BOOT in deploy.steps:
         deploy = replace(deploy, from_scratch=True)
@@ -192,7 +206,7 @@ def _at_step(node: Node, index: int, pool: Pool, now: float, reason: str = "") -
     deploy = replace(deploy_of(node), step=index)
     step = deploy.steps[index]
     if step is DeployStep.POWER_OFF:
-        deploy = replace(deploy, agent=None)
+        deploy = replace(deploy, agent=None, disk_boot=None)
         node = _linked_for(deploy.steps[index + len(_CYCLE)], node)
     elif step is DeployStep.BOOT:
         node = _linked_for(step, node)

@@ -50,7 +50,7 @@ class PowerSync:
             if seen is None or await self.drivers.boot.is_linked(seen):
                 return None
             node = self.db.nodes.get(name)
-            if node is None or node.revision != seen.revision:
+            if node is None or node.revision != seen.revision or node.deploy != seen.deploy:
                 return None
             await self.drivers.boot.link(node)
         except BootError as error:

@@ -1,0 +1,39 @@
+"""What `cobaltlike doctor` says about the disk loaders."""
+
+import pytest
+
+from cobaltlike.admin.doctor.imaging import check
+from cobaltlike.config.settings import parse_settings
+from cobaltlike.lab.simulated_agent import make_disk_loaders
+
+
+@pytest.fixture
+def findings(tmp_path):
+    (tmp_path / "agent").mkdir()
+    for name in ("vmlinuz", "initrd"):
+        (tmp_path / "agent" / name).touch()
+
+    def findings(start_by, ramdisk="agent"):
+        text = f"boot: {{folder: {tmp_path}/pxelinux.cfg}}, agent: {{ramdisk: '{ramdisk}'}}"
+        text = f"system: {{{text}, pools: {{old: {{start_by: {start_by}}}}}}}"
+        return list(check(parse_settings(text, tmp_path / "test.yaml"), []))
+
+    return findings
+
+
+def test_a_pool_that_starts_by_reboot_needs_them(findings, tmp_path):
+    (finding,) = findings("reboot")
+    assert finding.problem.endswith(".efi, so no managed image can start in the pool old")
+    assert (finding.remedy, finding.is_warning) == (f"cobaltlike ramdisk {tmp_path}/agent", False)
+    make_disk_loaders(tmp_path / "agent")
+    assert findings("reboot") == []
+
+
+def test_any_other_only_has_no_fallback(findings):
+    (finding,) = findings("kexec")
+    assert finding.is_warning and "a kexec that fails" in finding.problem
+
+
+def test_the_head_cannot_read_them_from_a_url(findings):
+    assert findings("kexec", "http://head/agent") == []
+    assert "is a URL" in findings("reboot", "http://head/agent")[0].problem
