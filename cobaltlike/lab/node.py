@@ -12,6 +12,7 @@ from cobaltlike.lab.faults import SLOWDOWN, NodeFault, fault_of
 from cobaltlike.lab.layout import Folder, RackSlot, Wiring
 from cobaltlike.lab.serial_port import Prompt, SerialPort
 from cobaltlike.lab.simulated_agent import SimulatedAgent, make_disk
+from cobaltlike.model.deploys import DISK
 
 #: Stands for the entry of a node that has left the agent for the image on its disk.
 AFTER_KEXEC = "kexec"
@@ -106,12 +107,18 @@ class SimulatedNode(Node):
     async def _run_powered(self, entry: str | None) -> None:
         make_disk(self._folder.simulated_disk(self._slot.name))
         while self._fault is not NodeFault.DEAD:
-            if entry == AFTER_KEXEC:
+            if entry in (AFTER_KEXEC, DISK):
                 await asyncio.sleep(_KEXEC_SHARE * self._boot_s)
                 return await self._serve()
             if entry is None:
                 self._agent.forget_token()
-            options = self._options(entry or self._boot())
+                entry = self._boot()
+            if entry == DISK:
+                starts = self._agent.has_script_for(self._loader.disk_loader(self._slot.mac))
+                await asyncio.sleep(self._boot_s)
+                entry = DISK if starts else None
+                continue
+            options = self._options(entry)
             await asyncio.sleep(self._boot_s)
             if options is None or "lab.hang" in options:
                 return None
@@ -119,7 +126,7 @@ class SimulatedNode(Node):
             if HEAD_OPTION in command_line:
                 if self._fault is NodeFault.NO_CALLBACK or not await self._agent.run(command_line):
                     return None
-                entry = AFTER_KEXEC
+                entry = None if self._agent.has_rebooted else AFTER_KEXEC
                 continue
             if "lab.build" not in options:
                 return await self._serve()

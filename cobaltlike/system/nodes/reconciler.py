@@ -99,6 +99,8 @@ class NodeReconciler:
             return lambda node: self.quarantines.take_out(node, None, "has no 'mac' attribute")
         if node.phase is Phase.BUILDING and present_step(node) in AGENT_STEPS:
             return self.agent_progress.step
+        if node.phase is Phase.READY and node.deploy and node.deploy.disk_boot:
+            return self._await_disk_boot
         return self._steps.get(node.phase)
 
     async def _step(self, name: str) -> float | None:
@@ -137,6 +139,10 @@ class NodeReconciler:
             await self.updates.node(
                 seen, lambda node, now: transitions.unavailable(node, kind, reason, pool, now)
             )
+
+    async def _await_disk_boot(self, node: Node) -> float | None:
+        wakes = await self.deployer.disk_boots.step(node), await self.liveness.step(node)
+        return min(filter(None, wakes), default=None)
 
     async def _await_predeploy(self, node: Node) -> float | None:
         due = self.predeploy.due(node) or 0
