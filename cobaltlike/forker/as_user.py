@@ -18,7 +18,7 @@ from cobaltlike.forker.task import ForkerTask
 from cobaltlike.host import ssh_folder
 
 _PATH = "/usr/local/bin:/usr/bin:/bin"
-_APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY
+APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY
 _NOTE_TIMEOUT_S = 10
 #: By Python, or by whoever started us. A script would inherit that, though it inherits no handler.
 _IGNORED = [each for each in signal.valid_signals() if signal.getsignal(each) is signal.SIG_IGN]
@@ -59,11 +59,9 @@ def become(
     return {"HOME": entry.pw_dir, "USER": user, "LOGNAME": user, "SHELL": shell, "PATH": _PATH}
 
 
-def execute(
-    task: ForkerTask, nodefile: str, ssh: str, allow_root: bool, complain: int, signals: int
-) -> NoReturn:
-    """Turn this process into the script. The pipes are for a relay. Raises CannotStart."""
-    expiry = accounts.expiry_of(task.user)  # Only root can read it.
+def log_in(task: ForkerTask, ssh: str, allow_root: bool, is_resumed: bool) -> dict[str, str]:
+    """Become the task's user, and return the environment of a login. Raises CannotStart."""
+    expiry = None if is_resumed else accounts.expiry_of(task.user)  # Only root can read it.
     if expiry is not None and expiry <= time.time():
         raise CannotStart(f"the account {task.user} has expired")
     if task.ssh and os.geteuid() == 0:
@@ -71,16 +69,24 @@ def execute(
             owner = pwd.getpwnam(task.user).pw_uid if task.uid is None else task.uid
             os.chown(f"{ssh}/key", owner, -1)
     login = become(task.user, allow_root, uid=task.uid)
+    os.umask(task.umask)
+    if not is_resumed:
+        log(task, f"starting {task.script} on {' '.join(task.nodes)}")
+    return login
+
+
+def execute(
+    task: ForkerTask, login: dict[str, str], nodefile: str, ssh: str, complain: int, signals: int
+) -> NoReturn:
+    """Turn this process into the script. The pipes are for a relay. Raises CannotStart."""
     env = login | task.env | {"COBALT_NODEFILE": nodefile}
     if task.ssh:
         env |= ssh_folder.variables(ssh, env)
-    os.umask(task.umask)
-    _append(task, f"starting {task.script} on {' '.join(task.nodes)}")
-    _redirect(2, task.stderr, _APPEND)
-    _redirect(1, task.stdout, _APPEND)
+    _redirect(2, task.stderr, APPEND)
+    _redirect(1, task.stdout, APPEND)
     _redirect(0, task.stdin, os.O_RDONLY | os.O_NOCTTY)
     env["PWD"] = task.cwd or "/"
-    with _explained(f"enter {env['PWD']}"):
+    with explained(f"enter {env['PWD']}"):
         os.chdir(env["PWD"])
     argv = task.argv
     name = task.argv[0]
@@ -114,7 +120,7 @@ def note(task: ForkerTask, text: str, allow_root: bool) -> None:
         signal.alarm(_NOTE_TIMEOUT_S)
         become(task.user, allow_root, beyond_reach=True, uid=task.uid)
         os.umask(task.umask)
-        _append(task, text)
+        log(task, text)
 
 
 def remove_beside(copy: copies.Copy) -> bool:
@@ -173,21 +179,28 @@ def out_of_the_way(descriptor: int) -> int:
     return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 10)
 
 
-def _append(task: ForkerTask, text: str) -> None:
+def log(task: ForkerTask, text: str) -> None:
+    """Add a line to the job's log file, with the rights that this process has."""
     if task.log and task.log != os.devnull:
         with suppress(OSError):
-            log = os.open(task.log, _APPEND | os.O_NONBLOCK, 0o666)
-            os.write(log, f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n".encode())
-            os.close(log)
+            file = os.open(task.log, APPEND | os.O_NONBLOCK, 0o666)
+            os.write(file, f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n".encode())
+            os.close(file)
+
+
+def appender(path: str | None) -> int:
+    """Open a job's output file. Raises CannotStart."""
+    with explained(f"open {path}"):
+        return os.open(path or os.devnull, APPEND, 0o666)
 
 
 def _redirect(descriptor: int, path: str | None, flags: int) -> None:
-    with _explained(f"open {path}"):
+    with explained(f"open {path}"):
         os.dup2(os.open(path or os.devnull, flags, 0o666), descriptor)
 
 
 @contextmanager
-def _explained(action: str) -> Iterator[None]:
+def explained(action: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

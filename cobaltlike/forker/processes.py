@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _PR_SET_PDEATHSIG = 1
+_PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None).prctl
 
@@ -29,6 +31,30 @@ def adopt_orphans() -> None:
 
 def signal_on_parent_death(number: int) -> None:
     _prctl(_PR_SET_PDEATHSIG, int(number), 0, 0, 0)
+
+
+def forbid_tracing() -> None:
+    """Keep this process's memory and descriptors from the user whose ids it has."""
+    _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def close_all_but(*kept: int) -> None:
+    """Close every descriptor above the standard streams, except these."""
+    first = 3
+    for descriptor in (*sorted(kept), os.sysconf("SC_OPEN_MAX")):
+        os.closerange(first, descriptor)
+        first = descriptor + 1
+
+
+def is_host_shutting_down() -> bool:
+    """systemd stops the network and the mounts long before it signals what is left of our unit."""
+    if not os.path.exists("/run/nologin"):  # It makes this first, so most calls end here.
+        return False
+    try:
+        state = subprocess.run(["systemctl", "is-system-running"], capture_output=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return state.stdout.strip() == b"stopping"
 
 
 @cache

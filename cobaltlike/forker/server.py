@@ -3,6 +3,7 @@
 A line {"ended": NAME} may come at any time. The request "expiries" is a connection's last.
 """
 
+import dataclasses
 import json
 import os
 import select
@@ -18,6 +19,7 @@ from typing import Any
 
 from cobaltlike.faults import Fault
 from cobaltlike.forker import accounts, as_user, processes
+from cobaltlike.forker.remote import progress
 from cobaltlike.forker.shepherd import Shepherd
 from cobaltlike.forker.spool import SpoolEntry, spool_entries
 from cobaltlike.forker.task import ForkerReport, ForkerTask
@@ -62,22 +64,17 @@ class Forker:
             self._handle_events(service.ping_period_s)
 
     def start(self, fields: dict[str, Any]) -> ForkerReport:
-        """Run a task, unless it has been started before."""
+        """Run a task, unless it has been started before. One that was interrupted goes on."""
         task = ForkerTask(**fields)
         entry = SpoolEntry(self._spool, task.name)
-        if report := entry.report():
+        report = entry.report()
+        if report is None:
+            self._fork_shepherd(task, entry)
+            return ForkerReport(started=time.time())
+        if not report.is_interrupted or (first := entry.kept_task()) is None:
             return report
-        control = entry.create()
-        try:
-            if os.fork() == 0:
-                try:
-                    Shepherd(task, entry, control, self._allow_root).run()
-                finally:
-                    os._exit(0)
-            self._follow(entry)
-        finally:
-            os.close(control)
-        return ForkerReport(started=time.time())
+        self._fork_shepherd(_resumed(first, task), entry)
+        return dataclasses.replace(report, is_interrupted=False, is_behind=bool(first.remote))
 
     def report(self, name: str) -> ForkerReport | None:
         return SpoolEntry(self._spool, name).report()
@@ -104,11 +101,30 @@ class Forker:
         report = entry.report()
         if report is None or report.status is not None:
             entry.remove()
-        else:
+        elif not report.is_interrupted:
             entry.tell(signal.SIGKILL)
+        elif (task := entry.kept_task()) and task.remote:
+            self._fork_shepherd(task, entry, is_doomed=True)
+        else:
+            entry.remove()
 
     def names(self) -> list[str]:
         return [entry.name for entry in spool_entries(self._spool)]
+
+    def _fork_shepherd(self, task: ForkerTask, entry: SpoolEntry, is_doomed: bool = False) -> None:
+        """With `is_doomed`, its first order is SIGKILL."""
+        control = entry.create()
+        try:
+            if task.remote:  # Before our answer, so that no report calls old news up to date.
+                progress.create(entry.progress)
+            if os.fork() == 0:
+                try:
+                    Shepherd(task, entry, control, self._allow_root).run(is_doomed)
+                finally:
+                    os._exit(0)
+            self._follow(entry)
+        finally:
+            os.close(control)
 
     def _handle_events(self, timeout_s: float | None) -> None:
         events = self._poller.poll(timeout_s and timeout_s * 1000)
@@ -216,6 +232,15 @@ class Forker:
     def _off(self, descriptor: int) -> None:
         del self._handlers[descriptor]
         self._poller.unregister(descriptor)
+
+
+def _resumed(first: ForkerTask, task: ForkerTask) -> ForkerTask:
+    """The script stays where it was started, even if the launcher's settings have changed."""
+    if not (first.remote and task.remote):
+        return dataclasses.replace(first, walltime_s=task.walltime_s)
+    remote = task.remote.copy()
+    remote["scratch"] = first.remote["scratch"]
+    return dataclasses.replace(task, tag=first.tag, remote=remote)
 
 
 def _warm_up() -> None:

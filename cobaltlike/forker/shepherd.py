@@ -3,6 +3,8 @@
 It keeps the forker's rights, so that the job can neither kill it nor forge its report.
 """
 
+import dataclasses
+import math
 import os
 import select
 import signal
@@ -12,20 +14,39 @@ from contextlib import suppress
 from typing import NoReturn
 
 from cobaltlike.forker import as_user, processes
-from cobaltlike.forker.spool import FAILED, SpoolEntry
-from cobaltlike.forker.task import ForkerReport, ForkerTask
+from cobaltlike.forker.remote import progress
+from cobaltlike.forker.remote.follower import KILL_PATIENCE_S, Follower, NodeLost
+from cobaltlike.forker.remote.orders import Orders
+from cobaltlike.forker.remote.progress import Outcome
+from cobaltlike.forker.spool import SpoolEntry
+from cobaltlike.forker.task import (
+    FAILED,
+    LAST_RESORT_S,
+    WALLTIME_RAN_OUT,
+    ForkerReport,
+    ForkerTask,
+    describe_end,
+)
+from cobaltlike.host.remote_run import RemoteRun
 from cobaltlike.parsing.text import printable
-
-#: The system daemon enforces the walltime. The shepherd steps in when it is this late.
-LAST_RESORT_S = 3
 
 _SWEEP_TIMEOUT_S = 60
 _REMOVAL_TIMEOUT_S = 30
+_RESTART_PAUSE_S = 1
+#: In a shutdown, our own SIGTERM may come this much later than our child's.
+_SHUTDOWN_SPREAD_S = 2
 _STOPPERS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+_SHUTDOWN_STATUSES = [128 + each for each in (signal.SIGHUP, signal.SIGKILL, signal.SIGTERM)]
+#: The complaint of a resumed task that cannot go on yet, as when accounts are not served.
+_TRY_AGAIN = "again"
 
 
 class Shepherd:
-    """The parent process of one task. It starts the script, signals it, and records its end."""
+    """The parent process of one task. It starts the script, signals it, and records its end.
+
+    For a script on a node, its child is the follower, and the node keeps the time. SIGTERM means
+    that the head is shutting down: a resumable task is left with no report, and any other is ended.
+    """
 
     def __init__(
         self, task: ForkerTask, spool_entry: SpoolEntry, control: int, allow_root: bool
@@ -34,127 +55,253 @@ class Shepherd:
         self._spool_entry = spool_entry
         self._control = control
         self._allow_root = allow_root
-        self._walltime_s = task.walltime_s
-        self._terminated = False
+        self._wakeups = -1
+        self._sent: set[int] = set()
+        self._kill_at: float | None = None
+        self._is_overdue = False
+        self._is_stopping = False
         self._cause: str | None = None
         self._why = ""
         self._to_relay: int | None = None
 
-    def run(self) -> None:
+    def run(self, is_doomed: bool = False) -> None:
         """Call in a newly forked process, which must then exit."""
-        wakeups = self._detach()
-        started = time.time()
-        script, complaints = self._start()
-        ending = self._watch(script, wakeups)
-        ended = time.time()
-        ran_s = self._spool_entry.ran_s()
-        self._spool_entry.remove_keys()
+        self._detach()
+        entry = self._spool_entry
+        if is_doomed:
+            self._signal(signal.SIGKILL)
+        if entry.started() is None:
+            _insist(lambda: entry.list_nodes(self._task.nodes))
+            if self._task.resumable:
+                _insist(lambda: entry.keep_task(self._task))
+        outcome = self._see_through()
+        ended, ran_s = time.time(), entry.ran_s()
+        entry.remove_keys()
         _sweep()
-        status, reason = _describe(ending)
-        if complaint := os.read(complaints, 8192).decode(errors="replace"):
-            self._cause, reason = _grievance(complaint)
-        elif self._why:
-            reason = f"{self._why}; {reason}"
-        report = ForkerReport(started, ended, status, reason, self._cause, ran_s)
-        _insist(lambda: self._spool_entry.finish(report))
+        if outcome is None:
+            return
+        report = ForkerReport(
+            started=entry.started() or ended,
+            ended=ended,
+            ran_s=ran_s,
+            notes=list(progress.read(entry.progress)[0].notes.values()),
+            **outcome._asdict(),
+        )
+        _insist(lambda: entry.finish(report))
         if (copy := self._task.copy) and not as_user.remove_beside(copy):
             with suppress(OSError):  # No process may be left to fork.
-                _await_end(as_user.start_removal(copy), wakeups)
+                _await_end(as_user.start_removal(copy), self._wakeups)
             _sweep()
-        as_user.note(self._task, reason, self._allow_root)
+        if outcome.cause != "head":  # The system daemon logs that one.
+            as_user.note(self._task, outcome.reason, self._allow_root)
 
-    def _detach(self) -> int:
-        """Let go of all that is the forker's. Returns a pipe that is written when a child ends."""
-        os.setsid()
-        os.closerange(3, self._control)
-        os.closerange(self._control + 1, os.sysconf("SC_OPEN_MAX"))
-        for descriptor in range(3):
-            os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+    def _detach(self) -> None:
+        """Let go of all that is the forker's."""
         # Blocked, not ignored: the script must not miss one that comes while it starts.
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPERS)
-        for number in _STOPPERS:
-            signal.signal(number, signal.SIG_DFL)
+        os.setsid()
+        processes.close_all_but(self._control)
+        for descriptor in range(3):
+            os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
         processes.adopt_orphans()
-        wakeups, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self._wakeups, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        return wakeups
+        signal.signal(signal.SIGTERM, self._note_shutdown)
 
-    def _start(self) -> tuple[int, int]:
-        """The script's pid, and a pipe that says why, should it fail to start."""
-        _insist(lambda: self._spool_entry.list_nodes(self._task.nodes))
+    def _note_shutdown(self, *_: object) -> None:
+        self._is_stopping = True
+
+    def _see_through(self) -> Outcome | None:
+        """How the task has ended, or None if it is interrupted."""
+        while True:
+            code, complaint = self._run_child()
+            if not self._task.resumable:
+                return self._head_outcome(code, complaint)
+            state, _ = progress.read(self._spool_entry.progress)
+            if self._is_stopping or processes.is_host_shutting_down():
+                return None
+            if not self._is_cut_short(code, complaint):
+                if state.outcome:
+                    return self._with_why(state.outcome)
+                return self._own_outcome(code, complaint)._replace(may_linger=bool(state.boot))
+            _sweep()
+            if self._task.remote:
+                _insist(lambda: progress.create(self._spool_entry.progress))
+            if self._await_shutdown(_RESTART_PAUSE_S):
+                return None
+
+    def _is_cut_short(self, code: int, complaint: str) -> bool:
+        """Whether a resumable task's child has ended before its time, and is to be replaced."""
+        if self._is_overdue or (self._kill_at is not None and not self._task.remote):
+            return False
+        was_killed = code < 0 and (bool(self._task.remote) or -code not in self._sent)
+        return was_killed or complaint.startswith(_TRY_AGAIN)
+
+    def _head_outcome(self, code: int, complaint: str) -> Outcome:
+        """For a task that ends with the head."""
+        outcome = self._own_outcome(code, complaint)
+        if self._cause != "head":
+            if self._kill_at is not None or signal.SIGKILL in self._sent:
+                return outcome
+            is_suspect = outcome.status in _SHUTDOWN_STATUSES or outcome.cause == "node"
+            is_stopping = self._await_shutdown(_SHUTDOWN_SPREAD_S if is_suspect else 0)
+            if not (is_stopping or (outcome.status and processes.is_host_shutting_down())):
+                return outcome
+        return Outcome(FAILED, "the head node was shut down while the script ran", "head")
+
+    def _own_outcome(self, code: int, complaint: str) -> Outcome:
+        status, reason = describe_end(code)
+        if complaint:
+            cause, reason = _grievance(complaint)
+            return Outcome(status, reason, cause)
+        return self._with_why(Outcome(status, reason, self._cause))
+
+    def _with_why(self, outcome: Outcome) -> Outcome:
+        if not self._why or outcome.reason.startswith(WALLTIME_RAN_OUT):
+            return outcome
+        return outcome._replace(reason=f"{self._why}; {outcome.reason}")
+
+    def _await_shutdown(self, timeout_s: float) -> bool:
+        deadline = time.monotonic() + timeout_s
+        while not self._is_stopping and (left_s := deadline - time.monotonic()) > 0:
+            if select.select([self._wakeups], [], [], left_s)[0]:
+                os.read(self._wakeups, 65536)
+        return self._is_stopping
+
+    def _run_child(self) -> tuple[int, str]:
+        """Its exit code, negative for a signal, and what it said if it gave up."""
         complaints, complain = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signals, to_relay = os.pipe()  # We keep both ends, so that writing never breaks.
         os.set_blocking(to_relay, False)
         self._to_relay = None if self._task.relay is None else to_relay
+        for number in sorted(self._sent & {signal.SIGTERM, signal.SIGKILL}, reverse=True):
+            self._tell_relay(str(int(number)))  # An earlier follower may not have passed it on.
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPERS)
         if (pid := os.fork()) == 0:
-            self._be_the_script(as_user.out_of_the_way(complain), signals)
+            self._be_the_child(as_user.out_of_the_way(complain), signals)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         os.close(complain)
-        return pid, complaints
+        code = os.waitstatus_to_exitcode(self._watch(pid))
+        complaint = ""
+        with suppress(BlockingIOError):
+            complaint = os.read(complaints, 8192).decode(errors="replace")
+        for descriptor in (complaints, signals, to_relay):
+            os.close(descriptor)
+        return code, complaint
 
-    def _be_the_script(self, complain: int, signals: int) -> NoReturn:
-        status = FAILED
+    def _be_the_child(self, complain: int, signals: int) -> NoReturn:
+        status, cause = FAILED, "system"
+        task, entry = self._task, self._spool_entry
         try:
-            # The FIFO stays open until exec, so the task counts as alive until it is marked.
+            # The FIFO stays open until the task is marked, so it counts as alive meanwhile.
             os.setsid()
-            signal.pthread_sigmask(signal.SIG_SETMASK, ())
+            signal.set_wakeup_fd(-1)
+            for number in (*_STOPPERS, signal.SIGCHLD):
+                signal.signal(number, signal.SIG_DFL)
+            is_resumed = entry.started() is not None
+            cause = _TRY_AGAIN if is_resumed else cause
             me = processes.inspect(os.getpid())
             assert me is not None
-            _insist(lambda: self._spool_entry.mark_started(me, self._task.copy))
-            entry = self._spool_entry
-            if self._task.ssh:
-                entry.write_keys(self._task.ssh)
-            as_user.execute(
-                self._task, entry.nodefile, entry.ssh, self._allow_root, complain, signals
-            )
+            _insist(lambda: entry.mark_started(me, task.copy))
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
+            if task.ssh:
+                entry.write_keys(task.ssh)
+            if task.remote is None:
+                login = as_user.log_in(task, entry.ssh, self._allow_root, is_resumed)
+                as_user.execute(task, login, entry.nodefile, entry.ssh, complain, signals)
+            follow = self._follower(task.remote, complain, signals, is_resumed)
+            cause = "system"
+            follow()
+            status = 0
         except Exception as error:
             status = getattr(error, "status", FAILED)
-            os.write(complain, f"system {error}".encode(errors="replace"))
+            cause = "node" if isinstance(error, NodeLost) else cause
+            os.write(complain, f"{cause} {error}".encode(errors="replace"))
         finally:
             os._exit(status)
 
-    def _watch(self, script: int, wakeups: int) -> int:
-        """Pass signals on and keep the time, until the script ends. Returns its wait status."""
-        poller = select.poll()
-        poller.register(wakeups, select.POLLIN)
-        poller.register(self._control, select.POLLIN)
-        deadline = time.monotonic()
-        while (ending := _reap(script)) is None:
-            if not self._terminated:
-                deadline = (
-                    time.monotonic() - self._spool_entry.ran_s() + self._walltime_s + LAST_RESORT_S
-                )
-            if time.monotonic() >= deadline:
-                if not self._terminated:
-                    self._cause = "walltime"
-                    self._why = "the walltime ran out"
-                self._signal(signal.SIGKILL if self._terminated else signal.SIGTERM)
-                deadline = time.monotonic() + max(self._task.grace_s, 0.1)
-            for descriptor, _ in poller.poll(min(max(deadline - time.monotonic(), 0), 3600) * 1000):
-                message = os.read(descriptor, 65536)
-                if descriptor == self._control and self._obey(message.decode()):
-                    deadline = time.monotonic() + self._task.grace_s + LAST_RESORT_S
-        return ending
+    def _follower(
+        self, remote: RemoteRun, complain: int, signals: int, is_resumed: bool
+    ) -> Callable[[], None]:
+        """Become the user, who can end this process but cannot reach its record or its memory."""
+        task, entry = self._task, self._spool_entry
+        processes.close_all_but(complain, signals)
+        record = progress.Progress(entry.progress)
+        orders = Orders(signals, task.walltime_s, entry.ran_s())
+        login = as_user.log_in(task, entry.ssh, self._allow_root, is_resumed)
+        processes.forbid_tracing()
+        os.chdir("/")
+        follower = Follower(task, remote, record, orders, is_resumed)
+        config = ["-F", f"{entry.ssh}/unattended"] if task.ssh else []
+        return lambda: follower.run([*remote["client"], *config], login | task.env)
 
-    def _obey(self, orders: str) -> bool:
-        """Returns whether these orders held the first TERM, whose grace starts now."""
-        was_terminated = self._terminated
+    def _watch(self, child: int) -> int:
+        """Pass signals on and keep the time, until the child ends. Returns its wait status."""
+        poller = select.poll()
+        poller.register(self._wakeups, select.POLLIN)
+        poller.register(self._control, select.POLLIN)
+        while True:
+            for descriptor, _ in poller.poll(min(max(self._left_s(), 0), 3600) * 1000):
+                message = os.read(descriptor, 65536)
+                if descriptor == self._control:
+                    self._obey(message.decode())
+            if (ending := _reap(child)) is not None:
+                return ending
+            if self._is_stopping:
+                self._shut_down()
+            if self._left_s() <= 0:
+                self._enforce_deadline()
+
+    def _left_s(self) -> float:
+        if self._kill_at is not None:
+            return self._kill_at - time.monotonic()
+        if self._task.remote:
+            return math.inf
+        return self._task.walltime_s + LAST_RESORT_S - self._spool_entry.ran_s()
+
+    def _enforce_deadline(self) -> None:
+        if self._kill_at is None:
+            self._cause, self._why = "walltime", WALLTIME_RAN_OUT
+            self._signal(signal.SIGTERM)
+        else:
+            self._is_overdue = True
+            processes.signal_family(os.getpid(), signal.SIGKILL)
+        self._kill_at = time.monotonic() + max(self._task.grace_s, 0.1)
+
+    def _shut_down(self) -> None:
+        if self._task.resumable:  # Nothing of this reaches a script on a node.
+            processes.signal_family(os.getpid(), signal.SIGKILL)
+        elif self._kill_at is None:
+            self._cause = "head"
+            self._signal(signal.SIGTERM)
+
+    def _obey(self, orders: str) -> None:
         for order in orders.splitlines():
             number, _, why = order.partition(" ")
             if number == "walltime":
-                self._walltime_s = float(why)
+                self._task = dataclasses.replace(self._task, walltime_s=float(why))
+                if self._task.remote:
+                    self._tell_relay(order)
                 continue
             self._why = self._why or why
             self._signal(int(number))
-        return self._terminated and not was_terminated
 
     def _signal(self, number: int) -> None:
-        self._terminated |= number == signal.SIGTERM
-        if self._to_relay is None or number == signal.SIGKILL:
-            processes.signal_family(os.getpid(), number)
+        self._sent.add(number)
+        is_remote = self._task.remote is not None
+        if self._kill_at is None and number == (signal.SIGKILL if is_remote else signal.SIGTERM):
+            wait_s = KILL_PATIENCE_S if is_remote else self._task.grace_s
+            self._kill_at = time.monotonic() + wait_s + LAST_RESORT_S
+        if is_remote or (self._to_relay is not None and number != signal.SIGKILL):
+            self._tell_relay(str(int(number)))
         else:
+            processes.signal_family(os.getpid(), number)
+
+    def _tell_relay(self, line: str) -> None:
+        if self._to_relay is not None:
             with suppress(BlockingIOError):
-                os.write(self._to_relay, b"%d\n" % number)
+                os.write(self._to_relay, f"{line}\n".encode())
 
 
 def _reap(script: int) -> int | None:
@@ -189,14 +336,6 @@ def _grievance(complaint: str) -> tuple[str, str]:
     """The cause and the reason. A relay runs as the user, and repeats what a node said."""
     cause, _, reason = complaint.partition(" ")
     return "node" if cause == "node" else "system", printable(" ".join(reason.split()))
-
-
-def _describe(ending: int) -> tuple[int, str]:
-    """The status as a shell gives it, and in words."""
-    if (code := os.waitstatus_to_exitcode(ending)) >= 0:
-        return code, f"the script exited with status {code}"
-    names = {number.value: number.name for number in signal.Signals}
-    return 128 - code, f"the script was killed by {names.get(-code, f'signal {-code}')}"
 
 
 def _insist(write: Callable[[], object]) -> None:

@@ -2,11 +2,14 @@
 
 control   a FIFO that the shepherd reads; it lives exactly as long as that has a reader
 started   written, and synced, before the script can run: a task that has one never starts again
+task      of a resumable task that has not ended, all that is needed to end it
+progress  for a script on a node, the record of remote/progress.py
 report    how the task ended
 nodes     the job's COBALT_NODEFILE
 ssh       for a run with keys of its own, the folder of host/ssh_folder.py
 """
 
+import dataclasses
 import errno
 import json
 import os
@@ -19,12 +22,11 @@ from typing import Any
 
 from cobaltlike.forker import as_user, processes
 from cobaltlike.forker.copies import Copy
-from cobaltlike.forker.task import ForkerReport
+from cobaltlike.forker.remote import progress
+from cobaltlike.forker.task import FAILED, ForkerReport, ForkerTask
 from cobaltlike.host import ssh_folder
-from cobaltlike.host.disk import sync
+from cobaltlike.host.disk import replace_file, sync
 from cobaltlike.parsing.text import is_name, quoted
-
-FAILED = 255
 
 
 class SpoolEntry:
@@ -37,6 +39,7 @@ class SpoolEntry:
         self.folder = spool / name
         self.nodefile = f"{self.folder}/nodes"
         self.ssh = f"{self.folder}/ssh"
+        self.progress = f"{self.folder}/progress"
         self._control = f"{self.folder}/control"
 
     def create(self) -> int:
@@ -76,6 +79,8 @@ class SpoolEntry:
 
     def write_keys(self, access: ssh_folder.SshAccess) -> None:
         """The key lies in /tmp: it will be the user's file, who could fill our disk through it."""
+        self.remove_keys()
+        shutil.rmtree(self.ssh, ignore_errors=True)
         os.mkdir(self.ssh, 0o711)
         private = f"/tmp/cobaltlike-key.{os.urandom(12).hex()}"
         os.mkdir(private, 0o711)
@@ -88,10 +93,31 @@ class SpoolEntry:
             os.unlink(f"{self.ssh}/key")
             shutil.rmtree(os.path.dirname(key))
 
+    def keep_task(self, task: ForkerTask) -> None:
+        """Mark the task as resumable. The job's script, arguments and variables are left out."""
+        relay = task.relay and ""
+        kept = dataclasses.replace(task, relay=relay, contents=None, restarts=False)
+        replace_file(self.folder / "task", json.dumps(vars(kept)).encode(), 0o600)
+        sync(self.folder)
+
+    def kept_task(self) -> ForkerTask | None:
+        fields = self._load("task")
+        return ForkerTask(**fields) if fields else None
+
     def mark_started(self, script: processes.Process, copy: Copy | None) -> None:
-        start = time.time(), processes.boot_id(), script.pid, script.born
-        self._save("started", [*start, *(copy or ()), time.monotonic()])
-        sync(self.folder.parent)
+        """A task that is resumed keeps its first start, and the time that it has run."""
+        first = self._load("started")
+        start = first[0] if first else time.time(), processes.boot_id(), script.pid, script.born
+        record = [*start, *(copy or ()), time.monotonic() - _ran_s(first)]
+        if first:
+            replace_file(self.folder / "started", json.dumps(record).encode())
+        else:
+            self._save("started", record)
+            sync(self.folder.parent)
+
+    def started(self) -> float | None:
+        record = self._load("started")
+        return float(record[0]) if record else None
 
     def ran_s(self) -> float:
         """For a task whose shepherd lives. Its script may still wait for room on the disk."""
@@ -99,28 +125,37 @@ class SpoolEntry:
 
     def finish(self, report: ForkerReport) -> None:
         self._save("report", vars(report))
+        (self.folder / "task").unlink(missing_ok=True)
 
     def report(self) -> ForkerReport | None:
         """Where the task stands, or None if it has never started."""
         if self.tell(0):  # A shepherd ends only when its report is on disk.
-            started = self._load("started")
-            return ForkerReport(
-                started=started[0] if started else time.time(), ran_s=_ran_s(started)
-            )
+            return self._unfinished(self._load("started"))
         if ended := self._load("report"):
             return ForkerReport(**ended)
-        started = self._load("started")
-        return self._bury(*started[:-1]) if started else None
+        if not (started := self._load("started")):
+            return None
+        self._kill_leftovers(*started[1:4])
+        if self.kept_task():
+            return dataclasses.replace(self._unfinished(started), is_interrupted=True)
+        return self._bury(started)
 
     def remove(self) -> None:
         self.remove_keys()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _bury(self, started: float, boot: str, pid: int, born: int, *copy: str) -> ForkerReport:
-        """End a job whose shepherd is gone."""
-        reason = "the head node was restarted while the script ran"
+    def _unfinished(self, started: list[Any] | None) -> ForkerReport:
+        state, is_behind = progress.read(self.progress)
+        return ForkerReport(
+            started=started[0] if started else time.time(),
+            ran_s=_ran_s(started),
+            is_behind=is_behind,
+            notes=list(state.notes.values()),
+        )
+
+    def _kill_leftovers(self, boot: str, pid: int, born: int) -> None:
+        """Remove from the head node what a shepherd that is gone had started."""
         if boot == processes.boot_id():
-            reason = "the script's shepherd process was killed"
             script = processes.inspect(pid)
             if script is None or script.born == born:
                 processes.signal_family(pid, signal.SIGKILL)
@@ -128,12 +163,18 @@ class SpoolEntry:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
         self.remove_keys()
+
+    def _bury(self, record: list[Any]) -> ForkerReport:
+        """End a job whose shepherd is gone."""
+        started, boot, _, _, *copy, _ = record
+        reason = "the head node was restarted while the script ran"
+        if boot == processes.boot_id():
+            reason = "the script's shepherd process was killed"
         if copy:
             as_user.start_removal(Copy(*copy))
         now = time.time()
-        self.finish(
-            report := ForkerReport(started, now, FAILED, reason, "system", max(now - started, 0))
-        )
+        report = ForkerReport(started, now, FAILED, reason, "head", max(now - started, 0))
+        self.finish(report)
         return report
 
     def _load(self, name: str) -> Any:
@@ -153,7 +194,12 @@ class SpoolEntry:
 
 
 def _ran_s(started: list[Any] | None) -> float:
-    return time.monotonic() - started[-1] if started else 0
+    """By the monotonic clock, unless the head has restarted since."""
+    if not started:
+        return 0
+    if started[1] == processes.boot_id():
+        return float(time.monotonic() - started[-1])
+    return float(max(time.time() - started[0], 0))
 
 
 def spool_entries(spool: Path) -> list[SpoolEntry]:

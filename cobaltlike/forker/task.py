@@ -1,10 +1,17 @@
 """What the forker is asked to run, and what it says of it."""
 
+import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from cobaltlike.forker.copies import Copy
+from cobaltlike.host.remote_run import RemoteRun
 from cobaltlike.host.ssh_folder import SshAccess
+
+FAILED = 255
+#: The system daemon enforces the walltime. The shepherd or the node steps in when it is this late.
+LAST_RESORT_S = 3
+WALLTIME_RAN_OUT = "the walltime ran out"
 
 
 @dataclass(frozen=True)
@@ -18,6 +25,10 @@ class ForkerTask:
     4  the script's standard input
     5  a pipe with the number of each signal for the script, one to a line; SIGKILL is not passed
        on, but kills the relay
+
+    With `remote` too, no relay is run. The forker's own follower starts the script detached on
+    the node, and `relay` has the commands that turn a shell there into the script. `run` names its
+    folder on the node, and with `restarts` it is started again after each reboot of the node.
 
     With `through`, that command runs in place of `argv`. It finds `argv`, `contents` and `tag` as
     JSON on descriptor 3, since anybody can read a process's arguments.
@@ -53,6 +64,7 @@ class ForkerTask:
     run: str = ""
     restarts: bool = False
     resumable: bool = False
+    remote: RemoteRun | None = None
 
     @property
     def script(self) -> str:
@@ -87,3 +99,11 @@ class ForkerReport:
     is_behind: bool = False
     may_linger: bool = False  # It has ended, but its processes on a node were not seen to end.
     notes: Sequence[str] = ()  # What has happened to its script so far, such as reboots.
+
+
+def describe_end(code: int) -> tuple[int, str]:
+    """The status as a shell gives it, and in words. A negative code is a signal's number."""
+    if code >= 0:
+        return code, f"the script exited with status {code}"
+    names = {number.value: number.name for number in signal.Signals}
+    return 128 - code, f"the script was killed by {names.get(-code, f'signal {-code}')}"

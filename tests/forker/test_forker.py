@@ -9,7 +9,7 @@ import pytest
 from support.lab import eventually, is_alive
 
 from cobaltlike.forker import processes
-from cobaltlike.forker.shepherd import LAST_RESORT_S
+from cobaltlike.forker.task import LAST_RESORT_S
 
 
 def test_a_script_gets_its_files_its_environment_and_nothing_of_ours(forker, tmp_path):

@@ -2,7 +2,6 @@
 
 import os
 import pwd
-import sys
 
 import pytest
 from support.sshd import needs_root
@@ -42,7 +41,7 @@ def test_a_placeholder_takes_nothing_from_its_job(fields):
 def test_a_relay_has_the_jobs_words_only_in_its_private_text():
     task = task_for(args=("hunter2",), env={"LD_PRELOAD": "hunter2"}, cwd="/hunter2")
     assert task.relay
-    assert "hunter2" not in repr(vars(task) | {"relay": None})
+    assert "hunter2" not in repr(vars(task) | {"relay": None, "remote": task.remote["client"]})
 
 
 @needs_root
@@ -62,21 +61,6 @@ def test_the_relays_ssh_runs_nothing_from_the_users_home(
     (tmp_path / "passwd").write_text(f"root:x:0:0::{home}:{program('tcsh')}\n")
     forker.kill()
     forker.start(within=[*WITH_ACCOUNTS, tmp_path / "passwd"])
-    forker.ask("start", vars(task_for(node.settings(options=options))))
+    forker.ask("start", vars(task_for(node.launch_settings(options=options))))
     assert forker.result()["status"] == (255 if options else 0)
     assert not (tmp_path / "mark").exists()
-
-
-def test_a_nodes_answer_is_never_a_command_for_the_head(forker, tmp_path, program):
-    """Where /bin/sh is bash, it runs the commands that it finds in a number."""
-    answers = f"@cobaltlike ready x\n@cobaltlike killed PATH[$(touch {tmp_path}/mark)]"
-    (ssh := tmp_path / "ssh").write_text(
-        f"#!{sys.executable}\nimport sys\n"
-        f"if sys.argv[-1] == 'exec /bin/sh': print({answers!r}, flush=True); sys.stdin.read()\n"
-    )
-    ssh.chmod(0o755)
-    task = task_for({"program": str(ssh)})
-    forker.ask("start", vars(task) | {"argv": [program("bash"), *task.argv[1:]]})
-    report = forker.result()
-    assert not (tmp_path / "mark").exists()
-    assert (report["status"], report["cause"]) == (255, "node")

@@ -45,7 +45,7 @@ def run_on(node, body="", keys=KEYS):
     fields = {"user": "sh", "location": ("n1",), "executable": "sh", "args": ("-c", body)}
     group = ProcessGroup(id=1, task="t", walltime_s=99, grace_s=99, events=(), keys=keys, **fields)
     options = ("StrictHostKeyChecking=no", "User=nologin", "KexAlgorithms=curve25519-sha256")
-    settings = node.settings(login="nologin", identity_file=Path("/none"), options=options)
+    settings = node.launch_settings(login="nologin", identity_file=Path("/none"), options=options)
     launcher = SshLauncher(SshLauncher.Settings(**settings), None)
     return group, launcher, ssh_access(group, [Host("n1", "127.0.0.1", launcher.login)])
 

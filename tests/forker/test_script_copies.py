@@ -70,7 +70,9 @@ class Site:
         script, launcher = forker_tasks.script_of(group, 0), LocalLauncher(None, None)
         self.tag = script.tag
         if self.node:
-            launcher = SshLauncher(SshLauncher.Settings(**self.node.settings(login=login)), None)
+            launcher = SshLauncher(
+                SshLauncher.Settings(**self.node.launch_settings(login=login)), None
+            )
         elif self.is_pilot:
             script = self._as_a_pilots_task(script)
         self.forker.ask(
@@ -213,6 +215,7 @@ def test_the_head_removes_what_a_dead_node_left_in_a_shared_folder(site):
     eventually(site.output)
     assert site.litter()
     site.node.stop()
+    site.forker.ask("signal", "t", signal.SIGKILL, "")
     assert site.result().startswith("up\n")
 
 

@@ -13,10 +13,6 @@ from support.lab import eventually
 from support.reactor import free_port
 from support.sshd import needs_root
 
-from cobaltlike.drivers.launch import Script
-from cobaltlike.drivers.launch.ssh import SshLauncher
-from cobaltlike.forker import processes
-
 pytestmark = needs_root
 
 NASTY = "a b\n'\"; $(touch /tmp/x) `id` \\ * ! é \x81 \n.\n"
@@ -28,47 +24,15 @@ until rm /tmp/up 2>/dev/null; do :; done
 every_userland = pytest.mark.parametrize("login", ["sh", "busybox"])
 
 
-@pytest.fixture
-def launch(forker, node, tmp_path):
-    def launch(body, *arguments, task=None, script=None, **settings):
-        (file := tmp_path / "my job").write_text(f"#!/bin/sh\n{body}\n")
-        file.chmod(0o755)
-        plain = Script([str(file), *arguments], {}, str(tmp_path), None, 0o027, ["n1", "n2"])
-        launcher = SshLauncher(SshLauncher.Settings(**node.settings(**settings)), None)
-        wrapped = launcher.wrap(plain._replace(**script or {}), "127.0.0.1")
-        fields = {key: value for key, value in wrapped._asdict().items() if key != "place"}
-        forker.run("", **fields, **task or {})
-
-    return launch
-
-
-def ending(forker):
-    report = forker.result()
-    return report["status"], report["cause"], report["reason"]
-
-
-def ours(forker):
-    """The forker's descendants, each with its arguments."""
-    found = {}
-    for folder in Path("/proc").glob("[0-9]*"):
-        process = processes.inspect(int(folder.name))
-        while process and process.parent != forker.process.pid:
-            process = processes.inspect(process.parent)
-        with suppress(OSError):
-            if process:
-                found[int(folder.name)] = (folder / "cmdline").read_bytes()
-    return found
-
-
 @pytest.mark.parametrize("login", ["sh", "bash", "tcsh", "busybox"])
 def test_the_script_gets_all_that_is_its_own(launch, forker, node, tmp_path, login):
     (tmp_path / "in").write_bytes(data := bytes(range(256)) * 2000)
     body = 'printf "%s|" "${0##*/}" "$@" "$A" "$PWD" "$(umask)" >&2; cat - "$COBALT_NODEFILE"'
     env = {"A": NASTY, "not-a-name": "x", "OPTIND": "x", "dir": "/nowhere"}
     launch(body, NASTY, "", login=login, script={"env": env, "stdin": str(tmp_path / "in")})
-    assert ending(forker) == (0, None, "the script exited with status 0")
+    assert forker.ending() == (0, None, "the script exited with status 0")
     assert (tmp_path / "stdout").read_bytes() == data + b"n1\nn2\n"
-    assert forker.read("stderr") == f"my job|{NASTY}||{NASTY}|/run/home|0027|"
+    assert forker.read("stderr") == f"my job|{NASTY}||{NASTY}|/tmp|0027|"
     assert f"starting {tmp_path}/my job on n1 n2" in forker.read("log")
     eventually(node.is_clean)
 
@@ -77,14 +41,14 @@ def test_what_the_node_has_is_used_in_place(launch, forker, node):
     (node.tmp / "own").write_text('echo "$0" "$PWD"')
     (node.tmp / "own").chmod(0o755)
     launch("", script={"argv": ["./own"], "cwd": "/tmp"})
-    assert (ending(forker)[0], forker.read("stdout")) == (0, "/tmp/./own /tmp\n")
+    assert (forker.ending()[0], forker.read("stdout")) == (0, "/tmp/./own /tmp\n")
 
 
 @every_userland
 def test_a_script_starts_with_no_signal_ignored_and_no_file_of_ours(launch, forker, login):
     body = "grep SigIgn /proc/self/status; ls /proc/self/fd"
     launch("", login=login, script={"argv": ["sh", "-c", body]})
-    assert ending(forker)[0] == 0
+    assert forker.ending()[0] == 0
     _, ignored, *descriptors = forker.read("stdout").split()
     assert (int(ignored, 16) & 0x7FFFFFFF, descriptors) == (0, ["0", "1", "2", "3"])
 
@@ -101,7 +65,7 @@ def test_a_script_starts_with_no_signal_ignored_and_no_file_of_ours(launch, fork
 )
 def test_the_true_status_comes_back(launch, forker, tmp_path, login, body, status, how):
     launch(body, login=login)
-    assert ending(forker) == (status, None, f"the script {how}")
+    assert forker.ending() == (status, None, f"the script {how}")
     assert (tmp_path / "stderr").read_text() == ""
 
 
@@ -116,24 +80,23 @@ def test_signals_reach_the_script_which_has_its_grace(launch, forker, login):
     ]:
         eventually(lambda seen=seen: forker.read("stdout").endswith(seen))
         forker.ask("signal", "t", number, "")
-    assert ending(forker)[:2] == (7, None)
+    assert forker.ending()[:2] == (7, None)
 
 
 def test_a_signal_during_the_login_is_not_lost(launch, forker, node):
     node.freeze()
     launch("exec sleep 1000")
-    eventually(lambda: any(b"127.0.0.1" in argv for argv in ours(forker).values()))
+    eventually(lambda: any(b"127.0.0.1" in argv for argv in forker.descendants().values()))
     forker.ask("signal", "t", signal.SIGTERM, "deleted by ann")
-    for pid in node.processes():
-        os.kill(pid, signal.SIGCONT)
-    assert ending(forker) == (143, None, "deleted by ann; the script was killed by SIGTERM")
+    node.resume()
+    assert forker.ending() == (143, None, "deleted by ann; the script was killed by SIGTERM")
 
 
 @every_userland
 def test_nothing_outlives_the_script(launch, forker, node, login):
     launch(ESCAPE, login=login)
-    assert ending(forker)[0] == 0
-    assert "sleep" not in node.processes().values()
+    assert forker.ending()[0] == 0
+    assert not forker.result()["may_linger"]
     eventually(node.is_clean)
 
 
@@ -142,17 +105,61 @@ def test_nothing_outlives_sigkill(launch, forker, node, login):
     launch(ESCAPE + WAIT, login=login)
     forker.read("stdout")
     forker.ask("signal", "t", signal.SIGKILL, "")
-    assert ending(forker) == (137, None, "the script was killed by SIGKILL")
+    assert forker.ending() == (137, None, "the script was killed by SIGKILL")
     eventually(node.is_clean)
 
 
-@pytest.mark.parametrize("connection", [b"exec /bin/sh\0", b"node.sh run"])
-def test_nothing_outlives_either_ssh_client(launch, forker, node, connection):
-    launch(ESCAPE + WAIT)
+def test_output_is_not_emptied_by_a_script_that_opens_it_again(launch, forker):
+    launch("echo one; echo two >/dev/stdout")
+    assert (forker.ending()[0], forker.read("stdout")) == (0, "one\ntwo\n")
+
+
+def test_the_runs_folder_is_private(launch, forker, node):
+    launch(WAIT, script={"run": "7-abc"})
     forker.read("stdout")
-    (client,) = [pid for pid, argv in ours(forker).items() if connection in argv]
-    os.kill(client, signal.SIGKILL)
-    assert ending(forker)[:2] == (255, "node")
+    assert (node.tmp / "cobaltlike.7-abc").stat().st_mode & 0o777 == 0o700
+
+
+def test_a_folder_that_another_user_has_made_is_not_used(launch, forker, node):
+    (folder := node.tmp / "cobaltlike.t").mkdir()
+    folder.chmod(0o777)
+    launch("echo ran")
+    assert forker.ending() == (126, "system", "on n1: cannot make a folder in /tmp")
+    assert not os.listdir(folder)
+
+
+def test_input_from_a_pipe_arrives(launch, forker, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    launch("cat", script={"stdin": str(pipe)})
+    pipe.write_text("given\n")
+    assert (forker.ending()[0], forker.read("stdout")) == (0, "given\n")
+
+
+@every_userland
+def test_a_missing_folder_is_told_in_three_places(launch, forker, login):
+    launch("echo own >&2; pwd", login=login, script={"cwd": "/no/such $(id)\x1b"})
+    news = "n1 has no folder /no/such $(id)\\x1b, so the script runs in /run/home; "
+    news += "qsub --put copies files to the node"
+    assert (forker.result()["status"], forker.result()["notes"]) == (0, [news])
+    assert forker.read("stderr") == f"cobaltlike: {news}\nown\n"
+    assert forker.read("stdout") == "/run/home\n"
+    assert forker.read("log").count(news) == 1
+
+
+def test_a_script_that_removes_our_folder_is_ended(launch, forker, node):
+    launch(f"rm -r /tmp/cobaltlike.t; {ESCAPE} exec sleep 1000")
+    reason = "/tmp/cobaltlike.t was removed from n1 while the script ran"
+    assert forker.ending() == (255, "system", reason)
+    eventually(node.is_clean)
+
+
+def test_a_script_whose_supervisor_is_killed_is_ended(launch, forker, node):
+    launch(f"kill -9 $PPID; {WAIT}", reboot_wait_s=0.1)
+    assert forker.ending() == (
+        255,
+        "system",
+        "the shell that supervised the script on n1 was killed",
+    )
     eventually(node.is_clean)
 
 
@@ -162,13 +169,13 @@ def test_one_jobs_end_leaves_another_on_the_node_alone(launch, forker, node):
     launch("true", task={"name": "other"})
     eventually(lambda: forker.ask("report", "other")["status"] == 0)
     forker.ask("signal", "t", signal.SIGTERM, "")
-    assert ending(forker)[0] == 7
+    assert forker.ending()[0] == 7
 
 
 def test_the_environment_is_in_no_argument_list(launch, forker, node):
     launch(WAIT, script={"env": {"TOKEN": "hunter2"}})
     forker.read("stdout")
-    lists = list(ours(forker).values())
+    lists = list(forker.descendants().values())
     for pid in node.processes():
         with suppress(OSError):
             lists.append(Path(f"/proc/{pid}/cmdline").read_bytes())
@@ -180,7 +187,7 @@ def test_the_head_shows_no_argument_or_variable_to_other_users(launch, forker, t
     launch(WAIT, "hunter2", script={"env": {"TOKEN": "hunter2"}})
     forker.read("stdout")
     files = [path for path in (tmp_path / "spool").rglob("*") if path.is_file()]
-    shown = [*ours(forker).values(), *map(Path.read_bytes, [*files, tmp_path / "log"])]
+    shown = [*forker.descendants().values(), *map(Path.read_bytes, [*files, tmp_path / "log"])]
     assert any(b"my job" in text for text in shown)
     assert not any(b"hunter2" in text for text in shown)
 
@@ -188,29 +195,26 @@ def test_the_head_shows_no_argument_or_variable_to_other_users(launch, forker, t
 def test_a_node_that_cannot_be_reached_is_blamed(launch, forker):
     launch("true", port=(port := free_port()))
     words = f"ssh: connect to host 127.0.0.1 port {port}: Connection refused"
-    assert ending(forker) == (255, "node", f"cannot reach n1: {words}")
+    assert forker.ending() == (255, "node", f"cannot reach n1: {words}")
 
 
 def test_a_node_that_never_greets_is_blamed(launch, forker, node):
     node.freeze()
     launch("true", timeout_s=1)
-    status, cause, reason = ending(forker)
+    status, cause, reason = forker.ending()
     assert (status, cause, "timed out" in reason) == (255, "node", True)
 
 
-def test_a_node_that_falls_silent_is_blamed(launch, forker, node):
-    launch(WAIT, lost_after_s=8)
+@pytest.mark.parametrize("fate", ["freeze", "stop"])
+def test_a_node_that_nobody_watches_is_given_up(launch, forker, node, fate):
+    launch(WAIT, is_watched=True)
     forker.read("stdout")
-    node.freeze()
-    assert ending(forker) == (255, "node", "lost n1: Timeout, server 127.0.0.1 not responding.")
-
-
-def test_a_node_that_dies_is_blamed(launch, forker, node):
-    launch(WAIT)
-    forker.read("stdout")
-    node.stop()
-    status, cause, reason = ending(forker)
-    assert (status, cause, reason.startswith("lost n1: ")) == (255, "node", True)
+    forker.reboot()
+    getattr(node, fate)()
+    launch(WAIT, lost_after_s=1)
+    status, cause, reason = forker.ending()
+    assert (status, cause, forker.result()["may_linger"]) == (255, "node", True)
+    assert reason.startswith("lost n1: no answer for 1 s")
 
 
 @pytest.mark.parametrize(
@@ -220,7 +224,7 @@ def test_a_node_that_dies_is_blamed(launch, forker, node):
         ({"login": "nologin"}, 255, "account is currently not available"),
         ({"known_hosts_file": Path("/dev/null")}, 255, "Host key verification failed"),
         ({"options": ("Colour=red",)}, 255, "Bad configuration option"),
-        ({"program": "no-ssh"}, 255, "no-ssh: not found"),
+        ({"program": "no-ssh"}, 255, "cannot run no-ssh: No such file"),
         ({"scratch": "/no/such"}, 126, "on n1: cannot make a folder in /no/such"),
         ({"script": {"argv": ["/no/such"]}}, 127, "neither n1 nor the head node has it"),
         ({"script": {"stdin": "/no/such"}}, 126, "cannot open /no/such"),
@@ -228,8 +232,8 @@ def test_a_node_that_dies_is_blamed(launch, forker, node):
 )
 def test_a_healthy_node_is_not_blamed(launch, forker, node, changes, status, words):
     launch("true", **changes)
-    assert ending(forker)[:2] == (status, "system")
-    assert words in ending(forker)[2]
+    assert forker.ending()[:2] == (status, "system")
+    assert words in forker.ending()[2]
     eventually(node.is_clean)
 
 
@@ -241,16 +245,9 @@ def test_ssh_runs_as_the_jobs_user(launch, forker, node):
             os.chown(path, pwd.getpwnam("nobody").pw_uid, -1)
         task = {"user": "nobody", "stdout": str(home / "out"), "stderr": None}
         launch("", task=task, script={"argv": ["id", "-un"]}, identity_file=key)
-        assert (ending(forker)[0], (home / "out").read_text()) == (0, "sh\n")
+        assert (forker.ending()[0], (home / "out").read_text()) == (0, "sh\n")
         forker.ask("forget", "t")
         launch("", task=task, script={"argv": ["true"]})  # Only root can read this key.
-        assert "Permission denied" in ending(forker)[2]
+        assert "Permission denied" in forker.ending()[2]
     finally:
         shutil.rmtree(home)
-
-
-def test_a_node_that_the_daemon_watches_is_not_given_up_by_ssh():
-    launcher = SshLauncher(SshLauncher.Settings(lost_after_s=60), None)
-    script = Script(["true"], {}, None, None, 0o022, ["n1"])
-    assert "ServerAliveCountMax=3 " in launcher.wrap(script, "n1").relay + " "
-    assert "ServerAliveCountMax=5760" in launcher.wrap(script, "n1", is_watched=True).relay

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,12 +33,14 @@ mkdir -p /run/sshd /run/node /run/home /run/busybox
 cp "$folder"/* /run/node
 mount --bind /run/node/passwd /etc/passwd
 cd /run/busybox
-mkdir -p bin dev proc run/home tmp
+mkdir -p bin dev proc run/home tmp var
+ln -s /tmp var/tmp
 chmod 1777 tmp
 cp "$busybox" bin/busybox
 chroot . /bin/busybox --install -s /bin
 mount --bind /dev dev
 mount -t proc none proc
+for proc in /proc proc; do mount --bind /run/node/boot_id $proc/sys/kernel/random/boot_id; done
 mount -t tmpfs none "$folder/.."
 mount --bind tmp /tmp
 if [ -e /run/node/dropbear ]; then
@@ -65,6 +68,7 @@ class Sshd:
         if server == "dropbear":
             convert = [program("dropbearconvert"), "openssh", "dropbear", "host", "dropbear"]
             subprocess.run(convert, cwd=folder, check=True)
+        (folder / "boot_id").write_text(f"{uuid.uuid4()}\n")
         (folder / "config").write_text(_CONFIG.format(port=self.port))
         shells = {name: program(name) for name in ("sh", "bash", "tcsh", "nologin")}
         accounts = shells | {"busybox": "/bin/sh", "sshd": "/bin/false"}
@@ -80,9 +84,16 @@ class Sshd:
         eventually(self._listens)
         self._namespace = os.readlink(f"/proc/{self._process.pid}/ns/pid_for_children")
         self.tmp = Path(f"/proc/{self._process.pid}/root/tmp")
+        self.run = self.tmp.with_name("run")
+        children = f"/proc/{self._process.pid}/task/{self._process.pid}/children"
+        self._listener = int(Path(children).read_text())
 
     def settings(self, **changes):
         return {"port": self.port, "login": "sh", "identity_file": self.key} | changes
+
+    def launch_settings(self, **changes):
+        """Its /var/tmp is the host's, which all tests share."""
+        return self.settings(scratch="/tmp") | changes
 
     def processes(self):
         """The name of each living process, by its pid outside."""
@@ -100,6 +111,43 @@ class Sshd:
         for pid in self.processes():
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGSTOP)
+
+    def mount_small(self, folder, size):
+        mount = 'mkdir "$0" && mount -t tmpfs -o "size=$1" none "$0"'
+        enter = ["nsenter", "--mount", f"--target={self._listener}"]
+        subprocess.run([*enter, "sh", "-c", mount, folder, size], check=True)
+
+    def cut_off(self):
+        """Ends its connections, and lets new ones wait until `resume`."""
+        os.kill(self._listener, signal.SIGSTOP)
+        self.signal(signal.SIGKILL, lambda name: name.startswith(("sshd", "dropbear")))
+
+    def resume(self):
+        for pid in self.processes():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
+
+    def signal(self, number, is_wanted=lambda name: True):
+        """To all but the listener."""
+        for pid, name in self.processes().items():
+            with suppress(ProcessLookupError):
+                if pid != self._listener and is_wanted(name):
+                    os.kill(pid, number)
+
+    def go_down(self, is_orderly=False):
+        """It loses its processes and gets a new boot id, and is back after `resume`."""
+        self.cut_off()
+        self.freeze()
+        if is_orderly:
+            self.signal(signal.SIGTERM)
+            self.signal(signal.SIGCONT)
+            eventually(lambda: len(self.processes()) == 1)
+        eventually(lambda: self.signal(signal.SIGKILL) or len(self.processes()) == 1)
+        (self.run / "node/boot_id").write_text(f"{uuid.uuid4()}\n")
+
+    def reboot(self, is_orderly=False):
+        self.go_down(is_orderly)
+        self.resume()
 
     def stop(self):
         self._process.kill()

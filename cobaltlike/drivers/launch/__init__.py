@@ -4,6 +4,7 @@ from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
 from cobaltlike.drivers.ssh import SshSettings
+from cobaltlike.host.remote_run import RemoteRun
 from cobaltlike.host.ssh_folder import SshAccess
 
 
@@ -25,7 +26,7 @@ class Script(NamedTuple):
     umask: int
     nodes: list[str]
     place: Place = Place.ANY
-    #: Set by a launcher whose `argv` only relays the script to a node: text for its standard input.
+    #: Set for whatever runs on a node. It is private text; forker/task.py says who reads it.
     relay: str | None = None
     #: A lease's command that takes the script to its host. forker/task.py says what it is given.
     through: tuple[str, ...] = ()
@@ -37,6 +38,7 @@ class Script(NamedTuple):
     run: str = ""  # A name that no other run has, and that stays the same when it is resumed.
     restarts: bool = False  # Whether a script on a node is started again after each reboot.
     resumable: bool = False  # See forker/task.py.
+    remote: RemoteRun | None = None  # Set by the SSH launcher.
 
 
 class Login(NamedTuple):

@@ -1,27 +1,23 @@
 """The script runs on the job's first node, through ssh.
 
-relay.sh runs on the head and node.sh on the node. Both travel as text in `Script.relay`, because
-the job's user may be unable to read this package, and the node has nothing of ours.
+This says how to reach the node and what to run there. forker/remote/ does it.
 """
 
-import base64
 import math
 import os
 import posixpath
 import re
 import shlex
-from importlib.resources import files
 from typing import Annotated
 
 from cobaltlike.config.values import Period
 from cobaltlike.drivers.launch import Login, Place, Script
 from cobaltlike.drivers.ssh import SshSettings
-from cobaltlike.host import script_copy, ssh_folder
-from cobaltlike.parsing.text import quoted
+from cobaltlike.host.remote_run import RemoteRun
+from cobaltlike.parsing.text import printable, quoted
 
 _KEEPALIVES = 4
-#: For a node that is probed. Its probe can tell its death from an outage, and ssh cannot.
-_WATCHED_PATIENCE_S = 86400
+_LONGEST_SILENCE_S = 30
 _SITE_CONFIG = "/etc/ssh/ssh_config"
 
 
@@ -39,14 +35,13 @@ class SshLauncher:
         lost_after_s: Period = 60
         scratch: Annotated[str, _plain_folder] = "/var/tmp"
         allow_head: bool = True
+        reboot_wait_s: Period = 10
 
     def __init__(self, settings: Settings, reactor: object) -> None:
         self.login = Login(settings, settings.scratch)
         self._allows_head = settings.allow_head
         self._settings = settings
         self._env = {} if settings.allow_head else {"SHELL": "/bin/sh"}
-        self._relay = (files(__package__) / "relay.sh").read_text()
-        self._node = script_copy.FUNCTIONS + (files(__package__) / "node.sh").read_text()
 
     def runs_on_head(self, place: Place) -> bool:
         return place is Place.HEAD or (place is Place.HEAD_IF_ALLOWED and self._allows_head)
@@ -57,29 +52,25 @@ class SshLauncher:
         program = script.argv[0]
         if "/" in program:
             program = posixpath.join(script.cwd or "/", program)
-        facts = {
-            "node": script.nodes[0],
-            "address": address,
-            "program": program,
-            "opening": self._opening(script, program),
-        }
-        lines = [f"{name}={shlex.quote(fact)}" for name, fact in facts.items()]
-        keepalives = self._keepalives(is_watched)
-        if script.ssh:
-            config = f'"${{{ssh_folder.VARIABLE}%/*}}/unattended"'
-            client = f"{shlex.join(self._settings.run_client(*keepalives))} -F {config}"
-        else:
-            client = shlex.join(self._client(keepalives))
-        lines += [f'client() {{ {client} "$@"; }}', self._relay]
-        argv = ["/bin/sh", "-s", "--", script.argv[0]]
-        relayed = script._replace(relay="\n".join(lines), through=(), contents=None)
-        return relayed._replace(argv=argv, env=self._env, cwd=None)
+        settings, keepalives = self._settings, self._keepalives()
+        remote = RemoteRun(
+            client=settings.run_client(*keepalives) if script.ssh else self._client(keepalives),
+            address=address,
+            scratch=settings.scratch,
+            program=program,
+            folder=script.cwd,
+            lost_after_s=None if is_watched else settings.lost_after_s,
+            reboot_wait_s=settings.reboot_wait_s,
+        )
+        wrapped = script._replace(relay=_job(script), remote=remote, resumable=True, through=())
+        return wrapped._replace(argv=script.argv[:1], env=self._env, cwd=None)
 
-    def _keepalives(self, is_watched: bool) -> tuple[str, ...]:
+    def _keepalives(self) -> tuple[str, ...]:
+        """ssh drops a silent connection early enough for another to be tried."""
+        silence_s = min(self._settings.lost_after_s / 2, _LONGEST_SILENCE_S)
+        interval_s = math.ceil(silence_s / _KEEPALIVES)
         # ssh gives up one interval after the last keepalive that it may send.
-        interval_s = math.ceil(self._settings.lost_after_s / _KEEPALIVES)
-        count = math.ceil(_WATCHED_PATIENCE_S / interval_s) if is_watched else _KEEPALIVES - 1
-        return f"ServerAliveInterval={interval_s}", f"ServerAliveCountMax={count}"
+        return f"ServerAliveInterval={interval_s}", f"ServerAliveCountMax={_KEEPALIVES - 1}"
 
     def _client(self, options: tuple[str, ...]) -> list[str]:
         if self._allows_head:
@@ -89,30 +80,23 @@ class SshLauncher:
         config = _SITE_CONFIG if os.path.exists(_SITE_CONFIG) else os.devnull
         return [*self._settings.client(*options), "-F", config]
 
-    def _opening(self, script: Script, program: str) -> str:
-        """The first commands for the node's shell. Users' text is in them only as base64."""
-        texts = {
-            "node.sh": self._node,
-            "nodes": "".join(f"{node}\n" for node in script.nodes),
-            "program": program,
-            "job": _job(script),
-        }
-        uploads = "".join(_upload(name, text.encode()) for name, text in texts.items())
-        last = "locate"
-        if script.contents is not None:
-            last = f"{_upload('submitted', script.contents)}copy_submitted {script.tag}"
-        return f"{self._node}\nbegin {self.login.scratch}\n{uploads}{last}"
-
-
-def _upload(name: str, data: bytes) -> str:
-    return f"receive {name} <<'.'\n{base64.encodebytes(data).decode()}.\n"
-
 
 def _job(script: Script) -> str:
-    """Commands that turn a shell into the script. It has the program in $1, the node file in $2."""
+    """Commands that turn a shell in the home folder into the script.
+
+    $1 is the program, $2 the run's folder and $3 the count of reboots. $4 is set if the job's
+    folder was missing before a reboot, so that the script goes on where it began.
+    """
     lines = [f"umask {script.umask:04o}"]
     if script.cwd:
-        lines.append(f"cd -- {shlex.quote(script.cwd)} 2>/dev/null")
+        missing = f"cobaltlike: {script.nodes[0]} has no folder {printable(script.cwd)}"
+        lines += [
+            f'[ -n "$4" ] || cd -- {shlex.quote(script.cwd)} 2>/dev/null || {{',
+            'true >"$2/is.moved"',
+            "printf '%s, so the script runs in %s; qsub --put copies files to the node\\n' "
+            f'{shlex.quote(missing)} "$PWD" >&2',
+            "}",
+        ]
     # `command` keeps the shell alive when a name is one of its own, and read-only.
     lines += [
         f"command export {name}={shlex.quote(value)} 2>/dev/null"
@@ -120,5 +104,6 @@ def _job(script: Script) -> str:
         if name.isascii() and name.isidentifier() and name != "PWD"
     ]
     lines.append(f"export COBALTLIKE_HOST={shlex.quote(script.nodes[0])}")
-    lines += ['export PWD COBALT_NODEFILE="$2"', f'exec "$1" {shlex.join(script.argv[1:])}']
+    lines.append('export PWD COBALT_NODEFILE="$2/nodes" COBALT_REBOOTS="$3"')
+    lines.append(f'exec "$1" {shlex.join(script.argv[1:])}')
     return "\n".join(lines) + "\n"
