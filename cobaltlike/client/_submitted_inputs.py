@@ -78,7 +78,7 @@ def unstaged_warning(
     `job` is the reply to its submission. `flags` goes before the words put and get.
     """
     is_staged = bool(spec.get("put") or spec.get("get"))
-    if spec.get("mode") == "interactive" or not (is_staged or job["image_digest"]):
+    if spec.get("mode") == "interactive" or not (is_staged or job.get("image_digest")):
         return None
     script = _COMMENT.sub("", os.fsdecode(contents or b""))
     text = "\n".join([*spec.get("args", ()), script])

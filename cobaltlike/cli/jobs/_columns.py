@@ -97,5 +97,5 @@ EVERYTHING = [
     *("ErrorPath", "OutputPath", "Envs", "Command", "Args", "Kernel", "KernelOptions"),
     *("ION_Kernel", "ION_KernelOptions", "Project", "Dependencies", "S", "Notify", "Score"),
     *("Maxtasktime", "attrs", "dep_frac", "user_list", "Geometry", "Est_Start_Time"),
-    *("Reason", "Array_ID", "Array_Index", "Put", "Get"),
+    *("Put", "Get", "Reason", "Array_ID", "Array_Index"),
 ]
