@@ -8,6 +8,7 @@ import pytest
 import yaml
 from admin.container import PYTHON, Container
 from support.lab import eventually
+from support.serial_over_lan import PASSWORD, bmc_options
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("systemd"), pytest.mark.timeout(600)]
 
@@ -24,6 +25,22 @@ ssh -o BatchMode=yes -p 9 127.0.0.1 true >ssh 2>&1
 pm -h 127.0.0.1:9 -q >pm 2>&1
 ipmitool -I lanplus -H 127.0.0.1 -p 9 -U u -P p -C 3 -N 1 -R 1 power status >ipmitool 2>&1
 exec ping "$@"
+"""
+# A node's serial port, for a BMC to connect to.
+SERIAL_PORT = """
+import socket, time
+server = socket.create_server(("127.0.0.1", 9700))
+while True:
+    try:
+        with server.accept()[0] as bmc:
+            while not bmc.sendall(b"login:\\r\\n"):
+                time.sleep(0.2)
+    except OSError:
+        pass
+"""
+GET = """
+import sys, urllib.request as r
+print(r.build_opener(r.ProxyHandler({})).open(sys.argv[1]).read().decode())
 """
 AS_ANN = ("setpriv", "--reuid=ann", "--regid=ann", "--init-groups", "env", "-C/home/ann")
 GENERATE_CONFIG = """
@@ -137,20 +154,18 @@ def settings(head):
 
 def test_the_dashboard_runs_in_its_sandbox(head):
     eventually(lambda: head.show("cobaltlike-dashboard", "ActiveState") == "active")
-    get = "import sys, urllib.request as r; print(r.build_opener(r.ProxyHandler({}))"
-    get += ".open(sys.argv[1]).read().decode())"
     url = head.path("/run/cobaltlike/dashboard.url").read_text().strip()
-    assert "export function patch" in head.run("python", "-c", get, f"{url}dom.js").stdout
+    assert "export function patch" in head.run("python", "-c", GET, f"{url}dom.js").stdout
     ups = [f'up{{daemon="{unit.removeprefix("cobaltlike-")}"}} 1.0' for unit in UNITS]
 
     def sees_them_all():
-        metrics = head.run("python", "-c", get, f"{url}metrics").stdout
+        metrics = head.run("python", "-c", GET, f"{url}metrics").stdout
         return all(up in metrics for up in ups)
 
     eventually(sees_them_all)
 
 
-def test_only_the_forker_is_root_and_only_system_has_the_secrets(head):
+def test_only_the_forker_is_root_and_only_system_of_these_has_the_secrets(head):
     users = [head.run("stat", "-c%U", f"/proc/{pid}").stdout.strip() for pid in pids(head)]
     assert users == ["root", "cobaltlike", "cobaltlike", "cobaltlike"]
     secrets = "/run/credentials/cobaltlike-system.service/secrets_pdu1", "/etc/cobaltlike/secrets"
@@ -195,6 +210,28 @@ def test_the_system_daemons_commands_work_in_its_sandbox(head, program):
     assert "Unable to establish IPMI" in said["ipmitool"]
     assert "USER=cobaltlike" in said["env"]
     assert not [word for word in ("NOTIFY", "WATCHDOG", "CREDENTIALS") if word in said["env"]]
+
+
+def test_serial_over_lan_works_in_the_console_daemons_sandbox(head, program, settings):
+    eventually(lambda: head.show("cobaltlike-console", "ActiveState") == "active")
+    assert "0 consoles" in head.run("cobaltlike", "status", check=False).stdout
+    (folder := head.path("/srv/bmc")).mkdir()
+    options = [
+        str(word).replace(str(folder), "/srv/bmc") for word in bmc_options(folder, 9623, 9700)
+    ]
+    head.run("systemd-run", "--unit=serial", "/opt/venv/bin/python", "-c", SERIAL_PORT)
+    head.run("systemd-run", "--unit=bmc", program("ipmi_sim"), *options)
+    head.path("/etc/cobaltlike/secrets/bmc").write_text(PASSWORD)
+    bmc = "{driver: ipmi, user: tester, password_file: 'credential:bmc', timeout: 10}"
+    settings.write_text(f"{settings.read_text()}console: {{servers: {{bmc: {bmc}}}}}\n")
+    head.run("systemctl", "restart", "cobaltlike-console", "cobaltlike-dashboard")
+    wiring = json.dumps({"attributes": {"console": "bmc:127.0.0.1:9623"}})
+    head.run("cobaltlike", "call", "system", "set_attributes", '[{"name": "node01"}]', wiring)
+    log = "cobaltlike", "console", "--log", "node01"
+    eventually(lambda: "login:" in head.run(*log, check=False).stdout, 120)
+    url = head.path("/run/cobaltlike/dashboard.url").read_text().strip() + "metrics"
+    eventually(lambda: 'up{daemon="console"} 1.0' in head.run("python", "-c", GET, url).stdout)
+    head.run("systemctl", "stop", "bmc", "serial")
 
 
 def test_a_reload_of_the_target_reaches_every_daemon_and_spares_the_job(head, settings):

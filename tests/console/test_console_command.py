@@ -3,9 +3,6 @@
 import json
 import os
 import signal
-import sqlite3
-import tarfile
-from contextlib import closing
 
 import pytest
 from support.consoles import Terminal
@@ -131,10 +128,12 @@ def test_a_panic_is_in_the_log_and_the_history_of_its_job_alone(lab):
     assert (f"{jobid} of {ANN}" in others, "not syncing" in others) == (True, False)
     settings = "--config", lab.folder / "cobaltlike.yaml"
     lab.run("cobaltlike", "backup", *settings, "backup")
-    with tarfile.open(lab.work / "backup") as backup:
-        (copy := lab.root / "copy.db").write_bytes(backup.extractfile("console.db").read())
-    with closing(sqlite3.connect(copy)) as database:
-        assert "not syncing" in database.execute("SELECT record FROM excerpt_lines").fetchone()[0]
+    lab.stop()
+    for path in lab.folder.glob("state/console.db*"):
+        path.unlink()
+    lab.run("cobaltlike", "restore", *settings, "backup")
+    lab.start()
+    assert "\n    Kernel panic - not syncing" in say(lab, ANN, "history", jobid)
 
 
 def test_the_doctor_and_the_status_name_a_console_that_is_set_up_wrongly(lab):
