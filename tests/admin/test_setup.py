@@ -131,7 +131,8 @@ def test_the_shipped_settings_show_the_true_defaults(shipped):
     (file := shipped).write_text(switched_on(file.read_text()))
     shown = load_settings(file)
     for record, default, examples in (
-        (shown, Settings(), {"account", "admins", "system", "scheduler"}),
+        (shown, Settings(), {"account", "admins", "system", "scheduler", "console"}),
+        (shown.console, Settings().console, {"servers", "from_power"}),
         (shown.scheduler, Settings().scheduler, {"protected_jobs"}),
         (shown.system, SystemSettings(), {"boot", "power", "pools", "hooks"}),
         (shown.system.pool("default"), Pool(), {"probe", "launch", "prologue", "epilogue"}),
