@@ -28,6 +28,7 @@ echo cobaltlike: GRUB cannot start the image from any disk that the firmware sho
 sleep 30
 reboot
 """
+_MULTIBOOT_MAGIC = (0x1BADB002).to_bytes(4, "little")
 _NO_PREFIX = "(none)"  # So that it takes no module and no grub.cfg from a disk.
 
 
@@ -39,5 +40,15 @@ def make_disk_loaders(packages: Path, mkimage: Callable[..., bytes], folder: Pat
         commands.write_text(_NAMES[firmware] + _COMMANDS)
         options = ("-O", platform, "-d", parts, "-p", _NO_PREFIX, "-c", commands, "-o", core)
         mkimage(*options, *modules, *_MODULES)
-        header = (parts / "lnxboot.img").read_bytes() if firmware == "bios" else b""
-        (folder / FILES[firmware]).write_bytes(header + core.read_bytes())
+        loader = _like_linux(core.read_bytes(), parts) if firmware == "bios" else core.read_bytes()
+        (folder / FILES[firmware]).write_bytes(loader)
+
+
+def _like_linux(core: bytes, parts: Path) -> bytes:
+    """iPXE would rather load it by Multiboot, and skip the sector that has the script's name.
+
+    So that header loses its checksum. Its magic number stays, since lnxboot.img looks for it.
+    """
+    checksum_at = core.index(_MULTIBOOT_MAGIC) + 8
+    core = core[:checksum_at] + bytes(4) + core[checksum_at + 4 :]
+    return (parts / "lnxboot.img").read_bytes() + core

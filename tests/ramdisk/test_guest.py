@@ -3,67 +3,39 @@
 import hashlib
 import io
 import re
-import socket
 import subprocess
 import tarfile
 
 import pytest
-from support.agent_head import StandInHead, packed
+from support.agent_head import packed
 from support.lab import eventually
 
 from cobaltlike.agent.protocol import Access, Action
-from cobaltlike.lab.vm.parts import QEMU, Parts
+from cobaltlike.lab.vm.parts import Parts
 from cobaltlike.lab.vm.tiny_image import make_tiny_root, pack_root
-from cobaltlike.ramdisk.build import build_ramdisk, default_cache
+from cobaltlike.ramdisk.build import default_cache
 from cobaltlike.ramdisk.debian import output
 
 MIB = 1 << 20
 PATIENCE_S = 600
-HEAD = "10.0.2.100:8261"
 SECRET = b"left by the last user. ".ljust(512)
 
 
 @pytest.fixture
-def head(tmp_path):
-    head = StandInHead(tmp_path, PATIENCE_S)
-    head.address = HEAD
-    yield head
-    head.close()
-
-
-@pytest.fixture
-def ssh_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
-
-
-@pytest.fixture
-def guest(tmp_path, head, ssh_port, program):
-    """Its console has the rescue shell. The large disk ignores discards."""
+def guest(tmp_path, start_guest):
+    """The large disk ignores discards."""
     (tmp_path / "firmware").mkdir()
     (tmp_path / "firmware/nic.bin").write_text("our firmware\n")
-    build_ramdisk(tmp_path, tmp_path / "firmware")
     disks = []
     for name, size, discard in (("large", 80, "ignore"), ("small", 64, "unmap")):
         (tmp_path / name).write_bytes(SECRET * (size * 2048))
         disks += ["-drive", f"if=none,id={name},format=raw,file={name},discard={discard}"]
-    forward = f"guestfwd=tcp:{HEAD}-cmd:{program('busybox')} nc 127.0.0.1 {head.server_port}"
-    options = f"console=ttyS0 quiet cobaltlike.agent={HEAD} cobaltlike.pin={head.pin}"
-    command = [
-        *(program(QEMU), "-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"),
-        *("-m", "512", "-accel", "tcg", "-cpu", "qemu64,+rdrand", *disks),
+    return start_guest(
+        *disks,
         *("-device", "virtio-blk-pci,drive=small,serial=small", "-device", "ahci,id=sata"),
         *("-device", "ide-hd,drive=large,serial=large,bus=sata.0", "-device", "ide-cd,bus=sata.1"),
-        *("-netdev", f"user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:{ssh_port}-:22,{forward}"),
-        *("-device", "virtio-net-pci,netdev=net,mac=52:54:00:00:00:07"),
-        *("-kernel", "vmlinuz", "-initrd", "initrd", "-append", f"{options} cobaltlike.shell"),
-    ]
-    with (tmp_path / "console").open("wb") as console:
-        qemu = subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.PIPE, stdout=console)
-    yield qemu
-    qemu.kill()
-    qemu.communicate()
-    print((tmp_path / "console").read_text(errors="replace"))
+        firmware=tmp_path / "firmware",
+    )
 
 
 def file_system(folder, label, files):

@@ -53,7 +53,7 @@ def install_loader(root, loader, firmware, parts, program):
 def command_line(root, firmware, program, *devices):
     """Boots the guest, and returns once a kernel has shown its command line."""
     apart = [program("unshare"), "--net", "--pid", "--kill-child"]
-    qemu = [program("qemu-system-x86_64"), "-accel", "tcg", "-m", "256", "-nodefaults"]
+    qemu = [program("qemu-system-x86_64"), "-accel", "tcg", "-m", "512", "-nodefaults"]
     qemu += ["-no-reboot", "-display", "none", "-serial", "file:console", *devices]
     qemu += ["-bios", FIRMWARE] if firmware == "uefi" else []
     qemu += ["-netdev", "tap,id=n,ifname=tap0,script=no,downscript=no"]

@@ -7,8 +7,13 @@ mount -t sysfs none /sys
 for module in /modules/*; do
     insmod "$module"
 done
+root=$(sed 's/.*root=\([^ ]*\).*/\1/' /proc/cmdline)
+rootflags=$(sed -n 's/.*rootflags=\([^ ]*\).*/\1/p' /proc/cmdline)
 mkdir /disk
-mount -t ext4 "$(findfs "$(sed 's/.*root=\([^ ]*\).*/\1/' /proc/cmdline)")" /disk
+until device=$(findfs "$root"); do
+    sleep 1
+done
+mount -o "${rootflags:-rw}" "$device" /disk
 for folder in dev proc sys; do
     mount --move "/$folder" "/disk/$folder"
 done

@@ -3,6 +3,7 @@
 import gzip
 import tarfile
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from cobaltlike.lab.vm.images import MODULES, fill_base, put, script
@@ -10,7 +11,9 @@ from cobaltlike.lab.vm.parts import BUSYBOX, DROPBEAR, Parts
 from cobaltlike.ramdisk.debian import output
 
 
-def make_tiny_root(root: Path, parts: Parts, name: str = "tiny") -> None:
+def make_tiny_root(
+    root: Path, parts: Parts, name: str = "tiny", modules: Sequence[str] = MODULES
+) -> None:
     """Fills a new folder. It boots in a guest with virtio devices, and has `name` in /etc/image."""
     fill_base(root, parts)
     for path, file in {"bin/dropbear": parts.file(DROPBEAR), **parts.libraries(DROPBEAR)}.items():
@@ -23,7 +26,7 @@ def make_tiny_root(root: Path, parts: Parts, name: str = "tiny") -> None:
     put(root / "etc/image", f"{name}\n".encode())
     kernel = parts.kernel()
     put(root / f"boot/vmlinuz-{kernel.module_folder.name}", kernel.image.read_bytes())
-    put(root / f"boot/initrd.img-{kernel.module_folder.name}", _initrd(parts))
+    put(root / f"boot/initrd.img-{kernel.module_folder.name}", _initrd(parts, modules))
 
 
 def pack_root(root: Path, tarball: Path) -> None:
@@ -40,12 +43,12 @@ def _owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
     return member
 
 
-def _initrd(parts: Parts) -> bytes:
+def _initrd(parts: Parts, modules: Sequence[str]) -> bytes:
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         fill_base(root, parts)
         put(root / "init", script("tiny-initramfs"), 0o755)
-        for number, (name, code) in enumerate(parts.kernel().modules(MODULES).items()):
+        for number, (name, code) in enumerate(parts.kernel().modules(modules).items()):
             put(root / f"modules/{number:02}-{name}.ko", code)
         names = "".join(f"{path.relative_to(root)}\n" for path in sorted(root.rglob("*")))
         cpio = (parts.file(BUSYBOX), "cpio", "-o", "-H", "newc")
