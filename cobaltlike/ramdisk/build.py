@@ -18,7 +18,7 @@ from cobaltlike.ramdisk.base import Tree, cached_base
 _PACKAGE = Path(cobaltlike.__file__).parent
 _SOURCES = (
     "__init__.py",
-    "agent/*.py",
+    "agent/**/*.py",
     "parsing/__init__.py",
     "parsing/sizes.py",
     "parsing/text.py",

@@ -50,7 +50,7 @@ def _check_ramdisk(settings: Settings) -> Iterator[Finding]:
     """The TFTP root is taken to be the folder above the entries."""
     if (agent := settings.system.agent) is None or ":" in agent.ramdisk:
         return
-    sources = Path(agent_package.__file__).parent.glob("*.py")
+    sources = Path(agent_package.__file__).parent.rglob("*.py")
     installed = max((source.stat().st_mtime for source in sources), default=0)
     for root in sorted({folder.parent for _, folder in boot_folders(settings)}):
         folder = root / agent.ramdisk.lstrip("/")

@@ -41,8 +41,7 @@ class DiskBoots:
     async def take(self, seen: Node, report: Report, detail: str) -> bool:
         """Act on a report about a start. Returns whether that has dealt with it."""
         if report.progress is Progress.DONE:
-            if not self.is_set_up(seen, report):
-                await self.updates.node(seen, lambda node, now: self._set_up(node, report, now))
+            await self.updates.node(seen, lambda node, now: self._set_up(node, report, now))
             return True
         if report.progress is not Progress.FAILED or report.blame is not Blame.KEXEC:
             return False
@@ -69,8 +68,8 @@ class DiskBoots:
         """For a ready node that has rebooted. Its next reboot must be into the agent again."""
         boot, pool = deploy_of(seen).disk_boot, self.settings.pool(seen.pool)
         assert boot is not None
-        if not self.deadlines.after_pause(boot.since, pool.probe_interval_s).has_passed:
-            return self.clock.seconds() + pool.probe_interval_s  # The ramdisk may answer a ping.
+        if self._is_recent(seen):  # The ramdisk may still answer a ping.
+            return self.clock.seconds() + pool.probe_interval_s
         is_over = self.deadlines.after(boot.since, pool.boot_timeout_s).has_passed
         with suppress(ProbeError):
             is_over = is_over or await self.drivers.answers(seen)
@@ -98,8 +97,15 @@ class DiskBoots:
         deploy = replace(deploy, attempt=attempt, build_s=None)
         return deploy_steps.started(replace(node, deploy=deploy), deploy, pool, now, reason)
 
+    def _is_recent(self, node: Node) -> bool:
+        """Within one probe interval, which also limits how often a node has a loader written."""
+        boot, pause_s = deploy_of(node).disk_boot, self.settings.pool(node.pool).probe_interval_s
+        return boot is not None and not self.deadlines.after_pause(boot.since, pause_s).has_passed
+
     def _set_up(self, node: Node, report: Report, now: float) -> Node:
         assert self.settings.agent is not None
+        if self.is_set_up(node, report) or self._is_recent(node):
+            return node
         firmware = "uefi" if report.firmware == "uefi" else "bios"
         boot = DiskBoot(script_name(report.token), firmware, self.settings.agent.ramdisk, now)
         return replace(node, deploy=replace(deploy_of(node), disk_boot=boot))

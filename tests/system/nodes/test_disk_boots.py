@@ -1,10 +1,13 @@
 """A managed image that is started by a reboot, at its pool's wish or after a kexec has failed."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 from support.fakes import finish, one_timer
+from twisted.internet.defer import Deferred
 
+from cobaltlike.agent.protocol import script_name
 from cobaltlike.system.nodes import power_sync
 
 WRITTEN = ["on", "agent", "erase", "write", "configure"]
@@ -115,6 +118,18 @@ def test_the_system_daemon_may_be_killed_at_any_point(make_world, is_running, ti
     assert (world.job(jobid)["state"], world.rack.story("n1")[-3:]) == ("running", BY_REBOOT)
     assert (world.rack.story("n1").count("on"), world.agents.entry("n1")) == (1, "agent")
     assert world.timeline(jobid).count("trying a reboot instead") == 1
+
+
+def test_reports_in_quick_succession_get_one_loader(world):
+    running(world)
+    task = world.agents.tasks["n1"][-1].id
+    reports = (
+        replace(world.agents.first_report("n1", t), task=task, progress="done") for t in "ab"
+    )
+    replies = [Deferred.fromCoroutine(world.agents.poll("n1", report)) for report in reports]
+    world.wait(1)
+    assert [reply.called for reply in replies] == [True, False]
+    assert script_name("a") in (world.links / "01-02-00-00-00-00-00").read_text()
 
 
 def test_jobs_wait_while_the_loaders_are_missing(world):
