@@ -122,7 +122,7 @@ def test_the_system_daemon_may_be_killed_at_any_point(make_world, is_running, ti
 
 def test_reports_in_quick_succession_get_one_loader(world):
     running(world)
-    task = world.agents.tasks["n1"][-1].id
+    task = finish(world.clock, world.agents.poll("n1", world.agents.first_report("n1", "a")))["id"]
     reports = (
         replace(world.agents.first_report("n1", t), task=task, progress="done") for t in "ab"
     )
