@@ -6,6 +6,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from cobaltlike.agent.file_systems import parse_mount
+from cobaltlike.agent.protocol import SCRIPT_PREFIX
 from cobaltlike.agent.root_folder import MAX_TEXT
 from cobaltlike.imaging.bootable import follow
 from cobaltlike.imaging.key_copies import PrivateKey, holds_any
@@ -28,6 +29,9 @@ _REMOVED = (
     "/etc/sudoers.d/zz-cobaltlike",
     "/var/lib/systemd/credential.secret",
     "/var/lib/NetworkManager/secret_key",
+    # The script for a start by a reboot, which has the job's kernel options.
+    f"/{SCRIPT_PREFIX}*",
+    f"/boot/{SCRIPT_PREFIX}*",
     # Random seeds.
     "/var/lib/systemd/random-seed",
     "/var/lib/urandom/random-seed",

@@ -9,7 +9,7 @@ from support.chroot_node import ChrootNode
 from support.lab import eventually
 
 from cobaltlike.cli.main import run
-from cobaltlike.client import _snapshot
+from cobaltlike.client import Cluster, _snapshot
 from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Code, Fault, Unavailable
 
@@ -149,3 +149,12 @@ def test_the_nodes_of_the_simulated_lab_are_refused(lab, store, save, monkeypatc
     assert f"job {jobid} has no node 'other'" in save(jobid, "other", "never")[2]
     assert "job 999 is not running" in save(999, node, "never")[2]
     lab.run("qdel", jobid)
+
+
+def test_an_allocation_names_its_first_host_unless_told_another(lab, store, monkeypatch):
+    monkeypatch.setattr(_snapshot, "snapshot", lambda *_: pytest.fail("it would read this host"))
+    lab.add_image("held")
+    with Cluster().allocate(2, image="held") as nodes:
+        for host, meant in zip((None, nodes.hosts[1]), nodes.hosts, strict=True):
+            with pytest.raises(Fault, match=f"{meant} is simulated"):
+                nodes.save_image("never", host)

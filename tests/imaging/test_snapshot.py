@@ -15,6 +15,7 @@ from support.chroot_node import MAC, UUID, ChrootNode, configured
 from support.conversions import archive_of, contents_of, files_of, member, tar_of
 
 from cobaltlike.agent.linux import _TAR as AGENTS_TAR
+from cobaltlike.agent.protocol import SCRIPT_PREFIX
 from cobaltlike.agent.ssh_servers import dropbear_key
 from cobaltlike.faults import Fault
 from cobaltlike.imaging import limits, node_archive
@@ -61,6 +62,8 @@ def test_nothing_of_the_run_is_saved(node):
             "var/tmp/cobaltlike.abc/job": "the-environment",
             "tmp/cobaltlike-key-node01/work/file": "the-environment",
             "home/ann/.cobaltlike-tag-job.sh": "the-environment",
+            f"{SCRIPT_PREFIX}1": "the-options",
+            f"boot/{SCRIPT_PREFIX}1": "the-options",
             "run/state": "the-environment",
             "var/lib/cloud/instances/the-instance/user-data.txt": "the-user-data",
             "var/log/cloud-init-output.log": "the-user-data",
@@ -75,7 +78,7 @@ def test_nothing_of_the_run_is_saved(node):
         *(key.split()[1] for key in (keys.login_public, keys.host_public)),
         *(key.splitlines()[4] for key in (keys.login, keys.host)),
         *(machine_id, MAC, UUID, "node01", "192.0.2.12", '"ann" ALL'),
-        *("the-instance", "the-user-data", "the-environment", "the-seed"),
+        *("the-instance", "the-user-data", "the-environment", "the-seed", "the-options"),
     ]
     traces = [*map(str.encode, traces), dropbear_key(keys.host)]
     before = b"".join(path.read_bytes() for path in node.top.rglob("*") if path.is_file())
