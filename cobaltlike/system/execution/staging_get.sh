@@ -106,11 +106,10 @@ place() { # FROM TO SUFFIX NEXT_SUFFIX
         [ -e "$2" ] || return 1
     fi
     if [ -d "$1" ] && is_folder "$2"; then
-        merge "$1" "$2" true
+        merge "$1" "$2"
         return
     elif [ ! -d "$1" ] && ! is_folder "$2"; then
         if [ -z "$(find "$2" -maxdepth 0 -cnewer "$incoming/cutoff")" ]; then
-            replaced=$((replaced + 1))
             mv -fT "$1" "$2"
             return
         fi
@@ -121,9 +120,21 @@ place() { # FROM TO SUFFIX NEXT_SUFFIX
     place "$1" "$2.$3" "$4" "$3"
 }
 
-merge() { # FROM INTO FILTER
+# Does what `place` would for the usual cases, a free name or an older file, without a process for
+# each file. `place` meets any error again, and reports it.
+place_in_bulk() ( # FROM INTO
+    cd "$1" || exit
+    exec 2>/dev/null
+    find . -mindepth 1 -maxdepth 1 -exec mv -n -t "$2" {} +
+    older='find "$@" -maxdepth 0 ! -type d ! -cnewer "$0" -print0'
+    find . -maxdepth 1 -type f -print0 | (cd "$2" && xargs -0r sh -c "$older" "$incoming/cutoff") |
+        xargs -0r mv -f -t "$2"
+)
+
+merge() { # FROM INTO
+    place_in_bulk "$1" "$2"
     for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
-        [ -e "$entry" ] && "$3" "${entry##*/}" || continue
+        [ -e "$entry" ] || continue
         if [ -n "$in_array" ]; then
             place "$entry" "$2/${entry##*/}" "$jobid" "$name" || is_stuck=yes
         else
@@ -135,7 +146,10 @@ merge() { # FROM INTO FILTER
 # Other jobs may deliver to the same folder. Some file systems have no lock for that.
 merge_in_turn() {
     flock -w 10 8 2>/dev/null
-    merge "$incoming/files" "${incoming%/*}" is_wanted
+    for entry in "$incoming"/files/* "$incoming"/files/.[!.]* "$incoming"/files/..?*; do
+        [ ! -e "$entry" ] || is_wanted "${entry##*/}" || remove "$entry" || return
+    done
+    merge "$incoming/files" "${incoming%/*}"
 }
 
 deliver() { # OUTPUT
@@ -157,7 +171,7 @@ deliver() { # OUTPUT
 }
 
 deliver_all() {
-    delivered='' renamed=0 replaced=0
+    delivered='' renamed=0
     for number in $hosts; do
         host "$number"
         for each in $outputs; do
@@ -165,7 +179,8 @@ deliver_all() {
         done
         [ -e "$tmp/finished.$number" ] || note "$name had not sent all its outputs in time"
     done
-    [ -z "$delivered" ] || note "fetched outputs; older files replaced: $replaced, renamed: $renamed"
+    [ "$renamed" -le 100 ] || note "$((renamed - 100)) more names were taken"
+    [ -z "$delivered" ] || note 'the outputs that arrived are in place'
 }
 
 report_missing() {

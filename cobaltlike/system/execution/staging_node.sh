@@ -28,7 +28,15 @@ remove_folder() {
     rm -rf "$top"
 }
 
+meets_a_folder() { # FROM INTO
+    for entry in "$1"/*; do
+        [ ! -d "$2/${entry##*/}" ] || return 0
+    done
+    return 1
+}
+
 merge() { # FROM INTO
+    meets_a_folder "$1" "$2" || mv -f "$1"/* "$2" 2>/dev/null # The loop does what is left.
     for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
         [ -e "$entry" ] || continue
         if [ ! -d "$2/${entry##*/}" ]; then

@@ -184,6 +184,14 @@ def test_outputs_come_from_every_host_and_none_replaces_another(run):
     assert not os.listdir(run.scratch) and not list(run.cwd.rglob(".*"))
 
 
+def test_an_output_and_a_folder_of_its_name_both_stay(run):
+    write(run.cwd, {"a/kept": "", "b": "kept"})
+    run.begin()
+    run.leave("n1", {"a": "file", "b/in": "folder"})
+    assert run.get("*") == (0, "")
+    assert read(run.cwd) == {"a/kept": "", "b": "kept", "a.n1": "file", "b.n1/in": "folder"}
+
+
 def test_the_jobs_of_an_array_keep_each_other_s_outputs(run):
     write(run.cwd, {"out": "of an earlier array"})
     run.begin()
