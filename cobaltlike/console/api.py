@@ -24,9 +24,8 @@ from cobaltlike.faults import Fault
 from cobaltlike.model.nodes import Phase
 from cobaltlike.parsing.text import natural_key
 from cobaltlike.parsing.urls import CONSOLE
-from cobaltlike.timing.waiting import Clock, sleep
+from cobaltlike.timing.waiting import Clock
 
-_FLUSH_S = 0.5
 _PATIENCE_S = 30  # A console that has been away for less is no trouble yet.
 
 
@@ -55,7 +54,7 @@ class Console(Component):
         if self._is_used:
             self.keep_running(self._consoles.mirror.follow())
             self.keep_running(self._consoles.keep_confirming())
-            self.keep_running(self._keep_writing())
+            self.keep_running(self._records.keep_writing(self.clock))
 
     def stop(self) -> None:
         super().stop()
@@ -177,8 +176,3 @@ class Console(Component):
             consoles = self._consoles.by_node.values()
             open_parts = {console.part.id for console in consoles if console.part}
             await self._parts.expire(open_parts, list(self._consoles.nodes))
-
-    async def _keep_writing(self) -> None:
-        while True:
-            await sleep(self.clock, _FLUSH_S)
-            await self._records.flush()

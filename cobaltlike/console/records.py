@@ -12,10 +12,12 @@ from pathlib import Path
 
 from cobaltlike.component.threads import Worker
 from cobaltlike.faults import Fault
+from cobaltlike.timing.waiting import Clock, Condition, sleep
 
 #: The name of a node's whole record. Each part's record has the part's id.
 ALL = "all"
 
+_GATHER_S = 0.5
 _SHARES = 8  # One record takes up to an eighth of its node's size.
 _SUFFIXES = (".old", ".log")
 
@@ -31,14 +33,19 @@ class Records:
         self._folder = folder
         self._worker = worker
         self._unwritten: dict[tuple[str, str], bytearray] = {}
+        self._appended = Condition()
 
     def append(self, node: str, name: str, data: bytes) -> None:
         text = self._unwritten.setdefault((node, name), bytearray())
         text += data
         del text[: -self.record_size]
+        self._appended.notify()
 
-    async def flush(self) -> None:
-        if self._unwritten:
+    async def keep_writing(self, clock: Clock) -> None:
+        while True:
+            if not self._unwritten:
+                await self._appended.wait()
+            await sleep(clock, _GATHER_S)
             await self._worker.run(partial(self._write, self._take()))
 
     def flush_now(self) -> None:
