@@ -41,6 +41,7 @@ def test_a_script_is_started_again_after_each_reboot(launch, forker, node, tmp_p
 @pytest.mark.parametrize("is_orderly", [True, False])
 def test_an_exit_just_before_the_reboot_is_not_the_end(launch, forker, node, is_orderly):
     launch("echo $COBALT_REBOOTS", script=RESTARTS, reboot_wait_s=1000)
+    forker.read("stdout")
     eventually(lambda: has(node, "exited.0"))
     node.reboot(is_orderly)
     eventually(lambda: forker.read("stdout") == "0\n1\n")

@@ -227,7 +227,7 @@ def test_output_waits_on_the_node_for_a_folder_that_is_not_back(launch, forker, 
 
 
 def test_the_node_keeps_the_walltime_and_the_grace_by_itself(launch, forker, node):
-    launch("trap 'echo term' TERM; echo up; while :; do sleep 1; done", task={"grace_s": 1})
+    launch("trap 'echo term' TERM; echo up; while :; do sleep 1; done", task={"grace_s": 3})
     forker.read("stdout")
     deadline = (node.tmp / "cobaltlike.t/deadline").read_text
     before = deadline()
@@ -251,8 +251,10 @@ def test_a_script_that_ended_in_time_is_not_late_because_the_head_is(launch, for
 
 def test_a_broken_connection_is_made_again_and_loses_no_signal(launch, forker, node):
     body = "trap 'exit 7' USR1; echo up; while :; do sleep 1; done"
-    launch(body, is_watched=True, lost_after_s=0.001)
+    launch(body)
     forker.read("stdout")
+    forker.reboot()
+    launch(body, is_watched=True, lost_after_s=0.001)
     eventually(lambda: not forker.report()["is_behind"])
     node.cut_off()
     eventually(lambda: forker.report()["is_behind"])
@@ -261,10 +263,24 @@ def test_a_broken_connection_is_made_again_and_loses_no_signal(launch, forker, n
     assert forker.ending()[:2] == (7, None)
 
 
-def test_sigkill_for_a_node_out_of_reach_ends_the_task_and_says_so(launch, forker, node):
-    launch(HALVES, is_watched=True, timeout_s=1)
+def test_a_login_that_is_refused_later_is_told_and_tried_again(launch, forker, node):
+    launch(HALVES)
     forker.read("stdout")
+    forker.reboot()
+    (keys := node.run / "node/key.pub").rename(aside := keys.with_name("aside"))
+    let_end(node)
+    launch.again()
+    assert eventually(lambda: forker.report()["notes"])[0].startswith("n1 refuses the head")
+    aside.rename(keys)
+    assert forker.ending()[:2] == (7, None)
+
+
+def test_sigkill_for_a_node_out_of_reach_ends_the_task_and_says_so(launch, forker, node):
+    launch(HALVES)
+    forker.read("stdout")
+    forker.reboot()
     node.cut_off()
+    launch(HALVES, is_watched=True, timeout_s=1)
     forker.ask("signal", "t", signal.SIGKILL, "deleted")
     status, _, reason = forker.ending()
     assert (status, forker.result()["may_linger"]) == (137, True)

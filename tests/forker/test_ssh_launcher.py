@@ -244,7 +244,13 @@ def test_ssh_runs_as_the_jobs_user(launch, forker, node):
         for path in (home, key):
             os.chown(path, pwd.getpwnam("nobody").pw_uid, -1)
         task = {"user": "nobody", "stdout": str(home / "out"), "stderr": None}
-        launch("", task=task, script={"argv": ["id", "-un"]}, identity_file=key)
+        body = "id -un; until [ -e go ]; do sleep 0.05; done"
+        launch("", task=task, script={"argv": ["sh", "-c", body]}, identity_file=key)
+        eventually(lambda: (home / "out").exists() and (home / "out").read_text())
+        follower = Path(f"/proc/{list(forker.descendants())[1]}")
+        assert f"Uid:\t{home.stat().st_uid}\t" in (follower / "status").read_text()
+        assert {(follower / name).stat().st_uid for name in ("mem", "fd")} == {0}
+        (node.tmp / "go").touch()
         assert (forker.ending()[0], (home / "out").read_text()) == (0, "sh\n")
         forker.ask("forget", "t")
         launch("", task=task, script={"argv": ["true"]})  # Only root can read this key.

@@ -4,6 +4,7 @@ It runs in the shepherd's child as the job's user, and may be killed at any mome
 step in the spool before it acts, and every command to the node can be repeated.
 """
 
+import math
 import os
 import re
 import select
@@ -32,10 +33,13 @@ _BEHIND_AFTER_S = 2
 _LONGEST_PAUSE_S = 5
 _NOTE_LENGTH = 450
 #: A script whose supervisor has gone is awaited for so many times the wait for a reboot.
-_DOUBT_FACTOR = 3
+_DOUBTS = 3
+#: How long a process that cannot be killed may keep a script's output open without writing.
+_OPEN_OUTPUT_S = 30
 _UNREACHABLE = re.compile(
     "connect to host|resolve hostname|Connection [crt]|banner exchange|not responding|Broken pipe"
 )
+_REFUSED = re.compile("Permission denied|Host key verification")
 _KILLED = 128 + signal.SIGKILL
 
 
@@ -120,6 +124,8 @@ class Follower:
                 raise NodeLost(f"cannot reach {self._name}: {words}")
             # The node refused this user, or ssh our settings. Another node would do no better.
             raise CannotStart(f"cannot log in to {self._name}: {words}", FAILED)
+        if _REFUSED.search(words):
+            self._note("refused", f"{self._name} refuses the head, which keeps trying: {words}")
 
     def _unseen_end(self) -> Outcome:
         """For a script that was to be killed, on a node that has not been followed to the end."""
@@ -233,10 +239,7 @@ class Follower:
                 return
             elif Copied.SOME in copied and (not is_running or self._has_backlog(view.sizes)):
                 continue
-            # Short scripts and fresh output are looked at often, and a quiet node once a second.
-            self._orders.wait(
-                min(max((now - changed) / 10, min((now - began) / 10, 0.2), 0.005), 1)
-            )
+            self._orders.wait(_pause_s(now - began, now - changed))
 
     def _has_backlog(self, sizes: dict[str, int]) -> bool:
         return any(
@@ -254,11 +257,13 @@ class Follower:
             return Outcome(FAILED, reason, "system", not node.stop())
         if "supervised" in facts and "over" not in facts:
             return None
-        # Either the node is going down, or a process that we cannot kill keeps the output open.
         if self._orders.is_killed:
-            if quiet_s < _BEHIND_AFTER_S:
-                return None
-        elif "down" in facts or quiet_s < _DOUBT_FACTOR * self._remote["reboot_wait_s"]:
+            patience_s: float = _BEHIND_AFTER_S
+        elif "supervised" in facts:
+            patience_s = _OPEN_OUTPUT_S
+        else:  # The node may be going down.
+            patience_s = math.inf if "down" in facts else _DOUBTS * self._remote["reboot_wait_s"]
+        if quiet_s < patience_s:
             return None
         may_linger = not node.stop() or "over" in facts
         reason = f"the shell that supervised the script on {self._name} was killed"
@@ -300,3 +305,8 @@ class Follower:
     def _finish(self, outcome: Outcome) -> None:
         self._state.outcome = outcome._replace(reason=shortened(printable(outcome.reason), 600))
         self._progress.save()
+
+
+def _pause_s(followed_s: float, quiet_s: float) -> float:
+    """A new script is looked at often, one that writes five times a second, and others once."""
+    return min(max(0.01, min(followed_s / 10, 0.2), quiet_s / 10), 1)
