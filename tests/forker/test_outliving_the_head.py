@@ -162,6 +162,20 @@ def test_both_streams_keep_their_order_in_one_file(launch, forker, tmp_path):
     assert forker.read("stdout") == "".join(f"out {n}\nerr {n}\n" for n in (1, 2, 3))
 
 
+@pytest.mark.parametrize("login", ["sh", "busybox"])
+def test_many_small_writes_span_segments(launch, forker, node, login):
+    """Each line waits for the one before to be stored, so that each is a read of its own."""
+    stored = 'until cat cobaltlike.t/out.* | grep -qx "$n"; do :; done 2>/dev/null'
+    launch(f"echo 0; {AWAIT_GO}; for n in $(seq 40); do echo $n; {stored}; done", login=login)
+    forker.read("stdout")
+    forker.reboot()
+    let_end(node)
+    assert (node.tmp / "cobaltlike.t/out.1").stat().st_size
+    launch.again()
+    assert forker.ending()[0] == 0
+    assert forker.read("stdout").split() == [str(n) for n in range(41)]
+
+
 def test_much_output_is_released_on_the_node_as_it_arrives(launch, forker, node, tmp_path):
     (node.tmp / "data").write_bytes(data := os.urandom(12 << 20))
     launch(f"cat data; {AWAIT_GO}", task={"stderr": os.devnull})

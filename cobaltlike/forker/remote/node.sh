@@ -284,7 +284,8 @@ store() { # NAME
     segment=0 blocks=16
     while :; do
         if counts=$(LC_ALL=C dd bs=16384 count=$blocks 2>&1 >>"$1.$segment"); then
-            [ $((${counts%% *})) -eq $blocks ] || return
+            counts=${counts%% records in*} # Whole and partial reads, perhaps after a warning.
+            [ $((${counts##*[!0-9+]})) -eq $blocks ] || return
         else
             note lost
         fi
