@@ -90,7 +90,7 @@ def type_into(lab, user, node, word):
 
 def test_a_user_reads_a_panic_and_types_into_a_good_boot_and_the_next_sees_neither(lab):
     add_image(lab, ANN, "hers")
-    options = "-n", 2, "--attrs", "on_boot_failure=keep", "--kernel-options", "root=/dev/nowhere"
+    options = "-n", 2, "--attrs", "on_boot_failure=keep", "--kerneloptions", "root=/dev/nowhere"
     failed = lab.qsub(ANN, "hers", "true", *options)
     shown, logged = {}, {}
 
