@@ -189,18 +189,38 @@ with Cluster().allocate(2, image="mine") as nodes:
     assert lab.sh("ann", "python", script).split() == ["made", "made", "0@node01", "1@node02"]
 
 
+def test_an_allocation_offers_addresses_a_config_and_invitations(lab, free_nodes):
+    script = """
+import json, subprocess
+from cobaltlike.client import Cluster
+with Cluster().allocate(2, image="mine") as nodes:
+    open("conf", "w").write(nodes.ssh_config())
+    name = subprocess.check_output(["ssh", "-nF", "conf", "node02", "hostname"], text=True)
+    guests = [nodes.invite("bob", "cat"), nodes.invite("cat", revoke=True)]
+    print(json.dumps([nodes.addresses, name, guests, nodes.ansible_inventory()]))
+"""
+    addresses, name, guests, inventory = json.loads(lab.sh("ann", "python", script))
+    assert (addresses, name, guests) == (lab.addresses, "node02\n", [["bob", "cat"], ["bob"]])
+    key = re.search(r'private_key_file: !unsafe "/var/tmp/(.*)"', inventory)[1]
+    assert (lab.var_tmp / key).parent.exists() and not (lab.var_tmp / key).exists()
+
+
 def start_session(lab, flags=""):
     terminal = lab.terminal("ann", f"qsub -I -n 2 -t 30 --image mine {flags}")
     job = re.search(r"--wait (\d+)", terminal.expect("to end it"))[1]
+    assert lab.queue_manager.get_jobs([{"jobid": int(job), "keepalive": 900}])
     assert terminal.ask("$(hostname) $COBALT_JOBID") == ["node01", job]
     return terminal, job
 
 
 def test_qsub_lands_on_the_first_node_and_ends_the_job_with_the_shell(lab, free_nodes):
-    terminal, job = start_session(lab, "--env 'SECRET=a b'")
+    lab.sh("ann", "echo given >input")
+    terminal, job = start_session(lab, "--env 'SECRET=a b' --put input --get result")
+    assert terminal.ask("$(cat input; cp input result)") == ["given"]
     assert terminal.ask('"$SECRET" $COBALT_BLOCKSIZE') == ["a", "b", "2"]
     terminal.type("exit 5\n")
     assert (terminal.status(), lab.reach(job)["outcome"]) == (5, "completed")
+    assert (lab.home("ann") / "result").read_text() == "given\n"
 
 
 def test_a_closed_terminal_leaves_the_job(lab, free_nodes):
