@@ -1,5 +1,6 @@
 """A shell through a site's own program in place of ssh, as a lease may have."""
 
+import os
 import subprocess
 from types import SimpleNamespace
 
@@ -14,9 +15,10 @@ def test_the_sites_program_gets_the_host_and_the_command_as_arguments(tmp_path, 
     program = tmp_path / "oarsh"
     program.write_text('#!/bin/sh\nwhile [ "$1" != -- ]; do shift; done; echo "$2"; sh -c "$3"\n')
     program.chmod(0o755)
-    (work := tmp_path / f"cobaltlike-{tmp_path.parent.name}-n1/work").mkdir(parents=True)
+    key = os.urandom(8).hex()
+    (work := tmp_path / f"cobaltlike-{key}-n1/work").mkdir(parents=True)
     login = _on_the_wire(Login(SshSettings(program=str(program)), str(tmp_path)), False)
-    facts = {"head": "h", "key": tmp_path.parent.name, "user": "ann", "env": {"OAR_JOB_ID": "7 '"}}
+    facts = {"head": "h", "key": key, "user": "ann", "env": {"OAR_JOB_ID": "7 '"}}
     facts |= {"hosts": [["n1", "n1.example", 0]], "logins": [login]}
     monkeypatch.setattr(_logins, "Connection", lambda *_: SimpleNamespace(call=lambda *_: facts))
     logins = _logins.JobLogins(1, "/none")

@@ -67,11 +67,13 @@ def test_several_words_stay_words_and_root_gets_in(lab, job):
 def test_a_shell_has_a_terminal_and_a_command_has_one_if_it_asks(lab, job):
     terminal = lab.terminal("ann", f"cobaltlike ssh {job}")
     assert terminal.ask("$(hostname) $(tty | cut -c1-8)") == ["node01", "/dev/pts"]
-    terminal.type("echo asleep$?; sleep 600\n")
-    terminal.expect("asleep0")
+    terminal.type("echo begun$?; sed s/x/y/\n")
+    terminal.expect("begun0")
+    terminal.type("is-x\n")
+    terminal.expect("is-y")
     terminal.type("\x03")
     terminal.expect("^C")
-    terminal.type("\x03exit 3\n")
+    terminal.type("exit 3\n")
     assert terminal.status() == 3
     for flag, status in {"": 1, "-t": 0}.items():
         assert lab.terminal("ann", f"cobaltlike ssh {flag} {job} -- test -t 1").status() == status
