@@ -73,6 +73,7 @@ def test_a_shell_has_a_terminal_and_a_command_has_one_if_it_asks(lab, job):
     terminal.expect("is-y")
     terminal.type("\x03")
     terminal.expect("^C")
+    terminal.expect("$ ")  # Until the prompt, sed might still read what is typed.
     terminal.type("exit 3\n")
     assert terminal.status() == 3
     for flag, status in {"": 1, "-t": 0}.items():
