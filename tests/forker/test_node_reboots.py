@@ -38,6 +38,16 @@ def test_a_script_is_started_again_after_each_reboot(launch, forker, node, tmp_p
     eventually(node.is_clean)
 
 
+def test_bash_will_do_as_the_nodes_sh(launch, forker, node, program):
+    node.use_as_sh(program("bash"))
+    body = f'[ -n "$BASH_VERSION" ] || exit; [ $COBALT_REBOOTS = 0 ] || kill -SEGV $$; {WAIT}'
+    launch(body, script=RESTARTS, reboot_wait_s=1)
+    forker.read("stdout")
+    node.reboot(is_orderly=True)
+    assert forker.ending() == (139, None, "the script was killed by SIGSEGV")
+    eventually(node.is_clean)
+
+
 @pytest.mark.parametrize("is_orderly", [True, False])
 def test_an_exit_just_before_the_reboot_is_not_the_end(launch, forker, node, is_orderly):
     launch("echo $COBALT_REBOOTS", script=RESTARTS, reboot_wait_s=1000)

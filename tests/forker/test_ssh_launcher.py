@@ -163,6 +163,17 @@ def test_a_script_whose_supervisor_is_killed_is_ended(launch, forker, node):
     eventually(node.is_clean)
 
 
+@pytest.mark.real
+@pytest.mark.slow
+def test_a_process_that_cannot_be_killed_does_not_hold_the_job(launch, forker, node):
+    launch("echo up; until [ -e go ]; do sleep 0.05; done; exit 7")
+    forker.read("stdout")
+    with (node.tmp / "cobaltlike.t/pipe.out").open("w"):
+        (node.tmp / "go").touch()
+        assert (forker.ending()[:2], forker.result()["may_linger"]) == ((7, None), True)
+        eventually(lambda: len(node.processes()) == 1)
+
+
 def test_one_jobs_end_leaves_another_on_the_node_alone(launch, forker, node):
     launch(f"trap 'exit 7' TERM; {WAIT}")
     forker.read("stdout")

@@ -113,9 +113,10 @@ class Sshd:
                 os.kill(pid, signal.SIGSTOP)
 
     def mount_small(self, folder, size):
-        mount = 'mkdir "$0" && mount -t tmpfs -o "size=$1" none "$0"'
-        enter = ["nsenter", "--mount", f"--target={self._listener}"]
-        subprocess.run([*enter, "sh", "-c", mount, folder, size], check=True)
+        self._as_root('mkdir "$0" && mount -t tmpfs -o "size=$1" none "$0"', folder, size)
+
+    def use_as_sh(self, shell):
+        self._as_root('mount --bind "$0" /bin/sh', shell)
 
     def cut_off(self):
         """Ends its connections, and lets new ones wait until `resume`."""
@@ -153,6 +154,10 @@ class Sshd:
         self._process.kill()
         self._process.wait()
         eventually(lambda: not self.processes())
+
+    def _as_root(self, command, *arguments):
+        enter = ["nsenter", "--mount", f"--target={self._listener}"]
+        subprocess.run([*enter, "sh", "-c", command, *arguments], check=True)
 
     def _listens(self):
         assert self._process.poll() is None, "sshd did not start"
