@@ -10,6 +10,7 @@ from typing import Any
 from cobaltlike.component.auth.identity import Role
 from cobaltlike.component.base import Component
 from cobaltlike.component.rpc.decorators import MethodOptions
+from cobaltlike.console.api import Console
 from cobaltlike.image_store.api import ImageStore
 from cobaltlike.locator.api import Locator
 from cobaltlike.queue_manager.api import QueueManager
@@ -38,7 +39,7 @@ _WHO = {
 
 def page() -> str:
     parts = [_OPENING, *_section("Every daemon", Component)]
-    for component in (QueueManager, System, Scheduler, ImageStore, Locator):
+    for component in (QueueManager, System, Scheduler, ImageStore, Console, Locator):
         parts += _section(component.name, component)
     return "\n".join(parts)
 

@@ -25,11 +25,13 @@ from cobaltlike.cli.commands import SUMMARIES
 from cobaltlike.cli.common.completing import parser_of
 from cobaltlike.component.rpc.decorators import marked
 from cobaltlike.config.settings import Settings
+from cobaltlike.console.api import Console
 from cobaltlike.dashboard import web
 from cobaltlike.dashboard.api import Dashboard
 from cobaltlike.dashboard.metrics import Metrics
 from cobaltlike.drivers.power.pacing import Pacing
 from cobaltlike.faults import Code
+from cobaltlike.image_store.api import ImageStore
 from cobaltlike.sweep._file import Entries, StepEntry
 from cobaltlike.system.leases.providers import Terms
 from support.busy import ALL_DAEMONS, BusyWorld
@@ -115,8 +117,11 @@ def _type(hint):
 
 
 def _methods(world):
-    for daemon, life in world.lives.items():
-        for name, (method, marks) in marked(life.component).items():
+    components = [life.component for life in world.lives.values()]
+    components += map(object.__new__, (ImageStore, Console))  # Only their methods are read.
+    for component in components:
+        daemon = component.name
+        for name, (method, marks) in marked(component).items():
             if marks.role and marks.public:
                 yield f"rpc {daemon}.{name} is for {marks.role}"
                 for line in _signature(f"rpc {daemon}.{name}", method):
