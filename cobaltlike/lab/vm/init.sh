@@ -2,7 +2,8 @@
 # The first process of an image on a guest's disk. The initramfs has set the network up.
 export PATH=/bin
 chown -R 0:0 /etc /root # The image was made without root.
-mkdir -p /dev/pts /etc/dropbear
+mkdir -p /dev/pts /etc/dropbear /var/tmp
+chmod 1777 /var/tmp
 mount -t devpts none /dev/pts
 mount -t tmpfs none /tmp
 ln -s /proc/self/fd /dev/fd

@@ -10,7 +10,8 @@ done
 root=$(sed 's/.*root=\([^ ]*\).*/\1/' /proc/cmdline)
 rootflags=$(sed -n 's/.*rootflags=\([^ ]*\).*/\1/p' /proc/cmdline)
 mkdir /disk
-until device=$(findfs "$root"); do
+for _ in $(seq 10); do # An NVMe disk shows late.
+    device=$(findfs "$root") && break
     sleep 1
 done
 mount -o "${rootflags:-rw}" "$device" /disk
