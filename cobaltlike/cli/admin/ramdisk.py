@@ -1,6 +1,9 @@
 """Build the kernel and the ramdisk in which the agent erases nodes and writes images.
 
-They are written to FOLDER as `vmlinuz` and `initrd`. This needs no root, but it needs apt with
+They are written to FOLDER as `vmlinuz` and `initrd`, with two loaders for starting an image by a
+reboot.
+
+This needs no root, but it needs apt with
 Debian's package lists. Run it again after upgrading cobaltlike, and to get a newer kernel.
 
 examples:
@@ -17,7 +20,7 @@ from cobaltlike.ramdisk.build import build_ramdisk
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
-    parser.add_argument("folder", metavar="FOLDER", type=Path, help="where the two files go")
+    parser.add_argument("folder", metavar="FOLDER", type=Path, help="where the files go")
     parser.add_argument(
         "--firmware", metavar="FOLDER", type=Path, help="files for the ramdisk's /lib/firmware"
     )
