@@ -43,7 +43,9 @@ def whole_disk(kind, root, folder):
     with (file := folder / f"{kind}.part").open("wb") as partition:
         partition.truncate(SIZES[kind])
     if kind == "xfs":
-        (folder / "proto").write_text("\n".join(["-", "0 0", "d--755 0 0", *prototype(root), "$"]))
+        (folder / "proto").write_text(
+            "\n".join(["-", "0 0", "d--755 0 0", *prototype(root), "$\n"])
+        )
         output("mkfs.xfs", "-q", "-p", folder / "proto", file)
     else:
         output("mkfs.btrfs", "-q", "--mixed", "--rootdir", root, file)
