@@ -1,10 +1,8 @@
 """Build the kernel and the ramdisk in which the agent erases nodes and writes images.
 
 They are written to FOLDER as `vmlinuz` and `initrd`, with two loaders for starting an image by a
-reboot.
-
-This needs no root, but it needs apt with
-Debian's package lists. Run it again after upgrading cobaltlike, and to get a newer kernel.
+reboot. This needs no root, but it needs apt with Debian's package lists. Run it again after
+upgrading cobaltlike, and to get a newer kernel.
 
 examples:
   cobaltlike ramdisk /srv/tftp/agent
