@@ -69,6 +69,8 @@ class JobSummary(Struct, frozen=True, gc=False, omit_defaults=True):
     revision: int = 0  # Counts the changes that users have made to it.
     boot_methods: tuple[str, ...] = ()
     disk_needed: int = 0
+    has_inputs: bool = False  # Files that the head copies to its nodes,
+    has_outputs: bool = False  # and from them.
 
     @property
     def waiting_since(self) -> float:

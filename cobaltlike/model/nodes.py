@@ -69,7 +69,7 @@ class Allocation(Struct, frozen=True, gc=False, omit_defaults=True):
     """A job's right to a node. It is pending, and `expires`, until a process `group` takes it."""
 
     jobid: str
-    ends: float  # When the walltime is over. Before the script has `started`, this is a guess.
+    ends: float  # Of the walltime and of staging. Until the script has `started`, it is a guess.
     expires: float | None = None
     group: int | None = None
     user: str | None = None

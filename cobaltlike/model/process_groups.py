@@ -18,7 +18,7 @@ class GroupState(StrEnum):
     STAGING_IN = "staging-in"  # Its inputs are copied, and then it is launching again.
     RUNNING = "running"  # Until the script ends, or its walltime does.
     KILLING = "killing"  # TERM is sent, and KILL follows after the grace.
-    STAGING_OUT = "staging-out"  # Its script has ended, and its outputs are fetched.
+    STAGING_OUT = "staging-out"  # Its outputs are fetched, and its working folders removed.
     TERMINATED = "terminated"  # Keeps its nodes until wait_process_groups.
 
 
@@ -30,9 +30,9 @@ GROUP_LIFECYCLE = Lifecycle(
             GroupState.STAGING_IN,
             GroupState.RUNNING,
             GroupState.KILLING,
-            GroupState.TERMINATED,
+            *_AFTER_SCRIPT,
         },
-        GroupState.STAGING_IN: {GroupState.LAUNCHING, GroupState.TERMINATED},
+        GroupState.STAGING_IN: {GroupState.LAUNCHING, *_AFTER_SCRIPT},
         GroupState.RUNNING: {GroupState.KILLING, *_AFTER_SCRIPT},
         GroupState.KILLING: _AFTER_SCRIPT,
         GroupState.STAGING_OUT: {GroupState.TERMINATED},

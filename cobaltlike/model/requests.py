@@ -37,6 +37,14 @@ class JobRequest(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True
     def failure_policy(self) -> FailurePolicy:
         return FailurePolicy.of(self.attrs)
 
+    @property
+    def has_inputs(self) -> bool:
+        return bool(self.put)
+
+    @property
+    def has_outputs(self) -> bool:
+        return bool(self.get)
+
 
 class RunRequest(JobRequest, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     """What the system daemon needs in order to run a script once, as a process group."""

@@ -56,6 +56,11 @@ class Costs:
             return deadlines_s
         return min(2 * self.of(pool, image).setup_s + _SLACK_S, deadlines_s)
 
+    @property
+    def copy_s(self) -> float:
+        """The longest that a job's inputs may take, or its outputs."""
+        return self._settings.staging_timeout_s
+
     def needs_build(self, node: Node, image: str, user: str | None) -> bool:
         return self._rebuild(node.pool).applies(node, image, user)
 

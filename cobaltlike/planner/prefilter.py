@@ -39,7 +39,8 @@ def kind_of(job: JobSummary) -> Kind:
     """The same object for all jobs of a kind."""
     array = job.array_limit and job.array
     key = job.queue, job.user, job.image, job.boot_methods, job.disk_needed, array, repr(job.attrs)
-    return _kinds.get(key) or _kinds.setdefault(key, Kind(*key[:5], job.attrs))
+    whole = key, job.has_inputs, job.has_outputs
+    return _kinds.get(whole) or _kinds.setdefault(whole, Kind(*key[:5], job.attrs))
 
 
 class SortedJobs(NamedTuple, Generic[J]):

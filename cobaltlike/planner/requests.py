@@ -42,6 +42,10 @@ class JobShape(Needs, Protocol):
     def queue(self) -> str: ...
     @property
     def user(self) -> str: ...
+    @property
+    def has_inputs(self) -> bool: ...
+    @property
+    def has_outputs(self) -> bool: ...
 
 
 class RequestBuilder:
@@ -61,7 +65,9 @@ class RequestBuilder:
         eligible = allowed & self.machine.in_service & self.machine.suited(job)
         size = FailurePolicy.of(job.attrs).size(job.nodes, eligible.bit_count())
         overhead = self.overhead(job.image, eligible)
-        duration_s = overhead.setup_s + job.walltime_s + (overhead.release_s if with_release else 0)
+        duration_s = overhead.setup_s + job.has_inputs * self.costs.copy_s + job.walltime_s
+        if with_release:
+            duration_s += job.has_outputs * self.costs.copy_s + overhead.release_s
         plain = self.plain(job.attrs)
         holding, warm = self._prepared_for(job.image, job.user)
         saving_s = overhead.build_s if holding & eligible else 0

@@ -51,6 +51,7 @@ class ProcessGroup(RunRequest, frozen=True, gc=False, omit_defaults=True, kw_onl
     id: int
     task: str  # Its name in the forker's spool, which a fresh database cannot repeat.
     grace_s: float
+    copy_s: float = 0  # The longest that its inputs may take, or its outputs.
     keys: RunKeys | None = None  # With a managed image.
 
     phase: GroupState = GroupState.BUILDING
@@ -65,7 +66,7 @@ class ProcessGroup(RunRequest, frozen=True, gc=False, omit_defaults=True, kw_onl
     guests: tuple[str, ...] = ()  # The users whom the owner has let in.
     is_staged: bool = False  # Its inputs are on its hosts.
     notes_seen: int = 0  # How many of the forker's notes are in `events`.
-    ending: str = ""  # How its script ended, while its outputs are fetched.
+    ending: str = ""  # How it ended, while it is staging out.
     fetch_attempt: int = 1
     signals: tuple[int, ...] = ()  # Accepted, and not yet passed to the forker.
     starttime: float | None = None
@@ -91,6 +92,29 @@ class ProcessGroup(RunRequest, frozen=True, gc=False, omit_defaults=True, kw_onl
         return self.stages_files or (self.has_working_folder and bool(self.nodes))
 
     @property
+    def fetches(self) -> bool:
+        """Whether it may have left outputs. One that never started has none."""
+        return self.stages_files and self.has_outputs and self.starttime is not None
+
+    @property
+    def put_s(self) -> float:
+        return self.has_inputs * self.copy_s
+
+    @property
+    def get_s(self) -> float:
+        return self.has_outputs * self.copy_s
+
+    @property
+    def longest_s(self) -> float:
+        """For how long it may need its hosts, once they are ready."""
+        return self.put_s + self.walltime_s + self.get_s
+
+    @property
+    def may_run_again(self) -> bool:
+        """Whether it was cut short in a way for which its job may be requeued."""
+        return self.cause is Cause.NODE and self.mode != "interactive"
+
+    @property
     def skips_script(self) -> bool:
         """Whether it only holds its nodes, so that its owner can debug those that did not boot."""
         return bool(self.kept) and self.mode != "interactive"
@@ -113,6 +137,15 @@ class ProcessGroup(RunRequest, frozen=True, gc=False, omit_defaults=True, kw_onl
         ending = {"exit_status": SYSTEM_FAILURE, "cause": cause}
         return self.moved(GroupState.TERMINATED, now, reason, **ending)
 
+    def finished(self, now: float, reason: str, **changes: Any) -> "ProcessGroup":
+        """The group at its end. If it has files on its hosts, it stages out first."""
+        group = replace(self, **changes)
+        has_begun = group.is_staged or group.starttime or group.phase is GroupState.STAGING_IN
+        if not (group.stages_out and has_begun):
+            return group.moved(GroupState.TERMINATED, now, reason)
+        step = "fetching its outputs" if group.fetches else "removing its working folder"
+        return group.moved(GroupState.STAGING_OUT, now, f"{reason}; {step}", ending=reason)
+
     def signalled(
         self, number: signal.Signals, now: float, cause: Cause, why: str
     ) -> "ProcessGroup":
@@ -124,9 +157,8 @@ class ProcessGroup(RunRequest, frozen=True, gc=False, omit_defaults=True, kw_onl
             case GroupState.BUILDING | GroupState.STAGING_IN if number in _HARMLESS:
                 return self
             case GroupState.BUILDING | GroupState.STAGING_IN:
-                ending = {"exit_status": 128 + number, "cause": cause}
                 reason = f"{why} before the script started"
-                return self.moved(GroupState.TERMINATED, now, reason, **ending)
+                return self.finished(now, reason, exit_status=128 + number, cause=cause)
             case GroupState.LAUNCHING | GroupState.RUNNING if is_deadly:
                 group = self.moved(GroupState.KILLING, now, why, cause=cause)
         if number in group.signals:

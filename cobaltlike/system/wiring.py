@@ -187,14 +187,14 @@ class Wiring:
         self.leases = LeaseReconciler(db, providers, transitions, settings, deadlines, clock)
         leased = LeasedHosts(providers, transitions, self.leases, deadlines)
         sources = HostSources(self._rack, leased)
-        self.groups = ProcessGroups(db, sources, own.kill_grace_s, clock)
+        self.groups = ProcessGroups(db, sources, own.kill_grace_s, own.staging_timeout_s, clock)
         logs = self.job_logs
         self.runs = GroupReconciler(
             db=db,
             updates=self.updates,
             sources=sources,
             forker=forker,
-            staging=Staging(self.updates, sources, drivers, forker, logs, own.staging_timeout_s),
+            staging=Staging(self.updates, sources, drivers, forker, logs),
             logs=logs,
             run_dir=str(settings.run_dir),
             launch_timeout_s=own.launch_timeout_s,

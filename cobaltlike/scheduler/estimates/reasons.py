@@ -67,7 +67,7 @@ class Forecast:
             due = queue.leases_from(job)
             leasing = self._leasing.waiting.get(job.id), due and max(due, self._now)
         asks = job.nodes, job.image, job.boot_methods, job.walltime_s, tuple(job.attrs.items())
-        return job.queue, job.user, asks, limit, leasing
+        return job.queue, job.user, asks, job.has_inputs, job.has_outputs, limit, leasing
 
     @cached_property
     def _next_under(self) -> dict[Limit, str]:
@@ -213,7 +213,9 @@ class Forecast:
         own = None if self._fits(job, None) else self._reservation(job)
         request = self.snapshot.asker(own)(job)
         needs = f"it needs {as_words(request.duration_s)}"
-        if round(request.duration_s) > job.walltime_s:
+        if job.has_inputs or (job.has_outputs and not own):
+            needs += " with its build and the time allowed for copying its files"
+        elif round(request.duration_s) > job.walltime_s:
             needs += " with its build"
         if own:
             left_s = own.duration_s if own.cycle_s else own.end - max(own.start, self._now)

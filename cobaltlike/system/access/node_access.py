@@ -30,6 +30,7 @@ class NodeAccess:
         group = self.groups.running(jobid, caller, admits_guests=True)
         hosts, their_env = self.sources.of(group).hosts(group)
         env = forker_tasks.variables_of(group, group.starttime or self.clock.seconds()) | their_env
+        env |= {name: text for name, text in group.env.items() if name.startswith("COBALT_ARRAY_")}
         logins = list(dict.fromkeys(login for _, _, login in hosts))
         are_head = await together(is_head(host, self.drivers) for host in hosts)
         access = ssh_access(group, hosts)

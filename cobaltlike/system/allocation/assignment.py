@@ -37,7 +37,7 @@ class Assignment:
 
     def deploy(self, group: ProcessGroup, names: Sequence[str], last_attempt: bool = False) -> None:
         now, jobid = self.clock.seconds(), group.holder
-        ends = now + group.walltime_s
+        ends = now + group.longest_s
         allocation = Allocation(jobid, ends, None, group.id, group.user, group.image)
         watched = group.failure_policy.on_loss is not OnLoss.CONTINUE
         keeps_failed = group.failure_policy.on_boot_failure is OnBootFailure.KEEP
@@ -73,8 +73,9 @@ class Assignment:
         """Whether the node serves the job's queue, and no reservation needs it too soon."""
         now, booking, pool = self.clock.seconds(), node.booking, self.settings.pool(node.pool)
         is_open = booking and booking.start <= now and booking.is_for(group.queue, group.user)
-        if booking and is_open and group.resid and now + group.walltime_s <= booking.end:
+        script_ends = now + group.put_s + group.walltime_s
+        if booking and is_open and group.resid and script_ends <= booking.end:
             return True
-        ends = now + pool.build_timeout_s + pool.boot_timeout_s + group.walltime_s
+        ends = now + pool.build_timeout_s + pool.boot_timeout_s + group.longest_s
         is_clear = booking is None or booking.end <= now or ends <= booking.begins
         return is_clear and set([group.queue] if group.queue else lost.queues) <= set(node.queues)

@@ -39,6 +39,8 @@ class _Candidate(Struct, frozen=True):
     required: tuple[str, ...] | None = None
     forbidden: tuple[str, ...] = ()
     disk_needed: int = 0  # Another scheduler does not say, so a spare may have to step in.
+    has_inputs: bool = False
+    has_outputs: bool = False
 
     @property
     def boot_methods(self) -> tuple[str, ...]:

@@ -124,6 +124,7 @@ class RackHosts:
         """The scheduler has agreed already, and nobody else has a say."""
 
     def note_end(self, group: ProcessGroup, ends: float) -> None:
+        ends += group.get_s
         for node in self._nodes(group):
             allocation = node.allocation and replace(node.allocation, ends=ends, started=True)
             self.db.save(replace(node, allocation=allocation))

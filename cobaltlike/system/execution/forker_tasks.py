@@ -10,7 +10,7 @@ from cobaltlike.drivers.launch import Launcher, Place, Script
 from cobaltlike.forker.task import ForkerReport, ForkerTask
 from cobaltlike.host.script_copy import new_tag
 from cobaltlike.model.failure_policy import OnReboot
-from cobaltlike.model.process_groups import SYSTEM_FAILURE, Cause, GroupState
+from cobaltlike.model.process_groups import SYSTEM_FAILURE, Cause
 from cobaltlike.parsing.durations import MAX_S
 from cobaltlike.parsing.text import printable
 from cobaltlike.system.leases.providers import ConfiguredProvider
@@ -120,16 +120,23 @@ def ended(group: ProcessGroup, report: ForkerReport, loss_cause: Cause, now: flo
     starttime = started and start_of(started, report, now)
     group = with_notes(group, report, report.ended or now)
     group = replace(group, exit_status=status, cause=cause, starttime=starttime)
-    if group.stages_out:
-        news = f"{reason}; {'fetching its outputs' if group.get else 'removing its working folder'}"
-        return group.moved(GroupState.STAGING_OUT, report.ended or now, news, ending=reason)
-    return group.moved(GroupState.TERMINATED, report.ended or now, reason)
+    if news := news_of_guests(group):
+        group = group.moved(group.phase, report.ended or now, news)
+    return group.finished(report.ended or now, reason)
+
+
+def news_of_guests(group: ProcessGroup) -> str | None:
+    """What to tell the owner of a group that has ended, if the job may run again without them."""
+    if not (group.guests and group.may_run_again):
+        return None
+    return f"the invitation of {', '.join(group.guests)} ends with this run"
 
 
 def ended_unreported(group: ProcessGroup, now: float) -> ProcessGroup:
     """The group when the forker knows nothing of its script."""
     if group.starttime is not None:
-        return group.failed(now, "the forker has lost its record of the script")
+        reason = "the forker has lost its record of the script"
+        return group.finished(now, reason, exit_status=SYSTEM_FAILURE, cause=Cause.SYSTEM)
     reason = f"{group.events[-1].reason} before the script started"
     status = 128 + (group.signals[-1] if group.signals else signal.SIGTERM)
-    return group.moved(GroupState.TERMINATED, now, reason, exit_status=status)
+    return group.finished(now, reason, exit_status=status)

@@ -30,6 +30,7 @@ class ProcessGroups:
     db: SystemState
     sources: HostSources
     default_grace_s: float
+    staging_timeout_s: float
     clock: Clock
 
     def __post_init__(self) -> None:
@@ -124,6 +125,7 @@ class ProcessGroups:
             id=number,
             task=f"{number}-{secrets.token_hex(6)}",
             grace_s=grace_s or self.default_grace_s,
+            copy_s=self.staging_timeout_s,
             keys=new_run_keys() if needs_keys else None,
             events=(Event(self.clock.seconds(), GroupState.BUILDING.value, source.plan(request)),),
             **asdict(request),

@@ -54,7 +54,7 @@ class GroupReconciler:
         self._steps: dict[GroupState, Callable[[ProcessGroup], Awaitable[float | None]]] = {
             GroupState.BUILDING: lambda group: self.sources.of(group).prepare(group),
             GroupState.LAUNCHING: self._launch,
-            GroupState.STAGING_IN: self.staging.stage_in,
+            GroupState.STAGING_IN: self._stage_in,
             GroupState.RUNNING: self._supervise,
             GroupState.KILLING: self._supervise,
             GroupState.STAGING_OUT: self.staging.stage_out,
@@ -71,7 +71,7 @@ class GroupReconciler:
 
     def outage(self) -> Outage | None:
         """Why the last script could not be started, while any group still waits for its own."""
-        unstarted = (GroupState.BUILDING, GroupState.LAUNCHING)
+        unstarted = (GroupState.BUILDING, GroupState.LAUNCHING, GroupState.STAGING_IN)
         if self._outage and not any(group.phase in unstarted for group in self.db.groups.values()):
             self._outage = None
         return self._outage
@@ -138,6 +138,14 @@ class GroupReconciler:
             self._outage = None
             await self.updates.group(group, partial(self._started, ForkerReport(**answer)))
 
+    async def _stage_in(self, group: ProcessGroup) -> None:
+        try:
+            await self.staging.stage_in(group)
+        except Unavailable as fault:
+            await self._wait_for_forker(group, fault)
+        else:
+            self._outage = None
+
     async def _task(self, group: ProcessGroup) -> ForkerTask:
         source = self.sources.of(group)
         plain = forker_tasks.script_of(group, group.starttime or self.clock.seconds())
@@ -157,7 +165,7 @@ class GroupReconciler:
         since = self._outage.since if self._outage else self.clock.seconds()
         self._outage = Outage("forker", since, f"no script can be started: {fault}")
         is_late = self.deadlines.after(group.since, self.launch_timeout_s).has_passed
-        if not is_late or await self.forker.ask("report", group.task):
+        if not is_late or await self.forker.ask("report", staging_task(group) or group.task):
             raise fault
         reason = f"could not start the script: {fault}"
         await self.updates.group(group, lambda g, now: g.failed(now, reason, Cause.OUTAGE))
@@ -271,6 +279,8 @@ class GroupReconciler:
             return
         if group.starttime is None:
             await self.logs.add(group, group.events[-1].reason)
+        if news := forker_tasks.news_of_guests(group):
+            await self.logs.add(group, news)
         with suppress(Unavailable):
             await self.forker.ask("forget", group.task)
             if group.stages_out:

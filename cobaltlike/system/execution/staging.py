@@ -1,6 +1,7 @@
 """Copies a job's inputs to its hosts before its script, and fetches its outputs afterwards."""
 
 import dataclasses
+import signal
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +12,7 @@ from cobaltlike.drivers.launch import Script
 from cobaltlike.forker.task import ForkerReport
 from cobaltlike.model.process_groups import SYSTEM_FAILURE, Cause, GroupState
 from cobaltlike.parsing.durations import as_words
+from cobaltlike.parsing.hostlists import some_of
 from cobaltlike.parsing.text import printable
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.execution import forker_tasks, staging_scripts
@@ -29,7 +31,11 @@ def staging_task(group: ProcessGroup) -> str | None:
     """The name of the forker's task that copies this group's files now, if one does."""
     if group.phase is GroupState.STAGING_OUT:
         return f"{group.task}-get{group.fetch_attempt}"
-    return f"{group.task}-put" if group.phase is GroupState.STAGING_IN else None
+    return _put_task(group) if group.phase is GroupState.STAGING_IN else None
+
+
+def _put_task(group: ProcessGroup) -> str:
+    return f"{group.task}-put"
 
 
 @dataclass
@@ -41,43 +47,61 @@ class Staging:
     drivers: Drivers
     forker: ForkerApi
     logs: JobLogs
-    timeout_s: float
 
     async def begin(self, group: ProcessGroup) -> None:
         news = "copying its inputs" if group.put else "making its working folder"
         await self.updates.group(group, lambda g, now: g.moved(GroupState.STAGING_IN, now, news))
 
-    async def stage_in(self, group: ProcessGroup) -> float | None:
-        report = await self._copy(group, staging_scripts.put_script)
-        if report.status is None:
-            return None
-        if report.status == 0:
-            staged = partial(ProcessGroup.moved, reason="its inputs are in place", is_staged=True)
-            await self.updates.group(group, lambda g, now: staged(g, GroupState.LAUNCHING, now))
-            return None
+    async def stage_in(self, group: ProcessGroup) -> None:
         source = self.sources.of(group)
-        cause = source.loss_cause(group) if report.cause == Cause.NODE else Cause.SYSTEM
-        reason = f"its inputs could not be copied: {self._problem(report)}"
-        await self.updates.group(group, lambda g, now: g.failed(now, reason, cause))
-        return None
+        if loss := source.loss(group):
+            await self._give_up(group, loss, source.loss_cause(group))
+            return
+        report = await self._copy(group, staging_scripts.put_script)
+        if report.status == 0:
+            news = "its inputs are in place" if group.put else "its working folder is made"
+            if group.put and (down := set(group.location) - self._up(group)):
+                news = f"no inputs are copied to {some_of(down)}, which did not come up"
+            await self.updates.group(
+                group, lambda g, now: g.moved(GroupState.LAUNCHING, now, news, is_staged=True)
+            )
+        elif report.status is not None:
+            cause = source.loss_cause(group) if report.cause == Cause.NODE else Cause.SYSTEM
+            await self._give_up(group, _problem(group, report), cause)
 
     async def stage_out(self, group: ProcessGroup) -> float | None:
+        if not await self._stop_inputs(group):
+            return None
         report = await self._copy(group, staging_scripts.get_script)
         if report.status is None:
             return None
-        if report.cause == Cause.NODE and group.fetch_attempt < _FETCH_ATTEMPTS:
+        if report.cause == Cause.NODE and self._up(group) and group.fetch_attempt < _FETCH_ATTEMPTS:
             again = await self.sources.of(group).check_after_failure(group)
             if again is None:
                 attempt = group.fetch_attempt + 1
                 await self.updates.group(group, lambda g, _: replace(g, fetch_attempt=attempt))
             return again
-        problem = self._problem(report) if report.status and group.get else ""
+        problem = _problem(group, report) if report.status and group.fetches else ""
         if problem:
             await self.logs.add(group, f"not all outputs were fetched: {problem}")
         is_notice = report.status == 0 and report.cause == Cause.SYSTEM
         notice = printable(report.reason) if is_notice else ""
         await self.updates.group(group, partial(_fetched, problem, notice))
         return None
+
+    async def _give_up(self, group: ProcessGroup, problem: str, cause: Cause) -> None:
+        reason = f"its inputs could not be copied: {problem}"
+        await self.updates.group(
+            group, lambda g, now: g.finished(now, reason, exit_status=SYSTEM_FAILURE, cause=cause)
+        )
+
+    async def _stop_inputs(self, group: ProcessGroup) -> bool:
+        """Whether their copy has ended. If it has not, the forker will tell us when it does."""
+        answer = None if group.is_staged else await self.forker.ask("report", _put_task(group))
+        if not answer or ForkerReport(**answer).status is not None:
+            return True
+        await self.forker.ask("signal", _put_task(group), signal.SIGTERM, group.ending)
+        return False
 
     async def _copy(
         self,
@@ -90,10 +114,13 @@ class Staging:
             if (report := ForkerReport(**answer)).cause != "head":
                 return report
             await self.forker.ask("forget", name)
-        source = self.sources.of(group)
-        hosts = [host for host in source.hosts(group)[0] if source.is_up(group, host.name)]
-        if not hosts:
-            return ForkerReport(status=SYSTEM_FAILURE, reason="none of its nodes is up")
+        up = self._up(group)
+        if not up and group.phase is GroupState.STAGING_IN:
+            return ForkerReport(status=0)  # The job is keeping nodes that did not boot.
+        if not up:
+            what = "its lease is over" if group.provider else "none of its nodes is up"
+            return ForkerReport(status=SYSTEM_FAILURE, reason=what)
+        hosts = [host for host in self.sources.of(group).hosts(group)[0] if host.name in up]
         are_head = await together(is_head(host, self.drivers) for host in hosts)
         on_head = {host.name for host, is_here in zip(hosts, are_head, strict=True) if is_here}
         task = dataclasses.replace(
@@ -102,15 +129,19 @@ class Staging:
             stdout=None,
             stderr=None,
             log=None,
-            walltime_s=self.timeout_s,
+            walltime_s=group.copy_s,
             grace_s=_GRACE_S,
         )
         return ForkerReport(**await self.forker.ask("start", task))
 
-    def _problem(self, report: ForkerReport) -> str:
-        if report.cause == Cause.WALLTIME:
-            return f"it took longer than {as_words(self.timeout_s)}"
-        return printable(report.reason)
+    def _up(self, group: ProcessGroup) -> set[str]:
+        return {name for name in group.location if self.sources.of(group).is_up(group, name)}
+
+
+def _problem(group: ProcessGroup, report: ForkerReport) -> str:
+    if report.cause == Cause.WALLTIME:
+        return f"it took longer than {as_words(group.copy_s)}"
+    return printable(report.reason)
 
 
 def _fetched(problem: str, notice: str, group: ProcessGroup, now: float) -> ProcessGroup:

@@ -147,7 +147,13 @@ merge() { # FROM INTO
 merge_in_turn() {
     flock -w 10 8 2>/dev/null
     for entry in "$incoming"/files/* "$incoming"/files/.[!.]* "$incoming"/files/..?*; do
-        [ ! -e "$entry" ] || is_wanted "${entry##*/}" || remove "$entry" || return
+        [ -e "$entry" ] || continue
+        if ! is_wanted "${entry##*/}"; then
+            remove "$entry" || return
+        elif [ -n "$set_aside" ]; then
+            # The next run must find its inputs as they were, and its outputs' names free.
+            mv -T --backup=numbered "$entry" "$entry$set_aside" || return
+        fi
     done
     merge "$incoming/files" "${incoming%/*}"
 }
@@ -180,7 +186,8 @@ deliver_all() {
         [ -e "$tmp/finished.$number" ] || note "$name had not sent all its outputs in time"
     done
     [ "$renamed" -le 100 ] || note "$((renamed - 100)) more names were taken"
-    [ -z "$delivered" ] || note 'the outputs that arrived are in place'
+    [ -z "$delivered" ] ||
+        note "the outputs that arrived are in place${set_aside:+, with the suffix $set_aside}"
 }
 
 report_missing() {
@@ -194,7 +201,7 @@ report_missing() {
 }
 
 remove_if_safe() {
-    [ -e "$tmp/keep.$number" ] || remove_folder
+    [ -e "$tmp/keep.$number" ] || request remove_folder | "$login" >/dev/null 2>&1
 }
 
 # Sets where, if the user may not expect the outputs to be where they are.

@@ -116,10 +116,6 @@ await_one() {
     return 1
 }
 
-remove_folder() {
-    request remove_folder | "$login" >/dev/null 2>&1
-}
-
 begin() {
     if ! tmp=$(mktemp -d) || ! mkfifo "$tmp/news"; then
         printf %s "$NO_ROOM" >&3

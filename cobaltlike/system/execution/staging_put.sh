@@ -78,7 +78,6 @@ main() {
     offer_all
     report_problems
     on_each_host supply_host || exit 1
-    [ ! -e "$tmp/problems" ] || on_each_host remove_folder
     report_problems
     exit 0
 }

@@ -69,7 +69,8 @@ def put_script(group: ProcessGroup, hosts: Sequence[Host], on_head: Collection[s
 
 def get_script(group: ProcessGroup, hosts: Sequence[Host], on_head: Collection[str]) -> Script:
     """Fetches the outputs, and removes each working folder whose outputs are safe."""
-    outputs = {number: _output(group, text) for number, text in enumerate(group.get, start=1)}
+    texts = group.get if group.fetches else ()
+    outputs = {number: _output(group, text) for number, text in enumerate(texts, start=1)}
     down = set(group.location) - {host.name for host in hosts}
     variables = _variables(
         outputs=_numbers(outputs),
@@ -77,6 +78,7 @@ def get_script(group: ProcessGroup, hosts: Sequence[Host], on_head: Collection[s
         jobid=group.jobid or group.id,
         since_ms=int(1000 * (group.array_submitted or group.events[0].time)),
         in_array=group.array_submitted is not None,
+        set_aside=group.may_run_again and f".failed-{group.jobid or group.id}",
         is_allocation=group.mode == "interactive",
         is_first_attempt=group.fetch_attempt == 1,
         down=f"{some_of(down)} {'is' if len(down) == 1 else 'are'}" if down else "",

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from cobaltlike.drivers.launch import Script
 from cobaltlike.faults import Code, Fault, Unavailable
 from cobaltlike.forker.task import ForkerReport
+from cobaltlike.model.leases import LeaseState
 from cobaltlike.model.process_groups import Cause
 from cobaltlike.model.requests import RunRequest
 from cobaltlike.parsing.text import counted
@@ -57,7 +58,9 @@ class LeasedHosts:
         return [Host(name, name, login) for name in group.location], lease.env
 
     def is_up(self, group: ProcessGroup, name: str) -> bool:
-        return True
+        """The hosts of a lease that is lost may be somebody else's."""
+        lease = self.leases.of_group(group.id)
+        return bool(lease and lease.state is LeaseState.ACTIVE and lease.provider in self.providers)
 
     def catch_up_deadline(self, group: ProcessGroup, due: float) -> Deadline:
         return self.deadlines.after(due, CATCH_UP_S)

@@ -21,12 +21,12 @@ from cobaltlike.timing.waiting import Clock
 #: So many leases that are over stay on the list.
 KEPT = 200
 
-#: A lease outlasts its job's walltime and grace by this, which covers the launch.
+#: A lease outlasts its job's walltime, grace and staging by this, which covers the launch.
 _MARGIN_S = 120
 
 
 def lease_time_s(group: ProcessGroup) -> float:
-    return group.walltime_s + group.grace_s + _MARGIN_S
+    return group.longest_s + group.grace_s + _MARGIN_S
 
 
 def lease_request(group: ProcessGroup, tag: str) -> LeaseRequest:

@@ -124,3 +124,20 @@ def test_what_is_no_public_key_is_refused_by_cause(world, line, problem):
     with pytest.raises(Fault, match=problem):
         system(world, ANN).add_public_keys([key(3), line])
     assert system(world, ANN).get_public_keys() == []
+
+
+def test_a_requeued_job_says_that_its_invitations_are_over(world):
+    world.reach(jobid := world.submit(seconds=999, by=ANN, kernel="debian"), "running")
+    system(world, ANN).invite_to_job(jobid, [BOB])
+    world.forker.lose_shepherds()
+    world.restart("system")
+    world.until(lambda: world.timeline(jobid).count("the script started") == 2)
+    news = f"the invitation of {BOB} ends with this run"
+    assert news in world.timeline(jobid) and news in world.forker.notes
+    assert system(world, ANN).invite_to_job(jobid, []) == []
+
+
+def test_a_command_on_the_node_of_an_array_s_job_knows_its_index(world):
+    world.reach(jobid := world.submit(by=ANN, array="4-5", envs={"OWN": "1"}), "running")
+    env = system(world, ANN).get_access(jobid)["env"]
+    assert (env["COBALT_ARRAY_INDEX"], "OWN" in env) == ("4", False)

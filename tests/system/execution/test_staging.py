@@ -34,7 +34,7 @@ def test_a_missing_input_fails_the_job_before_its_script(world):
     assert job["reason"] == "its inputs could not be copied: there is no 'input'"
     assert (job["outcome"], tasks(world), world.forker.notes) == (
         "failed",
-        ["put"],
+        ["put", "get1"],
         [job["reason"]],
     )
 
@@ -42,14 +42,14 @@ def test_a_missing_input_fails_the_job_before_its_script(world):
 def test_a_node_that_cannot_be_given_its_inputs_costs_the_job_nothing(world):
     world.forker.copies = [UNREACHABLE]
     assert world.reach(world.submit(**FILES), "done")["outcome"] == "completed"
-    assert tasks(world) == ["put", "put", "script", "get1"]
+    assert tasks(world) == ["put", "get1", "put", "script", "get1"]
 
 
 @pytest.mark.parametrize("force", [False, True])
 @pytest.mark.parametrize(
     ("phase", "outcome", "done"),
     [
-        ("staging-in", "deleted", ["put"]),
+        ("staging-in", "deleted", ["put", "get1"]),
         ("running", "deleted", ["put", "script", "get1"]),
         ("staging-out", "completed", ["put", "script", "get1"]),
     ],

@@ -18,6 +18,7 @@ from cobaltlike.drivers.launch.ssh import SshLauncher
 from cobaltlike.drivers.ssh import SshSettings
 from cobaltlike.host import ssh_folder
 from cobaltlike.model.lifecycle import Event
+from cobaltlike.model.process_groups import Cause
 from cobaltlike.system.access.key_generation import new_run_keys
 from cobaltlike.system.execution import staging_scripts
 from cobaltlike.system.execution.host_source import Host
@@ -39,6 +40,7 @@ class Run:
             (tmp_path / name).mkdir()
         self.logins = dict.fromkeys(["n1", "n2"], Login(None, str(self.scratch)))
         self.fields = {"task": "1-abc", "jobid": 1000, "user": pwd.getpwuid(os.getuid()).pw_name}
+        self.fields["starttime"] = 1
         self.begin()
 
     def begin(self):
@@ -146,6 +148,7 @@ def test_a_bad_input_is_named_in_the_job_s_own_files_alone(run, texts, said, log
     (run.cwd / "d/secret").symlink_to("nowhere")
     assert run.put(*texts) == (1, f"system {said} (see the job's log)")
     assert logged in run.log and logged in (run.root / "stderr").read_text()
+    assert run.get("a", starttime=None) == (0, "")
     assert not os.listdir(run.scratch)
 
 
@@ -207,6 +210,22 @@ def test_the_jobs_of_an_array_keep_each_other_s_outputs(run):
         "out.1001": "1001 n1",
         "out.1001.n2": "1001 n2",
     }
+
+
+@pytest.mark.parametrize("in_array", [False, True])
+def test_a_run_that_is_cut_short_spoils_nothing_for_the_next(run, in_array):
+    del run.logins["n2"]
+    write(run.cwd, {"data": "given"})
+    run.begin()
+    array = {"array_submitted": run.fields["events"][0].time} if in_array else {}
+    run.leave("n1", {"data": "half", "out/a": "half"})
+    assert run.get("data", "out", cause=Cause.NODE, **array) == (0, "")
+    aside = {"data.failed-1000": "half", "out.failed-1000/a": "half"}
+    assert read(run.cwd) == {"data": "given", **aside} and "suffix .failed-1000" in run.log
+    run.begin()
+    run.leave("n1", {"data": "whole", "out/a": "whole"})
+    assert run.get("data", "out", **array) == (0, "")
+    assert read(run.cwd) == {"data": "whole", "out/a": "whole", **aside}
 
 
 def test_a_pattern_that_matches_nothing_anywhere_is_reported(run):
