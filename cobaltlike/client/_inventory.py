@@ -33,6 +33,11 @@ class Inventory:
         """Those that are folders on this host, as in a simulated lab."""
         return [host.name for host in self._hosts if host.ssh is None]
 
+    @property
+    def outlasts_job(self) -> bool:
+        """Whether it logs in by the site's settings, which do not end with the job."""
+        return not self._paths and any(host.ssh for host in self._hosts)
+
     def ssh_config(self) -> str:
         """It matches only the nodes' names, since others may share an address."""
         lines = [f"# The nodes of job {self._logins.jobid}"]

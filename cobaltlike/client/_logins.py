@@ -9,6 +9,7 @@ from cobaltlike.client._hosts import Host, hosts_in, is_on_head
 from cobaltlike.faults import Fault
 from cobaltlike.host import ssh_folder
 from cobaltlike.host.ssh_folder import SshAccess
+from cobaltlike.parsing.staged_files import job_folder
 from cobaltlike.parsing.text import quoted, suggestion
 
 #: The launcher sets these because nobody attends it. A person may want a prompt, or a tunnel.
@@ -43,8 +44,8 @@ class JobLogins:
         return self.hosts[name]
 
     def folder(self, host: Host) -> str:
-        """The job's folder on a host, which may not exist. The working folder is `work` in it."""
-        return f"{host.scratch}/cobaltlike-{self._key}-{host.name}"
+        """The job's folder on a host, which may not exist."""
+        return job_folder(host.scratch, self._key, host.name)
 
     def key_files(self) -> dict[str, str]:
         """The text of each file that `options` needs, by its name."""

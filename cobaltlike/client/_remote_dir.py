@@ -133,6 +133,11 @@ class RemoteDir:
         for missing, their_hosts in lacking.items():
             self.put(their_hosts, {name: files[name] for name in missing}, folder)
 
+    def make(self, hosts: Sequence[Host]) -> None:
+        """Try to make the folders now. Any other call makes them too."""
+        request = self._first_line(":")
+        Fanout(self._guard).run(HostCall(host, request, _SYNC_S) for host in hosts)
+
     def sync(self, hosts: Sequence[Host]) -> None:
         """Try to have the folders written to disk. A host may hang, and need its power cut."""
         request = self._first_line(_scripts.SYNC)

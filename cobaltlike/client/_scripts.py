@@ -7,13 +7,14 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from cobaltlike.faults import Fault
+from cobaltlike.parsing.staged_files import job_folder
 from cobaltlike.parsing.text import quoted
 
 #: A login may print anything. What comes after this is the command's.
 BEGIN = b"@cobaltlike begins\n"
 
 _ENTER = """\
-cl_top=$cl_scratch/cobaltlike-{key}-$cl_host
+cl_top={top}
 mkdir -m 700 "$cl_top" 2>/dev/null
 [ -O "$cl_top" ] && [ ! -h "$cl_top" ] && mkdir -p "$cl_top/work" && cd "$cl_top/work" || {{
     echo "cannot make the folder $cl_top" >&2
@@ -64,7 +65,8 @@ _NOT_PASSED_ON = re.compile(
 
 def first_line(key: str, script: str) -> bytes:
     """For `Host.shell`: runs the script in the working folder that has this key."""
-    enter = _ENTER.format(key=shlex.quote(key), begin=shlex.quote(BEGIN.decode()))
+    top = job_folder("$cl_scratch", shlex.quote(key), "$cl_host")
+    enter = _ENTER.format(top=top, begin=shlex.quote(BEGIN.decode()))
     if "\0" in script:
         raise Fault("a command, a path or a variable cannot hold a NUL character")
     return base64.b64encode(os.fsencode(enter + script)) + b"\n"

@@ -29,6 +29,7 @@ class Workspace:
 
     def set_up(self) -> None:
         hosts = self.remote_dir.hosts
+        self._mark_unfetched([host for host in hosts if host.name not in self._down])
         for files, folder in self._staging.shared_data:
             self.remote_dir.put(hosts, files, folder)
         for command in self._staging.services:
@@ -76,6 +77,7 @@ class Workspace:
     def after_boot(self, names: Collection[str]) -> None:
         """Give these hosts the shared data that they lack, and start their services again."""
         self._down.difference_update(names)
+        self._mark_unfetched(self._among(names))
         for files, folder in self._staging.shared_data:
             self.remote_dir.put_missing(self._among(names), files, folder)
         for service in self._services_on(names):
@@ -89,6 +91,11 @@ class Workspace:
                 steps.callback(self._fetch, pattern, into)
             for service in self._services:
                 steps.callback(service.dismiss)
+
+    def _mark_unfetched(self, hosts: Sequence[Host]) -> None:
+        """To the head node, a host without the folder is one whose outputs we have fetched."""
+        if self._staging.head_has_outputs:
+            self.remote_dir.make(hosts)
 
     def _fetch(self, pattern: str, into: str) -> None:
         hosts = [host for host in self.remote_dir.hosts if host.name not in self._down]

@@ -15,6 +15,9 @@ from typing import TypedDict
 
 #: Holds the path of `config`.
 VARIABLE = "COBALTLIKE_SSH_CONFIG"
+SITE_CONFIG = "/etc/ssh/ssh_config"
+#: With these options ssh gives up on a silent node within a minute, and prints only errors.
+NOTICE_SILENCE = ("ServerAliveInterval=15", "ServerAliveCountMax=3", "LogLevel=ERROR")
 
 _ALIAS = "cobaltlike-run"
 _PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -66,7 +69,7 @@ def option_name(option: str) -> str:
 def write(folder: str, access: SshAccess) -> None:
     """Fill a folder that nobody else can write in. Only the key is closed to other users."""
     nodes = _nodes_config(folder, access)
-    site = "Include /etc/ssh/ssh_config\n"
+    site = f"Include {SITE_CONFIG}\n"
     _create(f"{folder}/key", access["login_key"], 0o600)
     _create(f"{folder}/known_hosts", known_hosts(access), 0o644)
     _create(f"{folder}/unattended", nodes + site, 0o644)

@@ -29,6 +29,11 @@ def source_and_target(text: str) -> tuple[str, str]:
     return source, rest[0] if rest else "."
 
 
+def job_folder(scratch: str, key: str, host: str) -> str:
+    """A run's own folder on one of its hosts. The working folder is `work` in it."""
+    return f"{scratch}/cobaltlike-{key}-{host}"
+
+
 def is_pattern(text: str) -> bool:
     return bool(_MAGIC.search(text))
 

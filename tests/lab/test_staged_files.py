@@ -163,6 +163,17 @@ def test_the_head_saves_the_outputs_of_a_killed_program(lab, cluster):
     assert Path("got/out").read_text() == "saved\n"
 
 
+@pytest.mark.parametrize("is_reimaged", [False, True])
+def test_the_head_saves_what_other_programs_made_in_an_allocation(cluster, tmp_path, is_reimaged):
+    nodes = cluster.allocate(outputs=[f"{tmp_path}/made > got"], keepalive=None).wait(60)
+    if is_reimaged:
+        nodes.reimage()
+    Path("made").write_text("by Ansible")
+    cluster.cancel(nodes.detach())
+    cluster.wait(nodes.id, 60)
+    assert Path("got/made").read_text() == "by Ansible"
+
+
 def test_after_a_release_the_head_neither_fetches_nor_complains(lab, cluster):
     with cluster.allocate(2, outputs=["out"]) as nodes:
         nodes.run("echo $COBALTLIKE_HOST >out")

@@ -14,10 +14,10 @@ from cobaltlike.cli.jobs._watch import Job, JobWatch
 from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Fault, Unavailable
 
-_ENDINGS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _WANTED = dict.fromkeys(["user", "keepalive", "provider", "location"], "*")
-_ENDING = ("killing", "exiting")
+_LAST_STATES = ("killing", "exiting")
 
 
 class Attendance:
@@ -51,11 +51,11 @@ class Attendance:
         """Pause for up to a second, and renew the job. Raises once it has ended."""
         jobs = next(self._polls, [])
         self.job = jobs[0] if jobs else self.job
-        if jobs == [] or self.job["state"] in _ENDING:
+        if jobs == [] or self.job["state"] in _LAST_STATES:
             self._raise_ended()
 
     def require_running(self, advice: str = "") -> None:
-        if self.job["state"] in _ENDING:
+        if self.job["state"] in _LAST_STATES:
             self._raise_ended()
         if self.job["state"] != "running":
             raise Fault(f"job {self.jobid} is not running yet: {self.job['reason']}{advice}")
@@ -101,7 +101,7 @@ class Attendance:
     @contextmanager
     def _catching_signals(self) -> Iterator[None]:
         """One that is ignored, as under nohup, stays so."""
-        numbers = [one for one in _ENDINGS if signal.getsignal(one) != signal.SIG_IGN]
+        numbers = [one for one in ENDING_SIGNALS if signal.getsignal(one) != signal.SIG_IGN]
         before = {number: signal.signal(number, self._note_signal) for number in numbers}
         try:
             yield

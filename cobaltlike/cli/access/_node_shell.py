@@ -18,22 +18,28 @@ from cobaltlike.client._job_folders import JobFolders, make_private
 from cobaltlike.client._logins import JobLogins
 from cobaltlike.faults import Fault
 from cobaltlike.forker.processes import signal_on_parent_death
+from cobaltlike.host.ssh_folder import NOTICE_SILENCE, SITE_CONFIG
 
 #: What ssh exits with if it cannot connect, loses the connection, or the shell is killed.
 SSH_FAILED = 255
 
 _HANG_UP_S = 2
-_SITE_CONFIG = "/etc/ssh/ssh_config"
-_NOTICE_SILENCE = ("ServerAliveInterval=15", "ServerAliveCountMax=3", "LogLevel=ERROR")
-# It makes no working folder, since the owner could not use one that root had made.
+# It makes no working folder, since the owner could not use one that root had made. The list of
+# nodes is removed by a process in the background, because the program must take this shell's place.
 _ON_NODE = """\
 cl_top={top}
 if [ ! -h "$cl_top" ] && {{ [ -O "$cl_top" ] || [ "$(id -u)" = 0 ]; }}; then
     cd "$cl_top/work" 2>/dev/null && export COBALTLIKE_FOLDER="$PWD"
 fi
-cl_nodes=/tmp/${{cl_top##*/}}.nodes.$(id -u)
-[ -e "$cl_nodes" ] || (set -C; umask 077; printf '%s\\n' {names} >"$cl_nodes") 2>/dev/null
-[ -O "$cl_nodes" ] && [ ! -h "$cl_nodes" ] && export COBALT_NODEFILE="$cl_nodes"
+if COBALT_NODEFILE=$(mktemp /tmp/cobaltlike-nodes.XXXXXX); then
+    export COBALT_NODEFILE
+    printf '%s\\n' {names} >"$COBALT_NODEFILE"
+    (
+        trap '' HUP INT QUIT TERM TSTP
+        cd /
+        {{ while kill -0 $$; do sleep 2; done; rm -f "$COBALT_NODEFILE"; }} &
+    ) </dev/null >/dev/null 2>&1
+fi
 {exports}
 exec {program}
 """
@@ -68,7 +74,7 @@ class NodeShell:
         program = self.host.ssh[0]
         paths = {name: _in_memory(text, cleanup) for name, text in self.logins.key_files().items()}
         options = ["User=root"] if self.as_root else []
-        options += [*self.logins.options(self.host, paths), *_NOTICE_SILENCE]
+        options += [*self.logins.options(self.host, paths), *NOTICE_SILENCE]
         options += [] if os.isatty(0) else ["BatchMode=yes"]
         words = [program, "-tt" if self.has_terminal else "-T", *(f"-o{one}" for one in options)]
         # In base64, so that it means the same to every login shell.
@@ -79,7 +85,7 @@ class NodeShell:
         # In a file, since other users can read arguments, and the job's variables are private.
         config = [f"RemoteCommand {line}"]
         config += [] if self.logins.is_head and paths else ["Include ~/.ssh/config"]
-        config.append(f"Include {_SITE_CONFIG}\n")
+        config.append(f"Include {SITE_CONFIG}\n")
         path = _in_memory("\n".join(config), cleanup)
         return {"args": [*words, "-F", path, "--", self.host.address]}
 

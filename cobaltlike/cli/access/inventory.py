@@ -12,6 +12,11 @@ from cobaltlike.cli.common.arguments import Parser, checked, job_id
 from cobaltlike.client._inventory import Inventory
 from cobaltlike.parsing.hostlists import fold
 
+_OUTLASTS_JOB = (
+    "this job has no key of its own, so the inventory still reaches these nodes when they are "
+    "another job's; delete it when the job ends"
+)
+
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
@@ -19,6 +24,8 @@ def main(program: str, arguments: list[str]) -> int:
     parser.add_argument("--format", choices=["ssh", "ansible"], help="default: ssh")
     options = parser.parse_args(arguments)
     inventory = Inventory(options.job)
+    if inventory.outlasts_job:
+        parser.warn(_OUTLASTS_JOB)
     if options.format == "ansible":
         print(inventory.ansible(), end="")
         return 0

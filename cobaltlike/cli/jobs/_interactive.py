@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from cobaltlike.cli.access._attendance import Attendance, exit_status, node_of
+from cobaltlike.cli.access._attendance import ENDING_SIGNALS, Attendance, exit_status, node_of
 from cobaltlike.cli.access._node_shell import SSH_FAILED, NodeShell, hang_up
 from cobaltlike.cli.common.arguments import Parser
 from cobaltlike.cli.common.output import hosts, moment
@@ -27,7 +27,6 @@ from cobaltlike.parsing.durations import as_words
 _WANTED = dict.fromkeys(
     ["kernel", "location", "procs", "resid", "starttime", "walltime", "envs", "provider"], "*"
 )
-_ENDINGS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _KEEPALIVE_S = 120
 _KEEPALIVE_ON_NODE_S = 900  # Time for a reboot of the node, or to find another terminal.
 
@@ -72,7 +71,7 @@ class InteractiveSession:
 
     def run(self, submit: Callable[[], Job]) -> int:
         """Returns the shell's status."""
-        for number in _ENDINGS:
+        for number in ENDING_SIGNALS:
             signal.signal(number, self._interrupt)
         try:
             jobid = submit()["jobid"]

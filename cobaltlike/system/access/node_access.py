@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from cobaltlike.component.auth.identity import Caller
 from cobaltlike.drivers.launch import Login
 from cobaltlike.drivers.ssh import SshSettings
+from cobaltlike.host.ssh_folder import NOTICE_SILENCE
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.execution import forker_tasks
 from cobaltlike.system.execution.host_source import HostSources, is_head, ssh_access
 from cobaltlike.system.execution.process_groups import ProcessGroups
 from cobaltlike.timing.waiting import Clock, together
-
-_NOTICE_SILENCE = ("ServerAliveInterval=15", "ServerAliveCountMax=3", "LogLevel=ERROR")
 
 
 @dataclass
@@ -57,5 +56,5 @@ class NodeAccess:
 
 def _on_the_wire(login: Login, has_keys: bool) -> Spec:
     ssh = login.ssh or SshSettings()
-    words = (ssh.run_client if has_keys else ssh.client)(*_NOTICE_SILENCE)
+    words = (ssh.run_client if has_keys else ssh.client)(*NOTICE_SILENCE)
     return {"ssh": words, "port": ssh.port, "login": ssh.login, "scratch": login.scratch}

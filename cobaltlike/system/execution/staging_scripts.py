@@ -20,6 +20,7 @@ from cobaltlike.drivers.launch import Login, Place, Script
 from cobaltlike.drivers.launch.ssh import SshLauncher
 from cobaltlike.drivers.ssh import SshSettings
 from cobaltlike.host import ssh_folder
+from cobaltlike.host.ssh_folder import NOTICE_SILENCE, SITE_CONFIG
 from cobaltlike.parsing import staged_files
 from cobaltlike.parsing.hostlists import some_of
 from cobaltlike.system.execution.forker_tasks import is_placeholder
@@ -29,8 +30,6 @@ from cobaltlike.system.state import ProcessGroup
 #: The hosts that one job copies to or from at a time.
 MAX_AT_ONCE = 16
 
-_NOTICE_SILENCE = ("ServerAliveInterval=15", "ServerAliveCountMax=3", "LogLevel=ERROR")
-_SITE_CONFIG = "/etc/ssh/ssh_config"
 _TILDE = re.compile(r"~(?:\w[\w.-]*)?(?=/|\Z)", re.ASCII)
 
 
@@ -94,14 +93,14 @@ def in_working_folder(group: ProcessGroup, script: Script, first: Host, on_head:
 
 
 def _top(group: ProcessGroup, host: Host) -> str:
-    return f"{host.login.scratch}/cobaltlike-{group.task}-{host.name}"
+    return staged_files.job_folder(host.login.scratch, group.task, host.name)
 
 
 def _output(group: ProcessGroup, text: str) -> str:
     """The commands that make one output the present one."""
     pattern, target = staged_files.source_and_target(text)
     folder, rest = staged_files.split(pattern)
-    calls = ["require_folder"] if group.mode == "interactive" else []
+    calls = ["require_folder"] if group.has_working_folder else []
     calls += [f"look_in {staged_files.as_folder(folder)}", staged_files.matching(rest), 'send "$@"']
     start, path = _start_and_rest(target, group)
     into = start + '"$name"'.join(map(shlex.quote, path.split("{host}")))
@@ -185,11 +184,11 @@ def _client(group: ProcessGroup, login: Login) -> str:
     settings = login.ssh or SshSettings()
     if group.keys:
         config = f'"${{{ssh_folder.VARIABLE}%/*}}/unattended"'
-        return f"{shlex.join(settings.run_client(*_NOTICE_SILENCE))} -F {config}"
-    words = settings.client(*_NOTICE_SILENCE)
+        return f"{shlex.join(settings.run_client(*NOTICE_SILENCE))} -F {config}"
+    words = settings.client(*NOTICE_SILENCE)
     # An output can be ~/.ssh/config, whose commands ssh would run.
     if isinstance(settings, SshLauncher.Settings) and not settings.allow_head:
-        words += ["-F", _SITE_CONFIG if os.path.exists(_SITE_CONFIG) else os.devnull]
+        words += ["-F", SITE_CONFIG if os.path.exists(SITE_CONFIG) else os.devnull]
     return shlex.join(words)
 
 

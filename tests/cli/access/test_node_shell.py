@@ -4,6 +4,8 @@ import os
 import subprocess
 from types import SimpleNamespace
 
+from support.lab import eventually
+
 from cobaltlike.cli.access._node_shell import NodeShell
 from cobaltlike.client import _logins
 from cobaltlike.drivers.launch import Login
@@ -22,7 +24,8 @@ def test_the_sites_program_gets_the_host_and_the_command_as_arguments(tmp_path, 
     facts |= {"hosts": [["n1", "n1.example", 0]], "logins": [login]}
     monkeypatch.setattr(_logins, "Connection", lambda *_: SimpleNamespace(call=lambda *_: facts))
     logins = _logins.JobLogins(1, "/none")
-    line = 'echo "$OAR_JOB_ID"; pwd; cat "$COBALT_NODEFILE"; rm "$COBALT_NODEFILE"'
+    line = 'echo "$OAR_JOB_ID"; pwd; cat "$COBALT_NODEFILE"; echo "$COBALT_NODEFILE"'
     with NodeShell(logins, logins.host(None), line).opened(stdout=subprocess.PIPE) as process:
-        said = process.communicate()[0].decode()
-    assert said.splitlines() == ["n1.example", "7 '", str(work), "n1"]
+        *said, node_file = process.communicate()[0].decode().splitlines()
+    assert said == ["n1.example", "7 '", str(work), "n1"]
+    eventually(lambda: not os.path.exists(node_file))

@@ -57,6 +57,11 @@ def test_a_command_has_its_streams_its_status_and_the_jobs_variables(lab, job):
     assert (done.returncode, done.stderr) == (7, "no\n")
 
 
+def test_commands_leave_nothing_in_the_nodes_tmp(lab, job):
+    lab.sh("ann", f"cobaltlike ssh {job} -- true; cobaltlike inventory {job} >conf")
+    eventually(lambda: lab.sh("ann", "ssh -F conf node01 ls -A /tmp") == "")
+
+
 def test_several_words_stay_words_and_root_gets_in(lab, job):
     words = ["a  b", "$HOME", "it's", "%h", "--", "!x\n"]
     line = shlex.join(["sh", "-c", 'id -un; printf "[%s]" "$@"', "sh", *words])
@@ -104,6 +109,7 @@ def test_scp_sftp_and_rsync_work_from_the_printed_config(lab, job, program):
         {program("rsync")} -e 'ssh -F conf' file node01:c
         ssh -F conf node01 cat a b c; ssh -F conf root@node02 id -un"""
     assert lab.sh("ann", line).split() == ["data", "data", "data", "root"]
+    assert lab.attempt("ann", f"cobaltlike inventory {job}").stderr == ""
 
 
 def test_the_config_can_be_included_and_changes_no_other_host(lab, job):
@@ -174,6 +180,8 @@ def test_an_entry_image_is_reached_by_the_sites_settings(lab, free_nodes):
         ssh -F conf node02 'id -un; hostname'; cobaltlike inventory {job} --format ansible"""
     said = lab.sh("ann", line)
     assert said.startswith("site\nsite\nnode02\n") and 'ansible_user: !unsafe "site"' in said
+    warning = lab.attempt("ann", f"cobaltlike inventory {job}").stderr
+    assert "still reaches these nodes when they are another job's" in warning
     assert "site's settings decide" in lab.attempt("ann", f"cobaltlike invite {job} bob").stderr
 
 

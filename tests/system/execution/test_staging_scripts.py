@@ -320,9 +320,18 @@ def test_outputs_whose_target_cannot_be_written_are_saved_in_the_home_folder(run
 
 def test_there_is_nothing_to_do_after_an_allocation_s_release(run):
     write(run.root, {"absolute": ""})
-    fields = {"mode": "interactive", "location": ("n1", "n2", "off")}
+    fields = {"mode": "interactive", "has_working_folder": True, "location": ("n1", "n2", "off")}
     assert run.get("a", f"{run.root}/absolute", **fields) == (0, "")
     assert not os.listdir(run.cwd) and not (run.root / "log").exists()
+
+
+def test_a_session_whose_nodes_were_reimaged_gets_what_there_is_and_hears_of_the_rest(run):
+    write(run.root, {"absolute": "a"})
+    said = (
+        "system nothing matches output 1 (see the job's log); the head node has saved its outputs"
+    )
+    assert run.get("a", f"{run.root}/absolute", mode="interactive") == (1, said)
+    assert read(run.cwd) == {"absolute": "a"}
 
 
 @pytest.mark.limit(
