@@ -7,7 +7,7 @@ from typing import Any
 
 from twisted.internet.protocol import connectionDone
 from twisted.python.failure import Failure
-from twisted.web.http import HTTPChannel
+from twisted.web.http import HTTPChannel, Request
 
 from cobaltlike.component.auth.identity import Caller
 from cobaltlike.component.rpc.connection_limits import ConnectionLimits
@@ -17,7 +17,11 @@ from cobaltlike.timing.waiting import Clock, Timer
 
 
 class LimitedChannel(HTTPChannel):
-    """It is closed at once if its address has too many, and later if its deadline passes."""
+    """It is closed at once if its address has too many, and later if its deadline passes.
+
+    It serves one request, and ignores what follows. While a client takes no data, Twisted would
+    keep all that it sends, and would not pause the replies to its later requests.
+    """
 
     transport: Any
 
@@ -27,6 +31,7 @@ class LimitedChannel(HTTPChannel):
         self._limits = limits
         self._clock = clock
         self._deadline: Timer | None = None
+        self._has_request = False
 
     def connectionMade(self) -> None:
         super().connectionMade()
@@ -40,6 +45,18 @@ class LimitedChannel(HTTPChannel):
         self.allow(None)
         self._limits.leave(self)
         super().connectionLost(reason)
+
+    def checkPersistence(self, request: Request, version: bytes) -> bool:
+        request.setHeader("connection", "close")
+        return False
+
+    def allContentReceived(self) -> None:
+        self._has_request = True
+        super().allContentReceived()
+
+    def rawDataReceived(self, data: bytes) -> None:
+        if not self._has_request:
+            super().rawDataReceived(data)
 
     def allow(self, seconds: float | None) -> None:
         """Close the connection after this many seconds. None cancels the deadline."""

@@ -186,27 +186,8 @@ class _Download(Request):
 
 
 class _Channel(LimitedChannel):
-    """A connection, which serves one request and ignores what follows it.
-
-    While a node takes no data, Twisted would keep all that it sends, and would not pause the
-    replies to its later requests.
-    """
-
     requestFactory: Any = staticmethod(partial(_Download, parsePOSTFormSubmission=False))
 
     def __init__(self, server: DownloadServer, address: str) -> None:
         super().__init__(address, server.connection_limits, server.clock)
         self.server = server
-        self._has_request = False
-
-    def checkPersistence(self, request: Request, version: bytes) -> bool:
-        request.setHeader("connection", "close")
-        return False
-
-    def allContentReceived(self) -> None:
-        self._has_request = True
-        super().allContentReceived()
-
-    def rawDataReceived(self, data: bytes) -> None:
-        if not self._has_request:
-            super().rawDataReceived(data)

@@ -40,6 +40,7 @@ NOT_LISTED = {
         "dashboard.nodes.KEPT_PHASES",
         "drivers.probe.banner._MAX_BYTES",
         "system.nodes.agents._MAX_DETAIL",
+        "system.nodes.agents._MAX_DISK_ID",
         "planner.backfill.MAX_PROMISES",
         "planner.usage_history.KEPT_RUNS",
         "sweep._run._MAX_CHECKS",
