@@ -1,5 +1,6 @@
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 import txaio
@@ -127,3 +128,12 @@ def guest_lab():
     yield make
     for lab in labs:
         lab.close()
+
+
+@pytest.fixture(scope="session")
+def debian(tmp_path_factory):
+    """A root tarball. COBALTLIKE_TEST_DEBIAN can name one that was built before."""
+    from support.guest_lab import build_debian
+
+    built = os.environ.get("COBALTLIKE_TEST_DEBIAN")
+    return Path(built) if built else build_debian(tmp_path_factory.mktemp("debian") / "root.tar")

@@ -3,12 +3,21 @@
 import os
 import shutil
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 from support import tiny_images
-from support.guest_lab import ANN, BOB, FIRMWARE, NODES, PATIENCE_S, UNTIL_TOLD, add_tiny, on_node
-from support.lab import Lab, eventually
+from support.guest_lab import (
+    ANN,
+    BOB,
+    FIRMWARE,
+    NODES,
+    PATIENCE_S,
+    UNTIL_TOLD,
+    add_tiny,
+    build_debian,
+    on_node,
+)
+from support.lab import eventually
 
 from cobaltlike.lab.layout import Folder
 from cobaltlike.lab.vm.guest import DISK_BYTES, disks
@@ -92,24 +101,6 @@ def test_entry_images_follow_managed_ones(guest_lab):
     boot_one_on_each(lab, "default", "experimental")
 
 
-def build_debian(tarball, *options):
-    lab = Lab(tls=True)
-    try:
-        lab.start()
-        build = ("cobaltlike", "images", "build", "debian", "built", "--output", tarball)
-        lab.run(*build, *options, timeout=2 * PATIENCE_S)
-    finally:
-        lab.close()
-    return tarball
-
-
-@pytest.fixture(scope="module")
-def debian(tmp_path_factory):
-    """A root tarball. COBALTLIKE_TEST_DEBIAN can name one that was built before."""
-    built = os.environ.get("COBALTLIKE_TEST_DEBIAN")
-    return Path(built) if built else build_debian(tmp_path_factory.mktemp("debian") / "root.tar")
-
-
 @pytest.mark.slow
 def test_cloud_init_gets_the_jobs_user_data(guest_lab, tmp_path):
     tarball = build_debian(tmp_path / "root.tar", "--packages", "cloud-init")
@@ -118,9 +109,9 @@ def test_cloud_init_gets_the_jobs_user_data(guest_lab, tmp_path):
     (user_data := lab.work / "user-data").write_text(
         "#cloud-config\nruncmd: [echo seeded >/seen]\n"
     )
-    body = "sudo cloud-init status --wait >&2; cat /seen; uname -n; cloud-id"
+    body = "cat /seen; uname -n; cloud-id; sudo cloud-init status"
     jobid = lab.qsub(BOB, "cloud", body, "--user-data", user_data, *on_node(lab, "node01"))
-    assert lab.output(jobid) == ["seeded", "node01", "nocloud"]
+    assert lab.output(jobid) == ["seeded", "node01", "nocloud", "status:", "done"]
 
 
 @pytest.mark.slow

@@ -4,7 +4,6 @@ import os
 import shutil
 
 import pytest
-from lab.test_vm_images import debian  # noqa: F401
 from support import tiny_images
 from support.guest_lab import BOB, NODES, PATIENCE_S, on_node
 
@@ -61,7 +60,7 @@ def test_a_job_reboots_its_node_twice_under_busyboxs_init(guest_lab):
     assert not is_any_quarantined(lab)
 
 
-def test_a_script_that_exits_after_systemds_reboot_is_started_again(debian, guest_lab):  # noqa: F811
+def test_a_script_that_exits_after_systemds_reboot_is_started_again(debian, guest_lab):
     lab = guest_lab(BOB)
     lab.add(BOB, "debian", shutil.copyfile(debian, lab.work / "source"))
     body = 'echo "$COBALT_REBOOTS"; [ "$COBALT_REBOOTS" = 1 ] || sudo reboot'

@@ -105,6 +105,17 @@ def being(name):
         os.seteuid(before)
 
 
+def build_debian(tarball, *options):
+    lab = Lab(tls=True)
+    try:
+        lab.start()
+        build = ("cobaltlike", "images", "build", "debian", "built", "--output", tarball)
+        lab.run(*build, *options, timeout=2 * PATIENCE_S)
+    finally:
+        lab.close()
+    return tarball
+
+
 def add_tiny(lab, user, *formats):
     for format in formats:
         root = lab.root / f"root-{format}"

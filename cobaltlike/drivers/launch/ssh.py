@@ -19,6 +19,13 @@ from cobaltlike.parsing.text import printable, quoted
 _KEEPALIVES = 4
 _LONGEST_SILENCE_S = 30
 _SITE_CONFIG = "/etc/ssh/ssh_config"
+#: A managed image's sshd answers before cloud-init has acted on the job's user data.
+_AWAIT_CLOUD_INIT = """\
+cl_waited=0
+while [ -e /run/cloud-init/status.json ] && [ ! -e /run/cloud-init/result.json ]; do
+    [ $((cl_waited += 1)) != 120 ] || echo 'cobaltlike: still waiting for cloud-init to end' >&2
+    sleep 1
+done"""
 
 
 def _plain_folder(text: str) -> str:
@@ -88,6 +95,8 @@ def _job(script: Script) -> str:
     folder was missing before a reboot, so that the script goes on where it began.
     """
     lines = [f"umask {script.umask:04o}"]
+    if script.ssh:
+        lines.append(_AWAIT_CLOUD_INIT)
     if script.cwd:
         missing = f"cobaltlike: {script.nodes[0]} has no folder {printable(script.cwd)}"
         lines += [
