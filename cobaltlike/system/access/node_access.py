@@ -27,8 +27,10 @@ class NodeAccess:
     async def describe(self, jobid: int, caller: Caller) -> Spec:
         """Each host names one of the `logins`, or none if it is the head node itself."""
         group = self.groups.running(jobid, caller, admits_guests=True)
-        hosts, their_env = self.sources.of(group).hosts(group)
-        env = forker_tasks.variables_of(group, group.starttime or self.clock.seconds()) | their_env
+        source = self.sources.of(group)
+        hosts = source.hosts(group)
+        env = forker_tasks.variables_of(group, group.starttime or self.clock.seconds())
+        env |= source.variables(group)
         env |= {name: text for name, text in group.env.items() if name.startswith("COBALT_ARRAY_")}
         logins = list(dict.fromkeys(login for _, _, login in hosts))
         are_head = await together(is_head(host, self.drivers) for host in hosts)

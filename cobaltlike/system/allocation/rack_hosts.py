@@ -104,12 +104,15 @@ class RackHosts:
     def wrap(self, group: ProcessGroup, script: Script) -> Script:
         first = self.db.nodes[group.location[0]]
         if group.keys and not is_placeholder(group):
-            script = script._replace(ssh=ssh_access(group, self.hosts(group)[0]))
+            script = script._replace(ssh=ssh_access(group, self.hosts(group)))
         return self.drivers.launcher(first).wrap(script, first.address, self.liveness.covers(first))
 
-    def hosts(self, group: ProcessGroup) -> tuple[list[Host], dict[str, str]]:
+    def hosts(self, group: ProcessGroup) -> list[Host]:
         nodes = self._nodes(group)
-        return [Host(n.name, n.address, self.drivers.launcher(n).login) for n in nodes], {}
+        return [Host(n.name, n.address, self.drivers.launcher(n).login) for n in nodes]
+
+    def variables(self, group: ProcessGroup) -> dict[str, str]:
+        return {}
 
     def is_up(self, group: ProcessGroup, name: str) -> bool:
         return self.db.nodes[name].phase is Phase.READY

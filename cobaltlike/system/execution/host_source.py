@@ -71,8 +71,11 @@ class HostSource(Protocol):
     def wrap(self, group: ProcessGroup, script: Script) -> Script:
         """What the forker is to run, so that the script runs where it should."""
 
-    def hosts(self, group: ProcessGroup) -> tuple[list[Host], dict[str, str]]:
-        """A running group's hosts, and the variables that commands on them need."""
+    def hosts(self, group: ProcessGroup) -> list[Host]:
+        """A running group's hosts."""
+
+    def variables(self, group: ProcessGroup) -> dict[str, str]:
+        """What commands on those hosts need in their environment."""
 
     def is_up(self, group: ProcessGroup, name: str) -> bool:
         """Whether one of its hosts is expected to answer."""

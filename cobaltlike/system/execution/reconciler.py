@@ -151,7 +151,7 @@ class GroupReconciler:
         plain = forker_tasks.script_of(group, group.starttime or self.clock.seconds())
         script = source.wrap(group, plain)
         if group.stages_files and not forker_tasks.is_placeholder(group):
-            first = source.hosts(group)[0][0]
+            first = source.hosts(group)[0]
             # A simulated node's working folder is on the head too.
             is_in_reach = group.mode != "head" and await is_head(first, self.staging.drivers)
             stays = not (script.relay or is_in_reach)

@@ -120,7 +120,7 @@ class Staging:
         if not up:
             what = "its lease is over" if group.provider else "none of its nodes is up"
             return ForkerReport(status=SYSTEM_FAILURE, reason=what)
-        hosts = [host for host in self.sources.of(group).hosts(group)[0] if host.name in up]
+        hosts = [host for host in self.sources.of(group).hosts(group) if host.name in up]
         are_head = await together(is_head(host, self.drivers) for host in hosts)
         on_head = {host.name for host, is_here in zip(hosts, are_head, strict=True) if is_here}
         task = dataclasses.replace(

@@ -28,11 +28,14 @@ make_room_elsewhere() { # OUTPUT
 }
 
 # A file whose time is `since_ms` by the clock of the target's file server, which may be wrong.
+# The time that we take over it must not count as that clock's error.
 mark_cutoff() {
-    age_ms=$(($(date +%s%3N) - since_ms))
-    [ "$age_ms" -gt 0 ] || age_ms=1000
-    ago=$(printf '%d.%03d seconds ago' $((age_ms / 1000)) $((age_ms % 1000)))
-    : >cutoff && touch -r cutoff -d "$ago" cutoff
+    before=$(($(date +%s%3N) - 20)) # Files get their times from a coarser clock.
+    : >cutoff || return
+    after=$(date +%s%3N) theirs=$(date -r cutoff +%s%3N)
+    skew=$((theirs < before ? theirs - before : theirs > after ? theirs - after : 0))
+    cutoff_ms=$(((since_ms < after ? since_ms : after - 1000) + skew))
+    touch -d "$(printf '@%d.%03d' $((cutoff_ms / 1000)) $((cutoff_ms % 1000)))" cutoff
 }
 
 # A job can forge what its node sends. tar refuses names with .., links are made to lead nowhere,

@@ -50,11 +50,11 @@ send_folder() { # FOLDER
     converse || return
     read -r packed <"$tmp/packed.$number"
     if [ "$status" != 0 ]; then
-        problem system "$name could not store them" "${words:-status $status}"
+        problem system "$name could not store the inputs" "${words:-status $status}"
         return 1
     elif [ "$packed" != 0 ] && ! is_only_growing "$packed" "$tmp/unread.$number"; then
         # Every host would say the same.
-        mkdir "$tmp/unreadable" 2>/dev/null && problem system "one cannot be read" \
+        mkdir "$tmp/unreadable" 2>/dev/null && problem system "an input cannot be read" \
             "$(last_lines "$tmp/unread.$number" | sed 's,^tar: files/,,')"
         return 1
     fi

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from cobaltlike.drivers.launch import Script
 from cobaltlike.faults import Code, Fault, Unavailable
 from cobaltlike.forker.task import ForkerReport
-from cobaltlike.model.leases import LeaseState
+from cobaltlike.model.leases import Lease, LeaseState
 from cobaltlike.model.process_groups import Cause
 from cobaltlike.model.requests import RunRequest
 from cobaltlike.parsing.text import counted
@@ -50,12 +50,12 @@ class LeasedHosts:
         script = script._replace(through=lease.through, env=script.env | lease.env)
         return self.providers[lease.provider].launcher.wrap(script, lease.hosts[0])
 
-    def hosts(self, group: ProcessGroup) -> tuple[list[Host], dict[str, str]]:
-        lease = self.leases.of_group(group.id)
-        if lease is None:
-            raise Fault(f"job {group.jobid} has no active lease", Code.JOB)
-        login = named(self.providers, lease.provider).launcher.login
-        return [Host(name, name, login) for name in group.location], lease.env
+    def hosts(self, group: ProcessGroup) -> list[Host]:
+        login = named(self.providers, self._lease(group).provider).launcher.login
+        return [Host(name, name, login) for name in group.location]
+
+    def variables(self, group: ProcessGroup) -> dict[str, str]:
+        return self._lease(group).env
 
     def is_up(self, group: ProcessGroup, name: str) -> bool:
         """The hosts of a lease that is lost may be somebody else's."""
@@ -91,3 +91,9 @@ class LeasedHosts:
 
     def release(self, group: ProcessGroup) -> None:
         """The lease was given back when the group ended."""
+
+    def _lease(self, group: ProcessGroup) -> Lease:
+        lease = self.leases.of_group(group.id)
+        if lease is None:
+            raise Fault(f"job {group.jobid} has no active lease", Code.JOB)
+        return lease

@@ -57,9 +57,11 @@ def test_a_command_has_its_streams_its_status_and_the_jobs_variables(lab, job):
     assert (done.returncode, done.stderr) == (7, "no\n")
 
 
-def test_commands_leave_nothing_in_the_nodes_tmp(lab, job):
-    lab.sh("ann", f"cobaltlike ssh {job} -- true; cobaltlike inventory {job} >conf")
-    eventually(lambda: lab.sh("ann", "ssh -F conf node01 ls -A /tmp") == "")
+def test_a_commands_list_of_nodes_goes_with_it(lab, job):
+    line = f"cobaltlike inventory {job} >conf; cobaltlike ssh {job} -- 'ls $COBALT_NODEFILE'"
+    node_file = lab.sh("ann", line).strip()
+    assert node_file.startswith("/tmp/")
+    lab.sh("ann", f"ssh -F conf node01 'while [ -e {node_file} ]; do sleep 0.2; done'")
 
 
 def test_several_words_stay_words_and_root_gets_in(lab, job):

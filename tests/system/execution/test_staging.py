@@ -66,6 +66,13 @@ def test_outputs_are_fetched_at_the_walltime(world):
     assert (job["outcome"], tasks(world)[-1]) == ("timeout", "get1")
 
 
+def test_outputs_are_fetched_when_a_keepalive_lapses(world):
+    world.forker.copies = [{"status": 0}, {"status": 0, "cause": "system", "reason": "all saved"}]
+    spec = {"mode": "interactive", "nodes": 1, "walltime": 20, "outputdir": "/", "keepalive": 300}
+    job = world.reach(world.called_by("alice").add_jobs([spec | FILES])[0]["jobid"], "done")
+    assert "keepalive was not renewed" in job["reason"] and job["reason"].endswith("; all saved")
+
+
 @pytest.mark.parametrize(("status", "shown"), [(0, 255), (3, 3)])
 def test_a_job_whose_outputs_are_missing_has_not_completed(world, status, shown):
     world.forker.copies = [{"status": 0}, {"status": 143, "cause": "walltime"}]

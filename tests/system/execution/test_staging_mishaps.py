@@ -153,3 +153,24 @@ def test_a_running_job_s_node_is_due_back_after_its_fetch(world):
     world.wait(5)
     start = world.scheduler.explain_job(world.submit(2))["start"]
     assert start >= float(world.job(first)["starttime"]) + 1200 + 600
+
+
+def test_in_its_own_reservation_a_job_needs_room_for_its_inputs_alone(world):
+    spec = {"name": "r", "start": world.clock.seconds(), "duration": 25 * 60, "users": "alice"}
+    world.scheduler.add_reservations([spec | {"partitions": "n1:n2"}])
+    world.wait(5)
+    waiting = world.submit(queue="R.r", put=["input"])
+    world.reach(world.submit(queue="R.r", get=["result"]), "running", within_s=200)
+    assert "allowed for copying its files" in world.scheduler.explain_job(waiting)["reason"]
+
+
+@pytest.mark.parametrize("daemon", ["system", "queue-manager"])
+@pytest.mark.parametrize("after_s", [0, 1])
+def test_the_inputs_of_a_deleted_job_are_removed_across_a_restart(world, daemon, after_s):
+    jobid = world.submit(**FILES)
+    world.until(lambda: tasks(world))
+    world.queue_manager.del_jobs([{"jobid": jobid}])
+    world.wait(after_s)
+    world.restart(daemon, after_s=1)
+    assert world.reach(jobid, "done")["outcome"] == "deleted"
+    assert tasks(world) == ["put", "get1"] and only_removes(world.forker.started[-1])

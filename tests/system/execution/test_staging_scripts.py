@@ -140,7 +140,7 @@ def test_inputs_mean_what_they_mean_to_the_client(run):
         (["a", "secret"], "input 2 is missing", "secret"),
         (["secret*"], "input 1 is missing", "secret*"),
         (["a > secret", "d > secret"], "input 2 would replace another", "a second secret"),
-        (["d"], "one cannot be read", "d/secret"),
+        (["d"], "an input cannot be read", "d/secret"),
     ],
 )
 def test_a_bad_input_is_named_in_the_job_s_own_files_alone(run, texts, said, logged):
