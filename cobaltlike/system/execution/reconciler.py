@@ -57,7 +57,7 @@ class GroupReconciler:
             GroupState.STAGING_IN: self._stage_in,
             GroupState.RUNNING: self._supervise,
             GroupState.KILLING: self._supervise,
-            GroupState.STAGING_OUT: self.staging.stage_out,
+            GroupState.STAGING_OUT: self._stage_out,
         }
         self._outage: Outage | None = None
         self._ended: dict[int, ProcessGroup] = {}
@@ -146,6 +146,19 @@ class GroupReconciler:
         else:
             self._outage = None
 
+    async def _stage_out(self, group: ProcessGroup) -> float | None:
+        """Outputs are worth any wait for the forker, but the removal of a folder is not."""
+        try:
+            return await self.staging.stage_out(group)
+        except Unavailable:
+            if group.fetches or not self._is_forker_late(group):
+                raise
+        await self.updates.group(group, lambda g, at: g.moved(GroupState.TERMINATED, at, g.ending))
+        return None
+
+    def _is_forker_late(self, group: ProcessGroup) -> bool:
+        return self.deadlines.after(group.since, self.launch_timeout_s).has_passed
+
     async def _task(self, group: ProcessGroup) -> ForkerTask:
         source = self.sources.of(group)
         plain = forker_tasks.script_of(group, group.starttime or self.clock.seconds())
@@ -164,8 +177,8 @@ class GroupReconciler:
         """Have the launch repeated. Give it up only once the forker says that it never began."""
         since = self._outage.since if self._outage else self.clock.seconds()
         self._outage = Outage("forker", since, f"no script can be started: {fault}")
-        is_late = self.deadlines.after(group.since, self.launch_timeout_s).has_passed
-        if not is_late or await self.forker.ask("report", staging_task(group) or group.task):
+        task = staging_task(group) or group.task
+        if not self._is_forker_late(group) or await self.forker.ask("report", task):
             raise fault
         reason = f"could not start the script: {fault}"
         await self.updates.group(group, lambda g, now: g.failed(now, reason, Cause.OUTAGE))

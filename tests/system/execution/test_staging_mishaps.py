@@ -77,6 +77,16 @@ def test_a_forker_that_can_start_no_copy_is_an_outage_and_holds_no_node(world, m
     assert world.reach(jobid, "done")["outcome"] == "completed"
 
 
+@pytest.mark.parametrize(("files", "state"), [({"put": ["input"]}, "done"), (FILES, "running")])
+def test_nodes_wait_for_such_a_forker_only_if_they_have_outputs(world, monkeypatch, files, state):
+    world.reach(jobid := world.submit(**files), "running")
+    refuse_starts(world, monkeypatch, lambda task: True)
+    world.wait(900)
+    assert world.job(jobid)["state"] == state
+    monkeypatch.undo()
+    assert world.reach(jobid, "done")["outcome"] == "completed"
+
+
 def test_outputs_are_fetched_when_the_forker_has_lost_the_script(world):
     world.reach(jobid := world.submit(seconds=500, **FILES), "running")
     world.forker.reports.clear()
