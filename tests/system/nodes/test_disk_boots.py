@@ -130,6 +130,8 @@ def test_reports_in_quick_succession_get_one_loader(world):
     world.wait(1)
     assert [reply.called for reply in replies] == [True, False]
     assert script_name("a") in (world.links / "01-02-00-00-00-00-00").read_text()
+    world.until(lambda: replies[1].called)
+    assert [reply.result["action"] for reply in replies] == ["reboot", "set-up-reboot"]
 
 
 def test_jobs_wait_while_the_loaders_are_missing(world):
