@@ -23,6 +23,7 @@ users: []
 disable_root: false
 ssh_authorized_keys: []
 ssh_pwauth: false
+locale: false
 ssh_deletekeys: false
 ssh_genkeytypes: [ed25519]
 """
