@@ -8,7 +8,7 @@ from cobaltlike.component.auth.identity import Caller
 from cobaltlike.component.threads import Worker
 from cobaltlike.console.audience import Attachment
 from cobaltlike.console.consoles import Consoles
-from cobaltlike.console.handover import may_use
+from cobaltlike.console.handover import is_before_own_boot, may_use
 from cobaltlike.console.node_console import NodeConsole
 from cobaltlike.console.parts import Parts
 from cobaltlike.console.records import ALL, Records
@@ -53,11 +53,7 @@ class Access:
 
     async def attach(self, node: str, watch: bool, caller: Caller) -> tuple[Attachment, str]:
         """The attachment, and the last lines before it."""
-        if not caller.is_admin:
-            await self.consoles.refresh()
-        console = self.consoles.of(node)
-        if not (caller.is_admin or may_use(console.node, caller.name)):
-            raise Fault(f"permission denied: no job of yours has {node}")
+        console = self.consoles.of(node) if caller.is_admin else await self._own(node, caller)
         audience = console.audience
         attachment = audience.add(caller)
         if not (watch or audience.writer):
@@ -73,9 +69,15 @@ class Access:
         return attachment, "\n".join(backlog.split("\n")[-_BACKLOG_LINES:])
 
     def find(self, node: str, key: str, caller: Caller) -> Attachment | None:
+        """The caller's attachment. One that was made with other rights than today's is ended."""
         console = self.consoles.by_node.get(node)
         attachment = console.audience.attachments.get(key) if console else None
-        return attachment if attachment and attachment.caller.name == caller.name else None
+        if not (console and attachment and attachment.caller.name == caller.name):
+            return None
+        if attachment.caller.is_admin != caller.is_admin:
+            console.audience.remove(attachment)
+            return None
+        return attachment
 
     async def take_over(self, node: str, key: str, caller: Caller) -> None:
         console, attachment = await self._checked(node, key, caller)
@@ -90,6 +92,8 @@ class Access:
             raise Fault("you are only watching")
         if not (caller.is_admin or console.part):
             raise Fault(_NOT_YET)
+        if not caller.is_admin and is_before_own_boot(console.node):
+            raise Fault(f"{node} is still being set up; you can type once your image boots")
         console.type(keys)
 
     def detach(self, node: str, key: str, caller: Caller) -> None:
@@ -101,6 +105,17 @@ class Access:
             for attachment in list(console.audience.attachments.values()):
                 if attachment.is_abandoned:
                     console.audience.remove(attachment)
+
+    async def _own(self, node: str, caller: Caller) -> NodeConsole:
+        """The console of a node that this user's job has, or one that they are a guest of."""
+        account = await self.parts.owner_named(caller.name)
+        await self.consoles.refresh()
+        console = self.consoles.of(node)
+        owner = console.part.owner if console.part else account
+        is_later_account = owner.name == account.name and owner != account
+        if is_later_account or not may_use(console.node, caller.name):
+            raise Fault(f"permission denied: no job of yours has {node}")
+        return console
 
     async def _checked(self, node: str, key: str, caller: Caller) -> tuple[NodeConsole, Attachment]:
         if not caller.is_admin:

@@ -112,12 +112,15 @@ class Console(Component):
 
     @exposed(Role.COMPONENT, public=False)
     async def keep_last_lines(self, node: str, jobid: str, reason: str) -> list[str]:
-        """Save the end of the part that this job has now, and return it."""
+        """Save and return the last lines of this job's part, but none that were saved before."""
         if node not in self._consoles.by_node:
             return []
         await self._consoles.confirm()
-        part = self._consoles.of(node).part
-        return await self._excerpts.keep(part, reason) if part and part.jobid == jobid else []
+        console = self._consoles.of(node)
+        if console.part is None or console.part.jobid != jobid:
+            return []
+        new_bytes, console.since_excerpt = console.since_excerpt, 0
+        return await self._excerpts.keep(console.part, reason, new_bytes)
 
     # Live consoles. Text and keys are in base64, since XML cannot carry control characters.
 

@@ -12,7 +12,7 @@ from cobaltlike.model.nodes import Node
 from cobaltlike.parsing.text import quoted
 from cobaltlike.timing.waiting import sleep, within
 
-_ASK_TIMEOUT_S = 3
+_ASK_TIMEOUT_S = 8  # A terminal waits for 10 s, and keys that are refused are lost.
 _PACE_S = 0.03
 _RETRY_S = 0.5
 

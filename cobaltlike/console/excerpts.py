@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import sys
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -42,8 +43,10 @@ class Excerpts:
     records: Records
     clock: Clock
 
-    async def keep(self, part: Part, reason: str) -> list[str]:
-        lines = last_lines(await self.records.tail(part.node, [part.id], _SEARCHED_BYTES))
+    async def keep(self, part: Part, reason: str, new_bytes: int = sys.maxsize) -> list[str]:
+        """Save the last lines of the part's newest bytes."""
+        most = min(new_bytes, _SEARCHED_BYTES)
+        lines = last_lines(await self.records.tail(part.node, [part.id], most))
         reason = shortened(printable(reason), MAX_WIDTH)
         now = self.clock.seconds()
         excerpt = Excerpt(secrets.token_hex(12), part.node, part.jobid, part.owner, now, reason)

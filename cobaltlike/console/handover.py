@@ -6,7 +6,7 @@ The change feed may skip states, so each answer follows from one record of the n
 from typing import NamedTuple
 
 from cobaltlike.model.deploys import DeployStep
-from cobaltlike.model.nodes import Node
+from cobaltlike.model.nodes import Node, Phase
 
 
 class Tenure(NamedTuple):
@@ -46,6 +46,12 @@ def is_handed_over(node: Node) -> bool:
     if step is DeployStep.CHECK:  # It may be the last that is carried out.
         return True
     return step is not None and deploy.step > deploy.steps.index(step)
+
+
+def is_before_own_boot(node: Node) -> bool:
+    """Whether it is on its way to a job's image, in steps whose failure counts against the node."""
+    is_users_doing = node.deploy is not None and node.deploy.user_action is not None
+    return node.phase in (Phase.CYCLING, Phase.POWERING, Phase.BUILDING) and not is_users_doing
 
 
 def may_use(node: Node | None, user: str) -> bool:

@@ -8,6 +8,7 @@ Everything goes to the admins' record at once. A byte also goes to a job's part,
 3. The system daemon, asked after the byte had arrived, says that the job still has the node.
 """
 
+import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -51,6 +52,7 @@ class NodeConsole:
     def __init__(self, shared: Shared, node: Node) -> None:
         self.node = node
         self.part: Part | None = None  # The one that is being written.
+        self.since_excerpt = sys.maxsize  # How many of the part's bytes are newer than any excerpt.
         self.session = Session(shared.clock, shared.starts, node.name, self._take, self._follow)
         self.audience = Audience(shared.clock, node.name)
         self._shared = shared
@@ -112,6 +114,7 @@ class NodeConsole:
             data = bytes(self._asked_for)
             self._asked_for.clear()
             self._shared.records.append(self.node.name, self.part.id, data)
+            self.since_excerpt += len(data)
             self.audience.show(data, to_admins=False)
         if not (self._held or self._asked_for):
             self._shared.holding.discard(self)

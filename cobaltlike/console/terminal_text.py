@@ -6,11 +6,11 @@ Both work by what they let through, so a sequence that they do not know is never
 import codecs
 import re
 
-#: Control characters but for tab, newline, return and backspace; and those that reorder text.
-_CONTROL = r"[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]"
+#: Control characters, but for tab, newline, return, backspace and ESC; and those that reorder text.
+_CONTROL = r"[\x00-\x07\x0b\x0c\x0e-\x1a\x1c-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]"
 _STRING = r"[\]PX^_][^\x07\x1b\r\n]{0,1000}"  # A title, the clipboard, and the like.
 _CSI = r"\[[0-?]{0,100}[ -/]{0,4}"
-_SEQUENCE = re.compile(rf"\x1b(?:{_STRING}|{_CSI}[@-~]|[ -/]{{0,4}}[0-~])|{_CONTROL}+")
+_SEQUENCE = re.compile(rf"\x1b(?:{_STRING}|{_CSI}[@-~]|[ -/]{{0,4}}[0-~])?|{_CONTROL}+")
 _UNFINISHED = re.compile(rf"\x1b(?:{_STRING}|{_CSI}|[ -/]{{0,4}})\Z")
 _MODE = r"(?:1|7|25|47|1047|1048|1049|2004)"
 _HARMLESS = re.compile(

@@ -4,6 +4,8 @@ from itertools import pairwise
 
 import pytest
 
+from cobaltlike.component.auth import directory
+from cobaltlike.component.auth.identity import Caller, Role
 from cobaltlike.component.base import Component
 from cobaltlike.faults import Fault
 
@@ -134,17 +136,54 @@ def test_a_console_is_reconnected_ever_more_slowly_and_is_reported(site):
     site.server.lines["n1"].ended.callback(None)
     site.world.wait(200)
     times = [time for _, time in site.server.tries]
-    assert [round(b - a) for a, b in pairwise(times)][:7] == [
-        1,
-        2,
-        4,
-        8,
-        16,
-        32,
-        60,
-    ]
+    assert [round(b - a) for a, b in pairwise(times)][:7] == [1, 2, 4, 8, 16, 32, 60]
     assert site.admin.get_consoles() == [{"node": "n1", "connected": False, "problem": "refused"}]
     assert site.by("bob").get_consoles()[0]["problem"] == "it fails"
     site.server.down = False
     site.world.wait(60)
     assert site.admin.get_consoles()[0]["connected"]
+
+
+def test_a_terminal_does_not_keep_the_rights_of_a_former_admin(site, jobid):
+    seat = site.attach(Caller("bob", frozenset({Role.USER, Role.ADMIN})))
+    seat.daemon = site.by("bob")
+    site.say("hers")
+    assert seat.daemon.read_console(*seat.place, 0, 0) is None
+    with pytest.raises(Fault, match="not attached"):
+        seat.type(b"x")
+    site.attach("alice").type(b"a")
+    assert site.server.lines["n1"].typed == b"a"
+
+
+def test_a_later_account_with_the_owners_name_cannot_attach(site, monkeypatch):
+    uids = {"alice": 1000}
+    monkeypatch.setattr(
+        directory, "_user_named", lambda name: directory.User(name, uids.get(name, 1), 1, "/")
+    )
+    site.run()
+    site.attach("alice")
+    uids["alice"] = 1001
+    with pytest.raises(Fault, match="no job of yours has n1"):
+        site.attach("alice")
+
+
+def test_no_key_can_stop_a_boot_for_which_the_node_would_be_blamed(make_site):
+    """One key is enough to hold a loader's menu."""
+    site = make_site(rebuild="image-change", settings="agent: {}")
+    site.end(site.run())
+    jobid = site.world.submit(kernel="experimental")
+    site.phase("building")
+    site.world.wait(2)
+    seat = site.attach("alice")
+    site.say("the loader's menu")
+    with pytest.raises(Fault, match="you can type once your image boots"):
+        seat.type(b"x")
+    assert seat.read() == "the loader's menu"
+    site.phase("booting")
+    seat = site.attach("alice")
+    seat.daemon.take_console(*seat.place)
+    seat.type(b"a")
+    site.world.reach(jobid, "running")
+    site.world.called_by("alice", "system").set_job_power(jobid, ["n1"], "cycle")
+    seat.type(b"b")
+    assert site.server.lines["n1"].typed == b"ab"

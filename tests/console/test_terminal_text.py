@@ -67,3 +67,10 @@ def test_no_sequence_is_put_together_from_what_is_left(pieces):
     assert plain(b"".join(pieces)).isprintable()
     for shown in (live(pieces), live([b"".join(pieces)])):
         assert re.sub(r"\x1b\[[6;]*m|\x08", "", shown).isprintable()
+
+
+@pytest.mark.parametrize("before", ["\x1b]0;ann@n1: ~\x07", "\x07", "\x0f", "\0\0"], ids=ascii)
+def test_a_sequence_that_follows_a_control_character_stays_whole(before):
+    """The first is how Debian's prompt begins."""
+    data = f"{before}\x1b[01;32mann{before}\x1b]0;title\x07".encode()
+    assert (plain(data), live([data])) == ("ann", "\x1b[01;32mann")

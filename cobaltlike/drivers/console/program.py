@@ -17,7 +17,7 @@ from cobaltlike.drivers.console import ConsoleError
 from cobaltlike.drivers.power.programs import complaint
 
 _ERROR_BYTES = 32 << 10
-_LAST_WORDS_S = 0.2
+_LAST_WORDS_S = 2
 
 
 class Program(ProcessProtocol):
