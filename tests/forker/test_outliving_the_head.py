@@ -198,6 +198,20 @@ def test_a_script_waits_for_the_head_rather_than_fill_its_node(launch, forker, n
     assert (tmp_path / "stdout").read_bytes() == data
 
 
+def test_a_segment_that_was_copied_just_before_the_head_died_is_released(launch, forker, node):
+    """On a disk that is nearly full, the script waits for that."""
+    launch(HALVES)
+    forker.read("stdout")
+    forker.reboot()
+    record = progress.Progress(str(forker.folder / "spool/t/progress"))
+    record.state.positions["out"] = progress.Position(segment=1)
+    record.save()
+    record.close()
+    launch.again()
+    eventually(lambda: not forker.report()["is_behind"])
+    assert not (node.tmp / "cobaltlike.t/out.0").exists()
+
+
 def test_a_script_that_fills_the_disk_keeps_its_status(launch, forker, node):
     node.mount_small("/tmp/small", "1m")
     launch("cat /dev/zero >small/all 2>/dev/null; echo lost; exit 7", scratch="/tmp/small")

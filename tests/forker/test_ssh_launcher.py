@@ -21,6 +21,7 @@ ESCAPE = """
 (setsid env -i /bin/sh -c 'trap "" TERM HUP; : >/tmp/up; exec sleep 1000' &)
 until rm /tmp/up 2>/dev/null; do :; done
 """
+REMOVED = "/tmp/cobaltlike.t was removed from n1 while the script ran"
 every_userland = pytest.mark.parametrize("login", ["sh", "busybox"])
 
 
@@ -146,11 +147,43 @@ def test_a_missing_folder_is_told_in_three_places(launch, forker, login):
     assert forker.read("log").count(news) == 1
 
 
-def test_a_script_that_removes_our_folder_is_ended(launch, forker, node):
-    launch(f"rm -r /tmp/cobaltlike.t; {ESCAPE} exec sleep 1000")
-    reason = "/tmp/cobaltlike.t was removed from n1 while the script ran"
-    assert forker.ending() == (255, "system", reason)
+def test_a_script_whose_folder_is_removed_is_ended(launch, forker, node):
+    launch(f"{ESCAPE} echo up; exec sleep 1000")
+    forker.read("stdout")
+    node.freeze()
+    shutil.rmtree(node.tmp / "cobaltlike.t")
+    node.resume()
+    assert forker.ending() == (255, "system", REMOVED)
     eventually(node.is_clean)
+
+
+def test_a_script_that_removes_a_part_of_our_folder_does_not_run_twice(launch, forker, node):
+    """So it looks in the middle of `rm -r /var/tmp/*`."""
+    launch("echo ran >>runs; rm cobaltlike.t/owner.0; exec sleep 1000")
+    eventually((runs := node.tmp / "runs").exists)
+    eventually(lambda: forker.report()["status"] or runs.read_text().count("ran") > 1)
+    assert runs.read_text() == "ran\n"
+    assert forker.ending() == (255, "system", REMOVED)
+    eventually(lambda: len(node.processes()) == 1)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        '"System is booting up. Unprivileged users are not permitted to log in yet."\n'
+        "Connection closed by 127.0.0.1 port 22",
+        "kex_exchange_identification: read: Connection reset by peer",
+    ],
+    ids=["pam_nologin", "MaxStartups"],
+)
+def test_a_first_login_that_the_node_cuts_short_is_tried_again(launch, forker, tmp_path, words):
+    (first := tmp_path / "first").write_text(words)
+    (ssh := tmp_path / "ssh").write_text(
+        f'#!/bin/sh\n[ -e {first} ] || exec ssh "$@"\ncat {first} >&2; rm {first}; exit 255\n'
+    )
+    ssh.chmod(0o755)
+    launch("exit 7", program=str(ssh))
+    assert forker.ending()[:2] == (7, None)
 
 
 def test_a_script_whose_supervisor_is_killed_is_ended(launch, forker, node):

@@ -39,6 +39,9 @@ _OPEN_OUTPUT_S = 30
 _UNREACHABLE = re.compile(
     "connect to host|resolve hostname|Connection [crt]|banner exchange|not responding|Broken pipe"
 )
+#: sshd answers so while the node is still booting, or has too many logins under way.
+_CUT_SHORT = re.compile("Connection (closed|reset)|System is booting up")
+_FIRST_LOGIN_S = 60
 _REFUSED = re.compile("Permission denied|Host key verification")
 _KILLED = 128 + signal.SIGKILL
 
@@ -72,6 +75,7 @@ class Follower:
         self._cut_off_since: float | None = None
         self._last_words = ""
         self._last_facts: Set[str] = frozenset()
+        self._allowed_s: float | None = None  # The walltime that the node has been told.
         self._gives_up_at: float | None = None
         self._connection: Connection | None = None
         self._out, self._err = (
@@ -119,7 +123,8 @@ class Follower:
         self._progress.set_behind(True)
         self._cut_off_since = self._cut_off_since or silent_since
         self._last_words = words or self._last_words
-        if words and not self._was_reached:
+        is_early = time.monotonic() < self._cut_off_since + _FIRST_LOGIN_S
+        if words and not self._was_reached and not (is_early and _CUT_SHORT.search(words)):
             if _UNREACHABLE.search(words):
                 raise NodeLost(f"cannot reach {self._name}: {words}")
             # The node refused this user, or ssh our settings. Another node would do no better.
@@ -204,20 +209,19 @@ class Follower:
     def _follow(self, node: Node) -> None:
         """Until the script has an outcome, or is to be started again after a reboot."""
         is_same_boot = node.boot == self._state.boot
-        allowed_s = None
+        self._allowed_s = None
         began = changed = time.monotonic()
         while True:
             view = node.look(self._out.position.segment, self._err.position.segment)
             facts = view.facts
+            if is_same_boot and self._state.has_started and "started" not in facts:
+                facts |= {"gone"}  # Somebody is removing the folder.
             if is_same_boot and "gone" not in facts:
-                if allowed_s != self._orders.walltime_s:
-                    allowed_s = self._orders.walltime_s
-                    node.allow(self._orders.left_s + LAST_RESORT_S)
-                while self._orders.signals:
-                    node.signal(*self._orders.signals[0])
-                    self._orders.signals.popleft()
-                if "started" not in facts:
+                self._pass_on_orders(node)
+                self._state.has_started |= "started" in facts
+                if not self._state.has_started:
                     node.start()
+                    self._state.has_started = True
                     continue
             is_running = is_same_boot and "supervised" in facts and "ended" not in facts
             self._progress.set_behind(not is_running)
@@ -240,6 +244,15 @@ class Follower:
             elif Copied.SOME in copied and (not is_running or self._has_backlog(view.sizes)):
                 continue
             self._orders.wait(_pause_s(now - began, now - changed))
+
+    def _pass_on_orders(self, node: Node) -> None:
+        orders = self._orders
+        if self._allowed_s != orders.walltime_s:
+            self._allowed_s = orders.walltime_s
+            node.allow(orders.left_s + LAST_RESORT_S)
+        while orders.signals:
+            node.signal(*orders.signals[0])
+            orders.signals.popleft()
 
     def _has_backlog(self, sizes: dict[str, int]) -> bool:
         return any(
@@ -282,7 +295,8 @@ class Follower:
         if outcome:
             self._finish(outcome)
             return
-        state.boot, state.reboots, state.positions = None, state.reboots + 1, {}
+        state.boot, state.has_started, state.positions = None, False, {}
+        state.reboots += 1
         news = f"{name} rebooted; starting the script again with COBALT_REBOOTS={state.reboots}"
         self._note(f"reboot {state.reboots}", news)
 

@@ -79,6 +79,7 @@ class Node:
         self._ask(f"signal {key} {number}")
 
     def look(self, out: int, err: int) -> View:
+        """With the segments that are being copied. The node removes those before them."""
         text = self._ask(f"look {out} {err}")[:4096].decode(errors="replace")
         sizes = re.findall(r"(\S+)=([0-9]{1,18})\b", text)
         facts = frozenset(word.removeprefix("is.") for word in text.split() if "=" not in word)
@@ -86,9 +87,6 @@ class Node:
 
     def read(self, segment: str, offset: int, count: int) -> bytes:
         return self._ask(f"send {segment} {offset} {min(count, CHUNK)}")[:count]
-
-    def release(self, segment: str) -> None:
-        self._ask(f"rm -f {segment}")
 
     def stop(self) -> bool:
         """Kill the supervisor and the job's processes. Returns whether all are gone."""

@@ -159,13 +159,17 @@ allow() { # SECONDS
 
 # The second setsid forks. With & instead, the script would have SIGINT and SIGQUIT ignored.
 start() {
-    : "$(setsid setsid /bin/sh "$dir/node.sh" supervise "$home" </dev/null 2>/dev/null)"
-    [ -h "owner.$reboots" ] || fail "cannot start a process in $dir"
+    said=$(setsid setsid /bin/sh "$dir/node.sh" supervise "$home" </dev/null 2>/dev/null)
+    [ -n "$said" ] || [ -h "owner.$reboots" ] || fail "cannot start a process in $dir"
 }
 
-# The order matters: what is printed later is at least as new as what was printed before.
+# The head is at these two segments, so it has those before them. The order matters: what is
+# printed later is at least as new as what was printed before.
 look() { # OUT ERR
     enter || { echo gone && return; }
+    for copied in "out.$(($1 - 1))" "err.$(($2 - 1))"; do
+        [ ! -e "$copied" ] || rm -f "$copied"
+    done
     [ ! -h "owner.$reboots" ] || echo started
     if [ "owner.$reboots" -ef . ]; then
         echo supervised
@@ -200,6 +204,7 @@ supervise() { # HOME
     trap : HUP
     # Only one can make this link, and it leads back here for as long as that one lives.
     ln -sT "/proc/$$/cwd" "owner.$reboots" || exit
+    (echo started) # If the head's shell is gone, SIGPIPE ends only this subshell.
     exec >/dev/null
     [ "$reboot_wait" != 0 ] && init_has_handlers && had_handlers=1 || had_handlers=''
     keep_time &

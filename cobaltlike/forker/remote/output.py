@@ -61,7 +61,7 @@ class Output:
         return os.path.sameopenfile(self._descriptor, other._descriptor)
 
     def copy(self, node: Node, view: View) -> Copied:
-        """Take one step: append a part of a segment, or release one that is complete."""
+        """Take one step: append a part of a segment, or go on from one that is complete."""
         at = self.position
         segment = f"{self._name}.{at.segment}"
         missing = view.sizes.get(segment, 0) - at.offset
@@ -74,7 +74,6 @@ class Output:
         if f"{self._name}.{at.segment + 1}" not in view.sizes:
             return Copied.ALL
         self._record(Position(at.segment + 1))
-        node.release(segment)
         return Copied.SOME
 
     def _write(self) -> Copied:

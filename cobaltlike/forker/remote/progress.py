@@ -47,6 +47,7 @@ class State:
     serial: int = 0
     #: The node's boot in which the script may have started. With None, it has not.
     boot: str | None = None
+    has_started: bool = False  # It was seen to. This is saved only along with other changes.
     reboots: int = 0
     positions: dict[str, Position] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)  # By a key, so that each is made once.
