@@ -3,6 +3,7 @@
 import pytest
 
 from cobaltlike.console.excerpts import last_lines
+from cobaltlike.timing.waiting import sleep
 
 PANIC = "[ 1.5] Kernel panic - not syncing: VFS: Unable to mount root fs\r\n"
 END = "[ 1.6] ---[ end Kernel panic - not syncing: VFS: Unable to mount root fs ]---\r\n"
@@ -88,3 +89,32 @@ def test_a_flood_by_the_next_user_leaves_a_failure_and_its_part_alone(make_site)
     site.start()
     assert site.by("alice").get_console_log("n1", first) == "it hung\n"
     assert site.by("alice").get_console_excerpts(first)[0]["lines"] == ["it hung"]
+
+
+@pytest.mark.parametrize("confirmed_after_s", [0.5, 5])
+def test_a_panic_counts_though_the_power_was_not_yet_seen_to_be_on(site, confirmed_after_s):
+    jobid = site.run()
+    rack, read = site.world.rack, site.world.rack.read
+
+    async def slowly(outlets):
+        if "n1" in rack.on:
+            await sleep(site.world.clock, confirmed_after_s)
+        return await read(outlets)
+
+    rack.read = slowly
+    site.world.called_by("alice", "system").set_job_power(jobid, ["n1"], "cycle")
+    site.world.until(lambda: rack.story("n1").count("on") == 2)
+    rack._cut("n1")
+    rack.on["n1"] = None  # It has power, and will not come up.
+    assert site.world.node("n1")["phase"] == "powering"
+    site.say(PANIC, wait_s=20)
+    assert site.world.node("n1")["reason"] == "had a kernel panic"
+
+
+def test_a_boot_that_hangs_is_not_shown_with_the_panic_of_the_one_before(site):
+    jobid = site.run()
+    saved = []
+    for text in (PANIC, "the next boot\n", ""):
+        site.say(text)
+        saved.append(site.admin.keep_last_lines("n1", str(jobid), "failed"))
+    assert saved == [[PANIC.strip()], ["the next boot"], []]

@@ -4,13 +4,13 @@ import os
 import pwd
 import shutil
 import signal
+import socket
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from support.lab import eventually
-from support.reactor import free_port
 from support.sshd import needs_root
 
 pytestmark = needs_root
@@ -237,9 +237,11 @@ def test_the_head_shows_no_argument_or_variable_to_other_users(launch, forker, t
 
 
 def test_a_node_that_cannot_be_reached_is_blamed(launch, forker):
-    launch("true", port=(port := free_port()))
-    words = f"ssh: connect to host 127.0.0.1 port {port}: Connection refused"
-    assert forker.ending() == (255, "node", f"cannot reach n1: {words}")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        launch("true", port=(port := deaf.getsockname()[1]))
+        words = f"ssh: connect to host 127.0.0.1 port {port}: Connection refused"
+        assert forker.ending() == (255, "node", f"cannot reach n1: {words}")
 
 
 def test_a_node_that_never_greets_is_blamed(launch, forker, node):

@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from support.lab import eventually, is_alive
-from support.reactor import free_port
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can make the namespaces")
 
@@ -57,7 +56,11 @@ class Sshd:
 
     def __init__(self, tmp_path, program, keys=None, server="sshd"):
         (folder := tmp_path / "sshd").mkdir()
-        self.port, self.key, self.host_key = free_port(), folder / "key", folder / "host.pub"
+        self._reserved = socket.socket()  # So that no other test is given the port meanwhile.
+        self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._reserved.bind(("127.0.0.1", 0))
+        self.port = self._reserved.getsockname()[1]
+        self.key, self.host_key = folder / "key", folder / "host.pub"
         for name in ("key", "host"):
             keygen = [program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", folder / name]
             subprocess.run(keygen, check=True)
@@ -154,6 +157,7 @@ class Sshd:
         self._process.kill()
         self._process.wait()
         eventually(lambda: not self.processes())
+        self._reserved.close()
 
     def _as_root(self, command, *arguments):
         enter = ["nsenter", "--mount", f"--target={self._listener}"]

@@ -58,6 +58,8 @@ class Deployer:
             self.db, self.updates, self.drivers, self.settings, self.deadlines, self.clock
         )
         self._linked: dict[str, tuple[int, DiskBoot | None]] = {}  # As each node last was.
+        #: For each node, the revision that followed its last power-on, and when that began.
+        self._powered_on: dict[str, tuple[int, float]] = {}
 
     async def step(self, node: Node) -> float | None:
         steps = {
@@ -89,10 +91,18 @@ class Deployer:
         await self.updates.node(seen, judged)
 
     async def take_panic(self, name: str, time: float) -> None:
-        """A node's console has shown a kernel panic. One that is booting is waited for no more."""
+        """A node's console has shown a kernel panic. One that is booting is waited for no more.
+
+        A node may boot before its power is seen to be on. Until then, this raises Unavailable.
+        """
         seen, reason = self.db.nodes.get(name), "had a kernel panic"
-        if seen is None or seen.deploy is None or time < seen.since:
+        if seen is None or seen.deploy is None:
             return
+        revision, powered_at = self._powered_on.get(name, (None, 0))
+        if time < (powered_at if revision == seen.revision else seen.since):
+            return
+        if seen.phase is Phase.POWERING:
+            raise Unavailable(f"{name} is still being switched on")
         if seen.phase is Phase.READY:  # It may reboot by itself. Its probe will tell.
             await self.consoles.save(seen, reason)
         elif seen.phase in _WATCHED_BY_CONSOLE:
@@ -150,6 +160,7 @@ class Deployer:
         def powered_on(node: Node, now: float) -> Node:
             return self.advanced(self.outages.note_success(node, FailureKind.POWER), now)
 
+        self._powered_on[seen.name] = seen.revision + 1, seen.since
         await self.drivers.power.set(seen, on=True)
         await self.updates.node(seen, powered_on)
         return None
