@@ -186,6 +186,16 @@ def test_a_first_login_that_the_node_cuts_short_is_tried_again(launch, forker, t
     assert forker.ending()[:2] == (7, None)
 
 
+@pytest.mark.real
+@pytest.mark.slow
+def test_a_node_that_cuts_every_login_short_is_blamed_in_the_end(launch, forker, tmp_path):
+    (ssh := tmp_path / "ssh").write_text("#!/bin/sh\necho Connection closed >&2; exit 255\n")
+    ssh.chmod(0o755)
+    launch("true", program=str(ssh), is_watched=True)
+    eventually(lambda: forker.report()["status"], within_s=180)
+    assert forker.ending() == (255, "node", "cannot reach n1: Connection closed")
+
+
 def test_a_script_whose_supervisor_is_killed_is_ended(launch, forker, node):
     launch(f"kill -9 $PPID; {WAIT}", reboot_wait_s=0.1)
     assert forker.ending() == (

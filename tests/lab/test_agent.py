@@ -91,7 +91,9 @@ def test_a_node_falls_back_to_a_reboot_and_its_link_returns_to_the_agent():
         lab.reach(jobid := lab.submit(kernel="tiny", kerneloptions="lab.no_kexec"))
         assert lab.story("node01")[:4] == ["on", "agent", "erase", "disk"]
         assert "operation not permitted; trying a reboot instead" in lab.reasons(jobid)
-        assert (lab.job(jobid)["exit_status"], list(lab.folder.rglob("*.disk"))) == (0, [])
+        assert lab.job(jobid)["exit_status"] == 0
+        lab.settle()
+        assert not list(lab.folder.rglob("*.disk"))
 
 
 def test_an_entry_image_is_built_between_two_erases():
