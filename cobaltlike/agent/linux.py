@@ -13,14 +13,15 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 
-from cobaltlike.agent import hardware, mounts
-from cobaltlike.agent.block_device import LIBC, BlockDevice, checked, open_disk
-from cobaltlike.agent.configure import Network, configure
-from cobaltlike.agent.file_systems import fitted_fstab
-from cobaltlike.agent.grub_script import write_script
-from cobaltlike.agent.kernels import command_line, newest_kernel, require_linux
+from cobaltlike.agent import hardware
+from cobaltlike.agent.image_root.configure import Network, configure
+from cobaltlike.agent.image_root.grub_script import write_script
+from cobaltlike.agent.image_root.kernels import command_line, newest_kernel, require_linux
 from cobaltlike.agent.machine import Partition
 from cobaltlike.agent.protocol import Access, Action, Blame, Disk, Hardware
+from cobaltlike.agent.storage import mounts
+from cobaltlike.agent.storage.block_device import LIBC, BlockDevice, checked, open_disk
+from cobaltlike.agent.storage.file_systems import fitted_fstab
 from cobaltlike.agent.work import Status, TaskFailed, Work
 
 _TOKEN = Path("/run/token")

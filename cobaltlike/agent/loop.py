@@ -5,13 +5,13 @@ import threading
 import time
 from dataclasses import replace
 
-from cobaltlike.agent.disks import choose_disk, disk_id
-from cobaltlike.agent.erase import erase
 from cobaltlike.agent.head import Head, NoAnswer
 from cobaltlike.agent.machine import Machine
 from cobaltlike.agent.protocol import Action, Blame, Disk, Progress, Report, Task, script_name
+from cobaltlike.agent.storage.disks import choose_disk, disk_id
+from cobaltlike.agent.storage.erase import erase
+from cobaltlike.agent.storage.write import write
 from cobaltlike.agent.work import Cancelled, Status, TaskFailed, Work, blaming_disk
-from cobaltlike.agent.write import write
 from cobaltlike.parsing.text import printable, shortened
 
 _FIRST_RETRY_S = 0.1

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Iterable, Sequence
 
-from cobaltlike.agent.ssh_servers import dropbear_key
+from cobaltlike.agent.image_root.ssh_servers import dropbear_key
 
 _HALF = 32  # Bytes of the secret half of a key, and of the public one.
 _GROUP = 3  # base64 turns so many bytes into four letters.

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
-from cobaltlike.agent.file_systems import parse_mount
+from cobaltlike.agent.image_root.root_folder import MAX_TEXT
 from cobaltlike.agent.protocol import SCRIPT_PREFIX
-from cobaltlike.agent.root_folder import MAX_TEXT
+from cobaltlike.agent.storage.file_systems import parse_mount
 from cobaltlike.imaging.bootable import follow
 from cobaltlike.imaging.key_copies import PrivateKey, holds_any
 from cobaltlike.imaging.limits import BadImage

@@ -15,10 +15,10 @@ from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 
-from cobaltlike.agent.erase import spans
 from cobaltlike.agent.machine import Partition
-from cobaltlike.agent.partitions import MARGIN, read_table
 from cobaltlike.agent.protocol import SCRIPT_PREFIX, Access, Action, Blame, Disk, Hardware, Progress
+from cobaltlike.agent.storage.erase import spans
+from cobaltlike.agent.storage.partitions import MARGIN, read_table
 from cobaltlike.agent.work import Status, TaskFailed, Work
 
 #: With this among its options, a kernel cannot be loaded by kexec.

@@ -8,12 +8,12 @@ from dataclasses import replace
 import pytest
 import yaml
 
-from cobaltlike.agent.configure import Network, configure
-from cobaltlike.agent.file_systems import FileSystem, fitted_fstab
-from cobaltlike.agent.kernels import command_line, newest_kernel
+from cobaltlike.agent.image_root.configure import Network, configure
+from cobaltlike.agent.image_root.kernels import command_line, newest_kernel
+from cobaltlike.agent.image_root.root_folder import MAX_TEXT, RootFolder
 from cobaltlike.agent.machine import Partition
 from cobaltlike.agent.protocol import Access
-from cobaltlike.agent.root_folder import MAX_TEXT, RootFolder
+from cobaltlike.agent.storage.file_systems import FileSystem, fitted_fstab
 from cobaltlike.agent.work import TaskFailed
 
 NETWORK = Network("02:00:00:00:00:01", "nameserver 192.0.2.1\n")

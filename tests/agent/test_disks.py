@@ -5,8 +5,8 @@ from itertools import permutations
 import pytest
 
 from cobaltlike.agent import hints
-from cobaltlike.agent.disks import choose_disk
 from cobaltlike.agent.protocol import Action, Blame, Disk, Task
+from cobaltlike.agent.storage.disks import choose_disk
 from cobaltlike.agent.work import TaskFailed
 from cobaltlike.parsing.sizes import as_size, parse_size
 

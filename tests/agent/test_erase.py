@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from cobaltlike.agent.erase import WHOLE_READ
 from cobaltlike.agent.protocol import Action
+from cobaltlike.agent.storage.erase import WHOLE_READ
 from cobaltlike.lab.simulated_machine import DiskFault, FileDevice
 
 

@@ -4,8 +4,8 @@ import threading
 
 from support.agent_head import packed
 
-from cobaltlike.agent import erase
 from cobaltlike.agent.protocol import Access, Action, script_name
+from cobaltlike.agent.storage import erase
 from cobaltlike.lab.simulated_machine import FileDevice
 
 ACCESS = Access("node01", "ada", 1234, ("ssh-ed25519 AAAA",), "private", "public", "run-1")

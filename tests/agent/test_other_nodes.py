@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from cobaltlike.agent.configure import Network, configure
+from cobaltlike.agent.image_root.configure import Network, configure
+from cobaltlike.agent.image_root.root_folder import RootFolder
 from cobaltlike.agent.protocol import Access
-from cobaltlike.agent.root_folder import RootFolder
 
 NETWORK = Network("02:00:00:00:00:01", "")
 NODES = {"n1": "127.0.0.5", "N2": "192.0.2.2", "n3": "n3.example", "n4": "127.0.0.6"}

@@ -6,9 +6,9 @@ import pytest
 from support import tiny_images
 from support.netboot_guest import CONSOLE, MAC, command_line, install_loader
 
-from cobaltlike.agent.grub_script import write_script
+from cobaltlike.agent.image_root.grub_script import write_script
+from cobaltlike.agent.image_root.root_folder import RootFolder
 from cobaltlike.agent.protocol import script_name
-from cobaltlike.agent.root_folder import RootFolder
 from cobaltlike.drivers.boot.grub import Grub
 from cobaltlike.drivers.boot.ipxe import Ipxe
 from cobaltlike.drivers.boot.pxelinux import Pxelinux

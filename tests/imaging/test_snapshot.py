@@ -14,9 +14,9 @@ import pytest
 from support.chroot_node import MAC, UUID, ChrootNode, configured
 from support.conversions import archive_of, contents_of, files_of, member, tar_of
 
+from cobaltlike.agent.image_root.ssh_servers import dropbear_key
 from cobaltlike.agent.linux import _TAR as AGENTS_TAR
 from cobaltlike.agent.protocol import SCRIPT_PREFIX
-from cobaltlike.agent.ssh_servers import dropbear_key
 from cobaltlike.faults import Fault
 from cobaltlike.imaging import limits, node_archive
 from cobaltlike.imaging.key_copies import PrivateKey, holds_any

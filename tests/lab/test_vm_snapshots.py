@@ -8,7 +8,7 @@ import pytest
 from support.guest_lab import ANN, BOB, PATIENCE_S, UNTIL_TOLD, add_tiny, on_node
 
 from cobaltlike.agent.image_file import decode
-from cobaltlike.agent.ssh_servers import dropbear_key
+from cobaltlike.agent.image_root.ssh_servers import dropbear_key
 
 pytestmark = [pytest.mark.real, pytest.mark.slow, pytest.mark.timeout(6 * PATIENCE_S)]
 

@@ -6,11 +6,11 @@ import shutil
 import subprocess
 from functools import cache
 
-from cobaltlike.agent.configure import Network, configure
-from cobaltlike.agent.file_systems import FileSystem, fitted_fstab
+from cobaltlike.agent.image_root.configure import Network, configure
+from cobaltlike.agent.image_root.root_folder import RootFolder
 from cobaltlike.agent.machine import Partition
 from cobaltlike.agent.protocol import Access
-from cobaltlike.agent.root_folder import RootFolder
+from cobaltlike.agent.storage.file_systems import FileSystem, fitted_fstab
 from cobaltlike.client._hosts import Host
 from cobaltlike.imaging.node_archive import Node
 from cobaltlike.system.access.key_generation import new_run_keys

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from cobaltlike.agent.erase import spans
 from cobaltlike.agent.machine import Partition
+from cobaltlike.agent.storage.erase import spans
 
 _BLKRRPART, _BLKSSZGET, _BLKPG, _BLKDISCARD = 0x125F, 0x1268, 0x1269, 0x1277
 _BLKPG_ADD_PARTITION = 1

@@ -1,7 +1,7 @@
 """The script by which the disk loader starts an image's kernel after a reboot."""
 
+from cobaltlike.agent.image_root.root_folder import RootFolder
 from cobaltlike.agent.protocol import SCRIPT_PREFIX
-from cobaltlike.agent.root_folder import RootFolder
 
 
 def write_script(top: RootFolder, name: str, kernel: str, initrd: str, command_line: str) -> None:

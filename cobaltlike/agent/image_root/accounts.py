@@ -3,8 +3,8 @@
 import itertools
 import re
 
+from cobaltlike.agent.image_root.root_folder import RootFolder
 from cobaltlike.agent.protocol import Access, Blame
-from cobaltlike.agent.root_folder import RootFolder
 from cobaltlike.agent.work import TaskFailed
 
 _USER = re.compile(r"\w[\w.@-]{0,63}\$?", re.ASCII)

@@ -5,11 +5,11 @@ import re
 import uuid
 from typing import NamedTuple
 
-from cobaltlike.agent.accounts import set_up_accounts
-from cobaltlike.agent.other_nodes import list_nodes
+from cobaltlike.agent.image_root.accounts import set_up_accounts
+from cobaltlike.agent.image_root.other_nodes import list_nodes
+from cobaltlike.agent.image_root.root_folder import RootFolder
+from cobaltlike.agent.image_root.ssh_servers import set_up_ssh
 from cobaltlike.agent.protocol import Access
-from cobaltlike.agent.root_folder import RootFolder
-from cobaltlike.agent.ssh_servers import set_up_ssh
 
 _NETWORK_FILE = "/etc/systemd/network/90-cobaltlike.network"
 _NETWORKD_UNIT = "systemd-networkd.service"

@@ -9,14 +9,14 @@ from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 
-from cobaltlike.agent import partitions
-from cobaltlike.agent.disks import too_small
 from cobaltlike.agent.download import Download
-from cobaltlike.agent.erase import spans
 from cobaltlike.agent.image_file import MAX_FRAME, DamagedImage, Format, decode
 from cobaltlike.agent.machine import Device, Machine
-from cobaltlike.agent.partitions import MARGIN
 from cobaltlike.agent.protocol import Blame, Disk, Task
+from cobaltlike.agent.storage import partitions
+from cobaltlike.agent.storage.disks import too_small
+from cobaltlike.agent.storage.erase import spans
+from cobaltlike.agent.storage.partitions import MARGIN
 from cobaltlike.agent.work import TaskFailed, Work
 
 #: In the first sector of a disk whose write has begun and has not succeeded.

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from cobaltlike.agent.block_device import LIBC, checked, open_disk
-from cobaltlike.agent.file_systems import FileSystem, identify, parse_mount, source_of
+from cobaltlike.agent.image_root.root_folder import RootFolder
 from cobaltlike.agent.machine import Partition
-from cobaltlike.agent.partitions import read_table
 from cobaltlike.agent.protocol import Blame, Disk
-from cobaltlike.agent.root_folder import RootFolder
+from cobaltlike.agent.storage.block_device import LIBC, checked, open_disk
+from cobaltlike.agent.storage.file_systems import FileSystem, identify, parse_mount, source_of
+from cobaltlike.agent.storage.partitions import read_table
 from cobaltlike.agent.work import TaskFailed
 
 TOP = Path("/mnt")

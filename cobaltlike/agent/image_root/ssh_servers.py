@@ -3,8 +3,8 @@
 import base64
 import re
 
+from cobaltlike.agent.image_root.root_folder import RootFolder
 from cobaltlike.agent.protocol import Access
-from cobaltlike.agent.root_folder import RootFolder
 
 #: Not among the usual names, which cloud-init and first-boot scripts may replace.
 _HOST_KEY = "/etc/ssh/cobaltlike_host_key"

@@ -2,8 +2,8 @@
 
 from ipaddress import ip_address
 
+from cobaltlike.agent.image_root.root_folder import RootFolder
 from cobaltlike.agent.protocol import Access
-from cobaltlike.agent.root_folder import RootFolder
 
 _MARK = " # cobaltlike"
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 
-from cobaltlike.agent.disks import disks_to_erase
 from cobaltlike.agent.machine import Device, Machine
 from cobaltlike.agent.protocol import Blame, Disk, Task
+from cobaltlike.agent.storage.disks import disks_to_erase
 from cobaltlike.agent.work import TaskFailed, Work, blaming_disk
 
 #: A disk up to this size is read back whole.

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from cobaltlike.agent.file_systems import FileSystem
+from cobaltlike.agent.image_root.root_folder import RootFolder
 from cobaltlike.agent.protocol import Blame
-from cobaltlike.agent.root_folder import RootFolder
+from cobaltlike.agent.storage.file_systems import FileSystem
 from cobaltlike.agent.work import TaskFailed
 from cobaltlike.parsing.text import natural_key
 

@@ -1,0 +1,1 @@
+"""Reads and edits the files of an image that has been written."""

@@ -1,0 +1,1 @@
+"""Chooses, erases, writes and mounts a node's disks."""
