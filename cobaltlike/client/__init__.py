@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from cobaltlike.client._cluster import Cluster
     from cobaltlike.client._jobs import Job, JobStatus
     from cobaltlike.client._keepalive import AllocationLost
-    from cobaltlike.client._remote_dir import Result
-    from cobaltlike.client._services import Service
+    from cobaltlike.client._remote.remote_dir import Result
+    from cobaltlike.client._remote.services import Service
     from cobaltlike.faults import Fault, Unavailable
 
 __all__ = [

@@ -9,16 +9,16 @@ from typing import Any, Literal, NamedTuple, Self
 
 from cobaltlike.client import _staging
 from cobaltlike.client._connection import Connection
-from cobaltlike.client._hosts import Host, access_to
-from cobaltlike.client._inventory import Inventory, addresses
 from cobaltlike.client._job_events import check_timeout
-from cobaltlike.client._job_folders import JobFolders
 from cobaltlike.client._jobs import JobStatus
 from cobaltlike.client._keepalive import AllocationLost, Keepalive, State
 from cobaltlike.client._power import JobPower
-from cobaltlike.client._remote_dir import RemoteDir, Result, require_success
-from cobaltlike.client._run_keys import KeyFolder
-from cobaltlike.client._services import Service
+from cobaltlike.client._remote.hosts import Host, access_to
+from cobaltlike.client._remote.inventory import Inventory, addresses
+from cobaltlike.client._remote.job_folders import JobFolders
+from cobaltlike.client._remote.remote_dir import RemoteDir, Result, require_success
+from cobaltlike.client._remote.run_keys import KeyFolder
+from cobaltlike.client._remote.services import Service
 from cobaltlike.client._shell import Command, StrPath, label_of
 from cobaltlike.client._workspace import Workspace
 from cobaltlike.faults import Fault, Unavailable

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from cobaltlike.client._connection import Connection
-from cobaltlike.client._hosts import Host, hosts_in, is_on_head
-from cobaltlike.client._run_keys import KeyFolder
+from cobaltlike.client._remote.hosts import Host, hosts_in, is_on_head
+from cobaltlike.client._remote.run_keys import KeyFolder
 from cobaltlike.faults import Code, Fault, Unavailable
 from cobaltlike.imaging.limits import BadImage
 from cobaltlike.imaging.node_archive import Node

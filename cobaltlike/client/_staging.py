@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cobaltlike.client._hosts import Host
-from cobaltlike.client._remote_dir import RemoteDir
+from cobaltlike.client._remote.hosts import Host
+from cobaltlike.client._remote.remote_dir import RemoteDir
 from cobaltlike.client._shell import Command, words_of
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.staged_files import folder_and_name, source_and_target, split

@@ -5,9 +5,9 @@ from contextlib import ExitStack
 from itertools import count
 
 from cobaltlike.client import _staging
-from cobaltlike.client._hosts import Host
-from cobaltlike.client._remote_dir import RemoteDir
-from cobaltlike.client._services import BackgroundService, Service
+from cobaltlike.client._remote.hosts import Host
+from cobaltlike.client._remote.remote_dir import RemoteDir
+from cobaltlike.client._remote.services import BackgroundService, Service
 from cobaltlike.client._shell import Command, label_of, line_of
 from cobaltlike.faults import Fault
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
 
-from cobaltlike.client._hosts import hosts_of_this_job
+from cobaltlike.client._remote.hosts import hosts_of_this_job
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.text import printable
 from cobaltlike.sweep._digests import content_digest, step_digest

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from cobaltlike.client._hosts import Host
-from cobaltlike.client._remote_dir import RemoteDir
-from cobaltlike.client._scripts import passed_on
+from cobaltlike.client._remote.hosts import Host
+from cobaltlike.client._remote.remote_dir import RemoteDir
+from cobaltlike.client._remote.scripts import passed_on
+from cobaltlike.client._remote.transfer import Delivery
 from cobaltlike.client._shell import strict
-from cobaltlike.client._transfer import Delivery
 from cobaltlike.sweep._plan import Step
 
 

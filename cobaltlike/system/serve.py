@@ -10,11 +10,11 @@ from cobaltlike.component.rpc.dispatch import Dispatcher
 from cobaltlike.config.reader import SettingsError
 from cobaltlike.config.settings import Settings
 from cobaltlike.parsing.urls import CONSOLE, IMAGE_STORE
+from cobaltlike.system.agents.reports import MAX_REPORT
 from cobaltlike.system.api import System
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.execution.forker_client import ForkerClient
 from cobaltlike.system.migrations import MIGRATIONS
-from cobaltlike.system.nodes.agents import MAX_REPORT
 
 
 def serve(settings: Settings) -> None:

@@ -11,6 +11,11 @@ from cobaltlike.model.nodes import Node
 from cobaltlike.system.access.guests import Guests
 from cobaltlike.system.access.node_access import NodeAccess
 from cobaltlike.system.access.user_keys import UserKeyRing
+from cobaltlike.system.agents.boot_entry import AgentEntry
+from cobaltlike.system.agents.inspections import Inspections
+from cobaltlike.system.agents.progress import AgentProgress
+from cobaltlike.system.agents.reports import Agents
+from cobaltlike.system.agents.tasks import AgentTasks
 from cobaltlike.system.allocation.assignment import Assignment
 from cobaltlike.system.allocation.backfill_windows import BackfillWindows
 from cobaltlike.system.allocation.failure_analysis import FailureAnalysis
@@ -25,7 +30,6 @@ from cobaltlike.system.execution.job_logs import JobLogs
 from cobaltlike.system.execution.orphans import Orphans
 from cobaltlike.system.execution.process_groups import ProcessGroups
 from cobaltlike.system.execution.reconciler import GroupReconciler
-from cobaltlike.system.execution.staging import Staging
 from cobaltlike.system.images.catalog import ImageCatalog
 from cobaltlike.system.images.managed import ManagedImages
 from cobaltlike.system.images.stats import ImageStats
@@ -34,16 +38,11 @@ from cobaltlike.system.leases.reconciler import LeaseReconciler
 from cobaltlike.system.leases.transitions import LeaseTransitions
 from cobaltlike.system.nodes.accounting import keep_accounts
 from cobaltlike.system.nodes.admin_power import AdminPower
-from cobaltlike.system.nodes.agent_entry import AgentEntry
-from cobaltlike.system.nodes.agent_progress import AgentProgress
-from cobaltlike.system.nodes.agent_tasks import AgentTasks
-from cobaltlike.system.nodes.agents import Agents
 from cobaltlike.system.nodes.cleanup import Cleanup
 from cobaltlike.system.nodes.console_excerpts import ConsoleExcerpts
 from cobaltlike.system.nodes.deploy import Deployer
 from cobaltlike.system.nodes.dhcp_hosts import DhcpHosts
 from cobaltlike.system.nodes.hooks import Hooks
-from cobaltlike.system.nodes.inspections import Inspections
 from cobaltlike.system.nodes.inventory import Inventory
 from cobaltlike.system.nodes.liveness import Liveness
 from cobaltlike.system.nodes.outages import Outages
@@ -52,6 +51,7 @@ from cobaltlike.system.nodes.predeploy import Predeploy
 from cobaltlike.system.nodes.quarantine import Quarantines
 from cobaltlike.system.nodes.reconciler import NodeReconciler
 from cobaltlike.system.nodes.user_actions import UserActions
+from cobaltlike.system.staging.steps import Staging
 from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.deadlines import Deadlines

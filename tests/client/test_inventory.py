@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from cobaltlike.client import Fault, _inventory, _logins
-from cobaltlike.client._inventory import Inventory
+from cobaltlike.client import Fault
+from cobaltlike.client._remote.inventory import Inventory
 from cobaltlike.drivers.launch import Login
 from cobaltlike.drivers.ssh import SshSettings
 from cobaltlike.system.access.node_access import _on_the_wire
@@ -35,8 +35,8 @@ def inventory(tmp_path, monkeypatch):
         facts |= {"logins": [_on_the_wire(Login(settings), "run_keys" in more)]}
         nodes = [{"name": "007", "attributes": ATTRIBUTES}]
         system = SimpleNamespace(call=lambda name, _: facts if name == "get_access" else nodes)
-        for module in (_inventory, _logins):
-            monkeypatch.setattr(module, "Connection", lambda *_: system)
+        for module in ("inventory", "logins"):
+            monkeypatch.setattr(f"cobaltlike.client._remote.{module}.Connection", lambda *_: system)
         return Inventory(1, server)
 
     return make

@@ -10,9 +10,10 @@ import pytest
 from support.lab import eventually
 from support.sshd import Sshd, needs_root
 
-from cobaltlike.client import Fault, _fanout, _mpi, _staging, _transfer
-from cobaltlike.client._hosts import Host
-from cobaltlike.client._remote_dir import RemoteDir
+from cobaltlike.client import Fault, _staging
+from cobaltlike.client._remote import fanout, mpi, transfer
+from cobaltlike.client._remote.hosts import Host
+from cobaltlike.client._remote.remote_dir import RemoteDir
 from cobaltlike.drivers.ssh import SshSettings
 
 ODD = "-a b'c\"d $(touch x) `y` %h !1 \\ é\n*"
@@ -133,8 +134,8 @@ def test_a_refused_login_is_that_host_s_result(sshd):
 
 
 def test_more_hosts_than_the_fanout_and_more_output_than_is_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr(_fanout, "MAX_KEPT_BYTES", 100)
-    monkeypatch.setattr(_fanout.Fanout.__init__, "__defaults__", (2,))
+    monkeypatch.setattr(fanout, "MAX_KEPT_BYTES", 100)
+    monkeypatch.setattr(fanout.Fanout.__init__, "__defaults__", (2,))
     hosts = [Host(f"n{n}", "", None, str(tmp_path)) for n in range(5)]
     results = RemoteDir(hosts, {}).run(hosts, "printf %0999d%s 0 $COBALTLIKE_HOST", {})
     assert [result.stdout for result in results] == [host.name.rjust(100, "0") for host in hosts]
@@ -142,16 +143,16 @@ def test_more_hosts_than_the_fanout_and_more_output_than_is_kept(tmp_path, monke
 
 @pytest.mark.parametrize(("out", "err"), [(100, 100), (101, 100), (100, 101)])
 def test_a_result_says_which_stream_was_cut(place, monkeypatch, out, err):
-    monkeypatch.setattr(_fanout, "MAX_KEPT_BYTES", 100)
+    monkeypatch.setattr(fanout, "MAX_KEPT_BYTES", 100)
     result, _ = place.run(place.hosts, f"printf %0{out}d 0; printf %0{err}d 0 >&2", {})
     assert (result.stdout_truncated, result.stderr_truncated) == (out > 100, err > 100)
     assert result.truncated == (out + err > 200)
 
 
 def test_a_long_login_message_is_no_cut_in_the_output(monkeypatch):
-    monkeypatch.setattr(_fanout, "MAX_KEPT_BYTES", 100)
-    call = _fanout.HostCall(Host("a", "", None), b"")
-    for chunk in (b"x" * 200, _fanout.BEGIN + b"said"):
+    monkeypatch.setattr(fanout, "MAX_KEPT_BYTES", 100)
+    call = fanout.HostCall(Host("a", "", None), b"")
+    for chunk in (b"x" * 200, fanout.BEGIN + b"said"):
         call.receive("stdout", chunk)
     assert (call.stdout.text, call.stdout.is_truncated) == ("said", False)
 
@@ -164,7 +165,7 @@ def test_a_rank_s_status_is_found_wherever_the_stream_is_cut():
     stream = b"a\x1eb\x1eKEY004c\x1eKEY137\x1eKE"
     for size in range(1, len(stream) + 1):
         text, statuses = bytearray(), []
-        status_filter = _mpi._StatusFilter(b"\x1eKEY", text.extend, statuses.append)
+        status_filter = mpi._StatusFilter(b"\x1eKEY", text.extend, statuses.append)
         for start in range(0, len(stream), size):
             status_filter.add(stream[start : start + size])
         status_filter.flush()
@@ -185,7 +186,7 @@ def test_an_archive_makes_only_files_within_its_folder(tmp_path):
             setattr(member, name, value)
         with tarfile.open(tmp_path / "x.tar", "w") as archive:
             archive.addfile(member, io.BytesIO())
-        return _transfer.unpack(tmp_path / "x.tar", tmp_path / "in")
+        return transfer.unpack(tmp_path / "x.tar", tmp_path / "in")
 
     assert unpack(name="link", type=tarfile.SYMTYPE, linkname=str(tmp_path)) == []
     for name in ("../out", str(tmp_path / "out")):

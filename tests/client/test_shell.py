@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from cobaltlike.client import Job
-from cobaltlike.client._hosts import Host
 from cobaltlike.client._jobs import specs_of
-from cobaltlike.client._remote_dir import RemoteDir
+from cobaltlike.client._remote.hosts import Host
+from cobaltlike.client._remote.remote_dir import RemoteDir
 
 CASES = [
     ("echo a\n(exit 3)\necho b", 3, "a\n"),

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from support.lab import eventually
 from support.sshd import Sshd, needs_root
 
-from cobaltlike.client._hosts import access_to
-from cobaltlike.client._remote_dir import RemoteDir
+from cobaltlike.client._remote.hosts import access_to
+from cobaltlike.client._remote.remote_dir import RemoteDir
 from cobaltlike.drivers.launch.local import LocalLauncher
 from cobaltlike.drivers.launch.ssh import SshLauncher
 from cobaltlike.forker import processes

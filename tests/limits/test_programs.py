@@ -11,7 +11,7 @@ from twisted.internet.error import ProcessDone
 from twisted.python.failure import Failure
 
 from cobaltlike.cli.lab import lab
-from cobaltlike.client import _fanout, _mpi
+from cobaltlike.client._remote import fanout, mpi
 from cobaltlike.component.auth import audit_log
 from cobaltlike.drivers import commands
 from cobaltlike.drivers.power import PowerError, redfish_http
@@ -39,14 +39,14 @@ def test_a_labs_guests(both_sides):
     )
 
 
-@pytest.mark.limit("Hosts in an MPI run", "client._mpi.MAX_HOSTS")
+@pytest.mark.limit("Hosts in an MPI run", "client._remote.mpi.MAX_HOSTS")
 def test_mpi_hosts(both_sides):
-    both_sides(lambda count: _mpi.MpiRun([None] * count, count, None, None), "may have 256 hosts")
+    both_sides(lambda count: mpi.MpiRun([None] * count, count, None, None), "may have 256 hosts")
 
 
-@pytest.mark.limit("A stream in a ``Result``", "client._fanout.MAX_KEPT_BYTES")
+@pytest.mark.limit("A stream in a ``Result``", "client._remote.fanout.MAX_KEPT_BYTES")
 def test_a_commands_output(most):
-    (kept := _fanout.OutputTail()).add(b"a".ljust(most))
+    (kept := fanout.OutputTail()).add(b"a".ljust(most))
     assert (len(kept), kept[:1]) == (most, b"a")
     kept.add(b"z")
     assert (len(kept), kept[:1], kept[-1:]) == (most, b" ", b"z")

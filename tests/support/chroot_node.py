@@ -11,7 +11,7 @@ from cobaltlike.agent.image_root.root_folder import RootFolder
 from cobaltlike.agent.machine import Partition
 from cobaltlike.agent.protocol import Access
 from cobaltlike.agent.storage.file_systems import FileSystem, fitted_fstab
-from cobaltlike.client._hosts import Host
+from cobaltlike.client._remote.hosts import Host
 from cobaltlike.imaging.node_archive import Node
 from cobaltlike.system.access.key_generation import new_run_keys
 from support import tiny_images

@@ -13,9 +13,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cobaltlike.client._hosts import Host
-from cobaltlike.client._job_folders import JobFolders, make_private
-from cobaltlike.client._logins import JobLogins
+from cobaltlike.client._remote.hosts import Host
+from cobaltlike.client._remote.job_folders import JobFolders, make_private
+from cobaltlike.client._remote.logins import JobLogins
 from cobaltlike.faults import Fault
 from cobaltlike.forker.processes import signal_on_parent_death
 from cobaltlike.host.ssh_folder import NOTICE_SILENCE, SITE_CONFIG

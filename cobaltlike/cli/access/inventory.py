@@ -9,7 +9,7 @@ examples:
 """
 
 from cobaltlike.cli.common.arguments import Parser, checked, job_id
-from cobaltlike.client._inventory import Inventory
+from cobaltlike.client._remote.inventory import Inventory
 from cobaltlike.parsing.hostlists import fold
 
 _OUTLASTS_JOB = (

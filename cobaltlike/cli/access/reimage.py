@@ -14,8 +14,8 @@ from cobaltlike.cli.access._own_nodes import OwnNodes
 from cobaltlike.cli.common.arguments import Parser, checked, job_id
 from cobaltlike.cli.nodes._listing import add_nodes, each_once
 from cobaltlike.cli.nodes.power import report
-from cobaltlike.client._job_folders import is_private
-from cobaltlike.client._logins import JobLogins
+from cobaltlike.client._remote.job_folders import is_private
+from cobaltlike.client._remote.logins import JobLogins
 
 
 def main(program: str, arguments: list[str]) -> int:

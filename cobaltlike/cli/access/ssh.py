@@ -22,7 +22,7 @@ from dataclasses import replace
 from cobaltlike.cli.access._attendance import Attendance, exit_status, node_of
 from cobaltlike.cli.access._node_shell import SSH_FAILED, NodeShell
 from cobaltlike.cli.common.arguments import Parser, checked, job_id
-from cobaltlike.client._logins import JobLogins
+from cobaltlike.client._remote.logins import JobLogins
 from cobaltlike.faults import Fault, Unavailable
 
 _RETRY_S = 1

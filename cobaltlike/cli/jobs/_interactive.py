@@ -19,7 +19,7 @@ from cobaltlike.cli.common.arguments import Parser
 from cobaltlike.cli.common.output import hosts, moment
 from cobaltlike.cli.jobs._watch import Job, JobWatch
 from cobaltlike.client._connection import Connection
-from cobaltlike.client._logins import JobLogins
+from cobaltlike.client._remote.logins import JobLogins
 from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.parsing.durations import as_words

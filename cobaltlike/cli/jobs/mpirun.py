@@ -49,8 +49,8 @@ def main(program: str, arguments: list[str]) -> int:
 
 def _run(parser: Parser, options: argparse.Namespace) -> int:
     from cobaltlike.client import _staging
-    from cobaltlike.client._hosts import hosts_of_this_job
-    from cobaltlike.client._remote_dir import RemoteDir
+    from cobaltlike.client._remote.hosts import hosts_of_this_job
+    from cobaltlike.client._remote.remote_dir import RemoteDir
     from cobaltlike.parsing import staged_files
 
     inputs = [_staging.inputs(path, ".") for path in options.put]

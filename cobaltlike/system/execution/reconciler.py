@@ -22,8 +22,8 @@ from cobaltlike.system.execution import forker_tasks
 from cobaltlike.system.execution.forker_client import ForkerApi
 from cobaltlike.system.execution.host_source import HostSources, is_head
 from cobaltlike.system.execution.job_logs import JobLogs
-from cobaltlike.system.execution.staging import Staging, staging_task
-from cobaltlike.system.execution.staging_scripts import in_working_folder
+from cobaltlike.system.staging.scripts import in_working_folder
+from cobaltlike.system.staging.steps import Staging, staging_task
 from cobaltlike.system.state import ProcessGroup, SystemState
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.deadlines import Deadlines

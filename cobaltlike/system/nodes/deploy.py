@@ -23,12 +23,12 @@ from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.text import quoted
+from cobaltlike.system.agents.disk_boots import DiskBoots
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.images.stats import ImageStats
 from cobaltlike.system.nodes import deploy_steps, transitions
 from cobaltlike.system.nodes.console_excerpts import ConsoleExcerpts
 from cobaltlike.system.nodes.deploy_steps import awaits_callback, deploy_of
-from cobaltlike.system.nodes.disk_boots import DiskBoots
 from cobaltlike.system.nodes.outages import Outages
 from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates

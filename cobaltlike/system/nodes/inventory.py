@@ -17,9 +17,9 @@ from cobaltlike.parsing.addresses import parse_host, parse_mac
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import natural_key, quoted, suggestion
 from cobaltlike.planner.equivalence import QueueClass, equivalence_classes
+from cobaltlike.system.agents.inspections import largest_usable_disk
 from cobaltlike.system.cobalt_views import RESOURCES
 from cobaltlike.system.nodes import transitions
-from cobaltlike.system.nodes.inspections import largest_usable_disk
 from cobaltlike.system.state import SystemState
 from cobaltlike.timing.waiting import Clock
 

@@ -13,13 +13,13 @@ from cobaltlike.faults import Unavailable
 from cobaltlike.model.deploys import AGENT_STEPS, FailureKind, Purpose
 from cobaltlike.model.health import Outage
 from cobaltlike.model.nodes import DEPLOYING, Node, Phase
+from cobaltlike.system.agents.inspections import Inspections
+from cobaltlike.system.agents.progress import AgentProgress
 from cobaltlike.system.nodes import transitions
 from cobaltlike.system.nodes.admin_power import AdminPower
-from cobaltlike.system.nodes.agent_progress import AgentProgress
 from cobaltlike.system.nodes.cleanup import Cleanup
 from cobaltlike.system.nodes.deploy import Deployer
 from cobaltlike.system.nodes.deploy_steps import is_outdated, present_step
-from cobaltlike.system.nodes.inspections import Inspections
 from cobaltlike.system.nodes.liveness import Liveness
 from cobaltlike.system.nodes.predeploy import Predeploy
 from cobaltlike.system.nodes.quarantine import Quarantines

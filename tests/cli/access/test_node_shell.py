@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from support.lab import eventually
 
 from cobaltlike.cli.access._node_shell import NodeShell
-from cobaltlike.client import _logins
+from cobaltlike.client._remote import logins as job_logins
 from cobaltlike.drivers.launch import Login
 from cobaltlike.drivers.ssh import SshSettings
 from cobaltlike.system.access.node_access import _on_the_wire
@@ -22,8 +22,8 @@ def test_the_sites_program_gets_the_host_and_the_command_as_arguments(tmp_path, 
     login = _on_the_wire(Login(SshSettings(program=str(program)), str(tmp_path)), False)
     facts = {"head": "h", "key": key, "user": "ann", "env": {"OAR_JOB_ID": "7 '"}}
     facts |= {"hosts": [["n1", "n1.example", 0]], "logins": [login]}
-    monkeypatch.setattr(_logins, "Connection", lambda *_: SimpleNamespace(call=lambda *_: facts))
-    logins = _logins.JobLogins(1, "/none")
+    monkeypatch.setattr(job_logins, "Connection", lambda *_: SimpleNamespace(call=lambda *_: facts))
+    logins = job_logins.JobLogins(1, "/none")
     line = 'echo "$OAR_JOB_ID"; pwd; cat "$COBALT_NODEFILE"; echo "$COBALT_NODEFILE"'
     with NodeShell(logins, logins.host(None), line).opened(stdout=subprocess.PIPE) as process:
         *said, node_file = process.communicate()[0].decode().splitlines()

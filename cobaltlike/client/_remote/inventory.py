@@ -6,9 +6,9 @@ import shlex
 from typing import Any
 
 from cobaltlike.client._connection import Connection
-from cobaltlike.client._hosts import Host
-from cobaltlike.client._job_folders import JobFolders
-from cobaltlike.client._logins import JobLogins, without
+from cobaltlike.client._remote.hosts import Host
+from cobaltlike.client._remote.job_folders import JobFolders
+from cobaltlike.client._remote.logins import JobLogins, without
 from cobaltlike.host.ssh_folder import option_name
 
 #: ssh would otherwise log in to the head node itself.

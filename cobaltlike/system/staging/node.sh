@@ -1,6 +1,6 @@
 # A node's part in staging files. It needs a POSIX shell and tar; busybox is enough.
 #
-# staging_scripts.py sets `top`, which holds the working folder, and adds the calls. A login may
+# scripts.py sets `top`, which holds the working folder, and adds the calls. A login may
 # print anything, so the head reads only what follows an answer.
 
 LC_ALL=C

@@ -1,7 +1,7 @@
-# What staging_put.sh and staging_get.sh share. The forker runs them on the head as the job's user,
+# What put.sh and get.sh share. The forker runs them on the head as the job's user,
 # with the descriptors that forker/task.py lists for a relay. They need GNU tar and coreutils.
 #
-# staging_scripts.py sets the variables that are not set here, and defines `host N`, which sets
+# scripts.py sets the variables that are not set here, and defines `host N`, which sets
 # name, address, login and opening for the host of that number.
 #
 # Anybody can read a job's history, so the user's paths go only into the job's own files.

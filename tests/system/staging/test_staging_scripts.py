@@ -20,9 +20,9 @@ from cobaltlike.host import ssh_folder
 from cobaltlike.model.lifecycle import Event
 from cobaltlike.model.process_groups import Cause
 from cobaltlike.system.access.key_generation import new_run_keys
-from cobaltlike.system.execution import staging_scripts
 from cobaltlike.system.execution.host_source import Host
-from cobaltlike.system.execution.staging_scripts import get_script, put_script, working_folder
+from cobaltlike.system.staging import scripts
+from cobaltlike.system.staging.scripts import get_script, put_script, working_folder
 from cobaltlike.system.state import ProcessGroup
 
 NAMES = ["a b", "two\nlines", "-rf", "é☃", "$(touch x) `y` 'q' \"d\" \\n %s", ".dot", "..2"]
@@ -334,11 +334,9 @@ def test_a_session_whose_nodes_were_reimaged_gets_what_there_is_and_hears_of_the
     assert read(run.cwd) == {"absolute": "a"}
 
 
-@pytest.mark.limit(
-    "Nodes that a job stages files on at once", "system.execution.staging_scripts.MAX_AT_ONCE"
-)
+@pytest.mark.limit("Nodes that a job stages files on at once", "system.staging.scripts.MAX_AT_ONCE")
 def test_hosts_are_worked_in_parallel_within_a_bound(run):
-    most = staging_scripts.MAX_AT_ONCE
+    most = scripts.MAX_AT_ONCE
     (run.root / "busy").mkdir()
     for number in range(most + 2):
         # Each waits until the bound has been reached, and counts those that are at work.

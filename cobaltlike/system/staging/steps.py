@@ -15,10 +15,11 @@ from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.hostlists import some_of
 from cobaltlike.parsing.text import printable
 from cobaltlike.system.drivers import Drivers
-from cobaltlike.system.execution import forker_tasks, staging_scripts
+from cobaltlike.system.execution import forker_tasks
 from cobaltlike.system.execution.forker_client import ForkerApi
 from cobaltlike.system.execution.host_source import Host, HostSources, is_head
 from cobaltlike.system.execution.job_logs import JobLogs
+from cobaltlike.system.staging import scripts
 from cobaltlike.system.state import ProcessGroup
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.waiting import together
@@ -57,7 +58,7 @@ class Staging:
         if loss := source.loss(group):
             await self._give_up(group, loss, source.loss_cause(group))
             return
-        report = await self._copy(group, staging_scripts.put_script)
+        report = await self._copy(group, scripts.put_script)
         if report.status == 0:
             news = "its inputs are in place" if group.put else "its working folder is made"
             if group.put and (down := set(group.location) - self._up(group)):
@@ -72,7 +73,7 @@ class Staging:
     async def stage_out(self, group: ProcessGroup) -> float | None:
         if not await self._stop_inputs(group):
             return None
-        report = await self._copy(group, staging_scripts.get_script)
+        report = await self._copy(group, scripts.get_script)
         if report.status is None:
             return None
         if report.cause == Cause.NODE and self._up(group) and group.fetch_attempt < _FETCH_ATTEMPTS:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Self
 
-from cobaltlike.client._fanout import describe_failure
-from cobaltlike.client._hosts import Host
-from cobaltlike.client._remote_dir import RemoteDir, require_success
-from cobaltlike.client._scripts import BEGIN
+from cobaltlike.client._remote.fanout import describe_failure
+from cobaltlike.client._remote.hosts import Host
+from cobaltlike.client._remote.remote_dir import RemoteDir, require_success
+from cobaltlike.client._remote.scripts import BEGIN
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.text import quoted
 

@@ -194,7 +194,7 @@ def _client(group: ProcessGroup, login: Login) -> str:
 
 @cache
 def _text(part: str) -> str:
-    return (files(__package__) / f"staging_{part}.sh").read_text()
+    return (files(__package__) / f"{part}.sh").read_text()
 
 
 def _calls(commands: str) -> str:

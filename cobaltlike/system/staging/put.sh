@@ -1,4 +1,4 @@
-# Makes each host's working folder, and copies the inputs. It follows staging_head.sh.
+# Makes each host's working folder, and copies the inputs. It follows head.sh.
 #
 # `offer_all` calls `offer` for each input. The inputs for one folder travel in one archive, made
 # from links that have the names they are to get. `folder N` sets the calls that unpack it.

@@ -12,8 +12,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from cobaltlike.client._fanout import TICK_S, Fanout, HostCall, Sink
-from cobaltlike.client._hosts import Host
+from cobaltlike.client._remote.fanout import TICK_S, Fanout, HostCall, Sink
+from cobaltlike.client._remote.hosts import Host
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.text import quoted
 

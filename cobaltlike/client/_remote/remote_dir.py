@@ -9,10 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-from cobaltlike.client import _scripts, _transfer
-from cobaltlike.client._fanout import Fanout, HostCall, Sink, describe_failure
-from cobaltlike.client._hosts import Host
-from cobaltlike.client._mpi import MpiRun
+from cobaltlike.client._remote import scripts, transfer
+from cobaltlike.client._remote.fanout import Fanout, HostCall, Sink, describe_failure
+from cobaltlike.client._remote.hosts import Host
+from cobaltlike.client._remote.mpi import MpiRun
 from cobaltlike.client._shell import Command, line_of, program_of
 from cobaltlike.faults import Fault
 
@@ -102,7 +102,7 @@ class RemoteDir:
         sinks: tuple[Sink | None, Sink | None] = (None, None),
         ships_program: bool = True,
     ) -> Result:
-        request = partial(self.request, env={**_scripts.passed_on(), **env})
+        request = partial(self.request, env={**scripts.passed_on(), **env})
         run = MpiRun(hosts, processes, request, self._guard)
         if ships_program:
             self._ship(program_of(command), run.hosts)
@@ -111,8 +111,8 @@ class RemoteDir:
     def put(self, hosts: Sequence[Host], files: Mapping[str, Path], folder: str = ".") -> None:
         """Copy files to the hosts. The keys of `files` are the names that they get in `folder`."""
         with tempfile.NamedTemporaryFile(prefix="cobaltlike-") as request:
-            request.write(self._first_line(_transfer.unpacking(folder)))
-            _transfer.pack(files, request)
+            request.write(self._first_line(transfer.unpacking(folder)))
+            transfer.pack(files, request)
             request.flush()
             calls = [HostCall(host, request.name) for host in hosts]
             Fanout(self._guard).run(calls)
@@ -121,7 +121,7 @@ class RemoteDir:
     def put_missing(self, hosts: Sequence[Host], files: Mapping[str, Path], folder: str) -> None:
         """Like `put`, but what a host has under one of the names stays as it is."""
         names = list(files)
-        request = self._first_line(_transfer.listing_missing(folder, names))
+        request = self._first_line(transfer.listing_missing(folder, names))
         calls = [HostCall(host, request) for host in hosts]
         Fanout(self._guard).run(calls)
         require_success("the copy", map(_result, calls))
@@ -140,7 +140,7 @@ class RemoteDir:
 
     def sync(self, hosts: Sequence[Host]) -> None:
         """Try to have the folders written to disk. A host may hang, and need its power cut."""
-        request = self._first_line(_scripts.SYNC)
+        request = self._first_line(scripts.SYNC)
         Fanout(self._guard).run(HostCall(host, request, _SYNC_S) for host in hosts if host.ssh)
 
     def get(
@@ -148,11 +148,11 @@ class RemoteDir:
         targets: Mapping[Host, Path],
         patterns: Sequence[str],
         folder: str = ".",
-        delivery: _transfer.Delivery | None = None,
+        delivery: transfer.Delivery | None = None,
     ) -> dict[str, list[Path]]:
         """Copy the matches in `folder` to each host's target. One that fails delivers nothing."""
-        request = self._first_line(_transfer.packing(folder, patterns))
-        delivery = delivery or _transfer.Delivery()
+        request = self._first_line(transfer.packing(folder, patterns))
+        delivery = delivery or transfer.Delivery()
         found = {}
         failed = []
         base = Path(os.path.commonpath(targets.values()))
@@ -165,12 +165,12 @@ class RemoteDir:
             ]
             Fanout(self._guard).run(calls)
             for call, (host, archive) in zip(calls, archives.items(), strict=True):
-                is_harmless = call.status == 1 and _transfer.is_only_growing(call.stderr.text)
+                is_harmless = call.status == 1 and transfer.is_only_growing(call.stderr.text)
                 if call.status and not is_harmless:
                     failed.append(_result(call))
                     continue
                 staging = archive.with_suffix("")
-                names = _transfer.unpack(archive, staging)
+                names = transfer.unpack(archive, staging)
                 if names:
                     found[host.name] = delivery.add(host.name, staging, names, targets[host])
         require_success("the copy", failed)
@@ -178,19 +178,19 @@ class RemoteDir:
 
     def remove(self, hosts: Sequence[Host]) -> None:
         """Try to remove the folders. A host that does not answer must not delay its release."""
-        request = self._first_line(_scripts.REMOVE)
+        request = self._first_line(scripts.REMOVE)
         with suppress(Fault, OSError):
             Fanout(lambda: None).run(HostCall(host, request, _REMOVE_S) for host in hosts)
 
     def request(self, line: str, env: Mapping[str, str], log: str = "") -> bytes:
         """For `Host.shell`: runs a line of shell for as long as its input stays open."""
         names = [host.name for host in self.hosts]
-        script = _scripts.tied_to_caller(line, {**self._env, **env}, names, log)
+        script = scripts.tied_to_caller(line, {**self._env, **env}, names, log)
         return self._first_line(script)
 
     def _first_line(self, script: str) -> bytes:
         self.is_used = True
-        return _scripts.first_line(self._key, script)
+        return scripts.first_line(self._key, script)
 
     def _ship(self, program: str, hosts: Sequence[Host]) -> None:
         """Copy a local program such as ./solver to the hosts that do not have their own."""

@@ -9,7 +9,7 @@ from twisted.internet.defer import Deferred
 
 from cobaltlike.agent.protocol import Hardware, Report
 from cobaltlike.faults import Fault
-from cobaltlike.system.nodes.inspections import MAX_UNKNOWN
+from cobaltlike.system.agents.inspections import MAX_UNKNOWN
 
 ERASE = ["on", "agent", "erase", "off"]
 BUILD = ["on", "build-default", "boot-default"]
@@ -208,7 +208,7 @@ class TestInspection:
         assert [one["address"] for one in world.system.get_unknown_machines()] == ["new"] * discover
         assert not world.agents.tasks
 
-    @pytest.mark.limit("Unknown machines that are listed", "system.nodes.inspections.MAX_UNKNOWN")
+    @pytest.mark.limit("Unknown machines that are listed", "system.agents.inspections.MAX_UNKNOWN")
     def test_only_the_latest_unknown_machines_are_listed(self, make):
         world = make(settings="agent: {discover: true}")
         for number in range(MAX_UNKNOWN + 1):

@@ -8,9 +8,9 @@ from cobaltlike.config.settings import SystemSettings
 from cobaltlike.model.deploys import DeployStep
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node, Phase
+from cobaltlike.system.agents.boot_entry import AgentEntry
 from cobaltlike.system.images.catalog import MissingImage
 from cobaltlike.system.images.managed import ManagedImages
-from cobaltlike.system.nodes.agent_entry import AgentEntry
 from cobaltlike.system.nodes.deploy_steps import deploy_of, present_step, starts_by_reboot
 from cobaltlike.system.state import SystemState
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from cobaltlike.client._connection import Connection
-from cobaltlike.client._hosts import Host, hosts_in, is_on_head
+from cobaltlike.client._remote.hosts import Host, hosts_in, is_on_head
 from cobaltlike.faults import Fault
 from cobaltlike.host import ssh_folder
 from cobaltlike.host.ssh_folder import SshAccess

@@ -18,13 +18,13 @@ from cobaltlike.host.tokens import digest_of
 from cobaltlike.model.deploys import DeployStep, FailureKind
 from cobaltlike.model.nodes import ANYONE, Node, Phase
 from cobaltlike.parsing.text import printable
+from cobaltlike.system.agents.inspections import Inspections, has_usable_disk
+from cobaltlike.system.agents.progress import AgentProgress
+from cobaltlike.system.agents.tasks import AgentTasks, action_for
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.images.catalog import MissingImage
-from cobaltlike.system.nodes.agent_progress import AgentProgress
-from cobaltlike.system.nodes.agent_tasks import AgentTasks, action_for
 from cobaltlike.system.nodes.deploy import Deployer
 from cobaltlike.system.nodes.deploy_steps import deploy_of, is_outdated, present_step
-from cobaltlike.system.nodes.inspections import Inspections, has_usable_disk
 from cobaltlike.system.nodes.liveness import Liveness
 from cobaltlike.system.nodes.outages import Outages
 from cobaltlike.system.state import SystemState

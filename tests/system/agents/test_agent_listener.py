@@ -47,7 +47,7 @@ def test_it_shows_the_certificate_of_the_boot_entry_and_offers_no_other_method(l
     assert f"cobaltlike.pin={hashlib.sha256(certificate).hexdigest()}" in entry.read_text()
 
 
-@pytest.mark.limit("A body sent to the agents' listener", "system.nodes.agents.MAX_REPORT")
+@pytest.mark.limit("A body sent to the agents' listener", "system.agents.reports.MAX_REPORT")
 def test_an_agent_may_send_64_kib(lab):
     assert "has no method 'ping'" in post(lab, call("ping").ljust(65536))[0]
     assert "the limit is" in post(lab, call("ping").ljust(65537))[0]

@@ -5,7 +5,7 @@ import re
 from typing import Any, NamedTuple
 
 from cobaltlike.client._connection import Connection
-from cobaltlike.client._run_keys import KeyFolder
+from cobaltlike.client._remote.run_keys import KeyFolder
 from cobaltlike.faults import Fault
 from cobaltlike.host.sockets import DEFAULT_FOLDER
 from cobaltlike.parsing.text import quoted

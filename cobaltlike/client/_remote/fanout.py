@@ -8,8 +8,8 @@ from ClusterShell.Event import EventHandler
 from ClusterShell.Task import task_self, task_terminate
 from ClusterShell.Worker.Exec import ExecClient, ExecWorker
 
-from cobaltlike.client._hosts import Host
-from cobaltlike.client._scripts import BEGIN
+from cobaltlike.client._remote.hosts import Host
+from cobaltlike.client._remote.scripts import BEGIN
 from cobaltlike.parsing.text import printable
 
 FANOUT = 64

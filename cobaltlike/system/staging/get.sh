@@ -1,5 +1,5 @@
 # Fetches the outputs, and removes each working folder whose outputs are safe. It follows
-# staging_head.sh.
+# head.sh.
 #
 # `output N` sets calls, pattern, into and own_part, and defines `is_wanted NAME`. Each download is
 # unpacked in a hidden folder within its target. Whole downloads are then moved into place, in the

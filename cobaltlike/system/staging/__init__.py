@@ -1,0 +1,1 @@
+"""Copies a job's inputs to its hosts, and its outputs back."""
