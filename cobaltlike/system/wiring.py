@@ -194,7 +194,7 @@ class Wiring:
             updates=self.updates,
             sources=sources,
             forker=forker,
-            staging=Staging(self.updates, sources, drivers, forker, logs),
+            staging=Staging(self.updates, sources, drivers, forker, logs, deadlines, clock),
             logs=logs,
             run_dir=str(settings.run_dir),
             launch_timeout_s=own.launch_timeout_s,

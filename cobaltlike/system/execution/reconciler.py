@@ -137,14 +137,17 @@ class GroupReconciler:
         else:
             self._outage = None
             await self.updates.group(group, partial(self._started, ForkerReport(**answer)))
+            if group.skips_script:
+                await self.logs.add(group, _why_held(group))
 
-    async def _stage_in(self, group: ProcessGroup) -> None:
+    async def _stage_in(self, group: ProcessGroup) -> float | None:
         try:
-            await self.staging.stage_in(group)
+            again = await self.staging.stage_in(group)
         except Unavailable as fault:
             await self._wait_for_forker(group, fault)
-        else:
-            self._outage = None
+            return None
+        self._outage = None
+        return again
 
     async def _stage_out(self, group: ProcessGroup) -> float | None:
         """Outputs are worth any wait for the forker, but the removal of a folder is not."""
@@ -171,7 +174,8 @@ class GroupReconciler:
             script = source.wrap(group, in_working_folder(group, plain, first, stays))
         if script.relay is None:  # It runs here, and may want to call us.
             script = script._replace(env={"COBALTLIKE_SERVER": self.run_dir} | script.env)
-        return forker_tasks.task_of(group, script)
+        task = forker_tasks.task_of(group, script)
+        return dataclasses.replace(task, log=None) if group.skips_script else task
 
     async def _wait_for_forker(self, group: ProcessGroup, fault: Unavailable) -> None:
         """Have the launch repeated. Give it up only once the forker says that it never began."""
@@ -186,9 +190,7 @@ class GroupReconciler:
     def _started(self, report: ForkerReport, group: ProcessGroup, now: float) -> ProcessGroup:
         started = forker_tasks.start_of(report.started or now, report, now)
         group = self._with_start(group, started)
-        news = "the script started"
-        if group.skips_script:
-            news = f"the script is not run; the nodes are held to debug {fold(group.kept)}"
+        news = _why_held(group) if group.skips_script else "the script started"
         return group.moved(GroupState.RUNNING, started, news)
 
     def _with_start(self, group: ProcessGroup, started: float) -> ProcessGroup:
@@ -298,6 +300,10 @@ class GroupReconciler:
             await self.forker.ask("forget", group.task)
             if group.stages_out:
                 await self.clear_spool()
+
+
+def _why_held(group: ProcessGroup) -> str:
+    return f"the script is not run; the nodes are held to debug {fold(group.kept)}"
 
 
 def _running(group: ProcessGroup | None) -> ProcessGroup:

@@ -22,10 +22,13 @@ from cobaltlike.system.execution.job_logs import JobLogs
 from cobaltlike.system.staging import scripts
 from cobaltlike.system.state import ProcessGroup
 from cobaltlike.system.updates import Updates
-from cobaltlike.timing.waiting import together
+from cobaltlike.timing.deadlines import Deadlines
+from cobaltlike.timing.waiting import Clock, together
 
 _GRACE_S = 30  # To move into place what has arrived.
 _FETCH_ATTEMPTS = 2
+_FIRST_LOGIN_S = 60  # A node's sshd answers the probe before it lets users in.
+_LOGIN_AGAIN_S = 3
 
 
 def staging_task(group: ProcessGroup) -> str | None:
@@ -48,17 +51,23 @@ class Staging:
     drivers: Drivers
     forker: ForkerApi
     logs: JobLogs
+    deadlines: Deadlines
+    clock: Clock
 
     async def begin(self, group: ProcessGroup) -> None:
         news = "copying its inputs" if group.put else "making its working folder"
         await self.updates.group(group, lambda g, now: g.moved(GroupState.STAGING_IN, now, news))
 
-    async def stage_in(self, group: ProcessGroup) -> None:
+    async def stage_in(self, group: ProcessGroup) -> float | None:
         source = self.sources.of(group)
         if loss := source.loss(group):
             await self._give_up(group, loss, source.loss_cause(group))
-            return
+            return None
         report = await self._copy(group, scripts.put_script)
+        first_login = self.deadlines.after(group.since, _FIRST_LOGIN_S)
+        if report.cause == Cause.NODE and not first_login.has_passed:
+            await self.forker.ask("forget", _put_task(group))
+            return min(first_login.at, self.clock.seconds() + _LOGIN_AGAIN_S)
         if report.status == 0:
             news = "its inputs are in place" if group.put else "its working folder is made"
             if group.put and (down := set(group.location) - self._up(group)):
@@ -69,6 +78,7 @@ class Staging:
         elif report.status is not None:
             cause = source.loss_cause(group) if report.cause == Cause.NODE else Cause.SYSTEM
             await self._give_up(group, _problem(group, report), cause)
+        return None
 
     async def stage_out(self, group: ProcessGroup) -> float | None:
         if not await self._stop_inputs(group):

@@ -50,6 +50,7 @@ def test_a_job_keeps_a_node_that_did_not_boot_and_runs_no_script(world):
     assert world.rack.story("n2").count("on") == 1
     assert [task.argv[0] for task in world.forker.started] == ["/bin/sleep"]
     assert "the nodes are held to debug n2" in world.timeline(jobid)
+    assert world.forker.notes == ["the script is not run; the nodes are held to debug n2"]
 
     del world.rack.faults["n2"]
     world.called_by("alice", "system").set_job_power(jobid, ["n2"], "cycle")

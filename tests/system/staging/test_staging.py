@@ -39,10 +39,19 @@ def test_a_missing_input_fails_the_job_before_its_script(world):
     )
 
 
+def test_a_node_that_lets_nobody_in_yet_is_tried_again(world):
+    world.forker.copies = [UNREACHABLE] * 3
+    assert world.reach(jobid := world.submit(**FILES), "done")["outcome"] == "completed"
+    assert tasks(world) == [*["put"] * 4, "script", "get1"]
+    assert "requeued" not in world.timeline(jobid)
+
+
 def test_a_node_that_cannot_be_given_its_inputs_costs_the_job_nothing(world):
-    world.forker.copies = [UNREACHABLE]
-    assert world.reach(world.submit(**FILES), "done")["outcome"] == "completed"
-    assert tasks(world) == ["put", "get1", "put", "script", "get1"]
+    world.forker.copies = [UNREACHABLE] * 100
+    jobid = world.submit(**FILES)
+    world.until(lambda: "requeued" in world.timeline(jobid))
+    world.forker.copies.clear()
+    assert world.reach(jobid, "done")["outcome"] == "completed"
 
 
 @pytest.mark.parametrize("force", [False, True])
