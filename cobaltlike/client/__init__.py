@@ -35,8 +35,8 @@ _MODULES = {
     "client._allocation": ("Allocation", "Chip"),
     "client._cluster": ("Cluster",),
     "client._keepalive": ("AllocationLost",),
-    "client._remote_dir": ("Result",),
-    "client._services": ("Service",),
+    "client._remote.remote_dir": ("Result",),
+    "client._remote.services": ("Service",),
     "client._jobs": ("Job", "JobStatus"),
     "faults": ("Fault", "Unavailable"),
 }

@@ -11,6 +11,7 @@ from cobaltlike.admin.doctor import imaging
 from cobaltlike.admin.network_setup import ALL, initialise
 from cobaltlike.admin.settings_text import with_key
 from cobaltlike.config.settings import load_settings, parse_settings
+from cobaltlike.drivers.boot import disk_loaders
 from cobaltlike.faults import Fault
 from cobaltlike.model.nodes import Node
 
@@ -42,7 +43,7 @@ def test_an_older_site_is_told_and_gets_the_agent_only_when_it_asks(tmp_path):
 @pytest.fixture
 def found(tmp_path):
     (tmp_path / "agent").mkdir()
-    for name in ("vmlinuz", "initrd"):
+    for name in ("vmlinuz", "initrd", *disk_loaders.FILES.values()):
         (tmp_path / "agent" / name).touch()
 
     def found(keys, may_erase=True, **attributes):

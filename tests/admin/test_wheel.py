@@ -24,7 +24,7 @@ def test_the_wheel_has_every_file_of_the_package_and_what_its_links_lead_to(whee
         assert [name for name in names if archive.read(name) != expected[name]] == []
     assert {
         "cobaltlike/dashboard/page/index.html",
-        "cobaltlike/drivers/launch/node.sh",
+        "cobaltlike/forker/remote/node.sh",
         "cobaltlike/lab/vm/node-done-building.sh",
         "cobaltlike/admin/etc/systemd/system/cobaltlike.target",
     } <= {*names}

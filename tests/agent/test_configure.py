@@ -130,7 +130,7 @@ def test_loop_of_links_and_bad_name_are_refused(root, access):
         configure(root, access, NETWORK)
 
 
-@pytest.mark.limit("A settings file within an image", "agent.root_folder.MAX_TEXT")
+@pytest.mark.limit("A settings file within an image", "agent.image_root.root_folder.MAX_TEXT")
 def test_settings_file_has_a_limit(root):
     os.truncate(root.path("/etc/group"), MAX_TEXT)
     assert len(root.read("/etc/group")) == MAX_TEXT

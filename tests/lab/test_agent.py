@@ -196,8 +196,10 @@ def test_only_the_node_that_writes_a_private_image_may_fetch_it():
         anns, bobs = (slots[lab.job(jobid)["location"][0]] for jobid in jobids)
         pin = (folder.entries / "agent").read_text().partition("cobaltlike.pin=")[2].split()[0]
 
+        tokens = {name: (folder.agent_tokens / name).read_text() for name in slots}
+
         def status(token_of, caller):
-            token = (folder.agent_tokens / token_of.name).read_text()
+            token = tokens[token_of.name]
             server, path = f"{wiring.head}:{wiring.port + 8}", lab.images()["anns"]["digest"]
             with closing(PinnedConnection(server, pin, 60, caller.address)) as store:
                 store.request("GET", f"/images/{path}", None, {"Authorization": f"Bearer {token}"})

@@ -28,7 +28,7 @@ NOT_LISTED = {
         "system.execution.forker_client.MAX_LENGTH",
     ],
     "follows from one that is listed": [
-        "agent.root_folder._MAX_LINKS",
+        "agent.image_root.root_folder._MAX_LINKS",
         "component.rpc.xmlrpc._MAX_ELEMENT_DEPTH",
         "simulator.swf._MAX_BYTES",
     ],

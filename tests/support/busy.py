@@ -16,6 +16,7 @@ from support.world import ADMIN, DAEMONS, World
 
 LOCATOR = "service-location"
 ALL_DAEMONS = (*DAEMONS, LOCATOR)
+PUBLIC_KEY = f"ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI{'A' * 43} laptop"
 OWNER = "nobody"  # Tokens need an account that exists.
 _LONG_S = 1100
 
@@ -107,6 +108,7 @@ class BusyWorld(World):
         submit("also-running", "running", 1, _LONG_S, attrs={"on_node_loss": "fail"})
         submit("leased", "running", 2, _LONG_S, queue="far")
         self.system.nodes_down(["n7"], None, "a bad fan")
+        self.called_by(OWNER, "system").add_public_keys([PUBLIC_KEY])
         submit("building", "starting", 1, 5, kernel="experimental", kerneloptions="quiet")
         submit("queued", "queued", 4, 5)
         held = submit("held", "user_hold", 1, 5, user_hold=True, script="IyEvYmluL3NoCg==")

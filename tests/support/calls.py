@@ -1,6 +1,6 @@
 """A sound call of every exposed method, for a busy world, and the places to spoil it in."""
 
-from support.busy import LOCATOR, OWNER
+from support.busy import LOCATOR, OWNER, PUBLIC_KEY
 
 NOW = 1_800_000_000
 RUNNING, LEASED, QUEUED, HELD = 1003, 1005, 1007, 1008
@@ -233,7 +233,7 @@ CALLS = {
         **dict.fromkeys(["interactive_job_complete", "get_access"], (RUNNING,)),
         "invite_to_job": (RUNNING, ["nobody"], False),
         "get_public_keys": (),
-        "add_public_keys": ([f"ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI{'A' * 43} laptop"],),
+        "add_public_keys": ([PUBLIC_KEY],),
         "remove_public_keys": ([],),
         "report_panic": ("n6", NOW),
         "node_done_building": ("n5",),

@@ -61,7 +61,10 @@ class NodeShell:
         """The process is hung up afterwards, and also if this one is killed."""
         with ExitStack() as cleanup:
             options = self._over_ssh(cleanup) if self.host.ssh else self._in_folder()
-            tie = partial(signal_on_parent_death, signal.SIGHUP)
+            # Under nohup, ssh would ignore SIGHUP. An interactive shell ignores SIGTERM.
+            tie = partial(
+                signal_on_parent_death, signal.SIGTERM if self.host.ssh else signal.SIGHUP
+            )
             process = subprocess.Popen(**options, **streams, preexec_fn=tie)
             cleanup.callback(hang_up, process)
             yield process

@@ -107,7 +107,7 @@ RULES = {
         "find_queue_equivalence_classes": anyone({}, ["default"]),
         "interactive_job_complete": owner(RUNNING),
         "get_access": owner(RUNNING),
-        "invite_to_job": owner(RUNNING),
+        "invite_to_job": owner(RUNNING, [BOB]),
         "set_job_power": owner(RUNNING, ["node01"], "off"),
         "reimage_job_nodes": owner(RUNNING, ["node01"]),
         **dict.fromkeys(["get_pilot_resources", "get_public_keys"], anyone()),
