@@ -24,6 +24,8 @@ def lab():
     lab.users = Namespace(own_pids=False)  # In which they can reach our Python.
     try:
         lab.start()
+        # The daemon learns of the nodes from the feed, a moment after the lab is ready.
+        eventually(lambda: any(one["connected"] for one in lab.proxy("console").get_consoles()))
         yield lab
     finally:
         lab.users.close()
