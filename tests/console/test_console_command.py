@@ -24,12 +24,20 @@ def lab():
     lab.users = Namespace(own_pids=False)  # In which they can reach our Python.
     try:
         lab.start()
-        # The daemon learns of the nodes from the feed, a moment after the lab is ready.
-        eventually(lambda: any(one["connected"] for one in lab.proxy("console").get_consoles()))
         yield lab
     finally:
         lab.users.close()
         lab.close()
+
+
+def await_console(lab):
+    """The daemon learns of the nodes from the feed, a moment after it or `system` has started."""
+    eventually(lambda: any(one["connected"] for one in lab.proxy("console").get_consoles()))
+
+
+@pytest.fixture(autouse=True)
+def connected(lab):
+    await_console(lab)
 
 
 def argv(lab, user, *words):
@@ -118,7 +126,7 @@ def test_a_panic_is_in_the_log_and_the_history_of_its_job_alone(lab):
     lab.run(
         "cobaltlike", "serve", "console", "--reload", "--config", lab.folder / "cobaltlike.yaml"
     )
-    eventually(lambda: [one["connected"] for one in lab.proxy("console").get_consoles()] == [True])
+    await_console(lab)
     jobid = run(lab, ANN, kerneloptions="lab.panic", attrs={"on_boot_failure": "keep"})
     # On a busy host, the first panic may have come before the job's part began.
     lab.system.set_job_power(jobid, ["node01"], "cycle")
@@ -143,9 +151,9 @@ def test_the_doctor_and_the_status_name_a_console_that_is_set_up_wrongly(lab):
         lab.system.set_attributes([{"name": "node01"}], {"attributes": {"console": console}})
 
     wire("rck")
-    eventually(lambda: lab.proxy("console").get_consoles()[0]["problem"])
+    eventually(lambda: any("rck" in one["problem"] for one in lab.proxy("console").get_consoles()))
     doctor = say(lab, None, "doctor", "--config", lab.folder / "cobaltlike.yaml")
     assert "consoles: warning: node01: the settings have no console server 'rck'" in doctor
     assert "no console on node01" in say(lab, ANN, "status")
     wire("rack")
-    eventually(lambda: lab.proxy("console").get_consoles()[0]["connected"])
+    await_console(lab)
