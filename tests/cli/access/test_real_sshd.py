@@ -147,8 +147,14 @@ def test_ansible_runs_for_the_owner_and_a_guest_and_not_for_a_third_user(lab, jo
     # With no check of the host key, so that it is the nodes that refuse.
     line = f"cat >hosts.yml; ANSIBLE_HOST_KEY_CHECKING=0 {PLAY} -i hosts.yml {lab.root}/play.yml"
     done = lab.attempt("cat", line, (lab.home("ann") / "hosts.yml").read_text())
-    assert (done.returncode, done.stdout.count("Permission denied (publickey)")) == (4, 2)
+    assert (done.returncode, done.stdout.count("UNREACHABLE!")) == (4, 2), done.stdout
     assert not list(lab.root.glob("nodes/*/ann/played"))
+    # Ansible's message does not always have ssh's last line, so ssh itself is asked for the cause.
+    ssh = "ssh -n -F conf -oBatchMode=yes -oStrictHostKeyChecking=no -oUserKnownHostsFile=/dev/null"
+    config = lab.sh("ann", f"cobaltlike inventory {job}")
+    for node in lab.addresses:
+        refused = lab.attempt("cat", f"cat >conf; {ssh} {node} true", config)
+        assert "Permission denied (publickey)" in refused.stderr
 
 
 def test_a_revoked_guest_gets_no_key_and_keeps_the_one_they_have(lab, job):
