@@ -149,7 +149,7 @@ def test_ansible_runs_for_the_owner_and_a_guest_and_not_for_a_third_user(lab, jo
     done = lab.attempt("cat", line, (lab.home("ann") / "hosts.yml").read_text())
     assert (done.returncode, done.stdout.count("UNREACHABLE!")) == (4, 2), done.stdout
     assert not list(lab.root.glob("nodes/*/ann/played"))
-    # Ansible's message does not always have ssh's last line, so ssh itself is asked for the cause.
+    # Ansible's message for a refused login varies, so ssh itself is asked for the cause.
     ssh = "ssh -n -F conf -oBatchMode=yes -oStrictHostKeyChecking=no -oUserKnownHostsFile=/dev/null"
     config = lab.sh("ann", f"cobaltlike inventory {job}")
     for node in lab.addresses:
