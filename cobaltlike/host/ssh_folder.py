@@ -56,6 +56,11 @@ class SshAccess(TypedDict):
     hosts: list[SshHost]
 
 
+def site_config_only() -> list[str]:
+    """The flags with which ssh reads the site's settings, and none of its user's own."""
+    return ["-F", SITE_CONFIG if os.path.exists(SITE_CONFIG) else os.devnull]
+
+
 def is_decided_by_run(option: str) -> bool:
     """Whether an ssh option, such as User=root, must give way to the run's own."""
     return option_name(option) in _DECIDED

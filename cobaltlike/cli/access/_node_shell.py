@@ -18,6 +18,7 @@ from cobaltlike.client._remote.job_folders import JobFolders, make_private
 from cobaltlike.client._remote.logins import JobLogins
 from cobaltlike.faults import Fault
 from cobaltlike.forker.processes import signal_on_parent_death
+from cobaltlike.host.shell_exports import exports
 from cobaltlike.host.ssh_folder import NOTICE_SILENCE, SITE_CONFIG
 
 #: What ssh exits with if it cannot connect, loses the connection, or the shell is killed.
@@ -93,19 +94,13 @@ class NodeShell:
         return {"args": [*words, "-F", path, "--", self.host.address]}
 
     def _script(self) -> str:
-        # `command` keeps the shell alive when a name is one of its own, and read-only.
-        exports = [
-            f"command export {name}={shlex.quote(value)} 2>/dev/null"
-            for name, value in self._variables().items()
-            if name.isascii() and name.isidentifier()
-        ]
         program = '"${SHELL:-/bin/sh}" -l'
         if self.command is not None:
             program = f"/bin/sh -c {shlex.quote(self.command)}"
         return _ON_NODE.format(
             top=shlex.quote(self.logins.folder(self.host)),
             names=shlex.join(self.logins.hosts),
-            exports="\n".join(exports),
+            exports="\n".join(exports(self._variables())),
             program=program,
         )
 

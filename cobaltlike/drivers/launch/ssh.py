@@ -4,7 +4,6 @@ This says how to reach the node and what to run there. forker/remote/ does it.
 """
 
 import math
-import os
 import posixpath
 import re
 import shlex
@@ -14,11 +13,12 @@ from cobaltlike.config.values import Period
 from cobaltlike.drivers.launch import Login, Place, Script
 from cobaltlike.drivers.ssh import SshSettings
 from cobaltlike.host.remote_run import RemoteRun
+from cobaltlike.host.shell_exports import exports
+from cobaltlike.host.ssh_folder import site_config_only
 from cobaltlike.parsing.text import printable, quoted
 
 _KEEPALIVES = 4
 _LONGEST_SILENCE_S = 30
-_SITE_CONFIG = "/etc/ssh/ssh_config"
 #: A managed image's sshd answers before cloud-init has acted on the job's user data.
 _AWAIT_CLOUD_INIT = """\
 cl_waited=0
@@ -84,8 +84,7 @@ class SshLauncher:
             return self._settings.client(*options)
         # A job can write its output to any file of its user's. ssh would run the commands in
         # ~/.ssh/config, and a site's ProxyCommand in a shell that reads the user's own files.
-        config = _SITE_CONFIG if os.path.exists(_SITE_CONFIG) else os.devnull
-        return [*self._settings.client(*options), "-F", config]
+        return [*self._settings.client(*options), *site_config_only()]
 
 
 def _job(script: Script) -> str:
@@ -106,12 +105,7 @@ def _job(script: Script) -> str:
             f'{shlex.quote(missing)} "$PWD" >&2',
             "}",
         ]
-    # `command` keeps the shell alive when a name is one of its own, and read-only.
-    lines += [
-        f"command export {name}={shlex.quote(value)} 2>/dev/null"
-        for name, value in script.env.items()
-        if name.isascii() and name.isidentifier() and name != "PWD"
-    ]
+    lines += exports({name: value for name, value in script.env.items() if name != "PWD"})
     lines.append(f"export COBALTLIKE_HOST={shlex.quote(script.nodes[0])}")
     lines.append('export PWD COBALT_NODEFILE="$2/nodes" COBALT_REBOOTS="$3"')
     lines.append(f'exec "$1" {shlex.join(script.argv[1:])}')

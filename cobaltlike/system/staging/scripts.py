@@ -20,7 +20,7 @@ from cobaltlike.drivers.launch import Login, Place, Script
 from cobaltlike.drivers.launch.ssh import SshLauncher
 from cobaltlike.drivers.ssh import SshSettings
 from cobaltlike.host import ssh_folder
-from cobaltlike.host.ssh_folder import NOTICE_SILENCE, SITE_CONFIG
+from cobaltlike.host.ssh_folder import NOTICE_SILENCE, site_config_only
 from cobaltlike.parsing import staged_files
 from cobaltlike.parsing.hostlists import some_of
 from cobaltlike.system.execution.forker_tasks import is_placeholder
@@ -188,7 +188,7 @@ def _client(group: ProcessGroup, login: Login) -> str:
     words = settings.client(*NOTICE_SILENCE)
     # An output can be ~/.ssh/config, whose commands ssh would run.
     if isinstance(settings, SshLauncher.Settings) and not settings.allow_head:
-        words += ["-F", SITE_CONFIG if os.path.exists(SITE_CONFIG) else os.devnull]
+        words += site_config_only()
     return shlex.join(words)
 
 
