@@ -61,6 +61,8 @@ def test_the_relays_ssh_runs_nothing_from_the_users_home(
     (tmp_path / "passwd").write_text(f"root:x:0:0::{home}:{program('tcsh')}\n")
     forker.kill()
     forker.start(within=[*WITH_ACCOUNTS, tmp_path / "passwd"])
-    forker.ask("start", vars(task_for(node.launch_settings(options=options))))
+    # A proxy that fails looks like a login that is cut short, which is tried again for a minute.
+    settings = node.launch_settings(options=options, lost_after_s=5 if options else 60)
+    forker.ask("start", vars(task_for(settings)))
     assert forker.result()["status"] == (255 if options else 0)
     assert not (tmp_path / "mark").exists()
