@@ -82,6 +82,8 @@ class Interface:
     name: str
     mac: str  # In lower case, with colons.
     speed_mbit: int | None = None
+    switch: str = ""  # What its neighbour says by LLDP: the system's name,
+    port: str = ""  # and the port's.
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,10 @@ class Access:
     login_key: str = ""  # The private key with which the user and root log in to the other nodes.
     #: Addresses by name: the job's nodes, then others that may yet join it as spares.
     nodes: dict[str, str] = field(default_factory=dict)
+    #: The addresses of its experiment interfaces, each with the length of its prefix, by MAC.
+    interfaces: dict[str, str] = field(default_factory=dict)
+    #: The names of each address on the job's private networks, for /etc/hosts.
+    private_hosts: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -159,5 +165,7 @@ class Task:
     zeros: bool = False  # For ERASE: write zeros without trying anything quicker.
     source: Source | None = None  # For WRITE.
     is_erased: bool = False  # For WRITE: the disks read as zeros, so gaps need not be written.
+    replaces: str = ""  # For WRITE: the id of a disk whose image must no longer be found.
+    is_paused: bool = False  # For WRITE: fetch nothing, until a reply says otherwise.
     access: Access | None = None  # For CONFIGURE.
     options: str = ""  # For a start: what to add to the kernel's command line.

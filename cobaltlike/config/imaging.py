@@ -3,7 +3,7 @@
 import re
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from msgspec import Struct
 
@@ -36,6 +36,29 @@ class StartBy(StrEnum):
 
     KEXEC = "kexec"  # With a reboot as the fallback.
     REBOOT = "reboot"
+
+
+class NodeShare(NamedTuple):
+    """A number of nodes, or a percentage of a pool's."""
+
+    number: float
+    is_percentage: bool = False
+
+    def of(self, nodes: int) -> int:
+        return int(self.number * nodes / 100 if self.is_percentage else min(self.number, nodes))
+
+
+ALL_NODES = NodeShare(100, is_percentage=True)
+
+
+def node_share(text: str) -> NodeShare:
+    if text == "all":
+        return ALL_NODES
+    if re.fullmatch(r"[0-9]{1,7}", text):
+        return NodeShare(int(text))
+    if (found := re.fullmatch(r"([0-9]{1,3}(\.[0-9]+)?) ?%", text)) and float(found[1]) <= 100:
+        return NodeShare(float(found[1]), is_percentage=True)
+    raise ValueError("this must be a number of nodes, a percentage up to 100%, or all")
 
 
 class AgentSettings(Struct, frozen=True):

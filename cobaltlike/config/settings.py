@@ -8,14 +8,18 @@ from msgspec import Struct, field
 
 from cobaltlike.config.console import ConsoleSettings
 from cobaltlike.config.imaging import (
+    ALL_NODES,
     AgentSettings,
     DiskHint,
     Erase,
     ImageStoreSettings,
     Netboot,
+    NodeShare,
     StartBy,
+    node_share,
 )
 from cobaltlike.config.network import Network
+from cobaltlike.config.private_networks import NetworkSettings
 from cobaltlike.config.reader import Duration, Section, SettingsError, parse, read_text
 from cobaltlike.config.values import Count, Host, Ip, Name, Period, Port
 from cobaltlike.host.sockets import DEFAULT_FOLDER
@@ -94,6 +98,8 @@ class Pool(Struct, frozen=True):
     erase: Erase = Erase.DISCARD
     disk: DiskHint | None = None
     keep_disks: tuple[DiskHint, ...] = ()
+    standby: Annotated[NodeShare, node_share] = ALL_NODES
+    standby_time_s: Duration = 4 * 3600
 
 
 class Callback(Struct, frozen=True):
@@ -124,6 +130,7 @@ class SystemSettings(Struct, frozen=True):
     callback: Callback = Callback()
     agent: AgentSettings | None = None
     netboot: Netboot | None = None
+    networks: NetworkSettings = NetworkSettings()
     boot: tuple[Section, ...] = ()
     hooks: HookSettings = HookSettings()
     power: dict[str, Section] = {}

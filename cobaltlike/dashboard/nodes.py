@@ -21,6 +21,8 @@ def state_of(node: Node) -> str:
         return "down" if node.is_unavailable else "quarantined"
     if node.is_being_erased and not node.allocation:
         return "cleaning"
+    if node.is_on_standby and not node.allocation:
+        return "free" if node.is_free else "cleaning"
     if node.phase in DEPLOYING or node.phase is Phase.FAILED:
         return "building"
     if node.phase in IDLE_PHASES:
@@ -86,11 +88,15 @@ def _node_row(node: Node) -> dict[str, Any]:
         "test_due": quarantine and quarantine.test_due,
         "job": allocation and allocation.jobid,
         "user": allocation and allocation.user,
-        "image": (allocation and allocation.image)
-        or (node.deploy and node.deploy.image)
-        or node.image,
+        "image": (allocation and allocation.image) or _image(node),
     }
     return {key: value for key, value in row.items() if value}
+
+
+def _image(node: Node) -> str | None:
+    if node.deploy is None:
+        return node.image
+    return None if node.deploy.is_private else node.deploy.image or node.image
 
 
 def _phase_reason(node: Node) -> str:

@@ -11,7 +11,7 @@ DISK = "disk"
 
 
 class DeployStep(StrEnum):
-    """One step of a deploy. In system/nodes/, deploy.py and agents.py have the code for each."""
+    """One step of a deploy. system/nodes/deploy.py and system/agents/ have the code."""
 
     CHECK = "check"  # Probe a node that was left up.
     POWER_OFF = "power-off"  # Point its link at its boot entry, and switch it off.
@@ -35,6 +35,7 @@ class Purpose(StrEnum):
 
     ERASE = "erase"
     INSPECT = "inspect"
+    STANDBY = "standby"  # To wait for a job. With an image, that is written ahead.
 
 
 class Stage(StrEnum):
@@ -128,6 +129,13 @@ class Deploy(Struct, frozen=True, gc=False, omit_defaults=True):
     disk: str = ""  # The agent's id for the disk that has its managed image.
     by_reboot: bool = False  # A kexec has failed, so the image is started by reboots from now on.
     disk_boot: DiskBoot | None = None  # With one, the link is at the disk loader and not the agent.
+    cycled: float | None = None  # When the power cycle into the present agent began,
+    woke: float | None = None  # and when that agent first called.
+    erase_s: float | None = None  # How long that agent took to erase the disks, if it has.
+    from_standby: bool = False  # That agent has waited on standby.
+    replaces_lost_agent: bool = False  # The one before it fell silent there, or rebooted.
+    replaces: str = ""  # The id of the disk with an image that was written ahead in vain.
+    is_private: bool = False  # Its image is written ahead, and not every user may have it.
     is_slow: bool = False  # Its erase has taken so long that no job should wait for it.
     failure_kind: FailureKind | None = None
     met_outage: bool = False  # An outage ended while it was under way, so it may start over.

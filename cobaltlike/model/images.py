@@ -9,9 +9,10 @@ class ImageRecord(Struct, frozen=True, gc=False, omit_defaults=True):
     pool: str
     image: str
     builds: int = 0
-    builds_s: tuple[float, ...] = ()  # From power-on to the callback.
+    wakes_s: tuple[float, ...] = ()  # Of a managed image: the power cycle, until the agent calls.
+    builds_s: tuple[float, ...] = ()  # From power-on to the callback, or a managed image's write.
     boots_s: tuple[float, ...] = ()  # From there to the probe's answer.
-    extras_s: tuple[float, ...] = ()  # The power cycle before those, and the prologue after.
+    extras_s: tuple[float, ...] = ()  # All else before the script, such as the prologue.
     releases_s: tuple[float, ...] = ()  # The epilogue and the power-off.
     worked: float | None = None
     blamed: float | None = None

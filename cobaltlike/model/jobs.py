@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.model.lifecycle import Lifecycle
+from cobaltlike.model.roles import NodeRole
 from cobaltlike.parsing.fields import Scalar
 
 
@@ -71,6 +72,11 @@ class JobSummary(Struct, frozen=True, gc=False, omit_defaults=True):
     disk_needed: int = 0
     has_inputs: bool = False  # Files that the head copies to its nodes,
     has_outputs: bool = False  # and from them.
+    where: str = ""
+    alike: tuple[str, ...] = ()
+    roles: tuple[NodeRole, ...] = ()
+    networks: tuple[str, ...] = ()
+    begin: float | None = None  # It does not start before this time.
 
     @property
     def waiting_since(self) -> float:

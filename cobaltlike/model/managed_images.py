@@ -24,5 +24,11 @@ class ManagedImage(Struct, frozen=True, gc=False, omit_defaults=True):
         return f"{self.name}@{self.version}"
 
 
+class ListedImage(ManagedImage, frozen=True, gc=False, omit_defaults=True):
+    """A version, as a listing of the catalogue has it."""
+
+    all: bool = False  # Whether it is shared with every user.
+
+
 def is_managed(image: str) -> bool:
     return "@" in image

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from cobaltlike.model.deploys import NODE_FAILURES, BootEntry, Deploy, FailureKind, Purpose
 from cobaltlike.model.lifecycle import Lifecycle
+from cobaltlike.model.networks import Attachment, Port
 from cobaltlike.model.reservations import Booking
 from cobaltlike.parsing.fields import Scalar
 
@@ -18,6 +19,7 @@ class Phase(StrEnum):
     OFF = "off"  # Powered off.
     ON = "on"  # Switched on by an admin. A job may still take it.
     WARM = "warm"  # Up, with no process group, until its pool's idle time is over.
+    STANDBY = "standby"  # Our ramdisk is up, and its agent waits for a job.
     CHECKING = "checking"  # Was warm; a probe must confirm that it still is.
     CYCLING = "cycling"  # Being relinked and powered off.
     POWERING = "powering"  # Seen off since the link changed, so a callback is this build's.
@@ -35,7 +37,7 @@ class Phase(StrEnum):
 DEPLOYING = frozenset(
     {Phase.CHECKING, Phase.CYCLING, Phase.POWERING, Phase.BUILDING, Phase.BOOTING, Phase.PREPARING}
 )
-IDLE_PHASES = frozenset({Phase.OFF, Phase.ON, Phase.WARM})
+IDLE_PHASES = frozenset({Phase.OFF, Phase.ON, Phase.WARM, Phase.STANDBY})
 
 _INTERRUPTED = {Phase.CYCLING, Phase.FAILED, Phase.RELEASING, Phase.PAUSED}
 _UP = {Phase.PREPARING, Phase.READY, Phase.WARM}
@@ -44,10 +46,11 @@ NODE_LIFECYCLE = Lifecycle(
         Phase.OFF: {Phase.CYCLING, Phase.RELEASING, Phase.ON},
         Phase.ON: {Phase.CYCLING, Phase.OFF},
         Phase.WARM: {Phase.CHECKING, Phase.CYCLING, Phase.RELEASING, Phase.ON, Phase.OFF},
+        Phase.STANDBY: {Phase.BUILDING, Phase.CYCLING, Phase.RELEASING, Phase.ON, Phase.OFF},
         Phase.CHECKING: {*_UP, *_INTERRUPTED},
         Phase.CYCLING: {Phase.POWERING, *_INTERRUPTED},
         Phase.POWERING: {Phase.BUILDING, Phase.BOOTING, *_INTERRUPTED},
-        Phase.BUILDING: {Phase.BUILDING, Phase.BOOTING, Phase.READY, *_INTERRUPTED},
+        Phase.BUILDING: {Phase.BUILDING, Phase.BOOTING, Phase.READY, Phase.STANDBY, *_INTERRUPTED},
         Phase.BOOTING: {*_UP, *_INTERRUPTED},
         Phase.PREPARING: {Phase.READY, Phase.CLEANING, *_INTERRUPTED},
         Phase.READY: {Phase.CLEANING, Phase.WARM, *_INTERRUPTED},
@@ -145,13 +148,18 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
     stale: bool = False  # That image was only booted, or has changed since it was written.
     last_user: str | None = None
     data_owner: str | None = ANYONE  # Whose data may be on its disks.
-    unused: bool = False  # It was predeployed, and no job has had it since.
+    unused: bool = False  # That image was put there ahead of time, and no job has had it since.
+    writes_ahead: int = 0  # The images that have been written ahead since its last job.
     returned: tuple[str, float] | None = None  # The image and the time, while it is released.
 
     #: How images can be started on it: the names of its loaders, and AGENT for managed images.
     boot_methods: tuple[str, ...] = ()
     disk_size: int | None = None  # Of the largest that an image may go to, if the agent has told.
     may_erase: bool = False  # An admin has agreed that all of its disks are erased.
+
+    ports: tuple[Port, ...] = ()  # Its experiment interfaces that a switch of ours can reach.
+    #: The VLANs that those ports are in, or may be in. They outlast a job until they are undone.
+    attachments: tuple[Attachment, ...] = ()
 
     booking: Booking | None = None
     prepared_for: tuple[float, str] | None = None  # The start and the image of a predeploy.
@@ -210,14 +218,27 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
         return is_erase and self.phase in DEPLOYING
 
     @property
-    def has_quick_erase(self) -> bool:
-        """Whether it is in an erase that a job's deploy may take over, which saves a boot."""
-        return self.is_being_erased and self.deploy is not None and not self.deploy.is_slow
+    def is_on_standby(self) -> bool:
+        """Whether it waits in our ramdisk, is on its way there, or is being written ahead."""
+        is_standby = self.deploy is not None and self.deploy.purpose is Purpose.STANDBY
+        return is_standby and (self.phase is Phase.STANDBY or self.phase in DEPLOYING)
+
+    @property
+    def can_be_taken_over(self) -> bool:
+        """Whether it has a deploy that a job's may go on from, which saves a boot."""
+        is_for_nobody = self.is_being_erased or self.is_on_standby
+        return is_for_nobody and self.deploy is not None and not self.deploy.is_slow
+
+    @property
+    def image_ahead(self) -> str | None:
+        """The image that it has been written ahead with, or is being."""
+        return (self.deploy.image or None) if self.deploy and self.is_on_standby else None
 
     @property
     def is_free(self) -> bool:
         """Whether a job's deploy could begin on it now."""
-        return self.at_rest or (self.allocation is None and self.has_quick_erase)
+        is_unclaimed = self.allocation is None and not self.is_switching
+        return self.at_rest or (is_unclaimed and self.can_be_taken_over)
 
     @property
     def group(self) -> int | None:

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.model.process_groups import GroupSummary
+from cobaltlike.model.roles import NodeRole
 from cobaltlike.parsing.fields import Scalar
 
 
@@ -23,6 +24,10 @@ class JobRequest(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True
     boot_methods: tuple[str, ...] = ()  # A node must have one of these, if there are any.
     disk_needed: int = 0  # The bytes of disk that its managed image needs.
     attrs: dict[str, Scalar] = {}
+    where: str = ""  # An expression that each of its nodes must meet.
+    alike: tuple[str, ...] = ()  # The attributes in which all of its nodes must agree.
+    roles: tuple[NodeRole, ...] = ()  # With any, their counts add up to the job's.
+    networks: tuple[str, ...] = ()  # The private networks that all of its nodes join.
     mode: str = "script"
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
@@ -84,6 +89,10 @@ class ResourceRequest(Struct, frozen=True, gc=False, omit_defaults=True):
     is_pinned: bool = False  # The image was looked up for this job before, and stays the same.
     options: str = ""
     attrs: dict[str, Scalar] = {}
+    where: str = ""
+    alike: tuple[str, ...] = ()
+    roles: tuple[NodeRole, ...] = ()
+    networks: tuple[str, ...] = ()
     provider: str | None = None  # That of its queue.
     stages_files: bool = False
     queue_overflows: bool = False  # Whether that queue tries the rack before its provider.

@@ -71,6 +71,7 @@ class Submission(JobRequest, frozen=True, gc=False, omit_defaults=True, kw_only=
     notify: tuple[str, ...] = ()  # Who gets mail when it starts and ends.
     submit_key: str | None = None
     immediate: bool = False  # To run now, or not at all.
+    begin: float | None = None  # It does not start before this time.
     keepalive_s: float | None = None  # It is deleted if nobody renews it for so long.
     array: int | None = None  # The id of its array's first job.
     array_index: int | None = None

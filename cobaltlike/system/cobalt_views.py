@@ -35,6 +35,11 @@ def _reason(node: Node) -> str:
     return "; ".join(filter(None, [node.note, node.quarantine.reason, news]))
 
 
+def _image(node: Node) -> str | None:
+    is_private = node.deploy is not None and node.deploy.is_private
+    return (node.allocation and node.allocation.image) or (None if is_private else node.image)
+
+
 def _jobid(node: Node) -> int | str | None:
     jobid = node.allocation.jobid if node.allocation else ""
     return int(jobid) if jobid.isdecimal() and len(jobid) < 10 else jobid or None
@@ -58,7 +63,7 @@ RESOURCES: View[Node] = View(
         "reservation": lambda node: node.booking and node.booking.name,
         "jobid": _jobid,
         "user": lambda node: node.allocation and node.allocation.user,
-        "image": lambda node: (node.allocation and node.allocation.image) or node.image,
+        "image": _image,
     },
 )
 

@@ -13,6 +13,7 @@ from cobaltlike.component.store.store import Store
 from cobaltlike.config.settings import Settings
 from cobaltlike.drivers.boot import BootError
 from cobaltlike.faults import Fault, Unavailable
+from cobaltlike.model.demand import QueueDemand
 from cobaltlike.model.health import Outage
 from cobaltlike.model.jobs import Placement
 from cobaltlike.model.leases import Lease
@@ -98,6 +99,11 @@ class SystemCore(Component):
         self._parts.backfill_windows.note(starts, among=self._parts.db.nodes)
 
     @exposed(Role.COMPONENT, public=False)
+    async def set_queue_demand(self, demand: QueueDemand) -> None:
+        """Note for a minute which managed images the waiting jobs want, and on which nodes."""
+        self._parts.standby.take_queue(demand)
+
+    @exposed(Role.COMPONENT, public=False)
     async def list_images(self) -> list[str]:
         """Every name by which an image of either kind can be asked for."""
         managed = await self._parts.managed.all()
@@ -177,6 +183,7 @@ class SystemCore(Component):
     async def drive_builds(self) -> None:
         """Take up builds, releases, tests and hooks, and hold each node to its deadline."""
         self._parts.nodes.poke_all()
+        self._parts.standby.poke_all()
         self._parts.hooks.poke()
 
     @automatic(period=30)

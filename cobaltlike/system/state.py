@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from cobaltlike.agent.protocol import Hardware
 from cobaltlike.component.store.store import Store
 from cobaltlike.component.store.tables import Archive, Table
+from cobaltlike.model.demand import ImageUse
 from cobaltlike.model.deploys import FailureKind
 from cobaltlike.model.images import ImageRecord
 from cobaltlike.model.leases import Lease
@@ -214,6 +215,8 @@ class SystemState:
         self.fingerprints: Table[str, dict[str, str]] = store.table("fingerprints", dict[str, str])
         self.inspections: Table[str, Inspection] = store.table("inspections", Inspection)
         self.user_keys: Table[str, UserKeys] = store.table("user_keys", UserKeys)
+        #: The latest uses of managed images in each pool.
+        self.demand: Table[str, tuple[ImageUse, ...]] = store.table("demand", tuple[ImageUse, ...])
         self.hook_events: Table[int, HookEvent] = store.table("notices", HookEvent)
         self._counters: Table[str, int] = store.table("counters", int)
         self.nodes_in = self.nodes.index(lambda node: [node.phase])

@@ -52,6 +52,9 @@ from cobaltlike.system.nodes.quarantine import Quarantines
 from cobaltlike.system.nodes.reconciler import NodeReconciler
 from cobaltlike.system.nodes.user_actions import UserActions
 from cobaltlike.system.staging.steps import Staging
+from cobaltlike.system.standby.demand import StandbyDemand
+from cobaltlike.system.standby.reconciler import StandbyReconciler
+from cobaltlike.system.standby.watch import StandbyWatch
 from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.deadlines import Deadlines
@@ -90,7 +93,14 @@ class Wiring:
         keep_accounts(self.db, self.accounting_log, clock)
 
     def stop(self) -> None:
-        for each in (self.nodes, self.hooks, self.runs, self.leases, self._dhcp_hosts):
+        for each in (
+            self.nodes,
+            self.hooks,
+            self.runs,
+            self.leases,
+            self.standby,
+            self._dhcp_hosts,
+        ):
             each.reconciler.stop()
         self.runs.tidier.stop()
         self.leases.sweeper.stop()
@@ -105,8 +115,13 @@ class Wiring:
         quarantines = Quarantines(db, updates, self.catalog, stats, outages, own, deadlines, clock)
         self.quarantines = quarantines
         consoles, locality = self._consoles, settings.scheduler.locality
+        demand = self.demand = StandbyDemand(db, own, clock)
+        standby_watch = StandbyWatch(db, updates, quarantines, own, deadlines, clock)
+        self.standby = StandbyReconciler(
+            db, demand, self.catalog, self.managed, stats, own, deadlines, clock
+        )
         self.deployer = Deployer(
-            db, updates, drivers, stats, outages, consoles, own, deadlines, clock
+            db, updates, drivers, stats, outages, demand, consoles, own, deadlines, clock
         )
         self.liveness = Liveness(
             db, updates, drivers, quarantines, consoles, own, locality, deadlines, clock
@@ -122,6 +137,7 @@ class Wiring:
             progress=self.agent_progress,
             inspections=self.inspections,
             liveness=self.liveness,
+            standby_watch=standby_watch,
             outages=outages,
             settings=own,
             clock=clock,
@@ -137,7 +153,10 @@ class Wiring:
             inspections=self.inspections,
             predeploy=Predeploy(updates, self.catalog, stats, quarantines, own, clock),
             liveness=self.liveness,
-            cleanup=Cleanup(updates, drivers, stats, outages, quarantines, own, deadlines, clock),
+            standby_watch=standby_watch,
+            cleanup=Cleanup(
+                updates, drivers, stats, outages, demand, quarantines, own, deadlines, clock
+            ),
             quarantines=quarantines,
             admin_power=self.admin_power,
             settings=own,
@@ -155,7 +174,7 @@ class Wiring:
         self.pending = PendingAllocations(db, own.hold_time_s, self.deadlines, clock)
         self.backfill_windows = BackfillWindows(clock)
         self.job_locator = JobLocator(db, self.pending, self.backfill_windows, settings, clock)
-        assignment = Assignment(db, self.image_stats, self.hooks, own, clock)
+        assignment = Assignment(db, self.image_stats, self.hooks, self.demand, own, clock)
         analyser = partial(
             FailureAnalysis, db, assignment, self.image_stats, self.outages, self.quarantines, own
         )

@@ -263,6 +263,7 @@ CALLS = {
         "find_job_location": ([_CANDIDATE], [[["n2"], NOW + 9000]]),
         "reserve_resources_until": (["n6"], NOW + 9000, 77),
         "set_bookings": ({"n6": _BOOKING},),
+        "set_queue_demand": ({"planned": {"n6": ["debian@1", NOW + 9000]}},),
         "set_protected_starts": ({"n6": NOW + 9000},),
         "find_queue_equivalence_classes": ({"r": "n1:n2"}, ["default"], []),
     },

@@ -40,10 +40,10 @@ class FakeImageStore:
         self.shared = set()
         self.down = False
 
-    def add(self, name, owner="alice"):
+    def add(self, name, owner="alice", added=0):
         version = 1 + sum(image.name == name for image in self.images.values())
         digest = hashlib.sha256(f"{name}{version}".encode()).hexdigest()
-        image = ManagedImage(name, version, owner, digest, "tar", 1000, 2**30)
+        image = ManagedImage(name, version, owner, digest, "tar", 1000, 2**30, added)
         self.images[image.label] = image
         return image
 
@@ -60,7 +60,8 @@ class FakeImageStore:
         return self.images.get(label)
 
     def get_managed_images(self):
-        return list(self.images.values())
+        listed = map(msgspec.to_builtins, self.images.values())
+        return [image | {"all": image["name"] in self.shared} for image in listed]
 
 
 class FakeAgents:
@@ -144,6 +145,7 @@ class FakeAgents:
                 self.tasks[name].append(task)
                 report = replace(idle, hardware=None, task=task.id, progress=Progress.WORKING)
             elif report.progress not in (Progress.DONE, Progress.FAILED):
+                task = reply
                 await sleep(self.world.clock, 1)
                 report, spent_s = await self._work(name, task, report, spent_s)
                 if task.action == "start" and report.progress is Progress.DONE:
@@ -161,6 +163,8 @@ class FakeAgents:
             return replace(report, progress=Progress.FAILED, blame=Blame(blame), detail=detail), 0
         if task.source and (self.world.image_store.down or name in self.cut_off):
             return replace(report, progress=Progress.WAITING), spent_s
+        if task.is_paused:
+            return report, spent_s
         fraction = (spent_s + 1) / self.seconds[task.action]
         if fraction < 1:
             return replace(report, progress=Progress.WORKING, fraction=fraction), spent_s + 1

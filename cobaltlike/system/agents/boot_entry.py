@@ -8,6 +8,9 @@ from cobaltlike.model.deploys import AGENT
 from cobaltlike.parsing.urls import url_of
 from cobaltlike.system.boot_files import BootFiles
 
+#: Root on a node can read its free memory, which has had the last job's data and images in it.
+_WIPE_MEMORY = "init_on_free=1"
+
 
 @dataclass
 class AgentEntry:
@@ -25,7 +28,9 @@ class AgentEntry:
     async def install(self) -> None:
         """Write the entry for each loader, if the site has an agent. Raises BootError."""
         if agent := self.settings.agent:
-            ours = f"{HEAD_OPTION}={self._server(agent.port)} {PIN_OPTION}={self.pin}"
+            ours = (
+                f"{HEAD_OPTION}={self._server(agent.port)} {PIN_OPTION}={self.pin} {_WIPE_MEMORY}"
+            )
             folder, options = agent.ramdisk.rstrip("/"), f"{ours} {agent.options}".strip()
             await self.boot.install(AGENT, f"{folder}/vmlinuz", f"{folder}/initrd", options)
 

@@ -80,17 +80,18 @@ class AgentProgress:
         if self._waits_with_all(node):
             contact.advanced = now
 
-    async def note_work(self, seen: Node, report: Report) -> None:
+    async def note_work(self, seen: Node, report: Report, is_paused: bool) -> None:
         if report.progress is Progress.WAITING:
             self.note_wait_for_store(seen)
             await self._show(seen, "waits for the image store")
             return
         contact = self._contact(seen)
-        if report.fraction != contact.fraction:
+        if report.fraction != contact.fraction or is_paused:
             contact.advanced = self.clock.seconds()
         contact.fraction = report.fraction
         contact.waiting_since = None
-        await self._show(seen, f"{min(max(report.fraction, 0), 1):.0%}")
+        news = "waits for jobs' writes" if is_paused else f"{min(max(report.fraction, 0), 1):.0%}"
+        await self._show(seen, news)
 
     def outages(self) -> Iterator[Outage]:
         waiting = filter(self._waits_with_all, self.db.nodes_in[Phase.BUILDING])
@@ -110,7 +111,8 @@ class AgentProgress:
     async def _show(self, seen: Node, news: str) -> None:
         now, contact = self.clock.seconds(), self._contact(seen)
         reason = f"{seen.reason.partition(': ')[0]}: {news}"
-        turns_slow = seen.has_quick_erase and now - seen.since > QUICK_ERASE_S
+        is_erase = present_step(seen) is DeployStep.ERASE
+        turns_slow = is_erase and seen.can_be_taken_over and now - seen.since > QUICK_ERASE_S
         is_too_soon = 0 <= now - contact.stored < _STORE_EVERY_S
         if is_too_soon or (reason == seen.reason and not turns_slow):
             return

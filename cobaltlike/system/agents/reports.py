@@ -27,6 +27,7 @@ from cobaltlike.system.nodes.deploy import Deployer
 from cobaltlike.system.nodes.deploy_steps import deploy_of, is_outdated, present_step
 from cobaltlike.system.nodes.liveness import Liveness
 from cobaltlike.system.nodes.outages import Outages
+from cobaltlike.system.standby.watch import StandbyWatch
 from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.waiting import Clock, Condition, within
@@ -62,6 +63,7 @@ class Agents:
     progress: AgentProgress
     inspections: Inspections
     liveness: Liveness
+    standby_watch: StandbyWatch
     outages: Outages
     settings: SystemSettings
     clock: Clock
@@ -115,6 +117,11 @@ class Agents:
             if report.hardware:
                 await self.updates.node(seen, lambda node, now: self._greeted(node, report, now))
             return
+        if _is_from_agent(seen, report):
+            self.standby_watch.note_call(seen)
+        elif self.standby_watch.covers(seen):
+            await self.standby_watch.start_over(seen, "has rebooted")
+            return
         action = action_for(seen)
         if action is Action.START:
             self.liveness.note_reboot(seen)
@@ -128,14 +135,15 @@ class Agents:
         if report.task != seen.revision:
             return
         if report.progress is Progress.FAILED:
-            reason = f"{_FAILURES[action].format(deploy_of(seen).image)}: {_detail(report)}"
+            image = "ahead" if seen.image_ahead else deploy_of(seen).image
+            reason = f"{_FAILURES[action].format(image)}: {_detail(report)}"
             await self.deployer.retry_or_fail(seen, _kind_of(action, report), reason)
         elif action is Action.START:
             return  # The probe tells how that has gone.
         elif report.progress is Progress.DONE:
             await self.updates.node(seen, lambda node, now: self._step_done(node, report, now))
         else:
-            await self.progress.note_work(seen, report)
+            await self.progress.note_work(seen, report, self.tasks.is_paused(seen))
 
     async def _task(self, name: str, report: Report) -> Task | None:
         """Only a start, which changes nothing, is given to an agent that we do not know."""
@@ -159,7 +167,8 @@ class Agents:
 
     def _greeted(self, node: Node, report: Report, now: float) -> Node:
         assert report.hardware is not None
-        node = replace(node, deploy=replace(deploy_of(node), agent=digest_of(report.token)))
+        deploy = replace(deploy_of(node), agent=digest_of(report.token), woke=now)
+        node = replace(node, deploy=deploy)
         node = self.outages.note_success(node, FailureKind.AGENT)
         node, lack = self.inspections.compare(node, report.hardware, now)
         if lack:
@@ -174,19 +183,22 @@ class Agents:
 
     def _step_done(self, node: Node, report: Report, now: float) -> Node:
         deploy, step = replace(deploy_of(node), disk=report.disk[:_MAX_DISK_ID]), present_step(node)
-        node = replace(node, deploy=deploy)
         if step is DeployStep.ERASE:
-            leftover = ANYONE if self.inspections.lacks_a_disk(node) else None
-            node = replace(node, data_owner=deploy.user or leftover, last_user=None)
+            deploy = replace(deploy, erase_s=now - node.since, is_slow=False, replaces="")
+            may_keep_data = deploy.is_private or self.inspections.lacks_a_disk(node)
+            owner = deploy.user or (ANYONE if may_keep_data else None)
+            node = replace(node, data_owner=owner, last_user=None)
             node = self.outages.note_success(node, FailureKind.ERASE)
         elif step is DeployStep.WRITE:
+            is_own_write = node.since >= deploy.began
+            deploy = replace(
+                deploy, build_s=now - node.since if is_own_write else None, replaces=""
+            )
             node = self.outages.note_success(node, FailureKind.DISK)
         elif step is DeployStep.CONFIGURE:
             image = self.tasks.managed.known(deploy.image)
-            build_s = now - deploy.began if deploy.from_scratch else None
-            deploy = replace(deploy, build_s=build_s, needs=image.needs if image else 0)
-            node = replace(node, deploy=deploy)
-        return self._advanced(node, now)
+            deploy = replace(deploy, needs=image.needs if image else 0)
+        return self._advanced(replace(node, deploy=deploy), now)
 
     def _advanced(self, node: Node, now: float) -> Node:
         """A job's timeline has only its first node's steps, however many nodes it has."""

@@ -34,6 +34,10 @@ def action_for(node: Node) -> Action | None:
     return Action.START if node.phase in _IN_IMAGE and is_managed(node.deploy.image) else None
 
 
+def _writes_for_job(node: Node) -> list[bool]:
+    return [True] if action_for(node) is Action.WRITE and not node.is_on_standby else []
+
+
 @dataclass
 class AgentTasks:
     """A task's id is its node's revision, which every step raises."""
@@ -42,6 +46,9 @@ class AgentTasks:
     managed: ManagedImages
     entry: AgentEntry
     settings: SystemSettings
+
+    def __post_init__(self) -> None:
+        self._writing_for_jobs = self.db.nodes.index(_writes_for_job, needs="deploy")
 
     async def make(self, node: Node, action: Action) -> Task:
         """Raises Unavailable while the image store is away, and MissingImage."""
@@ -62,8 +69,13 @@ class AgentTasks:
             source = Source(
                 self.entry.store, self.entry.pin, image.digest, image.size, image.format
             )
-            return replace(task, source=source, is_erased=DeployStep.ERASE in deploy.steps)
+            task = replace(task, source=source, is_erased=deploy.erase_s is not None)
+            return replace(task, replaces=deploy.replaces, is_paused=self.is_paused(node))
         return task
+
+    def is_paused(self, node: Node) -> bool:
+        """A write ahead waits for as long as any job's write could use the head's link."""
+        return node.image_ahead is not None and self._writing_for_jobs.count(True) > 0
 
     def _access(self, node: Node) -> Access:
         assert node.group is not None, "only a job deploys a managed image"

@@ -8,11 +8,13 @@ from msgspec.structs import replace
 from cobaltlike.config.settings import SystemSettings
 from cobaltlike.model.deploys import Deploy
 from cobaltlike.model.failure_policy import OnBootFailure, OnLoss
+from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Allocation, Node, Phase
 from cobaltlike.planner.machine import Machine
 from cobaltlike.system.images.stats import ImageStats
 from cobaltlike.system.nodes import deploy_steps, transitions
 from cobaltlike.system.nodes.hooks import Hooks
+from cobaltlike.system.standby.demand import StandbyDemand
 from cobaltlike.system.state import ProcessGroup, SystemState
 from cobaltlike.timing.waiting import Clock
 
@@ -24,6 +26,7 @@ class Assignment:
     db: SystemState
     image_stats: ImageStats
     hooks: Hooks
+    demand: StandbyDemand
     settings: SystemSettings
     clock: Clock
 
@@ -51,6 +54,7 @@ class Assignment:
 
     def release(self, group: ProcessGroup, names: Sequence[str]) -> None:
         now = self.clock.seconds()
+        self.demand.note_release([self.db.nodes[name] for name in names])
         for name in names:
             node = self.db.nodes[name]
             node = transitions.released(node, self.settings.pool(node.pool), now)
@@ -63,9 +67,10 @@ class Assignment:
         allowed = (node.name for node in machine.nodes if self._may_join(node, group, lost))
         fit = machine.free & machine.suited(group) & machine.mask(allowed)
 
-        def cost(name: str) -> tuple[int, bool]:
+        def cost(name: str) -> tuple[int, bool, bool]:
             node = self.db.nodes[name]
-            return node.failure_count, not (node.phase is Phase.WARM and node.image == group.image)
+            is_up = node.phase is (Phase.STANDBY if is_managed(group.image) else Phase.WARM)
+            return node.failure_count, not (is_up and node.image == group.image), not is_up
 
         return min(reversed(machine.names(fit)), key=cost, default=None)
 

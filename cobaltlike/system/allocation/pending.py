@@ -92,7 +92,7 @@ def can_serve(node: Node, jobid: str) -> bool:
     """Whether a node is this job's already, or could be."""
     if node.allocation and node.allocation.group is not None:
         return node.allocation.jobid == jobid
-    if (node.deploy and not node.has_quick_erase) or node.is_switching:
+    if (node.deploy and not node.can_be_taken_over) or node.is_switching:
         return False
     return node.in_service and (node.allocation is None or node.allocation.jobid == jobid)
 

@@ -7,7 +7,7 @@ import msgspec
 from cobaltlike.component.rpc.client import Peer
 from cobaltlike.faults import Unavailable
 from cobaltlike.model.health import Outage
-from cobaltlike.model.managed_images import ManagedImage
+from cobaltlike.model.managed_images import ListedImage, ManagedImage
 from cobaltlike.timing.waiting import Clock
 
 
@@ -31,8 +31,8 @@ class ManagedImages:
         """Without asking the store."""
         return self._seen.get(label)
 
-    async def all(self) -> list[ManagedImage]:
-        images = msgspec.convert(await self._call("get_managed_images") or [], list[ManagedImage])
+    async def all(self) -> list[ListedImage]:
+        images = msgspec.convert(await self._call("get_managed_images") or [], list[ListedImage])
         self._seen = {image.label: image for image in images}
         return images
 

@@ -28,6 +28,9 @@ class ImageStats:
         deploy = deploy_of(node)
         record = self._get(node.pool, deploy.image)
         record = replace(record, boots_s=self._with(record.boots_s, now - node.since, deploy.began))
+        if is_managed(deploy.image) and deploy.cycled and deploy.woke:
+            wake_s = deploy.woke - deploy.cycled
+            record = replace(record, wakes_s=self._with(record.wakes_s, wake_s, deploy.cycled))
         if deploy.build_s is not None:
             builds_s = self._with(record.builds_s, deploy.build_s, deploy.began)
             record = replace(record, builds=record.builds + 1, builds_s=builds_s)
@@ -36,7 +39,10 @@ class ImageStats:
     def note_ready(self, node: Node, now: float) -> None:
         deploy = deploy_of(node)
         if deploy.boot_s is not None and deploy.attempt == 1:
-            extra_s = max(now - deploy.began - deploy.boot_s - (deploy.build_s or 0), 0)
+            awake = (
+                max(deploy.woke or 0, deploy.began) if is_managed(deploy.image) else deploy.began
+            )
+            extra_s = max(now - awake - deploy.boot_s - (deploy.build_s or 0), 0)
             record = self._get(node.pool, deploy.image)
             self._put(replace(record, extras_s=self._with(record.extras_s, extra_s, deploy.began)))
 

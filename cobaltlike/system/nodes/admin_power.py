@@ -9,10 +9,12 @@ from cobaltlike.drivers.power.manager import PowerManager
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.nodes import IDLE_PHASES, Node, Phase, PowerAction, PowerCommand
 from cobaltlike.parsing.text import quoted, suggestion
+from cobaltlike.system.nodes.transitions import without_deploy
 from cobaltlike.system.state import SystemState
 from cobaltlike.timing.waiting import Clock, together
 
 _STATES = {True: "on", False: "off", None: "unknown"}
+_UP = (Phase.WARM, Phase.STANDBY)
 
 
 def read_action(action: str) -> PowerAction:
@@ -48,9 +50,10 @@ class AdminPower:
         def finish() -> None:
             if node := self._db.nodes.get(seen.name):
                 phase = Phase.OFF if done.action == "off" else Phase.ON
-                untouched = done.error or (node.phase, done.action) == (Phase.WARM, "on")
+                untouched = done.error or (node.phase in _UP and done.action == "on")
                 if node.phase in IDLE_PHASES - {phase} and not untouched:
                     reason = f"switched {phase} by {done.user}"
+                    node = without_deploy(node) if node.deploy else node
                     node = node.moved(phase, self._clock.seconds(), reason)
                 self._db.save(replace(node, switching=done))
 

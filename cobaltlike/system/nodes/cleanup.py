@@ -15,6 +15,7 @@ from cobaltlike.system.nodes import deploy_steps, transitions
 from cobaltlike.system.nodes.deploy_steps import deploy_of
 from cobaltlike.system.nodes.outages import Outages
 from cobaltlike.system.nodes.quarantine import Quarantines
+from cobaltlike.system.standby.demand import StandbyDemand
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.deadlines import Deadlines
 from cobaltlike.timing.waiting import Clock
@@ -28,6 +29,7 @@ class Cleanup:
     drivers: Drivers
     image_stats: ImageStats
     outages: Outages
+    demand: StandbyDemand
     quarantines: Quarantines
     settings: SystemSettings
     deadlines: Deadlines
@@ -62,10 +64,14 @@ class Cleanup:
 
     async def power_off(self, seen: Node) -> None:
         def powered_off(node: Node, now: float) -> Node:
-            if node.returned:  # Any other may have been off already, which proves nothing.
+            pool, is_from_job = self.settings.pool(node.pool), node.returned is not None
+            if is_from_job:  # Any other may have been off already, which proves nothing.
                 node = self.outages.note_success(node, FailureKind.POWER)
             node = self.image_stats.note_released(transitions.powered_off(node, now), now)
-            return deploy_steps.with_erase_if_due(node, self.settings.pool(node.pool), now)
+            node = deploy_steps.with_erase_if_due(node, pool, now)
+            if is_from_job and node.phase is Phase.OFF and self.demand.has_room(node):
+                return deploy_steps.woken(node, pool, now, "is to wait on standby")
+            return node
 
         try:
             await self.drivers.boot.link(seen)
@@ -74,17 +80,17 @@ class Cleanup:
         await self.drivers.power.set(seen, on=False)
         await self.updates.node(seen, powered_off)
 
-    def is_erase_in_vain(self, node: Node) -> bool:
-        """Whether the erase after a job has failed, is not allowed now, or may disturb an admin."""
-        if not (node.deploy and node.deploy.purpose is Purpose.ERASE):
+    def is_in_vain(self, node: Node) -> bool:
+        """Whether an erase or a standby has failed, is not allowed now, or may disturb an admin."""
+        if not (node.deploy and node.deploy.purpose in (Purpose.ERASE, Purpose.STANDBY)):
             return False
         if deploy_steps.is_outdated(node, self.settings.pool(node.pool)):
             return True
         return node.phase is Phase.FAILED or not node.may_switch_at(self.clock.seconds())
 
-    async def give_up_erase(self, seen: Node) -> None:
+    async def give_up(self, seen: Node) -> None:
         def judged(node: Node, now: float) -> Node:
-            if not self.is_erase_in_vain(node):
+            if not self.is_in_vain(node):
                 return node
             if node.phase is not Phase.FAILED:
                 return transitions.shut_down(node, now)

@@ -17,6 +17,7 @@ from cobaltlike.model.deploys import (
     DeployStep,
     DiskBoot,
     FailureKind,
+    Purpose,
     Stage,
 )
 from cobaltlike.model.managed_images import is_managed
@@ -30,6 +31,7 @@ from cobaltlike.system.nodes import deploy_steps, transitions
 from cobaltlike.system.nodes.console_excerpts import ConsoleExcerpts
 from cobaltlike.system.nodes.deploy_steps import awaits_callback, deploy_of
 from cobaltlike.system.nodes.outages import Outages
+from cobaltlike.system.standby.demand import StandbyDemand
 from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.deadlines import Deadlines
@@ -37,6 +39,8 @@ from cobaltlike.timing.waiting import Clock
 
 _WATCHED_BY_CONSOLE = (Phase.BUILDING, Phase.BOOTING)
 _BOOT_FAILURES = (FailureKind.DEADLINE, FailureKind.IMAGE)
+
+_WRITE_FAILURES = (*_BOOT_FAILURES, FailureKind.FIT)
 
 
 @dataclass
@@ -48,6 +52,7 @@ class Deployer:
     drivers: Drivers
     image_stats: ImageStats
     outages: Outages
+    demand: StandbyDemand
     consoles: ConsoleExcerpts
     settings: SystemSettings
     deadlines: Deadlines
@@ -112,6 +117,8 @@ class Deployer:
 
     def failed(self, node: Node, kind: FailureKind, reason: str, now: float) -> Node:
         """The node at its next attempt, or failed."""
+        if node.image_ahead and kind in _WRITE_FAILURES:
+            return transitions.after_failed_write_ahead(node, kind, reason, now)
         is_boot_failure = node.phase is Phase.BOOTING and kind in _BOOT_FAILURES
         if is_boot_failure and deploy_of(node).keeps_failed:
             return transitions.failed_to_boot(node, reason, now)
@@ -234,7 +241,7 @@ class Deployer:
         deploy = deploy_of(node)
         if node.phase is Phase.BOOTING:
             self.image_stats.note_up(node, now)
-            if deploy.from_scratch:
+            if deploy.from_scratch and not deploy.from_standby:  # Or it needed no boot server.
                 node = self.outages.note_success(node, FailureKind.DEADLINE)
             deploy = replace(deploy, boot_s=now - node.since)
         if not deploy.predeploy:
@@ -249,7 +256,10 @@ class Deployer:
         """The node at its next step, or ready after the last."""
         if following := deploy_steps.advanced(node, self.settings.pool(node.pool), now):
             return following
-        if deploy_of(node).purpose:
+        purpose = deploy_of(node).purpose
+        if purpose is Purpose.STANDBY or (purpose is Purpose.ERASE and self.demand.has_room(node)):
+            return deploy_steps.on_standby(node, now)
+        if purpose:
             return transitions.shut_down(node, now)
         self.image_stats.note_ready(node, now)
         if deploy_of(node).image:

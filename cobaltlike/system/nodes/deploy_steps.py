@@ -27,6 +27,9 @@ _INTO_AGENT = (*_CYCLE, DeployStep.AGENT)
 _ERASE = (*_INTO_AGENT, DeployStep.ERASE)
 _COME_UP = (DeployStep.BOOT, DeployStep.PROLOGUE)
 
+#: The fields of a deploy that describe one boot of the agent.
+_OF_THE_AGENT = ("agent", "cycled", "woke", "erase_s", "from_standby", "replaces_lost_agent")
+
 #: Another attempt would end in the same way.
 _FINAL = (NODE_FAILURES - {FailureKind.AGENT}) | {FailureKind.IMAGE, FailureKind.FIT}
 
@@ -79,7 +82,8 @@ def is_outdated(node: Node, pool: Pool) -> bool:
     left = node.deploy.steps[node.deploy.step :]
     if DeployStep.ERASE in left and not is_erased_between_users(node, pool):
         return True
-    return DeployStep.CONFIGURE in left and not _may_write(node, pool)
+    writes = DeployStep.WRITE in left or DeployStep.CONFIGURE in left
+    return writes and not _may_write(node, pool)
 
 
 def replanned(node: Node, pool: Pool, now: float) -> Node:
@@ -94,12 +98,14 @@ def replanned(node: Node, pool: Pool, now: float) -> Node:
 def started(node: Node, deploy: Deploy, pool: Pool, now: float, reason: str = "") -> Node:
     """The node at the first step of a deploy, which is as short as its pool allows.
 
-    A deploy that finds the node in the erase after a job goes on from where that has got.
+    A deploy that finds the node on standby, or in the erase after a job, goes on from there.
     """
-    takes_over = node.is_being_erased and not deploy.purpose and not is_outdated(node, pool)
-    erase = node.deploy if takes_over else None
+    earlier = _deploy_to_take_over(node, deploy, pool)
+    node = _for_image(node, deploy.image if earlier else "")
     builds = bool(deploy.image) and _needs_build(pool.rebuild, node, deploy)
-    erases = erase is not None or _needs_erase(node, deploy, pool, builds)
+    erases = (earlier is not None and _is_erase_left(node)) or _needs_erase(
+        node, deploy, pool, builds
+    )
     deploy = replace(deploy, steps=_steps(node, deploy, builds, erases), from_scratch=builds)
     if deploy.user_action and (last := node.deploy):
         deploy = replace(deploy, disk=last.disk, by_reboot=last.by_reboot)
@@ -112,10 +118,11 @@ def started(node: Node, deploy: Deploy, pool: Pool, now: float, reason: str = ""
     if deploy.user and not erases:
         owner = deploy.user if node.data_owner in (None, deploy.user) else ANYONE
         node = replace(node, data_owner=owner)
-    node = replace(node, deploy=deploy, unused=False, returned=None, link_owed=False)
-    if erase:
-        return replace(node, deploy=replace(deploy, step=erase.step, agent=erase.agent))
-    return _at_step(node, 0, pool, now, reason)
+    writes_ahead = 0 if deploy.user else node.writes_ahead
+    node = replace(node, unused=False, returned=None, link_owed=False, writes_ahead=writes_ahead)
+    if earlier and deploy.steps[: len(_INTO_AGENT)] == _INTO_AGENT:
+        return _taken_over(node, deploy, pool, now)
+    return _at_step(replace(node, deploy=deploy), 0, pool, now, reason)
 
 
 def started_test(node: Node, image: str, pool: Pool, now: float, reason: str = "") -> Node:
@@ -132,10 +139,46 @@ def with_erase_if_due(node: Node, pool: Pool, now: float) -> Node:
     return started(node, Deploy("", now, purpose=Purpose.ERASE), pool, now, "is to be erased")
 
 
+def woken(node: Node, pool: Pool, now: float, reason: str) -> Node:
+    """The node on its way through a power cycle to standby."""
+    return started(node, Deploy("", now, purpose=Purpose.STANDBY), pool, now, reason)
+
+
+def on_standby(node: Node, now: float) -> Node:
+    """A node whose agent has nothing left to do, and is to wait for a job."""
+    deploy = replace(deploy_of(node), purpose=Purpose.STANDBY, from_standby=True)
+    reason = "waits in the ramdisk"
+    if deploy.image:
+        node = replace(node, image=deploy.image, unused=True)
+        reason += ", with an image written ahead"
+    return node.moved(Phase.STANDBY, now, reason, deploy=deploy, failure=None)
+
+
+def writing_ahead(node: Node, image: str, is_private: bool, pool: Pool, now: float) -> Node:
+    """A standby node at the first step of a write for no job."""
+    erases = is_erased_between_users(node, pool) and node.data_owner is not None
+    steps = (*(_ERASE if erases else _INTO_AGENT), DeployStep.WRITE)
+    deploy = Deploy(image, now, purpose=Purpose.STANDBY, is_private=is_private, steps=steps)
+    owner = ANYONE if is_private else node.data_owner
+    node = replace(node, image=None, unused=False, stale=False, data_owner=owner)
+    return _taken_over(replace(node, writes_ahead=node.writes_ahead + 1), deploy, pool, now)
+
+
+def without_image_ahead(node: Node) -> Node:
+    """The node with no record of what was written ahead. Its `data_owner` stays as it is."""
+    if node.deploy is None or node.deploy.purpose is not Purpose.STANDBY or not node.deploy.image:
+        return node
+    earlier = node.deploy
+    deploy = replace(earlier, image="", disk="", is_private=False)
+    deploy = replace(deploy, replaces=earlier.disk or earlier.replaces)
+    return replace(node, deploy=deploy, image=None, unused=False)
+
+
 def with_unknown_disk(node: Node, pool: Pool) -> Node:
     """A node whose agent has just found a disk that no erase has seen."""
     node, deploy = replace(node, data_owner=ANYONE), deploy_of(node)
-    if DeployStep.WRITE not in deploy.steps or DeployStep.ERASE in deploy.steps:
+    writes_later = DeployStep.WRITE in deploy.steps or deploy.purpose is Purpose.STANDBY
+    if not writes_later or DeployStep.ERASE in deploy.steps:
         return node
     if not _needs_erase(node, deploy, pool, builds=True):
         return node
@@ -167,6 +210,8 @@ def retried_or_failed(node: Node, kind: FailureKind, reason: str, pool: Pool, no
     """The node at the start of its next attempt, or failed if it has none left."""
     deploy = deploy_of(node)
     fresh = replace(deploy, awaiting_reboot=False, build_s=None)
+    if node.image_ahead:
+        fresh = replace(fresh, image="", is_private=False)
     # Another attempt would overwrite the disk of a running job, which can ask again by itself.
     may_retry = node.enabled and not deploy.user_action and not node.quarantine
     was_only_reused = kind is FailureKind.IMAGE and not deploy.from_scratch
@@ -178,6 +223,45 @@ def retried_or_failed(node: Node, kind: FailureKind, reason: str, pool: Pool, no
         return started(node, replace(fresh, attempt=deploy.attempt + 1), pool, now, reason)
     deploy = replace(deploy, failure_kind=kind)
     return node.moved(Phase.FAILED, now, reason, deploy=deploy, image=None)
+
+
+def _deploy_to_take_over(node: Node, deploy: Deploy, pool: Pool) -> Deploy | None:
+    is_for_nobody = node.is_being_erased or node.is_on_standby
+    return (
+        node.deploy if is_for_nobody and not (deploy.purpose or is_outdated(node, pool)) else None
+    )
+
+
+def _is_erase_left(node: Node) -> bool:
+    deploy = deploy_of(node)
+    return node.phase is not Phase.STANDBY and DeployStep.ERASE in deploy.steps[deploy.step :]
+
+
+def _for_image(node: Node, image: str) -> Node:
+    """A private image that was written ahead is nobody's data to a job that may have it."""
+    if node.image_ahead != image:
+        return without_image_ahead(node)
+    is_all_there_is = deploy_of(node).is_private and not _is_erase_left(node)
+    return replace(node, data_owner=None) if is_all_there_is else node
+
+
+def _taken_over(node: Node, deploy: Deploy, pool: Pool, now: float) -> Node:
+    """The node with this deploy in place of its own, and with the same boot of the agent.
+
+    A step that both have, and that is under way, keeps its revision, so the agent goes on with it.
+    """
+    earlier = deploy_of(node)
+    deploy = replace(deploy, **{field: getattr(earlier, field) for field in _OF_THE_AGENT})
+    if DeployStep.WRITE in deploy.steps:
+        deploy = replace(deploy, replaces=earlier.disk or earlier.replaces)
+    elif earlier.image:
+        deploy = replace(deploy, disk=earlier.disk, from_scratch=True)
+    step = earlier.steps[earlier.step]
+    is_same_work = step is not DeployStep.WRITE or earlier.image == deploy.image
+    if node.phase is not Phase.STANDBY and is_same_work and step in deploy.steps:
+        reason = _what_is_awaited(step, deploy, pool) or node.reason
+        return replace(node, deploy=replace(deploy, step=deploy.steps.index(step)), reason=reason)
+    return _at_step(replace(node, deploy=deploy), len(_INTO_AGENT), pool, now)
 
 
 def _steps(node: Node, deploy: Deploy, builds: bool, erases: bool) -> Steps:
@@ -206,11 +290,12 @@ def _at_step(node: Node, index: int, pool: Pool, now: float, reason: str = "") -
     deploy = replace(deploy_of(node), step=index)
     step = deploy.steps[index]
     if step is DeployStep.POWER_OFF:
-        deploy = replace(deploy, agent=None, disk_boot=None)
+        deploy = replace(deploy, agent=None, cycled=now, woke=None, erase_s=None)
+        deploy = replace(deploy, from_standby=False, disk_boot=None)
         node = _linked_for(deploy.steps[index + len(_CYCLE)], node)
     elif step is DeployStep.BOOT:
         node = _linked_for(step, node)
-    reason = _what_is_awaited(step, deploy.image, pool) or reason
+    reason = _what_is_awaited(step, deploy, pool) or reason
     return node.moved(_PHASES[step], now, reason, deploy=deploy)
 
 
@@ -224,11 +309,12 @@ def _linked_for(step: DeployStep, node: Node) -> Node:
     return replace(node, entry=BootEntry(deploy.image, Stage.BOOT), options=deploy.options)
 
 
-def _what_is_awaited(step: DeployStep, image: str, pool: Pool) -> str | None:
+def _what_is_awaited(step: DeployStep, deploy: Deploy, pool: Pool) -> str | None:
+    image = "an image ahead" if deploy.purpose else f"image {deploy.image}"
     return {
         DeployStep.AGENT: f"has {as_words(pool.boot_timeout_s)} to start the agent",
         DeployStep.ERASE: "is erasing its disks",
-        DeployStep.WRITE: f"is writing image {image}",
+        DeployStep.WRITE: f"is writing {image}",
         DeployStep.CONFIGURE: "is getting its keys",
         DeployStep.BUILD: f"has {as_words(pool.build_timeout_s)} to call back",
         DeployStep.BOOT: f"has {as_words(pool.boot_timeout_s)} to answer the probe",
@@ -241,6 +327,9 @@ def _may_write(node: Node, pool: Pool) -> bool:
 
 def _needs_erase(node: Node, deploy: Deploy, pool: Pool, builds: bool) -> bool:
     """A disk that is not built anew is shared on purpose, by the pool's `rebuild`."""
+    if deploy.purpose is Purpose.STANDBY:
+        is_due = pool.rebuild is Rebuild.ALWAYS and node.data_owner is not None
+        return is_due and is_erased_between_users(node, pool)
     if deploy.purpose:
         return deploy.purpose is Purpose.ERASE
     if deploy.user_action or not is_erased_between_users(node, pool):

@@ -23,6 +23,7 @@ from cobaltlike.system.nodes.deploy_steps import is_outdated, present_step
 from cobaltlike.system.nodes.liveness import Liveness
 from cobaltlike.system.nodes.predeploy import Predeploy
 from cobaltlike.system.nodes.quarantine import Quarantines
+from cobaltlike.system.standby.watch import StandbyWatch
 from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.deadlines import Deadlines
@@ -43,6 +44,7 @@ class NodeReconciler:
     inspections: Inspections
     predeploy: Predeploy
     liveness: Liveness
+    standby_watch: StandbyWatch
     cleanup: Cleanup
     quarantines: Quarantines
     admin_power: AdminPower
@@ -56,6 +58,7 @@ class NodeReconciler:
             Phase.READY: self.liveness.step,
             Phase.CLEANING: self.cleanup.run_epilogue,
             Phase.WARM: self.cleanup.await_idle_time,
+            Phase.STANDBY: self.standby_watch.step,
             Phase.RELEASING: self.cleanup.power_off,
             Phase.QUARANTINED: self.quarantines.await_test,
         }
@@ -89,8 +92,8 @@ class NodeReconciler:
             return self._await_predeploy
         if self.predeploy.is_in_vain(node):
             return self.predeploy.give_up
-        if self.cleanup.is_erase_in_vain(node):
-            return self.cleanup.give_up_erase
+        if self.cleanup.is_in_vain(node):
+            return self.cleanup.give_up
         if is_outdated(node, self.settings.pool(node.pool)):
             return self.deployer.replan
         if self.inspections.has_failed(node):
@@ -98,7 +101,7 @@ class NodeReconciler:
         if node.phase in DEPLOYING and "mac" not in node.attributes:
             return lambda node: self.quarantines.take_out(node, None, "has no 'mac' attribute")
         if node.phase is Phase.BUILDING and present_step(node) in AGENT_STEPS:
-            return self.agent_progress.step
+            return self._await_agent
         if node.phase is Phase.READY and node.deploy and node.deploy.disk_boot:
             return self._await_disk_boot
         return self._steps.get(node.phase)
@@ -139,6 +142,10 @@ class NodeReconciler:
             await self.updates.node(
                 seen, lambda node, now: transitions.unavailable(node, kind, reason, pool, now)
             )
+
+    async def _await_agent(self, node: Node) -> float | None:
+        wakes = await self.standby_watch.step(node), await self.agent_progress.step(node)
+        return min(filter(None, wakes), default=None)
 
     async def _await_disk_boot(self, node: Node) -> float | None:
         wakes = await self.deployer.disk_boots.step(node), await self.liveness.step(node)

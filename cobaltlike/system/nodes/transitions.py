@@ -6,7 +6,7 @@ from cobaltlike.config.settings import Pool, Rebuild
 from cobaltlike.model.deploys import BootEntry, FailureKind, Stage, UserAction
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node, Phase, Quarantine
-from cobaltlike.system.nodes.deploy_steps import deploy_of
+from cobaltlike.system.nodes.deploy_steps import deploy_of, on_standby, without_image_ahead
 
 # These are parts of `retest_after`. The pause before a test doubles with each failure.
 LONGEST_PAUSE = 4
@@ -49,6 +49,13 @@ def failed_to_boot(node: Node, reason: str, now: float) -> Node:
     return node.moved(Phase.FAILED, now, reason, deploy=deploy, image=None)
 
 
+def after_failed_write_ahead(node: Node, kind: FailureKind, reason: str, now: float) -> Node:
+    """Its image may be the cause, so it gets no blame. It stays up if its agent has answered."""
+    if kind is FailureKind.DEADLINE:
+        return shut_down(node, now, reason)
+    return on_standby(without_image_ahead(node), now)
+
+
 def shut_down(node: Node, now: float, reason: str = "") -> Node:
     """The node on its way to being powered off."""
     return without_deploy(node).moved(Phase.RELEASING, now, reason)
@@ -56,6 +63,7 @@ def shut_down(node: Node, now: float, reason: str = "") -> Node:
 
 def without_deploy(node: Node) -> Node:
     """The node with its deploy ended, and its link at an entry that writes no disk."""
+    node = without_image_ahead(node)
     entry = (node.deploy and node.deploy.earlier_entry) or node.entry
     if entry and entry.stage is Stage.BUILD:  # It would reinstall itself whenever it got power.
         entry = BootEntry(entry.image, Stage.BOOT)

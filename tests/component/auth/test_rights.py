@@ -118,6 +118,7 @@ RULES = {
         **dict.fromkeys(["set_attributes", "remove_attributes", "set_queue_assignments"], ADMINS),
         **dict.fromkeys(["nodes_up", "nodes_down", "get_power", "set_power"], ADMINS),
         **dict.fromkeys(["find_job_location", "reserve_resources_until"], ADMINS),
+        "set_queue_demand": ADMINS,
         **dict.fromkeys(["set_bookings", "set_protected_starts", "add_process_groups"], ADMINS),
         **dict.fromkeys(["check_requests", "list_images", "nodes_rebuild"], ADMINS),
         **dict.fromkeys(["allocate_nodes", "allocate_named_nodes", "release_allocations"], ADMINS),

@@ -1,0 +1,1 @@
+"""Keeps free nodes waiting in our ramdisk, erased and with the likeliest image written."""
