@@ -2,20 +2,18 @@
 
 from dataclasses import dataclass, replace
 
-from cobaltlike.agent.protocol import Access, Action, Source, Task
+from cobaltlike.agent.protocol import Action, Source, Task
 from cobaltlike.config.imaging import Erase
 from cobaltlike.config.settings import SystemSettings
 from cobaltlike.model.deploys import DeployStep
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node, Phase
+from cobaltlike.system.agents.access import access_for
 from cobaltlike.system.agents.boot_entry import AgentEntry
 from cobaltlike.system.images.catalog import MissingImage
 from cobaltlike.system.images.managed import ManagedImages
 from cobaltlike.system.nodes.deploy_steps import deploy_of, present_step, starts_by_reboot
 from cobaltlike.system.state import SystemState
-
-#: How many nodes outside its job a node is told of, since a spare may join after it has started.
-MAX_OTHER_NODES = 1000
 
 _ACTIONS = {
     DeployStep.ERASE: Action.ERASE,
@@ -61,7 +59,7 @@ class AgentTasks:
             task = replace(task, action=action, options=deploy.options)
             if deploy.disk or deploy.needs:  # So a reboot does not need the image store.
                 return replace(task, needs=deploy.needs)
-        access = self._access(node) if action is Action.CONFIGURE else None
+        access = access_for(self.db, node) if action is Action.CONFIGURE else None
         if (image := await self.managed.describe(deploy.image)) is None:
             raise MissingImage(f"cannot get image {deploy.image}, which has been removed")
         task = replace(task, needs=image.needs, access=access)
@@ -76,28 +74,3 @@ class AgentTasks:
     def is_paused(self, node: Node) -> bool:
         """A write ahead waits for as long as any job's write could use the head's link."""
         return node.image_ahead is not None and self._writing_for_jobs.count(True) > 0
-
-    def _access(self, node: Node) -> Access:
-        assert node.group is not None, "only a job deploys a managed image"
-        group = self.db.groups[node.group]
-        assert group.keys is not None
-        return Access(
-            hostname=node.name,
-            user=group.user,
-            uid=group.uid,
-            authorized_keys=(group.keys.login_public, *self.db.public_keys(group.user, group.uid)),
-            host_key=group.keys.host,
-            host_public_key=group.keys.host_public,
-            instance_id=f"{group.task}-{node.name}",
-            user_data=group.user_data,
-            login_key=group.keys.login,
-            nodes=self._addresses(group.location, node.pool),
-        )
-
-    def _addresses(self, location: tuple[str, ...], pool: str) -> dict[str, str]:
-        addresses = {name: self.db.nodes[name].address for name in location}
-        if len(location) == 1:
-            return addresses
-        others = [node for node in self.db.nodes.values() if node.name not in addresses]
-        others.sort(key=lambda node: (node.pool != pool, not node.enabled))
-        return addresses | {node.name: node.address for node in others[:MAX_OTHER_NODES]}

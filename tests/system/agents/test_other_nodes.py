@@ -10,7 +10,7 @@ from cobaltlike.system.agents import tasks
     [(1, 9, ["n1"]), (2, 9, ["n1", "n2", "n3", "n4"]), (2, 1, ["n1", "n2", "n3"])],
 )
 @pytest.mark.limit(
-    "Other nodes that a job's node is told of", "system.agents.tasks.MAX_OTHER_NODES"
+    "Other nodes that a job's node is told of", "system.agents.access.MAX_OTHER_NODES"
 )
 def test_a_node_knows_its_job_and_those_that_may_join(make_world, monkeypatch, size, most, names):
     monkeypatch.setattr(tasks, "MAX_OTHER_NODES", most)

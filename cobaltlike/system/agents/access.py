@@ -1,0 +1,35 @@
+"""What the agent writes into a managed image for one run: keys, account, names and addresses."""
+
+from cobaltlike.agent.protocol import Access
+from cobaltlike.model.nodes import Node
+from cobaltlike.system.state import SystemState
+
+#: How many nodes outside its job a node is told of, since a spare may join after it has started.
+MAX_OTHER_NODES = 1000
+
+
+def access_for(db: SystemState, node: Node) -> Access:
+    assert node.group is not None, "only a job deploys a managed image"
+    group = db.groups[node.group]
+    assert group.keys is not None
+    return Access(
+        hostname=node.name,
+        user=group.user,
+        uid=group.uid,
+        authorized_keys=(group.keys.login_public, *db.public_keys(group.user, group.uid)),
+        host_key=group.keys.host,
+        host_public_key=group.keys.host_public,
+        instance_id=f"{group.task}-{node.name}",
+        user_data=group.user_data,
+        login_key=group.keys.login,
+        nodes=_addresses(db, group.location, node.pool),
+    )
+
+
+def _addresses(db: SystemState, location: tuple[str, ...], pool: str) -> dict[str, str]:
+    addresses = {name: db.nodes[name].address for name in location}
+    if len(location) == 1:
+        return addresses
+    others = [node for node in db.nodes.values() if node.name not in addresses]
+    others.sort(key=lambda node: (node.pool != pool, not node.enabled))
+    return addresses | {node.name: node.address for node in others[:MAX_OTHER_NODES]}
