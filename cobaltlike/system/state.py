@@ -2,11 +2,13 @@
 
 import secrets
 import signal
+from bisect import bisect_right
 from functools import partial
+from itertools import accumulate
 from operator import attrgetter
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from cobaltlike.agent.protocol import Hardware
@@ -26,6 +28,7 @@ from cobaltlike.model.process_groups import (
     GroupSummary,
 )
 from cobaltlike.model.requests import RunRequest
+from cobaltlike.model.roles import network_names
 from cobaltlike.model.run_keys import RunKeys
 from cobaltlike.planner.machine import Machine
 
@@ -43,6 +46,7 @@ _HARMLESS = {
 }
 
 
+_OF_IMAGE = ("image", "digest", "boot_methods", "disk_needed")
 _summary_of = attrgetter(*GroupSummary.__struct_fields__)
 
 
@@ -59,6 +63,7 @@ class ProcessGroup(RunRequest, frozen=True, gc=False, omit_defaults=True, kw_onl
     events: tuple[Event, ...]
     event_count: int = 1
     replaced: tuple[str, ...] = ()  # The nodes whose places spares took.
+    places: dict[str, int] = field(default_factory=dict)  # With roles: theirs in `location`.
     cleared: tuple[str, ...] = ()  # A name for each time that a failed node passed a test.
     doubted: tuple[str, ...] = ()  # The nodes that were quarantined without proof.
     complaint: str = ""  # The latest failure that was not plainly the node's.
@@ -82,6 +87,21 @@ class ProcessGroup(RunRequest, frozen=True, gc=False, omit_defaults=True, kw_onl
     def nodes(self) -> tuple[str, ...]:
         """Those of our own. A leased host is none of them, whatever its name."""
         return () if self.provider else self.location
+
+    @property
+    def images(self) -> list[str]:
+        return list(dict.fromkeys(role.image or self.image for role in self.roles)) or [self.image]
+
+    def for_node(self, name: str) -> "ProcessGroup":
+        """The group with the needs and the image of one node's role in place of its roles."""
+        if not self.roles:
+            return self
+        place = self.location.index(name) if name in self.location else self.places[name]
+        role = self.roles[bisect_right(list(accumulate(one.nodes for one in self.roles)), place)]
+        both = (self.where, role.where)
+        where = "({}) and ({})".format(*both) if all(both) else "".join(both)
+        group = replace(self, roles=(), where=where, networks=network_names(self.networks, [role]))
+        return replace(group, **{key: getattr(role, key) for key in _OF_IMAGE if role.image})
 
     @property
     def stages_files(self) -> bool:

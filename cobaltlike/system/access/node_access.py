@@ -7,6 +7,7 @@ from cobaltlike.component.auth.identity import Caller
 from cobaltlike.drivers.launch import Login
 from cobaltlike.drivers.ssh import SshSettings
 from cobaltlike.host.ssh_folder import NOTICE_SILENCE
+from cobaltlike.model.roles import nodes_by_role
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.execution import forker_tasks
@@ -41,6 +42,7 @@ class NodeAccess:
             "key": group.task,
             "user": group.user,
             "env": env,
+            "roles": nodes_by_role(group.roles, group.location),
             "logins": [_on_the_wire(login, group.keys is not None) for login in logins],
             "hosts": [
                 [name, address, None if is_here else logins.index(login)]

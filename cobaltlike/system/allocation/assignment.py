@@ -41,12 +41,12 @@ class Assignment:
     def deploy(self, group: ProcessGroup, names: Sequence[str], last_attempt: bool = False) -> None:
         now, jobid = self.clock.seconds(), group.holder
         ends = now + group.longest_s
-        allocation = Allocation(jobid, ends, None, group.id, group.user, group.image)
         watched = group.failure_policy.on_loss is not OnLoss.CONTINUE
         keeps_failed = group.failure_policy.on_boot_failure is OnBootFailure.KEEP
-        deploy = Deploy(group.image, now, group.options, jobid, group.user, watched, keeps_failed)
         for name in names:
-            node = self.db.nodes[name]
+            node, image = self.db.nodes[name], group.for_node(name).image
+            allocation = Allocation(jobid, ends, None, group.id, group.user, image)
+            deploy = Deploy(image, now, group.options, jobid, group.user, watched, keeps_failed)
             pool = self.settings.pool(node.pool)
             attempt = pool.attempts if last_attempt else 1
             node = deploy_steps.started(node, replace(deploy, attempt=attempt), pool, now)
@@ -63,9 +63,11 @@ class Assignment:
 
     def spare_for(self, group: ProcessGroup, lost: Node) -> str | None:
         """A free node that the job could have had. Faults cluster, so a distant one is best."""
+        group = group.for_node(lost.name)
         machine = Machine(node for node in self._free[True] if node.name not in group.replaced)
         allowed = (node.name for node in machine.nodes if self._may_join(node, group, lost))
         fit = machine.free & machine.suited(group) & machine.mask(allowed)
+        fit &= machine.having({key: lost.attributes.get(key, "") for key in group.alike})
 
         def cost(name: str) -> tuple[int, bool, bool]:
             node = self.db.nodes[name]
@@ -75,7 +77,9 @@ class Assignment:
         return min(reversed(machine.names(fit)), key=cost, default=None)
 
     def _may_join(self, node: Node, group: ProcessGroup, lost: Node) -> bool:
-        """Whether the node serves the job's queue, and no reservation needs it too soon."""
+        """Whether it has the ports, serves the job's queue, and is not reserved too soon."""
+        if len(node.ports) < len(group.networks):
+            return False
         now, booking, pool = self.clock.seconds(), node.booking, self.settings.pool(node.pool)
         is_open = booking and booking.start <= now and booking.is_for(group.queue, group.user)
         script_ends = now + group.put_s + group.walltime_s

@@ -14,17 +14,13 @@ from cobaltlike.model.failure_policy import OnLoss
 from cobaltlike.model.nodes import DEPLOYING, Node, Phase
 from cobaltlike.model.process_groups import Cause, GroupState
 from cobaltlike.model.requests import RunRequest
+from cobaltlike.model.roles import nodes_by_role
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.parsing.text import printable
 from cobaltlike.system.allocation.assignment import Assignment
-from cobaltlike.system.allocation.failure_analysis import (
-    FailureAnalysis,
-    is_kept,
-    is_ready,
-    is_settled,
-    is_usable,
-)
+from cobaltlike.system.allocation.blame import is_kept, is_ready, is_settled, is_usable
+from cobaltlike.system.allocation.failure_analysis import FailureAnalysis
 from cobaltlike.system.allocation.pending import PendingAllocations, can_serve
 from cobaltlike.system.cobalt_views import node_status
 from cobaltlike.system.drivers import Drivers
@@ -75,11 +71,24 @@ class RackHosts:
 
     async def require(self, request: RunRequest) -> None:
         await self.catalog.require_for_run(request)
+        for role in request.roles:
+            if role.image:
+                await self.catalog.require_for_run(
+                    replace(request, image=role.image, digest=role.digest)
+                )
 
     def plan(self, request: RunRequest) -> str:
-        return f"preparing {fold(request.location)} with image {request.image}"
+        nodes = nodes_by_role(request.roles, request.location)
+        parts = [
+            f"{fold(nodes[role.name])} as {role.name} with image {role.image or request.image}"
+            for role in request.roles
+        ]
+        whole = f"{fold(request.location)} with image {request.image}"
+        return f"preparing {', '.join(parts) or whole}"
 
     def acquire(self, group: ProcessGroup) -> None:
+        if group.roles and sum(role.nodes for role in group.roles) != len(group.location):
+            raise Fault("its nodes are not as many as its roles ask for", Code.RESOURCES)
         for name in group.location:
             node = self.db.nodes.get(name)
             if node is None:

@@ -11,6 +11,7 @@ from cobaltlike.forker.task import ForkerReport, ForkerTask
 from cobaltlike.host.script_copy import new_tag
 from cobaltlike.model.failure_policy import OnReboot
 from cobaltlike.model.process_groups import SYSTEM_FAILURE, Cause
+from cobaltlike.model.roles import nodes_by_role
 from cobaltlike.parsing.durations import MAX_S
 from cobaltlike.parsing.text import printable
 from cobaltlike.system.leases.providers import ConfiguredProvider
@@ -33,6 +34,8 @@ def variables_of(group: ProcessGroup, now: float) -> dict[str, str]:
         "STARTTIME": int(now),
         "ENDTIME": int(now + group.walltime_s),
     }
+    for role, names in nodes_by_role(group.roles, group.location).items():
+        facts[f"ROLE_{role.upper().replace('-', '_')}"] = " ".join(names)
     return {f"COBALT_{key}": str(fact) for key, fact in facts.items() if fact is not None}
 
 

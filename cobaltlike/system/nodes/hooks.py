@@ -35,9 +35,12 @@ class Hooks:
         self.reconciler.poke(_OUTBOX)
 
     def post(self, kind: str, group: ProcessGroup, nodes: Sequence[str]) -> None:
-        """Store an event, in the transaction that makes it true."""
-        if self._programs[kind] and nodes:
-            event = HookEvent(kind, tuple(nodes), group.user, group.jobid, group.image)
+        """Store an event for each image, in the transaction that makes it true."""
+        by_image: dict[str, list[str]] = {}
+        for name in nodes if self._programs[kind] else ():
+            by_image.setdefault(group.for_node(name).image, []).append(name)
+        for image, names in by_image.items():
+            event = HookEvent(kind, tuple(names), group.user, group.jobid, image)
             self._db.hook_events.put(self._db.next_id("notice"), event)
 
     async def _step(self, key: str) -> float | None:

@@ -73,7 +73,7 @@ def test_a_job_that_is_deleted_while_it_builds_leaves_nothing_either(make):
     world.until(lambda: "write" in world.rack.story("n1"))
     world.queue_manager.del_jobs([{"jobid": jobid}])
     world.wait(100)
-    assert world.rack.story("n1")[-4:] == ERASE
+    assert world.rack.story("n1")[-4:] == ["off", *ERASE[:3]]
 
 
 def test_a_node_that_cannot_be_erased_is_quarantined_until_it_can(make):

@@ -145,7 +145,7 @@ class TestSubmission:
             [{"name": "r", "partitions": "n1", "kernel": "debian", **window}]
         )
         world.wait(90)
-        assert world.rack.log == []
+        assert world.rack.story("n1") == DEPLOY[:4]
         assert run(world, queue="R.r", kernel=None)["outcome"] == "completed"
         assert world.rack.story("n1")[:6] == DEPLOY
 

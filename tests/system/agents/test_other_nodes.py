@@ -2,7 +2,7 @@
 
 import pytest
 
-from cobaltlike.system.agents import tasks
+from cobaltlike.system.agents import access as run_access
 
 
 @pytest.mark.parametrize(
@@ -13,7 +13,7 @@ from cobaltlike.system.agents import tasks
     "Other nodes that a job's node is told of", "system.agents.access.MAX_OTHER_NODES"
 )
 def test_a_node_knows_its_job_and_those_that_may_join(make_world, monkeypatch, size, most, names):
-    monkeypatch.setattr(tasks, "MAX_OTHER_NODES", most)
+    monkeypatch.setattr(run_access, "MAX_OTHER_NODES", most)
     world = make_world(settings="agent: {}")
     world.image_store.add("debian")
     jobid = world.submit(size, kernel="debian")
