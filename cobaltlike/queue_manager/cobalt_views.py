@@ -11,6 +11,7 @@ from cobaltlike.parsing.queries import View
 from cobaltlike.queue_manager.dependencies import reason_of
 from cobaltlike.queue_manager.job import Job
 from cobaltlike.queue_manager.job_fields import PRIVATE, READERS, WRITE_ONLY
+from cobaltlike.queue_manager.role_fields import shown_roles
 
 _LETTERS = {
     JobState.QUEUED: "Q",
@@ -81,6 +82,10 @@ JOBS: View[Job] = View(
         "walltime_p": lambda job: as_minutes(job.walltime_s),
         "image_digest": attrgetter("digest"),
         "kerneloptions": lambda job: job.options or None,
+        "where": lambda job: job.where or None,
+        "alike": lambda job: list(job.alike),
+        "roles": lambda job: shown_roles(job.roles, job.location),
+        "networks": lambda job: list(job.networks),
         "args": lambda job: list(job.args),
         "put": lambda job: list(job.put),
         "get": lambda job: list(job.get),

@@ -10,6 +10,9 @@ from cobaltlike.model.arrays import Array, JobName, job_names, parse_array
 from cobaltlike.parsing import fields, staged_files
 from cobaltlike.parsing.fields import optional
 from cobaltlike.parsing.text import quoted
+from cobaltlike.queue_manager import role_fields
+
+_YEAR_3000 = 32_503_680_000
 
 
 def _parents(value: Any) -> tuple[JobName, ...]:
@@ -27,6 +30,14 @@ def _keepalive(value: Any) -> float:
     if (seconds := fields.seconds(value)) < 1:
         raise ValueError(f"{quoted(value)} is less than a second")
     return seconds
+
+
+def _begin(value: Any) -> float:
+    if not 0 < (time := fields.number(value)) < _YEAR_3000:
+        raise ValueError(
+            f"{quoted(value)} is not a time in seconds since 1970, before the year 3000"
+        )
+    return time
 
 
 def _array(value: Any) -> Array:
@@ -57,6 +68,11 @@ ALTERABLE: fields.Readers = {
     "kernel": ("image", optional(fields.line, "default")),
     "kerneloptions": ("options", optional(fields.kernel_options, "")),
     "attrs": ("attrs", optional(fields.attributes, {})),
+    "where": ("where", optional(role_fields.where, "")),
+    "alike": ("alike", optional(role_fields.alike, ())),
+    "roles": ("roles", optional(role_fields.roles, ())),
+    "networks": ("networks", optional(role_fields.networks, ())),
+    "begin": ("begin", optional(_begin)),
     "mode": ("mode", optional(fields.name, "script")),
     "envs": ("env", optional(fields.environment, {})),
     "outputpath": ("outputpath", _FILE),

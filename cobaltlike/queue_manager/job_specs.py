@@ -15,6 +15,7 @@ from cobaltlike.parsing.text import quoted, suggestion
 from cobaltlike.queue_manager.cobalt_views import JOBS
 from cobaltlike.queue_manager.job import Job
 from cobaltlike.queue_manager.job_fields import ALTERABLE, FOR_ADMINS, READERS
+from cobaltlike.queue_manager.role_fields import check_networks, implied_by_roles
 
 MAX_BATCH = 10_000
 MAX_JOB_BYTES = 256 * 1024
@@ -31,6 +32,7 @@ _UNSUPPORTED: dict[str, Callable[[Any], bool]] = {
 _NO_CHANGE = ("debug", "defer", "verbose", "est_start_time")
 #: An interactive job only holds nodes, until it is deleted or its walltime ends.
 _IDLE = {"command": "/bin/sleep", "args": [str(MAX_S)]}
+_NOW_AND_LATER = "a job that asks to run now or not at all cannot have a time to begin"
 _INDEX = re.compile(r"\$COBALT_ARRAY_INDEX(?![A-Za-z0-9])|\$\{COBALT_ARRAY_INDEX\}")
 _JOBID = re.compile(r"\$(?:jobid|COBALT_JOBID)(?![A-Za-z0-9])|\$\{(?:jobid|COBALT_JOBID)\}")
 
@@ -63,6 +65,12 @@ def read_changes(job: Job, updates: Spec, caller: Caller) -> dict[str, Any]:
         hint = "" if key in JOBS.fields else suggestion(key, ALTERABLE)
         raise Fault(f"a job's {quoted(key)} cannot be changed{hint}", Code.JOB)
     changes = filled_in(_read(news, caller), job.id, job.array_index)
+    if job.roles or "roles" in changes:
+        changes |= _following_roles(job, changes)
+    if changes.keys() & {"roles", "networks"}:
+        check_networks(changes.get("networks", job.networks), changes.get("roles", job.roles))
+    if job.immediate and changes.get("begin"):
+        raise Fault(_NOW_AND_LATER, Code.VALIDATION)
     return {field: value for field, value in changes.items() if value != getattr(job, field)}
 
 
@@ -85,18 +93,37 @@ def filled_in(values: dict[str, Any], jobid: int, index: int | None) -> dict[str
     return filled
 
 
+def _following_roles(job: Job, changes: dict[str, Any]) -> dict[str, Any]:
+    """What changes with a job's roles. Raises Fault if `changes` contradict them."""
+    implied = implied_by_roles(changes, changes.get("roles", job.roles))
+    if "roles" in changes:
+        return implied
+    if "image" in changes and "image" in implied:
+        problem = f"each role of job {job.id} names its own image"
+        raise Fault(f"{problem}; give the roles again to change one", Code.VALIDATION)
+    return {}
+
+
 def _submission(spec: Spec, caller: Caller) -> dict[str, Any]:
     _refuse_unsupported(spec)
     if spec.get("mode") == "interactive" and spec.get("command") in (None, False, "", ANY):
         spec = spec | _IDLE
-    values = _read(spec, caller, required=("nodes", "walltime", "command"))
+    if has_roles := spec.get("roles") and spec["roles"] != ANY:
+        spec = spec | {"nodes": spec.get("nodes") or ANY}
+    required = ("walltime", "command") if has_roles else ("nodes", "walltime", "command")
+    values = _read(spec, caller, required)
     values["user"] = caller.acting_as(values.get("user"))
     if not values["command"]:
         raise Fault("command is required", Code.VALIDATION)
     if values.get("array") and values.get("immediate"):
         raise Fault("an array cannot ask to run now or not at all", Code.VALIDATION)
+    if values.get("begin") and values.get("immediate"):
+        raise Fault(_NOW_AND_LATER, Code.VALIDATION)
     if spec.get("kernel") in (None, False, "", ANY):
         values["image"] = None  # The queue's.
+    if has_roles or values.get("networks"):
+        values |= implied_by_roles(values, values.get("roles", ()))
+        check_networks(values.get("networks", ()), values.get("roles", ()))
     values["outputdir"] = values.get("outputdir") or values.get("cwd")
     return {"queue": "default", **values}
 
