@@ -5,17 +5,18 @@ import os
 import subprocess
 import sys
 
-from benchmarks import against_slurm, alone, job_changes, stalls
+from benchmarks import against_slurm, alone, fresh_nodes, job_changes, stalls
 from benchmarks.figures import table
 
-_GROUPS = {
-    "Slurm": [
+_TABLES = [
+    ("Against", [fresh_nodes.guest, fresh_nodes.managed, fresh_nodes.write_ahead]),
+    ("Slurm", [
         against_slurm.latency,
         against_slurm.throughput,
         against_slurm.deep_queue,
         against_slurm.command,
-    ],
-    "Against": [
+    ]),
+    ("Against", [
         alone.planning,
         alone.calm,
         alone.build,
@@ -26,19 +27,23 @@ _GROUPS = {
         stalls.why,
         job_changes.many_parents,
         job_changes.large_environments,
-    ],
-}
+    ]),
+]
+#: What a case must download, which it cannot do in our namespaces.
+_PREPARATIONS = {"guest": fresh_nodes.fetch_for_guests}
 
 
 def main() -> None:
-    names = [case.__name__ for cases in _GROUPS.values() for case in cases]
+    names = [case.__name__ for _, cases in _TABLES for case in cases]
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(names)}")
     chosen = parser.parse_args().cases or names
     for name in set(chosen) - set(names):
         parser.error(f"there is no case {name}")
+    for name in chosen if os.getpid() != 1 else ():
+        _PREPARATIONS.get(name, lambda: None)()
     _move_into_namespaces()
-    for other, cases in _GROUPS.items():
+    for other, cases in _TABLES:
         rows = []
         for case in (case for case in cases if case.__name__ in chosen):
             print(f"{case.__name__}, at load {os.getloadavg()[0]:.1f} ...", file=sys.stderr)

@@ -30,16 +30,16 @@ class Row(NamedTuple):
 
     @property
     def is_met(self) -> bool:
-        return (self.at_least or 0) <= self.ratio <= (self.at_most or self.ratio)
+        return (self.at_least or 0) <= self.ratio <= (self.ratio if self.at_most is None else self.at_most)
 
     def cells(self) -> list[str]:
         figures = (f"{_rounded(figure)} {self.unit}" for figure in (self.ours, self.other))
         return [self.work, *figures, _rounded(self.ratio), self._verdict()]
 
     def _verdict(self) -> str:
-        if not (self.at_most or self.at_least):
+        if self.at_most is None and self.at_least is None:
             return "none"
-        target = f"<= {self.at_most:g}" if self.at_most else f">= {self.at_least:g}"
+        target = f">= {self.at_least:g}" if self.at_most is None else f"<= {self.at_most:g}"
         return f"{target} {'met' if self.is_met else 'MISSED'}"
 
 

@@ -10,6 +10,8 @@ from cobaltlike.model.demand import ImageUse
 
 #: So many of the latest jobs make up a pool's recent demand.
 KEPT_USES = 200
+#: Between two of its jobs, a node is written for a guess and then for the plan, at most.
+MOST_WRITES_AHEAD = 2
 
 
 def with_use(uses: tuple[ImageUse, ...], use: ImageUse) -> tuple[ImageUse, ...]:

@@ -14,7 +14,7 @@ from cobaltlike.model.demand import ImageUse, QueueDemand
 from cobaltlike.model.managed_images import ListedImage
 from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.planner.costs import Costs
-from cobaltlike.planner.standby import likeliest_image
+from cobaltlike.planner.standby import MOST_WRITES_AHEAD, likeliest_image
 from cobaltlike.system.agents.progress import QUICK_ERASE_S
 from cobaltlike.system.images.catalog import ImageCatalog
 from cobaltlike.system.images.managed import ManagedImages
@@ -25,10 +25,6 @@ from cobaltlike.system.standby.demand import StandbyDemand
 from cobaltlike.system.state import SystemState
 from cobaltlike.timing.deadlines import Deadlines
 from cobaltlike.timing.waiting import Clock
-
-#: Between two of its jobs, a node is written for a guess and then for the plan, at most.
-_MOST_WRITES = 2
-
 
 @dataclass(frozen=True)
 class _Claim:
@@ -200,7 +196,7 @@ def _may_be_written(node: Node, claim: _Claim | None, pool: Pool) -> bool:
         return not (node.writes_ahead or is_kept)
     if claim.window is not None:
         return node.prepared_for != (claim.window, claim.image)
-    return node.writes_ahead < _MOST_WRITES and not _has(node, claim.image, pool)
+    return node.writes_ahead < MOST_WRITES_AHEAD and not _has(node, claim.image, pool)
 
 
 def _has(node: Node, image: str, pool: Pool) -> bool:

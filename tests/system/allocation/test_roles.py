@@ -39,14 +39,14 @@ def test_each_role_gets_its_image_and_the_script_their_nodes(world):
 
 
 def test_a_spare_has_what_the_role_needs_and_takes_its_place(world):
-    world.rack.hanging.add("n1")
+    world.rack.faults["n1"] = "dead"
     assert settled(world, start(world))["phase"] == "running"
     assert world.called_by("alice", "system").get_access(7)["roles"]["server"] == ["n4"]
     assert world.rack.story("n4")[-1] == "boot-experimental"
 
 
 def test_a_spare_is_alike_too(world):
-    world.rack.hanging.add("n1")
+    world.rack.faults["n1"] = "dead"
     settled(world, start(world, roles=(), location=("n1",), alike=("disk",)))
     assert world.node("n4")["jobid"] == 7
 

@@ -125,7 +125,7 @@ class TestStandby:
         if how == "down":
             world.system.nodes_down(["n1"])
         else:
-            world.system.set_power([{"name": "n1"}], "off")
+            world.system.set_power(["n1"], "off")
         world.wait(100)
         assert world.rack.on == {}
         world.system.nodes_up(["n1"])

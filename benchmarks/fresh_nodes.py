@@ -1,0 +1,158 @@
+"""The time from a submission to a script on erased, freshly imaged nodes."""
+
+import json
+import math
+import random
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+
+from benchmarks.figures import Row, wait_for
+from benchmarks.ours import Ours
+from cobaltlike.config.imaging import ALL_NODES
+from cobaltlike.config.settings import SchedulerSettings
+from cobaltlike.lab.layout import OUTLETS
+from cobaltlike.lab.vm import parts as vm_parts
+from cobaltlike.lab.vm.tiny_image import make_tiny_root, pack_root
+from cobaltlike.ramdisk.build import build_ramdisk, default_cache
+from cobaltlike.simulator.replay import Replay, Testbed
+from cobaltlike.simulator.swf import Entry
+
+_PACKAGES = default_cache().with_name("packages")
+_ROUNDS = 3
+_BOOT_S = 60
+_STAGGER_S = 0.5
+_KEXEC_SHARE = 1 / 7
+_PROBE_S = 2
+
+_TESTBED = Testbed(nodes=64, build_s=40, boot_s=30, firmware_s=200)
+_JOBS = 5000
+_IMAGE_WEIGHTS = (16, 8, 4, 2, 1)
+
+
+def fetch_for_guests() -> None:
+    """Fills the caches while there still is a network."""
+    with tempfile.TemporaryDirectory() as folder:
+        build_ramdisk(Path(folder))
+    parts = vm_parts.Parts(_PACKAGES)
+    parts.kernel()
+    for part in (vm_parts.BUSYBOX, vm_parts.DROPBEAR, vm_parts.PXELINUX, vm_parts.LDLINUX):
+        parts.file(part)
+
+
+def guest() -> Iterator[Row]:
+    """A tiny system, as an entry image and as a managed one, on one guest with a BIOS."""
+    site = Ours(1, "--vm", "--rebuild=always")
+    shutil.copytree(_PACKAGES, site.lab / "vm/packages", symlinks=True)
+    waits: dict[str, list[float]] = {"entry": [], "standby": [], "ahead": []}
+    boots = dict.fromkeys(waits, 0)
+
+    def run(way: str, image: str) -> None:
+        before = _firmware_boots(site)
+        waits[way].append(_wait_s(site, image))
+        boots[way] += _firmware_boots(site) - before
+        _await_rest(site)
+
+    with site:
+        for name in ("usual", "other"):
+            make_tiny_root(root := site.folder / name, vm_parts.Parts(_PACKAGES), name)
+            pack_root(root, tarball := site.folder / f"{name}.tar")
+            site.command("cobaltlike", "images", "add", name, tarball)
+        site.command("cobaltlike", "images", "share", "usual", "--all")
+        _wait_s(site, "default")  # So that no later job waits for the first erase.
+        _await_rest(site)
+        for _ in range(_ROUNDS):
+            run("entry", "default")
+        _wait_s(site, "usual")
+        _await_rest(site)
+        for _ in range(_ROUNDS):
+            run("ahead", "usual")
+        for _ in range(_ROUNDS):
+            run("standby", "other")
+    entry_s, standby_s, ahead_s = map(median, waits.values())
+    on_standby = (boots["standby"] + boots["ahead"]) / (2 * _ROUNDS)
+    work = "Firmware boots in the wait, on standby against an entry image"
+    yield Row(work, "boots", on_standby, boots["entry"] / _ROUNDS, at_most=0)
+    work = "qsub to script on a guest, on standby against an entry image"
+    yield Row(work, "s", standby_s, entry_s, at_most=0.35)
+    yield Row("The same, written ahead", "s", ahead_s, entry_s, at_most=0.25)
+
+
+def managed(nodes: int = 1000) -> Iterator[Row]:
+    """From power-off, with the real agent on each node. The floor counts no time for its work."""
+    pdus = range(1, math.ceil(nodes / OUTLETS) + 1)
+    pacing = [f"--set=system.power.pdu{number}.stagger={_STAGGER_S}" for number in pdus]
+    probing = f"--set=system.pools.default.probe_interval={_PROBE_S}"
+    with Ours(nodes, "--rebuild=always", f"--boot-seconds={_BOOT_S}", probing, *pacing) as site:
+        for name in ("boot/vmlinuz-1", "sbin/init", "usr/sbin/sshd"):
+            (path := site.folder / "root" / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(random.Random(name).randbytes(300_000))
+            path.chmod(0o755)
+        pack_root(site.folder / "root", tarball := site.folder / "root.tar")
+        site.command("cobaltlike", "images", "add", "small", tarball)
+        took_s = _wait_s(site, "small", nodes)
+    floor_s = (OUTLETS - 1) * _STAGGER_S + _BOOT_S * (1 + _KEXEC_SHARE)
+    work = f"A managed deploy on {nodes:,} nodes, against the floor"
+    yield Row(work, "s", took_s, floor_s, at_most=1.3)
+
+
+def write_ahead() -> Iterator[Row]:
+    """In the simulator, with three seeds at each load."""
+    for load, share in ((0.5, 0.65), (0.3, 0.8)):
+        jobs = unwritten = writes = plain_writes = 0
+        for entries in (workload(load, seed) for seed in range(3)):
+            result = Replay(entries, replace(_TESTBED, standby=ALL_NODES), SchedulerSettings()).run()
+            jobs += len(entries)
+            unwritten += result.jobs_without_write
+            writes += round(result.build_node_s / _TESTBED.build_s)
+            plain_writes += sum(entry.size for entry in entries)
+        work = f"Simulated load {load}: jobs that wait for no write, against all"
+        yield Row(work, "jobs", unwritten, jobs, at_least=share)
+        work = f"Simulated load {load}: writes, against those without standby"
+        yield Row(work, "writes", writes, plain_writes, at_most=1.25)
+
+
+def workload(load: float, seed: int) -> list[Entry]:
+    """Sizes are uniform from 1 to 8. Runs are log-normal around an hour, and ask for up to 4x."""
+    dice = random.Random(seed)
+    sizes = [dice.randint(1, 8) for _ in range(_JOBS)]
+    runs_s = [min(dice.lognormvariate(8.2, 1), 86400) for _ in sizes]
+    images = dice.choices("abcde", _IMAGE_WEIGHTS, k=_JOBS)
+    node_s = sum(size * run_s for size, run_s in zip(sizes, runs_s, strict=True))
+    jobs = []
+    now = 0.0
+    for number, (size, run_s, image) in enumerate(zip(sizes, runs_s, images, strict=True)):
+        now += dice.expovariate(load * _TESTBED.nodes * _JOBS / node_s)
+        asked_s, user = run_s * dice.uniform(1, 4), str(dice.randrange(20))
+        jobs.append(Entry(number, now, 0, run_s, size, asked_s, 1, user, None, image))
+    return jobs
+
+
+def _wait_s(site: Ours, image: str, nodes: int = 1) -> float:
+    """From the start of qsub until the script's first output has reached the head."""
+    (script := site.folder / "hello.sh").write_text("#!/bin/sh\necho hello\nsleep 1\n")
+    script.chmod(0o755)
+    began = time.monotonic()
+    jobid = site.command("qsub", "-t30", f"-n{nodes}", "--image", image, script).strip()
+    output = site.folder / f"{jobid}.output"
+    wait_for(lambda: output.exists() and output.stat().st_size, "the script", within_s=900)
+    return time.monotonic() - began
+
+
+def _await_rest(site: Ours) -> None:
+    """Until the node is off or on standby, and has been for two looks in a row."""
+
+    def is_idle() -> bool:
+        time.sleep(1)
+        return not site.count() and bool(site.call("system", "get_resources", [{"state": "idle"}]))
+
+    wait_for(lambda: is_idle() and is_idle(), "the node to come back", within_s=900)
+
+
+def _firmware_boots(site: Ours) -> int:
+    lines = (site.lab / "rack.log").read_text().splitlines()
+    return sum(json.loads(line)["event"] == "boot" for line in lines)
