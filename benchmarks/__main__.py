@@ -10,24 +10,30 @@ from benchmarks.figures import table
 
 _TABLES = [
     ("Against", [fresh_nodes.guest, fresh_nodes.managed, fresh_nodes.write_ahead]),
-    ("Slurm", [
-        against_slurm.latency,
-        against_slurm.throughput,
-        against_slurm.deep_queue,
-        against_slurm.command,
-    ]),
-    ("Against", [
-        alone.planning,
-        alone.calm,
-        alone.build,
-        alone.growth,
-        alone.history,
-        alone.idle,
-        stalls.node_down,
-        stalls.why,
-        job_changes.many_parents,
-        job_changes.large_environments,
-    ]),
+    (
+        "Slurm",
+        [
+            against_slurm.latency,
+            against_slurm.throughput,
+            against_slurm.deep_queue,
+            against_slurm.command,
+        ],
+    ),
+    (
+        "Against",
+        [
+            alone.planning,
+            alone.calm,
+            alone.build,
+            alone.growth,
+            alone.history,
+            alone.idle,
+            stalls.node_down,
+            stalls.why,
+            job_changes.many_parents,
+            job_changes.large_environments,
+        ],
+    ),
 ]
 #: What a case must download, which it cannot do in our namespaces.
 _PREPARATIONS = {"guest": fresh_nodes.fetch_for_guests}

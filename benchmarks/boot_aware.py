@@ -9,8 +9,9 @@ from dataclasses import replace
 from itertools import product
 
 from cobaltlike.config.settings import Rebuild, SchedulerSettings
-from cobaltlike.simulator.replay import Replay, Testbed
+from cobaltlike.simulator.replay import Replay
 from cobaltlike.simulator.swf import Entry
+from cobaltlike.simulator.testbed import Testbed
 
 TESTBED = Testbed(nodes=64, build_s=600, rebuild=Rebuild.IMAGE_CHANGE)
 JOBS = 5000

@@ -30,7 +30,11 @@ class Row(NamedTuple):
 
     @property
     def is_met(self) -> bool:
-        return (self.at_least or 0) <= self.ratio <= (self.ratio if self.at_most is None else self.at_most)
+        return (
+            (self.at_least or 0)
+            <= self.ratio
+            <= (self.ratio if self.at_most is None else self.at_most)
+        )
 
     def cells(self) -> list[str]:
         figures = (f"{_rounded(figure)} {self.unit}" for figure in (self.ours, self.other))

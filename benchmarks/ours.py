@@ -19,7 +19,6 @@ DAEMONS = ("queue-manager", "system", "scheduler")
 _PROGRAMS = Path(sys.executable).parent
 #: A lab's deadlines and periods are short, for impatient people. These are a real site's.
 _SETTINGS = {
-    "network": "",
     "dashboard": "",
     "system.audit_interval": "300s",
     "system.pools.default.idle_time": "1h",
@@ -32,13 +31,14 @@ _SETTINGS = {
 class Ours(Site):
     """A cobaltlike lab as the scheduler under test."""
 
-    def __init__(self, nodes: int, *options: str) -> None:
+    def __init__(self, nodes: int, *options: str, agent: bool = False) -> None:
         super().__init__(nodes)
         self.lab = self.folder / "lab"
         self.server = str(self.lab / "run")
         self.env = os.environ | {"COBALTLIKE_SERVER": self.server}
         self.cluster = Cluster(self.server)
         self._options = options or ("--rebuild=never", "--boot-seconds=0")
+        self._settings = _SETTINGS if agent else _SETTINGS | {"network": ""}  # It needs TLS.
 
     def submit(self, script: Path, shapes: Sequence[Shape]) -> None:
         quiet = {"stdout": os.devnull, "stderr": os.devnull, "log": os.devnull}
@@ -111,7 +111,7 @@ class Ours(Site):
         return int((self.lab / "run" / f"{name}.pid").read_text())
 
     def _start(self) -> None:
-        settings = (f"--set={key}={value}" for key, value in _SETTINGS.items())
+        settings = (f"--set={key}={value}" for key, value in self._settings.items())
         argv = [_PROGRAMS / "cobaltlike", "lab", "up", self.lab, f"--nodes={self.nodes}"]
         self._process = subprocess.Popen([*argv, *settings, *self._options], stdout=subprocess.PIPE)
         self._exits.callback(self._process.communicate)

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from cobaltlike.config.settings import Policy, SchedulerSettings
 from cobaltlike.simulator import swf
-from cobaltlike.simulator.replay import Replay, Testbed
+from cobaltlike.simulator.replay import Replay
+from cobaltlike.simulator.testbed import Testbed
 from cobaltlike.simulator.workload import usable
 
 

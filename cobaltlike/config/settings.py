@@ -99,7 +99,7 @@ class Pool(Struct, frozen=True):
     disk: DiskHint | None = None
     keep_disks: tuple[DiskHint, ...] = ()
     standby: Annotated[NodeShare, node_share] = ALL_NODES
-    standby_time_s: Duration = 4 * 3600
+    standby_time_s: Duration = 12 * 3600
 
 
 class Callback(Struct, frozen=True):

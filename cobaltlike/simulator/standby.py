@@ -4,10 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from cobaltlike.config.settings import Pool
 from cobaltlike.model.demand import ImageUse
+from cobaltlike.model.jobs import JobSummary
+from cobaltlike.planner.placement import Layout, Request, by_loss
 from cobaltlike.planner.standby import MOST_WRITES_AHEAD, likeliest_image, nodes_wanted, with_use
+from cobaltlike.simulator.testbed import Testbed
 
 
 @dataclass
@@ -18,98 +22,113 @@ class _StandbyNode:
     writes: int = 0
 
 
-class StandbyNodes:
+class DeploysFromStandby:
     """Each node is named by its bit in the planner's masks."""
 
-    def __init__(self, pool: Pool, size: int, firmware_s: float, write_s: float) -> None:
-        self.writes = 0
-        self._pool = pool
-        self._bound = pool.standby.of(size)
-        self._firmware_s = firmware_s
-        self._write_s = write_s
+    def __init__(self, testbed: Testbed) -> None:
+        assert testbed.standby is not None
+        self.setup_s = testbed.firmware_s + testbed.build_s + testbed.boot_s
+        self.build_node_s = 0.0
+        self.jobs_without_write = 0
+        self._testbed = testbed
+        self._pool = Pool()
+        self._bound = testbed.standby.of(testbed.nodes)
         self._nodes: dict[int, _StandbyNode] = {}
         self._uses: tuple[ImageUse, ...] = ()
-        self._planned: Mapping[int, str] = {}
+        self._holding: Counter[str] = Counter()
         self._jobs_write_until = 0.0
 
-    @property
-    def mask(self) -> int:
-        return sum(self._nodes)
-
-    def images(self) -> dict[str, int]:
-        """The nodes that have each image, or are being written with it."""
-        masks: Counter[str] = Counter()
+    def layout(self, waiting: Sequence[JobSummary], free: int) -> Layout:
+        self._holding = Counter()
         for bit, node in self._nodes.items():
             if node.image:
-                masks[node.image] += bit
-        return masks
+                self._holding[node.image] |= bit
+        return Layout(overwrite_order=by_loss(self._holding, (job.image for job in waiting), free))
 
-    def next_change(self, now: float) -> float:
-        """When a node next arrives in the ramdisk."""
-        return min((n.awake for n in self._nodes.values() if n.awake > now), default=math.inf)
+    def request(self, plain: Request, job: JobSummary) -> Request:
+        saving_s = self._testbed.firmware_s + self._testbed.build_s
+        return plain._replace(
+            holding=self._holding[job.image], saving_s=saving_s, warm=sum(self._nodes)
+        )
 
-    def release(self, image: str, nodes: int, now: float) -> None:
-        self._uses = with_use(self._uses, ImageUse(image, nodes.bit_count(), now))
-        wanted = self._wanted(now)
+    def start(self, job: JobSummary, nodes: int, now: float) -> float:
+        write_s, writes, ready = self._testbed.build_s, 0, now
         for bit in _bits(nodes):
-            if len(self._nodes) < wanted:
-                self._nodes[bit] = _StandbyNode(now + self._firmware_s)
+            node = self._nodes.pop(bit, None) or self._woken(now)
+            if node.image == job.image:
+                ready = max(ready, min(node.written, now + write_s))
+            else:
+                ready = max(ready, max(node.awake, now) + write_s)
+                writes += 1
+        self.build_node_s += writes * write_s
+        self.jobs_without_write += ready == now
+        if writes:
+            self._pause_writes(now, ready)
+        return ready + self._testbed.boot_s
 
-    def collect(self, promises: Sequence[tuple[str, int]], now: float) -> None:
-        """Wake the free nodes that the plan keeps for jobs with these images."""
-        self._planned = {bit: image for image, nodes in promises for bit in _bits(nodes)}
-        for bit in self._planned:
+    def release(self, job: JobSummary, nodes: int, now: float) -> None:
+        self._uses = with_use(self._uses, ImageUse(job.image, job.nodes, now))
+        for bit in islice(_bits(nodes), max(self._wanted(now) - len(self._nodes), 0)):
+            self._nodes[bit] = self._woken(now)
+
+    def prepare(
+        self, waiting: Sequence[JobSummary], promises: Sequence[tuple[JobSummary, int]], now: float
+    ) -> float:
+        planned = {bit: job.image for job, nodes in promises for bit in _bits(nodes)}
+        for bit in planned:
             if bit not in self._nodes and len(self._nodes) < self._bound:
-                self._nodes[bit] = _StandbyNode(now + self._firmware_s)
+                self._nodes[bit] = self._woken(now)
+        self._power_down_surplus(planned, now)
+        promised = {job.id for job, nodes in promises if nodes}
+        others = [ImageUse(job.image, job.nodes) for job in waiting if job.id not in promised]
+        self._write_ahead(planned, others, now)
+        return min((time for time in self._changes(planned, now) if time > now), default=math.inf)
 
-    def power_down_surplus(self, now: float) -> None:
-        others = sorted(self._nodes.keys() - self._planned, key=lambda bit: self._nodes[bit].awake)
+    def _changes(self, planned: Mapping[int, str], now: float) -> Iterator[float]:
+        """When a node arrives or may be written, and when demand drops or a node is idle."""
+        has_surplus = len(self._nodes) > self._wanted(now)
+        for bit, node in self._nodes.items():
+            yield node.written if bit in planned and node.awake <= now else node.awake
+            if has_surplus:
+                yield node.awake + self._pool.idle_time_s
+        if self._nodes:
+            yield from (use.time + self._pool.standby_time_s for use in self._uses)
+
+    def _power_down_surplus(self, planned: Mapping[int, str], now: float) -> None:
+        others = sorted(self._nodes.keys() - planned, key=lambda bit: self._nodes[bit].awake)
         for bit in others[: max(len(self._nodes) - self._wanted(now), 0)]:
             if now >= self._nodes[bit].awake + self._pool.idle_time_s:
                 del self._nodes[bit]
 
-    def write_ahead(self, waiting: Sequence[ImageUse], now: float) -> None:
-        others = (node for bit, node in self._nodes.items() if bit not in self._planned)
-        held = Counter(node.image for node in others if node.image)
+    def _write_ahead(
+        self, planned: Mapping[int, str], waiting: Sequence[ImageUse], now: float
+    ) -> None:
+        held = Counter(n.image for bit, n in self._nodes.items() if n.image and bit not in planned)
         for bit, node in self._nodes.items():
             if now < max(node.awake, node.written):
                 continue
-            if image := self._planned.get(bit):
+            if image := planned.get(bit):
                 if image != node.image and node.writes < MOST_WRITES_AHEAD:
                     self._write(node, image, now)
             elif not node.writes and (image := likeliest_image(waiting, self._uses, held)):
                 held[image] += 1
                 self._write(node, image, now)
 
-    def take(self, image: str, nodes: int, now: float) -> tuple[float, bool]:
-        """When these nodes all have the image, and whether that means a wait for a write."""
-        ready, writes = now, 0
-        waits = False
-        for bit in _bits(nodes):
-            node = self._nodes.pop(bit, None) or _StandbyNode(now + self._firmware_s)
-            if node.image == image:
-                written = min(node.written, now + self._write_s)
-            else:
-                written = max(node.awake, now) + self._write_s
-                writes += 1
-            ready = max(ready, written)
-            waits |= written > now
-        self.writes += writes
-        if writes:
-            self._pause_writes(now, ready)
-        return ready, waits
-
     def _write(self, node: _StandbyNode, image: str, now: float) -> None:
         node.image = image
-        node.written = max(now, self._jobs_write_until) + self._write_s
+        node.written = max(now, self._jobs_write_until) + self._testbed.build_s
         node.writes += 1
-        self.writes += 1
+        self.build_node_s += self._testbed.build_s
 
     def _pause_writes(self, now: float, until: float) -> None:
-        pause_s = min(max(until - max(now, self._jobs_write_until), 0), self._write_s)
+        """Writes ahead stand still during a job's."""
+        pause_s = min(max(until - max(now, self._jobs_write_until), 0), self._testbed.build_s)
         self._jobs_write_until = max(self._jobs_write_until, until)
         for node in self._nodes.values():
             node.written += pause_s if node.written > now else 0
+
+    def _woken(self, now: float) -> _StandbyNode:
+        return _StandbyNode(now + self._testbed.firmware_s)
 
     def _wanted(self, now: float) -> int:
         return min(nodes_wanted(self._uses, now - self._pool.standby_time_s), self._bound)

@@ -6,6 +6,7 @@ log's executable as the job's image.
 examples:
   cobaltlike simulate KTH-SP2.swf.gz --policy easy,default --plot waits.svg
   cobaltlike simulate --history --nodes 64 --build-time 10m --rebuild image-change
+  cobaltlike simulate --history --firmware-time 3m --build-time 40s --standby 50%
 """
 
 import sys
@@ -18,12 +19,14 @@ from msgspec.structs import replace
 from cobaltlike.cli.common.arguments import Parser, checked, count
 from cobaltlike.cli.common.output import print_json, print_table
 from cobaltlike.cli.lab._site_log import site_log
+from cobaltlike.config.imaging import node_share
 from cobaltlike.config.settings import Policy, Rebuild, SchedulerSettings, load_settings
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.durations import as_words, parse_duration
 from cobaltlike.parsing.text import printable, quoted, suggestion
 from cobaltlike.simulator import plot, swf
-from cobaltlike.simulator.replay import Replay, ReplayResult, Testbed
+from cobaltlike.simulator.replay import Replay, ReplayResult
+from cobaltlike.simulator.testbed import Testbed
 from cobaltlike.simulator.workload import MAX_NODES, Workload, usable
 
 
@@ -32,6 +35,8 @@ def main(program: str, arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     if bool(options.trace) == options.history:
         parser.error("name a trace, or give --history")
+    if options.standby and options.rebuild != Rebuild.ALWAYS:
+        parser.error("--standby gives each job a fresh disk, so it needs --rebuild always")
     settings = load_settings(options.config).scheduler if options.config else SchedulerSettings()
     policies = list(dict.fromkeys(options.policy or [settings.policy]))
     if options.schedule and len(policies) > 1:
@@ -40,7 +45,10 @@ def main(program: str, arguments: list[str]) -> int:
     log = swf.read(options.trace) if options.trace else site_log()
     nodes = _machine_size(options.nodes, log, title)
     workload = _workload(log, nodes, options.use_run_times, title, parser)
-    testbed = Testbed(nodes, options.build_time, options.boot_time, Rebuild(options.rebuild))
+    times = options.build_time, options.boot_time
+    testbed = Testbed(
+        nodes, *times, Rebuild(options.rebuild), True, options.firmware_time, options.standby
+    )
     results = {}
     for policy in policies:
         with _progress_bar(policy, len(workload.jobs)) as progress:
@@ -65,6 +73,8 @@ def _parser(program: str) -> Parser:
     add("--use-run-times", action="store_true", help="for jobs with no requested time")
     add("--build-time", metavar="TIME", type=time, default=0, help="for each build (0)")
     add("--boot-time", metavar="TIME", type=time, default=0, help="for each boot (0)")
+    add("--firmware-time", metavar="TIME", type=time, default=0, help="before each build (0)")
+    add("--standby", metavar="N", type=checked(node_share), help="a count, a percentage or all")
     add(
         "--rebuild",
         choices=list(map(str, Rebuild)),
@@ -146,6 +156,7 @@ def _report(
     }
     if any(result.build_node_s for result in results.values()):
         columns["Node hours in builds"] = lambda each: f"{each['build_node_seconds'] / 3600:,.1f}"
+        columns["Jobs without a write"] = lambda each: f"{each['jobs_without_write']:,}"
     cells = ([name, *(show(each) for show in columns.values())] for name, each in figures.items())
     print_table(["Policy", *columns], cells)
 

@@ -26,6 +26,7 @@ from cobaltlike.system.state import SystemState
 from cobaltlike.timing.deadlines import Deadlines
 from cobaltlike.timing.waiting import Clock
 
+
 @dataclass(frozen=True)
 class _Claim:
     """The waiting job or the reservation that a free node is kept for."""
