@@ -56,6 +56,9 @@ class Download:
     def _next_piece(self, most: int) -> bytes:
         retry_s = _FIRST_RETRY_S
         while True:
+            if self._work.is_paused:
+                self.close()  # The store would drop an idle connection anyway.
+                self._work.wait_while_paused()
             try:
                 if piece := (self._response or self._request()).read(most):
                     return piece

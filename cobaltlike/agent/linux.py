@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 
-from cobaltlike.agent import hardware
+from cobaltlike.agent import hardware, memory
 from cobaltlike.agent.image_root.configure import Network, configure
 from cobaltlike.agent.image_root.grub_script import write_script
 from cobaltlike.agent.image_root.kernels import command_line, newest_kernel, require_linux
@@ -41,6 +41,7 @@ class LinuxMachine:
     """It assumes that the whole machine is the agent's, so it is for the ramdisk alone."""
 
     def __init__(self) -> None:
+        memory.overwrite_what_is_freed()
         mounts.unmount_all()
 
     def token(self) -> str:
@@ -133,6 +134,9 @@ class LinuxMachine:
         os.sync()
         LIBC.reboot(_REBOOT_RESTART)
         raise TaskFailed(Blame.NODE, f"reboot failed: {os.strerror(ctypes.get_errno()).lower()}")
+
+    def release_memory(self) -> None:
+        memory.release_memory()
 
     def announce(self, action: Action, status: Status) -> None:
         _log.info("%s: %s", action, status.detail or status.progress)

@@ -10,7 +10,7 @@ from cobaltlike.agent.machine import Machine
 from cobaltlike.agent.protocol import Action, Blame, Disk, Progress, Report, Task, script_name
 from cobaltlike.agent.storage.disks import choose_disk, disk_id
 from cobaltlike.agent.storage.erase import erase
-from cobaltlike.agent.storage.write import write
+from cobaltlike.agent.storage.write import retract, write
 from cobaltlike.agent.work import Cancelled, Status, TaskFailed, Work, blaming_disk
 from cobaltlike.parsing.text import printable, shortened
 
@@ -43,6 +43,7 @@ class Agent:
         self._news = threading.Event()  # Ends the pause between two reports.
         self._task: Task | None = None
         self._work = Work()
+        self._last_written = ""  # The id of a disk.
         self._worker: threading.Thread | None = None
 
     def run(self) -> None:
@@ -87,7 +88,9 @@ class Agent:
                 retry_s = min(2 * retry_s, _LAST_RETRY_S)
         if _essence(task) != _essence(self._task):
             self._switch_to(task)
-        elif report.progress in (Progress.WORKING, Progress.WAITING):
+            return
+        self._work.pause(task is not None and task.is_paused)
+        if report.progress in (Progress.WORKING, Progress.WAITING):
             self._news.wait(self._report_s)
         else:  # In case the head does not hold its reply back.
             self._news.wait(began + min(_SHORTEST_POLL_S, self._report_s) - time.monotonic())
@@ -102,6 +105,7 @@ class Agent:
         self._task = task
         if task and not self._stopped.is_set():
             self._work = Work()
+            self._work.pause(task.is_paused)
             arguments = (task, self._work, self._worker)
             self._worker = threading.Thread(target=self._attempt, args=arguments, daemon=True)
             self._worker.start()
@@ -109,25 +113,33 @@ class Agent:
     def _attempt(self, task: Task, work: Work, previous: threading.Thread | None) -> None:
         if previous:  # Waited for here, so that reports go on while a slow disk holds it up.
             previous.join()
-        try:
-            work.check()
-            self._machine.announce(task.action, work.status)
-            status = self._carry_out(task, work)
-        except Cancelled:
+        status = self._outcome(task, work)
+        if task.action is Action.WRITE:
+            self._machine.release_memory()
+        if status is None:
             return
-        except TaskFailed as failure:
-            status = _failed(work, failure.blame, str(failure))
-        except Exception as error:
-            _log.exception("task %s failed", task.id)
-            # Only an erase is sure to have nothing to do with the image.
-            blame = Blame.NODE if task.action is Action.ERASE else Blame.IMAGE
-            status = _failed(work, blame, f"the agent failed: {error!r}")
         if task.action in _LAST_ACTIONS and status.progress is Progress.DONE:
             self.stop()
             return
         self._machine.announce(task.action, status)
         work.status = status
         self._news.set()
+
+    def _outcome(self, task: Task, work: Work) -> Status | None:
+        """None if the task was cancelled."""
+        try:
+            work.check()
+            self._machine.announce(task.action, work.status)
+            return self._carry_out(task, work)
+        except Cancelled:
+            return None
+        except TaskFailed as failure:
+            return _failed(work, failure.blame, str(failure))
+        except Exception as error:
+            _log.exception("task %s failed", task.id)
+            # Only an erase is sure to have nothing to do with the image.
+            blame = Blame.NODE if task.action is Action.ERASE else Blame.IMAGE
+            return _failed(work, blame, f"the agent failed: {error!r}")
 
     def _carry_out(self, task: Task, work: Work) -> Status:
         if task.action is Action.ERASE:
@@ -142,6 +154,9 @@ class Agent:
     def _work_on(self, disk: Disk, task: Task, work: Work) -> str:
         """Returns a phrase that says what was done."""
         if task.action is Action.WRITE:
+            # The head does not know of a write that ended just as it was cancelled.
+            retract(self._machine, {task.replaces, self._last_written}, disk, task.keep)
+            self._last_written = disk_id(disk)
             return write(self._machine, disk, task, work, self._source)
         if task.action is Action.CONFIGURE:
             assert task.access

@@ -74,5 +74,8 @@ class Machine(Protocol):
     def reboot(self) -> None:
         """Through the firmware. If this returns, the agent ends."""
 
+    def release_memory(self) -> None:
+        """After a write, however it has ended: the image's bytes must not stay in memory."""
+
     def announce(self, action: Action, status: Status) -> None:
         """Hears that a task has begun, is done or has failed."""

@@ -37,10 +37,28 @@ class Work:
     def __init__(self) -> None:
         self.status = Status()
         self._cancelled = threading.Event()
+        self._may_go_on = threading.Event()
+        self._may_go_on.set()
         self._interrupts: list[Callable[[], None]] = []
+
+    @property
+    def is_paused(self) -> bool:
+        return not self._may_go_on.is_set()
+
+    def pause(self, is_paused: bool) -> None:
+        if is_paused:
+            self._may_go_on.clear()
+        if not is_paused or self._cancelled.is_set():
+            self._may_go_on.set()
+
+    def wait_while_paused(self) -> None:
+        self.advance(self.status.fraction, "waiting for the writes of jobs")
+        self._may_go_on.wait()
+        self.check()
 
     def cancel(self) -> None:
         self._cancelled.set()
+        self._may_go_on.set()
         for interrupt in list(self._interrupts):
             interrupt()
 

@@ -144,6 +144,9 @@ class SimulatedMachine:
     def reboot(self) -> None:
         self._on_reboot()
 
+    def release_memory(self) -> None:
+        """No job gets the memory of a simulated machine."""
+
     def announce(self, action: Action, status: Status) -> None:
         if action in (Action.ERASE, Action.WRITE):
             self.access = None

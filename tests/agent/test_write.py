@@ -157,3 +157,54 @@ def test_nothing_is_written_past_the_partition(head, node, needs, blame):
     source = head.offer(packed(bytes(6 * MIB) + b"x"), "filesystem")
     assert head.do(Action.WRITE, source=source, needs=needs)["blame"] == blame
     assert node.files[0].read_bytes()[MIB:] == bytes(7 * MIB)
+
+
+def test_a_paused_write_fetches_nothing_until_a_reply_lets_it_go_on(head, node):
+    source = head.offer(packed(CONTENTS), "filesystem")
+    task = head.give(Action.WRITE, source=source, is_paused=True)
+    head.until(lambda: sum("writes of jobs" in report["detail"] for report in head.reports) > 3)
+    assert not head.downloads and head.reports[-1]["progress"] == "working"
+    head.change(is_paused=False)
+    head.report(task, "done")
+    assert node.files[0].read_bytes()[MIB : 4 * MIB] == CONTENTS
+
+
+def test_a_write_that_is_paused_midway_asks_for_the_rest_afterwards(head, node):
+    head.mishaps += [("cut", 600_000), *[503] * 1000]
+    task = head.give(Action.WRITE, source=head.offer(packed(CONTENTS), "filesystem"))
+    head.report(task, "waiting")
+    head.change(is_paused=True)
+    head.until(lambda: "writes of jobs" in head.reports[-1]["detail"])
+    head.mishaps.clear()
+    head.change(is_paused=False)
+    head.report(task, "done")
+    assert {start for start, *_ in head.downloads[1:]} == {600_000}
+    assert node.files[0].read_bytes()[MIB : 4 * MIB] == CONTENTS
+
+
+def test_a_paused_write_can_be_cancelled(head, node):
+    head.give(Action.WRITE, source=head.offer(packed(CONTENTS), "tar"), is_paused=True)
+    head.until(lambda: head.reports and "writes of jobs" in head.reports[-1]["detail"])
+    assert head.do(Action.ERASE)["progress"] == "done"
+
+
+@pytest.mark.parametrize("who_knows", ["head", "agent"])
+def test_an_image_that_is_replaced_on_another_disk_is_no_longer_found(head, node, who_knows):
+    source = head.offer(packed(CONTENTS), "tar")
+    vain = head.do(Action.WRITE, source=source, disk="serial=large")["disk"]
+    if who_knows == "head":
+        head.give(None)
+        node.stop()
+        node.start()
+    replaces = vain if who_knows == "head" else ""
+    assert head.do(Action.WRITE, source=source, replaces=replaces)["progress"] == "done"
+    assert b"EFI PART" not in node.files[1].read_bytes()
+    assert "holds no image" in head.do(Action.START, written=vain)["detail"]
+
+
+def test_a_replaced_image_stays_on_a_disk_that_has_come_to_be_kept(head, node):
+    source = head.offer(packed(CONTENTS), "tar")
+    vain = head.do(Action.WRITE, source=source, disk="serial=large")["disk"]
+    before = node.files[1].read_bytes()
+    report = head.do(Action.WRITE, source=source, replaces=vain, keep=("serial=large",))
+    assert (report["progress"], node.files[1].read_bytes()) == ("done", before)

@@ -5,7 +5,7 @@ started from the disk, however the write ends.
 """
 
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 
@@ -14,10 +14,10 @@ from cobaltlike.agent.image_file import MAX_FRAME, DamagedImage, Format, decode
 from cobaltlike.agent.machine import Device, Machine
 from cobaltlike.agent.protocol import Blame, Disk, Task
 from cobaltlike.agent.storage import partitions
-from cobaltlike.agent.storage.disks import too_small
+from cobaltlike.agent.storage.disks import disk_id, disks_to_erase, too_small
 from cobaltlike.agent.storage.erase import spans
 from cobaltlike.agent.storage.partitions import MARGIN
-from cobaltlike.agent.work import TaskFailed, Work
+from cobaltlike.agent.work import TaskFailed, Work, blaming_disk
 
 #: In the first sector of a disk whose write has begun and has not succeeded.
 UNFINISHED = b"cobaltlike has not finished writing this disk\n"
@@ -60,6 +60,15 @@ def write(machine: Machine, disk: Disk, task: Task, work: Work, address: str | N
         raise
     remark = "" if is_grown else ", but could not grow its file system"
     return f"wrote the image to {disk.name}{remark}"
+
+
+def retract(machine: Machine, ids: Collection[str], chosen: Disk, keep: Sequence[str]) -> None:
+    """Leaves nothing to find or to start on the disks with these ids, other than `chosen`."""
+    for disk in disks_to_erase(machine.disks(), keep):
+        if disk.name != chosen.name and disk_id(disk) in ids:
+            with blaming_disk(disk), machine.open(disk) as device:
+                if not device.is_zero(0, MARGIN):  # Or it has been erased since.
+                    _make_unstartable(device)
 
 
 def _make_unstartable(device: Device) -> None:
