@@ -18,9 +18,13 @@ from cobaltlike.cli.main import run
 from cobaltlike.faults import Fault
 from cobaltlike.inventory.formats import FORMATS, read_file
 from cobaltlike.model import arrays
+from cobaltlike.model.nodes import Node
 from cobaltlike.parsing import addresses, durations, hostlists, local_time, urls
 from cobaltlike.parsing.cron import Cron
 from cobaltlike.parsing.formula import NUMBERS, TEXTS, Formula
+from cobaltlike.parsing.where import parse_where
+from cobaltlike.planner import explain
+from cobaltlike.planner.machine import Machine
 from cobaltlike.sweep._combinations import plans_of
 from cobaltlike.sweep._file import SweepFile
 from cobaltlike.sweep._inputs import Inputs
@@ -65,7 +69,18 @@ def formula(text):
     assert math.isfinite(Formula(text).score(values))
 
 
+def where(text):
+    node = Node("n1", {"memory": "64G", "cpu": "Xeon(R) Gold", "cores": 8, "bios_version": "2.1"})
+    complaint = explain.why_too_few(Machine([node]), {}, text, 1)
+    assert parse_where(text).matches(node.name, node.attributes) == (not complaint)
+    explain.check_where(Machine([node]), text)
+
+
 WORDS = {
+    where: [
+        "memory>=64 GiB and cpu in (xeon, 'a b') and name != n[01-07]",
+        'not (cores<8.5 or cpu not contains "gold") or bios_version>=2.10 and pool==default',
+    ],
     duration: ["90", "1h30m", "1:02:03:04", ".5 d"],
     moment: ["now+2h", "14:30", "2027-03-28 02:30", "2027_03_01-14:30", "2027-03-01T14:30+01:00"],
     hosts: ["n[01-03,07]", "r[1-2]n[1-9/2],a b", "n[1-9]!n3&n[2-5]^m[1-2]"],
