@@ -11,7 +11,7 @@ from cobaltlike.parsing.queries import View
 from cobaltlike.queue_manager.dependencies import reason_of
 from cobaltlike.queue_manager.job import Job
 from cobaltlike.queue_manager.job_fields import PRIVATE, READERS, WRITE_ONLY
-from cobaltlike.queue_manager.role_fields import shown_roles
+from cobaltlike.queue_manager.requests.roles import shown_roles
 
 _LETTERS = {
     JobState.QUEUED: "Q",
@@ -36,7 +36,10 @@ def _name(job: Job) -> str:
 def _dependencies(job: Job) -> str:
     """A star marks one that is met."""
     unmet = set(job.unmet)
-    return ", ".join(str(parent) if parent in unmet else f"{parent}*" for parent in job.after)
+    kinds = dict.fromkeys(job.after_any, "any:") | dict.fromkeys(job.after_failure, "failure:")
+    return ", ".join(
+        f"{kinds.get(parent, '')}{parent}{'' if parent in unmet else '*'}" for parent in job.after
+    )
 
 
 def _warning(job: Job) -> str | None:
@@ -93,7 +96,9 @@ JOBS: View[Job] = View(
         "outputpath": lambda job: output_file(job, job.outputpath, "output"),
         "errorpath": lambda job: output_file(job, job.errorpath, "error"),
         "cobalt_log_file": lambda job: output_file(job, job.logpath, "cobaltlog"),
-        "all_dependencies": lambda job: [str(parent) for parent in job.after],
+        "all_dependencies": lambda job: [str(parent) for parent in job.after_success],
+        "after_any": lambda job: [str(parent) for parent in job.after_any],
+        "after_failure": lambda job: [str(parent) for parent in job.after_failure],
         "dependencies": _dependencies,
         "location": lambda job: list(job.location) or None,
         "resid": lambda job: job.run and job.run.resid,

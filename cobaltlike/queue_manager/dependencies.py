@@ -2,6 +2,7 @@
 
 from collections.abc import Set
 from itertools import takewhile
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -17,6 +18,9 @@ HOLDS = ("user_hold", "admin_hold")
 _DEPENDING = (JobState.DEP_HOLD, JobState.DEP_FAIL)
 _LISTED = 10
 _PENDING = ""
+#: What a job may wait for its parent to do.
+_SUCCEED, _END, _FAIL = "succeed", "end", "fail"
+_parents = attrgetter("after", "after_any", "after_failure")
 
 
 def settled(
@@ -26,7 +30,8 @@ def settled(
 
     `was` is the job before `actor` changed it. Each hold that they set or lifted gets an event.
     """
-    obstacles = {parent: _obstacle(db, parent) for parent in job.unmet}
+    wanted = _wanted(job) if job.unmet else {}
+    obstacles = {name: _obstacle(db, name, wanted.get(name, _SUCCEED)) for name in job.unmet}
     unmet = {parent: why for parent, why in obstacles.items() if why is not None}
     job = replace(job, unmet=tuple(unmet))
     failure = next(filter(None, unmet.values()), None)
@@ -35,7 +40,7 @@ def settled(
         if (is_held := getattr(job, hold)) != getattr(was, hold, False):
             kind = EventKind.HELD if is_held else EventKind.RELEASED
             job = job.moved(state, now, f"{kind} by {actor}" if actor else kind.value, kind, actor)
-    if state is before and (was is None or job.after == was.after):
+    if state is before and (was is None or _parents(job) == _parents(was)):
         return job
     if state in _DEPENDING:
         return job.moved(state, now, failure or _awaited(job), EventKind.BLOCKED, actor)
@@ -67,9 +72,10 @@ def archive(db: QueueManagerState, job: Job, now: float) -> Job:
     if job.array_name and _decides_array(db, job, job.array_name):
         names.append(job.array_name)
     for name in filter(db.waiting_for.count, names):
-        failure = _obstacle(db, name)
+        failures = {end: _obstacle(db, name, end) for end in (_SUCCEED, _END, _FAIL)}
         for child in db.waiting_for[name]:
             if child.state in WAITING:
+                failure = failures[_wanted_of(child, name)]
                 db.save(_without_parent(_heir(child, job), name, failure, now))
     return job
 
@@ -92,19 +98,41 @@ def refuse_cycle(db: QueueManagerState, job: Job, other_ids: Set[int] = frozense
             ancestors.extend(db.jobs[parent].unmet)
 
 
-def _obstacle(db: QueueManagerState, name: JobName) -> str | None:
-    """None if a parent has completed, _PENDING if it still may, and else why it never will."""
+def _wanted(job: Job) -> dict[JobName, str]:
+    """For the parents that need not succeed."""
+    return dict.fromkeys(job.after_any, _END) | dict.fromkeys(job.after_failure, _FAIL)
+
+
+def _wanted_of(job: Job, parent: JobName) -> str:
+    if parent in job.after_any:
+        return _END
+    return _FAIL if parent in job.after_failure else _SUCCEED
+
+
+def _obstacle(db: QueueManagerState, name: JobName, wanted: str) -> str | None:
+    """None if a parent has done what is wanted, _PENDING if it still may, and else why not."""
     if isinstance(name, str):
-        if (failure := db.arrays.get(name)) is None:
-            return f"depends on array {name}, which does not exist"
-        if failure:
-            return f"depends on array {name}, and so on {failure}"
-        return _PENDING if db.members.count(name) else None
+        return _array_obstacle(db, name, wanted)
     if (parent := db.find(name)) is None:
         return f"depends on job {name}, which does not exist"
+    if parent.ending is None:
+        return _PENDING
     if parent.outcome is Outcome.COMPLETED:
-        return None
-    return f"depends on job {name}: {parent.ending.reason}" if parent.ending else _PENDING
+        return f"depends on a failure of job {name}, which completed" if wanted == _FAIL else None
+    return f"depends on job {name}: {parent.ending.reason}" if wanted == _SUCCEED else None
+
+
+def _array_obstacle(db: QueueManagerState, name: str, wanted: str) -> str | None:
+    """An array has ended when all of its jobs have, and has failed if one of them did."""
+    if (failure := db.arrays.get(name)) is None:
+        return f"depends on array {name}, which does not exist"
+    if failure and wanted == _SUCCEED:
+        return f"depends on array {name}, and so on {failure}"
+    if db.members.count(name):
+        return _PENDING
+    if wanted == _FAIL and not failure:
+        return f"depends on a failure in array {name}, whose jobs all completed"
+    return None
 
 
 def _decides_array(db: QueueManagerState, job: Job, name: str) -> bool:
@@ -142,6 +170,9 @@ def _state(job: Job, failure: str | None) -> JobState:
 
 
 def _awaited(job: Job) -> str:
-    listed = ", ".join(map(str, job.unmet[:_LISTED]))
     more = ", ..." if len(job.unmet) > _LISTED else ""
+    if job.after_any or job.after_failure:
+        ends = (f"job {name} to {_wanted_of(job, name)}" for name in job.unmet[:_LISTED])
+        return f"waits for {', '.join(ends)}{more}"
+    listed = ", ".join(map(str, job.unmet[:_LISTED]))
     return f"waits for {'jobs' if len(job.unmet) > 1 else 'job'} {listed}{more}"

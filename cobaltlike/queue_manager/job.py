@@ -4,13 +4,16 @@ from enum import StrEnum
 from operator import attrgetter
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from cobaltlike.model.arrays import JobName, array_name
 from cobaltlike.model.jobs import HELD, JOB_LIFECYCLE, JobState, JobSummary
 from cobaltlike.model.lifecycle import Event, EventKind, recorded
 from cobaltlike.model.requests import JobRequest
+
+#: The fields in which $jobid and an array's index are filled in.
+FILLED_FIELDS = ("name", "outputpath", "errorpath", "logpath", "inputfile", "put", "get", "env")
 
 _summary_of = attrgetter(*JobSummary.__struct_fields__)
 
@@ -77,7 +80,23 @@ class Submission(JobRequest, frozen=True, gc=False, omit_defaults=True, kw_only=
     array_index: int | None = None
     array_size: int | None = None
     array_limit: int | None = None
-    after: tuple[JobName, ...] = ()  # The jobs and arrays that must complete first.
+    full_array_size: int | None = None  # Of the array whose failed jobs this one's repeats.
+    after: tuple[JobName, ...] = ()  # The jobs and arrays that must complete first, except
+    after_any: tuple[JobName, ...] = ()  # those of them that need only end,
+    after_failure: tuple[JobName, ...] = ()  # and those that must end without completing.
+    #: By field: what it was before $jobid was filled in. Of `env`, only the variables that changed.
+    templates: dict[str, str | tuple[str, ...] | dict[str, str]] = field(default_factory=dict)
+
+    @property
+    def after_success(self) -> tuple[JobName, ...]:
+        others = {*self.after_any, *self.after_failure}
+        return tuple(parent for parent in self.after if parent not in others)
+
+    def unfilled(self, name: str) -> Any:
+        """A field as it was submitted."""
+        value = getattr(self, name)
+        template = self.templates.get(name, value)
+        return value | template if name == "env" else template
 
 
 class Job(Submission, frozen=True, gc=False, omit_defaults=True, kw_only=True):
@@ -91,7 +110,7 @@ class Job(Submission, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     user_hold: bool = False
     admin_hold: bool = False
     held_s: float = 0
-    unmet: tuple[JobName, ...] = ()  # Those of `after` that have not completed.
+    unmet: tuple[JobName, ...] = ()  # Those of `after` that it still waits for.
     missing: str | None = None  # What the site lacks for it, such as its image.
     score: float = 0
     dep_frac: float | None = None  # The part of its score that jobs which depend on it inherit.
@@ -109,6 +128,7 @@ class Job(Submission, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     outcome: Outcome | None = None
     ending: Event | None = None
     exit_status: int | None = None
+    environment: str | None = None  # In history: the key under which `env` is kept, or "".
 
     # These are set only on the copies that replies show, and are never stored.
     at_limit: bool = False
@@ -118,6 +138,11 @@ class Job(Submission, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     @property
     def is_interactive(self) -> bool:
         return self.mode == "interactive"
+
+    @property
+    def has_inputs_kept(self) -> bool:
+        """False for a job that ended before history kept scripts and environments."""
+        return self.state is not JobState.DONE or self.environment is not None
 
     @property
     def array_name(self) -> str | None:

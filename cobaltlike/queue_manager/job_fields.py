@@ -6,18 +6,14 @@ A key that is listed here is also shown in replies, as it is unless cobalt_views
 from typing import Any
 
 from cobaltlike.faults import Fault
-from cobaltlike.model.arrays import Array, JobName, job_names, parse_array
+from cobaltlike.model.arrays import Array, parse_array
 from cobaltlike.parsing import fields, staged_files
 from cobaltlike.parsing.fields import optional
 from cobaltlike.parsing.text import quoted
-from cobaltlike.queue_manager import role_fields
+from cobaltlike.queue_manager.requests import roles
+from cobaltlike.queue_manager.requests.parents import parents
 
 _YEAR_3000 = 32_503_680_000
-
-
-def _parents(value: Any) -> tuple[JobName, ...]:
-    text = ":".join(map(str, value)) if isinstance(value, list) else fields.text(value)
-    return tuple(dict.fromkeys(job_names(text)))
 
 
 def _fraction(value: Any) -> float:
@@ -68,10 +64,10 @@ ALTERABLE: fields.Readers = {
     "kernel": ("image", optional(fields.line, "default")),
     "kerneloptions": ("options", optional(fields.kernel_options, "")),
     "attrs": ("attrs", optional(fields.attributes, {})),
-    "where": ("where", optional(role_fields.where, "")),
-    "alike": ("alike", optional(role_fields.alike, ())),
-    "roles": ("roles", optional(role_fields.roles, ())),
-    "networks": ("networks", optional(role_fields.networks, ())),
+    "where": ("where", optional(roles.where, "")),
+    "alike": ("alike", optional(roles.alike, ())),
+    "roles": ("roles", optional(roles.roles, ())),
+    "networks": ("networks", optional(roles.networks, ())),
     "begin": ("begin", optional(_begin)),
     "mode": ("mode", optional(fields.name, "script")),
     "envs": ("env", optional(fields.environment, {})),
@@ -80,7 +76,9 @@ ALTERABLE: fields.Readers = {
     "cobalt_log_file": ("logpath", _FILE),
     "user_list": ("user_list", optional(fields.colon_set(fields.account), ())),
     "user_hold": ("user_hold", optional(fields.flag, False)),
-    "all_dependencies": ("after", optional(_parents, ())),
+    "all_dependencies": ("after_success", optional(parents, ())),
+    "after_any": ("after_any", optional(parents, ())),
+    "after_failure": ("after_failure", optional(parents, ())),
     "notify": ("notify", optional(fields.mailboxes, ())),
     "put": ("put", optional(_staged, ())),
     "get": ("get", optional(lambda value: _staged(value, are_outputs=True), ())),

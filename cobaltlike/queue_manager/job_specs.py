@@ -13,9 +13,10 @@ from cobaltlike.parsing.durations import MAX_S
 from cobaltlike.parsing.queries import ANY, Spec
 from cobaltlike.parsing.text import quoted, suggestion
 from cobaltlike.queue_manager.cobalt_views import JOBS
-from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.job import FILLED_FIELDS, Job
 from cobaltlike.queue_manager.job_fields import ALTERABLE, FOR_ADMINS, READERS
-from cobaltlike.queue_manager.role_fields import check_networks, implied_by_roles
+from cobaltlike.queue_manager.requests.parents import KINDS, with_parents
+from cobaltlike.queue_manager.requests.roles import check_networks, implied_by_roles
 
 MAX_BATCH = 10_000
 MAX_JOB_BYTES = 256 * 1024
@@ -65,6 +66,11 @@ def read_changes(job: Job, updates: Spec, caller: Caller) -> dict[str, Any]:
         hint = "" if key in JOBS.fields else suggestion(key, ALTERABLE)
         raise Fault(f"a job's {quoted(key)} cannot be changed{hint}", Code.JOB)
     changes = filled_in(_read(news, caller), job.id, job.array_index)
+    templates = changes.pop("templates", {})
+    kept = {field: it for field, it in job.templates.items() if field not in changes}
+    changes["templates"] = kept | templates
+    if not changes.keys().isdisjoint(KINDS):
+        changes = with_parents(changes, job)
     if job.roles or "roles" in changes:
         changes |= _following_roles(job, changes)
     if changes.keys() & {"roles", "networks"}:
@@ -75,21 +81,29 @@ def read_changes(job: Job, updates: Spec, caller: Caller) -> dict[str, Any]:
 
 
 def filled_in(values: dict[str, Any], jobid: int, index: int | None) -> dict[str, Any]:
-    """Put in the id for $jobid, in the fields where Cobalt does, and likewise an array's index."""
+    """Put in the id for $jobid, in the fields where Cobalt does, and likewise an array's index.
+
+    What is replaced goes into `templates`, for a resubmission.
+    """
 
     def fill(text: str) -> str:
         text = _JOBID.sub(str(jobid), text)
         return text if index is None else _INDEX.sub(str(index), text)
 
     filled = dict(values)
-    for field in ("name", "outputpath", "errorpath", "logpath", "inputfile"):
-        if filled.get(field):
-            filled[field] = fill(filled[field])
-    for field in ("put", "get"):
-        if filled.get(field):
-            filled[field] = tuple(map(fill, filled[field]))
-    if filled.get("env"):
-        filled["env"] = {key: fill(text) for key, text in filled["env"].items()}
+    templates = {}
+    for field in filter(values.get, FILLED_FIELDS):
+        old = values[field]
+        if field == "env":
+            filled[field] = new = {key: fill(text) for key, text in old.items()}
+            if replaced := {key: text for key, text in old.items() if text != new[key]}:
+                templates[field] = replaced
+        else:
+            filled[field] = fill(old) if isinstance(old, str) else tuple(map(fill, old))
+            if filled[field] != old:
+                templates[field] = old
+    if templates:
+        filled["templates"] = templates
     return filled
 
 
@@ -124,6 +138,8 @@ def _submission(spec: Spec, caller: Caller) -> dict[str, Any]:
     if has_roles or values.get("networks"):
         values |= implied_by_roles(values, values.get("roles", ()))
         check_networks(values.get("networks", ()), values.get("roles", ()))
+    if not values.keys().isdisjoint(KINDS):
+        values = with_parents(values)
     values["outputdir"] = values.get("outputdir") or values.get("cwd")
     return {"queue": "default", **values}
 

@@ -25,7 +25,8 @@ from cobaltlike.timing.waiting import Clock
 
 _HOLDS = set(HOLDS)
 #: These are left out of the line that says what was changed.
-_UNLISTED = _HOLDS | {"digest", "boot_methods", "disk_needed"}
+_UNLISTED = _HOLDS | {"digest", "boot_methods", "disk_needed", "templates"}
+_PARENTS = {"after", "after_any", "after_failure"}
 _AT_ANY_TIME = {"score", "dep_frac"}
 _ADMITTED_ANEW = {"queue", "walltime_s", "nodes"}
 _SCORE: fields.Readers = {"score": ("score", fields.number)}
@@ -195,7 +196,7 @@ class JobUpdates:
             may_extend = is_longer and caller.is_admin and job.state is JobState.RUNNING
             changes = {field: value for field, value in changes.items() if field not in _HOLDS}
             if changes.keys() - _AT_ANY_TIME - ({"walltime_s"} if may_extend else set()):
-                raise Fault(f"job {job.id} is {job.state}; it cannot be altered", Code.JOB)
+                raise Fault(_too_late(job, changes), Code.JOB)
         if "walltime_s" in changes:
             queue = changes.get("queue", job.queue)
             changes["walltime_s"] = self._queues.walltime_s(queue, changes["walltime_s"])
@@ -207,9 +208,9 @@ class JobUpdates:
         if job.state not in WAITING and "walltime_s" in changes:
             raise Fault(f"job {job.id} has just started; try again", Code.JOB)
         now, was = self._clock.seconds(), job
-        job = replace(
-            job, **changes, unmet=changes.get("after", job.unmet), revision=job.revision + 1
-        )
+        job = replace(job, **changes, revision=job.revision + 1)
+        if changes.keys() & _PARENTS:
+            job = replace(job, unmet=job.after)
         if self._needs_validation(was, changes):
             job = replace(job, missing=None)  # It has been validated as it is now.
         if changes.keys() & _ADMITTED_ANEW:
@@ -222,6 +223,13 @@ class JobUpdates:
         return self._db.save(
             settled(self._db, job, now, user, was) if job.state in WAITING else job
         )
+
+
+def _too_late(job: Job, changes: dict[str, Any]) -> str:
+    refusal = f"job {job.id} is {job.state}; it cannot be altered"
+    if "walltime_s" in changes and job.state is JobState.RUNNING:
+        return f"{refusal}, but 'cobaltlike extend {job.id} TIME' gives it more time"
+    return refusal
 
 
 def may_touch(caller: Caller, job: Job) -> bool:

@@ -35,4 +35,11 @@ MIGRATIONS = (
     WHERE json_extract(record, '$.forced') AND json_extract(record, '$.deleted_by') IS NULL;
     {split("jobs", "submissions", _SUBMISSION, _STATUS)}
     """,
+    """
+    CREATE TABLE environments (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE uses (key TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
+    CREATE TABLE run_nodes (key INTEGER PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE hardware (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE last_hardware (key TEXT PRIMARY KEY, record TEXT NOT NULL)
+    """,
 )

@@ -9,6 +9,7 @@ from cobaltlike.model.roles import NodeRole, network_names, nodes_by_role
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.fields import optional
 from cobaltlike.parsing.text import counted, quoted, suggestion
+from cobaltlike.parsing.where import parse_where
 
 MAX_ROLES = 16
 MAX_NETWORKS = 32
@@ -17,7 +18,9 @@ MAX_NAME = 24  # ROLE-N-NETWORK must fit into the 63 characters of a host name.
 
 
 def where(value: Any) -> str:
-    return fields.line(value).strip()
+    text = " ".join(fields.text(value).strip().splitlines())
+    parse_where(text)
+    return fields.line(text.replace("\t", " "))
 
 
 def alike(value: Any) -> tuple[str, ...]:
