@@ -214,15 +214,18 @@ class _Planner(Generic[J]):
         is_closed = self._not_before > now or (request.opens and request.opens(now) != now)
         if is_closed or not self._admits(request, now + request.duration_s):
             return False
-        for duration_s, wanted in _duration_options(request):
+        best = 0
+        for duration_s, wanted in request.durations():
             usable = timeline.free_for(duration_s) & wanted
             if usable.bit_count() >= request.size:
                 nodes = place(request, usable, timeline.spoken_for(), self._layout)
-                saved_s = 0 if nodes & ~request.holding else request.saving_s
-                end = timeline.now + request.duration_s - saved_s
-                self._keep(request, Span(timeline.now, end, nodes), self._plan.starts)
-                return True
-        return False
+                if (nodes & request.plain).bit_count() >= (best & request.plain).bit_count():
+                    best = nodes
+                if not request.standby:
+                    break  # Else readier nodes may be free just for the shorter time.
+        if best:
+            self._keep(request, Span(now, now + request.duration_on(best), best), self._plan.starts)
+        return bool(best)
 
     def _promise(self, request: Request, after: float) -> bool:
         if not self._admits(request, math.inf):
@@ -231,7 +234,10 @@ class _Planner(Generic[J]):
         if span is None:
             return False
         # Nodes that are busy now go first, so that the free ones stay free for others.
-        nodes = pick(span.nodes, request.size, (request.plain, ~self._timeline.free))
+        preferences = [request.plain, ~self._timeline.free]
+        if request.standby or request.waking or request.spared:
+            preferences += request.by_readiness
+        nodes = pick(span.nodes, request.size, preferences)
         self._keep(request, span._replace(nodes=nodes), self._plan.promises)
         return True
 
@@ -262,10 +268,3 @@ class _Planner(Generic[J]):
 def _needs_build(request: Request, free: int) -> bool:
     ready = request.holding & request.eligible & free
     return not request.saving_s or ready.bit_count() < request.size
-
-
-def _duration_options(request: Request) -> Iterator[tuple[float, int]]:
-    """A job that needs no build is shorter, and so may fit a gap that it otherwise would not."""
-    yield request.duration_s, request.eligible
-    if request.saving_s:
-        yield request.duration_s - request.saving_s, request.eligible & request.holding

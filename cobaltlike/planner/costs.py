@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from cobaltlike.config.settings import Rebuild, SystemSettings
 from cobaltlike.model.images import ImageRecord
+from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node
 
 _SLACK_S = 30
@@ -17,10 +18,11 @@ class Overhead(NamedTuple):
     build_s: float = 0
     boot_s: float = 0  # All else that comes before the script.
     release_s: float = 0
+    wake_s: float = 0  # For a managed image, the firmware. An entry image's build includes that.
 
     @property
     def setup_s(self) -> float:
-        return self.build_s + self.boot_s
+        return self.wake_s + self.build_s + self.boot_s
 
 
 def slowest(overheads: Iterable[Overhead]) -> Overhead:
@@ -37,16 +39,19 @@ class Costs:
                 _typical(record.builds_s),
                 _typical(record.boots_s) + _typical(record.extras_s),
                 _typical(record.releases_s),
+                _typical(record.wakes_s),
             )
             for record in records
             if record.boots_s
         }
+        self._estimated: dict[tuple[str, str], Overhead] = {}
 
     def of(self, pool: str, image: str) -> Overhead:
-        """An image's overhead. One that is new to a pool is taken to be as slow as the slowest."""
-        known = self._measured.get((pool, image))
-        known = known or slowest(each for key, each in self._measured.items() if key[0] == pool)
-        return known._replace(build_s=0) if self._rebuild(pool) is Rebuild.NEVER else known
+        if (pool, image) not in self._estimated:
+            known = self._estimate(pool, image)
+            never_builds = self._rebuild(pool) is Rebuild.NEVER
+            self._estimated[pool, image] = known._replace(build_s=0) if never_builds else known
+        return self._estimated[pool, image]
 
     def lead_s(self, pool: str, image: str) -> float:
         """How long ahead to start, to be sure of a node: twice the usual, or else the deadlines."""
@@ -63,6 +68,20 @@ class Costs:
 
     def needs_build(self, node: Node, image: str, user: str | None) -> bool:
         return self._rebuild(node.pool).applies(node, image, user)
+
+    def _estimate(self, pool: str, image: str) -> Overhead:
+        """What has not been measured is taken to be as slow as the pool's slowest of its kind."""
+        known = self._measured.get((pool, image))
+        if known and not (is_managed(image) and 0 in (known.wake_s, known.build_s)):
+            return known
+        in_pool = {key[1]: each for key, each in self._measured.items() if key[0] == pool}
+        same = [each for name, each in in_pool.items() if is_managed(name) == is_managed(image)]
+        worst = slowest(same or in_pool.values())
+        if known is None:
+            return worst
+        # It has only met nodes that were awake, or that had it already.
+        wake_s = known.wake_s or worst.wake_s
+        return known._replace(wake_s=wake_s, build_s=known.build_s or worst.build_s)
 
     def _rebuild(self, pool: str) -> Rebuild:
         return self._settings.pool(pool).rebuild

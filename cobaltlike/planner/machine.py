@@ -8,10 +8,12 @@ from operator import is_not
 from typing import Any, Protocol, TypeVar
 
 from cobaltlike.model import failure_policy
+from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.parsing.fields import Scalar
 from cobaltlike.parsing.hostlists import members
 from cobaltlike.parsing.text import natural_key
+from cobaltlike.planner.readiness import in_ramdisk
 
 L = TypeVar("L")
 Label = Callable[[Node], Hashable]
@@ -89,13 +91,16 @@ class Machine:
                 bits[bit >> 3] |= 1 << (bit & 7)
         return int.from_bytes(bits, "little")
 
-    def names(self, mask: int) -> list[str]:
-        names = []
+    def members(self, mask: int) -> list[Node]:
+        nodes = []
         while mask:
             lowest = mask & -mask
-            names.append(self.nodes[lowest.bit_length() - 1].name)
+            nodes.append(self.nodes[lowest.bit_length() - 1])
             mask ^= lowest
-        return names
+        return nodes
+
+    def names(self, mask: int) -> list[str]:
+        return [node.name for node in self.members(mask)]
 
     def in_queue(self, queue: str) -> int:
         if queue not in self._by_queue:
@@ -180,20 +185,25 @@ def _availability(node: Node) -> Hashable:
 
 
 def _use(node: Node) -> Hashable:
-    """All that Fitter.due_back reads."""
-    if node.allocation is None:
+    """All that RequestBuilder.due_back reads. The times of deploys are rounded to seconds."""
+    allocation, deploy = node.allocation, node.deploy
+    if allocation is None:
         return None if node.is_free else node.name
-    return (
-        node.allocation,
-        node.pool,
-        node.allocation.image or (node.deploy and node.deploy.image) or node.image,
-    )
+    image = allocation.image or (deploy and deploy.image) or node.image or ""
+    if allocation.started:
+        return allocation, node.pool, image
+    progress = None
+    if deploy and is_managed(image):
+        times = node.since, deploy.cycled, deploy.woke
+        progress = node.phase, deploy.steps, deploy.step, *(int(time or 0) for time in times)
+    return allocation, image, _disk(node), progress
 
 
 def _disk(node: Node) -> Hashable:
     """All that Rebuild.applies reads, and whether it is up."""
     is_warm = node.phase is Phase.WARM
-    return node.pool, node.image, node.last_user, node.stale, node.unused, is_warm
+    state = node.deploy and in_ramdisk(node)
+    return node.pool, node.image, node.last_user, node.stale, node.unused, is_warm, state
 
 
 def _has_same_config(old: Node, new: Node | None) -> bool:

@@ -3,14 +3,16 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from cobaltlike.model.failure_policy import FailurePolicy
-from cobaltlike.model.nodes import Node, Phase
+from cobaltlike.model.managed_images import is_managed
+from cobaltlike.model.nodes import Allocation, Node, Phase
 from cobaltlike.planner.costs import Costs, Overhead, slowest
 from cobaltlike.planner.machine import Machine, Needs
 from cobaltlike.planner.placement import Layout, Request, by_loss, lowest
 from cobaltlike.planner.prefilter import Kind
+from cobaltlike.planner.readiness import head_start_s, in_ramdisk, ready_at
 
 #: Attributes that say where a node is, and not what it has.
 _WIRING = {
@@ -48,16 +50,31 @@ class JobShape(Needs, Protocol):
     def has_outputs(self) -> bool: ...
 
 
+class _Prepared(NamedTuple):
+    """The nodes that have a part of one image's deploy behind them, as in Request."""
+
+    holding: int
+    warm: int
+    standby: int = 0
+    writing: int = 0
+    waking: int = 0
+    spared: int = 0
+
+
 class RequestBuilder:
     """Turns jobs into the planner's requests, and busy nodes into release times."""
 
-    def __init__(self, machine: Machine, costs: Costs, locality: Sequence[str]) -> None:
+    def __init__(
+        self, machine: Machine, costs: Costs, locality: Sequence[str], now: float = 0
+    ) -> None:
         self.machine = machine
         self.costs = costs
         self._locality = locality
+        self._now = now
         self._scarce = machine.unusual(_WIRING.union(locality))
         self._disks = machine.disks()
-        self._prepared: dict[tuple[str, str], tuple[int, int]] = {}
+        self._prepared: dict[tuple[str, str], _Prepared] = {}
+        self._head_starts: dict[tuple[str, str, Overhead], list[tuple[float, int]]] = {}
         self._overheads: dict[tuple[str, int], Overhead] = {}
 
     def request(self, job: JobShape, allowed: int, with_release: bool = True) -> Request:
@@ -69,9 +86,15 @@ class RequestBuilder:
         if with_release:
             duration_s += job.has_outputs * self.costs.copy_s + overhead.release_s
         plain = self.plain(job.attrs)
-        holding, warm = self._prepared_for(job.image, job.user)
+        holding, warm, standby, writing, waking, spared = self._prepared_for(job.image, job.user)
         saving_s = overhead.build_s if holding & eligible else 0
-        return Request(str(job.id), size, duration_s, eligible, plain, holding, saving_s, warm)
+        head_starts = (
+            self._head_starts_for(job.image, job.user, overhead) if writing | waking else ()
+        )
+        return Request(
+            *(str(job.id), size, duration_s, eligible, plain, holding, saving_s, warm, None),
+            *(standby, overhead.wake_s, writing, waking, head_starts, spared),
+        )
 
     def plain(self, attrs: Collection[str]) -> int:
         """The nodes that have nothing scarce but what these attributes ask for."""
@@ -90,7 +113,9 @@ class RequestBuilder:
     def layout(self, waiting: Collection[JobShape | Kind]) -> Layout:
         disks: dict[str, int] = {}
         for node, nodes in self._disks:
-            if node.image and not self.costs.needs_build(node, node.image, node.last_user):
+            if (state := in_ramdisk(node)) and state.writing:
+                disks[state.writing] = disks.get(state.writing, 0) | nodes
+            elif node.image and not self.costs.needs_build(node, node.image, node.last_user):
                 disks[node.image] = disks.get(node.image, 0) | nodes
         disks = dict(sorted(disks.items(), key=lambda pair: lowest(pair[1], 1)))
         overwrite_order = by_loss(disks, (job.image for job in waiting), self.machine.free)
@@ -109,7 +134,15 @@ class RequestBuilder:
         busy = machine.in_service & ~machine.free
         due = [(time, machine.mask(some) & busy) for time, some in names.items() if time]
         busy &= ~sum(nodes for _, nodes in due)
-        due += [(self.due_back(node), nodes & busy) for node, nodes in machine.uses()]
+        building: dict[str, tuple[float, int]] = {}
+        for node, nodes in machine.uses():
+            time = self.due_back(node)
+            if node.allocation and not node.allocation.started:  # It waits for its job's slowest.
+                latest, others = building.get(node.allocation.jobid, (time, 0))
+                building[node.allocation.jobid] = max(time, latest), others | (nodes & busy)
+            else:
+                due.append((time, nodes & busy))
+        due += building.values()
         return [(time, nodes) for time, nodes in due if nodes]
 
     def due_back(self, node: Node) -> float:
@@ -120,13 +153,52 @@ class RequestBuilder:
         if allocation is None:
             ahead = deploy and deploy.predeploy and deploy.began + overhead.setup_s
             return ahead or node.since + overhead.release_s
-        return (
-            allocation.ends + overhead.release_s + (0 if allocation.started else overhead.setup_s)
-        )
+        setup_s = 0 if allocation.started else self._setup_s(node, allocation, image, overhead)
+        return allocation.ends + overhead.release_s + setup_s
 
-    def _prepared_for(self, image: str, user: str) -> tuple[int, int]:
+    def _setup_s(self, node: Node, allocation: Allocation, image: str, overhead: Overhead) -> float:
+        """From the time at which a node was allocated, until it is ready."""
+        if not is_managed(image):
+            return overhead.setup_s
+        if allocation.group is not None and node.deploy:
+            return max(ready_at(node, overhead) - node.deploy.began, 0)
+        return overhead.setup_s - self._saving_s(node, image, None, overhead, allocation.made)
+
+    def _saving_s(
+        self, node: Node, image: str, user: str | None, overhead: Overhead, now: float
+    ) -> float:
+        """How much of a managed image's setup a free node has behind it."""
+        state = in_ramdisk(node)
+        saving_s = overhead.wake_s if state and state.is_awake else 0
+        saving_s += 0 if self.costs.needs_build(node, image, user) else overhead.build_s
+        return saving_s + head_start_s(node, image, overhead, now)
+
+    def _head_starts_for(
+        self, image: str, user: str, overhead: Overhead
+    ) -> list[tuple[float, int]]:
+        key = image, user, overhead
+        if key not in self._head_starts:
+            prepared = self._prepared_for(image, user)
+            names = defaultdict(list)
+            for node in self.machine.members(prepared.writing | prepared.waking):
+                names[self._saving_s(node, image, user, overhead, self._now)].append(node.name)
+            found = ((saving_s, self.machine.mask(some)) for saving_s, some in names.items())
+            self._head_starts[key] = sorted((pair for pair in found if pair[0]), reverse=True)
+        return self._head_starts[key]
+
+    def _prepared_for(self, image: str, user: str) -> _Prepared:
         if (image, user) not in self._prepared:
             kept = [(n, m) for n, m in self._disks if not self.costs.needs_build(n, image, user)]
             warm = (mask for node, mask in kept if node.phase is Phase.WARM and node.image == image)
-            self._prepared[image, user] = sum(mask for _, mask in kept), sum(warm)
+            prepared = _Prepared(sum(mask for _, mask in kept), sum(warm))
+            states = [(state, mask) for node, mask in self._disks if (state := in_ramdisk(node))]
+            if is_managed(image):
+                prepared = prepared._replace(
+                    standby=sum(mask for state, mask in states if state.is_awake),
+                    writing=sum(mask for state, mask in states if state.writing == image),
+                    waking=sum(mask for state, mask in states if not state.is_awake),
+                )
+            else:
+                prepared = prepared._replace(spared=sum(m for s, m in states if s.is_standby))
+            self._prepared[image, user] = prepared
         return self._prepared[image, user]

@@ -3,8 +3,11 @@
 from dataclasses import dataclass, field
 
 from cobaltlike.model.jobs import ACTIVE, JobState, JobSummary
+from cobaltlike.model.managed_images import is_managed
 from cobaltlike.planner.prefilter import Kind, kind_of
 from cobaltlike.scheduler.paged import PagedDict
+
+_WANTING = (JobState.QUEUED, JobState.DEP_HOLD)
 
 
 @dataclass
@@ -15,11 +18,17 @@ class Backlog:
     kinds: PagedDict[Kind] = field(default_factory=PagedDict)  # Of the queued jobs.
     active: set[int] = field(default_factory=set)
     immediate: set[int] = field(default_factory=set)  # Queued, to run now or not at all.
+    #: The jobs with managed images that are queued or wait for a parent.
+    managed: PagedDict[JobState] = field(default_factory=PagedDict)
 
     def note(self, jobid: int, job: JobSummary | None) -> None:
         is_queued = job is not None and job.state is JobState.QUEUED
         self.jobs.put(jobid, job)
         self.kinds.put(jobid, kind_of(job) if job and is_queued else None)
+        if job and job.state in _WANTING and is_managed(job.image):
+            self.managed.put(jobid, job.state)
+        elif jobid in self.managed:
+            self.managed.put(jobid, None)
         self.active.discard(jobid)
         self.immediate.discard(jobid)
         if job and job.state in ACTIVE:
@@ -29,5 +38,9 @@ class Backlog:
 
     def copy(self) -> "Backlog":
         return Backlog(
-            self.jobs.copy(), self.kinds.copy(), self.active.copy(), self.immediate.copy()
+            self.jobs.copy(),
+            self.kinds.copy(),
+            self.active.copy(),
+            self.immediate.copy(),
+            self.managed.copy(),
         )

@@ -7,9 +7,12 @@ from twisted.internet.defer import DeferredLock
 from cobaltlike.component.log import log
 from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.faults import Fault
+from cobaltlike.model.demand import QueueDemand
 from cobaltlike.model.jobs import Placement
 from cobaltlike.parsing.hostlists import fold
-from cobaltlike.planner.backfill import protected_starts
+from cobaltlike.planner.backfill import Plan, protected_starts
+from cobaltlike.scheduler.announcement import Announcement
+from cobaltlike.scheduler.demand import queue_demand
 from cobaltlike.scheduler.estimates.reasons import Forecast
 from cobaltlike.scheduler.leasing import plan_leases
 from cobaltlike.scheduler.plan_thread import PlanThread
@@ -21,7 +24,6 @@ from cobaltlike.timing.waiting import sleep
 NOW_S = 5
 
 _PAUSE_AFTER_FAULT_S = 0.25
-_ANNOUNCE_AGAIN_S = 20  # The system daemon forgets after a minute, and when it restarts.
 _REST = 3  # Times as long as the plan took.
 _LONGEST_REST_S = 2
 _PASS = "pass"
@@ -37,8 +39,9 @@ class SchedulingCycle:
         #: Held by whoever decides who gets nodes, so that no two decide on the same facts.
         self.deciding = DeferredLock()
         self.reconciler: Reconciler[str] = Reconciler("scheduling", db.clock, self._pass)
-        self._announced: dict[str, float] = {}
-        self._announced_at = 0.0
+        # Cobalt's nodelist asks the system daemon how long each idle node is free for.
+        self._protected = Announcement[dict[str, float]](db, "set_protected_starts", {})
+        self._demand = Announcement(db, "set_queue_demand", QueueDemand())
         db.watch(self.poke)
 
     def poke(self) -> None:
@@ -52,8 +55,9 @@ class SchedulingCycle:
         if db.clock.seconds() < self._rested_at < db.clock.seconds() + _LONGEST_REST_S:
             return self._rested_at
         async with self.deciding:
-            if not (db.enabled and db.synced and db.backlog.kinds):
-                await self._announce({})
+            if not (db.enabled and db.synced and (db.backlog.kinds or db.backlog.managed)):
+                await self._protected.tell({})
+                await self._demand.tell(QueueDemand())
                 return None
             snapshot = Snapshot(db)
             schedule = await self._plan(snapshot)
@@ -63,13 +67,14 @@ class SchedulingCycle:
                     started |= await self._lease(Snapshot(db) if started else snapshot)
                 if not started:
                     await self._decline(snapshot)
-                    await self._announce(protected_starts(schedule.plan, snapshot.machine))
+                    await self._announce(snapshot, schedule.plan)
             except Fault:
                 await sleep(
                     db.clock, _PAUSE_AFTER_FAULT_S
                 )  # Our allocations would wake us at once.
                 raise
-        return snapshot.next_wakeup()
+        wakeups = snapshot.next_wakeup(), self._demand.due
+        return min((time for time in wakeups if time and time > snapshot.now), default=None)
 
     async def _plan(self, snapshot: Snapshot) -> Schedule:
         """A rest follows one that starts nothing, so that a stream of changes costs little."""
@@ -81,13 +86,12 @@ class SchedulingCycle:
             self._rested_at = now + min(_REST * (now - snapshot.now), _LONGEST_REST_S)
         return schedule
 
-    async def _announce(self, starts: dict[str, float]) -> None:
-        """Cobalt's nodelist asks the system daemon how long each idle node is free for."""
-        now = self._db.clock.seconds()
-        is_due = bool(starts) and now >= self._announced_at + _ANNOUNCE_AGAIN_S
-        if (starts != self._announced or is_due) and self._db.synced:
-            await self._db.system.call("set_protected_starts", starts)
-            self._announced, self._announced_at = starts, now
+    async def _announce(self, snapshot: Snapshot, plan: Plan) -> None:
+        await self._protected.tell(protected_starts(plan, snapshot.machine))
+        demand = QueueDemand()
+        if snapshot.backlog.managed:
+            demand = await self._plan_thread.run(snapshot, partial(queue_demand, snapshot, plan))
+        await self._demand.tell(demand)
 
     async def _start_jobs(self, snapshot: Snapshot, schedule: Schedule) -> bool:
         plan, _, within = schedule

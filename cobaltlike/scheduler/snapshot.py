@@ -102,9 +102,12 @@ class Snapshot:
         def ask(job: JobSummary) -> Request:
             allowed = reserved if reservation else self.machine.in_queue(job.queue)
             request = self.builder.request(job, allowed, with_release=reservation is None)
-            if reservation and reservation.image == job.image and self.now < reservation.start:
-                build_s = self.builder.overhead(job.image, request.eligible).build_s
-                request = request._replace(duration_s=request.duration_s - build_s, saving_s=0)
+            if reservation and self.now < reservation.start and _prepares(reservation, job.image):
+                overhead = self.builder.overhead(job.image, request.eligible)
+                duration_s = request.duration_s - overhead.wake_s - overhead.build_s
+                request = request._replace(
+                    duration_s=duration_s, saving_s=0, standby_saving_s=0, head_starts=()
+                )
             times = self.queues[job.queue].cron
             return request._replace(opens=cron(times).next) if times else request
 
@@ -149,14 +152,14 @@ class Snapshot:
     @cached_property
     def startable(self) -> list[JobSummary]:
         queued = self.jobs.among(self.backlog.kinds.as_dict())
-        return [job for job in queued if self._starts(job.queue)]
+        return [job for job in queued if self.queue_starts_jobs(job.queue)]
 
     def may_start(self, key: str) -> bool:
         """Whether `key` is the id of a job that may start. An allocation may have any name."""
         kind = self.backlog.kinds.get(int(key)) if key.isdecimal() else None
-        return kind is not None and self._starts(kind.queue)
+        return kind is not None and self.queue_starts_jobs(kind.queue)
 
-    def _starts(self, queue: str) -> bool:
+    def queue_starts_jobs(self, queue: str) -> bool:
         return queue in self.queues and self.queues[queue].starts_jobs
 
     def _waiting_kinds(
@@ -236,3 +239,8 @@ class Snapshot:
 
     def _windows(self, reservation: Reservation) -> list[Window]:
         return list(islice(reservation.windows(self.now), WINDOWS_AHEAD))
+
+
+def _prepares(reservation: Reservation, image: str) -> bool:
+    """A reservation may name a managed image without its version."""
+    return reservation.image in (image, image.partition("@")[0])

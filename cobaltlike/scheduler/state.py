@@ -90,7 +90,8 @@ class SchedulerState:
 
     def builder(self) -> RequestBuilder:
         costs = Costs(self.settings.system, self.images.values())
-        return RequestBuilder(self.machine(), costs, self.settings.scheduler.locality)
+        locality = self.settings.scheduler.locality
+        return RequestBuilder(self.machine(), costs, locality, self.clock.seconds())
 
     def machine(self) -> Machine:
         self._machine = self._machine.updated(self.nodes)

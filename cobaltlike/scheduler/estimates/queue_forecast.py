@@ -37,7 +37,5 @@ def _start_estimate(forecast: Forecast, job: JobSummary, span: Span | None) -> S
     reason = f"{wait.reason}. {wait.aside}".rstrip(". ")
     if span is None:
         return StartEstimate([], reason, wait.start)
-    setup_s = forecast.snapshot.builder.overhead(job.image, span.nodes).setup_s
-    build_s = min(setup_s, max(span.end - span.start - job.walltime_s, 0))
     nodes = tuple(forecast.snapshot.machine.names(span.nodes))
-    return StartEstimate([], reason, span.start, build_s, nodes)
+    return StartEstimate([], reason, span.start, forecast.setup_s(job, span), nodes)

@@ -54,6 +54,16 @@ class Forecast:
     def starts(self) -> dict[str, float]:
         return {key: span.start for key, span in self.spans.items()}
 
+    def setup_s(self, job: JobSummary, span: Span) -> float:
+        """How much of a job's place in the plan comes before its script."""
+        builder = self.snapshot.builder
+        is_reserved = str(job.id) in self._schedule.within
+        saved_s = (
+            builder.request(job, span.nodes, not is_reserved).duration_s - span.end + span.start
+        )
+        setup_s = builder.overhead(job.image, span.nodes).setup_s
+        return max(round(setup_s - max(saved_s, 0), 3), 0)
+
     def kind(self, job: JobSummary) -> Hashable:
         """Jobs of one kind have the same explanation."""
         key = str(job.id)

@@ -122,7 +122,9 @@ class JobLocator:
 
     def _builder(self, machine: Machine) -> RequestBuilder:
         costs = Costs(self.settings.system, self.db.images.values())
-        return RequestBuilder(machine, costs, self.settings.scheduler.locality)
+        return RequestBuilder(
+            machine, costs, self.settings.scheduler.locality, self.clock.seconds()
+        )
 
 
 def _request(job: _Candidate, builder: RequestBuilder) -> Request:

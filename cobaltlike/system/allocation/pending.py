@@ -34,11 +34,14 @@ class PendingAllocations:
         return [node for node in self._allocated[jobid] if node.group is None]
 
     def allocate(
-        self, names: Iterable[str], jobid: str, walltime_s: float, planned: bool = False
+        self, names: Iterable[str], jobid: str, walltime_s: float, planned_image: str | None = None
     ) -> None:
+        """Our own scheduler names the image, from which it then tells when they are due back."""
         now = self._clock.seconds()
         ends, expires = now + walltime_s, now + self._hold_time_s
-        allocation = Allocation(jobid, ends, expires, made=now, planned=planned)
+        allocation = Allocation(
+            jobid, ends, expires, image=planned_image, made=now, planned=planned_image is not None
+        )
         for name in names:
             self._db.save(replace(self._db.nodes[name], allocation=allocation))
 
@@ -48,7 +51,7 @@ class PendingAllocations:
         for placement in placements:
             if self._still_suits(placement):
                 job = placement.job
-                self.allocate(placement.nodes, str(job.id), job.walltime_s, planned=True)
+                self.allocate(placement.nodes, str(job.id), job.walltime_s, job.image)
                 allocated.append(job.id)
         return allocated
 
