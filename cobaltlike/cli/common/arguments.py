@@ -3,9 +3,9 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from cobaltlike import __version__
 from cobaltlike.model.arrays import job_name
@@ -41,6 +41,23 @@ class Parser(argparse.ArgumentParser):
             "formatter_class": _Formatter,
         }
         super().__init__(prog, **settings | options)  # type: ignore[arg-type]
+        self._intermixed: Sequence[str] = ()  # The words that are being parsed in that way.
+
+    def parse_args(self, args: Any = None, namespace: Any = None) -> Any:
+        options, unknown = self.parse_known_args(args, namespace)
+        if unknown:
+            self.error(self._unrecognized(unknown, args or ()))
+        return options
+
+    def parse_intermixed_args(self, args: Any = None, namespace: Any = None) -> Any:
+        self._intermixed = args or ()
+        try:
+            options, unknown = self.parse_known_intermixed_args(args, namespace)
+        finally:
+            self._intermixed = ()
+        if unknown:
+            self.error(self._unrecognized(unknown, args or ()))
+        return options
 
     def add_action(
         self, actions: "argparse._SubParsersAction[Parser]", name: str, help: str, more: str = ""
@@ -66,10 +83,21 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("-d", "--debug", *idle, action="store_true", help=argparse.SUPPRESS)
 
     def error(self, message: str) -> NoReturn:
+        if self._intermixed:  # The value of an unknown flag may have been taken for an argument.
+            from cobaltlike.cli.common.flag_hints import unknown_flag
+
+            if flag := unknown_flag(self, self._intermixed):
+                message = self._unrecognized([flag], self._intermixed)
         self.exit(2, f"{self.prog}: {printable(message)} (see --help)\n")
 
     def warn(self, message: str) -> None:
         print(f"{self.prog}: {printable(message)}", file=sys.stderr)
+
+    def _unrecognized(self, words: Sequence[str], typed: Sequence[str]) -> str:
+        from cobaltlike.cli.common.flag_hints import hint  # Only errors pay for this import.
+
+        flag = next((word for word in words if word.startswith("-")), None)
+        return f"unrecognized arguments: {' '.join(words)}{hint(self, flag, typed) if flag else ''}"
 
 
 def checked(convert: Callable[[str], T]) -> Callable[[str], T]:

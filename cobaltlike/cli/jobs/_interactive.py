@@ -25,7 +25,8 @@ from cobaltlike.model.managed_images import is_managed
 from cobaltlike.parsing.durations import as_words
 
 _WANTED = dict.fromkeys(
-    ["kernel", "location", "procs", "resid", "starttime", "walltime", "envs", "provider"], "*"
+    ["kernel", "location", "procs", "resid", "starttime", "walltime", "envs", "provider", "roles"],
+    "*",
 )
 _KEEPALIVE_S = 120
 _KEEPALIVE_ON_NODE_S = 900  # Time for a reboot of the node, or to find another terminal.
@@ -200,6 +201,7 @@ def _variables(job: Job) -> dict[str, str]:
         "JOBSIZE": job["procs"],
         "STARTTIME": int(start),
         "ENDTIME": int(start + 60 * job["walltime"]),
+        **{f"ROLE_{role['name'].upper()}": " ".join(role["location"]) for role in job["roles"]},
     }
     return {f"COBALT_{key}": str(fact) for key, fact in facts.items() if fact is not None}
 

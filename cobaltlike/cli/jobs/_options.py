@@ -2,11 +2,13 @@
 
 import argparse
 import re
+import time
 from collections.abc import Callable
 from typing import Any
 
 from cobaltlike.cli.common.arguments import checked, count, minutes
-from cobaltlike.model.arrays import job_names, parse_array
+from cobaltlike.cli.jobs.flags import roles
+from cobaltlike.model.arrays import JobName, job_names, parse_array
 from cobaltlike.parsing.durations import as_minutes
 from cobaltlike.parsing.text import quoted
 
@@ -15,12 +17,26 @@ def add_alterable(parser: argparse.ArgumentParser) -> None:
     """Those that qsub and qalter share."""
     add = _adder(parser)
     add("-n --nodecount", "N", "whole nodes", count)
-    add("-k --kernel --image", "IMAGE", "the image that the nodes get: NAME or NAME@VERSION")
+    text = "the image that the nodes get: NAME or NAME@VERSION"
+    add("-k --kernel --image", "IMAGE", text, action=roles.SetForRole)
     add("-K --kerneloptions", "OPTIONS", "added to the command line of the image's kernel")
     text = "attributes that each node must have; also min_nodes=N"
     add("--attrs", "K=V:...", text, attribute_pairs, action="extend")
-    text = "start when these jobs or arrays have succeeded; or none"
-    add("--dependencies", "ID:...", text, job_names, action="extend")
+    text = "what each node must meet, as in 'memory >= 64G and name != node07'"
+    add("--where", "EXPRESSION", text, action=roles.SetForRole)
+    text = "an attribute in which all nodes must agree; repeatable"
+    add("--alike", "KEY", text, roles.names, action="extend")
+    text = "so many nodes, with the --where, --image and --network that follow; repeatable"
+    add("--role", "NAME:COUNT", text, roles.role, action=roles.AddRole, dest="roles")
+    text = "a private network that the nodes join; repeatable"
+    add("--network", "NAME", text, roles.names, action=roles.SetForRole, dest="networks")
+    add("--begin", "TIME", "start no sooner: now+1h, 14:30 or '2027-03-01 14:30'", _moment)
+    for flag, text in (
+        ("--dependencies", "start when these jobs or arrays have succeeded; or none"),
+        ("--after-any", "start when these have ended in any way"),
+        ("--after-failure", "start when these have ended, if none of them succeeded"),
+    ):
+        add(flag, "ID:...", text, _parents, action="extend")
     parser.add_argument("-h", "--held", action="store_true", help="wait for qrls before starting")
     add("--jobname", "NAME", "a name for listings")
     add("-A --project", "PROJECT", "the project that the job is for")
@@ -49,6 +65,8 @@ def add_job_options(parser: argparse.ArgumentParser) -> None:
     add_alterable(parser)
     add("--user-data", "FILE", "for cloud-init in a managed image; it is read now")
     add("--env", "K=V:...", "environment variables for the script", _variables, action="extend")
+    text = "pass these variables of your environment on to the script; or ALL"
+    add("--export", "NAME,...", text, _variable_names, action="extend")
     text = "a job for each index, as in 1-100, 0-90:10 or 1,5,7; 1-100%%4 runs 4 at a time"
     add("--array", "INDEXES", text, _array)
     parser.add_argument("--now", action="store_true", help="run now, or not at all")
@@ -68,7 +86,14 @@ def alterable_fields(options: argparse.Namespace) -> dict[str, Any]:
         "kernel": options.kernel,
         "kerneloptions": options.kerneloptions,
         "attrs": None if options.attrs is None else dict(options.attrs),
+        "where": options.where,
+        "alike": options.alike,
+        "roles": options.roles,
+        "networks": options.networks,
+        "begin": options.begin,
         "all_dependencies": options.dependencies,
+        "after_any": options.after_any,
+        "after_failure": options.after_failure,
         "user_hold": options.held or None,
         "user_list": options.user_list,
         "jobname": options.jobname,
@@ -100,6 +125,27 @@ def _adder(parser: argparse.ArgumentParser) -> Callable[..., None]:
 def _array(text: str) -> str:
     parse_array(text)
     return text
+
+
+def _moment(text: str) -> float:
+    from cobaltlike.parsing.local_time import parse_moment
+
+    return parse_moment(text, time.time(), None)
+
+
+def _parents(text: str) -> list[JobName]:
+    if text.startswith("after"):  # As in Slurm and PBS.
+        ours = (
+            "--dependencies for afterok, --after-any for afterany, --after-failure for afternotok"
+        )
+        raise ValueError(f"name only the jobs, with {ours}")
+    return job_names(text)
+
+
+def _variable_names(text: str) -> list[str]:
+    from cobaltlike.cli.jobs.flags.environment import variable_names
+
+    return variable_names(text)
 
 
 def _walltime(text: str) -> float | None:

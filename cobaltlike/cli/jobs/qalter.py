@@ -1,5 +1,8 @@
 """Change jobs that have not started. 'cobaltlike extend' gives a running job more time.
 
+--role replaces all of a job's roles. An empty --role, --where, --alike or --network
+removes what the job has.
+
 examples:
   qalter -n 4 -t 2:00:00 1000
   qalter -t +30 1000 1001
@@ -33,7 +36,7 @@ def main(program: str, arguments: list[str]) -> int:
     updates = {key: value for key, value in alterable_fields(options).items() if value is not None}
     if not (updates or options.time or options.defer):
         parser.error("say what to change, such as -t 30")
-    if options.nodecount:
+    if options.nodecount or options.roles:
         updates.setdefault("procs", None)  # It follows the nodes.
     changes = JobChanges(parser, options)
     if not options.time:

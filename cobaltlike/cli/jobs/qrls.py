@@ -16,5 +16,6 @@ def main(program: str, arguments: list[str]) -> int:
     parser.add_json()
     parser.add_customary()
     options = parser.parse_intermixed_args(arguments)
-    updates: object = {"all_dependencies": []} if options.dependencies else {"user_hold": False}
+    no_parents = dict.fromkeys(["all_dependencies", "after_any", "after_failure"], "")
+    updates: object = no_parents if options.dependencies else {"user_hold": False}
     return JobChanges(parser, options).alter(updates, "release", after_release)

@@ -10,6 +10,8 @@ examples:
   qsub -n 4 -t 2:00:00 --attrs rack=r1 --env SIZE=1000 job.sh input.dat
   qsub -t 20 --dependencies 1000:1001 -O 'report-$jobid' report.sh
   qsub --image debian --put input.dat --get 'out/*.csv > results/{host}' job.sh
+  qsub --where 'memory >= 64G' --alike cpu -n 4 --begin 22:00 --export ALL job.sh
+  qsub --network lan --role server:1 --image db --role client:3 --where 'gpus > 0' job.sh
   qsub --array 1-100%4 --wait sweep.sh
   qsub -I -n 2 -t 60
 """
@@ -24,6 +26,7 @@ from cobaltlike.cli.common.arguments import Parser, checked
 from cobaltlike.cli.jobs._directives import read_directives
 from cobaltlike.cli.jobs._options import add_job_options, alterable_fields
 from cobaltlike.cli.jobs._watch import JobWatch
+from cobaltlike.cli.jobs.flags import roles
 from cobaltlike.client import _submitted_files, _submitted_inputs
 from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Fault
@@ -32,6 +35,7 @@ from cobaltlike.parsing.durations import parse_duration
 from cobaltlike.parsing.text import printable
 
 _POLL_S = 0.05
+_PARENTS = ("dependencies", "after_any", "after_failure")
 _FILES = {"output": ".output", "error": ".error", "debuglog": ".cobaltlog"}
 
 
@@ -49,10 +53,14 @@ def main(program: str, arguments: list[str]) -> int:
         options = _with_directives(parser, script, arguments, options)
     _check_usage(parser, options, words)
     spec = _spec(options, script, words[1:])
+    if options.export:
+        from cobaltlike.cli.jobs.flags.environment import exported
+
+        spec["envs"] = exported(options.export, parser.warn) | spec["envs"]
+    if options.kernel and options.roles and all(role.get("kernel") for role in options.roles):
+        parser.warn(f"warning: each role has its own image, so {options.kernel} is not used")
     contents = _submitted_files.read_script(script) if script else None
-    _submitted_files.require_input(spec)
-    _submitted_inputs.require_inputs(spec)
-    _submitted_files.require_interpreter(spec, contents)
+    _require_files(spec, contents)
     if options.test_only:
         print(printable(Connection("scheduler").call("test_job", spec)["reason"]))
         return 0
@@ -60,7 +68,7 @@ def main(program: str, arguments: list[str]) -> int:
     if _is_interactive(options):
         from cobaltlike.cli.jobs._interactive import InteractiveSession, default_keepalive_s
 
-        spec["keepalive"] = options.keepalive or default_keepalive_s(spec)
+        spec["keepalive"] = options.keepalive or default_keepalive_s(_for_first_node(spec))
         return InteractiveSession(parser, spec).run(lambda: _submit(parser, spec, None))
     if options.follow:
         return _submit_and_follow(parser, spec, contents)
@@ -110,6 +118,20 @@ def _check_usage(parser: Parser, options: argparse.Namespace, words: list[str]) 
         parser.error("--follow shows one job; use --wait for an array")
 
 
+def _require_files(spec: dict[str, Any], script: bytes | None) -> None:
+    parents = spec["all_dependencies"] or spec["after_any"] or spec["after_failure"]
+    spec = _for_first_node(spec) | {"all_dependencies": parents}  # Any of them may make a file.
+    _submitted_files.require_input(spec)
+    _submitted_inputs.require_inputs(spec)
+    _submitted_files.require_interpreter(spec, script)
+
+
+def _for_first_node(spec: dict[str, Any]) -> dict[str, Any]:
+    """The spec with the image of the node that runs the script."""
+    own = spec["roles"][0].get("kernel") if spec["roles"] else None
+    return spec | {"kernel": own or spec["kernel"]}
+
+
 def _submit(parser: Parser, spec: dict[str, Any], script: bytes | None) -> dict[str, Any]:
     job: dict[str, Any] = Connection("queue-manager").call("add_jobs", [spec])[0]
     if spec["immediate"]:
@@ -146,7 +168,9 @@ def _locate(command: str, cwd: str | None) -> str:
             if not os.access(path, os.X_OK):
                 raise Fault(f"{command} is not executable; run: chmod +x {path}")
             return path
-    raise Fault(f"{command} is a folder" if os.path.isdir(command) else f"{command}: no such file")
+    hint = "; to set a variable, use --env" if "=" in command else ""  # PBS has -v for that.
+    problem = " is a folder" if os.path.isdir(command) else f": no such file{hint}"
+    raise Fault(f"{command}{problem}")
 
 
 def _with_directives(
@@ -164,11 +188,15 @@ def _with_directives(
     for directive in directives:
         reader.prog = f"{script} line {directive.line}"
         reader.parse_args(directive.words, options)
-    if given.dependencies is not None:
-        options.dependencies = None
+    for name in _PARENTS:
+        if getattr(given, name) is not None:
+            setattr(options, name, None)
     for name in _FILES if given.outputprefix else ():
         setattr(options, name, None)
-    return parser.parse_args(arguments, options)
+    of_script = roles.set_aside(options)
+    options = parser.parse_args(arguments, options)
+    roles.put_back(options, of_script)
+    return options
 
 
 def _spec(options: argparse.Namespace, script: str | None, arguments: list[str]) -> dict[str, Any]:
@@ -186,7 +214,7 @@ def _spec(options: argparse.Namespace, script: str | None, arguments: list[str])
         "command": script,
         "args": arguments,
         "mode": "interactive" if options.interactive else options.mode,
-        "nodes": options.nodecount or 1,
+        "nodes": options.nodecount or sum(role["nodes"] for role in options.roles or ()) or 1,
         "walltime": options.time,
         "queue": options.queue,
         "envs": dict(options.env or ()),

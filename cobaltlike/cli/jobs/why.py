@@ -24,6 +24,8 @@ _FIELDS = (
     "walltime",
     "missing",
     "admin_hold",
+    "after_any",
+    "after_failure",
 )
 _LEASE = ("provider", "overflowed")
 _SENTENCES = {
@@ -65,6 +67,8 @@ def _explain(jobid: int) -> dict[str, Any]:
     start = start_of(job)
     facts = {"where": hosts(job["location"]), "end": start and moment(start + 60 * job["walltime"])}
     sentence = _SENTENCES[job["state"]]
+    if job["state"] == "dep_hold" and (job["after_any"] or job["after_failure"]):
+        sentence = "{reason}"  # That says what each of them must do.
     if job["state"] == "admin_hold" and job["missing"]:
         sentence = "is held until the site can run it again, or 'qalter' changes it: {missing}"
     elif job["state"] in ("user_hold", "dep_hold", "dep_fail") and job["admin_hold"]:

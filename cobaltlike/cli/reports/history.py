@@ -3,6 +3,7 @@
 examples:
   cobaltlike history 1000
   cobaltlike history 1000 --json
+  cobaltlike history 1000 --record >record.json
   cobaltlike history '1000[]'
   cobaltlike history -u alice -n 50
 """
@@ -13,10 +14,12 @@ from typing import Any
 from cobaltlike.cli.common.arguments import Parser, checked, count
 from cobaltlike.cli.common.job_history import start_of
 from cobaltlike.cli.common.job_names import ids_of
+from cobaltlike.cli.common.job_requests import role_text
 from cobaltlike.cli.common.output import hosts, moment, print_fields, print_json, print_table
 from cobaltlike.cli.lab._site_log import site_log
 from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Fault
+from cobaltlike.model.arrays import JobName, array_name
 from cobaltlike.parsing.durations import as_clock
 from cobaltlike.parsing.text import printable
 from cobaltlike.parsing.urls import CONSOLE
@@ -27,6 +30,7 @@ _FIELDS = (
     *("jobid", "jobname", "user", "queue", "state", "outcome", "exit_status", "reason", "nodes"),
     *("location", "kernel", "walltime", "command", "outputpath", "errorpath"),
     *("submittime", "starttime", "endtime", "events", "array_id", "array_index"),
+    *("where", "alike", "roles", "networks", "begin", "dependencies"),
 )
 
 
@@ -40,8 +44,15 @@ def main(program: str, arguments: list[str]) -> int:
     parser.add_argument(
         "--swf", action="store_true", help="print all in the Standard Workload Format"
     )
+    help = "print all that is known of what your job ran, and on what, as JSON"
+    parser.add_argument("--record", action="store_true", help=help)
     parser.add_json()
     options = parser.parse_intermixed_args(arguments)
+    if options.record:
+        if options.swf or not options.jobs:
+            parser.error("--record needs a job's id, and does not go with --swf")
+        _print_records(options.jobs)
+        return 0
     if options.swf:
         if options.jobs or options.json:
             parser.error("--swf goes with neither ids nor --json")
@@ -63,9 +74,39 @@ def main(program: str, arguments: list[str]) -> int:
             print(end="" if job is jobs[0] else "\n")
             _print_job(job)
     elif jobs:
-        headers = ["JobID", "User", "Ended", "RunTime", "Nodes", "Kernel", "Exit", "Outcome"]
-        print_table(headers, map(_row, jobs))
+        _print_table(jobs)
     return 0
+
+
+def _print_records(names: list[JobName]) -> None:
+    """One job's alone, and otherwise a list of them."""
+    manager = Connection("queue-manager")
+    records = [manager.call("get_record", jobid) for jobid in ids_of(names)]
+    print_json(records[0] if len(names) == 1 and isinstance(names[0], int) else records)
+
+
+def _print_table(jobs: list[dict[str, Any]]) -> None:
+    headers = ["JobID", "User", "Ended", "RunTime", "Nodes", "Kernel", "Exit", "Outcome"]
+    rows = list(map(_row, jobs))
+    if any(job["array_id"] for job in jobs):
+        headers.insert(1, "Index")
+        for row, job in zip(rows, jobs, strict=True):
+            row.insert(1, job["array_index"])
+    print_table(headers, rows)
+
+
+def _needs(job: dict[str, Any]) -> list[tuple[str, object]]:
+    """Only those that the job has."""
+    lines: list[tuple[str, object]] = [
+        ("Array", job["array_id"] and f"{array_name(job['array_id'])}, index {job['array_index']}"),
+        ("Where", job["where"]),
+        ("Alike", ", ".join(job["alike"])),
+        *(("Role", role_text(role)) for role in job["roles"]),
+        ("Networks", ", ".join(job["networks"])),
+        ("Not before", moment(job["begin"])),
+        ("After", job["dependencies"]),
+    ]
+    return [line for line in lines if line[1]]
 
 
 def _add_excerpts(jobs: list[dict[str, Any]]) -> None:
@@ -83,6 +124,7 @@ def _print_job(job: dict[str, Any]) -> None:
             ("Job", f"{job['jobid']} of {job['user']}, in queue {job['queue']}"),
             ("Script", job["command"]),
             ("Nodes", f"{hosts(job['location']) or job['nodes']} with image {job['kernel']}"),
+            *_needs(job),
             ("State", f"{job['outcome'] or job['state']}: {job['reason']}"),
             ("Exit status", job["exit_status"]),
             ("Output", job["starttime"] and job["outputpath"]),

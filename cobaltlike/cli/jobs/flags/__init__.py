@@ -1,0 +1,1 @@
+"""Those of the flags of qsub and qalter that take more than reading one value."""
