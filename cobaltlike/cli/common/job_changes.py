@@ -25,7 +25,9 @@ _SHOWN = dict.fromkeys(["jobid", "state", "is_active", "reason", "queue", "wallt
 class JobChanges:
     """Changes the jobs that a command line names. Each method returns the exit status."""
 
-    def __init__(self, parser: Parser, options: argparse.Namespace) -> None:
+    def __init__(self, parser: Parser, options: argparse.Namespace, if_running: str = "") -> None:
+        """`if_running` is advice for a job that it is too late for. It may hold {jobid}."""
+        self._if_running = if_running
         self.manager = Connection("queue-manager")
         self.names: list[JobName] = list(dict.fromkeys(options.jobs))
         self._parser = parser
@@ -90,7 +92,9 @@ class JobChanges:
         """None if it has ended."""
         jobs = self.manager.call("get_jobs", [spec_of(name) | {"state": "*", "user": "*"}])
         if jobs and isinstance(name, int):
-            return f"job {name} is {jobs[0]['state']}, so it is too late to {verb} it"
+            state = jobs[0]["state"]
+            advice = self._if_running.format(jobid=name) if state == "running" else ""
+            return f"job {name} is {state}, so it is too late to {verb} it{advice}"
         if jobs:
             return f"array {name} of {jobs[0]['user']} has no job left that you can {verb}"
         try:

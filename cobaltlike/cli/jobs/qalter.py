@@ -20,6 +20,8 @@ from cobaltlike.model.arrays import JobName, array_name
 from cobaltlike.parsing.durations import as_clock, as_minutes
 from cobaltlike.parsing.text import counted
 
+_EXTEND = "; 'cobaltlike extend {jobid} TIME' gives it more time"
+
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__, add_help=False, usage="%(prog)s FLAG... JOBID...")
@@ -38,7 +40,7 @@ def main(program: str, arguments: list[str]) -> int:
         parser.error("say what to change, such as -t 30")
     if options.nodecount or options.roles:
         updates.setdefault("procs", None)  # It follows the nodes.
-    changes = JobChanges(parser, options)
+    changes = JobChanges(parser, options, _EXTEND if options.time else "")
     if not options.time:
         return changes.alter(updates, "alter", lambda job: "altered", defer=options.defer)
     sign, seconds = options.time

@@ -47,7 +47,7 @@ def names(text: str) -> list[str]:
 
 
 def set_aside(options: argparse.Namespace) -> dict[str, Any]:
-    """Take out what #COBALT lines have set, so that their last role ends before the command line."""
+    """Take out what #COBALT lines have set, so that no later flag goes to their last role."""
     taken = {key: getattr(options, key) for key in ("roles", *_OF_ROLE)}
     vars(options).update(dict.fromkeys(taken))
     return taken
