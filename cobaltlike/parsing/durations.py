@@ -33,6 +33,8 @@ def parse_duration(text: str, bare_unit_s: float = 1) -> float:
 
 def as_minutes(seconds: float) -> int | float:
     """Cobalt's unit. Its clients need an int, so a fraction appears only where there is one."""
+    if not seconds % 60:  # Rounding is slow, and a listing does this for every job.
+        return int(seconds // 60)
     minutes = round(seconds / 60, 9)
     return int(minutes) if minutes == int(minutes) else minutes
 

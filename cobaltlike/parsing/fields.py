@@ -24,6 +24,8 @@ MAX_KERNEL_OPTIONS = 1024
 MAX_MAILBOXES = 20
 MAX_COUNT = 2**31 - 1
 
+_CONTROLS = r"[\x00-\x1f\x7f-\x9f\u2028\u2029]"
+
 
 def read(
     spec: Spec,
@@ -62,7 +64,7 @@ def text(value: Any) -> str:
 def line(value: Any) -> str:
     """Text that will be shown in listings and logs."""
     checked = text(value)
-    if len(checked) > MAX_LINE or re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", checked):
+    if len(checked) > MAX_LINE or (not checked.isprintable() and re.search(_CONTROLS, checked)):
         raise ValueError(f"{quoted(value)} is not one plain line of up to {MAX_LINE:,} characters")
     return checked
 
@@ -140,6 +142,8 @@ def flag(value: Any) -> bool:
 
 
 def integer(value: Any) -> int:
+    if type(value) is int and abs(value) <= MAX_COUNT:
+        return value
     if not re.fullmatch(r"\s*[+-]?[0-9]{1,18}(\.0)?\s*", str(value)):
         raise ValueError(f"{quoted(value)} is not a whole number")
     if abs(number := int(float(value))) > MAX_COUNT:

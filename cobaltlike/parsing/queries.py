@@ -64,20 +64,33 @@ class View(Generic[R]):
         """Each record with exactly these keys; unknown ones are None."""
         records = list(records)
         keys = list(keys)
-        columns = [map(self.fields.get(key, _nothing), records) for key in keys]
+        if len(records) == 1 and (not self.private or may_see(self._user(records[0]))):
+            return [{key: self.fields.get(key, _nothing)(records[0]) for key in keys}]
+        columns = self.columns(records, keys, may_see)
         values = zip(*columns, strict=True) if keys else [()] * len(records)
-        rows = list(map(dict, map(zip, repeat(keys), values)))
-        if blanks := {key: self.private[key] for key in keys if key in self.private}:
-            for record, row in zip(records, rows, strict=True):
-                if not may_see(self.fields["user"](record)):
-                    row.update(blanks)
-        return rows
+        return list(map(dict, map(zip, repeat(keys), values)))
+
+    def columns(
+        self, records: Sequence[R], keys: Sequence[str], may_see: Callable[[str], bool]
+    ) -> list[list[Any]]:
+        """For each key, its value in each record."""
+        columns = [list(map(self.fields.get(key, _nothing), records)) for key in keys]
+        if self.private.keys().isdisjoint(keys):
+            return columns
+        hidden = [row for row, record in enumerate(records) if not may_see(self._user(record))]
+        for key, column in zip(keys, columns, strict=True):
+            for row in hidden if key in self.private else ():
+                column[row] = self.private[key]
+        return columns
+
+    def _user(self, record: R) -> str:
+        return str(self.fields["user"](record))
 
     def _matches(
         self, record: R, wanted: Sequence[tuple[str, Any]], may_see: Callable[[str], bool]
     ) -> bool:
         for name, value in wanted:
-            hidden = name in self.private and not may_see(self.fields["user"](record))
+            hidden = name in self.private and not may_see(self._user(record))
             shown = self.private[name] if hidden else self.fields.get(name, _nothing)(record)
             if shown == value:
                 continue

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.parsing.text import printable
@@ -21,8 +22,8 @@ def print_columns(
     """Of what `cell` has made."""
     cells = [[header, *column] for header, column in zip(headers, columns, strict=True)]
     widths = [max(map(len, column)) for column in cells]
-    form = "  ".join(f"%-{width}s" for width in widths)
-    lines = [(form % row).rstrip() for row in zip(*cells, strict=True)]
+    padded = (map(str.ljust, one, repeat(width)) for one, width in zip(cells, widths, strict=True))
+    lines = list(map(str.rstrip, map("  ".join, zip(*padded, strict=True))))
     lines.insert(1, "=" * min(sum(widths) + 2 * (len(widths) - 1), 100))
     shown = lines if with_header else lines[2:]
     if shown:

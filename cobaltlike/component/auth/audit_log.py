@@ -2,7 +2,6 @@
 
 import reprlib
 from collections.abc import Mapping
-from itertools import islice
 from typing import Any
 
 from cobaltlike.component.auth.identity import Caller
@@ -24,17 +23,29 @@ class _Summary(reprlib.Repr):
         self.maxstring = 200
 
     def repr1(self, x: Any, level: int) -> str:
-        is_short = type(x) is str and len(x) < 100 and x.isprintable()
-        return repr(x) if is_short or x is None else super().repr1(x, level)
+        if type(x) is dict:
+            return self.repr_dict(x, level)
+        return repr(x) if _is_plain(x) else super().repr1(x, level)
 
     def repr_dict(self, x: dict[Any, Any], level: int) -> str:
         keys = dict.fromkeys([*(key for key in _FIRST if key in x), *x])
-        shown = list(islice((key for key in keys if key not in _PRIVATE), self.maxdict + 1))
+        shown = [key for key in keys if key not in _PRIVATE]
         room = self.maxdict if level > 0 else 0
+        if len(shown) <= room:
+            whole = {key: x[key] for key in shown}
+            if all(map(_is_plain, shown)) and all(map(_is_plain, whole.values())):
+                return repr(whole)
         pairs = [f"{self.repr1(k, 0)}: {self.repr1(x[k], level - 1)}" for k in shown[:room]]
         if len(shown) > room:
             pairs.append("...")
         return "{" + ", ".join(pairs) + "}"
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether `repr` is short and harmless. Numbers in calls have at most 64 bits."""
+    if type(value) is str:
+        return len(value) < 100 and value.isprintable()
+    return value is None or isinstance(value, int | float) or value in ([], {})
 
 
 _summary = _Summary().repr

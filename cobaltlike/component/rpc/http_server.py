@@ -1,7 +1,7 @@
 """RPC over HTTP: one path, two encodings, and a bound on every size and every wait."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from http import HTTPStatus
 from typing import Any
 
@@ -90,7 +90,9 @@ class _Channel(Protocol):
         self._parser: Any = HttpRequestParser(self)
         self._request = _Request()
         self._unparsed = 0
-        self._deadline: Timer | None = None
+        self._deadline: float | None = None
+        self._timer: Timer | None = None
+        self._timer_due = 0.0
         self._looking_up: Deferred[Fault | None] | None = None
         self._is_in_body = False
         self._is_answering = False
@@ -117,7 +119,7 @@ class _Channel(Protocol):
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         self._parser = None
         self._is_deaf = True
-        self._allow(None)
+        self._set_timer(None)
         self._server.limits.leave(self)
         self._server.unidentified.leave(self)
 
@@ -236,16 +238,9 @@ class _Channel(Protocol):
             return [codec.refusal(fault)]
 
     def _reply(self, status: HTTPStatus, kind: bytes, body: Sequence[bytes], is_last: bool) -> None:
-        lines = [
-            b"HTTP/1.1 %d %b" % (status, status.phrase.encode()),
-            b"Content-Type: " + kind,
-            b"Content-Length: %d" % sum(map(len, body)),
-            b"Connection: close" if is_last else b"Connection: keep-alive",
-        ]
-        if status is HTTPStatus.UNAUTHORIZED:
-            lines.append(b'WWW-Authenticate: Basic realm="cobaltlike"')
         if self._parser:
-            self._write_buffer.send([b"\r\n".join([*lines, b"", body[0]]), *body[1:]])
+            head = _head(status, kind, is_last) % sum(map(len, body))
+            self._write_buffer.send([head + body[0], *body[1:]])
 
     def _check_head(self, size: int) -> None:
         if size > MAX_HEAD:
@@ -276,15 +271,43 @@ class _Channel(Protocol):
         self._write_buffer.close()
 
     def _allow(self, seconds: float | None) -> None:
-        """Hang up after so long. No trickle of bytes puts this off."""
-        if deadline := self._deadline:
-            deadline.cancel()
-        later = self._server.clock.callLater
-        self._deadline = later(seconds, self._hang_up) if seconds and self._parser else None
+        """Hang up after so long. No trickle of bytes puts this off.
 
-    def _hang_up(self) -> None:
-        self._deadline = None
-        self.transport.abortConnection()
+        A timer that is too early is left to run, which spares each call a new one.
+        """
+        now = self._server.clock.monotonic()
+        self._deadline = now + seconds if seconds and self._parser else None
+        if self._deadline and (self._timer is None or self._deadline < self._timer_due):
+            self._set_timer(self._deadline)
+
+    def _set_timer(self, due: float | None) -> None:
+        if self._timer:
+            self._timer.cancel()
+        clock, self._timer_due = self._server.clock, due or 0
+        self._timer = (
+            clock.callLater(max(due - clock.monotonic(), 0), self._expire) if due else None
+        )
+
+    def _expire(self) -> None:
+        self._timer = None
+        if self._deadline and self._deadline <= self._timer_due:
+            self.transport.abortConnection()
+        else:
+            self._set_timer(self._deadline)
+
+
+@cache
+def _head(status: HTTPStatus, kind: bytes, is_last: bool) -> bytes:
+    """A reply's head, with %d for the length of its body."""
+    lines = [
+        b"HTTP/1.1 %d %b" % (status, status.phrase.encode()),
+        b"Content-Type: " + kind,
+        b"Content-Length: %d",
+        b"Connection: close" if is_last else b"Connection: keep-alive",
+    ]
+    if status is HTTPStatus.UNAUTHORIZED:
+        lines.append(b'WWW-Authenticate: Basic realm="cobaltlike"')
+    return b"\r\n".join([*lines, b"", b""])
 
 
 class _Unreadable(Exception):
