@@ -90,12 +90,32 @@ class ResourceRequest(Struct, frozen=True, gc=False, omit_defaults=True):
     options: str = ""
     attrs: dict[str, Scalar] = {}
     where: str = ""
+    where_is_accepted: bool = False  # It and the roles' have passed before, and are no slips.
     alike: tuple[str, ...] = ()
     roles: tuple[NodeRole, ...] = ()
+    roles_are_pinned: bool = False  # As `is_pinned`, for the images of its roles.
     networks: tuple[str, ...] = ()
+    begin: float | None = None
+    queue: str = "default"
     provider: str | None = None  # That of its queue.
     stages_files: bool = False
     queue_overflows: bool = False  # Whether that queue tries the rack before its provider.
+
+    @property
+    def rack_fields(self) -> list[str]:
+        """The names of the fields that it has set, and that only our own nodes can meet."""
+        return [name for name in ("where", "alike", "roles", "networks") if getattr(self, name)]
+
+    @property
+    def is_leased(self) -> bool:
+        return self.provider is not None and not self.queue_overflows
+
+    @property
+    def needs_provider(self) -> bool:
+        """Whether it is leased, or may overflow. Raises Fault for a bad failure policy."""
+        if self.provider is None or self.is_leased:
+            return self.is_leased
+        return FailurePolicy.of(self.attrs).overflow and not self.rack_fields
 
 
 class PinnedImage(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -106,9 +126,22 @@ class PinnedImage(Struct, frozen=True, gc=False, omit_defaults=True):
     boot_methods: tuple[str, ...] = ()
     disk_needed: int = 0
 
+    @classmethod
+    def of(cls, owner: JobRequest | NodeRole) -> "PinnedImage":
+        """That of a job, or of a role that names one."""
+        return cls(str(owner.image), owner.digest, owner.boot_methods, owner.disk_needed)
+
+
+class EntryImageFacts(Struct, frozen=True, gc=False, omit_defaults=True):
+    """What the system daemon publishes of an entry image. False may also mean not yet known."""
+
+    suits_all_loaders: bool = False
+    takes_options: bool = False
+
 
 class CheckedRequest(Struct, frozen=True, gc=False, omit_defaults=True):
     """The answer to a ResourceRequest that could run."""
 
     nodes: int  # How many it counts as.
     image: PinnedImage | None = None  # None for a job on leased hosts.
+    roles: tuple[NodeRole, ...] = ()  # With their images pinned.

@@ -31,6 +31,10 @@ from cobaltlike.queue_manager.listing import Listing
 from cobaltlike.queue_manager.mail.outbox import MailOutbox
 from cobaltlike.queue_manager.placements import Placements
 from cobaltlike.queue_manager.queues import Queues
+from cobaltlike.queue_manager.records.document import job_record
+from cobaltlike.queue_manager.records.hardware import HardwareRecorder
+from cobaltlike.queue_manager.requests.resubmission import Resubmissions
+from cobaltlike.queue_manager.site_mirror import SiteMirror
 from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.queue_manager.submissions import Submissions
 from cobaltlike.queue_manager.system_client import SystemClient
@@ -47,7 +51,13 @@ class QueueManager(Component):
     implementation = "cqm"
 
     def __init__(
-        self, clock: Clock, store: Store, settings: Settings, system_peer: Peer, scheduler: Peer
+        self,
+        clock: Clock,
+        store: Store,
+        settings: Settings,
+        system_peer: Peer,
+        scheduler: Peer,
+        image_store: Peer | None = None,
     ):
         super().__init__(clock, store)
         system = SystemClient(system_peer)
@@ -56,14 +66,18 @@ class QueueManager(Component):
         self._queues = Queues(db, directory, settings)
         self._listing = Listing(db, scheduler, clock)
         allow_root = settings.forker.allow_root
-        checks = self._validations = Validations(system, self._queues)
+        self._runs = JobReconciler(db, system, settings, clock)
+        site = SiteMirror(clock, self._runs.mirror, scheduler, image_store)
+        checks = Validations(system, site, self._queues, settings.system, clock)
+        self._validations = checks
         self._submissions = Submissions(db, self._queues, checks, directory, allow_root, clock)
+        site.on_node = HardwareRecorder(db, self._runs.mirror, site.nodes).node_changed
+        self._resubmissions = Resubmissions(db, self._submissions, system, clock)
         self._jobs = JobUpdates(db, self._queues, self._listing, system, checks, clock)
         self._bulk = BulkUpdates(db, self._jobs, self._listing)
         self._system = system
         self._keepalives = Keepalives(db, self._jobs, clock)
         self._placements = Placements(db, system, clock)
-        self._runs = JobReconciler(db, system, settings, clock)
         self._settings = settings
         self._mail = MailOutbox(db, store, settings, clock)
         self._accounting_log = AccountingLog(clock, store, settings, "")
@@ -98,6 +112,18 @@ class QueueManager(Component):
         return [replace(job, unmailed=True) if is_off and job.notify else job for job in jobs]
 
     @exposed(Role.USER)
+    async def resubmit_job(
+        self, job: JobName, submit_key: str, updates: Spec | None = None, *, caller: Caller
+    ) -> Spec:
+        """Submit an ended job again, or of an array such as "1000[]" those that did not complete.
+
+        `updates` may set `queue`, `walltime` and `user_hold`. A `submit_key` seen before gives the
+        earlier job. The reply has the new `jobid`, and `array_size` and `message`, which may be
+        nil.
+        """
+        return await self._resubmissions.resubmit(job, submit_key, updates or {}, caller)
+
+    @exposed(Role.USER)
     @query(JOBS)
     async def get_jobs(self, specs: list[Spec], *, caller: Caller) -> list[Job]:
         """The matching jobs that have not ended.
@@ -105,6 +131,11 @@ class QueueManager(Component):
         A queued job shows as `maxrun_hold` while a limit on running jobs keeps it from starting.
         """
         return await self._listing.report(specs, caller.speaks_for)
+
+    @exposed(Role.USER, public=False)
+    async def get_job_columns(self, specs: list[Spec], *, caller: Caller) -> Any:
+        """As get_jobs, in blocks of jobs that have a list of values for each key."""
+        return await self._listing.columns(specs, caller.speaks_for)
 
     @exposed(Role.USER)
     @query(JOBS)
@@ -220,6 +251,11 @@ class QueueManager(Component):
         return await search.search(self._db, specs, limit, before)
 
     @exposed(Role.USER)
+    async def get_record(self, jobid: int, *, caller: Caller) -> dict[str, Any]:
+        """What your job ran, on which hardware and images, and how it went, as one document."""
+        return await job_record(self._db, self.clock, jobid, caller)
+
+    @exposed(Role.USER)
     async def get_usage(self, since: float, until: float, by: list[str]) -> list[dict[str, Any]]:
         """What jobs used between two epoch times, added up `by` user, project, queue or node.
 
@@ -267,7 +303,11 @@ class QueueManager(Component):
     async def jobs_with_image(self, image: str) -> list[int]:
         """The jobs that have this image and have not ended, with those that are being submitted."""
         await self._validations.wait_for_open()
-        return [job.id for job in self._db.jobs.values() if job.image == image]
+        return [
+            job.id
+            for job in self._db.jobs.values()
+            if job.image == image or (job.roles and any(one.image == image for one in job.roles))
+        ]
 
     @exposed(Role.COMPONENT, public=False)
     async def find_queue(self, name: str) -> Queue | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from cobaltlike.component.rpc.chunked import ChunkedRows
 from cobaltlike.component.rpc.client import Peer
 from cobaltlike.faults import Fault
 from cobaltlike.model.jobs import JobState
@@ -46,9 +47,9 @@ class Listing:
         limited = {name for name, q in self._db.queues.items() if q.maxrunning or q.maxtotaljobs}
 
         def completed(some: Sequence[Job]) -> Iterable[Job]:
-            if shows_limits and any(job.array_limit or job.queue in limited for job in some):
+            if shows_limits and _may_be_limited(some, limited):
                 some = list(map(self.shown, some))
-            if starts:
+            if starts and not starts.keys().isdisjoint(map(attrgetter("id"), some)):
                 some = [
                     _with_start(job, starts[job.id]) if job.id in starts else job for job in some
                 ]
@@ -57,12 +58,23 @@ class Listing:
 
         return await in_slices(self._clock, jobs, completed)
 
+    async def columns(self, specs: list[Spec], may_see: Callable[[str], bool]) -> Any:
+        """As `report`, as a list of blocks of jobs. A block has a list of values for each key."""
+        keys, jobs = keys_of(specs), await self.report(specs, may_see)
+
+        def block(some: Sequence[Job]) -> list[dict[str, list[Any]]]:
+            return [dict(zip(keys, JOBS.columns(some, keys, may_see), strict=True))]
+
+        return ChunkedRows(self._clock, jobs, block) if jobs else []
+
     async def _search(self, specs: list[Spec], may_see: Callable[[str], bool]) -> list[Job]:
         """As `select`, of the jobs of this moment, but with pauses for other callers."""
         if not specs or any(spec.get("jobid", ANY) != ANY for spec in specs):
             return self.select(specs, may_see)
         JOBS.select({}, specs)  # Refuses a query that is too wide, even of an empty queue.
         jobs = self._db.jobs.copy()
+        if any(all(value == ANY for value in spec.values()) for spec in specs):
+            return list(map(jobs.__getitem__, sorted(jobs)))
 
         def matches(jobids: Sequence[int]) -> list[Job]:
             return self._select({jobid: jobs[jobid] for jobid in jobids}, specs, may_see)
@@ -97,6 +109,12 @@ class Listing:
             starts = await self._scheduler.call("get_estimates", timeout_s=_ESTIMATE_TIMEOUT_S)
             return {int(jobid): start for jobid, start in starts.items()}
         return {}
+
+
+def _may_be_limited(jobs: Sequence[Job], limited_queues: set[str]) -> bool:
+    if limited_queues and not limited_queues.isdisjoint(map(attrgetter("queue"), jobs)):
+        return True
+    return any(map(attrgetter("array_limit"), jobs))
 
 
 def _with_start(job: Job, start: float) -> Job:

@@ -4,8 +4,6 @@ import hashlib
 import sys
 from collections.abc import Hashable
 
-from msgspec.structs import replace
-
 from cobaltlike.component.store.store import Store
 from cobaltlike.component.store.tables import Archive, Table
 from cobaltlike.faults import Code, Fault
@@ -16,6 +14,7 @@ from cobaltlike.model.jobs import (
     Usage,
 )
 from cobaltlike.queue_manager.job import Job, Submission
+from cobaltlike.queue_manager.records.tables import RecordTables
 
 FIRST_JOB_ID = 1000
 MAX_CHOSEN_JOB_ID = 900_000_000  # Leaves room below the nine digits that the commands take.
@@ -49,6 +48,7 @@ class QueueManagerState:
         self.members = self.jobs.index(lambda job: [job.array_name], needs="array")
         self.kept_alive = self.jobs.index(lambda job: [True], needs="keepalive_s")
         self.active_in = self.jobs.index(_counted_under, needs="runs")
+        self.records = RecordTables(store, self.scripts, self.with_script)
 
     def take_job_ids(self, count: int) -> int:
         """The first of so many in a row."""
@@ -69,7 +69,7 @@ class QueueManagerState:
         return self.jobs.put(job.id, job)
 
     def keep_script(self, contents: bytes) -> str:
-        """Its digest. It is stored for as long as a job in the queue names that."""
+        """Its digest. It is stored for as long as a job in the queue or in history names that."""
         digest = sys.intern(hashlib.sha256(contents).hexdigest())
         if not self.with_script.count(digest):
             self.scripts.put(digest, contents)
@@ -78,9 +78,7 @@ class QueueManagerState:
     def remove(self, job: Job) -> None:
         """Move a job that is done to history."""
         self.jobs.delete(job.id)
-        self.history.put(job.id, replace(job, env={}, script=None))
-        if job.script and not self.with_script.count(job.script):
-            self.scripts.delete(job.script)
+        self.history.put(job.id, self.records.keep(job))
 
     def find(self, jobid: int) -> Job | None:
         """A job, be it in the queue or in history."""

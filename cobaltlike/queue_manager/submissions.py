@@ -41,10 +41,19 @@ class Submissions:
 
     async def submit(self, specs: list[Spec], caller: Caller) -> list[Job]:
         """A job for each spec: of an array, the first."""
-        requests = read_submissions(specs, caller)
+        return await self.store(read_submissions(specs, caller), caller)
+
+    async def store(self, requests: list[dict[str, Any]], caller: Caller) -> list[Job]:
+        """As `submit`, for specs that have been read."""
         with self._validations.open() as validation:
-            new = [values for values in requests if not self._earlier(values)]
-            await self._complete(new, caller, validation)
+            try:
+                await self._complete(requests, caller, validation)
+            except Fault:
+                # A repeated call gets its jobs, even if they would be refused now.
+                new = [values for values in requests if not self._earlier(values)]
+                if len(new) == len(requests):
+                    raise
+                await self._complete(new, caller, validation)
             return await self._db.write(
                 lambda: [self._earlier(values) or self._create(values) for values in requests]
             )
@@ -112,7 +121,7 @@ class Submissions:
         for values, count in zip(requests, counts, strict=True):
             values["nodes"] = count
             values |= validation.image_fields(
-                values["user"], values["image"], values.get("user_data")
+                values["user"], values["image"], values.get("user_data"), values.get("roles", ())
             )
         await self._queues.require_members((one["queue"], one["user"]) for one in requests)
 

@@ -1,93 +1,59 @@
-"""Has the system daemon check that jobs could run, and pin their images."""
+"""Checks that jobs could run, and pins their images.
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+A job for the rack is checked against the mirror. If that does not accept it, the system daemon has
+the last word, so nothing is refused for want of a node or an image that has only just come.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
 
 import msgspec
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
+from cobaltlike.config.settings import SystemSettings
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.requests import CheckedRequest, PinnedImage, ResourceRequest
+from cobaltlike.model.reservations import Reservation
+from cobaltlike.model.roles import NodeRole
+from cobaltlike.parsing.text import counted
+from cobaltlike.queue_manager.job import Job
 from cobaltlike.queue_manager.queues import Queues
+from cobaltlike.queue_manager.site_mirror import SiteMirror
 from cobaltlike.queue_manager.system_client import SystemClient
-from cobaltlike.timing.waiting import Condition
+from cobaltlike.timing.waiting import Clock, Condition, sleep
+from cobaltlike.validation.requests import RackCheck, require_vlans
+from cobaltlike.validation.reservations import require_reservation
 
 _DERIVED = {"provider", "queue_overflows", "stages_files"}
 _SENT_FIELDS = frozenset(ResourceRequest.__struct_fields__) - _DERIVED
-#: The job's fields that the system daemon's answer depends on.
+#: The job's fields that the answer depends on.
 CHECKED_FIELDS = _SENT_FIELDS | {"put", "get"}
 
 _AT_ONCE = 50  # Each request may take 256 KiB, and a call 16 MiB.
 
-
-class Validation:
-    """The checks for one call. Jobs that ask for the same are checked only once."""
-
-    def __init__(self, system: SystemClient, queues: Queues) -> None:
-        self._system = system
-        self._queues = queues
-        self._checked: dict[bytes, CheckedRequest] = {}
-        self._refusals: dict[tuple[bytes, ...], Fault] = {}
-        self._images: dict[tuple[str, str | None], PinnedImage] = {}
-
-    async def node_counts(self, jobs: Iterable[Mapping[str, Any]]) -> list[int]:
-        """How many nodes each job counts as. Raises Fault if one could never run."""
-        keys, new = [], {}
-        for job in jobs:
-            request = self._request(job)
-            keys.append(msgspec.json.encode(request))
-            if keys[-1] not in self._checked:
-                new[keys[-1]] = request
-        for first in range(0, len(new), _AT_ONCE):
-            await self._ask(dict(islice(new.items(), first, first + _AT_ONCE)))
-        return [self._checked[key].nodes for key in keys]
-
-    def image_fields(self, user: str, image: str, user_data: str | None) -> dict[str, Any]:
-        """The fields that pin the image of a job that has been checked."""
-        pinned = self._images.get((user, image)) or PinnedImage(image)
-        if user_data and not pinned.digest:
-            problem = f"user data is only for managed images, and {image} is not one"
-            raise Fault(problem, Code.VALIDATION)
-        return asdict(pinned)
-
-    async def _ask(self, requests: dict[bytes, ResourceRequest]) -> None:
-        keys = tuple(requests)
-        if keys in self._refusals:
-            raise self._refusals[keys].with_traceback(None)
-        try:
-            answers = await self._system.check_requests(list(requests.values()))
-        except Fault as fault:
-            self._refusals[keys] = fault
-            raise
-        for (key, request), answer in zip(requests.items(), answers, strict=True):
-            self._checked[key] = answer
-            if answer.image:
-                self._images.setdefault((request.user, request.image), answer.image)
-
-    def _request(self, job: Mapping[str, Any]) -> ResourceRequest:
-        queue = self._queues.named(job["queue"])
-        asked = {field: job[field] for field in _SENT_FIELDS if field in job}
-        # A client fetches its own outputs, also from hosts that the head cannot reach.
-        needs_head = job.get("get") and not job.get("has_working_folder")
-        asked["stages_files"] = bool(job.get("put") or needs_head)
-        overflows = queue.overflow_s is not None
-        return ResourceRequest(**asked, provider=queue.provider, queue_overflows=overflows)
+Changes = Mapping[str, Any]
 
 
 class Validations:
     """The calls that have had jobs checked, or are about to, and have not yet stored them."""
 
-    def __init__(self, system: SystemClient, queues: Queues) -> None:
-        self._system = system
-        self._queues = queues
+    def __init__(
+        self,
+        system: SystemClient,
+        site: SiteMirror,
+        queues: Queues,
+        settings: SystemSettings,
+        clock: Clock,
+    ) -> None:
+        self._parts = system, queues, site, settings, clock
         self._open: set[Validation] = set()
         self._closed = Condition()
 
     @contextmanager
-    def open(self) -> Iterator[Validation]:
-        validation = Validation(self._system, self._queues)
+    def open(self) -> Iterator["Validation"]:
+        validation = Validation(*self._parts)
         self._open.add(validation)
         try:
             yield validation
@@ -100,3 +66,167 @@ class Validations:
         earlier = set(self._open)
         while earlier & self._open:
             await self._closed.wait()
+
+
+class Validation:
+    """The checks for one call. Jobs that ask for the same are checked only once."""
+
+    def __init__(
+        self,
+        system: SystemClient,
+        queues: Queues,
+        site: Any = None,
+        settings: Any = None,
+        clock: Any = None,
+    ) -> None:
+        self._system = system
+        self._site = site
+        self._queues = queues
+        self._vlans = settings.networks.vlans if site else range(4096)
+        self._clock = clock
+        self._rack = site and RackCheck(site.machine, site, settings.min_walltime_s)
+        self._checked: dict[bytes, CheckedRequest] = {}
+        self._refusals: dict[tuple[bytes, ...], Fault] = {}
+        self._images: dict[tuple[str, str | None], PinnedImage] = {}
+        self._reservations: dict[tuple[str, str], list[Reservation]] = {}
+
+    async def node_counts(self, jobs: Iterable[Mapping[str, Any]]) -> list[int]:
+        """How many nodes each job counts as. Raises Fault if one could never run."""
+        keys, new = [], {}
+        for job in jobs:
+            request = self._request(job)
+            keys.append(msgspec.json.encode(request))
+            if keys[-1] not in self._checked:
+                new[keys[-1]] = request
+        pairs = iter(new.items())
+        for first in range(0, len(new), _AT_ONCE):
+            if first:
+                await sleep(self._clock, 0)  # Other callers are answered in between.
+            await self._check(dict(islice(pairs, _AT_ONCE)))
+        return [self._checked[key].nodes for key in keys]
+
+    def image_fields(
+        self, user: str, image: str, user_data: str | None, roles: Sequence[NodeRole] = ()
+    ) -> dict[str, Any]:
+        """The fields that pin the images of a job that has been checked."""
+        pinned = self._pinned(user, image)
+        return _image_fields(pinned, self._pinned_roles(user, roles), user_data)
+
+    async def check_edits(self, edits: Sequence[tuple[Job, Changes]]) -> None:
+        """Raise Fault if one of these jobs could never run with its changes."""
+        asked = [_edited(job, changes) for job, changes in edits]
+        for job, count in zip(asked, await self.node_counts(asked), strict=True):
+            if count != job["nodes"]:
+                message = f"its provider would count job {job['id']} as {counted(count, 'node')}"
+                raise Fault(f"{message}; change its node count to that too", Code.VALIDATION)
+
+    def pinned_changes(self, job: Job, changes: Changes) -> dict[str, Any]:
+        """What to add to changes that `check_edits` has passed, so that images are pinned."""
+        image, roles = PinnedImage.of(job), changes.get("roles", job.roles)
+        if _may_change_image(job, changes):
+            image = self._pinned(job.user, changes.get("image", job.image))
+        if "roles" in changes:
+            roles = self._pinned_roles(job.user, roles)
+        pinned = _image_fields(image, roles, job.user_data)
+        return {
+            key: new for key, new in pinned.items() if key in changes or new != getattr(job, key)
+        }
+
+    def _pinned(self, user: str, image: str) -> PinnedImage:
+        return self._images.get((user, image)) or PinnedImage(image)
+
+    def _pinned_roles(self, user: str, roles: Sequence[NodeRole]) -> tuple[NodeRole, ...]:
+        return tuple(
+            replace(role, **asdict(self._pinned(user, role.image))) if role.image else role
+            for role in roles
+        )
+
+    async def _check(self, requests: dict[bytes, ResourceRequest]) -> None:
+        keys = tuple(requests)
+        if keys in self._refusals:
+            raise self._refusals[keys].with_traceback(None)
+        try:
+            answers = await self._answers(list(requests.values()))
+            for request, answer in zip(requests.values(), answers, strict=True):
+                if self._site and not (
+                    request.provider or self._site.machine().in_queue(request.queue)
+                ):
+                    await self._require_reservation(request, answer)
+        except Fault as fault:
+            self._refusals[keys] = fault
+            raise
+        for (key, request), answer in zip(requests.items(), answers, strict=True):
+            self._checked[key] = answer
+            self._note_images(request, answer)
+
+    async def _answers(self, requests: list[ResourceRequest]) -> list[CheckedRequest]:
+        for request in requests:
+            if not request.is_leased:
+                require_vlans(request, self._vlans)
+        if (
+            self._site
+            and self._site.system.synced
+            and not any(one.needs_provider for one in requests)
+        ):
+            with suppress(Fault):
+                return [await self._rack.check(request) for request in requests]
+        return await self._system.check_requests(requests)
+
+    async def _require_reservation(self, request: ResourceRequest, answer: CheckedRequest) -> None:
+        """For a job whose queue has no nodes of its own."""
+        site, key = self._site, (request.queue, request.user)
+        if key not in self._reservations:
+            self._reservations[key] = await site.reservations_for(*key)
+        own, now = self._reservations[key], self._clock.seconds()
+        try:
+            require_reservation(own, site.machine(), request, answer, now)
+        except Fault:
+            await site.system.catch_up()
+            if not site.machine().in_queue(request.queue):
+                require_reservation(own, site.machine(), request, answer, now)
+
+    def _note_images(self, request: ResourceRequest, answer: CheckedRequest) -> None:
+        """A name stands for one version in all jobs of a call, even if another comes meanwhile."""
+        if answer.image and not _each_has_image(request.roles):
+            self._images.setdefault((request.user, request.image), answer.image)
+        for asked, role in zip(request.roles, answer.roles, strict=True):
+            if asked.image:
+                self._images.setdefault((request.user, asked.image), PinnedImage.of(role))
+
+    def _request(self, job: Mapping[str, Any]) -> ResourceRequest:
+        queue = self._queues.named(job["queue"])
+        asked = {field: job[field] for field in _SENT_FIELDS if field in job}
+        # A client fetches its own outputs, also from hosts that the head cannot reach.
+        needs_head = job.get("get") and not job.get("has_working_folder")
+        asked["stages_files"] = bool(job.get("put") or needs_head)
+        overflows = queue.overflow_s is not None
+        return ResourceRequest(**asked, provider=queue.provider, queue_overflows=overflows)
+
+
+def _each_has_image(roles: Sequence[NodeRole]) -> bool:
+    return bool(roles) and all(role.image for role in roles)
+
+
+def _image_fields(
+    image: PinnedImage, roles: tuple[NodeRole, ...], user_data: str | None
+) -> dict[str, Any]:
+    if _each_has_image(roles):
+        image = PinnedImage.of(roles[0])
+    if user_data and not image.digest:
+        problem = f"user data is only for managed images, and {image.image} is not one"
+        raise Fault(problem, Code.VALIDATION)
+    return asdict(image) | ({"roles": roles} if roles else {})
+
+
+def _may_change_image(job: Job, changes: Changes) -> bool:
+    """A job that moves from leased hosts to the rack has not had its image looked up yet."""
+    return "image" in changes or ("queue" in changes and not job.digest)
+
+
+def _edited(job: Job, changes: Changes) -> dict[str, Any]:
+    passed = {
+        "is_pinned": not _may_change_image(job, changes),
+        "roles_are_pinned": "roles" not in changes,
+        "where_is_accepted": changes.keys().isdisjoint(["where", "roles"]),
+    }
+    return {**asdict(job), **changes, **passed}

@@ -54,6 +54,8 @@ class SystemCore(Component):
         db = self._parts.db
         self.feed.publish(db.nodes, Node.summary)
         self.feed.publish(db.images)
+        self.feed.publish(db.inspections)
+        self.feed.publish(self._parts.catalog.entries)
         self.feed.publish(db.leases, Lease.summary)
         self.feed.publish(db.groups, ProcessGroup.summary)
 

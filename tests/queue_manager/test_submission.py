@@ -120,11 +120,6 @@ def test_a_submission_names_the_daemon_that_is_down(world):
         world.submit()
 
 
-def test_a_batch_is_validated_in_one_call(world):
-    world.queue_manager.add_jobs([world.spec(nodes=1 + index % 2) for index in range(50)])
-    assert world.calls.count(("system", "check_requests")) == 1
-
-
 def test_a_jobs_environment_is_shown_to_its_owner_and_admins_alone(world):
     jobid = world.submit(envs={"TOKEN": "secret"}, user_list=["bob"])
     bob = world.called_by("bob")

@@ -3,26 +3,33 @@
 import shlex
 import time
 from collections.abc import Callable
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 from cobaltlike.cli.common.job_history import start_of
+from cobaltlike.cli.common.job_requests import roles_text
 from cobaltlike.cli.common.output import cell, hosts, moment
 from cobaltlike.parsing.durations import as_clock
 
 Job = dict[str, Any]
+#: For each field, its value in each job. That is far quicker to send and to read than rows.
+JobColumns = dict[str, list[Any]]
 
 
 class Column(NamedTuple):
     """One column of qstat: the job fields that it needs, its value, and how that is shown."""
 
     fields: tuple[str, ...]
-    value: Callable[[Job], Any]  # What it is sorted by.
+    value: Callable[[Job], Any] | None  # What it is sorted by, if that is not its only field.
     show: Callable[[Any], object]
 
-    def cells(self, jobs: list[Job]) -> list[str]:
+    def values(self, jobs: JobColumns) -> list[Any]:
+        if self.value is None:
+            return jobs[self.fields[0]]
+        return list(map(self.value, rows_of({field: jobs[field] for field in self.fields})))
+
+    def cells(self, jobs: JobColumns) -> list[str]:
         """Most values come again and again, and are worked out once."""
-        values = list(map(self.value, jobs))
+        values = self.values(jobs)
         kinds = set(map(type, values)) - {type(None)}
         if kinds == {int} and self.show is str and None not in values:
             return list(map(str, values))
@@ -33,8 +40,12 @@ class Column(NamedTuple):
         return list(map(shown.__getitem__, values))
 
 
+def rows_of(jobs: JobColumns) -> list[Job]:
+    return [dict(zip(jobs, row, strict=True)) for row in zip(*jobs.values(), strict=True)]
+
+
 def _field(name: str, show: Callable[[Any], object] = str) -> Column:
-    return Column((name,), itemgetter(name), show)
+    return Column((name,), None, show)
 
 
 def _span(seconds: Callable[[Job, float | None], float | None], *fields: str) -> Column:
@@ -76,6 +87,11 @@ COLUMNS = {
     "SubmitTime": _field("submittime", _date),
     "Envs": _field("envs", _variables),
     "Args": _field("args", " ".join),
+    "Where": _field("where", lambda text: text or ""),
+    "Alike": _field("alike", ",".join),
+    "Roles": _field("roles", roles_text),
+    "Networks": _field("networks", ",".join),
+    "Begin": _field("begin", _date),
     "Put": _field("put", shlex.join),
     "Get": _field("get", shlex.join),
     "S": _field("short_state"),
@@ -97,5 +113,6 @@ EVERYTHING = [
     *("ErrorPath", "OutputPath", "Envs", "Command", "Args", "Kernel", "KernelOptions"),
     *("ION_Kernel", "ION_KernelOptions", "Project", "Dependencies", "S", "Notify", "Score"),
     *("Maxtasktime", "attrs", "dep_frac", "user_list", "Geometry", "Est_Start_Time"),
+    *("Where", "Alike", "Roles", "Networks", "Begin"),
     *("Put", "Get", "Reason", "Array_ID", "Array_Index"),
 ]

@@ -15,15 +15,14 @@ examples:
 import argparse
 import os
 import sys
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from cobaltlike.cli.common.arguments import Parser
 from cobaltlike.cli.common.job_names import spec_of
 from cobaltlike.cli.common.output import cell, print_columns, print_json, print_table
 from cobaltlike.cli.common.queue_table import FOR_USERS, HEADERS, fetch_queues, queue_rows
-from cobaltlike.cli.jobs._columns import COLUMNS, DEFAULT, EVERYTHING, FULL
+from cobaltlike.cli.jobs._columns import COLUMNS, DEFAULT, EVERYTHING, FULL, JobColumns, rows_of
 from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Fault
 from cobaltlike.model.arrays import job_name
@@ -58,8 +57,9 @@ def main(program: str, arguments: list[str]) -> int:
 
 def _list_queues(parser: Parser, options: argparse.Namespace) -> bool:
     order = _columns(parser, "--sort", options.sort, HEADERS)
-    keys = [partial(_queue_value, header=header) for header in order]
-    queues = _sorted(fetch_queues(options.names), keys, options.reverse)
+    queues = fetch_queues(options.names)
+    keys = [[_queue_value(queue, header) for queue in queues] for header in order]
+    queues = [queues[place] for place in _places(len(queues), keys, options.reverse)]
     if options.json:
         print_json(queues)
     else:
@@ -76,21 +76,28 @@ def _list_jobs(parser: Parser, options: argparse.Namespace) -> bool:
     needed = ["JobID", "State", *headers, *order, *([] if chosen else [_ESTIMATE])]
     wanted = {field: "*" for header in needed for field in COLUMNS[header].fields}
     jobs = _fetch(options.names, wanted | ({"user": options.user} if options.user else {}))
-    jobs = _sorted(jobs, [COLUMNS[header].value for header in order], options.reverse)
-    if options.json:
-        print_json(jobs)
-        return bool(jobs)
-    if not chosen and _ESTIMATE not in headers and any(job["est_start_time"] for job in jobs):
+    if not jobs["jobid"]:
+        if options.json:
+            print_json([])
+        return False
+    keys = [COLUMNS[header].values(jobs) for header in order]
+    places = _places(len(jobs["jobid"]), keys, options.reverse)
+    if places != list(range(len(places))):
+        jobs = {field: list(map(values.__getitem__, places)) for field, values in jobs.items()}
+    if not chosen and _ESTIMATE not in headers and any(jobs["est_start_time"]):
         headers = [*headers, _ESTIMATE]
     columns = [COLUMNS[header] for header in headers]
-    if options.long:
-        _print(headers, [[c.show(c.value(job)) for c in columns] for job in jobs], long=True)
-    elif jobs:
+    if options.json:
+        print_json(rows_of(jobs))
+    elif options.long:
+        shown = (map(column.show, column.values(jobs)) for column in columns)
+        _print(headers, list(zip(*shown, strict=True)), long=True)
+    else:
         print_columns(headers, [column.cells(jobs) for column in columns])
-    return bool(jobs)
+    return True
 
 
-def _fetch(names: list[str], wanted: Record) -> list[Record]:
+def _fetch(names: list[str], wanted: Record) -> JobColumns:
     specs = []
     queues = []
     for name in names or ["*"]:
@@ -104,7 +111,11 @@ def _fetch(names: list[str], wanted: Record) -> list[Record]:
     if unknown := [name for name in queues if name not in known]:
         name = unknown[0]
         raise Fault(f"{quoted(name)} is neither a job's id nor a queue{suggestion(name, known)}")
-    return list(Connection("queue-manager").call("get_jobs", specs))
+    jobs: JobColumns = {field: [] for spec in specs for field in spec}
+    for block in Connection("queue-manager").call("get_job_columns", specs):
+        for field, values in block.items():
+            jobs[field] += values
+    return jobs
 
 
 def _chosen_headers(parser: Parser, options: argparse.Namespace) -> list[str]:
@@ -134,18 +145,18 @@ def _queue_value(queue: Record, header: str) -> object:
         return queue[header.lower()]
 
 
-def _sorted(
-    records: list[Record], keys: Sequence[Callable[[Record], Any]], reverse: bool
-) -> list[Record]:
-    for key in reversed(keys):
-        is_numeric = set(map(type, map(key, records))) <= {int, float}
-        records = sorted(records, key=key if is_numeric else partial(_rank_by, key))
-    return records[::-1] if reverse else records
+def _places(count: int, keys: Sequence[list[Any]], reverse: bool) -> list[int]:
+    """The indexes of so many records, in the order of their values for these keys."""
+    places = list(range(count))
+    for values in reversed(keys):
+        is_numeric = set(map(type, values)) <= {int, float}
+        ranks = values if is_numeric else list(map(_rank, values))
+        places.sort(key=ranks.__getitem__)
+    return places[::-1] if reverse else places
 
 
-def _rank_by(key: Callable[[Record], Any], record: Record) -> tuple[int, object]:
+def _rank(value: object) -> tuple[int, Any]:
     """Numbers, then text, then what has no value."""
-    value = key(record)
     if isinstance(value, int | float):
         return 0, value
     return (2, 0) if value is None else (1, natural_key(str(value)))

@@ -1,4 +1,4 @@
-"""Whether a job could ever run here. The messages are the ones that Cobalt's users know."""
+"""Whether a job could ever run, on the nodes as they are now or at a provider."""
 
 import math
 from dataclasses import dataclass
@@ -12,12 +12,9 @@ from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.model.jobs import Queue
 from cobaltlike.model.requests import CheckedRequest, PinnedImage, ResourceRequest
 from cobaltlike.parsing import fields
-from cobaltlike.parsing.durations import MAX_S, as_minutes
-from cobaltlike.parsing.hostlists import members, some_of
+from cobaltlike.parsing.durations import MAX_S
 from cobaltlike.parsing.queries import Spec
-from cobaltlike.parsing.sizes import as_size
-from cobaltlike.parsing.text import counted, printable, quoted
-from cobaltlike.planner.machine import LOCATION
+from cobaltlike.parsing.text import quoted
 from cobaltlike.providers import LeaseRequest
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.execution import forker_tasks
@@ -25,11 +22,10 @@ from cobaltlike.system.images.catalog import ImageCatalog
 from cobaltlike.system.leases.providers import named, provider_attrs
 from cobaltlike.system.other_machines import refuse_job_options
 from cobaltlike.system.state import SystemState
+from cobaltlike.validation.nodes import refusal
+from cobaltlike.validation.requests import RackCheck, require_min_nodes, require_size
 
 MAX_LEASED = 10_000
-
-#: The images that one call has looked up, by name, kernel options and user.
-_Pinned = dict[tuple[str, str, str | None], PinnedImage]
 
 _QUEUE_READERS: fields.Readers = {
     "provider": ("provider", fields.optional(fields.name)),
@@ -57,8 +53,8 @@ class Validator:
 
     async def check(self, requests: list[ResourceRequest]) -> list[CheckedRequest]:
         """Raises Fault if one of the jobs could never run."""
-        pinned: _Pinned = {}
-        return [await self._check(request, pinned) for request in requests]
+        rack = self._rack_check()
+        return [await self._check(request, rack) for request in requests]
 
     async def validate_spec(self, spec: Spec, user: str) -> Spec:
         """Cobalt's validate_job: the spec, with the numbers and the mode that qsub copies."""
@@ -70,7 +66,7 @@ class Validator:
         request = ResourceRequest(
             nodes, user=user, provider=provider, queue_overflows=overflows, **values
         )
-        checked = await self._check(request, {})
+        checked = await self._check(request, self._rack_check())
         count = checked.nodes
         mode = spec.get("mode") or "script"
         if "runs_on_head" in spec:
@@ -83,75 +79,25 @@ class Validator:
             spec = spec | {"command": "/bin/sleep", "args": [str(seconds)]}
         return spec | {"nodecount": count, "proccount": procs or count, "mode": mode}
 
-    async def _check(self, request: ResourceRequest, pinned: _Pinned) -> CheckedRequest:
-        count, is_leased = request.nodes, _is_leased(request)
-        most = MAX_LEASED if is_leased else len(self.db.nodes)
-        if not 0 < count <= most:
-            hint = f"ask for 1 to {most}" if most else "the machine has no node yet"
-            raise _refusal("Node count out of realistic range", hint)
-        # Zero asks for the longest, which is for the queue-manager to say.
-        if 0 < request.walltime_s < self.min_walltime_s:
-            raise _refusal(
-                f"Walltime less than minimum {as_minutes(self.min_walltime_s)} minutes",
-                "an admin can lower system.min_walltime",
-            )
-        policy = FailurePolicy.of(request.attrs)
-        image = None
-        if is_leased:
-            count = self._size_at_provider(request)
-        else:
-            image = await self._pin(request, pinned) if request.image or request.options else None
-            self._require_attributes(request)
-            if image and image.boot_methods:
-                self._require_boot_methods(request, image)
-            if request.provider and policy.overflow:
-                self._require_overflow(request)
-        if (policy.min_nodes or 0) > count:
-            raise _refusal(f"min_nodes is more than the {counted(count, 'node')} asked for")
-        return CheckedRequest(count, image)
+    def _rack_check(self) -> RackCheck:
+        return RackCheck(self.db.machine, self.catalog, self.min_walltime_s)
 
-    async def _pin(self, request: ResourceRequest, pinned: _Pinned) -> PinnedImage:
-        name, options = request.image or "default", request.options
-        key = name, options, None if request.is_pinned else request.user
-        if key not in pinned and request.is_pinned:
-            pinned[key] = await self.catalog.require(name, options)
-        elif key not in pinned:
-            pinned[key] = await self.catalog.pin(name, options, request.user)
-        return pinned[key]
+    async def _check(self, request: ResourceRequest, rack: RackCheck) -> CheckedRequest:
+        if request.is_leased:
+            return self._check_lease(request)
+        checked = await rack.check(request)
+        if request.needs_provider:
+            self._require_overflow(request)
+        return checked
 
-    def _require_boot_methods(self, request: ResourceRequest, image: PinnedImage) -> None:
-        machine = self.db.machine()
-        booting = machine.having(request.attrs) & machine.booting_by(image.boot_methods)
-        found = (booting & machine.with_room_for(image.disk_needed)).bit_count()
-        if found < request.nodes:
-            loaders = " or ".join(image.boot_methods)
-            hint = f"it has entries only for nodes whose 'loader' attribute is {loaders}"
-            if booting.bit_count() >= request.nodes:
-                hint = f"it needs a disk of {as_size(image.disk_needed)}"
-            elif image.digest:
-                hint = "it needs nodes that may be erased, in a pool that rebuilds its disks"
-            problem = f"{counted(found, 'node')} can start image {image.image}"
-            raise _refusal(f"{problem}, and the job asks for {request.nodes}", hint)
-
-    def _require_attributes(self, request: ResourceRequest) -> None:
-        if not request.attrs:
-            return
-        machine = self.db.machine()
-        if LOCATION in request.attrs and not machine.by_value(LOCATION):
-            self._require_nodes(str(request.attrs[LOCATION]))
-        found = machine.having(request.attrs).bit_count()
-        if found < request.nodes:
-            asked = ":".join(f"{key}={value}" for key, value in request.attrs.items())
-            hint = f"{counted(found, 'node')} with {quoted(asked)}, {request.nodes} asked for"
-            raise _refusal("Not enough nodes exist with the attributes to match", hint)
-
-    def _require_nodes(self, ranges: str) -> None:
-        try:
-            unknown = members(ranges) - self.db.nodes.keys()
-        except ValueError as error:
-            raise _refusal(f"location: {error}") from None
-        if unknown:
-            raise _refusal(f"location: there is no node {printable(some_of(unknown))}")
+    def _check_lease(self, request: ResourceRequest) -> CheckedRequest:
+        if names := request.rack_fields:
+            problem = f"queue {request.queue!r} leases its hosts from {request.provider}"
+            raise refusal(f"{problem}, so its jobs take no {' or '.join(names)}")
+        require_size(request, MAX_LEASED, self.min_walltime_s)
+        count = self._size_at_provider(request)
+        require_min_nodes(request, count)
+        return CheckedRequest(count)
 
     def _size_at_provider(self, request: ResourceRequest) -> int:
         attrs = provider_attrs(request.attrs)
@@ -166,10 +112,10 @@ class Validator:
         try:
             size = self._size_at_provider(request)
         except Fault as fault:
-            raise _refusal(f"the job could not overflow: {fault}") from None
+            raise refusal(f"the job could not overflow: {fault}") from None
         if size != request.nodes:
             problem = f"{request.provider} counts it as {size} nodes"
-            raise _refusal(f"the job could not overflow: {problem}")
+            raise refusal(f"the job could not overflow: {problem}")
 
     async def _provider_for(self, spec: Spec) -> tuple[str | None, bool]:
         """The provider of a job's queue, and whether that queue tries the rack first."""
@@ -183,7 +129,7 @@ class Validator:
     def _is_sure_to_run_on_head(
         self, request: ResourceRequest, pinned: PinnedImage | None, mode: str
     ) -> bool:
-        is_leased = _is_leased(request)
+        is_leased = request.is_leased
         # Without a name, the image is the queue's, which may be of either kind.
         kinds = [self.drivers.launchers_for(pinned.image)] if pinned else [self.drivers.launchers]
         if not pinned and self.has_agent:
@@ -194,16 +140,8 @@ class Validator:
         return forker_tasks.is_sure_to_run_on_head(mode, launchers, provider)
 
 
-def _is_leased(request: ResourceRequest) -> bool:
-    return request.provider is not None and not request.queue_overflows
-
-
 def _whole_count(value: Any) -> int:
     try:
         return int(str(value))
     except ValueError:
-        raise _refusal("Non-integer node count", quoted(value)) from None
-
-
-def _refusal(message: str, hint: str = "") -> Fault:
-    return Fault(message, Code.VALIDATION, hint)
+        raise refusal("Non-integer node count", quoted(value)) from None

@@ -5,6 +5,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from cobaltlike.component.log import log
+from cobaltlike.component.unstored_table import UnstoredTable
 from cobaltlike.config.settings import Rebuild, SystemSettings
 from cobaltlike.drivers.boot import BootError
 from cobaltlike.faults import Code, Fault, Unavailable
@@ -12,9 +13,9 @@ from cobaltlike.model.deploys import AGENT
 from cobaltlike.model.health import Outage
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node
-from cobaltlike.model.requests import JobRequest, PinnedImage
+from cobaltlike.model.requests import EntryImageFacts, JobRequest, PinnedImage
 from cobaltlike.parsing.text import natural_key, printable
-from cobaltlike.system.boot_files import BootFiles
+from cobaltlike.system.boot_files import BootFiles, EntryImage
 from cobaltlike.system.images.managed import ManagedImages
 from cobaltlike.system.state import SystemState
 from cobaltlike.timing.waiting import Clock
@@ -49,6 +50,13 @@ class ImageCatalog:
         self._clock = clock
         self._gone: set[str] = set()  # Their fingerprints are kept, as they may come back.
         self._loaders: dict[str, tuple[str, ...]] = {}
+        #: The entry images that were there at the last look, for the queue-manager's mirror.
+        self.entries: UnstoredTable[str, EntryImageFacts] = UnstoredTable(
+            "entry_images", EntryImageFacts
+        )
+        self._published: dict[str, EntryImage] = {}  # What each of those was worked out from.
+        for image in db.fingerprints:
+            self.entries.put(image, EntryImageFacts())
 
     async def names(self) -> list[str]:
         """Look at every entry image, and list those that are there."""
@@ -66,7 +74,8 @@ class ImageCatalog:
 
     async def pin(self, image: str, options: str, user: str) -> PinnedImage:
         """What a user gets for this name now. Raises as `require` does."""
-        if not options and await self._boot.has_image(image):
+        facts = self.entries.get(image)
+        if facts and facts.suits_all_loaders and not options and await self._boot.has_image(image):
             return PinnedImage(image)  # Whether it has changed is seen when the job starts.
         if not is_managed(image):
             await self._look_at(image)
@@ -135,11 +144,22 @@ class ImageCatalog:
         known = self._db.fingerprints.get(image)
         if found is None:
             self._gone |= {image} if known else set()
+            self._published.pop(image, None)
+            if image in self.entries:
+                self.entries.delete(image)
             return
         self._gone.discard(image)
         fingerprint, self._loaders[image] = found
         if not (known and fingerprint.items() <= known.items()):
             await self._db.write(partial(self._note, image, fingerprint))
+        if self._published.get(image) != found:
+            await self._publish(image, found)
+
+    async def _publish(self, image: str, found: EntryImage) -> None:
+        takes_options = await self._boot.takes_options(image, found.loaders)
+        if image not in self._gone:  # Another look may have ended meanwhile.
+            self._published[image] = found
+            self.entries.put(image, EntryImageFacts(not found.loaders, takes_options))
 
     def _note(self, image: str, fingerprint: dict[str, str]) -> None:
         """A transaction. What was learnt of a changed image, or written from it, is out of date."""

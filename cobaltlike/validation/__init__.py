@@ -1,0 +1,1 @@
+"""Whether a job could ever run. The queue-manager and the system daemon both check with this."""

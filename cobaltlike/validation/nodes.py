@@ -1,0 +1,82 @@
+"""Whether the nodes that a job needs exist, in service or not."""
+
+from collections.abc import Iterator
+
+from cobaltlike.faults import Code, Fault
+from cobaltlike.model.requests import CheckedRequest, PinnedImage, ResourceRequest
+from cobaltlike.parsing.hostlists import members, some_of
+from cobaltlike.parsing.sizes import as_size
+from cobaltlike.parsing.text import counted, printable
+from cobaltlike.parsing.where import parse_where
+from cobaltlike.planner.explain import check_where, why_too_few
+from cobaltlike.planner.machine import LOCATION, Machine
+
+
+def refusal(message: str, hint: str = "") -> Fault:
+    return Fault(message, Code.VALIDATION, hint)
+
+
+def require_sound_expressions(machine: Machine, request: ResourceRequest) -> None:
+    """Refuse a `where` that cannot be read, or is probably a mistake although nodes match it."""
+    for place, where in _expressions(request):
+        try:
+            if request.where_is_accepted:
+                parse_where(where)
+            else:
+                check_where(machine, where)
+        except ValueError as error:
+            raise refusal(f"{place}: {error}") from None
+
+
+def require_nodes(
+    machine: Machine, request: ResourceRequest, checked: CheckedRequest, among: int | None = None
+) -> None:
+    """Raise Fault unless the job can be placed on the nodes `among`, or on all."""
+    among = (1 << len(machine.nodes)) - 1 if among is None else among
+    having = among
+    if request.attrs or request.where:
+        having &= _having_attributes(machine, request, among)
+    image = checked.image or PinnedImage("default")
+    if image.boot_methods and not request.roles:
+        _require_boot_methods(machine, having, request.nodes, image)
+
+
+def _expressions(request: ResourceRequest) -> Iterator[tuple[str, str]]:
+    if request.where:
+        yield "where", request.where
+    for role in request.roles:
+        if role.where:
+            yield f"role {role.name}: where", role.where
+
+
+def _having_attributes(machine: Machine, request: ResourceRequest, among: int) -> int:
+    if LOCATION in request.attrs and not machine.by_value(LOCATION):
+        _require_known(machine, str(request.attrs[LOCATION]))
+    if hint := why_too_few(machine, request.attrs, request.where, request.nodes, among):
+        raise refusal("Not enough nodes exist with the attributes to match", hint)
+    return machine.having(request.attrs)
+
+
+def _require_known(machine: Machine, ranges: str) -> None:
+    try:
+        names = members(ranges)
+    except ValueError as error:
+        raise refusal(f"location: {error}") from None
+    known = machine.mask(names)
+    if known.bit_count() < len(names):
+        unknown = set(names).difference(machine.names(known))
+        raise refusal(f"location: there is no node {printable(some_of(unknown))}")
+
+
+def _require_boot_methods(machine: Machine, having: int, count: int, image: PinnedImage) -> None:
+    booting = having & machine.booting_by(image.boot_methods)
+    found = (booting & machine.with_room_for(image.disk_needed)).bit_count()
+    if found < count:
+        loaders = " or ".join(image.boot_methods)
+        hint = f"it has entries only for nodes whose 'loader' attribute is {loaders}"
+        if booting.bit_count() >= count:
+            hint = f"it needs a disk of {as_size(image.disk_needed)}"
+        elif image.digest:
+            hint = "it needs nodes that may be erased, in a pool that rebuilds its disks"
+        problem = f"{counted(found, 'node')} can start image {image.image}"
+        raise refusal(f"{problem}, and the job asks for {count}", hint)
