@@ -2,9 +2,12 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
+from cobaltlike.agent.lldp import Neighbour, listen
 from cobaltlike.agent.protocol import Disk, Hardware, Interface
+from cobaltlike.agent.work import Work
 from cobaltlike.parsing.text import natural_key
 
 _NOT_DISKS = re.compile(r"(sr|fd)\d+|mmcblk\d+(boot\d+|rpmb)")
@@ -12,7 +15,8 @@ _PCI = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.\d")
 _BMC_GRAPHICS = ("0x1a03", "0x102b")  # ASPEED and Matrox.
 
 
-def inspect(top: Path) -> Hardware:
+def inspect(top: Path, neighbours: Mapping[str, Neighbour] | None = None) -> Hardware:
+    """`neighbours` is what `hear_neighbours` has returned, if that has been called."""
     cpus = _text(top / "proc/cpuinfo")
     model = re.search(r"(?m)^model name\s*: (.*)", cpus)
     return Hardware(
@@ -20,12 +24,17 @@ def inspect(top: Path) -> Hardware:
         cores=len(re.findall(r"(?m)^processor\s*:", cpus)),
         memory=_memory(top),
         disks=list_disks(top),
-        interfaces=_interfaces(top),
+        interfaces=_interfaces(top, neighbours or {}),
         gpus=_gpus(top),
         firmware="uefi" if (top / "sys/firmware/efi").exists() else "bios",
         firmware_version=_text(top / "sys/class/dmi/id/bios_version"),
         serial=_text(top / "sys/class/dmi/id/product_serial"),
     )
+
+
+def hear_neighbours(top: Path, control_mac: str, work: Work) -> dict[str, Neighbour]:
+    """Waits for LLDP on every interface but the one that reaches the head."""
+    return listen((one.name for one in _interfaces(top, {}) if one.mac != control_mac), work)
 
 
 def list_disks(top: Path) -> tuple[Disk, ...]:
@@ -84,12 +93,14 @@ def _memory(top: Path) -> int:
     return total or (int(usable[1]) << 10 if usable else 0)
 
 
-def _interfaces(top: Path) -> tuple[Interface, ...]:
+def _interfaces(top: Path, neighbours: Mapping[str, Neighbour]) -> tuple[Interface, ...]:
     found = []
     for folder in _devices(top / "sys/class/net"):
         speed = _text(folder / "speed")
         mbit = int(speed) if speed.isdecimal() else None
-        found.append(Interface(folder.name, _text(folder / "address").lower(), mbit))
+        mac = _text(folder / "address").lower()
+        switch, port = neighbours.get(folder.name, Neighbour())
+        found.append(Interface(folder.name, mac, mbit, switch, port))
     return tuple(found)
 
 

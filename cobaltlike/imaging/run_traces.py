@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
+from cobaltlike.agent.image_root import private_networks
 from cobaltlike.agent.image_root.root_folder import MAX_TEXT
 from cobaltlike.agent.protocol import SCRIPT_PREFIX
 from cobaltlike.agent.storage.file_systems import parse_mount
@@ -40,6 +41,7 @@ _REMOVED = (
     "/boot/efi/loader/random-seed",
     "/efi/loader/random-seed",
     # What names the interface's MAC or address.
+    *private_networks.FILES,
     "/etc/systemd/network/90-cobaltlike.network",
     "/etc/systemd/network/10-cloud-init-*",
     "/etc/netplan/50-cloud-init.yaml",

@@ -13,6 +13,10 @@ MAX_NODES = 10_000
 MAX_GUESTS = 16
 OUTLETS = 24
 
+#: The one switch to which every node's experiment interfaces are cabled.
+SWITCH = "switch1"
+PORTS_PER_NODE = 2
+
 #: The callback's address inside each guest's own network, which is QEMU's default one.
 HEAD_FOR_GUESTS = "10.0.2.100:8260"
 
@@ -28,11 +32,14 @@ class Wiring(msgspec.Struct, frozen=True):
     network: str
     port: int  # The callback's on the head, SNMP's on each PDU, the probe's on each node.
     vm: bool = False
+    has_switch: bool = False  # A lab of 0.1.0 has none.
 
     @classmethod
     def fresh(cls, nodes: int, boot_seconds: float, vm: bool = False) -> "Wiring":
         network = f"127.{random.randrange(1, 255)}.0.0"
-        return cls(nodes, boot_seconds, network, random.randrange(20000, 32000), vm)
+        return cls(
+            nodes, boot_seconds, network, random.randrange(20000, 32000), vm, has_switch=True
+        )
 
     @property
     def head(self) -> str:
@@ -44,20 +51,41 @@ class Wiring(msgspec.Struct, frozen=True):
         count = math.ceil(self.nodes / OUTLETS)
         return {f"pdu{number}": self._address(256 + number) for number in range(1, count + 1)}
 
+    @property
+    def switch_ports(self) -> int:
+        """How many there are. They are numbered from 1."""
+        return PORTS_PER_NODE * self.nodes if self.has_switch else 0
+
+    def node_at(self, switch_port: int) -> str:
+        return _node_name((switch_port - 1) // PORTS_PER_NODE)
+
     def slots(self) -> list["RackSlot"]:
         return [
             RackSlot(
-                name=f"node{index + 1:02}",
-                mac=f"02:00:00:00:{(index + 1) >> 8:02x}:{(index + 1) & 255:02x}",
+                name=_node_name(index),
+                mac=_mac(index, 0),
                 address=self._address(4097 + index),
                 rack=index // OUTLETS + 1,
                 outlet=index % OUTLETS + 1,
+                ports={
+                    PORTS_PER_NODE * index + interface: _mac(index, interface)
+                    for interface in range(1, PORTS_PER_NODE + 1)
+                    if self.has_switch
+                },
             )
             for index in range(self.nodes)
         ]
 
     def _address(self, offset: int) -> str:
         return str(IPv4Address(self.network) + offset)
+
+
+def _node_name(index: int) -> str:
+    return f"node{index + 1:02}"
+
+
+def _mac(index: int, interface: int) -> str:
+    return f"02:00:00:{interface:02x}:{(index + 1) >> 8:02x}:{(index + 1) & 255:02x}"
 
 
 class RackSlot(msgspec.Struct, frozen=True):
@@ -68,6 +96,7 @@ class RackSlot(msgspec.Struct, frozen=True):
     address: str
     rack: int
     outlet: int
+    ports: dict[int, str] = {}  # The MAC of the experiment interface on each of its switch ports.
 
     @property
     def pdu(self) -> str:
@@ -84,12 +113,15 @@ class Folder:
         self.added_nodes = self.path / "added-nodes"  # How many the daemons have been told of.
         self.community = self.path / "pdu.community"
         self.rack_log = self.path / "rack.log"
+        self.switch_program = self.path / "switch"
+        self.vlans = self.path / "vlans.json"
         self.tftp = self.path / "tftpboot"
         self.entries = self.tftp / "pxelinux.cfg"
         self.faults = self.path / "faults"
         self.run = self.path / "run"
         self.agent_tokens = self.run / "agents"
         self.serial_ports = self.run / "serial"
+        self.vde = self.run / "vde"
         self.logs = self.path / "log"
         self.vm = self.path / "vm"
         self.ssh_key = self.vm / "ssh_key"

@@ -15,12 +15,13 @@ find_devices() {
     done
 }
 
-# Another network may have a DHCP server too, so with a choice the head has to answer.
+# Another network may have a DHCP server too, so unless this is surely the right interface,
+# the head has to answer.
 try_interface() {
     ip link set "$1" up
     [ "$(cat "/sys/class/net/$1/carrier")" = 1 ] || return 1
     udhcpc -n -t 4 -T 2 -i "$1" -s /use-lease -p /run/udhcpc.pid || return 1
-    if [ "$2" = 1 ] || nc -w 3 "${head%:*}" "${head##*:}" -e true; then
+    if [ "$2" = sure ] || nc -w 3 "${head%:*}" "${head##*:}" -e true; then
         cat "/sys/class/net/$1/address" >/run/boot-mac
         return 0
     fi
@@ -31,11 +32,13 @@ try_interface() {
 
 connect() {
     all=$(ls /sys/class/net | grep -vx lo)
+    choice=unsure
+    [ -z "$booted" ] && [ "$(echo "$all" | wc -l)" = 1 ] && choice=sure
     for name in $all; do
-        [ "$(cat "/sys/class/net/$name/address")" = "$booted" ] && all=$name
+        [ "$(cat "/sys/class/net/$name/address")" = "$booted" ] && all=$name choice=sure
     done
-    for name in $all; do
-        try_interface "$name" "$(echo "$all" | wc -l)" && return 0
+    for control in $all; do
+        try_interface "$control" "$choice" && return 0
     done
     return 1
 }
@@ -67,6 +70,10 @@ until connect; do
     echo "cobaltlike: waiting for a link, an address and the head"
     sleep 1
     load_drivers
+done
+# The others may be in a job's private network.
+for name in $(ls /sys/class/net | grep -vxF -e lo -e "$control"); do
+    ip link set "$name" down
 done
 
 cd /agent

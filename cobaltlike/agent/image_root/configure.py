@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cobaltlike.agent.image_root.accounts import set_up_accounts
 from cobaltlike.agent.image_root.other_nodes import list_nodes
+from cobaltlike.agent.image_root.private_networks import NETWORKD_FILE, set_up_interfaces
 from cobaltlike.agent.image_root.root_folder import RootFolder
 from cobaltlike.agent.image_root.ssh_servers import set_up_ssh
 from cobaltlike.agent.protocol import Access
@@ -24,6 +25,7 @@ disable_root: false
 ssh_authorized_keys: []
 ssh_pwauth: false
 locale: false
+manage_etc_hosts: false
 ssh_deletekeys: false
 ssh_genkeytypes: [ed25519]
 """
@@ -49,9 +51,10 @@ def configure(root: RootFolder, access: Access, network: Network) -> None:
     set_up_accounts(root, access)
     set_up_ssh(root, access)
     list_nodes(root, access)
+    set_up_interfaces(root, access.interfaces, network.mac)
     has_our_network = _set_up_network(root, network)
     if root.has("/etc/cloud/cloud.cfg", "/usr/bin/cloud-init"):
-        _seed_cloud_init(root, access, has_our_network)
+        _seed_cloud_init(root, access, network.mac, has_our_network)
 
 
 def _set_up_network(root: RootFolder, network: Network) -> bool:
@@ -74,18 +77,22 @@ def _set_up_network(root: RootFolder, network: Network) -> bool:
 def _has_own_network(root: RootFolder) -> bool:
     ifupdown = ("/etc/network/interfaces", *root.names("/etc/network/interfaces.d"))
     return bool(
-        set(root.names("/etc/systemd/network", "*.network")) - {_NETWORK_FILE}
+        set(root.names("/etc/systemd/network", "*.network")) - {_NETWORK_FILE, NETWORKD_FILE}
         or root.names("/etc/netplan", "*.yaml")
         or root.has("/usr/sbin/NetworkManager", "/usr/sbin/wicked")
         or any(re.search(r"(?m)^\s*iface\s+(?!lo\b)\S", root.read(name)) for name in ifupdown)
     )
 
 
-def _seed_cloud_init(root: RootFolder, access: Access, has_our_network: bool) -> None:
+def _seed_cloud_init(root: RootFolder, access: Access, mac: str, has_our_network: bool) -> None:
     root.remove(*(f"/var/lib/cloud/{name}" for name in ("instance", "instances", "data", "seed")))
     meta_data = {"instance-id": access.instance_id, "local-hostname": access.hostname}
     root.write(f"{_SEED}/meta-data", json.dumps(meta_data) + "\n")
     root.write(f"{_SEED}/user-data", access.user_data or "#cloud-config\n{}\n", 0o600)
+    # Or it would guess which interface wants DHCP. The image's own `network` setting still wins.
+    control = {"match": {"macaddress": mac}, "dhcp4": True}
+    network_config = {"version": 2, "ethernets": {"eth0": control}}
+    root.write(f"{_SEED}/network-config", json.dumps(network_config) + "\n")
     network = "network: {config: disabled}\n" if has_our_network else ""
     root.write(_CLOUD_FILE, _CLOUD_SETTINGS + network)
     root.remove("/etc/cloud/ds-identify.cfg")  # It could name another data source.

@@ -1,6 +1,7 @@
 """Tells an image the addresses and the host key of its job's nodes."""
 
 from ipaddress import ip_address
+from itertools import chain
 
 from cobaltlike.agent.image_root.root_folder import RootFolder
 from cobaltlike.agent.protocol import Access
@@ -14,8 +15,10 @@ def list_nodes(root: RootFolder, access: Access) -> None:
         for name, address in access.nodes.items()
         if _leads_to_node(address, is_own=name == access.hostname)
     ]
-    _replace_ours(root, "/etc/hosts", hosts)
-    names = ",".join(dict.fromkeys([*access.nodes, *access.nodes.values()])).lower()
+    private = [(address, *names) for address, names in access.private_hosts.items()]
+    _replace_ours(root, "/etc/hosts", [*hosts, *map(" ".join, private)])
+    words = chain(access.nodes, access.nodes.values(), *private)
+    names = ",".join(dict.fromkeys(words)).lower()
     known = [f"{names} {access.host_public_key.strip()}"] if names else []
     _replace_ours(root, "/etc/ssh/ssh_known_hosts", known)
 

@@ -9,6 +9,7 @@ for module in /modules/*; do
 done
 root=$(sed 's/.*root=\([^ ]*\).*/\1/' /proc/cmdline)
 rootflags=$(sed -n 's/.*rootflags=\([^ ]*\).*/\1/p' /proc/cmdline)
+init=$(sed -n 's/.* init=\([^ ]*\).*/\1/p' /proc/cmdline)
 mkdir /disk
 for _ in $(seq 10); do # An NVMe disk shows late.
     device=$(findfs "$root") && break
@@ -18,4 +19,4 @@ mount -o "${rootflags:-rw}" "$device" /disk
 for folder in dev proc sys; do
     mount --move "/$folder" "/disk/$folder"
 done
-exec switch_root /disk /sbin/init
+exec switch_root /disk "${init:-/sbin/init}"
