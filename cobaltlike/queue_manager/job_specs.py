@@ -16,7 +16,7 @@ from cobaltlike.queue_manager.cobalt_views import JOBS
 from cobaltlike.queue_manager.job import FILLED_FIELDS, Job
 from cobaltlike.queue_manager.job_fields import ALTERABLE, FOR_ADMINS, READERS
 from cobaltlike.queue_manager.requests.parents import KINDS, with_parents
-from cobaltlike.queue_manager.requests.roles import check_networks, implied_by_roles
+from cobaltlike.queue_manager.requests.roles import check_networks, node_count
 
 MAX_BATCH = 10_000
 MAX_JOB_BYTES = 256 * 1024
@@ -72,7 +72,7 @@ def read_changes(job: Job, updates: Spec, caller: Caller) -> dict[str, Any]:
     if not changes.keys().isdisjoint(KINDS):
         changes = with_parents(changes, job)
     if job.roles or "roles" in changes:
-        changes |= _following_roles(job, changes)
+        changes |= node_count(changes, changes.get("roles", job.roles))
     if changes.keys() & {"roles", "networks"}:
         check_networks(changes.get("networks", job.networks), changes.get("roles", job.roles))
     if job.immediate and changes.get("begin"):
@@ -107,17 +107,6 @@ def filled_in(values: dict[str, Any], jobid: int, index: int | None) -> dict[str
     return filled
 
 
-def _following_roles(job: Job, changes: dict[str, Any]) -> dict[str, Any]:
-    """What changes with a job's roles. Raises Fault if `changes` contradict them."""
-    implied = implied_by_roles(changes, changes.get("roles", job.roles))
-    if "roles" in changes:
-        return implied
-    if "image" in changes and "image" in implied:
-        problem = f"each role of job {job.id} names its own image"
-        raise Fault(f"{problem}; give the roles again to change one", Code.VALIDATION)
-    return {}
-
-
 def _submission(spec: Spec, caller: Caller) -> dict[str, Any]:
     _refuse_unsupported(spec)
     if spec.get("mode") == "interactive" and spec.get("command") in (None, False, "", ANY):
@@ -136,8 +125,11 @@ def _submission(spec: Spec, caller: Caller) -> dict[str, Any]:
     if spec.get("kernel") in (None, False, "", ANY):
         values["image"] = None  # The queue's.
     if has_roles or values.get("networks"):
-        values |= implied_by_roles(values, values.get("roles", ()))
-        check_networks(values.get("networks", ()), values.get("roles", ()))
+        roles = values.get("roles", ())
+        values |= node_count(values, roles)
+        check_networks(values.get("networks", ()), roles)
+        if roles and all(role.image for role in roles):
+            values["image"] = roles[0].image
     if not values.keys().isdisjoint(KINDS):
         values = with_parents(values)
     values["outputdir"] = values.get("outputdir") or values.get("cwd")

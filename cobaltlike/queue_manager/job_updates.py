@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from cobaltlike.component.auth.identity import Caller
 from cobaltlike.faults import Code, Fault
@@ -12,7 +12,6 @@ from cobaltlike.model.lifecycle import EventKind
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.queries import ANY, Spec
-from cobaltlike.parsing.text import counted
 from cobaltlike.queue_manager.dependencies import HOLDS, archive, refuse_cycle, settled
 from cobaltlike.queue_manager.job import Job, Outcome
 from cobaltlike.queue_manager.job_specs import read_changes
@@ -88,8 +87,8 @@ class JobUpdates:
             for job, changes in edits
             if changes.keys() & _ADMITTED_ANEW
         )
-        changed = [(job, changes) for job, changes in edits if self._needs_validation(job, changes)]
-        await _require_valid([edit for edit in changed if edit[0].state in WAITING], validation)
+        changed = [(job, changes) for job, changes in edits if changes.keys() & CHECKED_FIELDS]
+        await validation.check_edits([edit for edit in changed if edit[0].state in WAITING])
         for job, changes in changed:
             if job.state not in WAITING:
                 await self.extend(job.id, changes["walltime_s"], user)
@@ -101,24 +100,19 @@ class JobUpdates:
         altered = []
         for job in self.own(specs, caller):
             changes = self._changes(job, updates, caller)
-            if self._needs_validation(job, changes) and _may_change_image(job, changes):
-                image = changes.get("image", job.image)
-                pinned = validation.image_fields(job.user, image, job.user_data)
-                changes |= {
-                    key: new
-                    for key, new in pinned.items()
-                    if key in changes or new != getattr(job, key)
-                }
+            if changes.keys() & CHECKED_FIELDS and job.state in WAITING:
+                changes |= validation.pinned_changes(job, changes)
             altered.append(self._apply(job, changes, user))
         return altered
 
     async def release_runnable(self) -> None:
         """Release the jobs that are held for something which the site has again."""
-        validation, runnable = Validation(self._system, self._queues), []
-        for job in self._db.blocked[True]:
-            with suppress(Fault):
-                await _require_valid([(job, {})], validation)
-                runnable.append(job)
+        runnable = []
+        with self._validations.open() as validation:
+            for job in self._db.blocked[True]:
+                with suppress(Fault):
+                    await validation.check_edits([(job, {})])
+                    runnable.append(job)
         if runnable:
             await self._db.write(lambda: self._release(runnable))
 
@@ -178,13 +172,6 @@ class JobUpdates:
                 raise Fault(f"permission denied: job {job.id} belongs to {job.user}")
         return own
 
-    def _needs_validation(self, job: Job, changes: dict[str, Any]) -> bool:
-        """A move needs it only if it changes where the job's hosts come from."""
-        if "queue" not in changes or CHECKED_FIELDS & changes.keys():
-            return bool(CHECKED_FIELDS & changes.keys())
-        queues = (self._db.queues.get(name) for name in (job.queue, changes["queue"]))
-        return any(queue and queue.provider for queue in queues)
-
     def _changes(self, job: Job, updates: Spec, caller: Caller) -> dict[str, Any]:
         changes = read_changes(self._listing.shown(job), updates, caller)
         if not caller.speaks_for(job.user) and changes.keys() - _HOLDS:
@@ -211,7 +198,7 @@ class JobUpdates:
         job = replace(job, **changes, revision=job.revision + 1)
         if changes.keys() & _PARENTS:
             job = replace(job, unmet=job.after)
-        if self._needs_validation(was, changes):
+        if changes.keys() & CHECKED_FIELDS:
             job = replace(job, missing=None)  # It has been validated as it is now.
         if changes.keys() & _ADMITTED_ANEW:
             self._queues.admit(job, arriving=int("queue" in changes))
@@ -235,18 +222,3 @@ def _too_late(job: Job, changes: dict[str, Any]) -> str:
 def may_touch(caller: Caller, job: Job) -> bool:
     """Whether the caller may hold, release and delete a job."""
     return caller.speaks_for(job.user) or caller.name in job.user_list
-
-
-def _may_change_image(job: Job, changes: dict[str, Any]) -> bool:
-    """A job that moves from leased hosts to the rack has not had its image looked up yet."""
-    return "image" in changes or ("queue" in changes and not job.digest)
-
-
-async def _require_valid(edits: list[tuple[Job, dict[str, Any]]], validation: Validation) -> None:
-    jobs = [replace(job, **changes) for job, changes in edits]
-    are_pinned = (not _may_change_image(*edit) for edit in edits)
-    asked = (asdict(job) | {"is_pinned": it} for job, it in zip(jobs, are_pinned, strict=True))
-    for job, count in zip(jobs, await validation.node_counts(asked), strict=True):
-        if count != job.nodes:
-            message = f"its provider would count job {job.id} as {counted(count, 'node')}"
-            raise Fault(f"{message}; change its node count to that too", Code.VALIDATION)

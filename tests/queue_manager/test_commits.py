@@ -30,12 +30,13 @@ def test_a_lone_job_on_a_warm_node_takes_twelve_commits(make_world, commits):
     assert Counter(daemon for daemon, _ in commits) == {"queue-manager": 6, "system": 6}
 
 
-def test_each_daemon_writes_an_environment_and_a_script_once(world, commits):
+def test_each_daemon_writes_a_script_once_and_an_environment_again_for_history(world, commits):
     jobid = world.submit(envs={"DATA": "large"}, script="c2NyaXB0", user_hold=True)
     world.queue_manager.set_jobs([{}], {"user_hold": False})
     world.reach(jobid, "done")
-    for text in ("large", "c2NyaXB0"):
-        assert [daemon for daemon, rows in commits if text in rows] == ["queue-manager", "system"]
+    once = ["queue-manager", "system"]
+    assert [daemon for daemon, rows in commits if "c2NyaXB0" in rows] == once
+    assert [daemon for daemon, rows in commits if "large" in rows] == [*once, "queue-manager"]
 
 
 def test_an_altered_submission_outlasts_a_restart(world):

@@ -20,6 +20,7 @@ async def prune(db: QueueManagerState, settings: Settings, now: float) -> None:
     forgotten = 0
     async for jobs in ended_between(db, 0, now - keep_s):
         forgotten += await db.write(partial(_forget, db, jobs))
+    await db.records.drop_unused()
     if forgotten:
         log.info("dropped {jobs} from history", jobs=counted(forgotten, "job"))
 
@@ -35,6 +36,7 @@ def _forget(db: QueueManagerState, jobs: list[Job]) -> int:
     jobs = [job for job in jobs if parents.isdisjoint((job.id, job.array_name))]
     for job in jobs:
         db.history.delete(job.id)
+        db.records.forget(job)
         if job.submit_key and db.submit_keys.get(key := f"{job.user} {job.submit_key}") == job.id:
             db.submit_keys.delete(key)
     gone = {job.id for job in jobs}  # History still finds them, until the commit.

@@ -59,16 +59,14 @@ def shown_roles(job_roles: Sequence[NodeRole], location: Sequence[str]) -> list[
     ]
 
 
-def implied_by_roles(asked: Mapping[str, Any], job_roles: Sequence[NodeRole]) -> dict[str, Any]:
-    """The job's fields that its roles decide. Raises Fault if `asked` has another node count."""
+def node_count(asked: Mapping[str, Any], job_roles: Sequence[NodeRole]) -> dict[str, Any]:
+    """The field `nodes`, if the job has roles. Raises Fault if `asked` has another count."""
     if not job_roles:
         return {}
     total = sum(role.nodes for role in job_roles)
     if asked.get("nodes", total) != total:
         problem = f"the job's roles add up to {counted(total, 'node')}, not {asked['nodes']}"
         raise Fault(f"{problem}; leave the node count out, or change the roles", Code.VALIDATION)
-    if all(role.image for role in job_roles):
-        return {"nodes": total, "image": job_roles[0].image}
     return {"nodes": total}
 
 

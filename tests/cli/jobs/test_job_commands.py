@@ -48,7 +48,7 @@ def test_cobalts_columns(sh):
     assert " ".join(header) == f"{head} Procs Preemptable Queue StartTime Index"
     assert " ".join(row[5:]) == "N/A N/A 2 user_hold None script 2 False default N/A None"
     first, *rest = filter(None, sh("qstat -fl").rows)
-    assert (first, len(rest)) == (["JobID:", "1000"], 45)
+    assert (first, len(rest)) == (["JobID:", "1000"], 50)
     assert ["Notify", ":", "a@b.org"] in rest
     assert ["Envs", ":", "A=1"] in rest
     limits = "MinTime MaxTime MaxRunning MaxQueued MaxUserNodes MaxNodeHours TotalNodes"
