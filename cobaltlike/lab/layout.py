@@ -12,10 +12,8 @@ from cobaltlike.faults import Fault
 MAX_NODES = 10_000
 MAX_GUESTS = 16
 OUTLETS = 24
-
-#: The one switch to which every node's experiment interfaces are cabled.
-SWITCH = "switch1"
 PORTS_PER_NODE = 2
+NODES_PER_SWITCH = 500
 
 #: The callback's address inside each guest's own network, which is QEMU's default one.
 HEAD_FOR_GUESTS = "10.0.2.100:8260"
@@ -52,12 +50,17 @@ class Wiring(msgspec.Struct, frozen=True):
         return {f"pdu{number}": self._address(256 + number) for number in range(1, count + 1)}
 
     @property
-    def switch_ports(self) -> int:
-        """How many there are. They are numbered from 1."""
-        return PORTS_PER_NODE * self.nodes if self.has_switch else 0
+    def switches(self) -> dict[str, int]:
+        """How many ports each has, by name. They are numbered from 1."""
+        firsts = range(0, self.nodes if self.has_switch else 0, NODES_PER_SWITCH)
+        return {
+            _switch_name(first): PORTS_PER_NODE * min(self.nodes - first, NODES_PER_SWITCH)
+            for first in firsts
+        }
 
-    def node_at(self, switch_port: int) -> str:
-        return _node_name((switch_port - 1) // PORTS_PER_NODE)
+    def node_at(self, switch: str, port: int) -> str:
+        first = list(self.switches).index(switch) * NODES_PER_SWITCH
+        return _node_name(first + (port - 1) // PORTS_PER_NODE)
 
     def slots(self) -> list["RackSlot"]:
         return [
@@ -67,8 +70,9 @@ class Wiring(msgspec.Struct, frozen=True):
                 address=self._address(4097 + index),
                 rack=index // OUTLETS + 1,
                 outlet=index % OUTLETS + 1,
+                switch=_switch_name(index),
                 ports={
-                    PORTS_PER_NODE * index + interface: _mac(index, interface)
+                    PORTS_PER_NODE * (index % NODES_PER_SWITCH) + interface: _mac(index, interface)
                     for interface in range(1, PORTS_PER_NODE + 1)
                     if self.has_switch
                 },
@@ -84,6 +88,10 @@ def _node_name(index: int) -> str:
     return f"node{index + 1:02}"
 
 
+def _switch_name(index: int) -> str:
+    return f"switch{index // NODES_PER_SWITCH + 1}"
+
+
 def _mac(index: int, interface: int) -> str:
     return f"02:00:00:{interface:02x}:{(index + 1) >> 8:02x}:{(index + 1) & 255:02x}"
 
@@ -96,7 +104,8 @@ class RackSlot(msgspec.Struct, frozen=True):
     address: str
     rack: int
     outlet: int
-    ports: dict[int, str] = {}  # The MAC of the experiment interface on each of its switch ports.
+    switch: str = ""
+    ports: dict[int, str] = {}  # The MAC of each experiment interface, by its port on that switch.
 
     @property
     def pdu(self) -> str:
@@ -113,8 +122,8 @@ class Folder:
         self.added_nodes = self.path / "added-nodes"  # How many the daemons have been told of.
         self.community = self.path / "pdu.community"
         self.rack_log = self.path / "rack.log"
-        self.switch_program = self.path / "switch"
-        self.vlans = self.path / "vlans.json"
+        self.switches = self.path / "switches"
+        self.switch_program = self.switches / "control"
         self.tftp = self.path / "tftpboot"
         self.entries = self.tftp / "pxelinux.cfg"
         self.faults = self.path / "faults"
@@ -125,6 +134,9 @@ class Folder:
         self.logs = self.path / "log"
         self.vm = self.path / "vm"
         self.ssh_key = self.vm / "ssh_key"
+
+    def vlans(self, switch: str) -> Path:
+        return self.switches / f"{switch}.json"
 
     def disk(self, node: str) -> Path:
         return self.vm / f"{node}.img"
