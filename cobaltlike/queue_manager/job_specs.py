@@ -16,7 +16,7 @@ from cobaltlike.queue_manager.cobalt_views import JOBS
 from cobaltlike.queue_manager.job import FILLED_FIELDS, Job
 from cobaltlike.queue_manager.job_fields import ALTERABLE, FOR_ADMINS, READERS
 from cobaltlike.queue_manager.requests.parents import KINDS, with_parents
-from cobaltlike.queue_manager.requests.roles import check_networks, node_count
+from cobaltlike.queue_manager.requests.roles import check_networks, each_has_image, node_count
 
 MAX_BATCH = 10_000
 MAX_JOB_BYTES = 256 * 1024
@@ -73,6 +73,9 @@ def read_changes(job: Job, updates: Spec, caller: Caller) -> dict[str, Any]:
         changes = with_parents(changes, job)
     if job.roles or "roles" in changes:
         changes |= node_count(changes, changes.get("roles", job.roles))
+    if "image" in changes and "roles" not in changes and each_has_image(job.roles):
+        problem = f"each role of job {job.id} names its own image"
+        raise Fault(f"{problem}; give the roles again to change one", Code.VALIDATION)
     if changes.keys() & {"roles", "networks"}:
         check_networks(changes.get("networks", job.networks), changes.get("roles", job.roles))
     if job.immediate and changes.get("begin"):
@@ -128,7 +131,7 @@ def _submission(spec: Spec, caller: Caller) -> dict[str, Any]:
         roles = values.get("roles", ())
         values |= node_count(values, roles)
         check_networks(values.get("networks", ()), roles)
-        if roles and all(role.image for role in roles):
+        if each_has_image(roles):
             values["image"] = roles[0].image
     if not values.keys().isdisjoint(KINDS):
         values = with_parents(values)
