@@ -19,8 +19,9 @@ from cobaltlike.lab.layout import OUTLETS
 from cobaltlike.lab.vm import parts as vm_parts
 from cobaltlike.lab.vm.tiny_image import make_tiny_root, pack_root
 from cobaltlike.ramdisk.build import build_ramdisk, default_cache
-from cobaltlike.simulator.replay import Replay, Testbed
+from cobaltlike.simulator.replay import Replay
 from cobaltlike.simulator.swf import Entry
+from cobaltlike.simulator.testbed import Testbed
 
 _PACKAGES = default_cache().with_name("packages")
 _ROUNDS = 3
@@ -46,7 +47,7 @@ def fetch_for_guests() -> None:
 
 def guest() -> Iterator[Row]:
     """A tiny system, as an entry image and as a managed one, on one guest with a BIOS."""
-    site = Ours(1, "--vm", "--rebuild=always")
+    site = Ours(1, "--vm", "--rebuild=always", agent=True)
     shutil.copytree(_PACKAGES, site.lab / "vm/packages", symlinks=True)
     waits: dict[str, list[float]] = {"entry": [], "standby": [], "ahead": []}
     boots = dict.fromkeys(waits, 0)
@@ -87,7 +88,8 @@ def managed(nodes: int = 1000) -> Iterator[Row]:
     pdus = range(1, math.ceil(nodes / OUTLETS) + 1)
     pacing = [f"--set=system.power.pdu{number}.stagger={_STAGGER_S}" for number in pdus]
     probing = f"--set=system.pools.default.probe_interval={_PROBE_S}"
-    with Ours(nodes, "--rebuild=always", f"--boot-seconds={_BOOT_S}", probing, *pacing) as site:
+    options = "--rebuild=always", f"--boot-seconds={_BOOT_S}", probing, *pacing
+    with Ours(nodes, *options, agent=True) as site:
         for name in ("boot/vmlinuz-1", "sbin/init", "usr/sbin/sshd"):
             (path := site.folder / "root" / name).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(random.Random(name).randbytes(300_000))
@@ -105,7 +107,9 @@ def write_ahead() -> Iterator[Row]:
     for load, share in ((0.5, 0.65), (0.3, 0.8)):
         jobs = unwritten = writes = plain_writes = 0
         for entries in (workload(load, seed) for seed in range(3)):
-            result = Replay(entries, replace(_TESTBED, standby=ALL_NODES), SchedulerSettings()).run()
+            result = Replay(
+                entries, replace(_TESTBED, standby=ALL_NODES), SchedulerSettings()
+            ).run()
             jobs += len(entries)
             unwritten += result.jobs_without_write
             writes += round(result.build_node_s / _TESTBED.build_s)

@@ -46,9 +46,11 @@ class DeploysFromStandby:
         return Layout(overwrite_order=by_loss(self._holding, (job.image for job in waiting), free))
 
     def request(self, plain: Request, job: JobSummary) -> Request:
-        saving_s = self._testbed.firmware_s + self._testbed.build_s
         return plain._replace(
-            holding=self._holding[job.image], saving_s=saving_s, warm=sum(self._nodes)
+            holding=self._holding[job.image],
+            saving_s=self._testbed.build_s,
+            standby=sum(self._nodes),
+            standby_saving_s=self._testbed.firmware_s,
         )
 
     def start(self, job: JobSummary, nodes: int, now: float) -> float:

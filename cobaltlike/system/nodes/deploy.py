@@ -28,6 +28,7 @@ from cobaltlike.system.agents.disk_boots import DiskBoots
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.images.stats import ImageStats
 from cobaltlike.system.nodes import deploy_steps, transitions
+from cobaltlike.system.nodes.boot_probes import BootProbes
 from cobaltlike.system.nodes.console_excerpts import ConsoleExcerpts
 from cobaltlike.system.nodes.deploy_steps import awaits_callback, deploy_of
 from cobaltlike.system.nodes.outages import Outages
@@ -62,6 +63,7 @@ class Deployer:
         self.disk_boots = DiskBoots(
             self.db, self.updates, self.drivers, self.settings, self.deadlines, self.clock
         )
+        self._boot_probes = BootProbes(self.db, self.drivers, self.clock)
         self._linked: dict[str, tuple[int, DiskBoot | None]] = {}  # As each node last was.
         #: For each node, the revision that followed its last power-on, and when that began.
         self._powered_on: dict[str, tuple[int, float]] = {}
@@ -180,15 +182,20 @@ class Deployer:
         pool = self.settings.pool(seen.pool)
         if self._linked.get(seen.name) != (seen.revision, deploy_of(seen).disk_boot):
             await self._link(seen)
-        answers = await self.drivers.answers(seen)
-        next_probe = self.clock.seconds() + pool.probe_interval_s
+        image = deploy_of(seen).image
+        if is_managed(image):
+            pause_s = self._boot_probes.pause_s(seen, pool.probe_interval_s)
+            next_probe = self.clock.seconds() + pause_s
+            answers = await self._boot_probes.answers(seen, pause_s)
+        else:
+            answers = await self.drivers.answers(seen)
+            next_probe = self.clock.seconds() + pool.probe_interval_s
         if deploy_of(seen).awaiting_reboot:
             await self._await_reboot(seen, answers)
             return next_probe
         if answers:
             await self.updates.node(seen, self._came_up)
             return None
-        image = deploy_of(seen).image
         failure = f"did not come up in {image if is_managed(image) else seen.action}"
         deadline = await self._enforce(seen, pool.boot_timeout_s, failure)
         return None if deadline is None else min(deadline, next_probe)

@@ -6,6 +6,7 @@ from msgspec import to_builtins
 from cobaltlike.config.imaging import node_share
 from cobaltlike.model.demand import ImageUse, PlannedDeploy, QueueDemand
 from cobaltlike.system.standby.watch import SILENCE_S
+from cobaltlike.timing.waiting import sleep
 
 TO_STANDBY = ["on", "agent", "erase"]
 FROM_DISK = ["configure", "start"]
@@ -298,3 +299,18 @@ class TestCollecting:
         world.queue_manager.del_jobs([{"jobid": jobid}])
         world.wait(700)
         assert list(world.rack.on) == ["n1"]
+
+
+def test_a_probe_that_hangs_does_not_delay_the_job(make, monkeypatch):
+    world = make()
+    prompt = world.rack.answers
+
+    async def hanging_until_up(address, image):
+        answers = await prompt(address, image)
+        await sleep(world.clock, 0 if answers else 5)
+        return answers
+
+    monkeypatch.setattr(world.rack, "answers", hanging_until_up)
+    jobid = world.submit(kernel="debian")
+    world.until(lambda: "n1" in world.rack.up)
+    world.reach(jobid, "running", within_s=0.7)
