@@ -12,7 +12,8 @@ from itertools import chain
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from cobaltlike.planner.machine import Machine
-from cobaltlike.planner.placement import Layout, Request, pick, place
+from cobaltlike.planner.masks import pick
+from cobaltlike.planner.placement import Layout, Request, place
 from cobaltlike.planner.prefilter import Prefilter, SortedJobs
 from cobaltlike.planner.timeline import Span, Timeline
 

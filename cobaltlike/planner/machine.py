@@ -13,6 +13,7 @@ from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.parsing.fields import Scalar
 from cobaltlike.parsing.hostlists import members
 from cobaltlike.parsing.text import natural_key
+from cobaltlike.parsing.where import NAME, Term, parse_where
 from cobaltlike.planner.readiness import in_ramdisk
 
 L = TypeVar("L")
@@ -22,6 +23,8 @@ Label = Callable[[Node], Hashable]
 LOCATION = "location"
 
 _NOTHING = {"", "0", "false", "no", "none"}
+#: The nodes of so many expressions are remembered, and of as many comparisons.
+_REMEMBERED = 5000
 
 
 def attribute_text(value: Scalar) -> str:
@@ -39,6 +42,10 @@ class Needs(Protocol):
     def boot_methods(self) -> tuple[str, ...]: ...
     @property
     def disk_needed(self) -> int: ...
+    @property
+    def where(self) -> str: ...
+    @property
+    def networks(self) -> tuple[str, ...]: ...
 
 
 class Machine:
@@ -47,10 +54,15 @@ class Machine:
     def __init__(self, nodes: Iterable[Node]) -> None:
         self.nodes = sorted(nodes, key=lambda node: natural_key(node.name))
         self._bits = {node.name: bit for bit, node in enumerate(self.nodes)}
-        self._keys = {key for node in self.nodes for key in node.attributes}
+        self.everything = (1 << len(self.nodes)) - 1
+        self.keys = {key for node in self.nodes for key in node.attributes}
         # These hold for as long as no node's attributes or queues change.
         self._by_attribute: dict[str, dict[str, int]] = {}
         self._unusual: dict[str, int] = {}
+        self._by_where: dict[str, int] = {}
+        self._by_term: dict[Term, int] = {}
+        self._alike: dict[tuple[str, ...], list[int]] = {}
+        self._port_counts = self._grouped(lambda node: len(node.ports) or None)
         self._queues = self._grouped(lambda node: node.queues)
         self._boot_methods = self._grouped(lambda node: node.boot_methods)
         self._disk_sizes = self._grouped(lambda node: node.disk_size or math.inf)
@@ -117,7 +129,7 @@ class Machine:
 
     def having(self, attributes: Mapping[str, Scalar]) -> int:
         """The nodes that have all these attributes, in service or not."""
-        mask = (1 << len(self.nodes)) - 1
+        mask = self.everything
         for key in attributes.keys() - failure_policy.KEYS:
             text = attribute_text(attributes[key])
             is_location = key == LOCATION and not self.by_value(key)
@@ -133,16 +145,45 @@ class Machine:
         """The nodes that have a disk of so many bytes, or whose disks are not known."""
         return sum(mask for size, mask in self._disk_sizes.items() if size >= needed)
 
+    def with_ports(self, least: int) -> int:
+        """The nodes that can join so many private networks."""
+        if not least:
+            return self.everything
+        return sum(mask for count, mask in self._port_counts.items() if count >= least)
+
+    def meeting(self, where: str) -> int:
+        """The nodes that meet an expression, in service or not. Raises ValueError for a bad one."""
+        nodes = self._by_where.get(where)
+        if nodes is None:
+            nodes = parse_where(where).mask(self._meeting_term, self.everything)
+            _remember(self._by_where, where, nodes)
+        return nodes
+
+    def alike(self, keys: tuple[str, ...]) -> list[int]:
+        """The nodes, in groups that agree in these attributes. One that lacks any is in none."""
+        groups = self._alike.get(keys)
+        if groups is None:
+            groups = list(self._grouped(lambda node: _values_of(node, keys)).values())
+            _remember(self._alike, keys, groups, most=100)
+        return groups
+
     def suited(self, job: Needs) -> int:
-        """The nodes that have a job's attributes and can start its image, in service or not."""
+        """The nodes that have what a job asks for and can start its image, in service or not.
+
+        This leaves out its roles, for which planner/roles.py has a function.
+        """
         having = self.having(job.attrs)
+        if job.where:
+            having &= self.meeting(job.where)
+        if job.networks:
+            having &= self.with_ports(len(job.networks))
         if job.disk_needed:
             having &= self.with_room_for(job.disk_needed)
         return having & self.booting_by(job.boot_methods) if job.boot_methods else having
 
     def by_value(self, key: str) -> dict[str, int]:
         """The nodes that have each value of an attribute, in the order of their first nodes."""
-        if key in self._keys and key not in self._by_attribute:
+        if key in self.keys and key not in self._by_attribute:
             self._by_attribute[key] = self._grouped(
                 lambda n: attribute_text(n.attributes[key]) if key in n.attributes else None
             )
@@ -150,9 +191,9 @@ class Machine:
 
     def unusual(self, ignored: Set[str]) -> dict[str, int]:
         """For each attribute on which half of the nodes or more agree, those that have more."""
-        for key in self._keys - ignored - self._unusual.keys():
+        for key in self.keys - ignored - self._unusual.keys():
             self._unusual[key] = _unusual(self.by_value(key), len(self.nodes))
-        return {key: mask for key in self._keys - ignored if (mask := self._unusual[key])}
+        return {key: mask for key in self.keys - ignored if (mask := self._unusual[key])}
 
     def _settle(self) -> None:
         groups = self._groups[_availability].items()
@@ -160,6 +201,18 @@ class Machine:
         self.free = sum(mask for availability, mask in groups if all(availability))
         self._by_location: dict[str, int] = {}
         self._by_queue: dict[str, int] = {}
+
+    def _meeting_term(self, term: Term) -> int:
+        nodes = self._by_term.get(term)
+        if nodes is None:
+            if term.key == NAME:
+                nodes = self.mask(filter(term.accepts, self._bits))
+            else:
+                nodes = sum(
+                    m for value, m in self.by_value(term.key).items() if term.accepts(value)
+                )
+            _remember(self._by_term, term, nodes)
+        return nodes
 
     def _named(self, ranges: str) -> int:
         if ranges not in self._by_location:
@@ -178,6 +231,18 @@ class Machine:
             if (key := label(node)) is not None:
                 masks[key] = masks.get(key, 0) | 1 << bit
         return masks
+
+
+def _remember(known: dict[Any, L], key: Hashable, value: L, most: int = _REMEMBERED) -> None:
+    if len(known) >= most:
+        known.clear()
+    known[key] = value
+
+
+def _values_of(node: Node, keys: tuple[str, ...]) -> tuple[str, ...] | None:
+    values = [node.pool if key == "pool" else node.attributes.get(key) for key in keys]
+    texts = tuple(attribute_text(value) for value in values if value is not None)
+    return texts if len(texts) == len(keys) else None
 
 
 def _availability(node: Node) -> Hashable:
@@ -209,7 +274,7 @@ def _disk(node: Node) -> Hashable:
 def _has_same_config(old: Node, new: Node | None) -> bool:
     if new is None or new.queues != old.queues or new.boot_methods != old.boot_methods:
         return False
-    if new.disk_size != old.disk_size:
+    if new.disk_size != old.disk_size or len(new.ports) != len(old.ports):
         return False
     return new.attributes is old.attributes or repr(new.attributes) == repr(old.attributes)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
+from cobaltlike.planner.masks import pick
 from cobaltlike.planner.prefilter import Kind
 
 K = TypeVar("K")
@@ -96,35 +97,6 @@ def by_loss(disks: Mapping[K, int], wanted: Iterable[K], free: int) -> list[int]
     )
     unwanted = ~sum(disks.get(key, 0) for key in set(wanted))
     return [~sum(disks.values()), unwanted, *held] if held else []
-
-
-def pick(usable: int, size: int, preferences: Sequence[int]) -> int:
-    """Choose `size` nodes. Each preference outweighs all later ones, and names break ties."""
-    chosen = 0
-    for preferred in preferences:
-        count = (usable & preferred).bit_count()
-        if count >= size:
-            usable &= preferred
-        elif count:
-            chosen = chosen | (usable & preferred)
-            usable = usable & ~preferred
-            size = size - count
-    return chosen | lowest(usable, size)
-
-
-def lowest(mask: int, count: int) -> int:
-    """The `count` lowest bits of a mask, or all of it if it has fewer."""
-    if count == 1:
-        return mask & -mask
-    low = 0
-    high = mask.bit_length()
-    while low < high:
-        width = (low + high) // 2
-        if (mask & ((1 << width) - 1)).bit_count() < count:
-            low = width + 1
-        else:
-            high = width
-    return mask & ((1 << low) - 1)
 
 
 def _fit_score(nodes: int, request: Request) -> list[int]:

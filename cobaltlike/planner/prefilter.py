@@ -12,6 +12,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from cobaltlike.model.jobs import JobSummary
+from cobaltlike.model.roles import NodeRole
 from cobaltlike.parsing.fields import Scalar
 
 J = TypeVar("J")
@@ -29,6 +30,10 @@ class Kind:
     image: str
     boot_methods: tuple[str, ...]
     disk_needed: int
+    where: str
+    alike: tuple[str, ...]
+    roles: tuple[NodeRole, ...]
+    networks: tuple[str, ...]
     attrs: Mapping[str, Scalar]
 
 
@@ -38,9 +43,10 @@ _kinds: WeakValueDictionary[tuple[object, ...], Kind] = WeakValueDictionary()
 def kind_of(job: JobSummary) -> Kind:
     """The same object for all jobs of a kind."""
     array = job.array_limit and job.array
-    key = job.queue, job.user, job.image, job.boot_methods, job.disk_needed, array, repr(job.attrs)
-    whole = key, job.has_inputs, job.has_outputs
-    return _kinds.get(whole) or _kinds.setdefault(whole, Kind(*key[:5], job.attrs))
+    needs = job.boot_methods, job.disk_needed, job.where, job.alike, job.roles, job.networks
+    fields = job.queue, job.user, job.image, *needs
+    key = fields, array, repr(job.attrs), job.has_inputs, job.has_outputs
+    return _kinds.get(key) or _kinds.setdefault(key, Kind(*fields, job.attrs))
 
 
 class SortedJobs(NamedTuple, Generic[J]):

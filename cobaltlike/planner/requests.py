@@ -10,13 +10,15 @@ from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Allocation, Node, Phase
 from cobaltlike.planner.costs import Costs, Overhead, slowest
 from cobaltlike.planner.machine import Machine, Needs
-from cobaltlike.planner.placement import Layout, Request, by_loss, lowest
+from cobaltlike.planner.masks import lowest
+from cobaltlike.planner.placement import Layout, Request, by_loss
 from cobaltlike.planner.prefilter import Kind
 from cobaltlike.planner.readiness import head_start_s, in_ramdisk, ready_at
 
 #: Attributes that say where a node is, and not what it has.
 _WIRING = {
     "mac",
+    "ports",
     "address",
     "power",
     "pool",

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from cobaltlike.planner.backfill import Rules, Tier, plan
 from cobaltlike.planner.equivalence import equivalence_classes
-from cobaltlike.planner.placement import Layout, Request, by_loss, lowest
+from cobaltlike.planner.masks import lowest
+from cobaltlike.planner.placement import Layout, Request, by_loss
 from cobaltlike.planner.prefilter import SortedJobs
 from cobaltlike.planner.timeline import Span, Timeline
 

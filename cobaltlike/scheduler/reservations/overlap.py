@@ -8,7 +8,7 @@ from itertools import islice
 
 from cobaltlike.model.reservations import DAY_S, Reservation
 from cobaltlike.parsing.local_time import instant, wall_time, zone_named
-from cobaltlike.planner.placement import pick
+from cobaltlike.planner.masks import pick
 from cobaltlike.planner.requests import RequestBuilder
 
 #: Two recurring reservations are compared for so many windows of the rarer one.

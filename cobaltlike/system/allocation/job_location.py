@@ -11,6 +11,7 @@ from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Code
 from cobaltlike.model.deploys import AGENT
 from cobaltlike.model.managed_images import is_managed
+from cobaltlike.model.roles import NodeRole
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import natural_key, quoted
@@ -41,6 +42,10 @@ class _Candidate(Struct, frozen=True):
     disk_needed: int = 0  # Another scheduler does not say, so a spare may have to step in.
     has_inputs: bool = False
     has_outputs: bool = False
+    where: str = ""
+    alike: tuple[str, ...] = ()
+    roles: tuple[NodeRole, ...] = ()
+    networks: tuple[str, ...] = ()
 
     @property
     def boot_methods(self) -> tuple[str, ...]:
