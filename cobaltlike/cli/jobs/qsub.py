@@ -194,7 +194,7 @@ def _with_directives(
     for name in _FILES if given.outputprefix else ():
         setattr(options, name, None)
     of_script = roles.set_aside(options)
-    options = parser.parse_args(arguments, options)
+    parser.parse_args(arguments, options)
     roles.put_back(options, of_script)
     return options
 

@@ -121,9 +121,9 @@ class Resubmissions:
                 )
             except Unavailable:
                 raise
-            except Fault as fault:
+            except Fault:
                 cause = f"it was removed, is no longer shared with {job.user}, or suits no node"
-                raise Fault(f"{problem}: {cause} ({fault.message})", Code.VALIDATION) from None
+                raise Fault(f"{problem}: {cause}", Code.VALIDATION) from None
             if not answer.image or answer.image.digest != digest:
                 raise Fault(f"{problem}: that name now stands for other bytes", Code.VALIDATION)
 
