@@ -20,7 +20,7 @@ def main(run_dir: Path, state_dir: Path, account: int, allow_root: bool, config:
     """`config` is the option by which `cobaltlike serve` found these settings."""
     os.umask(0o022)
     folders.prepare_shared(run_dir, account)
-    spool = folders.prepare_spool(state_dir, account)
+    spool = folders.prepare_spool(state_dir, account).absolute()
     lock_instance(state_dir / "forker.lock", "forker")
     lock_instance(run_dir / "forker.pid", "forker")
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -6,16 +6,20 @@ import json
 import os
 import pwd
 import signal
+import subprocess
 import time
 import warnings  # noqa: F401  os.execvpe imports it.
 from binascii import a2b_base64
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import NoReturn
+from enum import Enum, auto
+from typing import NoReturn, TypeVar
 
-from cobaltlike.forker import accounts, copies
+from cobaltlike.forker import accounts, copies, processes
 from cobaltlike.forker.task import ForkerTask
 from cobaltlike.host import ssh_folder
+
+T = TypeVar("T")
 
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY
@@ -32,13 +36,45 @@ class CannotStart(Exception):
         self.status = status
 
 
-def become(
-    user: str, allow_root: bool, beyond_reach: bool = False, uid: int | None = None
-) -> dict[str, str]:
-    """Take on a user's ids. Returns the environment of a login.
+class Ids(Enum):
+    """How much of a user's ids a process takes on."""
 
-    `beyond_reach` takes on only their rights to files, so that they cannot stop this process.
-    """
+    FOR_GOOD = auto()
+    FOR_NOW = auto()  # It can go back. A program that it starts has them for good.
+    FOR_FILES = auto()  # It can go back, and the user cannot signal it meanwhile.
+
+
+class OwnRights:
+    """What a process that serves several tasks had before it first became their user."""
+
+    def __init__(self) -> None:
+        self._is_root = os.geteuid() == 0
+        self._gid = os.getgid()
+        self._groups = os.getgroups()
+        self._umask = os.umask(0o022)
+        os.umask(self._umask)
+        self._scheduling = _scheduling()
+
+    def restore(self) -> None:
+        if self._is_root:
+            os.setresuid(0, 0, 0)
+            os.setgid(self._gid)
+            os.setgroups(self._groups)
+        os.umask(self._umask)
+
+    def is_scheduled_alike(self) -> bool:
+        """A user may renice or pin a process that has their id, and scripts would inherit that."""
+        return _scheduling() == self._scheduling
+
+
+def _scheduling() -> tuple[int, int, set[int]]:
+    return os.getpriority(os.PRIO_PROCESS, 0), os.sched_getscheduler(0), os.sched_getaffinity(0)
+
+
+def become(
+    user: str, allow_root: bool, ids: Ids = Ids.FOR_GOOD, uid: int | None = None
+) -> dict[str, str]:
+    """Take on a user's ids. Returns the environment of a login."""
     try:
         entry = pwd.getpwnam(user)
     except KeyError:
@@ -52,14 +88,17 @@ def become(
     if os.geteuid() == 0:
         os.initgroups(user, entry.pw_gid)
         os.setgid(entry.pw_gid)
-        (os.seteuid if beyond_reach else os.setuid)(entry.pw_uid)
+        real = 0 if ids is Ids.FOR_FILES else entry.pw_uid
+        os.setresuid(real, entry.pw_uid, entry.pw_uid if ids is Ids.FOR_GOOD else 0)
     elif entry.pw_uid != os.geteuid():
         raise CannotStart(f"the forker is not root, so it cannot run a job as {user}")
     shell = entry.pw_shell or "/bin/sh"
     return {"HOME": entry.pw_dir, "USER": user, "LOGNAME": user, "SHELL": shell, "PATH": _PATH}
 
 
-def log_in(task: ForkerTask, ssh: str, allow_root: bool, is_resumed: bool) -> dict[str, str]:
+def log_in(
+    task: ForkerTask, ssh: str, allow_root: bool, is_resumed: bool, ids: Ids = Ids.FOR_GOOD
+) -> dict[str, str]:
     """Become the task's user, and return the environment of a login. Raises CannotStart."""
     expiry = None if is_resumed else accounts.expiry_of(task.user)  # Only root can read it.
     if expiry is not None and expiry <= time.time():
@@ -68,7 +107,7 @@ def log_in(task: ForkerTask, ssh: str, allow_root: bool, is_resumed: bool) -> di
         with suppress(KeyError):  # `become` says that there is no such user.
             owner = pwd.getpwnam(task.user).pw_uid if task.uid is None else task.uid
             os.chown(f"{ssh}/key", owner, -1)
-    login = become(task.user, allow_root, uid=task.uid)
+    login = become(task.user, allow_root, ids, task.uid)
     os.umask(task.umask)
     if not is_resumed:
         log(task, f"starting {task.script} on {' '.join(task.nodes)}")
@@ -79,15 +118,7 @@ def execute(
     task: ForkerTask, login: dict[str, str], nodefile: str, ssh: str, complain: int, signals: int
 ) -> NoReturn:
     """Turn this process into the script. The pipes are for a relay. Raises CannotStart."""
-    env = login | task.env | {"COBALT_NODEFILE": nodefile}
-    if task.ssh:
-        env |= ssh_folder.variables(ssh, env)
-    _redirect(2, task.stderr, APPEND)
-    _redirect(1, task.stdout, APPEND)
-    _redirect(0, task.stdin, os.O_RDONLY | os.O_NOCTTY)
-    env["PWD"] = task.cwd or "/"
-    with explained(f"enter {env['PWD']}"):
-        os.chdir(env["PWD"])
+    env = _enter(task, login, nodefile, ssh)
     argv = task.argv
     name = task.argv[0]
     if task.relay is not None:
@@ -97,15 +128,57 @@ def execute(
         _hand_over({3: _in_memory(json.dumps(job))})
         argv = list(task.through)
         name = task.through[0]
-    elif task.copy and task.contents is not None:
-        argv = [_place(task.copy, task.contents, login), *argv[1:]]
-    for number in _IGNORED:
+    else:
+        argv = _with_copy(task, login)
+    reset_signals()
+    _run(lambda program, words: os.execvpe(program, words, env), argv, name)
+
+
+def spawn(
+    task: ForkerTask, login: dict[str, str], nodefile: str, ssh: str
+) -> subprocess.Popen[bytes]:
+    """Start a plain script as a child. We are left with its streams. Raises CannotStart."""
+    env = _enter(task, login, nodefile, ssh)
+
+    def start(program: str, words: list[str]) -> subprocess.Popen[bytes]:
+        # With `user`, `group` or `preexec_fn`, this would be a fork and not a vfork.
+        return subprocess.Popen(words, executable=program, env=env, start_new_session=True)
+
+    return _run(start, _with_copy(task, login), task.argv[0])
+
+
+def reset_signals() -> None:
+    """Drop the handlers of the forker and the shepherd, and ignore no signal."""
+    for number in (*processes.STOPPERS, signal.SIGCHLD, *_IGNORED):
         signal.signal(number, signal.SIG_DFL)
+
+
+def _enter(task: ForkerTask, login: dict[str, str], nodefile: str, ssh: str) -> dict[str, str]:
+    """Take the script's streams and working folder, and return its environment."""
+    env = login | task.env | {"COBALT_NODEFILE": nodefile}
+    if task.ssh:
+        env |= ssh_folder.variables(ssh, env)
+    _redirect(2, task.stderr, APPEND)
+    _redirect(1, task.stdout, APPEND)
+    _redirect(0, task.stdin, os.O_RDONLY | os.O_NOCTTY)
+    env["PWD"] = task.cwd or "/"
+    with explained(f"enter {env['PWD']}"):
+        os.chdir(env["PWD"])
+    return env
+
+
+def _with_copy(task: ForkerTask, login: dict[str, str]) -> list[str]:
+    if task.copy and task.contents is not None:
+        return [_place(task.copy, task.contents, login), *task.argv[1:]]
+    return task.argv
+
+
+def _run(start: Callable[[str, list[str]], T], argv: list[str], name: str) -> T:
     try:
-        os.execvpe(argv[0], argv, env)
+        return start(argv[0], argv)
     except OSError as error:
         if error.errno == errno.ENOEXEC:  # No #! line: do as a shell would.
-            os.execve("/bin/sh", ["sh", *argv], env)
+            return start("/bin/sh", ["sh", *argv])
         problem = error.strerror
         if error.errno == errno.ENOENT and os.path.exists(argv[0]):
             problem = "the interpreter on its #! line does not exist"
@@ -116,26 +189,29 @@ def execute(
 def note(task: ForkerTask, text: str, allow_root: bool) -> None:
     """Add a line to the job's log file. If that hangs, this process is killed."""
     if task.log not in (None, os.devnull):
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(_NOTE_TIMEOUT_S)
-        become(task.user, allow_root, beyond_reach=True, uid=task.uid)
-        os.umask(task.umask)
-        log(task, text)
+        with suppress(CannotStart), _briefly_as(task.user, allow_root, task.uid):
+            os.umask(task.umask)
+            log(task, text)
 
 
 def remove_beside(copy: copies.Copy) -> bool:
     """Remove a script's copy without a fork, if that can be done. If it hangs, we are killed."""
-    uid = os.geteuid()
+    with suppress(CannotStart), _briefly_as(copy.user, allow_root=True):
+        return copies.remove_beside(copy)
+    return False
+
+
+@contextmanager
+def _briefly_as(user: str, allow_root: bool, uid: int | None = None) -> Iterator[None]:
+    own = OwnRights()
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.alarm(_NOTE_TIMEOUT_S)
     try:
-        become(copy.user, allow_root=True, beyond_reach=True)
-        return copies.remove_beside(copy)
-    except CannotStart:
-        return False
+        become(user, allow_root, Ids.FOR_FILES, uid)
+        yield
     finally:
         signal.alarm(0)
-        os.seteuid(uid)
+        own.restore()
 
 
 def start_removal(copy: copies.Copy) -> int:
@@ -196,7 +272,9 @@ def appender(path: str | None) -> int:
 
 def _redirect(descriptor: int, path: str | None, flags: int) -> None:
     with explained(f"open {path}"):
-        os.dup2(os.open(path or os.devnull, flags, 0o666), descriptor)
+        opened = os.open(path or os.devnull, flags, 0o666)
+    os.dup2(opened, descriptor)
+    os.close(opened)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,9 +10,13 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+STOPPERS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+
 _PR_SET_PDEATHSIG = 1
 _PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
+_PR_CAP_AMBIENT = 47
+_PR_CAP_AMBIENT_CLEAR_ALL = 4
 _prctl = ctypes.CDLL(None).prctl
 
 
@@ -36,6 +41,21 @@ def signal_on_parent_death(number: int) -> None:
 def forbid_tracing() -> None:
     """Keep this process's memory and descriptors from the user whose ids it has."""
     _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def clear_ambient_capabilities() -> None:
+    """An exec would pass them on to a user, from a process whose saved id is still root's."""
+    _prctl(_PR_CAP_AMBIENT, *map(ctypes.c_ulong, (_PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0)))
+
+
+def has_children() -> bool:
+    """Whether any child still lives. Those that have ended are reaped."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
 
 
 def close_all_but(*kept: int) -> None:

@@ -19,8 +19,9 @@ from typing import Any
 
 from cobaltlike.faults import Fault
 from cobaltlike.forker import accounts, as_user, processes
+from cobaltlike.forker.poller import Poller
+from cobaltlike.forker.pool import ShepherdPool
 from cobaltlike.forker.remote import progress
-from cobaltlike.forker.shepherd import Shepherd
 from cobaltlike.forker.spool import SpoolEntry, spool_entries
 from cobaltlike.forker.task import ForkerReport, ForkerTask
 from cobaltlike.host import json_lines
@@ -38,8 +39,8 @@ class Forker:
         self._spool = spool
         self._account = account
         self._allow_root = allow_root
-        self._poller = select.poll()
-        self._handlers: dict[int, Callable[[], None]] = {}
+        self._poller = Poller()
+        self._shepherds = ShepherdPool(self._poller, spool, allow_root)
         self._clients: dict[socket.socket, json_lines.MessageBuffer] = {}
         self._operations: dict[str, Callable[..., Any]] = {
             "start": self.start,
@@ -53,7 +54,7 @@ class Forker:
 
     def serve(self, service: ServiceManager) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps the shepherds.
-        self._on(self._listener.fileno(), select.POLLIN, self._accept)
+        self._poller.on(self._listener.fileno(), select.POLLIN, self._accept)
         for entry in spool_entries(self._spool):
             self._follow(entry)
         _warm_up()
@@ -61,7 +62,8 @@ class Forker:
         service.ready()
         while True:
             service.ping()
-            self._handle_events(service.ping_period_s)
+            waits_s = filter(None, (service.ping_period_s, self._shepherds.dismiss_overdue()))
+            self._poller.handle_events(min(waits_s, default=None))
 
     def start(self, fields: dict[str, Any]) -> ForkerReport:
         """Run a task, unless it has been started before. One that was interrupted goes on."""
@@ -69,11 +71,11 @@ class Forker:
         entry = SpoolEntry(self._spool, task.name)
         report = entry.report()
         if report is None:
-            self._fork_shepherd(task, entry)
+            self._give_to_shepherd(task, entry)
             return ForkerReport(started=time.time())
         if not report.is_interrupted or (first := entry.kept_task()) is None:
             return report
-        self._fork_shepherd(_resumed(first, task), entry)
+        self._give_to_shepherd(_resumed(first, task), entry)
         return dataclasses.replace(report, is_interrupted=False, is_behind=bool(first.remote))
 
     def report(self, name: str) -> ForkerReport | None:
@@ -104,33 +106,25 @@ class Forker:
         elif not report.is_interrupted:
             entry.tell(signal.SIGKILL)
         elif (task := entry.kept_task()) and task.remote:
-            self._fork_shepherd(task, entry, is_doomed=True)
+            self._give_to_shepherd(task, entry, is_doomed=True)
         else:
             entry.remove()
 
     def names(self) -> list[str]:
         return [entry.name for entry in spool_entries(self._spool)]
 
-    def _fork_shepherd(self, task: ForkerTask, entry: SpoolEntry, is_doomed: bool = False) -> None:
+    def _give_to_shepherd(
+        self, task: ForkerTask, entry: SpoolEntry, is_doomed: bool = False
+    ) -> None:
         """With `is_doomed`, its first order is SIGKILL."""
         control = entry.create()
         try:
             if task.remote:  # Before our answer, so that no report calls old news up to date.
                 progress.create(entry.progress)
-            if os.fork() == 0:
-                try:
-                    Shepherd(task, entry, control, self._allow_root).run(is_doomed)
-                finally:
-                    os._exit(0)
+            self._shepherds.assign(task, control, is_doomed)
             self._follow(entry)
         finally:
             os.close(control)
-
-    def _handle_events(self, timeout_s: float | None) -> None:
-        events = self._poller.poll(timeout_s and timeout_s * 1000)
-        for descriptor, handler in [(fd, self._handlers[fd]) for fd, _ in events]:
-            if self._handlers.get(descriptor) is handler:  # An earlier one may have closed it.
-                handler()
 
     def _reload_on_hangup(self, service: ServiceManager) -> None:
         """Through the loop, so that a reload never cuts into a request."""
@@ -151,7 +145,7 @@ class Forker:
             if os.getpid() == forker:  # Our forks inherit the handler, but not the descriptor.
                 os.eventfd_write(hangups, 1)
 
-        self._on(hangups, select.POLLIN, reload)
+        self._poller.on(hangups, select.POLLIN, reload)
         service.on_reload(hung_up)
 
     def _follow(self, entry: SpoolEntry) -> None:
@@ -160,12 +154,12 @@ class Forker:
             return
 
         def announce() -> None:
-            self._off(control)
+            self._poller.off(control)
             os.close(control)
             for client in list(self._clients):
                 self._send(client, {"ended": entry.name})
 
-        self._on(control, 0, announce)
+        self._poller.on(control, 0, announce)
 
     def _accept(self) -> None:
         client, _ = self._listener.accept()
@@ -174,7 +168,7 @@ class Forker:
             return
         client.settimeout(_SEND_TIMEOUT_S)
         self._clients[client] = json_lines.MessageBuffer()
-        self._on(client.fileno(), select.POLLIN, lambda: self._receive(client))
+        self._poller.on(client.fileno(), select.POLLIN, lambda: self._receive(client))
 
     def _receive(self, client: socket.socket) -> None:
         data = b""
@@ -222,16 +216,8 @@ class Forker:
 
     def _drop(self, client: socket.socket) -> None:
         del self._clients[client]
-        self._off(client.fileno())
+        self._poller.off(client.fileno())
         client.close()
-
-    def _on(self, descriptor: int, events: int, handler: Callable[[], None]) -> None:
-        self._handlers[descriptor] = handler
-        self._poller.register(descriptor, events)
-
-    def _off(self, descriptor: int) -> None:
-        del self._handlers[descriptor]
-        self._poller.unregister(descriptor)
 
 
 def _resumed(first: ForkerTask, task: ForkerTask) -> ForkerTask:

@@ -1,4 +1,4 @@
-"""One process for each job. It outlives the daemons, and leaves the exit status on disk.
+"""The process that watches a job. It outlives the daemons, and leaves the exit status on disk.
 
 It keeps the forker's rights, so that the job can neither kill it nor forge its report.
 """
@@ -13,11 +13,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from cobaltlike.forker import as_user, processes
+from cobaltlike.forker import as_user, processes, starter
 from cobaltlike.forker.remote import progress
 from cobaltlike.forker.remote.follower import KILL_PATIENCE_S, Follower, NodeLost
 from cobaltlike.forker.remote.orders import Orders
 from cobaltlike.forker.remote.progress import Outcome
+from cobaltlike.forker.shepherd_process import ShepherdProcess
 from cobaltlike.forker.spool import SpoolEntry
 from cobaltlike.forker.task import (
     FAILED,
@@ -30,43 +31,42 @@ from cobaltlike.forker.task import (
 from cobaltlike.host.remote_run import RemoteRun
 from cobaltlike.parsing.text import printable
 
-_SWEEP_TIMEOUT_S = 60
 _REMOVAL_TIMEOUT_S = 30
 _RESTART_PAUSE_S = 1
 #: In a shutdown, our own SIGTERM may come this much later than our child's.
 _SHUTDOWN_SPREAD_S = 2
-_STOPPERS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 _SHUTDOWN_STATUSES = [128 + each for each in (signal.SIGHUP, signal.SIGKILL, signal.SIGTERM)]
 #: The complaint of a resumed task that cannot go on yet, as when accounts are not served.
 _TRY_AGAIN = "again"
 
 
 class Shepherd:
-    """The parent process of one task. It starts the script, signals it, and records its end.
+    """A shepherd's work on one task. It starts the script, signals it, and records its end.
 
     For a script on a node, its child is the follower, and the node keeps the time. SIGTERM means
     that the head is shutting down: a resumable task is left with no report, and any other is ended.
     """
 
     def __init__(
-        self, task: ForkerTask, spool_entry: SpoolEntry, control: int, allow_root: bool
+        self, task: ForkerTask, spool_entry: SpoolEntry, control: int, process: ShepherdProcess
     ) -> None:
         self._task = task
         self._spool_entry = spool_entry
         self._control = control
-        self._allow_root = allow_root
-        self._wakeups = -1
+        self._process = process
+        self._allow_root = process.allow_root
+        self._starter: starter.Starter | None = None
         self._sent: set[int] = set()
         self._kill_at: float | None = None
         self._is_overdue = False
-        self._is_stopping = False
         self._cause: str | None = None
         self._why = ""
         self._to_relay: int | None = None
 
-    def run(self, is_doomed: bool = False) -> None:
-        """Call in a newly forked process, which must then exit."""
-        self._detach()
+    def run(self, is_doomed: bool = False) -> bool:
+        """Returns whether this process can take another task."""
+        if not starter.can_start(self._task):
+            self._process.dismiss_starter()
         entry = self._spool_entry
         if is_doomed:
             self._signal(signal.SIGKILL)
@@ -77,9 +77,9 @@ class Shepherd:
         outcome = self._see_through()
         ended, ran_s = time.time(), entry.ran_s()
         entry.remove_keys()
-        _sweep()
+        self._process.sweep()
         if outcome is None:
-            return
+            return False
         report = ForkerReport(
             started=entry.started() or ended,
             ended=ended,
@@ -89,46 +89,33 @@ class Shepherd:
         )
         _insist(lambda: entry.finish(report))
         if (copy := self._task.copy) and not as_user.remove_beside(copy):
+            self._process.dismiss_starter()
             with suppress(OSError):  # No process may be left to fork.
-                _await_end(as_user.start_removal(copy), self._wakeups)
-            _sweep()
+                _await_end(as_user.start_removal(copy), self._process.wakeups)
+            self._process.sweep()
         if outcome.cause != "head":  # The system daemon logs that one.
             as_user.note(self._task, outcome.reason, self._allow_root)
-
-    def _detach(self) -> None:
-        """Let go of all that is the forker's."""
-        # Blocked, not ignored: the script must not miss one that comes while it starts.
-        signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPERS)
-        os.setsid()
-        processes.close_all_but(self._control)
-        for descriptor in range(3):
-            os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
-        processes.adopt_orphans()
-        self._wakeups, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.signal(signal.SIGTERM, self._note_shutdown)
-
-    def _note_shutdown(self, *_: object) -> None:
-        self._is_stopping = True
+        return self._process.is_reusable()
 
     def _see_through(self) -> Outcome | None:
         """How the task has ended, or None if it is interrupted."""
+        if starter.can_start(self._task):
+            return self._head_outcome(*self._run_through_starter())
         while True:
             code, complaint = self._run_child()
             if not self._task.resumable:
                 return self._head_outcome(code, complaint)
             state, _ = progress.read(self._spool_entry.progress)
-            if self._is_stopping or processes.is_host_shutting_down():
+            if self._process.is_stopping or processes.is_host_shutting_down():
                 return None
             if not self._is_cut_short(code, complaint):
                 if state.outcome:
                     return self._with_why(state.outcome)
                 return self._own_outcome(code, complaint)._replace(may_linger=bool(state.boot))
-            _sweep()
+            self._process.sweep()
             if self._task.remote:
                 _insist(lambda: progress.create(self._spool_entry.progress))
-            if self._await_shutdown(_RESTART_PAUSE_S):
+            if self._process.await_shutdown(_RESTART_PAUSE_S):
                 return None
 
     def _is_cut_short(self, code: int, complaint: str) -> bool:
@@ -145,7 +132,7 @@ class Shepherd:
             if self._kill_at is not None or signal.SIGKILL in self._sent:
                 return outcome
             is_suspect = outcome.status in _SHUTDOWN_STATUSES or outcome.cause == "node"
-            is_stopping = self._await_shutdown(_SHUTDOWN_SPREAD_S if is_suspect else 0)
+            is_stopping = self._process.await_shutdown(_SHUTDOWN_SPREAD_S if is_suspect else 0)
             if not (is_stopping or (outcome.status and processes.is_host_shutting_down())):
                 return outcome
         return Outcome(FAILED, "the head node was shut down while the script ran", "head")
@@ -162,12 +149,17 @@ class Shepherd:
             return outcome
         return outcome._replace(reason=f"{self._why}; {outcome.reason}")
 
-    def _await_shutdown(self, timeout_s: float) -> bool:
-        deadline = time.monotonic() + timeout_s
-        while not self._is_stopping and (left_s := deadline - time.monotonic()) > 0:
-            if select.select([self._wakeups], [], [], left_s)[0]:
-                os.read(self._wakeups, 65536)
-        return self._is_stopping
+    def _run_through_starter(self) -> tuple[int, str]:
+        """As `_run_child`, for a plain script."""
+        child = self._starter = self._process.starter(self._spool_entry.folder.parent)
+        identity = processes.inspect(child.pid)
+        assert identity is not None
+        _insist(lambda: self._spool_entry.mark_started(identity, self._task.copy))
+        child.start(self._task)
+        code = self._watch(child.pid)
+        if self._sent:  # One of those signals may be on its way to the starter.
+            child.is_idle = False
+        return code, child.ending[1] if child.ending else ""
 
     def _run_child(self) -> tuple[int, str]:
         """Its exit code, negative for a signal, and what it said if it gave up."""
@@ -177,12 +169,12 @@ class Shepherd:
         self._to_relay = None if self._task.relay is None else to_relay
         for number in sorted(self._sent & {signal.SIGTERM, signal.SIGKILL}, reverse=True):
             self._tell_relay(str(int(number)))  # An earlier follower may not have passed it on.
-        signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPERS)
+        signal.pthread_sigmask(signal.SIG_BLOCK, processes.STOPPERS)
         if (pid := os.fork()) == 0:
             self._be_the_child(as_user.out_of_the_way(complain), signals)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         os.close(complain)
-        code = os.waitstatus_to_exitcode(self._watch(pid))
+        code = self._watch(pid)
         complaint = ""
         with suppress(BlockingIOError):
             complaint = os.read(complaints, 8192).decode(errors="replace")
@@ -197,7 +189,7 @@ class Shepherd:
             # The FIFO stays open until the task is marked, so it counts as alive meanwhile.
             os.setsid()
             signal.set_wakeup_fd(-1)
-            for number in (*_STOPPERS, signal.SIGCHLD):
+            for number in (*processes.STOPPERS, signal.SIGCHLD):
                 signal.signal(number, signal.SIG_DFL)
             is_resumed = entry.started() is not None
             cause = _TRY_AGAIN if is_resumed else cause
@@ -237,21 +229,36 @@ class Shepherd:
         return lambda: follower.run([*remote["client"], *config], login | task.env)
 
     def _watch(self, child: int) -> int:
-        """Pass signals on and keep the time, until the child ends. Returns its wait status."""
+        """Pass signals on and keep the time, until the task's script or child has an exit code."""
         poller = select.poll()
-        poller.register(self._wakeups, select.POLLIN)
+        poller.register(self._process.wakeups, select.POLLIN)
         poller.register(self._control, select.POLLIN)
+        if self._starter:
+            poller.register(self._starter, select.POLLIN)
         while True:
             for descriptor, _ in poller.poll(min(max(self._left_s(), 0), 3600) * 1000):
-                message = os.read(descriptor, 65536)
                 if descriptor == self._control:
-                    self._obey(message.decode())
-            if (ending := _reap(child)) is not None:
-                return ending
-            if self._is_stopping:
+                    self._obey(os.read(descriptor, 65536).decode())
+                elif descriptor == self._process.wakeups:
+                    os.read(descriptor, 65536)
+                elif self._starter and not self._starter.listen():
+                    poller.unregister(descriptor)
+            if (code := self._exit_code(child)) is not None:
+                return code
+            if self._process.is_stopping:
                 self._shut_down()
             if self._left_s() <= 0:
                 self._enforce_deadline()
+
+    def _exit_code(self, child: int) -> int | None:
+        """A starter's own counts only if it has ended without a word on the script's."""
+        ending = _reap(child)
+        if self._starter:
+            self._starter.listen()
+            self._starter.is_idle &= ending is None
+            if self._starter.ending:
+                return self._starter.ending[0]
+        return None if ending is None else os.waitstatus_to_exitcode(ending)
 
     def _left_s(self) -> float:
         if self._kill_at is not None:
@@ -295,6 +302,8 @@ class Shepherd:
             self._kill_at = time.monotonic() + wait_s + LAST_RESORT_S
         if is_remote or (self._to_relay is not None and number != signal.SIGKILL):
             self._tell_relay(str(int(number)))
+        elif self._starter and number != signal.SIGKILL and self._starter.await_script():
+            processes.signal_family(self._starter.pid, number)
         else:
             processes.signal_family(os.getpid(), number)
 
@@ -320,16 +329,6 @@ def _await_end(child: int, wakeups: int) -> None:
             return
         if select.select([wakeups], [], [], left_s)[0]:
             os.read(wakeups, 65536)
-
-
-def _sweep() -> None:
-    """Kill whatever the script left behind. All of it descends from us."""
-    deadline = time.monotonic() + _SWEEP_TIMEOUT_S
-    with suppress(ChildProcessError):
-        while time.monotonic() < deadline:
-            if os.waitpid(-1, os.WNOHANG)[0] == 0:
-                processes.signal_family(os.getpid(), signal.SIGKILL)
-                time.sleep(0.005)
 
 
 def _grievance(complaint: str) -> tuple[str, str]:

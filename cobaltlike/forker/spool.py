@@ -2,6 +2,7 @@
 
 control   a FIFO that the shepherd reads; it lives exactly as long as that has a reader
 started   written, and synced, before the script can run: a task that has one never starts again
+script    the process of a script that a starter has spawned; `started` then names the starter
 task      of a resumable task that has not ended, all that is needed to end it
 progress  for a script on a node, the record of remote/progress.py
 report    how the task ended
@@ -115,6 +116,12 @@ class SpoolEntry:
             self._save("started", record)
             sync(self.folder.parent)
 
+    def note_script(self, pid: int) -> None:
+        """So that it is found if its starter is killed too. No restart of the head needs this."""
+        if script := processes.inspect(pid):
+            with suppress(OSError), open(f"{self.folder}/script", "wb", buffering=0) as file:
+                file.write(json.dumps([script.pid, script.born]).encode())
+
     def started(self) -> float | None:
         record = self._load("started")
         return float(record[0]) if record else None
@@ -156,12 +163,9 @@ class SpoolEntry:
     def _kill_leftovers(self, boot: str, pid: int, born: int) -> None:
         """Remove from the head node what a shepherd that is gone had started."""
         if boot == processes.boot_id():
-            script = processes.inspect(pid)
-            if script is None or script.born == born:
-                processes.signal_family(pid, signal.SIGKILL)
-            if script is not None and script.born == born:
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
+            _kill_with_family(pid, born)
+            if script := self._load("script"):
+                _kill_with_family(*script)
         self.remove_keys()
 
     def _bury(self, record: list[Any]) -> ForkerReport:
@@ -191,6 +195,15 @@ class SpoolEntry:
             file.flush()
             os.fsync(file.fileno())
         sync(self.folder)
+
+
+def _kill_with_family(pid: int, born: int) -> None:
+    leader = processes.inspect(pid)
+    if leader is None or leader.born == born:
+        processes.signal_family(pid, signal.SIGKILL)
+    if leader is not None and leader.born == born:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
 
 
 def _ran_s(started: list[Any] | None) -> float:

@@ -56,9 +56,9 @@ class Forker:
         task |= {key: str(self.folder / key) for key in ("stdout", "stderr", "log")}
         return self.ask("start", task | {"walltime_s": 100, "grace_s": 100} | fields)
 
-    def result(self):
-        eventually(lambda: self.ask("report", "t")["status"] is not None)
-        return self.ask("report", "t")
+    def result(self, name="t"):
+        eventually(lambda: self.ask("report", name)["status"] is not None)
+        return self.ask("report", name)
 
     def report(self):
         return self.ask("report", "t")
@@ -66,6 +66,11 @@ class Forker:
     def ending(self):
         report = self.result()
         return report["status"], report["cause"], report["reason"]
+
+    def shepherd_of(self, pid):
+        while (parent := processes.inspect(pid).parent) != self.process.pid:
+            pid = parent
+        return pid
 
     def descendants(self):
         """Each with its arguments, parents first."""

@@ -107,8 +107,8 @@ def test_an_extension_moves_the_shepherds_own_deadline(forker):
 
 def test_a_job_whose_shepherd_is_killed_is_ended_and_not_called_a_success(forker):
     forker.run("sleep 100 & echo $PPID $$ $! >pids; wait")
-    shepherd, *job = map(int, forker.read("pids").split())
-    os.kill(shepherd, signal.SIGKILL)
+    job = list(map(int, forker.read("pids").split()))
+    os.kill(forker.shepherd_of(job[0]), signal.SIGKILL)
     assert forker.result()["status"] == 255
     eventually(lambda: not any(map(is_alive, job)))
 

@@ -19,8 +19,14 @@ PATH=$0:$PATH exec "$@"
 
 
 def pids(forker):
-    """Of the shepherd and the script that have printed them last."""
+    """Of the script that has printed them last, after its parent's."""
     return [int(word) for word in forker.read("stdout").split()[-2:]]
+
+
+def family(forker):
+    """The shepherd, the starter and the script."""
+    starter, script = pids(forker)
+    return [forker.shepherd_of(starter), starter, script]
 
 
 def signal_each(victims, number):
@@ -32,14 +38,14 @@ def signal_each(victims, number):
 @pytest.mark.parametrize("order", [1, -1], ids=["shepherd first", "script first"])
 def test_a_script_that_a_shutdown_ends_did_not_end_by_itself(forker, order):
     forker.run("echo $PPID $$; exec sleep 1000")
-    signal_each(pids(forker)[::order], signal.SIGTERM)
+    signal_each(family(forker)[::order], signal.SIGTERM)
     assert forker.ending() == SHUT_DOWN
     assert len(forker.read("log").splitlines()) == 1
 
 
 def test_nor_did_one_that_answers_it_with_status_0(forker):
     forker.run("trap 'exit 0' TERM; echo $PPID $$; while :; do sleep 1; done")
-    signal_each(pids(forker), signal.SIGTERM)
+    signal_each(family(forker), signal.SIGTERM)
     assert forker.ending() == SHUT_DOWN
 
 

@@ -17,7 +17,6 @@ from cobaltlike.client._remote.hosts import access_to
 from cobaltlike.client._remote.remote_dir import RemoteDir
 from cobaltlike.drivers.launch.local import LocalLauncher
 from cobaltlike.drivers.launch.ssh import SshLauncher
-from cobaltlike.forker import processes
 from cobaltlike.system.access.key_generation import new_run_keys
 from cobaltlike.system.access.node_access import _on_the_wire
 from cobaltlike.system.execution import forker_tasks
@@ -101,7 +100,7 @@ def test_the_key_goes_when_the_run_is_killed(forker, node, victim):
     start(forker, node, f'echo $$ "$({SHOW_KEY})"; exec sleep 1000', on_head=True)
     pid, key = forker.read("stdout").split()
     assert Path(key).read_text() == KEYS.login
-    os.kill(int(pid) if victim == "script" else processes.inspect(int(pid)).parent, signal.SIGKILL)
+    os.kill(int(pid) if victim == "script" else forker.shepherd_of(int(pid)), signal.SIGKILL)
     forker.result()
     eventually(lambda: not Path(key).parent.exists())
 

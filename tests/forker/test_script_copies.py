@@ -231,7 +231,7 @@ class TestOnTheHead:
 
     def test_nor_does_one_whose_shepherd_is_killed(self, site):
         site.start(f"echo $PPID; {WAIT}", "never")
-        os.kill(int(eventually(site.output).split()[0]), signal.SIGKILL)
+        os.kill(site.forker.shepherd_of(int(eventually(site.output).split()[0])), signal.SIGKILL)
         assert site.forker.result()["status"] == 255
         eventually(lambda: not site.litter())
 

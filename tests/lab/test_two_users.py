@@ -25,8 +25,9 @@ def homes(lab):
 
 def test_a_job_runs_with_its_users_rights_alone(lab, homes):
     with being(ANN):
-        jobid = lab.submit("id -un; id -G; kill -0 $PPID", outputdir=str(homes[ANN]))
-    assert lab.reach(jobid)["exit_status"] != 0
+        body = "id -un; id -G; read -r _ _ _ shepherd _ </proc/$PPID/stat; kill -0 $shepherd"
+        jobid = lab.submit(body, outputdir=str(homes[ANN]))
+    assert lab.reach(jobid)["exit_status"] == 1
     ann = pwd.getpwnam(ANN)
     assert (homes[ANN] / f"{jobid}.output").read_text() == f"{ANN}\n{ann.pw_gid}\n"
     assert {path.stat().st_uid for path in homes[ANN].glob(f"{jobid}.*")} == {ann.pw_uid}
