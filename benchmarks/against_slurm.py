@@ -27,7 +27,7 @@ def latency() -> Iterator[Row]:
 
 
 def throughput() -> Iterator[Row]:
-    yield Row("500 trivial jobs on 16 nodes", "/s", *_on_both(_jobs_per_s, nodes=16), at_least=5)
+    yield Row("500 trivial jobs on 16 nodes", "/s", *_on_both(_jobs_per_s, nodes=16), at_least=6)
 
 
 def deep_queue() -> Iterator[Row]:
