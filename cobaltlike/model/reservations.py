@@ -33,6 +33,7 @@ class Reservation(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=Tru
     nodes: tuple[str, ...] = ()
     count: int | None = None  # If set, the scheduler chooses the nodes, and replaces sick ones.
     attrs: dict[str, Scalar] = {}
+    where: str = ""  # Without a count, the nodes are those that matched when it was set.
     users: tuple[str, ...] | None = None
     project: str | None = None
     queue: str | None = None  # None for maintenance.

@@ -19,6 +19,7 @@ __all__ = ["Expression", "Term", "parse_where"]
 
 MAX_LENGTH = 2000
 MAX_TERMS = 50
+MAX_VALUES = 200
 MAX_DEPTH = 20
 MAX_NAMES = 10_000
 
@@ -151,6 +152,7 @@ class _Parser:
         self._tokens = list(_tokens(text))
         self._at = 0
         self._terms = 0
+        self._values = 0
         self._names = 0
 
     def whole(self) -> Expression:
@@ -231,6 +233,9 @@ class _Parser:
             self._expected("a value")
         if token.kind == "word" and re.search("[*?%]", token.value):
             self._refuse("there are no wildcards; 'contains' matches a part of a text", token)
+        self._values += 1
+        if self._values > MAX_VALUES:
+            self._refuse(f"there are more than the limit of {MAX_VALUES} values", token)
         self._at += 1
         return token
 

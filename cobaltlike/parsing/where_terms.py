@@ -78,7 +78,7 @@ class Term:
             return value in self.texts
         if (own := amount_of(self.key, value)) is None:
             return None if self.operator in ORDERS else False
-        compare = ORDERS.get(self.operator, operator.eq)
+        compare: Callable[[Any, Any], bool] = ORDERS.get(self.operator, operator.eq)
         pairs = [self._comparable(own, asked) for asked in self.amounts]
         if any(pair and compare(*pair) for pair in pairs):
             return True

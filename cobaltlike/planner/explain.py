@@ -17,7 +17,7 @@ from cobaltlike.parsing.where import DEFAULTS, NAME, Expression, parse_where
 from cobaltlike.parsing.where_terms import ORDERS, Term, amount_of
 from cobaltlike.planner.machine import LOCATION, Machine, attribute_text
 
-MAX_LENGTH = 800
+LONGEST = 800
 
 _SHOWN_VALUES = 6
 _SHOWN_KEYS = 20
@@ -47,32 +47,33 @@ def why_too_few(
     machine: Machine,
     attrs: Mapping[str, Scalar],
     where: str,
-    count: int,
+    count: int | None,
     among: int | None = None,
 ) -> str:
     """Why fewer than `count` of the nodes `among`, or of all, have `attrs` and match `where`.
 
-    It is the empty text if enough do.
+    It is the empty text if enough do. With no count, one is enough.
     """
-    among = _everything(machine) if among is None else among
+    among = machine.everything if among is None else among
     needs = [_attribute(key, attrs[key]) for key in attrs if key not in failure_policy.KEYS]
     masks = [machine.having({key: attrs[key]}) for key in attrs if key not in failure_policy.KEYS]
     for condition in parse_where(where).conditions():
         needs.append(condition)
-        masks.append(_matching(machine, condition))
+        masks.append(machine.meeting(condition.text))
     together = among
     for mask in masks:
         together &= mask
+    asked = f", {count} asked for" if count else ""
+    count = count or 1
     if together.bit_count() >= count:
         return ""
-    asked = f"{count} asked for"
     if not needs or not among:
-        return f"{counted(among.bit_count(), 'node')} to choose from, {asked}"
+        return f"{counted(among.bit_count(), 'node')} to choose from{asked}"
     alone = [(mask & among).bit_count() for mask in masks]
     fewest = alone.index(min(alone))
     if alone[fewest] < count <= among.bit_count() or not alone[fewest] or len(needs) == 1:
         need = needs[fewest]
-        words = [f"{counted(alone[fewest], 'node')} with {quoted(need.text)}, {asked}"]
+        words = [f"{counted(alone[fewest], 'node')} with {quoted(need.text)}{asked}"]
         if elsewhere := masks[fewest] & ~among:
             words.append(f"the request cannot use {some_of(machine.names(elsewhere))}")
         words += _advice(
@@ -81,7 +82,7 @@ def why_too_few(
     else:
         order = sorted(range(len(needs)), key=alone.__getitem__)[:_SHOWN_VALUES]
         each = ", ".join(f"{alone[index]} with {quoted(needs[index].text)}" for index in order)
-        words = [f"{counted(together.bit_count(), 'node')} with all of it, {asked}", each]
+        words = [f"{counted(together.bit_count(), 'node')} with all of it{asked}", each]
     return _bounded("; ".join(words))
 
 
@@ -97,7 +98,7 @@ def _advice(machine: Machine, need: Expression, is_attribute: bool) -> Iterable[
         if is_attribute and term.key in (NAME, LOCATION) and not machine.by_value(term.key):
             yield f"nodes are named by {LOCATION}=NAMES, and are {_names(machine)}"
         elif not values:
-            yield _unknown_key(machine, term.key)
+            yield unknown_key(machine, term.key)
         else:
             yield _listing(machine, term.key)
             if is_attribute and not machine.by_value(term.key).keys() & term.texts:
@@ -122,7 +123,7 @@ def _doubt(machine: Machine, comparison: Expression) -> str:
     assert term
     values = _values(machine, term.key)
     if not values:
-        return _unknown_key(machine, term.key)
+        return unknown_key(machine, term.key)
     if all(term.verdict(value) is None for value in values):
         hint = _unit_hint(term, values)
         return f"{quoted(comparison.text)} cannot be decided: {_listing(machine, term.key)}{hint}"
@@ -182,7 +183,7 @@ def _literal(text: str) -> str:
     return text if re.fullmatch(r"[\w.+-]{1,60}", text) else quoted(text)
 
 
-def _unknown_key(machine: Machine, key: str) -> str:
+def unknown_key(machine: Machine, key: str) -> str:
     keys = sorted({NAME, *(key for node in machine.nodes for key in node.attributes)})
     close = get_close_matches(key[:60].lower(), keys[:_SEARCHED], n=1)
     listed = _some([shortened(key, 30) for key in keys[:_SHOWN_KEYS]], len(keys))
@@ -233,22 +234,10 @@ def _values(machine: Machine, key: str) -> Mapping[str, int]:
     if key == NAME:
         return {node.name: 1 << bit for bit, node in enumerate(machine.nodes)}
     values = machine.by_value(key)
-    if key in DEFAULTS and (lacking := _everything(machine) & ~sum(values.values())):
+    if key in DEFAULTS and (lacking := machine.everything & ~sum(values.values())):
         return {**values, DEFAULTS[key]: values.get(DEFAULTS[key], 0) | lacking}
     return values
 
 
-def _matching(machine: Machine, expression: Expression) -> int:
-    def meeting(term: Term) -> int:
-        values = _values(machine, term.key)
-        return sum(mask for value, mask in values.items() if term.accepts(value))
-
-    return expression.mask(meeting, _everything(machine))
-
-
-def _everything(machine: Machine) -> int:
-    return (1 << len(machine.nodes)) - 1
-
-
 def _bounded(text: str) -> str:
-    return shortened(printable(text), MAX_LENGTH)
+    return shortened(printable(text), LONGEST)

@@ -25,6 +25,7 @@ def reservation_view(clock: Clock) -> View[Reservation]:
             "cycle": lambda one: _whole(one.cycle_s),
             "timezone": attrgetter("zone"),
             "partitions": lambda one: ":".join(one.nodes),
+            "where": lambda one: one.where or None,
             "nodecount": attrgetter("count"),
             "resource_list": lambda one: {"nodect": len(one.nodes), "nproc": len(one.nodes)},
             "users": lambda one: ":".join(one.users) if one.users else None,

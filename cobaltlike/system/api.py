@@ -23,6 +23,7 @@ from cobaltlike.system.cobalt_views import (
 )
 from cobaltlike.system.daemon_api import SystemCore
 from cobaltlike.system.execution.cobalt_requests import read_group, read_signal
+from cobaltlike.system.nodes.selection import NodeSelection
 from cobaltlike.system.state import ProcessGroup
 
 
@@ -32,6 +33,10 @@ class System(SystemCore):
     name = "system"
     implementation = "cluster_system"
     unsupported: ClassVar[Mapping[str, str]] = other_machines.METHODS
+
+    @property
+    def _selection(self) -> NodeSelection:
+        return NodeSelection(self._parts.db, self._parts.job_locator.settings, self.clock)
 
     # Process groups
 
@@ -153,6 +158,23 @@ class System(SystemCore):
     async def get_resources(self, specs: list[Spec]) -> list[Node]:
         """The matching nodes."""
         return self._parts.inventory.select(specs)
+
+    @exposed(Role.USER)
+    async def find_nodes(self, where: str, node_list: list[str] | None = None) -> Spec:
+        """Those of these `nodes`, or of all, that match a --where expression.
+
+        `note` says why none does, or which nodes have a value that cannot be compared.
+        """
+        return self._selection.find(where, node_list)
+
+    @exposed(Role.USER)
+    async def get_node_types(self, keys: list[str] | None = None) -> list[Spec]:
+        """The groups of `nodes` that agree in these `attributes`, by default those of the hardware.
+
+        Each has a `where` that selects it, the counts `in_service` and `free`, and its next ten
+        `releases`, each with a `time` and a count of `nodes`.
+        """
+        return self._selection.types(keys)
 
     @exposed(Role.ADMIN)
     @query(RESOURCES)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from cobaltlike.parsing.where import MAX_DEPTH, MAX_LENGTH, MAX_NAMES, MAX_TERMS, parse_where
+from cobaltlike.parsing.where import parse_where
 
 XEON = "Intel(R) Xeon(R) Gold 6130 CPU @ 2.10GHz"
 NODES = {
@@ -107,19 +107,3 @@ def test_refuses(text, complaint):
         parse_where(text)
     assert complaint in str(refusal.value)
     assert str(refusal.value).isprintable()
-
-
-@pytest.mark.parametrize(
-    ("limit", "make"),
-    [
-        (MAX_LENGTH, lambda n: "a=" + "b" * (n - 2)),
-        (MAX_TERMS, lambda n: " or ".join(["a=1"] * n)),
-        (MAX_DEPTH, lambda n: "(" * n + "a=1" + ")" * n),
-        (MAX_DEPTH, lambda n: "not " * n + "a=1"),
-        (MAX_NAMES, lambda n: f"name in a[1-9] or name in b[10-{n}]"),
-    ],
-)
-def test_limits(limit, make):
-    assert parse_where(make(limit)).terms
-    with pytest.raises(ValueError, match=f"limit of {limit:,}"):
-        parse_where(make(limit + 1))

@@ -3,7 +3,7 @@
 import pytest
 
 from cobaltlike.model.nodes import Node
-from cobaltlike.planner.explain import MAX_LENGTH, check_where, left_out, why_too_few
+from cobaltlike.planner.explain import LONGEST, check_where, left_out, why_too_few
 from cobaltlike.planner.machine import Machine
 
 XEON = "Intel(R) Xeon(R) Gold 6130 CPU @ 2.10GHz"
@@ -79,4 +79,4 @@ def test_message_is_short_and_printable():
     machine = Machine(nodes)
     for where in ("note=a or k1=2 or zz=3", "zz=1", "name=" + "y" * 1000):
         said = why_too_few(machine, {}, where, 1)
-        assert said.isprintable() and 0 < len(said) <= MAX_LENGTH + 3
+        assert said.isprintable() and 0 < len(said) <= LONGEST + 3

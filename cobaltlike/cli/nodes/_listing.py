@@ -35,6 +35,35 @@ def add_nodes(parser: Parser, nargs: str = "*") -> None:
     parser.add_argument("nodes", metavar="NODES", nargs=nargs, type=checked(_some), help=help)
 
 
+def add_where(parser: Parser, help: str) -> None:
+    help += ", as in 'memory>=64G and name != node07'"
+    parser.add_argument(
+        "--where", metavar="EXPRESSION", type=checked(_expression), action=_Joined, help=help
+    )
+
+
+def nodes_where(
+    parser: Parser, system: Connection, where: str, among: list[str], is_needed: bool = False
+) -> list[str]:
+    """Those of these nodes, or of all, that match. With `is_needed`, it raises if none does."""
+    found = system.call("find_nodes", where, among or None)
+    if is_needed and not found["nodes"]:
+        raise Fault(found["note"])
+    if found["note"]:
+        parser.warn(found["note"])
+    return list(found["nodes"])
+
+
+def chosen_nodes(
+    parser: Parser, system: Connection, options: argparse.Namespace, is_needed: bool = False
+) -> list[str] | None:
+    """As the options `nodes` and `where` say. None stands for all."""
+    names = known_nodes(system, options.nodes)
+    if options.where:
+        return nodes_where(parser, system, options.where, names, is_needed)
+    return names or None
+
+
 def each_once(ranges: list[list[str]]) -> list[str]:
     return list(dict.fromkeys(name for each in ranges for name in each))
 
@@ -59,10 +88,10 @@ def attribute_words(node: dict[str, Any]) -> str:
     return shlex.join(f"{key}:{value}" for key, value in sorted(node["attributes"].items()))
 
 
-def list_nodes(system: Connection, names: list[str], options: argparse.Namespace) -> None:
-    """As the options `json`, `details` and `noheader` say."""
+def list_nodes(system: Connection, names: list[str] | None, options: argparse.Namespace) -> None:
+    """These nodes, or with None all, as the options `json`, `details` and `noheader` say."""
     more = ["since", "attributes"] if options.json or options.details else []
-    nodes = resources(system, names, [*_LISTED, *more])
+    nodes = [] if names == [] else resources(system, names or [], [*_LISTED, *more])
     windows = system.call("get_backfill_windows")
     ends = {name: int(end) for end, members in windows.items() for name in members}
     if options.json:
@@ -82,6 +111,22 @@ def list_nodes(system: Connection, names: list[str], options: argparse.Namespace
     else:
         rows = ([node[key] for key in _COLUMNS.values()] for node in nodes)
         print_table(list(_COLUMNS), rows, with_header=not options.noheader)
+
+
+class _Joined(argparse.Action):
+    """If --where is given twice, both must hold."""
+
+    def __call__(self, parser: Any, options: Any, where: Any, flag: Any = None) -> None:
+        options.where = f"({options.where}) and ({where})" if options.where else where
+
+
+def _expression(text: str) -> str:
+    """An empty variable in a script must not be taken for 'all nodes'."""
+    from cobaltlike.parsing.where import parse_where  # Only --where pays for this import.
+
+    if not (where := parse_where(text).text):
+        raise ValueError("the expression is empty")
+    return where
 
 
 def _some(text: str) -> list[str]:

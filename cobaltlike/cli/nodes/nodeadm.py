@@ -5,17 +5,19 @@ examples:
   nodeadm --up 'node[05-08]'
   nodeadm --queue default:short node07 node08
   nodeadm --rebuild 'node[01-08]'
+  nodeadm --queue default:big --where 'memory>=1T'
 """
 
 from cobaltlike.cli.common.arguments import Parser
 from cobaltlike.cli.common.calls import add_debug, connect
-from cobaltlike.cli.nodes._listing import add_nodes, known_nodes, list_nodes
+from cobaltlike.cli.nodes._listing import add_nodes, add_where, chosen_nodes, list_nodes
 from cobaltlike.parsing.hostlists import fold
 
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
     add_nodes(parser)
+    add_where(parser, "those of NODES, or of all, that match")
     action = parser.add_mutually_exclusive_group(required=True)
     action.add_argument("--down", action="store_true", help="give them no more jobs")
     action.add_argument(
@@ -38,10 +40,10 @@ def main(program: str, arguments: list[str]) -> int:
     is_listing = options.list or options.details
     if options.reason is not None and not options.down:
         parser.error("--reason goes with --down")
-    if not (options.nodes or is_listing):
-        parser.error("name the nodes")
+    if not (options.nodes or options.where or is_listing):
+        parser.error("name the nodes, or choose them with --where")
     system = connect("system", options.debug)
-    names = known_nodes(system, options.nodes)
+    names = chosen_nodes(parser, system, options, is_needed=not is_listing)
     if options.down:
         news = f"{fold(system.call('nodes_down', names, None, options.reason))}: down"
     elif options.up:

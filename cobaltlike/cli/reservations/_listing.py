@@ -12,7 +12,7 @@ from cobaltlike.parsing.text import quoted, suggestion
 _FIELDS = (
     *("name", "queue", "users", "start", "duration", "cycle", "timezone", "partitions"),
     *("nodecount", "attrs", "kernel", "maintenance", "active", "project", "res_id", "cycle_id"),
-    "block_passthrough",
+    *("block_passthrough", "where"),
 )
 #: Cobalt's columns and then ours, each with the least detail at which it is shown.
 _COLUMNS = {
@@ -43,6 +43,7 @@ def show(
         print_json(reservations)
         return
     columns = _COLUMNS | ({"Image": 0} if any(one["kernel"] for one in reservations) else {})
+    columns |= {"Where": 1} if any(one["where"] for one in reservations) else {}
     headers = [header for header, least in columns.items() if least <= detail]
     form = "%a %b %d %H:%M:%S %Y %z (%Z)" if with_zone else "%c"
     rows = (_cells(one, form, time.time()) for one in reservations)
@@ -71,6 +72,7 @@ def _cells(one: dict[str, Any], form: str, now: float) -> dict[str, object]:
         "T-Minus": "active" if one["active"] else _countdown(start - now),
         "Image": one["kernel"],
         "Zone": one["timezone"],
+        "Where": one["where"],
     }
 
 

@@ -3,6 +3,7 @@
 examples:
   setres -n demo -s '2027-03-01 14:00' -d 2h -u ann:bob 'node[01-04]'
   setres -n class -s 09:00 -d 3h -c 7d --nodecount 8 --attrs rack=r1 --kernel teaching
+  setres -n big -s +2h -d 1d --where 'memory>=1T'
   setres -n firmware -s +1d -d 4h --maintenance --all
   setres -m -n demo -d 3h
   setres --res_id 500
@@ -16,13 +17,14 @@ from cobaltlike.cli.common.arguments import Parser, checked, count, minutes
 from cobaltlike.cli.common.calls import add_debug, connect
 from cobaltlike.cli.common.output import print_json
 from cobaltlike.cli.jobs._options import attribute_pairs
-from cobaltlike.cli.nodes._listing import known_nodes
+from cobaltlike.cli.nodes._listing import add_where, known_nodes
 from cobaltlike.cli.reservations._listing import find, show
 from cobaltlike.client._connection import Connection
 from cobaltlike.parsing.hostlists import expand
 from cobaltlike.parsing.local_time import own_zone_name, parse_moment, zone_named
 
 _FIELDS = ("duration", "cycle", "users", "project", "nodecount", "kernel", "block_passthrough")
+_NODES = {"partitions", "nodecount", "where"}
 _IDS = ("res_id", "cycle_id")
 
 
@@ -51,10 +53,10 @@ def main(program: str, arguments: list[str]) -> int:
         if not spec:
             parser.error("say what to change")
         scheduler.call("set_reservations", [{"name": name}], spec)
-    elif {"start", "duration"} <= spec.keys() and {"partitions", "nodecount"} & spec.keys():
+    elif {"start", "duration"} <= spec.keys() and _NODES & spec.keys():
         scheduler.call("add_reservations", [{"name": name, **spec}])
     else:
-        parser.error("a new reservation needs -s, -d, and nodes: by name, --nodecount or --all")
+        parser.error("a new reservation needs -s, -d, and nodes: by name, -N, --where or --all")
     show(find(scheduler, [name]), options.json)
     for warning in scheduler.call("check_reservations").splitlines():
         if f"'{name}'" in warning:
@@ -85,6 +87,7 @@ def _parser(program: str) -> Parser:
     add("--all", action="store_true", help="every node")
     add("-N", "--nodecount", metavar="N", type=checked(count), help="any N; sick ones are replaced")
     add("--attrs", metavar="K=V:...", type=checked(attribute_pairs), help="which those must have")
+    add_where(parser, "with -N, what those must match; without, all nodes that do")
     add("-u", "--user", dest="users", metavar="USER:...", help="who may use it (default: anyone)")
     add(
         "-k",
@@ -128,7 +131,7 @@ def _node_names(text: str) -> list[str]:
 
 
 def _spec(options: argparse.Namespace, present: dict[str, Any]) -> dict[str, Any]:
-    spec = {key: getattr(options, key) for key in (*_FIELDS, "queue")}
+    spec = {key: getattr(options, key) for key in (*_FIELDS, "queue", "where")}
     spec |= {
         "maintenance": options.maintenance or None,
         "attrs": options.attrs and dict(options.attrs),

@@ -16,6 +16,8 @@ from cobaltlike.parsing.hostlists import fold, some_of
 from cobaltlike.parsing.local_time import as_moment, zone_named
 from cobaltlike.parsing.queries import ANY, Spec
 from cobaltlike.parsing.text import counted, natural_key, quoted, suggestion
+from cobaltlike.parsing.where import parse_where
+from cobaltlike.planner.explain import check_where, why_too_few
 from cobaltlike.planner.machine import Machine
 from cobaltlike.planner.requests import RequestBuilder
 from cobaltlike.scheduler.cobalt_views import reservation_view
@@ -46,6 +48,10 @@ def _zone(value: Any) -> str:
     return str(zone_named(fields.line(value)))
 
 
+def _where(value: Any) -> str:
+    return parse_where(fields.text(value)).text
+
+
 _READERS: fields.Readers = {
     "start": ("start", _instant),
     "duration": ("duration_s", _length),
@@ -54,6 +60,7 @@ _READERS: fields.Readers = {
     "partitions": ("nodes", optional(fields.colon_set(fields.name), ())),
     "nodecount": ("count", optional(fields.positive)),
     "attrs": ("attrs", optional(fields.attributes, {})),
+    "where": ("where", optional(_where, "")),
     "users": ("users", optional(fields.colon_set(fields.account))),
     "project": ("project", optional(fields.line)),
     "kernel": ("image", optional(fields.image)),
@@ -95,11 +102,15 @@ class Reservations:
                 return matches
         _refuse_unknown(updates, {*_READERS, "defer"})
         changes = fields.read(updates, _READERS, Code.RESERVATION)
+        self._check_where(changes)
         if changes.get("nodes"):
-            changes = {"count": None, "attrs": {}} | changes
+            changes = {"count": None, "attrs": {}, "where": ""} | changes
         if updates.get("users") == ANY:
             changes["users"] = None
-        return [self._save(replace(reservation, **changes)) for reservation in matches]
+        changed = (replace(reservation, **changes) for reservation in matches)
+        if changes.keys() & {"where", "attrs"}:
+            changed = (self._with_all_matching(reservation) for reservation in changed)
+        return list(map(self._save, changed))
 
     def release(self, specs: list[Spec], caller: Caller) -> list[Reservation]:
         matches = self._own(specs, caller)
@@ -128,7 +139,7 @@ class Reservations:
         builder = self._db.builder()
         for one in filter(None, map(self._table.get, names)):
             if one.count and (sick := _unfit(one, builder.machine)):
-                healthy = overlap.choose_nodes(one, builder, self._taken(one))
+                healthy = overlap.choose_nodes(one, builder, self._ruled_out(one))
                 if set(healthy) - set(one.nodes):
                     nodes = sorted([*healthy, *sick][: one.count], key=natural_key)
                     yield replace(one, nodes=tuple(nodes))
@@ -171,7 +182,26 @@ class Reservations:
             values["queue"] = fields.read({"name": f"R.{name}"}, readers, Code.RESERVATION)["name"]
         if values.get("nodes") and (values.get("count") or values.get("attrs")):
             raise _refusal("name the nodes, or give a count and attributes, but not both")
-        return self._save(Reservation(res_id=self._db.next_id("res_id"), **values))
+        self._check_where(values)
+        reservation = Reservation(res_id=self._db.next_id("res_id"), **values)
+        return self._save(self._with_all_matching(reservation))
+
+    def _check_where(self, values: dict[str, Any]) -> None:
+        if values.get("where") and values.get("nodes"):
+            raise _refusal("name the nodes, or choose them with 'where', but not both")
+        try:
+            check_where(self._db.machine(), values.get("where", ""))
+        except ValueError as error:
+            raise _refusal(f"where: {error}") from None
+
+    def _with_all_matching(self, reservation: Reservation) -> Reservation:
+        """With `where` and no count, it takes every node that matches, in service or not."""
+        if reservation.count or not reservation.where:
+            return reservation
+        machine = self._db.machine()
+        if why := why_too_few(machine, reservation.attrs, reservation.where, None):
+            raise _refusal(why)
+        return replace(reservation, nodes=tuple(machine.names(_suited(reservation, machine))))
 
     def _save(self, reservation: Reservation) -> Reservation:
         now = self._db.clock.seconds()
@@ -218,10 +248,10 @@ class Reservations:
             )
 
     def _choose(self, reservation: Reservation, builder: RequestBuilder) -> tuple[str, ...]:
-        nodes = overlap.choose_nodes(reservation, builder, self._taken(reservation))
+        nodes = overlap.choose_nodes(reservation, builder, self._ruled_out(reservation))
         if len(nodes) == reservation.count:
             return tuple(nodes)
-        suited = builder.machine.having(reservation.attrs)
+        suited = _suited(reservation, builder.machine)
         names = [
             f"'{one.name}'"
             for one in self._overlapping(reservation)
@@ -229,12 +259,19 @@ class Reservations:
         ]
         why = f"; it would overlap reservation {', '.join(names)}" if names else ""
         kind = counted(reservation.count or 0, "node")
-        if reservation.attrs:
+        if reservation.attrs or reservation.where:
             kind += " with these attributes"
+            lack = why_too_few(
+                builder.machine, reservation.attrs, reservation.where, reservation.count
+            )
+            why = f"; {lack}" if lack else why
         raise _refusal(f"it needs {kind}, and only {len(nodes)} in service can be had{why}")
 
-    def _taken(self, reservation: Reservation) -> Iterator[str]:
-        return chain.from_iterable(other.nodes for other in self._overlapping(reservation))
+    def _ruled_out(self, reservation: Reservation) -> Iterator[str]:
+        """The nodes that others have at that time, and those that do not match its `where`."""
+        machine = self._db.machine()
+        unsuited = machine.names(machine.in_service & ~machine.meeting(reservation.where))
+        return chain(unsuited, *(other.nodes for other in self._overlapping(reservation)))
 
     def _overlapping(self, reservation: Reservation) -> list[Reservation]:
         now = self._db.clock.seconds()
@@ -268,8 +305,12 @@ class Reservations:
         return matches
 
 
+def _suited(reservation: Reservation, machine: Machine) -> int:
+    return machine.having(reservation.attrs) & machine.meeting(reservation.where)
+
+
 def _unfit(reservation: Reservation, machine: Machine) -> list[str]:
-    usable = machine.in_service & machine.having(reservation.attrs)
+    usable = machine.in_service & _suited(reservation, machine)
     fit = machine.mask(reservation.nodes) & usable
     if fit.bit_count() == len(reservation.nodes):
         return []
