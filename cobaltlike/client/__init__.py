@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from cobaltlike.client._cluster import Cluster
     from cobaltlike.client._jobs import Job, JobStatus
     from cobaltlike.client._keepalive import AllocationLost
+    from cobaltlike.client._needs import Role
     from cobaltlike.client._remote.remote_dir import Result
     from cobaltlike.client._remote.services import Service
+    from cobaltlike.client._role_nodes import RoleNodes
     from cobaltlike.faults import Fault, Unavailable
 
 __all__ = [
@@ -27,6 +29,8 @@ __all__ = [
     "Job",
     "JobStatus",
     "Result",
+    "Role",
+    "RoleNodes",
     "Service",
     "Unavailable",
 ]
@@ -38,6 +42,8 @@ _MODULES = {
     "client._remote.remote_dir": ("Result",),
     "client._remote.services": ("Service",),
     "client._jobs": ("Job", "JobStatus"),
+    "client._needs": ("Role",),
+    "client._role_nodes": ("RoleNodes",),
     "faults": ("Fault", "Unavailable"),
 }
 

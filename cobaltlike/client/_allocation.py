@@ -14,13 +14,14 @@ from cobaltlike.client._jobs import JobStatus
 from cobaltlike.client._keepalive import AllocationLost, Keepalive, State
 from cobaltlike.client._power import JobPower
 from cobaltlike.client._remote.hosts import Host, access_to
-from cobaltlike.client._remote.inventory import Inventory, addresses
+from cobaltlike.client._remote.inventory import Inventory, addresses, networks
 from cobaltlike.client._remote.job_folders import JobFolders
 from cobaltlike.client._remote.remote_dir import RemoteDir, Result, require_success
 from cobaltlike.client._remote.run_keys import KeyFolder
 from cobaltlike.client._remote.services import Service
+from cobaltlike.client._role_nodes import RoleNodes
 from cobaltlike.client._shell import Command, StrPath, label_of
-from cobaltlike.client._workspace import Workspace
+from cobaltlike.client._workspace import ThoseUp, Workspace
 from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.parsing.durations import as_minutes, parse_duration
 from cobaltlike.parsing.hostlists import expand
@@ -70,6 +71,15 @@ class Allocation:
     def __repr__(self) -> str:
         return f"<Allocation {self.id} {self.state}>"
 
+    def __getitem__(self, role: str) -> RoleNodes:
+        """The nodes of one role. It waits for them."""
+        if role not in (roles := self._keepalive.job.roles):
+            hint = suggestion(str(role), roles) or "; it was allocated without roles"
+            raise Fault(f"job {self.id} has no role {quoted(role)}{hint}")
+        return RoleNodes(self.wait(self._timeout_s), role)
+
+    __iter__ = None  # Python would otherwise loop by asking for the roles 0, 1 and so on.
+
     def __enter__(self) -> Self:
         try:
             return self.wait(self._timeout_s)
@@ -103,6 +113,17 @@ class Allocation:
         """Each host's address, by its name. Empty until the job runs."""
         with self._reporting_loss():
             return addresses(self.id, self._server) if self.hosts else {}
+
+    @property
+    def roles(self) -> dict[str, tuple[str, ...]]:
+        """Each role's hosts. Empty until the job runs."""
+        return dict(self._keepalive.job.roles) if self.hosts else {}
+
+    @property
+    def networks(self) -> dict[str, dict[str, str]]:
+        """For each private network, each of its hosts' addresses. Empty until the job runs."""
+        with self._reporting_loss():
+            return networks(self.id, self._server) if self.hosts else {}
 
     def on_state(self, callback: Callable[[State], object]) -> None:
         """Call this with the present state, and from another thread with each new one."""
@@ -177,7 +198,7 @@ class Allocation:
             return Inventory(self.id, self._server).ssh_config()
 
     def ansible_inventory(self) -> str:
-        """The hosts in YAML, as Ansible's group `nodes`. The key lasts until the release."""
+        """The hosts in YAML, for Ansible, with a group for each role. Its key ends with the job."""
         self._ready()
         with self._reporting_loss():
             return Inventory(self.id, self._server).ansible()
@@ -329,6 +350,8 @@ class Allocation:
             hosts = [hosts] if hosts in own else _expanded(hosts)
         names = list(dict.fromkeys(own if hosts is None else hosts))
         for name in names:
+            if name not in own and name in self.roles:
+                raise Fault(f"{name} is a role, and no host; index the allocation with {name!r}")
             if name not in own:
                 raise Fault(f"job {self.id} has no host {quoted(name)}{suggestion(str(name), own)}")
         return names
@@ -336,7 +359,8 @@ class Allocation:
     @contextmanager
     def _working_on(self, hosts: Hosts) -> Iterator[tuple[RemoteDir, list[Host]]]:
         workspace = self._ready()
-        chosen = workspace.hosts_named(self._host_names(hosts), skips_down=hosts is None)
+        skips_down = hosts is None or isinstance(hosts, ThoseUp)
+        chosen = workspace.hosts_named(self._host_names(hosts), skips_down)
         with self._reporting_loss():
             workspace.check_services()
             yield workspace.remote_dir, chosen

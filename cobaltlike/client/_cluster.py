@@ -20,6 +20,7 @@ from cobaltlike.client._jobs import (
     status_from,
     with_scripts,
 )
+from cobaltlike.client._needs import Moment, Role
 from cobaltlike.client._shell import Command
 from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.parsing.text import quoted
@@ -115,6 +116,20 @@ class Cluster:
         specs = [{"jobid": job.id} for job in self._look_up(ids).values() if job.state != "done"]
         self._manager.call("del_jobs", specs, force)
 
+    def resubmit(self, id: int | str, /) -> int:
+        """Run an ended job again, with the same script, images and request. Returns the new id.
+
+        Of an array, named as in "1000[]", the jobs that did not complete are run, as a new array.
+        """
+        reply = self._manager.call("resubmit_job", id, os.urandom(12).hex())
+        if reply["message"]:
+            warnings.warn(reply["message"], stacklevel=2)
+        return int(reply["jobid"])
+
+    def record(self, id: int, /) -> dict[str, Any]:
+        """All that is known of how one of your jobs ran, as `cobaltlike history --record` gives."""
+        return dict(self._manager.call("get_record", id))
+
     def allocate(
         self,
         nodes: int | None = None,
@@ -125,6 +140,14 @@ class Cluster:
         user_data: str | None = None,
         queue: str | None = None,
         attrs: Attributes | None = None,
+        where: str | None = None,
+        alike: Sequence[str] = (),
+        roles: Mapping[str, Role | int] | None = None,
+        networks: Sequence[str] = (),
+        begin: Moment | None = None,
+        after: Sequence[int] = (),
+        after_any: Sequence[int] = (),
+        after_failure: Sequence[int] = (),
         description: Mapping[str, Any] | None = None,
         name: str | None = None,
         project: str | None = None,
@@ -145,6 +168,9 @@ class Cluster:
         own |= {"name": name, "project": project}
         own |= {"kernel_options": kernel_options, "user_data": user_data}
         request: dict[str, Any] = {key: value for key, value in own.items() if value is not None}
+        request |= {"where": where, "alike": alike, "roles": roles or {}, "networks": networks}
+        request |= {"after": after, "after_any": after_any, "after_failure": after_failure}
+        request["begin"] = begin
         request["attrs"] = dict(attrs or {})
         if description is not None:
             request = with_description(request, description, self._server)

@@ -28,6 +28,8 @@ def with_description(own: Request, description: Mapping[str, Any], server: str |
             raise Fault(f"a description has no key {quoted(key)}{suggestion(str(key), _KEYS)}")
     given = {key: value for key, value in description.items() if value not in (None, "", 0)}
     amounts = {key: _amount(key, given[key]) for key in _AMOUNTS if key in given}
+    if amounts and own.get("roles"):
+        raise Fault(f"{min(amounts)}: each role has its own count; ask for amounts in its where")
     system = Connection("system", server)
     queue, pilots = _queue(str(own.get("queue", given.get("resource", "default"))), system, server)
     request = {ours: given[key] for key, ours in _RENAMED.items() if key in given}

@@ -10,11 +10,17 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
+from cobaltlike.client._needs import Moment, Role, epoch_of, listed, role_specs
 from cobaltlike.client._shell import Command, StrPath, words_of
-from cobaltlike.client._submitted_files import on_the_wire, read_script, require_interpreter
+from cobaltlike.client._submitted_files import (
+    first_image,
+    has_parents,
+    on_the_wire,
+    read_script,
+    require_interpreter,
+)
 from cobaltlike.client._submitted_inputs import require_inputs, unstaged_warning
 from cobaltlike.faults import Fault
-from cobaltlike.parsing.text import quoted
 
 Attributes = Mapping[str, str | int | float | bool]
 Spec = dict[str, Any]
@@ -28,13 +34,18 @@ class Job:
 
     command: Command
     _: KW_ONLY
-    nodes: int = 1
+    nodes: int = 1  #: With roles, it is their sum.
     walltime: str | float | None = None  #: As qsub's -t: "1h30m", "01:30:00", or minutes.
     queue: str | None = None
     image: str | None = None
     kernel_options: str | None = None
     user_data: str | None = None  #: The text itself, for cloud-init in a managed image.
     attrs: Attributes = field(default_factory=dict)
+    where: str | None = None
+    alike: Sequence[str] = ()
+    roles: Mapping[str, Role | int] = field(default_factory=dict)
+    networks: Sequence[str] = ()
+    begin: Moment | None = None
     name: str | None = None
     project: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
@@ -42,7 +53,9 @@ class Job:
     stdout: StrPath | None = None
     stderr: StrPath | None = None
     log: StrPath | None = None
-    after: Sequence[int] = ()
+    after: Sequence[int] = ()  #: These must complete.
+    after_any: Sequence[int] = ()  #: These must end, in any way.
+    after_failure: Sequence[int] = ()  #: These must end, and not complete.
     put: Sequence[StrPath] = ()  #: Each is SOURCE or SOURCE > TARGET, as for qsub --put.
     get: Sequence[StrPath] = ()
 
@@ -58,6 +71,7 @@ class JobStatus:
     state: str
     reason: str
     hosts: tuple[str, ...]
+    roles: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
     outcome: str | None
     exit_status: int | None
     submitted: float
@@ -72,7 +86,7 @@ class JobStatus:
 STATUS_FIELDS = dict.fromkeys(
     (
         *("jobid", "jobname", "user", "queue", "state", "reason", "location", "outcome"),
-        *("exit_status", "submittime", "starttime", "endtime"),
+        *("exit_status", "submittime", "starttime", "endtime", "roles"),
     ),
     "*",
 )
@@ -87,6 +101,7 @@ def status_from(row: Spec) -> JobStatus:
         state=row["state"],
         reason=row["reason"],
         hosts=tuple(row["location"] or ()),
+        roles={role["name"]: tuple(role["location"] or ()) for role in row["roles"] or ()},
         outcome=row["outcome"],
         exit_status=row["exit_status"],
         submitted=row["submittime"],
@@ -116,20 +131,38 @@ def specs_of(jobs: Iterable[Job]) -> list[Spec]:
             "kerneloptions": job.kernel_options,
             "user_data": job.user_data,
             "attrs": dict(job.attrs),
+            "where": job.where,
+            "alike": listed("alike", job.alike),
+            "roles": role_specs(job.roles),
+            "networks": listed("networks", job.networks),
+            "begin": epoch_of(job.begin),
             "jobname": job.name,
             "project": job.project,
             "envs": dict(job.env),
             "outputpath": job.stdout and os.fspath(job.stdout),
             "errorpath": job.stderr and os.fspath(job.stderr),
             "cobalt_log_file": job.log and os.fspath(job.log),
-            "all_dependencies": list(job.after),
+            "all_dependencies": listed("after", job.after),
+            "after_any": listed("after_any", job.after_any),
+            "after_failure": listed("after_failure", job.after_failure),
             "put": _texts("put", job.put),
             "get": _texts("get", job.get),
         }
-        spec = {"submit_key": f"{key}.{number}", "command": program(first, cwd), "outputdir": cwd}
-        spec |= {"nodes": job.nodes, "walltime": job.walltime, **common}  # type: ignore[dict-item]
+        spec: Spec = {
+            "submit_key": f"{key}.{number}",
+            "command": program(first, cwd),
+            "outputdir": cwd,
+        }
+        spec |= {"nodes": _node_count(job), "walltime": job.walltime, **common}
         specs.append(spec | {name: value for name, value in optional.items() if value})
     return specs
+
+
+def _node_count(job: Job) -> int:
+    """A count that contradicts the roles is sent as it is, and refused."""
+    if not job.roles or job.nodes != 1:
+        return job.nodes
+    return sum(role.nodes if isinstance(role, Role) else role for role in job.roles.values())
 
 
 def with_scripts(specs: list[Spec], server: str | None) -> list[Spec]:
@@ -144,7 +177,7 @@ def with_scripts(specs: list[Spec], server: str | None) -> list[Spec]:
         elif scripts[path] is not None:
             spec["same_script"] = True
         setting = spec["outputdir"], spec.get("queue"), spec.get("envs", {}).get("PATH")
-        case = (path, *setting, spec.get("kernel"), "all_dependencies" in spec)
+        case = (path, *setting, first_image(spec), has_parents(spec))
         if case not in checked:
             require_interpreter(spec, scripts[path], server)
             checked.add(case)
@@ -174,13 +207,11 @@ def first_warning(specs: list[Spec], rows: list[Spec], server: str | None) -> st
 
 def _files_of(spec: Spec) -> object:
     put, get = (tuple(spec.get(key, ())) for key in ("put", "get"))
-    return spec["outputdir"], put, get, "all_dependencies" in spec
+    return spec["outputdir"], put, get, has_parents(spec)
 
 
 def _texts(name: str, entries: Sequence[StrPath]) -> list[str]:
-    if isinstance(entries, str | os.PathLike):
-        raise TypeError(f"{name} takes a list, as in [{quoted(os.fspath(entries))}]")
-    return [os.fspath(entry) for entry in entries]
+    return [os.fspath(entry) for entry in listed(name, entries)]
 
 
 def _folder(path: str) -> str:

@@ -57,6 +57,8 @@ class Keepalive:
                 job = self.job
                 raise TimeoutError(f"job {job.id} is still {job.state} ({job.reason})")
         self.require()
+        if self.job.state == "dep_fail":
+            raise Fault(f"job {self.job.id} will not start: {self.job.reason}")
 
     def require(self) -> None:
         """Raises unless the nodes are still ours, or yet to come."""
@@ -97,7 +99,7 @@ class Keepalive:
                     _call(callback, state)
 
     def _is_wait_over(self) -> bool:
-        return self.state == "running" or self._stopped.is_set()
+        return self.state == "running" or self.job.state == "dep_fail" or self._stopped.is_set()
 
     def _follow(self) -> None:
         events = JobEvents(self._server)

@@ -123,7 +123,18 @@ def _is_program(path: str) -> bool:
 
 def _waits_for_others(spec: Spec) -> bool:
     """A parent job may yet make the file, and so may whoever releases a held job."""
-    return bool(spec.get("all_dependencies") or spec.get("user_hold"))
+    return has_parents(spec) or bool(spec.get("user_hold"))
+
+
+def has_parents(spec: Spec) -> bool:
+    return any(spec.get(kind) for kind in ("all_dependencies", "after_any", "after_failure"))
+
+
+def first_image(spec: Spec) -> str | None:
+    """The image that the job asks for on its first node, where its script may run."""
+    roles = spec.get("roles") or [{}]
+    image: str | None = roles[0].get("kernel") or spec.get("kernel")
+    return image
 
 
 def head_sees_the_same(path: str, spec: Spec, server: str | None) -> bool:
@@ -134,7 +145,8 @@ def head_sees_the_same(path: str, spec: Spec, server: str | None) -> bool:
 
 
 def runs_on_head(spec: Spec, server: str | None) -> bool:
-    job = {key: spec.get(key) for key in ("mode", "attrs", "kernel")}
-    job |= {"queue": spec.get("queue") or "default", "nodecount": spec["nodes"], "time": 0}
+    job = {key: spec.get(key) for key in ("mode", "attrs")} | {"kernel": first_image(spec)}
+    count = spec["roles"][0]["nodes"] if spec.get("roles") else spec["nodes"]
+    job |= {"queue": spec.get("queue") or "default", "nodecount": count, "time": 0}
     reply = Connection("system", server).call("validate_job", job | {"runs_on_head": None})
     return bool(reply["runs_on_head"])

@@ -12,6 +12,10 @@ from cobaltlike.client._shell import Command, label_of, line_of
 from cobaltlike.faults import Fault
 
 
+class ThoseUp(tuple[str, ...]):
+    """Names of hosts, of which any that are switched off or failed are to be skipped."""
+
+
 class Workspace:
     """Sets up an allocation's hosts, restores them after a boot, and clears them at the release."""
 

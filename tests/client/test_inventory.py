@@ -77,3 +77,11 @@ def test_no_key_is_written_to_a_doubtful_folder(inventory, tmp_path, monkeypatch
     with pytest.raises(Fault, match="change TMPDIR"):
         inventory(SshSettings(), run_keys=RUN_KEYS)
     assert not list(tmp_path.rglob("key"))
+
+
+@pytest.mark.parametrize(("role", "group"), [("db", "db"), ("nodes", "role_nodes")])
+def test_each_role_is_a_group_and_networks_are_variables(inventory, role, group):
+    facts = {"roles": {role: ["007"]}, "networks": {"lan": {"007": "10.240.1.1"}}}
+    groups = yaml.load(inventory(SshSettings(), **facts).ansible(), Loader)
+    assert groups[group] == {"vars": {"cobalt_role": ("text", role)}, "hosts": {"007": {}}}
+    assert groups["nodes"]["hosts"]["007"]["cobalt_networks"] == {"lan": ("text", "10.240.1.1")}

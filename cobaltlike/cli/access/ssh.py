@@ -7,6 +7,7 @@ job's keepalive is renewed meanwhile, unless you are a guest.
 examples:
   cobaltlike ssh 1000
   cobaltlike ssh 1000 node02 -- uname -r
+  cobaltlike ssh 1000 server
   cobaltlike ssh --root 1000 -- 'dmesg | tail'
   cobaltlike ssh --wait 1000
 """
@@ -58,7 +59,9 @@ def _parser(program: str) -> Parser:
     usage = "%(prog)s [-h] [--root] [-t] [--wait] JOBID [NODE] [-- COMMAND...]"
     parser = Parser(program, __doc__, usage=usage)
     parser.add_argument("job", metavar="JOBID", type=checked(job_id), help="a running job")
-    parser.add_argument("node", metavar="NODE", nargs="?", help="default: its first")
+    parser.add_argument(
+        "node", metavar="NODE", nargs="?", help="or a role that has one node (default: its first)"
+    )
     for flags, help in (
         ("--root", "log in as root, and not as the job's owner"),
         ("-t --tty", "give the command a terminal, as a shell gets one"),

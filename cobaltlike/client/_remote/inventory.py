@@ -13,6 +13,8 @@ from cobaltlike.host.ssh_folder import option_name
 
 #: ssh would otherwise log in to the head node itself.
 _NO_WAY_IN = "ProxyCommand=sh -c 'echo {} is a folder on this host: use cobaltlike ssh >&2'"
+#: A role of such a name gets the group role_NAME.
+_TAKEN_GROUPS = ("all", "ungrouped", "nodes")
 _ANSIBLE_NAMES = {"user": "ansible_user", "port": "ansible_port"}
 
 
@@ -50,7 +52,7 @@ class Inventory:
         return "\n".join([*lines, ""])
 
     def ansible(self) -> str:
-        """YAML, with the nodes in the group `nodes`."""
+        """YAML, with the nodes in the group `nodes`, and a group for each role."""
         specs = [{"name": host.name, "attributes": "*"} for host in self._hosts]
         nodes = Connection("system", self._server).call("get_resources", specs)
         attributes = {node["name"]: node["attributes"] for node in nodes}
@@ -59,7 +61,15 @@ class Inventory:
             for host in self._hosts
         }
         group = {"vars": {"cobalt_jobid": self._logins.jobid}, "hosts": hosts}
-        return "\n".join([*_yaml({"nodes": group}), ""])
+        groups: dict[str, Any] = {"nodes": group}
+        for role, names in self._logins.roles.items():
+            name = f"role_{role}" if role in _TAKEN_GROUPS else role
+            members: dict[str, Any] = {host: {} for host in names}
+            groups[name] = {"vars": {"cobalt_role": role}, "hosts": members}
+        for network, addresses in self._logins.networks.items():
+            for name, address in addresses.items():
+                hosts[name].setdefault("cobalt_networks", {})[network] = address
+        return "\n".join([*_yaml(groups), ""])
 
     def _connection(self, host: Host) -> dict[str, Any]:
         """The variables that tell Ansible how to reach a host."""
@@ -84,6 +94,11 @@ def addresses(jobid: int, server: str | None) -> dict[str, str]:
     """The address of each of a running job's hosts."""
     hosts = Connection("system", server).call("get_access", jobid)["hosts"]
     return {name: address for name, address, _ in hosts}
+
+
+def networks(jobid: int, server: str | None) -> dict[str, dict[str, str]]:
+    """The hosts' addresses on each of a running job's private networks."""
+    return dict(Connection("system", server).call("get_access", jobid).get("networks", {}))
 
 
 def _split(option: str) -> tuple[str, str]:

@@ -9,6 +9,7 @@ from cobaltlike.client._remote.hosts import Host, hosts_in, is_on_head
 from cobaltlike.faults import Fault
 from cobaltlike.host import ssh_folder
 from cobaltlike.host.ssh_folder import SshAccess
+from cobaltlike.parsing.hostlists import some_of
 from cobaltlike.parsing.staged_files import job_folder
 from cobaltlike.parsing.text import quoted, suggestion
 
@@ -29,19 +30,27 @@ class JobLogins:
         self.run_keys: SshAccess | None = facts.get("run_keys")
         self.is_head = is_on_head(facts, server)
         self.hosts = {host.name: host for host in hosts_in(facts, self.is_head)}
+        self.roles: dict[str, list[str]] = facts.get("roles", {})
+        self.networks: dict[str, dict[str, str]] = facts.get("networks", {})
         self._key: str = facts["key"]
         self._ports = {
             host["name"]: host["port"] for host in (self.run_keys["hosts"] if self.run_keys else ())
         }
 
     def host(self, name: str | None) -> Host:
-        """By default, the first."""
+        """By its own name, or by that of a role with one node. By default, the first."""
         if name is None:
             return next(iter(self.hosts.values()))
-        if name not in self.hosts:
-            hint = suggestion(name, self.hosts)
-            raise Fault(f"job {self.jobid} has no node {quoted(name)}{hint}")
-        return self.hosts[name]
+        if name in self.hosts:
+            return self.hosts[name]
+        if name not in self.roles:
+            kinds = "node or role" if self.roles else "node"
+            hint = suggestion(name, [*self.hosts, *self.roles])
+            raise Fault(f"job {self.jobid} has no {kinds} {quoted(name)}{hint}")
+        first, *others = self.roles[name]
+        if others:
+            raise Fault(f"role {name} has several nodes; name one of {some_of(self.roles[name])}")
+        return self.hosts[first]
 
     def folder(self, host: Host) -> str:
         """The job's folder on a host, which may not exist."""
