@@ -18,13 +18,23 @@ from cobaltlike.config.reader import Section
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.durations import as_minutes
 from cobaltlike.parsing.text import quoted, suggestion
+from cobaltlike.parsing.where import parse_where
 from cobaltlike.sweep._digests import step_digest
-from cobaltlike.sweep._file import ALL, StepEntry, SweepFile, converted, filled
+from cobaltlike.sweep._file import (
+    ALL,
+    MAX_COMBINATIONS,
+    REPETITION,
+    Entries,
+    RoleEntry,
+    StepEntry,
+    SweepFile,
+    converted,
+    filled,
+)
 from cobaltlike.sweep._inputs import Inputs
 from cobaltlike.sweep._plan import Plan, Step, label
 from cobaltlike.sweep._results import NOTES, covers, log_of
 
-MAX_COMBINATIONS = 10_000
 _MAX_NAME_BYTES = 255
 
 Values = dict[str, str]
@@ -50,6 +60,8 @@ def plans_of(file: SweepFile, attributes: Attributes, inputs: Inputs) -> list[Pl
         problem = f"these make {count:,} combinations, and the limit is {MAX_COMBINATIONS:,}"
         file.top.at("parameters").fail(problem)
     combinations = [dict(zip(choices, each, strict=True)) for each in product(*choices.values())]
+    if file.entries.repetitions:  # In rounds, so that a slow hour does not hit one combination.
+        combinations.sort(key=lambda values: int(values[REPETITION]))
     inputs.leave_out(_results(file, values) for values in combinations)
     read = cache(read_user_data)
     plans = [_plan(file, values, inputs, read) for values in combinations]
@@ -83,6 +95,15 @@ def _plan(file: SweepFile, values: Values, inputs: Inputs, read: Callable[[str],
         converted(section, key, fields.name): filled(section, values)
         for key, section in file.entries.attrs.items()
     }
+    request |= _needs(file.entries, values)
+    if alike := _names(file.entries.alike, values):
+        request["alike"] = alike
+    if file.roles:
+        request["roles"] = [_role(name, role, values) for name, role in file.roles.items()]
+        total = sum(role["nodes"] for role in request["roles"])
+        if file.entries.nodes and request["nodes"] != total:
+            file.entries.nodes.fail(f"the roles add up to {total}; leave this out")
+        request["nodes"] = total
     steps = tuple(_step(entry, values, inputs) for entry in file.steps)
     _require_own_outputs(file, steps)
     for section, pattern in zip(file.entries.gather, gathered(file, values), strict=True):
@@ -90,6 +111,29 @@ def _plan(file: SweepFile, values: Values, inputs: Inputs, read: Callable[[str],
         if not any(covers(output, pattern) or covers(pattern, output) for output in outputs):
             section.fail(f"no step gets {quoted(pattern)}{suggestion(pattern, outputs)}")
     return Plan(values, _results(file, values), steps, request)
+
+
+def _role(name: str, role: RoleEntry, values: Values) -> dict[str, Any]:
+    spec = {"name": name, "nodes": 1, **_needs(role, values)}
+    if role.nodes:
+        spec["nodes"] = converted(role.nodes, filled(role.nodes, values), fields.positive)
+    if role.image:
+        spec["kernel"] = converted(role.image, filled(role.image, values), fields.image)
+    return spec
+
+
+def _needs(entry: Entries | RoleEntry, values: Values) -> dict[str, Any]:
+    """The keys that a job and a role share. One that is not set must not change a plan's digest."""
+    needs: dict[str, Any] = {"networks": _names(entry.networks, values)}
+    if section := entry.where:
+        needs["where"] = converted(
+            section, filled(section, values, may_wrap=True), parse_where
+        ).text
+    return {key: value for key, value in needs.items() if value}
+
+
+def _names(sections: tuple[Section, ...], values: Values) -> list[str]:
+    return [converted(section, filled(section, values), fields.name) for section in sections]
 
 
 def _step(entry: StepEntry, values: Values, inputs: Inputs) -> Step:
@@ -110,6 +154,7 @@ def _step(entry: StepEntry, values: Values, inputs: Inputs) -> Step:
         tuple(put.values()),
         tuple(dict.fromkeys(_output(section, values) for section in entry.get)),
         processes,
+        role=entry.role.read(str) if entry.role else None,
     )
     return replace(step, digest=step_digest(step, inputs.digests(step.put)))
 
@@ -152,6 +197,8 @@ def _results(file: SweepFile, values: Values) -> str:
         for part, meant in zip(path.split("/"), blank.split("/"), strict=True):
             if part in ("", ".", "..") and part != meant:
                 section.fail(f"for {label(values)}, {quoted(path)} leaves the results folder")
+        if file.entries.repetitions and f"{{{REPETITION}}}" not in section.read(str):
+            path = posixpath.join(path, f"{REPETITION}={values[REPETITION]}")
     if any(len(part.encode()) > _MAX_NAME_BYTES for part in path.split("/")):
         problem = f"is too long for a folder's name, which may take {_MAX_NAME_BYTES} bytes"
         file.top.at("results").fail(f"{quoted(path)} {problem}; set results to a shorter one")

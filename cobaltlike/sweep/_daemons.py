@@ -17,7 +17,7 @@ from cobaltlike.sweep._plan import Plan
 Job = dict[str, Any]
 
 _JOB = dict.fromkeys(
-    ["jobid", "args", "state", "outcome", "exit_status", "reason", "deleted_by"], "*"
+    ["jobid", "args", "state", "outcome", "exit_status", "reason", "deleted_by", "location"], "*"
 )
 _NODE = dict.fromkeys(["name", "attributes", "queue"], "*")
 #: Parameters that would change how the job's own Python and ssh work. Only the steps get these.
@@ -72,7 +72,7 @@ class Daemons:
             if not is_queue_limit(fault):
                 raise
 
-    def submit(self, name: str, journal: Journal, record: Record) -> Job:
+    def submit(self, name: str, journal: Journal, record: Record, begin: float | None) -> Job:
         plan = record.plan
         spec = plan.pinned_request | {
             "submit_key": f"sweep {record.key}",
@@ -89,6 +89,7 @@ class Daemons:
             "cobalt_log_file": os.devnull,
             "submithost": os.uname().nodename,
         }
+        spec |= {"begin": begin} if begin else {}
         job: Job = self._manager.call("add_jobs", [_JOB | spec])[0]
         return job
 

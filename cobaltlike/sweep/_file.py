@@ -1,9 +1,11 @@
 """A sweep file, and the mistakes that show without its combinations."""
 
 import re
+import time
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from graphlib import CycleError, TopologicalSorter
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,11 +15,16 @@ from msgspec import Struct
 from cobaltlike.config.reader import Section, parse, read_text
 from cobaltlike.config.values import Count, Name
 from cobaltlike.parsing import fields
+from cobaltlike.parsing.local_time import parse_moment
 from cobaltlike.parsing.text import quoted, suggestion
+from cobaltlike.sweep._ranges import numbers_in
 
 T = TypeVar("T")
 
 ALL = "ALL"
+#: The parameter that `repetitions` adds.
+REPETITION = "repetition"
+MAX_COMBINATIONS = 10_000
 MAX_PARAMETERS = 50
 MAX_STEPS = 50
 MAX_PATHS = 100
@@ -39,6 +46,16 @@ class StepEntry(Struct, frozen=True):
     put: tuple[Section, ...] = ()
     get: tuple[Section, ...] = ()
     processes: Section | None = None
+    role: Section | None = None
+
+
+class RoleEntry(Struct, frozen=True):
+    """One role, as the sweep file gives it."""
+
+    nodes: Section | None = None
+    where: Section | None = None
+    image: Section | None = None
+    networks: tuple[Section, ...] = ()
 
 
 class Entries(Struct, frozen=True, kw_only=True):
@@ -49,12 +66,18 @@ class Entries(Struct, frozen=True, kw_only=True):
 
     name: Name | None = None
     parameters: dict[str, Section] = {}
+    repetitions: Count | None = None
     queue: Section | None = None
     project: Section | None = None
     image: Section | None = None
     kernel_options: Section | None = None
     user_data: Section | None = None
     attrs: dict[str, Section] = {}
+    where: Section | None = None
+    alike: tuple[Section, ...] = ()
+    roles: dict[str, Section] = {}
+    networks: tuple[Section, ...] = ()
+    begin: Section | None = None
     nodes: Section | None = None
     walltime: Section | None = None
     results: Section | None = None
@@ -74,8 +97,18 @@ class SweepFile:
         self.entries = self.top.read(Entries)
         self.name = _name(self.top)
         self.values = self._values()
+        self.roles = {name: _role(section) for name, section in self.entries.roles.items()}
         self.steps = self._steps()
         self._check_limits()
+        self.begin_time()
+
+    def begin_time(self) -> float | None:
+        """What `begin` means at this moment."""
+        if (section := self.entries.begin) is None:
+            return None
+        return converted(
+            section, section.read(str), lambda text: parse_moment(text, time.time(), None)
+        )
 
     def _values(self) -> dict[str, list[str] | None]:
         """Each parameter's values. None stands for ALL."""
@@ -88,7 +121,15 @@ class SweepFile:
                 place.fail(f"{quoted(name)} cannot be the name of a variable; {rule}")
             if _TAKEN.fullmatch(name):
                 place.fail(f"the job or its shell needs the variable {name}; choose another name")
-        return {name: _listed(section) for name, section in parameters.items()}
+        values = {name: _listed(section) for name, section in parameters.items()}
+        if count := self.entries.repetitions:
+            place = self.top.at("repetitions")
+            if REPETITION in values:
+                place.fail(f"this makes the parameter {REPETITION}; give yours another name")
+            if count > MAX_COMBINATIONS:
+                place.fail(f"the limit is {MAX_COMBINATIONS:,} combinations")
+            values[REPETITION] = [str(number + 1) for number in range(count)]
+        return values
 
     def _steps(self) -> list[StepEntry]:
         """The steps in the file's order, except that each comes after those it needs."""
@@ -103,6 +144,8 @@ class SweepFile:
             if max(len(step.put), len(step.get), len(step.needs)) > MAX_PATHS:
                 item.fail(f"put, get and needs may each list {MAX_PATHS}; name a folder instead")
             self._check_command(step.run)
+            if step.role and (role := step.role.read(str)) not in self.roles:
+                step.role.fail(f"there is no role {quoted(role)}{suggestion(role, self.roles)}")
         for need in (need for step in steps.values() for need in step.needs):
             if (name := need.read(str)) not in steps:
                 need.fail(f"there is no step {quoted(name)}{suggestion(name, steps)}")
@@ -139,7 +182,7 @@ def name_of(path: Path) -> str:
     return _name(parse(read_text(path), path))
 
 
-def filled(section: Section, values: Mapping[str, str]) -> str:
+def filled(section: Section, values: Mapping[str, str], may_wrap: bool = False) -> str:
     """The text, with a value for each {parameter}. Doubled braces stand for themselves."""
     if isinstance(section.node, yaml.MappingNode):
         section.fail('put quotes around a value that begins with a brace, as in "{size}"')
@@ -153,7 +196,8 @@ def filled(section: Section, values: Mapping[str, str]) -> str:
             section.fail(f"there is no parameter {quoted(name)}{suggestion(name, values)}")
         return values[name]
 
-    return converted(section, _PLACEHOLDER.sub(fill, section.read(str)), fields.line)
+    text = section.read(str).replace("\n", " ").strip() if may_wrap else section.read(str)
+    return converted(section, _PLACEHOLDER.sub(fill, text), fields.line)
 
 
 def converted(section: Section, text: str, convert: Callable[[str], T]) -> T:
@@ -169,6 +213,13 @@ def _name(top: Section) -> str:
     return re.sub(r"[^\w.+-]+", "-", top.file.stem).lstrip(".")[:60] or "sweep"
 
 
+def _role(section: Section) -> RoleEntry:
+    """A role may be given by its count alone."""
+    if not isinstance(section.node, yaml.MappingNode):
+        return RoleEntry(section)
+    return section.read(RoleEntry)
+
+
 def _listed(section: Section) -> list[str] | None:
     if section.node.value == ALL:
         return None
@@ -176,10 +227,20 @@ def _listed(section: Section) -> list[str] | None:
     if isinstance(word, str) and unicodedata.normalize("NFKC", word).upper().rstrip(".") == ALL:
         section.fail(f"write {ALL} for every value of the node attribute, or [{word}] for this one")
     values: dict[str, None] = {}
-    for item in section.items():
-        if (value := converted(item, item.read(str), fields.line)) in values:
+    for item, value in islice(_each_value(section), MAX_COMBINATIONS + 1):
+        if value in values:
             item.fail(f"{quoted(value)} is given twice")
         values[value] = None
+    if len(values) > MAX_COMBINATIONS:
+        section.fail(f"these are too many values; the limit is {MAX_COMBINATIONS:,} combinations")
     if not values:
         section.fail(f"list one value or more, or write {ALL}")
     return list(values)
+
+
+def _each_value(section: Section) -> Iterator[tuple[Section, str]]:
+    for item in section.items():
+        if isinstance(item.node, yaml.MappingNode):
+            yield from ((item, value) for value in numbers_in(item))
+        else:
+            yield item, converted(item, item.read(str), fields.line)

@@ -10,8 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import mkdtemp
 
-from cobaltlike.client._remote.hosts import hosts_of_this_job
+from cobaltlike.client._remote.hosts import Host, hosts_of_this_job
 from cobaltlike.faults import Fault
+from cobaltlike.model.roles import NodeRole, nodes_by_role
 from cobaltlike.parsing.text import printable
 from cobaltlike.sweep._digests import content_digest, step_digest
 from cobaltlike.sweep._journal import Journal, read_record
@@ -87,7 +88,7 @@ class _Steps:
     def _run(self, step: Step, log: Path, scratch: Path) -> None:
         download = scratch / "download"
         download.mkdir()
-        with StepNodes(self._hosts, step) as nodes:
+        with StepNodes(self._hosts_of(step), step) as nodes:
             with _doing("put its inputs"):
                 uses = self._results.uses(step)
                 nodes.put(self._inputs(step))
@@ -98,7 +99,15 @@ class _Steps:
                 self._save_unfinished(step, nodes, log, scratch)
                 raise
         with _doing("store its outputs"):
-            self._results.accept(step, download, uses, self._jobid)
+            names = [host.name for host in self._hosts]
+            self._results.accept(step, download, uses, self._jobid, names)
+
+    def _hosts_of(self, step: Step) -> list[Host]:
+        if step.role is None:
+            return self._hosts
+        roles = [NodeRole(role["name"], role["nodes"]) for role in self._plan.request["roles"]]
+        names = nodes_by_role(roles, [host.name for host in self._hosts])[step.role]
+        return [host for host in self._hosts if host.name in names]
 
     def _run_and_fetch(self, step: Step, nodes: StepNodes, log: Path, download: Path) -> None:
         with _doing("run"):

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -25,6 +25,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     jobid: int | None = None
     outcome: str | None = None  # The job's, or "refused", or "unknown".
     reason: str = ""
+    nodes: tuple[str, ...] = ()  # The job's, once it has ended.
 
     def given(self, plan: Plan) -> "Record":
         """This record with a newer plan, which the job carries out unless it has started."""
@@ -84,8 +85,17 @@ class Journal:
     def was_interrupted(self) -> bool:
         return self._unfinished.exists() and not self.is_cancelled
 
-    def begin(self) -> None:
-        self._unfinished.touch()
+    def begin_time(self, text: str) -> float | None:
+        """What an interrupted run took this `begin` to mean. "22:00" must not move on by a day."""
+        with suppress(OSError, ValueError):
+            time, _, then = self._unfinished.read_text().partition(" ")
+            if self.was_interrupted and then == text:
+                return float(time)
+        return None
+
+    def begin(self, time: float | None = None, text: str = "") -> None:
+        """Mark a run as begun. `time` is what the file's `begin`, which is `text`, means in it."""
+        replace_file(self._unfinished, f"{time} {text}".encode() if time else b"")
         self._cancelled.unlink(missing_ok=True)
         sync(self.folder)
 

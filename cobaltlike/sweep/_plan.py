@@ -16,6 +16,7 @@ class Step(Struct, frozen=True, omit_defaults=True):
     get: tuple[str, ...] = ()  # Patterns, from the step's folder on the node.
     processes: int | None = None
     digest: str = ""  # Of its command and its inputs.
+    role: str | None = None  # Whose nodes it runs on.
 
 
 class PinnedImage(Struct, frozen=True):
@@ -35,6 +36,20 @@ class Setup(Struct, frozen=True, omit_defaults=True):
     image_digest: str = ""
     kernel_options: str = ""
     user_data: str = ""  # Its digest.
+    where: str = ""
+    alike: tuple[str, ...] = ()
+    networks: tuple[str, ...] = ()
+    roles: tuple[dict[str, Any], ...] = ()  # In add_jobs' terms.
+    role_digests: dict[str, str] = {}  # Of the managed images that roles name.
+
+    @property
+    def digests(self) -> str:
+        """The digest of its managed image. If its roles have several, ROLE=DIGEST for each."""
+        names = (role["name"] for role in self.roles)
+        digests = {name: self.role_digests.get(name, self.image_digest) for name in names}
+        if len(set(digests.values())) > 1:
+            return " ".join(f"{name}={digest}" for name, digest in digests.items())
+        return next(iter(digests.values()), self.image_digest)
 
 
 class Plan(Struct, frozen=True, omit_defaults=True):
@@ -45,10 +60,17 @@ class Plan(Struct, frozen=True, omit_defaults=True):
     steps: tuple[Step, ...]  # Each comes after those that it needs.
     request: dict[str, Any]  # In add_jobs' terms.
     image: PinnedImage | None = None
+    role_images: dict[str, PinnedImage] = {}
 
     @property
     def pinned_request(self) -> dict[str, Any]:
-        return self.request | ({"kernel": self.image.label} if self.image else {})
+        request: dict[str, Any] = self.request | (
+            {"kernel": self.image.label} if self.image else {}
+        )
+        if self.role_images:
+            labels = {name: {"kernel": image.label} for name, image in self.role_images.items()}
+            request["roles"] = [role | labels.get(role["name"], {}) for role in request["roles"]]
+        return request
 
     @property
     def label(self) -> str:
@@ -66,6 +88,11 @@ class Plan(Struct, frozen=True, omit_defaults=True):
             self.image.digest if self.image else "",
             request.get("kerneloptions", ""),
             user_data and hashlib.sha256(user_data.encode()).hexdigest(),
+            request.get("where", ""),
+            tuple(request.get("alike", ())),
+            tuple(request.get("networks", ())),
+            tuple(request.get("roles", ())),
+            {name: image.digest for name, image in self.role_images.items()},
         )
 
     def fits_job_of(self, other: "Plan") -> bool:

@@ -2,11 +2,20 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from cobaltlike.sweep._plan import Plan, Setup, Step
+
+
+class Origin(NamedTuple):
+    """The job that made a result, its nodes, and the digest of its managed image."""
+
+    jobid: int | None = None
+    nodes: tuple[str, ...] = ()
+    image_digest: str = ""
 
 
 class UsedOutputs(Struct, frozen=True):
@@ -34,6 +43,12 @@ class Receipt(Struct, frozen=True):
     files: tuple[str, ...] = ()  # Those within the outputs that are folders.
     run_id: str = ""  # New each time that the step makes its outputs.
     jobid: int | None = None
+    hosts: tuple[str, ...] = ()  # All of that job's.
+    role: str | None = None
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.jobid, self.hosts, self.setup.digests if self.setup else "")
 
     def difference(self, plan: Plan, step: Step) -> str | None:
         """The first sweep-file key in which the step differs from this receipt, or None."""
@@ -45,6 +60,7 @@ class Receipt(Struct, frozen=True):
             **{name: (getattr(then, name), getattr(now, name)) for name in Setup.__struct_fields__},
             "run": (self.run, step.run),
             "processes": (self.processes, step.processes),
+            "role": (self.role, step.role),
             "an input": (self.digest, step.digest),
             "get": (set(self.get), set(step.get)),
             "needs": (set(self.needs), set(step.needs)),

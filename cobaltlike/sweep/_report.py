@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, count
 from pathlib import Path
@@ -13,9 +13,14 @@ from typing import Literal, TextIO, get_args
 from cobaltlike.config.reader import read_text
 from cobaltlike.faults import Fault
 from cobaltlike.inventory.cells import to_cell
+from cobaltlike.parsing.hostlists import fold
 from cobaltlike.parsing.text import counted, printable
+from cobaltlike.sweep._receipts import Origin
 
 State = Literal["done", "running", "queued", "pending", "failed", "cancelled"]
+
+#: The last columns of the table.
+ORIGIN_COLUMNS = ("job", "nodes", "image_digest")
 
 _COMMENTS = re.compile(r"\A(\n|#[ #].*\n)+")
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
@@ -31,7 +36,14 @@ class Combination:
     attempts: int = 0
     jobid: int | None = None
     reason: str = ""  # Why its latest job failed, or why its result is stale.
-    _gathered: Callable[[], Iterable[Path]] = field(default=tuple, repr=False, compare=False)
+    nodes: tuple[str, ...] = ()  # Those of that job.
+    image_digest: str = ""  # Of a managed image. If its roles have several, ROLE=DIGEST for each.
+    _gathered: Callable[[], Mapping[Path, Origin]] = field(default=dict, repr=False, compare=False)
+    _step_origins: Callable[[], Iterable[Origin]] = field(default=tuple, repr=False, compare=False)
+
+    @property
+    def _origin(self) -> Origin:
+        return Origin(self.jobid, self.nodes, self.image_digest)
 
 
 @dataclass(frozen=True)
@@ -56,11 +68,14 @@ class Report:
     def rows(self) -> list[dict[str, str]]:
         """Each row of the gathered files, after its combination's parameters and state.
 
-        A combination that has no such rows gets one all the same. All rows have the same keys.
+        Its job, nodes and image digest come last. A combination that has no such rows gets one all
+        the same. All rows have the same keys.
         """
         rows = [row for each in self.combinations for row in _rows(each)]
-        blank = dict.fromkeys((key for row in rows for key in row), "")
-        return [blank | row for row in rows]
+        blank = dict.fromkeys((key for row, _ in rows for key in row), "")
+        names = [_free(name, blank) for name in ORIGIN_COLUMNS]
+        origins = {o: dict(zip(names, _cells(o), strict=True)) for o in {o for _, o in rows}}
+        return [blank | row | origins[origin] for row, origin in rows]
 
     def write_csv(self, file: TextIO) -> None:
         """The rows, with no cell that a spreadsheet would run."""
@@ -69,17 +84,23 @@ class Report:
         csv.writer(file, lineterminator="\n").writerows(map(_safe_cell, line) for line in lines)
 
 
-def _rows(combination: Combination) -> Iterator[dict[str, str]]:
+def _rows(combination: Combination) -> Iterator[tuple[dict[str, str], Origin]]:
     own = dict(combination.parameters)
     own[_free("state", own)] = combination.state
-    files = combination._gathered() if combination.state == "done" else ()
-    for cells in [cells for file in files for cells in _read(file)] or [[]]:
+    files = combination._gathered() if combination.state == "done" else {}
+    lines = [(cells, origin) for file, origin in files.items() for cells in _read(file)]
+    for cells, origin in lines or [([], Origin())]:
         row = dict(own)
         for heading, value in cells:
             # A program often repeats its parameters. Whatever else shares a name is kept apart.
             if combination.parameters.get(heading) != value:
                 row[_free(heading, row)] = value
-        yield row
+        is_other_job = origin.jobid not in (None, combination.jobid)
+        yield row, origin if is_other_job else combination._origin
+
+
+def _cells(origin: Origin) -> tuple[str, str, str]:
+    return str(origin.jobid or ""), fold(origin.nodes), origin.image_digest
 
 
 def _free(heading: str, row: dict[str, str]) -> str:

@@ -1,8 +1,9 @@
 """A combination's folder. Its outputs and their receipts decide which steps are done."""
 
+import fcntl
 import glob
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from itertools import count
@@ -16,7 +17,7 @@ from cobaltlike.host.disk import replace_file, sync
 from cobaltlike.sweep._digests import content_digest, files_in, stat_digest
 from cobaltlike.sweep._migration import completed
 from cobaltlike.sweep._plan import Plan, Step
-from cobaltlike.sweep._receipts import Receipt, UsedOutputs, read_receipt
+from cobaltlike.sweep._receipts import Origin, Receipt, UsedOutputs, read_receipt
 
 #: In each folder: receipts, the lock, stale results, and downloads that are not whole yet.
 NOTES = ".sweep"
@@ -65,21 +66,36 @@ class Results:
         names = [*receipt.outputs, *receipt.files] or [log_of(step)]
         return next((name for name in names if not (self.folder / name).exists()), None)
 
-    def gathered(self, patterns: Iterable[str]) -> list[Path]:
+    def gathered(self, patterns: Iterable[str]) -> dict[Path, Origin]:
         """The matches that the plan's steps made, and none that other steps have left."""
-        own = set()
+        own: dict[str, Origin] = {}
         for name, receipt in self.receipts().items():
             if not receipt.difference(self._plan, self._steps[name]):
-                own |= {*receipt.outputs, *receipt.files}
+                own |= dict.fromkeys([*receipt.outputs, *receipt.files], receipt.origin)
         names = dict.fromkeys(name for each in patterns for name in matches(self.folder, each))
-        return [self.folder / name for name in names if name in own]
+        return {self.folder / name: own[name] for name in names if name in own}
 
-    def producing_job(self, patterns: Iterable[str]) -> int | None:
-        """The latest job that made an output with a match, if that is known."""
+    def origins(self) -> list[Origin]:
+        return [receipt.origin for receipt in self.receipts().values()]
+
+    def origin(self, patterns: Iterable[str]) -> Origin:
+        """Of the latest output with a match, or else of the latest step, as far as is known."""
         names = {name for pattern in patterns for name in matches(self.folder, pattern)}
         receipts = self.receipts().values()
-        jobids = (r.jobid for r in receipts if not names.isdisjoint([*r.outputs, *r.files]))
-        return max(filter(None, jobids), default=None)
+        makers = [r for r in receipts if not names.isdisjoint([*r.outputs, *r.files])]
+        latest = max(makers or receipts, key=lambda receipt: receipt.jobid or 0, default=None)
+        return latest.origin if latest else Origin()
+
+    def set_all_aside(self) -> None:
+        """Make every step due. Raises if a job, as of another sweep, is working in the folder."""
+        if not self.notes.is_dir():
+            return
+        with open(self.notes / "lock", "a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Fault(f"a job is working in {self.folder}; try again after it") from None
+            self._set_aside(set(self._steps))
 
     def migrate(self) -> None:
         """Store the completed form of older receipts, before the job's record is replaced."""
@@ -106,7 +122,12 @@ class Results:
         return {name: self._use(receipts[name]) for name in step.needs}
 
     def accept(
-        self, step: Step, download: Path, uses: dict[str, UsedOutputs], jobid: int | None
+        self,
+        step: Step,
+        download: Path,
+        uses: dict[str, UsedOutputs],
+        jobid: int | None,
+        hosts: Sequence[str] = (),
     ) -> None:
         """Move a whole download in. A step that only ran again for new nodes keeps its receipt."""
         if self._receipt_file(step.name).exists():
@@ -134,6 +155,8 @@ class Results:
             files=self._files_within(names),
             run_id=os.urandom(12).hex(),
             jobid=jobid,
+            hosts=tuple(hosts),
+            role=step.role,
         )
         self._store(step.name, receipt)
 

@@ -15,6 +15,7 @@ from cobaltlike.sweep._file import SweepFile
 from cobaltlike.sweep._inputs import Inputs
 from cobaltlike.sweep._journal import Journal, Record, digest_of
 from cobaltlike.sweep._plan import Plan
+from cobaltlike.sweep._redo import chosen
 from cobaltlike.sweep._report import Report
 from cobaltlike.sweep._status import SweepStatus
 
@@ -35,11 +36,15 @@ class SweepRun:
         self._daemons = daemons
         self._status = SweepStatus(file, plans, journal, daemons, journal.save)
         self._node_groups = {plan.results: _node_group(plan) for plan in plans}
+        self._begin_time: float | None = None
         self._full: set[str] = set()  # Queues that take no more until one of our jobs ends.
         self._being_deleted = {f for f, job in self._status.live.items() if _is_being_deleted(job)}
 
-    def run(self, on_progress: Callable[[Report], object]) -> Report:
-        self._check()
+    def run(self, on_progress: Callable[[Report], object], redo: str | None = None) -> Report:
+        again = set() if redo is None else self._to_redo(redo)
+        self._check(again)
+        for folder in again:
+            self._status.start_over(folder)
         self._begin()
         shown = None
         pause_s = _FIRST_PAUSE_S
@@ -65,12 +70,22 @@ class SweepRun:
             time.sleep(pause_s)
             pause_s = min(1.2 * pause_s, _LONGEST_PAUSE_S)
 
-    def _check(self) -> None:
+    def _to_redo(self, where: str) -> set[str]:
+        status = self._status
+        folders = {results.folder: folder for folder, results in status.results.items()}
+        again = {folders[each.folder] for each in chosen(status.report().combinations, where)}
+        if busy := again & status.live.keys():
+            folder = min(busy)
+            problem = f"{status.plans[folder].label} has job {status.live[folder]['jobid']} now"
+            raise Fault(f"{problem}; let it end, cancel the sweep, or leave that row out")
+        return again
+
+    def _check(self, again: set[str]) -> None:
         """Each kind of job is tried out before the first is submitted."""
         status = self._status
         kinds: dict[str, Plan] = {}
         for folder, plan in status.plans.items():
-            if status.state(folder) != "done":
+            if status.state(folder) != "done" or folder in again:
                 self._require_writable(self._file.folder / folder)
                 kinds.setdefault(digest_of(plan.request), plan)
         for plan in list(kinds.values())[:_MAX_CHECKS]:
@@ -101,7 +116,9 @@ class SweepRun:
                 self._update_job(record, plan)
             elif record.outcome and starts_afresh and status.state(folder) != "done":
                 status.keep(replace(record, attempts=0))
-        self._journal.begin()
+        text = self._file.entries.begin.read(str) if self._file.entries.begin else ""
+        self._begin_time = self._journal.begin_time(text) or self._file.begin_time()
+        self._journal.begin(self._begin_time, text)
 
     def _update_job(self, record: Record, plan: Plan) -> None:
         """Give a job the new steps. One for another setup is deleted, unless it has started."""
@@ -177,7 +194,8 @@ class SweepRun:
             record = Record(plan, key, status.digests[folder], attempts, reason=reason)
         status.keep(record)
         try:
-            status.note(record, self._daemons.submit(self._file.name, self._journal, record))
+            job = self._daemons.submit(self._file.name, self._journal, record, self._begin_time)
+            status.note(record, job)
         except Unavailable:
             raise
         except Fault as fault:
@@ -192,7 +210,9 @@ class SweepRun:
 
 def _node_group(plan: Plan) -> str:
     """A key that is the same for combinations that compete for the same nodes."""
-    return f"{plan.request['queue']} {plan.request['attrs']}"
+    request = plan.request
+    of_roles = [role.get("where") for role in request.get("roles", ())]
+    return f"{request['queue']} {request['attrs']} {request.get('where')} {of_roles}"
 
 
 def _loads(plan: Plan) -> list[str | tuple[str, str]]:

@@ -14,6 +14,7 @@ from cobaltlike.sweep._daemons import Daemons, Job
 from cobaltlike.sweep._file import SweepFile
 from cobaltlike.sweep._journal import Journal, Record, digest_of
 from cobaltlike.sweep._plan import Plan, label
+from cobaltlike.sweep._receipts import Origin
 from cobaltlike.sweep._report import Combination, Report, State
 from cobaltlike.sweep._results import STALE, Results
 
@@ -49,7 +50,7 @@ class SweepStatus:
         submitted = {folder: record.plan for folder, record in self.records.items()}
         self.results = {f: Results(file.folder, p, submitted.get(f)) for f, p in self.plans.items()}
         self._gather = {plan.results: tuple(gathered(file, plan.parameters)) for plan in plans}
-        self._done: dict[str, int | None] = {}  # Each with the job that made its figures.
+        self._done: dict[str, Origin] = {}  # Each with the origin of its figures.
         self._stale: dict[str, str] = {}  # Each with the reason, until a job is submitted for it.
         self._adopt()
         self.refresh()
@@ -78,7 +79,11 @@ class SweepStatus:
             ended = replace(record, outcome="unknown", reason=reason)
         else:
             ended = replace(
-                record, jobid=job["jobid"], outcome=job["outcome"], reason=self._why(job)
+                record,
+                jobid=job["jobid"],
+                outcome=job["outcome"],
+                reason=self._why(job),
+                nodes=tuple(job["location"] or ()),
             )
             if job["outcome"] == "failed" and job["exit_status"] == CANNOT_START:
                 ended = replace(ended, outcome="refused")  # Another attempt would do no better.
@@ -88,12 +93,22 @@ class SweepStatus:
         self._done.pop(folder, None)
         results = self.results.get(folder)
         if results and ((is_believed and self._is_current(ended)) or not results.due()):
-            self._done[folder] = results.producing_job(self._gather[folder])
+            self._done[folder] = results.origin(self._gather[folder])
 
     def keep(self, record: Record) -> None:
         if record != self.records.get(record.plan.results):
             self._save(record)
             self.records[record.plan.results] = record
+
+    def start_over(self, folder: str) -> None:
+        """Set aside a combination's results, and give it all its attempts anew."""
+        self.results[folder].migrate()
+        self.results[folder].set_all_aside()
+        self._done.pop(folder, None)
+        self._stale.pop(folder, None)
+        self._stale_warning = self._describe_stale()
+        if (record := self.records.get(folder)) and record.outcome:
+            self.keep(replace(record, attempts=0))
 
     def attempts_used(self, folder: str) -> int:
         """The attempts that count against the combination as it is now."""
@@ -129,20 +144,36 @@ class SweepStatus:
         record = self.records.get(folder)
         state = self.state(folder)
         attempts = 0
-        jobid = None
+        origin = Origin()
         reason = self._stale.get(folder, "")
         # The job that made a stale result, or that failed for another plan, says nothing now.
         if record and (state != "pending" or self._counts(record)):
             attempts = record.attempts
-            jobid = record.jobid
+            live = self.live.get(folder)
+            nodes = tuple(live["location"] or ()) if live else record.nodes
+            origin = Origin(record.jobid, nodes, record.plan.setup.digests if record.jobid else "")
             reason = record.reason
         if state == "done":
-            jobid = self._done[folder] or jobid
+            made = self._done[folder]
+            # Older receipts lack the job or its nodes.
+            if made.jobid and (made.nodes or made.jobid != origin.jobid):
+                origin = made
             reason = ""
         parameters = dict(self.plans[folder].parameters)
         results = self.results[folder]
         files = partial(results.gathered, self._gather[folder])
-        return Combination(parameters, results.folder, state, attempts, jobid, reason, files)
+        return Combination(
+            parameters,
+            results.folder,
+            state,
+            attempts,
+            origin.jobid,
+            reason,
+            origin.nodes,
+            origin.image_digest,
+            files,
+            results.origins,
+        )
 
     def _counts(self, record: Record) -> bool:
         """Whether it is an attempt at the present plan that has not succeeded, or not yet."""
@@ -178,7 +209,7 @@ class SweepStatus:
         if folder in self.live:
             self._require_same(plan, self.records[folder].plan.parameters, "awaits")
         if not (due := results.due()):
-            self._done[folder] = results.producing_job(self._gather[folder])
+            self._done[folder] = results.origin(self._gather[folder])
             return
         receipts = results.receipts()
         for step in plan.steps:

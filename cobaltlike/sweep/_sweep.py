@@ -35,6 +35,13 @@ class Sweep:
 
     def run(self, on_progress: Callable[[Report], object] | None = None) -> Report:
         """Submit what is not done, and wait. If this is interrupted, the submitted jobs go on."""
+        return self._run(on_progress, None)
+
+    def redo(self, where: str, on_progress: Callable[[Report], object] | None = None) -> Report:
+        """Set aside the results of the rows that match, as in "size=2 or node=n7", and then run."""
+        return self._run(on_progress, where)
+
+    def _run(self, on_progress: Callable[[Report], object] | None, redo: str | None) -> Report:
         file = SweepFile(self._path)
         daemons = Daemons(self._server)
         inputs = Inputs(file.folder)
@@ -45,7 +52,7 @@ class Sweep:
         with journal.locked(file.name):
             plans = with_pinned_images(plans, daemons, journal)
             run = SweepRun(file, plans, inputs, journal, daemons)
-            return run.run(on_progress or (lambda report: None))
+            return run.run(on_progress or (lambda report: None), redo)
 
     def status(self) -> Report:
         """The sweep's present state. Changes nothing."""

@@ -153,7 +153,7 @@ def names(count):
             "the limit is 10,000",
             marks=[
                 pytest.mark.real,
-                pytest.mark.limit("A sweep's combinations", "sweep._combinations.MAX_COMBINATIONS"),
+                pytest.mark.limit("A sweep's combinations", "sweep._file.MAX_COMBINATIONS"),
             ],
         ),
         pytest.param(

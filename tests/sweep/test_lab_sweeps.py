@@ -48,9 +48,12 @@ def test_the_manual_s_examples_do_what_it_says(lab, tmp_path, pytestconfig):
 
     for command, _, expected in (part.partition("\n") for part in session.split("$ ")[1:]):
         shown = (shell("sh", "-c", command), expected)
-        assert len({re.sub(r"\b1\d{3}\b", "ID", text).strip() for text in shown}) == 1, shown
+        assert len({re.sub(r"\b(1\d{3}|node\d\d)\b", "ID", text).strip() for text in shown}) == 1, (
+            shown
+        )
     assert shell(sys.executable, "-c", python) == "13\n"
-    assert lines(tmp_path / "squares.csv") == ["n,state,square", "2,done,4", "3,done,9"]
+    cells = [line.split(",")[:3] for line in lines(tmp_path / "squares.csv")]
+    assert cells == [["n", "state", "square"], ["2", "done", "4"], ["3", "done", "9"]]
     assert clusters.strip().splitlines() == [*map(" ".join, CLUSTERS), FLOPS]
 
 
@@ -153,7 +156,8 @@ def test_a_job_redoes_what_is_stale_and_keeps_it_with_its_log(lab, tmp_path):
     file = write(tmp_path, results="r", gather="t.csv", steps=steps)
     for value in "12":
         (tmp_path / "in").write_text(f"{value}\n")
-        assert sweep(lab, "run", file, "--csv").stdout == f"state,v\ndone,{value}\n"
+        (row,) = csv.DictReader(sweep(lab, "run", file, "--csv").stdout.splitlines())
+        assert (row["state"], row["v"]) == ("done", str(value))
     (old,) = (tmp_path / "r/.sweep/stale").iterdir()
     assert lines(old / "t.csv") == ["v", "1"] and "1" in lines(old / "a.log")
     assert "1" not in lines(tmp_path / "r/a.log")
@@ -235,3 +239,16 @@ def test_the_command_works_over_tls(make_lab, tmp_path):
     assert sweep(lab, "run", file).stdout.endswith("test: 1 done\n")
     assert lines(tmp_path / "r/out") == ["7"]
     assert sweep(lab, "cancel", file).stdout == "0 jobs deleted\n"
+
+
+def test_a_step_runs_on_its_role_and_each_row_names_the_job_that_made_it(lab, tmp_path):
+    roles = {"client": {"where": "name=node03"}, "server": {"where": "name=node02"}}
+    run = "printf 'on,peer\\n%s,%s\\n' $COBALTLIKE_HOST $COBALT_ROLE_CLIENT >"
+    steps = [{"name": "a", "role": "server", "run": run + "a.csv", "get": "a.csv"}]
+    sweep(lab, "run", write(tmp_path, roles=roles, steps=steps))
+    steps.append({"name": "b", "run": run + "b.csv", "get": "b.csv"})
+    file = write(tmp_path, roles=roles, steps=steps, gather=["a.csv", "b.csv"])
+    first, second = csv.DictReader(sweep(lab, "run", file, "--csv").stdout.splitlines())
+    assert (first["on"], first["peer"], second["on"]) == ("node02", "node03", "node03")
+    assert first["nodes"] == second["nodes"] == "node[02-03]"
+    assert int(first["job"]) < int(second["job"])

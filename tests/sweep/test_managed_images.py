@@ -23,6 +23,8 @@ def sent(bench, monkeypatch):
                 specs.append(dict(spec := arguments[0][0]))
                 for key in ("kernel", "kerneloptions", "user_data"):
                     spec.pop(key, None)
+                if "roles" in spec:
+                    spec["roles"] = [role | {"kernel": None} for role in spec["roles"]]
             return bench.connect(component, *more).call(method, *arguments)
 
         return type("Connection", (), {"call": staticmethod(call)})
@@ -82,3 +84,13 @@ def test_a_plan_without_them_is_stored_as_before():
     plan = Plan({}, "r", (), request)
     assert list(msgspec.to_builtins(plan)) == ["parameters", "results", "steps", "request"]
     assert list(msgspec.to_builtins(plan.setup)) == ["image", "nodes", "queue", "attrs"]
+
+
+def test_each_roles_image_is_pinned_and_its_digest_is_in_the_table(bench, sent):
+    bench.managed_images = [version(1, "a"), {"name": "web", "version": 3, "digest": "w"}]
+    assert bench.write("image: deb").run().rows()[0]["image_digest"] == "a"
+    sweep = bench.write("image: deb\nroles: {client: 1, server: {image: web}}")
+    assert sweep.run().rows()[0]["image_digest"] == "client=a server=w"
+    assert [role.get("kernel") for role in sent[-1]["roles"]] == [None, "web@3"]
+    bench.managed_images.append({"name": "web", "version": 4, "digest": "x"})
+    assert "role_digests changed" in sweep.status().combinations[0].reason

@@ -10,6 +10,7 @@ import pytest
 from cobaltlike.faults import Fault
 from cobaltlike.sweep import Combination, Report
 from cobaltlike.sweep._plan import Plan, Step
+from cobaltlike.sweep._receipts import Origin
 from cobaltlike.sweep._results import Results
 
 STEP = Step("a", "x", get=("out/*.csv", "tree"))
@@ -77,10 +78,11 @@ def table(tmp_path, *files, state="done"):
     for number, content in enumerate(files, start=1):
         (folder := tmp_path / str(number)).mkdir()
         (folder / "x.csv").write_bytes(content)
-        gathered = partial(folder.glob, "*.csv")
+        gathered = partial(dict, {folder / "x.csv": Origin()})
         combinations.append(Combination({"n": str(number)}, folder, state, _gathered=gathered))
     Report("test", tuple(combinations)).write_csv(text := io.StringIO())
-    return text.getvalue().splitlines()
+    head, *rows = text.getvalue().splitlines()
+    return [head.removesuffix(",job,nodes,image_digest"), *(row[:-3] for row in rows)]
 
 
 def test_rows_follow_their_parameters_under_the_union_of_the_headings(tmp_path):

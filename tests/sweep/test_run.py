@@ -308,7 +308,7 @@ def test_the_command_tells_of_progress_ends_with_a_table_and_fails_if_any_did(be
     bench.write("parameters: {n: [1, 2]}\nretries: 1")
     assert command("sweep", "sweep", ["run", str(bench.file)]) == 1
     table, progress = (text.splitlines() for text in capsys.readouterr())
-    assert table[0].split() == ["n", "State", "Job", "Attempts", "Results"]
+    assert table[0].split() == ["n", "State", "Job", "Attempts", "Nodes", "Results"]
     assert [line.split()[:4] for line in table[2:4]] == [
         ["1", "done", "1000", "1"],
         ["2", "failed", "1002", "2"],

@@ -157,7 +157,7 @@ def test_a_failed_repeat_shows_no_old_figures(bench, sweep):
     sweep.run()
     bench.behave = lambda parameters: (20, 3)
     report = bench.write(HEAD + "nodes: 2", STEPS).run()
-    assert report.rows() == [{"n": n, "state": "failed"} for n in "12"]
+    assert [(row["state"], "figure" in row) for row in report.rows()] == [("failed", False)] * 2
 
 
 def test_a_job_that_waits_or_runs_with_the_old_setup_makes_no_current_result(bench, sweep):
@@ -209,7 +209,11 @@ def test_the_command_says_what_is_stale_and_where_it_is_kept(bench, sweep, capsy
     sweep.run()
     bench.write(HEAD + "nodes: 2", STEPS)
     assert command("sweep", "sweep", ["status", str(bench.file), "--csv"]) == 0
-    assert capsys.readouterr().out.split() == ["n,state", "1,pending", "2,pending"]
+    assert capsys.readouterr().out.split() == [
+        "n,state,job,nodes,image_digest",
+        "1,pending,,,",
+        "2,pending,,,",
+    ]
     assert command("sweep", "sweep", ["run", str(bench.file)]) == 0
     assert capsys.readouterr().err.splitlines()[0] == (
         "sweep: warning: 2 combinations to redo (for n=1, step build is stale: nodes changed); "

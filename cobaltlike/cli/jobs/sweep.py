@@ -7,17 +7,19 @@ examples:
   cobaltlike sweep run flops.yaml
   cobaltlike sweep status flops.yaml
   cobaltlike sweep status flops.yaml --csv >flops.csv
+  cobaltlike sweep redo flops.yaml 'size=128 or node=node07'
   cobaltlike sweep cancel flops.yaml
 """
 
 import argparse
 import os
+import re
 import shlex
 import sys
 from typing import TYPE_CHECKING
 
 from cobaltlike.cli.common.arguments import Parser
-from cobaltlike.cli.common.output import print_json, print_table
+from cobaltlike.cli.common.output import hosts, print_json, print_table
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.text import counted
 
@@ -28,6 +30,9 @@ _MAX_COLUMNS = 12
 _RUN = """\
 The exit status is 1 unless every combination is done then. Ctrl-C leaves the submitted jobs
 running, and running it again resumes."""
+_REDO = """\
+ROWS is an expression as for qsub --where, on the parameters and on state, job and node. The old
+results move to .sweep/stale in their folders. After Ctrl-C, 'run' resumes."""
 
 
 def main(program: str, arguments: list[str]) -> int:
@@ -39,11 +44,14 @@ def main(program: str, arguments: list[str]) -> int:
     actions = parser.add_subparsers(required=True, metavar="ACTION")
     for name, action, help in (
         ("run", _run, "submit what is not done, and wait for it"),
+        ("redo", _run, "set the results of some rows aside, and run"),
         ("status", _status, "say how each combination stands"),
         ("cancel", _cancel, "stop the run, and delete its jobs; the results stay"),
     ):
-        each = parser.add_action(actions, name, help, _RUN if action is _run else "")
+        each = parser.add_action(actions, name, help, {"run": _RUN, "redo": _REDO}.get(name, ""))
         each.add_argument("file", metavar="FILE", help="the sweep, in YAML")
+        if name == "redo":
+            each.add_argument("rows", metavar="ROWS", help="as in 'size=2 and repetition=3'")
         each.add_json()
         if action is not _cancel:
             each.add_argument("--csv", action="store_true", help="print the results as CSV")
@@ -60,10 +68,12 @@ def _run(parser: Parser, options: argparse.Namespace) -> int:
 
     try:
         with progress(parser) as show:
-            report = Sweep(options.file).run(show)
+            sweep = Sweep(options.file)
+            report = sweep.redo(options.rows, show) if "rows" in options else sweep.run(show)
     except KeyboardInterrupt:
         cancel = f"{parser.prog} cancel {shlex.quote(options.file)}"
-        parser.warn(f"submitted jobs go on; run it again to resume, or end them with: {cancel}")
+        resume = "use 'run'" if "rows" in options else "run it again"
+        parser.warn(f"submitted jobs go on; {resume} to resume, or end them with: {cancel}")
         raise
     _print(parser, report, options)
     return 0 if report.ok else 1
@@ -100,7 +110,7 @@ def _print(parser: Parser, report: "Report", options: argparse.Namespace) -> Non
 
 
 def _as_json(each: "Combination") -> dict[str, object]:
-    names = ("parameters", "state", "attempts", "jobid", "reason")
+    names = ("parameters", "state", "attempts", "jobid", "reason", "nodes", "image_digest")
     return {name: getattr(each, name) for name in names} | {"folder": str(each.folder)}
 
 
@@ -109,22 +119,27 @@ def _print_combinations(parser: Parser, report: "Report") -> None:
 
     names = list(report.combinations[0].parameters)
     headings, figures = _figures(parser, report, len(names) + 1)
+    images = ["Image"] if any(each.image_digest for each in report.combinations) else []
     rows = (
         [
             *each.parameters.values(),
             *(each.state, each.jobid, each.attempts or None, *own),
+            hosts(each.nodes),
+            *(_short(each.image_digest) for _ in images),
             each.reason or _nearby(each),
         ]
         for each, own in zip(report.combinations, figures, strict=True)
     )
-    print_table([*names, "State", "Job", "Attempts", *headings, "Results"], rows)
+    print_table([*names, "State", "Job", "Attempts", *headings, "Nodes", *images, "Results"], rows)
     print(f"\n{report.name}: {summary(report)}")
 
 
 def _figures(parser: Parser, report: "Report", own: int) -> tuple[list[str], list[list[str]]]:
     """The gathered columns, if they are few and each combination has one row of them."""
+    from cobaltlike.sweep._report import ORIGIN_COLUMNS
+
     try:
-        rows = report.rows()
+        rows = [dict(list(row.items())[: -len(ORIGIN_COLUMNS)]) for row in report.rows()]
         if len(rows) == len(report.combinations) and len(rows[0]) - own <= _MAX_COLUMNS:
             return list(rows[0])[own:], [list(row.values())[own:] for row in rows]
         if len(rows[0]) > own:
@@ -132,6 +147,10 @@ def _figures(parser: Parser, report: "Report", own: int) -> tuple[list[str], lis
     except Fault as fault:
         parser.warn(f"warning: {fault}")
     return [], [[] for _ in report.combinations]
+
+
+def _short(digests: str) -> str | None:
+    return re.sub(r"(?:sha256:)?([0-9a-f]{12})[0-9a-f]{52}", r"\1", digests) or None
 
 
 def _nearby(each: "Combination") -> str | None:
