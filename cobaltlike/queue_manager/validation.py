@@ -47,7 +47,7 @@ class Validations:
         settings: SystemSettings,
         clock: Clock,
     ) -> None:
-        self._parts = system, queues, site, settings, clock
+        self._parts = system, site, queues, settings, clock
         self._open: set[Validation] = set()
         self._closed = Condition()
 
@@ -74,17 +74,17 @@ class Validation:
     def __init__(
         self,
         system: SystemClient,
+        site: SiteMirror,
         queues: Queues,
-        site: Any = None,
-        settings: Any = None,
-        clock: Any = None,
+        settings: SystemSettings,
+        clock: Clock,
     ) -> None:
         self._system = system
         self._site = site
         self._queues = queues
-        self._vlans = settings.networks.vlans if site else range(4096)
+        self._vlans = settings.networks.vlans
         self._clock = clock
-        self._rack = site and RackCheck(site.machine, site, settings.min_walltime_s)
+        self._rack = RackCheck(site.machine, site, settings.min_walltime_s)
         self._checked: dict[bytes, CheckedRequest] = {}
         self._refusals: dict[tuple[bytes, ...], Fault] = {}
         self._images: dict[tuple[str, str | None], PinnedImage] = {}
@@ -148,9 +148,7 @@ class Validation:
         try:
             answers = await self._answers(list(requests.values()))
             for request, answer in zip(requests.values(), answers, strict=True):
-                if self._site and not (
-                    request.provider or self._site.machine().in_queue(request.queue)
-                ):
+                if not (request.provider or self._site.machine().in_queue(request.queue)):
                     await self._require_reservation(request, answer)
         except Fault as fault:
             self._refusals[keys] = fault
@@ -163,11 +161,7 @@ class Validation:
         for request in requests:
             if not request.is_leased:
                 require_vlans(request, self._vlans)
-        if (
-            self._site
-            and self._site.system.synced
-            and not any(one.needs_provider for one in requests)
-        ):
+        if self._site.system.synced and not any(one.needs_provider for one in requests):
             with suppress(Fault):
                 return [await self._rack.check(request) for request in requests]
         return await self._system.check_requests(requests)

@@ -10,6 +10,7 @@ from cobaltlike.parsing.text import counted, printable
 from cobaltlike.parsing.where import parse_where
 from cobaltlike.planner.explain import check_where, why_too_few
 from cobaltlike.planner.machine import LOCATION, Machine
+from cobaltlike.planner.roles import JobNeeds, why_no_assignment
 
 
 def refusal(message: str, hint: str = "") -> Fault:
@@ -29,16 +30,30 @@ def require_sound_expressions(machine: Machine, request: ResourceRequest) -> Non
 
 
 def require_nodes(
-    machine: Machine, request: ResourceRequest, checked: CheckedRequest, among: int | None = None
+    machine: Machine, request: ResourceRequest, checked: CheckedRequest, among: int = -1
 ) -> None:
     """Raise Fault unless the job can be placed on the nodes `among`, or on all."""
-    among = (1 << len(machine.nodes)) - 1 if among is None else among
+    among &= machine.everything
     having = among
     if request.attrs or request.where:
         having &= _having_attributes(machine, request, among)
     image = checked.image or PinnedImage("default")
     if image.boot_methods and not request.roles:
         _require_boot_methods(machine, having, request.nodes, image)
+    if request.roles or request.alike or request.networks:
+        needs = JobNeeds(
+            nodes=request.nodes,
+            attrs=request.attrs,
+            where=request.where,
+            alike=request.alike,
+            roles=checked.roles,
+            networks=request.networks,
+            image=image.image,
+            boot_methods=image.boot_methods,
+            disk_needed=image.disk_needed,
+        )
+        if problem := why_no_assignment(machine, needs, among):
+            raise refusal("Not enough nodes exist to match", problem)
 
 
 def _expressions(request: ResourceRequest) -> Iterator[tuple[str, str]]:
@@ -52,9 +67,11 @@ def _expressions(request: ResourceRequest) -> Iterator[tuple[str, str]]:
 def _having_attributes(machine: Machine, request: ResourceRequest, among: int) -> int:
     if LOCATION in request.attrs and not machine.by_value(LOCATION):
         _require_known(machine, str(request.attrs[LOCATION]))
-    if hint := why_too_few(machine, request.attrs, request.where, request.nodes, among):
+    having = among & machine.having(request.attrs) & machine.meeting(request.where)
+    if having.bit_count() < request.nodes:
+        hint = why_too_few(machine, request.attrs, request.where, request.nodes, among)
         raise refusal("Not enough nodes exist with the attributes to match", hint)
-    return machine.having(request.attrs)
+    return having
 
 
 def _require_known(machine: Machine, ranges: str) -> None:
