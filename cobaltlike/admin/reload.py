@@ -42,8 +42,7 @@ def check(name: str, settings: Settings, file: Path, replacing: int | None) -> N
         forker_account(settings, file)
         return
     if name == "system":
-        _check_hardware(settings)
-        _check_pools(settings)
+        _check_hardware(settings, is_reload=replacing is not None)
     if name == CONSOLE:
         _check_consoles(settings)
     _check_listeners(name, settings)
@@ -97,11 +96,16 @@ def _check_listeners(name: str, settings: Settings) -> None:
             raise Fault(f"{keys.get(name, 'network')}: {problem}")
 
 
-def _check_hardware(settings: Settings) -> None:
+def _check_hardware(settings: Settings, is_reload: bool) -> None:
     from cobaltlike.component.reactor import install_reactor
     from cobaltlike.system.drivers import Drivers
+    from cobaltlike.system.networks.ports import require_networks_in_use
 
-    Drivers.from_settings(settings.system, install_reactor())
+    drivers = Drivers.from_settings(settings.system, install_reactor())
+    nodes = _stored_nodes(settings)
+    require_pools(settings.system.pools, nodes)
+    if is_reload:
+        require_networks_in_use(drivers.switches, nodes)
 
 
 def _check_consoles(settings: Settings) -> None:
@@ -111,12 +115,12 @@ def _check_consoles(settings: Settings) -> None:
     Wiring.from_settings(settings, install_reactor())
 
 
-def _check_pools(settings: Settings) -> None:
+def _stored_nodes(settings: Settings) -> list[Node]:
     path = settings.state_dir / "system.db"
-    if path.exists():
-        with Account.of(settings).acting():
-            nodes = databases.records(path, "nodes", Node)
-        require_pools(settings.system.pools, nodes.values())
+    if not path.exists():
+        return []
+    with Account.of(settings).acting():
+        return list(databases.records(path, "nodes", Node).values())
 
 
 def _birth(path: Path) -> int | None:

@@ -70,7 +70,7 @@ def fix_nodes(
             node = _taken_down(node, settings)
         if name not in busy:
             node = _freed(node, now, may_switch=node.enabled and name not in maintained)
-        db.save(node)
+        db.save(replace(node, unswitched=node.ports))  # A later job may have had them switched.
     return done
 
 

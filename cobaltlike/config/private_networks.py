@@ -1,10 +1,16 @@
 """The settings for jobs' private networks."""
 
+from ipaddress import IPv4Network
 from typing import Annotated
 
 from msgspec import Struct
 
 from cobaltlike.config.reader import Section
+from cobaltlike.config.values import Period
+from cobaltlike.parsing import fields
+from cobaltlike.parsing.text import quoted
+
+_LONGEST_PREFIX = 20
 
 
 def vlan_ids(text: str) -> frozenset[int]:
@@ -19,8 +25,26 @@ def vlan_ids(text: str) -> frozenset[int]:
     return frozenset(ids)
 
 
+def _private_range(text: str) -> IPv4Network:
+    try:
+        network = IPv4Network(text)
+    except ValueError:
+        raise ValueError(f"{quoted(text)} is not an IPv4 network, such as 10.240.0.0/12") from None
+    if not network.is_private or network.is_loopback or network.prefixlen > _LONGEST_PREFIX:
+        raise ValueError(f"{network} must be a private range of /{_LONGEST_PREFIX} or larger")
+    return network
+
+
 class NetworkSettings(Struct, frozen=True):
     """The `system.networks` section of the settings."""
 
     vlans: Annotated[frozenset[int], vlan_ids] = frozenset()  # The ids that jobs may be given.
+    subnets: Annotated[IPv4Network, _private_range] = IPv4Network("10.240.0.0/12")
+    check_interval_s: Period = 300
     switches: dict[str, Section] = {}
+
+    def __post_init__(self) -> None:
+        for name in self.switches:
+            fields.name(name)
+        if self.switches and not self.vlans:
+            raise ValueError("'vlans' is required with switches: the ids that jobs may be given")

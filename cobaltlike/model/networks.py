@@ -10,6 +10,10 @@ class Port(Struct, frozen=True, gc=False):
     switch: str  # Its name in the settings.
     name: str  # As that switch has it.
 
+    @property
+    def place(self) -> str:
+        return f"{self.switch}:{self.name}"
+
 
 class Attachment(Struct, frozen=True, gc=False, omit_defaults=True):
     """A port's place in one of a run's private networks."""

@@ -160,6 +160,8 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
     ports: tuple[Port, ...] = ()  # Its experiment interfaces that a switch of ours can reach.
     #: The VLANs that those ports are in, or may be in. They outlast a job until they are undone.
     attachments: tuple[Attachment, ...] = ()
+    unswitched: tuple[Port, ...] = ()  # Those that have yet to be read back where they belong.
+    port_problem: str = ""  # Why a switch has not done that, or has not undone an attachment.
 
     booking: Booking | None = None
     prepared_for: tuple[float, str] | None = None  # The start and the image of a predeploy.
@@ -185,7 +187,24 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def in_service(self) -> bool:
         """Whether jobs may be planned on it, now or later."""
-        return self.enabled and self.quarantine is None
+        return self.enabled and self.quarantine is None and not self.is_kept_by_switch
+
+    @property
+    def ports_to_switch(self) -> tuple[Port, ...]:
+        """The ports that a switch has yet to put into its job's VLANs, or to isolate."""
+        if not self.attachments or self.group is not None:
+            return self.unswitched
+        return tuple(dict.fromkeys([*self.unswitched, *(one.port for one in self.attachments)]))
+
+    @property
+    def awaits_switch(self) -> bool:
+        """Whether no run has it, and none may have it until its ports are seen isolated."""
+        return bool(self.attachments or self.unswitched) and self.group is None
+
+    @property
+    def is_kept_by_switch(self) -> bool:
+        """Whether it awaits a switch that is down, or that rejects the command."""
+        return bool(self.port_problem) and self.group is None
 
     @property
     def is_unavailable(self) -> bool:
@@ -237,6 +256,8 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def is_free(self) -> bool:
         """Whether a job's deploy could begin on it now."""
+        if self.awaits_switch:
+            return False
         is_unclaimed = self.allocation is None and not self.is_switching
         return self.at_rest or (is_unclaimed and self.can_be_taken_over)
 

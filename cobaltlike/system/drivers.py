@@ -19,6 +19,7 @@ from cobaltlike.drivers.probe import Probe
 from cobaltlike.drivers.probe.banner import BannerProbe
 from cobaltlike.drivers.registry import make_driver
 from cobaltlike.drivers.ssh import SshSettings
+from cobaltlike.drivers.switch.switches import Switch, switches_from
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node
 from cobaltlike.parsing.addresses import as_ip
@@ -44,6 +45,7 @@ class Drivers:
     #: By pool, where a managed image has other drivers than an entry image.
     managed_probes: Mapping[str, Probe] = field(default_factory=dict)
     managed_launchers: Mapping[str, Launcher] = field(default_factory=dict)
+    switches: Mapping[str, Switch] = field(default_factory=dict)  # By name.
 
     @classmethod
     def from_settings(cls, settings: SystemSettings, reactor: Any) -> "Drivers":
@@ -71,6 +73,7 @@ class Drivers:
                 if launcher.login.ssh or not isinstance(launcher, LocalLauncher)
             },
             managed,
+            switches_from(settings.networks, reactor),
         )
 
     async def answers(self, node: Node) -> bool:

@@ -36,6 +36,9 @@ from cobaltlike.system.images.stats import ImageStats
 from cobaltlike.system.leases.leased_hosts import LeasedHosts
 from cobaltlike.system.leases.reconciler import LeaseReconciler
 from cobaltlike.system.leases.transitions import LeaseTransitions
+from cobaltlike.system.networks.attachments import Attachments
+from cobaltlike.system.networks.ports import NodePorts
+from cobaltlike.system.networks.reconciler import SwitchReconciler
 from cobaltlike.system.nodes.accounting import keep_accounts
 from cobaltlike.system.nodes.admin_power import AdminPower
 from cobaltlike.system.nodes.cleanup import Cleanup
@@ -99,6 +102,7 @@ class Wiring:
             self.runs,
             self.leases,
             self.standby,
+            self.switches,
             self._dhcp_hosts,
         ):
             each.reconciler.stop()
@@ -107,7 +111,9 @@ class Wiring:
 
     def _wire_nodes(self, settings: Settings, drivers: Drivers, clock: Clock) -> None:
         db, updates, deadlines, own = self.db, self.updates, self.deadlines, settings.system
-        self.inventory = Inventory(db, drivers.power, drivers.boot.loaders, own, clock)
+        ports = NodePorts(drivers.switches)
+        self.inventory = Inventory(db, drivers.power, drivers.boot.loaders, ports, own, clock)
+        self.switches = SwitchReconciler(db, drivers.switches, own.networks, clock)
         self._dhcp_hosts = DhcpHosts(db, drivers.boot, settings, clock)
         self.catalog = ImageCatalog(db, drivers.boot, self.managed, own, clock)
         stats = self.image_stats = ImageStats(db, deadlines)
@@ -126,7 +132,7 @@ class Wiring:
         self.liveness = Liveness(
             db, updates, drivers, quarantines, consoles, own, locality, deadlines, clock
         )
-        self.inspections = Inspections(db, updates, own, clock)
+        self.inspections = Inspections(db, updates, self.inventory.with_learnt_ports, own, clock)
         self.agent_progress = AgentProgress(db, updates, self.deployer, own, deadlines, clock)
         self.agents = Agents(
             db=db,
@@ -174,7 +180,10 @@ class Wiring:
         self.pending = PendingAllocations(db, own.hold_time_s, self.deadlines, clock)
         self.backfill_windows = BackfillWindows(clock)
         self.job_locator = JobLocator(db, self.pending, self.backfill_windows, settings, clock)
-        assignment = Assignment(db, self.image_stats, self.hooks, self.demand, own, clock)
+        attachments = Attachments(db, own.networks)
+        assignment = Assignment(
+            db, self.image_stats, self.hooks, self.demand, attachments, own, clock
+        )
         analyser = partial(
             FailureAnalysis, db, assignment, self.image_stats, self.outages, self.quarantines, own
         )

@@ -18,6 +18,7 @@ from cobaltlike.drivers.boot.pxelinux import Pxelinux
 from cobaltlike.drivers.launch.local import LocalLauncher
 from cobaltlike.drivers.power.manager import PowerManager
 from cobaltlike.drivers.power.pacing import Pacing
+from cobaltlike.drivers.switch.switches import switch_of
 from cobaltlike.faults import Unavailable
 from cobaltlike.locator import state as locator_books
 from cobaltlike.locator.api import Locator
@@ -33,6 +34,7 @@ from cobaltlike.system.leases.providers import ConfiguredProvider, Terms
 from cobaltlike.system.nodes.site_scripts import SiteScripts
 from support.fake_agents import FakeAgents, FakeImageStore
 from support.fake_allocator import FakeAllocator
+from support.fake_switch import CALL_S, FakeSwitch
 from support.fakes import (
     FakeConsole,
     FakeForker,
@@ -133,6 +135,9 @@ class World:
         self.scripts = FakeScripts(clock)
         self.forker = FakeForker(clock)
         self.allocator = FakeAllocator(clock)
+        self.switches = {name: FakeSwitch() for name in self.settings.system.networks.switches}
+        self.switch = next(iter(self.switches.values()), None)
+        self.cables = {}  # The names of each node's switch ports.
         for name in daemons:
             self.start(name)
         self.add_nodes([f"n{number}" for number in range(1, nodes + 1)])
@@ -202,6 +207,18 @@ class World:
             )
         self.system.add_resources(specs)
 
+    def cable(self, names, ports=1, switch="sw"):
+        """Gives each node the next free ports, and waits while the switch isolates them."""
+        specs = []
+        for name in names:
+            first = sum(map(len, self.cables.values())) + 1
+            numbers = range(first, first + ports)
+            self.cables[name] = [f"p{number}" for number in numbers]
+            text = ",".join(f"02:00:00:00:01:{n:02x}={switch}:p{n}" for n in numbers)
+            specs.append({"name": name, "attributes": {"ports": text}})
+        self.system.put_resources(specs)
+        self.wait(2 * CALL_S)
+
     def node(self, name):
         fields = dict.fromkeys(["state", "status", "phase", "reason", "jobid", "attributes"], "*")
         return self.system.get_resources([{"name": name, **fields}])[0]
@@ -254,6 +271,7 @@ class World:
         pacing = Pacing(stagger_s=0, off_time_s=0, confirm_timeout_s=5)
         boot = BootFiles([Pxelinux(Pxelinux.Settings(self.links), None)], InlineWorker())
         local = LocalLauncher(None, None)
+        networks = self.settings.system.networks
         power = PowerManager({"rack": (self.rack, pacing)}, life)
         return Drivers(
             power,
@@ -267,6 +285,10 @@ class World:
                     name, terms.read(Terms), FakeAllocator, None, local, self.allocator
                 )
                 for name, terms in self.settings.system.providers.items()
+            },
+            switches={
+                name: switch_of(name, section, self.switches[name].driver(life), networks.vlans)
+                for name, section in networks.switches.items()
             },
         )
 

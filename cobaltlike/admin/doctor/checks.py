@@ -2,9 +2,12 @@
 
 import os
 import shutil
-from collections.abc import Generator, Iterator
+from collections.abc import Coroutine, Generator, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
+
+from twisted.internet.defer import Deferred
+from twisted.python.failure import Failure
 
 from cobaltlike.admin import databases
 from cobaltlike.admin.account import Account
@@ -18,6 +21,7 @@ from cobaltlike.admin.doctor import (
     network,
     permissions,
     power,
+    switches,
 )
 from cobaltlike.admin.doctor import nodes as node_checks
 from cobaltlike.admin.listeners import lives_here
@@ -30,6 +34,7 @@ from cobaltlike.model.jobs import Queue
 from cobaltlike.model.nodes import Node
 from cobaltlike.parsing.urls import IMAGE_STORE
 from cobaltlike.system.drivers import Drivers
+from cobaltlike.timing.waiting import together
 
 T = TypeVar("T")
 
@@ -66,8 +71,11 @@ def examine(file: Path) -> Iterator[Finding]:
         yield from imaging.check(settings, nodes or [])
     account.become()  # What follows must work for the daemon, and is not root's to run.
     yield from _check_scripts(settings.system)
-    if hardware and nodes:
-        yield from power.check(hardware, nodes, reactor)
+    if hardware and (nodes or hardware.switches):
+        of_power = power.check(hardware, nodes or [])
+        of_switches = switches.check(hardware.switches, settings.system.networks, nodes or [])
+        for findings in _run(reactor, together([of_power, of_switches])):
+            yield from findings
 
 
 def examine_erase(settings: Settings) -> Iterator[Finding]:
@@ -116,3 +124,20 @@ def _table(
         remedy = "If the file's folder is in order, put a backup in place: cobaltlike restore FILE"
         yield Finding("state", str(fault), remedy)
         return None
+
+
+def _run(reactor: Any, work: Coroutine[Any, Any, T]) -> T:
+    """A reactor runs only once."""
+    outcomes: list[T | Failure] = []
+
+    def start() -> None:
+        Deferred.fromCoroutine(work).addBoth(outcomes.append).addBoth(lambda _: reactor.stop())
+
+    reactor.callLater(0, start)
+    reactor.run()
+    if not outcomes:  # The reactor takes SIGINT for itself.
+        raise KeyboardInterrupt
+    outcome = outcomes[0]
+    if isinstance(outcome, Failure):
+        outcome.raiseException()
+    return outcome

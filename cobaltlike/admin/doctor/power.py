@@ -2,12 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
 
 from msgspec.structs import replace
-from twisted.internet.defer import Deferred
-from twisted.python.failure import Failure
 
 from cobaltlike.admin.doctor import Finding
 from cobaltlike.drivers.power import PowerError
@@ -17,20 +13,22 @@ from cobaltlike.system.drivers import Drivers
 from cobaltlike.timing.waiting import together
 
 
-def check(hardware: Drivers, nodes: list[Node], reactor: Any) -> Iterator[Finding]:
+async def check(hardware: Drivers, nodes: list[Node]) -> list[Finding]:
     """Each feed by itself, or a good first route would hide a fallback that is broken."""
     feeds = [(node, feed) for node in nodes for feed in _feeds(node)]
-    problems = _run(reactor, together(_read(hardware, node, feed) for node, feed in feeds))
+    problems = await together(_read(hardware, node, feed) for node, feed in feeds)
     affected: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
     for (node, feed), problem in zip(feeds, problems, strict=True):
         if problem:
             affected[feed.partition(":")[0], problem].add(node.name)
+    findings = []
     for (controller, problem), names in affected.items():
         remedy = (
             f"Check the address and the secret under system.power.{controller}, the device "
             "itself, and these nodes' 'power' attribute."
         )
-        yield Finding("power", f"{controller}, for {fold(names)}: {problem}", remedy)
+        findings.append(Finding("power", f"{controller}, for {fold(names)}: {problem}", remedy))
+    return findings
 
 
 def _feeds(node: Node) -> list[str]:
@@ -47,19 +45,3 @@ async def _read(hardware: Drivers, node: Node, feed: str) -> str | None:
     except PowerError as error:
         return re.sub(rf"^{re.escape(feed.partition(':')[0])}:\S+ ", "", str(error))
     return "the outlet's state is unknown" if state is None else None
-
-
-def _run(reactor: Any, work: Any) -> list[str | None]:
-    outcomes: list[list[str | None] | Failure] = []
-
-    def start() -> None:
-        Deferred.fromCoroutine(work).addBoth(outcomes.append).addBoth(lambda _: reactor.stop())
-
-    reactor.callLater(0, start)
-    reactor.run()
-    if not outcomes:  # The reactor takes SIGINT for itself.
-        raise KeyboardInterrupt
-    outcome = outcomes[0]
-    if isinstance(outcome, Failure):
-        outcome.raiseException()
-    return outcome

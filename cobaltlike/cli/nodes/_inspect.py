@@ -1,6 +1,7 @@
 """Boot idle nodes into the agent, and record their hardware as attributes. No disk is written.
 
 A node that later shows less than it did here is quarantined. Inspect it again to accept the change.
+A node without the attribute `ports` gets the listed switch ports that its interfaces hear by LLDP.
 
 examples:
   cobaltlike nodes inspect 'node[01-08]'

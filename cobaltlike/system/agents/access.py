@@ -2,6 +2,7 @@
 
 from cobaltlike.agent.protocol import Access
 from cobaltlike.model.nodes import Node
+from cobaltlike.system.networks.attachments import private_hosts
 from cobaltlike.system.state import SystemState
 
 #: How many nodes outside its job a node is told of, since a spare may join after it has started.
@@ -23,6 +24,8 @@ def access_for(db: SystemState, node: Node) -> Access:
         user_data=group.user_data,
         login_key=group.keys.login,
         nodes=_addresses(db, group.location, node.pool),
+        interfaces={one.port.mac: one.address for one in node.attachments},
+        private_hosts=private_hosts(db, group) if node.attachments else {},
     )
 
 

@@ -1,6 +1,7 @@
 """What nodes are made of: reads it on request, notices a loss, and lists unknown machines."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -41,6 +42,7 @@ class Inspections:
 
     db: SystemState
     updates: Updates
+    with_learnt_ports: Callable[[Node, Hardware], Node]
     settings: SystemSettings
     clock: Clock
 
@@ -69,7 +71,7 @@ class Inspections:
         if has_new_disk:
             node = deploy_steps.with_unknown_disk(node, self.settings.pool(node.pool))
         if deploy.purpose is Purpose.INSPECT:
-            node = self._recorded(node, found, now)
+            node = self.with_learnt_ports(self._recorded(node, found, now), found)
             return replace(node, attributes=node.attributes | attributes_of(found)), None
         # A disk that is away during an erase could come back with a user's data, so every node
         # is held to what it has shown, whether or not an admin has inspected it.

@@ -12,6 +12,7 @@ from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Allocation, Node, Phase
 from cobaltlike.planner.machine import Machine
 from cobaltlike.system.images.stats import ImageStats
+from cobaltlike.system.networks.attachments import Attachments
 from cobaltlike.system.nodes import deploy_steps, transitions
 from cobaltlike.system.nodes.hooks import Hooks
 from cobaltlike.system.standby.demand import StandbyDemand
@@ -27,6 +28,7 @@ class Assignment:
     image_stats: ImageStats
     hooks: Hooks
     demand: StandbyDemand
+    attachments: Attachments
     settings: SystemSettings
     clock: Clock
 
@@ -34,8 +36,15 @@ class Assignment:
         self._free = self.db.nodes.index(lambda node: [True] if node.is_free else [])
 
     def assign(self, group: ProcessGroup, names: Sequence[str]) -> None:
-        """Allocate these nodes to the group, and start their deploys."""
+        """Allocate these nodes to the group, and start their deploys and their switching.
+
+        They are all of a new group's, or the spare for the node that it has last `replaced`.
+        """
         self.deploy(group, names)
+        if group.replaced:
+            self.attachments.hand_over(group.replaced[-1], *names)
+        else:
+            self.attachments.attach(group)
         self.hooks.post("allocate", group, names)
 
     def deploy(self, group: ProcessGroup, names: Sequence[str], last_attempt: bool = False) -> None:

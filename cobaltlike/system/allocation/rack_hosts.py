@@ -35,6 +35,9 @@ from cobaltlike.system.updates import Updates
 from cobaltlike.timing.deadlines import Deadline, Deadlines
 from cobaltlike.timing.waiting import Clock
 
+#: For how long a run whose nodes are ready waits for a switch, before its job is requeued.
+SWITCH_PATIENCE_S = 600
+
 #: Makes a FailureAnalysis from the installed images, a group and the time.
 Analyser = Callable[[Collection[str], ProcessGroup, float], FailureAnalysis]
 
@@ -93,6 +96,8 @@ class RackHosts:
             node = self.db.nodes.get(name)
             if node is None:
                 raise Fault(f"there is no node {name}", Code.RESOURCES)
+            if node.awaits_switch:
+                raise Fault(f"{name} has ports that are not yet isolated", Code.RESOURCES)
             if not can_serve(node, group.holder) or node.group is not None:
                 raise Fault(f"{name} is {node_status(node)}", Code.RESOURCES)
         self.assignment.assign(group, group.location)
@@ -102,6 +107,8 @@ class RackHosts:
         self._needing_spares.discard(group.id)
         nodes = self._nodes(group)
         if all(map(is_usable, nodes)):
+            if any(node.unswitched for node in nodes):
+                return await self._await_switches(group, nodes)
             if not await self.liveness.all_answer(self._ready_for_long(nodes)):
                 return self.clock.seconds() + self.settings.pool(nodes[0].pool).probe_interval_s
             await self.updates.group(group, self._launching)
@@ -183,9 +190,20 @@ class RackHosts:
             group = self.db.groups[new.group]
             if group.phase is not GroupState.BUILDING:
                 return
-            are_ready = all(is_ready(self.db.nodes[name]) for name in reversed(group.location))
+            nodes = map(self.db.nodes.__getitem__, reversed(group.location))
+            are_ready = all(is_ready(node) and not node.unswitched for node in nodes)
             if are_ready and not self._ready_for_long(self._nodes(group)):
                 self.db.groups.put(group.id, self._launching(group, self.clock.seconds()))
+
+    async def _await_switches(self, group: ProcessGroup, nodes: list[Node]) -> float | None:
+        """In the end, let the job try other nodes and other VLAN ids, at no cost to it."""
+        deadline = self.deadlines.after(max(node.since for node in nodes), SWITCH_PATIENCE_S)
+        if not deadline.has_passed:
+            return deadline.at
+        problem = max(node.port_problem for node in nodes) or "a switch is slow"
+        reason = f"its ports were not switched within {as_words(SWITCH_PATIENCE_S)}: {problem}"
+        await self.updates.group(group, lambda g, now: g.failed(now, reason, Cause.OUTAGE))
+        return None
 
     def _ready_for_long(self, nodes: list[Node]) -> list[Node]:
         since = self.clock.seconds() - self.settings.pool(nodes[0].pool).probe_interval_s

@@ -22,9 +22,11 @@ def _why(old: Node | None, new: Node | None) -> str:
     if old is None or new is None:
         return "removed" if old else "added"
     if new.in_service:
-        if old.is_unavailable:
+        if old.is_unavailable or old.is_kept_by_switch:
             return "available again"
         return "left quarantine" if old.quarantine else "put in service"
     if new.quarantine:
         return f"{'unavailable' if new.is_unavailable else 'quarantined'}: {new.quarantine.reason}"
+    if new.enabled and new.is_kept_by_switch:
+        return f"unavailable: {new.port_problem}"
     return new.note or "taken out of service"

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from cobaltlike.agent.protocol import Hardware
 from cobaltlike.config.pools import pool_names, require_pools
 from cobaltlike.config.settings import Rebuild, SystemSettings
 from cobaltlike.drivers.power.manager import PowerManager
@@ -19,6 +20,7 @@ from cobaltlike.parsing.text import natural_key, quoted, suggestion
 from cobaltlike.planner.equivalence import QueueClass, equivalence_classes
 from cobaltlike.system.agents.inspections import largest_usable_disk
 from cobaltlike.system.cobalt_views import RESOURCES
+from cobaltlike.system.networks.ports import NodePorts, labels_of, written_ports
 from cobaltlike.system.nodes import transitions
 from cobaltlike.system.state import SystemState
 from cobaltlike.timing.waiting import Clock
@@ -48,6 +50,7 @@ class Inventory:
         db: SystemState,
         power: PowerManager,
         loaders: Collection[str],
+        ports: NodePorts,
         settings: SystemSettings,
         clock: Clock,
     ):
@@ -55,6 +58,7 @@ class Inventory:
         self._db = db
         self._power = power
         self._loaders = loaders
+        self._ports = ports
         self._settings = settings
         self._pools = pool_names(settings.pools)
         self._clock = clock
@@ -112,6 +116,10 @@ class Inventory:
         nodes = self.select(specs)
         for node in nodes:
             _require_unused(node, "removed")
+            try:
+                self._ports.require_detached(node)
+            except ValueError as error:
+                raise _refusal(node, error) from None
             self._db.nodes.delete(node.name)
             self._forget_hardware(node)
         return nodes
@@ -146,10 +154,14 @@ class Inventory:
         )
 
     def follow_settings(self) -> None:
-        """The settings may have gained an agent or a loader since the nodes were stored."""
+        """The settings may have gained an agent, a loader or a port since the nodes were stored."""
         for node in list(self._db.nodes.values()):
-            if (new := self._with_boot_methods(node)) is not node:
+            if (new := self._ports.following_settings(self._with_boot_methods(node))) is not node:
                 self._db.save(new)
+
+    def with_learnt_ports(self, node: Node, found: Hardware) -> Node:
+        """The node with the ports that LLDP has named at its inspection, if no other has them."""
+        return self._ports.learnt(node, found, lambda label: self._owners.count(label) > 0)
 
     def assign(self, queues: str, names: list[str]) -> list[str]:
         changes = fields.read({"queue": queues}, _SETTABLE, Code.QUEUE, ["queue"])
@@ -199,8 +211,12 @@ class Inventory:
             problem = f"the settings have no pool {quoted(new.pool)}"
             raise _refusal(new, problem + suggestion(new.pool, self._pools))
         is_rewired = any(old.attributes.get(key) != new.attributes.get(key) for key in _WIRING)
-        if is_rewired:
+        if is_rewired or written_ports(old) != written_ports(new):
             _require_unused(old, "rewired")
+        try:
+            new = self._ports.changed(old, new)
+        except ValueError as error:
+            raise _refusal(new, error) from None
         if new.enabled and (is_rewired or not old.enabled):
             self._require_wiring(new)
         if new.enabled and not old.enabled:
@@ -251,6 +267,7 @@ class Inventory:
     def _exclusive(self, node: Node) -> set[str]:
         """What no two nodes may share, or one job would boot or switch another's node."""
         labels = {f"MAC address {node.attributes['mac']}"} if "mac" in node.attributes else set()
+        labels.update(labels_of(written_ports(node)))
         try:
             return labels | {
                 f"outlet {outlet}" for route in self._power.routes(node) for outlet in route
