@@ -19,7 +19,7 @@ from cobaltlike.drivers.switch.programs import call
 from cobaltlike.parsing.text import printable, quoted
 
 _WORKER = (sys.executable, "-P", "-m", "cobaltlike.drivers.switch.netmiko_worker")
-_MAX_WORDS = 300
+_SHOWN_CHARACTERS = 300
 
 
 def _device_type(text: str) -> str:
@@ -100,4 +100,4 @@ class Netmiko:
         for secret in (self._settings.password_file, self._settings.enable_password_file):
             if secret:
                 text = text.replace(secret.reveal(), "***")
-        return printable(" ".join(text.split())[:_MAX_WORDS])
+        return printable(" ".join(text.split())[:_SHOWN_CHARACTERS])

@@ -209,12 +209,13 @@ def test_wrong_settings_are_refused(tmp_path, text, problem):
 
 
 def test_the_setting_moves_the_addresses(make_world):
-    world = make_world(settings=fake_switch.settings(more="subnets: 172.20.0.0/16"))
+    world = make_world(nodes=1, settings=fake_switch.settings(more="subnets: 172.20.0.0/16"))
     world.cable(["n1"])
     world.reach(world.submit(networks=["net"]), "running")
     assert stored(world, "n1").attachments[0].address == "172.20.0.1/24"
 
 
+@pytest.mark.limit("Listed ports of a switch", "drivers.switch.switches.MAX_PORTS")
 def test_a_switch_has_a_limit_of_ports(tmp_path):
     text = one_switch("driver: ovs, ports: 'p[1-LAST]'")
     assert read_switches(tmp_path, text.replace("LAST", str(MAX_PORTS)))
@@ -222,6 +223,7 @@ def test_a_switch_has_a_limit_of_ports(tmp_path):
         read_switches(tmp_path, text.replace("LAST", str(MAX_PORTS + 1)))
 
 
+@pytest.mark.limit("Experiment ports of a node", "system.networks.ports.MAX_NODE_PORTS")
 def test_a_node_has_a_limit_of_ports():
     entries = [f"02:00:00:00:02:{n:02x}=sw:p{n}" for n in range(MAX_NODE_PORTS + 1)]
     assert len(parse_ports(",".join(entries[1:]))) == MAX_NODE_PORTS

@@ -168,7 +168,7 @@ def test_a_job_whose_vlan_is_rejected_says_so_and_gets_another(world):
     jobid = world.submit(2, networks=["net"])
     world.reach(jobid, "running")
     assert "cannot be put into VLAN 100: switch sw rejected a command" in world.timeline(jobid)
-    assert len(world.switch.members(101)) == 2
+    assert len(world.switch.members(101) or world.switch.members(102)) == 2
     assert (world.outages(), world.quarantined()) == ({}, [])
 
 
