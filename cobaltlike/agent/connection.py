@@ -9,14 +9,16 @@ from contextlib import suppress
 #: What a call raises if the server is away, or is not the one that was meant.
 UNREACHABLE = (OSError, http.client.HTTPException)
 
-_CONNECT_S = 10
-
 
 class PinnedConnection(http.client.HTTPConnection):
     """Sends nothing to a server whose certificate has another SHA-256 than `pin`."""
 
-    def __init__(self, server: str, pin: str, timeout_s: float, source: str | None) -> None:
+    def __init__(
+        self, server: str, pin: str, timeout_s: float, source: str | None, connect_s: float = 10
+    ) -> None:
         super().__init__(server, timeout=timeout_s)
+        self.local_address = ""
+        self._connect_s = connect_s
         self._pin = pin.lower()
         self._source = source
         self._is_aborted = False
@@ -32,12 +34,13 @@ class PinnedConnection(http.client.HTTPConnection):
         tls = self._context.wrap_socket(socket.socket(family), do_handshake_on_connect=False)
         self._latest = tls
         try:
-            tls.settimeout(_CONNECT_S)
+            tls.settimeout(self._connect_s)
             tls.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self._source:
                 tls.bind((self._source, 0))
             self._check_not_aborted()
             tls.connect(address)
+            self.local_address = tls.getsockname()[0]
             self._check_not_aborted()
             tls.settimeout(self.timeout)
             tls.do_handshake()

@@ -5,7 +5,16 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from cobaltlike.agent.connection import UNREACHABLE, PinnedConnection, cause_of
-from cobaltlike.agent.protocol import LONGEST_POLL_S, METHOD, Access, Action, Report, Source, Task
+from cobaltlike.agent.protocol import (
+    LONGEST_POLL_S,
+    METHOD,
+    Access,
+    Action,
+    Relay,
+    Report,
+    Source,
+    Task,
+)
 
 _MAX_REPLY = 16 << 20
 
@@ -19,6 +28,11 @@ class Head:
 
     def __init__(self, server: str, pin: str, source: str | None) -> None:
         self._connection = PinnedConnection(server, pin, 3 * LONGEST_POLL_S, source)
+
+    @property
+    def local_address(self) -> str:
+        """Ours, in the latest call."""
+        return self._connection.local_address
 
     def poll(self, report: Report) -> Task | None:
         call = {"jsonrpc": "2.0", "id": 1, "method": METHOD, "params": [asdict(report)]}
@@ -48,7 +62,7 @@ class Head:
 
 def _task(values: dict[str, Any]) -> Task:
     values["action"] = Action(values["action"])
-    for name, kind in (("source", Source), ("access", Access)):
+    for name, kind in (("source", Source), ("relay", Relay), ("access", Access)):
         if values.get(name):
             values[name] = kind(**_arguments(kind, values[name]))
     return Task(**_arguments(Task, values))

@@ -135,6 +135,9 @@ class LinuxMachine:
         LIBC.reboot(_REBOOT_RESTART)
         raise TaskFailed(Blame.NODE, f"reboot failed: {os.strerror(ctypes.get_errno()).lower()}")
 
+    def spare_memory(self) -> int:
+        return memory.spare_memory()
+
     def release_memory(self) -> None:
         memory.release_memory()
 

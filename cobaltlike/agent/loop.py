@@ -89,7 +89,8 @@ class Agent:
         if _essence(task) != _essence(self._task):
             self._switch_to(task)
             return
-        self._work.pause(task is not None and task.is_paused)
+        if task:
+            self._update_work(task)
         if report.progress in (Progress.WORKING, Progress.WAITING):
             self._news.wait(self._report_s)
         else:  # In case the head does not hold its reply back.
@@ -105,10 +106,16 @@ class Agent:
         self._task = task
         if task and not self._stopped.is_set():
             self._work = Work()
-            self._work.pause(task.is_paused)
+            self._update_work(task)
             arguments = (task, self._work, self._worker)
             self._worker = threading.Thread(target=self._attempt, args=arguments, daemon=True)
             self._worker.start()
+
+    def _update_work(self, task: Task) -> None:
+        """Behind a translation of addresses, nodes cannot reach one another by the head's."""
+        is_reachable = task.relay and task.relay.address == self._head.local_address
+        self._work.relay = task.relay if is_reachable else None
+        self._work.pause(task.is_paused)
 
     def _attempt(self, task: Task, work: Work, previous: threading.Thread | None) -> None:
         if previous:  # Waited for here, so that reports go on while a slow disk holds it up.

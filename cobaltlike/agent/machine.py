@@ -74,6 +74,9 @@ class Machine(Protocol):
     def reboot(self) -> None:
         """Through the firmware. If this returns, the agent ends."""
 
+    def spare_memory(self) -> int:
+        """The bytes that it can keep of an image, for the nodes that fetch from it."""
+
     def release_memory(self) -> None:
         """After a write, however it has ended: the image's bytes must not stay in memory."""
 

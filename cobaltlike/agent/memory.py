@@ -1,4 +1,4 @@
-"""Keeps the bytes of an image from staying in the agent's memory.
+"""The agent's memory: how much an image may take, and that none of it stays there.
 
 A kexec frees nothing, and root in the next system can read all that was there. The kernel wipes
 the pages that it gets back, since the ramdisk boots with `init_on_free=1`.
@@ -6,9 +6,15 @@ the pages that it gets back, since the ramdisk boots with `init_on_free=1`.
 
 import ctypes
 import gc
+import os
 
 _LIBC = ctypes.CDLL(None)
 _M_PERTURB = -6
+
+
+def spare_memory() -> int:
+    """A third of what is free. Unpacking and the page cache need the rest."""
+    return os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGESIZE") // 3
 
 
 def overwrite_what_is_freed() -> None:

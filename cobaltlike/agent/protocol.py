@@ -131,6 +131,18 @@ class Source:
 
 
 @dataclass(frozen=True)
+class Relay:
+    """A node's place in a chain of nodes that pass an image on. Any reply may change it."""
+
+    chain: str  # Its name.
+    key: str = field(repr=False)  # A certificate and its private key, which only its nodes get.
+    pin: str
+    address: str  # Where to listen. It is the node's address as the head sees it.
+    port: int
+    sources: tuple[str, ...] = ()  # HOST:PORT of some nodes before this one, the nearest first.
+
+
+@dataclass(frozen=True)
 class Access:
     """Who gets into the node during one run."""
 
@@ -164,6 +176,7 @@ class Task:
     needs: int = 0  # The bytes of disk that the image needs.
     zeros: bool = False  # For ERASE: write zeros without trying anything quicker.
     source: Source | None = None  # For WRITE.
+    relay: Relay | None = None  # For WRITE.
     is_erased: bool = False  # For WRITE: the disks read as zeros, so gaps need not be written.
     replaces: str = ""  # For WRITE: the id of a disk whose image must no longer be found.
     is_paused: bool = False  # For WRITE: fetch nothing, until a reply says otherwise.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from cobaltlike.agent.protocol import Blame, Disk, Progress
+from cobaltlike.agent.protocol import Blame, Disk, Progress, Relay
 
 
 class TaskFailed(Exception):
@@ -36,6 +36,7 @@ class Work:
 
     def __init__(self) -> None:
         self.status = Status()
+        self.relay: Relay | None = None  # What the head has last said.
         self._cancelled = threading.Event()
         self._may_go_on = threading.Event()
         self._may_go_on.set()
@@ -71,10 +72,9 @@ class Work:
         self.check()
         self.status = Status(Progress.WORKING, fraction, detail)
 
-    def wait(self, seconds: float, detail: str) -> None:
+    def note_wait(self, detail: str) -> None:
+        """For the image store."""
         self.status = Status(Progress.WAITING, self.status.fraction, detail)
-        self._cancelled.wait(seconds)
-        self.check()
 
     @contextmanager
     def interrupted_by(self, interrupt: Callable[[], None]) -> Iterator[None]:

@@ -144,6 +144,10 @@ class SimulatedMachine:
     def reboot(self) -> None:
         self._on_reboot()
 
+    def spare_memory(self) -> int:
+        """Little, since a thousand machines may share a process."""
+        return 16 << 20
+
     def release_memory(self) -> None:
         """No job gets the memory of a simulated machine."""
 

@@ -1,3 +1,4 @@
+import random
 import threading
 
 import pytest
@@ -11,7 +12,8 @@ from cobaltlike.lab.simulated_machine import SimulatedMachine
 class Node:
     """A simulated machine with disks of 8 and 16 MiB, and its agent."""
 
-    def __init__(self, folder, head):
+    def __init__(self, folder, head, address="127.0.0.9"):
+        self.address = address
         self.files = [folder / "small.img", folder / "large.img"]
         for file, size in zip(self.files, (8 << 20, 16 << 20), strict=True):
             with file.open("wb") as disk:
@@ -24,12 +26,12 @@ class Node:
             on_kexec=lambda options: self.events.append(f"kexec {options}"),
             on_reboot=lambda: self.events.append("reboot"),
         )
-        self._head = head
+        self.head = head
         self.start()
 
     def start(self, pin=None, report_s=0.01):
-        pin = pin or self._head.pin
-        self.agent = Agent(self.machine, self._head.address, pin, "127.0.0.9", report_s)
+        pin = pin or self.head.pin
+        self.agent = Agent(self.machine, self.head.address, pin, self.address, report_s)
         self.thread = threading.Thread(target=self.agent.run, daemon=True)
         self.thread.start()
 
@@ -55,3 +57,20 @@ def node(tmp_path, head):
     node = Node(tmp_path, head)
     yield node
     node.stop()
+
+
+@pytest.fixture
+def make_node(tmp_path):
+    """Each has an address and a head of its own, so a test sees who has fetched from the store."""
+    network = f"127.{random.randrange(1, 255)}.{random.randrange(100, 255)}"
+    nodes = []
+
+    def make():
+        (folder := tmp_path / str(len(nodes))).mkdir()
+        nodes.append(Node(folder, StandInHead(folder), f"{network}.{len(nodes) + 1}"))
+        return nodes[-1]
+
+    yield make
+    for node in nodes:
+        node.stop()
+        node.head.close()

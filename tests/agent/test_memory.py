@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from support.agent_head import packed
 
-from cobaltlike.agent.protocol import Action
+from cobaltlike.agent.protocol import Action, Relay
+from cobaltlike.system.agents.chains import new_key
 
 AGENT = """
 import sys
@@ -51,14 +52,15 @@ def test_nothing_of_an_image_stays_in_memory(head, tmp_path, ending):
     with subprocess.Popen(argv) as agent:
         try:
             source = head.offer(file, "filesystem", "0" * 64 if ending == "failed" else None)
+            relay = Relay("run", *new_key(), "127.0.0.9", 0)
             if ending == "cancelled":
                 head.mishaps.append(("stall", len(file) - 1000))
-                head.give(Action.WRITE, source=source)
+                head.give(Action.WRITE, source=source, relay=relay)
                 head.until(lambda: any(report["fraction"] > 0.9 for report in head.reports))
                 assert copies_in(agent.pid) > 0
                 head.do(Action.ERASE)
             else:
-                assert head.do(Action.WRITE, source=source)["progress"] == ending
+                assert head.do(Action.WRITE, source=source, relay=relay)["progress"] == ending
             assert copies_in(agent.pid) == 0
         finally:
             agent.kill()

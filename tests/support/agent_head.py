@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import ssl
 import threading
 from dataclasses import asdict, replace
@@ -37,6 +38,7 @@ class StandInHead(ThreadingHTTPServer):
         self.bad_replies = []  # Bodies for the next calls. None closes the connection.
         self.mishaps = []  # For the next downloads: a status, ("cut", bytes) or ("stall", bytes).
         self.connections = 0
+        self.available = math.inf  # Downloads wait at this byte, until `let_through`.
         self._ids = iter(range(1, 10**6))
         self.is_closed = False
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -63,6 +65,11 @@ class StandInHead(ThreadingHTTPServer):
         digest = digest or hashlib.sha256(file).hexdigest()
         self.files[digest] = file
         return Source(self.address, self.pin, digest, len(file), kind)
+
+    def let_through(self, available=math.inf):
+        with self.changed:
+            self.available = available
+            self.changed.notify_all()
 
     def give(self, action, **fields):
         with self.changed:
@@ -139,7 +146,14 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(mishap, b"")
             return
         body = head.files[self.path.removeprefix("/images/")][start:]
-        self._send(206 if start else 200, body, mishap[1])
+        self._send(206 if start else 200, body, 0)
+        body, sent = body[: mishap[1]], 0
+        while sent < len(body) and not head.is_closed:
+            with head.changed:
+                head.changed.wait_for(lambda at=start + sent: head.available > at or head.is_closed)
+                end = min(len(body), head.available - start)
+            self.wfile.write(body[sent:end])
+            sent = end
         if mishap[0] == "stall":
             self.rfile.read(1)
         self.close_connection = True

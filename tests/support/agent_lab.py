@@ -50,10 +50,10 @@ class AgentLab(Lab):
         self.pause_at(None)
         self.close()
 
-    def add_image(self, name, user=None):
-        """A tarball of 3 MiB. Returns the bytes of its one large file."""
+    def add_image(self, name, user=None, size=3 * MIB):
+        """A tarball. Returns the bytes of its one large file."""
         root = tiny_images.root_folder(self.root / name / "root")
-        (root / "data").write_bytes(data := random.Random(name).randbytes(3 * MIB))
+        (root / "data").write_bytes(data := random.Random(name).randbytes(size))
         (scratch := root.parent / "scratch").mkdir()
         image = convert(str(tiny_images.tarball(root, root.parent / "root.tar")), scratch)
         image.path.chmod(0o644)

@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
+from dataclasses import replace
 
-from cobaltlike.agent.download import Download
 from cobaltlike.agent.image_file import MAX_FRAME, DamagedImage, Format, decode
 from cobaltlike.agent.machine import Device, Machine
 from cobaltlike.agent.protocol import Blame, Disk, Task
@@ -17,6 +17,7 @@ from cobaltlike.agent.storage import partitions
 from cobaltlike.agent.storage.disks import disk_id, disks_to_erase, too_small
 from cobaltlike.agent.storage.erase import spans
 from cobaltlike.agent.storage.partitions import MARGIN
+from cobaltlike.agent.transfer.download import Download
 from cobaltlike.agent.work import TaskFailed, Work, blaming_disk
 
 #: In the first sector of a disk whose write has begun and has not succeeded.
@@ -29,6 +30,21 @@ _Piece = tuple[int, bytes]  # An offset, and what is there. The last is empty.
 
 
 def write(machine: Machine, disk: Disk, task: Task, work: Work, address: str | None) -> str:
+    """If anything fails after a relay has sent bytes, only the store's can show who is to blame."""
+    assert task.source
+    download = Download(machine, task.source, address, work, may_relay=True)
+    try:
+        return _write_from(download, machine, disk, task, work)
+    except Exception:
+        work.check()
+        if not download.is_in_doubt:
+            raise
+    download = Download(machine, task.source, address, work, may_relay=False)
+    done = _write_from(download, machine, disk, replace(task, is_erased=False), work)
+    return f"{done}, at the second attempt and from the image store"
+
+
+def _write_from(download: Download, machine: Machine, disk: Disk, task: Task, work: Work) -> str:
     assert task.source
     kind = Format(task.source.format)
     if disk.size <= 2 * MARGIN:
@@ -41,17 +57,13 @@ def write(machine: Machine, disk: Disk, task: Task, work: Work, address: str | N
         # The head cannot know how far an earlier attempt got, but that attempt has left its mark.
         is_erased = task.is_erased and device.is_zero(0, MARGIN)
         _make_unstartable(device)
-    download = Download(task.source, machine.token(), address, work)
     pieces = _pieces(download, disk, kind, task.needs)
     try:
         with closing(download), closing(pieces), work.interrupted_by(download.abort):
+            download.begin()
             _WRITERS[kind](machine, disk, pieces, is_erased, work)
-        work.advance(1, "growing the file system")
-        root = machine.find_root(disk)
-        if kind is Format.DISK:
-            with machine.open(disk) as device:
-                partitions.extend_table(device, grow=root)
-        is_grown = kind is Format.TAR or machine.grow(disk)
+            is_grown = _grow(machine, disk, kind, work)
+            download.wait_for_followers()
     except Exception as error:
         with suppress(OSError), machine.open(disk) as device:
             _make_unstartable(device)
@@ -60,6 +72,15 @@ def write(machine: Machine, disk: Disk, task: Task, work: Work, address: str | N
         raise
     remark = "" if is_grown else ", but could not grow its file system"
     return f"wrote the image to {disk.name}{remark}"
+
+
+def _grow(machine: Machine, disk: Disk, kind: Format, work: Work) -> bool:
+    work.advance(1, "growing the file system")
+    root = machine.find_root(disk)
+    if kind is Format.DISK:
+        with machine.open(disk) as device:
+            partitions.extend_table(device, grow=root)
+    return kind is Format.TAR or machine.grow(disk)
 
 
 def retract(machine: Machine, ids: Collection[str], chosen: Disk, keep: Sequence[str]) -> None:

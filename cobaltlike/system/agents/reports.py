@@ -5,6 +5,7 @@ off and switched it on. So whatever ran on the node before cannot pose as the ag
 erase that it never did.
 """
 
+import dataclasses
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from cobaltlike.host.tokens import digest_of
 from cobaltlike.model.deploys import DeployStep, FailureKind
 from cobaltlike.model.nodes import ANYONE, Node, Phase
 from cobaltlike.parsing.text import printable
+from cobaltlike.system.agents.chains import RelayChains
 from cobaltlike.system.agents.inspections import Inspections, has_usable_disk
 from cobaltlike.system.agents.progress import AgentProgress
 from cobaltlike.system.agents.tasks import AgentTasks, action_for
@@ -74,6 +76,7 @@ class Agents:
             lambda n: [n.attributes.get("mac")], reads="attributes"
         )
         self._with_agent = self.db.nodes.index(lambda n: [deploy_of(n).agent], needs="deploy")
+        self._chains = RelayChains(self.db, self.liveness.locality, self.drivers.resolve)
         self.db.nodes.watch(self._node_changed)
 
     async def poll(self, report: Report, address: str) -> Task | None:
@@ -82,7 +85,7 @@ class Agents:
         if seen is None:
             return None
         await self._take(seen, report)
-        task = await self._task(seen.name, report)
+        task = await self._task(seen.name, report, address)
         is_working = report.progress in (Progress.WORKING, Progress.WAITING)
         is_news = task is not None and _is_new(task, report)
         has_moved = seen.revision != self.db.nodes.get(seen.name, seen).revision
@@ -90,7 +93,7 @@ class Agents:
             return task
         with suppress(TimeoutError):
             await within(self.clock, LONGEST_POLL_S, self._changes[seen.name].wait())
-        return await self._task(seen.name, report)
+        return await self._task(seen.name, report, address)
 
     async def may_download(self, token: str, digest: str, address: str) -> bool:
         """Only the agent that is writing an image may fetch it."""
@@ -145,7 +148,7 @@ class Agents:
         else:
             await self.progress.note_work(seen, report, self.tasks.is_paused(seen))
 
-    async def _task(self, name: str, report: Report) -> Task | None:
+    async def _task(self, name: str, report: Report, address: str) -> Task | None:
         """Only a start, which changes nothing, is given to an agent that we do not know."""
         node = self.db.nodes.get(name)
         is_allowed = node and not is_outdated(node, self.settings.pool(node.pool))
@@ -156,7 +159,7 @@ class Agents:
             await self.deployer.disk_boots.link(node)  # Before answering: it reboots at once.
             return Task(node.revision, Action.REBOOT)
         try:
-            return await self.tasks.make(node, action)
+            return await self._with_relay(await self.tasks.make(node, action), node, address)
         except Unavailable:
             self.progress.note_wait_for_store(node)
             raise
@@ -164,6 +167,14 @@ class Agents:
             if node.phase is Phase.BUILDING:
                 await self.deployer.retry_or_fail(node, FailureKind.IMAGE, fault.message)
             return None
+
+    async def _with_relay(self, task: Task, node: Node, address: str) -> Task:
+        """Nodes serve on the port that the image store has on the head."""
+        if not (task.source and self.settings.agent):
+            return task
+        port = self.settings.agent.image_port
+        relay = await self._chains.relay_for(node, task.source.size, address, port)
+        return dataclasses.replace(task, relay=relay) if relay else task
 
     def _greeted(self, node: Node, report: Report, now: float) -> Node:
         assert report.hardware is not None
