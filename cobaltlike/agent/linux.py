@@ -17,6 +17,8 @@ from cobaltlike.agent import hardware, memory
 from cobaltlike.agent.image_root.configure import Network, configure
 from cobaltlike.agent.image_root.grub_script import write_script
 from cobaltlike.agent.image_root.kernels import command_line, newest_kernel, require_linux
+from cobaltlike.agent.image_root.private_networks import with_init
+from cobaltlike.agent.lldp import Neighbour
 from cobaltlike.agent.machine import Partition
 from cobaltlike.agent.protocol import Access, Action, Blame, Disk, Hardware
 from cobaltlike.agent.storage import mounts
@@ -25,6 +27,7 @@ from cobaltlike.agent.storage.file_systems import fitted_fstab
 from cobaltlike.agent.work import Status, TaskFailed, Work
 
 _TOKEN = Path("/run/token")
+_CONTROL_MAC = Path("/run/boot-mac")
 _EXT4_RESIZE = 0x40086610
 _KEXEC_FILE_LOAD = 320  # On x86-64.
 _NO_INITRD = 4
@@ -43,6 +46,7 @@ class LinuxMachine:
     def __init__(self) -> None:
         memory.overwrite_what_is_freed()
         mounts.unmount_all()
+        self._neighbours: dict[str, Neighbour] = {}
 
     def token(self) -> str:
         if not _TOKEN.exists():
@@ -52,7 +56,11 @@ class LinuxMachine:
         return _TOKEN.read_text()
 
     def hardware(self) -> Hardware:
-        return hardware.inspect(Path("/"))
+        return hardware.inspect(Path("/"), self._neighbours)
+
+    def listen(self, work: Work) -> None:
+        control_mac = _CONTROL_MAC.read_text().strip()
+        self._neighbours = hardware.hear_neighbours(Path("/"), control_mac, work)
 
     def disks(self) -> tuple[Disk, ...]:
         return hardware.list_disks(Path("/"))
@@ -105,7 +113,7 @@ class LinuxMachine:
             return True
 
     def configure(self, disk: Disk, access: Access) -> None:
-        mac = Path("/run/boot-mac").read_text().strip()
+        mac = _CONTROL_MAC.read_text().strip()
         network = Network(mac, Path("/etc/resolv.conf").read_text())
         with mounts.mounted_system(disk, writable=True) as (folder, root, _, file_systems):
             configure(folder, access, network)
@@ -174,6 +182,7 @@ def _what_to_start(system: mounts.System, options: str) -> tuple[Path, Path | No
     kernel, initrd = newest_kernel(system.folder)
     require_linux(kernel)
     ours = Path("/proc/cmdline").read_text()
+    options = with_init(system.folder, options)
     return kernel, initrd, command_line(system.root, system.subvolume, bool(initrd), ours, options)
 
 

@@ -99,7 +99,10 @@ class Agent:
     def _report(self, blank: Report) -> Report:
         if not self._task:
             return replace(blank, hardware=self._machine.hardware())
-        return replace(blank, task=self._task.id, **self._work.status._asdict())
+        report = replace(blank, task=self._task.id, **self._work.status._asdict())
+        if self._task.action is Action.LISTEN and report.progress is not Progress.WORKING:
+            return replace(report, hardware=self._machine.hardware())
+        return report
 
     def _switch_to(self, task: Task | None) -> None:
         self._work.cancel()
@@ -151,6 +154,9 @@ class Agent:
     def _carry_out(self, task: Task, work: Work) -> Status:
         if task.action is Action.ERASE:
             return Status(Progress.DONE, 1, erase(self._machine, task, work))
+        if task.action is Action.LISTEN:
+            self._machine.listen(work)
+            return Status(Progress.DONE, 1)
         if task.action is Action.REBOOT:
             self._machine.reboot()
             return Status(Progress.DONE)

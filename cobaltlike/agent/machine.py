@@ -46,6 +46,9 @@ class Machine(Protocol):
 
     def hardware(self) -> Hardware: ...
 
+    def listen(self, work: Work) -> None:
+        """Waits for LLDP, so that `hardware` names the switch ports from then on."""
+
     def disks(self) -> tuple[Disk, ...]:
         """Without optical drives and empty card readers."""
 

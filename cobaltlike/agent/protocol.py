@@ -33,6 +33,7 @@ def script_name(token: str) -> str:
 class Action(StrEnum):
     """What a task asks for."""
 
+    LISTEN = "listen"  # For LLDP. It ends within a minute, and its last report has the hardware.
     ERASE = "erase"  # Every disk that is not to be kept.
     WRITE = "write"  # The image to the chosen disk, with its digest checked. Then grow it.
     CONFIGURE = "configure"  # Keys, account and host name, in place of any earlier run's.
@@ -158,6 +159,7 @@ class Access:
     #: Addresses by name: the job's nodes, then others that may yet join it as spares.
     nodes: dict[str, str] = field(default_factory=dict)
     #: The addresses of its experiment interfaces, each with the length of its prefix, by MAC.
+    #: That of an interface which is in none of the job's networks is empty.
     interfaces: dict[str, str] = field(default_factory=dict)
     #: The names of each address on the job's private networks, for /etc/hosts.
     private_hosts: dict[str, tuple[str, ...]] = field(default_factory=dict)

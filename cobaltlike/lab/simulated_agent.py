@@ -93,7 +93,13 @@ class SimulatedAgent:
 
     def _machine(self) -> SimulatedMachine:
         slot = self._slot
-        interfaces = (Interface("eth0", slot.mac, 1000),)
+        interfaces = (
+            Interface("eth0", slot.mac, 1000),
+            *(
+                Interface(f"eth{number}", mac, 10_000, slot.switch, str(port))
+                for number, (port, mac) in enumerate(slot.ports.items(), 1)
+            ),
+        )
         hardware = Hardware("Simulated processor", 4, 8 << 30, (), interfaces, serial=slot.name)
         return SimulatedMachine(
             [self._folder.simulated_disk(slot.name)],

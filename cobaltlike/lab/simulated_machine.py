@@ -72,6 +72,9 @@ class SimulatedMachine:
     def hardware(self) -> Hardware:
         return replace(self._hardware, disks=self.disks())
 
+    def listen(self, work: Work) -> None:
+        """Its interfaces have their neighbours from the start."""
+
     def disks(self) -> tuple[Disk, ...]:
         if DiskFault.NO_DISK in self.faults:
             return ()

@@ -16,7 +16,7 @@ from cobaltlike.agent.protocol import LONGEST_POLL_S, Action, Blame, Progress, R
 from cobaltlike.config.settings import SystemSettings
 from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.host.tokens import digest_of
-from cobaltlike.model.deploys import DeployStep, FailureKind
+from cobaltlike.model.deploys import DeployStep, FailureKind, Purpose
 from cobaltlike.model.nodes import ANYONE, Node, Phase
 from cobaltlike.parsing.text import printable
 from cobaltlike.system.agents.chains import RelayChains
@@ -117,7 +117,7 @@ class Agents:
 
     async def _take(self, seen: Node, report: Report) -> None:
         if seen.phase is Phase.BUILDING and present_step(seen) is DeployStep.AGENT:
-            if report.hardware:
+            if report.hardware and not self._has_to_listen(seen, report):
                 await self.updates.node(seen, lambda node, now: self._greeted(node, report, now))
             return
         if _is_from_agent(seen, report):
@@ -151,6 +151,8 @@ class Agents:
     async def _task(self, name: str, report: Report, address: str) -> Task | None:
         """Only a start, which changes nothing, is given to an agent that we do not know."""
         node = self.db.nodes.get(name)
+        if node and self._has_to_listen(node, report):
+            return Task(node.revision, Action.LISTEN)
         is_allowed = node and not is_outdated(node, self.settings.pool(node.pool))
         action = action_for(node) if node and is_allowed else None
         if not (node and action and (action is Action.START or _is_from_agent(node, report))):
@@ -175,6 +177,15 @@ class Agents:
         port = self.settings.agent.image_port
         relay = await self._chains.relay_for(node, task.source.size, address, port)
         return dataclasses.replace(task, relay=relay) if relay else task
+
+    def _has_to_listen(self, node: Node, report: Report) -> bool:
+        """An inspection waits for LLDP, if that could tell the ports of a node that has none."""
+        is_awaited = node.phase is Phase.BUILDING and present_step(node) is DeployStep.AGENT
+        if not (is_awaited and deploy_of(node).purpose is Purpose.INSPECT):
+            return False
+        has_listened = report.task == node.revision and report.hardware is not None
+        may_learn = len(report.macs) > 1 and "ports" not in node.attributes
+        return may_learn and bool(self.settings.networks.switches) and not has_listened
 
     def _greeted(self, node: Node, report: Report, now: float) -> Node:
         assert report.hardware is not None
