@@ -57,7 +57,15 @@ class AgentSite:
         self._folder = Folder(folder)
         settings = (*_SETTINGS, f"system.callback.address={head}")
         settings += (f"system.pools.default.erase={erase}",)
-        argv = [sys.executable, "-m", "cobaltlike", "lab", "up", str(folder), f"--nodes={len(hosts)}"]
+        argv = [
+            sys.executable,
+            "-m",
+            "cobaltlike",
+            "lab",
+            "up",
+            str(folder),
+            f"--nodes={len(hosts)}",
+        ]
         argv += [f"--set={setting}" for setting in settings]
         lab = exits.enter_context(subprocess.Popen(argv, stdout=subprocess.PIPE))
         exits.callback(lab.terminate)
@@ -68,7 +76,8 @@ class AgentSite:
         self._nodes = {slot.name: (slot.mac, host) for slot, host in zip(slots, hosts, strict=True)}
         set_fault(self._folder, list(self._nodes), NodeFault.DEAD)
         for name, (_, host) in self._nodes.items():
-            self._call("system", "set_attributes", [{"name": name}], {"address": host.address})
+            change = {"attributes": {"address": host.address}}
+            self._call("system", "set_attributes", [{"name": name}], change)
 
     def add_image(self, image: ImageFile) -> None:
         upload(lambda *call: self._call("image-store", *call), "image", image, lambda *_: None)

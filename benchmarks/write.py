@@ -1,13 +1,14 @@
 """The agent's write of a Debian image, beside bmaptool's, to a loop device.
 
 The image is what `cobaltlike images build` makes, or the root tarball that COBALTLIKE_DEBIAN_ROOT
-names. It is put in an ext4 file system, since bmaptool writes nothing else. The agent fetches it from
-the image store over TLS, and bmaptool reads it from a local file that zstd has packed.
+names. It is put in an ext4 file system, since bmaptool cannot write a tarball. The agent fetches it
+from the image store over TLS, and bmaptool reads it from a local file that zstd has packed.
 """
 
 import os
 import resource
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -23,6 +24,7 @@ from cobaltlike.imaging import debian
 from cobaltlike.imaging.convert import convert
 from cobaltlike.imaging.packing import ImageFile
 
+_ROOT_VARIABLE = "COBALTLIKE_DEBIAN_ROOT"
 _RUNS = 3
 _MIB = 1 << 20
 
@@ -31,6 +33,12 @@ class _Write(NamedTuple):
     seconds: float
     cpu_s: float
     written_mb: float
+
+
+def build_debian() -> None:
+    """It needs the network. The tarball goes with the benchmark's virtual environment."""
+    if _ROOT_VARIABLE not in os.environ:
+        os.environ[_ROOT_VARIABLE] = str(debian.build(Path(tempfile.mkdtemp(dir=sys.prefix))))
 
 
 def write() -> Iterator[Row]:
@@ -46,7 +54,9 @@ def write() -> Iterator[Row]:
             (_by_agent(image, folder / f"lab{run}"), _by_bmaptool(bmap, packed, image.needs))
             for run in range(_RUNS)
         ]
-        ours, its = (_Write(*map(median, zip(*each, strict=True))) for each in zip(*runs, strict=True))
+        ours, its = (
+            _Write(*map(median, zip(*each, strict=True))) for each in zip(*runs, strict=True)
+        )
         yield Row("Writing Debian, against bmaptool", "s", ours.seconds, its.seconds, at_most=1.25)
         yield Row("Its processor time, with the store's", "s", ours.cpu_s, its.cpu_s)
         yield Row("Its bytes written", "MB", ours.written_mb, its.written_mb, at_most=1.25)
@@ -55,7 +65,7 @@ def write() -> Iterator[Row]:
 
 
 def _file_system(folder: Path) -> Path:
-    tarball = Path(os.environ.get("COBALTLIKE_DEBIAN_ROOT") or debian.build(folder))
+    tarball = Path(os.environ[_ROOT_VARIABLE])
     raw = folder / "raw"
     with tempfile.TemporaryDirectory(dir=folder) as root:
         _run("tar", "--extract", "--numeric-owner", "--file", tarball, "--directory", root)
