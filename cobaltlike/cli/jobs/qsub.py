@@ -25,7 +25,6 @@ from typing import Any, NoReturn
 from cobaltlike.cli.common.arguments import Parser, checked
 from cobaltlike.cli.jobs._directives import read_directives
 from cobaltlike.cli.jobs._options import add_job_options, alterable_fields
-from cobaltlike.cli.jobs._watch import JobWatch
 from cobaltlike.cli.jobs.flags import roles
 from cobaltlike.client import _submitted_files, _submitted_inputs
 from cobaltlike.client._connection import Connection
@@ -75,6 +74,8 @@ def main(program: str, arguments: list[str]) -> int:
     job = _submit(parser, spec, contents)
     print(array_name(job["jobid"]) if options.array else job["jobid"], flush=True)
     if options.wait:
+        from cobaltlike.cli.jobs._watch import JobWatch
+
         watch = JobWatch(parser)
         jobids = list(range(job["jobid"], job["jobid"] + (job["array_size"] or 1)))
         watch.wait(jobids, {})

@@ -204,3 +204,13 @@ def test_an_arrays_history_shows_the_index(world, run):
     assert run("resubmit", name) == "1002[]"
     records = json.loads(run("history", "--record", "1002[]"))
     assert [record["request"]["array_index"] for record in records] == [0, 7]
+
+
+def test_test_only_and_the_scheduler_heed_what_the_flags_ask(world, run, monkeypatch):
+    now = world.clock.seconds()
+    monkeypatch.setattr(time, "time", lambda: now)
+    flags = "--begin=+10", "--role=a:1", "--role=b:1", "--where=memory = 32G", "job.sh"
+    assert "should start now" not in run("qsub", "--test-only", *flags)
+    job = world.reach(int(run("qsub", *flags, 5, 0)), "done")
+    assert job["location"][1] == "n1"
+    assert float(job["starttime"]) >= now + 600

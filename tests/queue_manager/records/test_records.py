@@ -4,6 +4,7 @@ from contextlib import closing
 from hashlib import sha256
 
 import pytest
+from support import fake_switch
 from support.accounts import configure
 
 from cobaltlike.faults import Fault
@@ -76,7 +77,9 @@ def test_a_job_that_ran_while_the_queue_manager_was_down_has_its_hardware(make_w
 
 def test_a_leased_host_is_not_taken_for_a_node(make_world):
     world = make_world(settings="providers: {far: {}}")
-    world.queue_manager.add_queues([{"name": "far", "state": "running", "provider": "far"}])
+    world.queue_manager.add_queues(
+        [{"name": "far", "state": "running", "provider": "far", "maxleased": 2}]
+    )
     job = world.reach(jobid := world.submit(queue="far"), "done")
     found = record(world, jobid)
     assert [(node["name"], node["attributes"]) for node in found["nodes"]] == [
@@ -118,3 +121,30 @@ def test_scripts_and_environments_go_with_the_last_job_that_has_them(world):
     prune(2 * DAY_S)
     tables = ("history", "scripts", "environments", "uses", "run_nodes")
     assert [rows(world, table) for table in tables] == [0] * 5
+
+
+@pytest.mark.parametrize("is_watched", [True, False])
+def test_networks_are_as_they_were_although_the_ports_have_left_them(make_world, is_watched):
+    world = make_world(nodes=2, settings=fake_switch.settings())
+    world.cable(["n1", "n2"], ports=2)
+    roles = [{"name": "a", "nodes": 1, "networks": ["own"]}, {"name": "b", "nodes": 1}]
+    jobid = world.submit(2, 5, roles=roles, networks=["lan"])
+    world.until(lambda: world.node("n1")["phase"] == "building")
+    if not is_watched:
+        world.kill("queue-manager")
+    world.until(lambda: world.forker.started)
+    wanted = {}
+    for name in ("n1", "n2"):
+        for one in fake_switch.stored(world, name).attachments:
+            wanted.setdefault((one.network, one.vlan), set()).add((name, one.address))
+    if not is_watched:
+        world.wait(100)
+        world.start("queue-manager")
+    world.reach(jobid, "done")
+    world.until(lambda: not fake_switch.stored(world, "n1").attachments)
+    found = {
+        (one["name"], one["vlan"]): {(it["node"], it["address"]) for it in one["interfaces"]}
+        for one in record(world, jobid)["networks"]
+    }
+    assert found == wanted
+    assert [len(members) for members in found.values()] == [2, 1]
