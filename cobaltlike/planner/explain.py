@@ -54,7 +54,7 @@ def why_too_few(
 
     It is the empty text if enough do. With no count, one is enough.
     """
-    among = machine.everything if among is None else among
+    among = machine.everything & (-1 if among is None else among)
     needs = [_attribute(key, attrs[key]) for key in attrs if key not in failure_policy.KEYS]
     masks = [machine.having({key: attrs[key]}) for key in attrs if key not in failure_policy.KEYS]
     for condition in parse_where(where).conditions():
