@@ -5,6 +5,7 @@ It shows only names and attributes of nodes, which any user may list.
 
 import re
 from collections.abc import Collection, Iterable, Mapping
+from decimal import Decimal
 from difflib import get_close_matches
 from heapq import nsmallest
 from itertools import islice
@@ -14,7 +15,7 @@ from cobaltlike.parsing.fields import Scalar
 from cobaltlike.parsing.hostlists import members, some_of
 from cobaltlike.parsing.text import counted, natural_key, printable, quoted, shortened
 from cobaltlike.parsing.where import DEFAULTS, NAME, Expression, parse_where
-from cobaltlike.parsing.where_terms import ORDERS, Term, amount_of
+from cobaltlike.parsing.where_terms import ORDERS, Amount, Term, amount_of
 from cobaltlike.planner.machine import LOCATION, Machine, attribute_text
 
 LONGEST = 800
@@ -127,6 +128,9 @@ def _doubt(machine: Machine, comparison: Expression) -> str:
     if all(term.verdict(value) is None for value in values):
         hint = _unit_hint(term, values)
         return f"{quoted(comparison.text)} cannot be decided: {_listing(machine, term.key)}{hint}"
+    if _is_read_two_ways(term, values):
+        listing = _listing(machine, term.key)
+        return f"{quoted(comparison.text)} is ambiguous: {listing}; give the number a unit"
     for text in _absent(term, values):
         if term.key == NAME:
             nearest = _similar(text, values)
@@ -135,6 +139,16 @@ def _doubt(machine: Machine, comparison: Expression) -> str:
             listing = _listing(machine, term.key)
             return f"no node's {term.key} is exactly {quoted(text)}; {listing}; {meant}"
     return ""
+
+
+def _is_read_two_ways(term: Term, values: Collection[str]) -> bool:
+    """Whether the 64 of `memory>64` would be 64G for one node, and a plain 64 beside 65536."""
+    if term.operator not in ORDERS or term.amounts[0].kind != "number" or not term.amounts[0].value:
+        return False
+    size = Term(term.key, ">", "", amounts=(Amount("size", Decimal(1)),))
+    decided = [value for value in values if term.verdict(value) is not None]
+    has_unit = any(amount.kind == "size" for v in decided if (amount := amount_of(term.key, v)))
+    return has_unit and any(size.verdict(value) is None for value in decided)
 
 
 def _absent(term: Term, values: Collection[str]) -> Iterable[str]:

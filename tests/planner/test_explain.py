@@ -56,6 +56,7 @@ def test_names_matching_nodes_that_are_out_of_reach():
         ("cpu != EPYC", "did you mean 'epyc'"),
         ("name not in (n01, n2)", "no node is named 'n2'; did you mean 'n02'"),
         ("name not in n[1-2]", r"no node is named 'n\[1-2\]'"),
+        ("memory > 64", "is ambiguous: .*; give the number a unit"),
         ("disk >= 2", "give the number a unit"),
         ("speed >= 10G", "write a plain number"),
         ("not cpu > 3", "use = or 'contains'"),
@@ -67,7 +68,7 @@ def test_expression_that_would_match_the_wrong_nodes_is_refused(where, complaint
 
 
 @pytest.mark.parametrize(
-    "where", ["cpu in (epyc, power9)", "rack != r1", "name in n[01-99]", "pool=default", "memory>1"]
+    "where", ["cpu in (epyc, power9)", "rack != r1", "name in n[01-99]", "pool=default", "memory>0"]
 )
 def test_values_that_are_merely_absent_are_accepted(where):
     check_where(MACHINE, where)
