@@ -16,6 +16,7 @@ from cobaltlike.lab.simulated_agent import DISK_SIZE
 ANN, BOB = "daemon", "nobody"
 MARK = b"a mark of ann's"
 ERASE = ["on", "agent", "erase", "off"]
+NO_STANDBY = "--set=system.pools.default.standby=0"
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
 
@@ -70,7 +71,7 @@ def test_a_disk_that_is_missing_during_the_erase_is_erased_when_it_is_back():
 def test_a_raw_image_is_in_the_disk_file_until_its_job_has_ended(tmp_path, program):
     program("sfdisk")
     source = tiny_images.disk(tiny_images.root_folder(tmp_path / "root"), tmp_path / "raw")
-    with AgentLab(nodes=2) as lab:
+    with AgentLab(NO_STANDBY, nodes=2) as lab:
         assert lab.run("cobaltlike", "images", "add", "raw", source).stdout == "raw@1\n"
         jobid = int(lab.run("qsub", "-n1", "-t5", "--image", "raw", "sleep", 100).stdout)
         lab.reach(jobid, "running")
@@ -86,7 +87,7 @@ def test_a_raw_image_is_in_the_disk_file_until_its_job_has_ended(tmp_path, progr
 
 
 def test_a_node_falls_back_to_a_reboot_and_its_link_returns_to_the_agent():
-    with AgentLab(nodes=1) as lab:
+    with AgentLab(NO_STANDBY, nodes=1) as lab:
         lab.add_image("tiny")
         lab.reach(jobid := lab.submit(kernel="tiny", kerneloptions="lab.no_kexec"))
         assert lab.story("node01")[:4] == ["on", "agent", "erase", "disk"]
@@ -105,7 +106,7 @@ def test_an_entry_image_is_built_between_two_erases():
 
 
 def test_a_damaged_image_and_a_small_disk_fail_the_job_and_blame_no_node():
-    with AgentLab(nodes=1) as lab:
+    with AgentLab(NO_STANDBY, nodes=1) as lab:
         lab.add_image("damaged")
         (stored,) = lab.folder.glob("state/images/damaged@1.*")
         stored.chmod(0o600)
@@ -127,7 +128,7 @@ def test_a_damaged_image_and_a_small_disk_fail_the_job_and_blame_no_node():
 
 def test_a_node_with_a_bad_disk_is_replaced_and_comes_back_when_repaired():
     causes = {"no-disk": "has no disk", "read-only": "read-only", "io-error": "input/output error"}
-    with AgentLab("--set=system.pools.default.retest_after=1", nodes=5) as lab:
+    with AgentLab(NO_STANDBY, "--set=system.pools.default.retest_after=1", nodes=5) as lab:
         lab.add_image("sound")
         for number, (ailment, cause) in enumerate(causes.items(), 1):
             lab.fault(node := f"node{number:02}", ailment)

@@ -42,7 +42,7 @@ def test_no_firmware_in_the_wait_and_no_private_guess_on_the_next_users_disk():
         end(lab, jobid)
         await_image_ahead(lab)
         assert private in lab.used_bytes("node01")
-        assert "anns" not in lab.run("nodelist", "--json")
+        assert "anns" not in lab.run("nodelist", "--json").stdout
         _, story = start(lab, BOB, "bobs")
         found = lab.used_bytes("node01")
         assert (story, private in found, own in found) == (["erase", "kexec"], False, True)

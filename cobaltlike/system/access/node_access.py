@@ -13,6 +13,7 @@ from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.execution import forker_tasks
 from cobaltlike.system.execution.host_source import HostSources, is_head, ssh_access
 from cobaltlike.system.execution.process_groups import ProcessGroups
+from cobaltlike.system.networks.attachments import private_addresses
 from cobaltlike.timing.waiting import Clock, together
 
 
@@ -42,6 +43,7 @@ class NodeAccess:
             "key": group.task,
             "user": group.user,
             "env": env,
+            "networks": private_addresses(self.groups.db, group),
             "roles": nodes_by_role(group.roles, group.location),
             "logins": [_on_the_wire(login, group.keys is not None) for login in logins],
             "hosts": [
