@@ -1,4 +1,4 @@
-"""What is wrong with simulated nodes: a file for each, which the rack watches."""
+"""What is wrong with a lab's nodes and switches: a file for each, which the rack watches."""
 
 import os
 from contextlib import suppress
@@ -15,7 +15,7 @@ SLOWDOWN = 3
 class NodeFault(StrEnum):
     """A way in which a simulated node misbehaves."""
 
-    DEAD = "dead"  # Its outlet works, but it does nothing with the power.
+    DEAD = "dead"  # Its outlet works, but it does nothing with the power. A switch does not answer.
     NO_CALLBACK = "no-callback"  # Its builds never call back, nor does its agent.
     POWER_IGNORED = "power-ignored"  # Its outlet takes commands, and stays as it is.
     SLOW = "slow"  # Each boot takes SLOWDOWN times as long.
@@ -28,8 +28,10 @@ class NodeFault(StrEnum):
 
 def set_fault(folder: Folder, names: list[str], fault: NodeFault) -> None:
     wiring = folder.read_wiring()
-    if unknown := set(names) - {slot.name for slot in wiring.slots()}:
-        raise Fault(f"this lab has no node {fold(unknown)}")
+    if unknown := set(names) - {slot.name for slot in wiring.slots()} - wiring.switches.keys():
+        raise Fault(f"this lab has no node or switch {fold(unknown)}")
+    if wiring.switches.keys() & names and fault not in (NodeFault.DEAD, NodeFault.NONE):
+        raise Fault(f"a switch can only have the fault {NodeFault.DEAD}")
     if wiring.vm and fault.value in {one.value for one in DiskFault}:
         raise Fault(f"only a simulated node can have the fault {fault}")
     folder.faults.mkdir(exist_ok=True)

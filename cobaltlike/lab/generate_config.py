@@ -16,6 +16,8 @@ from cobaltlike.config.settings import Settings, load_settings, parse_settings
 from cobaltlike.faults import Fault
 from cobaltlike.host.disk import replace_file
 from cobaltlike.lab.layout import HEAD_FOR_GUESTS, MAX_GUESTS, Folder, Wiring
+from cobaltlike.lab.switch import write_program
+from cobaltlike.lab.vm import vde
 from cobaltlike.lab.vm.images import make_images
 from cobaltlike.lab.vm.parts import check_host
 from cobaltlike.lab.vm.settings import guest_settings
@@ -27,6 +29,7 @@ DEFAULT_GUESTS = 2
 DEFAULT_GUEST_BOOT_SECONDS = 45.0
 
 _AGENT = "system.agent."
+_NETWORKS = "system.networks"
 _LAUNCH = "system.pools.default.launch"
 _IMAGES = {"default": "", "experimental": "", "broken": " lab.hang"}
 _ENTRY = """\
@@ -74,10 +77,14 @@ def generate_config(folder: Folder, options: LabOptions) -> tuple[Wiring, Settin
     text = _settings_text(folder, old, wiring, options)
     settings = parse_settings(text, folder.settings)
     if wiring.vm:
-        check_host()
+        check_host(wiring.has_switch)
+        if wiring.has_switch:
+            vde.check_path(folder)
         make_images(folder, _IMAGES)
     for path in (folder.entries, folder.logs):
         path.mkdir(parents=True, exist_ok=True)
+    if wiring.has_switch:
+        write_program(folder)
     if not folder.community.exists():
         folder.community.touch(0o600)
         folder.community.write_text(secrets.token_hex(12) + "\n")
@@ -135,6 +142,8 @@ def _settings_text(folder: Folder, old: Wiring | None, wiring: Wiring, options: 
         changes = {
             k: v for k, v in changes.items() if _look_up(present, k) in (before.get(k), None)
         }
+    if old and not _look_up(present, f"{_NETWORKS}.switches.switch1"):  # Its user has removed it.
+        changes = {key: value for key, value in changes.items() if not key.startswith(_NETWORKS)}
     agent = {key: changes.pop(key, value) for key, value in defaults.items() if _AGENT in key}
     if options.rebuild:
         changes["system.pools.default.rebuild"] = options.rebuild
@@ -229,6 +238,11 @@ def _defaults(wiring: Wiring) -> dict[str, Any]:
         defaults[f"{_AGENT}image_port"] = wiring.port + len(DAEMONS) + 4
     for name, address in wiring.pdus.items():
         defaults |= {f"system.power.{name}.{k}": v for k, v in {**pdu, "address": address}.items()}
+    for name, ports in wiring.switches.items():
+        switch = {"driver": "command", "program": "switches/control", "arguments": [name]}
+        switch["ports"] = [f"[1-{ports}]"]
+        defaults[f"{_NETWORKS}.vlans"] = "100-199"
+        defaults |= {f"{_NETWORKS}.switches.{name}.{key}": v for key, v in switch.items()}
     return {key: v if isinstance(v, list) else str(v) for key, v in defaults.items()}
 
 

@@ -1,9 +1,10 @@
-"""The rack's process: PDUs and nodes, and the log of what they saw."""
+"""The rack's process: PDUs, nodes and the guests' switch, and the log of what they saw."""
 
 import asyncio
 import json
 import resource
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -13,14 +14,18 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from cobaltlike.faults import Fault
+from cobaltlike.forker.processes import signal_on_parent_death
 from cobaltlike.host.locks import lock_instance
 from cobaltlike.lab.faults import dead_nodes
 from cobaltlike.lab.layout import Folder
 from cobaltlike.lab.node import AFTER_KEXEC, Node, SimulatedNode
 from cobaltlike.lab.pdu import Pdu
+from cobaltlike.lab.switch import saved_vlans
+from cobaltlike.lab.vm import vde
 from cobaltlike.lab.vm.guest import Guest
 
 _WATCH_S = 0.2
+_START_POLL_S = 0.01
 _LOG_LOCK = threading.Lock()  # Agents write from their own threads.
 
 
@@ -29,6 +34,7 @@ async def run(folder: Folder) -> None:
     community = folder.community.read_text().strip()
     latest = _latest_events(folder.rack_log)
     kind = Guest if wiring.vm else SimulatedNode
+    switches = [_start_vde(folder, *switch) for switch in wiring.switches.items() if wiring.vm]
     with folder.rack_log.open("a", buffering=1) as log:
         outlets: dict[str, dict[int, Node]] = {}
         nodes: dict[str, Node] = {}
@@ -46,9 +52,34 @@ async def run(folder: Folder) -> None:
             )
         lock_instance(folder.run / "rack.pid", "rack")  # Last: it tells the lab that we are up.
         while True:
+            for switch in switches:
+                _require_running(switch)
             for name in nodes.keys() & dead_nodes(folder):
                 nodes[name].die()
             await asyncio.sleep(_WATCH_S)
+
+
+def _start_vde(folder: Folder, name: str, ports: int) -> subprocess.Popen[bytes]:
+    """Returns once the switch has its ports in their VLANs."""
+    with saved_vlans(folder, name) as vlans:
+        switch = subprocess.Popen(
+            vde.command(folder, ports, vlans),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            preexec_fn=lambda: signal_on_parent_death(signal.SIGKILL),
+        )
+        while True:
+            with vde.management(folder) as running:
+                if running:
+                    return switch
+            _require_running(switch)
+            time.sleep(_START_POLL_S)
+
+
+def _require_running(switch: subprocess.Popen[bytes]) -> None:
+    """A guest cannot join a new switch, so the whole rack starts again."""
+    if switch.poll() is not None:
+        raise Fault(f"{vde.PROGRAM} ended with status {switch.returncode}")
 
 
 def _record(log: TextIO, **event: Any) -> None:
@@ -63,7 +94,7 @@ def _latest_events(log: Path) -> dict[str, dict[str, Any]]:
         for line in lines:
             with suppress(ValueError, KeyError, TypeError):
                 event = json.loads(line)
-                if event["event"] != "erase":
+                if event["event"] not in ("erase", "vlan"):
                     latest[event["node"]] = event
     return latest
 

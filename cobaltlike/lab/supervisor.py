@@ -16,7 +16,7 @@ from cobaltlike.forker.spool import spool_entries
 from cobaltlike.host.disk import replace_file
 from cobaltlike.host.locks import lock_instance
 from cobaltlike.lab.generate_config import LabOptions, generate_config
-from cobaltlike.lab.layout import Folder
+from cobaltlike.lab.layout import Folder, RackSlot
 from cobaltlike.lab.processes import LabProcesses
 from cobaltlike.parsing.text import counted
 from cobaltlike.parsing.urls import CONSOLE, IMAGE_STORE, LOCATOR
@@ -120,6 +120,7 @@ class Supervisor:
                     "address": slot.address,
                     "power": f"{slot.pdu}:{slot.outlet}",
                     "rack": f"r{slot.rack}",
+                    **self._ports(slot),
                 },
             }
             for slot in self._wiring.slots()[added:]
@@ -131,6 +132,11 @@ class Supervisor:
             self._allow_erase(system)
         if not queue_manager.call("get_queues", [{"name": "default"}]):
             queue_manager.call("add_queues", [{"name": "default", "state": "running"}])
+
+    def _ports(self, slot: RackSlot) -> dict[str, str]:
+        if not (slot.ports and slot.switch in self._settings.system.networks.switches):
+            return {}
+        return {"ports": ",".join(f"{mac}={slot.switch}:{n}" for n, mac in slot.ports.items())}
 
     def _allow_erase(self, system: Connection) -> None:
         """The nodes of a lab of 0.1.0 lack this consent. We give it for the rack's own alone."""

@@ -29,7 +29,7 @@ def start_guest(tmp_path, head, ssh_port, program):
     """It takes QEMU's options for the disks. The guest's console has the rescue shell."""
     guests = []
 
-    def start(*disks, firmware=None):
+    def start(*disks, firmware=None, **process):
         build_ramdisk(folder := tmp_path / "agent", firmware)
         forward = f"guestfwd=tcp:{HEAD}-cmd:{program('busybox')} nc 127.0.0.1 {head.server_port}"
         options = f"console=ttyS0 quiet cobaltlike.agent={HEAD} cobaltlike.pin={head.pin}"
@@ -42,7 +42,9 @@ def start_guest(tmp_path, head, ssh_port, program):
             *("-append", f"{options} cobaltlike.shell"),
         ]
         with (tmp_path / "console").open("wb") as console:
-            qemu = subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.PIPE, stdout=console)
+            qemu = subprocess.Popen(
+                command, cwd=tmp_path, stdin=subprocess.PIPE, stdout=console, **process
+            )
         guests.append(qemu)
         return qemu
 

@@ -28,7 +28,8 @@ class GuestLab(Lab):
     def __init__(self, owner=None, *arguments):
         waits = ("build_timeout", "boot_timeout", "lost_after")
         settings = [f"--set=system.pools.default.{wait}={PATIENCE_S}" for wait in waits]
-        super().__init__("--vm", *settings, *arguments, nodes=2, boot_seconds=10, agent=True)
+        options = {"nodes": 2, "boot_seconds": 10, "agent": True, "switch": True}
+        super().__init__("--vm", *settings, *arguments, **options)
         self.work.chmod(0o1777)
         self._private = None if os.geteuid() else Namespace(own_pids=False)
         self._enter = self._as(owner)

@@ -63,6 +63,7 @@ class Lab:
         dashboard=False,
         agent=False,
         console=False,
+        switch=False,
     ):
         # Not under pytest's folder: other users must get in, and sockets need short paths.
         self.root = Path(tempfile.mkdtemp(prefix="lab-", dir="/tmp"))
@@ -74,6 +75,7 @@ class Lab:
         if tls and not agent:  # First, so that an argument can switch it on again.
             self.arguments.insert(0, "--set=system.agent=")
         self.arguments += [] if dashboard else ["--set=dashboard="]
+        self.arguments += [] if switch else ["--set=system.networks="]
         if not (console or any(str(word).startswith("--set=console.") for word in arguments)):
             self.arguments.append("--set=console=")
         self.env = {**os.environ, "COBALTLIKE_SERVER": str(self.folder / "run")}
@@ -163,8 +165,16 @@ class Lab:
         assert all(self.story(name)[-1:] in ([], ["off"]) for name in self.phases())
 
     def story(self, node):
-        events = map(json.loads, (self.folder / "rack.log").read_text().splitlines())
-        return [event.get("entry", event["event"]) for event in events if event["node"] == node]
+        events = (e for e in self.rack_events() if e["node"] == node and e["event"] != "vlan")
+        return [event.get("entry", event["event"]) for event in events]
+
+    def rack_events(self):
+        return list(map(json.loads, (self.folder / "rack.log").read_text().splitlines()))
+
+    def switch(self, *words, check=True):
+        """Runs the switch's own program, and returns its lines."""
+        program = self.folder / "switches/control"
+        return self.run(program, "switch1", *words, check=check).stdout.splitlines()
 
     def _move_in_with(self, allocator):
         """The daemons and the commands run in its namespace, as its user."""

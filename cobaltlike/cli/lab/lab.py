@@ -5,6 +5,7 @@ examples:
   cobaltlike lab up ~/lab --nodes 100 --rebuild image-change --set system.kill_grace=10s
   cobaltlike lab up ~/vm-lab --vm
   cobaltlike lab fault ~/lab node03 no-callback
+  cobaltlike lab fault ~/lab switch1 dead
 """
 
 import argparse
@@ -52,10 +53,12 @@ def main(program: str, arguments: list[str]) -> int:
         help="when a node gets a fresh disk (default: always)",
     )
     up.add_argument("--set", metavar="KEY=VALUE", action="append", help="change a setting")
-    fault = parser.add_action(actions, "fault", "make nodes of a lab sick, or well")
+    fault = parser.add_action(actions, "fault", "make a lab's nodes or switch sick, or well")
     fault.set_defaults(action=_fault)
     fault.add_argument("folder", metavar="DIR", type=Path, help="the lab's folder")
-    fault.add_argument("nodes", metavar="NODES", type=checked(expand), help="a name, or a range")
+    fault.add_argument(
+        "nodes", metavar="NODES", type=checked(expand), help="a name or a range, or switch1"
+    )
     fault.add_argument(
         "ailment", choices=[str(kind) for kind in NodeFault], help="it lasts until none"
     )

@@ -16,7 +16,7 @@ from cobaltlike.forker.processes import signal_on_parent_death
 from cobaltlike.lab.faults import SLOWDOWN, NodeFault
 from cobaltlike.lab.layout import Folder, RackSlot, Wiring
 from cobaltlike.lab.node import Node
-from cobaltlike.lab.vm import uefi
+from cobaltlike.lab.vm import uefi, vde
 from cobaltlike.lab.vm.parts import QEMU
 from cobaltlike.lab.vm.settings import GUESTS_HEAD, forwarded_ports
 
@@ -111,6 +111,11 @@ def qemu_command(
         _options("if=virtio", format="raw", cache="unsafe", discard="unmap", file=file)
         for file in disks(folder, slot.name)
     )
+    experiment = []
+    for port, mac in slot.ports.items():  # Without a ROM, a BIOS does not try to boot from them.
+        link = _options("vde", id=f"port{port}", sock=vde.sockets(folder), port=str(port))
+        card = f"virtio-net-pci,netdev=port{port},mac={mac},romfile="
+        experiment += ["-netdev", link, "-device", card]
     return [
         *(QEMU, "-name", slot.name, "-m", str(_MEMORY_MIB), "-nodefaults", "-no-reboot"),
         # Where /dev/kvm exists it may still not work, as inside another virtual machine.
@@ -120,6 +125,7 @@ def qemu_command(
         *("-display", "none", "-serial", "stdio"),
         *(word for drive in drives for word in ("-drive", drive)),
         *("-netdev", network, "-device", f"virtio-net-pci,netdev=net,mac={slot.mac},bootindex=1"),
+        *experiment,
     ]
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cobaltlike.faults import Fault
+from cobaltlike.lab.vm import vde
 from cobaltlike.ramdisk.debian import Kernel, kernel_in, output, which, with_files
 
 QEMU = "qemu-system-x86_64"
@@ -30,10 +31,11 @@ PXELINUX = Part("usr/lib/PXELINUX/pxelinux.0", ("pxelinux",))
 LDLINUX = Part("usr/lib/syslinux/modules/bios/ldlinux.c32", ("syslinux-common",))
 
 
-def check_host() -> None:
+def check_host(has_switch: bool) -> None:
     if platform.machine() != "x86_64":
         raise Fault("--vm needs an x86-64 machine, since the guests run this machine's programs")
-    missing = {name: package for name, package in _PROGRAMS.items() if not which(name)}
+    programs = _PROGRAMS | ({vde.PROGRAM: "vde-switch"} if has_switch else {})
+    missing = {name: package for name, package in programs.items() if not which(name)}
     if not _BOOT_ROM.exists():
         missing["QEMU's boot ROMs"] = "ipxe-qemu"
     if missing:
