@@ -129,6 +129,7 @@ def test_vde_switch_starts_from_the_file_and_is_what_is_read(folder, control, pr
 def test_a_job_has_its_vlan_for_as_long_as_it_runs(make_lab):
     lab = make_lab(switch=True, agent=True, nodes=3)
     folder = Folder(lab.folder)
+    lab.reach(lab.submit(nodes=3))  # By then, the ports of the new nodes have been isolated.
     calls = lab.root / "calls"
     logged = folder.switch_program.read_text().replace("exec ", f'echo "$2" >>{calls}\nexec ')
     (fresh := lab.root / "control").write_text(logged)
