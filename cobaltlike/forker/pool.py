@@ -91,7 +91,7 @@ class ShepherdPool:
         channel.close()
 
     def _be_a_shepherd(self, channel: socket.socket) -> None:
-        process = ShepherdProcess(channel, self._allow_root)
+        process = ShepherdProcess(channel, self._spool, self._allow_root)
         while received := channels.receive(channel):
             (fields, is_doomed), (control,) = received
             task = ForkerTask(**fields)

@@ -151,7 +151,7 @@ class Shepherd:
 
     def _run_through_starter(self) -> tuple[int, str]:
         """As `_run_child`, for a plain script."""
-        child = self._starter = self._process.starter(self._spool_entry.folder.parent)
+        child = self._starter = self._process.starter()
         identity = processes.inspect(child.pid)
         assert identity is not None
         _insist(lambda: self._spool_entry.mark_started(identity, self._task.copy))

@@ -20,10 +20,11 @@ class ShepherdProcess:
     `wakeups` is readable after each signal. `is_stopping` says that the head is shutting down.
     """
 
-    def __init__(self, channel: socket.socket, allow_root: bool) -> None:
+    def __init__(self, channel: socket.socket, spool: Path, allow_root: bool) -> None:
         self.allow_root = allow_root
         self.is_stopping = False
         self._channel = channel
+        self._spool = spool
         self._starter: Starter | None = None
         self._is_clean = True
         self._own = as_user.OwnRights()
@@ -40,12 +41,12 @@ class ShepherdProcess:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, self._note_shutdown)
 
-    def starter(self, spool: Path) -> Starter:
+    def starter(self) -> Starter:
         """The one that the last task has left, if it still lives, or else a new one."""
         if self._starter is None or not processes.has_children():
             self.dismiss_starter()
             signal.pthread_sigmask(signal.SIG_BLOCK, processes.STOPPERS)
-            self._starter = Starter(spool, self.allow_root)
+            self._starter = Starter(self._spool, self.allow_root)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         return self._starter
 

@@ -18,6 +18,7 @@ import shutil
 import signal
 import time
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -37,15 +38,21 @@ class SpoolEntry:
         if not is_name(name):
             raise ValueError(f"{quoted(name)} is not a task's name")
         self.name = name
-        self.folder = spool / name
-        self.nodefile = f"{self.folder}/nodes"
-        self.ssh = f"{self.folder}/ssh"
-        self.progress = f"{self.folder}/progress"
-        self._control = f"{self.folder}/control"
+        self._spool = spool
+        self._path = f"{spool}/{name}"  # Making a Path takes longer than most requests do.
+        self.nodefile = f"{self._path}/nodes"
+        self.ssh = f"{self._path}/ssh"
+        self.progress = f"{self._path}/progress"
+        self._control = f"{self._path}/control"
+
+    @cached_property
+    def folder(self) -> Path:
+        return self._spool / self.name
 
     def create(self) -> int:
         """Make the folder, and return the shepherd's end of the FIFO."""
-        self.folder.mkdir(mode=0o711, exist_ok=True)
+        with suppress(FileExistsError):
+            os.mkdir(self._path, 0o711)
         with suppress(FileExistsError):
             os.mkfifo(self._control, 0o600)
         return os.open(self._control, os.O_RDWR | os.O_NONBLOCK)
@@ -114,12 +121,12 @@ class SpoolEntry:
             replace_file(self.folder / "started", json.dumps(record).encode())
         else:
             self._save("started", record)
-            sync(self.folder.parent)
+            sync(self._spool)
 
     def note_script(self, pid: int) -> None:
         """So that it is found if its starter is killed too. No restart of the head needs this."""
         if script := processes.inspect(pid):
-            with suppress(OSError), open(f"{self.folder}/script", "wb", buffering=0) as file:
+            with suppress(OSError), open(f"{self._path}/script", "wb", buffering=0) as file:
                 file.write(json.dumps([script.pid, script.born]).encode())
 
     def started(self) -> float | None:
@@ -132,7 +139,8 @@ class SpoolEntry:
 
     def finish(self, report: ForkerReport) -> None:
         self._save("report", vars(report))
-        (self.folder / "task").unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(f"{self._path}/task")
 
     def report(self) -> ForkerReport | None:
         """Where the task stands, or None if it has never started."""
@@ -149,7 +157,12 @@ class SpoolEntry:
 
     def remove(self) -> None:
         self.remove_keys()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        try:
+            for name in os.listdir(self._path):
+                os.unlink(f"{self._path}/{name}")
+            os.rmdir(self._path)
+        except OSError:  # Few have a folder within.
+            shutil.rmtree(self._path, ignore_errors=True)
 
     def _unfinished(self, started: list[Any] | None) -> ForkerReport:
         state, is_behind = progress.read(self.progress)
@@ -184,13 +197,13 @@ class SpoolEntry:
     def _load(self, name: str) -> Any:
         """A file that is not whole was never synced, so nothing has been done on its word."""
         try:
-            with open(f"{self.folder}/{name}", "rb", buffering=0) as file:
+            with open(f"{self._path}/{name}", "rb", buffering=0) as file:
                 return json.loads(file.read())
         except (FileNotFoundError, ValueError):
             return None
 
     def _save(self, name: str, content: object) -> None:
-        with open(f"{self.folder}/{name}", "wb") as file:
+        with open(f"{self._path}/{name}", "wb") as file:
             file.write(json.dumps(content).encode())
             file.flush()
             os.fsync(file.fileno())

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from cobaltlike.component.log import log
 from cobaltlike.component.reconciler import Reconciler
-from cobaltlike.component.store.mirror import Mirror
+from cobaltlike.component.store.mirror import QUICK_PACE_S, Mirror
 from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Unavailable
 from cobaltlike.model.jobs import ACTIVE, JobState
@@ -39,7 +39,7 @@ class JobReconciler:
         self._clock = clock
         self._groups: dict[str | None, GroupSummary] = {}  # The mirror's, by key.
         self.reconciler: Reconciler[int] = Reconciler("job", clock, self._step)
-        self.mirror = Mirror(clock, system.peer, on_sync=self.poke_all)
+        self.mirror = Mirror(clock, system.peer, on_sync=self.poke_all, pace_s=QUICK_PACE_S)
         self.mirror.table("groups", GroupSummary, self._group_changed)
         db.jobs.watch(self._job_changed)
 
@@ -74,6 +74,8 @@ class JobReconciler:
             await self._reap_requeued_run(job, job.unreaped)
         if job is None or job.run is None:
             return None
+        if not self.mirror.synced:  # A job's record takes its nodes from the mirror.
+            return None  # Every active job is poked once it is whole.
         if job.state is JobState.EXITING:
             await self._give_back(job, job.run)
             return None

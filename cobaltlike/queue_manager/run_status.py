@@ -77,7 +77,8 @@ def _outcome(job: Job, group: GroupSummary) -> Outcome:
 
 
 def _array_variables(job: Job) -> dict[str, str]:
-    facts = {"ID": job.array, "INDEX": job.array_index, "SIZE": job.array_size}
+    size = job.full_array_size or job.array_size
+    facts = {"ID": job.array, "INDEX": job.array_index, "SIZE": size}
     return {f"COBALT_ARRAY_{key}": str(fact) for key, fact in facts.items() if fact is not None}
 
 

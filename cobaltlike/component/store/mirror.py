@@ -16,6 +16,9 @@ from cobaltlike.timing.waiting import Clock, sleep
 R = TypeVar("R")
 Watcher = Callable[[Any, Any, Any], None]
 
+#: For the system daemon's feed. A node stands idle between two jobs while a mirror pauses.
+QUICK_PACE_S = 0.02
+
 _POLL_S = 30
 _PACE_S = 0.05  # A change that comes alone is heard at once, and a stream of them in batches.
 
@@ -26,11 +29,14 @@ class Mirror:
     `synced` says that the copies were whole at the peer's last answer, and it still answers.
     """
 
-    def __init__(self, clock: Clock, peer: Peer, on_sync: Callable[[], None]) -> None:
+    def __init__(
+        self, clock: Clock, peer: Peer, on_sync: Callable[[], None], pace_s: float = _PACE_S
+    ) -> None:
         self.synced = False
         self._clock = clock
         self._peer = peer
         self._on_sync = on_sync
+        self._pace_s = pace_s
         self._cursor: str | None = None
         self._copies: dict[str, tuple[dict[Any, Any], type, Watcher]] = {}
 
@@ -47,8 +53,8 @@ class Mirror:
                 began = self._clock.monotonic()
                 await self._pull(_POLL_S if self.synced else 0)
                 took_s = self._clock.monotonic() - began
-                if self.synced and 0 < took_s < _PACE_S:
-                    await sleep(self._clock, _PACE_S - took_s)
+                if self.synced and 0 < took_s < self._pace_s:
+                    await sleep(self._clock, self._pace_s - took_s)
                 backoff.reset()
                 continue
             except CancelledError:
