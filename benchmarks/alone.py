@@ -41,6 +41,8 @@ def planning() -> Iterator[Row]:
     yield Row("A pass over 100,000 jobs, against a sort", "ms", pass_ms, sort_ms, at_most=5)
     untimed = _planning_ms(10_000, 100_000, is_timed=False)
     yield Row("The same, with no build times known", "ms", *untimed, at_most=5)
+    by_need_ms = _planning_ms(10_000, 100_000, expressions=100)[0]
+    yield Row("With 100 expressions, against none: a pass", "ms", by_need_ms, pass_ms, at_most=2)
     for what, size in (("jobs", (10_000, 10_000)), ("nodes", (1000, 100_000))):
         smaller_ms = _planning_ms(*size)[0]
         yield Row(f"Ten times the {what}: a pass", "ms", pass_ms, smaller_ms, at_most=12)
@@ -105,9 +107,11 @@ def idle() -> Iterator[Row]:
     yield Row("Idle with 1,000 nodes, against one core", "s", used_s, _IDLE_S, at_most=0.01)
 
 
-def _planning_ms(nodes: int, jobs: int, is_timed: bool = True) -> tuple[float, float]:
+def _planning_ms(
+    nodes: int, jobs: int, is_timed: bool = True, expressions: int = 0
+) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
-        db = busy_state(Path(folder), nodes, jobs, is_timed)
+        db = busy_state(Path(folder), nodes, jobs, is_timed, expressions)
         assert one_pass(db), "a pass that starts nothing has too easy a time"
         waiting = [db.jobs[jobid] for jobid in db.backlog.kinds]
         works = partial(one_pass, db), partial(plain_sort, waiting)

@@ -4,6 +4,7 @@ import random
 from pathlib import Path
 from typing import Any, cast
 
+from msgspec.structs import replace
 from twisted.internet.task import Clock
 
 from cobaltlike.component.store.feed import Page
@@ -20,6 +21,7 @@ USERS = [f"user{number}" for number in range(20)]
 CLUSTERS = [f"c{number}" for number in range(8)]
 
 _IDLE = 0.02
+_MEMORY = ("64G", "128G", "256G", "256G")
 _SETTINGS = "system: {pools: {default: {rebuild: image-change}}}"
 
 
@@ -38,7 +40,20 @@ def waiting_jobs(count: int, first_id: int = 10**6) -> list[JobSummary]:
     ]
 
 
-def busy_state(folder: Path, nodes: int, jobs: int, is_timed: bool = True) -> SchedulerState:
+def with_expressions(jobs: list[JobSummary], count: int) -> list[JobSummary]:
+    """Each job asks by one of so many expressions, which all select different nodes."""
+    pick = random.Random(3)
+    texts = [
+        f"memory >= {_MEMORY[number % 3]} and rack != r{number} "
+        f"and cluster in ({', '.join(pick.sample(CLUSTERS, pick.randint(1, 8)))})"
+        for number in range(count)
+    ]
+    return [replace(job, attrs={}, where=pick.choice(texts)) for job in jobs]
+
+
+def busy_state(
+    folder: Path, nodes: int, jobs: int, is_timed: bool = True, expressions: int = 0
+) -> SchedulerState:
     """`is_timed` says that a build has been measured."""
     clock = Clock()
     clock.advance(NOW)
@@ -60,7 +75,10 @@ def busy_state(folder: Path, nodes: int, jobs: int, is_timed: bool = True) -> Sc
     usage["all"] = Usage(NOW, sum(u.node_s for u in usage.values()), (), 86400, 86400)
     work: list[tuple[str, Any, Any]] = [("queues", "default", Queue("default", QueueState.RUNNING))]
     work += [("usage", key, record) for key, record in usage.items()]
-    work += [("jobs", job.id, job) for job in running + waiting_jobs(jobs)]
+    waiting = waiting_jobs(jobs)
+    if expressions:
+        waiting = with_expressions(waiting, expressions)
+    work += [("jobs", job.id, job) for job in running + waiting]
     rack: list[tuple[str, Any, Any]] = [("nodes", node.name, node) for node in machine]
     if is_timed:
         rack += [("images", "default", ImageRecord("default", "default", 1, (600,), (120,)))]
@@ -82,6 +100,7 @@ def plain_sort(jobs: list[JobSummary]) -> None:
 
 def _node(number: int, count: int, allocation: Allocation | None = None) -> Node:
     attributes = {"cluster": CLUSTERS[number * len(CLUSTERS) // count], "rack": f"r{number // 24}"}
+    attributes["memory"] = _MEMORY[number // 24 % len(_MEMORY)]
     phase = Phase.READY if allocation else Phase.WARM
     state = {"functional": True, "scheduled": True, "image": "default"}
     return Node(

@@ -80,14 +80,19 @@ class JobSummary(Struct, frozen=True, gc=False, omit_defaults=True):
 
     @property
     def waiting_since(self) -> float:
-        return self.submitted + self.held_s
+        return max(self.submitted + self.held_s, self.begin or 0)
+
+    @property
+    def needs_own_nodes(self) -> bool:
+        """Whether it asks for something that no lease can give."""
+        return bool(self.where or self.alike or self.roles or self.networks)
 
 
 class Placement(Struct, frozen=True, gc=False):
     """The scheduler's choice of nodes for a job. It is void if the job has changed since."""
 
     job: JobSummary
-    nodes: tuple[str, ...]
+    nodes: tuple[str, ...]  # Role by role.
     resid: int | None = None  # The reservation that it runs in.
 
 
@@ -149,8 +154,11 @@ class Queue(Struct, frozen=True, gc=False, omit_defaults=True):
 
     def leases_from(self, job: JobSummary) -> float | None:
         """The time from which a job of this queue may have a lease, if it ever may."""
+        if job.needs_own_nodes:
+            return None
         if self.overflow_s is None:
-            return 0 if self.provider else None  # Not its submission: the clock may be set back.
+            # Not its submission: the clock may be set back.
+            return (job.begin or 0) if self.provider else None
         may_overflow = not job.overflowed and FailurePolicy.of(job.attrs).overflow
         return job.waiting_since + self.overflow_s if may_overflow else None
 

@@ -6,16 +6,17 @@ backfill reservation.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from cobaltlike.planner.machine import Machine
-from cobaltlike.planner.masks import pick
-from cobaltlike.planner.placement import Layout, Request, place
-from cobaltlike.planner.prefilter import Prefilter, SortedJobs
+from cobaltlike.planner.masks import union
+from cobaltlike.planner.placement import Assignment, Layout, Request, place, place_later
+from cobaltlike.planner.prefilter import SortedJobs
 from cobaltlike.planner.timeline import Span, Timeline
+from cobaltlike.planner.vlans import VlanTimeline
 
 J = TypeVar("J")
 Ask = Callable[[J], Request]
@@ -63,6 +64,11 @@ class Plan:
 
     starts: dict[str, Span] = field(default_factory=dict)
     promises: dict[str, Span] = field(default_factory=dict)
+    roles: dict[str, Assignment] = field(default_factory=dict)  # Of those that have roles.
+    short_of_vlans: set[str] = field(default_factory=set)  # VLAN ids set these promises' starts.
+
+    def assignment(self, key: str) -> Assignment:
+        return self.roles.get(key) or ((self.starts.get(key) or self.promises[key]).nodes,)
 
 
 def plan(
@@ -72,9 +78,10 @@ def plan(
     rules: Rules = Rules(),  # noqa: B008  It is immutable.
     layout: Layout = Layout(),  # noqa: B008
     limits: RunLimits | None = None,
+    vlans: VlanTimeline | None = None,
 ) -> Plan:
     """Plan the waiting jobs, best tier first. A job that can never fit blocks no other."""
-    return _Planner(timeline, ask, rules, layout, limits).run(iter(tiers))
+    return _Planner(timeline, ask, rules, layout, limits, vlans).run(iter(tiers))
 
 
 def protected_starts(plan: Plan, machine: Machine) -> dict[str, float]:
@@ -100,18 +107,20 @@ class _Planner(Generic[J]):
         rules: Rules,
         layout: Layout,
         limits: RunLimits | None,
+        vlans: VlanTimeline | None,
     ) -> None:
         self._timeline = timeline
         self._ask = ask
         self._rules = rules
         self._layout = layout
         self._limits = limits
+        self._vlans = vlans
         self._plan = Plan()
-        self._protected: Counter[int] = Counter()
-        self._aged_jobs: Counter[int] = Counter()
+        self._protected: Counter[Hashable] = Counter()
+        self._aged_jobs: Counter[Hashable] = Counter()
         self._not_before = timeline.now
-        self._rank_filter = Prefilter(layout.kinds)  # For a start, or a protected job's promise.
-        self._age_filter = Prefilter(layout.kinds)  # For an aged job's promise.
+        self._rank_filter = layout.prefilter()  # For a start, or a protected job's promise.
+        self._age_filter = layout.prefilter()  # For an aged job's promise.
 
     def run(self, tiers: Iterator[Tier[J]]) -> Plan:
         if self._is_over():
@@ -142,13 +151,13 @@ class _Planner(Generic[J]):
             self._protected, self._rules.protected
         )
 
-    def _is_quota_used(self, promises: Counter[int], most: int) -> bool:
+    def _is_quota_used(self, promises: Counter[Hashable], most: int) -> bool:
         return promises.total() >= (
             max(MAX_PROMISES, most) if self._layout.is_mixed and most else most
         )
 
-    def _may_promise(self, request: Request, promises: Counter[int], most: int) -> bool:
-        return promises[request.eligible] < most and not self._is_quota_used(promises, most)
+    def _may_promise(self, request: Request, promises: Counter[Hashable], most: int) -> bool:
+        return promises[request.competes_for] < most and not self._is_quota_used(promises, most)
 
     def _open(self, tier: Tier[J]) -> Iterator[J]:
         for job in self._age_filter.walk(tier.by_age):
@@ -159,7 +168,7 @@ class _Planner(Generic[J]):
             yield from self._rank_filter.walk(tier.by_rank)
             return
         free = self._timeline.free
-        built = Prefilter(self._layout.kinds)
+        built = self._layout.prefilter()
         for job in self._rank_filter.walk(tier.by_rank, built):
             if _needs_build(self._ask(job), free):
                 built.refuse(job, any_walltime=True)
@@ -176,7 +185,7 @@ class _Planner(Generic[J]):
         elif due <= self._timeline.now and self._start(request):
             pass
         elif self._promise(request, due):
-            self._aged_jobs[request.eligible] += 1
+            self._aged_jobs[request.competes_for] += 1
             self._rank_filter.spare(job)  # Its promise keeps room that others of its kind lack.
         elif self._rules_out_larger(request):
             self._age_filter.refuse(job)
@@ -192,6 +201,8 @@ class _Planner(Generic[J]):
             return
         if promised := self._plan.promises.pop(request.id, None):
             timeline.give_back(promised)
+            if self._vlans and request.vlans:
+                self._vlans.give_back(request.vlans, promised)
         if self._start(request) or (may_promise and self._protect(request)):
             if promised:  # It has left a gap.
                 self._rank_filter.forget()
@@ -204,7 +215,7 @@ class _Planner(Generic[J]):
     def _protect(self, request: Request) -> bool:
         if not self._promise(request, self._not_before):
             return False
-        self._protected[request.eligible] += 1
+        self._protected[request.competes_for] += 1
         if not self._rules.backfill:
             self._not_before = self._plan.promises[request.id].start
         return True
@@ -215,18 +226,27 @@ class _Planner(Generic[J]):
         is_closed = self._not_before > now or (request.opens and request.opens(now) != now)
         if is_closed or not self._admits(request, now + request.duration_s):
             return False
-        best = 0
+        best: Assignment = ()
         for duration_s, wanted in request.durations():
             usable = timeline.free_for(duration_s) & wanted
-            if usable.bit_count() >= request.size:
-                nodes = place(request, usable, timeline.spoken_for(), self._layout)
-                if (nodes & request.plain).bit_count() >= (best & request.plain).bit_count():
-                    best = nodes
-                if not request.standby:
-                    break  # Else readier nodes may be free just for the shorter time.
+            if usable.bit_count() < request.size or not self._has_vlans(request, duration_s):
+                continue
+            found = place(request, usable, duration_s, timeline.spoken_for(), self._layout)
+            if found and _plain_count(request, found) >= _plain_count(request, best):
+                best = found
+            if best and not (request.standby or request.roles):
+                break  # For the others, a shorter duration may bring readier nodes.
         if best:
-            self._keep(request, Span(now, now + request.duration_on(best), best), self._plan.starts)
+            self._note_roles(request, best)
+            span = Span(now, now + request.duration_with(best), union(best))
+            self._keep(request, span, self._plan.starts)
         return bool(best)
+
+    def _has_vlans(self, request: Request, duration_s: float) -> bool:
+        if not (request.vlans and self._vlans):
+            return True
+        now = self._timeline.now
+        return self._vlans.has(request.vlans, now, now + duration_s)
 
     def _promise(self, request: Request, after: float) -> bool:
         if not self._admits(request, math.inf):
@@ -234,28 +254,53 @@ class _Planner(Generic[J]):
         span = self._earliest(request, after)
         if span is None:
             return False
-        # Nodes that are busy now go first, so that the free ones stay free for others.
-        preferences = [request.plain, ~self._timeline.free]
-        if request.standby or request.waking or request.spared:
-            preferences += request.by_readiness
-        nodes = pick(span.nodes, request.size, preferences)
-        self._keep(request, span._replace(nodes=nodes), self._plan.promises)
+        assignment = place_later(request, span.nodes, self._timeline.free)
+        self._note_roles(request, assignment)
+        self._keep(request, span._replace(nodes=union(assignment)), self._plan.promises)
         return True
 
     def _earliest(self, request: Request, after: float) -> Span | None:
         for _ in range(_OPENINGS_TRIED):
-            span = self._timeline.earliest(
-                request.size, request.duration_s, request.eligible, after
-            )
+            span = self._earliest_with_vlans(request, after)
             opens = span and (request.opens(span.start) if request.opens else span.start)
             if span is None or opens is None or opens == span.start:
                 return None if opens is None else span
             after = opens
         return None
 
+    def _earliest_with_vlans(self, request: Request, after: float) -> Span | None:
+        span = self._earliest_nodes(request, after)
+        if not (request.vlans and self._vlans):
+            return span
+        self._plan.short_of_vlans.discard(request.id)
+        while span:
+            start = self._vlans.earliest(request.vlans, request.duration_s, span.start)
+            if start is None or start == span.start:
+                return None if start is None else span
+            span = self._earliest_nodes(request, start)
+            if span and span.start == start:
+                self._plan.short_of_vlans.add(request.id)
+        return None
+
+    def _earliest_nodes(self, request: Request, after: float) -> Span | None:
+        size, duration_s = request.size, request.duration_s
+        suffice = request.fills_roles if request.roles else None
+        best = None
+        for group in request.alike or [-1]:
+            before = best.start if best else math.inf
+            nodes = request.eligible & group
+            best = self._timeline.earliest(size, duration_s, nodes, after, suffice, before) or best
+        return best
+
+    def _note_roles(self, request: Request, assignment: Assignment) -> None:
+        if request.roles:
+            self._plan.roles[request.id] = assignment
+
     def _keep(self, request: Request, span: Span, spans: dict[str, Span]) -> None:
         spans[request.id] = span
         self._timeline.take(span)
+        if self._vlans and request.vlans:
+            self._vlans.take(request.vlans, span)
         if self._limits:
             self._limits.count(request, span.start)
 
@@ -266,6 +311,13 @@ class _Planner(Generic[J]):
         return self._limits is None or self._limits.rules_out_larger(request)
 
 
+def _plain_count(request: Request, assignment: Assignment) -> int:
+    roles = zip(request.roles or [request], assignment, strict=False)
+    return sum((nodes & role.plain).bit_count() for role, nodes in roles)
+
+
 def _needs_build(request: Request, free: int) -> bool:
+    if request.roles:
+        return any(_needs_build(role, free) for role in request.roles)
     ready = request.holding & request.eligible & free
     return not request.saving_s or ready.bit_count() < request.size

@@ -66,6 +66,10 @@ class Costs:
         """The longest that a job's inputs may take, or its outputs."""
         return self._settings.staging_timeout_s
 
+    @property
+    def depend_on_user(self) -> bool:
+        return any(pool.rebuild is Rebuild.USER_CHANGE for pool in self._settings.pools.values())
+
     def needs_build(self, node: Node, image: str, user: str | None) -> bool:
         return self._rebuild(node.pool).applies(node, image, user)
 

@@ -1,12 +1,17 @@
 """Which of the usable nodes a job gets."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import NamedTuple, TypeVar
 
-from cobaltlike.planner.masks import pick
-from cobaltlike.planner.prefilter import Kind
+from cobaltlike.planner.masks import pick, union
+from cobaltlike.planner.matching import can_match, match
+from cobaltlike.planner.prefilter import Kind, Prefilter
 
 K = TypeVar("K")
+
+#: The nodes of each role of a job. A job without roles counts as one role.
+Assignment = tuple[int, ...]
 
 
 class Request(NamedTuple):
@@ -27,6 +32,27 @@ class Request(NamedTuple):
     waking: int = 0  # The nodes that are on their way there.
     head_starts: Sequence[tuple[float, int]] = ()  # What some of these two save, the most first.
     spared: int = 0  # For an entry image, the standby nodes, which are worth more to others.
+    #: A request for each role. The job's own masks are then the unions of theirs.
+    roles: tuple["Request", ...] = ()
+    alike: Sequence[int] = ()  # If there are any, all of its nodes must be in one of these groups.
+    vlans: int = 0  # How many VLAN ids it takes.
+
+    @property
+    def competes_for(self) -> Hashable:
+        """Jobs that differ in this may not be in each other's way at all."""
+        if not self.vlans and all(role.eligible == self.eligible for role in self.roles):
+            return self.eligible
+        return frozenset(role.eligible for role in self.roles or [self]), self.vlans > 0
+
+    @property
+    def is_possible(self) -> bool:
+        """Whether it could be placed if all nodes were free."""
+        groups = (self.eligible & group for group in self.alike or [-1])
+        return any(nodes.bit_count() >= self.size and self.fills_roles(nodes) for nodes in groups)
+
+    def fills_roles(self, nodes: int) -> bool:
+        sizes = [role.size for role in self.roles]
+        return can_match(sizes, [role.eligible & nodes for role in self.roles])
 
     @property
     def by_readiness(self) -> tuple[int, ...]:
@@ -38,6 +64,8 @@ class Request(NamedTuple):
 
     def durations(self) -> list[tuple[float, int]]:
         """Each duration that it can have, the longest first, with the nodes on which it does."""
+        if self.roles:
+            return self._durations_of_roles()
         whole = self.duration_s, self.eligible
         if not (self.standby or self.head_starts):
             shorter = self.duration_s - self.saving_s, self.eligible & self.holding
@@ -61,6 +89,23 @@ class Request(NamedTuple):
         options = (duration_s for duration_s, some in self.durations() if not nodes & ~some)
         return min(options, default=self.duration_s)
 
+    def duration_with(self, assignment: Assignment) -> float:
+        roles = zip(self.roles or [self], assignment, strict=True)
+        return max(role.duration_on(nodes) for role, nodes in roles)
+
+    def done_within(self, most_s: float) -> int:
+        """The nodes on which it takes no longer."""
+        return next((nodes for duration_s, nodes in self.durations() if duration_s <= most_s), 0)
+
+    def _durations_of_roles(self) -> list[tuple[float, int]]:
+        options = [[duration_s for duration_s, _ in role.durations()] for role in self.roles]
+        least_s = max(map(min, options))
+        return [
+            (duration_s, union(role.done_within(duration_s) for role in self.roles))
+            for duration_s in sorted(set().union(*options), reverse=True)
+            if duration_s >= least_s
+        ]
+
 
 class Layout(NamedTuple):
     """The facts about the machine and the queue that guide the choice among usable nodes."""
@@ -71,23 +116,52 @@ class Layout(NamedTuple):
     ] = ()  # Nodes to overwrite first. Empty if no idle one has an image.
     is_mixed: bool = False  # Whether the waiting jobs may differ in the nodes that they can have.
     kinds: Mapping[int, Kind] = {}  # Of the waiting jobs, by their ids. They only save time.
+    impersonal: Container[str] = ()  # The queues in which a job's user has no bearing on its fit.
+
+    def prefilter(self) -> Prefilter:
+        return Prefilter(self.kinds, self.impersonal)
 
 
-def place(request: Request, usable: int, spoken_for: int, layout: Layout) -> int:
-    """Choose a job's nodes. Those promised for later go first, leaving the rest to longer jobs."""
-    # An image that was written ahead is worth more than a gap that may never be used.
-    order = layout.overwrite_order
-    rest = (*order, spoken_for) if request.standby else (spoken_for, *order)
-    furthest = (nodes for _, nodes in request.head_starts)
-    preferences = (request.plain, *request.by_readiness, *furthest, request.warm, *rest)
-    anywhere = pick(usable, request.size, preferences)
-    if request.size > 1:
-        for neighbourhood in layout.neighbourhoods:
-            if (usable & neighbourhood).bit_count() >= request.size:
-                near = pick(usable & neighbourhood, request.size, preferences)
-                if _fit_score(near, request) >= _fit_score(anywhere, request):
-                    return near
-    return anywhere
+def place(
+    request: Request, usable: int, duration_s: float, spoken_for: int, layout: Layout
+) -> Assignment:
+    """Choose among nodes that are free for so long. It is empty if no assignment exists."""
+    roles = request.roles or (request,)
+    preferences = [_preferences(role, spoken_for, layout) for role in roles]
+    in_time = [role.done_within(duration_s) for role in request.roles]
+
+    def among(nodes: int) -> Assignment:
+        if not request.roles:
+            return (pick(nodes, request.size, preferences[0]),)
+        readiest = [role.plain & role.by_readiness[0] for role in roles]
+        return _matched(roles, [nodes & some for some in in_time], preferences, readiest)
+
+    for group in _groups_by_fit(request, usable):
+        if anywhere := among(group):
+            least = _fit_score(anywhere, roles)
+            for neighbourhood in layout.neighbourhoods if request.size > 1 else ():
+                if (group & neighbourhood).bit_count() >= request.size:
+                    near = among(group & neighbourhood)
+                    if near and _fit_score(near, roles) >= least:
+                        return near
+            return anywhere
+    return ()
+
+
+def place_later(request: Request, usable: int, free: int) -> Assignment:
+    """For a promise. Nodes that are busy now go first, so that the free ones stay free."""
+    roles = request.roles or (request,)
+    preferences = [
+        (
+            role.plain,
+            ~free,
+            *(role.by_readiness if role.standby | role.waking | role.spared else ()),
+        )
+        for role in roles
+    ]
+    if not request.roles:
+        return (pick(usable, request.size, preferences[0]),)
+    return _matched(roles, [usable & role.eligible for role in roles], preferences)
 
 
 def by_loss(disks: Mapping[K, int], wanted: Iterable[K], free: int) -> list[int]:
@@ -99,5 +173,45 @@ def by_loss(disks: Mapping[K, int], wanted: Iterable[K], free: int) -> list[int]
     return [~sum(disks.values()), unwanted, *held] if held else []
 
 
-def _fit_score(nodes: int, request: Request) -> list[int]:
-    return [(nodes & some).bit_count() for some in (request.plain, *request.by_readiness)]
+def _preferences(role: Request, spoken_for: int, layout: Layout) -> Sequence[int]:
+    """Nodes that are promised for later go first, which leaves the rest to longer jobs.
+
+    An image that was written ahead is worth more than that.
+    """
+    order = layout.overwrite_order
+    rest = (*order, spoken_for) if role.standby else (spoken_for, *order)
+    furthest = (nodes for _, nodes in role.head_starts)
+    return role.plain, *role.by_readiness, *furthest, role.warm, *rest
+
+
+def _matched(
+    roles: Sequence[Request],
+    usable: Sequence[int],
+    preferences: Sequence[Sequence[int]],
+    favoured: Sequence[int] = (),
+) -> Assignment:
+    def choose(role: int, nodes: int, count: int) -> int:
+        return pick(nodes, count, preferences[role])
+
+    return match([role.size for role in roles], usable, choose, favoured).nodes
+
+
+def _groups_by_fit(request: Request, usable: int) -> list[int]:
+    """The groups of alike nodes that are large enough. Of equally good ones, the smallest first."""
+    if not request.alike:
+        return [usable]
+
+    def fit(nodes: int) -> tuple[list[int], int]:
+        preferred = (nodes & some for some in (request.plain, *request.by_readiness))
+        return [-min(some.bit_count(), request.size) for some in preferred], nodes.bit_count()
+
+    groups = (usable & group for group in request.alike)
+    return sorted((nodes for nodes in groups if nodes.bit_count() >= request.size), key=fit)
+
+
+def _fit_score(assignment: Assignment, roles: Sequence[Request]) -> list[int]:
+    counts = (
+        [(nodes & some).bit_count() for some in (role.plain, *role.by_readiness)]
+        for nodes, role in zip(assignment, roles, strict=True)
+    )
+    return list(map(sum, zip_longest(*counts, fillvalue=0)))

@@ -5,8 +5,7 @@ If a job does not fit in a plan, neither does any job of its kind that is no sma
 
 import math
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
@@ -35,6 +34,7 @@ class Kind:
     roles: tuple[NodeRole, ...]
     networks: tuple[str, ...]
     attrs: Mapping[str, Scalar]
+    but_for_user: Hashable  # Equal for the kinds that differ only in their user.
 
 
 _kinds: WeakValueDictionary[tuple[object, ...], Kind] = WeakValueDictionary()
@@ -44,9 +44,11 @@ def kind_of(job: JobSummary) -> Kind:
     """The same object for all jobs of a kind."""
     array = job.array_limit and job.array
     needs = job.boot_methods, job.disk_needed, job.where, job.alike, job.roles, job.networks
-    fields = job.queue, job.user, job.image, *needs
-    key = fields, array, repr(job.attrs), job.has_inputs, job.has_outputs
-    return _kinds.get(key) or _kinds.setdefault(key, Kind(*fields, job.attrs))
+    rest = job.queue, job.image, needs, array, repr(job.attrs), job.has_inputs, job.has_outputs
+    if kind := _kinds.get((job.user, rest)):
+        return kind
+    kind = Kind(job.queue, job.user, job.image, *needs, job.attrs, rest)
+    return _kinds.setdefault((job.user, rest), kind)
 
 
 class SortedJobs(NamedTuple, Generic[J]):
@@ -71,16 +73,32 @@ class _Thresholds:
         self.bounds[step + 1 :] = [min(old, bound) for old in self.bounds[step:]]
 
 
+class _ThresholdsByKind(dict[Kind, _Thresholds]):
+    """In the queues `impersonal`, what is learnt from one user's job holds for the others' too."""
+
+    def __init__(self, impersonal: Container[str]) -> None:
+        self._impersonal = impersonal
+        self._shared: dict[Hashable, _Thresholds] = {}
+
+    def __missing__(self, kind: Kind) -> _Thresholds:
+        own = _Thresholds()
+        if kind.queue in self._impersonal:
+            own = self._shared.setdefault(kind.but_for_user, own)
+        return self.setdefault(kind, own)
+
+
 class Prefilter:
     """Remembers the jobs that did not fit, and skips those that cannot fit either.
 
-    `kinds` has the kind of each job by its id. Without any, every job passes.
+    `kinds` has the kind of each job by its id. Without any, every job passes. In the queues
+    `impersonal`, a job's user has no bearing on whether it fits.
     """
 
-    def __init__(self, kinds: Mapping[int, Kind]) -> None:
+    def __init__(self, kinds: Mapping[int, Kind], impersonal: Container[str] = ()) -> None:
         self._spared: set[int] = set()
         self._kinds = kinds
-        self._thresholds: dict[Kind, _Thresholds] = defaultdict(_Thresholds)
+        self._impersonal = impersonal
+        self._thresholds = _ThresholdsByKind(impersonal)
 
     def walk(self, order: SortedJobs[J], also: "Prefilter | None" = None) -> Iterator[J]:
         """Yield the jobs that pass, in order. It sorts in rounds, so most are never sorted."""
@@ -123,7 +141,7 @@ class Prefilter:
 
     def forget(self) -> None:
         if self._thresholds:
-            self._thresholds = defaultdict(_Thresholds)
+            self._thresholds = _ThresholdsByKind(self._impersonal)
 
     def _passes(self, job: Any) -> bool:
         if not self._thresholds or job.id in self._spared:

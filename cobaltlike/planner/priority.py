@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from math import sqrt
+from operator import attrgetter
 
 from cobaltlike.config.settings import Policy, SchedulerSettings
 from cobaltlike.model.jobs import JobSummary, Queue
@@ -82,7 +83,7 @@ class Ranking:
         square root of its wait. That stands in the loop, since a call for each job is slow.
         """
         if self._settings.policy is not Policy.DEFAULT or len(jobs) == 1:
-            return Tier(SortedJobs(jobs))
+            return Tier(_by_arrival(jobs))
         patience_s = self._patience_s(now)
         owners = _Owners(self._owner)
         least_s = patience_s / 100 + 1
@@ -90,7 +91,7 @@ class Ranking:
         ages = []
         for job in jobs:
             run_times, weight, penalty_s = owners[job.user, job.project]
-            since = job.submitted + job.held_s
+            since = job.submitted + job.held_s if job.begin is None else job.waiting_since
             waited_s = now - since if since < now else 0.0
             costs.append(run_times[job.walltime_s, job.nodes] * weight / sqrt(waited_s + least_s))
             ages.append(since + penalty_s)
@@ -111,7 +112,7 @@ class Ranking:
 
     def _variables(self, now: float, job: JobSummary, queue: Queue) -> dict[str, float | str]:
         return {
-            "queued_time": max(now - job.submitted, 0),
+            "queued_time": max(now - _arrival(job), 0),
             "hold_time": job.held_s,
             "total_etime": max(now - job.waiting_since, 0),
             "wall_time": job.walltime_s,
@@ -126,3 +127,12 @@ class Ranking:
             "project": job.project or "",
             "state": job.state.value,
         }
+
+
+def _by_arrival(jobs: Sequence[JobSummary]) -> SortedJobs[JobSummary]:
+    has_begin = any(map(attrgetter("begin"), jobs))
+    return SortedJobs(jobs, list(map(_arrival, jobs)) if has_begin else None)
+
+
+def _arrival(job: JobSummary) -> float:
+    return max(job.submitted, job.begin or 0)

@@ -8,12 +8,14 @@ from typing import NamedTuple, Protocol
 from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Allocation, Node, Phase
+from cobaltlike.model.roles import network_names
 from cobaltlike.planner.costs import Costs, Overhead, slowest
-from cobaltlike.planner.machine import Machine, Needs
-from cobaltlike.planner.masks import lowest
+from cobaltlike.planner.machine import Machine
+from cobaltlike.planner.masks import lowest, union
 from cobaltlike.planner.placement import Layout, Request, by_loss
 from cobaltlike.planner.prefilter import Kind
 from cobaltlike.planner.readiness import head_start_s, in_ramdisk, ready_at
+from cobaltlike.planner.roles import SizedNeeds, suited_by_role
 
 #: Attributes that say where a node is, and not what it has.
 _WIRING = {
@@ -31,17 +33,13 @@ _WIRING = {
 }
 
 
-class JobShape(Needs, Protocol):
+class JobShape(SizedNeeds, Protocol):
     """What the planner must know of a job."""
 
     @property
     def id(self) -> int | str: ...
     @property
-    def nodes(self) -> int: ...
-    @property
     def walltime_s(self) -> float: ...
-    @property
-    def image(self) -> str: ...
     @property
     def queue(self) -> str: ...
     @property
@@ -79,31 +77,88 @@ class RequestBuilder:
         self._head_starts: dict[tuple[str, str, Overhead], list[tuple[float, int]]] = {}
         self._overheads: dict[tuple[str, int], Overhead] = {}
 
-    def request(self, job: JobShape, allowed: int, with_release: bool = True) -> Request:
-        """A job's request, for the allowed nodes that are in service and suit it."""
-        eligible = allowed & self.machine.in_service & self.machine.suited(job)
-        size = FailurePolicy.of(job.attrs).size(job.nodes, eligible.bit_count())
-        overhead = self.overhead(job.image, eligible)
+    def request(
+        self, job: JobShape, allowed: int, with_release: bool = True, ahead: str | None = None
+    ) -> Request:
+        """A job's request, for the allowed nodes that are in service and suit it.
+
+        `ahead` is an image that those nodes will have been given by the time that it starts.
+        """
+        allowed &= self.machine.in_service
+        suited = [allowed & nodes for nodes in suited_by_role(self.machine, job)]
+        size, groups = self._size_and_groups(job, union(suited))
+        if job.roles:
+            request = self._for_roles(job, suited, with_release, ahead)
+        else:
+            request = self._for_image(job, job.image, size, suited[0], with_release, ahead)
+        if not (job.roles or job.alike or job.networks):
+            return request
+        return request._replace(alike=groups, vlans=len(network_names(job.networks, job.roles)))
+
+    def plain(self, attrs: Collection[str], eligible: int = -1) -> int:
+        """The nodes that have nothing scarce but what is asked for, or cannot be avoided."""
+        plain = -1
+        for key, nodes in self._scarce.items():
+            if key not in attrs and eligible & ~nodes:
+                plain &= ~nodes
+        return plain
+
+    def _size_and_groups(self, job: JobShape, eligible: int) -> tuple[int, list[int]]:
+        """How many nodes to wait for, and with `alike`, the groups that have so many."""
+        policy = FailurePolicy.of(job.attrs)
+        if not job.alike:
+            return policy.size(job.nodes, eligible.bit_count()), []
+        groups = [nodes for group in self.machine.alike(job.alike) if (nodes := group & eligible)]
+        counts = [nodes.bit_count() for nodes in groups]
+        size = policy.size(job.nodes, max(counts, default=0))
+        large = [nodes for nodes, count in zip(groups, counts, strict=True) if count >= size]
+        return size, large or [0]
+
+    def _for_roles(
+        self, job: JobShape, suited: list[int], with_release: bool, ahead: str | None
+    ) -> Request:
+        """All roles wait for the slowest setup, and then all have the slowest release."""
+        images = [role.image or job.image for role in job.roles]
+        release_s = slowest(map(self.overhead, images, suited)).release_s
+        after_s = job.has_outputs * self.costs.copy_s + release_s if with_release else 0
+        roles = []
+        for role, image, nodes in zip(job.roles, images, suited, strict=True):
+            own = self._for_image(job, image, role.nodes, nodes, False, ahead)
+            roles.append(own._replace(duration_s=own.duration_s + after_s))
+        return Request(
+            str(job.id),
+            sum(role.size for role in roles),
+            max(role.duration_s for role in roles),
+            union(suited),
+            union(role.plain & role.eligible for role in roles),
+            union(role.holding & role.eligible for role in roles),
+            standby=union(role.standby & role.eligible for role in roles),
+            roles=tuple(roles),
+        )
+
+    def _for_image(
+        self,
+        job: JobShape,
+        image: str,
+        size: int,
+        eligible: int,
+        with_release: bool,
+        ahead: str | None,
+    ) -> Request:
+        overhead = self.overhead(image, eligible)
+        if ahead and ahead in (image, image.partition("@")[0]):
+            overhead = overhead._replace(wake_s=0, build_s=0)
         duration_s = overhead.setup_s + job.has_inputs * self.costs.copy_s + job.walltime_s
         if with_release:
             duration_s += job.has_outputs * self.costs.copy_s + overhead.release_s
-        plain = self.plain(job.attrs)
-        holding, warm, standby, writing, waking, spared = self._prepared_for(job.image, job.user)
+        plain = self.plain(job.attrs, eligible)
+        holding, warm, standby, writing, waking, spared = self._prepared_for(image, job.user)
         saving_s = overhead.build_s if holding & eligible else 0
-        head_starts = (
-            self._head_starts_for(job.image, job.user, overhead) if writing | waking else ()
-        )
+        head_starts = self._head_starts_for(image, job.user, overhead) if writing | waking else ()
         return Request(
             *(str(job.id), size, duration_s, eligible, plain, holding, saving_s, warm, None),
             *(standby, overhead.wake_s, writing, waking, head_starts, spared),
         )
-
-    def plain(self, attrs: Collection[str]) -> int:
-        """The nodes that have nothing scarce but what these attributes ask for."""
-        plain = -1
-        for key, nodes in self._scarce.items():
-            plain &= -1 if key in attrs else ~nodes
-        return plain
 
     def overhead(self, image: str, nodes: int) -> Overhead:
         """The overhead on the slowest of these nodes, since a job waits for all of them."""
@@ -120,12 +175,19 @@ class RequestBuilder:
             elif node.image and not self.costs.needs_build(node, node.image, node.last_user):
                 disks[node.image] = disks.get(node.image, 0) | nodes
         disks = dict(sorted(disks.items(), key=lambda pair: lowest(pair[1], 1)))
-        overwrite_order = by_loss(disks, (job.image for job in waiting), self.machine.free)
+        wanted = {job.image for job in waiting} | {
+            r.image or j.image for j in waiting for r in j.roles
+        }
+        overwrite_order = by_loss(disks, wanted, self.machine.free)
         places = [mask for key in self._locality for mask in self.machine.by_value(key).values()]
         places = [mask for mask in places if mask & self.machine.free]
         room = cache(self.machine.with_room_for)
-        asks = {(j.queue, j.boot_methods, room(j.disk_needed), *j.attrs.items()) for j in waiting}
-        return Layout(places, overwrite_order, is_mixed=len(asks) > 1)
+        asks = (
+            (j.queue, j.boot_methods, room(j.disk_needed), j.where, j.roles, j.networks, j.attrs)
+            for j in waiting
+        )
+        first = next(asks, None)
+        return Layout(places, overwrite_order, is_mixed=any(ask != first for ask in asks))
 
     def releases(self, known: Mapping[str, float] | None = None) -> list[tuple[float, int]]:
         """When the busy nodes are due back. `known` overrides their allocations."""

@@ -1,7 +1,8 @@
 """Which nodes are free when."""
 
+import math
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain
 from typing import NamedTuple
 
@@ -10,6 +11,10 @@ MOMENT_S = 0.001
 
 #: From so many drops on, it pays to pick out those that concern a job's nodes.
 _MANY_DROPS = 1000
+
+
+#: Whether some nodes would do, besides being enough. If they would, so must any more.
+Suffice = Callable[[int], bool] | None
 
 
 class Span(NamedTuple):
@@ -51,18 +56,27 @@ class Timeline:
         """The nodes that are free now, but not for ever."""
         return self.free & ~self.free_for(float("inf"))
 
-    def earliest(self, size: int, duration_s: float, eligible: int, after: float) -> Span | None:
+    def earliest(
+        self,
+        size: int,
+        duration_s: float,
+        eligible: int,
+        after: float,
+        suffice: Suffice = None,
+        before: float = math.inf,
+    ) -> Span | None:
         """The first time with enough nodes, and all the nodes that would do then."""
-        index = self._cut(max(after, self._enough_back(size, eligible)))
+        if before < math.inf and (self._back_by(before) & eligible).bit_count() < size:
+            return None
+        index = self._cut(max(after, self._enough_back(size, eligible, suffice)))
         times = self._times
         masks = self._masks
         drops = self._drops_among(eligible)
-        while index < len(times):
+        while index < len(times) and (start := times[index]) < before:
             if (masks[index] & eligible).bit_count() < size:
                 index += 1
                 continue
-            start = times[index]
-            nodes, retry = self._lasting(index, start + duration_s, size, eligible, drops)
+            nodes, retry = self._lasting(index, start + duration_s, size, eligible, drops, suffice)
             if retry is None:
                 return Span(start, start + duration_s, nodes)
             index = retry
@@ -103,12 +117,22 @@ class Timeline:
                 break
             lost[later] |= nodes
 
-    def _enough_back(self, size: int, eligible: int) -> float:
+    def _back_by(self, time: float) -> int:
+        """The nodes that would be free before this time if none were taken."""
+        if not self._times:
+            self._unfold()
+        step = bisect_left(self._returns, (time,))
+        return self._returns[step - 1][1] if step else 0
+
+    def _enough_back(self, size: int, eligible: int, suffice: Suffice) -> float:
         """When there would be so many nodes if none were taken. Else, when the last is back."""
         if not self._times:
             self._unfold()
-        step = bisect_left(self._returns, size, key=lambda back: (back[1] & eligible).bit_count())
-        return self._returns[min(step, len(self._returns) - 1)][0]
+        returns = self._returns
+        step = bisect_left(returns, size, key=lambda back: (back[1] & eligible).bit_count())
+        if suffice:
+            step = bisect_left(returns, True, step, key=lambda back: suffice(back[1] & eligible))
+        return returns[min(step, len(returns) - 1)][0]
 
     def _drops_among(self, eligible: int) -> list[float]:
         """In order, at least all the times at which one of these nodes is taken."""
@@ -119,7 +143,7 @@ class Timeline:
         return sorted(chain.from_iterable(found)) if is_few else self._drops
 
     def _lasting(
-        self, first: int, end: float, size: int, eligible: int, drops: list[float]
+        self, first: int, end: float, size: int, eligible: int, drops: list[float], suffice: Suffice
     ) -> tuple[int, int | None]:
         """The nodes that stay free from a step on; if too few, also the next step worth a try."""
         times = self._times
@@ -129,21 +153,23 @@ class Timeline:
         within = drops[bisect_right(drops, times[first]) : bisect_left(drops, end)]
         for index in (bisect_left(times, drop) for drop in reversed(within)):
             nodes = nodes & masks[index]
-            if nodes.bit_count() < size:
+            if nodes.bit_count() < size or (suffice and not suffice(nodes)):
                 return 0, index + 1
         nodes &= masks[first]
-        return nodes, None if nodes.bit_count() >= size else first + 1
+        would_do = nodes.bit_count() >= size and (suffice is None or suffice(nodes))
+        return nodes, None if would_do else first + 1
 
     def _mark(self, span: Span, free: bool) -> None:
         masks = self._masks
-        others = ~span.nodes
         first = self._cut(span.start)
         if not free:
             insort(self._drops, span.start)
             self._drops_of.setdefault(span.nodes, []).append(span.start)
         last = len(masks) if span.end == float("inf") else self._cut(span.end)
-        for index in range(first, last):
-            masks[index] = masks[index] | span.nodes if free else masks[index] & others
+        # With a mask that is not negative, `&` is several times as fast.
+        others = self._returns[-1][1] & ~span.nodes
+        change = span.nodes.__or__ if free else others.__and__
+        masks[first:last] = map(change, masks[first:last])
 
     def _cut(self, time: float) -> int:
         """The index of the step that begins at this time."""

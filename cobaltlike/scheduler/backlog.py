@@ -20,15 +20,15 @@ class Backlog:
     immediate: set[int] = field(default_factory=set)  # Queued, to run now or not at all.
     #: The jobs with managed images that are queued or wait for a parent.
     managed: PagedDict[JobState] = field(default_factory=PagedDict)
+    begins: PagedDict[float] = field(default_factory=PagedDict)  # Of queued jobs that have one.
 
     def note(self, jobid: int, job: JobSummary | None) -> None:
         is_queued = job is not None and job.state is JobState.QUEUED
         self.jobs.put(jobid, job)
         self.kinds.put(jobid, kind_of(job) if job and is_queued else None)
-        if job and job.state in _WANTING and is_managed(job.image):
-            self.managed.put(jobid, job.state)
-        elif jobid in self.managed:
-            self.managed.put(jobid, None)
+        is_wanting = job is not None and job.state in _WANTING and is_managed(job.image)
+        self.managed.put(jobid, job.state if job and is_wanting else None)
+        self.begins.put(jobid, job.begin if job and is_queued else None)
         self.active.discard(jobid)
         self.immediate.discard(jobid)
         if job and job.state in ACTIVE:
@@ -43,4 +43,5 @@ class Backlog:
             self.active.copy(),
             self.immediate.copy(),
             self.managed.copy(),
+            self.begins.copy(),
         )

@@ -11,6 +11,7 @@ from cobaltlike.model.demand import QueueDemand
 from cobaltlike.model.jobs import Placement
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.planner.backfill import Plan, protected_starts
+from cobaltlike.planner.roles import in_role_order
 from cobaltlike.scheduler.announcement import Announcement
 from cobaltlike.scheduler.demand import queue_demand
 from cobaltlike.scheduler.estimates.reasons import Forecast
@@ -99,10 +100,14 @@ class SchedulingCycle:
             await self._db.system.call("release_allocations", stale)
             await self._db.catch_up()
             return True
+        machine = snapshot.machine
         chosen = {
-            key: nodes for key, nodes in snapshot.allocated.items() if snapshot.may_start(key)
+            key: in_role_order(machine, snapshot.jobs[int(key)], nodes)
+            for key, nodes in snapshot.allocated.items()
+            if snapshot.may_start(key)
         }
-        chosen |= {key: snapshot.machine.names(span.nodes) for key, span in plan.starts.items()}
+        for key in plan.starts:
+            chosen[key] = [name for nodes in plan.assignment(key) for name in machine.names(nodes)]
         placements = [
             Placement(
                 snapshot.jobs[int(key)],

@@ -24,8 +24,9 @@ def queue_demand(snapshot: Snapshot, plan: Plan) -> QueueDemand:
         job = snapshot.jobs[int(key)]
         if is_managed(job.image) and span.nodes & free:
             served.add(job.id)
-            names = snapshot.machine.names(span.nodes & free)
-            planned |= dict.fromkeys(names, PlannedDeploy(job.image, span.start))
+            for use, nodes in zip(_uses(job), plan.assignment(key), strict=True):
+                names = snapshot.machine.names(nodes & free)
+                planned |= dict.fromkeys(names, PlannedDeploy(use.image, span.start))
         free &= ~span.nodes
     waiting = islice((job for job in _in_order(snapshot) if job.id not in served), _TOLD)
     return QueueDemand(planned, tuple(chain.from_iterable(map(_uses, waiting))))
@@ -33,15 +34,19 @@ def queue_demand(snapshot: Snapshot, plan: Plan) -> QueueDemand:
 
 def _in_order(snapshot: Snapshot) -> Iterator[JobSummary]:
     """First the jobs that may start, and then those that wait for a parent or for their time."""
-    backlog = snapshot.backlog
-    ready = (job for job in _oldest(snapshot, backlog.managed) if snapshot.may_start(str(job.id)))
-    for tier in snapshot.ranking.tiers(snapshot.now, list(islice(ready, _RANKED)), snapshot.queues):
+    states = snapshot.backlog.managed.as_dict()
+    later = {key for key, state in states.items() if state is JobState.DEP_HOLD}
+    deferred = snapshot.deferred.keys() & states.keys()
+    ready = list(
+        islice(_in_open_queues(snapshot, sorted(states.keys() - later - deferred)), _RANKED)
+    )
+    for tier in snapshot.ranking.tiers(snapshot.now, ready, snapshot.queues):
         yield from Prefilter({}).walk(tier.by_rank)
-    later = (job for job in _oldest(snapshot, backlog.managed) if job.state is JobState.DEP_HOLD)
-    yield from later
+    yield from _in_open_queues(snapshot, sorted(later))
+    yield from _in_open_queues(snapshot, sorted(deferred, key=lambda k: (snapshot.deferred[k], k)))
 
 
-def _oldest(snapshot: Snapshot, jobids: Iterable[int]) -> Iterator[JobSummary]:
+def _in_open_queues(snapshot: Snapshot, jobids: Iterable[int]) -> Iterator[JobSummary]:
     jobs = map(snapshot.jobs.__getitem__, jobids)
     return (job for job in jobs if snapshot.queue_starts_jobs(job.queue))
 

@@ -41,6 +41,10 @@ _KINDS = [
 ]
 
 
+def limits_each_user(queue: Queue) -> bool:
+    return any(getattr(queue, name) for name, _, per_user in _KINDS if per_user)
+
+
 class Limits:
     """Counts jobs against the limits during one plan.
 
@@ -81,8 +85,8 @@ class Limits:
             ahead = sum(n for key, (start, n) in promises if start < until and key != request.id)
             if self._used[limit] + ahead + need > limit.most:
                 self.stopped[request.id] = limit
-                can_ever_run = need <= limit.most and request.size <= request.eligible.bit_count()
-                if can_ever_run and self._used[limit] + need > limit.most:
+                is_full = need <= limit.most < self._used[limit] + need
+                if is_full and request.is_possible:
                     self._in_line.add(request.id)
                     self._used[limit] += need
                 return False

@@ -30,6 +30,8 @@ class PagedDict(Mapping[int, V]):
     def put(self, key: int, value: V | None) -> None:
         """Set a value, or remove it if `value` is None."""
         number = key // _PAGE
+        if value is None and key not in self._pages.get(number, ()):
+            return
         if number not in self._own:
             self._pages[number] = self._pages.get(number, {}).copy()
             self._own.add(number)

@@ -2,21 +2,26 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from heapq import nsmallest
 from itertools import islice
 from typing import NamedTuple
 
 from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.model.jobs import JobSummary, Queue
 from cobaltlike.model.reservations import Reservation, Window
+from cobaltlike.model.roles import network_names
 from cobaltlike.parsing.cron import cron
-from cobaltlike.planner.backfill import Plan, Rules, plan
-from cobaltlike.planner.placement import Request
-from cobaltlike.planner.prefilter import Kind
+from cobaltlike.planner.backfill import Plan, Rules, Tier, plan
+from cobaltlike.planner.masks import union
+from cobaltlike.planner.placement import Layout, Request
+from cobaltlike.planner.prefilter import Kind, SortedJobs
 from cobaltlike.planner.priority import Ranking
+from cobaltlike.planner.roles import suited_by_role
 from cobaltlike.planner.timeline import Span, Timeline
 from cobaltlike.planner.usage_history import UsageHistory
-from cobaltlike.scheduler.limits import Limit, Limits
+from cobaltlike.planner.vlans import VlanTimeline, vlans_in_use
+from cobaltlike.scheduler.limits import Limit, Limits, limits_each_user
 from cobaltlike.scheduler.state import SchedulerState
 
 #: The plan ends with this window of a recurring reservation: a job that needs more fits in none.
@@ -30,12 +35,29 @@ class Schedule(NamedTuple):
     stopped: dict[str, Limit]
     within: dict[str, Reservation]  # Of the jobs that start, or are promised a start, in one.
 
+    def add(self, part: Plan, reservation: Reservation | None) -> None:
+        """Take in the plan for one reservation's jobs, or for the others. The earliest wins."""
+        whole = self.plan
+        for key, span in (part.promises | part.starts).items():
+            if key in whole.promises and whole.promises[key].start <= span.start:
+                continue
+            whole.promises[key] = span
+            self.within.pop(key, None)
+            whole.short_of_vlans.discard(key)
+            if reservation:
+                self.within[key] = reservation
+            if key in part.roles:
+                whole.roles[key] = part.roles[key]
+            if key in part.short_of_vlans:
+                whole.short_of_vlans.add(key)
+        whole.starts |= {key: whole.promises.pop(key) for key in part.starts}
+
 
 class _Candidates(NamedTuple):
     """The waiting jobs of one kind, in a queue that has a reservation."""
 
     kind: Kind
-    suited: int  # The nodes that have their attributes.
+    suited: int  # The nodes that suit them, or one of their roles.
     least: int  # None of them can start on fewer nodes.
     jobs: list[JobSummary]
 
@@ -57,6 +79,7 @@ class Snapshot:
         self._reserved: dict[str, list[Span]] = {}
         self.leases = list(db.leases.values())
         self.enabled = db.enabled
+        self.vlan_ids = db.settings.system.networks.vlans
         self.builder = db.builder()
         self.machine = self.builder.machine
         settings = db.settings.scheduler
@@ -67,28 +90,48 @@ class Snapshot:
         """How many jobs and windows of reservations a plan has to deal with."""
         return len(self.jobs) + sum(WINDOWS_AHEAD if r.cycle_s else 1 for r in self.reservations)
 
-    def plan(self, rules: Rules, taken: Sequence[Span] = ()) -> Schedule:
-        """Plan the jobs of each reservation separately, and then all the other jobs."""
+    def plan(
+        self, rules: Rules, taken: Sequence[Span] = (), with_deferred: bool = False
+    ) -> Schedule:
+        """Plan the jobs of each reservation separately, and then all the other jobs.
+
+        `with_deferred` adds promises for the jobs that may not begin yet, after all of those.
+        """
         if not (self.machine.free or rules.thorough):
             return Schedule(Plan(), {}, {})
-        whole = Plan()
         limits = self.limits(for_each=rules.thorough)
-        within = {}
+        whole = Schedule(Plan(), limits.stopped, {})
+        has_networks = any(kind.networks or kind.roles for kind in self._kinds)
+        vlans = self.vlans(taken) if has_networks else None
+        last = []
         for reservation in [*self.reservations, None]:
-            kinds = self._waiting_kinds(reservation, whole.starts)
-            if not kinds:
+            kinds = self._waiting_kinds(reservation, whole.plan.starts)
+            deferred = self.deferred.keys() & kinds.keys()
+            for jobid in deferred:
+                del kinds[jobid]
+            if not (kinds or (deferred and with_deferred)):
                 continue
             timeline = self._timeline(reservation, taken)
             jobs = [self.jobs[i] for i in sorted(kinds)] if reservation else self.jobs.among(kinds)
             tiers = self.ranking.tiers(self.now, jobs, self.queues)
-            layout = self.builder.layout(set(kinds.values()))._replace(kinds=kinds)
-            part = plan(timeline, tiers, self.asker(reservation), rules, layout, limits)
-            for jobid, span in (part.promises | part.starts).items():
-                if span.start < whole.promises.get(jobid, Span(math.inf, 0, 0)).start:
-                    within[jobid] = reservation
-                    whole.promises[jobid] = span
-            whole.starts |= {jobid: whole.promises.pop(jobid) for jobid in part.starts}
-        return Schedule(whole, limits.stopped, {key: one for key, one in within.items() if one})
+            layout = self.builder.layout(set(kinds.values()))
+            layout = layout._replace(kinds=kinds, impersonal=self._impersonal)
+            ask = self.asker(reservation)
+            whole.add(plan(timeline, tiers, ask, rules, layout, limits, vlans), reservation)
+            if deferred and with_deferred:
+                last.append((reservation, timeline, deferred))
+        for reservation, timeline, deferred in last:
+            room = rules.protected - len(whole.plan.promises)
+            soonest = nsmallest(room, deferred, key=lambda jobid: (self.deferred[jobid], jobid))
+            tier = Tier(SortedJobs([self.jobs[jobid] for jobid in soonest]))
+            ask = self.asker(reservation)
+            part = plan(timeline, [tier], ask, Rules(room, thorough=True), Layout(), limits, vlans)
+            whole.add(part, reservation)
+        return whole
+
+    def vlans(self, taken: Sequence[Span] = ()) -> VlanTimeline:
+        in_use = vlans_in_use(self.builder, self.vlan_ids, self._vlans_of, taken)
+        return VlanTimeline(self.now, len(self.vlan_ids), in_use)
 
     def limits(self, for_each: bool = True) -> Limits:
         sizes = {int(key): len(nodes) for key, nodes in self.allocated.items() if key.isdecimal()}
@@ -98,17 +141,16 @@ class Snapshot:
 
     def asker(self, reservation: Reservation | None) -> Callable[[JobSummary], Request]:
         reserved = self.machine.mask(reservation.nodes) if reservation else 0
+        ahead = reservation.image if reservation and self.now < reservation.start else None
 
         def ask(job: JobSummary) -> Request:
             allowed = reserved if reservation else self.machine.in_queue(job.queue)
-            request = self.builder.request(job, allowed, with_release=reservation is None)
-            if reservation and self.now < reservation.start and _prepares(reservation, job.image):
-                overhead = self.builder.overhead(job.image, request.eligible)
-                duration_s = request.duration_s - overhead.wake_s - overhead.build_s
-                request = request._replace(
-                    duration_s=duration_s, saving_s=0, standby_saving_s=0, head_starts=()
-                )
+            request = self.builder.request(job, allowed, reservation is None, ahead)
+            if request.vlans > len(self.vlan_ids):
+                request = request._replace(eligible=0)
             times = self.queues[job.queue].cron
+            if job.id in self.deferred:
+                return request._replace(opens=partial(_opens, self.deferred[job.id], times))
             return request._replace(opens=cron(times).next) if times else request
 
         return ask
@@ -135,6 +177,7 @@ class Snapshot:
         )
         times = [time for window in windows for time in window]
         times += filter(None, map(self.opens, self.queues.values()))
+        times += self.deferred.values()
         if overflowing := {name: q for name, q in self.queues.items() if q.overflow_s}:
             waiting = (job for job in self.startable if job.queue in overflowing)
             times += filter(None, (overflowing[job.queue].leases_from(job) for job in waiting))
@@ -150,14 +193,22 @@ class Snapshot:
         return {jobid: self.machine.names(nodes) for jobid, nodes in allocated.items()}
 
     @cached_property
+    def deferred(self) -> dict[int, float]:
+        """The queued jobs whose `begin` is still to come, with that time."""
+        return {key: time for key, time in self.backlog.begins.as_dict().items() if time > self.now}
+
+    @cached_property
     def startable(self) -> list[JobSummary]:
         queued = self.jobs.among(self.backlog.kinds.as_dict())
-        return [job for job in queued if self.queue_starts_jobs(job.queue)]
+        due = (job for job in queued if job.id not in self.deferred)
+        return [job for job in due if self.queue_starts_jobs(job.queue)]
 
     def may_start(self, key: str) -> bool:
         """Whether `key` is the id of a job that may start. An allocation may have any name."""
         kind = self.backlog.kinds.get(int(key)) if key.isdecimal() else None
-        return kind is not None and self.queue_starts_jobs(kind.queue)
+        if kind is None or int(key) in self.deferred:
+            return False
+        return self.queue_starts_jobs(kind.queue)
 
     def queue_starts_jobs(self, queue: str) -> bool:
         return queue in self.queues and self.queues[queue].starts_jobs
@@ -201,7 +252,7 @@ class Snapshot:
         for kind, jobs in alike.items():
             smallest = min(job.nodes for job in jobs)
             least = min(FailurePolicy.of(kind.attrs).min_nodes or smallest, smallest)
-            candidates = _Candidates(kind, self.machine.suited(kind), least, jobs)
+            candidates = _Candidates(kind, union(suited_by_role(self.machine, kind)), least, jobs)
             found.setdefault(kind.queue, []).append(candidates)
         return found
 
@@ -210,6 +261,12 @@ class Snapshot:
         """The kinds whose queues start jobs on our own nodes."""
         queues = {name for name, q in self.queues.items() if q.starts_jobs and not q.only_leases}
         return {kind for kind in self._kinds if kind.queue in queues}
+
+    @cached_property
+    def _impersonal(self) -> set[str]:
+        if self.builder.costs.depend_on_user:
+            return set()
+        return {name for name, queue in self.queues.items() if not limits_each_user(queue)}
 
     @cached_property
     def _kinds(self) -> set[Kind]:
@@ -229,6 +286,10 @@ class Snapshot:
             timeline.take(span)
         return timeline
 
+    def _vlans_of(self, key: str) -> int:
+        job = self.jobs.get(int(key)) if key.isdecimal() else None
+        return len(network_names(job.networks, job.roles)) if job else 0
+
     def _gaps(self, reservation: Reservation) -> Iterator[Span]:
         nodes = self.machine.mask(reservation.nodes)
         since = self.now
@@ -241,6 +302,5 @@ class Snapshot:
         return list(islice(reservation.windows(self.now), WINDOWS_AHEAD))
 
 
-def _prepares(reservation: Reservation, image: str) -> bool:
-    """A reservation may name a managed image without its version."""
-    return reservation.image in (image, image.partition("@")[0])
+def _opens(begin: float, times: str | None, after: float) -> float | None:
+    return cron(times).next(max(after, begin)) if times else max(after, begin)

@@ -6,7 +6,9 @@ from msgspec.structs import replace
 from cobaltlike.config.settings import Policy, Pool, Rebuild, SchedulerSettings, SystemSettings
 from cobaltlike.model.images import ImageRecord
 from cobaltlike.model.jobs import JobState, JobSummary, PastRun, Queue, Usage
+from cobaltlike.model.networks import Port
 from cobaltlike.model.nodes import Allocation, Node, Phase
+from cobaltlike.model.roles import NodeRole
 from cobaltlike.planner import prefilter
 from cobaltlike.planner.backfill import plan
 from cobaltlike.planner.costs import Costs
@@ -15,13 +17,16 @@ from cobaltlike.planner.priority import Ranking
 from cobaltlike.planner.requests import RequestBuilder
 from cobaltlike.planner.timeline import Span, Timeline
 from cobaltlike.planner.usage_history import UsageHistory
-from cobaltlike.scheduler.limits import Limits
+from cobaltlike.planner.vlans import VlanTimeline
+from cobaltlike.scheduler.limits import Limits, limits_each_user
 
 NOW = 1000
 COSTS = Costs(
     SystemSettings(pools={"default": Pool(Rebuild.IMAGE_CHANGE)}),
     [ImageRecord("default", "a", builds_s=(20,), boots_s=(5,))],
 )
+ROLES = NodeRole("one", 1, "side = 0", image="b"), NodeRole("two", 2, networks=("x",))
+NEEDS = [{"where": "side != 1"}, {"alike": ("side",)}, {"networks": ("x",)}]
 
 
 def a_node(pick, number):
@@ -31,7 +36,8 @@ def a_node(pick, number):
     )
     return Node(
         f"n{number}",
-        {"gpu": number % 4 == 0},
+        {"gpu": number % 4 == 0, "side": number % 3},
+        ports=(Port("", "", ""),) * (number % 2),
         functional=True,
         scheduled=pick.random() < 0.95,
         phase=Phase.READY if busy else pick.choice([Phase.WARM, Phase.OFF]),
@@ -51,10 +57,16 @@ def a_job(pick, number):
     )
 
 
+def an_experiment(pick, number):
+    needs = pick.choice([*NEEDS, {"roles": ROLES, "nodes": 3}])
+    return replace(a_job(pick, number), user="x", image="a", attrs={}, **needs)
+
+
 def planned(seed, sifting):
     pick = random.Random(seed)
     builder = RequestBuilder(Machine([a_node(pick, number) for number in range(24)]), COSTS, ())
-    jobs = {number: a_job(pick, number) for number in range(120)}
+    make = a_job if seed % 3 else an_experiment
+    jobs = {number: make(pick, number) for number in range(120)}
     cap = pick.choice(["maxrunning", "maxusernodes", "maxtotaljobs", "totalnodes"])
     queues = {"default": Queue("default"), "capped": Queue("capped", **{cap: pick.randint(1, 9)})}
     usage = {"user x": Usage(NOW, 9, (PastRun(30, 100, 2),)), "all": Usage(NOW, 9, (), 2600, 0)}
@@ -64,7 +76,8 @@ def planned(seed, sifting):
     timeline = Timeline(NOW, builder.machine.free, builder.releases())
     timeline.take(Span(NOW + pick.randint(10, 200), NOW + 400, pick.getrandbits(24)))
     kinds = {job.id: prefilter.kind_of(job) for job in jobs.values() if sifting}
-    layout, asked = builder.layout(jobs.values())._replace(kinds=kinds), []
+    impersonal = {name for name, queue in queues.items() if not limits_each_user(queue)}
+    layout, asked = builder.layout(jobs.values())._replace(kinds=kinds, impersonal=impersonal), []
 
     def ask(job):
         asked.append(job)
@@ -73,7 +86,9 @@ def planned(seed, sifting):
     rules = ranking.rules._replace(thorough=pick.random() < 0.3)
     limits = Limits(NOW, jobs, queues, {}, for_each=rules.thorough)
     tiers = ranking.tiers(NOW, list(jobs.values()), queues)
-    result = plan(timeline, tiers, ask, rules, layout, limits)
+    result = plan(
+        timeline, tiers, ask, rules, layout, limits, VlanTimeline(NOW, 3, [(NOW + 90, 1)])
+    )
     return (result, rules.thorough and limits.stopped), len(asked)
 
 

@@ -8,13 +8,16 @@ from typing import NamedTuple
 from cobaltlike.model import failure_policy
 from cobaltlike.model.jobs import ACTIVE, JobSummary, Queue
 from cobaltlike.model.reservations import Reservation
+from cobaltlike.model.roles import network_names
 from cobaltlike.parsing.durations import as_words
-from cobaltlike.parsing.hostlists import fold
+from cobaltlike.parsing.hostlists import fold, some_of
 from cobaltlike.parsing.local_time import as_moment
 from cobaltlike.parsing.text import counted
 from cobaltlike.planner.backfill import Plan
 from cobaltlike.planner.placement import Request
 from cobaltlike.planner.timeline import MOMENT_S, Span
+from cobaltlike.planner.vlans import VlanTimeline
+from cobaltlike.scheduler.estimates.needs import why_not_on_free_nodes, why_unplaceable
 from cobaltlike.scheduler.leasing import LeasePlan, plan_leases
 from cobaltlike.scheduler.limits import Limit
 from cobaltlike.scheduler.snapshot import Schedule, Snapshot
@@ -44,7 +47,9 @@ class Forecast:
     @cached_property
     def _schedule(self) -> Schedule:
         rules = self.snapshot.ranking.rules
-        return self.snapshot.plan(rules._replace(protected=DEPTH, thorough=True))
+        return self.snapshot.plan(
+            rules._replace(protected=DEPTH, thorough=True), with_deferred=True
+        )
 
     @cached_property
     def spans(self) -> dict[str, Span]:
@@ -61,7 +66,8 @@ class Forecast:
         saved_s = (
             builder.request(job, span.nodes, not is_reserved).duration_s - span.end + span.start
         )
-        setup_s = builder.overhead(job.image, span.nodes).setup_s
+        images = [role.image or job.image for role in job.roles] or [job.image]
+        setup_s = max(builder.overhead(image, span.nodes).setup_s for image in images)
         return max(round(setup_s - max(saved_s, 0), 3), 0)
 
     def kind(self, job: JobSummary) -> Hashable:
@@ -76,8 +82,8 @@ class Forecast:
         if queue and queue.provider:
             due = queue.leases_from(job)
             leasing = self._leasing.waiting.get(job.id), due and max(due, self._now)
-        asks = job.nodes, job.image, job.boot_methods, job.walltime_s, tuple(job.attrs.items())
-        return job.queue, job.user, asks, job.has_inputs, job.has_outputs, limit, leasing
+        begin = self.snapshot.deferred.get(job.id)
+        return self.snapshot.backlog.kinds[job.id], job.nodes, job.walltime_s, begin, limit, leasing
 
     @cached_property
     def _next_under(self) -> dict[Limit, str]:
@@ -95,11 +101,28 @@ class Forecast:
             return self._with_overflow(job, queue, wait)
         if not self.snapshot.enabled:
             return WaitReason("waits because an admin has disabled scheduling")
+        if queue.only_leases and job.needs_own_nodes:
+            asked = "--where, --alike, roles or networks"
+            return WaitReason(
+                f"cannot start: queue {queue.name} only leases, and never with {asked}"
+            )
+        if job.id in self.snapshot.deferred:
+            return self._before_begin(job, queue)
         if not queue.only_leases:
             return self._with_overflow(job, queue, self._on_own_nodes(job))
         if reason := self._leasing.waiting.get(job.id):
             return WaitReason(reason)
         return WaitReason(f"has nothing to wait for but a lease from {queue.provider}", self._now)
+
+    def _before_begin(self, job: JobSummary, queue: Queue) -> WaitReason:
+        begin = self.snapshot.deferred[job.id]
+        reason = f"waits for its begin time, {as_moment(begin, self._now)}"
+        span = self._schedule.plan.promises.get(str(job.id))
+        if span is None:
+            return WaitReason(reason, begin if queue.only_leases else None)
+        if span.start > begin:
+            reason += f", and then for {self._in_the_way(job, span)}"
+        return WaitReason(reason, span.start)
 
     def _with_overflow(self, job: JobSummary, queue: Queue, wait: WaitReason) -> WaitReason:
         due = queue.leases_from(job)
@@ -117,7 +140,8 @@ class Forecast:
         if key in self._schedule.plan.starts or key in self.snapshot.allocated:
             return WaitReason("has nothing to wait for", self._now)
         if span := self._schedule.plan.promises.get(key):
-            return WaitReason(f"waits for {self._in_the_way(key, span)}", span.start)
+            reason = f"waits for {self._in_the_way(job, span)}"
+            return WaitReason(reason, span.start, self._about_free_nodes(job))
         if limit := self._schedule.stopped.get(key):
             return self._limited(job, limit)
         return self._no_gap(job)
@@ -150,6 +174,8 @@ class Forecast:
         if reservation and len(reservation.nodes) >= nodes.bit_count():
             nodes = machine.mask(reservation.nodes)
             where = f"reservation {reservation.name}"
+        if job.needs_own_nodes:
+            return WaitReason(why_unplaceable(self.snapshot, job, nodes, where))
         asked = [
             f"{key}={value}" for key, value in job.attrs.items() if key not in failure_policy.KEYS
         ]
@@ -166,8 +192,18 @@ class Forecast:
         out = fold(machine.names(suited & ~machine.in_service))
         return WaitReason(f"needs {needs}, and waits for {out} to return to service")
 
-    def _in_the_way(self, key: str, span: Span) -> str:
+    def _about_free_nodes(self, job: JobSummary) -> str:
+        if not job.needs_own_nodes:
+            return ""
+        own = self._schedule.within.get(str(job.id))
+        nodes = self._machine.mask(own.nodes) if own else self._machine.in_queue(job.queue)
+        return why_not_on_free_nodes(self._machine, job, nodes)
+
+    def _in_the_way(self, job: JobSummary, span: Span) -> str:
         """Describe what occupies the job's nodes until its start."""
+        key = str(job.id)
+        if key in self._schedule.plan.short_of_vlans:
+            return f"VLAN ids ({self._about_vlans(job)})"
         own = self._schedule.within.get(key)
         if own and _same(next(own.windows(span.start)).start, span.start):
             return f"reservation {own.name} to begin"
@@ -188,6 +224,17 @@ class Forecast:
         if ahead:
             return f"{_jobs(ahead)}, which {'ranks' if len(ahead) == 1 else 'rank'} before it"
         return f"{_jobs(running)} to end" if running else "nodes that are being made ready"
+
+    def _about_vlans(self, job: JobSummary) -> str:
+        needed = len(network_names(job.networks, job.roles))
+        free = self._vlans.free_at(self._now)
+        used = "in use" if free < needed else "in use or kept for jobs that rank before it"
+        total = len(self.snapshot.vlan_ids)
+        return f"it needs {needed}, and too many of the site's {total} are {used}"
+
+    @cached_property
+    def _vlans(self) -> VlanTimeline:
+        return self.snapshot.vlans()
 
     def _holders(self, span: Span) -> list[str]:
         names = set(self._machine.names(span.nodes))
@@ -222,6 +269,11 @@ class Forecast:
     def _no_gap(self, job: JobSummary) -> WaitReason:
         own = None if self._fits(job, None) else self._reservation(job)
         request = self.snapshot.asker(own)(job)
+        if request.vlans and request.vlans > self._vlans.free_at(math.inf):
+            nodes = some_of(
+                [n.name for n in self._machine.nodes if n.attachments and not n.in_service]
+            )
+            return WaitReason(f"waits for the VLAN ids that the ports of {nodes} are still in")
         needs = f"it needs {as_words(request.duration_s)}"
         if job.has_inputs or (job.has_outputs and not own):
             needs += " with its build and the time allowed for copying its files"
@@ -252,8 +304,7 @@ class Forecast:
                 yield one
 
     def _fits(self, job: JobSummary, reservation: Reservation | None) -> bool:
-        request = self.snapshot.asker(reservation)(job)
-        return request.eligible.bit_count() >= request.size
+        return self.snapshot.asker(reservation)(job).is_possible
 
     def _reservation(self, job: JobSummary) -> Reservation | None:
         own = (one for one in self.snapshot.reservations if one.is_for(job.queue, job.user))

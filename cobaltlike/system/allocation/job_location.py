@@ -15,6 +15,7 @@ from cobaltlike.model.roles import NodeRole
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import natural_key, quoted
+from cobaltlike.parsing.where import parse_where
 from cobaltlike.planner.backfill import Tier, plan, protected_starts
 from cobaltlike.planner.costs import Costs
 from cobaltlike.planner.machine import Machine
@@ -58,6 +59,11 @@ def _jobid(value: Any) -> str:
     return fields.name(str(value))
 
 
+def _where(value: Any) -> str:
+    parse_where(text := fields.text(value))
+    return text
+
+
 _READERS: fields.Readers = {
     "jobid": ("id", _jobid),
     "nodes": ("nodes", fields.positive),
@@ -67,6 +73,8 @@ _READERS: fields.Readers = {
     "user": ("user", fields.optional(fields.text, "")),
     "kernel": ("image", fields.optional(fields.text, "default")),
     "attrs": ("attrs", fields.optional(fields.attributes, {})),
+    "where": ("where", fields.optional(_where, "")),
+    "alike": ("alike", fields.optional(fields.listed(fields.name), ())),
     "required": ("required", fields.optional(fields.listed(fields.text))),
     "forbidden": ("forbidden", fields.optional(fields.listed(fields.text), ())),
 }
@@ -118,7 +126,7 @@ class JobLocator:
         if not nodes:
             return []
         request = _request(job, self._builder(Machine(nodes)))
-        if len(nodes) == request.size == request.eligible.bit_count():
+        if len(nodes) == request.size and request.is_possible:
             names = sorted((node.name for node in nodes), key=natural_key)
             self.pending.allocate(names, job.id, job.walltime_s)
             return names

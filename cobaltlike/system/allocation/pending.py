@@ -1,12 +1,15 @@
 """Keeps nodes for a job between its placement and its process group."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from cobaltlike.model.jobs import Placement
 from cobaltlike.model.nodes import Allocation, Node
+from cobaltlike.model.roles import nodes_by_role
 from cobaltlike.planner.machine import Machine
+from cobaltlike.planner.masks import union
+from cobaltlike.planner.roles import suited_by_role
 from cobaltlike.system.state import SystemState
 from cobaltlike.timing.deadlines import Deadlines
 from cobaltlike.timing.waiting import Clock
@@ -51,7 +54,9 @@ class PendingAllocations:
         for placement in placements:
             if self._still_suits(placement):
                 job = placement.job
-                self.allocate(placement.nodes, str(job.id), job.walltime_s, job.image)
+                images = [role.image or job.image for role in job.roles] or [job.image]
+                for image, names in zip(images, _by_role(placement), strict=True):
+                    self.allocate(names, str(job.id), job.walltime_s, image)
                 allocated.append(job.id)
         return allocated
 
@@ -85,7 +90,12 @@ class PendingAllocations:
         job = placement.job
         nodes = filter(None, map(self._db.nodes.get, placement.nodes))
         machine = Machine(n for n in nodes if n.group is None and can_serve(n, str(job.id)))
-        suited = machine.suited(job)
+        if job.roles and len(placement.nodes) != job.nodes:
+            return False
+        if job.alike and machine.alike(job.alike) != [machine.everything]:
+            return False
+        roles = zip(suited_by_role(machine, job), _by_role(placement), strict=True)
+        suited = union(nodes & machine.mask(names) for nodes, names in roles)
         if placement.resid is None:
             suited &= machine.in_queue(job.queue)
         return suited.bit_count() == len(placement.nodes)
@@ -95,9 +105,13 @@ def can_serve(node: Node, jobid: str) -> bool:
     """Whether a node is this job's already, or could be."""
     if node.allocation and node.allocation.group is not None:
         return node.allocation.jobid == jobid
-    if (node.deploy and not node.can_be_taken_over) or node.is_switching:
+    if (node.deploy and not node.can_be_taken_over) or node.is_switching or node.awaits_switch:
         return False
     return node.in_service and (node.allocation is None or node.allocation.jobid == jobid)
+
+
+def _by_role(placement: Placement) -> list[Sequence[str]]:
+    return [*nodes_by_role(placement.job.roles, placement.nodes).values()] or [placement.nodes]
 
 
 def _labels(node: Node) -> list[str | None]:

@@ -43,7 +43,8 @@ def test_its_jobs_run_in_it_and_others_keep_out(world):
 
 def test_its_queue_dies_with_it_and_goes_once_it_is_empty(world):
     reserve(world, in_s=0)
-    jobid = world.submit(3, queue="R.r")
+    world.system.nodes_down(["n1"])
+    jobid = world.submit(2, queue="R.r")
     world.wait(HOUR + 1)
     assert (shown(world), queues(world)["R.r"]) == (None, "dead")
     assert "reservation r is over" in world.scheduler.explain_job(jobid)["reason"]
