@@ -48,6 +48,12 @@ class Reactor(AsyncioSelectorReactor):
     def callFromThread(self, f: Any, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
         self._loop.call_soon_threadsafe(partial(f, *args, **kwargs))
 
+    def addReader(self, reader: Any) -> None:
+        """Without the context for log lines that Twisted sets up for each read. We show none."""
+        super().addReader(reader)  # type: ignore[no-untyped-call]
+        if (fd := self._readers.get(reader)) is not None:
+            self._loop.add_reader(fd, self._readOrWrite, reader, True)
+
     def stop(self) -> None:
         super().stop()  # type: ignore[no-untyped-call]
         self._loop.call_soon(self.runUntilCurrent)  # This is where it shuts down.

@@ -46,7 +46,9 @@ def main(program: str, arguments: list[str]) -> int:
     parser.add_argument("-Q", dest="queues", action="store_true", help="list queues")
     parser.add_json()
     parser.add_customary()
-    options = parser.parse_intermixed_args(arguments)
+    options, rest = parser.parse_known_args(arguments)
+    if rest:  # This way is slow, since it formats the usage first.
+        options = parser.parse_intermixed_args(arguments)
     found = (_list_queues if options.queues else _list_jobs)(parser, options)
     if found or not options.names:
         return 0
