@@ -5,8 +5,10 @@ Twisted's timers go by the wall clock, and would all stand still if that were se
 
 import asyncio
 import gc
+import os
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -40,13 +42,18 @@ class Reactor(AsyncioSelectorReactor):
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
+        self._from_threads: deque[Callable[[], Any]] = deque()
+        self._wakeup = os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK)
+        loop.add_reader(self._wakeup, self._run_calls_from_threads)
         super().__init__(loop)
 
     def callLater(self, delay: float, callable: Callable[..., Any], *args: Any, **kw: Any) -> Any:
         return _Timer(self._loop, delay, partial(callable, *args, **kw))
 
     def callFromThread(self, f: Any, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]
-        self._loop.call_soon_threadsafe(partial(f, *args, **kwargs))
+        """Each commit ends with one of these. asyncio's own way drains a socket each time."""
+        self._from_threads.append(partial(f, *args, **kwargs))
+        os.eventfd_write(self._wakeup, 1)
 
     def addReader(self, reader: Any) -> None:
         """Without the context for log lines that Twisted sets up for each read. We show none."""
@@ -57,6 +64,14 @@ class Reactor(AsyncioSelectorReactor):
     def stop(self) -> None:
         super().stop()  # type: ignore[no-untyped-call]
         self._loop.call_soon(self.runUntilCurrent)  # This is where it shuts down.
+
+    def _run_calls_from_threads(self) -> None:
+        for _ in range(os.eventfd_read(self._wakeup)):  # It counts them.
+            try:
+                self._from_threads.popleft()()
+            except Exception as error:
+                context = {"message": "a call from a thread failed", "exception": error}
+                self._loop.call_exception_handler(context)
 
 
 class _Timer:

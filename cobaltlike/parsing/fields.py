@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 from cobaltlike.faults import Code, Fault
-from cobaltlike.parsing.durations import parse_duration
+from cobaltlike.parsing.durations import MAX_S, parse_duration
 from cobaltlike.parsing.queries import ANY, Spec
 from cobaltlike.parsing.text import is_name, quoted
 
@@ -23,8 +23,6 @@ MAX_ATTRIBUTES = 256
 MAX_KERNEL_OPTIONS = 1024
 MAX_MAILBOXES = 20
 MAX_COUNT = 2**31 - 1
-
-_CONTROLS = r"[\x00-\x1f\x7f-\x9f\u2028\u2029]"
 
 
 def read(
@@ -63,8 +61,10 @@ def text(value: Any) -> str:
 
 def line(value: Any) -> str:
     """Text that will be shown in listings and logs."""
+    if type(value) is str and len(value) <= MAX_LINE and value.isprintable():
+        return value
     checked = text(value)
-    if len(checked) > MAX_LINE or (not checked.isprintable() and re.search(_CONTROLS, checked)):
+    if len(checked) > MAX_LINE or re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", checked):
         raise ValueError(f"{quoted(value)} is not one plain line of up to {MAX_LINE:,} characters")
     return checked
 
@@ -165,6 +165,8 @@ def number(value: Any) -> float:
 
 def minutes(value: Any) -> float:
     """Seconds, from Cobalt's minutes. Text may also be HH:MM:SS or 1h30m."""
+    if type(value) is int and 0 <= 60 * value <= MAX_S:
+        return 60.0 * value
     written = f"{value:.9f}" if isinstance(value, float) else str(value)
     return round(parse_duration(written, bare_unit_s=60), 3)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any, Generic, TypeVar
 
 from cobaltlike.faults import Fault
@@ -101,7 +101,7 @@ class View(Generic[R]):
 
 def keys_of(specs: Sequence[Spec]) -> list[str]:
     """The union of the specs' keys, in the order they came."""
-    keys = list(dict.fromkeys(key for spec in specs for key in spec))
+    keys = list(dict.fromkeys(chain.from_iterable(specs)))
     if len(keys) > MAX_KEYS:
         raise Fault(f"a query may name at most {MAX_KEYS} fields, not {len(keys)}")
     if len(longest := max(keys, key=len, default="")) > MAX_KEY_LENGTH:

@@ -110,7 +110,7 @@ class Validation:
     ) -> dict[str, Any]:
         """The fields that pin the images of a job that has been checked."""
         pinned = self._pinned(user, image)
-        return _image_fields(pinned, self._pinned_roles(user, roles), user_data)
+        return _image_fields(pinned, self._pinned_roles(user, roles) if roles else (), user_data)
 
     async def check_edits(self, edits: Sequence[tuple[Job, Changes]]) -> None:
         """Raise Fault if one of these jobs could never run with its changes."""
@@ -159,7 +159,7 @@ class Validation:
 
     async def _answers(self, requests: list[ResourceRequest]) -> list[CheckedRequest]:
         for request in requests:
-            if not request.is_leased:
+            if (request.networks or request.roles) and not request.is_leased:
                 require_vlans(request, self._vlans)
         if self._site.system.synced and not any(one.needs_provider for one in requests):
             with suppress(Fault):
@@ -189,7 +189,7 @@ class Validation:
 
     def _request(self, job: Mapping[str, Any]) -> ResourceRequest:
         queue = self._queues.named(job["queue"])
-        asked = {field: job[field] for field in _SENT_FIELDS if field in job}
+        asked = {field: job[field] for field in _SENT_FIELDS.intersection(job)}
         # A client fetches its own outputs, also from hosts that the head cannot reach.
         needs_head = job.get("get") and not job.get("has_working_folder")
         asked["stages_files"] = bool(job.get("put") or needs_head)

@@ -39,8 +39,9 @@ class RackCheck:
         require_size(request, len(self._machine().nodes), self._min_walltime_s)
         require_min_nodes(request, request.nodes)
         checked = await self._with_images(request)
-        require_sound_expressions(self._machine(), request)
-        require_nodes(self._machine(), request, checked)
+        machine = self._machine()  # It may have changed while the images were looked up.
+        require_sound_expressions(machine, request)
+        require_nodes(machine, request, checked)
         return checked
 
     async def _with_images(self, request: ResourceRequest) -> CheckedRequest:

@@ -2,6 +2,7 @@
 
 import reprlib
 from collections.abc import Mapping
+from itertools import islice
 from typing import Any
 
 from cobaltlike.component.auth.identity import Caller
@@ -12,6 +13,8 @@ from cobaltlike.parsing.text import printable, shortened
 _PRIVATE = {"env", "envs", "path", "submit_key", "args", "kerneloptions", "script"}
 _FIRST = ("user", "command", "executable")  # What a cut must not hide.
 _MAX_LENGTH = 10_000
+_SHORT = 1000  # A spec that is no longer is shown whole.
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 class _Summary(reprlib.Repr):
@@ -23,29 +26,17 @@ class _Summary(reprlib.Repr):
         self.maxstring = 200
 
     def repr1(self, x: Any, level: int) -> str:
-        if type(x) is dict:
-            return self.repr_dict(x, level)
-        return repr(x) if _is_plain(x) else super().repr1(x, level)
+        is_short = type(x) is str and len(x) < 100 and x.isprintable()
+        return repr(x) if is_short or x is None else super().repr1(x, level)
 
     def repr_dict(self, x: dict[Any, Any], level: int) -> str:
         keys = dict.fromkeys([*(key for key in _FIRST if key in x), *x])
-        shown = [key for key in keys if key not in _PRIVATE]
+        shown = list(islice((key for key in keys if key not in _PRIVATE), self.maxdict + 1))
         room = self.maxdict if level > 0 else 0
-        if len(shown) <= room:
-            whole = {key: x[key] for key in shown}
-            if all(map(_is_plain, shown)) and all(map(_is_plain, whole.values())):
-                return repr(whole)
         pairs = [f"{self.repr1(k, 0)}: {self.repr1(x[k], level - 1)}" for k in shown[:room]]
         if len(shown) > room:
             pairs.append("...")
         return "{" + ", ".join(pairs) + "}"
-
-
-def _is_plain(value: Any) -> bool:
-    """Whether `repr` is short and harmless. Numbers in calls have at most 64 bits."""
-    if type(value) is str:
-        return len(value) < 100 and value.isprintable()
-    return value is None or isinstance(value, int | float) or value in ([], {})
 
 
 _summary = _Summary().repr
@@ -73,7 +64,15 @@ def _shown_specs(specs: list[dict[str, Any]]) -> str:
     texts = []
     length = 0
     for spec in specs:
-        texts.append(_summary({key: item for key, item in spec.items() if item != ANY}))
+        texts.append(_shown_spec(spec))
         if (length := length + len(texts[-1])) > _MAX_LENGTH:
             break
     return shortened(f"[{', '.join(texts)}]", _MAX_LENGTH)
+
+
+def _shown_spec(spec: dict[str, Any]) -> str:
+    """Most are short and flat, and for those `repr` is much quicker."""
+    given = {key: item for key, item in spec.items() if item != ANY and key not in _PRIVATE}
+    if _SCALARS.issuperset(map(type, given.values())) and len(text := repr(given)) <= _SHORT:
+        return text
+    return _summary(given)

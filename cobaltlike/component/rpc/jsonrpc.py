@@ -2,6 +2,7 @@
 
 import json
 import math
+from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -29,7 +30,7 @@ _Call = Callable[[str, Arguments], Awaitable[Any]]
 
 def decode(body: bytes) -> Any:
     try:
-        return _DECODER.decode(body.decode("utf-8-sig"))
+        return _DECODER.decode(body.removeprefix(BOM_UTF8).decode())
     except RecursionError:
         message = f"the request is nested deeper than the limit of {MAX_DEPTH}"
         raise Fault(message, _PARSE_ERROR) from None
