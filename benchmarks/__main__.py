@@ -5,11 +5,14 @@ import os
 import subprocess
 import sys
 
-from benchmarks import against_slurm, alone, fresh_nodes, job_changes, stalls
+from benchmarks import against_slurm, alone, fresh_nodes, job_changes, relay, stalls, write
 from benchmarks.figures import table
 
 _TABLES = [
-    ("Against", [fresh_nodes.guest, fresh_nodes.managed, fresh_nodes.write_ahead]),
+    (
+        "Against",
+        [fresh_nodes.guest, fresh_nodes.managed, relay.relay, write.write, fresh_nodes.write_ahead],
+    ),
     (
         "Slurm",
         [
@@ -36,7 +39,7 @@ _TABLES = [
     ),
 ]
 #: What a case must download, which it cannot do in our namespaces.
-_PREPARATIONS = {"guest": fresh_nodes.fetch_for_guests}
+_PREPARATIONS = {"guest": fresh_nodes.fetch_for_guests, "write": write.build_debian}
 
 
 def main() -> None:

@@ -39,6 +39,7 @@ NOT_LISTED = {
         "cli.jobs.sweep._MAX_COLUMNS",
         "dashboard.nodes.KEPT_PHASES",
         "drivers.probe.banner._MAX_BYTES",
+        "forker.pool.MAX_IDLE",
         "system.agents.reports._MAX_DETAIL",
         "system.agents.reports._MAX_DISK_ID",
         "planner.backfill.MAX_PROMISES",

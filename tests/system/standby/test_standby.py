@@ -5,6 +5,7 @@ from msgspec import to_builtins
 
 from cobaltlike.config.imaging import node_share
 from cobaltlike.model.demand import ImageUse, PlannedDeploy, QueueDemand
+from cobaltlike.planner.standby import KEPT_USES, with_use
 from cobaltlike.system.standby.watch import SILENCE_S
 from cobaltlike.timing.waiting import sleep
 
@@ -314,3 +315,10 @@ def test_a_probe_that_hangs_does_not_delay_the_job(make, monkeypatch):
     jobid = world.submit(kernel="debian")
     world.until(lambda: "n1" in world.rack.up)
     world.reach(jobid, "running", within_s=0.7)
+
+
+@pytest.mark.limit("Jobs that make up a pool's recent demand", "planner.standby.KEPT_USES")
+def test_only_the_latest_jobs_make_up_the_demand():
+    uses = tuple(ImageUse("old@1", 1) for _ in range(KEPT_USES - 1))
+    assert len(full := with_use(uses, ImageUse("a@1", 1))) == KEPT_USES
+    assert with_use(full, ImageUse("b@1", 1)) == (*full[1:], ImageUse("b@1", 1))
