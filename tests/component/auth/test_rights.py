@@ -63,6 +63,9 @@ RULES = {
     "queue-manager": {
         "get_jobs": anyone([{"jobid": "*", "envs": "*", "path": "*"}]),
         "get_history": anyone([{"jobid": WAITING, "envs": "*"}]),
+        "get_job_columns": anyone([{"jobid": "*", "envs": "*", "path": "*"}]),
+        "get_record": owner(RUNNING),
+        "resubmit_job": owner(RUNNING, "key"),
         "get_queues": anyone(ALL),
         "get_timelines": anyone([RUNNING, WAITING]),
         "get_usage": anyone(0, 2e9, ["user"]),
@@ -99,6 +102,8 @@ RULES = {
         **dict.fromkeys(["get_backfill_windows", "get_hardware"], anyone()),
         **dict.fromkeys(["inspect_nodes", "allow_erase", "get_unknown_machines"], ADMINS),
         **dict.fromkeys(["get_entry_images", "may_download", "poll_agent_task"], ADMINS),
+        "find_nodes": anyone("name != node01"),
+        "get_node_types": anyone(),
         "report_panic": ADMINS,
         "get_process_groups": anyone([{"env": "*"}]),
         "get_location_statistics": anyone("node01"),
