@@ -13,9 +13,9 @@ from cobaltlike.system.state import ProcessGroup
 
 
 def resource_state(node: Node) -> str:
-    if node.blocked or node.quarantine:
+    if node.blocked or node.quarantine or node.is_kept_by_switch:
         return "blocked"
-    return "idle" if node.at_rest else "busy"
+    return "idle" if node.at_rest and not node.awaits_switch else "busy"
 
 
 def node_status(node: Node) -> str:
@@ -23,12 +23,16 @@ def node_status(node: Node) -> str:
         return "down"
     if node.quarantine:
         return "unavailable" if node.is_unavailable else "quarantined"
+    if node.is_kept_by_switch:
+        return "unavailable"
     state = resource_state(node)
     return "allocated" if state == "busy" else state
 
 
 def _reason(node: Node) -> str:
     if node.quarantine is None:
+        if node.is_kept_by_switch:
+            return "; ".join(filter(None, [node.note, node.port_problem]))
         return node.note or node.reason
     test = node.quarantine.last_test
     news = "" if test in ("", node.quarantine.reason) else f"in its last test, {test}"

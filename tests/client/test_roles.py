@@ -2,11 +2,12 @@
 
 import time
 from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
 
 import pytest
 import yaml
 
-from cobaltlike.client import Fault, Job, Role
+from cobaltlike.client import Cluster, Fault, Job, Role
 from cobaltlike.client._jobs import specs_of
 
 ROLES = {"client": 2, "server": Role(where="name=node01")}
@@ -39,6 +40,18 @@ def test_each_role_is_worked_on_by_its_name(cluster, lab):
                 mistake()
         with pytest.raises(TypeError, match="not iterable"):
             list(nodes)
+
+
+def test_each_node_has_an_address_on_each_of_its_networks(make_lab):
+    cluster = Cluster(make_lab(nodes=2, switch=True).folder / "run")
+    roles = {"client": 1, "router": Role(networks=["wan"])}
+    with cluster.allocate(roles=roles, networks=["lan"]) as nodes:
+        networks = nodes.networks
+        (router,) = nodes["router"].hosts
+        assert (set(networks["lan"]), set(networks["wan"])) == (set(nodes.hosts), {router})
+        assert list(nodes["client"].networks) == ["lan"]
+        assert nodes["router"].address("wan") == networks["wan"][router]
+        assert len({ip_address(one) for each in networks.values() for one in each.values()}) == 3
 
 
 def test_a_failed_job_starts_its_dependents_and_is_run_again(cluster):

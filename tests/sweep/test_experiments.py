@@ -92,6 +92,11 @@ def test_roles_reach_the_job(bench):
     assert row["nodes"] == "w[1-3]"
 
 
+def test_networks_reach_the_daemons(bench):
+    with pytest.raises(Fault, match=r"for n=1, .*network"):
+        bench.write("parameters: {n: 1}\nroles: {a: {networks: 'lan{n}'}}").run()
+
+
 def test_a_resumed_run_keeps_its_time_to_begin(bench, monkeypatch):
     clock = bench.world.clock
     monkeypatch.setattr(_file, "time", SimpleNamespace(time=clock.seconds))
