@@ -66,11 +66,13 @@ find_interface() {
     [ -n "$name" ]
 }
 
+# By its bare name, this shell would run its own modprobe, which reads fewer formats.
 load_drivers() {
+    modprobe=$("$busybox" which modprobe) || return
     [ -d /sys/bus ] || "$busybox" mount -t sysfs sysfs /sys
     for device in /sys/bus/pci/devices/* /sys/bus/virtio/devices/*; do
         [ -e "$device/modalias" ] && read -r alias <"$device/modalias" || continue
-        case $alias in pci:*bc02sc* | virtio:d00000001v*) modprobe -qb "$alias" ;; esac
+        case $alias in pci:*bc02sc* | virtio:d00000001v*) "$modprobe" -qb "$alias" ;; esac
     done
 }
 
