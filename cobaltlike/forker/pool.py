@@ -9,7 +9,6 @@ import select
 import socket
 import time
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,13 +37,16 @@ class ShepherdPool:
     """The forker's channels to its shepherds."""
 
     def __init__(self, poller: Poller, spool: Path, allow_root: bool) -> None:
-        self._poller = poller
         self._spool = spool
         self._allow_root = allow_root
         self._idle: dict[socket.socket, _Idle] = {}  # Those that have waited longest come first.
+        self._channels: dict[int, tuple[socket.socket, _User]] = {}
+        self._news = select.epoll()
+        poller.on(self._news.fileno(), select.POLLIN, self._listen)
 
     def assign(self, task: ForkerTask, control: int, is_doomed: bool) -> None:
         """Give a task and its FIFO to an idle shepherd of its user, or else to a new one."""
+        self._listen()  # The caller may have seen a task's end before the loop has.
         user, message = (task.user, task.uid), [vars(task), is_doomed]
         for channel in [each for each in reversed(self._idle) if self._idle[each].user == user]:
             try:
@@ -67,7 +69,8 @@ class ShepherdPool:
             raise
         finally:
             theirs.close()
-        self._poller.on(ours.fileno(), select.POLLIN, partial(self._hear, ours, user))
+        self._channels[ours.fileno()] = ours, user
+        self._news.register(ours, select.EPOLLIN)
 
     def dismiss_overdue(self) -> float | None:
         """End the shepherds that have been idle for too long. Returns the time until the next."""
@@ -78,6 +81,10 @@ class ShepherdPool:
             self._dismiss(channel)
         return None
 
+    def _listen(self) -> None:
+        for descriptor, _ in self._news.poll(0):
+            self._hear(*self._channels[descriptor])
+
     def _hear(self, channel: socket.socket, user: _User) -> None:
         with suppress(ConnectionError):
             if channel.recv(len(_IDLE)):
@@ -87,7 +94,8 @@ class ShepherdPool:
 
     def _dismiss(self, channel: socket.socket) -> None:
         self._idle.pop(channel, None)
-        self._poller.off(channel.fileno())
+        del self._channels[channel.fileno()]
+        self._news.unregister(channel)
         channel.close()
 
     def _be_a_shepherd(self, channel: socket.socket) -> None:

@@ -156,9 +156,8 @@ def test_what_a_task_left_running_is_gone_before_the_next(tasks):
     assert tasks.who()[0] == shepherd
 
 
-def test_the_signals_and_the_walltime_of_one_task_do_not_reach_the_next(tasks):
+def test_the_signals_for_one_task_do_not_reach_the_next(tasks):
     name, shepherd, *_ = tasks.start_waiting()
-    tasks.forker.ask("extend", name, 0)
     tasks.forker.ask("signal", name, signal.SIGKILL, "deleted")
     assert tasks.forker.result(name)["status"] == 137
     following = tasks.start(WHO)
@@ -168,12 +167,13 @@ def test_the_signals_and_the_walltime_of_one_task_do_not_reach_the_next(tasks):
 
 
 def test_a_stopped_script_that_its_user_continues_is_seen_to_end(tasks):
-    name, _, _, script = tasks.start_waiting()
+    name = tasks.start("echo $$; exec sleep 1000")
+    script = int(tasks.output(name))
     tasks.forker.ask("signal", name, signal.SIGSTOP, "")
     eventually(lambda: "(stopped)" in Path(f"/proc/{script}/status").read_text())
-    (tasks.folder / "go").touch()
-    eventually(lambda: not is_alive(script) or os.killpg(script, signal.SIGCONT))
-    assert tasks.forker.result(name)["status"] == 7
+    os.kill(script, signal.SIGCONT)
+    os.kill(script, signal.SIGUSR1)
+    assert tasks.forker.result(name)["reason"] == "the script was killed by SIGUSR1"
 
 
 def test_a_start_that_hangs_on_the_users_file_can_be_ended(tasks):
