@@ -25,6 +25,14 @@ class Span(NamedTuple):
     nodes: int
 
 
+class _Wanted(NamedTuple):
+    size: int
+    suffice: Suffice
+
+    def is_met_by(self, nodes: int) -> bool:
+        return nodes.bit_count() >= self.size and (self.suffice is None or self.suffice(nodes))
+
+
 class Timeline:
     """The free nodes from now on, as a step function of time.
 
@@ -41,12 +49,13 @@ class Timeline:
         # By _deadlines[i], the spans ahead have taken the nodes _lost[i + 1].
         self._deadlines: list[float] = []
         self._lost = [0]
-        # From times[i] until the next, masks[i] is free. Most passes never need these.
-        self._times: list[float] = []
+        # Most passes never need the rest. A node is free if it is back and not taken.
+        self._returns: list[float] = []  # From _returns[i] on, the nodes _back[i] are back.
+        self._back: list[int] = []
+        self._times: list[float] = []  # From _times[i] until the next, _masks[i] is not taken.
         self._masks: list[int] = []
         self._drops: list[float] = []  # At these times alone, a mask may lack a node of the last.
         self._drops_of: dict[int, list[float]] = {}  # The same times, by the nodes taken.
-        self._returns: list[tuple[float, int]] = []  # The steps, were nothing taken.
 
     def free_for(self, duration_s: float) -> int:
         """The nodes that are free from now on, for so long."""
@@ -66,20 +75,18 @@ class Timeline:
         before: float = math.inf,
     ) -> Span | None:
         """The first time with enough nodes, and all the nodes that would do then."""
-        if before < math.inf and (self._back_by(before) & eligible).bit_count() < size:
+        if not self._times:
+            self._unfold()
+        wanted = _Wanted(size, suffice)
+        if before < math.inf and not wanted.is_met_by(self._back_before(before) & eligible):
             return None
-        index = self._cut(max(after, self._enough_back(size, eligible, suffice)))
-        times = self._times
-        masks = self._masks
+        start = self._when_back(eligible, wanted, max(after, self.now))
         drops = self._drops_among(eligible)
-        while index < len(times) and (start := times[index]) < before:
-            if (masks[index] & eligible).bit_count() < size:
-                index += 1
-                continue
-            nodes, retry = self._lasting(index, start + duration_s, size, eligible, drops, suffice)
+        while (start := self._when_not_taken(eligible, size, start, before)) < before:
+            nodes, retry = self._lasting(start, start + duration_s, eligible, wanted, drops)
             if retry is None:
                 return Span(start, start + duration_s, nodes)
-            index = retry
+            start = retry
         return None
 
     def take(self, span: Span) -> None:
@@ -117,22 +124,25 @@ class Timeline:
                 break
             lost[later] |= nodes
 
-    def _back_by(self, time: float) -> int:
-        """The nodes that would be free before this time if none were taken."""
-        if not self._times:
-            self._unfold()
-        step = bisect_left(self._returns, (time,))
-        return self._returns[step - 1][1] if step else 0
+    def _back_before(self, time: float) -> int:
+        step = bisect_left(self._returns, time)
+        return self._back[step - 1] if step else 0
 
-    def _enough_back(self, size: int, eligible: int, suffice: Suffice) -> float:
-        """When there would be so many nodes if none were taken. Else, when the last is back."""
-        if not self._times:
-            self._unfold()
-        returns = self._returns
-        step = bisect_left(returns, size, key=lambda back: (back[1] & eligible).bit_count())
-        if suffice:
-            step = bisect_left(returns, True, step, key=lambda back: suffice(back[1] & eligible))
-        return returns[min(step, len(returns) - 1)][0]
+    def _when_back(self, nodes: int, wanted: _Wanted, after: float) -> float:
+        """The first time from `after` on with enough of these nodes back. It may be never."""
+        first = bisect_right(self._returns, after) - 1
+        if wanted.is_met_by(self._back[first] & nodes):
+            return after
+        step = bisect_left(self._back, True, first + 1, key=lambda b: wanted.is_met_by(b & nodes))
+        return self._returns[step] if step < len(self._returns) else math.inf
+
+    def _when_not_taken(self, nodes: int, size: int, after: float, before: float) -> float:
+        """The first time in that period at which so many of these nodes are not taken, if any."""
+        masks = self._masks
+        for step in range(bisect_right(self._times, after) - 1, bisect_left(self._times, before)):
+            if (masks[step] & nodes).bit_count() >= size:
+                return max(after, self._times[step])
+        return math.inf
 
     def _drops_among(self, eligible: int) -> list[float]:
         """In order, at least all the times at which one of these nodes is taken."""
@@ -143,21 +153,23 @@ class Timeline:
         return sorted(chain.from_iterable(found)) if is_few else self._drops
 
     def _lasting(
-        self, first: int, end: float, size: int, eligible: int, drops: list[float], suffice: Suffice
-    ) -> tuple[int, int | None]:
-        """The nodes that stay free from a step on; if too few, also the next step worth a try."""
+        self, start: float, end: float, eligible: int, wanted: _Wanted, drops: list[float]
+    ) -> tuple[int, float | None]:
+        """The nodes that stay free for a period; if too few, also the next start worth a try."""
         times = self._times
-        masks = self._masks
         nodes = eligible
-        # Backwards: once too few are left, no start up to that drop can do better.
-        within = drops[bisect_right(drops, times[first]) : bisect_left(drops, end)]
-        for index in (bisect_left(times, drop) for drop in reversed(within)):
-            nodes = nodes & masks[index]
-            if nodes.bit_count() < size or (suffice and not suffice(nodes)):
-                return 0, index + 1
-        nodes &= masks[first]
-        would_do = nodes.bit_count() >= size and (suffice is None or suffice(nodes))
-        return nodes, None if would_do else first + 1
+        # Backwards: once too few are left, no start before the end of that step can do better.
+        within = drops[bisect_right(drops, start) : bisect_left(drops, end)]
+        for time in (*reversed(within), start):
+            step = bisect_right(times, time)
+            nodes &= self._masks[step - 1]
+            step_ends = times[step] if step < len(times) else math.inf
+            if not wanted.is_met_by(nodes & self._back_before(step_ends)):
+                return 0, step_ends
+        ready = self._when_back(nodes, wanted, start)
+        if ready > start:
+            return 0, ready
+        return nodes & self._back[bisect_right(self._returns, start) - 1], None
 
     def _mark(self, span: Span, free: bool) -> None:
         masks = self._masks
@@ -167,14 +179,12 @@ class Timeline:
             self._drops_of.setdefault(span.nodes, []).append(span.start)
         last = len(masks) if span.end == float("inf") else self._cut(span.end)
         # With a mask that is not negative, `&` is several times as fast.
-        others = self._returns[-1][1] & ~span.nodes
+        others = self._back[-1] & ~span.nodes
         change = span.nodes.__or__ if free else others.__and__
         masks[first:last] = map(change, masks[first:last])
 
     def _cut(self, time: float) -> int:
         """The index of the step that begins at this time."""
-        if not self._times:
-            self._unfold()
         index = bisect_right(self._times, time)
         if self._times[index - 1] == time:
             return index - 1
@@ -193,8 +203,9 @@ class Timeline:
                 masks.append(masks[-1] | nodes)
             else:
                 masks[-1] |= nodes
-        self._times = times
-        self._masks = masks
-        self._returns = list(zip(times, masks, strict=True))
+        self._returns = times
+        self._back = masks
+        self._times = [self.now]
+        self._masks = [masks[-1]]
         for span in self._taken:
             self._mark(span, free=False)

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from cobaltlike.planner import timeline as module
+from cobaltlike.planner.masks import lowest
 from cobaltlike.planner.timeline import Span, Timeline
 
 NODES = 24
@@ -42,3 +43,22 @@ def test_takings_and_returns_in_any_order_give_the_plain_answers(seed, monkeypat
         assert found == Span(start, start + length, eligible)
         timeline.take(found)
         promised.append(found)
+
+
+def test_nodes_that_come_back_and_are_taken_meanwhile_give_the_plain_answers():
+    for seed in range(100):
+        pick = random.Random(seed)
+        spans = [Span(0, pick.randint(1, 300), 1 << bit) for bit in range(4, NODES)]
+        timeline = Timeline(0, 0b1111, [(span.end, span.nodes) for span in spans])
+        for _ in range(15):
+            size, length, after = pick.randint(1, 12), pick.randint(1, 90), pick.randint(1, 200)
+            eligible = pick.getrandbits(NODES)
+            times = sorted({after, *(span.end for span in spans if span.end > after)})
+            tries = (
+                Span(t, t + length, free_during(spans, t, t + length) & eligible) for t in times
+            )
+            plain = next((span for span in tries if span.nodes.bit_count() >= size), None)
+            assert timeline.earliest(size, length, eligible, after) == plain
+            if plain:
+                spans.append(plain._replace(nodes=lowest(plain.nodes, size)))
+                timeline.take(spans[-1])
