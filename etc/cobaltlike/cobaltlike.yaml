@@ -121,6 +121,19 @@ system:
     #pm:
     #  driver: powerman
 
+  # The switches that give jobs private networks. Only the ports and the VLAN ids that are listed
+  # here are ever touched. See docs/vlans.rst. Example:
+  #networks:
+  #  vlans: 100-199
+  #  switches:
+  #    sw1:
+  #      driver: netmiko
+  #      host: 192.0.2.7
+  #      user: cobaltlike
+  #      password_file: credential:sw1
+  #      known_hosts: switch_known_hosts
+  #      ports: Gi1/0/[1-24]
+
   # What nodes have in common. A node's attribute pool=NAME chooses another than default.
   # A pool that has nodes must stay here. To rename one, see docs/settings.rst.
   pools:

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
+from support import fake_switch
 from support.world import ADMIN, DAEMONS
 
 from cobaltlike.admin import backups, restore
@@ -72,8 +73,8 @@ class Head:
 
 
 @pytest.fixture
-def head(make_world, monkeypatch):
-    world = make_world(daemons=ALL)
+def head(make_world, monkeypatch, request):
+    world = make_world(daemons=ALL, settings=getattr(request, "param", ""))
     for module in (backups, restore):
         fake = SimpleNamespace(time=world.clock.seconds, strftime=time.strftime)
         monkeypatch.setattr(module, "time", fake)
@@ -277,3 +278,24 @@ def test_a_restore_takes_no_line_out_of_an_accounting_log(head, world):
     for _ in range(2):
         head.restore()
         assert [longer.read_text(), begun_anew.read_text()] == ["a\nb\nc\n"] * 2
+
+
+@pytest.mark.parametrize("head", [fake_switch.settings()], indirect=True, ids=[""])
+@pytest.mark.parametrize("lost", [(), ("system",)])
+def test_no_port_stays_in_a_vlan_that_the_backup_does_not_know(head, world, lost):
+    world.cable(["n1", "n2"])
+    world.reach(world.submit(1, 5000, networks=["net"]), "running")
+    head.back_up()
+    world.cable(["n3"])
+    world.reach(world.submit(2, 5000, networks=["net"]), "running")
+    assert len(world.switch.members(101) or world.switch.members(102)) == 2
+    world.switch.down = True
+    head.lose(*lost)
+    head.restore()
+    world.system.nodes_up(NODES)
+    world.wait(100)
+    assert not fake_switch.stored(world, "n2").is_free
+    world.switch.down = False
+    world.wait(100)
+    assert set(map(world.switch.states.get, ["p1", "p2", "p3"])) == {"none"}
+    assert fake_switch.stored(world, "n2").is_free

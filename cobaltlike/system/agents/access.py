@@ -13,6 +13,7 @@ def access_for(db: SystemState, node: Node) -> Access:
     assert node.group is not None, "only a job deploys a managed image"
     group = db.groups[node.group]
     assert group.keys is not None
+    addresses = {one.port: one.address for one in node.attachments}
     return Access(
         hostname=node.name,
         user=group.user,
@@ -24,7 +25,7 @@ def access_for(db: SystemState, node: Node) -> Access:
         user_data=group.user_data,
         login_key=group.keys.login,
         nodes=_addresses(db, group.location, node.pool),
-        interfaces={one.port.mac: one.address for one in node.attachments},
+        interfaces={port.mac: addresses.get(port, "") for port in node.ports},
         private_hosts=private_hosts(db, group) if node.attachments else {},
     )
 

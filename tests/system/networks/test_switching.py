@@ -73,7 +73,7 @@ def test_roles_are_wired_as_asked_and_named_in_the_hosts_file(world):
         "10.240.0.3": [f"{router}-left", "router-0-left", "router-left"],
         "10.240.1.3": [f"{router}-right", "router-0-right", "router-right"],
     }
-    assert configured(world, idle).interfaces == {}
+    assert list(configured(world, idle).interfaces.values()) == ["", ""]
 
 
 def test_two_jobs_never_share_a_vlan(world):
