@@ -15,7 +15,6 @@ from pathlib import Path
 
 import pytest
 
-from support.lab import eventually
 from support.namespace import Namespace
 from support.reactor import free_port
 
@@ -83,7 +82,6 @@ class OpenVswitch(_Counterpart):
         self.settings = {"driver": "ovs", "command": self._vsctl}
         self._namespace.run("ovsdb-tool", "create", self.folder / "conf.db", env=self._env)
         self._start_database()
-        self.vsctl("--no-wait", "init")
         self.daemon = self._start("ovs-vswitchd", "--disable-system", f"unix:{self._socket}")
         self._namespace.run("sh", "-ec", _CABLES, "sh", *(port[1:] for port in self.ports))
         words = ["add-br", "sw", "--", "set", "Bridge", "sw", "datapath_type=netdev"]
@@ -133,15 +131,12 @@ class OpenVswitch(_Counterpart):
     def _start_database(self):
         remote = f"--remote=punix:{self._socket}"
         self._database = self._start("ovsdb-server", self.folder / "conf.db", remote)
-        eventually(
-            lambda: not subprocess.run([*self._vsctl, "show"], capture_output=True).returncode
-        )
+        self.vsctl("--retry", "--no-wait", "init")
 
     def _start(self, program, *words):
         program = shutil.which(program, path=os.environ["PATH"] + ":/usr/sbin")
-        return self._namespace.start(
-            program, "-vconsole:off", "-vsyslog:off", *words, env=self._env
-        )
+        command = ["setpriv", "--pdeathsig", "KILL", program, "-vconsole:off", "-vsyslog:off"]
+        return self._namespace.start(*command, *words, env=self._env)
 
 
 class Cisco(_Counterpart):
