@@ -31,6 +31,7 @@ from cobaltlike.model.requests import RunRequest
 from cobaltlike.model.roles import network_names
 from cobaltlike.model.run_keys import RunKeys
 from cobaltlike.planner.machine import Machine
+from cobaltlike.planner.roles import suited_by_role
 
 #: Only a call that is repeated asks for a reaped group, and that comes soon or never.
 KEPT_REAPED = 10_000
@@ -96,12 +97,19 @@ class ProcessGroup(RunRequest, frozen=True, gc=False, omit_defaults=True, kw_onl
         """The group with the needs and the image of one node's role in place of its roles."""
         if not self.roles:
             return self
-        place = self.location.index(name) if name in self.location else self.places[name]
-        role = self.roles[bisect_right(list(accumulate(one.nodes for one in self.roles)), place)]
+        role = self.roles[self._role_number(name)]
         both = (self.where, role.where)
         where = "({}) and ({})".format(*both) if all(both) else "".join(both)
         group = replace(self, roles=(), where=where, networks=network_names(self.networks, [role]))
         return replace(group, **{key: getattr(role, key) for key in _OF_IMAGE if role.image})
+
+    def suited_to_replace(self, name: str, machine: Machine) -> int:
+        """The nodes that suit this one's role, in service or not."""
+        return suited_by_role(machine, self)[self._role_number(name) if self.roles else 0]
+
+    def _role_number(self, name: str) -> int:
+        place = self.location.index(name) if name in self.location else self.places[name]
+        return bisect_right(list(accumulate(role.nodes for role in self.roles)), place)
 
     @property
     def stages_files(self) -> bool:

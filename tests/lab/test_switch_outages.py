@@ -21,7 +21,7 @@ def site(switch):
     """Two nodes, each with one port."""
     networks = {"vlans": "100", "switches": {"sw": {"ports": switch.ports[:3], **switch.settings}}}
     settings = f"--set=system.networks={json.dumps(networks, default=str)}"
-    with closing(Lab(settings, "--set=system.pools.default.erase=never", nodes=2)) as lab:
+    with closing(Lab(settings, "--set=system.pools.default.erase=never", nodes=2, switch=True)) as lab:
         lab.start()
         specs = [
             {"name": name, "attributes": {"ports": f"02:00:00:00:02:0{number}=sw:{port}"}}

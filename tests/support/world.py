@@ -156,7 +156,8 @@ class World:
             parts = *parts, self.image_store, self.console, "pin"
             life.component = System(life, store(system_format.MIGRATIONS), *parts)
         elif name == "queue-manager":
-            parts = self.settings, peer("system"), peer("scheduler")
+            image_store = self.image_store if self.settings.system.agent else None
+            parts = self.settings, peer("system"), peer("scheduler"), image_store
             life.component = QueueManager(life, store(job_format.MIGRATIONS), *parts)
         elif name == "service-location":
             network = Network(self.folder)

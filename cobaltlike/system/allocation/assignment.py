@@ -72,23 +72,23 @@ class Assignment:
 
     def spare_for(self, group: ProcessGroup, lost: Node) -> str | None:
         """A free node that the job could have had. Faults cluster, so a distant one is best."""
-        group = group.for_node(lost.name)
-        machine = Machine(node for node in self._free[True] if node.name not in group.replaced)
+        free = (node for node in self._free[True] if node.name not in group.replaced)
+        machine, image = Machine([*free, lost]), group.for_node(lost.name).image
         allowed = (node.name for node in machine.nodes if self._may_join(node, group, lost))
-        fit = machine.free & machine.suited(group) & machine.mask(allowed)
-        fit &= machine.having({key: lost.attributes.get(key, "") for key in group.alike})
+        fit = machine.free & group.suited_to_replace(lost.name, machine) & machine.mask(allowed)
+        if group.alike:
+            own = machine.mask([lost.name])
+            fit &= next((nodes for nodes in machine.alike(group.alike) if nodes & own), 0)
 
         def cost(name: str) -> tuple[int, bool, bool]:
             node = self.db.nodes[name]
-            is_up = node.phase is (Phase.STANDBY if is_managed(group.image) else Phase.WARM)
-            return node.failure_count, not (is_up and node.image == group.image), not is_up
+            is_up = node.phase is (Phase.STANDBY if is_managed(image) else Phase.WARM)
+            return node.failure_count, not (is_up and node.image == image), not is_up
 
         return min(reversed(machine.names(fit)), key=cost, default=None)
 
     def _may_join(self, node: Node, group: ProcessGroup, lost: Node) -> bool:
-        """Whether it has the ports, serves the job's queue, and is not reserved too soon."""
-        if len(node.ports) < len(group.networks):
-            return False
+        """Whether it serves the job's queue, and is not reserved too soon."""
         now, booking, pool = self.clock.seconds(), node.booking, self.settings.pool(node.pool)
         is_open = booking and booking.start <= now and booking.is_for(group.queue, group.user)
         script_ends = now + group.put_s + group.walltime_s

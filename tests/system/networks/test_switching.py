@@ -94,6 +94,16 @@ def test_a_spare_takes_the_lost_nodes_vlan_and_address(world):
     assert world.switch.members(100) == ["p3", world.cables[spare][0]]
 
 
+def test_a_spare_has_the_ports_that_its_role_needs(world):
+    world.add_nodes(["n5", "n6"])
+    world.cable(["n5"])
+    world.rack.faults["n1"] = "dead"
+    roles = [{"name": "router", "nodes": 1, "networks": ["a", "b"], "where": "name != n4"}]
+    jobid = world.submit(1, roles=roles, attrs={"location": "n[1,3-6]"})
+    assert world.reach(jobid, "running")["location"] == ["n3"]
+    assert "n3 takes its place" in world.timeline(jobid)
+
+
 def test_addresses_stay_when_a_job_goes_on_with_fewer_nodes(world):
     world.rack.faults["n1"] = "dead"
     world.reach(world.submit(4, networks=["net"], attrs={"min_nodes": 3}), "running")
