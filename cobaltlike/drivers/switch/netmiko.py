@@ -37,7 +37,7 @@ class Netmiko:
         port: Port = 22
         device_type: Annotated[str, _device_type] = "cisco_ios"
         password_file: Secret | None = None
-        key_file: Path | None = None
+        private_key: Path | None = None
         enable_password_file: Secret | None = None
         known_hosts: Path | None = None
         check_host_key: bool = True
@@ -45,8 +45,8 @@ class Netmiko:
         timeout_s: Period = 120
 
         def __post_init__(self) -> None:
-            if not (self.password_file or self.key_file):
-                raise ValueError("'password_file' or 'key_file' is required")
+            if not (self.password_file or self.private_key):
+                raise ValueError("'password_file' or 'private_key' is required")
             if self.check_host_key and not self.known_hosts:
                 raise ValueError("'known_hosts' is required: a file that has the switch's host key")
             if find_spec("netmiko") is None:
@@ -90,8 +90,8 @@ class Netmiko:
             "secret": own.enable_password_file.reveal() if own.enable_password_file else "",
             "ssh_strict": own.check_host_key,
         }
-        if own.key_file:
-            login |= {"use_keys": True, "key_file": os.fspath(own.key_file)}
+        if own.private_key:
+            login |= {"use_keys": True, "key_file": os.fspath(own.private_key)}
         if own.known_hosts and own.check_host_key:
             login |= {"alt_host_keys": True, "alt_key_file": os.fspath(own.known_hosts)}
         return login

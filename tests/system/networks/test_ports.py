@@ -196,9 +196,9 @@ def test_ports_are_listed_by_name_or_by_range(tmp_path):
         (one_switch("driver: ovs, ports: 'Gi 1'"), "'Gi 1' is not the name of a port"),
         (one_switch("driver: ovs, ports: 'p1;reload'"), "is not the name of a port"),
         (one_switch("driver: ovs, ports: p1, port: 2"), "unknown key 'port'"),
-        (one_switch("driver: netmiko, ports: p1, host: h, user: u"), "'key_file' is required"),
+        (one_switch("driver: netmiko, ports: p1, host: h, user: u"), "'private_key' is required"),
         (
-            one_switch("driver: netmiko, ports: p1, host: h, user: u, key_file: k"),
+            one_switch("driver: netmiko, ports: p1, host: h, user: u, private_key: k"),
             "'known_hosts' is required",
         ),
     ],
