@@ -1,6 +1,7 @@
 """What could never run is refused, and the message names the cause."""
 
 import pytest
+from support import fake_switch
 
 from cobaltlike.faults import Code, Fault
 
@@ -76,6 +77,16 @@ def test_networks_need_ports_and_vlan_ids(world):
     assert "0 suitable nodes with 1 port" in refusal(world, networks=["lan"])
     roles = [role("a", networks=["x", "y"]), role("b", networks=["y", "z"])]
     assert "3 networks, and this site has only 2 VLAN ids" in refusal(world, None, roles=roles)
+
+
+def test_a_node_needs_a_port_for_each_network_of_its_job_and_its_role(make_site):
+    world = make_site(settings=fake_switch.settings())
+    world.cable(["n1"], ports=2)
+    world.cable(["n2"])
+    router = role("router", networks=["wan"])
+    assert world.submit(None, roles=[role("client"), router], networks=["lan"])
+    message = refusal(world, None, roles=[router | {"nodes": 2}], networks=["lan"])
+    assert "role router: 1 suitable node with 2 ports" in message
 
 
 def test_a_site_without_vlan_ids_says_so(make_site):
