@@ -57,7 +57,7 @@ class QueueManager(Component):
         settings: Settings,
         system_peer: Peer,
         scheduler: Peer,
-        image_store: Peer | None = None,
+        image_store: Peer | None,
     ):
         super().__init__(clock, store)
         system = SystemClient(system_peer)
