@@ -19,6 +19,7 @@ OUTAGE_KINDS = (
     "epilogue",
     "power",
     "network",
+    "switch",
 )
 
 #: The commands and readings that failed in this process, by power controller.

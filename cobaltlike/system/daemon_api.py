@@ -76,6 +76,7 @@ class SystemCore(Component):
             *filter(None, [*of_head, of_store]),
             *parts.outages.report(),
             *parts.liveness.outages(),
+            *parts.switches.outages(),
         ]
 
     # For the scheduler
@@ -187,6 +188,7 @@ class SystemCore(Component):
         self._parts.nodes.poke_all()
         self._parts.standby.poke_all()
         self._parts.hooks.poke()
+        self._parts.switches.poke_all()
 
     @automatic(period=30)
     async def drive_leases(self) -> None:
