@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from cobaltlike.component.rpc.client import Peer
-from cobaltlike.component.store.mirror import Mirror
+from cobaltlike.component.store.mirror import QUICK_PACE_S, Mirror
 from cobaltlike.component.store.store import Store
 from cobaltlike.component.store.tables import Table
 from cobaltlike.config.settings import Settings
@@ -51,7 +51,8 @@ class SchedulerState:
         self._machine = Machine(())
         self._watchers: list[Callable[[], None]] = []
         system_mirror, queue_mirror = self.mirrors = [
-            Mirror(clock, peer, self._changed) for peer in (system, queue_manager)
+            Mirror(clock, system, self._changed, QUICK_PACE_S),
+            Mirror(clock, queue_manager, self._changed),
         ]
         self.nodes = system_mirror.table("nodes", Node, self._changed)
         self.images = system_mirror.table("images", ImageRecord, self._changed)
