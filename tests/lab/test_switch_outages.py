@@ -21,7 +21,9 @@ def site(switch):
     """Two nodes, each with one port."""
     networks = {"vlans": "100", "switches": {"sw": {"ports": switch.ports[:3], **switch.settings}}}
     settings = f"--set=system.networks={json.dumps(networks, default=str)}"
-    with closing(Lab(settings, "--set=system.pools.default.erase=never", nodes=2, switch=True)) as lab:
+    with closing(
+        Lab(settings, "--set=system.pools.default.erase=never", nodes=2, switch=True)
+    ) as lab:
         lab.start()
         specs = [
             {"name": name, "attributes": {"ports": f"02:00:00:00:02:0{number}=sw:{port}"}}
@@ -87,7 +89,7 @@ def test_the_doctor_reads_each_switch_and_a_reload_keeps_a_jobs_vlan(switch, sit
     jobid = site.submit("sleep 1000", nodes=2, networks=["net"])
     site.reach(jobid, "running")
     switch.remove("p3")
-    assert doctor().splitlines()[::2] == ["switches: sw has no port p3"]
+    assert doctor().splitlines()[::2] == ["switches: sw has no port p3", "1 problem found"]
     text = config.read_text()
     config.write_text(text.replace("p2", "p4"))
     switch.down()

@@ -1,10 +1,10 @@
-"""fake-switches' Cisco 2960, over SSH on loopback: cisco_server.py PORT.
+"""fake-switches' Cisco 2960, over SSH on loopback.
 
-It prints its host key. Each line of its input is an order, and gets the ports' states as an answer.
+It prints its TCP port and its host key. Each line of its input is an order, which it answers with
+the states of its ports.
 """
 
 import json
-import sys
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from fake_switches.cisco.cisco_core import CiscoSwitchCore
@@ -18,15 +18,18 @@ from twisted.protocols.basic import LineReceiver
 class Orders(LineReceiver):
     delimiter = b"\n"
 
-    def __init__(self, port):
+    def __init__(self):
         ports = CiscoSwitchCore.get_default_ports()
         self.switch = SwitchConfiguration("127.0.0.1", "sw", False, ["enable-me"], ports)
         users = {"admin": b"let-me-in"}
-        self.service = SwitchSshService("127.0.0.1", port, CiscoSwitchCore(self.switch), users)
-        self.key = Key(Ed25519PrivateKey.generate())
+        service = SwitchSshService("127.0.0.1", 0, CiscoSwitchCore(self.switch), users)
+        self.listener = service.hook_to_reactor(reactor)
+        self.key = Key(Ed25519PrivateKey.generate())  # Its own is of a kind that paramiko refuses.
+        self.listener.factory.publicKeys = {b"ssh-ed25519": self.key.public()}
+        self.listener.factory.privateKeys = {b"ssh-ed25519": self.key}
 
     def connectionMade(self):
-        self.up()
+        self.sendLine(b"%d" % self.listener.getHost().port)
         self.sendLine(self.key.public().toString("openssh"))
 
     def connectionLost(self, reason):
@@ -36,18 +39,17 @@ class Orders(LineReceiver):
         order, *arguments = line.decode().split()
         getattr(self, order)(*arguments)
         states = {port.name: [port.shutdown, port.access_vlan] for port in self.switch.ports}
-        reactor.callLater(0, self.sendLine, json.dumps(states).encode())
+        self.sendLine(json.dumps(states).encode())
 
     def show(self):
         pass
 
     def up(self):
-        self.listener = self.service.hook_to_reactor(reactor)
-        self.listener.factory.publicKeys = {b"ssh-ed25519": self.key.public()}
-        self.listener.factory.privateKeys = {b"ssh-ed25519": self.key}
+        del self.listener.factory.buildProtocol
 
     def down(self):
-        self.listener.stopListening()
+        """It hangs up on each caller. If it stopped listening, another test could take its port."""
+        self.listener.factory.buildProtocol = lambda address: None
 
     def add(self, name):
         self.switch.add_port(Port(name))
@@ -60,5 +62,5 @@ class Orders(LineReceiver):
 
 
 if __name__ == "__main__":
-    stdio.StandardIO(Orders(int(sys.argv[1])))
+    stdio.StandardIO(Orders())
     reactor.run()

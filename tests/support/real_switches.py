@@ -16,7 +16,6 @@ from pathlib import Path
 import pytest
 
 from support.namespace import Namespace
-from support.reactor import free_port
 
 KINDS = [
     "command",
@@ -147,10 +146,10 @@ class Cisco(_Counterpart):
     def __init__(self):
         assert find_spec("fake_switches"), "scripts/test --real installs fake-switches"
         super().__init__()
-        port = free_port()
-        command = [sys.executable, "-P", Path(__file__).with_name("cisco_server.py"), str(port)]
+        command = [sys.executable, "-P", Path(__file__).with_name("cisco_server.py")]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self._server = subprocess.Popen(command, **pipes, text=True, bufsize=1)
+        port = int(self._server.stdout.readline())
         self.settings = {"driver": "netmiko", "host": "127.0.0.1", "port": port, "user": "admin"}
         files = {
             "known_hosts": f"[127.0.0.1]:{port} {self._server.stdout.readline()}",
