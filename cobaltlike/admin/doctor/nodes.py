@@ -39,7 +39,7 @@ def _check_callback(settings: Settings, nodes: list[Node]) -> Iterator[Finding]:
 def _check_nodes(nodes: list[Node]) -> Iterator[Finding]:
     if not nodes:
         yield Finding("nodes", "there are no nodes", "cobaltlike nodes import FILE")
-    elif not any(node.in_service for node in nodes):
+    elif not any(node.in_service or (node.enabled and node.is_kept_by_switch) for node in nodes):
         remedy = "Choose those whose disks jobs may overwrite (see nodelist): nodeadm --up NODES"
         yield Finding("nodes", "no node is in service", remedy)
     for key in ("mac", "power"):
