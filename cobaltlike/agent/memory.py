@@ -20,6 +20,7 @@ def spare_memory() -> int:
 def overwrite_what_is_freed() -> None:
     """From now on. This is for the parts of pages, which cannot go back to the kernel."""
     _LIBC.mallopt(_M_PERTURB, 0xFF)
+    gc.freeze()  # So that `release_memory` need not look through the modules.
 
 
 def release_memory() -> None:

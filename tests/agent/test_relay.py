@@ -33,7 +33,7 @@ def patient(monkeypatch):
         (streams, ("CONNECT_S", "SILENCE_S")),
         (fetch, ("GRACE_S", "IDLE_S", "TICK_S")),
         (download, ("LINGER_S",)),
-        (relay, ("_GREETING_S",)),
+        (relay, ("_GREETING_S", "_STUCK_S")),
     ):
         for name in names:
             monkeypatch.setattr(module, name, 600)
@@ -220,8 +220,9 @@ def test_a_node_that_has_finished_waits_for_its_follower(make_node):
     assert (received, finish(node)) == (FILE, [[0]])
 
 
-def test_a_follower_that_takes_nothing_holds_nobody_up(make_node, monkeypatch):
-    monkeypatch.setattr(download, "LINGER_S", 0.01)
+@pytest.mark.parametrize("limit", [(download, "LINGER_S"), (relay, "_STUCK_S")])
+def test_a_follower_that_takes_nothing_holds_nobody_up(make_node, monkeypatch, limit):
+    monkeypatch.setattr(*limit, 0.01)
     monkeypatch.setattr(download, "_WINDOW_ALONE", MIB)
     monkeypatch.setattr(download, "MAX_WINDOW", 2 * MIB)
     (node,) = chain_at(make_node, 1)
@@ -231,7 +232,7 @@ def test_a_follower_that_takes_nothing_holds_nobody_up(make_node, monkeypatch):
         assert finish(node) == [[0]]
 
 
-@pytest.mark.parametrize("says", [Pace(math.inf), Pace(0, is_first=True), Pace()])
+@pytest.mark.parametrize("says", [Pace(on_offer=math.inf), Pace(is_first=True), Pace()])
 def test_a_relay_that_is_alive_and_sends_nothing_is_left(make_node, monkeypatch, says):
     monkeypatch.setattr(fetch, "TICK_S", 0.01)
     monkeypatch.setattr(relay, "_HEARTBEAT_S", 0.01)
@@ -311,9 +312,7 @@ def test_a_job_takes_a_node_out_of_a_paused_chain_in_mid_write(make_node):
     assert finish(taken, fresh) == [[MIB], []]
 
 
-@pytest.mark.limit(
-    "Connections to a node that relays", "agent.transfer.relay.MAX_CONNECTIONS"
-)
+@pytest.mark.limit("Connections to a node that relays", "agent.transfer.relay.MAX_CONNECTIONS")
 def test_callers_beyond_the_limit_are_hung_up_on(make_node):
     (node,) = chain_at(make_node, 1)
     with ExitStack() as stack:
@@ -325,9 +324,7 @@ def test_callers_beyond_the_limit_are_hung_up_on(make_node):
     assert finish(node) == [[0]]
 
 
-@pytest.mark.limit(
-    "An image in the memory of a node", "agent.transfer.download.MAX_WINDOW"
-)
+@pytest.mark.limit("An image in the memory of a node", "agent.transfer.download.MAX_WINDOW")
 def test_a_window_forgets_the_oldest_bytes_that_the_writer_has_had():
     window = Window(100, capacity=20)
     for number in range(10):

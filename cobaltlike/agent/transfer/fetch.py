@@ -8,6 +8,7 @@ node itself is the slow one. It then passes on the pace that it has heard, and i
 Nothing shows whether the first node of a chain is slow, so the second tries the store now and then.
 """
 
+import logging
 import math
 import threading
 import time
@@ -16,12 +17,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from cobaltlike.agent.connection import UNREACHABLE, cause_of
-from cobaltlike.agent.image_file import MAX_FRAME, DamagedImage
+from cobaltlike.agent.image_file import DamagedImage
 from cobaltlike.agent.protocol import Relay, Source
 from cobaltlike.agent.transfer import streams
 from cobaltlike.agent.transfer.relay import Pace
 from cobaltlike.agent.transfer.streams import Refused, RelayStream, StoreStream, Stream
-from cobaltlike.agent.transfer.window import Window
+from cobaltlike.agent.transfer.window import BATCH, Window
 from cobaltlike.agent.work import TaskFailed, Work
 
 #: How long the nearest relay may take to begin listening. It may hear of its task after we do.
@@ -29,7 +30,7 @@ GRACE_S = 1.5
 #: A relay that is alive, and has sent nothing for this long, probably waits for the store.
 IDLE_S = 5
 #: Rates are measured over this time, and the last few count.
-TICK_S = 0.3
+TICK_S = 0.2
 
 _TICKS = 3
 _MUCH = 2.5  # Times as fast.
@@ -39,6 +40,8 @@ _STORE_STALL_S = 30
 _FIRST_RETRY_S = 0.05
 _LAST_RETRY_S = 2.0
 _STORE = ""  # In place of a relay's HOST:PORT.
+
+_log = logging.getLogger(__name__)
 
 
 class Fetch:
@@ -66,17 +69,16 @@ class Fetch:
         self._server = _STORE  # The one that we follow.
         self._open: list[Stream] = []
         self._passed: set[str] = set()  # The relays that have failed us, or were too slow.
-        self._pace = 0.0
-        self._is_first = False
+        self._pace = Pace()
         self._waiting_since = math.inf  # For the network.
         self._last_trials = (-math.inf, 0.0)  # Their time, and our rate before them.
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
     def pace(self) -> Pace:
-        """The rate is 0 while our source is silent, which is ours to deal with."""
+        """The rates are 0 while our source is silent, which is ours to deal with."""
         is_silent = time.monotonic() - self._waiting_since > 2 * TICK_S
-        return Pace(0 if is_silent else self._pace, self._is_first)
+        return Pace(is_first=self._pace.is_first) if is_silent else self._pace
 
     def abort(self) -> None:
         """From any thread."""
@@ -116,7 +118,7 @@ class Fetch:
                     stream = self._follow(stream)
                 return
             except UNREACHABLE as error:
-                self._pace = 0
+                self._pace = Pace()
                 self._close_all()
                 retry_s = retry_s if self._window.end == began_at else _FIRST_RETRY_S
                 if self._server == _STORE:
@@ -126,6 +128,7 @@ class Fetch:
                 elif self._may_be_early(error, began_at) and time.monotonic() < grace_ends:
                     self._stopped.wait(_FIRST_RETRY_S)
                 else:
+                    _log.info("leaving the relay %s: %s", self._server, cause_of(error))
                     self._passed.add(self._server)
 
     def _may_be_early(self, error: Exception, began_at: int) -> bool:
@@ -166,8 +169,7 @@ class Fetch:
         rates: deque[float] = deque(maxlen=_TICKS)
         tick = advanced = time.monotonic()
         end_at_tick = window.end
-        self._pace = 0
-        self._is_first = self._server == _STORE
+        self._pace = Pace(is_first=self._server == _STORE)
         while self._goes_on:
             self._waiting_since = time.monotonic()
             self._append(stream, piece := stream.read())
@@ -186,19 +188,20 @@ class Fetch:
     def _review(self, stream: Stream, rates: deque[float], idle_s: float) -> Stream | None:
         """Sets our pace, and looks for a better stream if there is cause."""
         rate = max(rates)
-        is_held_up = stream.pace.rate > _MUCH * rate
+        is_held_up = stream.pace.on_offer > _MUCH * rate
         has_cause = is_held_up or stream.pace.is_first or idle_s > IDLE_S
-        is_disk_waiting = self._window.end - self._window.taken < MAX_FRAME // 4
+        is_disk_waiting = self._window.end - self._window.taken < 2 * BATCH
         tried, rate_then = self._last_trials
         is_due = time.monotonic() - tried > _TRIALS_EVERY_S or _MUCH * rate < rate_then
         if has_cause and is_disk_waiting and is_due:
-            self._pace = 0
+            self._pace = Pace()
             if better := self._try_others(stream, rate):
                 return better
             self._last_trials = time.monotonic(), rate
         if idle_s > IDLE_S:
             self._work.note_wait("waiting for the image store, behind another node")
-        self._pace = stream.pace.rate if is_held_up else min(rates)
+        on_offer = stream.pace.on_offer if is_held_up else min(rates)
+        self._pace = Pace(min(rates), on_offer, self._server == _STORE)
         return None
 
     def _try_others(self, present: Stream, rate: float) -> Stream | None:
@@ -210,24 +213,27 @@ class Fetch:
                 stream = self._opened(server, streams.SILENCE_S)
                 pieces, its_rate = self._sample(stream)
                 if its_rate > _MUCH * rate:
+                    _log.info(
+                        "leaving the relay %s: %s is faster", self._server, server or "the store"
+                    )
                     self._close_all(but=stream)
                     self._passed |= tried
                     self._server = server
                     for piece in pieces:
                         self._append(stream, piece)
                     return stream
+                if stream.pace.rate > _MUCH * rate:  # So it is our own link that is slow.
+                    break
             self._close_all(but=present)
             tried.add(server)
+        self._close_all(but=present)
         return None
 
     def _sample(self, stream: Stream) -> tuple[list[bytes], float]:
-        """Some pieces, and their rate. The first does not count, since it may have been queued."""
-        most = min(self._window.size - self._window.end, self._window.capacity // 4)
-        pieces = [stream.read()]
-        began, count = time.monotonic(), len(pieces[0])
-        while count < most and time.monotonic() - began < _TRIAL_S:
+        """Some pieces, and their rate. It errs on the low side, so that nobody moves by chance."""
+        left = self._window.size - self._window.end
+        pieces, count, began = [], 0, time.monotonic()
+        while count < min(left, self._window.capacity // 4) and time.monotonic() - began < _TRIAL_S:
             pieces.append(stream.read())
             count += len(pieces[-1])
-        if count == self._window.size - self._window.end:
-            return pieces, math.inf
-        return pieces, (count - len(pieces[0])) / (time.monotonic() - began)
+        return pieces, math.inf if count == left else count / (time.monotonic() - began)

@@ -6,11 +6,13 @@ The exchange is over TLS, with the chain's certificate. A follower sends a `REQU
 """
 
 import hmac
+import math
 import os
 import socket
 import ssl
 import struct
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -20,12 +22,13 @@ from cobaltlike.agent.transfer.window import PIECE, Gone, Window
 
 REQUEST = struct.Struct(">32sQ")  # The proof, and the first byte that is wanted.
 ACCEPTED, REFUSED = b"+", b"-"
-HEADER = struct.Struct(">If?")  # The length of the piece, and the relay's Pace.
+HEADER = struct.Struct(">Iff?")  # The length of the piece, and the relay's Pace.
 
 #: Of followers, and of callers that have yet to prove that they are.
 MAX_CONNECTIONS = 16
 
-_HEARTBEAT_S = 0.25
+_HEARTBEAT_S = 0.2
+_STUCK_S = 1.5  # Nobody waits for a follower that has taken nothing for this long.
 _GREETING_S = 5
 _STALL_S = 300
 
@@ -33,7 +36,8 @@ _STALL_S = 300
 class Pace(NamedTuple):
     """What a relay says of itself with each piece. fetch.py has what a follower makes of it."""
 
-    rate: float = 0  # In bytes a second.
+    rate: float = 0  # Its own, in bytes a second.
+    on_offer: float = 0  # The same, or a far higher one further up that it cannot reach itself.
     is_first: bool = False  # It fetches from the store.
 
 
@@ -52,7 +56,7 @@ class RelayServer:
         self.renew(relay)
         self._changed = threading.Condition()
         self._connections: set[socket.socket] = set()
-        self._followers: set[socket.socket] = set()
+        self._followers: dict[socket.socket, float] = {}  # When each last took a piece.
         self._is_closed = False
         family = socket.AF_INET6 if ":" in relay.address else socket.AF_INET
         self._listener = socket.create_server((relay.address, relay.port), family=family)
@@ -71,9 +75,13 @@ class RelayServer:
         self._credentials = context, proof(relay, self._digest)
 
     def wait_for_followers(self, patience_s: float) -> bool:
-        """Whether none is left."""
+        """Whether none is left that is still taking pieces."""
+
+        def none_is_left() -> bool:
+            return time.monotonic() - max(self._followers.values(), default=-math.inf) > _STUCK_S
+
         with self._changed:
-            return self._changed.wait_for(lambda: not self._followers, patience_s)
+            return self._changed.wait_for(none_is_left, patience_s)
 
     def close(self) -> None:
         """Returns once no thread of it holds any of the image."""
@@ -120,16 +128,18 @@ class RelayServer:
             with self._changed:
                 tls.close()
                 self._connections.discard(tls)
-                self._followers.discard(tls)
+                self._followers.pop(tls, None)
                 self._changed.notify_all()
 
     def _send(self, tls: ssl.SSLSocket, offset: int) -> None:
         with self._changed:
-            self._followers.add(tls)
+            self._followers[tls] = time.monotonic()
         tls.settimeout(_STALL_S)
         tls.sendall(ACCEPTED)
         while offset < self._window.size:
             data = self._window.read(offset, PIECE, _HEARTBEAT_S)
-            tls.sendall(HEADER.pack(len(data), *self._pace()) + data)
+            tls.sendall(HEADER.pack(len(data), *self._pace()))
+            tls.sendall(data)
             offset += len(data)
+            self._followers[tls] = time.monotonic()
         tls.recv(1)  # Until it hangs up, since a kexec would drop what the kernel has yet to send.

@@ -2,7 +2,6 @@
 
 from http import HTTPStatus
 from http.client import HTTPResponse
-from io import BufferedReader
 from typing import Protocol
 
 from cobaltlike.agent.connection import PinnedConnection
@@ -15,7 +14,7 @@ from cobaltlike.agent.work import TaskFailed
 #: A relay that does not take a connection within this time is passed over,
 CONNECT_S = 0.4
 #: and so is one that then says nothing for this long.
-SILENCE_S = 1.5
+SILENCE_S = 1.2
 
 
 class Refused(ConnectionError):
@@ -85,15 +84,14 @@ class RelayStream:
         self.pace = Pace()
         self._proof = proof(relay, source.digest)
         self._left = source.size
-        self._file: BufferedReader | None = None
+        self._buffer = memoryview(bytearray(PIECE))
 
     def open(self, offset: int) -> None:
         self.connection.connect()
         self.connection.sock.sendall(REQUEST.pack(self._proof, offset))
-        self._file = self.connection.sock.makefile("rb")
         self._left -= offset
         if self._exactly(len(REFUSED)) != ACCEPTED:
-            raise Refused
+            raise Refused("it does not have the next bytes")
 
     def read(self) -> bytes:
         length, *pace = HEADER.unpack(self._exactly(HEADER.size))
@@ -104,12 +102,12 @@ class RelayStream:
         return self._exactly(length)
 
     def close(self) -> None:
-        if self._file:
-            self._file.close()
         self.connection.close()
 
     def _exactly(self, count: int) -> bytes:
-        assert self._file
-        if len(data := self._file.read(count)) < count:
-            raise ConnectionError("it closed the connection")
-        return data
+        tls, filled = self.connection.sock, 0
+        while filled < count:
+            if not (more := tls.read(count - filled, self._buffer[filled:])):
+                raise ConnectionError("it closed the connection")
+            filled += more
+        return bytes(self._buffer[:count])

@@ -8,6 +8,8 @@ from operator import itemgetter
 
 #: The most bytes that are fetched, kept or passed on as one.
 PIECE = 128 << 10
+#: What the disk's writer is woken for.
+BATCH = 8 * PIECE
 
 
 class Gone(Exception):
@@ -29,7 +31,10 @@ class Window:
         self.end = 0
         self._pieces: deque[tuple[int, bytes]] = deque()
         self._hash = hashlib.sha256()
-        self._changed = threading.Condition()
+        lock = threading.Lock()
+        self._has_grown = threading.Condition(lock)
+        self._has_batch = threading.Condition(lock)
+        self._has_room = threading.Condition(lock)
 
     @property
     def is_complete(self) -> bool:
@@ -40,50 +45,57 @@ class Window:
         return self._hash.hexdigest()
 
     def wait_for_room(self, stopped: threading.Event) -> None:
-        with self._changed:
-            self._changed.wait_for(
-                lambda: self.end - self.taken < self.capacity // 2 or stopped.is_set()
-            )
+        with self._has_room:
+            self._has_room.wait_for(lambda: not self._is_full or stopped.is_set())
 
     def append(self, data: bytes) -> None:
         self._hash.update(data)
-        with self._changed:
+        with self._has_grown:
             self._pieces.append((self.end, data))
             self.end += len(data)
             while self.end - self.start > self.capacity:
                 if self.start + len(self._pieces[0][1]) > self.taken:
                     break
                 self.start += len(self._pieces.popleft()[1])
-            self._changed.notify_all()
+            self._has_grown.notify_all()
+            if self.end - self.taken >= BATCH or self._is_full or self.is_complete:
+                self._has_batch.notify()
 
     def read(self, offset: int, most: int, patience_s: float) -> bytes:
         """Nothing if the bytes have not come by then, or by the next `wake`. Raises Gone."""
-        with self._changed:
+        with self._has_grown:
             if offset >= self.end:
-                self._changed.wait(patience_s)
-            if offset < self.start:
-                raise Gone
-            if offset >= self.end:
-                return b""
-            start, data = self._pieces[bisect_right(self._pieces, offset, key=itemgetter(0)) - 1]
-        return data[offset - start : offset - start + most]
+                self._has_grown.wait(patience_s)
+            return self._bytes_at(offset, most)
 
     def take(self, most: int, patience_s: float) -> bytes:
-        """The writer's next bytes, as `read` gives them."""
-        data = self.read(self.taken, most, patience_s)
-        with self._changed:
-            was_full = self.end - self.taken >= self.capacity // 2
+        """The writer's next bytes, as `read` gives them. It is not woken for less than a batch."""
+        with self._has_batch:
+            if self.taken == self.end:
+                self._has_batch.wait(patience_s)
+            data = self._bytes_at(self.taken, most)
             self.taken += len(data)
-            if was_full:
-                self._changed.notify_all()
+            self._has_room.notify()
         return data
 
     def wake(self) -> None:
-        with self._changed:
-            self._changed.notify_all()
+        with self._has_grown:
+            for condition in (self._has_grown, self._has_batch, self._has_room):
+                condition.notify_all()
 
     def clear(self) -> None:
-        with self._changed:
-            self._pieces.clear()
-            self.start = self.end
-            self._changed.notify_all()
+        """For when no other thread uses it."""
+        self._pieces.clear()
+        self.start = self.end
+
+    @property
+    def _is_full(self) -> bool:
+        return self.end - self.taken >= self.capacity // 2
+
+    def _bytes_at(self, offset: int, most: int) -> bytes:
+        if offset < self.start:
+            raise Gone
+        if offset >= self.end:
+            return b""
+        start, data = self._pieces[bisect_right(self._pieces, offset, key=itemgetter(0)) - 1]
+        return data[offset - start : offset - start + most]
