@@ -122,16 +122,14 @@ system:
     #  driver: powerman
 
   # The switches that give jobs private networks. Only the ports and the VLAN ids that are listed
-  # here are ever touched. See docs/vlans.rst. Example:
+  # here are ever touched. The driver is netmiko, ovs or command. See docs/vlans.rst. Example:
   #networks:
   #  vlans: 100-199
   #  switches:
   #    sw1:
-  #      driver: netmiko
-  #      host: 192.0.2.7
-  #      user: cobaltlike
+  #      driver: command
+  #      program: /usr/local/sbin/set-vlans
   #      password_file: credential:sw1
-  #      known_hosts: switch_known_hosts
   #      ports: Gi1/0/[1-24]
 
   # What nodes have in common. A node's attribute pool=NAME chooses another than default.

@@ -134,7 +134,7 @@ def test_the_shipped_settings_show_the_true_defaults(shipped):
         (shown, Settings(), {"account", "admins", "system", "scheduler", "console"}),
         (shown.console, Settings().console, {"servers", "from_power"}),
         (shown.scheduler, Settings().scheduler, {"protected_jobs"}),
-        (shown.system, SystemSettings(), {"boot", "power", "pools", "hooks"}),
+        (shown.system, SystemSettings(), {"boot", "power", "pools", "hooks", "networks"}),
         (shown.system.pool("default"), Pool(), {"probe", "launch", "prologue", "epilogue"}),
     ):
         differing = {
