@@ -36,7 +36,7 @@ def write_program(folder: Folder) -> None:
 @contextmanager
 def saved_vlans(folder: Folder, switch: str) -> Iterator[dict[int, int]]:
     """The VLAN of each port that is in one. Nobody else changes the switch meanwhile."""
-    descriptor = os.open(folder.switches, os.O_RDONLY)
+    descriptor = os.open(folder.switches / "lock", os.O_WRONLY | os.O_CREAT, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield _read_file(folder.vlans(switch))

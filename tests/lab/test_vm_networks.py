@@ -117,4 +117,4 @@ def test_debian_has_its_address_when_the_script_starts(debian, guest_lab):
     jobid = lab.qsub(BOB, "debian", body, "-n", 1, "--network", "lan")
     said = lab.output(jobid)
     name = f"{lab.job(jobid)['location'][0]}-lan"
-    assert said == ["10.0.2.15/24", f"{SERVER}/24", SERVER, name, "1", "2", "active", "0"]
+    assert said == ["10.0.2.15/24", f"{SERVER}/24", SERVER, name, "0", "2", "active", "0"]
