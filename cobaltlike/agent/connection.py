@@ -5,6 +5,7 @@ import http.client
 import socket
 import ssl
 from contextlib import suppress
+from functools import cache
 
 #: What a call raises if the server is away, or is not the one that was meant.
 UNREACHABLE = (OSError, http.client.HTTPException)
@@ -23,15 +24,11 @@ class PinnedConnection(http.client.HTTPConnection):
         self._source = source
         self._is_aborted = False
         self._latest: socket.socket | None = None  # A response may outlive `self.sock`.
-        self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        # The pin replaces names, authorities and dates, so a node's clock may be wrong.
-        self._context.check_hostname = False
-        self._context.verify_mode = ssl.CERT_NONE
 
     def connect(self) -> None:
         found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
         family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-        tls = self._context.wrap_socket(socket.socket(family), do_handshake_on_connect=False)
+        tls = _context().wrap_socket(socket.socket(family), do_handshake_on_connect=False)
         self._latest = tls
         try:
             tls.settimeout(self._connect_s)
@@ -62,6 +59,15 @@ class PinnedConnection(http.client.HTTPConnection):
     def _check_not_aborted(self) -> None:
         if self._is_aborted:
             raise ConnectionAbortedError("the call was cancelled")
+
+
+@cache
+def _context() -> ssl.SSLContext:
+    """The pin replaces names, authorities and dates, so a node's clock may be wrong."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    return context
 
 
 def cause_of(error: Exception) -> str:

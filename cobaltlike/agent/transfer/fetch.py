@@ -118,6 +118,8 @@ class Fetch:
                     stream = self._follow(stream)
                 return
             except UNREACHABLE as error:
+                if not self._goes_on:
+                    return
                 self._pace = Pace()
                 self._close_all()
                 retry_s = retry_s if self._window.end == began_at else _FIRST_RETRY_S

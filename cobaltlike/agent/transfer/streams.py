@@ -107,7 +107,7 @@ class RelayStream:
     def _exactly(self, count: int) -> bytes:
         tls, filled = self.connection.sock, 0
         while filled < count:
-            if not (more := tls.read(count - filled, self._buffer[filled:])):
+            if not (more := tls.recv_into(self._buffer[filled:count])):
                 raise ConnectionError("it closed the connection")
             filled += more
         return bytes(self._buffer[:count])
