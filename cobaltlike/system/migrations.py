@@ -70,7 +70,6 @@ MIGRATIONS = (
             "CREATE TABLE fingerprints (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
             "CREATE TABLE inspections (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
             "CREATE TABLE user_keys (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
-            "CREATE TABLE demand (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
             split("groups", "group_requests", _GROUP_REQUEST, _GROUP_STATUS),
             *(renamed("nodes", old, new) for old, new in _NODE_FIELDS.items()),
             _BOOT_ENTRIES,
@@ -79,4 +78,5 @@ MIGRATIONS = (
             "UPDATE leases SET record = replace(record, 'pilot.through', 'pilot.exec_wrapper')",
         ]
     ),
+    "CREATE TABLE demand (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
 )

@@ -34,6 +34,7 @@ NOT_LISTED = {
     ],
     "is far more than a token, so what it cuts is refused as none": ["client._keyring._MAX_BYTES"],
     "bounds our own work or layout, and refuses nothing": [
+        "agent.lldp._MAX_NAME",
         "agent.loop._MAX_DETAIL",
         "cli.common.live_view._MAX_COLUMN",
         "cli.jobs.sweep._MAX_COLUMNS",

@@ -8,6 +8,7 @@ import txaio
 from msgspec.structs import replace
 
 from cobaltlike.config.settings import MailSettings
+from cobaltlike.model.demand import ImageUse
 from cobaltlike.providers import LeaseRequest
 from cobaltlike.queue_manager.mail import outbox
 from cobaltlike.system.state import Inspection
@@ -53,7 +54,7 @@ class BusyWorld(World):
         self.scheduler.enable()
         self._add_jobs()
         self._add_reservations()
-        self._add_inspection()
+        self._add_what_an_agent_leaves()
         self.locator.register("system", "https://127.0.0.1:8259")
         for label in ("valid", "revoked"):
             self.locator.add_token(OWNER, "30d", label)
@@ -117,10 +118,12 @@ class BusyWorld(World):
         submit("array", "queued", 3, 5, array="1-5:2%1")
         assert self.quarantined() == ["n1"]
 
-    def _add_inspection(self):
+    def _add_what_an_agent_leaves(self):
         db = self.lives["system"].component._parts.db
         found = Inspection(self.clock.seconds(), self.agents.hardware_of("n7"))
         finish(self.clock, db.write(lambda: db.inspections.put("n7", found)))
+        uses = (ImageUse("debian@1", 2, self.clock.seconds()),)
+        finish(self.clock, db.write(lambda: db.demand.put("default", uses)))
 
     def _add_reservations(self):
         window = {"start": self.clock.seconds() + 86400, "duration": 3600}

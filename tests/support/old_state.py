@@ -9,6 +9,7 @@ import shutil
 import sqlite3
 from collections import ChainMap
 from contextlib import closing
+from ipaddress import IPv4Network
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
@@ -94,6 +95,8 @@ def meaning(file):
             return dict(ChainMap(*parts))
         if isinstance(value, Secret | Path):
             return os.path.relpath(getattr(value, "path", value), file.parent).lstrip("./")
+        if isinstance(value, frozenset | IPv4Network):
+            return sorted(value) if isinstance(value, frozenset) else str(value)
         if isinstance(value, msgspec.Struct):
             fields = {name.removesuffix("_s"): item for name, item in asdict(value).items()}
             return {name: plain(item, name) for name, item in fields.items()}
