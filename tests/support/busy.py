@@ -104,7 +104,7 @@ class BusyWorld(World):
         self.rack.faults["n1"] = "dead"
         submit("completed", "done", 1, 5, project="demo", submit_key="once", notify="ann")
         submit("was-leased", "done", 1, 5, queue="far")
-        failed = submit("failed", "done", 1, 5, 3)
+        failed = submit("failed", "done", 1, 5, 3, envs={"SEED": "7"})
         submit("running", "running", 2, _LONG_S, envs={"GREETING": "grüß dich"})
         submit("also-running", "running", 1, _LONG_S, attrs={"on_node_loss": "fail"})
         submit("leased", "running", 2, _LONG_S, queue="far")
