@@ -2,6 +2,7 @@
 
 import copy
 import secrets
+import sys
 from collections.abc import Sequence
 from itertools import product
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from cobaltlike.lab.vm.images import make_images
 from cobaltlike.lab.vm.parts import check_host
 from cobaltlike.lab.vm.settings import guest_settings
 from cobaltlike.parsing.text import quoted
+from cobaltlike.ramdisk.debian import which
 
 DEFAULT_NODES = 8
 DEFAULT_BOOT_SECONDS = 1.0
@@ -31,6 +33,9 @@ DEFAULT_GUEST_BOOT_SECONDS = 45.0
 _AGENT = "system.agent."
 _NETWORKS = "system.networks"
 _LAUNCH = "system.pools.default.launch"
+_NO_SWITCH = (
+    "this lab has no private networks; for those, apt install vde-switch and make a new lab"
+)
 _IMAGES = {"default": "", "experimental": "", "broken": " lab.hang"}
 _ENTRY = """\
 DEFAULT {stage}
@@ -78,8 +83,8 @@ def generate_config(folder: Folder, options: LabOptions) -> tuple[Wiring, Settin
     settings = parse_settings(text, folder.settings)
     if wiring.vm:
         check_host(wiring.has_switch)
-        if wiring.has_switch:
-            vde.check_path(folder)
+        if old is None and not wiring.has_switch:
+            print(_NO_SWITCH, file=sys.stderr)
         make_images(folder, _IMAGES)
     for path in (folder.entries, folder.logs):
         path.mkdir(parents=True, exist_ok=True)
@@ -108,7 +113,8 @@ def _entry(stage: str, image: str, vm: bool) -> str:
 
 def _fresh(options: LabOptions) -> Wiring:
     if options.vm:
-        return Wiring.fresh(options.nodes or DEFAULT_GUESTS, DEFAULT_GUEST_BOOT_SECONDS, vm=True)
+        wiring = Wiring.fresh(options.nodes or DEFAULT_GUESTS, DEFAULT_GUEST_BOOT_SECONDS, vm=True)
+        return replace(wiring, has_switch=bool(which(vde.PROGRAM)))
     return Wiring.fresh(options.nodes or DEFAULT_NODES, DEFAULT_BOOT_SECONDS)
 
 

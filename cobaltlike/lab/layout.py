@@ -30,7 +30,7 @@ class Wiring(msgspec.Struct, frozen=True):
     network: str
     port: int  # The callback's on the head, SNMP's on each PDU, the probe's on each node.
     vm: bool = False
-    has_switch: bool = False  # A lab of 0.1.0 has none.
+    has_switch: bool = False  # Not in a lab of 0.1.0, nor in one made without vde_switch.
 
     @classmethod
     def fresh(cls, nodes: int, boot_seconds: float, vm: bool = False) -> "Wiring":

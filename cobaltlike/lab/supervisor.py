@@ -6,7 +6,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from cobaltlike.client._connection import Connection
@@ -18,6 +18,7 @@ from cobaltlike.host.locks import lock_instance
 from cobaltlike.lab.generate_config import LabOptions, generate_config
 from cobaltlike.lab.layout import Folder, RackSlot
 from cobaltlike.lab.processes import LabProcesses
+from cobaltlike.lab.vm import vde
 from cobaltlike.parsing.text import counted
 from cobaltlike.parsing.urls import CONSOLE, IMAGE_STORE, LOCATOR
 
@@ -58,14 +59,16 @@ class Supervisor:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 signal.signal(number, self._stop_soon)
-        try:
-            self._start()
-            while not self._stopping:
-                self._revive()
-                time.sleep(_TICK_S)
-        finally:
-            self._processes.stop()
-            self._end_jobs()
+        has_vde = self._wiring.vm and self._wiring.has_switch
+        with vde.short_path(self._folder) if has_vde else nullcontext():
+            try:
+                self._start()
+                while not self._stopping:
+                    self._revive()
+                    time.sleep(_TICK_S)
+            finally:
+                self._processes.stop()
+                self._end_jobs()
 
     def _stop_soon(self, *signal_and_frame: object) -> None:
         self._stopping = True

@@ -1,6 +1,7 @@
 """The labs' switches: their program, their settings, and jobs with networks in a simulated lab."""
 
 import json
+import subprocess
 
 import msgspec
 import pytest
@@ -8,6 +9,7 @@ import yaml
 from support.lab import eventually
 
 from cobaltlike.faults import Fault
+from cobaltlike.lab import generate_config as config
 from cobaltlike.lab import rack, switch
 from cobaltlike.lab.faults import NodeFault, set_fault
 from cobaltlike.lab.generate_config import LabOptions, generate_config
@@ -103,9 +105,26 @@ def test_a_lab_of_0_1_0_has_no_switch_and_needs_none(folder, monkeypatch):
         parts.check_host(has_switch=True)
 
 
-def test_a_path_that_is_too_long_for_vde_switch_is_refused(tmp_path):
-    with pytest.raises(Fault, match="bytes too long for vde_switch's sockets"):
-        vde.check_path(Folder(tmp_path / ("deep" * 20)))
+def test_a_new_lab_of_guests_does_without_vde_switch(tmp_path, monkeypatch, capsys):
+    for module in (parts, config):
+        monkeypatch.setattr(module, "which", lambda name: name != vde.PROGRAM)
+    monkeypatch.setattr(parts, "_BOOT_ROM", tmp_path)
+    monkeypatch.setattr(config, "make_images", lambda *arguments: None)
+    assert not generate(Folder(tmp_path), vm=True).switches
+    assert "apt install vde-switch" in capsys.readouterr().err
+
+
+@pytest.mark.real
+def test_qemu_reaches_the_switch_of_a_deep_lab(tmp_path, program):
+    program(vde.PROGRAM)
+    generate(folder := Folder(tmp_path / ("deep " * 25)), nodes=1)
+    folder.run.mkdir()
+    with vde.short_path(folder), rack._start_vde(folder, "switch1", 2):
+        qemu = [program(parts.QEMU), "-machine", "none", "-nodefaults", "-display", "none"]
+        qemu += ["-monitor", "stdio", "-netdev", f"vde,id=a,sock={vde.sockets(folder)},port=2"]
+        subprocess.run(qemu, input=b"quit\n", check=True, capture_output=True)
+        short = folder.vde.resolve()
+    assert not (short.exists() or folder.vde.is_symlink())
 
 
 @pytest.mark.real

@@ -3,7 +3,9 @@
 import errno
 import os
 import re
+import shutil
 import socket
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,12 +25,31 @@ _LONGEST_FOLDER = 90  # The switch adds up to 17 bytes, and a socket's path has 
 
 def sockets(folder: Folder) -> Path:
     """The folder in which guests find the switch."""
-    return folder.vde / "s"
+    return folder.vde.resolve() / "s"
 
 
-def check_path(folder: Folder) -> None:
-    if (excess := len(os.fsencode(sockets(folder).resolve())) - _LONGEST_FOLDER) > 0:
-        raise Fault(f"the path of {folder.path} is {excess} bytes too long for {PROGRAM}'s sockets")
+def _management_socket(folder: Folder) -> Path:
+    return sockets(folder).with_name("mgmt")
+
+
+@contextmanager
+def short_path(folder: Folder) -> Iterator[None]:
+    """In a deep lab, makes `run/vde` a link to a folder in /tmp.
+
+    Nothing less helps, since the switch and QEMU both turn a socket's path into its real one.
+    """
+    if folder.vde.is_symlink():
+        folder.vde.unlink()
+    if len(os.fsencode(sockets(folder))) <= _LONGEST_FOLDER:
+        yield
+        return
+    shutil.rmtree(folder.vde, ignore_errors=True)
+    with tempfile.TemporaryDirectory(prefix="cobaltlike-vde-", dir="/tmp") as short:
+        folder.vde.symlink_to(short)
+        try:
+            yield
+        finally:
+            folder.vde.unlink(missing_ok=True)
 
 
 def command(folder: Folder, ports: int, vlans: Mapping[int, int]) -> list[str]:
@@ -38,7 +59,11 @@ def command(folder: Folder, ports: int, vlans: Mapping[int, int]) -> list[str]:
         lines += [f"port/create {port}", _move(port, vlans.get(port))]
     folder.vde.mkdir(0o700, exist_ok=True)
     (settings := folder.vde / "rc").write_text("".join(f"{line}\n" for line in lines))
-    places = (f"--sock={sockets(folder)}", f"--mgmt={folder.vde / 'mgmt'}", f"--rcfile={settings}")
+    places = (
+        f"--sock={sockets(folder)}",
+        f"--mgmt={_management_socket(folder)}",
+        f"--rcfile={settings}",
+    )
     return [PROGRAM, *places, f"--numports={ports + 1}"]  # It counts a port 0.
 
 
@@ -82,7 +107,7 @@ class Management:
 @contextmanager
 def management(folder: Folder) -> Iterator[Management | None]:
     """None if the switch is not running, and then no guest is either."""
-    path = folder.vde / "mgmt"
+    path = _management_socket(folder)
     with socket.socket(socket.AF_UNIX) as line:
         line.settimeout(_TIMEOUT_S)
         status = line.connect_ex(str(path)) if path.exists() else errno.ENOENT
