@@ -159,10 +159,11 @@ class Lab:
         }
 
     def settle(self):
-        """Wait until every node is free and off, by the books and in the rack."""
-        eventually(lambda: set(self.phases().values()) == {"off"})
+        """Wait until every node is free, and on standby or off by the books and in the rack."""
+        eventually(lambda: set(self.phases().values()) <= {"off", "standby"})
         assert {status for _, status, _ in self.system.get_node_status()} == {"idle"}
-        assert all(self.story(name)[-1:] in ([], ["off"]) for name in self.phases())
+        off = (name for name, phase in self.phases().items() if phase == "off")
+        assert all(self.story(name)[-1:] in ([], ["off"]) for name in off)
 
     def story(self, node):
         events = (e for e in self.rack_events() if e["node"] == node and e["event"] != "vlan")

@@ -140,6 +140,7 @@ def _scenes(system: Connection, queue_manager: Connection, jobids: list[int]) ->
         yield LiveView(nodes, jobs)
         if any(job["outcome"] not in (None, "completed") for job in jobs):
             return
-        if all(job["state"] == "done" for job in jobs) and all(n["phase"] == "off" for n in nodes):
+        are_at_rest = all(node["phase"] in ("off", "standby") for node in nodes)
+        if are_at_rest and all(job["state"] == "done" for job in jobs):
             return
         time.sleep(0.1)
