@@ -103,7 +103,7 @@ def _job_state(job: dict[str, Any]) -> str:
 def _node_state(node: dict[str, Any]) -> str:
     if node["status"] in _OUT:
         return str(node["status"])
-    if node["phase"] in ("off", "on", "warm"):
+    if node["phase"] in ("off", "on", "warm", "standby"):
         return "starting" if node["jobid"] else "reserved" if node.get("reserved") else "free"
     return "in use" if node["phase"] == "ready" else str(node["phase"])
 

@@ -43,10 +43,15 @@ function machine(count) {
   ];
 }
 
+function describeFree(phase) {
+  if (phase === "on" || phase === "off") return `powered ${phase}`;
+  return phase === "warm" ? "warm" : "standby";
+}
+
 function lines(node, state) {
   if (state === "quarantined" || state === "down") return [state, node.reason];
   if (state === "reserved") return [state, reservationOf(node).name];
-  if (state === "free") return [state, node.phase === "warm" ? "warm" : `powered ${node.phase}`, node.image];
+  if (state === "free") return [state, describeFree(node.phase), node.image];
   const doing = state === "running" || node.phase === "off" ? state : node.phase;
   return [doing, node.job && `${node.job} ${node.user ?? ""}`, node.image];
 }
