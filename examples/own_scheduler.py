@@ -26,7 +26,8 @@ system, queue_manager, scheduler = (
     xmlrpc.client.ServerProxy(f"http://{name}/RPC2", UnixTransport(), allow_none=True)
     for name in ("system", "queue-manager", "scheduler")
 )
-QUEUED = dict.fromkeys(["jobid", "nodes", "queue", "walltime", "attrs"], "*") | {"state": "queued"}
+NEEDS = ["nodes", "queue", "walltime", "attrs", "where", "alike", "roles", "networks", "begin"]
+QUEUED = dict.fromkeys(["jobid", *NEEDS], "*") | {"state": "queued"}
 
 was_enabled = scheduler.sched_status()
 scheduler.disable()

@@ -7,10 +7,12 @@ from msgspec import Struct
 
 from cobaltlike.config.reader import Section
 from cobaltlike.config.values import Period
+from cobaltlike.faults import Code, Fault
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.text import quoted
 
 _LONGEST_PREFIX = 20
+_LEAST_HOST_BITS = 8
 
 
 def vlan_ids(text: str) -> frozenset[int]:
@@ -48,3 +50,11 @@ class NetworkSettings(Struct, frozen=True):
             fields.name(name)
         if self.switches and not self.vlans:
             raise ValueError("'vlans' is required with switches: the ids that jobs may be given")
+
+    def subnets_for(self, count: int, nodes: int) -> list[IPv4Network]:
+        """The same for every job, since no two jobs' networks meet. Raises Fault."""
+        whole, bits = self.subnets, max((nodes + 1).bit_length(), _LEAST_HOST_BITS)
+        if count << bits > whole.num_addresses:
+            problem = f"system.networks.subnets is too small for {count} networks of {nodes} nodes"
+            raise Fault(problem, Code.VALIDATION)
+        return [IPv4Network((int(whole[number << bits]), 32 - bits)) for number in range(count)]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from cobaltlike.model.roles import NodeRole, network_names
+from cobaltlike.model.roles import NodeRole, network_names, nodes_by_role
 from cobaltlike.parsing.fields import Scalar
 from cobaltlike.parsing.hostlists import some_of
 from cobaltlike.parsing.text import counted, printable, quoted, suggestion
@@ -58,12 +58,16 @@ def sizes_by_role(job: SizedNeeds) -> list[int]:
 
 
 def in_role_order(machine: Machine, job: RoleNeeds, names: Sequence[str]) -> list[str]:
-    """These nodes, role by role. They stay as they are if they cannot fill the roles."""
+    """These nodes, role by role. They stay as they are if they suit so, or in no order."""
     sizes = [role.nodes for role in job.roles]
     if sum(sizes) != len(names):
         return list(names)
+    suited = suited_by_role(machine, job)
+    given = map(machine.mask, nodes_by_role(job.roles, names).values())
+    if not any(nodes & ~allowed for nodes, allowed in zip(given, suited, strict=False)):
+        return list(names)
     among = machine.mask(names)
-    found = match(sizes, [nodes & among for nodes in suited_by_role(machine, job)]).nodes
+    found = match(sizes, [nodes & among for nodes in suited]).nodes
     return [name for nodes in found for name in machine.names(nodes)] or list(names)
 
 
@@ -78,7 +82,8 @@ def why_no_assignment(machine: Machine, job: SizedNeeds, among: int = -1) -> str
         return None
     usable = union(suited)
     groups = [group & usable for group in machine.alike(job.alike) if group & usable]
-    if any(can_match(sizes, [nodes & group for nodes in suited]) for group in groups):
+    large = (group for group in groups if group.bit_count() >= job.nodes)
+    if any(can_match(sizes, [nodes & group for nodes in suited]) for group in large):
         return None
     return _why_not_alike(machine, job, max(groups, key=int.bit_count, default=0))
 

@@ -77,7 +77,7 @@ class QueueManager(Component):
         self._bulk = BulkUpdates(db, self._jobs, self._listing)
         self._system = system
         self._keepalives = Keepalives(db, self._jobs, clock)
-        self._placements = Placements(db, system, clock)
+        self._placements = Placements(db, system, site, clock)
         self._settings = settings
         self._mail = MailOutbox(db, store, settings, clock)
         self._accounting_log = AccountingLog(clock, store, settings, "")

@@ -9,8 +9,11 @@ from cobaltlike.faults import Code, Fault
 from cobaltlike.model.jobs import ACTIVE, JobState, JobSummary, Placement, Queue
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.hostlists import fold, some_of
+from cobaltlike.parsing.local_time import as_moment
 from cobaltlike.parsing.text import counted, printable
+from cobaltlike.planner.roles import in_role_order, why_no_assignment
 from cobaltlike.queue_manager.job import Job, Run
+from cobaltlike.queue_manager.site_mirror import SiteMirror
 from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.queue_manager.system_client import SystemClient
 from cobaltlike.timing.waiting import Clock
@@ -25,6 +28,7 @@ class Placements:
 
     db: QueueManagerState
     system: SystemClient
+    site: SiteMirror
     clock: Clock
 
     def place_all(self, placements: list[Placement], queues: list[Queue]) -> list[int]:
@@ -58,12 +62,35 @@ class Placements:
             where = printable(some_of(nodes))
             raise Fault(f"job {job.id} cannot have {where}: taken, down or unknown", Code.RESOURCES)
         try:
-            return await self.db.write(lambda: self._place(job.id, nodes, resid))
+            if job.summary().needs_own_nodes:
+                await self.site.system.catch_up()
+            return await self.db.write(
+                lambda: self._place(job.id, self._as_asked(job.id, nodes), resid)
+            )
         except Fault:
             current = self.db.jobs.get(job.id)
             if not (current and current.state is JobState.STARTING):  # Its run releases the rest.
                 await self.system.release_allocation(job.id)
             raise
+
+    def _as_asked(self, jobid: int, nodes: list[str]) -> list[str]:
+        """The nodes, role by role. Raises Fault if the job may not start on them now.
+
+        As in Cobalt, `attrs` alone are not checked.
+        """
+        job, now = self.db.jobs.get(jobid), self.clock.seconds()
+        if job is None or job.state is not JobState.QUEUED:
+            return nodes
+        if job.begin and job.begin > now:
+            problem = f"job {jobid} may not begin before {as_moment(job.begin, now)}"
+            raise Fault(problem, Code.CANNOT_RUN, "qalter --begin now changes that")
+        needs = replace(job.summary(), nodes=len(nodes))
+        if not needs.needs_own_nodes:
+            return nodes
+        machine = self.site.machine()
+        if why := why_no_assignment(machine, needs, machine.mask(nodes)):
+            raise Fault(f"job {jobid} cannot run on {some_of(nodes)}", Code.CANNOT_RUN, why)
+        return in_role_order(machine, needs, nodes)
 
     def _unchanged(self, seen: JobSummary, queue: Queue | None) -> Job | None:
         """The job, unless it or its queue has been changed since the scheduler looked."""

@@ -23,7 +23,7 @@ from cobaltlike.queue_manager.queues import Queues
 from cobaltlike.queue_manager.site_mirror import SiteMirror
 from cobaltlike.queue_manager.system_client import SystemClient
 from cobaltlike.timing.waiting import Clock, Condition, sleep
-from cobaltlike.validation.requests import RackCheck, require_vlans
+from cobaltlike.validation.requests import RackCheck, require_networks
 from cobaltlike.validation.reservations import require_reservation
 
 _DERIVED = {"provider", "queue_overflows", "stages_files"}
@@ -82,7 +82,7 @@ class Validation:
         self._system = system
         self._site = site
         self._queues = queues
-        self._vlans = settings.networks.vlans
+        self._networks = settings.networks
         self._clock = clock
         self._rack = RackCheck(site.machine, site, settings.min_walltime_s)
         self._checked: dict[bytes, CheckedRequest] = {}
@@ -160,7 +160,7 @@ class Validation:
     async def _answers(self, requests: list[ResourceRequest]) -> list[CheckedRequest]:
         for request in requests:
             if (request.networks or request.roles) and not request.is_leased:
-                require_vlans(request, self._vlans)
+                require_networks(request, self._networks)
         if self._site.system.synced and not any(one.needs_provider for one in requests):
             with suppress(Fault):
                 return [await self._rack.check(request) for request in requests]

@@ -1,10 +1,11 @@
 """The checks of one job. The messages are the ones that Cobalt's users know."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from typing import Protocol
 
 from msgspec.structs import asdict, replace
 
+from cobaltlike.config.private_networks import NetworkSettings
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.model.requests import CheckedRequest, PinnedImage, ResourceRequest
@@ -99,14 +100,15 @@ def require_min_nodes(request: ResourceRequest, count: int) -> None:
         raise refusal(f"min_nodes is more than the {counted(count, 'node')} asked for")
 
 
-def require_vlans(request: ResourceRequest, vlans: Collection[int]) -> None:
-    count = len(network_names(request.networks, request.roles))
+def require_networks(request: ResourceRequest, settings: NetworkSettings) -> None:
+    count, vlans = len(network_names(request.networks, request.roles)), settings.vlans
     if count and not vlans:
         hint = "an admin must set system.networks.vlans"
         raise refusal("this site has no private networks", hint)
     if count > len(vlans):
         ids = counted(len(vlans), "VLAN id")
         raise refusal(f"the job has {count} networks, and this site has only {ids} for jobs")
+    settings.subnets_for(count, request.nodes)
 
 
 def _require_one_kind(images: list[PinnedImage]) -> None:

@@ -259,3 +259,64 @@ class TestLeases:
         assert queue.leases_from(job) == 60
         assert queue.leases_from(replace(job, begin=500)) == 560
         assert queue.leases_from(replace(job, where="cpu = xeon")) is None
+
+
+class TestAnotherScheduler:
+    @pytest.fixture
+    def world(self, make):
+        world = make()
+        world.scheduler.disable()
+        return world
+
+    def run(self, world, jobid, *nodes):
+        return world.queue_manager.run_jobs([{"jobid": jobid}], list(nodes))
+
+    def test_named_nodes_go_to_the_roles_that_they_suit(self, world):
+        jobid = with_roles(world, SERVER, CLIENTS)
+        self.run(world, jobid, "n1", "n2", "n3")
+        assert location(world, jobid) == ["n3", "n1", "n2"]
+
+    def test_an_order_that_suits_the_roles_is_kept(self, world):
+        jobid = with_roles(world, SERVER, CLIENTS)
+        self.run(world, jobid, "n3", "n4", "n1")
+        assert location(world, jobid) == ["n3", "n4", "n1"]
+
+    @pytest.mark.parametrize(
+        ("fields", "words"),
+        [
+            ({"where": "cpu = xeon"}, "1 node with 'cpu = xeon'"),
+            ({"alike": ["cpu"]}, "the same cpu"),
+            ({"networks": ["lan"]}, "port for private networks"),
+            ({"roles": [SERVER, CLIENTS | {"nodes": 1}]}, "role server"),
+            ({"begin": 4e9}, "may not begin"),
+        ],
+    )
+    def test_a_start_that_breaks_the_request_is_refused(self, world, fields, words):
+        jobid = world.submit(2, **fields)
+        with pytest.raises(Fault, match=words):
+            self.run(world, jobid, "n1", "n4")
+        assert state(world, jobid) == "queued"
+        self.run(world, world.submit(2), "n1", "n4")  # The nodes were not kept.
+
+    def test_find_job_location_heeds_roles_networks_and_begin(self, world):
+        world.submit(1, begin=4e9)
+        ids = [world.submit(1, networks=["lan"]) for _ in range(3)]
+        keys = ["jobid", "nodes", "walltime", "where", "alike", "roles", "networks", "begin"]
+        query = [dict.fromkeys(keys, "*")]
+        placed = world.system.find_job_location(world.queue_manager.get_jobs(query), [])
+        assert placed == {str(ids[0]): ["n1"], str(ids[1]): ["n2"]}  # There are two VLAN ids.
+        world.queue_manager.del_jobs([{"jobid": jobid} for jobid in ids])
+        jobid = with_roles(world, CLIENTS | {"nodes": 1}, SERVER)
+        placed = world.system.find_job_location(world.queue_manager.get_jobs(query), [])
+        assert placed == {str(jobid): ["n4", "n3"]}
+
+
+def test_a_job_that_the_subnets_are_too_small_for_is_refused(make_world):
+    settings = fake_switch.settings("100-199").replace("vlans:", "subnets: 10.0.0.0/20, vlans:")
+    world = make_world(nodes=2, settings=settings)
+    world.cable(["n1", "n2"], ports=9)
+    first = {"name": "a", "nodes": 1, "networks": [f"a{n}" for n in range(9)]}
+    second = {"name": "b", "nodes": 1, "networks": [f"b{n}" for n in range(8)]}
+    with pytest.raises(Fault, match="too small for 17 networks of 2 nodes"):
+        with_roles(world, first, second)
+    world.reach(with_roles(world, first, second | {"networks": second["networks"][1:]}), "running")

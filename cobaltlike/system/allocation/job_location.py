@@ -11,10 +11,10 @@ from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Code
 from cobaltlike.model.deploys import AGENT
 from cobaltlike.model.managed_images import is_managed
-from cobaltlike.model.roles import NodeRole
+from cobaltlike.model.roles import NodeRole, network_names
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.queries import Spec
-from cobaltlike.parsing.text import natural_key, quoted
+from cobaltlike.parsing.text import quoted
 from cobaltlike.parsing.where import parse_where
 from cobaltlike.planner.backfill import Tier, plan, protected_starts
 from cobaltlike.planner.costs import Costs
@@ -22,7 +22,9 @@ from cobaltlike.planner.machine import Machine
 from cobaltlike.planner.placement import Request
 from cobaltlike.planner.prefilter import SortedJobs
 from cobaltlike.planner.requests import RequestBuilder
+from cobaltlike.planner.roles import in_role_order
 from cobaltlike.planner.timeline import Timeline
+from cobaltlike.planner.vlans import VlanTimeline, vlans_in_use
 from cobaltlike.system.allocation.backfill_windows import BackfillWindows
 from cobaltlike.system.allocation.pending import PendingAllocations
 from cobaltlike.system.state import SystemState
@@ -47,6 +49,7 @@ class _Candidate(Struct, frozen=True):
     alike: tuple[str, ...] = ()
     roles: tuple[NodeRole, ...] = ()
     networks: tuple[str, ...] = ()
+    begin: float = 0
 
     @property
     def boot_methods(self) -> tuple[str, ...]:
@@ -64,16 +67,29 @@ def _where(value: Any) -> str:
     return text
 
 
-_READERS: fields.Readers = {
-    "jobid": ("id", _jobid),
+def _role(value: Any) -> NodeRole:
+    if not isinstance(value, dict):
+        raise ValueError(f"{quoted(value)} is not a role")
+    return NodeRole(**fields.read(value, _ROLE, Code.GENERAL, ["name", "nodes"]))
+
+
+_NEEDS: fields.Readers = {
     "nodes": ("nodes", fields.positive),
+    "where": ("where", fields.optional(_where, "")),
+    "networks": ("networks", fields.optional(fields.listed(fields.name), ())),
+}
+_ROLE: fields.Readers = {"name": ("name", fields.name), **_NEEDS}
+_READERS: fields.Readers = {
+    **_NEEDS,
+    "jobid": ("id", _jobid),
     "utility_score": ("score", fields.optional(fields.number, 0.0)),
     "walltime": ("walltime_s", fields.optional(fields.minutes, 0.0)),
     "queue": ("queue", fields.optional(fields.text, "default")),
     "user": ("user", fields.optional(fields.text, "")),
     "kernel": ("image", fields.optional(fields.text, "default")),
     "attrs": ("attrs", fields.optional(fields.attributes, {})),
-    "where": ("where", fields.optional(_where, "")),
+    "roles": ("roles", fields.optional(fields.listed(_role), ())),
+    "begin": ("begin", fields.optional(fields.number, 0.0)),
     "alike": ("alike", fields.optional(fields.listed(fields.name), ())),
     "required": ("required", fields.optional(fields.listed(fields.text))),
     "forbidden": ("forbidden", fields.optional(fields.listed(fields.text), ())),
@@ -94,20 +110,24 @@ class JobLocator:
         """Allocate nodes to the jobs that can start now. A job that has some gets them again."""
         read = (fields.read(job, _READERS, Code.GENERAL, ["jobid", "nodes"]) for job in jobs)
         by_id = {values["id"]: _Candidate(**values) for values in read}
-        candidates = sorted(by_id.values(), key=lambda candidate: -candidate.score)
+        now = self.clock.seconds()
+        due = (job for job in by_id.values() if job.begin <= now)
+        candidates = sorted(due, key=lambda candidate: -candidate.score)
         placed = {job.id: names for job in candidates if (names := self._renew(job))}
         machine = self.db.machine()
         builder = self._builder(machine)
         rest = [job for job in candidates if not self.pending.has_nodes(job.id)]
-        timeline = Timeline(self.clock.seconds(), machine.free, builder.releases(end_times))
+        timeline = Timeline(now, machine.free, builder.releases(end_times))
         ask = partial(_request, builder=builder)
-        planned = plan(timeline, [Tier(SortedJobs(rest))], ask, layout=builder.layout(candidates))
+        layout, vlans = builder.layout(candidates), self._vlans(builder, by_id)
+        planned = plan(timeline, [Tier(SortedJobs(rest))], ask, layout=layout, vlans=vlans)
         # Cobalt's scheduler asks for one class of queues at a time.
         for queue in {job.queue for job in candidates if not job.required}:
             among = machine.names(machine.in_queue(queue))
             self.backfill_windows.note(protected_starts(planned, machine), among)
-        for jobid, span in planned.starts.items():
-            placed[jobid] = machine.names(span.nodes)
+        for jobid in planned.starts:
+            by_role = map(machine.names, planned.assignment(jobid))
+            placed[jobid] = [name for names in by_role for name in names]
             self.pending.allocate(placed[jobid], jobid, by_id[jobid].walltime_s)
         return placed
 
@@ -125,13 +145,22 @@ class JobLocator:
         nodes = self.pending.pending_for(job.id)
         if not nodes:
             return []
-        request = _request(job, self._builder(Machine(nodes)))
+        machine = Machine(nodes)
+        request = _request(job, self._builder(machine))
         if len(nodes) == request.size and request.is_possible:
-            names = sorted((node.name for node in nodes), key=natural_key)
+            names = in_role_order(machine, job, machine.names(machine.everything))
             self.pending.allocate(names, job.id, job.walltime_s)
             return names
         self.pending.release(nodes)
         return []
+
+    def _vlans(self, builder: RequestBuilder, jobs: Mapping[str, _Candidate]) -> VlanTimeline:
+        def needed_by(jobid: str) -> int:
+            job = jobs.get(jobid)
+            return len(network_names(job.networks, job.roles)) if job else 0
+
+        ids = self.settings.system.networks.vlans
+        return VlanTimeline(self.clock.seconds(), len(ids), vlans_in_use(builder, ids, needed_by))
 
     def _builder(self, machine: Machine) -> RequestBuilder:
         costs = Costs(self.settings.system, self.db.images.values())

@@ -13,8 +13,6 @@ from cobaltlike.model.roles import network_names, nodes_by_role
 from cobaltlike.parsing.text import counted
 from cobaltlike.system.state import ProcessGroup, SystemState
 
-_LEAST_HOST_BITS = 8
-
 
 @dataclass
 class Attachments:
@@ -33,7 +31,8 @@ class Attachments:
         if not (names := network_names(group.networks, group.roles)):
             return
         vlans = dict(zip(names, self._free_vlans(len(names)), strict=True))
-        subnets = dict(zip(names, self._subnets(len(names), len(group.location)), strict=True))
+        ranges = self.settings.subnets_for(len(names), len(group.location))
+        subnets = dict(zip(names, ranges, strict=True))
         for number, name in enumerate(group.location, 1):
             node, networks = self.db.nodes[name], group.for_node(name).networks
             if len(node.ports) < len(networks):
@@ -63,14 +62,6 @@ class Attachments:
             raise Fault(f"it needs {needs}, and the site has {len(free)} free", Code.RESOURCES)
         turn = self.db.next_id("vlan") - 1
         return [free[(turn + step) % len(free)] for step in range(count)]
-
-    def _subnets(self, count: int, nodes: int) -> list[IPv4Network]:
-        """The same for every job, since no two jobs' networks meet."""
-        whole, bits = self.settings.subnets, max((nodes + 1).bit_length(), _LEAST_HOST_BITS)
-        if count << bits > whole.num_addresses:
-            problem = f"system.networks.subnets is too small for {count} networks of {nodes} nodes"
-            raise Fault(problem, Code.VALIDATION)
-        return [IPv4Network((int(whole[number << bits]), 32 - bits)) for number in range(count)]
 
 
 def private_addresses(db: SystemState, group: ProcessGroup) -> dict[str, dict[str, str]]:
