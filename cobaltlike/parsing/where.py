@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple, NoReturn
 
-from cobaltlike.parsing.hostlists import members
+from cobaltlike.parsing.hostlists import expand_as_written
 from cobaltlike.parsing.text import is_name, quoted
 from cobaltlike.parsing.where_terms import ORDERS, UNIT, Amount, Term, amount_of
 
@@ -61,6 +61,8 @@ class Expression:
     parts: tuple["Expression", ...] = ()
     needs_all: bool = True
     is_negated: bool = False
+    #: Of a whole expression: how many values it has, with each name in a range as one.
+    size: int = 0
 
     @property
     def terms(self) -> tuple[Term, ...]:
@@ -154,6 +156,7 @@ class _Parser:
         self._terms = 0
         self._values = 0
         self._names = 0
+        self._more_names = 0  # Beyond the first of each range.
 
     def whole(self) -> Expression:
         for token in self._tokens:
@@ -170,7 +173,7 @@ class _Parser:
             self._expected("'and' or 'or'", "put a value with spaces in quotes")
         if self._next.kind != "end":
             self._expected("'and' or 'or'")
-        return expression
+        return replace(expression, size=self._values + self._more_names)
 
     def _either(self, depth: int) -> Expression:
         return self._joined("or", lambda: self._joined("and", lambda: self._single(depth)))
@@ -249,7 +252,7 @@ class _Parser:
             elif sign == "contains":
                 texts.add(token.value.casefold())
             elif token.kind == "word" and "[" in token.value:
-                texts |= self._range(token)
+                texts.update(self._range(token))
             else:
                 texts.add(_plain(token.value))
                 if amount and token.kind == "word":
@@ -264,13 +267,14 @@ class _Parser:
         needed = "a version such as 2.10" if key.endswith("version") else "a number or a size"
         self._refuse(f"{sign} needs {needed}, not {quoted(token.value)}", token)
 
-    def _range(self, token: _Token) -> set[str]:
+    def _range(self, token: _Token) -> list[str]:
         try:
-            names = members(token.value)
+            names = expand_as_written(token.value)
         except ValueError as error:
             hint = "; a list goes in round brackets" * token.value.startswith("[")
             self._refuse(f"{error}{hint}", token)
         self._names += len(names)
+        self._more_names += len(names) - 1
         if self._names > MAX_NAMES:
             self._refuse(f"its ranges have more than the limit of {MAX_NAMES:,} names", token)
         return names

@@ -64,6 +64,11 @@ class Term:
     #: node is left out either way.
     if_unclear: bool = False
 
+    @property
+    def is_lookup(self) -> bool:
+        """Whether it accepts its `texts` and nothing else."""
+        return self.operator == "=" and not self.amounts
+
     def accepts(self, value: str) -> bool:
         verdict = self.verdict(value)
         return self.if_unclear if verdict is None else verdict

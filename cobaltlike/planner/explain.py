@@ -19,6 +19,7 @@ from cobaltlike.parsing.where_terms import ORDERS, Amount, Term, amount_of
 from cobaltlike.planner.machine import LOCATION, Machine, attribute_text
 
 LONGEST = 800
+MAX_COMPARED = 250_000
 
 _SHOWN_VALUES = 6
 _SHOWN_KEYS = 20
@@ -26,11 +27,40 @@ _SHOWN_KEYS = 20
 _SEARCHED = 500
 
 
+class WhereBudget:
+    """Bounds the work that one call's expressions make for each daemon that evaluates them."""
+
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+        self._compared = 0
+
+    def spend(self, machine: Machine, where: str) -> None:
+        """Raises ValueError once they compare too many of the nodes' values."""
+        for term in parse_where(where).terms:
+            if term.text not in self._seen:
+                self._seen.add(term.text)
+                self._compared += _cost(term, _values(machine, term.key))
+            if self._compared > MAX_COMPARED:
+                raise ValueError(
+                    f"with {quoted(term.text)}, one call would compare more than the limit of "
+                    f"{MAX_COMPARED:,} of the nodes' values; use fewer comparisons or more calls"
+                )
+
+
+def _cost(term: Term, values: Collection[str]) -> int:
+    """A lookup costs only the search for what was meant by a text that no node has."""
+    if term.is_lookup:
+        absent = sum(text in term.texts and text not in values for text in term.written)
+        return absent * min(len(values), _SEARCHED)
+    return len(term.written) * len(values)
+
+
 def check_where(machine: Machine, where: str) -> None:
     """Raises ValueError for an expression that is probably a mistake, even if nodes match it.
 
     `memroy != 64`, `cpu != Xeon` and `name != node7` are true of every node.
     """
+    WhereBudget().spend(machine, where)
     comparisons = parse_where(where).comparisons()
     if machine.nodes and (
         doubt := next(filter(None, (_doubt(machine, c) for c in comparisons)), "")
@@ -246,7 +276,7 @@ def _some(shown: list[str], total: int) -> str:
 
 def _values(machine: Machine, key: str) -> Mapping[str, int]:
     if key == NAME:
-        return {node.name: 1 << bit for bit, node in enumerate(machine.nodes)}
+        return machine.by_name()
     values = machine.by_value(key)
     if key in DEFAULTS and (lacking := machine.everything & ~sum(values.values())):
         return {**values, DEFAULTS[key]: values.get(DEFAULTS[key], 0) | lacking}

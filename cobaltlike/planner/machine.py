@@ -24,7 +24,7 @@ LOCATION = "location"
 
 _NOTHING = {"", "0", "false", "no", "none"}
 #: The nodes of so many expressions are remembered, and of as many comparisons.
-_REMEMBERED = 5000
+_REMEMBERED = 20_000
 
 
 def attribute_text(value: Scalar) -> str:
@@ -60,7 +60,8 @@ class Machine:
         self._by_attribute: dict[str, dict[str, int]] = {}
         self._unusual: dict[str, int] = {}
         self._by_where: dict[str, int] = {}
-        self._by_term: dict[Term, int] = {}
+        self._by_term: dict[str, int] = {}  # By its text, since a term keeps its ranges expanded.
+        self._by_name: dict[str, int] = {}
         self._alike: dict[tuple[str, ...], list[int]] = {}
         self._port_counts = self._grouped(lambda node: len(node.ports) or None)
         self._queues = self._grouped(lambda node: node.queues)
@@ -189,6 +190,11 @@ class Machine:
             )
         return self._by_attribute.get(key, {})
 
+    def by_name(self) -> dict[str, int]:
+        if not self._by_name:
+            self._by_name.update({name: 1 << bit for name, bit in self._bits.items()})
+        return self._by_name
+
     def unusual(self, ignored: Set[str]) -> dict[str, int]:
         """For each attribute on which half of the nodes or more agree, those that have more."""
         for key in self.keys - ignored - self._unusual.keys():
@@ -203,15 +209,19 @@ class Machine:
         self._by_queue: dict[str, int] = {}
 
     def _meeting_term(self, term: Term) -> int:
-        nodes = self._by_term.get(term)
+        nodes = self._by_term.get(term.text)
         if nodes is None:
             if term.key == NAME:
-                nodes = self.mask(filter(term.accepts, self._bits))
-            else:
-                nodes = sum(
-                    m for value, m in self.by_value(term.key).items() if term.accepts(value)
+                nodes = self.mask(
+                    term.texts if term.is_lookup else filter(term.accepts, self._bits)
                 )
-            _remember(self._by_term, term, nodes)
+            else:
+                masks = self.by_value(term.key)
+                values = (
+                    masks.keys() & term.texts if term.is_lookup else filter(term.accepts, masks)
+                )
+                nodes = sum(masks[value] for value in values)
+            _remember(self._by_term, term.text, nodes)
         return nodes
 
     def _named(self, ranges: str) -> int:

@@ -1,7 +1,7 @@
 """Jobs and nodes in the planner's terms."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple, Protocol
 
@@ -75,6 +75,7 @@ class RequestBuilder:
         self._disks = machine.disks()
         self._prepared: dict[tuple[str, str], _Prepared] = {}
         self._head_starts: dict[tuple[str, str, Overhead], list[tuple[float, int]]] = {}
+        self._alike: dict[Hashable, tuple[int, list[int]]] = {}
         self._overheads: dict[tuple[str, int], Overhead] = {}
 
     def request(
@@ -108,9 +109,19 @@ class RequestBuilder:
         policy = FailurePolicy.of(job.attrs)
         if not job.alike:
             return policy.size(job.nodes, eligible.bit_count()), []
+        key = job.alike, eligible, job.nodes, policy.min_nodes
+        if key not in self._alike:
+            self._alike[key] = self._large_groups(job, policy, eligible)
+        return self._alike[key]
+
+    def _large_groups(
+        self, job: JobShape, policy: FailurePolicy, eligible: int
+    ) -> tuple[int, list[int]]:
         groups = [nodes for group in self.machine.alike(job.alike) if (nodes := group & eligible)]
         counts = [nodes.bit_count() for nodes in groups]
         size = policy.size(job.nodes, max(counts, default=0))
+        if size == 1:  # Any node is like itself.
+            return size, [union(groups)]
         large = [nodes for nodes, count in zip(groups, counts, strict=True) if count >= size]
         return size, large or [0]
 

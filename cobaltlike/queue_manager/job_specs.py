@@ -1,7 +1,7 @@
 """Reads the specs of add_jobs and set_jobs into a job's typed fields."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
@@ -12,6 +12,7 @@ from cobaltlike.parsing import fields
 from cobaltlike.parsing.durations import MAX_S
 from cobaltlike.parsing.queries import ANY, Spec
 from cobaltlike.parsing.text import quoted, suggestion
+from cobaltlike.parsing.where import parse_where
 from cobaltlike.queue_manager.cobalt_views import JOBS
 from cobaltlike.queue_manager.job import FILLED_FIELDS, Job
 from cobaltlike.queue_manager.job_fields import ALTERABLE, FOR_ADMINS, READERS
@@ -21,6 +22,7 @@ from cobaltlike.queue_manager.requests.roles import check_networks, each_has_ima
 MAX_BATCH = 10_000
 MAX_JOB_BYTES = 256 * 1024
 MAX_BATCH_BYTES = 64 * 2**20
+MAX_BATCH_VALUES = 50_000
 
 
 #: For each feature of other machines, whether a value asks for it.
@@ -40,7 +42,7 @@ _JOBID = re.compile(r"\$(?:jobid|COBALT_JOBID)(?![A-Za-z0-9])|\$\{(?:jobid|COBAL
 
 def read_submissions(specs: list[Spec], caller: Caller) -> list[dict[str, Any]]:
     """The fields of each new job. Keys that mean nothing here are passed over, as in Cobalt."""
-    requests = [_submission(spec, caller) for spec in specs[: MAX_BATCH + 1]]
+    requests = _with_few_values(_submission(spec, caller) for spec in specs[: MAX_BATCH + 1])
     _share_scripts(requests)
     if sum(map(job_count, requests)) > MAX_BATCH:
         raise Fault(f"one call may add at most {MAX_BATCH:,} jobs", Code.JOB)
@@ -137,6 +139,21 @@ def _submission(spec: Spec, caller: Caller) -> dict[str, Any]:
         values = with_parents(values)
     values["outputdir"] = values.get("outputdir") or values.get("cwd")
     return {"queue": "default", **values}
+
+
+def _with_few_values(requests: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Stops reading once their expressions are too large, since a short range is much work."""
+    read, seen, total = [], {""}, 0
+    for values in requests:
+        read.append(values)
+        for where in [values.get("where", ""), *(role.where for role in values.get("roles", ()))]:
+            if where not in seen:
+                seen.add(where)
+                total += parse_where(where).size
+        if total > MAX_BATCH_VALUES:
+            limit = f"the limit of {MAX_BATCH_VALUES:,} values and names"
+            raise Fault(f"the expressions of one call have more than {limit}", Code.VALIDATION)
+    return read
 
 
 def _share_scripts(requests: list[dict[str, Any]]) -> None:

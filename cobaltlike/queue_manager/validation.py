@@ -18,11 +18,13 @@ from cobaltlike.model.requests import CheckedRequest, PinnedImage, ResourceReque
 from cobaltlike.model.reservations import Reservation
 from cobaltlike.model.roles import NodeRole
 from cobaltlike.parsing.text import counted
+from cobaltlike.planner.explain import WhereBudget
 from cobaltlike.queue_manager.job import Job
 from cobaltlike.queue_manager.queues import Queues
 from cobaltlike.queue_manager.site_mirror import SiteMirror
 from cobaltlike.queue_manager.system_client import SystemClient
 from cobaltlike.timing.waiting import Clock, Condition, sleep
+from cobaltlike.validation.nodes import require_budget
 from cobaltlike.validation.requests import RackCheck, require_networks
 from cobaltlike.validation.reservations import require_reservation
 
@@ -85,6 +87,7 @@ class Validation:
         self._networks = settings.networks
         self._clock = clock
         self._rack = RackCheck(site.machine, site, settings.min_walltime_s)
+        self._budget = WhereBudget()
         self._checked: dict[bytes, CheckedRequest] = {}
         self._refusals: dict[tuple[bytes, ...], Fault] = {}
         self._images: dict[tuple[str, str | None], PinnedImage] = {}
@@ -159,6 +162,8 @@ class Validation:
 
     async def _answers(self, requests: list[ResourceRequest]) -> list[CheckedRequest]:
         for request in requests:
+            if request.where or request.roles:
+                require_budget(self._budget, self._site.machine(), request)
             if (request.networks or request.roles) and not request.is_leased:
                 require_networks(request, self._networks)
         if self._site.system.synced and not any(one.needs_provider for one in requests):

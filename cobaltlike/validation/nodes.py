@@ -3,14 +3,17 @@
 from collections.abc import Iterator
 
 from cobaltlike.faults import Code, Fault
+from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.model.requests import CheckedRequest, PinnedImage, ResourceRequest
 from cobaltlike.parsing.hostlists import members, some_of
 from cobaltlike.parsing.sizes import as_size
 from cobaltlike.parsing.text import counted, printable
 from cobaltlike.parsing.where import parse_where
-from cobaltlike.planner.explain import check_where, why_too_few
+from cobaltlike.planner.explain import WhereBudget, check_where, why_too_few
 from cobaltlike.planner.machine import LOCATION, Machine
 from cobaltlike.planner.roles import JobNeeds, why_no_assignment
+
+MAX_ALIKE_GROUPS = 1000
 
 
 def refusal(message: str, hint: str = "") -> Fault:
@@ -29,6 +32,15 @@ def require_sound_expressions(machine: Machine, request: ResourceRequest) -> Non
             raise refusal(f"{place}: {error}") from None
 
 
+def require_budget(budget: WhereBudget, machine: Machine, request: ResourceRequest) -> None:
+    """Refuse new expressions that would hold up the daemons."""
+    for place, where in () if request.where_is_accepted else _expressions(request):
+        try:
+            budget.spend(machine, where)
+        except ValueError as error:
+            raise refusal(f"{place}: {error}") from None
+
+
 def require_nodes(
     machine: Machine, request: ResourceRequest, checked: CheckedRequest, among: int = -1
 ) -> None:
@@ -40,6 +52,8 @@ def require_nodes(
     image = checked.image or PinnedImage("default")
     if image.boot_methods and not request.roles:
         _require_boot_methods(machine, having, request.nodes, image)
+    if request.alike and request.nodes > 1:
+        _require_few_groups(machine, request, having)
     if request.roles or request.alike or request.networks:
         needs = JobNeeds(
             nodes=request.nodes,
@@ -54,6 +68,15 @@ def require_nodes(
         )
         if problem := why_no_assignment(machine, needs, among):
             raise refusal("Not enough nodes exist to match", problem)
+
+
+def _require_few_groups(machine: Machine, request: ResourceRequest, having: int) -> None:
+    """Each plan tries the job on every group that is large enough."""
+    least = max(FailurePolicy.of(request.attrs).min_nodes or request.nodes, 2)
+    count = sum((group & having).bit_count() >= least for group in machine.alike(request.alike))
+    if count > MAX_ALIKE_GROUPS:
+        problem = f"alike: the nodes fall into more than the limit of {MAX_ALIKE_GROUPS:,} groups"
+        raise refusal(problem, "choose among fewer with --where")
 
 
 def _expressions(request: ResourceRequest) -> Iterator[tuple[str, str]]:
