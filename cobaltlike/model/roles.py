@@ -32,3 +32,13 @@ def nodes_by_role(roles: Sequence[NodeRole], location: Sequence[str]) -> dict[st
 def network_names(networks: Sequence[str], roles: Sequence[NodeRole]) -> tuple[str, ...]:
     """Each private network of a job once. Each takes one VLAN id."""
     return tuple(dict.fromkeys([*networks, *(name for role in roles for name in role.networks)]))
+
+
+def each_has_image(roles: Sequence[NodeRole]) -> bool:
+    """Whether there are roles, and none of them uses the job's own image."""
+    return bool(roles) and all(role.image for role in roles)
+
+
+def images_by_role(image: str, roles: Sequence[NodeRole]) -> list[str]:
+    """`image` is the job's own. A job without roles counts as one role."""
+    return [role.image or image for role in roles] or [image]

@@ -209,6 +209,12 @@ def environment(value: Any) -> dict[str, str]:
     return {key: text(item) for key, item in value.items()}
 
 
+def attribute_text(value: Scalar) -> str:
+    """Jobs ask for attributes in text, so 4 equals "4" and True equals "true"."""
+    text = str(value)
+    return text.lower() if text in ("True", "False") else text
+
+
 def attributes(value: Any) -> dict[str, Scalar]:
     if len(_mapping(value)) > MAX_ATTRIBUTES:
         raise ValueError(f"there are more than the limit of {MAX_ATTRIBUTES}")

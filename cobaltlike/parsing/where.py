@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple, NoReturn
 
+from cobaltlike.parsing.fields import Scalar, attribute_text
 from cobaltlike.parsing.hostlists import expand_as_written
 from cobaltlike.parsing.text import is_name, quoted
 from cobaltlike.parsing.where_terms import ORDERS, UNIT, Amount, Term, amount_of
@@ -80,10 +81,10 @@ class Expression:
             return (self,)
         return tuple(one for part in self.parts for one in part.conditions())
 
-    def matches(self, name: str, attributes: Mapping[str, object]) -> bool:
+    def matches(self, name: str, attributes: Mapping[str, Scalar]) -> bool:
         def meeting(term: Term) -> int:
             value = name if term.key == NAME else attributes.get(term.key)
-            return value is not None and term.accepts(_plain(str(value)))
+            return value is not None and term.accepts(attribute_text(value))
 
         return bool(self.mask(meeting, 1))
 
@@ -120,10 +121,6 @@ def _parse(text: str) -> Expression:
 # Ranges are kept expanded, so fewer of those are remembered.
 _with_ranges = lru_cache(maxsize=256)(_parse)
 _without_ranges = lru_cache(maxsize=4096)(_parse)
-
-
-def _plain(text: str) -> str:
-    return text.lower() if text in ("True", "False") else text
 
 
 class _Token(NamedTuple):
@@ -254,7 +251,7 @@ class _Parser:
             elif token.kind == "word" and "[" in token.value:
                 texts.update(self._range(token))
             else:
-                texts.add(_plain(token.value))
+                texts.add(attribute_text(token.value))
                 if amount and token.kind == "word":
                     amounts.append(amount)
         written = tuple(token.value for token in values)

@@ -11,12 +11,12 @@ from heapq import nsmallest
 from itertools import islice
 
 from cobaltlike.model import failure_policy
-from cobaltlike.parsing.fields import Scalar
+from cobaltlike.parsing.fields import Scalar, attribute_text
 from cobaltlike.parsing.hostlists import members, some_of
 from cobaltlike.parsing.text import counted, natural_key, printable, quoted, shortened
 from cobaltlike.parsing.where import DEFAULTS, NAME, Expression, parse_where
 from cobaltlike.parsing.where_terms import ORDERS, Amount, Term, amount_of
-from cobaltlike.planner.machine import LOCATION, Machine, attribute_text
+from cobaltlike.planner.machine import LOCATION, Machine
 
 LONGEST = 800
 MAX_COMPARED = 250_000

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 from cobaltlike.model import failure_policy
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node, Phase
-from cobaltlike.parsing.fields import Scalar
+from cobaltlike.parsing.fields import Scalar, attribute_text
 from cobaltlike.parsing.hostlists import members
 from cobaltlike.parsing.text import natural_key
 from cobaltlike.parsing.where import NAME, Term, parse_where
@@ -25,12 +25,6 @@ LOCATION = "location"
 _NOTHING = {"", "0", "false", "no", "none"}
 #: The nodes of so many expressions are remembered, and of as many comparisons.
 _REMEMBERED = 20_000
-
-
-def attribute_text(value: Scalar) -> str:
-    """Jobs ask for attributes in text, so 4 equals "4" and True equals "true"."""
-    text = str(value)
-    return text.lower() if text in ("True", "False") else text
 
 
 class Needs(Protocol):

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Allocation, Node, Phase
-from cobaltlike.model.roles import network_names
+from cobaltlike.model.roles import images_by_role, network_names
 from cobaltlike.planner.costs import Costs, Overhead, slowest
 from cobaltlike.planner.machine import Machine
 from cobaltlike.planner.masks import lowest, union
@@ -129,7 +129,7 @@ class RequestBuilder:
         self, job: JobShape, suited: list[int], with_release: bool, ahead: str | None
     ) -> Request:
         """All roles wait for the slowest setup, and then all have the slowest release."""
-        images = [role.image or job.image for role in job.roles]
+        images = images_by_role(job.image, job.roles)
         release_s = slowest(map(self.overhead, images, suited)).release_s
         after_s = job.has_outputs * self.costs.copy_s + release_s if with_release else 0
         roles = []

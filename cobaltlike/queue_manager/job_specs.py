@@ -8,6 +8,7 @@ import msgspec
 
 from cobaltlike.component.auth.identity import Caller
 from cobaltlike.faults import Code, Fault
+from cobaltlike.model.roles import each_has_image
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.durations import MAX_S
 from cobaltlike.parsing.queries import ANY, Spec
@@ -17,7 +18,7 @@ from cobaltlike.queue_manager.cobalt_views import JOBS
 from cobaltlike.queue_manager.job import FILLED_FIELDS, Job
 from cobaltlike.queue_manager.job_fields import ALTERABLE, FOR_ADMINS, READERS
 from cobaltlike.queue_manager.requests.parents import KINDS, with_parents
-from cobaltlike.queue_manager.requests.roles import check_networks, each_has_image, node_count
+from cobaltlike.queue_manager.requests.roles import check_networks, node_count
 
 MAX_BATCH = 10_000
 MAX_JOB_BYTES = 256 * 1024

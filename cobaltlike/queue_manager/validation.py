@@ -16,7 +16,7 @@ from cobaltlike.config.settings import SystemSettings
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.requests import CheckedRequest, PinnedImage, ResourceRequest
 from cobaltlike.model.reservations import Reservation
-from cobaltlike.model.roles import NodeRole
+from cobaltlike.model.roles import NodeRole, each_has_image
 from cobaltlike.parsing.text import counted
 from cobaltlike.planner.explain import WhereBudget
 from cobaltlike.queue_manager.job import Job
@@ -125,6 +125,8 @@ class Validation:
 
     def pinned_changes(self, job: Job, changes: Changes) -> dict[str, Any]:
         """What to add to changes that `check_edits` has passed, so that images are pinned."""
+        if msgspec.json.encode(self._request(_edited(job, changes))) not in self._checked:
+            raise Fault(f"job {job.id} has just changed; try again", Code.JOB)
         image, roles = PinnedImage.of(job), changes.get("roles", job.roles)
         if _may_change_image(job, changes):
             image = self._pinned(job.user, changes.get("image", job.image))
@@ -186,7 +188,7 @@ class Validation:
 
     def _note_images(self, request: ResourceRequest, answer: CheckedRequest) -> None:
         """A name stands for one version in all jobs of a call, even if another comes meanwhile."""
-        if answer.image and not _each_has_image(request.roles):
+        if answer.image and not each_has_image(request.roles):
             self._images.setdefault((request.user, request.image), answer.image)
         for asked, role in zip(request.roles, answer.roles, strict=True):
             if asked.image:
@@ -202,14 +204,10 @@ class Validation:
         return ResourceRequest(**asked, provider=queue.provider, queue_overflows=overflows)
 
 
-def _each_has_image(roles: Sequence[NodeRole]) -> bool:
-    return bool(roles) and all(role.image for role in roles)
-
-
 def _image_fields(
     image: PinnedImage, roles: tuple[NodeRole, ...], user_data: str | None
 ) -> dict[str, Any]:
-    if _each_has_image(roles):
+    if each_has_image(roles):
         image = PinnedImage.of(roles[0])
     if user_data and not image.digest:
         problem = f"user data is only for managed images, and {image.image} is not one"

@@ -9,8 +9,8 @@ from cobaltlike.client._connection import PATIENCE_S, Connection
 from cobaltlike.client._jobs import own_umask
 from cobaltlike.faults import Fault, FaultCause, Unavailable
 from cobaltlike.model import failure_policy
+from cobaltlike.parsing.fields import attribute_text
 from cobaltlike.parsing.text import natural_key, printable
-from cobaltlike.planner.machine import attribute_text
 from cobaltlike.sweep._journal import Journal, Record
 from cobaltlike.sweep._plan import Plan
 

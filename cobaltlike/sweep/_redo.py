@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from cobaltlike.faults import Fault
+from cobaltlike.parsing.fields import attribute_text
 from cobaltlike.parsing.text import quoted, shortened, suggestion
 from cobaltlike.parsing.where import Term, parse_where
 from cobaltlike.sweep._report import Combination
@@ -40,10 +41,5 @@ def _values(combination: Combination) -> dict[str, Sequence[str]]:
         "state": [combination.state],
         "job": [str(origin.jobid) for origin in origins if origin.jobid],
         "node": [name for origin in origins for name in origin.nodes],
-        **{name: [_plain(value)] for name, value in combination.parameters.items()},
+        **{name: [attribute_text(value)] for name, value in combination.parameters.items()},
     }
-
-
-def _plain(value: str) -> str:
-    """An expression has these two in lower case."""
-    return value.lower() if value in ("True", "False") else value

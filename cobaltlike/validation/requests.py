@@ -9,7 +9,7 @@ from cobaltlike.config.private_networks import NetworkSettings
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.model.requests import CheckedRequest, PinnedImage, ResourceRequest
-from cobaltlike.model.roles import NodeRole, network_names
+from cobaltlike.model.roles import NodeRole, each_has_image, network_names
 from cobaltlike.parsing.durations import as_minutes
 from cobaltlike.parsing.text import counted
 from cobaltlike.planner.machine import Machine
@@ -48,7 +48,7 @@ class RackCheck:
     async def _with_images(self, request: ResourceRequest) -> CheckedRequest:
         roles = tuple([await self._pinned_role(role, request) for role in request.roles])
         image = None
-        if roles and all(role.image for role in roles):
+        if each_has_image(roles):
             image = PinnedImage.of(roles[0])
         elif request.image or request.options or roles:
             image = await self._pin(request.image or "default", request, request.is_pinned)

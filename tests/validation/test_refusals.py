@@ -1,9 +1,13 @@
 """What could never run is refused, and the message names the cause."""
 
+from functools import partial
+
 import pytest
 from support import fake_switch
+from support.fakes import finish
 
 from cobaltlike.faults import Code, Fault
+from cobaltlike.timing.waiting import together
 
 HOUR = 3600
 
@@ -164,3 +168,13 @@ class TestInAReservation:
     def test_without_the_scheduler_the_job_is_taken(self, world):
         world.kill("scheduler")
         assert world.submit(3, queue="R.r")
+
+
+def test_two_changes_at_once_cannot_make_a_job_that_was_never_checked(world):
+    jobid = world.submit()
+    alter = partial(world.queue_manager.call, "set_jobs", [{"jobid": jobid}])
+    with pytest.raises(Fault, match="has just changed; try again"):
+        finish(world.clock, together([alter({"nodes": 3}), alter({"where": "cpu = xeon"})]))
+    assert world.queue_manager.get_jobs([{"nodes": "*", "where": "*"}]) == [
+        {"nodes": 3, "where": None}
+    ]

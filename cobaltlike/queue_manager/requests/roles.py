@@ -70,11 +70,6 @@ def node_count(asked: Mapping[str, Any], job_roles: Sequence[NodeRole]) -> dict[
     return {"nodes": total}
 
 
-def each_has_image(job_roles: Sequence[NodeRole]) -> bool:
-    """Whether there are roles, and none of them uses the job's own image."""
-    return bool(job_roles) and all(role.image for role in job_roles)
-
-
 def check_networks(job_networks: Sequence[str], job_roles: Sequence[NodeRole]) -> None:
     """Raises Fault for what only shows in the networks of the job and of its roles together."""
     names = network_names(job_networks, job_roles)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cobaltlike.model import failure_policy
 from cobaltlike.model.jobs import ACTIVE, JobSummary, Queue
 from cobaltlike.model.reservations import Reservation
-from cobaltlike.model.roles import network_names
+from cobaltlike.model.roles import images_by_role, network_names
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.hostlists import fold, some_of
 from cobaltlike.parsing.local_time import as_moment
@@ -66,7 +66,7 @@ class Forecast:
         saved_s = (
             builder.request(job, span.nodes, not is_reserved).duration_s - span.end + span.start
         )
-        images = [role.image or job.image for role in job.roles] or [job.image]
+        images = images_by_role(job.image, job.roles)
         setup_s = max(builder.overhead(image, span.nodes).setup_s for image in images)
         return max(round(setup_s - max(saved_s, 0), 3), 0)
 

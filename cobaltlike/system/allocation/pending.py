@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from cobaltlike.model.jobs import Placement
 from cobaltlike.model.nodes import Allocation, Node
-from cobaltlike.model.roles import nodes_by_role
+from cobaltlike.model.roles import images_by_role, nodes_by_role
 from cobaltlike.planner.machine import Machine
 from cobaltlike.planner.masks import union
 from cobaltlike.planner.roles import suited_by_role
@@ -54,7 +54,7 @@ class PendingAllocations:
         for placement in placements:
             if self._still_suits(placement):
                 job = placement.job
-                images = [role.image or job.image for role in job.roles] or [job.image]
+                images = images_by_role(job.image, job.roles)
                 for image, names in zip(images, _by_role(placement), strict=True):
                     self.allocate(names, str(job.id), job.walltime_s, image)
                 allocated.append(job.id)
