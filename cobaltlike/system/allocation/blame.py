@@ -7,6 +7,7 @@ this one again, and passes again: an outage that ends at the wrong moment cannot
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -15,6 +16,7 @@ from cobaltlike.model.deploys import NODE_FAILURES, FailureKind
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import DEPLOYING, Node, Phase
 from cobaltlike.model.process_groups import GroupState
+from cobaltlike.model.roles import nodes_by_role
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.system.allocation.assignment import Assignment
 from cobaltlike.system.images.stats import ImageStats
@@ -149,10 +151,11 @@ class ImageEvidence:
         if deploy.failure_kind is FailureKind.PROLOGUE:
             return any(map(is_ready, self._nodes()))
         worked = self.image_stats.last_worked(failed.pool, self.image)
-        return self._has_example() or (not group.options and worked >= deploy.began)
+        return self._has_example or (not group.options and worked >= deploy.began)
 
+    @cached_property
     def _has_example(self) -> bool:
-        """Whether one of the nodes shows that the image works."""
+        """Whether one of the nodes shows that the image works. No judgement changes that."""
         return any(is_ready(n) and deploy_of(n).from_scratch for n in self._nodes())
 
     def _is_known_good(self) -> bool:
@@ -161,7 +164,7 @@ class ImageEvidence:
 
     def _is_image_to_blame(self, last_chance: bool) -> bool:
         group = self.group
-        if self._has_example():
+        if self._has_example:
             return False
         if cleared := self._cleared():
             # An image that has worked before gets a second node, in case the first is only flaky.
@@ -219,7 +222,15 @@ class ImageEvidence:
         self.group = self.group.moved(GroupState.BUILDING, self.now, news)
 
     def _nodes(self) -> list[Node]:
-        return [self.db.nodes[name] for name in self._own(self.group.location)]
+        return [self.db.nodes[name] for name in self._location]
+
+    @cached_property
+    def _location(self) -> list[str]:
+        if not self.group.roles:
+            return list(self.group.location)
+        by_role = nodes_by_role(self.group.roles, self.group.location)
+        own = (role for role in self.group.roles if (role.image or self.group.image) == self.image)
+        return [name for role in own for name in by_role[role.name]]
 
     def _own(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if self.group.for_node(name).image == self.image]

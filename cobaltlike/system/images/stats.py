@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from cobaltlike.model.deploys import DeployStep
 from cobaltlike.model.images import ImageRecord
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node, Phase
@@ -38,7 +39,8 @@ class ImageStats:
 
     def note_ready(self, node: Node, now: float) -> None:
         deploy = deploy_of(node)
-        if deploy.boot_s is not None and deploy.attempt == 1:
+        ended_write_ahead = DeployStep.WRITE in deploy.steps and deploy.build_s is None
+        if deploy.boot_s is not None and deploy.attempt == 1 and not ended_write_ahead:
             awake = (
                 max(deploy.woke or 0, deploy.began) if is_managed(deploy.image) else deploy.began
             )

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from cobaltlike.config.settings import SystemSettings
 from cobaltlike.drivers.boot import BootError
-from cobaltlike.model.deploys import FailureKind, Purpose
+from cobaltlike.model.deploys import AGENT, FailureKind, Purpose
 from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.images.stats import ImageStats
@@ -16,6 +16,7 @@ from cobaltlike.system.nodes.deploy_steps import deploy_of
 from cobaltlike.system.nodes.outages import Outages
 from cobaltlike.system.nodes.quarantine import Quarantines
 from cobaltlike.system.standby.demand import StandbyDemand
+from cobaltlike.system.standby.transitions import woken
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.deadlines import Deadlines
 from cobaltlike.timing.waiting import Clock
@@ -70,7 +71,7 @@ class Cleanup:
             node = self.image_stats.note_released(transitions.powered_off(node, now), now)
             node = deploy_steps.with_erase_if_due(node, pool, now)
             if is_from_job and node.phase is Phase.OFF and self.demand.has_room(node):
-                return deploy_steps.woken(node, pool, now, "is to wait on standby")
+                return woken(node, pool, now, "is to wait on standby")
             return node
 
         try:
@@ -84,7 +85,8 @@ class Cleanup:
         """Whether an erase or a standby has failed, is not allowed now, or may disturb an admin."""
         if not (node.deploy and node.deploy.purpose in (Purpose.ERASE, Purpose.STANDBY)):
             return False
-        if deploy_steps.is_outdated(node, self.settings.pool(node.pool)):
+        is_outdated = deploy_steps.is_outdated(node, self.settings.pool(node.pool))
+        if is_outdated or AGENT not in node.boot_methods:
             return True
         return node.phase is Phase.FAILED or not node.may_switch_at(self.clock.seconds())
 

@@ -33,6 +33,7 @@ from cobaltlike.system.nodes.console_excerpts import ConsoleExcerpts
 from cobaltlike.system.nodes.deploy_steps import awaits_callback, deploy_of
 from cobaltlike.system.nodes.outages import Outages
 from cobaltlike.system.standby.demand import StandbyDemand
+from cobaltlike.system.standby.transitions import after_failed_write_ahead, on_standby
 from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.deadlines import Deadlines
@@ -120,7 +121,7 @@ class Deployer:
     def failed(self, node: Node, kind: FailureKind, reason: str, now: float) -> Node:
         """The node at its next attempt, or failed."""
         if node.image_ahead and kind in _WRITE_FAILURES:
-            return transitions.after_failed_write_ahead(node, kind, reason, now)
+            return after_failed_write_ahead(node, kind, reason, now)
         is_boot_failure = node.phase is Phase.BOOTING and kind in _BOOT_FAILURES
         if is_boot_failure and deploy_of(node).keeps_failed:
             return transitions.failed_to_boot(node, reason, now)
@@ -265,7 +266,7 @@ class Deployer:
             return following
         purpose = deploy_of(node).purpose
         if purpose is Purpose.STANDBY or (purpose is Purpose.ERASE and self.demand.has_room(node)):
-            return deploy_steps.on_standby(node, now)
+            return on_standby(node, now)
         if purpose:
             return transitions.shut_down(node, now)
         self.image_stats.note_ready(node, now)

@@ -1,8 +1,8 @@
-"""Which steps a deploy has, and how a node goes from one to the next. Nothing here acts."""
+"""How a node begins a deploy, and goes from one of its steps to the next. Nothing here acts."""
 
 from msgspec.structs import replace
 
-from cobaltlike.config.imaging import Erase, StartBy
+from cobaltlike.config.imaging import StartBy
 from cobaltlike.config.settings import Pool, Rebuild
 from cobaltlike.model.deploys import (
     AGENT,
@@ -14,18 +14,21 @@ from cobaltlike.model.deploys import (
     FailureKind,
     Purpose,
     Stage,
-    UserAction,
 )
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import ANYONE, DEPLOYING, Node, Phase
 from cobaltlike.parsing.durations import as_words
-
-Steps = tuple[DeployStep, ...]
-
-_CYCLE = (DeployStep.POWER_OFF, DeployStep.POWER_ON)
-_INTO_AGENT = (*_CYCLE, DeployStep.AGENT)
-_ERASE = (*_INTO_AGENT, DeployStep.ERASE)
-_COME_UP = (DeployStep.BOOT, DeployStep.PROLOGUE)
+from cobaltlike.system.nodes.step_choice import (
+    COME_UP,
+    CYCLE,
+    INTO_AGENT,
+    THROUGH_ERASE,
+    is_erased_between_users,
+    may_write,
+    needs_build,
+    needs_erase,
+    steps_for,
+)
 
 #: The fields of a deploy that describe one boot of the agent.
 _OF_THE_AGENT = ("agent", "cycled", "woke", "erase_s", "from_standby", "replaces_lost_agent")
@@ -71,10 +74,6 @@ def without_disk_boot(node: Node) -> Node:
     return replace(node, deploy=replace(deploy_of(node), disk_boot=None), link_owed=True)
 
 
-def is_erased_between_users(node: Node, pool: Pool) -> bool:
-    return _may_write(node, pool) and pool.erase is not Erase.NEVER
-
-
 def is_outdated(node: Node, pool: Pool) -> bool:
     """Whether its deploy has a step left that its pool or the settings no longer allow."""
     if node.deploy is None or node.phase not in DEPLOYING:
@@ -83,13 +82,13 @@ def is_outdated(node: Node, pool: Pool) -> bool:
     if DeployStep.ERASE in left and not is_erased_between_users(node, pool):
         return True
     writes = DeployStep.WRITE in left or DeployStep.CONFIGURE in left
-    return writes and not _may_write(node, pool)
+    return writes and not may_write(node, pool)
 
 
 def replanned(node: Node, pool: Pool, now: float) -> Node:
     """A node whose deploy is outdated, at the start of one that is allowed, or failed."""
     deploy = deploy_of(node)
-    if is_managed(deploy.image) and not _may_write(node, pool):
+    if is_managed(deploy.image) and not may_write(node, pool):
         reason = "may no longer be written with a managed image"
         return retried_or_failed(node, FailureKind.FIT, reason, pool, now)
     return started(node, deploy, pool, now, "starts over, since its settings have changed")
@@ -100,13 +99,12 @@ def started(node: Node, deploy: Deploy, pool: Pool, now: float, reason: str = ""
 
     A deploy that finds the node on standby, or in the erase after a job, goes on from there.
     """
-    earlier = _deploy_to_take_over(node, deploy, pool)
-    node = _for_image(node, deploy.image if earlier else "")
-    builds = bool(deploy.image) and _needs_build(pool.rebuild, node, deploy)
-    erases = (earlier is not None and _is_erase_left(node)) or _needs_erase(
-        node, deploy, pool, builds
-    )
-    deploy = replace(deploy, steps=_steps(node, deploy, builds, erases), from_scratch=builds)
+    is_for_nobody = node.is_being_erased or node.is_on_standby
+    takes_over = is_for_nobody and not (deploy.purpose or is_outdated(node, pool))
+    node = _for_image(node, deploy.image if takes_over else "")
+    builds = bool(deploy.image) and needs_build(node, deploy, pool)
+    erases = (takes_over and _is_erase_left(node)) or needs_erase(node, deploy, pool, builds)
+    deploy = replace(deploy, steps=steps_for(node, deploy, builds, erases), from_scratch=builds)
     if deploy.user_action and (last := node.deploy):
         deploy = replace(deploy, disk=last.disk, by_reboot=last.by_reboot)
     if builds or erases:
@@ -120,8 +118,8 @@ def started(node: Node, deploy: Deploy, pool: Pool, now: float, reason: str = ""
         node = replace(node, data_owner=owner)
     writes_ahead = 0 if deploy.user else node.writes_ahead
     node = replace(node, unused=False, returned=None, link_owed=False, writes_ahead=writes_ahead)
-    if earlier and deploy.steps[: len(_INTO_AGENT)] == _INTO_AGENT:
-        return _taken_over(node, deploy, pool, now)
+    if takes_over and deploy.steps[: len(INTO_AGENT)] == INTO_AGENT:
+        return taken_over(node, deploy, pool, now)
     return _at_step(replace(node, deploy=deploy), 0, pool, now, reason)
 
 
@@ -139,29 +137,24 @@ def with_erase_if_due(node: Node, pool: Pool, now: float) -> Node:
     return started(node, Deploy("", now, purpose=Purpose.ERASE), pool, now, "is to be erased")
 
 
-def woken(node: Node, pool: Pool, now: float, reason: str) -> Node:
-    """The node on its way through a power cycle to standby."""
-    return started(node, Deploy("", now, purpose=Purpose.STANDBY), pool, now, reason)
+def taken_over(node: Node, deploy: Deploy, pool: Pool, now: float) -> Node:
+    """The node with this deploy in place of its own, and with the same boot of the agent.
 
-
-def on_standby(node: Node, now: float) -> Node:
-    """A node whose agent has nothing left to do, and is to wait for a job."""
-    deploy = replace(deploy_of(node), purpose=Purpose.STANDBY, from_standby=True)
-    reason = "waits in the ramdisk"
-    if deploy.image:
-        node = replace(node, image=deploy.image, unused=True)
-        reason += ", with an image written ahead"
-    return node.moved(Phase.STANDBY, now, reason, deploy=deploy, failure=None)
-
-
-def writing_ahead(node: Node, image: str, is_private: bool, pool: Pool, now: float) -> Node:
-    """A standby node at the first step of a write for no job."""
-    erases = is_erased_between_users(node, pool) and node.data_owner is not None
-    steps = (*(_ERASE if erases else _INTO_AGENT), DeployStep.WRITE)
-    deploy = Deploy(image, now, purpose=Purpose.STANDBY, is_private=is_private, steps=steps)
-    owner = ANYONE if is_private else node.data_owner
-    node = replace(node, image=None, unused=False, stale=False, data_owner=owner)
-    return _taken_over(replace(node, writes_ahead=node.writes_ahead + 1), deploy, pool, now)
+    A step that both have, and that is under way, keeps its revision, so the agent goes on with it.
+    """
+    earlier = deploy_of(node)
+    deploy = replace(deploy, **{field: getattr(earlier, field) for field in _OF_THE_AGENT})
+    if DeployStep.WRITE in deploy.steps:
+        deploy = replace(deploy, replaces=earlier.disk or earlier.replaces)
+    elif earlier.image:
+        deploy = replace(deploy, disk=earlier.disk, from_scratch=True)
+    step = earlier.steps[earlier.step]
+    is_write_in_vain = earlier.image != deploy.image or DeployStep.ERASE in deploy.steps
+    is_same_work = not (step is DeployStep.WRITE and is_write_in_vain)
+    if node.phase is not Phase.STANDBY and is_same_work and step in deploy.steps:
+        reason = _what_is_awaited(step, deploy, pool) or node.reason
+        return replace(node, deploy=replace(deploy, step=deploy.steps.index(step)), reason=reason)
+    return _at_step(replace(node, deploy=deploy), len(INTO_AGENT), pool, now)
 
 
 def without_image_ahead(node: Node) -> Node:
@@ -180,9 +173,11 @@ def with_unknown_disk(node: Node, pool: Pool) -> Node:
     writes_later = DeployStep.WRITE in deploy.steps or deploy.purpose is Purpose.STANDBY
     if not writes_later or DeployStep.ERASE in deploy.steps:
         return node
-    if not _needs_erase(node, deploy, pool, builds=True):
+    if not needs_erase(node, deploy, pool, builds=True):
         return node
-    return replace(node, deploy=replace(deploy, steps=(*_ERASE, *deploy.steps[len(_INTO_AGENT) :])))
+    return replace(
+        node, deploy=replace(deploy, steps=(*THROUGH_ERASE, *deploy.steps[len(INTO_AGENT) :]))
+    )
 
 
 def advanced(node: Node, pool: Pool, now: float) -> Node | None:
@@ -202,7 +197,7 @@ def built(node: Node, pool: Pool, now: float) -> Node:
 
 def rebooted(node: Node, pool: Pool, now: float, reason: str) -> Node:
     """The node on its way through a power cycle into the image that its disk has."""
-    deploy = replace(deploy_of(node), steps=(*_CYCLE, *_COME_UP), awaiting_reboot=False)
+    deploy = replace(deploy_of(node), steps=(*CYCLE, *COME_UP), awaiting_reboot=False)
     return _at_step(replace(node, deploy=deploy), 0, pool, now, reason)
 
 
@@ -225,13 +220,6 @@ def retried_or_failed(node: Node, kind: FailureKind, reason: str, pool: Pool, no
     return node.moved(Phase.FAILED, now, reason, deploy=deploy, image=None)
 
 
-def _deploy_to_take_over(node: Node, deploy: Deploy, pool: Pool) -> Deploy | None:
-    is_for_nobody = node.is_being_erased or node.is_on_standby
-    return (
-        node.deploy if is_for_nobody and not (deploy.purpose or is_outdated(node, pool)) else None
-    )
-
-
 def _is_erase_left(node: Node) -> bool:
     deploy = deploy_of(node)
     return node.phase is not Phase.STANDBY and DeployStep.ERASE in deploy.steps[deploy.step :]
@@ -245,54 +233,13 @@ def _for_image(node: Node, image: str) -> Node:
     return replace(node, data_owner=None) if is_all_there_is else node
 
 
-def _taken_over(node: Node, deploy: Deploy, pool: Pool, now: float) -> Node:
-    """The node with this deploy in place of its own, and with the same boot of the agent.
-
-    A step that both have, and that is under way, keeps its revision, so the agent goes on with it.
-    """
-    earlier = deploy_of(node)
-    deploy = replace(deploy, **{field: getattr(earlier, field) for field in _OF_THE_AGENT})
-    if DeployStep.WRITE in deploy.steps:
-        deploy = replace(deploy, replaces=earlier.disk or earlier.replaces)
-    elif earlier.image:
-        deploy = replace(deploy, disk=earlier.disk, from_scratch=True)
-    step = earlier.steps[earlier.step]
-    is_same_work = step is not DeployStep.WRITE or earlier.image == deploy.image
-    if node.phase is not Phase.STANDBY and is_same_work and step in deploy.steps:
-        reason = _what_is_awaited(step, deploy, pool) or node.reason
-        return replace(node, deploy=replace(deploy, step=deploy.steps.index(step)), reason=reason)
-    return _at_step(replace(node, deploy=deploy), len(_INTO_AGENT), pool, now)
-
-
-def _steps(node: Node, deploy: Deploy, builds: bool, erases: bool) -> Steps:
-    agent = _ERASE if erases else _INTO_AGENT
-    if not deploy.image:
-        return agent
-    if is_managed(deploy.image):
-        if deploy.user_action is UserAction.BOOT:
-            return (*agent, *_COME_UP)
-        write = [DeployStep.WRITE] if builds else []
-        return (*agent, *write, DeployStep.CONFIGURE, *_COME_UP)
-    if builds:
-        has_failed_in_agent = node.quarantine is not None and node.quarantine.is_for_agent
-        first = agent if erases or (has_failed_in_agent and AGENT in node.boot_methods) else ()
-        return (*first, *_CYCLE, DeployStep.BUILD, *_COME_UP)
-    running = node.entry, node.options
-    if node.phase is Phase.WARM and running == (
-        BootEntry(deploy.image, Stage.BOOT),
-        deploy.options,
-    ):
-        return DeployStep.CHECK, DeployStep.PROLOGUE
-    return (*_CYCLE, *_COME_UP)
-
-
 def _at_step(node: Node, index: int, pool: Pool, now: float, reason: str = "") -> Node:
     deploy = replace(deploy_of(node), step=index)
     step = deploy.steps[index]
     if step is DeployStep.POWER_OFF:
         deploy = replace(deploy, agent=None, cycled=now, woke=None, erase_s=None)
         deploy = replace(deploy, from_standby=False, disk_boot=None)
-        node = _linked_for(deploy.steps[index + len(_CYCLE)], node)
+        node = _linked_for(deploy.steps[index + len(CYCLE)], node)
     elif step is DeployStep.BOOT:
         node = _linked_for(step, node)
     reason = _what_is_awaited(step, deploy, pool) or reason
@@ -319,27 +266,3 @@ def _what_is_awaited(step: DeployStep, deploy: Deploy, pool: Pool) -> str | None
         DeployStep.BUILD: f"has {as_words(pool.build_timeout_s)} to call back",
         DeployStep.BOOT: f"has {as_words(pool.boot_timeout_s)} to answer the probe",
     }.get(step)
-
-
-def _may_write(node: Node, pool: Pool) -> bool:
-    return AGENT in node.boot_methods and pool.rebuild is not Rebuild.NEVER
-
-
-def _needs_erase(node: Node, deploy: Deploy, pool: Pool, builds: bool) -> bool:
-    """A disk that is not built anew is shared on purpose, by the pool's `rebuild`."""
-    if deploy.purpose is Purpose.STANDBY:
-        is_due = pool.rebuild is Rebuild.ALWAYS and node.data_owner is not None
-        return is_due and is_erased_between_users(node, pool)
-    if deploy.purpose:
-        return deploy.purpose is Purpose.ERASE
-    if deploy.user_action or not is_erased_between_users(node, pool):
-        return False
-    return deploy.is_test or (builds and node.data_owner not in (None, deploy.user))
-
-
-def _needs_build(policy: Rebuild, node: Node, deploy: Deploy) -> bool:
-    if deploy.user_action:
-        return deploy.user_action is UserAction.REIMAGE and policy is not Rebuild.NEVER
-    if deploy.is_test or deploy.attempt > 1:
-        return policy is not Rebuild.NEVER
-    return policy.applies(node, deploy.image, deploy.user)

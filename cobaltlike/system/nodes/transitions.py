@@ -6,7 +6,7 @@ from cobaltlike.config.settings import Pool, Rebuild
 from cobaltlike.model.deploys import BootEntry, FailureKind, Stage, UserAction
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node, Phase, Quarantine
-from cobaltlike.system.nodes.deploy_steps import deploy_of, on_standby, without_image_ahead
+from cobaltlike.system.nodes.deploy_steps import deploy_of, without_image_ahead
 
 # These are parts of `retest_after`. The pause before a test doubles with each failure.
 LONGEST_PAUSE = 4
@@ -47,13 +47,6 @@ def failed_to_boot(node: Node, reason: str, now: float) -> Node:
     deploy = deploy_of(node)
     deploy = replace(deploy, user_action=UserAction.BOOT if deploy.keeps_failed else None)
     return node.moved(Phase.FAILED, now, reason, deploy=deploy, image=None)
-
-
-def after_failed_write_ahead(node: Node, kind: FailureKind, reason: str, now: float) -> Node:
-    """Its image may be the cause, so it gets no blame. It stays up if its agent has answered."""
-    if kind is FailureKind.DEADLINE:
-        return shut_down(node, now, reason)
-    return on_standby(without_image_ahead(node), now)
 
 
 def shut_down(node: Node, now: float, reason: str = "") -> Node:

@@ -1,7 +1,7 @@
 """Wakes the nodes that are being collected, writes images ahead, and powers down the surplus."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,43 +10,24 @@ from msgspec.structs import replace
 from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.config.settings import Pool, Rebuild, SystemSettings
 from cobaltlike.faults import Unavailable
-from cobaltlike.model.demand import ImageUse, QueueDemand
-from cobaltlike.model.managed_images import ListedImage
+from cobaltlike.model.demand import QueueDemand
+from cobaltlike.model.deploys import DeployStep
 from cobaltlike.model.nodes import Node, Phase
-from cobaltlike.planner.costs import Costs
-from cobaltlike.planner.standby import MOST_WRITES_AHEAD, likeliest_image
-from cobaltlike.system.agents.progress import QUICK_ERASE_S
+from cobaltlike.planner.standby import MOST_WRITES_AHEAD
 from cobaltlike.system.images.catalog import ImageCatalog
 from cobaltlike.system.images.managed import ManagedImages
 from cobaltlike.system.images.stats import ImageStats
-from cobaltlike.system.nodes import deploy_steps, transitions
-from cobaltlike.system.nodes.deploy_steps import deploy_of, is_erased_between_users
-from cobaltlike.system.standby.demand import StandbyDemand
+from cobaltlike.system.nodes import transitions
+from cobaltlike.system.nodes.deploy_steps import deploy_of, present_step
+from cobaltlike.system.standby.demand import Claim, StandbyDemand
+from cobaltlike.system.standby.guesses import Guesses, Images, suits
+from cobaltlike.system.standby.transitions import woken, writing_ahead
 from cobaltlike.system.state import SystemState
 from cobaltlike.timing.deadlines import Deadlines
-from cobaltlike.timing.waiting import Clock
+from cobaltlike.timing.waiting import Clock, sleep
 
-
-@dataclass(frozen=True)
-class _Claim:
-    """The waiting job or the reservation that a free node is kept for."""
-
-    image: str
-    is_due: bool  # It is so close that the node must be on, whatever the pool's bound.
-    window: float | None = None  # The start of a reservation's.
-
-
-class _Images:
-    """The catalogue at one moment, by NAME@VERSION. A bare NAME stands for its newest version."""
-
-    def __init__(self, images: Sequence[ListedImage]) -> None:
-        oldest_first = sorted(images, key=lambda image: image.version)
-        self.named = {name: one for one in oldest_first for name in (one.name, one.label)}
-
-    def brought_up_to_date(self, use: ImageUse) -> ImageUse:
-        """Whoever used an image will ask for the version that has been added since."""
-        newest = self.named.get(use.image.partition("@")[0])
-        return replace(use, image=newest.label) if newest and newest.added > use.time else use
+#: A step looks at all of a pool's standby nodes, so this pause for each of them follows it.
+_PAUSE_PER_NODE_S = 0.001
 
 
 @dataclass
@@ -65,6 +46,7 @@ class StandbyReconciler:
     def __post_init__(self) -> None:
         self.reconciler: Reconciler[str] = Reconciler("standby of pool", self.clock, self._step)
         self._booked = self.db.nodes.index(_booked_pool, needs="booking")
+        self._left_after_loss: dict[str, float] = {}  # When each node was then powered off.
         self.db.nodes.watch(self._node_changed)
 
     def poke_all(self) -> None:
@@ -76,138 +58,123 @@ class StandbyReconciler:
         self.poke_all()
 
     def _node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
-        if old and new and new.at_rest and (old.phase, old.booking) != (new.phase, new.booking):
-            is_claimed = new.booking is not None or name in self.demand.queue.planned
-            if self.settings.agent and (is_claimed or new.phase is Phase.STANDBY):
-                self.reconciler.poke(new.pool)
+        if not (old and new and self.settings.agent):
+            return
+        has_left = old.is_on_standby and new.phase is Phase.RELEASING
+        if has_left and deploy_of(old).replaces_lost_agent:
+            self._left_after_loss[name] = new.since
+        is_claimed = new.booking is not None or name in self.demand.queue.planned
+        is_news = new.at_rest and (old.phase, old.booking) != (new.phase, new.booking)
+        if is_news and (is_claimed or new.phase is Phase.STANDBY):
+            self.reconciler.poke(new.pool)
 
     async def _step(self, pool: str) -> float | None:
-        if self._claims(pool) or self.demand.on_standby.count(pool):
+        if self.demand.on_standby.count(pool) or self._claims(pool):
             await self.db.write(partial(self._resize, pool))
         if self._writable(pool, self._claims(pool)):
-            try:
-                images = _Images(await self.managed.all())
-            except Unavailable:
-                return None  # The periodic poke tries again.
-            await self.db.write(partial(self._write_ahead, pool, images))
+            with suppress(Unavailable):  # The periodic poke tries again.
+                images = Images(await self.managed.all())
+                await self.db.write(partial(self._write_ahead, pool, images))
+        now = self.clock.seconds()
+        await sleep(self.clock, _PAUSE_PER_NODE_S * self.demand.on_standby.count(pool))
         begins = (node.booking.begins for node in self._booked[pool] if node.booking)
-        return min((time for time in begins if time > self.clock.seconds()), default=None)
+        return min((time for time in begins if time > now), default=None)
 
-    def _claims(self, pool: str) -> dict[str, _Claim]:
+    def _claims(self, pool: str) -> dict[str, Claim]:
         """By node, the most pressing first."""
-        now, claims = self.clock.seconds(), {}
-        planned = self.demand.queue.planned
-        costs = Costs(self.settings, self.db.images.values() if planned else ())
-        for name, one in planned.items():
-            if name in self.db.nodes and self.db.nodes[name].pool == pool:
-                claims[name] = _Claim(one.image, now >= one.start - costs.lead_s(pool, one.image))
-        for node in self._booked[pool]:
-            booking = node.booking
-            is_near = booking is not None and booking.begins <= now < booking.end
-            if (
-                is_near
-                and booking
-                and not self.catalog.is_entry_image(image := booking.image or "")
-            ):
-                claims[node.name] = _Claim(image, True, booking.start)
-        eligible = (name for name in claims if self.demand.is_eligible(self.db.nodes[name]))
-        return {name: claims[name] for name in sorted(eligible, key=lambda n: not claims[n].is_due)}
+        planned = filter(None, map(self.db.nodes.get, self.demand.queue.planned))
+        claims = {
+            node.name: claim
+            for node in (*planned, *self._booked[pool])
+            if node.pool == pool and self.demand.is_eligible(node)
+            if (claim := self.demand.claim_on(node))
+        }
+        return dict(sorted(claims.items(), key=lambda pair: not pair[1].is_due))
 
     def _resize(self, pool: str) -> None:
         """A transaction. Claimed nodes come first, and then those that were released last."""
-        now, settings, claims = self.clock.seconds(), self.settings.pool(pool), self._claims(pool)
-        room = self.demand.bound(pool)
+        now, settings = self.clock.seconds(), self.settings.pool(pool)
+        room, wanted = self.demand.bound(pool), self.demand.wanted(pool)
         kept: set[str] = set()
-        for name, claim in claims.items():
+        for name, claim in self._claims(pool).items():
             node = self.db.nodes[name]
-            is_asleep = node.at_rest and node.phase in (Phase.OFF, Phase.WARM)
-            if (is_asleep or node.is_on_standby) and (claim.is_due or len(kept) < room):
+            may_wake = self._may_wake(node, settings)
+            if (may_wake or node.is_on_standby) and (claim.is_due or len(kept) < room):
                 kept.add(name)
-                if is_asleep:
-                    self.db.save(deploy_steps.woken(node, settings, now, "is woken for a job"))
-        wanted = self.demand.wanted(pool)
+                if may_wake:
+                    self.db.save(woken(node, settings, now, "is woken for a job"))
         others = [node for node in self.demand.on_standby[pool] if node.name not in kept]
-        others.sort(key=lambda node: (node.at_rest, -node.since))
+        others.sort(key=lambda node: (_may_power_off(node), -node.since))
         for place, node in enumerate(others, len(kept)):
             is_idle = self.deadlines.after_pause(node.since, settings.idle_time_s).has_passed
             is_surplus = place >= room or (place >= wanted and is_idle)
-            if node.at_rest and (is_surplus or not self.demand.is_eligible(node)):
+            if _may_power_off(node) and (is_surplus or not self.demand.is_eligible(node)):
                 self.db.save(transitions.shut_down(node, now, "is not needed on standby"))
 
-    def _writable(self, pool: str, claims: Mapping[str, _Claim]) -> list[Node]:
+    def _may_wake(self, node: Node, pool: Pool) -> bool:
+        """A node that keeps losing its agent would otherwise be booted in a loop."""
+        left = self._left_after_loss.get(node.name)
+        if (
+            left is not None
+            and not self.deadlines.after_pause(left, pool.retest_after_s).has_passed
+        ):
+            return False
+        return node.at_rest and node.phase in (Phase.OFF, Phase.WARM)
+
+    def _writable(self, pool: str, claims: Mapping[str, Claim]) -> list[Node]:
         """The standby nodes that may be written now, the claimed ones first."""
         settings = self.settings.pool(pool)
         nodes = [
             node
             for node in self.demand.on_standby[pool]
             if node.at_rest and _may_be_written(node, claims.get(node.name), settings)
+            if not self._awaits_predeploy(node)
         ]
         return sorted(nodes, key=lambda node: node.name not in claims)
 
-    def _write_ahead(self, pool: str, images: _Images) -> None:
+    def _awaits_predeploy(self, node: Node) -> bool:
+        """Whether a reservation's entry image is about to be deployed on it."""
+        booking = node.booking
+        if not (booking and booking.image and self.catalog.is_entry_image(booking.image)):
+            return False
+        is_near = booking.begins <= self.clock.seconds() < booking.end
+        return is_near and node.prepared_for != (booking.start, booking.image)
+
+    def _write_ahead(self, pool: str, images: Images) -> None:
         """A transaction."""
         now, settings, claims = self.clock.seconds(), self.settings.pool(pool), self._claims(pool)
-        unclaimed = (node for node in self.demand.on_standby[pool] if node.name not in claims)
-        held = Counter(filter(None, (node.image_ahead for node in unclaimed)))
         good = (
             use for use in self.demand.uses(pool) if self.image_stats.is_known_good(pool, use.image)
         )
-        uses = [images.brought_up_to_date(use) for use in good]
+        unclaimed = (node for node in self.demand.on_standby[pool] if node.name not in claims)
+        guesses = Guesses(images, self.demand.queue.waiting, good, unclaimed, settings)
         for node in self._writable(pool, claims):
-            if claim := claims.get(node.name):
-                image = images.named.get(claim.image)
-                if claim.window is not None:
-                    node = self.db.save(replace(node, prepared_for=(claim.window, claim.image)))
-                if (
-                    image is None
-                    or _has(node, image.label, settings)
-                    or not _suits(image, node, settings)
-                ):
-                    continue
-            elif image := self._guess(node, settings, images, uses, held):
-                held[image.label] += 1
-            else:
-                continue
-            self.db.save(
-                deploy_steps.writing_ahead(node, image.label, not image.all, settings, now)
-            )
-
-    def _guess(
-        self,
-        node: Node,
-        pool: Pool,
-        images: _Images,
-        uses: Sequence[ImageUse],
-        held: Mapping[str, int],
-    ) -> ListedImage | None:
-        """A wrong guess of a private image has to be erased, which must be quick."""
-        erase_s = deploy_of(node).erase_s
-        is_quick = erase_s is not None and erase_s <= QUICK_ERASE_S
-        waiting = self.demand.queue.waiting
-        asked = filter(None, map(images.named.get, {use.image for use in (*waiting, *uses)}))
-        fit = {one.label for one in asked if (one.all or is_quick) and _suits(one, node, pool)}
-        waiting, uses = (tuple(use for use in some if use.image in fit) for some in (waiting, uses))
-        return images.named.get(likeliest_image(waiting, uses, held) or "")
+            claim = claims.get(node.name)
+            if claim and claim.window is not None:
+                node = self.db.save(replace(node, prepared_for=(claim.window, claim.image)))
+            image = images.named.get(claim.image) if claim else guesses.next_for(node)
+            if image and suits(image, node, settings) and not _has(node, image.label, settings):
+                self.db.save(writing_ahead(node, image.label, not image.all, settings, now))
 
 
-def _may_be_written(node: Node, claim: _Claim | None, pool: Pool) -> bool:
-    """A guess never overwrites a disk that the pool keeps for its last user."""
-    if claim is None:
-        is_kept = node.image is not None and pool.rebuild is not Rebuild.ALWAYS
-        return not (node.writes_ahead or is_kept)
-    if claim.window is not None:
-        return node.prepared_for != (claim.window, claim.image)
-    return node.writes_ahead < MOST_WRITES_AHEAD and not _has(node, claim.image, pool)
+def _may_power_off(node: Node) -> bool:
+    """A boot or an erase is let finish. A write ahead is not, since it may wait for any time."""
+    is_writing = node.phase is Phase.BUILDING and present_step(node) is DeployStep.WRITE
+    return node.at_rest or (is_writing and node.allocation is None)
+
+
+def _may_be_written(node: Node, claim: Claim | None, pool: Pool) -> bool:
+    """A disk that the pool keeps for its last user is overwritten only for a new claim."""
+    if claim and claim.window is None:
+        return node.writes_ahead < MOST_WRITES_AHEAD and not _has(node, claim.image, pool)
+    if claim and node.prepared_for != (claim.window, claim.image):
+        return True
+    is_kept = node.image is not None and pool.rebuild is not Rebuild.ALWAYS
+    return not (node.writes_ahead or is_kept)
 
 
 def _has(node: Node, image: str, pool: Pool) -> bool:
     return not pool.rebuild.applies(node, image, node.last_user)
-
-
-def _suits(image: ListedImage, node: Node, pool: Pool) -> bool:
-    """Where disks are never erased, the next user could read a private image."""
-    is_safe = image.all or is_erased_between_users(node, pool)
-    return is_safe and image.needs <= (node.disk_size or 0)
 
 
 def _booked_pool(node: Node) -> list[str]:

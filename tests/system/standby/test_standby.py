@@ -1,56 +1,13 @@
 """Released nodes wait in the ramdisk, with the likeliest image written ahead."""
 
 import pytest
-from msgspec import to_builtins
+from support.standby import FROM_DISK, TO_STANDBY, on_standby, run, tell, writes
 
 from cobaltlike.config.imaging import node_share
-from cobaltlike.model.demand import ImageUse, PlannedDeploy, QueueDemand
+from cobaltlike.model.demand import ImageUse
 from cobaltlike.planner.standby import KEPT_USES, with_use
 from cobaltlike.system.standby.watch import SILENCE_S
 from cobaltlike.timing.waiting import sleep
-
-TO_STANDBY = ["on", "agent", "erase"]
-FROM_DISK = ["configure", "start"]
-
-
-@pytest.fixture
-def make(make_world):
-    """Everybody may use debian and fedora. Only alice may use secret."""
-
-    def make(**options):
-        world = make_world(**{"nodes": 1, "settings": "agent: {}"} | options)
-        world.image_store.shared |= {world.image_store.add(n).name for n in ("debian", "fedora")}
-        world.image_store.add("secret")
-        return world
-
-    return make
-
-
-def run(world, kernel="debian", user="alice", **fields):
-    """What n1 went through while the job waited."""
-    before = len(world.rack.story("n1"))
-    jobid = world.submit(by=user, kernel=kernel, **fields)
-    world.reach(jobid, "running")
-    story = world.rack.story("n1")[before:]
-    assert world.reach(jobid, "done")["outcome"] == "completed"
-    return story
-
-
-def on_standby(world):
-    rows = world.system.get_resources([{"name": "*", "phase": "standby", "image": "*"}])
-    return {row["name"]: row["image"] for row in rows}
-
-
-def writes(world, name="n1"):
-    return [task for task in world.agents.tasks[name] if task.action == "write"]
-
-
-def tell(world, waiting=(), **planned):
-    """As the scheduler does, so that a test can say what the queue wants."""
-    world.kill("scheduler")
-    start = world.clock.seconds() + 9000
-    demand = QueueDemand({n: PlannedDeploy(image, start) for n, image in planned.items()}, waiting)
-    world.system.set_queue_demand(to_builtins(demand))
 
 
 class TestStandby:
