@@ -111,7 +111,8 @@ class FailureAnalysis:
         """Whether another run would be placed on other nodes, now that these disks are known."""
         machine = Machine(self.db.nodes.values())
         in_queue = machine.in_queue(self.group.queue or "default")
-        suited = {n: machine.suited(self.group.for_node(n)) & in_queue for n in self.group.location}
+        group = self.group
+        suited = {n: group.suited_to_replace(n, machine) & in_queue for n in group.location}
         is_known = not any(suited[node.name] & machine.mask([node.name]) for node in too_small)
         places = Counter(suited.values())
         return is_known and all(nodes.bit_count() >= count for nodes, count in places.items())

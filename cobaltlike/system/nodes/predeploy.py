@@ -31,7 +31,10 @@ class Predeploy:
     def due(self, node: Node) -> float | None:
         """When to start on a node, if it is waiting for that."""
         booking = node.booking
-        if not (booking and booking.image and node.at_rest and node.in_service):
+        if not (booking and booking.image and node.in_service):
+            return None
+        ends_write_ahead = node.image_ahead and booking.begins <= self.clock.seconds()
+        if not (node.at_rest or (ends_write_ahead and node.is_free)):
             return None
         if not self.catalog.is_entry_image(booking.image):
             return None  # A managed image cannot be started before a run has keys for it.

@@ -128,17 +128,8 @@ class StandbyReconciler:
             node
             for node in self.demand.on_standby[pool]
             if node.at_rest and _may_be_written(node, claims.get(node.name), settings)
-            if not self._awaits_predeploy(node)
         ]
         return sorted(nodes, key=lambda node: node.name not in claims)
-
-    def _awaits_predeploy(self, node: Node) -> bool:
-        """Whether a reservation's entry image is about to be deployed on it."""
-        booking = node.booking
-        if not (booking and booking.image and self.catalog.is_entry_image(booking.image)):
-            return False
-        is_near = booking.begins <= self.clock.seconds() < booking.end
-        return is_near and node.prepared_for != (booking.start, booking.image)
 
     def _write_ahead(self, pool: str, images: Images) -> None:
         """A transaction."""

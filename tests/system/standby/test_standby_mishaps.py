@@ -27,6 +27,12 @@ def book(world, image, for_s=3000):
     world.system.set_bookings(to_builtins({"n1": booking}))
 
 
+def stuck_in_a_write(world):
+    run(world)
+    world.until(lambda: len(writes(world)) == 2)
+    world.image_store.down = True
+
+
 def keep_telling(world, seconds, **planned):
     for _ in range(seconds // 30):
         tell(world, **planned)
@@ -97,20 +103,15 @@ class TestLostAgents:
 
 
 class TestStoreAway:
-    def stuck_in_a_write(self, world):
-        run(world)
-        world.until(lambda: len(writes(world)) == 2)
-        world.image_store.down = True
-
     def test_a_quiet_site_still_powers_down(self, make):
         world = make(pool="standby_time: 5m, idle_time: 1m")
-        self.stuck_in_a_write(world)
+        stuck_in_a_write(world)
         world.wait(400)
         assert (world.rack.on, world.idle_nodes()) == ({}, ["n1"])
 
     def test_the_bound_still_holds(self, make):
         world = make(nodes=2, pool="standby: 1")
-        self.stuck_in_a_write(world)
+        stuck_in_a_write(world)
         keep_telling(world, 60, n2="fedora@1")
         assert list(world.rack.on) == ["n2"]
 
@@ -170,10 +171,10 @@ class TestReservations:
 
     def test_no_guess_holds_up_the_deploy_of_an_entry_image(self, make):
         world = make()
-        run(world)
+        stuck_in_a_write(world)
         book(world, "default")
         world.wait(300)
-        assert (world.node("n1")["phase"], len(writes(world))) == ("warm", 1)
+        assert world.node("n1")["phase"] == "warm"
 
 
 def test_the_rest_of_a_write_ahead_is_not_counted_as_the_time_to_boot(make):
@@ -181,6 +182,7 @@ def test_the_rest_of_a_write_ahead_is_not_counted_as_the_time_to_boot(make):
     world.agents.seconds["write"] = 200
     run(world)
     world.until(lambda: len(writes(world)) == 2)
+    world.wait(10)
     run(world)
     assert max(world.lives["system"].component._parts.db.images["default/debian@1"].extras_s) < 20
 
