@@ -15,6 +15,7 @@ from cobaltlike.planner.prefilter import SortedJobs
 from cobaltlike.planner.requests import RequestBuilder
 from cobaltlike.planner.timeline import Span, Timeline
 from cobaltlike.system.nodes import deploy_steps
+from cobaltlike.system.standby import transitions
 
 NOW = 10_000
 POOL = Pool()
@@ -31,7 +32,7 @@ def off(name):
 
 
 def waking(name, since_s=0):
-    return deploy_steps.woken(off(name), POOL, NOW - since_s, "")
+    return transitions.woken(off(name), POOL, NOW - since_s, "")
 
 
 def standby(name):
@@ -39,15 +40,15 @@ def standby(name):
     for _ in range(2):
         node = deploy_steps.advanced(node, POOL, NOW - 1000)
     node = replace(node, deploy=replace(node.deploy, woke=NOW - 800))
-    return deploy_steps.on_standby(node, NOW - 800)
+    return transitions.on_standby(node, NOW - 800)
 
 
 def writing(name, image="a@1", since_s=0):
-    return deploy_steps.writing_ahead(standby(name), image, False, POOL, NOW - since_s)
+    return transitions.writing_ahead(standby(name), image, False, POOL, NOW - since_s)
 
 
 def written(name, image="a@1"):
-    return deploy_steps.on_standby(writing(name, image, 700), NOW - 600)
+    return transitions.on_standby(writing(name, image, 700), NOW - 600)
 
 
 def job(nodes=1, image="a@1", jobid=1):
