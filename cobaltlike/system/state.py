@@ -94,13 +94,11 @@ class ProcessGroup(RunRequest, frozen=True, gc=False, omit_defaults=True, kw_onl
         return list(dict.fromkeys(role.image or self.image for role in self.roles)) or [self.image]
 
     def for_node(self, name: str) -> "ProcessGroup":
-        """The group with the needs and the image of one node's role in place of its roles."""
+        """The group with the networks and the image of one node's role in place of its roles."""
         if not self.roles:
             return self
         role = self.roles[self._role_number(name)]
-        both = (self.where, role.where)
-        where = "({}) and ({})".format(*both) if all(both) else "".join(both)
-        group = replace(self, roles=(), where=where, networks=network_names(self.networks, [role]))
+        group = replace(self, roles=(), networks=network_names(self.networks, [role]))
         return replace(group, **{key: getattr(role, key) for key in _OF_IMAGE if role.image})
 
     def suited_to_replace(self, name: str, machine: Machine) -> int:

@@ -123,9 +123,7 @@ class Wiring:
         consoles, locality = self._consoles, settings.scheduler.locality
         demand = self.demand = StandbyDemand(db, own, clock)
         standby_watch = StandbyWatch(db, updates, quarantines, own, deadlines, clock)
-        self.standby = StandbyReconciler(
-            db, demand, self.catalog, self.managed, stats, own, deadlines, clock
-        )
+        self.standby = StandbyReconciler(db, demand, self.managed, stats, own, deadlines, clock)
         self.deployer = Deployer(
             db, updates, drivers, stats, outages, demand, consoles, own, deadlines, clock
         )

@@ -59,11 +59,13 @@ class Quarantines:
     def call_witness(self, among: list[Node], purpose: str) -> None:
         """Have one of these nodes tested if one is free, to see whether the site works for them."""
         now = self.clock.seconds()
-        for node in sorted(among, key=lambda node: node.phase is not Phase.OFF):
+        for node in sorted(among, key=lambda node: (node.phase is not Phase.OFF, node.unused)):
             pool = self.settings.pool(node.pool)
             ends = now + pool.build_timeout_s + pool.boot_timeout_s
             is_free = node.at_rest and node.in_service and node.phase is not Phase.ON
-            if is_free and not node.unused and node.may_switch_at(now) and node.may_switch_at(ends):
+            is_predeployed = node.unused and node.phase is not Phase.STANDBY
+            may_switch = node.may_switch_at(now) and node.may_switch_at(ends)
+            if is_free and may_switch and not is_predeployed:
                 reason = f"is booted to see whether {purpose}"
                 self.db.save(transitions.unavailable(node, FailureKind.SILENCE, reason, pool, now))
                 return

@@ -14,7 +14,6 @@ from cobaltlike.model.demand import QueueDemand
 from cobaltlike.model.deploys import DeployStep
 from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.planner.standby import MOST_WRITES_AHEAD
-from cobaltlike.system.images.catalog import ImageCatalog
 from cobaltlike.system.images.managed import ManagedImages
 from cobaltlike.system.images.stats import ImageStats
 from cobaltlike.system.nodes import transitions
@@ -36,7 +35,6 @@ class StandbyReconciler:
 
     db: SystemState
     demand: StandbyDemand
-    catalog: ImageCatalog
     managed: ManagedImages
     image_stats: ImageStats
     settings: SystemSettings
