@@ -5,6 +5,7 @@ import fcntl
 import json
 import os
 import pwd
+import resource
 import signal
 import subprocess
 import time
@@ -24,6 +25,7 @@ T = TypeVar("T")
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY
 _NOTE_TIMEOUT_S = 10
+_LIMITS = [number for name, number in vars(resource).items() if name.startswith("RLIMIT_")]
 #: By Python, or by whoever started us. A script would inherit that, though it inherits no handler.
 _IGNORED = [each for each in signal.valid_signals() if signal.getsignal(each) is signal.SIG_IGN]
 
@@ -53,7 +55,7 @@ class OwnRights:
         self._groups = os.getgroups()
         self._umask = os.umask(0o022)
         os.umask(self._umask)
-        self._scheduling = _scheduling()
+        self._inherited = _inherited()
 
     def restore(self) -> None:
         if self._is_root:
@@ -62,13 +64,15 @@ class OwnRights:
             os.setgroups(self._groups)
         os.umask(self._umask)
 
-    def is_scheduled_alike(self) -> bool:
-        """A user may renice or pin a process that has their id, and scripts would inherit that."""
-        return _scheduling() == self._scheduling
+    def is_unchanged(self) -> bool:
+        """A user may renice, pin or limit a process with their id, and scripts inherit that."""
+        return _inherited() == self._inherited
 
 
-def _scheduling() -> tuple[int, int, set[int]]:
-    return os.getpriority(os.PRIO_PROCESS, 0), os.sched_getscheduler(0), os.sched_getaffinity(0)
+def _inherited() -> tuple[object, ...]:
+    priority = os.getpriority(os.PRIO_PROCESS, 0)
+    limits = map(resource.getrlimit, _LIMITS)
+    return priority, os.sched_getscheduler(0), os.sched_getaffinity(0), *limits
 
 
 def become(

@@ -72,7 +72,7 @@ class ShepherdProcess:
 
     def is_reusable(self) -> bool:
         """Whether nothing is left of the last task that could reach the next."""
-        return self._is_clean and not self.is_stopping and self._own.is_scheduled_alike()
+        return self._is_clean and not self.is_stopping and self._own.is_unchanged()
 
     def await_shutdown(self, timeout_s: float) -> bool:
         deadline = time.monotonic() + timeout_s

@@ -111,7 +111,7 @@ class _StarterProcess:
                 code, complaint = self._run(ForkerTask(**received[0])), ""
             except Exception as error:
                 code, complaint = getattr(error, "status", FAILED), f"system {error}"
-            stays = not (complaint or processes.has_children()) and self._own.is_scheduled_alike()
+            stays = not (complaint or processes.has_children()) and self._own.is_unchanged()
             self._channel.send(json.dumps([code, complaint[:_COMPLAINT_LENGTH], stays]).encode())
 
     def _run(self, task: ForkerTask) -> int:

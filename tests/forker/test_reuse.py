@@ -150,6 +150,16 @@ def test_a_process_that_was_reniced_takes_no_further_task(tasks, victim):
     assert tasks.run("nice") == usual
 
 
+@pytest.mark.parametrize("victim", ["$PPID", "$shepherd"])
+def test_a_process_whose_limits_were_changed_takes_no_further_task(tasks, victim):
+    """A script can change them if the forker runs as its user, as in a lab."""
+    usual = tasks.run("cat /proc/self/limits")
+    lower = f"{WHO}; prlimit --pid {victim} --nofile=99: || exit"
+    tasks.run(f"{lower}; setsid sleep 100 &")
+    tasks.run(lower)
+    assert tasks.run("cat /proc/self/limits") == usual
+
+
 def test_what_a_task_left_running_is_gone_before_the_next(tasks):
     shepherd, _ = tasks.who("(setsid sleep 100 & echo $! >stray)")
     assert not is_alive(int(tasks.output("stray")))
