@@ -133,10 +133,9 @@ class PinnedImage(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class EntryImageFacts(Struct, frozen=True, gc=False, omit_defaults=True):
-    """What the system daemon publishes of an entry image. False may also mean not yet known."""
+    """What the system daemon publishes of an entry image."""
 
     suits_all_loaders: bool = False
-    takes_options: bool = False
 
 
 class CheckedRequest(Struct, frozen=True, gc=False, omit_defaults=True):

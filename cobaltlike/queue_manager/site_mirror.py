@@ -69,9 +69,9 @@ class SiteMirror:
         return self._entry_image(image, options)
 
     def _entry_image(self, image: str, options: str) -> PinnedImage:
-        """A job keeps its image's loaders for good, so they must not come from an old copy."""
+        """Loaders and kernel options depend on what the entries say, which an old copy may not."""
         facts = self._entries.get(image)
-        if not (facts and facts.suits_all_loaders) or (options and not facts.takes_options):
+        if not (facts and facts.suits_all_loaders) or options:
             raise UnknownImage(image)
         return PinnedImage(image)
 

@@ -49,7 +49,7 @@ from cobaltlike.lab.generate_config import LabOptions, generate_config
 from cobaltlike.lab.layout import Folder
 folder = Folder(Path("/srv/lab"))
 folder.run.mkdir(parents=True)
-generate_config(folder, LabOptions(nodes=2, boot_seconds=0.1, assignments=["system.agent="]))
+generate_config(folder, LabOptions(2, 0.1, assignments=["system.agent=", "system.networks="]))
 """
 STOCK = """
 from pathlib import Path

@@ -33,6 +33,7 @@ _SETTINGS = (
     *("system.audit_interval=5s", "system.pools.default.idle_time=2s"),
     *("system.pools.default.build_timeout=8s", "system.pools.default.boot_timeout=8s"),
     *("system.pools.default.retest_after=2s", "system.pools.default.probe_interval=0.2s"),
+    "system.pools.default.standby_time=10s",
     f"system.pools.default.lost_after={LOST_AFTER_S}s",
     "system.providers.far={driver: folder, folder: allocator, poll_interval: 2s}",
 )

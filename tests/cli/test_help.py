@@ -34,7 +34,8 @@ def test_every_argument_is_explained(name):
 
 
 def test_sub_commands_are_told_from_plain_choices():
-    assert list(subcommands("nodes")) == ["import", "export", "inspect", "unknown", "allow-erase"]
+    nodes = ["import", "export", "inspect", "types", "unknown", "allow-erase"]
+    assert list(subcommands("nodes")) == nodes
     assert subcommands("lab")["fault"] == "make nodes of a lab sick, or well"
     assert subcommands("power") == subcommands("qsub") == {}
 

@@ -32,7 +32,15 @@ def console(lab, node):
 
 def guests(lab):
     rack = lab.pid("rack")
-    return Path(f"/proc/{rack}/task/{rack}/children").read_text().split()
+    children = Path(f"/proc/{rack}/task/{rack}/children").read_text().split()
+    return [pid for pid in children if _name_of(pid).startswith("qemu")]
+
+
+def _name_of(pid):
+    try:
+        return Path(f"/proc/{pid}/comm").read_text()
+    except OSError:
+        return ""
 
 
 def submit(lab, node, image, body):

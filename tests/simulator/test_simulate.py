@@ -142,7 +142,7 @@ def test_nothing_depends_on_a_run_time_before_that_job_ends(jobs, data):
 def test_the_kth_log(policy, published):
     jobs = usable(swf.read(KTH).entries, 100, use_run_times=False).jobs
     result = replay.Replay(jobs, replay.Testbed(100), SchedulerSettings(Policy(policy))).run()
-    count, wait_s, slowdown, longest_s, _ = result.figures().values()
+    count, wait_s, slowdown, longest_s, *_ = result.figures().values()
     assert count == 28_481
     if published:
         assert (wait_s, slowdown, longest_s) == pytest.approx(published, rel=0.01)

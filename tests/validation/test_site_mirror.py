@@ -41,7 +41,7 @@ def install(world, name, text="LABEL x\n  KERNEL vmlinuz\n  APPEND ro\n"):
 
 
 def test_a_job_for_the_rack_needs_no_call_to_the_system_daemon(world):
-    world.submit(2, attrs={"power": "rack"}, where="name != n1", kerneloptions="quiet")
+    world.submit(2, attrs={"power": "rack"}, where="name != n1")
     jobid = world.submit(kernel="debian", user_hold=True)
     world.called_by("alice").set_jobs([{"jobid": jobid}], {"nodes": 2})
     assert asked_system(world) == 0

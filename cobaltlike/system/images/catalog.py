@@ -15,7 +15,7 @@ from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node
 from cobaltlike.model.requests import EntryImageFacts, JobRequest, PinnedImage
 from cobaltlike.parsing.text import natural_key, printable
-from cobaltlike.system.boot_files import BootFiles, EntryImage
+from cobaltlike.system.boot_files import BootFiles
 from cobaltlike.system.images.managed import ManagedImages
 from cobaltlike.system.state import SystemState
 from cobaltlike.timing.waiting import Clock
@@ -54,7 +54,6 @@ class ImageCatalog:
         self.entries: UnstoredTable[str, EntryImageFacts] = UnstoredTable(
             "entry_images", EntryImageFacts
         )
-        self._published: dict[str, EntryImage] = {}  # What each of those was worked out from.
         for image in db.fingerprints:
             self.entries.put(image, EntryImageFacts())
 
@@ -144,7 +143,6 @@ class ImageCatalog:
         known = self._db.fingerprints.get(image)
         if found is None:
             self._gone |= {image} if known else set()
-            self._published.pop(image, None)
             if image in self.entries:
                 self.entries.delete(image)
             return
@@ -152,14 +150,7 @@ class ImageCatalog:
         fingerprint, self._loaders[image] = found
         if not (known and fingerprint.items() <= known.items()):
             await self._db.write(partial(self._note, image, fingerprint))
-        if self._published.get(image) != found:
-            await self._publish(image, found)
-
-    async def _publish(self, image: str, found: EntryImage) -> None:
-        takes_options = await self._boot.takes_options(image, found.loaders)
-        if image not in self._gone:  # Another look may have ended meanwhile.
-            self._published[image] = found
-            self.entries.put(image, EntryImageFacts(not found.loaders, takes_options))
+        self.entries.put(image, EntryImageFacts(suits_all_loaders=not found.loaders))
 
     def _note(self, image: str, fingerprint: dict[str, str]) -> None:
         """A transaction. What was learnt of a changed image, or written from it, is out of date."""
