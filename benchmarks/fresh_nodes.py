@@ -5,11 +5,15 @@ import math
 import random
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import fmean
+from typing import NamedTuple
 
 from benchmarks.figures import Row, wait_for
 from benchmarks.ours import Ours
@@ -24,7 +28,8 @@ from cobaltlike.simulator.swf import Entry
 from cobaltlike.simulator.testbed import Testbed
 
 _PACKAGES = default_cache().with_name("packages")
-_ROUNDS = 3
+_GUESTS = {"node01": "BIOS", "node02": "UEFI"}
+_ROUNDS = 2
 _BOOT_S = 60
 _STAGGER_S = 0.5
 _KEXEC_SHARE = 1 / 7
@@ -45,42 +50,46 @@ def fetch_for_guests() -> None:
         parts.file(part)
 
 
+class _Wait(NamedTuple):
+    seconds: float
+    firmware_boots: int
+
+
 def guest() -> Iterator[Row]:
-    """A tiny system, as an entry image and as a managed one, on one guest with a BIOS."""
-    site = Ours(1, "--vm", "--rebuild=always", agent=True)
+    """A tiny system, as an entry image and as a managed one. Each guest has a core to itself."""
+    site = Ours(len(_GUESTS), "--vm", "--rebuild=always", agent=True)
     shutil.copytree(_PACKAGES, site.lab / "vm/packages", symlinks=True)
-    waits: dict[str, list[float]] = {"entry": [], "standby": [], "ahead": []}
-    boots = dict.fromkeys(waits, 0)
-
-    def run(way: str, image: str) -> None:
-        before = _firmware_boots(site)
-        waits[way].append(_wait_s(site, image))
-        boots[way] += _firmware_boots(site) - before
-        _await_rest(site)
-
-    with site:
-        for name in ("usual", "other"):
-            make_tiny_root(root := site.folder / name, vm_parts.Parts(_PACKAGES), name)
-            pack_root(root, tarball := site.folder / f"{name}.tar")
+    with site, ThreadPoolExecutor() as pool:
+        make_tiny_root(root := site.folder / "tiny", vm_parts.Parts(_PACKAGES))
+        pack_root(root, tarball := site.folder / "tiny.tar")
+        for name in ("usual", *(f"new-{node}-{n}" for node in _GUESTS for n in range(_ROUNDS))):
             site.command("cobaltlike", "images", "add", name, tarball)
-        site.command("cobaltlike", "images", "share", "usual", "--all")
-        _wait_s(site, "default")  # So that no later job waits for the first erase.
-        _await_rest(site)
-        for _ in range(_ROUNDS):
-            run("entry", "default")
-        _wait_s(site, "usual")
-        _await_rest(site)
-        for _ in range(_ROUNDS):
-            run("ahead", "usual")
-        for _ in range(_ROUNDS):
-            run("standby", "other")
-    entry_s, standby_s, ahead_s = map(median, waits.values())
-    on_standby = (boots["standby"] + boots["ahead"]) / (2 * _ROUNDS)
+            site.command("cobaltlike", "images", "share", name, "--all")
+        results = list(pool.map(partial(_waits_on, site), _GUESTS))
+    on_standby = fmean(wait.firmware_boots for ways in results for way in ways[:2] for wait in way)
+    as_entry = fmean(wait.firmware_boots for ways in results for wait in ways[2])
     work = "Firmware boots in the wait, on standby against an entry image"
-    yield Row(work, "boots", on_standby, boots["entry"] / _ROUNDS, at_most=0)
-    work = "qsub to script on a guest, on standby against an entry image"
-    yield Row(work, "s", standby_s, entry_s, at_most=0.35)
-    yield Row("The same, written ahead", "s", ahead_s, entry_s, at_most=0.25)
+    yield Row(work, "boots", on_standby, as_entry, at_most=0)
+    for firmware, ways in zip(_GUESTS.values(), results, strict=True):
+        ahead_s, standby_s, entry_s = (fmean(wait.seconds for wait in way) for way in ways)
+        work = f"qsub to script, {firmware}: on standby against an entry image"
+        yield Row(work, "s", standby_s, entry_s, at_most=0.35)
+        yield Row(f"The same, {firmware}: written ahead", "s", ahead_s, entry_s, at_most=0.25)
+
+
+def _waits_on(site: Ours, node: str) -> list[list[_Wait]]:
+    """Written ahead, on standby with another image, and with an entry image."""
+
+    def measured(image: str) -> _Wait:
+        _await_standby(site, node)
+        before = _firmware_boots(site, node)
+        wait_s = _wait_s(site, image, "-n1", f"--where=name={node}")
+        return _Wait(wait_s, _firmware_boots(site, node) - before)
+
+    _wait_s(site, "usual", "-n1", f"--where=name={node}")
+    new = [f"new-{node}-{number}" for number in range(_ROUNDS)]
+    ways = ["usual"] * _ROUNDS, new, ["default"] * _ROUNDS
+    return [list(map(measured, images)) for images in ways]
 
 
 def managed(nodes: int = 1000) -> Iterator[Row]:
@@ -96,7 +105,7 @@ def managed(nodes: int = 1000) -> Iterator[Row]:
             path.chmod(0o755)
         pack_root(site.folder / "root", tarball := site.folder / "root.tar")
         site.command("cobaltlike", "images", "add", "small", tarball)
-        took_s = _wait_s(site, "small", nodes)
+        took_s = _wait_s(site, "small", f"-n{nodes}")
     floor_s = (OUTLETS - 1) * _STAGGER_S + _BOOT_S * (1 + _KEXEC_SHARE)
     work = f"A managed deploy on {nodes:,} nodes, against the floor"
     yield Row(work, "s", took_s, floor_s, at_most=1.3)
@@ -136,27 +145,25 @@ def workload(load: float, seed: int) -> list[Entry]:
     return jobs
 
 
-def _wait_s(site: Ours, image: str, nodes: int = 1) -> float:
+def _wait_s(site: Ours, image: str, *options: str) -> float:
     """From the start of qsub until the script's first output has reached the head."""
-    (script := site.folder / "hello.sh").write_text("#!/bin/sh\necho hello\nsleep 1\n")
+    script = site.folder / f"hello-{threading.get_ident()}.sh"
+    script.write_text("#!/bin/sh\necho hello\nsleep 1\n")
     script.chmod(0o755)
+    quiet = () if image == "default" else ("--kerneloptions=quiet",)  # As the lab's entries are.
     began = time.monotonic()
-    jobid = site.command("qsub", "-t30", f"-n{nodes}", "--image", image, script).strip()
+    jobid = site.command("qsub", "-t30", "--image", image, *quiet, *options, script).strip()
     output = site.folder / f"{jobid}.output"
     wait_for(lambda: output.exists() and output.stat().st_size, "the script", within_s=900)
     return time.monotonic() - began
 
 
-def _await_rest(site: Ours) -> None:
-    """Until the node is off or on standby, and has been for two looks in a row."""
-
-    def is_idle() -> bool:
-        time.sleep(1)
-        return not site.count() and bool(site.call("system", "get_resources", [{"state": "idle"}]))
-
-    wait_for(lambda: is_idle() and is_idle(), "the node to come back", within_s=900)
+def _await_standby(site: Ours, node: str) -> None:
+    wanted = [{"name": node, "phase": "standby", "image": "usual@1"}]
+    find = partial(site.call, "system", "get_resources", wanted)
+    wait_for(find, f"{node} to be written ahead", within_s=900, step_s=0.5)
 
 
-def _firmware_boots(site: Ours) -> int:
-    lines = (site.lab / "rack.log").read_text().splitlines()
-    return sum(json.loads(line)["event"] == "boot" for line in lines)
+def _firmware_boots(site: Ours, node: str) -> int:
+    events = map(json.loads, (site.lab / "rack.log").read_text().splitlines())
+    return sum((event["event"], event.get("node")) == ("boot", node) for event in events)

@@ -76,6 +76,13 @@ for name in $(ls /sys/class/net | grep -vxF -e lo -e "$control"); do
     ip link set "$name" down
 done
 
+# Without the processor's help, AES is several times slower than ChaCha20, and would slow each write.
+if ! grep -qw aes /proc/cpuinfo; then
+    export OPENSSL_CONF=/run/openssl.cnf
+    printf '%s\n' 'openssl_conf = top' '[top]' 'ssl_conf = ssl' '[ssl]' 'system_default = tls' '[tls]' \
+        'Ciphersuites = TLS_CHACHA20_POLY1305_SHA256:TLS_AES_128_GCM_SHA256' >"$OPENSSL_CONF"
+fi
+
 cd /agent
 while :; do
     setsid /bin/python3 -S -m cobaltlike.agent </dev/null &

@@ -15,6 +15,7 @@ from cobaltlike.agent.storage.erase import spans
 _BLKRRPART, _BLKSSZGET, _BLKPG, _BLKDISCARD = 0x125F, 0x1268, 0x1269, 0x1277
 _BLKPG_ADD_PARTITION = 1
 _PUNCH_HOLE = 0x03  # On a disk this is its own command to zero blocks, with no slow fallback.
+_START_WRITING = 2  # SYNC_FILE_RANGE_WRITE, which does not wait for the disk.
 _BUFFER = 4 << 20
 
 LIBC = ctypes.CDLL(None, use_errno=True)
@@ -67,6 +68,9 @@ class BlockDevice:
 
     def write(self, offset: int, data: bytes) -> None:
         _write_all(self._cached, offset, memoryview(data))
+        if data:  # The disk starts on it now, and so works while the next part is unpacked.
+            span = (ctypes.c_int64(offset), ctypes.c_int64(len(data)))
+            checked(LIBC.sync_file_range(self._cached, *span, _START_WRITING))
 
     def write_zeros(self, offset: int, length: int) -> None:
         is_aligned = offset % mmap.PAGESIZE == length % mmap.PAGESIZE == 0

@@ -11,6 +11,9 @@ from cobaltlike.faults import Fault
 from cobaltlike.host.tls import ClientTls
 from cobaltlike.host.tokens import digest_of
 
+#: OpenSSL's option to use ChaCha20 with a client that lists it first, as one without AES-NI does.
+_PRIORITIZE_CHACHA = 1 << 21
+
 
 class Credentials:
     """A daemon's certificate, key and token, and what it needs to verify the other daemons."""
@@ -28,7 +31,7 @@ class Credentials:
             self._authority = ssl.Certificate.loadPEM(files.read(file).encode())
             own = ssl.PrivateCertificate.loadPEM(files.read(file := files.key(daemon)))
             self.as_server: Any = own.options()
-            self.as_server.getContext()
+            self.as_server.getContext().set_options(_PRIORITIZE_CHACHA)
         except (crypto.Error, SSL.Error, ValueError, VerifyError):
             raise Fault(f"{file} is damaged; remove it, and run 'cobaltlike init'") from None
 
