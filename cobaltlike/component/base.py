@@ -58,6 +58,8 @@ class Component:
     implementation: ClassVar[str]
     #: Cobalt's methods for other kinds of machine, each with its kind.
     unsupported: ClassVar[Mapping[str, str]] = {}
+    #: Objects whose decorated methods count as the component's own.
+    parts: tuple[object, ...] = ()
 
     def __init__(self, clock: Clock, store: Store | None) -> None:
         self.clock = clock
@@ -133,7 +135,7 @@ class Component:
         """What a method does."""
         if name not in (names := await self.listMethods()):
             raise Fault(f"{self.name} has no method {quoted(name)}{suggestion(name, names)}")
-        return inspect.getdoc(getattr(self, name)) or ""
+        return inspect.getdoc(marked(self)[name][0]) or ""
 
     @exposed(Role.USER)
     async def get_statistics(self) -> dict[str, list[float]]:

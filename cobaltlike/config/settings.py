@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Struct, field
 
 from cobaltlike.config.console import ConsoleSettings
+from cobaltlike.config.head import CallLimits, ForkerSettings
 from cobaltlike.config.imaging import (
     ALL_NODES,
     AgentSettings,
@@ -18,10 +19,12 @@ from cobaltlike.config.imaging import (
     StartBy,
     node_share,
 )
+from cobaltlike.config.mail import MailSettings
 from cobaltlike.config.network import Network
 from cobaltlike.config.private_networks import NetworkSettings
 from cobaltlike.config.reader import Duration, Section, SettingsError, parse, read_text
-from cobaltlike.config.values import Count, Host, Ip, Name, Period, Port
+from cobaltlike.config.reservations import UserReservations
+from cobaltlike.config.values import Count, Ip, Name, Period, Port
 from cobaltlike.host.sockets import DEFAULT_FOLDER
 from cobaltlike.model.nodes import Node
 from cobaltlike.parsing import fields
@@ -100,6 +103,8 @@ class Pool(Struct, frozen=True):
     keep_disks: tuple[DiskHint, ...] = ()
     standby: Annotated[NodeShare, node_share] = ALL_NODES
     standby_time_s: Duration = 12 * 3600
+    give_root: bool = True
+    allow_kernel_options: bool = True
 
 
 class Callback(Struct, frozen=True):
@@ -150,6 +155,7 @@ class QueueManagerSettings(Struct, frozen=True):
 
     default_walltime_s: Period = 3600
     max_requeues: int = 3
+    preempt_grace_s: Duration = 60
     keep_history_s: Annotated[float, _retention] = 0
 
 
@@ -160,14 +166,6 @@ class AccountingSettings(Struct, frozen=True):
     resource_name: Name = "NOTSET"
 
 
-class MailSettings(Struct, frozen=True):
-    """The `mail` section of the settings."""
-
-    server: Host | None = None
-    port: Port = 25
-    sender: Annotated[str, fields.mailbox] = "cobaltlike"
-
-
 class SchedulerSettings(Struct, frozen=True):
     """The `scheduler` section of the settings."""
 
@@ -176,12 +174,7 @@ class SchedulerSettings(Struct, frozen=True):
     fair_share: Annotated[float, _weight] = 1
     half_life_s: Period = 7 * 86400
     locality: tuple[str, ...] = ("switch", "rack")
-
-
-class ForkerSettings(Struct, frozen=True):
-    """The `forker` section of the settings."""
-
-    allow_root: bool = False
+    user_reservations: UserReservations = UserReservations()
 
 
 class DashboardSettings(Struct, frozen=True):
@@ -216,6 +209,7 @@ class Settings(Struct, frozen=True):
     accounting: AccountingSettings = AccountingSettings()
     mail: MailSettings = MailSettings()
     forker: ForkerSettings = ForkerSettings()
+    calls: CallLimits = CallLimits()
     network: Network | None = None
     dashboard: DashboardSettings | None = DashboardSettings()
 

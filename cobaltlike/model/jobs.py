@@ -77,6 +77,7 @@ class JobSummary(Struct, frozen=True, gc=False, omit_defaults=True):
     roles: tuple[NodeRole, ...] = ()
     networks: tuple[str, ...] = ()
     begin: float | None = None  # It does not start before this time.
+    preemptable: bool = False  # By its own wish or its queue's.
 
     @property
     def waiting_since(self) -> float:
@@ -147,6 +148,7 @@ class Queue(Struct, frozen=True, gc=False, omit_defaults=True):
     provider: str | None = None
     maxleased: int | None = None
     overflow_s: float | None = None  # With this, its jobs run on the rack if they can.
+    preemptable: bool = False  # All of its jobs are.
 
     @property
     def only_leases(self) -> bool:

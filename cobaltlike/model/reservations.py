@@ -35,6 +35,7 @@ class Reservation(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=Tru
     attrs: dict[str, Scalar] = {}
     where: str = ""  # Without a count, the nodes are those that matched when it was set.
     users: tuple[str, ...] | None = None
+    owner: str | None = None  # The user who made it within the site's bounds. None for an admin's.
     project: str | None = None
     queue: str | None = None  # None for maintenance.
     image: str | None = None

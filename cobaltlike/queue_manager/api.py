@@ -30,7 +30,9 @@ from cobaltlike.queue_manager.keepalive import Keepalives
 from cobaltlike.queue_manager.listing import Listing
 from cobaltlike.queue_manager.mail.outbox import MailOutbox
 from cobaltlike.queue_manager.placements import Placements
+from cobaltlike.queue_manager.projects.api import ProjectsApi
 from cobaltlike.queue_manager.queues import Queues
+from cobaltlike.queue_manager.quotas.api import QuotasApi
 from cobaltlike.queue_manager.records.document import job_record
 from cobaltlike.queue_manager.records.hardware import HardwareRecorder
 from cobaltlike.queue_manager.requests.resubmission import Resubmissions
@@ -82,8 +84,14 @@ class QueueManager(Component):
         self._mail = MailOutbox(db, store, settings, clock)
         self._accounting_log = AccountingLog(clock, store, settings, "")
         keep_accounts(db, self._accounting_log, clock)
+        self.parts = (
+            ProjectsApi(db, directory, settings, clock),
+            QuotasApi(db, directory, settings, clock),
+        )
         self.feed.publish(db.queues)
         self.feed.publish(db.usage)
+        self.feed.publish(db.projects)
+        self.feed.publish(db.quotas)
         self.feed.publish(db.jobs, Job.summary)
 
     def start(self) -> None:

@@ -75,6 +75,7 @@ class Submission(JobRequest, frozen=True, gc=False, omit_defaults=True, kw_only=
     submit_key: str | None = None
     immediate: bool = False  # To run now, or not at all.
     begin: float | None = None  # It does not start before this time.
+    preemptable: bool = False  # Its run may be ended for another job.
     keepalive_s: float | None = None  # It is deleted if nobody renews it for so long.
     array: int | None = None  # The id of its array's first job.
     array_index: int | None = None

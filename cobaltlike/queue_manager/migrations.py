@@ -36,6 +36,9 @@ MIGRATIONS = (
     {split("jobs", "submissions", _SUBMISSION, _STATUS)}
     """,
     """
+    CREATE TABLE projects (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE default_projects (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE quotas (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE environments (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE uses (key TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
     CREATE TABLE run_nodes (key INTEGER PRIMARY KEY, record TEXT NOT NULL);

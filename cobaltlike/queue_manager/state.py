@@ -13,6 +13,8 @@ from cobaltlike.model.jobs import (
     Queue,
     Usage,
 )
+from cobaltlike.model.projects import Project
+from cobaltlike.model.quotas import Quota
 from cobaltlike.queue_manager.job import Job, Submission
 from cobaltlike.queue_manager.records.tables import RecordTables
 
@@ -37,6 +39,11 @@ class QueueManagerState:
         #: By digest, so that the jobs of an array share one.
         self.scripts: Archive[str, bytes] = store.archive("scripts", bytes)
         self.usage: Table[str, Usage] = store.table("usage", Usage)
+        self.projects: Table[str, Project] = store.table("projects", Project)
+        #: By user.
+        self.default_projects: Table[str, str] = store.table("default_projects", str)
+        #: By the holder's key.
+        self.quotas: Table[str, Quota] = store.table("quotas", Quota)
         self.counters: Table[str, int] = store.table("counters", int)
         self.jobs_in = self.jobs.index(lambda job: [job.state])
         self.with_unreaped_run = self.jobs.index(lambda job: [True], needs="unreaped")

@@ -12,6 +12,8 @@ from cobaltlike.model.images import ImageRecord
 from cobaltlike.model.jobs import JobSummary, Queue, Usage
 from cobaltlike.model.leases import Lease
 from cobaltlike.model.nodes import Node
+from cobaltlike.model.projects import Project
+from cobaltlike.model.quotas import Quota
 from cobaltlike.model.reservations import Reservation
 from cobaltlike.planner.costs import Costs
 from cobaltlike.planner.machine import Machine
@@ -60,6 +62,8 @@ class SchedulerState:
         self.queues = queue_mirror.table("queues", Queue, self._changed)
         self.jobs = queue_mirror.table("jobs", JobSummary, self._job_changed)
         self.usage = queue_mirror.table("usage", Usage, self._changed)
+        self.projects = queue_mirror.table("projects", Project, self._changed)
+        self.quotas = queue_mirror.table("quotas", Quota, self._changed)
         self.reservations.watch(self._changed)
         self.switches.watch(self._changed)
 

@@ -7,7 +7,7 @@ import msgspec
 import txaio
 from msgspec.structs import replace
 
-from cobaltlike.config.settings import MailSettings
+from cobaltlike.config.mail import MailSettings
 from cobaltlike.model.demand import ImageUse
 from cobaltlike.providers import LeaseRequest
 from cobaltlike.queue_manager.mail import outbox

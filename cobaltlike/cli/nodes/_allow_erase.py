@@ -50,7 +50,8 @@ def main(program: str, arguments: list[str]) -> int:
 
 def _may_be_inspected(node: dict[str, Any], is_named: bool) -> bool:
     """Somebody may be working on a node that is down, so that one is booted only if it is named."""
-    is_idle = node["jobid"] is None and node["phase"] in ("off", "on", "warm", "standby", "quarantined")
+    idle_phases = ("off", "on", "warm", "standby", "quarantined")
+    is_idle = node["jobid"] is None and node["phase"] in idle_phases
     return is_idle and (is_named or node["status"] not in ("down", "blocked"))
 
 

@@ -44,12 +44,12 @@ def automatic(period: float) -> Callable[[F], F]:
 
 
 def marked(component: object) -> dict[str, tuple[Callable[..., Any], MethodOptions]]:
-    """A component's decorated methods, by name."""
-    members = ((name, getattr(type(component), name)) for name in dir(type(component)))
+    """The decorated methods of a component and of its `parts`, by name."""
     return {
-        name: (getattr(component, name), member.marks)
-        for name, member in members
-        if isinstance(getattr(member, "marks", None), MethodOptions)
+        name: (getattr(owner, name), marks)
+        for owner in (component, *getattr(component, "parts", ()))
+        for name in dir(type(owner))
+        if isinstance(marks := getattr(getattr(type(owner), name), "marks", None), MethodOptions)
     }
 
 

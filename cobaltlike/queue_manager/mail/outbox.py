@@ -15,7 +15,8 @@ from msgspec import Struct
 from cobaltlike.component.log import log
 from cobaltlike.component.store.store import Store
 from cobaltlike.component.store.tables import Table
-from cobaltlike.config.settings import MailSettings, Settings
+from cobaltlike.config.mail import MailSettings
+from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.text import printable
 from cobaltlike.queue_manager.job import Job

@@ -1,0 +1,1 @@
+"""The quotas of users and projects, and what counts against them."""
