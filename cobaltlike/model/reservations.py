@@ -36,9 +36,12 @@ class Reservation(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=Tru
     where: str = ""  # Without a count, the nodes are those that matched when it was set.
     users: tuple[str, ...] | None = None
     owner: str | None = None  # The user who made it within the site's bounds. None for an admin's.
+    parent_queue: str | None = None  # A user's has nodes of this queue, and counts as a job in it.
     project: str | None = None
     queue: str | None = None  # None for maintenance.
     image: str | None = None
+    boot_methods: tuple[str, ...] = ()  # What a user's image needs of each node,
+    disk_needed: int = 0  # as in a job.
     lead_s: float = 0  # How long before a window its nodes are taken, to build the image.
     block_passthrough: bool = False
 
@@ -49,6 +52,10 @@ class Reservation(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=Tru
     @property
     def own_queue(self) -> str:
         return f"R.{self.name}"
+
+    @property
+    def is_maintenance(self) -> bool:
+        return self.queue is None
 
     @property
     def keeps_local_time(self) -> bool:
@@ -82,6 +89,17 @@ class Reservation(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=Tru
         cycle = timedelta(seconds=cycle_s)
         for number in count(skipped or 1):
             yield (first + number * cycle).timestamp()
+
+
+class Notice(Struct, frozen=True, gc=False, omit_defaults=True):
+    """What a user is told when an admin or the scheduler has changed their reservation."""
+
+    time: float
+    user: str
+    reservation: str
+    text: str  # A sentence that names the reservation.
+    expires: float
+    is_mailed: bool = False  # The queue-manager has it, and mails it if the site has a server.
 
 
 class Booking(Struct, frozen=True, gc=False, omit_defaults=True):
