@@ -24,13 +24,13 @@ _PENALTY_S = 3600
 _Owner = tuple[Mapping[tuple[float, int], float], float, float]
 
 
-class _Owners(dict[tuple[str, str | None], _Owner]):
-    """A cache by user and project, which is quicker than functools.cache."""
+class _Owners(dict[tuple[str, str | None, bool], _Owner]):
+    """A cache of `Ranking._owner`, which is quicker than functools.cache."""
 
-    def __init__(self, find: Callable[[str, str | None], _Owner]) -> None:
+    def __init__(self, find: Callable[[str, str | None, bool], _Owner]) -> None:
         self._find = find
 
-    def __missing__(self, key: tuple[str, str | None]) -> _Owner:
+    def __missing__(self, key: tuple[str, str | None, bool]) -> _Owner:
         return self.setdefault(key, self._find(*key))
 
 
@@ -90,7 +90,7 @@ class Ranking:
         costs = []
         ages = []
         for job in jobs:
-            run_times, weight, penalty_s = owners[job.user, job.project]
+            run_times, weight, penalty_s = owners[job.user, job.project, job.preemptable]
             since = job.submitted + job.held_s if job.begin is None else job.waiting_since
             waited_s = now - since if since < now else 0.0
             costs.append(run_times[job.walltime_s, job.nodes] * weight / sqrt(waited_s + least_s))
@@ -103,26 +103,25 @@ class Ranking:
         run_s, wait_s = self._usage_history.longest_run_and_wait_s(now)
         return max(_OF_LONGEST_RUN * run_s, min(_OF_LONGEST_WAIT * wait_s, _MOST_RUNS * run_s))
 
-    def _owner(self, user: str, project: str | None) -> _Owner:
-        share = self._usage_history.user_share(user)
-        if project:
-            share = (share + self._usage_history.project_share(project)) / 2
-        weighted_share = self._settings.fair_share * share
-        return self._usage_history.run_times(user), 2**weighted_share, _PENALTY_S * weighted_share
+    def _owner(self, user: str, project: str | None, preemptable: bool) -> _Owner:
+        history = self._usage_history.of(preemptable)
+        weighted_share = self._settings.fair_share * history.job_share(user, project)
+        return history.run_times(user), 2**weighted_share, _PENALTY_S * weighted_share
 
     def _variables(self, now: float, job: JobSummary, queue: Queue) -> dict[str, float | str]:
+        history = self._usage_history.of(job.preemptable)
         return {
             "queued_time": max(now - _arrival(job), 0),
             "hold_time": job.held_s,
             "total_etime": max(now - job.waiting_since, 0),
             "wall_time": job.walltime_s,
-            "wall_time_p": self._usage_history.run_time_s(job),
+            "wall_time_p": history.run_time_s(job),
             "size": job.nodes,
             "queue_priority": queue.priority,
             "jobid": job.id,
             "score": job.score,
-            "user_share": self._usage_history.user_share(job.user),
-            "project_share": self._usage_history.project_share(job.project),
+            "user_share": history.user_share(job.user),
+            "project_share": history.project_share(job.user, job.project),
             "user_name": job.user,
             "project": job.project or "",
             "state": job.state.value,

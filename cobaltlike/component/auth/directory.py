@@ -10,7 +10,6 @@ import grp
 import os
 import pwd
 from collections.abc import Callable, Hashable, Iterable
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -74,9 +73,16 @@ class Directory:
 
     async def is_in_any(self, name: str, groups: Iterable[str]) -> bool:
         """Whether a user is in one of these groups. An unknown user or group does not match."""
+        return bool(await self.groups_among(name, groups))
+
+    async def groups_among(self, name: str, groups: Iterable[str]) -> frozenset[str]:
+        """Those of these groups that a user is in."""
         if not (wanted := tuple(groups)):
-            return False
-        return await self._ask(f"the groups of {quoted(name)}", _is_in_any, name, wanted)
+            return frozenset()
+        return await self._ask(f"the groups of {quoted(name)}", _groups_among, name, wanted)
+
+    async def has_group(self, name: str) -> bool:
+        return await self._ask(f"group {quoted(name)}", _gid_of, name) is not None
 
     async def _ask(self, subject: str, look_up: Callable[..., T], *arguments: Hashable) -> T:
         question = look_up, arguments
@@ -132,15 +138,18 @@ def _user(entry: pwd.struct_passwd) -> User:
     return User(entry.pw_name, entry.pw_uid, entry.pw_gid, entry.pw_dir)
 
 
-def _is_in_any(name: str, groups: Iterable[str]) -> bool:
+def _groups_among(name: str, groups: Iterable[str]) -> frozenset[str]:
     if (user := _user_named(name)) is None:
-        return False
+        return frozenset()
     gids = _gids_of(user)
-    for group in groups:
-        with suppress(KeyError, ValueError):
-            if grp.getgrnam(group).gr_gid in gids:
-                return True
-    return False
+    return frozenset(group for group in groups if _gid_of(group) in gids)
+
+
+def _gid_of(group: str) -> int | None:
+    try:
+        return grp.getgrnam(group).gr_gid
+    except (KeyError, ValueError):
+        return None
 
 
 def _gids_of(user: User) -> set[int]:
