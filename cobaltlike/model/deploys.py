@@ -6,6 +6,8 @@ from msgspec import Struct
 
 #: The name of the boot entry that starts our ramdisk, and of that way to start an image.
 AGENT = "agent"
+#: The way to start a managed image that is no admin's. Only a pool that gives root has it.
+USER_IMAGE = "user-image"
 #: What a node's link is said to be at while it is to start a managed image by a reboot.
 DISK = "disk"
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from cobaltlike.model.deploys import NODE_FAILURES, BootEntry, Deploy, FailureKind, Purpose
 from cobaltlike.model.lifecycle import Lifecycle
 from cobaltlike.model.networks import Attachment, Port
+from cobaltlike.model.privileges import Privilege
 from cobaltlike.model.reservations import Booking
 from cobaltlike.parsing.fields import Scalar
 
@@ -152,8 +153,9 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
     writes_ahead: int = 0  # The images that have been written ahead since its last job.
     returned: tuple[str, float] | None = None  # The image and the time, while it is released.
 
-    #: How images can be started on it: the names of its loaders, and AGENT for managed images.
+    #: How images can be started on it: its loaders' names, and for managed ones AGENT, USER_IMAGE.
     boot_methods: tuple[str, ...] = ()
+    withheld: tuple[Privilege, ...] = ()  # By its pool.
     disk_size: int | None = None  # Of the largest that an image may go to, if the agent has told.
     may_erase: bool = False  # An admin has agreed that all of its disks are erased.
 
