@@ -13,7 +13,7 @@ from cobaltlike.model.jobs import JobSummary, Queue, Usage
 from cobaltlike.model.leases import Lease
 from cobaltlike.model.nodes import Node
 from cobaltlike.model.projects import Project
-from cobaltlike.model.quotas import Quota
+from cobaltlike.model.quotas import Charges, Quota
 from cobaltlike.model.reservations import Reservation
 from cobaltlike.planner.costs import Costs
 from cobaltlike.planner.machine import Machine
@@ -64,6 +64,9 @@ class SchedulerState:
         self.usage = queue_mirror.table("usage", Usage, self._changed)
         self.projects = queue_mirror.table("projects", Project, self._changed)
         self.quotas = queue_mirror.table("quotas", Quota, self._changed)
+        self.charges = queue_mirror.table("charges", Charges, self._changed)
+        #: The queue-manager's copy of the reservations that count against quotas.
+        self.user_reservations = queue_mirror.table("user_reservations", Reservation, self._changed)
         self.reservations.watch(self._changed)
         self.switches.watch(self._changed)
 
