@@ -30,6 +30,7 @@ from cobaltlike.queue_manager.keepalive import Keepalives
 from cobaltlike.queue_manager.listing import Listing
 from cobaltlike.queue_manager.mail.outbox import MailOutbox
 from cobaltlike.queue_manager.placements import Placements
+from cobaltlike.queue_manager.preemption import PreemptionApi
 from cobaltlike.queue_manager.projects.api import ProjectsApi
 from cobaltlike.queue_manager.queues import Queues
 from cobaltlike.queue_manager.quotas.api import QuotasApi
@@ -85,6 +86,7 @@ class QueueManager(Component):
         self._accounting_log = AccountingLog(clock, store, settings, "")
         keep_accounts(db, self._accounting_log, clock)
         self.parts = (
+            PreemptionApi(db, self._jobs, clock),
             ProjectsApi(db, directory, settings, clock),
             QuotasApi(db, directory, settings, clock),
         )
@@ -179,13 +181,6 @@ class QueueManager(Component):
         return await self.store.write(lambda: self._jobs.rescore(specs, score, caller, str(user)))
 
     @exposed(Role.ADMIN)
-    async def preempt_jobs(
-        self, specs: list[Spec], user: str | None = None, force: bool | None = False
-    ) -> None:
-        """Not supported: always a fault."""
-        raise Fault("pre-emption is not supported; delete the job instead", Code.UNSUPPORTED)
-
-    @exposed(Role.ADMIN)
     async def set_jobid(self, jobid: int, user: str | None = None) -> bool:
         """Raise the id that the next job gets."""
         await self.store.write(lambda: self._db.skip_to_job_id(jobid))
@@ -202,19 +197,23 @@ class QueueManager(Component):
         specs: list[Spec],
         force: bool | None = False,
         user: str | None = None,
+        reason: str | None = None,
         *,
         caller: Caller,
     ) -> list[Job]:
-        """Delete the matching jobs. A running one gets SIGTERM, or with `force` SIGKILL."""
+        """Delete the matching jobs. A running one gets SIGTERM, or with `force` SIGKILL.
+
+        Anybody can read the `reason`.
+        """
         delete = self._jobs.delete_matching
-        return await self.store.write(lambda: delete(specs, bool(force), caller, str(user)))
+        return await self.store.write(lambda: delete(specs, bool(force), caller, str(user), reason))
 
     @exposed(Role.USER, public=False)
     async def delete_each(
-        self, names: list[JobName], force: bool, *, caller: Caller
+        self, names: list[JobName], force: bool, reason: str | None = None, *, caller: Caller
     ) -> list[list[Spec] | str]:
         """As del_jobs for each job or array, in one commit. Each gives its jobs, or a refusal."""
-        return await self._bulk.delete(names, force, caller)
+        return await self._bulk.delete(names, force, caller, reason)
 
     @exposed(Role.USER, public=False)
     async def alter_each(self, edits: list[Edit], *, caller: Caller) -> list[list[Spec] | str]:

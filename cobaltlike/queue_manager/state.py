@@ -73,7 +73,7 @@ class QueueManagerState:
         return self.counters.get("job", FIRST_JOB_ID - 1) + 1
 
     def save(self, job: Job) -> Job:
-        return self.jobs.put(job.id, job)
+        return self.jobs.put(job.id, job.in_queue(self.queues.get(job.queue)))
 
     def keep_script(self, contents: bytes) -> str:
         """Its digest. It is stored for as long as a job in the queue or in history names that."""

@@ -9,6 +9,7 @@ FRESH = "<fresh>"
 
 _ATTRS = {"min_nodes": 1, "on_node_loss": "fail", "overflow": False, "location": "n[1-7]"}
 _ALTERABLE = {
+    "preemptable": False,
     "nodes": 1,
     "procs": 1,
     "walltime": 20,
@@ -167,13 +168,15 @@ CALLS = {
         "resubmit_job": (1000, "key", {"queue": "default", "walltime": 20, "user_hold": True}),
         "set_jobs": ([{"jobid": QUEUED}], _ALTERABLE | _FOR_ADMINS, OWNER),
         "adjust_job_scores": (_JOBS, "-1", OWNER),
-        "preempt_jobs": (_JOBS, OWNER, False),
+        "preempt_jobs": (_JOBS, OWNER, False, "why"),
+        "requeue_jobs": ([{"jobid": RUNNING}], OWNER, False, "why", False),
+        "preempt_runs": ([{"job": _SUMMARY, "reason": "job 1"}],),
         "set_jobid": (5000, OWNER),
         "define_user_utility_functions": (OWNER,),
-        "del_jobs": ([{"jobid": HELD, "user": "*"}], False, OWNER),
+        "del_jobs": ([{"jobid": HELD, "user": "*"}], False, OWNER, "why"),
         "run_jobs": ([{"jobid": QUEUED}], ["n6"], OWNER, {str(QUEUED): 1}, 20),
         "start_jobs": ([_PLACEMENT], [{"name": "default", "state": "running"}]),
-        "delete_each": ([HELD, "1000[]"], False),
+        "delete_each": ([HELD, "1000[]"], False, "why"),
         "alter_each": ([{"name": QUEUED, "updates": _ALTERABLE, "defer": True}],),
         "get_history": (
             [{"jobid": "*", "user": OWNER, "queue": "far", "latest_by": "jobid"}],
@@ -217,6 +220,7 @@ CALLS = {
         **dict.fromkeys(["list_images", "get_pilot_resources", "get_backfill_windows"], ()),
         "add_process_groups": ([_GROUP],),
         "start_run": (_RUN,),
+        "evict_run": ("key", False, "why", "requeued", 60),
         "stop_run": ("key", False, "why"),
         **dict.fromkeys(["find_run", "reap_run"], ("key",)),
         "allocate_nodes": ([_PLACEMENT],),

@@ -76,6 +76,7 @@ RULES = {
         "adjust_job_scores": owner(ANNS, "-1"),
         **dict.fromkeys(["add_queues", "set_queues", "del_queues", "set_jobid"], ADMINS),
         **dict.fromkeys(["preempt_jobs", "define_user_utility_functions", "run_jobs"], ADMINS),
+        **dict.fromkeys(["preempt_runs", "requeue_jobs"], ADMINS),
         "delete_each": anyone([], False),  # Each name is refused by itself; see test_job_commands.
         "alter_each": anyone([]),
         **dict.fromkeys(
@@ -131,6 +132,7 @@ RULES = {
         **dict.fromkeys(
             ["start_run", "find_run", "set_run_walltime", "stop_run", "reap_run"], ADMINS
         ),
+        "evict_run": ADMINS,
     },
 }
 
