@@ -32,6 +32,14 @@ class OnBootFailure(StrEnum):
     KEEP = "keep"
 
 
+class OnPreempt(StrEnum):
+    """What becomes of a job whose script is pre-empted."""
+
+    REQUEUE = "requeue"  # Its outputs are set aside, so that the next run starts afresh.
+    RESUME = "resume"  # Its outputs get their own names, so that the next run can read them.
+    END = "end"
+
+
 def _choice(choices: type[StrEnum], value: Any) -> StrEnum:
     if value not in list(choices):
         hint = suggestion(str(value), map(str, choices))
@@ -44,6 +52,8 @@ _READERS: fields.Readers = {
     "on_node_loss": ("on_loss", partial(_choice, OnLoss)),
     "on_reboot": ("on_reboot", partial(_choice, OnReboot)),
     "on_boot_failure": ("on_boot_failure", partial(_choice, OnBootFailure)),
+    "on_preempt": ("on_preempt", partial(_choice, OnPreempt)),
+    "finish_in_grace": ("finish_in_grace", fields.flag),
     "overflow": ("overflow", fields.flag),
 }
 KEYS = frozenset(_READERS)
@@ -57,6 +67,8 @@ class FailurePolicy(NamedTuple):
     on_reboot: OnReboot = OnReboot.END
     on_boot_failure: OnBootFailure = OnBootFailure.REPLACE
     overflow: bool = False  # Whether a lease from outside will do.
+    on_preempt: OnPreempt = OnPreempt.REQUEUE
+    finish_in_grace: bool = False  # Whether status 0 after a pre-emption means that it is done.
 
     @classmethod
     def of(cls, attrs: Mapping[str, fields.Scalar] | None) -> "FailurePolicy":

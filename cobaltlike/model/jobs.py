@@ -20,7 +20,7 @@ class JobState(StrEnum):
     DEP_FAIL = "dep_fail"  # A job that it depends on failed, or is unknown.
     STARTING = "starting"  # Has nodes, which are being built.
     RUNNING = "running"
-    KILLING = "killing"  # Its process group is being ended.
+    KILLING = "killing"  # Its process group is being ended. It may then be requeued.
     EXITING = "exiting"  # Its result is stored; its nodes are being given back.
     DONE = "done"  # In history.
 
@@ -77,7 +77,9 @@ class JobSummary(Struct, frozen=True, gc=False, omit_defaults=True):
     roles: tuple[NodeRole, ...] = ()
     networks: tuple[str, ...] = ()
     begin: float | None = None  # It does not start before this time.
-    preemptable: bool = False  # By its own wish or its queue's.
+    preemptable: bool = False  # By its own wish or its queue's. It is fixed for a run.
+    runs: int = 0  # How often it has been given nodes, so the number of its present run.
+    has_working_folder: bool = False
 
     @property
     def waiting_since(self) -> float:

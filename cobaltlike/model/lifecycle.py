@@ -19,6 +19,7 @@ class EventKind(StrEnum):
     RELEASED = "released"
     BLOCKED = "blocked"  # Something other than a person keeps a job from starting.
     ALTERED = "altered"
+    EVICTED = "evicted"  # The job was pre-empted, or an admin asked that it be requeued.
     REQUEUED = "requeued"
     DELETED = "deleted"
 

@@ -50,6 +50,11 @@ class Cause(StrEnum):
     NODE = "node"  # The host of its script or another node was lost, or could not be reached.
     SESSION = "session"  # The interactive session that it held the nodes for is over.
     OUTAGE = "outage"  # The site kept its script from starting, and another run may do better.
+    PREEMPTED = "preempted"  # It had to give its nodes up, and its job ends with it.
+    REQUEUED = "requeued"  # Likewise, but its job is to run again.
+
+
+EVICTIONS = frozenset({Cause.PREEMPTED, Cause.REQUEUED})
 
 
 class GroupSummary(Struct, frozen=True, gc=False):

@@ -57,6 +57,8 @@ class RunRequest(JobRequest, frozen=True, gc=False, omit_defaults=True, kw_only=
     key: str | None = None  # Makes the request repeatable, even after its group is reaped.
     jobid: int | None = None
     runid: int | None = None
+    restarts: int = 0  # The job's earlier runs whose script had started.
+    preempt_grace_s: float | None = None  # Only if it may be pre-empted.
     array_submitted: float | None = None  # For a job of an array.
     resid: int | None = None
     location: tuple[str, ...] = ()

@@ -38,10 +38,11 @@ class BulkUpdates:
         self._listing = listing
 
     async def delete(
-        self, names: Sequence[JobName], force: bool, caller: Caller
+        self, names: Sequence[JobName], force: bool, caller: Caller, reason: str | None = None
     ) -> list[list[Spec] | str]:
         def delete(name: JobName) -> list[Job]:
-            return self._jobs.delete_matching(self._specs(name, caller), force, caller, caller.name)
+            specs = self._specs(name, caller)
+            return self._jobs.delete_matching(specs, force, caller, caller.name, reason)
 
         return await together(self._commit(partial(delete, name)) for name in names)
 

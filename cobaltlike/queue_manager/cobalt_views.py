@@ -53,7 +53,7 @@ def _warning(job: Job) -> str | None:
 
 _SETTABLE = {key: field for key, (field, _) in READERS.items() if key not in WRITE_ONLY}
 _PLAIN = (
-    *("exit_status", "requeues", "provider", "missing", "deleted_by"),
+    *("exit_status", "requeues", "preemptions", "provider", "missing", "deleted_by"),
     *("array_index", "array_size", "array_limit"),
 )
 
@@ -74,7 +74,7 @@ JOBS: View[Job] = View(
         "array_id": attrgetter("array"),
         "est_start_time": attrgetter("estimated_start"),
         "ion_kernel": lambda job: "default",
-        "preemptable": lambda job: False,
+        "preemptable": attrgetter("is_preemptable"),
         "script_preboot": lambda job: True,
         "reason": reason_of,
         "outcome": lambda job: job.outcome and job.outcome.value,
@@ -147,6 +147,7 @@ QUEUES: View[Queue] = View(
         "policy": attrgetter("policy"),
         "kernel": attrgetter("image"),
         "priority": attrgetter("priority"),
+        "preemptable": attrgetter("preemptable"),
         "users": _restriction("users", ":".join),
         "mintime": _time_limit("mintime_s"),
         "maxtime": _time_limit("maxtime_s"),

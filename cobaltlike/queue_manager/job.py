@@ -8,14 +8,17 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from cobaltlike.model.arrays import JobName, array_name
-from cobaltlike.model.jobs import HELD, JOB_LIFECYCLE, JobState, JobSummary
+from cobaltlike.model.failure_policy import OnPreempt
+from cobaltlike.model.jobs import HELD, JOB_LIFECYCLE, JobState, JobSummary, Queue
 from cobaltlike.model.lifecycle import Event, EventKind, recorded
 from cobaltlike.model.requests import JobRequest
 
 #: The fields in which $jobid and an array's index are filled in.
 FILLED_FIELDS = ("name", "outputpath", "errorpath", "logpath", "inputfile", "put", "get", "env")
 
-_summary_of = attrgetter(*JobSummary.__struct_fields__)
+_summary_of = attrgetter(
+    *("is_preemptable" if name == "preemptable" else name for name in JobSummary.__struct_fields__)
+)
 
 
 class Outcome(StrEnum):
@@ -26,6 +29,7 @@ class Outcome(StrEnum):
     TIMEOUT = "timeout"
     DELETED = "deleted"
     DECLINED = "declined"  # It asked to run now or not at all.
+    PREEMPTED = "preempted"  # It gave way, and is not run again.
 
 
 class RequeueCause(StrEnum):
@@ -37,6 +41,17 @@ class RequeueCause(StrEnum):
     MISSING = "missing"  # The site lacks its image or its provider.
     OVERFLOW = "overflow"  # The lease that it tried in place of the rack came to nothing.
     RESTORE = "restore"
+    PREEMPTED = "preempted"
+    ADMIN = "admin"  # An admin asked for it.
+
+
+class Eviction(Struct, frozen=True, gc=False, omit_defaults=True):
+    """The order that a run give its nodes up, although its job is not deleted."""
+
+    cause: RequeueCause
+    reason: str
+    forced: bool = False  # It gets no grace.
+    holds: bool = False  # The job then waits for an admin to release it.
 
 
 class Run(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -53,6 +68,7 @@ class Run(Struct, frozen=True, gc=False, omit_defaults=True):
     is_overflow: bool = False
     requeued: float | None = None
     requeue_cause: RequeueCause | None = None
+    eviction: Eviction | None = None
 
 
 class Submission(JobRequest, frozen=True, gc=False, omit_defaults=True, kw_only=True):
@@ -75,7 +91,7 @@ class Submission(JobRequest, frozen=True, gc=False, omit_defaults=True, kw_only=
     submit_key: str | None = None
     immediate: bool = False  # To run now, or not at all.
     begin: float | None = None  # It does not start before this time.
-    preemptable: bool = False  # Its run may be ended for another job.
+    preemptable: bool = False  # Its own wish. `Job.is_preemptable` counts its queue's too.
     keepalive_s: float | None = None  # It is deleted if nobody renews it for so long.
     array: int | None = None  # The id of its array's first job.
     array_index: int | None = None
@@ -116,11 +132,15 @@ class Job(Submission, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     score: float = 0
     dep_frac: float | None = None  # The part of its score that jobs which depend on it inherit.
 
+    queue_is_preemptable: bool = False  # It follows the queue only while the job has no nodes.
+
     runs: int = 0
     run: Run | None = None
     earlier: tuple[Run, ...] = ()
     requeues: int = 0  # The runs that failed nodes have ended.
     reruns: int = 0  # Those of them whose script had started.
+    restarts: int = 0  # All earlier runs whose script had started.
+    preemptions: int = 0
     unreaped: str | None = None  # The key of a requeued run that still has its nodes.
     overflowed: bool = False  # It has tried, and tries only once.
 
@@ -139,6 +159,10 @@ class Job(Submission, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     @property
     def is_interactive(self) -> bool:
         return self.mode == "interactive"
+
+    @property
+    def is_preemptable(self) -> bool:
+        return self.preemptable or self.queue_is_preemptable
 
     @property
     def has_inputs_kept(self) -> bool:
@@ -175,6 +199,24 @@ class Job(Submission, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     def run_key(self) -> str:
         """Names this run to the system daemon, even if our ids were ever to start over."""
         return f"{self.id}.{self.runs}@{self.submitted:.6f}"
+
+    def in_queue(self, queue: Queue | None) -> "Job":
+        """The job with what it takes from its queue. One that has nodes stays as it is."""
+        if self.run or queue is None or queue.preemptable == self.queue_is_preemptable:
+            return self
+        return replace(self, queue_is_preemptable=queue.preemptable)
+
+    def why_not_again(self, cause: RequeueCause) -> str | None:
+        """Why the job would end with its run, if it were evicted now for this cause."""
+        if self.immediate:
+            return "it asked to run now or not at all"
+        if self.started is None:
+            return None
+        if self.is_interactive:
+            return "an interactive job is not run again"
+        if cause is RequeueCause.PREEMPTED and self.failure_policy.on_preempt is OnPreempt.END:
+            return "it asked not to be run again"
+        return None
 
     def moved(
         self,

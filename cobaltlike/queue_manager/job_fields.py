@@ -69,6 +69,7 @@ ALTERABLE: fields.Readers = {
     "roles": ("roles", optional(roles.roles, ())),
     "networks": ("networks", optional(roles.networks, ())),
     "begin": ("begin", optional(_begin)),
+    "preemptable": ("preemptable", optional(fields.flag, False)),
     "mode": ("mode", optional(fields.name, "script")),
     "envs": ("env", optional(fields.environment, {})),
     "outputpath": ("outputpath", _FILE),

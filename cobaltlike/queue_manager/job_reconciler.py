@@ -12,10 +12,10 @@ from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Unavailable
 from cobaltlike.model.jobs import ACTIVE, JobState
 from cobaltlike.model.lifecycle import EventKind
-from cobaltlike.model.process_groups import SYSTEM_FAILURE, GroupState, GroupSummary
+from cobaltlike.model.process_groups import SYSTEM_FAILURE, Cause, GroupState, GroupSummary
 from cobaltlike.planner.usage_history import UsageHistory
 from cobaltlike.queue_manager.dependencies import archive
-from cobaltlike.queue_manager.job import Job, Outcome, RequeueCause, Run
+from cobaltlike.queue_manager.job import Eviction, Job, Outcome, RequeueCause, Run
 from cobaltlike.queue_manager.requeue import requeued
 from cobaltlike.queue_manager.run_status import informed, run_request
 from cobaltlike.queue_manager.state import QueueManagerState
@@ -33,6 +33,7 @@ class JobReconciler:
         self, db: QueueManagerState, system: SystemClient, settings: Settings, clock: Clock
     ) -> None:
         self._max_requeues = settings.queue_manager.max_requeues
+        self._preempt_grace_s = settings.queue_manager.preempt_grace_s
         self._half_life_s = settings.scheduler.half_life_s
         self._db = db
         self._system = system
@@ -85,7 +86,9 @@ class JobReconciler:
         group = group or await self._system.find_run(job.run_key)
         if group:
             return await self._follow(job, group)
-        if job.run.group is None:
+        if job.run.group is None and job.run.eviction and not job.deleted_by:
+            await self._withdraw(job, job.run.eviction)
+        elif job.run.group is None:
             await self._end(job, str(job.deletion), Outcome.DELETED, None)
         else:
             lost = "the system daemon has lost its record of the run"
@@ -94,7 +97,7 @@ class JobReconciler:
 
     async def _start(self, job: Job, run: Run) -> float | None:
         script = self._db.scripts.get(job.script) if job.script else None
-        reply = await self._system.start_run(run_request(job, run, script))
+        reply = await self._system.start_run(run_request(job, run, script, self._preempt_grace_s))
         if reply.group:
             return await self._follow(job, reply.group)
         if reply.taken:
@@ -116,7 +119,23 @@ class JobReconciler:
             await self._change(job, inform)
         elif job.forced or (job.deleted_by and group.phase is not GroupState.KILLING):
             await self._system.stop_run(job.run_key, job.forced, str(job.deletion))
+        elif job.run and job.run.eviction:
+            await self._evict(job, job.run.eviction, group)
         return None
+
+    async def _evict(self, job: Job, eviction: Eviction, group: GroupSummary) -> None:
+        if group.cause and not eviction.forced:
+            return
+        cause = Cause.PREEMPTED if job.why_not_again(eviction.cause) else Cause.REQUEUED
+        grace_s = self._preempt_grace_s if eviction.cause is RequeueCause.PREEMPTED else None
+        await self._system.evict_run(job.run_key, eviction.forced, eviction.reason, cause, grace_s)
+
+    async def _withdraw(self, job: Job, eviction: Eviction) -> None:
+        """For a job that was evicted before the system daemon had heard of its run."""
+        if why := job.why_not_again(eviction.cause):
+            await self._end(job, f"{eviction.reason}; {why}", Outcome.PREEMPTED, None)
+        else:
+            await self._requeue(job, eviction.cause, f"requeued: {eviction.reason}")
 
     def _awaited_start(self, job: Job) -> float | None:
         """Until when to put off storing a run's first events, if they can wait."""
@@ -169,8 +188,8 @@ class JobReconciler:
         """For a job whose run was refused. With `missing`, it is held until the site has that."""
 
         def waiting(current: Job) -> Job:
-            if current.state is not JobState.STARTING:
-                return current  # It was deleted meanwhile.
+            if current.deleted_by or current.run != job.run:
+                return current  # It was deleted or evicted meanwhile.
             now = self._clock.seconds()
             current = requeued(current, cause, now, reason)
             if missing is None:

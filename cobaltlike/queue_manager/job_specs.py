@@ -28,7 +28,7 @@ MAX_BATCH_VALUES = 50_000
 
 #: For each feature of other machines, whether a value asks for it.
 _UNSUPPORTED: dict[str, Callable[[Any], bool]] = {
-    **dict.fromkeys(["geometry", "ion_kerneloptions", "preemptable", "run_project"], bool),
+    **dict.fromkeys(["geometry", "ion_kerneloptions", "run_project"], bool),
     "ion_kernel": lambda value: bool(value) and value != "default",
     "script_preboot": lambda value: value is False,
 }
@@ -60,6 +60,8 @@ def job_count(values: dict[str, Any]) -> int:
 def read_changes(job: Job, updates: Spec, caller: Caller) -> dict[str, Any]:
     """The fields that these updates really change. Cobalt's clients repeat the unchanged ones."""
     shown = JOBS.report([job], updates, caller.speaks_for)[0]
+    if job.run is None and "preemptable" in shown:
+        shown["preemptable"] = job.preemptable  # Its own wish outlasts a move to another queue.
     news = {key: value for key, value in updates.items() if value != shown[key]}
     _refuse_unsupported(news)
     for key in (*_NO_CHANGE, *_UNSUPPORTED):
@@ -191,6 +193,4 @@ def _refuse_unsupported(spec: Spec) -> None:
     for key, asks in _UNSUPPORTED.items():
         if key in spec and spec[key] != ANY and asks(spec[key]):
             what = "disable_preboot" if key == "script_preboot" else key
-            why = "it is for Blue Gene machines"
-            why = "jobs are never pre-empted" if key == "preemptable" else why
-            raise Fault(f"{what} is not supported: {why}", Code.UNSUPPORTED)
+            raise Fault(f"{what} is not supported: it is for Blue Gene machines", Code.UNSUPPORTED)

@@ -12,6 +12,7 @@ from cobaltlike.model.lifecycle import EventKind
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.queries import ANY, Spec
+from cobaltlike.parsing.text import printable
 from cobaltlike.queue_manager.dependencies import HOLDS, archive, refuse_cycle, settled
 from cobaltlike.queue_manager.job import Job, Outcome
 from cobaltlike.queue_manager.job_specs import read_changes
@@ -21,6 +22,8 @@ from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.queue_manager.system_client import SystemClient
 from cobaltlike.queue_manager.validation import CHECKED_FIELDS, Validation, Validations
 from cobaltlike.timing.waiting import Clock
+
+MAX_REASON_CHARS = 200
 
 _HOLDS = set(HOLDS)
 #: These are left out of the line that says what was changed.
@@ -138,14 +141,14 @@ class JobUpdates:
         return [job.id for job in jobs]
 
     def delete_matching(
-        self, specs: list[Spec], force: bool, caller: Caller, user: str
+        self, specs: list[Spec], force: bool, caller: Caller, user: str, why: str | None = None
     ) -> list[Job]:
         """A transaction."""
-        return self.delete(self.own(specs, caller), force, user)
+        return self.delete(self.own(specs, caller), force, user, why)
 
-    def delete(self, jobs: list[Job], force: bool, user: str, why: str = "") -> list[Job]:
+    def delete(self, jobs: list[Job], force: bool, user: str, why: str | None = None) -> list[Job]:
         """A transaction. A job that has nodes stays until its process group has ended."""
-        reason = f"deleted by {user} ({why})" if why else f"deleted by {user}"
+        reason = with_reason(f"deleted by {user}", why)
         # Each is looked up anew, since deleting one changes those that depend on it.
         return [self._delete(self._db.jobs[job.id], force, user, reason) for job in jobs]
 
@@ -196,6 +199,7 @@ class JobUpdates:
             raise Fault(f"job {job.id} has just started; try again", Code.JOB)
         now, was = self._clock.seconds(), job
         job = replace(job, **changes, revision=job.revision + 1)
+        job = job.in_queue(self._db.queues.get(job.queue))
         if changes.keys() & _PARENTS:
             job = replace(job, unmet=job.after)
         if changes.keys() & CHECKED_FIELDS:
@@ -210,6 +214,15 @@ class JobUpdates:
         return self._db.save(
             settled(self._db, job, now, user, was) if job.state in WAITING else job
         )
+
+
+def with_reason(news: str, reason: str | None) -> str:
+    """A line for a job's timeline, with the reason that somebody has given for it, if any."""
+    if not (reason := " ".join((reason or "").split())):
+        return news
+    if len(reason) > MAX_REASON_CHARS:
+        raise Fault(f"a reason may have at most {MAX_REASON_CHARS} characters", Code.JOB)
+    return f"{news} ({printable(reason)})"
 
 
 def _too_late(job: Job, changes: dict[str, Any]) -> str:

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import EventKind
-from cobaltlike.model.process_groups import Cause, GroupSummary
+from cobaltlike.model.process_groups import EVICTIONS, Cause, GroupSummary
 from cobaltlike.parsing.text import counted
 from cobaltlike.queue_manager.job import Job, RequeueCause
 
@@ -18,6 +18,14 @@ def requeued(job: Job, cause: RequeueCause, time: float, reason: str) -> Job:
     job = job.moved(JobState.QUEUED, time, reason, EventKind.REQUEUED, run=None)
     run = replace(run, requeued=job.events[-1].time, requeue_cause=cause)
     job = replace(job, earlier=(*job.earlier, run)[-MAX_EARLIER_RUNS:])
+    job = replace(job, restarts=job.restarts + (run.started is not None))
+    if run.eviction and run.eviction.holds:
+        news = f"held after it was {run.eviction.reason}"
+        job = job.moved(JobState.ADMIN_HOLD, time, news, EventKind.HELD, admin_hold=True)
+    if run.eviction and cause is run.eviction.cause:
+        job = replace(job, overflowed=job.overflowed and not run.is_overflow)  # It may try again.
+    if cause is RequeueCause.PREEMPTED:
+        return replace(job, preemptions=job.preemptions + 1)
     if cause is not RequeueCause.NODE_FAILURE:
         return job
     return replace(job, requeues=job.requeues + 1, reruns=job.reruns + (run.started is not None))
@@ -27,6 +35,8 @@ def cause_to_requeue(job: Job, group: GroupSummary) -> RequeueCause | None:
     """Why a job should run again now that its process group has ended, if it should."""
     if job.run is None or job.deleted_by:
         return None
+    if job.run.eviction and group.cause in EVICTIONS:
+        return job.run.eviction.cause
     if group.starttime is None and job.run.is_overflow:
         return RequeueCause.OVERFLOW
     if group.starttime is None and group.cause is Cause.OUTAGE:
@@ -36,6 +46,8 @@ def cause_to_requeue(job: Job, group: GroupSummary) -> RequeueCause | None:
 
 def objection(job: Job, cause: RequeueCause, max_requeues: int) -> str | None:
     """Why a job must end although it has this cause to be requeued, if it must."""
+    if cause in (RequeueCause.PREEMPTED, RequeueCause.ADMIN):
+        return job.why_not_again(cause)
     if cause is not RequeueCause.NODE_FAILURE:
         return None
     if job.started is not None and job.is_interactive:

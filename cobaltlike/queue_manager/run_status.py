@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import Event
-from cobaltlike.model.process_groups import Cause, GroupState, GroupSummary
+from cobaltlike.model.process_groups import EVICTIONS, Cause, GroupState, GroupSummary
 from cobaltlike.model.requests import JobRequest, RunRequest
 from cobaltlike.queue_manager import requeue
 from cobaltlike.queue_manager.cobalt_views import output_file
@@ -38,6 +38,8 @@ def informed(job: Job, group: GroupSummary, max_requeues: int) -> Job:
 def _after(job: Job, event: Event, group: GroupSummary) -> Job:
     if event.state == GroupState.KILLING and group.cause is Cause.SIGNAL and job.deleted_by:
         return job  # The job's own timeline has the deletion already.
+    if event.state == GroupState.KILLING and group.cause in EVICTIONS:
+        return job  # Likewise.
     state = job.state if job.state is JobState.KILLING else _STATES.get(event.state, job.state)
     if event.state == GroupState.KILLING and group.cause is Cause.NODE:
         state = job.state  # The run ends, but the job may go on.
@@ -56,6 +58,7 @@ def _after_end(job: Job, event: Event, group: GroupSummary, max_requeues: int) -
 
 def _ended(job: Job, event: Event, group: GroupSummary) -> Job:
     is_given_back = job.deleted_by == job.user or group.cause is Cause.SESSION
+    is_given_back &= group.cause not in EVICTIONS
     if job.is_interactive and job.started is not None and is_given_back:
         job = job.ended(
             JobState.EXITING, event.time, f"given back by {job.user}", Outcome.COMPLETED
@@ -70,6 +73,9 @@ def _outcome(job: Job, group: GroupSummary) -> Outcome:
         return Outcome.TIMEOUT
     if group.cause is Cause.SESSION:
         return Outcome.DELETED  # Before it began.
+    if group.cause in EVICTIONS:
+        is_deleted = job.deleted_by and group.cause is Cause.REQUEUED
+        return Outcome.DELETED if is_deleted else Outcome.PREEMPTED
     is_cut_short = group.cause in (Cause.SIGNAL, Cause.NODE) or group.starttime is None
     if is_cut_short and job.deleted_by:
         return Outcome.DELETED
@@ -82,7 +88,7 @@ def _array_variables(job: Job) -> dict[str, str]:
     return {f"COBALT_ARRAY_{key}": str(fact) for key, fact in facts.items() if fact is not None}
 
 
-def run_request(job: Job, run: Run, script: bytes | None) -> RunRequest:
+def run_request(job: Job, run: Run, script: bytes | None, preempt_grace_s: float) -> RunRequest:
     """What the system daemon is asked for. It has every field of JobRequest."""
     cwd = job.cwd or job.outputdir
     env = ({"PATH": job.path} if job.path else {}) | job.env | _array_variables(job)
@@ -93,6 +99,8 @@ def run_request(job: Job, run: Run, script: bytes | None) -> RunRequest:
         key=job.run_key,
         jobid=job.id,
         runid=job.runs,
+        restarts=job.restarts,
+        preempt_grace_s=preempt_grace_s if job.is_preemptable else None,
         array_submitted=None if job.array is None else job.submitted,
         resid=run.resid,
         location=run.location,

@@ -6,7 +6,7 @@ import msgspec
 
 from cobaltlike.component.rpc.client import Peer
 from cobaltlike.model.leases import EXTENSION_TIMEOUT_S
-from cobaltlike.model.process_groups import GroupSummary
+from cobaltlike.model.process_groups import Cause, GroupSummary
 from cobaltlike.model.requests import CheckedRequest, ResourceRequest, RunReply, RunRequest
 
 
@@ -38,6 +38,11 @@ class SystemClient:
 
     async def stop_run(self, key: str, force: bool, reason: str) -> None:
         await self.peer.call("stop_run", key, force, reason)
+
+    async def evict_run(
+        self, key: str, force: bool, reason: str, cause: Cause, grace_s: float | None
+    ) -> None:
+        await self.peer.call("evict_run", key, force, reason, cause, grace_s)
 
     async def reap_run(self, key: str, is_requeued: bool = False) -> None:
         await self.peer.call("reap_run", key, is_requeued)

@@ -18,7 +18,7 @@ from cobaltlike.model.health import Outage
 from cobaltlike.model.jobs import Placement
 from cobaltlike.model.leases import Lease
 from cobaltlike.model.nodes import Node
-from cobaltlike.model.process_groups import GroupSummary
+from cobaltlike.model.process_groups import Cause, GroupSummary
 from cobaltlike.model.requests import CheckedRequest, ResourceRequest, RunReply, RunRequest
 from cobaltlike.model.reservations import Booking
 from cobaltlike.parsing.hostlists import fold
@@ -171,6 +171,14 @@ class SystemCore(Component):
         """End the run with this key, by SIGTERM or with `force` by SIGKILL."""
         groups, number = self._parts.groups, signal.SIGKILL if force else signal.SIGTERM
         await self.store.write(lambda: groups.signal(groups.with_key(key), number, reason))
+
+    @exposed(Role.COMPONENT, public=False)
+    async def evict_run(
+        self, key: str, force: bool, reason: str, cause: Cause, grace_s: float | None = None
+    ) -> None:
+        """As stop_run, for a job that is pre-empted or requeued. `grace_s` replaces the site's."""
+        groups, number = self._parts.groups, signal.SIGKILL if force else signal.SIGTERM
+        await self.store.write(lambda: groups.evict(key, number, reason, cause, grace_s))
 
     @exposed(Role.COMPONENT, public=False)
     async def reap_run(self, key: str, is_requeued: bool = False) -> None:

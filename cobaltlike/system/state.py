@@ -139,7 +139,7 @@ class ProcessGroup(RunRequest, frozen=True, gc=False, omit_defaults=True, kw_onl
     @property
     def may_run_again(self) -> bool:
         """Whether it was cut short in a way for which its job may be requeued."""
-        return self.cause is Cause.NODE and self.mode != "interactive"
+        return self.cause in (Cause.NODE, Cause.REQUEUED) and self.mode != "interactive"
 
     @property
     def skips_script(self) -> bool:

@@ -19,7 +19,7 @@ FOR_ADMINS = (
 )
 #: These follow the others, where some queue has a value for them.
 _IF_SET: tuple[str, ...] = ("MaxUserJobs", "MaxTotalJobs", "Priority", "Kernel", "Cron", "Policy")
-_IF_SET += ("Provider", "MaxLeased", "Overflow")
+_IF_SET += ("Provider", "MaxLeased", "Overflow", "Preemptable")
 HEADERS = tuple(dict.fromkeys([*FOR_USERS, *FOR_ADMINS[1:], *_IF_SET]))
 _FIELDS = [header.lower() for header in HEADERS]
 PROPERTIES = tuple(field for field in _FIELDS if field not in ("name", "state"))

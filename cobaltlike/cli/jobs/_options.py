@@ -31,6 +31,8 @@ def add_alterable(parser: argparse.ArgumentParser) -> None:
     text = "a private network that the nodes join; repeatable"
     add("--network", "NAME", text, roles.names, action=roles.SetForRole, dest="networks")
     add("--begin", "TIME", "start no sooner: now+1h, 14:30 or '2027-03-01 14:30'", _moment)
+    text = "let it give way to other jobs; it is then requeued, unless --attrs on_preempt=end"
+    parser.add_argument("--preemptable", action=argparse.BooleanOptionalAction, help=text)
     for flag, text in (
         ("--dependencies", "start when these jobs or arrays have succeeded; or none"),
         ("--after-any", "start when these have ended in any way"),
@@ -53,7 +55,7 @@ def add_alterable(parser: argparse.ArgumentParser) -> None:
     # These are sent on, so that the queue-manager says why it does not support them.
     for flag in ("--geometry", "--ion_kernel", "--ion_kerneloptions"):
         add(flag, "VALUE", argparse.SUPPRESS)
-    for flag in ("--preemptable", "--run_project", "--disable_preboot", "--enable_preboot"):
+    for flag in ("--run_project", "--disable_preboot", "--enable_preboot"):
         parser.add_argument(flag, action="store_true", help=argparse.SUPPRESS)
 
 
@@ -107,7 +109,7 @@ def alterable_fields(options: argparse.Namespace) -> dict[str, Any]:
         "geometry": options.geometry,
         "ion_kernel": options.ion_kernel,
         "ion_kerneloptions": options.ion_kerneloptions,
-        "preemptable": options.preemptable or None,
+        "preemptable": options.preemptable,
         "run_project": options.run_project or None,
         "script_preboot": False if options.disable_preboot else options.enable_preboot or None,
     }

@@ -10,7 +10,7 @@ from cobaltlike.drivers.launch import Launcher, Place, Script
 from cobaltlike.forker.task import ForkerReport, ForkerTask
 from cobaltlike.host.script_copy import new_tag
 from cobaltlike.model.failure_policy import OnReboot
-from cobaltlike.model.process_groups import SYSTEM_FAILURE, Cause
+from cobaltlike.model.process_groups import EVICTIONS, SYSTEM_FAILURE, Cause
 from cobaltlike.model.roles import nodes_by_role
 from cobaltlike.parsing.durations import MAX_S
 from cobaltlike.parsing.text import printable
@@ -27,6 +27,7 @@ _LOSSES = ("node", "reboot", "head")
 def variables_of(group: ProcessGroup, now: float) -> dict[str, str]:
     facts = {
         "JOBID": group.jobid,
+        "RESTARTS": group.restarts,
         "RESID": group.resid,
         "PARTNAME": group.location[0] if group.location else None,
         "PARTSIZE": len(group.location),
@@ -93,7 +94,7 @@ def task_of(group: ProcessGroup, script: Script) -> ForkerTask:
         stderr=group.stderr,
         log=group.log,
         walltime_s=group.walltime_s,
-        grace_s=group.grace_s,
+        grace_s=max(group.grace_s, group.preempt_grace_s or 0),  # The forker's last resort.
     )
 
 
@@ -113,7 +114,7 @@ def with_notes(group: ProcessGroup, report: ForkerReport, now: float) -> Process
 
 def ended(group: ProcessGroup, report: ForkerReport, loss_cause: Cause, now: float) -> ProcessGroup:
     """The group with its script's result. `loss_cause` is for a script that lost its host."""
-    cause = group.cause
+    cause = None if _has_escaped_eviction(group, report) else group.cause
     if cause is None and report.cause:
         cause = loss_cause if report.cause in _LOSSES else Cause(report.cause)
     reason, status = printable(report.reason), report.status
@@ -126,6 +127,18 @@ def ended(group: ProcessGroup, report: ForkerReport, loss_cause: Cause, now: flo
     if news := news_of_guests(group):
         group = group.moved(group.phase, report.ended or now, news)
     return group.finished(report.ended or now, reason)
+
+
+def _has_escaped_eviction(group: ProcessGroup, report: ForkerReport) -> bool:
+    """Whether an evicted script's own result stands.
+
+    Status 0 after SIGTERM proves nothing, since a script that has saved its work may exit so too.
+    """
+    if group.cause not in EVICTIONS or is_placeholder(group):
+        return False
+    if group.signals and report.ended and report.ended <= group.since:
+        return True  # It had ended before the order came.
+    return report.status == 0 and group.failure_policy.finish_in_grace
 
 
 def news_of_guests(group: ProcessGroup) -> str | None:

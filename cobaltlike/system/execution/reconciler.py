@@ -14,7 +14,7 @@ from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.faults import Code, Fault, Unavailable
 from cobaltlike.forker.task import ForkerReport, ForkerTask
 from cobaltlike.model.health import Outage
-from cobaltlike.model.process_groups import SYSTEM_FAILURE, Cause, GroupState
+from cobaltlike.model.process_groups import EVICTIONS, SYSTEM_FAILURE, Cause, GroupState
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.providers import TASK_PREFIX
@@ -272,7 +272,7 @@ class GroupReconciler:
 
     def _awaits_node(self, group: ProcessGroup, report: ForkerReport, due: float) -> bool:
         """A script on a node that we are cut off from may have ended well, and in time."""
-        if not report.is_behind or group.cause in _HOST_IS_GONE:
+        if not report.is_behind or group.cause in (*_HOST_IS_GONE, *EVICTIONS):
             return False
         return not self.sources.of(group).catch_up_deadline(group, due).has_passed
 
