@@ -177,8 +177,7 @@ class SystemCore(Component):
         self, key: str, force: bool, reason: str, cause: Cause, grace_s: float | None = None
     ) -> None:
         """As stop_run, for a job that is pre-empted or requeued. `grace_s` replaces the site's."""
-        groups, number = self._parts.groups, signal.SIGKILL if force else signal.SIGTERM
-        await self.store.write(lambda: groups.evict(key, number, reason, cause, grace_s))
+        await self.store.write(lambda: self._parts.groups.evict(key, force, reason, cause, grace_s))
 
     @exposed(Role.COMPONENT, public=False)
     async def reap_run(self, key: str, is_requeued: bool = False) -> None:

@@ -94,6 +94,11 @@ class MailOutbox:
             else:
                 failing_since = None
 
+    def tell(self, user: str, subject: str, body: str) -> None:
+        """Part of a transaction. Queues a mail to a user's account, if there is a server."""
+        if self._settings.server and self._has_room():
+            self._put(user, subject, body)
+
     def _job_changed(self, old: Job | None, new: Job | None) -> None:
         if old and new and old.started is None and new.started is not None:
             self._notify_about(new)
@@ -111,7 +116,6 @@ class MailOutbox:
 
     def _enqueue(self, job: Job, recipients: Iterable[str], allowance: str) -> None:
         now = self._clock.monotonic()
-        today = self._clock.seconds()
         for to in dict.fromkeys(recipients):
             recent = self._recent[allowance]
             while recent and recent[0] <= now - 3600:
@@ -123,8 +127,12 @@ class MailOutbox:
             if len(recent) == MAX_PER_HOUR:
                 log.warn("mail about {whose} has reached its hourly limit", whose=allowance)
                 body += _LIMIT_REACHED
-            self._last_key += 1
-            self._outbox.put(self._last_key, QueuedMail(uuid.uuid4().hex, today, to, subject, body))
+            self._put(to, subject, body)
+
+    def _put(self, to: str, subject: str, body: str) -> None:
+        self._last_key += 1
+        mail = QueuedMail(uuid.uuid4().hex, self._clock.seconds(), to, subject, body)
+        self._outbox.put(self._last_key, mail)
 
     def _has_room(self) -> bool:
         was_full = self._full

@@ -88,15 +88,13 @@ class ProcessGroups:
         why = printable(why or "")[:500] or f"was sent {number.name}"
         return [self.db.groups.put(g.id, g.signalled(number, now, cause, why)) for g in groups]
 
-    def evict(
-        self, key: str, number: signal.Signals, why: str, cause: Cause, grace_s: float | None
-    ) -> None:
+    def evict(self, key: str, force: bool, why: str, cause: Cause, grace_s: float | None) -> None:
         """A group that is ending already keeps its cause and its grace, and only takes SIGKILL."""
         for group in self.with_key(key):
             if group.cause is None and grace_s is not None:
                 group = replace(group, grace_s=grace_s)
-            if group.cause is None or number is signal.SIGKILL:
-                self.signal([group], number, why, cause)
+            if group.cause is None or force:
+                self.signal([group], signal.SIGKILL if force else signal.SIGTERM, why, cause)
 
     def end_session(self, jobid: int, caller: Caller) -> None:
         groups = self.select([{"jobid": jobid}])
