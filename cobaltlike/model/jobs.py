@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.model.lifecycle import Lifecycle
+from cobaltlike.model.privileges import Privilege
 from cobaltlike.model.roles import NodeRole
 from cobaltlike.parsing.fields import Scalar
 
@@ -76,6 +77,7 @@ class JobSummary(Struct, frozen=True, gc=False, omit_defaults=True):
     alike: tuple[str, ...] = ()
     roles: tuple[NodeRole, ...] = ()
     networks: tuple[str, ...] = ()
+    privileges: tuple[Privilege, ...] = ()  # Its nodes' pools must not withhold these.
     begin: float | None = None  # It does not start before this time.
     preemptable: bool = False  # By its own wish or its queue's. It is fixed for a run.
     runs: int = 0  # How often it has been given nodes, so the number of its present run.

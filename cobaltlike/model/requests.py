@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from cobaltlike.model.failure_policy import FailurePolicy
+from cobaltlike.model.privileges import Privilege, privileges_for
 from cobaltlike.model.process_groups import GroupSummary
 from cobaltlike.model.roles import NodeRole
 from cobaltlike.parsing.fields import Scalar
@@ -41,6 +42,10 @@ class JobRequest(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=True
     @property
     def failure_policy(self) -> FailurePolicy:
         return FailurePolicy.of(self.attrs)
+
+    @property
+    def privileges(self) -> tuple[Privilege, ...]:
+        return privileges_for(self.options, bool(self.user_data))
 
     @property
     def has_inputs(self) -> bool:
@@ -101,7 +106,12 @@ class ResourceRequest(Struct, frozen=True, gc=False, omit_defaults=True):
     queue: str = "default"
     provider: str | None = None  # That of its queue.
     stages_files: bool = False
+    has_user_data: bool = False
     queue_overflows: bool = False  # Whether that queue tries the rack before its provider.
+
+    @property
+    def privileges(self) -> tuple[Privilege, ...]:
+        return privileges_for(self.options, self.has_user_data)
 
     @property
     def rack_fields(self) -> list[str]:
