@@ -148,7 +148,7 @@ class Access:
     """Who gets into the node during one run."""
 
     hostname: str
-    user: str  # Gets an account with sudo. The keys log in both as this user and as root.
+    user: str  # Gets an account, which the keys open.
     uid: int | None
     authorized_keys: tuple[str, ...]
     host_key: str  # Ed25519, in OpenSSH's format. It replaces all of the image's host keys.
@@ -163,6 +163,7 @@ class Access:
     interfaces: dict[str, str] = field(default_factory=dict)
     #: The names of each address on the job's private networks, for /etc/hosts.
     private_hosts: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    gives_root: bool = True  # The user gets sudo, and the keys log in as root too.
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 from cobaltlike.client._connection import Connection
 from cobaltlike.client._remote.hosts import Host, hosts_in, is_on_head
+from cobaltlike.client._remote.logins import require_root
 from cobaltlike.client._remote.run_keys import KeyFolder
 from cobaltlike.faults import Code, Fault, Unavailable
 from cobaltlike.imaging.limits import BadImage
@@ -35,6 +36,7 @@ def save_image(
     """Returns NAME@VERSION. With `shared`, others may be able to use the name already."""
     system = Connection("system", server)
     facts = system.call("get_access", jobid)
+    require_root(facts, node)
     _require_real_node(facts, jobid, node)
     _require_name(Connection("image-store", server), name, shared)
     keys = facts["run_keys"]

@@ -56,7 +56,9 @@ class Access:
         console = self.consoles.of(node) if caller.is_admin else await self._own(node, caller)
         audience = console.audience
         attachment = audience.add(caller)
-        if not (watch or audience.writer):
+        if reason := _why_read_only(console, caller):
+            attachment.tell(reason)
+        elif not (watch or audience.writer):
             audience.give_keyboard(attachment)
         elif audience.writer and not watch:
             attachment.tell(f"{audience.writer.caller.name} is typing, so you are watching")
@@ -81,6 +83,8 @@ class Access:
 
     async def take_over(self, node: str, key: str, caller: Caller) -> None:
         console, attachment = await self._checked(node, key, caller)
+        if reason := _why_read_only(console, caller):
+            raise Fault(reason)
         console.audience.give_keyboard(attachment)
         attachment.tell("you are typing now")
 
@@ -88,6 +92,8 @@ class Access:
         if len(keys) > MAX_KEYS:
             raise Fault(f"one call can send at most {MAX_KEYS:,} bytes of keys")
         console, attachment = await self._checked(node, key, caller)
+        if reason := _why_read_only(console, caller):
+            raise Fault(reason)
         if console.audience.writer is not attachment:
             raise Fault("you are only watching")
         if not (caller.is_admin or console.part):
@@ -150,3 +156,11 @@ class Access:
         if caller.is_admin:
             raise Fault(f"{node} has no record of {whose}")
         raise Fault(f"{node} has no record of {whose} that you may read")
+
+
+def _why_read_only(console: NodeConsole, caller: Caller) -> str | None:
+    """Keys could edit a boot loader's entry, and the head cannot tell when a node is in one."""
+    node = console.node
+    if caller.is_admin or not node.withheld:
+        return None
+    return f"you can only watch {node.name}, since pool {node.pool} withholds {node.withheld[0]}"

@@ -1,4 +1,4 @@
-"""Gives the job's owner root and an account, and takes away everybody else's way in."""
+"""Gives the job's owner an account and perhaps root, and takes away everybody else's way in."""
 
 import itertools
 import re
@@ -10,6 +10,8 @@ from cobaltlike.agent.work import TaskFailed
 _USER = re.compile(r"\w[\w.@-]{0,63}\$?", re.ASCII)
 _SHELLS = ("/bin/bash", "/usr/bin/bash", "/bin/sh", "/usr/bin/sh")
 _NO_PASSWORD = "*"  # Unlike "!", this does not make sshd refuse keys as well.
+_AS_GOOD_AS_ROOT = {"root", "wheel", "sudo", "admin", "disk", "docker", "lxd", "libvirt"}
+_SUDO_MARK = " # cobaltlike"
 _NAME, _PASSWORD, _UID, _GID, _, _HOME, _SHELL = range(7)
 
 _Rows = list[list[str]]
@@ -25,7 +27,9 @@ def set_up_accounts(root: RootFolder, access: Access) -> None:
     ours[access.user] = _account(root, users, access.user, access.uid)
     _write_users(root, users, list(ours))
     keys = "".join(f"{key.strip()}\n" for key in access.authorized_keys)
-    for row in ours.values():
+    if not access.gives_root:
+        _confine(root, ours[access.user])
+    for row in ours.values() if access.gives_root else [ours[access.user]]:
         home, owner = row[_HOME], (int(row[_UID]), int(row[_GID]))
         root.own_folder(home, 0o700, owner, "user_home_dir_t" if owner[0] else "")
         root.own_folder(f"{home}/.ssh", 0o700, owner, "ssh_home_t")
@@ -34,7 +38,7 @@ def set_up_accounts(root: RootFolder, access: Access) -> None:
             root.remove(f"{home}/.ssh/id_ed25519.pub")  # ssh refuses a pair that does not match.
             key = access.login_key.strip() + "\n"
             root.write(f"{home}/.ssh/id_ed25519", key, 0o600, owner, "ssh_home_t")
-    _allow_sudo(root, access.user)
+    _set_up_sudo(root, access)
 
 
 def _rows(root: RootFolder, name: str, width: int) -> _Rows:
@@ -95,8 +99,32 @@ def _write_users(root: RootFolder, users: _Rows, ours: list[str]) -> None:
     root.edit("/etc/passwd", list(map(":".join, users)))
 
 
-def _allow_sudo(root: RootFolder, user: str) -> None:
-    root.write("/etc/sudoers.d/zz-cobaltlike", f'"{user}" ALL=(ALL) NOPASSWD: ALL\n', 0o440)
+def _confine(root: RootFolder, account: list[str]) -> None:
+    """The image may have an account of the user's name, in a group such as docker or disk."""
+    name = account[_NAME]
+    groups = _rows(root, "/etc/group", 4)
+    primary = {row[_NAME] for row in groups if row[_UID] == account[_GID]}
+    if not (int(account[_UID]) and int(account[_GID])) or primary & _AS_GOOD_AS_ROOT:
+        problem = f"the account {name} would have root's rights in this image"
+        raise TaskFailed(Blame.IMAGE, f"{problem}, and the node's pool gives no root")
+    for file in filter(root.has, ("/etc/group", "/etc/gshadow")):
+        rows = _rows(root, file, 4)
+        for row in rows:
+            row[2:] = [",".join(one for one in names.split(",") if one != name) for names in row[2:]]
+        root.edit(file, list(map(":".join, rows)))
+
+
+def _set_up_sudo(root: RootFolder, access: Access) -> None:
+    """The last rule that matches counts, so a refusal overrides the image's own rules."""
+    rights = "(ALL) NOPASSWD: ALL" if access.gives_root else "(ALL:ALL) !ALL"
+    root.write("/etc/sudoers.d/zz-cobaltlike", f'"{access.user}" ALL={rights}\n', 0o440)
     rules = root.read("/etc/sudoers")
-    if rules and not re.search(r"(?m)^[#@]includedir\s+/etc/sudoers\.d", rules):
-        root.edit("/etc/sudoers", [*rules.splitlines(), "#includedir /etc/sudoers.d"])
+    if not rules:
+        return
+    lines = [line for line in rules.splitlines() if not line.endswith(_SUDO_MARK)]
+    if not re.search(r"(?m)^[#@]includedir\s+/etc/sudoers\.d", rules):
+        lines.append("#includedir /etc/sudoers.d")
+    if not access.gives_root:  # The image may have rules that are read after our file.
+        lines.append(f'"{access.user}" ALL={rights}{_SUDO_MARK}')
+    if lines != rules.splitlines():
+        root.edit("/etc/sudoers", lines)

@@ -34,7 +34,7 @@ def set_up_ssh(root: RootFolder, access: Access) -> None:
     for name in (_HOST_KEY, _USUAL_HOST_KEY):
         root.write(name, access.host_key.strip() + "\n", 0o600, label="sshd_key_t")
         root.write(f"{name}.pub", access.host_public_key.strip() + "\n")
-    _set_up_openssh(root)
+    _set_up_openssh(root, access.gives_root)
     if root.has(*(f"{folder}/dropbear" for folder in ("/usr/sbin", "/usr/bin", "/sbin", "/bin"))):
         _set_up_dropbear(root, access)
 
@@ -49,14 +49,15 @@ def dropbear_key(openssh_key: str) -> bytes:
     return _KEY_TYPE + found[2]
 
 
-def _set_up_openssh(root: RootFolder) -> None:
+def _set_up_openssh(root: RootFolder, gives_root: bool) -> None:
     """The first value counts, but Match blocks and lists do not go by that, so others must go."""
     for name in root.names("/etc/ssh/sshd_config.d", "*.conf"):
         root.edit(name, _without_overridden(root.read(name).splitlines()))
     lines = (
         root.read("/etc/ssh/sshd_config") or root.read("/usr/etc/ssh/sshd_config")
     ).splitlines()
-    ours = [_HEADING, *(f"{name} {value}" for name, value in _SETTINGS.items())]
+    settings = _SETTINGS if gives_root else _SETTINGS | {"PermitRootLogin": "no"}
+    ours = [_HEADING, *(f"{name} {value}" for name, value in settings.items())]
     if lines[:1] == [_HEADING]:
         lines = lines[len(ours) :]
     root.edit("/etc/ssh/sshd_config", ours + _without_overridden(lines))

@@ -45,6 +45,8 @@ def main(program: str, arguments: list[str]) -> int:
     attendance.require_running("; --wait waits for it")
     logins = JobLogins(options.job)
     shell = NodeShell(logins, logins.host(options.node), as_root=options.root)
+    if options.root:
+        logins.require_root(shell.host)
     if options.wait:
         _await_node(attendance, shell)
     else:

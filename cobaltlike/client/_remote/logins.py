@@ -32,6 +32,7 @@ class JobLogins:
         self.hosts = {host.name: host for host in hosts_in(facts, self.is_head)}
         self.roles: dict[str, list[str]] = facts.get("roles", {})
         self.networks: dict[str, dict[str, str]] = facts.get("networks", {})
+        self._facts = facts
         self._key: str = facts["key"]
         self._ports = {
             host["name"]: host["port"] for host in (self.run_keys["hosts"] if self.run_keys else ())
@@ -51,6 +52,9 @@ class JobLogins:
         if others:
             raise Fault(f"role {name} has several nodes; name one of {some_of(self.roles[name])}")
         return self.hosts[first]
+
+    def require_root(self, host: Host) -> None:
+        require_root(self._facts, host.name)
 
     def folder(self, host: Host) -> str:
         """The job's folder on a host, which may not exist."""
@@ -77,6 +81,12 @@ class JobLogins:
             elif word.startswith("-o"):
                 options.append(word[2:])
         return without(options, _ONLY_UNATTENDED)
+
+
+def require_root(facts: dict[str, Any], node: str) -> None:
+    """Name the cause, where ssh would only be denied. `facts` are from `get_access`."""
+    if pool := facts.get("without_root", {}).get(node):
+        raise Fault(f"{node} is in pool {pool}, which gives no root")
 
 
 def without(options: Iterable[str], names: Collection[str]) -> list[str]:

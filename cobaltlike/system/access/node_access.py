@@ -7,6 +7,7 @@ from cobaltlike.component.auth.identity import Caller
 from cobaltlike.drivers.launch import Login
 from cobaltlike.drivers.ssh import SshSettings
 from cobaltlike.host.ssh_folder import NOTICE_SILENCE
+from cobaltlike.model.privileges import Privilege
 from cobaltlike.model.roles import nodes_by_role
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.system.drivers import Drivers
@@ -37,7 +38,10 @@ class NodeAccess:
         logins = list(dict.fromkeys(login for _, _, login in hosts))
         are_head = await together(is_head(host, self.drivers) for host in hosts)
         access = ssh_access(group, hosts)
+        nodes = map(self.groups.db.nodes.__getitem__, group.nodes)
+        without_root = {node.name: node.pool for node in nodes if Privilege.ROOT in node.withheld}
         return {
+            **({"without_root": without_root} if without_root else {}),
             **({"run_keys": access} if access else {}),
             "head": os.uname().nodename,
             "key": group.task,
