@@ -2,6 +2,7 @@
 
 from cobaltlike.agent.protocol import Access
 from cobaltlike.model.nodes import Node
+from cobaltlike.model.privileges import Privilege
 from cobaltlike.system.networks.attachments import private_hosts
 from cobaltlike.system.state import SystemState
 
@@ -14,6 +15,7 @@ def access_for(db: SystemState, node: Node) -> Access:
     group = db.groups[node.group]
     assert group.keys is not None
     addresses = {one.port: one.address for one in node.attachments}
+    gives_root = Privilege.ROOT not in node.withheld
     return Access(
         hostname=node.name,
         user=group.user,
@@ -22,11 +24,12 @@ def access_for(db: SystemState, node: Node) -> Access:
         host_key=group.keys.host,
         host_public_key=group.keys.host_public,
         instance_id=f"{group.task}-{node.name}",
-        user_data=group.user_data,
+        user_data=group.user_data if gives_root else "",
         login_key=group.keys.login,
         nodes=_addresses(db, group.location, node.pool),
         interfaces={port.mac: addresses.get(port, "") for port in node.ports},
         private_hosts=private_hosts(db, group) if node.attachments else {},
+        gives_root=gives_root,
     )
 
 
