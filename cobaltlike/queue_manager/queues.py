@@ -58,6 +58,7 @@ _READERS: fields.Readers = {
     "adminemail": ("adminemail", optional(fields.mailboxes)),
     "provider": ("provider", optional(fields.name)),
     "maxleased": ("maxleased", optional(fields.positive)),
+    "preemptable": ("preemptable", optional(fields.flag, False)),
     "overflow": ("overflow_s", optional(fields.minutes)),
 }
 

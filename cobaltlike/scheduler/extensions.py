@@ -72,7 +72,7 @@ def _reservation(snapshot: Snapshot, job: JobSummary, extra: Span, ends: float) 
                 break
             is_own = reservation.is_for(job.queue, job.user) and span.start <= snapshot.now
             is_guest = extra.nodes & ~snapshot.machine.in_queue(job.queue)
-            if is_own and is_guest and ends > span.end:
+            if is_own and is_guest and (extra.end if reservation.owner else ends) > span.end:
                 return f"reservation {reservation.name} ends at {as_moment(span.end, snapshot.now)}"
             if not is_own and span.start < extra.end and extra.start < span.end:
                 when = as_moment(max(span.start, snapshot.now), snapshot.now)

@@ -29,6 +29,7 @@ MIGRATIONS = (
     CREATE TABLE reservations (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE own_queues (key TEXT PRIMARY KEY, record TEXT NOT NULL)
     """,
+    "CREATE TABLE notices (key INTEGER PRIMARY KEY, record TEXT NOT NULL)",
 )
 
 

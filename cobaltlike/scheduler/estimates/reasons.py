@@ -62,7 +62,8 @@ class Forecast:
     def setup_s(self, job: JobSummary, span: Span) -> float:
         """How much of a job's place in the plan comes before its script."""
         builder = self.snapshot.builder
-        is_reserved = str(job.id) in self._schedule.within
+        within = self._schedule.within.get(str(job.id))
+        is_reserved = within is not None and within.owner is None
         saved_s = (
             builder.request(job, span.nodes, not is_reserved).duration_s - span.end + span.start
         )
