@@ -11,6 +11,7 @@ from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Code
 from cobaltlike.model.deploys import AGENT
 from cobaltlike.model.managed_images import is_managed
+from cobaltlike.model.privileges import Privilege, privileges_for
 from cobaltlike.model.roles import NodeRole, network_names
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.queries import Spec
@@ -50,6 +51,11 @@ class _Candidate(Struct, frozen=True):
     roles: tuple[NodeRole, ...] = ()
     networks: tuple[str, ...] = ()
     begin: float = 0
+    options: str = ""
+
+    @property
+    def privileges(self) -> tuple[Privilege, ...]:
+        return privileges_for(self.options, has_user_data=False)
 
     @property
     def boot_methods(self) -> tuple[str, ...]:
@@ -87,6 +93,7 @@ _READERS: fields.Readers = {
     "queue": ("queue", fields.optional(fields.text, "default")),
     "user": ("user", fields.optional(fields.text, "")),
     "kernel": ("image", fields.optional(fields.text, "default")),
+    "kerneloptions": ("options", fields.optional(fields.text, "")),
     "attrs": ("attrs", fields.optional(fields.attributes, {})),
     "roles": ("roles", fields.optional(fields.listed(_role), ())),
     "begin": ("begin", fields.optional(fields.number, 0.0)),

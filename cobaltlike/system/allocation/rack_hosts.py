@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from itertools import repeat
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from cobaltlike.forker.task import ForkerReport
 from cobaltlike.model.deploys import FailureKind
 from cobaltlike.model.failure_policy import OnLoss
 from cobaltlike.model.nodes import DEPLOYING, Node, Phase
+from cobaltlike.model.privileges import Privilege
 from cobaltlike.model.process_groups import Cause, GroupState
 from cobaltlike.model.requests import RunRequest
 from cobaltlike.model.roles import nodes_by_role
@@ -34,6 +36,7 @@ from cobaltlike.system.state import ProcessGroup, SystemState
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.deadlines import Deadline, Deadlines
 from cobaltlike.timing.waiting import Clock
+from cobaltlike.validation.privileges import why_withheld
 
 #: For how long a run whose nodes are ready waits for a switch, before its job is requeued.
 SWITCH_PATIENCE_S = 600
@@ -73,6 +76,20 @@ class RackHosts:
         return list(self._needing_spares)
 
     async def require(self, request: RunRequest) -> None:
+        await self._require_images(request)
+        await self._require_privileges(request)
+
+    async def _require_privileges(self, request: RunRequest) -> None:
+        """The nodes may have been chosen by an admin, by another scheduler, or before a reload."""
+        images = [role.image or request.image for role in request.roles for _ in range(role.nodes)]
+        for name, image in zip(request.location, images or repeat(request.image), strict=False):
+            node = self.db.nodes.get(name)
+            if node and node.withheld:
+                pinned = await self.catalog.require(image, "")
+                if problem := why_withheld(node, request.privileges, pinned):
+                    raise Fault(f"{name}: {problem}", Code.RESOURCES)
+
+    async def _require_images(self, request: RunRequest) -> None:
         await self.catalog.require_for_run(request)
         for role in request.roles:
             if role.image:
@@ -87,7 +104,10 @@ class RackHosts:
             for role in request.roles
         ]
         whole = f"{fold(request.location)} with image {request.image}"
-        return f"preparing {', '.join(parts) or whole}"
+        known = filter(None, map(self.db.nodes.get, request.location))
+        rootless = [node.name for node in known if Privilege.ROOT in node.withheld]
+        remark = f"; the job gets no root on {fold(rootless)}" if rootless else ""
+        return f"preparing {', '.join(parts) or whole}{remark}"
 
     def acquire(self, group: ProcessGroup) -> None:
         if group.roles and sum(role.nodes for role in group.roles) != len(group.location):
@@ -219,7 +239,7 @@ class RackHosts:
 
     async def _analyse(self, seen: ProcessGroup) -> None:
         try:
-            await self.require(seen)
+            await self._require_images(seen)
         except MissingImage as fault:
             reason = fault.message
             await self.updates.group(seen, lambda g, now: g.failed(now, reason, Cause.OUTAGE))

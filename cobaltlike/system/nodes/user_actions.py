@@ -24,6 +24,7 @@ from cobaltlike.system.nodes.admin_power import read_action
 from cobaltlike.system.nodes.deploy_steps import deploy_of
 from cobaltlike.system.state import ProcessGroup, SystemState
 from cobaltlike.timing.waiting import Clock
+from cobaltlike.validation.privileges import why_withheld
 
 
 @dataclass
@@ -52,18 +53,27 @@ class UserActions:
     async def reimage(
         self, jobid: int, names: list[str], image: str | None, caller: Caller
     ) -> None:
+        group = self.groups.running(jobid, caller)
         if image is not None:
-            group = self.groups.running(jobid, caller)
             image = (await self.catalog.pin(image, "", group.user)).image
             if is_managed(image) != is_managed(group.image):
                 problem = "one is a managed image and the other is not, so their keys differ"
                 raise Fault(f"image {image} cannot replace {group.image}: {problem}", Code.JOB)
+        for name in set(names).intersection(group.nodes):
+            await self._require_privileges(group, self.db.nodes[name], image)
 
         def rebuilt(node: Node, reason: str) -> Node:
             return self._redeployed(node, UserAction.REIMAGE, image, reason)
 
         what = f"new build with image {image}" if image else "new build"
         await self._change(jobid, names, caller, what, rebuilt)
+
+    async def _require_privileges(self, group: ProcessGroup, node: Node, image: str | None) -> None:
+        """The pool may have begun to withhold them since the job started."""
+        if node.withheld and node.deploy:
+            pinned = await self.catalog.require(image or node.deploy.image, "")
+            if problem := why_withheld(node, group.privileges, pinned):
+                raise Fault(f"{node.name}: {problem}", Code.JOB)
 
     async def _change(
         self,
