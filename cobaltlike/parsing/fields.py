@@ -215,6 +215,12 @@ def attribute_text(value: Scalar) -> str:
     return text.lower() if text in ("True", "False") else text
 
 
+def holds_all(value: str, asked: str) -> bool:
+    """Whether a node's attribute meets a job's. With commas, each is a list in any order."""
+    own, wanted = ({item.strip() for item in text.split(",")} - {""} for text in (value, asked))
+    return value == asked or (bool(wanted) and wanted <= own)
+
+
 def attributes(value: Any) -> dict[str, Scalar]:
     if len(_mapping(value)) > MAX_ATTRIBUTES:
         raise ValueError(f"there are more than the limit of {MAX_ATTRIBUTES}")
