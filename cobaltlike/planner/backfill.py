@@ -1,12 +1,12 @@
 """Backfill: start jobs out of order, as long as that delays no protected job.
 
 A promise is the nodes and the start time that a plan keeps for a protected job. Slurm calls it a
-backfill reservation.
+backfill reservation. A claim is a promise to any job that would start now but for pre-emptable jobs.
 """
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -14,7 +14,9 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 from cobaltlike.planner.machine import Machine
 from cobaltlike.planner.masks import union
 from cobaltlike.planner.placement import Assignment, Layout, Request, place, place_later
+from cobaltlike.planner.preemption import Claim, Victims
 from cobaltlike.planner.prefilter import SortedJobs
+from cobaltlike.planner.start_search import StartSearch
 from cobaltlike.planner.timeline import Span, Timeline
 from cobaltlike.planner.vlans import VlanTimeline
 
@@ -22,8 +24,6 @@ J = TypeVar("J")
 Ask = Callable[[J], Request]
 
 MAX_PROMISES = 100
-
-_OPENINGS_TRIED = 100
 
 
 class Tier(NamedTuple, Generic[J]):
@@ -66,6 +66,7 @@ class Plan:
     promises: dict[str, Span] = field(default_factory=dict)
     roles: dict[str, Assignment] = field(default_factory=dict)  # Of those that have roles.
     short_of_vlans: set[str] = field(default_factory=set)  # VLAN ids set these promises' starts.
+    claims: dict[str, Claim] = field(default_factory=dict)  # The promises that are claims.
 
     def assignment(self, key: str) -> Assignment:
         return self.roles.get(key) or ((self.starts.get(key) or self.promises[key]).nodes,)
@@ -79,9 +80,17 @@ def plan(
     layout: Layout = Layout(),  # noqa: B008
     limits: RunLimits | None = None,
     vlans: VlanTimeline | None = None,
+    victims: Victims | None = None,
+    claims: Sequence[tuple[J, Claim]] = (),
 ) -> Plan:
-    """Plan the waiting jobs, best tier first. A job that can never fit blocks no other."""
-    return _Planner(timeline, ask, rules, layout, limits, vlans).run(iter(tiers))
+    """Plan the waiting jobs, best tier first. A job that can never fit blocks no other.
+
+    The `claims` of the last plan come before all else, as if their jobs had started then.
+    """
+    planner = _Planner(timeline, ask, rules, layout, limits, vlans, victims)
+    for job, claim in claims:
+        planner.renew(job, claim)
+    return planner.run(iter(tiers))
 
 
 def protected_starts(plan: Plan, machine: Machine) -> dict[str, float]:
@@ -108,6 +117,7 @@ class _Planner(Generic[J]):
         layout: Layout,
         limits: RunLimits | None,
         vlans: VlanTimeline | None,
+        victims: Victims | None,
     ) -> None:
         self._timeline = timeline
         self._ask = ask
@@ -115,12 +125,27 @@ class _Planner(Generic[J]):
         self._layout = layout
         self._limits = limits
         self._vlans = vlans
-        self._plan = Plan()
+        self._victims = victims
+        self._claimable = victims.claimable if victims else 0
+        self._search = StartSearch(timeline, vlans, victims)
+        self._plan = Plan(short_of_vlans=self._search.short_of_vlans)
         self._protected: Counter[Hashable] = Counter()
         self._aged_jobs: Counter[Hashable] = Counter()
         self._not_before = timeline.now
         self._rank_filter = layout.prefilter()  # For a start, or a protected job's promise.
         self._age_filter = layout.prefilter()  # For an aged job's promise.
+
+    def renew(self, job: J, claim: Claim) -> None:
+        """Start a job on the nodes that it has claimed, or keep them for it if that can be."""
+        now = self._timeline.now
+        request = self._ask(job)
+        request = request._replace(eligible=request.eligible & claim.nodes)
+        if claim.start <= now and self._start(request):
+            return
+        span = self._search.earliest(request, claim.start)
+        if span and span.start <= claim.lapses(now) and self._admits(request, span.end):
+            self._keep_claim(request, span, claim)
+            self._rank_filter.spare(job)
 
     def run(self, tiers: Iterator[Tier[J]]) -> Plan:
         if self._is_over():
@@ -145,7 +170,7 @@ class _Planner(Generic[J]):
         return self._plan
 
     def _is_over(self) -> bool:
-        if self._timeline.free:
+        if self._timeline.free or self._claimable:
             return False
         return not self._rules.thorough or self._is_quota_used(
             self._protected, self._rules.protected
@@ -180,9 +205,11 @@ class _Planner(Generic[J]):
 
     def _consider_aged(self, job: J, due: float) -> None:
         request = self._ask(job)
-        if not self._may_promise(request, self._aged_jobs, self._rules.aged_jobs):
+        if request.id in self._plan.claims or request.id in self._plan.starts:
+            pass
+        elif not self._may_promise(request, self._aged_jobs, self._rules.aged_jobs):
             self._age_filter.refuse(job, any_size=True, any_walltime=True)
-        elif due <= self._timeline.now and self._start(request):
+        elif due <= self._timeline.now and (self._start(request) or self._claim(request)):
             pass
         elif self._promise(request, due):
             self._aged_jobs[request.competes_for] += 1
@@ -196,14 +223,15 @@ class _Planner(Generic[J]):
         may_promise = self._may_promise(request, self._protected, self._rules.protected)
         if request.id in self._plan.starts:
             return
-        if not may_promise and request.size > timeline.free.bit_count():
+        if request.id in self._plan.claims:
+            self._start_early(request)
+            return
+        if not may_promise and request.size > (timeline.free | self._claimable).bit_count():
             self._rank_filter.refuse(job, any_walltime=True)
             return
-        if promised := self._plan.promises.pop(request.id, None):
-            timeline.give_back(promised)
-            if self._vlans and request.vlans:
-                self._vlans.give_back(request.vlans, promised)
-        if self._start(request) or (may_promise and self._protect(request)):
+        promised = self._give_back(request)
+        is_placed = self._start(request) or self._claim(request)
+        if is_placed or (may_promise and self._protect(request)):
             if promised:  # It has left a gap.
                 self._rank_filter.forget()
                 self._age_filter.forget()
@@ -211,6 +239,50 @@ class _Planner(Generic[J]):
             self._keep(request, promised, self._plan.promises)
         elif self._rules_out_larger(request):
             self._rank_filter.refuse(job)
+
+    def _give_back(self, request: Request) -> Span | None:
+        if promised := self._plan.promises.pop(request.id, None):
+            self._timeline.give_back(promised)
+            if self._vlans and request.vlans:
+                self._vlans.give_back(request.vlans, promised)
+        return promised
+
+    def _start_early(self, request: Request) -> None:
+        """For a job with a claim, whose nodes or others may be free before its time."""
+        if request.size > self._timeline.free.bit_count():
+            return
+        claimed = self._give_back(request)
+        if self._start(request):
+            self._claimable |= self._plan.claims.pop(request.id).nodes & ~self._timeline.free
+            self._claimable &= self._victims.claimable if self._victims else 0
+            self._rank_filter.forget()
+            self._age_filter.forget()
+        elif claimed:
+            self._keep(request, claimed, self._plan.promises)
+
+    def _claim(self, request: Request) -> bool:
+        """Keep nodes for a job that only pre-emptable jobs hold up.
+
+        It takes other nodes if those are back sooner.
+        """
+        victims, now = self._victims, self._timeline.now
+        if victims is None or self._is_closed(request):
+            return False
+        within_reach = request.eligible & (self._timeline.free | self._claimable)
+        if within_reach.bit_count() < request.size:
+            return False
+        span = self._search.earliest(request._replace(eligible=within_reach), now)
+        if span is None or span.start > victims.horizon or not self._admits(request, span.end):
+            return False
+        span = self._search.earliest(request._replace(eligible=request.eligible & ~victims.overdue), now)
+        if span:
+            self._keep_claim(request, span, Claim(span.start, 0, span.start - now))
+        return span is not None
+
+    def _keep_claim(self, request: Request, span: Span, claim: Claim) -> None:
+        nodes = self._keep_promise(request, span)
+        self._plan.claims[request.id] = claim._replace(nodes=nodes)
+        self._claimable &= ~nodes
 
     def _protect(self, request: Request) -> bool:
         if not self._promise(request, self._not_before):
@@ -223,8 +295,7 @@ class _Planner(Generic[J]):
     def _start(self, request: Request) -> bool:
         timeline = self._timeline
         now = self._timeline.now
-        is_closed = self._not_before > now or (request.opens and request.opens(now) != now)
-        if is_closed or not self._admits(request, now + request.duration_s):
+        if self._is_closed(request) or not self._admits(request, now + request.duration_s):
             return False
         best: Assignment = ()
         for duration_s, wanted in request.durations():
@@ -242,6 +313,10 @@ class _Planner(Generic[J]):
             self._keep(request, span, self._plan.starts)
         return bool(best)
 
+    def _is_closed(self, request: Request) -> bool:
+        now = self._timeline.now
+        return self._not_before > now or bool(request.opens and request.opens(now) != now)
+
     def _has_vlans(self, request: Request, duration_s: float) -> bool:
         if not (request.vlans and self._vlans):
             return True
@@ -251,46 +326,17 @@ class _Planner(Generic[J]):
     def _promise(self, request: Request, after: float) -> bool:
         if not self._admits(request, math.inf):
             return False
-        span = self._earliest(request, after)
-        if span is None:
-            return False
+        span = self._search.earliest(request, after)
+        if span:
+            self._keep_promise(request, span)
+        return span is not None
+
+    def _keep_promise(self, request: Request, span: Span) -> int:
+        """Choose among the span's nodes. Returns the choice."""
         assignment = place_later(request, span.nodes, self._timeline.free)
         self._note_roles(request, assignment)
         self._keep(request, span._replace(nodes=union(assignment)), self._plan.promises)
-        return True
-
-    def _earliest(self, request: Request, after: float) -> Span | None:
-        for _ in range(_OPENINGS_TRIED):
-            span = self._earliest_with_vlans(request, after)
-            opens = span and (request.opens(span.start) if request.opens else span.start)
-            if span is None or opens is None or opens == span.start:
-                return None if opens is None else span
-            after = opens
-        return None
-
-    def _earliest_with_vlans(self, request: Request, after: float) -> Span | None:
-        span = self._earliest_nodes(request, after)
-        if not (request.vlans and self._vlans):
-            return span
-        self._plan.short_of_vlans.discard(request.id)
-        while span:
-            start = self._vlans.earliest(request.vlans, request.duration_s, span.start)
-            if start is None or start == span.start:
-                return None if start is None else span
-            span = self._earliest_nodes(request, start)
-            if span and span.start == start:
-                self._plan.short_of_vlans.add(request.id)
-        return None
-
-    def _earliest_nodes(self, request: Request, after: float) -> Span | None:
-        size, duration_s = request.size, request.duration_s
-        suffice = request.fills_roles if request.roles else None
-        best = None
-        for group in request.alike or [-1]:
-            before = best.start if best else math.inf
-            nodes = request.eligible & group
-            best = self._timeline.earliest(size, duration_s, nodes, after, suffice, before) or best
-        return best
+        return union(assignment)
 
     def _note_roles(self, request: Request, assignment: Assignment) -> None:
         if request.roles:

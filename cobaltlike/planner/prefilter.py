@@ -34,6 +34,7 @@ class Kind:
     roles: tuple[NodeRole, ...]
     networks: tuple[str, ...]
     attrs: Mapping[str, Scalar]
+    preemptable: bool
     but_for_user: Hashable  # Equal for the kinds that differ only in their user.
 
 
@@ -44,10 +45,11 @@ def kind_of(job: JobSummary) -> Kind:
     """The same object for all jobs of a kind."""
     array = job.array_limit and job.array
     needs = job.boot_methods, job.disk_needed, job.where, job.alike, job.roles, job.networks
-    rest = job.queue, job.image, needs, array, repr(job.attrs), job.has_inputs, job.has_outputs
+    ending = job.has_outputs, job.preemptable
+    rest = job.queue, job.image, needs, array, repr(job.attrs), job.has_inputs, ending
     if kind := _kinds.get((job.user, rest)):
         return kind
-    kind = Kind(job.queue, job.user, job.image, *needs, job.attrs, rest)
+    kind = Kind(job.queue, job.user, job.image, *needs, job.attrs, job.preemptable, rest)
     return _kinds.setdefault((job.user, rest), kind)
 
 

@@ -65,6 +65,10 @@ class Timeline:
         """The nodes that are free now, but not for ever."""
         return self.free & ~self.free_for(float("inf"))
 
+    def taken_at(self, time: float) -> int:
+        """The nodes that spans have taken at a time that `earliest` has found."""
+        return self._back[-1] & ~self._masks[bisect_right(self._times, time) - 1]
+
     def earliest(
         self,
         size: int,

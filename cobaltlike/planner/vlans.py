@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 
 from cobaltlike.planner.requests import RequestBuilder
 from cobaltlike.planner.timeline import MOMENT_S, Span
@@ -45,6 +45,11 @@ class VlanTimeline:
                 start = self._times[step + 1]
         return start
 
+    def first_lack(self, count: int, start: float, end: float) -> float | None:
+        """The first time in a period at which fewer ids are free."""
+        steps = range(bisect_right(self._times, start) - 1, bisect_left(self._times, end))
+        return next((max(self._times[i], start) for i in steps if self._free[i] < count), None)
+
     def take(self, count: int, span: Span) -> None:
         first = self._cut(span.start)
         last = self._cut(max(span.end, span.start + MOMENT_S))
@@ -67,14 +72,19 @@ def vlans_in_use(
     ids: Set[int],
     needed_by: Callable[[str], int],
     extensions: Sequence[Span] = (),
+    known: Mapping[str, float] | None = None,
 ) -> Iterator[tuple[float, int]]:
-    """When ids come back, and how many. A job has its ids from the moment that it has nodes."""
+    """When ids come back, and how many. A job has its ids from the moment that it has nodes.
+
+    `known` overrides the allocations of some jobs.
+    """
     job_ends: dict[str, float] = {}
     for node, nodes in builder.machine.uses():
         if node.allocation:
             ends = [builder.due_back(node), job_ends.get(node.allocation.jobid, 0)]
             ends += [span.end for span in extensions if span.nodes & nodes]
             job_ends[node.allocation.jobid] = max(ends)
+    job_ends |= known or {}
     held: dict[str, set[int]] = defaultdict(set)
     due: dict[int, float] = {}
     for node in (node for node in builder.machine.nodes if node.attachments):
