@@ -138,8 +138,7 @@ class _Planner(Generic[J]):
     def renew(self, job: J, claim: Claim) -> None:
         """Start a job on the nodes that it has claimed, or keep them for it if that can be."""
         now = self._timeline.now
-        request = self._ask(job)
-        request = request._replace(eligible=request.eligible & claim.nodes)
+        request = self._ask(job).among(claim.nodes)
         if claim.start <= now and self._start(request):
             return
         span = self._search.earliest(request, claim.start)
@@ -271,10 +270,10 @@ class _Planner(Generic[J]):
         within_reach = request.eligible & (self._timeline.free | self._claimable)
         if within_reach.bit_count() < request.size:
             return False
-        span = self._search.earliest(request._replace(eligible=within_reach), now)
+        span = self._search.earliest(request.among(within_reach), now)
         if span is None or span.start > victims.horizon or not self._admits(request, span.end):
             return False
-        span = self._search.earliest(request._replace(eligible=request.eligible & ~victims.overdue), now)
+        span = self._search.earliest(request.among(~victims.overdue), now)
         if span:
             self._keep_claim(request, span, Claim(span.start, 0, span.start - now))
         return span is not None

@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeVar
 from cobaltlike.model import failure_policy
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node, Phase
+from cobaltlike.model.privileges import Privilege
 from cobaltlike.parsing.fields import Scalar, attribute_text
 from cobaltlike.parsing.hostlists import members
 from cobaltlike.parsing.text import natural_key
@@ -40,6 +41,8 @@ class Needs(Protocol):
     def where(self) -> str: ...
     @property
     def networks(self) -> tuple[str, ...]: ...
+    @property
+    def privileges(self) -> tuple[Privilege, ...]: ...
 
 
 class Machine:
@@ -60,6 +63,7 @@ class Machine:
         self._port_counts = self._grouped(lambda node: len(node.ports) or None)
         self._queues = self._grouped(lambda node: node.queues)
         self._boot_methods = self._grouped(lambda node: node.boot_methods)
+        self._withheld = self._grouped(lambda node: node.withheld)
         self._disk_sizes = self._grouped(lambda node: node.disk_size or math.inf)
         self.pools = self._grouped(lambda node: node.pool)
         self._groups: dict[Label, dict[Any, int]] = {
@@ -136,6 +140,10 @@ class Machine:
         groups = self._boot_methods.items()
         return sum(mask for own, mask in groups if not methods or set(own) & set(methods))
 
+    def granting(self, privileges: Collection[Privilege]) -> int:
+        """The nodes whose pools withhold none of these."""
+        return sum(mask for own, mask in self._withheld.items() if set(own).isdisjoint(privileges))
+
     def with_room_for(self, needed: int) -> int:
         """The nodes that have a disk of so many bytes, or whose disks are not known."""
         return sum(mask for size, mask in self._disk_sizes.items() if size >= needed)
@@ -172,6 +180,8 @@ class Machine:
             having &= self.meeting(job.where)
         if job.networks:
             having &= self.with_ports(len(job.networks))
+        if job.privileges:
+            having &= self.granting(job.privileges)
         if job.disk_needed:
             having &= self.with_room_for(job.disk_needed)
         return having & self.booting_by(job.boot_methods) if job.boot_methods else having
@@ -277,6 +287,8 @@ def _disk(node: Node) -> Hashable:
 
 def _has_same_config(old: Node, new: Node | None) -> bool:
     if new is None or new.queues != old.queues or new.boot_methods != old.boot_methods:
+        return False
+    if new.withheld != old.withheld:
         return False
     if new.disk_size != old.disk_size or len(new.ports) != len(old.ports):
         return False

@@ -50,6 +50,11 @@ class Request(NamedTuple):
         groups = (self.eligible & group for group in self.alike or [-1])
         return any(nodes.bit_count() >= self.size and self.fills_roles(nodes) for nodes in groups)
 
+    def among(self, nodes: int) -> "Request":
+        """The same request, for these of its nodes only."""
+        roles = tuple(role.among(nodes) for role in self.roles)
+        return self._replace(eligible=self.eligible & nodes, roles=roles)
+
     def fills_roles(self, nodes: int) -> bool:
         sizes = [role.size for role in self.roles]
         return can_match(sizes, [role.eligible & nodes for role in self.roles])

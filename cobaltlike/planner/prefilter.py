@@ -11,6 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 from cobaltlike.model.jobs import JobSummary
+from cobaltlike.model.privileges import Privilege
 from cobaltlike.model.roles import NodeRole
 from cobaltlike.parsing.fields import Scalar
 
@@ -27,6 +28,7 @@ class Kind:
     queue: str
     user: str
     image: str
+    privileges: tuple[Privilege, ...]
     boot_methods: tuple[str, ...]
     disk_needed: int
     where: str
@@ -35,6 +37,7 @@ class Kind:
     networks: tuple[str, ...]
     attrs: Mapping[str, Scalar]
     preemptable: bool
+    project: str | None
     but_for_user: Hashable  # Equal for the kinds that differ only in their user.
 
 
@@ -44,12 +47,15 @@ _kinds: WeakValueDictionary[tuple[object, ...], Kind] = WeakValueDictionary()
 def kind_of(job: JobSummary) -> Kind:
     """The same object for all jobs of a kind."""
     array = job.array_limit and job.array
-    needs = job.boot_methods, job.disk_needed, job.where, job.alike, job.roles, job.networks
-    ending = job.has_outputs, job.preemptable
-    rest = job.queue, job.image, needs, array, repr(job.attrs), job.has_inputs, ending
+    to_boot = job.privileges, job.boot_methods, job.disk_needed
+    needs = *to_boot, job.where, job.alike, job.roles, job.networks
+    files = job.has_inputs, job.has_outputs, job.has_working_folder
+    rest = job.queue, job.image, needs, array, repr(job.attrs), files, job.preemptable, job.project
     if kind := _kinds.get((job.user, rest)):
         return kind
-    kind = Kind(job.queue, job.user, job.image, *needs, job.attrs, job.preemptable, rest)
+    kind = Kind(
+        job.queue, job.user, job.image, *needs, job.attrs, job.preemptable, job.project, rest
+    )
     return _kinds.setdefault((job.user, rest), kind)
 
 

@@ -198,7 +198,8 @@ class RequestBuilder:
             for j in waiting
         )
         first = next(asks, None)
-        return Layout(places, overwrite_order, is_mixed=any(ask != first for ask in asks))
+        is_mixed = any(ask != first for ask in asks) or len({j.privileges for j in waiting}) > 1
+        return Layout(places, overwrite_order, is_mixed=is_mixed)
 
     def releases(self, known: Mapping[str, float] | None = None) -> list[tuple[float, int]]:
         """When the busy nodes are due back. `known` overrides their allocations."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from cobaltlike.model.privileges import Privilege
 from cobaltlike.model.roles import NodeRole, network_names, nodes_by_role
 from cobaltlike.parsing.fields import Scalar
 from cobaltlike.parsing.hostlists import some_of
@@ -43,6 +44,7 @@ class JobNeeds(NamedTuple):
     image: str = "default"
     boot_methods: tuple[str, ...] = ()
     disk_needed: int = 0
+    privileges: tuple[Privilege, ...] = ()
 
 
 def suited_by_role(machine: Machine, job: RoleNeeds) -> list[int]:
@@ -98,6 +100,7 @@ def _of_role(job: RoleNeeds, role: NodeRole) -> JobNeeds:
         image=role.image or job.image,
         boot_methods=pinned.boot_methods,
         disk_needed=pinned.disk_needed,
+        privileges=job.privileges,
     )
 
 
@@ -130,6 +133,10 @@ def _why_too_few_suit(machine: Machine, needs: SizedNeeds, among: int) -> str:
     if nodes.bit_count() < needs.nodes:
         ports = f"{counted(len(needs.networks), 'port')} for private networks"
         return f"{counted(nodes.bit_count(), 'suitable node')} with {ports}, {asked}"
+    nodes &= machine.granting(needs.privileges)
+    if nodes.bit_count() < needs.nodes:
+        found = counted(nodes.bit_count(), "suitable node")
+        return f"{found} in pools that allow {_listed(needs.privileges)}, {asked}"
     nodes &= machine.suited(needs)
     if nodes.bit_count() < needs.nodes:
         found = counted(nodes.bit_count(), "suitable node")

@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from heapq import nsmallest
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from cobaltlike.model.failure_policy import FailurePolicy
 from cobaltlike.model.jobs import JobSummary, Queue
+from cobaltlike.model.projects import may_use_reservation
 from cobaltlike.model.reservations import Reservation, Window
 from cobaltlike.model.roles import network_names
 from cobaltlike.parsing.cron import cron
@@ -83,7 +84,9 @@ class Snapshot:
         self.builder = db.builder()
         self.machine = self.builder.machine
         settings = db.settings.scheduler
-        self.ranking = Ranking(settings, UsageHistory(dict(db.usage), settings.half_life_s))
+        self.projects = dict(db.projects)
+        history = UsageHistory(dict(db.usage), settings.half_life_s, self.projects)
+        self.ranking = Ranking(settings, history)
 
     @property
     def size(self) -> int:
@@ -141,11 +144,12 @@ class Snapshot:
 
     def asker(self, reservation: Reservation | None) -> Callable[[JobSummary], Request]:
         reserved = self.machine.mask(reservation.nodes) if reservation else 0
+        with_release = reservation is None or reservation.owner is not None
         ahead = reservation.image if reservation and self.now < reservation.start else None
 
         def ask(job: JobSummary) -> Request:
             allowed = reserved if reservation else self.machine.in_queue(job.queue)
-            request = self.builder.request(job, allowed, reservation is None, ahead)
+            request = self.builder.request(job, allowed, with_release, ahead)
             if request.vlans > len(self.vlan_ids):
                 request = request._replace(eligible=0)
             times = self.queues[job.queue].cron
@@ -238,6 +242,7 @@ class Snapshot:
             job.id: kind
             for kind, suited, least, jobs in candidates
             if (suited & nodes).bit_count() >= least and reservation.is_for(kind.queue, kind.user)
+            if may_use_reservation(self.projects, reservation.project, kind.project)
             for job in jobs
         }
 
@@ -279,7 +284,8 @@ class Snapshot:
     def _timeline(self, reservation: Reservation | None, taken: Sequence[Span]) -> Timeline:
         timeline = Timeline(self.now, self.machine.free, self._releases)
         if reservation:
-            closed = list(self._gaps(reservation))
+            repairs = (one for one in self.reservations if one.is_maintenance)
+            closed = [*self._gaps(reservation), *chain.from_iterable(map(self.reserved, repairs))]
         else:
             closed = [span for one in self.reservations for span in self.reserved(one)]
         for span in [*closed, *taken]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cobaltlike.config.settings import SchedulerSettings
 from cobaltlike.model.jobs import JobState, JobSummary, Usage
+from cobaltlike.model.projects import Project
 from cobaltlike.planner.backfill import Plan, plan
 from cobaltlike.planner.placement import Request
 from cobaltlike.planner.priority import Ranking
@@ -61,7 +62,8 @@ class Replay:
         self._prepares = testbed.standby is not None
         self._prepare_at = math.inf
         self._usage: dict[str, Usage] = {}
-        self._usage_history = UsageHistory(self._usage, settings.half_life_s)
+        projects = {job.project: Project(job.project) for job in jobs if job.project}
+        self._usage_history = UsageHistory(self._usage, settings.half_life_s, projects)
         self._ranking = Ranking(settings, self._usage_history)
         self._all = self._free = (1 << testbed.nodes) - 1
         self._waiting: dict[int, JobSummary] = {}
