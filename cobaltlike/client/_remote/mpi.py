@@ -33,23 +33,27 @@ printf '%s %s\\n' "$address" "$(printf %s "$*" | base64 | tr -d '\\n')" >"$own/c
 echo $$ >"$own/calls"
 """
 _LISTEN = 'while read -r pid; do cat "$own/call.$pid"; done <>"$own/calls"'
+# Open MPI 5 has renamed its launcher from rsh to ssh.
 _START = """\
 printf %s {agent} >"$own/agent" && chmod 700 "$own/agent" || exit 126
 if ! command -v {mpiexec} >/dev/null; then
     echo "$COBALTLIKE_HOST has no" {mpiexec} "on its PATH" >&2
     exit 127
 fi
-case $({mpiexec} --version 2>&1) in
+version=$({mpiexec} --version 2>&1)
+case $version in
 *HYDRA*)
     printf '%s:%s\\n' {slots} >"$own/machines"
     exec {mpiexec} -rmk user -f "$own/machines" -launcher rsh -launcher-exec "$own/agent" \\
         -localhost {first} -genvnone -wdir / -n {count} /bin/sh -c {rank}
     ;;
 *OpenRTE* | *'Open MPI'*)
+    case $version in *') '[1-4].*) plm=rsh ;; *) plm=ssh ;; esac
     printf '%s slots=%s\\n' {slots} >"$own/machines"
-    exec {mpiexec} --hostfile "$own/machines" --mca plm rsh --mca plm_rsh_agent "$own/agent" \\
-        --mca plm_rsh_no_tree_spawn 1 --leave-session-attached --allow-run-as-root \\
-        {sharing} --wdir / -n {count} /bin/sh -c {rank}
+    exec {mpiexec} --hostfile "$own/machines" --mca plm $plm \\
+        --mca plm_${{plm}}_agent "$own/agent" --mca plm_${{plm}}_no_tree_spawn 1 \\
+        --leave-session-attached --allow-run-as-root {sharing} \\
+        --wdir / -n {count} /bin/sh -c {rank}
     ;;
 esac
 echo {mpiexec} "on $COBALTLIKE_HOST is neither MPICH's nor Open MPI's" >&2
