@@ -12,6 +12,10 @@ from cobaltlike.parsing.text import quoted
 
 _UNATTENDED = ("-T", "-oBatchMode=yes", "-oConnectTimeout=30")
 _OWN_SSH = (*_UNATTENDED, "-oStrictHostKeyChecking=accept-new")
+#: A build makes new host keys, so one that was stored for an earlier job would lock the user out.
+#: The keys that the system lists in ssh_known_hosts, as a managed image does, are still checked.
+_STORE_NO_KEY = "-oUserKnownHostsFile=/dev/null"
+_SSH_TO_REBUILT = (*_OWN_SSH, _STORE_NO_KEY, "-oLogLevel=ERROR")
 _WORD = re.compile(r"[\w/:][\w/:.+-]*", re.ASCII)
 #: A job may start while the system daemon is being restarted.
 _PATIENCE_IN_JOB_S = 300
@@ -72,7 +76,8 @@ def hosts_in(facts: dict[str, Any], is_head: bool, keys: KeyFolder | None = None
         elif "run_keys" in facts:
             words = ["ssh", *_UNATTENDED]
         else:  # The site's keys and options are for the head node. Elsewhere, ssh_config decides.
-            words = ["ssh", *_OWN_SSH, "-p", str(login["port"])]
+            own = _SSH_TO_REBUILT if _STORE_NO_KEY in login["ssh"] else _OWN_SSH
+            words = ["ssh", *own, "-p", str(login["port"])]
             words += ["-l", login["login"]] if login["login"] else []
         config = ("-F", keys.config) if keys else ()
         hosts[name] = Host(name, address, (*words, *config), login["scratch"], keys)
@@ -94,6 +99,7 @@ def hosts_of_this_job() -> list[Host]:
         with open(nodefile) as file:
             names = dict.fromkeys(file.read().split())
         here = os.environ.get("COBALTLIKE_HOST") or next(iter(names))
-        return [Host(name, name, None if name == here else ("ssh", *_OWN_SSH)) for name in names]
+        ssh = ("ssh", *_SSH_TO_REBUILT)
+        return [Host(name, name, None if name == here else ssh) for name in names]
     system = Connection("system", patience_s=_PATIENCE_IN_JOB_S)
     return access_to(int(jobid), system, server).hosts
