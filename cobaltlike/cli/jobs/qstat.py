@@ -52,7 +52,9 @@ def main(program: str, arguments: list[str]) -> int:
     found = (_list_queues if options.queues else _list_jobs)(parser, options)
     if found or not options.names:
         return 0
-    if sys.stderr.isatty():  # Workflow tools take any message for a failure.
+    if (
+        sys.stdout.isatty() and sys.stderr.isatty()
+    ):  # Workflow tools take any message for a failure.
         parser.warn("nothing matches; 'cobaltlike history' has the jobs that have ended")
     return 1
 

@@ -92,17 +92,11 @@ def list_nodes(system: Connection, names: list[str] | None, options: argparse.Na
     """These nodes, or with None all, as the options `json`, `details` and `noheader` say."""
     more = ["since", "attributes"] if options.json or options.details else []
     nodes = [] if names == [] else resources(system, names or [], [*_LISTED, *more])
-    windows = system.call("get_backfill_windows")
-    ends = {name: int(end) for end, members in windows.items() for name in members}
     if options.json:
+        ends = _free_until(system)
         print_json([n | {"state": n["status"], "free_until": ends.get(n["name"])} for n in nodes])
         return
-    reserved = _reservation_queues(options.debug)
-    now = time.time()
-    for node in nodes:
-        queues = [*node["queue"].split(":"), reserved.get(node["name"])]
-        node["queue"] = ":".join(dict.fromkeys(filter(None, queues)))
-        node["backfill"] = as_clock(ends[node["name"]] - now) if node["name"] in ends else None
+    add_queues_and_backfill(system, nodes, options.debug)
     if options.details:
         for node in nodes:
             pairs = [(label, node[key]) for label, key in _COLUMNS.items()]
@@ -111,6 +105,22 @@ def list_nodes(system: Connection, names: list[str] | None, options: argparse.Na
     else:
         rows = ([node[key] for key in _COLUMNS.values()] for node in nodes)
         print_table(list(_COLUMNS), rows, with_header=not options.noheader)
+
+
+def add_queues_and_backfill(system: Connection, nodes: list[dict[str, Any]], debug: bool) -> None:
+    """Give each node its reservation's queue, and the time for which it is free."""
+    ends = _free_until(system)
+    reserved = _reservation_queues(debug)
+    now = time.time()
+    for node in nodes:
+        queues = [*node["queue"].split(":"), reserved.get(node["name"])]
+        node["queue"] = ":".join(dict.fromkeys(filter(None, queues)))
+        node["backfill"] = as_clock(ends[node["name"]] - now) if node["name"] in ends else None
+
+
+def _free_until(system: Connection) -> dict[str, int]:
+    windows = system.call("get_backfill_windows")
+    return {name: int(end) for end, members in windows.items() for name in members}
 
 
 class _Joined(argparse.Action):
