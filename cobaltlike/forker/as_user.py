@@ -18,7 +18,7 @@ from typing import NoReturn, TypeVar
 
 from cobaltlike.forker import accounts, copies, processes
 from cobaltlike.forker.task import ForkerTask
-from cobaltlike.host import ssh_folder
+from cobaltlike.host import job_log, ssh_folder
 
 T = TypeVar("T")
 
@@ -262,10 +262,7 @@ def out_of_the_way(descriptor: int) -> int:
 def log(task: ForkerTask, text: str) -> None:
     """Add a line to the job's log file, with the rights that this process has."""
     if task.log and task.log != os.devnull:
-        with suppress(OSError):
-            file = os.open(task.log, APPEND | os.O_NONBLOCK, 0o666)
-            os.write(file, f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}\n".encode())
-            os.close(file)
+        job_log.append(task.log, job_log.stamped(text))
 
 
 def appender(path: str | None) -> int:

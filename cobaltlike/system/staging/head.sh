@@ -56,7 +56,8 @@ one_line() {
 }
 
 note() { # TEXT
-    printf '%s %s\n' "$(date '+%F %T')" "$(one_line "$1")" 2>/dev/null >>"$log"
+    stamp=$(LC_ALL=C date -u '+%a %b %d %T %Y +0000 (UTC)')
+    printf '%s %s\n' "$stamp" "$(one_line "$1")" 2>/dev/null >>"$log"
 }
 
 problem() { # CAUSE PUBLIC [PRIVATE]
