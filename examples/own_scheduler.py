@@ -27,7 +27,7 @@ system, queue_manager, scheduler = (
     for name in ("system", "queue-manager", "scheduler")
 )
 NEEDS = ["nodes", "queue", "walltime", "attrs", "where", "alike", "roles", "networks", "begin"]
-QUEUED = dict.fromkeys(["jobid", *NEEDS], "*") | {"state": "queued"}
+QUEUED = dict.fromkeys(["jobid", "user", *NEEDS], "*") | {"state": "queued"}
 
 was_enabled = scheduler.sched_status()
 scheduler.disable()
