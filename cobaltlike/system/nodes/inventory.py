@@ -10,8 +10,9 @@ from cobaltlike.config.pools import pool_names, require_pools
 from cobaltlike.config.settings import Rebuild, SystemSettings
 from cobaltlike.drivers.power.manager import PowerManager
 from cobaltlike.faults import Code, Fault, FaultCause, UnknownController
-from cobaltlike.model.deploys import AGENT, BootEntry
+from cobaltlike.model.deploys import AGENT, USER_IMAGE, BootEntry
 from cobaltlike.model.nodes import ANYONE, DEPLOYING, Node, Phase
+from cobaltlike.model.privileges import Privilege, withheld_by
 from cobaltlike.model.reservations import Booking
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.addresses import parse_host, parse_mac
@@ -233,12 +234,15 @@ class Inventory:
         is_written = pool.rebuild is not Rebuild.NEVER
         methods = [loader for loader in self._loaders if loader == node.attributes.get("loader")]
         if self._settings.agent and node.may_erase and is_written:
-            methods.append(AGENT)
+            methods += [AGENT, USER_IMAGE] if pool.give_root else [AGENT]
         last = self._db.inspections.get(node.name)
         size = largest_usable_disk(last.hardware, pool) if last and last.hardware else None
-        if (tuple(methods), size) == (node.boot_methods, node.disk_size):
+        withheld = withheld_by(pool.give_root, pool.allow_kernel_options)
+        if (tuple(methods), size, withheld) == (node.boot_methods, node.disk_size, node.withheld):
             return node
-        return replace(node, boot_methods=tuple(methods), disk_size=size)
+        if not pool.give_root and Privilege.ROOT not in node.withheld:
+            node = replace(node, stale=True)  # Whoever was root may have left a way back.
+        return replace(node, boot_methods=tuple(methods), disk_size=size, withheld=withheld)
 
     def _forget_hardware(self, node: Node) -> None:
         if node.name in self._db.inspections:
