@@ -21,6 +21,7 @@ from cobaltlike.parsing.text import printable
 from cobaltlike.queue_manager.accounting import keep_accounts
 from cobaltlike.queue_manager.bulk_updates import BulkUpdates, Edit
 from cobaltlike.queue_manager.cobalt_views import JOBS, QUEUES
+from cobaltlike.queue_manager.deletion_log import DeletionLog
 from cobaltlike.queue_manager.history import retention, search, usage
 from cobaltlike.queue_manager.history.timelines import timelines
 from cobaltlike.queue_manager.job import Job
@@ -83,6 +84,7 @@ class QueueManager(Component):
         self._placements = Placements(db, system, site, clock)
         self._settings = settings
         self._mail = MailOutbox(db, store, settings, clock)
+        self._deletion_log = DeletionLog(db, system_peer, clock)
         self._accounting_log = AccountingLog(clock, store, settings, "")
         keep_accounts(db, self._accounting_log, clock)
         self.parts = (
@@ -100,6 +102,7 @@ class QueueManager(Component):
         self.keep_running(self._runs.mirror.follow())
         self.keep_running(self._accounting_log.keep_writing())
         self.keep_running(self._mail.keep_sending())
+        self.keep_running(self._deletion_log.keep_writing())
         super().start()
 
     def stop(self) -> None:

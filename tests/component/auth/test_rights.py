@@ -88,6 +88,7 @@ RULES = {
     "scheduler": {
         **dict.fromkeys(["sched_status", "get_estimates", "check_reservations"], anyone()),
         **dict.fromkeys(["get_next_res_id", "get_next_cycle_id", "get_forecast"], anyone()),
+        **dict.fromkeys(["delegate_scheduling", "end_delegation"], ADMINS),
         "explain_job": anyone(WAITING),
         "get_reservations": anyone(ALL),
         "test_job": owner(JOB | {"user": ANN}),
@@ -106,6 +107,7 @@ RULES = {
         "find_nodes": anyone("name != node01"),
         "get_node_types": anyone(),
         "report_panic": ADMINS,
+        "log_deletion": ADMINS,
         "get_process_groups": anyone([{"env": "*"}]),
         "get_location_statistics": anyone("node01"),
         "validate_job": anyone({"nodecount": 1, "time": 5}),
