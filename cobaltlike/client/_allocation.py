@@ -286,7 +286,7 @@ class Allocation:
             if self._staging.head_has_outputs:  # The head may be fetching them by now.
                 with suppress(Unavailable):
                     self._keepalive.refresh()
-            if self._staging.is_inherited and self.state == "running":
+            if self._staging.is_inherited and self.state in ("running", "preempted"):
                 self.wait()
             if self._workspace:
                 with self._reporting_loss():

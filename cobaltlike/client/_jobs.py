@@ -58,6 +58,7 @@ class Job:
     after_failure: Sequence[int] = ()  #: These must end, and not complete.
     put: Sequence[StrPath] = ()  #: Each is SOURCE or SOURCE > TARGET, as for qsub --put.
     get: Sequence[StrPath] = ()
+    preemptable: bool = False  #: It may have to give its nodes up to another job.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,6 +137,7 @@ def specs_of(jobs: Iterable[Job]) -> list[Spec]:
             "roles": role_specs(job.roles),
             "networks": listed("networks", job.networks),
             "begin": epoch_of(job.begin),
+            "preemptable": job.preemptable,
             "jobname": job.name,
             "project": job.project,
             "envs": dict(job.env),

@@ -11,7 +11,7 @@ from cobaltlike.client._job_events import RETRY_S, JobEvents
 from cobaltlike.client._jobs import STATUS_FIELDS, JobStatus, status_from
 from cobaltlike.faults import Fault
 
-State = Literal["queued", "starting", "running", "released", "lost"]
+State = Literal["queued", "starting", "running", "preempted", "released", "lost"]
 
 _RENEWALS = 4  # How many fall within one keepalive period.
 _LISTEN_S = 5
@@ -71,12 +71,14 @@ class Keepalive:
     def refresh(self) -> None:
         """Ask the queue-manager for the job's state. Raises Unavailable."""
         manager = Connection("queue-manager", self._server, patience_s=0, timeout_s=10)
-        rows = manager.call("get_history", [STATUS_FIELDS | {"jobid": self.job.id}])
+        rows = manager.call("get_history", [STATUS_FIELDS | {"jobid": self.job.id, "in_grace": "*"}])
         with self._changed:
             if self._stopped.is_set():
                 return
             self.job = status_from(rows[0]) if rows else self.job
             self.state = _STATES.get(self.job.state, "queued") if rows else "lost"
+            if rows and rows[0]["in_grace"]:
+                self.state = "preempted"
             if self.state == "lost":
                 self._stopped.set()
             self._changed.notify_all()
@@ -99,7 +101,8 @@ class Keepalive:
                     _call(callback, state)
 
     def _is_wait_over(self) -> bool:
-        return self.state == "running" or self.job.state == "dep_fail" or self._stopped.is_set()
+        has_nodes = self.state in ("running", "preempted")
+        return has_nodes or self.job.state == "dep_fail" or self._stopped.is_set()
 
     def _follow(self) -> None:
         events = JobEvents(self._server)
@@ -109,7 +112,7 @@ class Keepalive:
                 if is_behind:
                     self.refresh()
                 changes = events.listen({self.job.id}, _LISTEN_S)
-                is_behind = changes is None or bool(changes)
+                is_behind = changes is None or bool(changes) or self.state == "preempted"
             except Fault:
                 is_behind = True
                 self._stopped.wait(RETRY_S)

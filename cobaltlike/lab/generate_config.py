@@ -215,6 +215,7 @@ def _defaults(wiring: Wiring) -> dict[str, Any]:
         "system.min_walltime": "0",
         "system.hold_time": "20s",
         "system.kill_grace": "3s",
+        "queue_manager.preempt_grace": "5s",
         "system.orphan_grace": "30s",
         "system.audit_interval": "10s",
         "system.callback.address": wiring.head,

@@ -31,6 +31,7 @@ WAITING = frozenset(
 )
 HELD = WAITING - {JobState.QUEUED}
 ACTIVE = frozenset({JobState.STARTING, JobState.RUNNING, JobState.KILLING, JobState.EXITING})
+ENDING = frozenset({JobState.KILLING, JobState.EXITING})
 
 JOB_LIFECYCLE = Lifecycle(
     {
@@ -82,6 +83,7 @@ class JobSummary(Struct, frozen=True, gc=False, omit_defaults=True):
     preemptable: bool = False  # By its own wish or its queue's. It is fixed for a run.
     runs: int = 0  # How often it has been given nodes, so the number of its present run.
     has_working_folder: bool = False
+    killed: float | None = None  # When its present run was told to end: while KILLING or EXITING.
 
     @property
     def waiting_since(self) -> float:

@@ -42,6 +42,12 @@ def _dependencies(job: Job) -> str:
     )
 
 
+def _last_eviction(job: Job) -> str | None:
+    """Why the latest of its earlier runs was pre-empted or stopped, if it was."""
+    eviction = job.earlier[-1].eviction if job.earlier else None
+    return eviction.reason if eviction else None
+
+
 def _warning(job: Job) -> str | None:
     warnings = []
     if job.state is JobState.DEP_FAIL:
@@ -78,7 +84,10 @@ JOBS: View[Job] = View(
         "script_preboot": lambda job: True,
         "reason": reason_of,
         "outcome": lambda job: job.outcome and job.outcome.value,
-        "message": _warning,
+        "message": lambda job: None,  # Cobalt's qsub would print it with the id.
+        "warning": _warning,
+        "in_grace": attrgetter("is_in_grace"),
+        "last_eviction": _last_eviction,
         "score": lambda job: float(job.score),
         "procs": lambda job: job.procs or job.nodes,
         "walltime": lambda job: as_minutes(job.walltime_s),

@@ -39,7 +39,10 @@ def settled(
     for hold in HOLDS:
         if (is_held := getattr(job, hold)) != getattr(was, hold, False):
             kind = EventKind.HELD if is_held else EventKind.RELEASED
-            job = job.moved(state, now, f"{kind} by {actor}" if actor else kind.value, kind, actor)
+            news = f"{kind} by {actor}" if actor else kind.value
+            others = {name: why for name, why in job.hold_reasons.items() if name != hold}
+            reasons = others | {hold: news} if is_held else others
+            job = job.moved(state, now, news, kind, actor, hold_reasons=reasons)
     if state is before and (was is None or _parents(job) == _parents(was)):
         return job
     if state in _DEPENDING:
@@ -57,6 +60,8 @@ def reason_of(job: Job) -> str:
         return _awaited(job)
     if job.state is JobState.ADMIN_HOLD and job.missing:
         return job.missing
+    if job.state in job.hold_reasons:
+        return job.hold_reasons[job.state]
     if job.state not in HELD:
         return (job.ending or job.events[-1]).reason
     kind = EventKind.BLOCKED if job.state is JobState.DEP_FAIL else EventKind.HELD

@@ -1,6 +1,7 @@
 """A job, as the queue-manager stores it: what was submitted, and what has become of it."""
 
 from enum import StrEnum
+from itertools import takewhile
 from operator import attrgetter
 from typing import Any
 
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from cobaltlike.model.arrays import JobName, array_name
 from cobaltlike.model.failure_policy import OnPreempt
-from cobaltlike.model.jobs import HELD, JOB_LIFECYCLE, JobState, JobSummary, Queue
+from cobaltlike.model.jobs import ENDING, HELD, JOB_LIFECYCLE, JobState, JobSummary, Queue
 from cobaltlike.model.lifecycle import Event, EventKind, recorded
 from cobaltlike.model.requests import JobRequest
 
@@ -69,6 +70,7 @@ class Run(Struct, frozen=True, gc=False, omit_defaults=True):
     requeued: float | None = None
     requeue_cause: RequeueCause | None = None
     eviction: Eviction | None = None
+    is_staging_out: bool = False
 
 
 class Submission(JobRequest, frozen=True, gc=False, omit_defaults=True, kw_only=True):
@@ -126,6 +128,7 @@ class Job(Submission, frozen=True, gc=False, omit_defaults=True, kw_only=True):
 
     user_hold: bool = False
     admin_hold: bool = False
+    hold_reasons: dict[str, str] = field(default_factory=dict)  # By hold: who has set it.
     held_s: float = 0
     unmet: tuple[JobName, ...] = ()  # Those of `after` that it still waits for.
     missing: str | None = None  # What the site lacks for it, such as its image.
@@ -186,6 +189,25 @@ class Job(Submission, frozen=True, gc=False, omit_defaults=True, kw_only=True):
     @property
     def started(self) -> float | None:
         return self.run.started if self.run else None
+
+    @property
+    def killed(self) -> float | None:
+        """When its present run began to end."""
+        if self.state not in ENDING:
+            return None
+        *_, first = takewhile(lambda event: event.state in ENDING, reversed(self.events))
+        return first.time
+
+    @property
+    def is_in_grace(self) -> bool:
+        """Whether it has been evicted, and may still save its work."""
+        if not (self.run and self.run.eviction and self.state is JobState.KILLING):
+            return False
+        return self.started is not None and not (self.deleted_by or self.run.is_staging_out)
+
+    @property
+    def was_deleted_by_another(self) -> bool:
+        return any(e.kind is EventKind.DELETED and e.actor != self.user for e in self.events)
 
     @property
     def location(self) -> tuple[str, ...]:

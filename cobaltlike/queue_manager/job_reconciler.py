@@ -1,18 +1,20 @@
 """Takes each job from its placement to history, by way of the system daemon."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
+from twisted.internet.defer import DeferredLock
 
 from cobaltlike.component.log import log
 from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.component.store.mirror import QUICK_PACE_S, Mirror
 from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Unavailable
-from cobaltlike.model.jobs import ACTIVE, JobState
+from cobaltlike.model.jobs import ACTIVE, WAITING, JobState
 from cobaltlike.model.lifecycle import EventKind
-from cobaltlike.model.process_groups import SYSTEM_FAILURE, Cause, GroupState, GroupSummary
+from cobaltlike.model.process_groups import EVICTIONS, SYSTEM_FAILURE, Cause, GroupState, GroupSummary
 from cobaltlike.planner.usage_history import UsageHistory
 from cobaltlike.queue_manager.dependencies import archive
 from cobaltlike.queue_manager.job import Eviction, Job, Outcome, RequeueCause, Run
@@ -39,6 +41,8 @@ class JobReconciler:
         self._system = system
         self._clock = clock
         self._groups: dict[str | None, GroupSummary] = {}  # The mirror's, by key.
+        self._never_ran: set[int] = set()  # Have left the queue, and may be due a line in their log.
+        self._logging = DeferredLock()
         self.reconciler: Reconciler[int] = Reconciler("job", clock, self._step)
         self.mirror = Mirror(clock, system.peer, on_sync=self.poke_all, pace_s=QUICK_PACE_S)
         self.mirror.table("groups", GroupSummary, self._group_changed)
@@ -53,6 +57,9 @@ class JobReconciler:
 
     def _job_changed(self, jobid: int, old: Job | None, new: Job | None) -> None:
         if new and (new.state in ACTIVE or new.unreaped):
+            self.reconciler.poke(jobid)
+        if new is None and old and old.state in WAITING:
+            self._never_ran.add(jobid)
             self.reconciler.poke(jobid)
         if new and new.ending and not (old and old.ending):
             why = new.ending.reason
@@ -71,6 +78,8 @@ class JobReconciler:
 
     async def _step(self, jobid: int) -> float | None:
         job = self._db.jobs.get(jobid)
+        if jobid in self._never_ran:
+            await self._log_deletion(jobid)
         if job and job.unreaped:
             await self._reap_requeued_run(job, job.unreaped)
         if job is None or job.run is None:
@@ -95,6 +104,16 @@ class JobReconciler:
             await self._end(job, lost, Outcome.FAILED, SYSTEM_FAILURE)
         return None
 
+    async def _log_deletion(self, jobid: int) -> None:
+        """For a job that somebody else deleted while it waited. Its history has the line too."""
+        self._never_ran.remove(jobid)
+        job = self._db.history.get(jobid)
+        if job and job.ending and job.was_deleted_by_another:
+            request = run_request(job, Run((), job.ending.time), None)
+            async with self._logging:  # A whole array may have gone.
+                with suppress(Unavailable):
+                    await self._system.add_to_job_log(request, job.ending.reason)
+
     async def _start(self, job: Job, run: Run) -> float | None:
         script = self._db.scripts.get(job.script) if job.script else None
         reply = await self._system.start_run(run_request(job, run, script, self._preempt_grace_s))
@@ -117,7 +136,7 @@ class JobReconciler:
             if wait_until := self._awaited_start(updated):
                 return wait_until
             await self._change(job, inform)
-        elif job.forced or (job.deleted_by and group.phase is not GroupState.KILLING):
+        elif job.forced or (job.deleted_by and _awaits_sigterm(job, group)):
             await self._system.stop_run(job.run_key, job.forced, str(job.deletion))
         elif job.run and job.run.eviction:
             await self._evict(job, job.run.eviction, group)
@@ -209,4 +228,26 @@ class JobReconciler:
 
     async def _change(self, job: Job, change: Callable[[Job], Job]) -> None:
         """Only a job's own step moves it to history, so it is still there."""
-        await self._db.write(lambda: self._db.save(change(self._db.jobs[job.id])))
+
+        def transaction() -> None:
+            old = self._db.jobs[job.id]
+            new = self._db.save(change(old))
+            if old.run and not new.run:
+                self._charge(old, new.earlier[-1])
+
+        await self._db.write(transaction)
+
+    def _charge(self, job: Job, run: Run) -> None:
+        """An evicted run counts in fair share. One that failed nodes have ended does not."""
+        if run.eviction and run.started and run.requeued:
+            summary = replace(job.summary(), nodes=len(run.location))
+            history = UsageHistory(self._db.usage, self._half_life_s)
+            ran_s = max(run.requeued - run.started, 0)
+            for key, usage in history.charge(summary, ran_s, self._clock.seconds()).items():
+                self._db.usage.put(key, usage)
+
+
+def _awaits_sigterm(job: Job, group: GroupSummary) -> bool:
+    """An interactive job has had none in its grace, which its owner may cut short."""
+    is_in_grace = job.is_interactive and group.cause in EVICTIONS
+    return group.phase is not GroupState.KILLING or is_in_grace

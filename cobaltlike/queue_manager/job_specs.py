@@ -8,6 +8,7 @@ import msgspec
 
 from cobaltlike.component.auth.identity import Caller
 from cobaltlike.faults import Code, Fault
+from cobaltlike.model.failure_policy import OnPreempt
 from cobaltlike.model.roles import each_has_image
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.durations import MAX_S
@@ -83,6 +84,8 @@ def read_changes(job: Job, updates: Spec, caller: Caller) -> dict[str, Any]:
         raise Fault(f"{problem}; give the roles again to change one", Code.VALIDATION)
     if changes.keys() & {"roles", "networks"}:
         check_networks(changes.get("networks", job.networks), changes.get("roles", job.roles))
+    attrs, outputs = changes.get("attrs", job.attrs), changes.get("get", job.get)
+    _require_own_checkpoints(attrs, outputs, job.array is not None)
     if job.immediate and changes.get("begin"):
         raise Fault(_NOW_AND_LATER, Code.VALIDATION)
     return {field: value for field, value in changes.items() if value != getattr(job, field)}
@@ -128,6 +131,7 @@ def _submission(spec: Spec, caller: Caller) -> dict[str, Any]:
         raise Fault("command is required", Code.VALIDATION)
     if values.get("array") and values.get("immediate"):
         raise Fault("an array cannot ask to run now or not at all", Code.VALIDATION)
+    _require_own_checkpoints(values.get("attrs"), values.get("get"), bool(values.get("array")))
     if values.get("begin") and values.get("immediate"):
         raise Fault(_NOW_AND_LATER, Code.VALIDATION)
     if spec.get("kernel") in (None, False, "", ANY):
@@ -142,6 +146,13 @@ def _submission(spec: Spec, caller: Caller) -> dict[str, Any]:
         values = with_parents(values)
     values["outputdir"] = values.get("outputdir") or values.get("cwd")
     return {"queue": "default", **values}
+
+
+def _require_own_checkpoints(attrs: Any, outputs: Any, is_in_array: bool) -> None:
+    """The outputs of an array's job never replace what another run of that array has left."""
+    if is_in_array and outputs and (attrs or {}).get("on_preempt") == OnPreempt.RESUME:
+        advice = "submit its jobs one by one, or keep their checkpoints on a shared file system"
+        raise Fault("an array with outputs cannot have on_preempt=resume", Code.VALIDATION, advice)
 
 
 def _with_few_values(requests: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -187,6 +187,11 @@ class JobUpdates:
             changes = {field: value for field, value in changes.items() if field not in _HOLDS}
             if changes.keys() - _AT_ANY_TIME - ({"walltime_s"} if may_extend else set()):
                 raise Fault(_too_late(job, changes), Code.JOB)
+        if updates.get("preemptable") is False and job.state in WAITING:
+            target = self._queues.named(changes.get("queue", job.queue))
+            if target.preemptable:
+                problem = f"every job in queue {target.name} is pre-emptable"
+                raise Fault(problem, Code.QUEUE, f"qmove can take job {job.id} to another")
         if "walltime_s" in changes:
             queue = changes.get("queue", job.queue)
             changes["walltime_s"] = self._queues.walltime_s(queue, changes["walltime_s"])

@@ -9,7 +9,7 @@ from cobaltlike.component.auth.identity import Caller, Role
 from cobaltlike.component.log import log
 from cobaltlike.component.rpc.decorators import exposed, query
 from cobaltlike.faults import Code, Fault
-from cobaltlike.model.jobs import WAITING, JobState, Queue
+from cobaltlike.model.jobs import ENDING, WAITING, JobState, Queue
 from cobaltlike.model.lifecycle import EventKind
 from cobaltlike.model.preemption import Preemption
 from cobaltlike.parsing.queries import Spec
@@ -81,7 +81,7 @@ class PreemptionApi:
         if not job.is_preemptable:
             log.warn("job {id} is not pre-emptable, and keeps its nodes", id=job.id)
             return False
-        if not _is_ending(job):
+        if job.state not in ENDING:
             news = f"pre-empted for {printable(order.reason)[:200]}"
             self._evict(job, Eviction(RequeueCause.PREEMPTED, news))
         return True
@@ -112,16 +112,12 @@ class PreemptionApi:
                     self._db.save(job.in_queue(new))
 
 
-def _is_ending(job: Job) -> bool:
-    return job.state in (JobState.KILLING, JobState.EXITING)
-
-
 def _require_evictable(job: Job, cause: RequeueCause) -> None:
     assert job.run is not None
     if cause is RequeueCause.PREEMPTED and not job.is_preemptable:
         hint = "cqadm --requeue and --kill stop any job"
         raise Fault(f"job {job.id} is not pre-emptable", Code.CANNOT_PREEMPT, hint)
-    if _is_ending(job) and (job.deleted_by or not job.run.eviction):
+    if job.state in ENDING and (job.deleted_by or not job.run.eviction):
         raise Fault(f"job {job.id} is ending already", Code.CANNOT_PREEMPT)
     if cause is RequeueCause.ADMIN and (why := job.why_not_again(cause)):
         raise Fault(f"job {job.id} cannot be requeued", Code.CANNOT_PREEMPT, why)

@@ -21,7 +21,8 @@ def requeued(job: Job, cause: RequeueCause, time: float, reason: str) -> Job:
     job = replace(job, restarts=job.restarts + (run.started is not None))
     if run.eviction and run.eviction.holds:
         news = f"held after it was {run.eviction.reason}"
-        job = job.moved(JobState.ADMIN_HOLD, time, news, EventKind.HELD, admin_hold=True)
+        job = replace(job, admin_hold=True, hold_reasons={"admin_hold": news})
+        job = job.moved(JobState.ADMIN_HOLD, time, news, EventKind.HELD)
     if run.eviction and cause is run.eviction.cause:
         job = replace(job, overflowed=job.overflowed and not run.is_overflow)  # It may try again.
     if cause is RequeueCause.PREEMPTED:

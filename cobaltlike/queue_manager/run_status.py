@@ -22,7 +22,8 @@ def informed(job: Job, group: GroupSummary, max_requeues: int) -> Job:
     if (unseen := group.event_count - job.run.events_seen) <= 0:
         return job
     seen = {"group": group.id, "events_seen": group.event_count, "started": group.starttime}
-    run = replace(job.run, location=group.location, **seen)
+    is_staging_out = group.phase is GroupState.STAGING_OUT
+    run = replace(job.run, location=group.location, is_staging_out=is_staging_out, **seen)
     if run.provider and run.location and run.granted is None:
         launches = (event.time for event in group.events if event.state != GroupState.BUILDING)
         run = replace(run, granted=next(launches))
@@ -88,7 +89,7 @@ def _array_variables(job: Job) -> dict[str, str]:
     return {f"COBALT_ARRAY_{key}": str(fact) for key, fact in facts.items() if fact is not None}
 
 
-def run_request(job: Job, run: Run, script: bytes | None, preempt_grace_s: float) -> RunRequest:
+def run_request(job: Job, run: Run, script: bytes | None, preempt_grace_s: float = 0) -> RunRequest:
     """What the system daemon is asked for. It has every field of JobRequest."""
     cwd = job.cwd or job.outputdir
     env = ({"PATH": job.path} if job.path else {}) | job.env | _array_variables(job)

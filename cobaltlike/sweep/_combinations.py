@@ -44,6 +44,7 @@ Attributes = Callable[[str | None], Mapping[str, list[str]]]
 _REQUEST: fields.Readers = {
     "queue": ("queue", fields.name),
     "project": ("project", fields.line),
+    "preemptable": ("preemptable", fields.flag),
     "image": ("kernel", fields.image),
     "kernel_options": ("kerneloptions", fields.kernel_options),
     "nodes": ("nodes", fields.positive),

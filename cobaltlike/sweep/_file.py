@@ -69,6 +69,7 @@ class Entries(Struct, frozen=True, kw_only=True):
     repetitions: Count | None = None
     queue: Section | None = None
     project: Section | None = None
+    preemptable: Section | None = None
     image: Section | None = None
     kernel_options: Section | None = None
     user_data: Section | None = None

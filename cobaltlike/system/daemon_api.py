@@ -22,6 +22,7 @@ from cobaltlike.model.process_groups import Cause, GroupSummary
 from cobaltlike.model.requests import CheckedRequest, ResourceRequest, RunReply, RunRequest
 from cobaltlike.model.reservations import Booking
 from cobaltlike.parsing.hostlists import fold
+from cobaltlike.parsing.text import printable
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.execution.forker_client import ForkerApi
 from cobaltlike.system.leases.reconciler import SWEEP_S
@@ -186,6 +187,11 @@ class SystemCore(Component):
         for group in await self.store.write(lambda: groups.reap(groups.with_key(key))):
             if is_requeued:
                 await self._parts.job_logs.add(group, "the job is requeued, and will start anew")
+
+    @exposed(Role.COMPONENT, public=False)
+    async def add_to_job_log(self, request: RunRequest, text: str) -> None:
+        """Write a line into the log of a job that has no run."""
+        await self._parts.job_logs.add(self._parts.groups.stand_in(request), printable(text)[:500])
 
     # Periodic methods
 

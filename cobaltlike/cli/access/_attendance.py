@@ -16,8 +16,23 @@ from cobaltlike.faults import Fault, Unavailable
 
 ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
-_WANTED = dict.fromkeys(["user", "keepalive", "provider", "location"], "*")
+_WANTED = dict.fromkeys(["user", "keepalive", "provider", "location", "in_grace"], "*")
 _LAST_STATES = ("killing", "exiting")
+
+
+class GraceNotice:
+    """Tells somebody who works on a job's nodes, once, that the job must give them up."""
+
+    def __init__(self, parser: Parser) -> None:
+        self._parser = parser
+        self._is_given = False
+
+    def may_work(self, job: Job) -> bool:
+        """Whether the job runs, or is in its grace."""
+        if job["in_grace"] and not self._is_given:
+            self._is_given = True
+            self._parser.warn(f"job {job['jobid']} is {job['reason']}; save your work now")
+        return bool(job["state"] == "running" or job["in_grace"])
 
 
 class Attendance:
@@ -33,6 +48,7 @@ class Attendance:
         self._process: subprocess.Popen[bytes] | None = None
         self._watch = JobWatch(parser, self._pause)
         self._said = ""
+        self._notice = GraceNotice(parser)
         manager = Connection("queue-manager")
         specs = [_WANTED | {"jobid": jobid, "state": "*", "reason": "*"}]
         method = "renew_jobs"
@@ -51,17 +67,17 @@ class Attendance:
         """Pause for up to a second, and renew the job. Raises once it has ended."""
         jobs = next(self._polls, [])
         self.job = jobs[0] if jobs else self.job
-        if jobs == [] or self.job["state"] in _LAST_STATES:
+        if jobs == [] or self._has_ended():
             self._raise_ended()
 
     def require_running(self, advice: str = "") -> None:
-        if self.job["state"] in _LAST_STATES:
+        if self._has_ended():
             self._raise_ended()
-        if self.job["state"] != "running":
+        if not self._notice.may_work(self.job):
             raise Fault(f"job {self.jobid} is not running yet: {self.job['reason']}{advice}")
 
     def await_running(self) -> None:
-        while self.job["state"] != "running":
+        while not self._notice.may_work(self.job):
             self.say(f"job {self.jobid}: {self.job['reason']}")
             self.step()
 
@@ -85,7 +101,7 @@ class Attendance:
         try:
             while process.poll() is None and not self._must_end():
                 self.step()
-                if process.poll() is None and self.job["state"] != "running":
+                if process.poll() is None and not self._notice.may_work(self.job):
                     raise Fault(f"job {self.jobid} has lost its nodes: {self.job['reason']}")
         except Fault:
             if process.poll() in (None, SSH_FAILED):
@@ -93,6 +109,9 @@ class Attendance:
         finally:
             self._process = None
         return None if self._must_end() else process.returncode
+
+    def _has_ended(self) -> bool:
+        return self.job["state"] in _LAST_STATES and not self.job["in_grace"]
 
     def _must_end(self) -> bool:
         """The terminal sends its Ctrl-C to the process too, which may have a use for it."""

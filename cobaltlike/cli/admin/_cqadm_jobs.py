@@ -31,11 +31,18 @@ def add_job_flags(parser: Parser) -> None:
     help = "start one job on these nodes now, whatever its queue's state and limits"
     add("--run", metavar="NODES", type=checked(_nodes), help=help)
     add("--kill", action="store_true", help="delete them")
-    add("--preempt", action="store_true", help=argparse.SUPPRESS)
+    add("--preempt", action="store_true", help="have pre-emptable jobs give their nodes up now")
+    help = "stop them, and put them back in the queue; with --hold, on hold"
+    add("--requeue", action="store_true", help=help)
+    add("--reason", metavar="TEXT", help="with --kill, --preempt or --requeue: why, for the owners")
 
 
 def is_for_jobs(options: argparse.Namespace) -> bool:
-    return bool(_updates(options) or options.run or options.kill or options.preempt)
+    return bool(_updates(options) or options.run or stops_jobs(options))
+
+
+def stops_jobs(options: argparse.Namespace) -> bool:
+    return bool(options.kill or options.preempt or options.requeue)
 
 
 def change_jobs(parser: Parser, options: argparse.Namespace) -> int:
@@ -45,12 +52,19 @@ def change_jobs(parser: Parser, options: argparse.Namespace) -> int:
         parser.error(str(error))
     changes = JobChanges(parser, options)
     updates = _updates(options)
-    if sum(map(bool, [updates, options.run, options.kill, options.preempt])) > 1:
-        parser.error("--run and --kill cannot go with another change")
+    holds = options.requeue and updates == {"admin_hold": True}
+    actions = updates and not holds, options.run, options.kill, options.preempt, options.requeue
+    if sum(map(bool, actions)) > 1:
+        parser.error("--run, --kill, --preempt and --requeue cannot go with another change")
     if options.kill:
         return changes.delete()
     if options.preempt:
-        return changes.conclude(changes.call_for_each("preempt_jobs"), "pre-empt", str)
+        results = changes.call_for_each("preempt_jobs", None, options.force, options.reason)
+        return changes.conclude(results, "pre-empt", lambda _: "being pre-empted")
+    if options.requeue:
+        results = changes.call_for_each("requeue_jobs", None, options.force, options.reason, holds)
+        news = f"being stopped, and will be {'held' if holds else 'queued'}"
+        return changes.conclude(results, "requeue", lambda _: news)
     if options.run:
         if len(options.jobs) > 1:
             parser.error("--run takes one job")

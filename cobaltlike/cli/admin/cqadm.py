@@ -1,9 +1,9 @@
-"""Add, change, list or delete queues; hold, change, start or delete anyone's jobs.
+"""Add, change, list or delete queues; hold, start, requeue or delete anyone's jobs.
 
 A new queue is stopped: it takes jobs, and starts none. Its properties are users, groups,
 mintime, maxtime, maxqueued, maxuserjobs, maxnodehours, maxrunning, maxtotaljobs,
-maxusernodes, totalnodes, cron, priority, policy, kernel, adminemail, state, and for leases
-provider, maxleased and overflow.
+maxusernodes, totalnodes, cron, priority, policy, kernel, adminemail, preemptable, state, and
+for leases provider, maxleased and overflow.
 
 examples:
   cqadm --addq short
@@ -13,12 +13,13 @@ examples:
   cqadm --getq
   cqadm --admin-hold 1000 1001
   cqadm --run 'node[01-02]' 1002
+  cqadm --requeue --hold --reason 'node02 needs a new disk' 1002
 """
 
 import argparse
 import re
 
-from cobaltlike.cli.admin._cqadm_jobs import add_job_flags, change_jobs, is_for_jobs
+from cobaltlike.cli.admin._cqadm_jobs import add_job_flags, change_jobs, is_for_jobs, stops_jobs
 from cobaltlike.cli.common.arguments import Parser, checked, count
 from cobaltlike.cli.common.output import print_json, print_table
 from cobaltlike.cli.common.queue_table import FOR_ADMINS, PROPERTIES, fetch_queues, queue_rows
@@ -103,7 +104,7 @@ def _parser(program: str) -> Parser:
     action.add_argument("-j", "--setjobid", metavar="ID", type=checked(count), help=help)
     help = "say where the state is: it is always saved, and FILE is not written"
     action.add_argument("--savestate", metavar="FILE", help=help)
-    help = "with --delq: their jobs too; with --kill: SIGKILL at once"
+    help = "with --delq: their jobs too; with --kill, --preempt or --requeue: SIGKILL at once"
     parser.add_argument("-f", "--force", action="store_true", help=help)
     states = parser.add_mutually_exclusive_group()
     for verb, (state, help) in _STATES.items():
@@ -151,8 +152,8 @@ def _check_usage(parser: Parser, options: argparse.Namespace, updates: Updates) 
         parser.error("flags for jobs cannot go with flags for queues")
     if updates and alone:
         parser.error("--delq, --getq, --setjobid and --savestate cannot go with a change")
-    if options.force and not (options.delq or options.kill or options.preempt):
-        parser.error("--force goes with --delq or --kill")
+    if options.reason is not None and not stops_jobs(options):
+        parser.error("--reason goes with --kill, --preempt or --requeue")
     if options.setjobid or options.savestate:
         if options.names:
             parser.error("--setjobid and --savestate take no queue or job")

@@ -35,7 +35,8 @@ class JobChanges:
 
     def delete(self) -> int:
         """Workflow tools delete several jobs at once, and one may just have ended by itself."""
-        results = self.manager.call("delete_each", self.names, bool(self._options.force))
+        force, reason = bool(self._options.force), self._options.reason
+        results = self.manager.call("delete_each", self.names, force, reason)
         return self.conclude(results, "delete", _after_deletion, ended_is_fine=True)
 
     def alter(self, updates: object, verb: str, describe: Describe, **flags: bool) -> int:
@@ -93,6 +94,8 @@ class JobChanges:
         jobs = self.manager.call("get_jobs", [spec_of(name) | {"state": "*", "user": "*"}])
         if jobs and isinstance(name, int):
             state = jobs[0]["state"]
+            if verb in ("pre-empt", "requeue"):
+                return f"job {name} is {state}, so it has no run to stop"
             advice = self._if_running.format(jobid=name) if state == "running" else ""
             return f"job {name} is {state}, so it is too late to {verb} it{advice}"
         if jobs:

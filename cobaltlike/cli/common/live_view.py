@@ -22,7 +22,7 @@ _STYLES = {
     **dict.fromkeys(["booting", "checking", "preparing"], "cyan"),
     **dict.fromkeys(["in use", "running"], "blue"),
     **dict.fromkeys(["free", "completed"], "green"),
-    **dict.fromkeys(["reserved", "user_hold", "admin_hold", "dep_hold"], "magenta"),
+    **dict.fromkeys(["reserved", "user_hold", "admin_hold", "dep_hold", "preempted"], "magenta"),
     **dict.fromkeys([*_OUT, "failed", "timeout", "dep_fail"], "red"),
 }
 _SIGNS = {

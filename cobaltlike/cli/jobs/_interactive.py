@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from cobaltlike.cli.access._attendance import ENDING_SIGNALS, Attendance, exit_status, node_of
+from cobaltlike.cli.access._attendance import ENDING_SIGNALS, Attendance, GraceNotice, exit_status, node_of
 from cobaltlike.cli.access._node_shell import SSH_FAILED, NodeShell, hang_up
 from cobaltlike.cli.common.arguments import Parser
 from cobaltlike.cli.common.output import hosts, moment
@@ -24,10 +24,8 @@ from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.parsing.durations import as_words
 
-_WANTED = dict.fromkeys(
-    ["kernel", "location", "procs", "resid", "starttime", "walltime", "envs", "provider", "roles"],
-    "*",
-)
+_WANTED = dict.fromkeys(["kernel", "location", "procs", "resid", "starttime", "walltime"], "*")
+_WANTED |= dict.fromkeys(["envs", "provider", "roles", "in_grace"], "*")
 _KEEPALIVE_S = 120
 _KEEPALIVE_ON_NODE_S = 900  # Time for a reboot of the node, or to find another terminal.
 
@@ -87,7 +85,7 @@ class InteractiveSession:
 
     def _attend(self, jobid: int) -> int:
         polls = self._watch.polls([jobid], _WANTED, "renew_jobs")
-        reason = None
+        reason, notice = None, GraceNotice(self._parser)
         for job in (job for jobs in polls for job in jobs or ()):
             if job["state"] == "running":
                 if is_managed(job["kernel"] or "") and not job["provider"]:
@@ -96,7 +94,7 @@ class InteractiveSession:
                     for jobs in polls:
                         if (status := shell.poll()) is not None:
                             return exit_status(status)
-                        if self._signal or (jobs and jobs[0]["state"] != "running"):
+                        if self._signal or (jobs and not notice.may_work(jobs[0])):
                             break
                 break
             if job["reason"] != reason:

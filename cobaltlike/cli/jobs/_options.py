@@ -41,7 +41,7 @@ def add_alterable(parser: argparse.ArgumentParser) -> None:
         add(flag, "ID:...", text, _parents, action="extend")
     parser.add_argument("-h", "--held", action="store_true", help="wait for qrls before starting")
     add("--jobname", "NAME", "a name for listings")
-    add("-A --project", "PROJECT", "the project that the job is for")
+    add("-A --project", "PROJECT", "the project to charge (your default project)")
     add("-M --notify", "ADDRESS:...", "who gets mail when the job starts and ends")
     add("--proccount", "N", "COBALT_JOBSIZE (default: the number of nodes)", count)
     add("--mode", "MODE", "interactive is as qsub -I; head runs the script on the head node")

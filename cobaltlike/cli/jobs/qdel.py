@@ -3,6 +3,7 @@
 examples:
   qdel 1000 1001
   qdel '1000[]'
+  qdel --reason 'it floods the file server' 1002
   qdel $(qselect -q short)
 """
 
@@ -14,6 +15,7 @@ def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
     parser.add_jobs()
     parser.add_argument("-f", "--force", action="store_true", help="send SIGKILL at once")
+    parser.add_argument("--reason", metavar="TEXT", help="why, for their owners and their history")
     parser.add_json()
     parser.add_customary()
     options = parser.parse_intermixed_args(arguments)

@@ -24,6 +24,7 @@ from typing import Any, NoReturn
 
 from cobaltlike.cli.common.arguments import Parser, checked
 from cobaltlike.cli.jobs._directives import read_directives
+from cobaltlike.cli.jobs._foreign_directives import require_translated
 from cobaltlike.cli.jobs._options import add_job_options, alterable_fields
 from cobaltlike.cli.jobs.flags import roles
 from cobaltlike.client import _submitted_files, _submitted_inputs
@@ -35,6 +36,7 @@ from cobaltlike.parsing.text import printable
 
 _POLL_S = 0.05
 _PARENTS = ("dependencies", "after_any", "after_failure")
+_OVERRULED = "its queue makes every job pre-emptable, in spite of --no-preemptable"
 _FILES = {"output": ".output", "error": ".error", "debuglog": ".cobaltlog"}
 
 
@@ -50,6 +52,7 @@ def main(program: str, arguments: list[str]) -> int:
     script = _locate(words[0], options.cwd) if words and not _is_interactive(options) else None
     if script:
         options = _with_directives(parser, script, arguments, options)
+        require_translated(script, options)
     _check_usage(parser, options, words)
     spec = _spec(options, script, words[1:])
     if options.export:
@@ -138,7 +141,8 @@ def _submit(parser: Parser, spec: dict[str, Any], script: bytes | None) -> dict[
     if spec["immediate"]:
         _await_start(job["jobid"])
     unstaged = _submitted_inputs.unstaged_warning(spec, job, script, "--")
-    for warning in filter(None, [job["message"], _unwritable(job), unstaged]):
+    overruled = spec["preemptable"] is False and job["preemptable"] and _OVERRULED
+    for warning in filter(None, [job["warning"], _unwritable(job), unstaged, overruled]):
         parser.warn(f"warning: {warning}")
     return job
 
@@ -231,7 +235,7 @@ def _spec(options: argparse.Namespace, script: str | None, arguments: list[str])
         "umask": umask if options.umask is None else options.umask,
         "path": os.environ.get("PATH"),
         "submithost": os.uname().nodename,
-        "message": "*",
+        "warning": "*",
         "image_digest": "*",
     }
     if options.user_data is not None:

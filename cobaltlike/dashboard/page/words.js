@@ -40,6 +40,7 @@ const STATES = {
   starting: ["building", "building"], killing: ["cleaning", "stopping"],
   exiting: ["cleaning", "ending"], done: ["down", "ended"], completed: ["good"], failed: ["bad"],
   timeout: ["bad", "timed out"], deleted: ["down"], declined: ["down"],
+  preempted: ["down", "pre-empted"],
   requested: ["waiting"], pending: ["waiting"], active: ["running"], releasing: ["cleaning"],
   released: ["good"], lost: ["bad"],
   off: ["free"], on: ["free"], warm: ["free"], checking: ["building"], cycling: ["building"],

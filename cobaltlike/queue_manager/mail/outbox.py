@@ -19,7 +19,7 @@ from cobaltlike.config.mail import MailSettings
 from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.text import printable
-from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.job import Job, RequeueCause
 from cobaltlike.queue_manager.mail.templates import about
 from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.timing.backoff import Backoff
@@ -56,7 +56,7 @@ class _Refusal(Exception):
 
 
 class MailOutbox:
-    """Queues a mail when a job starts or ends, and sends the queue to the mail server."""
+    """Queues a mail when a job starts, ends or is evicted, and sends the queue to the mail server."""
 
     def __init__(
         self, db: QueueManagerState, store: Store, settings: Settings, clock: Clock
@@ -102,9 +102,11 @@ class MailOutbox:
     def _job_changed(self, old: Job | None, new: Job | None) -> None:
         if old and new and old.started is None and new.started is not None:
             self._notify_about(new)
+        elif old and new and old.run and not new.run and _was_evicted(new):
+            self._notify_about(new)
 
     def _job_ended(self, job: Job) -> None:
-        if job.runs:
+        if job.runs or job.was_deleted_by_another:
             self._notify_about(job)
 
     def _notify_about(self, job: Job) -> None:
@@ -175,6 +177,12 @@ class MailOutbox:
                 await self._db.write(lambda: self._outbox.delete(key))
             except Fault:
                 await sleep(self._clock, self._backoff.delay_after(0))
+
+
+def _was_evicted(job: Job) -> bool:
+    """Whether its last run ended so. A pre-emption that cost it no work is worth no mail."""
+    run = job.earlier[-1]
+    return bool(run.eviction and (run.started or run.eviction.cause is RequeueCause.ADMIN))
 
 
 def _send(settings: MailSettings, mail: QueuedMail) -> None:

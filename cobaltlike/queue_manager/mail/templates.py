@@ -14,7 +14,7 @@ MAX_VALUE_CHARS = 1000
 
 
 def about(job: Job) -> tuple[str, str]:
-    """The subject and the body, for a job that has started or ended.
+    """The subject and the body, for a job that has started, has ended or is back in the queue.
 
     The subject begins as Cobalt's does, for people's filters, and has no free text.
     """
@@ -31,6 +31,9 @@ def about(job: Job) -> tuple[str, str]:
         "Output": job.started and JOBS.fields["outputpath"](job),
     }
     news = f"starting - {job.queue}"
+    if job.run is None and job.ending is None:
+        news = f"requeued - {job.queue}"
+        facts = {"Reason": job.events[-1].reason, **facts}
     if job.ending and job.state is JobState.DONE:
         news = f"finished - {job.queue} ({job.outcome})"
         facts = {

@@ -61,6 +61,7 @@ async def job_record(db: QueueManagerState, clock: Clock, jobid: int, caller: Ca
             "exit_status": job.exit_status,
             "reason": job.ending and job.ending.reason,
             "requeues": job.requeues,
+            "preemptions": job.preemptions,
             "provider": job.provider,
         },
     }
@@ -88,6 +89,7 @@ def _request(job: Job) -> Document:
         "nodes": job.nodes,
         "processes": job.procs or job.nodes,
         "walltime_s": job.walltime_s,
+        "preemptable": job.is_preemptable,
         "attrs": job.attrs,
         "where": job.where,
         "alike": list(job.alike),

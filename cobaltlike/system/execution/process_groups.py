@@ -12,15 +12,18 @@ from cobaltlike.component.auth.identity import Caller
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.lifecycle import Event
 from cobaltlike.model.managed_images import is_managed
-from cobaltlike.model.process_groups import Cause, GroupState
+from cobaltlike.model.process_groups import EVICTIONS, Cause, GroupState
 from cobaltlike.model.requests import RunReply, RunRequest
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import printable
 from cobaltlike.system.access.key_generation import new_run_keys
 from cobaltlike.system.cobalt_views import PROCESS_GROUPS
+from cobaltlike.system.execution.forker_tasks import is_placeholder
 from cobaltlike.system.execution.host_source import HostSources
 from cobaltlike.system.state import ProcessGroup, SystemState
 from cobaltlike.timing.waiting import Clock
+
+_WITH_SCRIPT = (GroupState.LAUNCHING, GroupState.RUNNING)
 
 
 @dataclass
@@ -52,8 +55,10 @@ class ProcessGroups:
         for group in self.select([{"jobid": jobid}]):
             if not (admits_guests and caller.name in group.guests):
                 caller.require_job(jobid, group.user)
-            if group.phase in (GroupState.LAUNCHING, GroupState.RUNNING):
+            if group.phase in _WITH_SCRIPT:
                 return group
+            if admits_guests and group.phase is GroupState.KILLING and group.cause in EVICTIONS:
+                return group  # Its users may log in to save their work.
         raise Fault(f"job {jobid} is not running", Code.JOB)
 
     async def add(self, requests: list[tuple[RunRequest, float | None]]) -> list[ProcessGroup]:
@@ -91,10 +96,15 @@ class ProcessGroups:
     def evict(self, key: str, force: bool, why: str, cause: Cause, grace_s: float | None) -> None:
         """A group that is ending already keeps its cause and its grace, and only takes SIGKILL."""
         for group in self.with_key(key):
-            if group.cause is None and grace_s is not None:
-                group = replace(group, grace_s=grace_s)
-            if group.cause is None or force:
-                self.signal([group], signal.SIGKILL if force else signal.SIGTERM, why, cause)
+            if force:
+                self.signal([group], signal.SIGKILL, why, cause)
+            elif group.cause is None:
+                if grace_s is not None and group.phase in _WITH_SCRIPT:
+                    group = replace(group, grace_s=grace_s)
+                (group,) = self.signal([group], signal.SIGTERM, why, cause)
+                if group.mode == "interactive" and group.starttime and is_placeholder(group):
+                    # SIGTERM would end it at once, and the grace is for the person at work.
+                    self.db.groups.put(group.id, replace(group, signals=()))
 
     def end_session(self, jobid: int, caller: Caller) -> None:
         groups = self.select([{"jobid": jobid}])
@@ -102,7 +112,7 @@ class ProcessGroups:
             caller.require_job(jobid, group.user)
             if group.mode != "interactive":
                 raise Fault(f"job {jobid} is not interactive", Code.NOT_INTERACTIVE)
-        live = [group for group in groups if group.cause is None]
+        live = [group for group in groups if group.cause is None or group.cause in EVICTIONS]
         self.signal(live, signal.SIGTERM, "its interactive session ended", Cause.SESSION)
 
     def reap(self, groups: Iterable[ProcessGroup]) -> list[ProcessGroup]:
@@ -115,6 +125,11 @@ class ProcessGroups:
                 kept = replace(group, env={}, script=None, keys=None, user_data="")
                 self.db.reaped.put(group.key, kept)
         return ended
+
+    def stand_in(self, request: RunRequest) -> ProcessGroup:
+        """A group that is neither stored nor run, and only says whose log to write, and where."""
+        event = Event(self.clock.seconds(), GroupState.BUILDING.value, "")
+        return ProcessGroup(id=0, task="0-log", grace_s=0, events=(event,), **asdict(request))
 
     def _earlier(self, request: RunRequest) -> ProcessGroup | None:
         """The group that this request made before, if it is a repeated one."""

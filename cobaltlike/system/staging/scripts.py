@@ -21,6 +21,8 @@ from cobaltlike.drivers.launch.ssh import SshLauncher
 from cobaltlike.drivers.ssh import SshSettings
 from cobaltlike.host import ssh_folder
 from cobaltlike.host.ssh_folder import NOTICE_SILENCE, site_config_only
+from cobaltlike.model.failure_policy import OnPreempt
+from cobaltlike.model.process_groups import Cause
 from cobaltlike.parsing import staged_files
 from cobaltlike.parsing.hostlists import some_of
 from cobaltlike.system.execution.forker_tasks import is_placeholder
@@ -77,12 +79,22 @@ def get_script(group: ProcessGroup, hosts: Sequence[Host], on_head: Collection[s
         jobid=group.jobid or group.id,
         since_ms=int(1000 * (group.array_submitted or group.events[0].time)),
         in_array=group.array_submitted is not None,
-        set_aside=group.may_run_again and f".failed-{group.jobid or group.id}",
+        set_aside=_suffix(group),
         is_allocation=group.mode == "interactive",
         is_first_attempt=group.fetch_attempt == 1,
         down=f"{some_of(down)} {'is' if len(down) == 1 else 'are'}" if down else "",
     )
     return _script(group, hosts, on_head, "get", [*variables, _selector("output", outputs)])
+
+
+def _suffix(group: ProcessGroup) -> str:
+    """What keeps the outputs of a run out of the way of its job's next one, if anything should."""
+    if not group.may_run_again:
+        return ""
+    if group.cause is not Cause.REQUEUED:
+        return f".failed-{group.jobid or group.id}"
+    resumes = group.failure_policy.on_preempt is OnPreempt.RESUME
+    return "" if resumes else f".preempted-{group.jobid}-{group.restarts + 1}"
 
 
 def in_working_folder(group: ProcessGroup, script: Script, first: Host, on_head: bool) -> Script:

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from cobaltlike.drivers.launch import Script
 from cobaltlike.forker.task import ForkerReport
-from cobaltlike.model.process_groups import SYSTEM_FAILURE, Cause, GroupState
+from cobaltlike.model.preemption import TIDY_S
+from cobaltlike.model.process_groups import EVICTIONS, SYSTEM_FAILURE, Cause, GroupState
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.hostlists import some_of
 from cobaltlike.parsing.text import printable
@@ -25,7 +26,6 @@ from cobaltlike.system.updates import Updates
 from cobaltlike.timing.deadlines import Deadlines
 from cobaltlike.timing.waiting import Clock, together
 
-_GRACE_S = 30  # To move into place what has arrived.
 _FETCH_ATTEMPTS = 2
 _FIRST_LOGIN_S = 60  # A node's sshd answers the probe before it lets users in.
 _LOGIN_AGAIN_S = 3
@@ -86,7 +86,8 @@ class Staging:
         report = await self._copy(group, scripts.get_script)
         if report.status is None:
             return None
-        if report.cause == Cause.NODE and self._up(group) and group.fetch_attempt < _FETCH_ATTEMPTS:
+        may_retry = group.fetch_attempt < _FETCH_ATTEMPTS and self._time_for_copy_s(group) > 0
+        if report.cause == Cause.NODE and self._up(group) and may_retry:
             again = await self.sources.of(group).check_after_failure(group)
             if again is None:
                 attempt = group.fetch_attempt + 1
@@ -140,10 +141,17 @@ class Staging:
             stdout=None,
             stderr=None,
             log=None,
-            walltime_s=group.copy_s,
-            grace_s=_GRACE_S,
+            walltime_s=max(self._time_for_copy_s(group), 1),
+            grace_s=TIDY_S,
         )
         return ForkerReport(**await self.forker.ask("start", task))
+
+    def _time_for_copy_s(self, group: ProcessGroup) -> float:
+        """Others wait for an evicted group's nodes, so all its attempts share one deadline."""
+        if group.cause not in EVICTIONS:
+            return group.copy_s
+        deadline = self.deadlines.after(group.since, group.copy_s if group.fetches else TIDY_S)
+        return deadline.at - self.clock.seconds()
 
     def _up(self, group: ProcessGroup) -> set[str]:
         return {name for name in group.location if self.sources.of(group).is_up(group, name)}
