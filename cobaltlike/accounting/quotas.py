@@ -10,6 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from cobaltlike.accounting.tally import Hold, Tally
 from cobaltlike.model.jobs import JobState, JobSummary
 from cobaltlike.model.quotas import (
@@ -162,6 +164,23 @@ class QuotaUse:
             # Where only its end sticks out of a reservation, the hold starts later than the job.
             claim = claim.from_time(max(frees, math.nextafter(claim.start, math.inf)))
         return claim.start, last
+
+    def why_not_longer(self, claim: Claim, walltime_s: float) -> str | None:
+        """For a running job that is not counted here. Only what the time adds can be refused."""
+        extra_s = walltime_s - claim.job.walltime_s
+        job = replace(claim.job, walltime_s=walltime_s)
+        ends = (job.started or self.now) + walltime_s
+        longer = claim._replace(job=job, end=max(claim.end + extra_s, ends))
+        self.take(self.needs(claim))
+        for limit, hold in self.needs(longer) if extra_s > 0 else ():
+            if limit.name == HOURS:
+                had = sum(one.amount for one in self._of_claim(limit, claim))
+                need = Need(limit, hold._replace(amount=hold.amount - had))
+            else:
+                need = Need(limit, hold._replace(start=max(hold.start, claim.end)))
+            if need.hold.start < need.hold.end and self.unmet([need]):
+                return self.shortage(need)
+        return None
 
     def frees(self, need: Need) -> float:
         return self.tally(need.limit).earliest(need.hold, need.limit.most)

@@ -90,8 +90,13 @@ def limit_of(quota: Quota, holder: Holder, name: str) -> QuotaLimit | None:
 
 
 def as_node_hours(hours: float) -> str:
-    number = f"{hours:.2g}" if 0 < hours < 0.1 else f"{hours:,.2f}".rstrip("0").rstrip(".")
+    number = as_number(hours)
     return f"{number} node hour{'' if number == '1' else 's'}"
+
+
+def as_number(amount: float) -> str:
+    """With two decimals at most, or four for a small amount."""
+    return f"{amount:,.{4 if amount < 0.1 else 2}f}".rstrip("0").rstrip(".")
 
 
 _UNLIMITED = Quota()

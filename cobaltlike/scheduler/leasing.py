@@ -24,10 +24,10 @@ def plan_leases(snapshot: Snapshot) -> LeasePlan:
     first_in_line: dict[str, int] = {}
     for job in _candidates(snapshot):
         queue = snapshot.queues[job.queue]
-        request = Request(str(job.id), job.nodes, 0, 0)
+        request = Request(str(job.id), job.nodes, job.walltime_s, (1 << job.nodes) - 1)
         if job.nodes > (queue.maxleased or 0):
             plan.waiting[job.id] = f"cannot be leased: {_cap(queue)}"
-        elif not limits.admits(request._replace(eligible=(1 << job.nodes) - 1), snapshot.now):
+        elif not limits.admits(request, snapshot.now + job.walltime_s, is_leased=True):
             plan.waiting[job.id] = f"waits because {limits.stopped[request.id]}"
         elif queue.name in first_in_line:
             behind = f"job {first_in_line[queue.name]} is next"
@@ -38,7 +38,7 @@ def plan_leases(snapshot: Snapshot) -> LeasePlan:
         else:
             plan.chosen.append(job)
             held[queue.name] += job.nodes
-            limits.count(request, snapshot.now)
+            limits.count(request, snapshot.now, is_leased=True)
     return plan
 
 

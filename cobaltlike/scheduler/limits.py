@@ -1,16 +1,21 @@
-"""The queues' and arrays' limits on what may run together."""
+"""The limits on what may run together: those of queues and arrays, and the quotas."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from cobaltlike.accounting.quotas import QuotaUse
 from cobaltlike.model.arrays import array_name
 from cobaltlike.model.jobs import JobSummary, Queue
+from cobaltlike.model.quotas import QuotaLimit
+from cobaltlike.model.reservations import Reservation
 from cobaltlike.parsing.text import counted
 from cobaltlike.planner.placement import Request
+from cobaltlike.scheduler.quota_limits import QuotaLimits
 
 
-class Limit(NamedTuple):
+class QueueLimit(NamedTuple):
     """One limit on the running jobs or nodes of a queue, a user in a queue, or an array."""
 
     name: str
@@ -19,11 +24,18 @@ class Limit(NamedTuple):
     queue: str | None = None
     user: str | None = None  # None where it is for the queue as a whole.
     array: int | None = None
+    preemptable: bool = False  # Such jobs count apart.
 
     def covers(self, job: JobSummary) -> bool:
         if self.array:
             return job.array == self.array
-        return job.queue == self.queue and self.user in (None, job.user)
+        is_same_sort = job.queue == self.queue and job.preemptable == self.preemptable
+        return is_same_sort and self.user in (None, job.user)
+
+    def counts(self, reservation: Reservation) -> bool:
+        """A user's reservation counts as a job of theirs in the queue whose nodes it has."""
+        is_here = self.queue is not None and reservation.parent_queue == self.queue
+        return is_here and not self.preemptable and self.user in (None, reservation.owner)
 
     def __str__(self) -> str:
         if self.array:
@@ -32,6 +44,8 @@ class Limit(NamedTuple):
         what = counted(self.most, "running job" if self.unit == "job" else "node")
         return f"queue {self.queue} lets {whose} {what} at a time ({self.name})"
 
+
+Limit = QueueLimit | QuotaLimit
 
 _KINDS = [
     ("maxrunning", "job", True),
@@ -58,8 +72,14 @@ class Limits:
         queues: Mapping[str, Queue],
         sizes: Mapping[int, int],
         for_each: bool,
+        reservations: Sequence[Reservation] = (),
+        quota_use: QuotaUse | None = None,
     ) -> None:
-        """`sizes` are of the jobs that have nodes. With `for_each`, `stopped` will miss no job."""
+        """`sizes` are of the jobs that have nodes.
+
+        With `for_each`, `stopped` will miss no job that a queue's or an array's limit stops.
+        """
+        self._quotas = quota_use and QuotaLimits(quota_use, reservations)
         self._for_each = for_each
         self.stopped: dict[str, Limit] = {}
         self._now = now
@@ -69,20 +89,31 @@ class Limits:
             for name, queue in queues.items()
             if any(getattr(queue, kind) for kind, _, _ in _KINDS)
         }
-        self._used: Counter[Limit] = Counter()
-        self._protected: dict[Limit, dict[str, tuple[float, int]]] = {}
+        self._used: Counter[QueueLimit] = Counter()
+        self._protected: dict[QueueLimit, dict[str, tuple[float, int]]] = {}
         self._in_line: set[str] = set()
         for jobid, size in sizes.items():
             if jobid in jobs:
                 for limit, need in self._needs(jobs[jobid], size):
                     self._used[limit] += need
+        self._reserved: dict[QueueLimit, list[tuple[float, int]]] = {}
+        for one in reservations:
+            if one.owner and one.parent_queue and one.end > now:
+                for limit, need in self._of_queue(one.parent_queue, one.owner, len(one.nodes)):
+                    self._reserved.setdefault(limit, []).append((one.start, need))
 
-    def admits(self, request: Request, until: float) -> bool:
+    def admits(self, request: Request, until: float, is_leased: bool = False) -> bool:
         if request.id in self._in_line:
             return False
-        for limit, need in self._needs(self._jobs[int(request.id)], request.size):
+        job = self._jobs[int(request.id)]
+        if self._quotas and (quota := self._quotas.obstacle(job, request, until, is_leased)):
+            self.stopped[request.id] = quota
+            return False
+        ends = self._now + request.duration_s if until == math.inf else until
+        for limit, need in self._needs(job, request.size):
             promises = self._protected.get(limit, {}).items()
             ahead = sum(n for key, (start, n) in promises if start < until and key != request.id)
+            ahead += sum(n for start, n in self._reserved.get(limit, ()) if start < ends)
             if self._used[limit] + ahead + need > limit.most:
                 self.stopped[request.id] = limit
                 is_full = need <= limit.most < self._used[limit] + need
@@ -92,8 +123,11 @@ class Limits:
                 return False
         return True
 
-    def count(self, request: Request, start: float) -> None:
-        for limit, need in self._needs(self._jobs[int(request.id)], request.size):
+    def count(self, request: Request, start: float, is_leased: bool = False) -> None:
+        job = self._jobs[int(request.id)]
+        if self._quotas:
+            self._quotas.count(job, request, start, is_leased)
+        for limit, need in self._needs(job, request.size):
             promises = self._protected.setdefault(limit, {})
             if start > self._now:
                 promises[request.id] = start, need
@@ -108,12 +142,17 @@ class Limits:
             return not limits
         return request.id in self._in_line or all(limit.unit == "job" for limit in limits)
 
-    def _needs(self, job: JobSummary, size: int) -> Iterator[tuple[Limit, int]]:
+    def _needs(self, job: JobSummary, size: int) -> Iterator[tuple[QueueLimit, int]]:
         if job.array_limit:
-            yield Limit("array_limit", job.array_limit, "job", array=job.array), 1
-        if (queue := self._limited.get(job.queue)) is None:
-            return
+            yield QueueLimit("array_limit", job.array_limit, "job", array=job.array), 1
+        if job.queue in self._limited:
+            yield from self._of_queue(job.queue, job.user, size, job.preemptable)
+
+    def _of_queue(
+        self, queue: str, user: str, size: int, preemptable: bool = False
+    ) -> Iterator[tuple[QueueLimit, int]]:
         for name, unit, per_user in _KINDS:
-            if most := getattr(queue, name):
-                limit = Limit(name, most, unit, job.queue, job.user if per_user else None)
+            if most := getattr(self._limited.get(queue), name, None):
+                whose = user if per_user else None
+                limit = QueueLimit(name, most, unit, queue, whose, preemptable=preemptable)
                 yield limit, size if unit == "node" else 1

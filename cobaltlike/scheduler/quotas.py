@@ -32,10 +32,19 @@ class Quotas(NamedTuple):
     reservations: Mapping[str, Reservation]  # Those that users have made, by their keys.
     claims: list[Claim]
 
+    @property
+    def limit_each_user(self) -> bool:
+        return any(key.startswith("user ") for key in self.quotas)
+
     def use(self) -> QuotaUse:
         return QuotaUse(
             self.now, self.quotas, self.charges, self.reservations.values(), self.claims
         )
+
+    def why_not_longer(self, job: JobSummary, walltime_s: float) -> str | None:
+        own = next(claim for claim in self.claims if claim.job.id == job.id)
+        others = self._replace(claims=[claim for claim in self.claims if claim is not own])
+        return others.use().why_not_longer(own, walltime_s)
 
 
 def quotas_now(db: SchedulerState, builder: RequestBuilder) -> Quotas | None:

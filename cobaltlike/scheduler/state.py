@@ -73,7 +73,8 @@ class SchedulerState:
 
     @property
     def enabled(self) -> bool:
-        return self.switches.get("enabled", True)
+        """Whether this scheduler starts jobs."""
+        return self.switches.get("enabled", True) and not self.switches.get("delegated", False)
 
     @property
     def synced(self) -> bool:

@@ -12,6 +12,7 @@ _LIMITS = {
     "node_hours": ("H", "node hours in a period"),
     "max_preemptable_nodes": ("N", "nodes at once in pre-emptable jobs, which count apart"),
 }
+QUOTA_FLAGS = (*_LIMITS, "period")
 
 
 def add_quota_flags(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +25,7 @@ def add_quota_flags(parser: argparse.ArgumentParser) -> None:
 
 def quota_spec(options: argparse.Namespace) -> dict[str, Any]:
     """The flags that were given, as the queue-manager takes them."""
-    values = {key: getattr(options, key) for key in [*_LIMITS, "period"]}
+    values = {key: getattr(options, key) for key in QUOTA_FLAGS}
     return {key: value for key, value in values.items() if value is not None}
 
 
