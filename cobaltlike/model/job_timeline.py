@@ -37,6 +37,7 @@ class JobTimeline(Struct, frozen=True, gc=False, omit_defaults=True):
     outcome: str | None = None
     ending: Event | None = None
     exit_status: int | None = None
+    held_for: str | None = None  # What a job that is held waits for.
 
 
 class StartEstimate(Struct, gc=False, omit_defaults=True):

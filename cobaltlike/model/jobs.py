@@ -83,6 +83,7 @@ class JobSummary(Struct, frozen=True, gc=False, omit_defaults=True):
     preemptable: bool = False  # By its own wish or its queue's. It is fixed for a run.
     runs: int = 0  # How often it has been given nodes, so the number of its present run.
     has_working_folder: bool = False
+    awaited_parents: int = 0  # The jobs and arrays that it depends on, and still waits for.
     killed: float | None = None  # When its present run was told to end: while KILLING or EXITING.
 
     @property

@@ -191,6 +191,10 @@ class Job(Submission, frozen=True, gc=False, omit_defaults=True, kw_only=True):
         return self.run.started if self.run else None
 
     @property
+    def awaited_parents(self) -> int:
+        return len(self.unmet)
+
+    @property
     def killed(self) -> float | None:
         """When its present run began to end."""
         if self.state not in ENDING:

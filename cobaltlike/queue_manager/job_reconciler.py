@@ -1,18 +1,16 @@
 """Takes each job from its placement to history, by way of the system daemon."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
-from twisted.internet.defer import DeferredLock
 
 from cobaltlike.component.log import log
 from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.component.store.mirror import QUICK_PACE_S, Mirror
 from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Unavailable
-from cobaltlike.model.jobs import ACTIVE, WAITING, JobState
+from cobaltlike.model.jobs import ACTIVE, JobState
 from cobaltlike.model.lifecycle import EventKind
 from cobaltlike.model.process_groups import EVICTIONS, SYSTEM_FAILURE, Cause, GroupState, GroupSummary
 from cobaltlike.planner.usage_history import UsageHistory
@@ -41,8 +39,6 @@ class JobReconciler:
         self._system = system
         self._clock = clock
         self._groups: dict[str | None, GroupSummary] = {}  # The mirror's, by key.
-        self._never_ran: set[int] = set()  # Have left the queue, and may be due a line in their log.
-        self._logging = DeferredLock()
         self.reconciler: Reconciler[int] = Reconciler("job", clock, self._step)
         self.mirror = Mirror(clock, system.peer, on_sync=self.poke_all, pace_s=QUICK_PACE_S)
         self.mirror.table("groups", GroupSummary, self._group_changed)
@@ -57,9 +53,6 @@ class JobReconciler:
 
     def _job_changed(self, jobid: int, old: Job | None, new: Job | None) -> None:
         if new and (new.state in ACTIVE or new.unreaped):
-            self.reconciler.poke(jobid)
-        if new is None and old and old.state in WAITING:
-            self._never_ran.add(jobid)
             self.reconciler.poke(jobid)
         if new and new.ending and not (old and old.ending):
             why = new.ending.reason
@@ -78,8 +71,6 @@ class JobReconciler:
 
     async def _step(self, jobid: int) -> float | None:
         job = self._db.jobs.get(jobid)
-        if jobid in self._never_ran:
-            await self._log_deletion(jobid)
         if job and job.unreaped:
             await self._reap_requeued_run(job, job.unreaped)
         if job is None or job.run is None:
@@ -103,16 +94,6 @@ class JobReconciler:
             lost = "the system daemon has lost its record of the run"
             await self._end(job, lost, Outcome.FAILED, SYSTEM_FAILURE)
         return None
-
-    async def _log_deletion(self, jobid: int) -> None:
-        """For a job that somebody else deleted while it waited. Its history has the line too."""
-        self._never_ran.remove(jobid)
-        job = self._db.history.get(jobid)
-        if job and job.ending and job.was_deleted_by_another:
-            request = run_request(job, Run((), job.ending.time), None)
-            async with self._logging:  # A whole array may have gone.
-                with suppress(Unavailable):
-                    await self._system.add_to_job_log(request, job.ending.reason)
 
     async def _start(self, job: Job, run: Run) -> float | None:
         script = self._db.scripts.get(job.script) if job.script else None

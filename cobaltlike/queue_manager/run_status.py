@@ -89,7 +89,7 @@ def _array_variables(job: Job) -> dict[str, str]:
     return {f"COBALT_ARRAY_{key}": str(fact) for key, fact in facts.items() if fact is not None}
 
 
-def run_request(job: Job, run: Run, script: bytes | None, preempt_grace_s: float = 0) -> RunRequest:
+def run_request(job: Job, run: Run, script: bytes | None, preempt_grace_s: float) -> RunRequest:
     """What the system daemon is asked for. It has every field of JobRequest."""
     cwd = job.cwd or job.outputdir
     env = ({"PATH": job.path} if job.path else {}) | job.env | _array_variables(job)

@@ -44,8 +44,5 @@ class SystemClient:
     ) -> None:
         await self.peer.call("evict_run", key, force, reason, cause, grace_s)
 
-    async def add_to_job_log(self, request: RunRequest, text: str) -> None:
-        await self.peer.call("add_to_job_log", request, text)
-
     async def reap_run(self, key: str, is_requeued: bool = False) -> None:
         await self.peer.call("reap_run", key, is_requeued)

@@ -22,7 +22,6 @@ from cobaltlike.model.process_groups import Cause, GroupSummary
 from cobaltlike.model.requests import CheckedRequest, ResourceRequest, RunReply, RunRequest
 from cobaltlike.model.reservations import Booking
 from cobaltlike.parsing.hostlists import fold
-from cobaltlike.parsing.text import printable
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.execution.forker_client import ForkerApi
 from cobaltlike.system.leases.reconciler import SWEEP_S
@@ -187,11 +186,15 @@ class SystemCore(Component):
         for group in await self.store.write(lambda: groups.reap(groups.with_key(key))):
             if is_requeued:
                 await self._parts.job_logs.add(group, "the job is requeued, and will start anew")
+            else:
+                await self._parts.job_logs.add_ending(group)
 
     @exposed(Role.COMPONENT, public=False)
-    async def add_to_job_log(self, request: RunRequest, text: str) -> None:
-        """Write a line into the log of a job that has no run."""
-        await self._parts.job_logs.add(self._parts.groups.stand_in(request), printable(text)[:500])
+    async def log_deletion(
+        self, user: str, uid: int | None, path: str, umask: int, reason: str = ""
+    ) -> None:
+        """Say in this log file that its job was deleted while it waited."""
+        await self._parts.job_logs.add_deletion(user, uid, path, umask)
 
     # Periodic methods
 

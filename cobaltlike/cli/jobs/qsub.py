@@ -25,6 +25,7 @@ from typing import Any, NoReturn
 from cobaltlike.cli.common.arguments import Parser, checked
 from cobaltlike.cli.jobs._directives import read_directives
 from cobaltlike.cli.jobs._foreign_directives import require_translated
+from cobaltlike.cli.jobs._log_heading import begin_log
 from cobaltlike.cli.jobs._options import add_job_options, alterable_fields
 from cobaltlike.cli.jobs.flags import roles
 from cobaltlike.client import _submitted_files, _submitted_inputs
@@ -138,6 +139,7 @@ def _for_first_node(spec: dict[str, Any]) -> dict[str, Any]:
 
 def _submit(parser: Parser, spec: dict[str, Any], script: bytes | None) -> dict[str, Any]:
     job: dict[str, Any] = Connection("queue-manager").call("add_jobs", [spec])[0]
+    begin_log(job)
     if spec["immediate"]:
         _await_start(job["jobid"])
     unstaged = _submitted_inputs.unstaged_warning(spec, job, script, "--")

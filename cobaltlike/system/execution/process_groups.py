@@ -126,11 +126,6 @@ class ProcessGroups:
                 self.db.reaped.put(group.key, kept)
         return ended
 
-    def stand_in(self, request: RunRequest) -> ProcessGroup:
-        """A group that is neither stored nor run, and only says whose log to write, and where."""
-        event = Event(self.clock.seconds(), GroupState.BUILDING.value, "")
-        return ProcessGroup(id=0, task="0-log", grace_s=0, events=(event,), **asdict(request))
-
     def _earlier(self, request: RunRequest) -> ProcessGroup | None:
         """The group that this request made before, if it is a repeated one."""
         if request.key:
