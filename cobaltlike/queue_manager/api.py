@@ -96,6 +96,8 @@ class QueueManager(Component):
         self.feed.publish(db.usage)
         self.feed.publish(db.projects)
         self.feed.publish(db.quotas)
+        self.feed.publish(db.charges)
+        self.feed.publish(db.user_reservations)
         self.feed.publish(db.jobs, Job.summary)
 
     def start(self) -> None:

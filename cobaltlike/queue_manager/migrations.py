@@ -39,6 +39,8 @@ MIGRATIONS = (
     CREATE TABLE projects (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE default_projects (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE quotas (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE charges (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE user_reservations (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE environments (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE uses (key TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
     CREATE TABLE run_nodes (key INTEGER PRIMARY KEY, record TEXT NOT NULL);

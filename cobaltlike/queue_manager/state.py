@@ -14,7 +14,8 @@ from cobaltlike.model.jobs import (
     Usage,
 )
 from cobaltlike.model.projects import Project
-from cobaltlike.model.quotas import Quota
+from cobaltlike.model.quotas import Charges, Quota, holders_of
+from cobaltlike.model.reservations import Reservation
 from cobaltlike.queue_manager.job import Job, Submission
 from cobaltlike.queue_manager.records.tables import RecordTables
 
@@ -44,11 +45,19 @@ class QueueManagerState:
         self.default_projects: Table[str, str] = store.table("default_projects", str)
         #: By the holder's key.
         self.quotas: Table[str, Quota] = store.table("quotas", Quota)
+        self.charges: Table[str, Charges] = store.table("charges", Charges)
+        #: A copy of the scheduler's reservations that count against quotas.
+        self.user_reservations: Table[str, Reservation] = store.table(
+            "user_reservations", Reservation
+        )
+        #: By job, and not stored: the walltimes that the system daemon is being asked for.
+        self.extending: dict[int, list[float]] = {}
         self.counters: Table[str, int] = store.table("counters", int)
         self.jobs_in = self.jobs.index(lambda job: [job.state])
         self.with_unreaped_run = self.jobs.index(lambda job: [True], needs="unreaped")
         self.immediate = self.jobs.index(lambda job: [job.state in WAITING], needs="immediate")
         self.jobs_of = self.jobs.index(lambda job: [(job.queue, job.user)])
+        self.jobs_held_by = self.jobs.index(_held_by)
         self.waiting_for = self.jobs.index(lambda job: job.unmet, reads="unmet", needs="unmet")
         self.blocked = self.jobs.index(lambda job: [True], needs="missing")
         self.with_script = self.jobs.index(lambda job: [job.script], needs="script")
@@ -90,6 +99,10 @@ class QueueManagerState:
     def find(self, jobid: int) -> Job | None:
         """A job, be it in the queue or in history."""
         return self.jobs.get(jobid) or self.history.get(jobid)
+
+
+def _held_by(job: Job) -> list[Hashable]:
+    return [(*holder, job.is_preemptable) for holder in holders_of(job.user, job.project)]
 
 
 def _counted_under(job: Job) -> list[Hashable]:
