@@ -1,6 +1,7 @@
 """The API of the image store."""
 
 import secrets
+from contextlib import suppress
 from typing import Any
 
 from cobaltlike.component.auth.directory import Directory
@@ -10,6 +11,7 @@ from cobaltlike.component.rpc.client import Peer
 from cobaltlike.component.rpc.decorators import automatic, exposed
 from cobaltlike.component.store.store import Store
 from cobaltlike.config.settings import Settings
+from cobaltlike.faults import Unavailable
 from cobaltlike.image_store.catalogue import Catalogue
 from cobaltlike.image_store.disk import DiskThreads
 from cobaltlike.image_store.files import ImageFiles
@@ -90,8 +92,8 @@ class ImageStore(Component):
     async def share_image(
         self, name: str, sharing: Sharing, revoke: bool = False, *, caller: Caller
     ) -> Sharing:
-        """Let these `users` and `groups`, or `all`, use your image, or with `revoke` no longer."""
-        return await self.store.write(lambda: self._catalogue.share(name, sharing, revoke, caller))
+        """Let `users`, `groups`, `projects` or `all` use your image, or with `revoke` no longer."""
+        return await self._catalogue.share(name, sharing, revoke, caller)
 
     @exposed(Role.USER)
     async def delete_image(self, image: str, *, caller: Caller) -> list[str]:
@@ -114,6 +116,12 @@ class ImageStore(Component):
         """Discard stale uploads and orphan files."""
         await self._uploads.expire()
         await self._catalogue.tidy_files()
+
+    @automatic(period=60)
+    async def forget_removed_projects(self) -> None:
+        """Share no image with a project that is gone."""
+        with suppress(Unavailable):
+            await self._catalogue.forget_removed_projects()
 
     @automatic(period=600)
     async def check_files(self) -> None:

@@ -1,9 +1,9 @@
 """The versions of images: who may use them, and how they are added, shared and deleted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from msgspec import to_builtins
+from msgspec import convert, to_builtins
 from msgspec.structs import asdict, replace
 
 from cobaltlike.component.auth.directory import Directory
@@ -24,13 +24,13 @@ from cobaltlike.image_store.state import (
 )
 from cobaltlike.model.managed_images import ManagedImage
 from cobaltlike.parsing import fields
-from cobaltlike.parsing.text import counted, quoted
+from cobaltlike.parsing.text import counted, quoted, suggestion
 
 #: For each user. Those whose versions have all been deleted count too, since they stay taken.
 MAX_NAMES = 1000
 #: For each image, at one time.
 MAX_VERSIONS = 100
-#: Users and groups together, for each image.
+#: Users, groups and projects together, for each image.
 MAX_SHAREES = 200
 
 _JOBS_SHOWN = 10
@@ -57,17 +57,17 @@ class Catalogue:
 
     async def resolve(self, user: str, label: str) -> ManagedImage | None:
         name = self._db.names.get(label.partition("@")[0])
-        if name is None or not await self._may_use(user, name):
+        if name is None or not await self._usable(user, [name]):
             return None
         version = self._db.latest(label)  # After the wait, in which a deletion may have begun.
         return version.image if version and version.image.label not in self._hidden else None
 
     async def listed(self, caller: Caller) -> list[dict[str, Any]]:
-        found = []
-        for key in sorted({version.image.name for version in self._db.versions.values()}):
-            if caller.is_admin or await self._may_use(caller.name, self._db.names[key]):
-                found += [self.report(version) for version in self._db.matching(key)]
-        return found
+        keys = sorted({version.image.name for version in self._db.versions.values()})
+        names = [self._db.names[key] for key in keys]
+        if not caller.is_admin:
+            names = await self._usable(caller.name, names)
+        return [self.report(version) for one in names for version in self._db.matching(one.name)]
 
     def report(self, version: Version) -> dict[str, Any]:
         sharing = self._db.names[version.image.name].sharing
@@ -110,22 +110,23 @@ class Catalogue:
             await self._disk.run(self._files.discard, upload.id)
         return added
 
-    def share(self, name: str, change: Sharing, revoke: bool, caller: Caller) -> Sharing:
-        """A transaction."""
-        if "@" in name:
-            raise Fault("all versions of an image are shared together; leave out the @VERSION")
-        self._own_versions(name, caller)
-        known = self._db.names[name]
-        old = known.sharing
-        combine: Callable[[set[str], set[str]], set[str]] = set.difference if revoke else set.union
-        users = combine(set(old.users), _accounts("users", change.users))
-        groups = combine(set(old.groups), _accounts("groups", change.groups))
-        if len(users) + len(groups) > MAX_SHAREES:
-            raise Fault(f"{name} would be over the limit of {MAX_SHAREES} users and groups")
-        with_all = not revoke if change.all else old.all
-        sharing = Sharing(tuple(sorted(users)), tuple(sorted(groups)), with_all)
-        self._db.names.put(name, replace(known, sharing=sharing))
-        return sharing
+    async def share(self, name: str, change: Sharing, revoke: bool, caller: Caller) -> Sharing:
+        ids = await self._project_ids() if change.projects and not revoke else {}
+        return await self._db.write(lambda: self._share(name, change, revoke, caller, ids))
+
+    async def forget_removed_projects(self) -> None:
+        """Sharing with them is void already, and this takes it off the listings."""
+        if not (shared := [name for name in self._db.names.values() if name.sharing.projects]):
+            return
+        ids = await self._project_ids()
+
+        def forget() -> None:
+            for name in (one for one in shared if self._db.names[one.name] == one):
+                kept = dict(sorted(name.project_ids.items() & ids.items()))
+                sharing = replace(name.sharing, projects=tuple(kept))
+                self._db.names.put(name.name, replace(name, sharing=sharing, project_ids=kept))
+
+        await self._db.write(forget)
 
     async def delete(self, label: str, caller: Caller) -> list[str]:
         self._own_versions(label, caller)  # So that only the owner can keep the lock busy.
@@ -169,7 +170,55 @@ class Catalogue:
             count = counted(len(lost), "image file")
             raise Fault(f"{count} missing or cut short; 'cobaltlike doctor' says which")
 
-    async def _may_use(self, user: str, name: ImageName) -> bool:
+    def _share(
+        self, name: str, change: Sharing, revoke: bool, caller: Caller, ids: Mapping[str, int]
+    ) -> Sharing:
+        if "@" in name:
+            raise Fault("all versions of an image are shared together; leave out the @VERSION")
+        self._own_versions(name, caller)
+        known = self._db.names[name]
+        old = known.sharing
+        combine: Callable[[set[str], set[str]], set[str]] = set.difference if revoke else set.union
+        users = combine(set(old.users), _accounts("users", change.users))
+        groups = combine(set(old.groups), _accounts("groups", change.groups))
+        projects = {one: known.project_ids[one] for one in old.projects}
+        for one in change.projects:
+            if revoke:
+                projects.pop(one, None)
+            elif one in ids:
+                projects[one] = ids[one]
+            else:
+                raise Fault(f"there is no project {quoted(one)}{suggestion(one, ids)}")
+        if len(users) + len(groups) + len(projects) > MAX_SHAREES:
+            limit = f"the limit of {MAX_SHAREES} users, groups and projects"
+            raise Fault(f"{name} would be over {limit}")
+        with_all = not revoke if change.all else old.all
+        sharing = Sharing(tuple(sorted(users)), tuple(sorted(groups)), with_all)
+        sharing = replace(sharing, projects=tuple(sorted(projects)))
+        self._db.names.put(name, replace(known, sharing=sharing, project_ids=projects))
+        return sharing
+
+    async def _usable(self, user: str, names: list[ImageName]) -> list[ImageName]:
+        """The queue-manager is asked each time, so a change of members holds at once."""
+        usable = []
+        own: dict[str, int] | None = None
+        for name in names:
+            if await self._is_open_to(user, name):
+                usable.append(name)
+            elif name.sharing.projects:
+                own = await self._project_ids(user) if own is None else own
+                if any(own.get(one) == name.project_ids[one] for one in name.sharing.projects):
+                    usable.append(name)
+        return usable
+
+    async def _project_ids(self, member: str | None = None) -> dict[str, int]:
+        """Of a user's projects, or of all."""
+        try:
+            return convert(await self._queue_manager.call("project_ids", member), dict[str, int])
+        except Fault as fault:
+            raise Unavailable(f"cannot look up the projects: {fault}") from None
+
+    async def _is_open_to(self, user: str, name: ImageName) -> bool:
         sharing = name.sharing
         if user == name.owner or sharing.all or user in sharing.users:
             return True

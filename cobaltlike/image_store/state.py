@@ -24,6 +24,7 @@ class Sharing(Struct, frozen=True, forbid_unknown_fields=True):
     users: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     all: bool = False
+    projects: tuple[str, ...] = ()
 
 
 class ImageName(Struct, frozen=True):
@@ -33,6 +34,8 @@ class ImageName(Struct, frozen=True):
     owner: str
     last_version: int = 0
     sharing: Sharing = Sharing()
+    #: Of `sharing.projects`, by name. A later project of the same name is not meant.
+    project_ids: dict[str, int] = {}
 
 
 class Version(Struct, frozen=True):

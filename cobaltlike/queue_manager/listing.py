@@ -9,10 +9,13 @@ from msgspec.structs import replace
 
 from cobaltlike.component.rpc.chunked import ChunkedRows
 from cobaltlike.component.rpc.client import Peer
+from cobaltlike.config.settings import SchedulerSettings
 from cobaltlike.faults import Fault
 from cobaltlike.model.jobs import JobState
 from cobaltlike.parsing.queries import ANY, Spec, keys_of
 from cobaltlike.parsing.text import printable
+from cobaltlike.planner.priority import Ranking
+from cobaltlike.planner.usage_history import UsageHistory
 from cobaltlike.queue_manager.cobalt_views import JOBS
 from cobaltlike.queue_manager.job import Job, Submission
 from cobaltlike.queue_manager.state import QueueManagerState
@@ -23,9 +26,16 @@ _BY_LIMIT = ("state", "short_state", "is_runnable")
 
 
 class Listing:
-    """Selects jobs by Cobalt's specs, and adds their limits and estimates."""
+    """Selects jobs by Cobalt's specs, and adds their limits, scores and estimates."""
 
-    def __init__(self, db: QueueManagerState, scheduler: Peer, clock: Clock) -> None:
+    def __init__(
+        self,
+        db: QueueManagerState,
+        scheduler: Peer,
+        clock: Clock,
+        settings: SchedulerSettings = SchedulerSettings(),
+    ) -> None:
+        self._settings = settings
         self._clock = clock
         self._db = db
         self._scheduler = scheduler
@@ -37,7 +47,10 @@ class Listing:
     def shown(self, job: Job) -> Job:
         return replace(job, at_limit=True) if self._is_at_limit(job) else job
 
-    async def report(self, specs: list[Spec], may_see: Callable[[str], bool]) -> list[Job]:
+    async def report(
+        self, specs: list[Spec], may_see: Callable[[str], bool], for_qstat: bool = False
+    ) -> list[Job]:
+        """qstat gets each job's whole score. Others get the admin's part, which they can set."""
         keys, jobs = keys_of(specs), await self._search(specs, may_see)
         starts: dict[int, float] = {}
         if "est_start_time" in keys and any(job.state is JobState.QUEUED for job in jobs):
@@ -45,22 +58,26 @@ class Listing:
 
         shows_limits = any(key in keys for key in _BY_LIMIT)
         limited = {name for name, q in self._db.queues.items() if q.maxrunning or q.maxtotaljobs}
+        is_cobalts_qstat = "timeremaining" in keys  # Nothing else asks for this key.
+        scored = self._scorer() if "score" in keys and (for_qstat or is_cobalts_qstat) else None
 
         def completed(some: Sequence[Job]) -> Iterable[Job]:
+            if scored:
+                some = list(map(scored, some))
             if shows_limits and _may_be_limited(some, limited):
                 some = list(map(self.shown, some))
             if starts and not starts.keys().isdisjoint(map(attrgetter("id"), some)):
                 some = [
                     _with_start(job, starts[job.id]) if job.id in starts else job for job in some
                 ]
-            # Only Cobalt's qstat asks for this key, and one accent in any job would crash it.
-            return map(_in_ascii, some) if "timeremaining" in keys else some
+            # One accent in any job would crash Cobalt's qstat.
+            return map(_in_ascii, some) if is_cobalts_qstat else some
 
         return await in_slices(self._clock, jobs, completed)
 
     async def columns(self, specs: list[Spec], may_see: Callable[[str], bool]) -> Any:
         """As `report`, as a list of blocks of jobs. A block has a list of values for each key."""
-        keys, jobs = keys_of(specs), await self.report(specs, may_see)
+        keys, jobs = keys_of(specs), await self.report(specs, may_see, for_qstat=True)
 
         def block(some: Sequence[Job]) -> list[dict[str, list[Any]]]:
             return [dict(zip(keys, JOBS.columns(some, keys, may_see), strict=True))]
@@ -92,6 +109,23 @@ class Listing:
         else:
             found = JOBS.select(jobs, specs, may_see)
         return sorted(found, key=attrgetter("id"))
+
+    def _scorer(self) -> Callable[[Job], Job] | None:
+        """What gives a job the score that the scheduler goes by. None if no queue adds to it."""
+        db, now = self._db, self._clock.seconds()
+        queues = {name: q for name, q in db.queues.items() if q.priority or q.policy != "default"}
+        if not queues:
+            return None
+        history = UsageHistory(db.usage, self._settings.half_life_s, db.projects.copy())
+        ranking = Ranking(self._settings, history)
+
+        def scored(job: Job) -> Job:
+            if (queue := queues.get(job.queue)) is None:
+                return job
+            until = job.run.placed if job.run else now  # A job that has nodes waits no longer.
+            return replace(job, score=ranking.score(until, job.summary(), queue))
+
+        return scored
 
     def _is_at_limit(self, job: Job) -> bool:
         if job.state is not JobState.QUEUED:

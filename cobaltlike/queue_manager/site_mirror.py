@@ -58,6 +58,19 @@ class SiteMirror:
         own = (one for one in self._reservations.values() if one.is_for(queue, user))
         return sorted(own, key=lambda one: one.start)
 
+    async def reservations_of(self, project: str) -> list[str]:
+        """Their names. Raises Unavailable while the scheduler is away."""
+        await self._scheduler.catch_up()
+        return sorted(one.name for one in self._reservations.values() if one.project == project)
+
+    async def may_use_image(self, user: str, name: str) -> bool:
+        """Of a managed image."""
+        try:
+            await self._managed_image("resolve_image", user, name)
+        except UnknownImage:
+            return False
+        return True
+
     async def pin(self, image: str, options: str, user: str) -> PinnedImage:
         if image in self._entries:
             return self._entry_image(image, options)

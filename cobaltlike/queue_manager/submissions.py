@@ -98,6 +98,7 @@ class Submissions:
             array_index=index,
             **filled_in(values, jobid, index),
         )
+        job = job.in_queue(self._queues.named(job.queue))
         self._queues.admit(job, arriving=count)
         if job.after:  # Somebody may have named these ids before they were given out.
             refuse_cycle(self._db, job, set(range(jobid, jobid + count)))
@@ -117,6 +118,8 @@ class Submissions:
                 raise Fault(f"jobs may not run as root; {advice}", Code.VALIDATION)
             values["walltime_s"] = self._queues.walltime_s(values["queue"], values["walltime_s"])
             values["image"] = values["image"] or self._queues.image(values["queue"])
+            asked = values["user"], values["queue"], values.get("project")
+            values["project"] = await validation.project(*asked)
         counts = await validation.node_counts(requests)
         for values, count in zip(requests, counts, strict=True):
             values["nodes"] = count

@@ -20,6 +20,7 @@ from cobaltlike.model.roles import NodeRole, each_has_image
 from cobaltlike.parsing.text import counted
 from cobaltlike.planner.explain import WhereBudget
 from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.projects.membership import Memberships
 from cobaltlike.queue_manager.queues import Queues
 from cobaltlike.queue_manager.site_mirror import SiteMirror
 from cobaltlike.queue_manager.system_client import SystemClient
@@ -31,7 +32,7 @@ from cobaltlike.validation.reservations import require_reservation
 _DERIVED = {"provider", "queue_overflows", "stages_files"}
 _SENT_FIELDS = frozenset(ResourceRequest.__struct_fields__) - _DERIVED
 #: The job's fields that the answer depends on.
-CHECKED_FIELDS = _SENT_FIELDS | {"put", "get"}
+CHECKED_FIELDS = _SENT_FIELDS | {"put", "get", "project"}
 
 _AT_ONCE = 50  # Each request may take 256 KiB, and a call 16 MiB.
 
@@ -48,8 +49,10 @@ class Validations:
         queues: Queues,
         settings: SystemSettings,
         clock: Clock,
+        memberships: Memberships | None = None,
     ) -> None:
-        self._parts = system, site, queues, settings, clock
+        memberships = memberships or Memberships(queues._db, queues._directory, clock)
+        self._parts = system, site, queues, memberships, settings, clock
         self._open: set[Validation] = set()
         self._closed = Condition()
 
@@ -62,6 +65,10 @@ class Validations:
         finally:
             self._open.remove(validation)
             self._closed.notify()
+
+    async def require_project(self, job: Job) -> None:
+        """Raise Fault if a job's user may no longer charge its project."""
+        await Validation(*self._parts).require_project(job)
 
     async def wait_for_open(self) -> None:
         """Return when those that are open now have been closed."""
@@ -78,10 +85,12 @@ class Validation:
         system: SystemClient,
         site: SiteMirror,
         queues: Queues,
+        memberships: Memberships,
         settings: SystemSettings,
         clock: Clock,
     ) -> None:
         self._system = system
+        self._memberships = memberships
         self._site = site
         self._queues = queues
         self._networks = settings.networks
@@ -92,6 +101,29 @@ class Validation:
         self._refusals: dict[tuple[bytes, ...], Fault] = {}
         self._images: dict[tuple[str, str | None], PinnedImage] = {}
         self._reservations: dict[tuple[str, str], list[Reservation]] = {}
+        #: By user, queue and the project that was asked for.
+        self._projects: dict[tuple[str, str, str | None], str | None] = {}
+        self._project_refusals: dict[tuple[str, str], str | None] = {}
+
+    async def project(self, user: str, queue: str, asked: str | None) -> str | None:
+        """The project that a job is charged to. Raises Fault if its user may not charge it."""
+        key = user, queue, asked
+        if key not in self._projects:
+            wanted = await self._reserved_for(queue, user)
+            chosen = await self._memberships.choose(user, asked, wanted)
+            _require_among(chosen, wanted, queue)
+            self._projects[key] = chosen
+        return self._projects[key]
+
+    async def require_project(self, job: Job) -> None:
+        """A label from before the site had projects stays good."""
+        if job.project is None:
+            return
+        key = job.user, job.project
+        if key not in self._project_refusals:
+            self._project_refusals[key] = await self._memberships.refusal(*key)
+        if problem := self._project_refusals[key]:
+            raise Fault(problem, Code.VALIDATION)
 
     async def node_counts(self, jobs: Iterable[Mapping[str, Any]]) -> list[int]:
         """How many nodes each job counts as. Raises Fault if one could never run."""
@@ -117,6 +149,14 @@ class Validation:
 
     async def check_edits(self, edits: Sequence[tuple[Job, Changes]]) -> None:
         """Raise Fault if one of these jobs could never run with its changes."""
+        for job, changes in edits:
+            queue = changes.get("queue", job.queue)
+            if "project" in changes:
+                await self.project(job.user, queue, changes["project"])
+                continue
+            await self.require_project(job)
+            if "queue" in changes:
+                _require_among(job.project, await self._reserved_for(queue, job.user), queue)
         asked = [_edited(job, changes) for job, changes in edits]
         for job, count in zip(asked, await self.node_counts(asked), strict=True):
             if count != job["nodes"]:
@@ -125,7 +165,9 @@ class Validation:
 
     def pinned_changes(self, job: Job, changes: Changes) -> dict[str, Any]:
         """What to add to changes that `check_edits` has passed, so that images are pinned."""
-        if msgspec.json.encode(self._request(_edited(job, changes))) not in self._checked:
+        charged = job.user, changes.get("queue", job.queue), changes.get("project")
+        is_checked = msgspec.json.encode(self._request(_edited(job, changes))) in self._checked
+        if not is_checked or ("project" in changes and charged not in self._projects):
             raise Fault(f"job {job.id} has just changed; try again", Code.JOB)
         image, roles = PinnedImage.of(job), changes.get("roles", job.roles)
         if _may_change_image(job, changes):
@@ -133,6 +175,8 @@ class Validation:
         if "roles" in changes:
             roles = self._pinned_roles(job.user, roles)
         pinned = _image_fields(image, roles, job.user_data)
+        if "project" in changes:
+            pinned["project"] = self._projects[charged]
         return {
             key: new for key, new in pinned.items() if key in changes or new != getattr(job, key)
         }
@@ -175,16 +219,33 @@ class Validation:
 
     async def _require_reservation(self, request: ResourceRequest, answer: CheckedRequest) -> None:
         """For a job whose queue has no nodes of its own."""
-        site, key = self._site, (request.queue, request.user)
-        if key not in self._reservations:
-            self._reservations[key] = await site.reservations_for(*key)
-        own, now = self._reservations[key], self._clock.seconds()
+        site = self._site
+        own = await self._reservations_for(request.queue, request.user)
+        now = self._clock.seconds()
         try:
             require_reservation(own, site.machine(), request, answer, now)
         except Fault:
             await site.system.catch_up()
             if not site.machine().in_queue(request.queue):
                 require_reservation(own, site.machine(), request, answer, now)
+
+    async def _reserved_for(self, queue: str, user: str) -> list[str]:
+        """If a queue's only nodes are in the reservations of projects, those projects."""
+        site = self._site
+        if not self._memberships.db.projects:
+            return []
+        if self._queues.named(queue).provider or site.machine().in_queue(queue):
+            return []
+        names = [one.project or "" for one in await self._reservations_for(queue, user)]
+        if not (names and all(map(self._memberships.is_project, names))):
+            return []
+        await site.system.catch_up()
+        return [] if site.machine().in_queue(queue) else list(dict.fromkeys(names))
+
+    async def _reservations_for(self, queue: str, user: str) -> list[Reservation]:
+        if (queue, user) not in self._reservations:
+            self._reservations[queue, user] = await self._site.reservations_for(queue, user)
+        return self._reservations[queue, user]
 
     def _note_images(self, request: ResourceRequest, answer: CheckedRequest) -> None:
         """A name stands for one version in all jobs of a call, even if another comes meanwhile."""
@@ -202,6 +263,12 @@ class Validation:
         asked["stages_files"] = bool(job.get("put") or needs_head)
         overflows = queue.overflow_s is not None
         return ResourceRequest(**asked, provider=queue.provider, queue_overflows=overflows)
+
+
+def _require_among(project: str | None, wanted: Sequence[str], queue: str) -> None:
+    if wanted and project not in wanted:
+        whose = f"jobs that are charged to project {' or '.join(wanted)}"
+        raise Fault(f"the nodes of queue {queue!r} are reserved for {whose}", Code.VALIDATION)
 
 
 def _image_fields(

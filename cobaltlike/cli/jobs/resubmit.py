@@ -25,6 +25,7 @@ def main(program: str, arguments: list[str]) -> int:
     help = "another walltime: minutes, HH:MM:SS or 1h30m"
     parser.add_argument("-t", "--time", type=checked(minutes), help=help)
     parser.add_argument("-q", "--queue", metavar="QUEUE", help="another queue")
+    parser.add_argument("-A", "--project", metavar="PROJECT", help="another project")
     help = "wait for qrls, so that qalter can change more"
     parser.add_argument("--held", action="store_true", help=help)
     parser.add_json()
@@ -34,6 +35,8 @@ def main(program: str, arguments: list[str]) -> int:
         updates["walltime"] = as_minutes(options.time)
     if options.queue:
         updates["queue"] = options.queue
+    if options.project is not None:
+        updates["project"] = options.project
     key = os.urandom(12).hex()  # The call may be repeated, and must add one job.
     job = Connection("queue-manager").call("resubmit_job", options.job, key, updates)
     if job["message"]:

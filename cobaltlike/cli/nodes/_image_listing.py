@@ -46,6 +46,7 @@ def show(parser: Parser, as_json: bool) -> None:
 def shared_with(sharing: Row) -> str:
     """Empty for a private image."""
     groups = [f"group {group}" for group in sharing["groups"]]
+    groups += [f"project {project}" for project in sharing["projects"]]
     return ", ".join([*(["all"] if sharing["all"] else []), *sharing["users"], *groups])
 
 

@@ -12,6 +12,7 @@ examples:
   cobaltlike images build debian mine --packages gcc make --script setup.sh
   cobaltlike images save 1234 node01 mine
   cobaltlike images share mine --user ann bob --group netlab
+  cobaltlike images share mine --project optics
   cobaltlike images share mine --all --revoke
   cobaltlike images rm mine@1
 """
@@ -91,6 +92,7 @@ def _parser(program: str) -> Parser:
     share.add_argument("image", metavar="IMAGE", help="its name, without a version")
     _add_list(share, "--user", "USER", "with these users")
     _add_list(share, "--group", "GROUP", "with the members of these Unix groups")
+    _add_list(share, "--project", "PROJECT", "with the members of these projects")
     share.add_argument("--all", action="store_true", help="with everybody")
     share.add_argument("--revoke", action="store_true", help="take that sharing back")
 
@@ -111,8 +113,9 @@ def _name(text: str) -> str:
 
 def _share(parser: Parser, options: Namespace) -> None:
     whom = {"users": _split(options.user), "groups": _split(options.group), "all": options.all}
+    whom["projects"] = _split(options.project)
     if not any(whom.values()):
-        parser.error("say with whom: --user, --group or --all")
+        parser.error("say with whom: --user, --group, --project or --all")
     sharing = Connection("image-store").call("share_image", options.image, whom, options.revoke)
     shared_with = _image_listing.shared_with(sharing)
     state = f"shared with {shared_with}" if shared_with else "private"

@@ -3,6 +3,7 @@
 examples:
   cobaltlike usage
   cobaltlike usage --by node --since 7d
+  cobaltlike usage --by month,image --since 365d
   cobaltlike usage --by project,user --since 2027-03 --until 2027-04 --csv
 """
 
@@ -15,7 +16,7 @@ from typing import Any
 from cobaltlike.cli.common.arguments import Parser, checked
 from cobaltlike.cli.common.output import moment, print_json, print_table
 from cobaltlike.client._connection import Connection
-from cobaltlike.parsing.local_time import parse_past_moment
+from cobaltlike.parsing.local_time import own_zone_name, parse_past_moment
 from cobaltlike.parsing.text import printable
 
 _HOURS = {
@@ -36,7 +37,7 @@ def main(program: str, arguments: list[str]) -> int:
         metavar="GROUPS",
         action="extend",
         type=lambda text: text.lower().replace(",", " ").split(),
-        help="any of user, project, queue and node, with commas (user)",
+        help="any of user, project, queue, node, month and image, with commas (user)",
     )
     parser.add_argument(
         "--since",

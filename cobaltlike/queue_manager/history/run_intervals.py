@@ -6,10 +6,10 @@ from cobaltlike.queue_manager.job import Job, Run
 
 def intervals_of(job: Job) -> list[RunInterval]:
     """One for each of its runs, the earliest first."""
-    return [_interval(job, run) for run in (*job.earlier, job.run) if run]
+    return [interval_of(job, run) for run in (*job.earlier, job.run) if run]
 
 
-def _interval(job: Job, run: Run) -> RunInterval:
+def interval_of(job: Job, run: Run) -> RunInterval:
     ended, placed = run.requeued or (job.ending.time if job.ending else None), run.placed
     if run.provider:  # It has had no nodes while its lease was pending.
         placed = run.granted or ended or job.events[-1].time

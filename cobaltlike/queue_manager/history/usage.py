@@ -2,26 +2,63 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime, tzinfo
 from typing import Any
 
+from cobaltlike.component.auth.identity import Caller
 from cobaltlike.faults import Fault
+from cobaltlike.model.job_timeline import RunInterval
+from cobaltlike.model.managed_images import is_managed
+from cobaltlike.model.roles import images_by_role, nodes_by_role
+from cobaltlike.parsing.local_time import zone_named
 from cobaltlike.parsing.text import natural_key, quoted, suggestion
 from cobaltlike.queue_manager.history.retention import kept_since
-from cobaltlike.queue_manager.history.run_intervals import intervals_of
+from cobaltlike.queue_manager.history.run_intervals import interval_of
 from cobaltlike.queue_manager.history.search import ended_between
-from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.job import Job, Run
+from cobaltlike.queue_manager.site_mirror import SiteMirror
 from cobaltlike.queue_manager.state import QueueManagerState
 
-GROUPS = ("user", "project", "queue", "node")
+GROUPS = ("user", "project", "queue", "node", "month", "image")
 MAX_ROWS = 50_000
+
+_PRIVATE = "(private)"
 
 Labels = tuple[str | None, ...]
 
 
+class ImageNames:
+    """The names of jobs' images, as far as one caller may know them."""
+
+    def __init__(self, site: SiteMirror, caller: Caller) -> None:
+        self._site = site
+        self._caller = caller
+        self._may_use: dict[str, bool] = {}  # Sharing covers all versions, so this is by name.
+
+    async def look_up(self, jobs: Iterable[Job]) -> None:
+        others = (job for job in jobs if not self._caller.speaks_for(job.user))
+        images = {image for job in others for image in images_by_role(job.image, job.roles)}
+        names = {image.partition("@")[0] for image in images if is_managed(image)}
+        for name in names - self._may_use.keys():
+            self._may_use[name] = await self._site.may_use_image(self._caller.name, name)
+
+    def shown(self, job: Job, image: str) -> str:
+        """For a job that has been looked up."""
+        if not is_managed(image) or self._caller.speaks_for(job.user):
+            return image
+        return image if self._may_use[image.partition("@")[0]] else _PRIVATE
+
+
 async def usage(
-    db: QueueManagerState, since: float, until: float, by: list[str], now: float
+    db: QueueManagerState,
+    since: float,
+    until: float,
+    by: list[str],
+    now: float,
+    timezone: str | None = None,
+    images: ImageNames = None,
 ) -> list[dict[str, Any]]:
     """A row for each group, and last the total, which also says how far back history goes."""
     if unknown := set(by) - set(GROUPS):
@@ -29,12 +66,16 @@ async def usage(
         raise Fault(f"usage cannot be added up by {quoted(name)}{suggestion(name, GROUPS)}")
     if since >= until:
         raise Fault("the period must begin before it ends")
-    tally = _Tally(since, min(until, now), by)
+    try:
+        zone = zone_named(timezone)
+    except ValueError as error:
+        raise Fault(f"timezone: {error}") from None
+    tally = _Tally(since, min(until, now), by, zone, images)
     # One of these may reach history while we read that.
     present = {job.id: job for job in db.jobs.values() if job.runs}
-    tally.add(present.values())
+    await tally.add(list(present.values()))
     async for jobs in ended_between(db, since, math.inf):
-        tally.add(job for job in jobs if job.runs and job.id not in present)
+        await tally.add([job for job in jobs if job.runs and job.id not in present])
     return [*tally.rows(), tally.total.report() | {"kept_since": kept_since(db)}]
 
 
@@ -62,18 +103,25 @@ class _Sum:
 
 
 class _Tally:
-    def __init__(self, since: float, until: float, by: list[str]) -> None:
+    def __init__(
+        self, since: float, until: float, by: list[str], zone: tzinfo | None, images: ImageNames
+    ) -> None:
         self.total = _Sum()
         self._since = since
         self._until = until
         self._by = list(dict.fromkeys(by))
-        self._of_job = [name for name in self._by if name != "node"]
+        self._zone = zone
+        self._images = images
+        self._of_part = [name for name in self._by if name != "node"]
         self._sums: defaultdict[Labels, _Sum] = defaultdict(_Sum)
 
-    def add(self, jobs: Iterable[Job]) -> None:
+    async def add(self, jobs: Sequence[Job]) -> None:
+        if "image" in self._by:
+            await self._images.look_up(jobs)
         for job in jobs:
             if job.submitted < self._until:
-                self._add(job)
+                for run in filter(None, (*job.earlier, job.run)):
+                    self._add(job, run)
             if len(self._sums) > MAX_ROWS:
                 advice = "take a shorter period, or add up by less"
                 raise Fault(f"that gives more than the limit of {MAX_ROWS:,} rows; {advice}")
@@ -83,24 +131,46 @@ class _Tally:
             return []
         rows = []
         for labels, amounts in self._sums.items():
-            named = dict(zip([*self._of_job, "node"], labels, strict=False))
+            named = dict(zip([*self._of_part, "node"], labels, strict=False))
             rows.append({name: named[name] for name in self._by} | amounts.report())
         return sorted(rows, key=lambda row: [natural_key(row[name] or "") for name in self._by])
 
-    def _add(self, job: Job) -> None:
-        labels = tuple([getattr(job, name) for name in self._of_job])
-        for interval in intervals_of(job):
-            begin, end = (
-                max(interval.placed, self._since),
-                min(interval.ended or math.inf, self._until),
-            )
-            if end <= begin:
-                continue
+    def _add(self, job: Job, run: Run) -> None:
+        interval = interval_of(job, run)
+        named = {"user": job.user, "project": job.project, "queue": job.queue}
+        for named["month"], begin, end in self._months(interval):
             ready = min(max(interval.started or end, begin), end)
             times_s = (0, 0, end - begin) if interval.requeued else (ready - begin, end - ready, 0)
             self.total.add(job.id, len(interval.nodes), *times_s)
-            if "node" in self._by:
-                for node in interval.nodes:
-                    self._sums[(*labels, node)].add(job.id, 1, *times_s)
-            else:
-                self._sums[labels].add(job.id, len(interval.nodes), *times_s)
+            for named["image"], nodes in self._nodes_by_image(job, run):
+                labels = tuple([named[name] for name in self._of_part])
+                if "node" in self._by:
+                    for node in nodes:
+                        self._sums[(*labels, node)].add(job.id, 1, *times_s)
+                else:
+                    self._sums[labels].add(job.id, len(nodes), *times_s)
+
+    def _months(self, interval: RunInterval) -> Iterator[tuple[str | None, float, float]]:
+        """The part of a run that is within the period, cut where months end if they are wanted."""
+        begin = max(interval.placed, self._since)
+        end = min(interval.ended or math.inf, self._until)
+        while begin < end:
+            month, cut = _month_of(begin, self._zone) if "month" in self._by else (None, end)
+            yield month, begin, min(cut, end)
+            begin = cut
+
+    def _nodes_by_image(self, job: Job, run: Run) -> list[tuple[str | None, Sequence[str]]]:
+        """Leased hosts have no image of ours."""
+        if "image" not in self._by or run.provider:
+            return [(None, run.location)]
+        images = (self._images.shown(job, image) for image in images_by_role(job.image, job.roles))
+        parts = list(nodes_by_role(job.roles, run.location).values())[:-1]
+        rest = run.location[sum(map(len, parts)) :]  # The roles may have changed since this run.
+        return list(zip(images, [*parts, rest], strict=True))
+
+
+def _month_of(time: float, zone: tzinfo | None) -> tuple[str, float]:
+    """Its name, and when it ends."""
+    day = datetime.fromtimestamp(math.floor(time), zone)
+    following = datetime(day.year + day.month // 12, day.month % 12 + 1, 1, tzinfo=zone)
+    return f"{day:%Y-%m}", following.timestamp()

@@ -28,7 +28,7 @@ _NOT_REPEATED = {
 }
 _REPEATED = [field for field in Submission.__struct_fields__ if field not in _NOT_REPEATED]
 _plain_fields = attrgetter(*(field for field in _REPEATED if field not in FILLED_FIELDS))
-_CHANGEABLE = {key: READERS[key] for key in ("queue", "walltime", "user_hold")}
+_CHANGEABLE = {key: READERS[key] for key in ("queue", "walltime", "project", "user_hold")}
 _KEY = {"submit_key": ("submit_key", fields.line)}
 
 
