@@ -28,6 +28,7 @@ from cobaltlike.forker.task import (
     ForkerTask,
     describe_end,
 )
+from cobaltlike.host import job_log
 from cobaltlike.host.remote_run import RemoteRun
 from cobaltlike.parsing.text import printable
 
@@ -94,7 +95,10 @@ class Shepherd:
                 _await_end(as_user.start_removal(copy), self._process.wakeups)
             self._process.sweep()
         if outcome.cause != "head":  # The system daemon logs that one.
-            as_user.note(self._task, outcome.reason, self._allow_root)
+            # It also logs how a failure has ended the job, since the job may be run again.
+            is_success = outcome.status == 0 and not (outcome.cause or self._why)
+            ending = f"\n{job_log.completed(0)}" if is_success else ""
+            as_user.note(self._task, outcome.reason + ending, self._allow_root)
         return self._process.is_reusable()
 
     def _see_through(self) -> Outcome | None:

@@ -1,5 +1,7 @@
 """Cobalt's find_job_location and reserve_resources_until, for schedulers other than ours."""
 
+import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -12,19 +14,20 @@ from cobaltlike.faults import Code
 from cobaltlike.model.deploys import AGENT
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.privileges import Privilege, privileges_for
+from cobaltlike.model.reservations import Booking
 from cobaltlike.model.roles import NodeRole, network_names
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import quoted
 from cobaltlike.parsing.where import parse_where
-from cobaltlike.planner.backfill import Tier, plan, protected_starts
+from cobaltlike.planner.backfill import Plan, Tier, plan, protected_starts
 from cobaltlike.planner.costs import Costs
 from cobaltlike.planner.machine import Machine
 from cobaltlike.planner.placement import Request
 from cobaltlike.planner.prefilter import SortedJobs
 from cobaltlike.planner.requests import RequestBuilder
 from cobaltlike.planner.roles import in_role_order
-from cobaltlike.planner.timeline import Timeline
+from cobaltlike.planner.timeline import Span, Timeline
 from cobaltlike.planner.vlans import VlanTimeline, vlans_in_use
 from cobaltlike.system.allocation.backfill_windows import BackfillWindows
 from cobaltlike.system.allocation.pending import PendingAllocations
@@ -124,19 +127,26 @@ class JobLocator:
         machine = self.db.machine()
         builder = self._builder(machine)
         rest = [job for job in candidates if not self.pending.has_nodes(job.id)]
-        timeline = Timeline(now, machine.free, builder.releases(end_times))
-        ask = partial(_request, builder=builder)
         layout, vlans = builder.layout(candidates), self._vlans(builder, by_id)
+        releases = builder.releases(end_times)
+        timeline = Timeline(now, machine.free, releases)
+        for booking, nodes in _booked(machine).items():
+            timeline.take(Span(booking.begins, booking.end, nodes))
+            if booking.start <= now < booking.end:
+                own = [job for job in rest if booking.is_for(job.queue, job.user)]
+                window = Timeline(now, machine.free, releases)
+                window.take(Span(booking.end, math.inf, nodes))
+                ask = partial(_request, builder=builder, reserved=nodes)
+                planned = plan(window, [Tier(SortedJobs(own))], ask, layout=layout, vlans=vlans)
+                placed |= self._allocate(planned, machine, by_id)
+                rest = [job for job in rest if job.id not in placed]
+        ask = partial(_request, builder=builder)
         planned = plan(timeline, [Tier(SortedJobs(rest))], ask, layout=layout, vlans=vlans)
         # Cobalt's scheduler asks for one class of queues at a time.
         for queue in {job.queue for job in candidates if not job.required}:
             among = machine.names(machine.in_queue(queue))
             self.backfill_windows.note(protected_starts(planned, machine), among)
-        for jobid in planned.starts:
-            by_role = map(machine.names, planned.assignment(jobid))
-            placed[jobid] = [name for names in by_role for name in names]
-            self.pending.allocate(placed[jobid], jobid, by_id[jobid].walltime_s)
-        return placed
+        return placed | self._allocate(planned, machine, by_id)
 
     def reserve(self, names: list[str], until: float | None, jobid: str) -> bool:
         """Allocate all of these nodes to a job, or none of them. Without a time, release them."""
@@ -146,6 +156,16 @@ class JobLocator:
         named = set(names)
         self.pending.release(n for n in self.pending.pending_for(jobid) if n.name in named)
         return True
+
+    def _allocate(
+        self, planned: Plan, machine: Machine, jobs: Mapping[str, _Candidate]
+    ) -> dict[str, list[str]]:
+        placed = {}
+        for jobid in planned.starts:
+            by_role = map(machine.names, planned.assignment(jobid))
+            placed[jobid] = [name for names in by_role for name in names]
+            self.pending.allocate(placed[jobid], jobid, jobs[jobid].walltime_s)
+        return placed
 
     def _renew(self, job: _Candidate) -> list[str]:
         """Keep a job's earlier allocation if that still suits it, and else release it."""
@@ -176,12 +196,21 @@ class JobLocator:
         )
 
 
-def _request(job: _Candidate, builder: RequestBuilder) -> Request:
+def _booked(machine: Machine) -> dict[Booking, int]:
+    """The nodes that each of our scheduler's reservations has now, or will have next."""
+    names = defaultdict(list)
+    for node in machine.members(machine.everything):
+        if node.booking:
+            names[node.booking].append(node.name)
+    return {booking: machine.mask(some) for booking, some in names.items()}
+
+
+def _request(job: _Candidate, builder: RequestBuilder, reserved: int = 0) -> Request:
     machine = builder.machine
-    allowed = machine.in_queue(job.queue)
+    allowed = reserved or machine.in_queue(job.queue)
     if job.required:
         # A reservation's queue has no nodes of its own, and brings them as `required`.
-        is_confined = allowed and not job.queue.startswith("R.")
+        is_confined = reserved or (allowed and not job.queue.startswith("R."))
         required = machine.mask(job.required)
         allowed = required & allowed if is_confined else required
-    return builder.request(job, allowed & ~machine.mask(job.forbidden))
+    return builder.request(job, allowed & ~machine.mask(job.forbidden), not reserved)
