@@ -158,6 +158,7 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
     withheld: tuple[Privilege, ...] = ()  # By its pool.
     disk_size: int | None = None  # Of the largest that an image may go to, if the agent has told.
     may_erase: bool = False  # An admin has agreed that all of its disks are erased.
+    erase_s: float = 0  # How long its last erase took.
 
     ports: tuple[Port, ...] = ()  # Its experiment interfaces that a switch of ours can reach.
     #: The VLANs that those ports are in, or may be in. They outlast a job until they are undone.
