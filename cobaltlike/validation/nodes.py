@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from cobaltlike.faults import Code, Fault
+from cobaltlike.model.deploys import USER_IMAGE
 from cobaltlike.model.failure_policy import FailurePolicy
+from cobaltlike.model.privileges import Privilege
 from cobaltlike.model.requests import CheckedRequest, PinnedImage, ResourceRequest
 from cobaltlike.parsing.hostlists import members, some_of
 from cobaltlike.parsing.sizes import as_size
@@ -11,7 +13,9 @@ from cobaltlike.parsing.text import counted, printable
 from cobaltlike.parsing.where import parse_where
 from cobaltlike.planner.explain import WhereBudget, check_where, why_too_few
 from cobaltlike.planner.machine import LOCATION, Machine
+from cobaltlike.planner.masks import lowest
 from cobaltlike.planner.roles import JobNeeds, why_no_assignment
+from cobaltlike.validation.privileges import why_withheld
 
 MAX_ALIKE_GROUPS = 1000
 
@@ -50,8 +54,13 @@ def require_nodes(
     if request.attrs or request.where:
         having &= _having_attributes(machine, request, among)
     image = checked.image or PinnedImage("default")
+    if not checked.roles:
+        _require_privileges(machine, request, having, request.nodes, image)
+    for role in checked.roles:
+        own = PinnedImage.of(role) if role.image else image
+        _require_privileges(machine, request, having & machine.meeting(role.where), role.nodes, own)
     if image.boot_methods and not request.roles:
-        _require_boot_methods(machine, having, request.nodes, image)
+        _require_boot_methods(machine, having & machine.granting(request.privileges), request.nodes, image)
     if request.alike and request.nodes > 1:
         _require_few_groups(machine, request, having)
     if request.roles or request.alike or request.networks:
@@ -65,9 +74,22 @@ def require_nodes(
             image=image.image,
             boot_methods=image.boot_methods,
             disk_needed=image.disk_needed,
+            privileges=request.privileges,
         )
         if problem := why_no_assignment(machine, needs, among):
             raise refusal("Not enough nodes exist to match", problem)
+
+
+def _require_privileges(
+    machine: Machine, request: ResourceRequest, having: int, count: int, image: PinnedImage
+) -> None:
+    """Refuse a job that would have enough of these nodes, but for what their pools withhold."""
+    needs_root = (Privilege.ROOT,) if USER_IMAGE in image.boot_methods else ()
+    granting = having & machine.granting((*request.privileges, *needs_root))
+    if granting.bit_count() < count <= having.bit_count():
+        (node,) = machine.members(lowest(having & ~granting, 1))
+        left = f"that leaves {counted(granting.bit_count(), 'node')}, and the job asks for {count}"
+        raise refusal(str(why_withheld(node, request.privileges, image)), left)
 
 
 def _require_few_groups(machine: Machine, request: ResourceRequest, having: int) -> None:
