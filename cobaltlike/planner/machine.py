@@ -11,7 +11,7 @@ from cobaltlike.model import failure_policy
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.model.privileges import Privilege
-from cobaltlike.parsing.fields import Scalar, attribute_text
+from cobaltlike.parsing.fields import Scalar, attribute_text, holds_all
 from cobaltlike.parsing.hostlists import members
 from cobaltlike.parsing.text import natural_key
 from cobaltlike.parsing.where import NAME, Term, parse_where
@@ -56,6 +56,7 @@ class Machine:
         # These hold for as long as no node's attributes or queues change.
         self._by_attribute: dict[str, dict[str, int]] = {}
         self._unusual: dict[str, int] = {}
+        self._by_items: dict[tuple[str, str], int] = {}
         self._by_where: dict[str, int] = {}
         self._by_term: dict[str, int] = {}  # By its text, since a term keeps its ranges expanded.
         self._by_name: dict[str, int] = {}
@@ -132,7 +133,7 @@ class Machine:
         for key in attributes.keys() - failure_policy.KEYS:
             text = attribute_text(attributes[key])
             is_location = key == LOCATION and not self.by_value(key)
-            mask &= self._named(text) if is_location else self.by_value(key).get(text, 0)
+            mask &= self._named(text) if is_location else self._holding(key, text)
         return mask
 
     def booting_by(self, methods: Collection[str]) -> int:
@@ -211,6 +212,14 @@ class Machine:
         self.free = sum(mask for availability, mask in groups if all(availability))
         self._by_location: dict[str, int] = {}
         self._by_queue: dict[str, int] = {}
+
+    def _holding(self, key: str, text: str) -> int:
+        nodes = self._by_items.get((key, text))
+        if nodes is None:
+            masks = self.by_value(key).items()
+            nodes = sum(mask for value, mask in masks if holds_all(value, text))
+            _remember(self._by_items, (key, text), nodes)
+        return nodes
 
     def _meeting_term(self, term: Term) -> int:
         nodes = self._by_term.get(term.text)
