@@ -80,6 +80,7 @@ class Snapshot:
         self._reserved: dict[str, list[Span]] = {}
         self.leases = list(db.leases.values())
         self.enabled = db.enabled
+        self.is_delegated = not db.enabled and db.switches.get("enabled", True)
         self.vlan_ids = db.settings.system.networks.vlans
         self.builder = db.builder()
         self.machine = self.builder.machine
