@@ -23,6 +23,7 @@ from cobaltlike.planner.timeline import Span, Timeline
 from cobaltlike.planner.usage_history import UsageHistory
 from cobaltlike.planner.vlans import VlanTimeline, vlans_in_use
 from cobaltlike.scheduler.limits import Limit, Limits, limits_each_user
+from cobaltlike.scheduler.quotas import quotas_now
 from cobaltlike.scheduler.state import SchedulerState
 
 #: The plan ends with this window of a recurring reservation: a job that needs more fits in none.
@@ -84,6 +85,7 @@ class Snapshot:
         self.vlan_ids = db.settings.system.networks.vlans
         self.builder = db.builder()
         self.machine = self.builder.machine
+        self.quotas = quotas_now(db, self.builder)
         settings = db.settings.scheduler
         self.projects = dict(db.projects)
         history = UsageHistory(dict(db.usage), settings.half_life_s, self.projects)
@@ -141,7 +143,8 @@ class Snapshot:
         sizes = {int(key): len(nodes) for key, nodes in self.allocated.items() if key.isdecimal()}
         for job in map(self.jobs.__getitem__, self.backlog.active):
             sizes[job.id] = len(job.location) or job.nodes  # A pending lease has no location yet.
-        return Limits(self.now, self.jobs, self.queues, sizes, for_each)
+        use = self.quotas.use() if self.quotas else None
+        return Limits(self.now, self.jobs, self.queues, sizes, for_each, self.reservations, use)
 
     def asker(self, reservation: Reservation | None) -> Callable[[JobSummary], Request]:
         reserved = self.machine.mask(reservation.nodes) if reservation else 0
@@ -270,7 +273,7 @@ class Snapshot:
 
     @cached_property
     def _impersonal(self) -> set[str]:
-        if self.builder.costs.depend_on_user:
+        if self.builder.costs.depend_on_user or (self.quotas and self.quotas.limit_each_user):
             return set()
         return {name for name, queue in self.queues.items() if not limits_each_user(queue)}
 
