@@ -62,7 +62,8 @@ class ImageStore(Component):
         and how many bytes were `received` so far.
         """
         claims = name, digest, size, format, needs
-        wish = Upload(secrets.token_hex(16), caller.name, *claims, self.clock.seconds())
+        now = self.clock.seconds()
+        wish = Upload(secrets.token_hex(16), caller.name, *claims, now, caller.is_admin)
         upload, received = await self._uploads.begin(wish)
         return {"upload": upload, "received": received}
 

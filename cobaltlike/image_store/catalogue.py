@@ -252,7 +252,8 @@ class Catalogue:
         number = max(name.last_version, self._db.counters.get(VERSION_FLOOR, 0)) + 1
         self._db.names.put(name.name, replace(name, last_version=number))
         claims = upload.digest, upload.format, upload.size, upload.needs
-        return Version(ManagedImage(name.name, number, name.owner, *claims, now), upload.id)
+        image = ManagedImage(name.name, number, name.owner, *claims, now, upload.by_admin)
+        return Version(image, upload.id)
 
     def _forget(self, versions: list[Version]) -> None:
         for version in versions:

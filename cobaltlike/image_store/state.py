@@ -56,6 +56,7 @@ class Upload(Struct, frozen=True):
     format: str
     needs: int
     touched: float
+    by_admin: bool = False
     label: str | None = None  # The version that it became, once it is finished.
 
 

@@ -6,6 +6,8 @@ that pins the digest. The name of an entry image never has an @.
 
 from msgspec import Struct
 
+from cobaltlike.model.deploys import AGENT, USER_IMAGE
+
 
 class ManagedImage(Struct, frozen=True, gc=False, omit_defaults=True):
     """One version of a managed image."""
@@ -18,6 +20,11 @@ class ManagedImage(Struct, frozen=True, gc=False, omit_defaults=True):
     size: int  # Of the stored file, in bytes.
     needs: int  # The bytes of disk that it needs.
     added: float = 0
+    by_admin: bool = False  # An admin added it, so it may start where users get no root.
+
+    @property
+    def boot_methods(self) -> tuple[str, ...]:
+        return (AGENT if self.by_admin else USER_IMAGE,)
 
     @property
     def label(self) -> str:

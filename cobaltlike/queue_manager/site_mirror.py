@@ -7,7 +7,6 @@ import msgspec
 from cobaltlike.component.rpc.client import Peer
 from cobaltlike.component.store.mirror import Mirror
 from cobaltlike.faults import Fault
-from cobaltlike.model.deploys import AGENT
 from cobaltlike.model.managed_images import ManagedImage, is_managed
 from cobaltlike.model.nodes import Node
 from cobaltlike.model.requests import EntryImageFacts, PinnedImage
@@ -94,7 +93,7 @@ class SiteMirror:
         if not reply:
             raise UnknownImage(arguments[-1])
         found = msgspec.convert(reply, ManagedImage)
-        return PinnedImage(found.label, found.digest, (AGENT,), found.needs)
+        return PinnedImage(found.label, found.digest, found.boot_methods, found.needs)
 
     def _node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
         self._is_machine_old = True

@@ -29,7 +29,7 @@ from cobaltlike.validation.nodes import require_budget
 from cobaltlike.validation.requests import RackCheck, require_networks
 from cobaltlike.validation.reservations import require_reservation
 
-_DERIVED = {"provider", "queue_overflows", "stages_files"}
+_DERIVED = {"provider", "queue_overflows", "stages_files", "has_user_data"}
 _SENT_FIELDS = frozenset(ResourceRequest.__struct_fields__) - _DERIVED
 #: The job's fields that the answer depends on.
 CHECKED_FIELDS = _SENT_FIELDS | {"put", "get", "project"}
@@ -261,6 +261,7 @@ class Validation:
         # A client fetches its own outputs, also from hosts that the head cannot reach.
         needs_head = job.get("get") and not job.get("has_working_folder")
         asked["stages_files"] = bool(job.get("put") or needs_head)
+        asked["has_user_data"] = bool(job.get("user_data"))
         overflows = queue.overflow_s is not None
         return ResourceRequest(**asked, provider=queue.provider, queue_overflows=overflows)
 

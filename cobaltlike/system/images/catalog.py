@@ -9,7 +9,6 @@ from cobaltlike.component.unstored_table import UnstoredTable
 from cobaltlike.config.settings import Rebuild, SystemSettings
 from cobaltlike.drivers.boot import BootError
 from cobaltlike.faults import Code, Fault, Unavailable
-from cobaltlike.model.deploys import AGENT
 from cobaltlike.model.health import Outage
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node
@@ -79,7 +78,7 @@ class ImageCatalog:
         if not is_managed(image):
             await self._look_at(image)
         if not self._is_installed(image) and (found := await self._managed.resolve(user, image)):
-            return PinnedImage(found.label, found.digest, (AGENT,), found.needs)
+            return PinnedImage(found.label, found.digest, found.boot_methods, found.needs)
         return await self._require_entries(image, options)
 
     async def require_for_run(self, job: JobRequest) -> None:
@@ -94,7 +93,7 @@ class ImageCatalog:
         if not is_managed(image):
             await self._look_at(image)
         elif found := await self._managed.describe(image):
-            return PinnedImage(image, found.digest, (AGENT,), found.needs)
+            return PinnedImage(image, found.digest, found.boot_methods, found.needs)
         return await self._require_entries(image, options)
 
     async def _require_entries(self, image: str, options: str) -> PinnedImage:
