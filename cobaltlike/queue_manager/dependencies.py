@@ -60,8 +60,8 @@ def reason_of(job: Job) -> str:
         return _awaited(job)
     if job.state is JobState.ADMIN_HOLD and job.missing:
         return job.missing
-    if job.state in job.hold_reasons:
-        return job.hold_reasons[job.state]
+    if job.held_for:
+        return job.held_for
     if job.state not in HELD:
         return (job.ending or job.events[-1]).reason
     kind = EventKind.BLOCKED if job.state is JobState.DEP_FAIL else EventKind.HELD

@@ -195,6 +195,10 @@ class Job(Submission, frozen=True, gc=False, omit_defaults=True, kw_only=True):
         return len(self.unmet)
 
     @property
+    def held_for(self) -> str | None:
+        return self.hold_reasons.get(self.state)
+
+    @property
     def killed(self) -> float | None:
         """When its present run began to end."""
         if self.state not in ENDING:
