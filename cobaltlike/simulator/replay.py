@@ -22,6 +22,14 @@ from cobaltlike.simulator.testbed import Deploys, DeploysOnDemand, Testbed
 BOUND_S = 10
 
 
+class FillerResult(NamedTuple):
+    """How much node time the pre-emptable jobs' scripts had."""
+
+    done_node_s: float
+    lost_node_s: float  # In the runs that were pre-empted.
+    preemptions: int
+
+
 class ReplayResult(NamedTuple):
     """When each job of a replay started, and how much node time went into builds."""
 
@@ -29,6 +37,8 @@ class ReplayResult(NamedTuple):
     starts: list[float]  # When each job's script starts.
     build_node_s: float
     jobs_without_write: int
+    nodes: int
+    filler: FillerResult | None = None
 
     @property
     def waits_s(self) -> list[float]:
@@ -45,6 +55,22 @@ class ReplayResult(NamedTuple):
             "max_wait": max(waits_s),
             "build_node_seconds": self.build_node_s,
             "jobs_without_write": self.jobs_without_write,
+            **self._use_of_nodes(),
+        }
+
+    def _use_of_nodes(self) -> dict[str, float]:
+        """Utilisation is the scripts' part of all node time, until the log's last job ends."""
+        ends = (start + job.run_s for job, start in zip(self.jobs, self.starts, strict=True))
+        all_node_s = self.nodes * (max(ends) - self.jobs[0].submitted)
+        node_s = sum(job.size * job.run_s for job in self.jobs)
+        if self.filler is None:
+            return {"utilisation": node_s / all_node_s}
+        done_s, lost_s, preemptions = self.filler
+        return {
+            "utilisation": (node_s + done_s + lost_s) / all_node_s,
+            "filler_node_seconds": done_s + lost_s,
+            "lost_node_seconds": lost_s,
+            "preemptions": preemptions,
         }
 
 
@@ -80,16 +106,19 @@ class Replay:
             progress(index + 1)
         self._run_until(math.inf)
         costs = self._deploys.build_node_s, self._deploys.jobs_without_write
-        return ReplayResult(self._entries, self._starts, *costs)
+        return ReplayResult(self._entries, self._starts, *costs, self._all.bit_count())
 
     def _run_until(self, time: float) -> None:
         while self._endings or time < math.inf:
-            now = min(self._endings[0][0] if self._endings else math.inf, self._prepare_at)
+            now = self._next_event()
             if now > time:
                 return
             while self._endings and self._endings[0][0] == now:
                 self._end(heapq.heappop(self._endings)[2], now)
             self._schedule(now)
+
+    def _next_event(self) -> float:
+        return min(self._endings[0][0] if self._endings else math.inf, self._prepare_at)
 
     def _submit(self, index: int, entry: Entry) -> None:
         shape = entry.size, entry.requested_s, entry.submitted, entry.image
@@ -101,7 +130,7 @@ class Replay:
         self._requests[index] = Request(str(index), job.nodes, duration_s, self._all)
 
     def _schedule(self, now: float) -> None:
-        made = self._plan(now) if self._free and self._waiting else Plan()
+        made = self._plan(now)
         for key, span in made.starts.items():
             self._start(self._waiting.pop(int(key)), span.nodes, now)
         if self._prepares:
@@ -110,6 +139,8 @@ class Replay:
             self._prepare_at = self._deploys.prepare(list(self._waiting.values()), promises, now)
 
     def _plan(self, now: float) -> Plan:
+        if not (self._free and self._waiting):
+            return Plan()
         jobs = list(self._waiting.values())
         layout = self._deploys.layout(jobs, self._free)
         timeline = Timeline(now, self._free, list(self._due_back.values()))

@@ -7,6 +7,7 @@ examples:
   cobaltlike simulate KTH-SP2.swf.gz --policy easy,default --plot waits.svg
   cobaltlike simulate --history --nodes 64 --build-time 10m --rebuild image-change
   cobaltlike simulate --history --firmware-time 3m --build-time 40s --standby 50%
+  cobaltlike simulate KTH-SP2.swf.gz --filler 1x4h --grace 2m
 """
 
 import sys
@@ -20,11 +21,12 @@ from cobaltlike.cli.common.arguments import Parser, checked, count
 from cobaltlike.cli.common.output import print_json, print_table
 from cobaltlike.cli.lab._site_log import site_log
 from cobaltlike.config.imaging import node_share
-from cobaltlike.config.settings import Policy, Rebuild, SchedulerSettings, load_settings
+from cobaltlike.config.settings import Policy, QueueManagerSettings, Rebuild, SchedulerSettings, load_settings
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.durations import as_words, parse_duration
 from cobaltlike.parsing.text import printable, quoted, suggestion
 from cobaltlike.simulator import plot, swf
+from cobaltlike.simulator.filler import ReplayWithFiller, parse_filler
 from cobaltlike.simulator.replay import Replay, ReplayResult
 from cobaltlike.simulator.testbed import Testbed
 from cobaltlike.simulator.workload import MAX_NODES, Workload, usable
@@ -37,13 +39,20 @@ def main(program: str, arguments: list[str]) -> int:
         parser.error("name a trace, or give --history")
     if options.standby and options.rebuild != Rebuild.ALWAYS:
         parser.error("--standby gives each job a fresh disk, so it needs --rebuild always")
-    settings = load_settings(options.config).scheduler if options.config else SchedulerSettings()
+    if options.grace is not None and not options.filler:
+        parser.error("--grace is for the jobs of --filler")
+    site = load_settings(options.config) if options.config else None
+    settings = site.scheduler if site else SchedulerSettings()
+    grace_s = (site.queue_manager if site else QueueManagerSettings()).preempt_grace_s
+    grace_s = grace_s if options.grace is None else options.grace
     policies = list(dict.fromkeys(options.policy or [settings.policy]))
     if options.schedule and len(policies) > 1:
         parser.error("--schedule is for one policy")
     title = printable(options.trace.name) if options.trace else "this site's history"
     log = swf.read(options.trace) if options.trace else site_log()
     nodes = _machine_size(options.nodes, log, title)
+    if options.filler and options.filler.nodes > nodes:
+        raise Fault(f"--filler asks for {options.filler.nodes:,} of the machine's {nodes:,} nodes")
     workload = _workload(log, nodes, options.use_run_times, title, parser)
     times = options.build_time, options.boot_time
     testbed = Testbed(
@@ -52,7 +61,9 @@ def main(program: str, arguments: list[str]) -> int:
     results = {}
     for policy in policies:
         with _progress_bar(policy, len(workload.jobs)) as progress:
-            replay = Replay(workload.jobs, testbed, replace(settings, policy=policy))
+            case = workload.jobs, testbed, replace(settings, policy=policy)
+            filler = options.filler
+            replay = ReplayWithFiller(*case, filler, grace_s) if filler else Replay(*case)
             results[str(policy)] = replay.run(progress)
     _report(results, workload, nodes, options.json)
     if options.schedule:
@@ -81,6 +92,8 @@ def _parser(program: str) -> Parser:
         default="always",
         help="when a node is built (default: always)",
     )
+    add("--filler", metavar="NxTIME", type=checked(parse_filler), help="endless pre-emptable jobs")
+    add("--grace", metavar="TIME", type=time, help="for those (queue_manager.preempt_grace)")
     add("--config", metavar="FILE", type=Path, help="take the scheduler's settings from here")
     add("--schedule", metavar="FILE.csv", type=Path, help="write each job's start")
     add("--plot", metavar="FILE.svg", type=Path, help="draw the waits")
@@ -157,6 +170,10 @@ def _report(
     if any(result.build_node_s for result in results.values()):
         columns["Node hours in builds"] = lambda each: f"{each['build_node_seconds'] / 3600:,.1f}"
         columns["Jobs without a write"] = lambda each: f"{each['jobs_without_write']:,}"
+    if any(result.filler for result in results.values()):
+        columns["Utilisation"] = lambda each: f"{each['utilisation']:.1%}"
+        columns["Filler node hours"] = lambda each: f"{each['filler_node_seconds'] / 3600:,.1f}"
+        columns["Of them lost"] = lambda each: f"{each['lost_node_seconds'] / 3600:,.1f}"
     cells = ([name, *(show(each) for show in columns.values())] for name, each in figures.items())
     print_table(["Policy", *columns], cells)
 
