@@ -61,6 +61,11 @@ class Costs:
             return deadlines_s
         return min(2 * self.of(pool, image).setup_s + _SLACK_S, deadlines_s)
 
+    def wake_s(self, pool: str) -> float:
+        """How long the pool's nodes take from a power cycle until their agent calls."""
+        own = (each for (its_pool, _), each in self._measured.items() if its_pool == pool)
+        return max((each.wake_s for each in own), default=0)
+
     @property
     def copy_s(self) -> float:
         """The longest that a job's inputs may take, or its outputs."""

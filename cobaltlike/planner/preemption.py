@@ -7,13 +7,14 @@ nodes or VLAN ids the plan then uses are ended, and each as late as it can be.
 import math
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from operator import or_
 from typing import NamedTuple
 
 from cobaltlike.planner.masks import union
 from cobaltlike.planner.timeline import MOMENT_S, Span
+from cobaltlike.planner.vlans import VlanTimeline
 
 #: A job is ended this much early, for the calls between the daemons.
 MARGIN_S = 3
@@ -61,6 +62,8 @@ class Need(NamedTuple):
 
     span: Span
     reason: str
+    has_vlans: bool = False
+    spares: Callable[[str], bool] = lambda run: False  # A reservation lets its own jobs stay.
 
 
 class Ending(NamedTuple):
@@ -138,28 +141,36 @@ class Victims:
         return total, empty | chosen
 
 
-def endings(now: float, runs: Iterable[PreemptableRun], needs: Iterable[Need]) -> Iterator[Ending]:
-    """The runs that have nodes which are needed before they would end by themselves."""
-    in_order = sorted(needs)
-    taken = list(accumulate((need.span.nodes for need in in_order), or_))
-    for run in runs:
-        first = bisect_left(taken, True, key=lambda nodes: bool(nodes & run.nodes))
-        if first < len(in_order):
-            yield from ending_for(now, run, in_order[first].span.start, in_order[first].reason)
+def endings(
+    now: float,
+    runs: Sequence[PreemptableRun],
+    needs: Iterable[Need],
+    vlans: VlanTimeline | None = None,
+) -> list[Ending]:
+    """The runs whose nodes or VLAN ids are needed before they would end by themselves.
 
-
-def ending_for(now: float, run: PreemptableRun, start: float, reason: str) -> Iterator[Ending]:
-    """Yields nothing if the run is over by `start`, or if ending it would make that no sooner."""
-    if run.due > max(start, run.back(now), now + MOMENT_S):
-        yield Ending(start - run.erase_s - run.notice_s - MARGIN_S, run.id, reason)
-
-
-def shortest_stay_s(setup_s: float, grace_s: float) -> float:
-    """A pre-emptable job starts only if its script can run so long, or to its end.
-
-    That is the grace, and before it as much work as the start or the end costs.
+    `vlans` has the ids of each run back at the soonest. They are taken again for as long as it may
+    stay, first for the runs that have the most to lose.
     """
-    return max(setup_s, grace_s, MARGIN_S) + MARGIN_S + grace_s
+    in_order = sorted(needs, key=lambda need: need.span.start)
+    taken = list(accumulate((need.span.nodes for need in in_order), or_))
+    found = []
+    for run in sorted(runs, key=lambda run: -run.loss(now)):
+        first = bisect_left(taken, True, key=lambda nodes: bool(nodes & run.nodes))
+        later = (in_order[index] for index in range(first, len(in_order)))
+        need = next((n for n in later if n.span.nodes & run.nodes and not n.spares(run.id)), None)
+        until = min(run.due, need.span.start) if need else run.due
+        if run.vlans and vlans and (back := max(run.back(now), now + MOMENT_S)) < until:
+            if (lack := vlans.first_lack(run.vlans, back, until)) is not None:
+                until = lack
+                begun = (n for n in reversed(in_order) if n.has_vlans and n.span.start <= lack)
+                need = next(begun, need)
+            if back < until:
+                vlans.take(run.vlans, Span(back, until, run.nodes))
+        if need and run.due > max(until, run.back(now), now + MOMENT_S):
+            time = until - run.erase_s - run.notice_s - MARGIN_S
+            found.append(Ending(time, run.id, need.reason))
+    return found
 
 
 def _unions(runs: Iterable[PreemptableRun]) -> list[int]:

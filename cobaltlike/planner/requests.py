@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple, Protocol
 
 from cobaltlike.model.failure_policy import FailurePolicy
@@ -178,6 +178,19 @@ class RequestBuilder:
             self._overheads[image, nodes] = slowest(self.costs.of(pool, image) for pool in pools)
         return self._overheads[image, nodes]
 
+    def erase_s(self, nodes: int) -> float:
+        """From their release until the slowest pool of these nodes has erased them."""
+        pools = self.machine.pools.items()
+        return max((self._erases_s[pool] for pool, members in pools if members & nodes), default=0)
+
+    @cached_property
+    def _erases_s(self) -> dict[str, float]:
+        erases_s = dict.fromkeys(self.machine.pools, 0.0)
+        for node in self.machine.nodes:
+            if node.erase_s:
+                erases_s[node.pool] = max(erases_s[node.pool], node.erase_s)
+        return {pool: self.costs.wake_s(pool) + erase_s for pool, erase_s in erases_s.items()}
+
     def layout(self, waiting: Collection[JobShape | Kind]) -> Layout:
         disks: dict[str, int] = {}
         for node, nodes in self._disks:
@@ -221,10 +234,14 @@ class RequestBuilder:
         due += building.values()
         return [(time, nodes) for time, nodes in due if nodes]
 
+    def overhead_of(self, node: Node) -> Overhead:
+        """For the image that a busy node has, or is being given."""
+        return self.costs.of(node.pool, _image_of(node))
+
     def due_back(self, node: Node) -> float:
         allocation = node.allocation
         deploy = node.deploy
-        image = (allocation and allocation.image) or (deploy and deploy.image) or node.image or ""
+        image = _image_of(node)
         overhead = self.costs.of(node.pool, image)
         if allocation is None:
             ahead = deploy and deploy.predeploy and deploy.began + overhead.setup_s
@@ -278,3 +295,8 @@ class RequestBuilder:
                 prepared = prepared._replace(spared=sum(m for s, m in states if s.is_standby))
             self._prepared[image, user] = prepared
         return self._prepared[image, user]
+
+
+def _image_of(node: Node) -> str:
+    allocation, deploy = node.allocation, node.deploy
+    return (allocation and allocation.image) or (deploy and deploy.image) or node.image or ""

@@ -1,9 +1,11 @@
 """The jobs, indexed as they change, so that no scheduling cycle has to index them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from cobaltlike.model.jobs import ACTIVE, JobState, JobSummary
 from cobaltlike.model.managed_images import is_managed
+from cobaltlike.planner.preemption import Claim
 from cobaltlike.planner.prefilter import Kind, kind_of
 from cobaltlike.scheduler.paged import PagedDict
 
@@ -21,6 +23,10 @@ class Backlog:
     #: The jobs with managed images that are queued or wait for a parent.
     managed: PagedDict[JobState] = field(default_factory=PagedDict)
     begins: PagedDict[float] = field(default_factory=PagedDict)  # Of queued jobs that have one.
+    #: The pre-emptable jobs that may have nodes, even after their runs. The cycle takes out the rest.
+    preemptable: set[int] = field(default_factory=set)
+    #: Those of the last plan. After a restart they are made again, for the nodes being emptied.
+    claims: Mapping[str, Claim] = field(default_factory=dict)
 
     def note(self, jobid: int, job: JobSummary | None) -> None:
         is_queued = job is not None and job.state is JobState.QUEUED
@@ -31,6 +37,10 @@ class Backlog:
         self.begins.put(jobid, job.begin if job and is_queued else None)
         self.active.discard(jobid)
         self.immediate.discard(jobid)
+        if job and job.preemptable:
+            self.preemptable.add(jobid)
+        elif job and job.state in ACTIVE:
+            self.preemptable.discard(jobid)
         if job and job.state in ACTIVE:
             self.active.add(jobid)
         elif job and is_queued and job.immediate:
@@ -44,4 +54,6 @@ class Backlog:
             self.immediate.copy(),
             self.managed.copy(),
             self.begins.copy(),
+            self.preemptable.copy(),
+            self.claims,
         )

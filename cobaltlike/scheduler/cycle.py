@@ -1,5 +1,6 @@
 """Plans whenever something changes, and starts what the plan says."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from twisted.internet.defer import DeferredLock
@@ -9,8 +10,10 @@ from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.faults import Fault
 from cobaltlike.model.demand import QueueDemand
 from cobaltlike.model.jobs import Placement
+from cobaltlike.model.preemption import Preemption
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.planner.backfill import Plan, protected_starts
+from cobaltlike.planner.preemption import Ending
 from cobaltlike.planner.roles import in_role_order
 from cobaltlike.scheduler.announcement import Announcement
 from cobaltlike.scheduler.demand import queue_demand
@@ -57,15 +60,16 @@ class SchedulingCycle:
             return self._rested_at
         async with self.deciding:
             if not (db.enabled and db.synced and (db.backlog.kinds or db.backlog.managed)):
-                await self._protected.tell({})
-                await self._demand.tell(QueueDemand())
-                return None
+                return await self._pass_without_jobs()
             snapshot = Snapshot(db)
             schedule = await self._plan(snapshot)
+            db.backlog.claims = schedule.plan.claims
             try:
+                next_ending = await self._preempt(snapshot, schedule.endings)
                 started = await self._start_jobs(snapshot, schedule)
                 if any(queue.provider for queue in snapshot.queues.values()):
-                    started |= await self._lease(Snapshot(db) if started else snapshot)
+                    is_outdated = started or db.backlog.claims or snapshot.backlog.claims
+                    started |= await self._lease(Snapshot(db) if is_outdated else snapshot)
                 if not started:
                     await self._decline(snapshot)
                     await self._announce(snapshot, schedule.plan)
@@ -74,8 +78,36 @@ class SchedulingCycle:
                     db.clock, _PAUSE_AFTER_FAULT_S
                 )  # Our allocations would wake us at once.
                 raise
-        wakeups = snapshot.next_wakeup(), self._demand.due
+        wakeups = snapshot.next_wakeup(), self._demand.due, next_ending
         return min((time for time in wakeups if time and time > snapshot.now), default=None)
+
+    async def _pass_without_jobs(self) -> float | None:
+        """Reservations get their nodes even while scheduling is disabled."""
+        db = self._db
+        await self._protected.tell({})
+        await self._demand.tell(QueueDemand())
+        if not db.synced:
+            return None
+        db.backlog.claims = {}
+        if not db.backlog.preemptable:
+            return None
+        snapshot = Snapshot(db)
+        endings = await self._plan_thread.run(snapshot, partial(snapshot.endings, Plan()))
+        return await self._preempt(snapshot, endings)
+
+    async def _preempt(self, snapshot: Snapshot, endings: Sequence[Ending]) -> float | None:
+        """End the pre-emptable jobs whose time has come. Returns the time of the next."""
+        db = self._db
+        if not snapshot.backlog.preemptable:
+            return None
+        db.backlog.preemptable -= snapshot.preemptable.gone - db.backlog.active
+        due = (ending for ending in endings if ending.time <= snapshot.now)
+        if orders := [Preemption(snapshot.jobs[int(one.id)], one.reason) for one in due]:
+            ended = set(await db.queue_manager.call("preempt_runs", orders))
+            for order in (order for order in orders if order.job.id in ended):
+                log.info("pre-empted job {id} for {reason}", id=order.job.id, reason=order.reason)
+            await db.catch_up()
+        return min((one.time for one in endings if one.time > snapshot.now), default=None)
 
     async def _plan(self, snapshot: Snapshot) -> Schedule:
         """A rest follows one that starts nothing, so that a stream of changes costs little."""
@@ -95,7 +127,7 @@ class SchedulingCycle:
         await self._demand.tell(demand)
 
     async def _start_jobs(self, snapshot: Snapshot, schedule: Schedule) -> bool:
-        plan, _, within = schedule
+        plan, within = schedule.plan, schedule.within
         if stale := self._stale_allocations(snapshot):
             await self._db.system.call("release_allocations", stale)
             await self._db.catch_up()
@@ -152,7 +184,8 @@ class SchedulingCycle:
 
     async def _decline(self, snapshot: Snapshot) -> None:
         forecast = Forecast(snapshot)
-        for job in (snapshot.jobs[jobid] for jobid in sorted(snapshot.backlog.immediate)):
+        claiming = set(map(int, self._db.backlog.claims))
+        for job in (snapshot.jobs[i] for i in sorted(snapshot.backlog.immediate - claiming)):
             wait = await self._plan_thread.run(snapshot, partial(forecast.explain, job))
             if wait.start is None or wait.start > snapshot.now + NOW_S:
                 await self._db.queue_manager.call("decline_job", job.id, f"it {wait.reason}")

@@ -33,15 +33,16 @@ def queue_demand(snapshot: Snapshot, plan: Plan) -> QueueDemand:
 
 
 def _in_order(snapshot: Snapshot) -> Iterator[JobSummary]:
-    """First the jobs that may start, and then those that wait for a parent or for their time."""
+    """The jobs that may start, pre-emptable ones last; then those that wait for a parent or a time."""
     states = snapshot.backlog.managed.as_dict()
     later = {key for key, state in states.items() if state is JobState.DEP_HOLD}
     deferred = snapshot.deferred.keys() & states.keys()
-    ready = list(
-        islice(_in_open_queues(snapshot, sorted(states.keys() - later - deferred)), _RANKED)
-    )
-    for tier in snapshot.ranking.tiers(snapshot.now, ready, snapshot.queues):
-        yield from Prefilter({}).walk(tier.by_rank)
+    ready = sorted(states.keys() - later - deferred)
+    for preemptable in (False, True):
+        jobs = (job for job in _in_open_queues(snapshot, ready) if job.preemptable == preemptable)
+        oldest = list(islice(jobs, _RANKED))
+        for tier in snapshot.ranking.tiers(snapshot.now, oldest, snapshot.queues):
+            yield from Prefilter({}).walk(tier.by_rank)
     yield from _in_open_queues(snapshot, sorted(later))
     yield from _in_open_queues(snapshot, sorted(deferred, key=lambda k: (snapshot.deferred[k], k)))
 

@@ -14,8 +14,10 @@ from cobaltlike.model.reservations import Reservation, Window
 from cobaltlike.model.roles import network_names
 from cobaltlike.parsing.cron import cron
 from cobaltlike.planner.backfill import Plan, Rules, Tier, plan
+from cobaltlike.planner.filling import fill
 from cobaltlike.planner.masks import union
 from cobaltlike.planner.placement import Layout, Request
+from cobaltlike.planner.preemption import Ending, PreemptableRun, Victims
 from cobaltlike.planner.prefilter import Kind, SortedJobs
 from cobaltlike.planner.priority import Ranking
 from cobaltlike.planner.roles import suited_by_role
@@ -24,6 +26,7 @@ from cobaltlike.planner.usage_history import UsageHistory
 from cobaltlike.planner.vlans import VlanTimeline, vlans_in_use
 from cobaltlike.scheduler.limits import Limit, Limits, limits_each_user
 from cobaltlike.scheduler.quotas import quotas_now
+from cobaltlike.scheduler.preemptable import PreemptableJobs, WholeRunLimits
 from cobaltlike.scheduler.state import SchedulerState
 
 #: The plan ends with this window of a recurring reservation: a job that needs more fits in none.
@@ -36,6 +39,7 @@ class Schedule(NamedTuple):
     plan: Plan
     stopped: dict[str, Limit]
     within: dict[str, Reservation]  # Of the jobs that start, or are promised a start, in one.
+    endings: Sequence[Ending] = ()  # Of the pre-emptable jobs that must give way, now or later.
 
     def add(self, part: Plan, reservation: Reservation | None) -> None:
         """Take in the plan for one reservation's jobs, or for the others. The earliest wins."""
@@ -46,6 +50,8 @@ class Schedule(NamedTuple):
             whole.promises[key] = span
             self.within.pop(key, None)
             whole.short_of_vlans.discard(key)
+            if key in part.claims:
+                whole.claims[key] = part.claims[key]
             if reservation:
                 self.within[key] = reservation
             if key in part.roles:
@@ -86,6 +92,8 @@ class Snapshot:
         self.builder = db.builder()
         self.machine = self.builder.machine
         self.quotas = quotas_now(db, self.builder)
+        grace_s = db.settings.queue_manager.preempt_grace_s
+        self.preemptable = PreemptableJobs(self.now, self.backlog, self.builder, grace_s)
         settings = db.settings.scheduler
         self.projects = dict(db.projects)
         history = UsageHistory(dict(db.usage), settings.half_life_s, self.projects)
@@ -102,41 +110,67 @@ class Snapshot:
         """Plan the jobs of each reservation separately, and then all the other jobs.
 
         `with_deferred` adds promises for the jobs that may not begin yet, after all of those.
+        Pre-emptable jobs come last.
         """
-        if not (self.machine.free or rules.thorough):
+        runs = self.preemptable_runs
+        if not (self.machine.free or rules.thorough or runs or self.backlog.claims):
             return Schedule(Plan(), {}, {})
+        taken = self.preemptable.apart_from(taken)
         limits = self.limits(for_each=rules.thorough)
         whole = Schedule(Plan(), limits.stopped, {})
         has_networks = any(kind.networks or kind.roles for kind in self._kinds)
         vlans = self.vlans(taken) if has_networks else None
-        last = []
+        has_fillers = any(kind.preemptable for kind in self._kinds)
+        victims = Victims(self.now, runs, self.releases) if runs or has_fillers else None
+        last, to_fill = [], []
         for reservation in [*self.reservations, None]:
-            kinds = self._waiting_kinds(reservation, whole.plan.starts)
+            kinds = self._waiting_kinds(reservation, [*whole.plan.starts, *whole.plan.claims])
+            fillers = self._take_preemptable(kinds) if has_fillers else {}
             deferred = self.deferred.keys() & kinds.keys()
             for jobid in deferred:
                 del kinds[jobid]
-            if not (kinds or (deferred and with_deferred)):
+            if not (kinds or fillers or (deferred and with_deferred)):
                 continue
             timeline = self._timeline(reservation, taken)
-            jobs = [self.jobs[i] for i in sorted(kinds)] if reservation else self.jobs.among(kinds)
-            tiers = self.ranking.tiers(self.now, jobs, self.queues)
-            layout = self.builder.layout(set(kinds.values()))
-            layout = layout._replace(kinds=kinds, impersonal=self._impersonal)
-            ask = self.asker(reservation)
-            whole.add(plan(timeline, tiers, ask, rules, layout, limits, vlans), reservation)
+            tiers = self._rank(self._jobs_of(kinds, reservation))
+            claims = self.preemptable.claims_among(kinds)
+            ask, layout = self.asker(reservation), self._layout(kinds)
+            part = plan(timeline, tiers, ask, rules, layout, limits, vlans, victims, claims)
+            whole.add(part, reservation)
             if deferred and with_deferred:
                 last.append((reservation, timeline, deferred))
+            if fillers:
+                to_fill.append((reservation, timeline, fillers))
         for reservation, timeline, deferred in last:
             room = rules.protected - len(whole.plan.promises)
             soonest = nsmallest(room, deferred, key=lambda jobid: (self.deferred[jobid], jobid))
             tier = Tier(SortedJobs([self.jobs[jobid] for jobid in soonest]))
             ask = self.asker(reservation)
-            part = plan(timeline, [tier], ask, Rules(room, thorough=True), Layout(), limits, vlans)
+            later = Rules(room, thorough=True)
+            part = plan(timeline, [tier], ask, later, Layout(), limits, vlans, victims)
+            whole.add(part, reservation)
+        if runs:
+            whole = whole._replace(endings=self.endings(whole.plan, vlans))
+        for reservation, timeline, fillers in to_fill:
+            kinds = {i: kind for i, kind in fillers.items() if str(i) not in whole.plan.starts}
+            jobs, layout = self._jobs_of(kinds, reservation), self._layout(kinds)
+            windows = self._timeline(reservation, ()) if reservation else None
+            ask = self.asker(reservation)
+            asks = self.preemptable.askers(ask, windows)
+            whole_runs = WholeRunLimits(limits, self.now, self.jobs, ask)
+            claimed = whole.plan.claims.values()
+            part = fill(timeline, claimed, jobs, self._rank, asks, layout, whole_runs, vlans)
             whole.add(part, reservation)
         return whole
 
+    def endings(self, made: Plan, vlans: VlanTimeline | None = None) -> list[Ending]:
+        """When pre-emptable jobs must be told to end, for this plan and for the reservations."""
+        reserved = ((one, span) for one in self.reservations for span in self.reserved(one)[:1])
+        return self.preemptable.endings(made, reserved, vlans)
+
     def vlans(self, taken: Sequence[Span] = ()) -> VlanTimeline:
-        in_use = vlans_in_use(self.builder, self.vlan_ids, self._vlans_of, taken)
+        soonest = {run.id: run.back(self.now) for run in self.preemptable_runs}
+        in_use = vlans_in_use(self.builder, self.vlan_ids, self._vlans_of, taken, soonest)
         return VlanTimeline(self.now, len(self.vlan_ids), in_use)
 
     def limits(self, for_each: bool = True) -> Limits:
@@ -208,8 +242,17 @@ class Snapshot:
     @cached_property
     def startable(self) -> list[JobSummary]:
         queued = self.jobs.among(self.backlog.kinds.as_dict())
-        due = (job for job in queued if job.id not in self.deferred)
-        return [job for job in due if self.queue_starts_jobs(job.queue)]
+        later = self.deferred.keys() | map(int, self.backlog.claims)
+        return [job for job in queued if job.id not in later and self.queue_starts_jobs(job.queue)]
+
+    @property
+    def preemptable_runs(self) -> list[PreemptableRun]:
+        return self.preemptable.runs
+
+    @cached_property
+    def releases(self) -> list[tuple[float, int]]:
+        """When the busy nodes are due back, those of pre-emptable jobs at the soonest."""
+        return self.preemptable.soonest(self.builder.releases())
 
     def may_start(self, key: str) -> bool:
         """Whether `key` is the id of a job that may start. An allocation may have any name."""
@@ -229,6 +272,26 @@ class Snapshot:
         for key in filter(str.isdecimal, [*gone, *self.allocated] if kinds else ()):
             kinds.pop(int(key), None)
         return kinds
+
+    def _take_preemptable(self, kinds: dict[int, Kind]) -> dict[int, Kind]:
+        """Take the pre-emptable jobs out of `kinds`. Returns those of them that may begin.
+
+        A requeued one waits until the nodes of its last run have been released.
+        """
+        later = self.deferred.keys() | {int(run.id) for run in self.preemptable_runs}
+        found = [jobid for jobid, kind in kinds.items() if kind.preemptable]
+        taken = ((jobid, kinds.pop(jobid)) for jobid in found)
+        return {jobid: kind for jobid, kind in taken if jobid not in later}
+
+    def _jobs_of(self, kinds: dict[int, Kind], reservation: Reservation | None) -> list[JobSummary]:
+        return [self.jobs[i] for i in sorted(kinds)] if reservation else self.jobs.among(kinds)
+
+    def _rank(self, jobs: Sequence[JobSummary]) -> Iterator[Tier[JobSummary]]:
+        return self.ranking.tiers(self.now, jobs, self.queues)
+
+    def _layout(self, kinds: dict[int, Kind]) -> Layout:
+        layout = self.builder.layout(set(kinds.values()))
+        return layout._replace(kinds=kinds, impersonal=self._impersonal)
 
     def _on_own_nodes(self) -> dict[int, Kind]:
         admitted = self._admitted
@@ -281,12 +344,8 @@ class Snapshot:
     def _kinds(self) -> set[Kind]:
         return self.backlog.kinds.distinct()
 
-    @cached_property
-    def _releases(self) -> list[tuple[float, int]]:
-        return self.builder.releases()
-
     def _timeline(self, reservation: Reservation | None, taken: Sequence[Span]) -> Timeline:
-        timeline = Timeline(self.now, self.machine.free, self._releases)
+        timeline = Timeline(self.now, self.machine.free, self.releases)
         if reservation:
             repairs = (one for one in self.reservations if one.is_maintenance)
             closed = [*self._gaps(reservation), *chain.from_iterable(map(self.reserved, repairs))]
