@@ -165,7 +165,8 @@ class RestoreFixer:
         if not job.user_hold:
             self._done.held.append(job.id)
         job = settled(db, replace(job, user_hold=True), self.now, was=job)
-        return job.moved(job.state, self.now, _MAY_HAVE_RUN)
+        reasons = job.hold_reasons | {"user_hold": _MAY_HAVE_RUN}
+        return job.moved(job.state, self.now, _MAY_HAVE_RUN, hold_reasons=reasons)
 
     def _advance(self, store: Store, name: str, start: int) -> int:
         counters = store.table("counters", int)

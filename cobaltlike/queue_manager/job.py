@@ -51,6 +51,7 @@ class Eviction(Struct, frozen=True, gc=False, omit_defaults=True):
 
     cause: RequeueCause
     reason: str
+    actor: str | None = None  # The admin who gave it, if the scheduler did not.
     forced: bool = False  # It gets no grace.
     holds: bool = False  # The job then waits for an admin to release it.
 
@@ -69,6 +70,7 @@ class Run(Struct, frozen=True, gc=False, omit_defaults=True):
     is_overflow: bool = False
     requeued: float | None = None
     requeue_cause: RequeueCause | None = None
+    project: str | None = None  # Of a requeued run: what it was charged to, or "" for nothing.
     eviction: Eviction | None = None
     is_staging_out: bool = False
 

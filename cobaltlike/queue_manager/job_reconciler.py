@@ -97,7 +97,10 @@ class JobReconciler:
 
     async def _start(self, job: Job, run: Run) -> float | None:
         script = self._db.scripts.get(job.script) if job.script else None
-        reply = await self._system.start_run(run_request(job, run, script, self._preempt_grace_s))
+        request = run_request(job, run, script, self._preempt_grace_s)
+        if run.provider and job.project in self._db.projects:
+            request = replace(request, project=None)  # The provider does not know our projects.
+        reply = await self._system.start_run(request)
         if reply.group:
             return await self._follow(job, reply.group)
         if reply.taken:

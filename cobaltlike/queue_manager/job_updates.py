@@ -30,7 +30,7 @@ _HOLDS = set(HOLDS)
 _UNLISTED = _HOLDS | {"digest", "boot_methods", "disk_needed", "templates"}
 _PARENTS = {"after", "after_any", "after_failure"}
 _AT_ANY_TIME = {"score", "dep_frac"}
-_ADMITTED_ANEW = {"queue", "walltime_s", "nodes"}
+_ADMITTED_ANEW = {"queue", "walltime_s", "nodes", "project"}
 _SCORE: fields.Readers = {"score": ("score", fields.number)}
 
 
@@ -58,6 +58,7 @@ class JobUpdates:
         if (job := self._db.jobs.get(jobid)) is None:
             raise Fault(f"job {jobid} has ended", Code.JOB)
         await self._queues.require_members([(job.queue, job.user)])
+        await self._validations.require_project(job)
         self._queues.admit(replace(job, walltime_s=walltime_s), arriving=0)
         await self._system.set_run_walltime(job.run_key, walltime_s)
 

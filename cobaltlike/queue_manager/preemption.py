@@ -51,8 +51,8 @@ class PreemptionApi:
         With `force`, they get SIGKILL at once. Anybody can read the `reason`.
         """
         news = with_reason(f"pre-empted by {user}", reason)
-        eviction = Eviction(RequeueCause.PREEMPTED, news, forced=bool(force))
-        return await self._db.write(lambda: self._evict_matching(specs, eviction, caller, user))
+        eviction = Eviction(RequeueCause.PREEMPTED, news, user, bool(force))
+        return await self._db.write(lambda: self._evict_matching(specs, eviction, caller))
 
     @exposed(Role.ADMIN)
     @query(JOBS)
@@ -71,8 +71,8 @@ class PreemptionApi:
         With `hold`, they are then in `admin_hold`. Anybody can read the `reason`.
         """
         news = with_reason(f"stopped by {user}", reason)
-        eviction = Eviction(RequeueCause.ADMIN, news, forced=bool(force), holds=bool(hold))
-        return await self._db.write(lambda: self._evict_matching(specs, eviction, caller, user))
+        eviction = Eviction(RequeueCause.ADMIN, news, user, bool(force), bool(hold))
+        return await self._db.write(lambda: self._evict_matching(specs, eviction, caller))
 
     def _obey(self, order: Preemption) -> bool:
         job = self._db.jobs.get(order.job.id)
@@ -86,24 +86,22 @@ class PreemptionApi:
             self._evict(job, Eviction(RequeueCause.PREEMPTED, news))
         return True
 
-    def _evict_matching(
-        self, specs: list[Spec], eviction: Eviction, caller: Caller, actor: str | None
-    ) -> list[Job]:
+    def _evict_matching(self, specs: list[Spec], eviction: Eviction, caller: Caller) -> list[Job]:
         jobs = [job for job in self._jobs.own(specs, caller) if job.run]
         for job in jobs:
             _require_evictable(job, eviction.cause)
-        return [self._evict(job, eviction, actor) for job in jobs]
+        return [self._evict(job, eviction) for job in jobs]
 
-    def _evict(self, job: Job, eviction: Eviction, actor: str | None = None) -> Job:
+    def _evict(self, job: Job, eviction: Eviction) -> Job:
         """An order for a run that has one already can only hasten it, or add a hold."""
         assert job.run is not None
         if earlier := job.run.eviction:
             forced, holds = earlier.forced or eviction.forced, earlier.holds or eviction.holds
             run = replace(job.run, eviction=replace(earlier, forced=forced, holds=holds))
             return self._db.save(replace(job, run=run))
-        now, run = self._clock.seconds(), replace(job.run, eviction=eviction)
-        job = job.moved(JobState.KILLING, now, eviction.reason, EventKind.EVICTED, actor, run=run)
-        return self._db.save(job)
+        job = replace(job, run=replace(job.run, eviction=eviction))
+        event = self._clock.seconds(), eviction.reason, EventKind.EVICTED, eviction.actor
+        return self._db.save(job.moved(JobState.KILLING, *event))
 
     def _queue_changed(self, old: Queue | None, new: Queue | None) -> None:
         if old and new and old.preemptable != new.preemptable:
@@ -117,7 +115,9 @@ def _require_evictable(job: Job, cause: RequeueCause) -> None:
     if cause is RequeueCause.PREEMPTED and not job.is_preemptable:
         hint = "cqadm --requeue and --kill stop any job"
         raise Fault(f"job {job.id} is not pre-emptable", Code.CANNOT_PREEMPT, hint)
-    if job.state in ENDING and (job.deleted_by or not job.run.eviction):
+    earlier = job.run.eviction
+    if job.deleted_by or (not earlier and (job.state in ENDING or job.run.is_staging_out)):
         raise Fault(f"job {job.id} is ending already", Code.CANNOT_PREEMPT)
-    if cause is RequeueCause.ADMIN and (why := job.why_not_again(cause)):
+    why = job.why_not_again(earlier.cause if earlier else cause)
+    if why and cause is RequeueCause.ADMIN:
         raise Fault(f"job {job.id} cannot be requeued", Code.CANNOT_PREEMPT, why)

@@ -6,7 +6,7 @@ from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import EventKind
 from cobaltlike.model.process_groups import EVICTIONS, Cause, GroupSummary
 from cobaltlike.parsing.text import counted
-from cobaltlike.queue_manager.job import Job, RequeueCause
+from cobaltlike.queue_manager.job import Job, RequeueCause, Run
 
 MAX_EARLIER_RUNS = 100
 
@@ -16,13 +16,13 @@ def requeued(job: Job, cause: RequeueCause, time: float, reason: str) -> Job:
     assert job.run is not None
     run = job.run
     job = job.moved(JobState.QUEUED, time, reason, EventKind.REQUEUED, run=None)
-    run = replace(run, requeued=job.events[-1].time, requeue_cause=cause)
-    job = replace(job, earlier=(*job.earlier, run)[-MAX_EARLIER_RUNS:])
+    run = replace(run, requeued=job.events[-1].time, requeue_cause=cause, project=job.project or "")
+    job = replace(job, earlier=_within_limit((*job.earlier, run)))
     job = replace(job, restarts=job.restarts + (run.started is not None))
     if run.eviction and run.eviction.holds:
         news = f"held after it was {run.eviction.reason}"
         job = replace(job, admin_hold=True, hold_reasons={"admin_hold": news})
-        job = job.moved(JobState.ADMIN_HOLD, time, news, EventKind.HELD)
+        job = job.moved(JobState.ADMIN_HOLD, time, news, EventKind.HELD, run.eviction.actor)
     if run.eviction and cause is run.eviction.cause:
         job = replace(job, overflowed=job.overflowed and not run.is_overflow)  # It may try again.
     if cause is RequeueCause.PREEMPTED:
@@ -30,6 +30,18 @@ def requeued(job: Job, cause: RequeueCause, time: float, reason: str) -> Job:
     if cause is not RequeueCause.NODE_FAILURE:
         return job
     return replace(job, requeues=job.requeues + 1, reruns=job.reruns + (run.started is not None))
+
+
+def _within_limit(runs: tuple[Run, ...]) -> tuple[Run, ...]:
+    """The oldest two become one, which is as long as it takes to keep their usage."""
+    if len(runs) <= MAX_EARLIER_RUNS:
+        return runs
+    first, second, *others = runs
+    if not (first.location and second.location):
+        return (first if first.location else second, *others)
+    node_s = len(first.location) * ((first.requeued or 0) - (first.granted or first.placed))
+    placed = (second.granted or second.placed) - node_s / len(second.location)
+    return (replace(second, placed=placed, granted=second.granted and placed), *others)
 
 
 def cause_to_requeue(job: Job, group: GroupSummary) -> RequeueCause | None:

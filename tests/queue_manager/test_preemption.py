@@ -1,12 +1,14 @@
 import random
+import socket
 
 import msgspec
 import pytest
-from support.accounts import books_of, configure
+from support.accounts import books_of, configure, kinds, records
 from support.world import DAEMONS
 
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.preemption import give_way_s
+from cobaltlike.queue_manager import requeue
 
 TERM, KILL = 15, 9
 GRACE_S = 60
@@ -216,7 +218,7 @@ def test_an_interactive_job_keeps_its_nodes_for_the_grace_and_then_ends(world):
     preempt(world, jobid)
     world.wait(GRACE_S - 1)
     assert shown(world, jobid, "in_grace")
-    assert world.called_by("alice", "system").get_job_access(jobid)
+    assert world.called_by("alice", "system").get_access(jobid)
     assert world.reach(jobid, "done", within_s=2)["outcome"] == "preempted"
 
 
@@ -238,7 +240,7 @@ def test_an_arrays_dependant_waits_for_the_job_that_gave_way(world):
 
 
 def test_a_leased_job_gives_its_lease_back_and_gets_another(make_world):
-    world = make_world(settings="providers: {far: {driver: fake}}")
+    world = make_world(settings="providers: {far: {}}")
     queue = {"name": "far", "state": "running", "provider": "far", "maxleased": 4}
     world.queue_manager.add_queues([queue])
     jobid = running(world, queue="far")
@@ -260,6 +262,59 @@ def test_the_lost_run_is_in_usage_and_in_the_fair_share_of_preemptable_jobs(worl
     assert "user alice" not in usage
     total = world.queue_manager.get_usage(0, 2e9, ["user"])[-1]
     assert total["requeued_hours"] == total["node_hours"] >= 0.2
+
+
+def test_usage_keeps_the_hours_of_more_runs_than_a_job_lists(world, monkeypatch):
+    monkeypatch.setattr(requeue, "MAX_EARLIER_RUNS", 2)
+    jobid, held_s = world.submit(nodes=2, seconds=500, preemptable=True), 0
+    for _ in range(5):
+        world.reach(jobid, "running")
+        world.scheduler.disable()
+        world.wait(100)
+        held_s += world.clock.seconds() - books_of(world).jobs[jobid].run.placed
+        preempt(world, jobid)
+        world.wait(300)
+        total = world.queue_manager.get_usage(0, 2e9, ["user"])[-1]
+        assert total["requeued_hours"] == pytest.approx(2 * held_s / 3600, abs=0.002)
+        world.scheduler.enable()
+    assert len(books_of(world).jobs[jobid].earlier) == 2
+
+
+def test_accounting_has_each_run(world):
+    configure(world, "accounting", folder=world.folder / "accounting")
+    jobid = running(world, seconds=50)
+    preempt(world, jobid)
+    world.scheduler.enable()
+    world.wait(1)
+    world.reach(jobid, "done")
+    found = records(world, subject=jobid)
+    assert kinds(found) == "Q S TS TE R S TS TE E"
+    assert found[-1].fields["resources_used.nodect"] == "1,1"
+
+
+def test_mail_tells_of_a_lost_run_and_of_an_admins_reason(world):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        configure(world, "mail", server="127.0.0.1", port=closed.getsockname()[1])
+        preempt(world, running(world, notify="alice"))
+        waiting = world.submit(notify="alice")
+        world.wait(1)
+        world.queue_manager.del_jobs([{"jobid": waiting}], False, None, "term is over")
+        _, requeued, deleted = world.lives["queue-manager"].component._mail._outbox.values()
+    assert requeued.subject == "Cobalt: Job 1000/alice requeued - default"
+    assert "pre-empted for job 7" in requeued.body
+    assert "deleted by root (term is over)" in deleted.body
+
+
+def test_outputs_get_their_whole_time_after_the_forker_was_away(world):
+    jobid = running(world, seconds=20, command="stubborn", get=["out"])
+    preempt(world, jobid)
+    world.wait(1)
+    world.forker.down = True
+    world.wait(1000)
+    world.forker.down = False
+    world.reach(jobid, "queued")
+    assert world.forker.started[-1].walltime_s == world.settings.system.staging_timeout_s
 
 
 def test_a_waiting_job_follows_its_queue_and_a_run_does_not(world):
@@ -344,7 +399,7 @@ def test_whichever_daemon_dies_each_order_ends_one_run_and_only_preemptable_ones
     assert [world.reach(jobid, "done")["outcome"] for jobid in jobids] == ["completed"] * 4
     assert {jobid for jobid, _ in ordered} <= set(jobids[::2])
     for job in map(books_of(world).find, jobids):
-        lost = {run for run in range(1, job.runs)}
+        lost = set(range(1, job.runs))
         assert job.preemptions == len(lost)
         assert lost <= {run for jobid, run in ordered if jobid == job.id}
     world.until(lambda: len(world.idle_nodes()) == 4)

@@ -86,11 +86,11 @@ class Staging:
         report = await self._copy(group, scripts.get_script)
         if report.status is None:
             return None
-        may_retry = group.fetch_attempt < _FETCH_ATTEMPTS and self._time_for_copy_s(group) > 0
+        attempt = group.fetch_attempt + 1
+        may_retry = attempt <= _FETCH_ATTEMPTS and self._time_for_copy_s(group, attempt) > 0
         if report.cause == Cause.NODE and self._up(group) and may_retry:
             again = await self.sources.of(group).check_after_failure(group)
             if again is None:
-                attempt = group.fetch_attempt + 1
                 await self.updates.group(group, lambda g, _: replace(g, fetch_attempt=attempt))
             return again
         problem = _problem(group, report) if report.status and group.fetches else ""
@@ -141,17 +141,19 @@ class Staging:
             stdout=None,
             stderr=None,
             log=None,
-            walltime_s=max(self._time_for_copy_s(group), 1),
+            walltime_s=max(self._time_for_copy_s(group, group.fetch_attempt), 1),
             grace_s=TIDY_S,
         )
         return ForkerReport(**await self.forker.ask("start", task))
 
-    def _time_for_copy_s(self, group: ProcessGroup) -> float:
-        """Others wait for an evicted group's nodes, so all its attempts share one deadline."""
+    def _time_for_copy_s(self, group: ProcessGroup, attempt: int) -> float:
+        """Others wait for an evicted group's nodes, so a second attempt gets only what is left."""
         if group.cause not in EVICTIONS:
             return group.copy_s
-        deadline = self.deadlines.after(group.since, group.copy_s if group.fetches else TIDY_S)
-        return deadline.at - self.clock.seconds()
+        allowed_s = group.copy_s if group.fetches else TIDY_S
+        if attempt == 1:
+            return allowed_s
+        return self.deadlines.after(group.since, allowed_s).at - self.clock.seconds()
 
     def _up(self, group: ProcessGroup) -> set[str]:
         return {name for name in group.location if self.sources.of(group).is_up(group, name)}

@@ -169,6 +169,23 @@ def test_cqwait_for_everything(world, sh):
     assert world.job(1001)["state"] == "done"
 
 
+def test_cqadm_takes_force_with_any_flag_as_cobalts_does(world, sh):
+    sh("qsub -h sleep 50")
+    assert sh("cqadm -f --getq", by=ADMIN).out == sh("cqadm --getq", by=ADMIN).out
+    for flag in ("--hold", "--user-release", "--user-hold", "--release"):
+        sh(f"cqadm -f {flag} 1000", by=ADMIN)
+    assert world.job(1000)["state"] == "user_hold"
+    assert "no run to stop" in sh("cqadm --requeue 1000", 1, by=ADMIN).err
+    assert "--reason goes with" in sh("cqadm --hold --reason why 1000", 2, by=ADMIN).err
+
+
+def test_qalter_makes_a_job_preemptable_and_ordinary(world, sh):
+    sh("qsub -h sleep 50")
+    for flag, is_so in (("--preemptable", True), ("--no-preemptable", False)):
+        sh(f"qalter {flag} 1000")
+        assert world.queue_manager.get_jobs([{"preemptable": "*"}])[0]["preemptable"] is is_so
+
+
 def test_cqadm_changes_anyones_jobs(world, sh):
     def cqadm(line, status=0):
         return sh(f"cqadm {line}", status, by=ADMIN)
@@ -182,7 +199,7 @@ def test_cqadm_changes_anyones_jobs(world, sh):
     assert cqadm("--run n2:n[4-4] 2000").out == "job 2000 is starting on n[2,4]\n"
     assert world.reach(2000, "running")["location"] == ["n2", "n4"]
     assert cqadm("--time 2h 2000").out == "job 2000 is given a walltime of 02:00:00\n"
-    assert "not supported" in cqadm("--preempt 2000", 1).err
+    assert "job 2000 is not pre-emptable" in cqadm("--preempt 2000", 1).err
     cqadm("--kill -f 2000")
     assert world.reach(2000, "done")["exit_status"] == 137
     assert "queue-manager.db" in cqadm("--savestate copy").out

@@ -120,6 +120,39 @@ def test_a_script_that_cannot_work_is_refused_by_name(submit, text, message):
     assert message in submit(text)["stderr"]
 
 
+@pytest.mark.parametrize(
+    ("lines", "ours"),
+    [
+        ("#SBATCH --nodes=2 --time=05:00:00", "-n 2 -t 05:00:00"),
+        ("#SBATCH -N4\n\n#SBATCH -t 1-12 # -N 9", "-n 4 -t 36:00:00"),
+        ("#SBATCH --time 30 -p gpu -J 'a b'", "-n NODES -t 00:30:00 -q gpu --jobname 'a b'"),
+        ("#SBATCH --ntasks=8 --time-min=5 -t 1:30", "-n NODES -t 00:01:30"),
+        ("#PBS -l nodes=3:ppn=8,walltime=2:00:00", "-n 3 -t 02:00:00"),
+        ("#PBS -l select=2:ncpus=4\n#PBS -l walltime=600", "-n 2 -t 00:10:00"),
+        ("#PBS -N name", "-n NODES -t TIME --jobname name"),
+        ("#OAR -l /host=2/core=4,walltime=1:30", "-n 2 -t 01:30:00"),
+        ("#OAR -l nodes=1,walltime=2", "-n 1 -t 02:00:00"),
+    ],
+)
+def test_another_schedulers_lines_are_refused_with_ours(submit, lines, ours):
+    script = f"#!/bin/sh\n{lines}\ntrue\n"
+    assert submit(script)["stderr"].endswith(f"#COBALT {ours}\n")
+    assert "line 2" in submit(script, "-n", "1", "job.sh")["stderr"]
+    assert submit(script, "-n", "7", "-t", "5", "job.sh")["nodes"] == 7
+    assert submit(f"#COBALT -t 0\n{script}", "-n", "7", "job.sh")["nodes"] == 7
+
+
+@pytest.mark.parametrize("lines", ["##SBATCH -N 2", "#PBS is gone", "cat <<E\n#SBATCH -N 2\nE"])
+def test_what_another_scheduler_would_not_read_is_no_directive(submit, lines):
+    assert submit(f"#!/bin/sh\n{lines}\n")["nodes"] == 1
+
+
+def test_the_command_line_overrules_a_scripts_preemptable(submit):
+    script = "#!/bin/sh\n#COBALT --preemptable\n"
+    assert submit(script)["preemptable"] is True
+    assert submit(script, "--no-preemptable", "job.sh")["preemptable"] is False
+
+
 def test_a_missing_run_bit_or_file_is_refused(submit):
     assert "not executable; run: chmod +x" in submit("#!/bin/sh\n", mode=0o644)["stderr"]
     assert submit("", "nope.sh")["stderr"] == "qsub: nope.sh: no such file\n"
