@@ -13,6 +13,7 @@ from cobaltlike.parsing.local_time import as_moment
 from cobaltlike.parsing.text import counted, printable
 from cobaltlike.planner.roles import in_role_order, why_no_assignment
 from cobaltlike.queue_manager.job import Job, Run
+from cobaltlike.queue_manager.quotas.checks import Starts
 from cobaltlike.queue_manager.site_mirror import SiteMirror
 from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.queue_manager.system_client import SystemClient
@@ -34,10 +35,11 @@ class Placements:
     def place_all(self, placements: list[Placement], queues: list[Queue]) -> list[int]:
         """A transaction. Returns the jobs that start. `queues` are as the scheduler saw them."""
         placed, seen = [], {queue.name: queue for queue in queues}
+        starts = self._starts()
         for one in placements:
             if self._unchanged(one.job, seen.get(one.job.queue)):
                 with suppress(Fault):
-                    placed.append(self._place(one.job.id, list(one.nodes), one.resid).id)
+                    placed.append(self._place(one.job.id, list(one.nodes), one.resid, starts).id)
         return placed
 
     def lease(self, seen: JobSummary, queue: Queue) -> None:
@@ -51,13 +53,16 @@ class Placements:
             waited = as_words(now - job.summary().waiting_since)
             reason = f"overflowed to {queue.provider} after waiting {waited}"
         job = replace(job, runs=job.runs + 1, overflowed=run.is_overflow)
-        self.db.save(job.moved(JobState.STARTING, now, reason, run=run))
+        job = job.moved(JobState.STARTING, now, reason, run=run)
+        self._starts().admit(job)
+        self.db.save(job)
 
     async def place_named(self, job: Job, nodes: list[str], resid: int | None) -> Job:
         """Cobalt's run_jobs: give a queued job these nodes. Doing so again changes nothing."""
         if _is_on(job, nodes):
             return job
         _require_runnable(job, nodes)
+        self._starts().admit(replace(job, run=Run(tuple(nodes), self.clock.seconds())))
         if not await self.system.allocate_named_nodes(job.id, nodes, _ALLOCATION_S):
             where = printable(some_of(nodes))
             raise Fault(f"job {job.id} cannot have {where}: taken, down or unknown", Code.RESOURCES)
@@ -65,7 +70,7 @@ class Placements:
             if job.summary().needs_own_nodes:
                 await self.site.system.catch_up()
             return await self.db.write(
-                lambda: self._place(job.id, self._as_asked(job.id, nodes), resid)
+                lambda: self._place(job.id, self._as_asked(job.id, nodes), resid, self._starts())
             )
         except Fault:
             current = self.db.jobs.get(job.id)
@@ -98,7 +103,10 @@ class Placements:
         is_same = job and job.revision == seen.revision
         return job if is_same and self.db.queues.get(seen.queue) == queue else None
 
-    def _place(self, jobid: int, nodes: list[str], resid: int | None) -> Job:
+    def _starts(self) -> Starts:
+        return Starts(self.db, self.clock.seconds())
+
+    def _place(self, jobid: int, nodes: list[str], resid: int | None, starts: Starts) -> Job:
         job = self.db.jobs.get(jobid)
         if job is None:
             raise Fault(f"job {jobid} was deleted", Code.CANNOT_RUN)
@@ -107,6 +115,7 @@ class Placements:
         _require_runnable(job, nodes)
         now = self.clock.seconds()
         job = replace(job, run=Run(tuple(nodes), now, resid), runs=job.runs + 1)
+        starts.admit(job)
         return self.db.save(job.moved(JobState.STARTING, now, f"placed on {fold(nodes)}"))
 
 

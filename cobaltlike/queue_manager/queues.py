@@ -18,6 +18,7 @@ from cobaltlike.parsing.text import quoted, suggestion
 from cobaltlike.queue_manager.cobalt_views import COUNTS, QUEUES
 from cobaltlike.queue_manager.job import Job
 from cobaltlike.queue_manager.queue_limits import broken_rules, require_member
+from cobaltlike.queue_manager.quotas.checks import broken_quotas
 from cobaltlike.queue_manager.state import QueueManagerState
 
 
@@ -133,10 +134,11 @@ class Queues:
             await require_member(self._directory, self.named(name), user)
 
     def admit(self, job: Job, arriving: int) -> None:
-        """Raise unless the job's queue takes it as it is, and has room for so many more."""
+        """Raise unless its queue and its quotas take the job, and have room for so many more."""
         queue = self.named(job.queue)
-        if fault := next(broken_rules(self._db, queue, job, arriving), None):
-            raise fault
+        for broken in (broken_rules, broken_quotas):
+            if fault := next(broken(self._db, queue, job, arriving), None):
+                raise fault
 
     def image(self, name: str) -> str:
         return self.named(name).image or "default"

@@ -9,6 +9,8 @@ from cobaltlike.component.auth.identity import Caller
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.jobs import JobState, JobSummary
 from cobaltlike.model.leases import EXTENSION_TIMEOUT_S
+from cobaltlike.model.projects import may_use_reservation
+from cobaltlike.model.reservations import Reservation
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.local_time import as_moment
 from cobaltlike.planner.timeline import Span
@@ -51,6 +53,8 @@ def require_room(snapshot: Snapshot, job: JobSummary, walltime_s: float) -> None
         raise Fault(f"job {job.id} is {job.state}; only a running job can be extended", Code.JOB)
     if walltime_s < job.walltime_s:
         raise Fault(f"job {job.id} has {as_words(job.walltime_s)} already", Code.JOB)
+    if why := snapshot.quotas and snapshot.quotas.why_not_longer(job, walltime_s):
+        raise Fault(f"job {job.id} cannot be extended so far: {why}", Code.CANNOT_RUN)
     if job.provider:
         return  # Its allocator decides.
     machine = snapshot.machine
@@ -70,7 +74,7 @@ def _reservation(snapshot: Snapshot, job: JobSummary, extra: Span, ends: float) 
         for span in snapshot.reserved(reservation):
             if not span.nodes & extra.nodes:
                 break
-            is_own = reservation.is_for(job.queue, job.user) and span.start <= snapshot.now
+            is_own = _may_use(snapshot, reservation, job) and span.start <= snapshot.now
             is_guest = extra.nodes & ~snapshot.machine.in_queue(job.queue)
             if is_own and is_guest and (extra.end if reservation.owner else ends) > span.end:
                 return f"reservation {reservation.name} ends at {as_moment(span.end, snapshot.now)}"
@@ -78,6 +82,11 @@ def _reservation(snapshot: Snapshot, job: JobSummary, extra: Span, ends: float) 
                 when = as_moment(max(span.start, snapshot.now), snapshot.now)
                 return f"reservation {reservation.name} needs its nodes from {when}"
     return None
+
+
+def _may_use(snapshot: Snapshot, reservation: Reservation, job: JobSummary) -> bool:
+    is_charged = may_use_reservation(snapshot.projects, reservation.project, job.project)
+    return is_charged and reservation.is_for(job.queue, job.user)
 
 
 def _protected_job(snapshot: Snapshot, extra: Span) -> str | None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cobaltlike.model import failure_policy
 from cobaltlike.model.jobs import ACTIVE, JobSummary, Queue
+from cobaltlike.model.projects import may_use_reservation
 from cobaltlike.model.reservations import Reservation
 from cobaltlike.model.roles import images_by_role, network_names
 from cobaltlike.parsing.durations import as_words
@@ -18,8 +19,9 @@ from cobaltlike.planner.placement import Request
 from cobaltlike.planner.timeline import MOMENT_S, Span
 from cobaltlike.planner.vlans import VlanTimeline
 from cobaltlike.scheduler.estimates.needs import why_not_on_free_nodes, why_unplaceable
+from cobaltlike.scheduler.estimates.quotas import QuotaForecast
 from cobaltlike.scheduler.leasing import LeasePlan, plan_leases
-from cobaltlike.scheduler.limits import Limit
+from cobaltlike.scheduler.limits import Limit, QueueLimit
 from cobaltlike.scheduler.snapshot import Schedule, Snapshot
 
 #: So many waiting jobs get an estimate, besides the oldest.
@@ -57,7 +59,18 @@ class Forecast:
         return plan.starts | plan.promises
 
     def starts(self) -> dict[str, float]:
-        return {key: span.start for key, span in self.spans.items()}
+        waits = self._quotas.waits if self._quotas and self.snapshot.enabled else {}
+        later = {key: wait.start for key, wait in waits.items() if wait.start}
+        return later | {key: span.start for key, span in self.spans.items()}
+
+    @cached_property
+    def _quotas(self) -> QuotaForecast | None:
+        quotas = self.snapshot.quotas
+        return quotas and QuotaForecast(self.snapshot, quotas, self._schedule)
+
+    def _quota_wait(self, job: JobSummary, is_leased: bool = False) -> WaitReason | None:
+        wait = self._quotas and self._quotas.wait(job, is_leased)
+        return WaitReason(wait.reason, wait.start) if wait else None
 
     def setup_s(self, job: JobSummary, span: Span) -> float:
         """How much of a job's place in the plan comes before its script."""
@@ -77,6 +90,7 @@ class Forecast:
         queue = self.snapshot.queues.get(job.queue)
         limit = self._schedule.stopped.get(key)
         is_next = limit is not None and self._next_under[limit] == key
+        is_next = is_next or (self._quotas is not None and key in self._quotas.waits)
         if is_next or key in self.spans or key in self.snapshot.allocated:
             return key
         leasing = None
@@ -112,7 +126,7 @@ class Forecast:
         if not queue.only_leases:
             return self._with_overflow(job, queue, self._on_own_nodes(job))
         if reason := self._leasing.waiting.get(job.id):
-            return WaitReason(reason)
+            return self._quota_wait(job, is_leased=True) or WaitReason(reason)
         return WaitReason(f"has nothing to wait for but a lease from {queue.provider}", self._now)
 
     def _before_begin(self, job: JobSummary, queue: Queue) -> WaitReason:
@@ -143,9 +157,9 @@ class Forecast:
         if span := self._schedule.plan.promises.get(key):
             reason = f"waits for {self._in_the_way(job, span)}"
             return WaitReason(reason, span.start, self._about_free_nodes(job))
-        if limit := self._schedule.stopped.get(key):
+        if isinstance(limit := self._schedule.stopped.get(key), QueueLimit):
             return self._limited(job, limit)
-        return self._no_gap(job)
+        return self._quota_wait(job) or self._no_gap(job)
 
     def _closed_queue(self, job: JobSummary) -> WaitReason | None:
         queue = self.snapshot.queues.get(job.queue)
@@ -244,15 +258,18 @@ class Forecast:
             {allocation.jobid for allocation in allocations if allocation and allocation.jobid}
         )
 
-    def _limited(self, job: JobSummary, limit: Limit) -> WaitReason:
+    def _limited(self, job: JobSummary, limit: QueueLimit) -> WaitReason:
         if limit.unit == "node" and job.nodes > limit.most:
             return WaitReason(f"cannot start: {limit}")
+        for one in self.snapshot.reservations:
+            if limit.counts(one):
+                return WaitReason(f"waits because {limit}, with reservation {one.name} counted")
         first = self._next_under[limit]
         if first != str(job.id):
             return WaitReason(f"waits because {limit}, and job {first} is next")
         return WaitReason(f"waits because {limit}", min(self._ends_under(limit), default=None))
 
-    def _ends_under(self, limit: Limit) -> Iterator[float]:
+    def _ends_under(self, limit: QueueLimit) -> Iterator[float]:
         jobs = self.snapshot.jobs
         plan = self._schedule.plan
         for node in self._machine.nodes:
@@ -309,7 +326,9 @@ class Forecast:
 
     def _reservation(self, job: JobSummary) -> Reservation | None:
         own = (one for one in self.snapshot.reservations if one.is_for(job.queue, job.user))
-        return min(own, key=lambda one: one.start, default=None)
+        projects = self.snapshot.projects
+        usable = (one for one in own if may_use_reservation(projects, one.project, job.project))
+        return min(usable, key=lambda one: one.start, default=None)
 
 
 def sentence(subject: str, wait: WaitReason, now: float) -> str:
