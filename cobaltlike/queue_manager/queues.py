@@ -136,9 +136,13 @@ class Queues:
     def admit(self, job: Job, arriving: int) -> None:
         """Raise unless its queue and its quotas take the job, and have room for so many more."""
         queue = self.named(job.queue)
-        for broken in (broken_rules, broken_quotas):
-            if fault := next(broken(self._db, queue, job, arriving), None):
-                raise fault
+        if fault := next(broken_rules(self._db, queue, job, arriving), None):
+            raise fault
+        self.require_quota(job, arriving)
+
+    def require_quota(self, job: Job, arriving: int = 0) -> None:
+        if fault := next(broken_quotas(self._db, self.named(job.queue), job, arriving), None):
+            raise fault
 
     def image(self, name: str) -> str:
         return self.named(name).image or "default"
