@@ -41,6 +41,24 @@ class Quotas(NamedTuple):
             self.now, self.quotas, self.charges, self.reservations.values(), self.claims
         )
 
+    def why_not_reserved(self, reservation: Reservation) -> str | None:
+        """For a new or changed reservation, of whose `nodes` only the number matters."""
+        key = reservation_key(reservation)
+        old = self.reservations.get(key)
+        if old and _is_within(reservation, old):
+            return None
+        others = {k: one for k, one in self.reservations.items() if k != key}
+        # With it, the jobs that run inside it are not counted twice.
+        use = self._replace(reservations=others | {key: reservation}).use()
+        for need in use.needs_of_reservation(reservation):
+            limit, hold = need
+            level = use.tally(limit).peak(hold.start, hold.end)
+            if limit.name == HOURS:
+                level += given_up_hours(old, reservation, limit.holder, self.now)
+            if not fits(level, limit.most):
+                return self._replace(reservations=others).use().refusal(need)
+        return None
+
     def why_not_longer(self, job: JobSummary, walltime_s: float) -> str | None:
         own = next(claim for claim in self.claims if claim.job.id == job.id)
         others = self._replace(claims=[claim for claim in self.claims if claim is not own])
@@ -68,24 +86,9 @@ def require_quota(db: SchedulerState, reservation: Reservation) -> None:
 
     It must have its nodes, and must not be stored yet.
     """
-    old = db.reservations.get(reservation.name)
-    if not reservation.owner or (old and _is_within(reservation, old)):
-        return
-    if (quotas := quotas_now(db, db.builder())) is None:
-        return
-    key = reservation_key(reservation)
-    others = {k: one for k, one in quotas.reservations.items() if k != key}
-    without = quotas._replace(reservations=others).use()
-    # With it, the jobs that run inside it are not counted twice.
-    use = quotas._replace(reservations=others | {key: reservation}).use()
-    for need in use.needs_of_reservation(reservation):
-        limit, hold = need
-        level = use.tally(limit).peak(hold.start, hold.end)
-        if limit.name == HOURS:
-            level += given_up_hours(old, reservation, limit.holder, quotas.now)
-        if not fits(level, limit.most):
-            message = f"reservation '{reservation.name}' does not fit: {without.refusal(need)}"
-            raise Fault(message, Code.RESERVATION)
+    quotas = reservation.owner and quotas_now(db, db.builder())
+    if quotas and (why := quotas.why_not_reserved(reservation)):
+        raise Fault(f"reservation '{reservation.name}' does not fit: {why}", Code.RESERVATION)
 
 
 async def report_reservations(db: SchedulerState) -> bool:

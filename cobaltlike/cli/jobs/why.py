@@ -13,6 +13,7 @@ from cobaltlike.cli.common.job_names import ids_of
 from cobaltlike.cli.common.output import hosts, moment, print_json
 from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Fault, Unavailable
+from cobaltlike.model.jobs import HELD
 from cobaltlike.parsing.text import printable
 
 _FIELDS = (
@@ -26,6 +27,7 @@ _FIELDS = (
     "admin_hold",
     "after_any",
     "after_failure",
+    "last_eviction",
 )
 _LEASE = ("provider", "overflowed")
 _SENTENCES = {
@@ -61,6 +63,7 @@ def main(program: str, arguments: list[str]) -> int:
 def _explain(jobid: int) -> dict[str, Any]:
     while (job := _find(jobid))["state"] == "queued":
         if answer := Connection("scheduler").call("explain_job", jobid):  # Else it has just moved.
+            answer["reason"] += _about_last_run(job)
             return {"jobid": jobid, "state": "queued", **answer}
     if job["state"] == "starting" and not job["provider"]:
         job["reason"] = _progress(jobid) or job["reason"]
@@ -80,7 +83,13 @@ def _explain(jobid: int) -> dict[str, Any]:
     elif job["provider"] and job["state"] == "running":
         sentence = sentence.replace("{where}", "{where} from {provider}")
     reason = f"Job {jobid} {sentence.format(**job, **facts)}."
+    if job["state"] in HELD:
+        reason += _about_last_run(job)
     return {"jobid": jobid, "state": job["state"], "reason": reason, "start": start}
+
+
+def _about_last_run(job: dict[str, Any]) -> str:
+    return f" Its last run was {job['last_eviction']}." if job["last_eviction"] else ""
 
 
 def _progress(jobid: int) -> str:
