@@ -55,6 +55,11 @@ class Tally:
                 start = self._times[step + 1] if step + 1 < len(self._times) else math.inf
         return start
 
+    def shortages(self, amount: float, most: float) -> list[tuple[float, float]]:
+        """The start and the end of each step in which there is no room for this amount."""
+        steps = zip(self._times, [*self._times[1:], math.inf], self._levels, strict=True)
+        return [(start, end) for start, end, level in steps if not fits(level + amount, most)]
+
     def _step_at(self, time: float) -> int:
         step = bisect_left(self._times, time)
         if self._times[step : step + 1] != [time]:

@@ -78,7 +78,8 @@ def _reservation(snapshot: Snapshot, job: JobSummary, extra: Span, ends: float) 
             is_guest = extra.nodes & ~snapshot.machine.in_queue(job.queue)
             if is_own and is_guest and (extra.end if reservation.owner else ends) > span.end:
                 return f"reservation {reservation.name} ends at {as_moment(span.end, snapshot.now)}"
-            if not is_own and span.start < extra.end and extra.start < span.end:
+            may_stay = is_own or job.preemptable  # That one is ended in time.
+            if not may_stay and span.start < extra.end and extra.start < span.end:
                 when = as_moment(max(span.start, snapshot.now), snapshot.now)
                 return f"reservation {reservation.name} needs its nodes from {when}"
     return None

@@ -159,7 +159,11 @@ class Forecast:
             return WaitReason(reason, span.start, self._about_free_nodes(job))
         if isinstance(limit := self._schedule.stopped.get(key), QueueLimit):
             return self._limited(job, limit)
-        return self._quota_wait(job) or self._no_gap(job)
+        if wait := self._quota_wait(job):
+            return wait
+        if job.preemptable and self._fits(job, None):
+            return WaitReason("is pre-emptable, and waits for nodes that would otherwise idle")
+        return self._no_gap(job)
 
     def _closed_queue(self, job: JobSummary) -> WaitReason | None:
         queue = self.snapshot.queues.get(job.queue)
@@ -238,7 +242,11 @@ class Forecast:
             ]
         if ahead:
             return f"{_jobs(ahead)}, which {'ranks' if len(ahead) == 1 else 'rank'} before it"
-        return f"{_jobs(running)} to end" if running else "nodes that are being made ready"
+        if ordinary := set(running) - {run.id for run in self.snapshot.preemptable_runs}:
+            return f"{_jobs(list(ordinary))} to end"
+        if running:
+            return f"pre-emptable {_jobs(running)} to give way"
+        return "nodes that are being made ready"
 
     def _about_vlans(self, job: JobSummary) -> str:
         needed = len(network_names(job.networks, job.roles))
