@@ -74,6 +74,7 @@ def _require_real_node(facts: dict[str, Any], jobid: int, node: str) -> None:
 def _require_name(store: Connection, name: str, shared: bool) -> None:
     sharing = store.call("check_image_name", name)
     groups = [f"group {group}" for group in sharing["groups"]]
+    groups += [f"project {project}" for project in sharing["projects"]]
     whom = ", ".join(["all"] if sharing["all"] else [*sharing["users"], *groups])
     if whom and not shared:
         raise Fault(
