@@ -130,15 +130,14 @@ def ended(group: ProcessGroup, report: ForkerReport, loss_cause: Cause, now: flo
 
 
 def _has_escaped_eviction(group: ProcessGroup, report: ForkerReport) -> bool:
-    """Whether an evicted script's own result stands.
+    """Whether an evicted script's own result stands, as when it ended before the order came."""
+    was_over = bool(group.signals and report.ended and report.ended <= group.since)
+    return (group.cause in EVICTIONS and was_over) or has_finished_in_grace(group, report)
 
-    Status 0 after SIGTERM proves nothing, since a script that has saved its work may exit so too.
-    """
-    if group.cause not in EVICTIONS or is_placeholder(group):
-        return False
-    if group.signals and report.ended and report.ended <= group.since:
-        return True  # It had ended before the order came.
-    return report.status == 0 and group.failure_policy.finish_in_grace
+
+def has_finished_in_grace(group: ProcessGroup, report: ForkerReport) -> bool:
+    """Status 0 alone proves nothing, since a script that has only saved its work may exit so."""
+    return group.cause in EVICTIONS and report.status == 0 and group.failure_policy.finish_in_grace
 
 
 def news_of_guests(group: ProcessGroup) -> str | None:

@@ -13,6 +13,7 @@ from cobaltlike.component.log import log
 from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.faults import Code, Fault, Unavailable
 from cobaltlike.forker.task import ForkerReport, ForkerTask
+from cobaltlike.host import job_log
 from cobaltlike.model.health import Outage
 from cobaltlike.model.process_groups import EVICTIONS, SYSTEM_FAILURE, Cause, GroupState
 from cobaltlike.parsing.durations import as_words
@@ -238,6 +239,8 @@ class GroupReconciler:
 
         if report.cause == "head":
             await self.logs.add(group, report.reason)
+        if forker_tasks.has_finished_in_grace(group, report) and not group.signals:
+            await self.logs.add(group, job_log.completed(0))  # Its shepherd took it as cut short.
         await self.updates.group(group, ended)
         return None
 
