@@ -18,6 +18,7 @@ from cobaltlike.queue_manager.job import Job, Outcome
 from cobaltlike.queue_manager.job_specs import read_changes
 from cobaltlike.queue_manager.listing import Listing
 from cobaltlike.queue_manager.queues import Queues
+from cobaltlike.queue_manager.quotas.checks import extending
 from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.queue_manager.system_client import SystemClient
 from cobaltlike.queue_manager.validation import CHECKED_FIELDS, Validation, Validations
@@ -30,7 +31,7 @@ _HOLDS = set(HOLDS)
 _UNLISTED = _HOLDS | {"digest", "boot_methods", "disk_needed", "templates"}
 _PARENTS = {"after", "after_any", "after_failure"}
 _AT_ANY_TIME = {"score", "dep_frac"}
-_ADMITTED_ANEW = {"queue", "walltime_s", "nodes", "project"}
+_ADMITTED_ANEW = {"queue", "walltime_s", "nodes"}
 _SCORE: fields.Readers = {"score": ("score", fields.number)}
 
 
@@ -60,14 +61,15 @@ class JobUpdates:
         await self._queues.require_members([(job.queue, job.user)])
         await self._validations.require_project(job)
         self._queues.admit(replace(job, walltime_s=walltime_s), arriving=0)
-        await self._system.set_run_walltime(job.run_key, walltime_s)
 
         def note() -> None:
             if (current := self._db.jobs.get(jobid)) and current.walltime_s != walltime_s:
                 now, reason = self._clock.seconds(), f"extended to {as_words(walltime_s)} by {user}"
                 self._db.save(current.moved(current.state, now, reason, walltime_s=walltime_s))
 
-        await self._db.write(note)
+        with extending(self._db, job, walltime_s, self._clock.seconds()):
+            await self._system.set_run_walltime(job.run_key, walltime_s)
+            await self._db.write(note)
 
     def decline(self, jobid: int, why: str) -> None:
         """A transaction. Ends a job that asked to run now or not at all, unless it has started."""
@@ -212,6 +214,8 @@ class JobUpdates:
             job = replace(job, missing=None)  # It has been validated as it is now.
         if changes.keys() & _ADMITTED_ANEW:
             self._queues.admit(job, arriving=int("queue" in changes))
+        elif changes.keys() & {"project", "preemptable"}:
+            self._queues.require_quota(job)
         if "after" in changes:
             refuse_cycle(self._db, job)
         if altered := sorted(field.removesuffix("_s") for field in changes.keys() - _UNLISTED):
