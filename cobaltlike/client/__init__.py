@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from cobaltlike.client._needs import Role
     from cobaltlike.client._remote.remote_dir import Result
     from cobaltlike.client._remote.services import Service
+    from cobaltlike.client._reservations import FreeTime, Reservation
     from cobaltlike.client._role_nodes import RoleNodes
     from cobaltlike.faults import Fault, Unavailable
 
@@ -26,8 +27,10 @@ __all__ = [
     "Chip",
     "Cluster",
     "Fault",
+    "FreeTime",
     "Job",
     "JobStatus",
+    "Reservation",
     "Result",
     "Role",
     "RoleNodes",
@@ -43,6 +46,7 @@ _MODULES = {
     "client._remote.services": ("Service",),
     "client._jobs": ("Job", "JobStatus"),
     "client._needs": ("Role",),
+    "client._reservations": ("FreeTime", "Reservation"),
     "client._role_nodes": ("RoleNodes",),
     "faults": ("Fault", "Unavailable"),
 }

@@ -21,6 +21,7 @@ from cobaltlike.client._jobs import (
     with_scripts,
 )
 from cobaltlike.client._needs import Moment, Role
+from cobaltlike.client._reservations import Reserving
 from cobaltlike.client._shell import Command
 from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.parsing.text import quoted
@@ -36,8 +37,8 @@ _ENDED = frozenset({"done", "dep_fail"})
 _GOALS = {"ended": _ENDED, "started": _ENDED | {"running", "killing", "exiting"}}
 
 
-class Cluster:
-    """A connection to a site, for submitting jobs and allocating nodes.
+class Cluster(Reserving):
+    """A connection to a site, for submitting jobs, and allocating and reserving nodes.
 
     `server` is what COBALTLIKE_SERVER would hold. Threads may share one.
     """
@@ -45,6 +46,7 @@ class Cluster:
     def __init__(self, server: str | os.PathLike[str] | None = None) -> None:
         self._server = os.fspath(server) if server else os.environ.get("COBALTLIKE_SERVER")
         self._manager = Connection("queue-manager", self._server)
+        self._scheduler = Connection("scheduler", self._server)
         self._cursor: str | None = None  # Saves each wait from reading the whole queue.
 
     @overload

@@ -49,7 +49,7 @@ def listed(name: str, entries: Iterable[T]) -> list[T]:
     return list(entries)
 
 
-def epoch_of(begin: Moment | None) -> float | None:
+def epoch_of(begin: Moment | None, name: str = "begin") -> float | None:
     """Text is read as by qsub --begin. A datetime without a zone is in local time."""
     if isinstance(begin, str):
         from cobaltlike.parsing.local_time import parse_moment  # Slow to import.
@@ -57,11 +57,11 @@ def epoch_of(begin: Moment | None) -> float | None:
         try:
             return parse_moment(begin, time.time(), None)
         except ValueError as error:
-            raise Fault(f"begin: {error}") from None
+            raise Fault(f"{name}: {error}") from None
     if isinstance(begin, datetime):
         return begin.timestamp()
     if isinstance(begin, timedelta):
         return time.time() + begin.total_seconds()
     if begin is not None and begin < _YEAR_2001:
-        raise Fault(f"begin: a number is seconds since 1970; for a delay, write '+{begin}s'")
+        raise Fault(f"{name}: a number is seconds since 1970; for a delay, write '+{begin}s'")
     return begin

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from cobaltlike.parsing.fields import Scalar
-from cobaltlike.parsing.local_time import wall_time, zone_named
+from cobaltlike.parsing.local_time import as_typed, wall_time, zone_named
 
 DAY_S = 86400
 
@@ -75,6 +75,10 @@ class Reservation(Struct, frozen=True, gc=False, omit_defaults=True, kw_only=Tru
             if start + self.duration_s > after:
                 yield Window(start, start + self.duration_s)
 
+    def shown(self, time: float) -> str:
+        """A time in the zone of whoever made the reservation, as setres reads it."""
+        return as_typed(time, self.zone)
+
     def wall_start(self, number: int) -> datetime:
         first = wall_time(self.start, zone_named(self.zone))
         return first + timedelta(seconds=number * (self.cycle_s or 0))
@@ -112,9 +116,11 @@ class Booking(Struct, frozen=True, gc=False, omit_defaults=True):
     queue: str | None = None
     image: str | None = None
     users: tuple[str, ...] | None = None
+    project: str | None = None  # Its jobs must be charged to this.
 
-    def is_for(self, queue: str | None, user: str) -> bool:
-        return queue is not None and queue == self.queue and (not self.users or user in self.users)
+    def is_for(self, queue: str | None, user: str, project: str | None) -> bool:
+        is_open = (not self.users or user in self.users) and self.project in (None, project)
+        return is_open and queue is not None and queue == self.queue
 
     def is_maintenance_at(self, time: float) -> bool:
         return self.queue is None and self.start <= time < self.end

@@ -94,3 +94,12 @@ def as_moment(epoch: float, now: float) -> str:
     if abs(epoch - now) < 600:
         return f"{then:%H:%M:%S}"
     return f"{then:%H:%M}" if then.date() == today.date() else f"{then:%Y-%m-%d %H:%M}"
+
+
+def as_typed(time: float, zone_name: str | None) -> str:
+    """To the minute, and with its offset only in the hour that the clocks repeat."""
+    zone = zone_named(zone_name)
+    moment = datetime.fromtimestamp(time, zone)
+    if moment.replace(fold=0).timestamp() == moment.replace(fold=1).timestamp():
+        return f"{moment:%Y-%m-%d %H:%M}"
+    return moment.astimezone(zone).isoformat(" ", "minutes")

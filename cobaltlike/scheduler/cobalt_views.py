@@ -29,6 +29,8 @@ def reservation_view(clock: Clock) -> View[Reservation]:
             "nodecount": attrgetter("count"),
             "resource_list": lambda one: {"nodect": len(one.nodes), "nproc": len(one.nodes)},
             "users": lambda one: ":".join(one.users) if one.users else None,
+            "owner": attrgetter("owner"),
+            "parent_queue": attrgetter("parent_queue"),
             "kernel": attrgetter("image"),
             "maintenance": lambda one: one.queue is None,
             "active": lambda one: one.start <= clock.seconds() < one.end,

@@ -12,7 +12,7 @@ from cobaltlike.parsing.text import quoted, suggestion
 _FIELDS = (
     *("name", "queue", "users", "start", "duration", "cycle", "timezone", "partitions"),
     *("nodecount", "attrs", "kernel", "maintenance", "active", "project", "res_id", "cycle_id"),
-    *("block_passthrough", "where"),
+    *("block_passthrough", "where", "owner", "parent_queue"),
 )
 #: Cobalt's columns and then ours, each with the least detail at which it is shown.
 _COLUMNS = {
@@ -32,7 +32,10 @@ def find(scheduler: Connection, names: list[str]) -> list[dict[str, Any]]:
     known = [one["name"] for one in everyone]
     for name in names:
         if name not in known:
-            raise Fault(f"there is no reservation {quoted(name)}{suggestion(name, known)}")
+            notices = scheduler.call("get_reservation_notices")
+            last = next((one["text"] for one in reversed(notices) if one["name"] == name), "")
+            hint = "" if last else suggestion(name, known)
+            raise Fault(f"there is no reservation {quoted(name)}{hint}", hint=last)
     return [one for one in everyone if one["name"] in (names or known)]
 
 
@@ -44,6 +47,8 @@ def show(
         return
     columns = _COLUMNS | ({"Image": 0} if any(one["kernel"] for one in reservations) else {})
     columns |= {"Where": 1} if any(one["where"] for one in reservations) else {}
+    columns |= {"Owner": 0} if any(one["owner"] for one in reservations) else {}
+    columns |= {"Project": 0} if any(one["owner"] and not one["users"] for one in reservations) else {}
     headers = [header for header, least in columns.items() if least <= detail]
     form = "%a %b %d %H:%M:%S %Y %z (%Z)" if with_zone else "%c"
     rows = (_cells(one, form, time.time()) for one in reservations)
@@ -73,6 +78,7 @@ def _cells(one: dict[str, Any], form: str, now: float) -> dict[str, object]:
         "Image": one["kernel"],
         "Zone": one["timezone"],
         "Where": one["where"],
+        "Owner": one["owner"],
     }
 
 

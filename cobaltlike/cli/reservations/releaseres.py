@@ -1,4 +1,6 @@
-"""End reservations, with all their later windows. Their running jobs go on. For admins.
+"""End reservations, with all their later windows. Their running jobs go on.
+
+Users may end those that they have made, once no job runs in them.
 
 examples:
   releaseres demo class

@@ -1,6 +1,9 @@
-"""Reserve nodes, or with -m change a reservation. Its jobs go to the queue R.NAME. For admins.
+"""Reserve nodes, or with -m change a reservation. Its jobs go to the queue R.NAME.
+
+Where the site allows it, users reserve for themselves: 'cobaltlike free' shows when nodes are free.
 
 examples:
+  setres -n mine -s 14:00 -d 2h -N 4 --where 'memory>=64G' --image debian
   setres -n demo -s '2027-03-01 14:00' -d 2h -u ann:bob 'node[01-04]'
   setres -n class -s 09:00 -d 3h -c 7d --nodecount 8 --attrs rack=r1 --kernel teaching
   setres -n big -s +2h -d 1d --where 'memory>=1T'
@@ -52,7 +55,8 @@ def main(program: str, arguments: list[str]) -> int:
     elif options.modify:
         if not spec:
             parser.error("say what to change")
-        scheduler.call("set_reservations", [{"name": name}], spec)
+        # Without `defer`, a start that is one cycle later would be taken for Cobalt's userres.
+        scheduler.call("set_reservations", [{"name": name}], spec | {"defer": False})
     elif {"start", "duration"} <= spec.keys() and _NODES & spec.keys():
         scheduler.call("add_reservations", [{"name": name, **spec}])
     else:
@@ -88,7 +92,7 @@ def _parser(program: str) -> Parser:
     add("-N", "--nodecount", metavar="N", type=checked(count), help="any N; sick ones are replaced")
     add("--attrs", metavar="K=V:...", type=checked(attribute_pairs), help="which those must have")
     add_where(parser, "with -N, what those must match; without, all nodes that do")
-    add("-u", "--user", dest="users", metavar="USER:...", help="who may use it (default: anyone)")
+    add("-u", "--user", dest="users", metavar="USER:...", help="who may use it (default: you, or with -A the project; for admins, anyone)")
     add(
         "-k",
         "--kernel",
@@ -96,9 +100,10 @@ def _parser(program: str) -> Parser:
         metavar="IMAGE",
         help="have the nodes up with this image at the start",
     )
-    add("-q", "--queue", help="the queue whose jobs run in it (default: R.NAME)")
+    add("-q", "--queue", help="the queue whose nodes it takes; for admins, whose jobs run in it")
     add("-A", "--project", help="the project that it is for")
     add("--maintenance", action="store_true", help="no job runs, and no node is switched")
+    add("--override", action="store_true", help="with that: also overlap admins' reservations")
     add("-m", "--modify_res", dest="modify", action="store_true", help="change the reservation")
     add("-D", "--defer", action="store_true", help="skip its present or next window")
     passthrough: dict[str, Any] = {"dest": "block_passthrough", "action": "store_const"}
@@ -134,6 +139,7 @@ def _spec(options: argparse.Namespace, present: dict[str, Any]) -> dict[str, Any
     spec = {key: getattr(options, key) for key in (*_FIELDS, "queue", "where")}
     spec |= {
         "maintenance": options.maintenance or None,
+        "override": options.override or None,
         "attrs": options.attrs and dict(options.attrs),
     }
     zone = options.timezone or present.get("timezone") or own_zone_name()

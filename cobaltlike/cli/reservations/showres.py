@@ -1,14 +1,18 @@
 """List the reservations, in your time zone. A recurring one shows its present or next window.
 
 Remaining is the time to the end of an active one, and T-Minus the time to the start of another.
+What an admin or the scheduler has lately done to yours is said on standard error.
 
 examples:
   showres
   showres -x class
 """
 
+import sys
+
 from cobaltlike.cli.common.arguments import Parser
 from cobaltlike.cli.common.calls import add_debug, connect
+from cobaltlike.cli.common.output import moment
 from cobaltlike.cli.reservations._listing import find, show
 
 
@@ -22,6 +26,11 @@ def main(program: str, arguments: list[str]) -> int:
     parser.add_json()
     add_debug(parser)
     options = parser.parse_intermixed_args(arguments)
-    reservations = find(connect("scheduler", options.debug), options.names)
+    scheduler = connect("scheduler", options.debug)
+    reservations = find(scheduler, options.names)
     show(reservations, options.json, options.detail or 0, with_zone=not options.oldts)
+    sys.stdout.flush()
+    for notice in scheduler.call("get_reservation_notices"):
+        if not options.names or notice["name"] in options.names:
+            parser.warn(f"{moment(notice['time'])}: your {notice['text']}")
     return 0

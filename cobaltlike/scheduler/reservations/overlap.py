@@ -80,6 +80,14 @@ def overlapping(
             yield other, time
 
 
+def sharing_nodes(
+    reservation: Reservation, others: Iterable[Reservation], now: float
+) -> Iterator[tuple[Reservation, float]]:
+    """As `overlapping`, but only those that have a node in common with it."""
+    nodes = set(reservation.nodes)
+    return overlapping(reservation, (one for one in others if not nodes.isdisjoint(one.nodes)), now)
+
+
 def require_sound_clock(reservation: Reservation) -> None:
     """Raises ValueError if a window would start at a time that the clocks skip or repeat."""
     if reservation.keeps_local_time and reservation.cycle_s:
