@@ -147,6 +147,7 @@ class Cluster(Reserving):
         roles: Mapping[str, Role | int] | None = None,
         networks: Sequence[str] = (),
         begin: Moment | None = None,
+        preemptable: bool = False,
         after: Sequence[int] = (),
         after_any: Sequence[int] = (),
         after_failure: Sequence[int] = (),
@@ -173,6 +174,7 @@ class Cluster(Reserving):
         request |= {"where": where, "alike": alike, "roles": roles or {}, "networks": networks}
         request |= {"after": after, "after_any": after_any, "after_failure": after_failure}
         request["begin"] = begin
+        request["preemptable"] = preemptable
         request["attrs"] = dict(attrs or {})
         if description is not None:
             request = with_description(request, description, self._server)

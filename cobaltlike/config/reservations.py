@@ -9,12 +9,12 @@ from cobaltlike.config.reader import Duration
 from cobaltlike.config.values import Count, Period
 from cobaltlike.parsing.durations import parse_duration
 
-MAX_AHEAD_DAYS = 366
+MAX_AHEAD_S = 366 * 86400
 
 
 def _ahead(text: str) -> float:
-    if not 0 < (seconds := parse_duration(text)) <= MAX_AHEAD_DAYS * 86400:
-        raise ValueError(f"this must be longer than 0, and {MAX_AHEAD_DAYS} days at most")
+    if not 0 < (seconds := parse_duration(text)) <= MAX_AHEAD_S:
+        raise ValueError("this must be longer than 0, and 366 days at most")
     return seconds
 
 
