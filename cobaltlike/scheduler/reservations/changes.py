@@ -49,8 +49,9 @@ class Reservations:
     def update(self, specs: list[Spec], updates: Spec, caller: Caller) -> list[Reservation]:
         """Its users may only give up a window of a recurring reservation."""
         matches = self.own(specs, caller)
-        if not caller.is_admin and updates.keys() - {"start", "defer"}:
-            raise Fault("permission denied: only admins may change a reservation that one has made")
+        skips_window = updates.keys() <= {"start", "defer"} and updates.get("defer", True)
+        if matches and not (caller.is_admin or skips_window):
+            raise Fault("permission denied: only admins may change an admin's reservation")
         return [self._update(reservation, updates, caller) for reservation in matches]
 
     def release(self, specs: list[Spec], caller: Caller) -> list[Reservation]:
