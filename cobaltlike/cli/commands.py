@@ -28,7 +28,7 @@ COMMANDS = {
         "sweep": ("jobs", "run a job for each combination of some parameters"),
         "history": ("reports", "show how jobs went"),
         "cqhist": ("reports", "list the jobs that have ended, in Cobalt's columns"),
-        "usage": ("reports", "add up node hours by user, project or node"),
+        "usage": ("reports", "add up node hours by user, project, node, month or image"),
     },
     "On your nodes": {
         "ssh": ("access", "open a shell, or run a command, on a node of a job"),
@@ -48,6 +48,7 @@ COMMANDS = {
         "images": ("nodes", "list, add, build, save, share and remove images"),
         "power": ("nodes", "switch nodes on or off, or ask whether they are"),
         "cqadm": ("admin", "add, change or delete queues; hold, change or delete anyone's jobs"),
+        "projects": ("admin", "list, add, change or remove projects, or choose your default"),
         "schedctl": ("admin", "stop or start scheduling, or change jobs' scores"),
         "delegate": ("admin", "run another scheduler in place of the built-in one"),
         "radm": ("nodes", "add, change or remove nodes and their attributes"),

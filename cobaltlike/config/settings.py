@@ -155,6 +155,7 @@ class QueueManagerSettings(Struct, frozen=True):
 
     default_walltime_s: Period = 3600
     max_requeues: int = 3
+    require_project: bool = False
     preempt_grace_s: Duration = 60
     keep_history_s: Annotated[float, _retention] = 0
 

@@ -33,6 +33,7 @@ from cobaltlike.queue_manager.mail.outbox import MailOutbox
 from cobaltlike.queue_manager.placements import Placements
 from cobaltlike.queue_manager.preemption import PreemptionApi
 from cobaltlike.queue_manager.projects.api import ProjectsApi
+from cobaltlike.queue_manager.projects.membership import Memberships
 from cobaltlike.queue_manager.queues import Queues
 from cobaltlike.queue_manager.quotas.api import QuotasApi
 from cobaltlike.queue_manager.records.document import job_record
@@ -68,11 +69,14 @@ class QueueManager(Component):
         db = self._db = QueueManagerState(store)
         directory = Directory(clock, store.another_worker)
         self._queues = Queues(db, directory, settings)
-        self._listing = Listing(db, scheduler, clock)
+        self._listing = Listing(db, scheduler, clock, settings.scheduler)
         allow_root = settings.forker.allow_root
         self._runs = JobReconciler(db, system, settings, clock)
         site = SiteMirror(clock, self._runs.mirror, scheduler, image_store)
-        checks = Validations(system, site, self._queues, settings.system, clock)
+        self._site = site
+        members = Memberships(db, directory, clock, settings.queue_manager.require_project)
+        checks = Validations(system, site, self._queues, settings.system, clock, members)
+        self._projects = ProjectsApi(db, members, checks, site, clock)
         self._validations = checks
         self._submissions = Submissions(db, self._queues, checks, directory, allow_root, clock)
         site.on_node = HardwareRecorder(db, self._runs.mirror, site.nodes).node_changed
@@ -89,7 +93,7 @@ class QueueManager(Component):
         keep_accounts(db, self._accounting_log, clock)
         self.parts = (
             PreemptionApi(db, self._jobs, clock),
-            ProjectsApi(db, directory, settings, clock),
+            self._projects,
             QuotasApi(db, directory, settings, clock),
         )
         self.feed.publish(db.queues)
@@ -110,6 +114,7 @@ class QueueManager(Component):
     def stop(self) -> None:
         self._runs.reconciler.stop()
         self._keepalives.reconciler.stop()
+        self._projects.holds.reconciler.stop()
         super().stop()
 
     # Jobs
@@ -132,9 +137,9 @@ class QueueManager(Component):
     ) -> Spec:
         """Submit an ended job again, or of an array such as "1000[]" those that did not complete.
 
-        `updates` may set `queue`, `walltime` and `user_hold`. A `submit_key` seen before gives the
-        earlier job. The reply has the new `jobid`, and `array_size` and `message`, which may be
-        nil.
+        `updates` may set `queue`, `walltime`, `project` and `user_hold`. A `submit_key` seen before
+        gives the earlier job. The reply has the new `jobid`, and `array_size` and `message`, which
+        may be nil.
         """
         return await self._resubmissions.resubmit(job, submit_key, updates or {}, caller)
 
@@ -268,14 +273,18 @@ class QueueManager(Component):
         return await job_record(self._db, self.clock, jobid, caller)
 
     @exposed(Role.USER)
-    async def get_usage(self, since: float, until: float, by: list[str]) -> list[dict[str, Any]]:
-        """What jobs used between two epoch times, added up `by` user, project, queue or node.
+    async def get_usage(
+        self, since: float, until: float, by: list[str], zone: str | None = None, *, caller: Caller
+    ) -> list[dict[str, Any]]:
+        """What jobs used between two epoch times, `by` user, project, queue, node, month or image.
 
+        Months are those of the time `zone`, or of the head's. Others' private images are one row.
         A row has its group, `jobs`, and `node_hours`, which is the sum of `running_hours`,
         `building_hours` and `requeued_hours`. The last row is the total. Its `kept_since` is the
         time from which history is complete, or nil if no job was ever dropped.
         """
-        return await usage.usage(self._db, since, until, by, self.clock.seconds())
+        images = usage.ImageNames(self._site, caller)
+        return await usage.usage(self._db, since, until, by, self.clock.seconds(), zone, images)
 
     @exposed(Role.USER, public=False)
     async def get_timelines(self, jobids: list[int] | None = None) -> list[JobTimeline]:

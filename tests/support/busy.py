@@ -54,6 +54,7 @@ class BusyWorld(World):
         self.scheduler.enable()
         self._add_jobs()
         self._add_reservations()
+        self._add_projects()
         self._add_what_an_agent_leaves()
         self.locator.register("system", "https://127.0.0.1:8259")
         for label in ("valid", "revoked"):
@@ -124,6 +125,10 @@ class BusyWorld(World):
         finish(self.clock, db.write(lambda: db.inspections.put("n7", found)))
         uses = (ImageUse("debian@1", 2, self.clock.seconds()),)
         finish(self.clock, db.write(lambda: db.demand.put("default", uses)))
+
+    def _add_projects(self):
+        self.queue_manager.add_project("p", {"leads": [OWNER], "groups": ["staff"], "share": 2})
+        self.queue_manager.add_project("spare", {"ends": self.clock.seconds() + 86400})
 
     def _add_reservations(self):
         window = {"start": self.clock.seconds() + 86400, "duration": 3600}

@@ -76,6 +76,9 @@ _WINDOW = {
     "kernel": "default",
     "block_passthrough": False,
 }
+_PROJECT = {"members": [OWNER], "groups": ["g"], "leads": [OWNER], "share": 2, "ends": 2 * NOW}
+_PROJECT |= {"max_nodes": 99, "max_jobs": 999, "node_hours": 9999, "period": 86400}
+_AGAIN = {"queue": "default", "walltime": 20, "project": "p", "user_hold": True}
 _NODE = {
     "functional": True,
     "scheduled": True,
@@ -165,7 +168,7 @@ CALLS = {
         "check_job": (_JOB,),
         **dict.fromkeys(["get_jobs", "get_job_columns", "renew_jobs"], (_JOBS,)),
         "get_record": (RUNNING,),
-        "resubmit_job": (1000, "key", {"queue": "default", "walltime": 20, "user_hold": True}),
+        "resubmit_job": (1000, "key", _AGAIN),
         "set_jobs": ([{"jobid": QUEUED}], _ALTERABLE | _FOR_ADMINS, OWNER),
         "adjust_job_scores": (_JOBS, "-1", OWNER),
         "preempt_jobs": (_JOBS, OWNER, False, "why"),
@@ -183,7 +186,14 @@ CALLS = {
             9,
             9999,
         ),
-        "get_usage": (0, 2 * NOW, ["user", "node"]),
+        "get_usage": (0, 2 * NOW, ["user", "node", "month", "image"], "UTC"),
+        "get_projects": (OWNER,),
+        "add_project": (FRESH, _PROJECT),
+        "set_project": ("p", _PROJECT | {"add_members": ["bob"], "remove_members": ["bob"]}),
+        "set_default_project": ("p", OWNER),
+        "del_project": ("spare",),
+        "choose_project": (OWNER, "p"),
+        "project_ids": (OWNER,),
         "get_timelines": ([RUNNING],),
         "extend_run": (RUNNING, 1800, OWNER),
         "find_active_jobs": ([RUNNING],),

@@ -69,6 +69,10 @@ RULES = {
         "get_queues": anyone(ALL),
         "get_timelines": anyone([RUNNING, WAITING]),
         "get_usage": anyone(0, 2e9, ["user"]),
+        "get_projects": anyone(),
+        "set_project": owner("anns", {"add_members": [BOB]}),
+        "set_default_project": owner("anns", ANN),
+        **dict.fromkeys(["add_project", "del_project", "choose_project", "project_ids"], ADMINS),
         "add_jobs": owner([JOB | {"user": ANN}]),
         "set_jobs": owner(ANNS, {"user_hold": False}),
         "del_jobs": owner(ANNS),
@@ -148,6 +152,7 @@ def lab():
         files = dict.fromkeys(["outputpath", "errorpath", "cobalt_log_file"], os.devnull)
         lab.reach(lab.submit("sleep 1000", **private, **files), "running")
         lab.submit(user_hold=True, **private)
+        lab.queue_manager.add_project("anns", {"leads": [ANN]})
         window = {"start": time.time() + 9000, "duration": 600, "cycle": 86400}
         lab.scheduler.add_reservations([{"name": "r", "users": ANN, "nodecount": 1, **window}])
         yield lab
