@@ -66,4 +66,5 @@ class Guesses:
 def suits(image: ListedImage, node: Node, pool: Pool) -> bool:
     """Where disks are never erased, the next user could read a private image."""
     is_safe = image.all or is_erased_between_users(node, pool)
-    return is_safe and image.needs <= (node.disk_size or 0)
+    may_start = image.by_admin or pool.give_root
+    return is_safe and may_start and image.needs <= (node.disk_size or 0)
