@@ -19,7 +19,8 @@ def submit(tmp_path, monkeypatch, capsys):
         if method == "validate_job":
             return {"runs_on_head": specs["queue"] != "on-nodes"}
         sent.extend(specs)
-        return [{"jobid": 1000, "message": None, "outputpath": os.devnull, "errorpath": os.devnull}]
+        files = {"outputpath": os.devnull, "errorpath": os.devnull, "preemptable": False}
+        return [{"jobid": 1000, "warning": None, "array_size": None, "command": None} | files]
 
     monkeypatch.setattr(qsub.Connection, "call", call)
     monkeypatch.delenv("COBALTLIKE_SERVER", raising=False)
