@@ -78,7 +78,8 @@ class SchedulingCycle:
                     db.clock, _PAUSE_AFTER_FAULT_S
                 )  # Our allocations would wake us at once.
                 raise
-        wakeups = snapshot.next_wakeup(), self._demand.due, next_ending
+        claims = (claim.start for claim in schedule.plan.claims.values())
+        wakeups = snapshot.next_wakeup(), self._demand.due, next_ending, *claims
         return min((time for time in wakeups if time and time > snapshot.now), default=None)
 
     async def _pass_without_jobs(self) -> float | None:

@@ -12,7 +12,7 @@ from cobaltlike.parsing.durations import parse_duration
 from cobaltlike.parsing.text import quoted
 from cobaltlike.planner.backfill import Plan, Tier, plan
 from cobaltlike.planner.filling import fill, shortest_stay_s
-from cobaltlike.planner.placement import Request
+from cobaltlike.planner.placement import Layout, Request
 from cobaltlike.planner.preemption import Claim, Need, PreemptableRun, Victims, endings
 from cobaltlike.planner.prefilter import SortedJobs
 from cobaltlike.planner.timeline import Timeline
@@ -59,7 +59,7 @@ class ReplayWithFiller(Replay):
         self._runs: dict[int, PreemptableRun] = {}
         self._preempted: set[int] = set()
         self._claims: dict[str, Claim] = {}
-        self._next_ending = math.inf
+        self._wake_at = math.inf
         self._done_node_s = self._lost_node_s = 0.0
         self._preemptions = 0
 
@@ -69,7 +69,7 @@ class ReplayWithFiller(Replay):
         return result._replace(filler=filled)
 
     def _next_event(self) -> float:
-        return min(super()._next_event(), self._next_ending)
+        return min(super()._next_event(), self._wake_at)
 
     def _plan(self, now: float) -> Plan:
         """Plan the log's jobs, and then end and start filler as the scheduler's cycle does."""
@@ -87,19 +87,22 @@ class ReplayWithFiller(Replay):
             made = plan(timeline, tiers, self._ask, rules, layout, victims=victims, claims=claims)
         self._claims = made.claims
         needs = [Need(span, key) for key, span in made.promises.items()]
-        self._next_ending = math.inf
-        for ending in endings(now, runs, needs) if needs else ():
+        to_end = endings(now, runs, needs) if needs else []
+        for ending in to_end:
             if ending.time <= now:
                 self._preempt(int(ending.id), now)
-            else:
-                self._next_ending = min(self._next_ending, ending.time)
+        times = [*(one.time for one in to_end), *(claim.start for claim in made.claims.values())]
+        self._wake_at = min((time for time in times if time > now), default=math.inf)
+        self._fill(timeline, layout, now)
+        return made
+
+    def _fill(self, timeline: Timeline, layout: Layout, now: float) -> None:
         fresh = self._fresh_jobs(timeline.free.bit_count() // self._filler.nodes, now)
         stay_s = shortest_stay_s(self._deploys.setup_s, self._grace_s)
         asks = map(self._asker, (self._filler.walltime_s, stay_s))
-        filled = fill(timeline, made.claims.values(), list(fresh.values()), _in_order, asks, layout)
+        filled = fill(timeline, self._claims.values(), list(fresh.values()), _in_order, asks, layout)
         for key, span in filled.starts.items():
             self._start_filler(fresh[key], span.nodes, now)
-        return made
 
     def _fresh_jobs(self, many: int, now: float) -> dict[str, JobSummary]:
         """They are all alike, so a requeued one need not be told from a new one."""
@@ -140,7 +143,7 @@ class ReplayWithFiller(Replay):
             self._jobs_left -= 1
             if not self._jobs_left:
                 self._end_at(set(self._runs), now)
-                self._next_ending = math.inf
+                self._wake_at = math.inf
             return
         run = self._runs.pop(job.id)
         self._free |= run.nodes

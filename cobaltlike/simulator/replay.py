@@ -68,6 +68,7 @@ class ReplayResult(NamedTuple):
         done_s, lost_s, preemptions = self.filler
         return {
             "utilisation": (node_s + done_s + lost_s) / all_node_s,
+            "useful_utilisation": (node_s + done_s) / all_node_s,
             "filler_node_seconds": done_s + lost_s,
             "lost_node_seconds": lost_s,
             "preemptions": preemptions,
