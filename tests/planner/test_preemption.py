@@ -90,7 +90,8 @@ def test_a_job_is_backfilled_over_a_run_only_if_the_grace_fits_too():
 
 
 def test_a_claim_takes_no_protected_jobs_place():
-    made, _ = planned(0, [(500, 0b10)], [run("f", 0b01)], [job("a", 1, 100), job("wide", 2)])
+    requests = [job("a", 1, 100), job("wide", 2)]
+    made, _ = planned(0, [(500, 0b10)], [run("f", 0b01)], requests, Rules(thorough=True))
     assert (list(made.claims), made.promises["wide"].start) == (["a"], 500)
 
 
