@@ -29,6 +29,7 @@ COMMANDS = {
         "history": ("reports", "show how jobs went"),
         "cqhist": ("reports", "list the jobs that have ended, in Cobalt's columns"),
         "usage": ("reports", "add up node hours by user, project, node, month or image"),
+        "quota": ("reports", "show what is left of your quotas; set users' quotas"),
     },
     "On your nodes": {
         "ssh": ("access", "open a shell, or run a command, on a node of a job"),
@@ -57,6 +58,7 @@ COMMANDS = {
         "leases": ("nodes", "list what is leased from outside allocators"),
     },
     "Reservations": {
+        "free": ("reservations", "show when nodes are free to be reserved"),
         "setres": ("reservations", "make or change a reservation"),
         "showres": ("reservations", "list the reservations"),
         "releaseres": ("reservations", "end reservations"),

@@ -39,6 +39,7 @@ from cobaltlike.queue_manager.quotas.api import QuotasApi
 from cobaltlike.queue_manager.records.document import job_record
 from cobaltlike.queue_manager.records.hardware import HardwareRecorder
 from cobaltlike.queue_manager.requests.resubmission import Resubmissions
+from cobaltlike.queue_manager.reservations import ReservationsApi
 from cobaltlike.queue_manager.site_mirror import SiteMirror
 from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.queue_manager.submissions import Submissions
@@ -95,6 +96,7 @@ class QueueManager(Component):
             PreemptionApi(db, self._jobs, clock),
             self._projects,
             QuotasApi(db, directory, settings, clock),
+            ReservationsApi(db, self._queues, self._mail),
         )
         self.feed.publish(db.queues)
         self.feed.publish(db.usage)

@@ -22,7 +22,7 @@ from cobaltlike.faults import Fault
 pytestmark = pytest.mark.timeout(1800)
 
 METHODS = {method: daemon for daemon, calls in CALLS.items() for method in calls}
-ALWAYS_REFUSED = {"preempt_jobs", "interactive_job_complete", "set_run_walltime", "inspect_nodes"}
+ALWAYS_REFUSED = {"interactive_job_complete", "set_run_walltime", "inspect_nodes"}
 #: The next call would find its work done, so it needs another world.
 WORK_ONCE = (
     "del_",
@@ -30,6 +30,7 @@ WORK_ONCE = (
     "release_",
     "revoke_",
     "run_",
+    "requeue_",
     "start_",
     "add_reserv",
     "add_process",

@@ -129,6 +129,7 @@ class BusyWorld(World):
     def _add_projects(self):
         self.queue_manager.add_project("p", {"leads": [OWNER], "groups": ["staff"], "share": 2})
         self.queue_manager.add_project("spare", {"ends": self.clock.seconds() + 86400})
+        self.queue_manager.set_quotas(["*"], {"max_nodes": 99, "node_hours": 90000})
 
     def _add_reservations(self):
         window = {"start": self.clock.seconds() + 86400, "duration": 3600}
@@ -136,3 +137,8 @@ class BusyWorld(World):
         weekly |= {"nodecount": 2, "users": OWNER}
         repair = {"name": "repair", "maintenance": True, "partitions": "n7"}
         self.scheduler.add_reservations([weekly | window, repair | window])
+        guest = {"name": "guest", "partitions": "n6", "users": OWNER}
+        later = window | {"start": window["start"] + 7200}
+        urgent = {"name": "urgent", "maintenance": True, "override": True, "partitions": "n6"}
+        self.scheduler.add_reservations([guest | later, urgent | later])
+        self.scheduler.release_reservations([{"name": "guest"}, {"name": "urgent"}])

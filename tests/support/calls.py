@@ -30,6 +30,13 @@ _ALTERABLE = {
     "cobalt_log_file": "l",
 }
 _FOR_ADMINS = {"admin_hold": False, "score": 1, "dep_frac": 0.5}
+_QUOTA = {
+    "max_nodes": 99,
+    "max_jobs": 9999,
+    "node_hours": 9e4,
+    "period": "7d",
+    "max_preemptable_nodes": 99,
+}
 _JOB = _ALTERABLE | {
     "user": OWNER,
     "command": "sleep",
@@ -194,6 +201,23 @@ CALLS = {
         "del_project": ("spare",),
         "choose_project": (OWNER, "p"),
         "project_ids": (OWNER,),
+        "get_quotas": (OWNER,),
+        "set_quotas": ([OWNER, "*"], _QUOTA),
+        "set_user_reservations": (
+            [
+                {
+                    "name": "r",
+                    "res_id": 9,
+                    "start": NOW,
+                    "duration_s": 60,
+                    "nodes": ["n6"],
+                    "owner": OWNER,
+                }
+            ],
+        ),
+        "check_queue_members": ("night", ["ann"]),
+        "put_reservation_queue": ({"name": "R.fresh", "state": "running"}, None),
+        "mail_user": (OWNER, "A subject", "A body"),
         "get_timelines": ([RUNNING],),
         "extend_run": (RUNNING, 1800, OWNER),
         "find_active_jobs": ([RUNNING],),
@@ -222,6 +246,8 @@ CALLS = {
             OWNER,
         ),
         "get_reservations": (_COURSE,),
+        "get_free_times": ({"nodecount": 1, "duration": 3600, "where": "rack = 1"}, OWNER),
+        "get_reservation_notices": (OWNER,),
         "set_reservations": (_COURSE, _WINDOW | {"defer": False}, OWNER),
         **dict.fromkeys(["del_reservations", "release_reservations"], (_COURSE, OWNER)),
     },
@@ -234,7 +260,7 @@ CALLS = {
         "evict_run": ("key", False, "why", "requeued", 60),
         "stop_run": ("key", False, "why"),
         **dict.fromkeys(["find_run", "reap_run"], ("key",)),
-        "log_deletion": (OWNER, 1000, "/work/1.cobaltlog", 18),
+        "log_deletion": (OWNER, 1000, "/work/1.cobaltlog", 18, "why"),
         "allocate_nodes": ([_PLACEMENT],),
         "allocate_named_nodes": (77, ["n6"], 60),
         "release_allocations": (["77"],),
