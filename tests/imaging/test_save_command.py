@@ -84,7 +84,15 @@ def test_each_save_is_a_private_version_and_says_what_is_left_out(job, store, sa
     with pytest.warns(UserWarning) as warned:
         assert _snapshot.save_image(1, "node01", "mine") == "mine@2"
     assert "/opt/key is left out" in str(warned[0].message)
-    assert store.call("check_image_name", "mine") == {"users": [], "groups": [], "all": False}
+    assert not any(store.call("check_image_name", "mine").values())
+
+
+def test_a_name_that_is_shared_with_a_project_needs_the_flag(lab, job, store, save):
+    assert save(1, "node01", "groups")[0] == 0
+    lab.queue_manager.add_project("optics", {"members": ["root"]})
+    store.call("share_image", "groups", {"projects": ["optics"]})
+    assert "groups is shared with project optics" in save(1, "node01", "groups")[2]
+    lab.queue_manager.del_project("optics")
 
 
 def test_a_shared_name_needs_the_flag_even_if_it_is_shared_meanwhile(job, store, save):

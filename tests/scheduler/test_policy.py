@@ -83,6 +83,8 @@ def test_a_formula_ranks_and_a_wrong_one_is_refused(world):
 )
 def test_who_has_used_less_goes_first(make_world, heavy, light, fair_share, winner):
     world = make_world(scheduler=f"fair_share: {fair_share}")
+    for project in filter(None, (heavy.get("project"), light.get("project"))):
+        world.queue_manager.add_project(project, {"members": ["alice"]})
     world.reach(world.submit(4, 100, **heavy), "done")
     blocker = world.submit(4, 0, by="carol")
     world.submit(4, **heavy), world.wait(10), world.submit(4, **light)

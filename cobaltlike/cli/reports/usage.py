@@ -55,7 +55,7 @@ def main(program: str, arguments: list[str]) -> int:
     until = now if options.until is None else options.until
     since = until - 30 * 86400 if options.since is None else options.since
     connection = Connection("queue-manager", timeout_s=_TIMEOUT_S)
-    *rows, total = connection.call("get_usage", since, until, by)
+    *rows, total = connection.call("get_usage", since, until, by, own_zone_name())
     kept_since = total.pop("kept_since")
     if kept_since and kept_since > since:
         parser.warn(f"jobs that ended before {moment(kept_since)} are no longer kept, nor counted")

@@ -1,15 +1,18 @@
 import random
+from datetime import UTC, datetime
 
 import pytest
 from msgspec.structs import replace
 from support.accounts import books_of, configure
 from support.fakes import finish
+from support.world import ADMIN
 
 from cobaltlike.config.reader import SettingsError
 from cobaltlike.config.settings import parse_settings
 from cobaltlike.faults import Fault
 from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import MAX_EVENTS, Event
+from cobaltlike.model.roles import NodeRole
 from cobaltlike.queue_manager.history import search, usage
 from cobaltlike.queue_manager.job import Job, Outcome, RequeueCause, Run
 from cobaltlike.queue_manager.requeue import requeued
@@ -215,3 +218,56 @@ def test_a_bare_number_of_days_does_not_wipe_history(tmp_path):
         SettingsError, match="keep_history: this must be a day or more, such as 90d"
     ):
         parse_settings("queue_manager: {keep_history: 90}", tmp_path / "s.yaml")
+
+
+@pytest.mark.parametrize(("zone", "december"), [("UTC", 4), ("Europe/Stockholm", 2)])
+def test_a_run_is_cut_where_months_end(world, zone, december):
+    new_year = datetime(2027, 1, 1, tzinfo=UTC).timestamp()
+    begin = new_year - 2 * HOUR
+    remember(world, [ran(1, begin, begin + HOUR, begin + 5 * HOUR, ("n1", "n2"))])
+    first, second, total = world.called_by("bob").get_usage(0, 2e9, ["month"], zone)
+    assert (first["month"], hours(first)) == ("2026-12", [december, december - 2, 2, 0])
+    assert (second["month"], hours(second)) == ("2027-01", [10 - december, 10 - december, 0, 0])
+    assert (first["jobs"], second["jobs"], total["jobs"], total["node_hours"]) == (1, 1, 1, 10)
+    with pytest.raises(Fault, match="'Mars' is not a time zone"):
+        world.called_by("bob").get_usage(0, 2e9, ["month"], "Mars")
+
+
+def test_images_are_named_only_to_those_who_may_use_them(make_world):
+    world = make_world(settings="agent: {}")
+    for name in ("secret", "lent"):
+        world.image_store.add(name)
+    world.image_store.shared.add("lent")
+    roles = (NodeRole("a", 2, image="secret@1"), NodeRole("b", 1))
+    times = HOUR, HOUR, 2 * HOUR
+    jobs = [
+        ran(1, *times, ("n1", "n2", "n3"), image="lent@1", roles=roles),
+        ran(2, *times, image="removed@3"),
+        ran(3, *times),
+    ]
+    remember(world, jobs)
+
+    def seen_by(caller):
+        *rows, _ = world.called_by(caller).get_usage(0, 2e9, ["image"])
+        return {row["image"]: row["node_hours"] for row in rows}
+
+    everything = {"default": 1, "lent@1": 1, "removed@3": 1, "secret@1": 2}
+    assert seen_by("alice") == seen_by(ADMIN) == everything
+    assert seen_by("bob") == {"default": 1, "lent@1": 1, "(private)": 3}
+
+
+def test_leased_jobs_and_removed_nodes_count(make_world):
+    world = make_world(settings="providers: {far: {}}")
+    far = {"name": "far", "state": "running", "provider": "far", "maxleased": 4}
+    world.queue_manager.add_queues([far])
+    for jobid in (world.submit(3, 900, queue="far"), world.submit(4, 900)):
+        world.reach(jobid, "done")
+    world.wait(100)
+    world.system.remove_resources([{"name": "n1"}])
+    *rows, _ = used(world, ["queue", "image"])
+    assert [(row["queue"], row["image"], row["running_hours"]) for row in rows] == [
+        ("default", "default", 1),
+        ("far", None, 0.75),
+    ]
+    by_node = {row.get("node"): row["running_hours"] for row in used(world, ["node"])}
+    assert (len(by_node), by_node["n1"], by_node[None]) == (8, 0.25, 1.75)
