@@ -32,11 +32,6 @@ def test_cpus_and_gpus_count_as_the_nodes_that_they_take(nodes, attrs, count):
     assert Pilot.check(Pilot.Settings(), wish(nodes, **attrs)) == count
 
 
-def test_an_attribute_names_the_account_at_the_resource():
-    request = LeaseRequest("site-7", "ann", 1, 61, "/work", "my job", None, {"project": "ABC1"})
-    assert pilot_request(Pilot.Settings(project="site"), request).project == "ABC1"
-
-
 def test_the_order():
     attrs = {"stage_in": "a b/, /data/c>d/e", "stage_out": "x/y, z > /keep/", "queue": "debug"}
     site = Pilot.Settings(project="site", queue="normal", cleanup=True)

@@ -3,12 +3,14 @@
 from cobaltlike.faults import Fault
 from cobaltlike.model.job_timeline import MAX_TIMELINES, JobTimeline
 from cobaltlike.parsing.queries import ANY
+from cobaltlike.model.jobs import HELD
+from cobaltlike.queue_manager.dependencies import reason_of
 from cobaltlike.queue_manager.history import search
 from cobaltlike.queue_manager.history.run_intervals import intervals_of
 from cobaltlike.queue_manager.job import Job
 from cobaltlike.queue_manager.state import QueueManagerState
 
-_COPIED = [name for name in JobTimeline.__struct_fields__ if name != "intervals"]
+_COPIED = [name for name in JobTimeline.__struct_fields__ if name not in ("intervals", "held_for")]
 
 
 async def timelines(db: QueueManagerState, jobids: list[int] | None) -> list[JobTimeline]:
@@ -25,4 +27,6 @@ def _timeline(job: Job) -> JobTimeline:
     intervals = tuple(
         interval for interval in intervals_of(job) if interval.nodes or not interval.requeued
     )
-    return JobTimeline(**{name: getattr(job, name) for name in _COPIED}, intervals=intervals)
+    held_for = reason_of(job) if job.state in HELD else None
+    copied = {name: getattr(job, name) for name in _COPIED}
+    return JobTimeline(**copied, intervals=intervals, held_for=held_for)

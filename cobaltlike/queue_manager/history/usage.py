@@ -137,7 +137,8 @@ class _Tally:
 
     def _add(self, job: Job, run: Run) -> None:
         interval = interval_of(job, run)
-        named = {"user": job.user, "project": job.project, "queue": job.queue}
+        project = job.project if run.project is None else run.project or None
+        named = {"user": job.user, "project": project, "queue": job.queue}
         for named["month"], begin, end in self._months(interval):
             ready = min(max(interval.started or end, begin), end)
             times_s = (0, 0, end - begin) if interval.requeued else (ready - begin, end - ready, 0)

@@ -10,6 +10,9 @@ from twisted.internet.defer import Deferred
 
 from cobaltlike.component.auth import directory
 from cobaltlike.faults import Fault
+from cobaltlike.providers import LeaseRequest
+from cobaltlike.providers.pilot.request import Settings as PilotSettings
+from cobaltlike.providers.pilot.request import pilot_request
 
 NOBODYS_GROUP = grp.getgrgid(pwd.getpwnam("nobody").pw_gid).gr_name
 HOUR = 3600
@@ -298,3 +301,8 @@ def test_a_provider_is_not_given_our_project_as_its_account(make_world):
     world.queue_manager.add_project("optics", {"members": ["alice"]})
     world.reach(world.submit(1, 1000, queue="far"), "running")
     assert [one.request.project for one in world.allocator.leases.values()] == ["optics", None]
+
+
+def test_an_attribute_names_a_pilots_account():
+    request = LeaseRequest("site-7", "ann", 1, 61, "/work", "my job", None, {"project": "ABC1"})
+    assert pilot_request(PilotSettings(project="site"), request).project == "ABC1"
