@@ -29,11 +29,7 @@ class Listing:
     """Selects jobs by Cobalt's specs, and adds their limits, scores and estimates."""
 
     def __init__(
-        self,
-        db: QueueManagerState,
-        scheduler: Peer,
-        clock: Clock,
-        settings: SchedulerSettings = SchedulerSettings(),
+        self, db: QueueManagerState, scheduler: Peer, clock: Clock, settings: SchedulerSettings
     ) -> None:
         self._settings = settings
         self._clock = clock

@@ -49,9 +49,8 @@ class Validations:
         queues: Queues,
         settings: SystemSettings,
         clock: Clock,
-        memberships: Memberships | None = None,
+        memberships: Memberships,
     ) -> None:
-        memberships = memberships or Memberships(queues._db, queues._directory, clock)
         self._parts = system, site, queues, memberships, settings, clock
         self._open: set[Validation] = set()
         self._closed = Condition()

@@ -19,7 +19,9 @@ def job(user, project=None, preemptable=False):
 def history_after(runs, **shares):
     """Each run is its hours, and the arguments of `job`."""
     usage = {}
-    history = UsageHistory(usage, HOUR, {name: Project(name, share=n) for name, n in shares.items()})
+    history = UsageHistory(
+        usage, HOUR, {name: Project(name, share=n) for name, n in shares.items()}
+    )
     for hours, *owner in runs:
         usage.update(history.learn(job(*owner), hours * HOUR, hours * HOUR, 0))
     return history

@@ -70,7 +70,9 @@ def _parser(program: str) -> Parser:
     actions = parser.add_subparsers(dest="action", metavar="ACTION")
     add = parser.add_action(actions, "add", "add a project")
     change = parser.add_action(actions, "set", "change a project", _SET)
-    remove = parser.add_action(actions, "rm", "remove a project without waiting jobs or reservations")
+    remove = parser.add_action(
+        actions, "rm", "remove a project without waiting jobs or reservations"
+    )
     default = parser.add_action(actions, "default", "choose the project for jobs that name none")
     default.add_argument("-u", "--user", help="for admins: choose it for this user")
     for each in (add, change, remove, default):
@@ -81,7 +83,9 @@ def _parser(program: str) -> Parser:
         each.add_argument("--share", metavar="N", help="its weight in fair share (1)")
         help = f"when it can no longer be charged: {_ENDS}; a date is its last day"
         each.add_argument("--ends", metavar="TIME", type=checked(_end), help=help)
-        each.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print JSON")
+        each.add_argument(
+            "--json", action="store_true", default=argparse.SUPPRESS, help="print JSON"
+        )
         add_quota_flags(each)
     _add_names(change, "--add-members", "more users or @GROUPs")
     _add_names(change, "--remove-members", "users or @GROUPs that leave")

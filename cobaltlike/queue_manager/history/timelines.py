@@ -2,8 +2,8 @@
 
 from cobaltlike.faults import Fault
 from cobaltlike.model.job_timeline import MAX_TIMELINES, JobTimeline
-from cobaltlike.parsing.queries import ANY
 from cobaltlike.model.jobs import HELD
+from cobaltlike.parsing.queries import ANY
 from cobaltlike.queue_manager.dependencies import reason_of
 from cobaltlike.queue_manager.history import search
 from cobaltlike.queue_manager.history.run_intervals import intervals_of

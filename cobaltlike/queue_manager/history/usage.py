@@ -57,8 +57,8 @@ async def usage(
     until: float,
     by: list[str],
     now: float,
-    timezone: str | None = None,
-    images: ImageNames = None,
+    timezone: str | None,
+    images: ImageNames,
 ) -> list[dict[str, Any]]:
     """A row for each group, and last the total, which also says how far back history goes."""
     if unknown := set(by) - set(GROUPS):

@@ -30,11 +30,8 @@ class ProjectsApi:
         memberships: Memberships,
         validations: Validations,
         site: SiteMirror,
-        clock: Clock = None,
+        clock: Clock,
     ) -> None:
-        if clock is None:
-            clock = site
-            memberships = Memberships(db, memberships, clock)
         self._db = db
         self._memberships = memberships
         self._validations = validations
@@ -127,14 +124,18 @@ class ProjectsApi:
         for name in self._db.projects:
             self.holds.reconciler.poke(name)
 
-    async def _change(self, name: str, spec: Spec, transaction: Callable[[list[str]], None]) -> Spec:
+    async def _change(
+        self, name: str, spec: Spec, transaction: Callable[[list[str]], None]
+    ) -> Spec:
         """This answers when the change holds for the waiting jobs too."""
         newcomers, warnings = await self._look_up(spec)
         before = {job.id for job in self.holds.waiting(name) if job.missing}
         await self._db.write(lambda: transaction(newcomers))
         await self._validations.wait_for_open()  # They may have seen the members as they were.
         await self.holds.settle(name)
-        if held := [job for job in self.holds.waiting(name) if job.missing and job.id not in before]:
+        if held := [
+            job for job in self.holds.waiting(name) if job.missing and job.id not in before
+        ]:
             warnings.append(f"this holds {counted(len(held), 'waiting job')}: {held[0].missing}")
         return self._report(changes.named(self._db, name)) | {"warnings": warnings}
 

@@ -26,7 +26,9 @@ _YEAR_3000 = 32_503_680_000
 
 def _share(value: Any) -> float:
     if not _LEAST_SHARE <= (share := fields.number(value)) <= MAX_SHARE:
-        raise ValueError(f"{quoted(value)} is not from {_LEAST_SHARE} to the limit of {MAX_SHARE:,}")
+        raise ValueError(
+            f"{quoted(value)} is not from {_LEAST_SHARE} to the limit of {MAX_SHARE:,}"
+        )
     return share
 
 
