@@ -133,6 +133,13 @@ class Listing:
             return True
         return bool(queue and queue.maxtotaljobs and active(job.queue) >= queue.maxtotaljobs)
 
+    async def has_estimate(self, jobid: int) -> bool:
+        """Whether the scheduler answers, and has a start for this job."""
+        with suppress(Fault):
+            wait = await self._scheduler.call("explain_job", jobid, timeout_s=_ESTIMATE_TIMEOUT_S)
+            return bool(wait and wait["start"])
+        return False
+
     async def _estimates(self) -> dict[int, float]:
         """A listing does not depend on the scheduler."""
         with suppress(Fault):
