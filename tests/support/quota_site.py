@@ -14,7 +14,7 @@ class QuotaSite(World):
         super().__init__(folder, clock, nodes=nodes, **settings)
         far = {"name": "far", "provider": "far", "maxleased": 100}
         self.queue_manager.add_queues([q | {"state": "running"} for q in ({"name": "other"}, far)])
-        self.system.set_resources([{"name": "*"}], {"queue": "default:other"})
+        self.system.set_queue_assignments("default:other", list(self.rack.macs))
 
     @property
     def now(self):
