@@ -154,7 +154,7 @@ class QuotaUse:
             self.tally(limit).add(hold)
 
     def earliest(self, claim: Claim) -> tuple[float, Need | None]:
-        """When all quotas first have room for it, which may be never, and what it waits for last."""
+        """When all quotas first have room for it, or inf, and what it waits for last."""
         last = None
         while claim.start < math.inf and (need := self.unmet(self.needs(claim))):
             last = need

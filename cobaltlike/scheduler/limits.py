@@ -47,6 +47,9 @@ class QueueLimit(NamedTuple):
 
 Limit = QueueLimit | QuotaLimit
 
+#: A forecast lines up so many of the jobs that one limit of a quota stops.
+LINED_UP = 50
+
 _KINDS = [
     ("maxrunning", "job", True),
     ("maxusernodes", "node", True),
@@ -92,6 +95,7 @@ class Limits:
         self._used: Counter[QueueLimit] = Counter()
         self._protected: dict[QueueLimit, dict[str, tuple[float, int]]] = {}
         self._in_line: set[str] = set()
+        self._stops: Counter[QuotaLimit] = Counter()
         for jobid, size in sizes.items():
             if jobid in jobs:
                 for limit, need in self._needs(jobs[jobid], size):
@@ -107,6 +111,7 @@ class Limits:
             return False
         job = self._jobs[int(request.id)]
         if self._quotas and (quota := self._quotas.obstacle(job, request, until, is_leased)):
+            self._stops[quota] += request.id not in self.stopped
             self.stopped[request.id] = quota
             return False
         ends = self._now + request.duration_s if until == math.inf else until
@@ -139,7 +144,8 @@ class Limits:
         """False if a larger job could still take a place in line under a limit on nodes."""
         limits = [limit for limit, _ in self._needs(self._jobs[int(request.id)], 0)]
         if self._for_each:
-            return not limits
+            quota = self.stopped.get(request.id)
+            return not (limits or (isinstance(quota, QuotaLimit) and self._stops[quota] < LINED_UP))
         return request.id in self._in_line or all(limit.unit == "job" for limit in limits)
 
     def _needs(self, job: JobSummary, size: int) -> Iterator[tuple[QueueLimit, int]]:

@@ -1,7 +1,7 @@
 """Whatever users and an outside scheduler do, no quota is ever exceeded.
 
-The judge shares no code with the quotas. It goes by the jobs' timelines, and by the listings of jobs
-and reservations after each step.
+The judge shares no code with the quotas. It goes by the jobs' timelines, and by the listings of
+jobs and reservations after each step.
 """
 
 import itertools
@@ -207,7 +207,9 @@ def play(folder, clock, seed, steps=150):
         users = Users(site, seed)
         users.act(steps)
         found = peaks(users)
-    fractions = {(h, name): found[h][name] / most for h in QUOTAS for name, most in QUOTAS[h].items()}
+    fractions = {
+        (h, name): found[h][name] / most for h in QUOTAS for name, most in QUOTAS[h].items()
+    }
     return users.done, fractions
 
 
@@ -229,7 +231,11 @@ PLANTED = {
     "extensions are not checked": (QuotaUse, "why_not_longer", lambda *arguments: None),
     "run_jobs is not checked": (checks.Starts, "admit", lambda *arguments: None),
     "new reservations are not checked": (QuotaUse, "needs_of_reservation", lambda *arguments: []),
-    "a change of project adds no job": (checks, "_is_counted", lambda db, job, _: job.id in db.jobs),
+    "a change of project adds no job": (
+        checks,
+        "_is_counted",
+        lambda db, job, _: job.id in db.jobs,
+    ),
 }
 
 

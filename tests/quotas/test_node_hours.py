@@ -50,9 +50,9 @@ def test_what_was_used_before_a_quota_was_set_counts(site):
 def test_a_job_that_could_never_fit_is_refused(site):
     site.set_quota(node_hours=1)
     jobid = site.qsub(2, 30, user_hold=True)
-    with pytest.raises(Fault, match="needs 1.5 node hours, and the quota .* 1 node hour in 30d"):
+    with pytest.raises(Fault, match=r"needs 1.5 node hours, and the quota .* 1 node hour in 30d"):
         site.qsub(3, 30)
-    with pytest.raises(Fault, match="needs 1.03 node hours"):
+    with pytest.raises(Fault, match=r"needs 1.03 node hours"):
         site.alter(jobid, walltime=31)
 
 
@@ -62,9 +62,9 @@ def test_an_extension_gets_only_what_is_left(site, queue):
     jobid, other = site.qsub(2, 30, queue=queue), site.qsub(1, 30)
     site.reach(jobid, "running")
     site.reach(other, "running")
-    with pytest.raises(Fault, match="0.5 node hours left, and it needs 0.53"):
+    with pytest.raises(Fault, match=r"0.5 node hours left, and it needs 0.53"):
         site.extend(jobid, 46)
-    with pytest.raises(Fault, match="0.5 node hours left"):
+    with pytest.raises(Fault, match=r"0.5 node hours left"):
         site.queue_manager.set_jobs([{"jobid": jobid}], {"walltime": 46})
     assert site.extend(jobid, 45) == 45
     assert site.used("node_hours") == 2

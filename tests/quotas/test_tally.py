@@ -21,7 +21,9 @@ def test_it_agrees_with_a_plain_sum():
         levels = [sum(h.amount for h in holds if h.start <= t < h.end) for t in range(50)]
         new, most = hold(), pick.randint(1, 6)
         length = new.end - new.start
-        starts = (t for t in range(new.start, 40) if max(levels[t : t + length]) + new.amount <= most)
+        starts = (
+            t for t in range(new.start, 40) if max(levels[t : t + length]) + new.amount <= most
+        )
         assert tally.at(new.start) == levels[new.start]
         assert tally.peak(new.start, new.end) == max(levels[new.start : new.end])
         assert tally.earliest(new, most) == next(starts, math.inf)

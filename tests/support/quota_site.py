@@ -9,9 +9,9 @@ _RESERVING = "user_reservations: {max_nodes: 8, max_per_user: 3, max_unused: 0}"
 
 
 class QuotaSite(World):
-    def __init__(self, folder, clock, nodes=8, scheduler=""):
-        settings = {"settings": "providers: {far: {}}", "scheduler": f"{_RESERVING}, {scheduler}"}
-        super().__init__(folder, clock, nodes=nodes, **settings)
+    def __init__(self, folder, clock, nodes=8):
+        system = "providers: {far: {}}, min_walltime: 1m"
+        super().__init__(folder, clock, nodes=nodes, settings=system, scheduler=_RESERVING)
         far = {"name": "far", "provider": "far", "maxleased": 100}
         self.queue_manager.add_queues([q | {"state": "running"} for q in ({"name": "other"}, far)])
         self.system.set_queue_assignments("default:other", list(self.rack.macs))

@@ -20,7 +20,7 @@ from cobaltlike.queue_manager.job import Job
 from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.timing.waiting import Clock
 
-#: With more charges than this, those of each step of the period, and of each older week, are merged.
+#: Past so many charges, those of each step of the period, and of each older week, are merged.
 _UNMERGED = 128
 _STEPS = 60
 _WEEK_S = 7 * 86400

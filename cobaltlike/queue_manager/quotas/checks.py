@@ -55,7 +55,9 @@ def _is_counted(db: QueueManagerState, job: Job, holder: Holder) -> bool:
 def quota_use(db: QueueManagerState, now: float, without: int | None = None) -> QuotaUse:
     """An extension counts from the moment at which it is asked for."""
     jobs = (job.summary() for state in ACTIVE for job in db.jobs_in[state] if job.id != without)
-    longest = (replace(j, walltime_s=max([j.walltime_s, *db.extending.get(j.id, ())])) for j in jobs)
+    longest = (
+        replace(j, walltime_s=max([j.walltime_s, *db.extending.get(j.id, ())])) for j in jobs
+    )
     claims = [claim_of(job, now) for job in longest]
     return QuotaUse(now, db.quotas, db.charges, db.user_reservations.values(), claims)
 

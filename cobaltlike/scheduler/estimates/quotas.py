@@ -1,6 +1,7 @@
 """Which quota keeps a job waiting, and when that has room for it."""
 
 import math
+from collections import Counter
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -9,11 +10,12 @@ from cobaltlike.accounting.quotas import Claim
 from cobaltlike.accounting.tally import fits
 from cobaltlike.model.jobs import JobSummary
 from cobaltlike.model.quotas import QuotaLimit
+from cobaltlike.scheduler.limits import LINED_UP
 from cobaltlike.scheduler.quotas import Quotas
 from cobaltlike.scheduler.snapshot import Schedule, Snapshot
 
-#: So many of the jobs that quotas have stopped are lined up behind each other.
-_LINED_UP = 500
+#: So many of the jobs that quotas have stopped get an estimate, in all.
+_DEPTH = 1000
 
 
 class QuotaWait(NamedTuple):
@@ -35,6 +37,7 @@ class QuotaForecast:
         self._schedule = schedule
         self._present = quotas.use()
         self._planned = quotas.use()
+        self._stops = Counter(schedule.stopped.values())
         plan = schedule.plan
         for key, span in (plan.starts | plan.promises).items():
             claim = Claim(snapshot.jobs[int(key)], span.nodes.bit_count(), span.start, span.end)
@@ -50,7 +53,7 @@ class QuotaForecast:
             if isinstance(limit, QuotaLimit) and key not in plan.starts and key not in plan.promises
         )
         waits = {}
-        for key, limit in islice(stopped, _LINED_UP):
+        for key, limit in islice(stopped, _DEPTH):
             claim = self._claim(self._snapshot.jobs[int(key)])
             start, _ = self._planned.earliest(claim)
             if start < math.inf:
@@ -65,7 +68,8 @@ class QuotaForecast:
             return wait
         claim = self._claim(job, is_leased)
         start, need = self._planned.earliest(claim)
-        is_known = start < math.inf and len(self.waits) < _LINED_UP
+        is_known = start < math.inf and len(self.waits) < _DEPTH
+        is_known = is_known and not (need and self._stops[need.limit] >= LINED_UP)
         return need and self._wait(claim, need.limit, start if is_known else None)
 
     def _wait(self, claim: Claim, limit: QuotaLimit, start: float | None) -> QuotaWait:
