@@ -10,6 +10,9 @@ from cobaltlike.parsing.text import counted
 from cobaltlike.queue_manager.job import Job
 from cobaltlike.queue_manager.state import QueueManagerState
 
+#: So that a flood of submissions cannot fill the daemons' memory at a site that sets no limit.
+MAX_JOBS_OF_USER = 200_000
+
 
 def broken_rules(db: QueueManagerState, queue: Queue, job: Job, arriving: int) -> Iterator[Fault]:
     """`arriving` is how many such jobs the queue would gain: 0 for one that it has."""
@@ -47,6 +50,9 @@ def _no_room(db: QueueManagerState, queue: Queue, job: Job, arriving: int) -> It
     if not queue.takes_jobs:
         yield Fault(f"queue {queue.name!r} is {queue.state}, and takes no jobs", Code.QUEUE)
     count = db.jobs_of.count((queue.name, job.user)) + arriving
+    if count > MAX_JOBS_OF_USER:
+        problem = f"would be over the limit of {MAX_JOBS_OF_USER:,} jobs in one queue"
+        yield Fault(f"{job.user} {problem}", Code.QUEUE, cause=FaultCause.QUEUE_FULL)
     for limit in ("maxqueued", "maxuserjobs"):
         if (most := getattr(queue, limit)) and count > most:
             yield Fault(

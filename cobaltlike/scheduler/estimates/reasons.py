@@ -6,7 +6,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cobaltlike.model import failure_policy
+from cobaltlike.model.deploys import USER_IMAGE
 from cobaltlike.model.jobs import ACTIVE, JobSummary, Queue
+from cobaltlike.model.privileges import Privilege
 from cobaltlike.model.projects import may_use_reservation
 from cobaltlike.model.reservations import Reservation
 from cobaltlike.model.roles import images_by_role, network_names
@@ -203,6 +205,9 @@ class Forecast:
             needs += f" with {':'.join(asked)}"
         if job.boot_methods:
             needs += f" that can start image {job.image}"
+        privileges = {*job.privileges, *[Privilege.ROOT] * (USER_IMAGE in job.boot_methods)}
+        if nodes & ~machine.granting(privileges):
+            needs += f" in a pool that allows {' and '.join(sorted(privileges))}"
         suited = nodes & machine.suited(job)
         if suited.bit_count() < (failure_policy.FailurePolicy.of(job.attrs).min_nodes or job.nodes):
             return WaitReason(
