@@ -71,7 +71,9 @@ class Keepalive:
     def refresh(self) -> None:
         """Ask the queue-manager for the job's state. Raises Unavailable."""
         manager = Connection("queue-manager", self._server, patience_s=0, timeout_s=10)
-        rows = manager.call("get_history", [STATUS_FIELDS | {"jobid": self.job.id, "in_grace": "*"}])
+        rows = manager.call(
+            "get_history", [STATUS_FIELDS | {"jobid": self.job.id, "in_grace": "*"}]
+        )
         with self._changed:
             if self._stopped.is_set():
                 return

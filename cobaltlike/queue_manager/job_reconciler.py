@@ -12,7 +12,13 @@ from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Unavailable
 from cobaltlike.model.jobs import ACTIVE, JobState
 from cobaltlike.model.lifecycle import EventKind
-from cobaltlike.model.process_groups import EVICTIONS, SYSTEM_FAILURE, Cause, GroupState, GroupSummary
+from cobaltlike.model.process_groups import (
+    EVICTIONS,
+    SYSTEM_FAILURE,
+    Cause,
+    GroupState,
+    GroupSummary,
+)
 from cobaltlike.planner.usage_history import UsageHistory
 from cobaltlike.queue_manager.dependencies import archive
 from cobaltlike.queue_manager.job import Eviction, Job, Outcome, RequeueCause, Run

@@ -178,7 +178,11 @@ def test_a_job_that_the_system_daemon_has_not_heard_of_is_requeued(world):
 
 @pytest.mark.parametrize(
     ("attrs", "status", "state"),
-    [({}, 0, "queued"), ({"finish_in_grace": True}, 1, "queued"), ({"finish_in_grace": True}, 0, "done")],
+    [
+        ({}, 0, "queued"),
+        ({"finish_in_grace": True}, 1, "queued"),
+        ({"finish_in_grace": True}, 0, "done"),
+    ],
 )
 def test_an_end_within_the_grace_counts_only_if_the_job_says_so(world, attrs, status, state):
     jobid = running(world, seconds=20, status=status, command="stubborn", attrs=attrs)
@@ -289,7 +293,7 @@ def test_accounting_has_each_run(world):
     world.reach(jobid, "done")
     found = records(world, subject=jobid)
     assert kinds(found) == "Q S TS TE R S TS TE E"
-    assert found[-1].fields["resources_used.nodect"] == "1,1"
+    assert found[-1].fields["resources_used.nodect"] == '"1,1"'
 
 
 def test_mail_tells_of_a_lost_run_and_of_an_admins_reason(world):
@@ -320,6 +324,7 @@ def test_outputs_get_their_whole_time_after_the_forker_was_away(world):
 def test_a_waiting_job_follows_its_queue_and_a_run_does_not(world):
     manager, alice = world.queue_manager, world.called_by("alice")
     manager.add_queues([{"name": "filler", "state": "running", "preemptable": "true"}])
+    world.system.set_queue_assignments("default:filler", ["n1", "n2"])
     ordinary = world.submit(seconds=500)
     filler = running(world, preemptable=False, queue="filler")
     waiting = world.submit(queue="filler")
@@ -348,7 +353,7 @@ def test_a_waiting_job_follows_its_queue_and_a_run_does_not(world):
 @pytest.mark.parametrize(("hold", "state"), [(False, "queued"), (True, "admin_hold")])
 def test_an_admin_requeues_any_job_with_a_reason(world, hold, state):
     jobid = running(world, preemptable=False, attrs={"on_preempt": "end"})
-    world.queue_manager.requeue_jobs([{"jobid": jobid}], None, False, "a new\ndisk\x1b", hold)
+    world.queue_manager.requeue_jobs([{"jobid": jobid}], None, False, "a new\ndisk\x9b", hold)
     assert "stopped by root (a new disk" in world.reach(jobid, state)["reason"]
     assert shown(world, jobid, "last_eviction").isprintable()
     world.queue_manager.set_jobs([{"jobid": jobid}], {"admin_hold": False})

@@ -88,7 +88,7 @@ def _translated(scheduler: str, text: str) -> dict[str, str]:
 
 
 def _walltime(scheduler: str, text: str) -> str:
-    """Each reads a short time in its own way: 1:30 is 90 s for Slurm and PBS, and 90 min for OAR."""
+    """A short time differs: 1:30 is 90 s for Slurm and PBS, and 90 min for OAR."""
     days, has_days, clock = text.rpartition("-")
     parts = [int(part) for part in clock.split(":")]
     if has_days or scheduler == "OAR":

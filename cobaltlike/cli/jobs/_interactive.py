@@ -13,7 +13,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from cobaltlike.cli.access._attendance import ENDING_SIGNALS, Attendance, GraceNotice, exit_status, node_of
+from cobaltlike.cli.access._attendance import (
+    ENDING_SIGNALS,
+    Attendance,
+    GraceNotice,
+    exit_status,
+    node_of,
+)
 from cobaltlike.cli.access._node_shell import SSH_FAILED, NodeShell, hang_up
 from cobaltlike.cli.common.arguments import Parser
 from cobaltlike.cli.common.output import hosts, moment

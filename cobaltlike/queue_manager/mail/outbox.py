@@ -56,7 +56,7 @@ class _Refusal(Exception):
 
 
 class MailOutbox:
-    """Queues a mail when a job starts, ends or is evicted, and sends the queue to the mail server."""
+    """Queues a mail when a job starts, ends or is evicted, and sends the queue to a server."""
 
     def __init__(
         self, db: QueueManagerState, store: Store, settings: Settings, clock: Clock
@@ -100,9 +100,7 @@ class MailOutbox:
             self._put(user, subject, body)
 
     def _job_changed(self, old: Job | None, new: Job | None) -> None:
-        if old and new and old.started is None and new.started is not None:
-            self._notify_about(new)
-        elif old and new and old.run and not new.run and _was_evicted(new):
+        if (old and new and old.started is None and new.started is not None) or (old and new and old.run and not new.run and _was_evicted(new)):
             self._notify_about(new)
 
     def _job_ended(self, job: Job) -> None:
