@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 
-from benchmarks import against_slurm, alone, fresh_nodes, job_changes, relay, stalls, write
+from benchmarks import against_slurm, alone, flood, fresh_nodes, job_changes, relay, stalls, write
 from benchmarks.figures import table
 
 _TABLES = [
@@ -35,6 +35,7 @@ _TABLES = [
             stalls.why,
             job_changes.many_parents,
             job_changes.large_environments,
+            flood.flood,
         ],
     ),
 ]

@@ -24,6 +24,7 @@ from cobaltlike.component.registration import stay_registered
 from cobaltlike.component.rpc.client import Peer, SocketPeer, TlsPeer
 from cobaltlike.component.rpc.dispatch import Dispatcher
 from cobaltlike.component.rpc.http_server import RpcServer
+from cobaltlike.component.rpc.throttle import Throttle
 from cobaltlike.component.store import integrity
 from cobaltlike.component.store.store import Store
 from cobaltlike.component.systemd import SystemdNotifier
@@ -64,6 +65,7 @@ class Daemon:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
         self.reactor = install_reactor()
+        self._throttle = Throttle(self.reactor, settings.calls)
 
     def open_store(self, migrations: Sequence[str]) -> Store:
         path = self._settings.state_dir / f"{self._name}.db"
@@ -101,7 +103,9 @@ class Daemon:
             self._listen_on_tls(component, dispatcher, self._credentials)
         directory = Directory(self.reactor, partial(ThreadWorker, self.reactor))
         look_up = partial(self._accounts.look_up, directory)
-        server = RpcServer(self.reactor, dispatcher, self._local_caller, look_up=look_up)
+        server = RpcServer(
+            self.reactor, dispatcher, self._local_caller, look_up=look_up, throttle=self._throttle
+        )
         address = socket_address(self._settings.run_dir, self._name)
         with suppress(FileNotFoundError):
             os.unlink(address)  # We hold the lock, so it is a dead daemon's.
@@ -128,7 +132,7 @@ class Daemon:
         endpoint = endpoint_of(self._settings, self._name)
         locator = self.peer(LOCATOR)
         logins = TokenChecker(self.reactor, self._accounts, ours.daemons, locator)
-        server = RpcServer(self.reactor, calls, _stranger, logins)
+        server = RpcServer(self.reactor, calls, _stranger, logins, throttle=self._throttle)
         self.listen(server, endpoint.listen, endpoint.port, secure=True)
         if self._name != LOCATOR:
             work = stay_registered(self.reactor, locator, self._name, endpoint.url)

@@ -47,6 +47,11 @@ class Dispatcher:
             for name, (method, marks) in marked(component).items()
             if marks.role and (only is None or name in only)
         }
+        self._long_polls = {name for name, method in self._methods.items() if method.waits}
+
+    def is_long_poll(self, name: str) -> bool:
+        """Whether a method waits for news, which its parameter `wait_s` shows."""
+        return name in self._long_polls
 
     async def call(self, caller: Caller, name: str, arguments: Arguments) -> Any:
         component = self._component
@@ -79,6 +84,7 @@ class _Method:
         self._name = method.__name__
         self._types = get_type_hints(method)
         self._wants_caller = "caller" in parameters
+        self.waits = "wait_s" in parameters
         takes_rights = marks.role is not Role.USER or bool({"caller", "user"} & parameters.keys())
         self._is_deed = marks.audited and takes_rights and not self._name.startswith(_READINGS)
         self._signature = inspect.Signature([p for p in parameters.values() if p.name != "caller"])

@@ -16,6 +16,7 @@ from cobaltlike.component.auth.tokens import LoginRefused, TokenChecker
 from cobaltlike.component.rpc import jsonrpc, xmlrpc
 from cobaltlike.component.rpc.connection_limits import ConnectionLimits
 from cobaltlike.component.rpc.dispatch import Dispatcher
+from cobaltlike.component.rpc.throttle import Throttle, Turn
 from cobaltlike.component.rpc.write_buffer import WriteBuffer
 from cobaltlike.faults import Fault
 from cobaltlike.timing.waiting import Clock, Timer
@@ -38,6 +39,7 @@ class RpcServer(ServerFactory):
     `identify` is given each new connection's transport. With `logins`, calls need a token.
 
     With `look_up`, a caller to whom `identify` gave no roles is looked up before the first call.
+    With `throttle`, users' calls wait for their turns.
     """
 
     noisy = False
@@ -50,6 +52,7 @@ class RpcServer(ServerFactory):
         logins: TokenChecker | None = None,
         max_body: int = MAX_BODY,
         look_up: LookUp | None = None,
+        throttle: Throttle | None = None,
     ) -> None:
         self.clock = clock
         self.dispatcher = dispatcher
@@ -57,6 +60,7 @@ class RpcServer(ServerFactory):
         self.logins = logins
         self.max_body = max_body
         self.look_up = look_up
+        self.throttle = throttle
         self.limits = ConnectionLimits()
         self.unidentified = (
             ConnectionLimits()
@@ -87,6 +91,7 @@ class _Channel(Protocol):
 
     def __init__(self, server: RpcServer) -> None:
         self._server = server
+        self._name = object()  # The throttle keeps this, which must not keep a request's body.
         self._parser: Any = HttpRequestParser(self)
         self._request = _Request()
         self._unparsed = 0
@@ -94,6 +99,7 @@ class _Channel(Protocol):
         self._timer: Timer | None = None
         self._timer_due = 0.0
         self._looking_up: Deferred[Fault | None] | None = None
+        self._turn: Turn | None = None
         self._is_in_body = False
         self._is_answering = False
         self._is_deaf = False  # It will hang up, and takes no notice of what else comes.
@@ -122,6 +128,8 @@ class _Channel(Protocol):
         self._set_timer(None)
         self._server.limits.leave(self)
         self._server.unidentified.leave(self)
+        if self._turn:
+            self._turn.abandon()
 
     def dataReceived(self, data: bytes) -> None:
         if self._is_deaf:
@@ -230,12 +238,20 @@ class _Channel(Protocol):
             self._close()
 
     async def _call(self, caller: Caller, codec: Any, body: bytes) -> Sequence[bytes]:
+        dispatcher, throttle = self._server.dispatcher, self._server.throttle
+        turn = self._turn = throttle and throttle.turn_for(caller, self._name)
+        run = partial(turn.call, dispatcher) if turn else partial(dispatcher.call, caller)
         try:
+            if turn:
+                await turn.take()
             is_large = len(body) > _LARGE_BODY
             call = await deferToThread(codec.decode, body) if is_large else codec.decode(body)
-            return list(await codec.answer(call, partial(self._server.dispatcher.call, caller)))
+            return list(await codec.answer(call, run))
         except Fault as fault:
             return [codec.refusal(fault)]
+        finally:
+            if turn:
+                turn.end()
 
     def _reply(self, status: HTTPStatus, kind: bytes, body: Sequence[bytes], is_last: bool) -> None:
         if self._parser:
