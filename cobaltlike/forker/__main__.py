@@ -10,14 +10,17 @@ from pathlib import Path
 
 from cobaltlike.faults import Fault
 from cobaltlike.forker import folders
+from cobaltlike.forker.scopes import ScriptLimits, is_system_service
 from cobaltlike.forker.server import Forker
 from cobaltlike.host.locks import lock_instance
 from cobaltlike.host.sockets import socket_address
 from cobaltlike.host.systemd import ServiceManager, refusal_file
 
 
-def main(run_dir: Path, state_dir: Path, account: int, allow_root: bool, config: list[str]) -> None:
-    """`config` is the option by which `cobaltlike serve` found these settings."""
+def main(run_dir: Path, state_dir: Path, account: int, allow_root: bool, rest: list[str]) -> None:
+    """`rest` has the option by which `cobaltlike serve` found the settings, then ScriptLimits."""
+    config = rest[:1]
+    limits = ScriptLimits(*rest[1:]) if rest[1:] and is_system_service() else None
     os.umask(0o022)
     folders.prepare_shared(run_dir, account)
     spool = folders.prepare_spool(state_dir, account).absolute()
@@ -28,7 +31,7 @@ def main(run_dir: Path, state_dir: Path, account: int, allow_root: bool, config:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # All state is on disk, so any moment will do.
     command = [sys.executable, "-P", "-m", "cobaltlike", "serve", "forker", *config]
     service = ServiceManager(command, refusal_file(run_dir, "forker"))
-    Forker(_listen(run_dir, account), spool, account, allow_root).serve(service)
+    Forker(_listen(run_dir, account), spool, account, allow_root, limits).serve(service)
 
 
 def _listen(run_dir: Path, account: int) -> socket.socket:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from cobaltlike.forker import channels
 from cobaltlike.forker.poller import Poller
+from cobaltlike.forker.scopes import ScriptLimits
 from cobaltlike.forker.shepherd import Shepherd
 from cobaltlike.forker.shepherd_process import ShepherdProcess
 from cobaltlike.forker.spool import SpoolEntry
@@ -36,9 +37,12 @@ class _Idle(NamedTuple):
 class ShepherdPool:
     """The forker's channels to its shepherds."""
 
-    def __init__(self, poller: Poller, spool: Path, allow_root: bool) -> None:
+    def __init__(
+        self, poller: Poller, spool: Path, allow_root: bool, limits: ScriptLimits | None
+    ) -> None:
         self._spool = spool
         self._allow_root = allow_root
+        self._limits = limits
         self._idle: dict[socket.socket, _Idle] = {}  # Those that have waited longest come first.
         self._channels: dict[int, tuple[socket.socket, _User]] = {}
         self._news = select.epoll()
@@ -99,7 +103,7 @@ class ShepherdPool:
         channel.close()
 
     def _be_a_shepherd(self, channel: socket.socket) -> None:
-        process = ShepherdProcess(channel, self._spool, self._allow_root)
+        process = ShepherdProcess(channel, self._spool, self._allow_root, self._limits)
         while received := channels.receive(channel):
             (fields, is_doomed), (control,) = received
             task = ForkerTask(**fields)

@@ -22,6 +22,7 @@ from cobaltlike.forker import accounts, as_user, processes
 from cobaltlike.forker.poller import Poller
 from cobaltlike.forker.pool import ShepherdPool
 from cobaltlike.forker.remote import progress
+from cobaltlike.forker.scopes import ScriptLimits
 from cobaltlike.forker.spool import SpoolEntry, spool_entries
 from cobaltlike.forker.task import ForkerReport, ForkerTask
 from cobaltlike.host import json_lines
@@ -34,13 +35,20 @@ _SEND_TIMEOUT_S = 10
 class Forker:
     """The server that starts tasks as their users. It obeys only root and `account`."""
 
-    def __init__(self, listener: socket.socket, spool: Path, account: int, allow_root: bool):
+    def __init__(
+        self,
+        listener: socket.socket,
+        spool: Path,
+        account: int,
+        allow_root: bool,
+        limits: ScriptLimits | None,
+    ) -> None:
         self._listener = listener
         self._spool = spool
         self._account = account
         self._allow_root = allow_root
         self._poller = Poller()
-        self._shepherds = ShepherdPool(self._poller, spool, allow_root)
+        self._shepherds = ShepherdPool(self._poller, spool, allow_root, limits)
         self._clients: dict[socket.socket, json_lines.MessageBuffer] = {}
         self._operations: dict[str, Callable[..., Any]] = {
             "start": self.start,

@@ -104,7 +104,7 @@ class Shepherd:
     def _see_through(self) -> Outcome | None:
         """How the task has ended, or None if it is interrupted."""
         if starter.can_start(self._task):
-            return self._head_outcome(*self._run_through_starter())
+            return self._run_through_starter()
         while True:
             code, complaint = self._run_child()
             if not self._task.resumable:
@@ -153,17 +153,19 @@ class Shepherd:
             return outcome
         return outcome._replace(reason=f"{self._why}; {outcome.reason}")
 
-    def _run_through_starter(self) -> tuple[int, str]:
-        """As `_run_child`, for a plain script."""
+    def _run_through_starter(self) -> Outcome:
+        """For a plain script."""
         child = self._starter = self._process.starter()
         identity = processes.inspect(child.pid)
         assert identity is not None
         _insist(lambda: self._spool_entry.mark_started(identity, self._task.copy))
         child.start(self._task)
         code = self._watch(child.pid)
-        if self._sent:  # One of those signals may be on its way to the starter.
+        hit = child.limits_hit()
+        if self._sent or hit:  # A signal may be on its way to the starter, and a hit stays counted.
             child.is_idle = False
-        return code, child.ending[1] if child.ending else ""
+        outcome = self._head_outcome(code, child.ending[1] if child.ending else "")
+        return outcome._replace(reason=f"{outcome.reason}; {hit}") if hit else outcome
 
     def _run_child(self) -> tuple[int, str]:
         """Its exit code, negative for a signal, and what it said if it gave up."""

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cobaltlike.forker import as_user, processes
+from cobaltlike.forker.scopes import ScriptLimits
 from cobaltlike.forker.starter import Starter
 
 _SWEEP_TIMEOUT_S = 60
@@ -20,11 +21,14 @@ class ShepherdProcess:
     `wakeups` is readable after each signal. `is_stopping` says that the head is shutting down.
     """
 
-    def __init__(self, channel: socket.socket, spool: Path, allow_root: bool) -> None:
+    def __init__(
+        self, channel: socket.socket, spool: Path, allow_root: bool, limits: ScriptLimits | None
+    ) -> None:
         self.allow_root = allow_root
         self.is_stopping = False
         self._channel = channel
         self._spool = spool
+        self._limits = limits
         self._starter: Starter | None = None
         self._is_clean = True
         self._own = as_user.OwnRights()
@@ -46,7 +50,7 @@ class ShepherdProcess:
         if self._starter is None or not processes.has_children():
             self.dismiss_starter()
             signal.pthread_sigmask(signal.SIG_BLOCK, processes.STOPPERS)
-            self._starter = Starter(self._spool, self.allow_root)
+            self._starter = Starter(self._spool, self.allow_root, self._limits)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         return self._starter
 

@@ -17,6 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cobaltlike.forker import as_user, channels, processes
+from cobaltlike.forker.scopes import Scope, ScriptLimits, enter_new_scope
 from cobaltlike.forker.spool import SpoolEntry
 from cobaltlike.forker.task import FAILED, ForkerTask
 
@@ -34,13 +35,13 @@ def can_start(task: ForkerTask) -> bool:
 class Starter:
     """The shepherd's side of a starter. Make it while `processes.STOPPERS` are blocked."""
 
-    def __init__(self, spool: Path, allow_root: bool) -> None:
+    def __init__(self, spool: Path, allow_root: bool, limits: ScriptLimits | None) -> None:
         self._channel, theirs = channels.pair()
         with theirs:
             self.pid = os.fork()
             if self.pid == 0:
                 try:
-                    _StarterProcess(theirs, spool, allow_root).serve()
+                    _StarterProcess(theirs, spool, allow_root, limits).serve()
                 finally:
                     os._exit(FAILED)
         #: The task's exit code, negative for a signal, and the complaint if it could not start.
@@ -48,6 +49,7 @@ class Starter:
         #: It has no task, no process is left of the last one, and it will take another.
         self.is_idle = True
         self._has_spawned = False
+        self._scope = None if limits else Scope([])  # It is known once there is a script.
 
     def fileno(self) -> int:
         return self._channel.fileno()
@@ -70,6 +72,7 @@ class Starter:
                 break
             if message == _SPAWNED:
                 self._has_spawned = True
+                self._scope = self._scope or Scope.of(self.pid)
             else:
                 code, complaint, self.is_idle = json.loads(message)
                 self.ending = code, complaint
@@ -82,6 +85,10 @@ class Starter:
             self.listen()
         return self._has_spawned
 
+    def limits_hit(self) -> str:
+        """As Scope.limits_hit. Ask before the starter is dismissed, which ends its scope."""
+        return self._scope.limits_hit() if self._scope else ""
+
     def close(self) -> None:
         self._channel.close()
 
@@ -89,8 +96,11 @@ class Starter:
 class _StarterProcess:
     """The starter's own side. Make it in a newly forked process, which must exit after `serve`."""
 
-    def __init__(self, channel: socket.socket, spool: Path, allow_root: bool) -> None:
+    def __init__(
+        self, channel: socket.socket, spool: Path, allow_root: bool, limits: ScriptLimits | None
+    ) -> None:
         self._channel = channel
+        self._limits_to_enter = limits
         self._spool = spool
         self._allow_root = allow_root
         os.setsid()
@@ -116,6 +126,9 @@ class _StarterProcess:
 
     def _run(self, task: ForkerTask) -> int:
         """Returns the script's exit code. After an exception, we may still be the user."""
+        if self._limits_to_enter:
+            enter_new_scope(task.user, self._limits_to_enter)
+            self._limits_to_enter = None
         entry = SpoolEntry(self._spool, task.name)
         if task.ssh:
             entry.write_keys(task.ssh)

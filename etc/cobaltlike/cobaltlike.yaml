@@ -38,6 +38,19 @@ console:
 forker:
   # Whether a job may run as root. With true, the daemons' user and the admins can become root.
   #allow_root: false
+  # The most that one script may take of the head node, under systemd. With null, there is no
+  # limit. Memory is a size such as 4G or a share of the head's, and tasks are processes and threads.
+  #script_memory: 25%
+  #script_tasks: 4096
+
+# What each daemon allows each user who is no admin. See docs/trust.rst.
+calls:
+  # Further calls wait, and are refused after max_wait.
+  #at_once: 4
+  #max_wait: 30s
+  # While others are calling, a user gets this share of the daemon's time, after a first burst.
+  #share: 25%
+  #burst: 0.5s
 
 queue_manager:
   # For a job that names none.
@@ -158,6 +171,9 @@ system:
       #retest_after: 30m
       # How long a job's node may be silent before it counts as dead. 0 for no limit.
       #lost_after: 10m
+      # Whether jobs get root on these nodes, and may add kernel options. See docs/trust.rst.
+      #give_root: true
+      #allow_kernel_options: true
 
   # Outside allocators go here, under the key providers. The folder providers/ beside this file
   # has examples to copy from, and nothing reads it. See docs/leases.rst.

@@ -199,6 +199,21 @@ def test_a_job_has_no_sandbox_and_nothing_of_systemd(head):
     assert not [word for word in ("NOTIFY_SOCKET", "WATCHDOG", "INVOCATION") if word in output]
 
 
+def test_each_script_has_a_scope_with_the_limits_of_the_settings(head, settings):
+    settings.write_text(f"{settings.read_text()}forker: {{script_memory: 1G, script_tasks: 99}}\n")
+    head.run("systemctl", "reload", "cobaltlike-forker")
+    jobs = [Job(head, "cat /proc/self/cgroup") for _ in range(2)]
+    paths = [job.file("output").read_text().partition("0::")[2].strip() for job in jobs]
+    first, second = (path.removeprefix("/cobalt_scripts.slice/") for path in paths)
+    assert first != second
+    assert [head.show(first, key) for key in ("MemoryMax", "TasksMax")] == [str(2**30), "99"]
+    assert head.show("cobalt_scripts.slice", "MemorySwapMax") == "0"
+    head.run("systemctl", "restart", "cobaltlike-*")
+    for job in jobs:
+        job.finish()
+    eventually(lambda: {head.show(one, "ActiveState") for one in (first, second)} == {"inactive"})
+
+
 def test_the_system_daemons_commands_work_in_its_sandbox(head, program):
     for name in ("ping", "ssh", "pm", "ipmitool"):
         program(name)
@@ -293,14 +308,20 @@ def test_the_daemons_account_cannot_replace_what_the_forker_uses(head):
         assert head.run(*as_account, "test", "-w", path, check=False).returncode == 1
 
 
+def findings(head):
+    found = json.loads(head.run("cobaltlike", "doctor", "--json", check=False).stdout)
+    return [one for one in found if one["area"] != "trust"]  # This rack erases nothing.
+
+
 def test_the_doctor_is_content(head):
-    assert head.run("cobaltlike", "doctor").stdout == "no problems found\n"
+    assert findings(head) == []
+    assert head.run("cobaltlike", "doctor").stdout.endswith("no problems found\n")
 
 
 def test_the_doctor_sees_a_boot_folder_that_the_sandbox_hides(head, settings):
     head.run("cp", "-a", "/srv/lab/tftpboot", "/home/tftpboot")
     settings.write_text(settings.read_text().replace("/srv/lab/tftpboot", "/home/tftpboot"))
-    (finding,) = json.loads(head.run("cobaltlike", "doctor", "--json", check=False).stdout)
+    (finding,) = findings(head)
     assert "hidden or read-only" in finding["problem"]
 
 

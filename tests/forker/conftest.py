@@ -25,9 +25,9 @@ class Forker:
         self.folder = folder
         self.start()
 
-    def start(self, root="allow-root", within=()):
+    def start(self, root="allow-root", within=(), more=()):
         command = [*within, sys.executable, "-m", "cobaltlike.forker", self.folder, self.folder]
-        self.process = subprocess.Popen([*command, str(os.getuid()), root])
+        self.process = subprocess.Popen([*command, str(os.getuid()), root, *more])
         self.socket = socket.socket(socket.AF_UNIX)
         eventually(lambda: self.socket.connect_ex(socket_address(self.folder, "forker")) == 0)
         self.lines = self.socket.makefile("rw")

@@ -59,5 +59,7 @@ def _become_forker(settings: Settings, file: Path) -> NoReturn:
     """Start afresh, so that what stays root has loaded the standard library alone."""
     account = forker_account(settings, file)
     root = "allow-root" if settings.forker.allow_root else "refuse-root"
-    arguments = map(str, (settings.run_dir, settings.state_dir, account, root, f"--config={file}"))
+    limits = settings.forker.script_memory or "infinity", settings.forker.script_tasks or "infinity"
+    folders = settings.run_dir, settings.state_dir
+    arguments = map(str, (*folders, account, root, f"--config={file}", *limits))
     os.execv(sys.executable, [sys.executable, "-P", "-m", "cobaltlike.forker", *arguments])
