@@ -42,7 +42,7 @@ def findings(config):
     command = [PROGRAMS / "cobaltlike", "doctor", "--json", "--config", config]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.stderr == ""
-    found = json.loads(done.stdout)
+    found = [one for one in json.loads(done.stdout) if one["area"] != "trust"]
     assert done.returncode == bool(found)
     return found
 
@@ -62,7 +62,10 @@ def sh(command, folder):
 def test_a_fresh_lab_is_in_order_and_nothing_is_switched(make_lab):
     lab = make_lab()
     done = lab.run("cobaltlike", "doctor", "--config", lab.folder / "cobaltlike.yaml")
-    assert done.stdout == "no problems found\n"
+    *warnings, verdict = done.stdout.splitlines()[::2]
+    assert verdict == "no problems found"
+    assert all(line.startswith("trust: warning: ") for line in warnings)
+    assert "forker.allow_root is true" in warnings[0]
     assert (lab.folder / "rack.log").read_text() == ""
 
 

@@ -89,7 +89,8 @@ def test_the_doctor_reads_each_switch_and_a_reload_keeps_a_jobs_vlan(switch, sit
     jobid = site.submit("sleep 1000", nodes=2, networks=["net"])
     site.reach(jobid, "running")
     switch.remove("p3")
-    assert doctor().splitlines()[::2] == ["switches: sw has no port p3", "1 problem found"]
+    problems = [line for line in doctor().splitlines()[::2] if not line.startswith("trust: ")]
+    assert problems == ["switches: sw has no port p3", "1 problem found"]
     text = config.read_text()
     config.write_text(text.replace("p2", "p4"))
     switch.down()

@@ -22,6 +22,7 @@ from cobaltlike.admin.doctor import (
     permissions,
     power,
     switches,
+    trust,
 )
 from cobaltlike.admin.doctor import nodes as node_checks
 from cobaltlike.admin.listeners import lives_here
@@ -55,6 +56,7 @@ def examine(file: Path) -> Iterator[Finding]:
     has_nodes = lives_here(settings, "system")
     hardware = (yield from _drivers(settings, account, reactor)) if has_nodes else None
     yield from permissions.check(settings, file, account)
+    yield from trust.check(settings)
     yield from daemons.check(settings)
     yield from network.check(settings, account)
     if hardware:

@@ -54,7 +54,7 @@ def test_a_job_runs_and_the_daemons_are_listed(lab):
         "system",
     ]
     doctor = lab.run("cobaltlike", "doctor", "--config", lab.folder / "cobaltlike.yaml")
-    assert doctor.stdout == "no problems found\n"
+    assert doctor.stdout.endswith("no problems found\n")
 
 
 def test_the_saved_cobalt_conf_gets_in_the_way_cobalts_clients_do(lab):
