@@ -54,13 +54,12 @@ def require_nodes(
     if request.attrs or request.where:
         having &= _having_attributes(machine, request, among)
     image = checked.image or PinnedImage("default")
-    if not checked.roles:
-        _require_privileges(machine, request, having, request.nodes, image)
-    for role in checked.roles:
-        own = PinnedImage.of(role) if role.image else image
-        _require_privileges(machine, request, having & machine.meeting(role.where), role.nodes, own)
+    if machine.granting(tuple(Privilege)) != machine.everything:
+        _require_privileges(machine, request, checked, having)
     if image.boot_methods and not request.roles:
-        _require_boot_methods(machine, having & machine.granting(request.privileges), request.nodes, image)
+        _require_boot_methods(
+            machine, having & machine.granting(request.privileges), request.nodes, image
+        )
     if request.alike and request.nodes > 1:
         _require_few_groups(machine, request, having)
     if request.roles or request.alike or request.networks:
@@ -81,6 +80,20 @@ def require_nodes(
 
 
 def _require_privileges(
+    machine: Machine, request: ResourceRequest, checked: CheckedRequest, having: int
+) -> None:
+    """A site may give such a pool a queue of its own, so the queue's nodes are tried too."""
+    image = checked.image or PinnedImage("default")
+    places = [having] if request.provider else [having & machine.in_queue(request.queue), having]
+    for nodes in places:
+        if not checked.roles:
+            _require_granted(machine, request, nodes, request.nodes, image)
+        for role in checked.roles:
+            own = PinnedImage.of(role) if role.image else image
+            _require_granted(machine, request, nodes & machine.meeting(role.where), role.nodes, own)
+
+
+def _require_granted(
     machine: Machine, request: ResourceRequest, having: int, count: int, image: PinnedImage
 ) -> None:
     """Refuse a job that would have enough of these nodes, but for what their pools withhold."""

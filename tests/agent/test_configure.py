@@ -189,3 +189,37 @@ def test_newest_kernel_is_started_with_its_own_initrd(root):
     assert [file.name for file in newest_kernel(root)] == ["vmlinuz-6.10", "initramfs-6.10.img"]
     line = command_line(ROOT, "", False, "cobaltlike.pin=1 console=ttyS1", "quiet")
     assert line == "root=PARTUUID=p-1 rw rootwait console=ttyS1 quiet"
+
+
+def test_without_root_nothing_of_an_earlier_run_or_of_the_image_gives_it(root, access):
+    add(
+        root, {"etc/group": "root:x:0:\ndocker:x:99:old,ada\n", "etc/gshadow": "docker:!:ada:ada\n"}
+    )
+    configure(root, access, NETWORK)
+    configure(root, replace(access, gives_root=False), NETWORK)
+    assert not root.has("/root/.ssh/authorized_keys", "/root/.ssh/authorized_keys2")
+    assert root.read("/home/ada/.ssh/authorized_keys") == "ssh-ed25519 ADA\n"
+    assert "PermitRootLogin no" in root.read("/etc/ssh/sshd_config").splitlines()
+    assert "docker:x:99:old\n" in root.read("/etc/group")
+    assert "docker:!::\n" in root.read("/etc/gshadow")
+
+
+@pytest.mark.parametrize("ids", ["0:1000", "1000:0", "1000:6"])
+def test_an_account_that_is_as_good_as_root_in_the_image_fails_there(root, access, ids):
+    add(root, {"etc/passwd": f"ada:x:{ids}:::\n", "etc/group": "disk:x:6:\n"})
+    with pytest.raises(TaskFailed, match="ada would have root's rights in this image"):
+        configure(root, replace(access, gives_root=False), NETWORK)
+    configure(root, access, NETWORK)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can show sudo other rules")
+@pytest.mark.parametrize("own_rule", ["", "ALL ALL=(ALL:ALL) NOPASSWD: ALL\n"])
+def test_real_sudo_obeys_only_where_root_is_given(root, access, program, own_rule):
+    add(root, {"etc/sudoers": f"root ALL=(ALL) ALL\n@includedir /etc/sudoers.d\n{own_rule}"})
+    script = 'for name in sudoers sudoers.d; do mount --bind "$0/etc/$name" /etc/$name; done; "$@"'
+    ask = program("sudo"), "-l", "-U", "nobody", "/bin/true"
+    for gives_root in (True, False, True):
+        configure(root, replace(access, user="nobody", gives_root=gives_root), NETWORK)
+        command = ["unshare", "-m", "sh", "-ec", script, root.top, *ask]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert (done.stdout, "syntax" in done.stderr) == ("/bin/true\n" * gives_root, False)

@@ -43,7 +43,9 @@ class FakeImageStore:
     def add(self, name, owner="alice", added=0):
         version = 1 + sum(image.name == name for image in self.images.values())
         digest = hashlib.sha256(f"{name}{version}".encode()).hexdigest()
-        image = ManagedImage(name, version, owner, digest, "tar", 1000, 2**30, added)
+        image = ManagedImage(
+            name, version, owner, digest, "tar", 1000, 2**30, added, owner == "root"
+        )
         self.images[image.label] = image
         return image
 

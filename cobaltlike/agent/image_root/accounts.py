@@ -110,7 +110,9 @@ def _confine(root: RootFolder, account: list[str]) -> None:
     for file in filter(root.has, ("/etc/group", "/etc/gshadow")):
         rows = _rows(root, file, 4)
         for row in rows:
-            row[2:] = [",".join(one for one in names.split(",") if one != name) for names in row[2:]]
+            row[2:] = [
+                ",".join(one for one in names.split(",") if one != name) for names in row[2:]
+            ]
         root.edit(file, list(map(":".join, rows)))
 
 

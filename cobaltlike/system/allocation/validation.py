@@ -63,8 +63,9 @@ class Validator:
         values = fields.read(spec, _READERS, Code.VALIDATION, required=["time"])
         procs = values.pop("procs", None)
         provider, overflows = await self._provider_for(spec)
+        queue = str(spec.get("queue") or "default")
         request = ResourceRequest(
-            nodes, user=user, provider=provider, queue_overflows=overflows, **values
+            nodes, user=user, queue=queue, provider=provider, queue_overflows=overflows, **values
         )
         checked = await self._check(request, self._rack_check())
         count = checked.nodes
