@@ -48,6 +48,11 @@ class SystemdNotifier:
         except Fault as fault:
             log.error("not reloaded: {fault}", fault=fault)
             return
+        # Others use this event to close what an exec would leave open elsewhere.
+        self._reactor.addSystemEventTrigger("after", "reload", self._start_afresh)
+        self._reactor.fireSystemEvent("reload")
+
+    def _start_afresh(self) -> None:
         if not self._stopping:
             log.info("reloading")
             _end_commands()

@@ -30,9 +30,10 @@ class WrongCertificate(Exception):
 class ClientTls:
     """Makes connections to one host. Without a trust root, the operating system's is used."""
 
-    def __init__(self, host: str, trust_root: Any) -> None:
+    def __init__(self, host: str, trust_root: Any, creator: Any = None) -> None:
+        """A `creator` makes the connections in place of Twisted's, and has its own trust root."""
         self._host = host
-        self._options: Any = ssl.optionsForClientTLS(host, trustRoot=trust_root)
+        self._options: Any = creator or ssl.optionsForClientTLS(host, trustRoot=trust_root)
 
     def clientConnectionForTLS(self, protocol: Any) -> Any:
         connection = self._options.clientConnectionForTLS(protocol)

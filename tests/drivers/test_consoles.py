@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from support.ipmi_bmc import NodeBusy, OpenBmc, OutOfSessions
 from support.lab import eventually, is_alive
 from support.reactor import free_port, is_bound
 from support.serial_over_lan import PASSWORD, bmc_options
@@ -181,6 +182,24 @@ def test_serial_over_lan_works_both_ways_and_has_no_escape(sol, port):
     assert (text, heard) == (b"login: ", b"~.\r~.\r.\r?")
     arguments = Path(f"/proc/{session.line._transport.pid}/cmdline").read_text()
     assert ("activate" in arguments, PASSWORD in arguments) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("vendor", "words"),
+    [(OpenBmc, ""), (NodeBusy, "Node busy"), (OutOfSessions, "insufficient resources")],
+)
+def test_serial_over_lan_finds_the_cipher_suite_and_opens_once_the_bmc_is_free(
+    connect, program, secret, vendor, words
+):
+    login = {"user": "tester", "password_file": secret(PASSWORD), "program": program("ipmitool")}
+    with vendor() as bmc:
+        if words:  # The console daemon tries again after each such error.
+            bmc.busy_s = 1000
+            assert words in connect(bmc.address, driver="ipmi", **login).problem()
+        bmc.busy_s = 0
+        session = connect(bmc.address, driver="ipmi", **login)
+        session.until(lambda: session.line).write(b"echo")
+        session.until(lambda: session.text == b"echo")
 
 
 def test_serial_over_lan_takes_the_place_of_a_killed_session(sol, port):

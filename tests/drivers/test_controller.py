@@ -2,9 +2,9 @@ import pytest
 from support.fakes import finish, run_clock
 from twisted.internet.defer import CancelledError, Deferred
 
-from cobaltlike.drivers.power import PowerError, Unreachable
+from cobaltlike.drivers.power import Busy, PowerError, Unreachable
 from cobaltlike.drivers.power.manager import PowerManager
-from cobaltlike.drivers.power.pacing import Pacing
+from cobaltlike.drivers.power.pacing import BmcPacing, Pacing
 from cobaltlike.model.nodes import Node
 from cobaltlike.timing.waiting import sleep, together
 
@@ -57,6 +57,50 @@ def test_a_command_without_effect_is_repeated_and_then_reported(clock):
     with pytest.raises(PowerError, match="bmc:n took the command, but was not on 1m30s later"):
         finish(clock, board(clock, bmc=bmc).set(wired("bmc"), True), 200)
     assert len(bmc.commands) == 2
+
+
+class BusyBmc(Device):
+    """For `busy_s` after each change, it refuses the methods in `refused`."""
+
+    network_boot = True
+
+    def __init__(self, clock, refused, busy_s):
+        super().__init__(clock, batch_size=1, device_per_outlet=True)
+        self.refused, self.busy_s, self.boot_settings = refused, busy_s, 0
+
+    def check(self, method):
+        now_s = self.clock.seconds() - self.began
+        if method in self.refused and now_s < max([(0,), *self.commands])[0] + self.busy_s:
+            raise Busy("refused: not now")
+
+    async def switch(self, outlets, on):
+        self.check("switch")
+        await super().switch(outlets, on)
+
+    async def read(self, outlets):
+        self.check("read")
+        return await super().read(outlets)
+
+    async def set_network_boot(self, outlet, firmware, pause):
+        self.check("boot")
+        self.boot_settings += 1
+
+
+@pytest.mark.parametrize("refused", ["switch", "read", "boot", "switch read boot"])
+def test_a_bmc_that_is_busy_for_a_minute_is_waited_for_and_its_mains_are_not_cut(clock, refused):
+    bmc, pdu = BusyBmc(clock, refused, 60), Device(clock)
+    switchboard = PowerManager({"bmc": (bmc, BmcPacing()), "pdu": (pdu, Pacing())}, clock)
+    for on in (False, True):
+        finish(clock, switchboard.set(wired("bmc,pdu:1"), on), 150)
+    assert (bmc.state, bool(bmc.boot_settings), pdu.commands) == ({"n": True}, True, [])
+
+
+def test_a_boot_device_that_is_busy_for_good_delays_only_the_first_power_on(clock, logged):
+    switchboard = board(clock, bmc=(bmc := BusyBmc(clock, "boot", 10**6)))
+    for on, within_s in ((True, 91), (False, 1), (True, 1)):
+        finish(clock, switchboard.set(wired("bmc"), on), within_s)
+    assert bmc.state == {"n": True}
+    assert sum("may boot from its disk: the device refused: not now" in x for x in logged) == 1
 
 
 def test_a_hung_bmc_delays_nobody_else(clock):

@@ -7,7 +7,9 @@ import pytest
 from support.lab import eventually
 from support.reactor import free_port, is_bound
 
+from cobaltlike.config.settings import load_settings
 from cobaltlike.drivers.power import PowerError
+from cobaltlike.drivers.power.manager import PowerManager
 from cobaltlike.model.nodes import Node
 from cobaltlike.timing.waiting import together
 
@@ -18,6 +20,12 @@ device "good" "vpc" "{vpcd} |&"
 device "mute" "vpc" "127.0.0.1:{mute}"
 node "n[01-04]" "good" "[0-3]"
 node "m[1-2]" "mute" "[0-1]"
+"""
+# Takes the options of src/powerman/powerman.c in 2.4.4, and leaves the work to the installed pm.
+PM_2_4 = """\
+#!/bin/sh
+getopt -Q -o '01crfubqtldTxgh:VLR:H' -- "$@" || { echo 'pm: Unknown option.' >&2; exit 1; }
+exec pm "$@"
 """
 
 
@@ -34,14 +42,21 @@ def port(program, serve, tmp_path):
 
 
 @pytest.fixture
-def board(switchboard, port):
-    return switchboard(driver="powerman", address="127.0.0.1", port=port)
+def pm_2_4(tmp_path):
+    (pm := tmp_path / "pm").write_text(PM_2_4)
+    pm.chmod(0o755)
+    return pm
+
+
+@pytest.fixture
+def board(switchboard, port, pm_2_4):
+    return switchboard(driver="powerman", address="127.0.0.1", port=port, program=pm_2_4)
 
 
 @pytest.fixture
 def live(program, port):
     def ask():
-        command = [program("pm"), "-h", f"127.0.0.1:{port}", "-Q", "n[01-04]"]
+        command = [program("pm"), "-h", f"127.0.0.1:{port}", "-q", "n[01-04]"]
         return subprocess.check_output(command, text=True).splitlines()[0].split()[1:]
 
     return ask
@@ -82,6 +97,21 @@ def test_a_dead_device_fails_only_its_own_nodes(runner, board, live):
     assert (good, live()) == (None, ["n01"])
     assert dead.startswith("c:m1 has no state")
     assert switch_on(runner, board, "m2")[0].startswith("c:m2 failed in powermand: mute: ")
+
+
+@pytest.mark.real
+def test_a_job_runs_on_a_node_that_powerman_switches(runner, make_lab, live, port, pm_2_4):
+    settings = {"driver": "powerman", "address": "127.0.0.1", "port": port, "program": pm_2_4}
+    settings |= {"off_time": 0, "poll_interval": 0.1}
+    lab = make_lab(*(f"--set=system.power.c.{k}={v}" for k, v in settings.items()), nodes=1)
+    lab.system.set_attributes([{"name": "node01"}], {"attributes": {"power": "c:n01"}})
+    sections = load_settings(lab.folder / "cobaltlike.yaml").system.power
+    rack, jobid = PowerManager.from_settings(sections, runner.reactor), lab.submit()
+    for on in (True, False):  # The wire from the simulated plug to the lab's node.
+        eventually(lambda on=on: live() == ["n01"] * on)
+        runner.run(rack.set(Node("node01", {"power": "pdu1:1"}), on))
+    assert lab.reach(jobid)["exit_status"] == 0
+    lab.settle()
 
 
 def test_a_daemon_that_is_down_is_named(runner, program, switchboard):

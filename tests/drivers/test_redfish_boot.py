@@ -37,7 +37,7 @@ class Handler(BaseHTTPRequestHandler):
         if self.headers["If-Match"] != bmc.if_match:
             self.answer(412, {})
         elif bmc.refuses(change):
-            self.answer(400, {"error": {"message": "Not here"}})
+            self.answer(bmc.refusal, {"error": {"message": "Not here"}})
         else:
             bmc.boots[self.path] |= bmc.stores(change)
             self.answer(200, {})
@@ -62,6 +62,7 @@ def bmc():
         bmc.boot = {"Target": "None", "Enabled": "Disabled", "Mode": "UEFI"}
         bmc.boots, bmc.extra, bmc.patched, bmc.power = {"/one": bmc.boot}, {}, [], "Off"
         bmc.etag = bmc.if_match = None
+        bmc.refusal = 400
         bmc.refuses, bmc.stores = lambda change: False, lambda change: change
         threading.Thread(target=bmc.serve_forever, args=[0.01]).start()
         yield bmc
@@ -112,6 +113,17 @@ def test_once_is_used_where_continuous_is_refused(bmc, power_on):
     bmc.refuses = lambda change: change.get("Enabled") == "Continuous"
     assert "next boot only" in power_on()
     assert bmc.boot == WANTED | {"Enabled": "Once"}
+
+
+def test_a_value_that_is_refused_with_500_delays_nothing(bmc, power_on):
+    bmc.refusal, bmc.refuses = 500, lambda change: change.get("Enabled") == "Continuous"
+    assert "next boot only" in power_on()
+    assert (bmc.boot, len(bmc.patched)) == (WANTED | {"Enabled": "Once"}, 3)
+
+
+def test_a_bmc_that_was_only_busy_gets_the_better_value(bmc, power_on):
+    bmc.refusal, bmc.refuses = 409, lambda change: len(bmc.patched) == 1
+    assert (power_on(), bmc.boot) == ("", WANTED)
 
 
 def test_a_bmc_may_refuse_the_values_that_it_has(bmc, power_on):

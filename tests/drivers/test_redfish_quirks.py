@@ -155,6 +155,12 @@ def test_a_state_in_between_is_unknown(runner, service, redfish, state):
     assert runner.run(redfish().read(service.node)) is None
 
 
+def test_pages_of_systems_without_end_are_given_up(runner, service, redfish):
+    service.pages["/odd/all"] = 200, {"Members": [], "Members@odata.nextLink": "/odd/all"}
+    with pytest.raises(PowerError, match="limit of 100 pages"):
+        runner.run(redfish().read(service.node))
+
+
 def test_a_redirect_within_the_service_is_followed(runner, service, redfish):
     service.pages |= {"/odd/one": (308, "/odd/one/"), "/odd/one/": (200, service.system)}
     assert runner.run(redfish().read(service.node)) is False
@@ -176,14 +182,14 @@ def test_a_refusal_is_quoted_without_the_login(runner, service, redfish):
     error = {"message": "See details", "@Message.ExtendedInfo": [{"Message": words}]}
     service.pages["/odd/button"] = 409, {"error": error}
     with pytest.raises(PowerError, match=r"HTTP 409: Locked for \*\*\* \(\*\*\*\)$"):
-        runner.run(redfish().set(service.node, True))
+        runner.run(redfish(confirm_timeout=0.01).set(service.node, True))
 
 
 @pytest.mark.parametrize(
     ("page", "message"),
     [
         ((200, "<html>"), "does not speak Redfish as expected at /odd/one"),
-        ((200, {}), "missing required field `PowerState`"),
+        ((200, {"PowerState": 1}), "Expected `str | null`"),
         ((200, "x" * 2**21), "more than the limit of 1 MiB"),
         ((308, "/odd/one"), "HTTP 308"),
         ((500, []), "HTTP 500: no reason given"),

@@ -110,3 +110,13 @@ def test_what_a_killed_program_started_dies_with_it(runner, tmp_path):
 def test_an_outlet_cannot_pass_for_an_option(site):
     with pytest.raises(ValueError, match="is not an outlet"):
         site("").routes(Node("n", {"power": "c:--all"}))
+
+
+def test_a_program_that_exits_with_75_is_run_again(runner, switchboard, tmp_path):
+    (program := tmp_path / "busy").write_text(
+        '#!/bin/sh\n[ "$1" = on ] || exec echo "$([ -e "$0.on" ] && echo on || echo off)"\n'
+        'mkdir "$0.once" && exit 75\ntouch "$0.on"\n'
+    )
+    program.chmod(0o755)
+    runner.run(switchboard(driver="command", program=program).set(Node("n", {"power": "c"}), True))
+    assert program.with_suffix(".on").exists()

@@ -40,6 +40,7 @@ def agent(program, tmp_path_factory):
         "createUser sha SHA auth-key-1 AES priv-key-1\nrwuser sha priv\n"
         "createUser sha256 SHA-256 auth-key-1 AES priv-key-1\nrwuser sha256 priv\n"
         "createUser sha512 SHA-512 auth-key-1 AES priv-key-1\nrwuser sha512 priv\n"
+        "createUser des SHA auth-key-1 DES priv-key-1\nrwuser des priv\n"
         "createUser md5 MD5 auth-key-1\nrwuser md5 auth\n"
         + "".join(
             f"pass_persist .1.3.6.1.4.1.{vendor} {sys.executable} {script} {folder}\n"
@@ -102,6 +103,7 @@ def v3(auth, **files):
     [
         {"version": 1},
         v3("md5"),
+        v3("sha", user="des", privacy="des", privacy_key_file="priv"),
         *(v3(a, privacy_key_file="priv") for a in ("sha", "sha256", "sha512")),
     ],
 )

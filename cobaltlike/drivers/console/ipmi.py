@@ -3,12 +3,13 @@
 import re
 from typing import Any
 
-from cobaltlike.drivers.commands import CommandError, run
 from cobaltlike.drivers.console import ConsoleError, Listener
 from cobaltlike.drivers.console.line import EscapeGuard, TransportLine
 from cobaltlike.drivers.console.program import Program, find
+from cobaltlike.drivers.power import PowerError
 from cobaltlike.drivers.power.bmc import Address, address_of
-from cobaltlike.drivers.power.ipmi import Ipmi, password_env, session_argv
+from cobaltlike.drivers.power.ipmi import Ipmi, Ipmitool
+from cobaltlike.timing.waiting import within
 
 _ESCAPE = "\x1d"  # Ctrl-], which `cobaltlike console` keeps for itself anyway.
 _GREETING = re.compile(rb"\[SOL Session operational[^\n]*\n")
@@ -27,17 +28,15 @@ class SerialOverLan:
     def __init__(self, settings: Settings, reactor: Any) -> None:
         self._settings = settings
         self._reactor = reactor
+        self._ipmitool = Ipmitool(settings, reactor)
 
     def target(self, node: str, given: str) -> str:
         port = self._settings.port
         return Address.parse(given or address_of(node, self._settings.address), port).spelled(port)
 
     async def run(self, target: str, listener: Listener) -> None:
-        argv, env = session_argv(self._settings, target), password_env(self._settings)
-        try:  # A BMC has one session, and a killed one keeps its place. It fails if there is none.
-            await run(self._reactor, [*argv, "sol", "deactivate"], _DEACTIVATE_TIMEOUT_S, env, True)
-        except CommandError as error:
-            raise ConsoleError(str(error)) from None
+        await self._deactivate(target)
+        argv, env = self._ipmitool.argv(target), self._ipmitool.env
         before: bytes | None = b""
 
         def take_output(data: bytes) -> None:
@@ -53,3 +52,13 @@ class SerialOverLan:
         activate = ["stdbuf", "-oL", find(argv[0]), *argv[1:], "-e", _ESCAPE, "sol", "activate"]
         program = Program(self._reactor, activate, env, take_output, "ipmitool")
         await program.hold(self._settings.password_file)
+
+    async def _deactivate(self, target: str) -> None:
+        """A BMC has one session, and a killed one keeps its place. This fails if there is none."""
+        try:
+            work = self._ipmitool.run(target, "sol", "deactivate")
+            await within(self._reactor, _DEACTIVATE_TIMEOUT_S, work)
+        except TimeoutError:
+            raise ConsoleError(f"ipmitool did not end within {_DEACTIVATE_TIMEOUT_S} s") from None
+        except PowerError as error:
+            raise ConsoleError(f"the BMC {error}") from None

@@ -16,6 +16,10 @@ class Unreachable(PowerError):
     """The device as a whole did not answer, so asking for each outlet alone is of no use."""
 
 
+class Busy(PowerError):
+    """The device refused in a way that may pass, so the command is repeated for a while."""
+
+
 class PowerDriver(Protocol):
     """Talks to one kind of device. Queues, pacing and retries are the Controller's job.
 
@@ -59,4 +63,5 @@ class SetsBootDevice(Protocol):
         """Set it for every boot, or else for the next. Without `firmware`, keep the boot mode.
 
         Raises PowerError if it falls short. That is logged, and the node is switched on anyway.
+        For Busy, the power-on first waits for a while.
         """

@@ -1,5 +1,6 @@
 """Any device, through a program of the site's: PROGRAM [ARGUMENT...] on|off|status OUTLET."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,12 +10,12 @@ from msgspec import Struct
 
 from cobaltlike.config.secrets import Secret
 from cobaltlike.drivers.commands import Finished
-from cobaltlike.drivers.power import Firmware, Pause, PowerError, Unreachable
+from cobaltlike.drivers.power import Busy, Firmware, Pause, PowerError, Unreachable
 from cobaltlike.drivers.power.programs import call, complaint
 from cobaltlike.parsing.text import quoted
 
 _STATES = {"on": True, "off": False, "unknown": None}
-_NO_ANSWER = 69  # EX_UNAVAILABLE
+_ERRORS = {os.EX_UNAVAILABLE: Unreachable, os.EX_TEMPFAIL: Busy}
 
 
 class SiteCommand:
@@ -69,6 +70,6 @@ class SiteCommand:
             env["POWER_PASSWORD"] = self._password.reveal()
         finished = await call(self._reactor, [*self._argv, action, outlet], env)
         if finished.status:
-            kind = Unreachable if finished.status == _NO_ANSWER else PowerError
+            kind = _ERRORS.get(finished.status, PowerError)
             raise kind(f"failed in {self._name} {action}: {complaint(finished, self._password)}")
         return finished

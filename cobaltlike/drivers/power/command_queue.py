@@ -6,8 +6,8 @@ from typing import NamedTuple, TypeVar
 
 from twisted.internet.defer import Deferred, DeferredSemaphore
 
-from cobaltlike.drivers.power import Firmware, PowerDriver, PowerError, Unreachable
-from cobaltlike.drivers.power.network_boot import NetworkBoot
+from cobaltlike.drivers.power import Busy, PowerDriver, PowerError, Unreachable
+from cobaltlike.drivers.power.network_boot import BootRequest, NetworkBoot
 from cobaltlike.drivers.power.pacing import Pacing
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.timing.waiting import Clock, sleep, within
@@ -19,7 +19,7 @@ _States = Mapping[str, bool | None]
 class _Request(NamedTuple):
     on: bool | None  # None asks for the state.
     outlet: str
-    firmware: Firmware | None
+    boot: BootRequest
     done: Deferred[bool | None]
 
 
@@ -68,15 +68,13 @@ class CommandQueue:
         self._next_command_at = 0.0
 
     async def read(self, outlet: str) -> bool | None:
-        return await self._enqueue(None, outlet, None)
+        return await self._enqueue(None, outlet, BootRequest())
 
-    async def switch(self, outlet: str, on: bool, firmware: Firmware | None) -> None:
-        await self._enqueue(on, outlet, firmware)
+    async def switch(self, outlet: str, on: bool, boot: BootRequest) -> None:
+        await self._enqueue(on, outlet, boot)
 
-    def _enqueue(
-        self, on: bool | None, outlet: str, firmware: Firmware | None
-    ) -> Deferred[bool | None]:
-        request = _Request(on, outlet, firmware, Deferred())
+    def _enqueue(self, on: bool | None, outlet: str, boot: BootRequest) -> Deferred[bool | None]:
+        request = _Request(on, outlet, boot, Deferred())
         self._requests.append(request)
         self._wake()
         return request.done
@@ -151,11 +149,11 @@ class CommandQueue:
         boot = self._network_boot
         if not (boot and batch[0].on):
             return await self._command(batch)
-        problems = {each.outlet: await boot.set(each.outlet, each.firmware) for each in batch}
+        problems = {each.outlet: await boot.set(each.outlet, each.boot) for each in batch}
         try:
             return await self._command(batch)
-        except (TimeoutError, Unreachable):
-            problems.clear()  # A dead device is reported as a failed power-on.
+        except (TimeoutError, Unreachable, Busy):
+            problems.clear()  # The power-on is repeated, or reported as failed.
             raise
         finally:
             for outlet, problem in problems.items():

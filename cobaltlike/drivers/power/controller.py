@@ -1,11 +1,13 @@
 """One device's outlets: each command is read back, and repeated if it had no effect."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from twisted.internet.defer import CancelledError
 
-from cobaltlike.drivers.power import Firmware, PowerError, Unreachable
+from cobaltlike.drivers.power import Busy, Firmware, PowerError, Unreachable
 from cobaltlike.drivers.power.command_queue import CommandQueue
+from cobaltlike.drivers.power.network_boot import BootRequest
 from cobaltlike.drivers.power.pacing import Pacing
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.timing.waiting import Clock, sleep
@@ -50,13 +52,27 @@ class Controller:
         pending = self._pending.get(outlet, _Pending(not on, self._settled_at))
         if self.pacing.settle_time_s and pending and pending.on is not on:
             while self._clock.monotonic() < pending.until:
-                if await self.read(outlet) is pending.on:
-                    return
+                with suppress(Busy):
+                    if await self.read(outlet) is pending.on:
+                        return
                 await sleep(self._clock, self.pacing.poll_interval_s)
 
     async def _send(self, outlet: str, on: bool, firmware: Firmware | None) -> None:
+        """Repeat the command for as long as the device is busy, up to `confirm_timeout`."""
+        patience_s = self.pacing.confirm_timeout_s
+        deadline = self._clock.monotonic() + patience_s
+        while self._clock.monotonic() < deadline:
+            with suppress(Busy):
+                return await self._send_once(outlet, on, BootRequest(firmware, may_wait=True))
+            await sleep(self._clock, self.pacing.poll_interval_s)
         try:
-            await self._queue.switch(outlet, on, firmware)
+            await self._send_once(outlet, on, BootRequest(firmware, may_wait=False))
+        except Busy as error:
+            raise PowerError(f"was tried for {as_words(patience_s)}, and {error}") from None
+
+    async def _send_once(self, outlet: str, on: bool, boot: BootRequest) -> None:
+        try:
+            await self._queue.switch(outlet, on, boot)
         except (Unreachable, CancelledError):
             self._expect(outlet, on)  # The command may have arrived all the same.
             raise
@@ -87,7 +103,7 @@ class Controller:
                     self._pending[outlet] = None
                     return
                 problem = f"was not {'on' if on else 'off'} {as_words(patience_s)} later"
-            except Unreachable as error:  # A BMC may fall silent while its node starts.
+            except (Busy, Unreachable) as error:  # A BMC may fall silent while its node starts.
                 problem = f"then {error}"
             if self._clock.monotonic() >= deadline:
                 raise PowerError(f"took the command, but {problem}")

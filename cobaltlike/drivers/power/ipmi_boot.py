@@ -8,7 +8,7 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from cobaltlike.drivers.power import Firmware, Pause, PowerError, Unreachable
+from cobaltlike.drivers.power import Busy, Firmware, Pause, PowerError, Unreachable
 from cobaltlike.drivers.power.bmc import ONLY_ONCE
 
 #: Sends a request, and returns the reply in hexadecimal. Raises PowerError.
@@ -90,7 +90,7 @@ async def _if_supported(send: Send, request: bytes) -> str | None:
     """The reply, or None if the BMC refuses."""
     try:
         return await send(request)
-    except Unreachable:
+    except (Busy, Unreachable):
         raise
     except PowerError:
         return None

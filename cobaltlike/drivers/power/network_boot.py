@@ -1,10 +1,11 @@
 """Sets the boot device before a power-on. A failure is reported, and the node is switched on."""
 
 from functools import partial
+from typing import NamedTuple
 
 from twisted.logger import Logger
 
-from cobaltlike.drivers.power import Firmware, PowerError, SetsBootDevice
+from cobaltlike.drivers.power import Busy, Firmware, PowerError, SetsBootDevice
 from cobaltlike.drivers.power.pacing import Pacing
 from cobaltlike.model.health import power_failures
 from cobaltlike.parsing.durations import as_words
@@ -14,6 +15,13 @@ _log = Logger()
 
 # The time limit leaves room for this many pauses between a driver's commands.
 _PAUSES = 5
+
+
+class BootRequest(NamedTuple):
+    """What a power-on says about setting the boot device."""
+
+    firmware: Firmware | None = None
+    may_wait: bool = False  # Whether it is repeated if the device is busy.
 
 
 class NetworkBoot:
@@ -26,18 +34,27 @@ class NetworkBoot:
         self._clock = clock
         self._reported: dict[str, str | None] = {}
 
-    async def set(self, outlet: str, firmware: Firmware | None) -> str | None:
-        """Returns the problem, if there was one, when the device is ready for the next command."""
+    async def set(self, outlet: str, request: BootRequest) -> str | None:
+        """Returns the problem, if there was one, when the device is ready for the next command.
+
+        Raises Busy if the power-on may wait, unless waiting for the same was in vain last time.
+        """
         pause = partial(sleep, self._clock, self._pacing.pause_s)
         timeout_s = self._pacing.command_timeout_s + _PAUSES * self._pacing.pause_s
         problem = None
         try:
-            work = self._driver.set_network_boot(outlet, firmware, pause)
+            work = self._driver.set_network_boot(outlet, request.firmware, pause)
             await within(self._clock, timeout_s, work)
         except TimeoutError:
             problem = f"gave no answer in {as_words(timeout_s)}"
         except PowerError as error:
             problem = str(error)
+            if (
+                isinstance(error, Busy)
+                and request.may_wait
+                and problem != self._reported.get(outlet)
+            ):
+                raise
         await pause()
         return problem
 

@@ -50,7 +50,7 @@ class Powerman:
 
     async def read(self, outlets: Sequence[str]) -> Mapping[str, bool | None]:
         tolerated = _QUERY_PARTLY_FAILED if len(outlets) > 1 else 0
-        status, output = await self._pm(["-x", "-Q", ",".join(outlets)], tolerated)
+        status, output = await self._pm(["-x", "-q", ",".join(outlets)], tolerated)
         lines = re.findall(r"^(\S+): (on|off|unknown)\s*$", output, re.MULTILINE)
         return {name: _STATES[state] for name, state in lines if not status or state != "unknown"}
 

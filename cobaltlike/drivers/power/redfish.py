@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from msgspec import Struct, field
+from twisted.internet.defer import Deferred
 
 from cobaltlike.config.secrets import Secret
 from cobaltlike.config.values import Port
@@ -13,12 +14,15 @@ from cobaltlike.drivers.power import Firmware, Pause, PowerError
 from cobaltlike.drivers.power.bmc import Address, Template, address_of
 from cobaltlike.drivers.power.pacing import BmcPacing
 from cobaltlike.drivers.power.redfish_boot import BootOverride
-from cobaltlike.drivers.power.redfish_http import PORTS, Link, NotFound, RedfishService
+from cobaltlike.drivers.power.redfish_http import PORTS, RedfishHttp
+from cobaltlike.drivers.power.redfish_login import ROOT, Auth, Login
+from cobaltlike.drivers.power.redfish_service import Link, NotFound, RedfishService
 from cobaltlike.drivers.power.tls import Trust, read_authorities
 from cobaltlike.parsing.text import quoted
 
 _Aspect = TypeVar("_Aspect")
 
+_MOST_PAGES = 100
 _STATES = {"On": True, "Off": False}
 _RESET_TYPES = {True: ("On", "ForceOn"), False: ("ForceOff",)}
 
@@ -29,6 +33,7 @@ class _Root(Struct, rename="pascal"):
 
 class _Collection(Struct, rename="pascal"):
     members: list[Link]
+    next_page: str | None = field(name="Members@odata.nextLink", default=None)
 
 
 class _Reset(Struct):
@@ -45,7 +50,7 @@ class _Abilities(Struct, rename="pascal"):
 
 
 class _Status(Struct, rename="pascal"):
-    power_state: str | None
+    power_state: str | None = None  # OpenBMC leaves it out while one of its services is down.
 
 
 class _System(NamedTuple):
@@ -68,6 +73,8 @@ class Redfish:
         port: Port | None = None
         ca_file: Path | None = None
         verify_tls: bool = True
+        old_tls: bool = False
+        auth: Auth = "auto"
         network_boot: bool = True
 
         def __post_init__(self) -> None:
@@ -81,7 +88,8 @@ class Redfish:
         self._settings = settings
         self._reactor = reactor
         self._port = settings.port or PORTS[settings.scheme]
-        self._trust = Trust(settings.verify_tls, settings.ca_file)
+        self._trust = Trust(settings.verify_tls, settings.ca_file, settings.old_tls)
+        self._services: dict[str, RedfishService] = {}
         self._systems: dict[str, _System] = {}
 
     def outlet(self, text: str) -> str:
@@ -124,20 +132,38 @@ class Redfish:
             del self._systems[outlet]  # A new board or firmware has other paths.
             raise
 
+    def _service(self, outlet: str) -> RedfishService:
+        """It outlives a failed discovery, since it may hold a session."""
+        if outlet not in self._services:
+            settings, reactor = self._settings, self._reactor
+            address = Address.parse(outlet.partition("/")[0], self._port)
+            trust = self._trust if settings.scheme == "https" else None
+            http = RedfishHttp(address, trust, reactor)
+            login = Login(http, settings.user, settings.password_file, settings.auth, reactor)
+            for event in ("shutdown", "reload"):
+                reactor.addSystemEventTrigger(
+                    "before", event, lambda: Deferred.fromCoroutine(login.close())
+                )
+            self._services[outlet] = RedfishService(login)
+        return self._services[outlet]
+
     async def _discover(self, outlet: str) -> _System:
-        address, _, wanted = outlet.partition("/")
-        settings = self._settings
-        service = RedfishService(
-            Address.parse(address, self._port),
-            self._trust if settings.scheme == "https" else None,
-            settings.user,
-            settings.password_file,
-            self._reactor,
-        )
-        root = await service.get("/redfish/v1/", _Root)
-        members = (await service.get(root.systems.path, _Collection)).members
+        wanted = outlet.partition("/")[2]
+        service = self._service(outlet)
+        members = await _members(service, (await service.get(ROOT, _Root)).systems.path)
         chosen = [member for member in members if wanted in ("", member.id)]
         if len(chosen) != 1:
             ids = service.shown(", ".join(member.id for member in members)) or "none"
             raise PowerError(f"does not name one system; add /ID to the address (it has: {ids})")
         return _System(service, chosen[0].path)
+
+
+async def _members(service: RedfishService, path: str) -> list[Link]:
+    members = []
+    for _ in range(_MOST_PAGES):
+        page = await service.get(path, _Collection)
+        members += page.members
+        if not page.next_page:
+            return members
+        path = page.next_page
+    raise PowerError(f"lists its systems on more than the limit of {_MOST_PAGES} pages")

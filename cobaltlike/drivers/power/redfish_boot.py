@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from cobaltlike.drivers.power import Firmware, Pause, PowerError, Unreachable
+from cobaltlike.drivers.power import Busy, Firmware, Pause, PowerError, Unreachable
 from cobaltlike.drivers.power.bmc import ONLY_ONCE
-from cobaltlike.drivers.power.redfish_http import Link, NotFound, RedfishService
+from cobaltlike.drivers.power.redfish_service import Link, NotFound, RedfishService
 
 _TARGET = "BootSourceOverrideTarget"
 _ENABLED = "BootSourceOverrideEnabled"
@@ -72,26 +72,36 @@ class BootOverride:
         except PowerError as error:
             # In the wrong mode the node may not boot at all, so its own boot order is safer.
             await self._write({_ENABLED: "Disabled"})
-            raise PowerError(
-                f"did not take the mode {self._service.shown(str(mode))}: {error}"
-            ) from None
+            kind = Busy if isinstance(error, Busy) else PowerError
+            raise kind(f"did not take the mode {self._service.shown(str(mode))}: {error}") from None
 
     async def _first_that_works(self, changes: Sequence[_Boot]) -> _Boot:
-        """The override as it was read back. Raises the last problem if no change works."""
+        """The override as it was read back. Raises the last problem if no change works.
+
+        Some BMCs refuse a value in the words that others use when they are busy.
+        """
+        errors: list[PowerError] = []
         for change in changes:
             try:
-                await self._write(change)
-                await self._pause()
-                boot = await self._read()
+                boot = await self._apply(change)
             except Unreachable:
                 raise
             except PowerError as error:
-                problem = str(error)
+                errors.append(error)
                 continue
-            if _is_pxe(boot) and (_MODE not in change or boot.get(_MODE) == change[_MODE]):
-                return boot
-            problem = "took the boot source override, but does not report it"
-        raise PowerError(problem)
+            if errors and isinstance(errors[0], Busy):  # That may be over now.
+                with suppress(PowerError):
+                    return await self._apply(changes[0])
+            return boot
+        raise next((error for error in errors if isinstance(error, Busy)), errors[-1])
+
+    async def _apply(self, change: _Boot) -> _Boot:
+        await self._write(change)
+        await self._pause()
+        boot = await self._read()
+        if not _is_pxe(boot) or (_MODE in change and boot.get(_MODE) != change[_MODE]):
+            raise PowerError("took the boot source override, but does not report it")
+        return boot
 
     async def _read(self) -> _Boot:
         system = await self._service.get(self._path, _Resource)

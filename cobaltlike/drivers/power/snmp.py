@@ -24,6 +24,7 @@ _AUTH = {
     "sha256": snmp.USM_AUTH_HMAC192_SHA256,
     "sha512": snmp.USM_AUTH_HMAC384_SHA512,
 }
+_PRIVACY = {"aes": snmp.USM_PRIV_CFB128_AES, "des": snmp.USM_PRIV_CBC56_DES}
 _RESENDS = 2
 
 
@@ -49,6 +50,7 @@ class SnmpPdu:
         user: str | None = None
         auth: Literal["md5", "sha", "sha256", "sha512"] = "sha"
         auth_key_file: Secret | None = None
+        privacy: Literal["aes", "des"] = "aes"
         privacy_key_file: Secret | None = None
         timeout_s: Period = 2
 
@@ -59,6 +61,8 @@ class SnmpPdu:
                 raise ValueError("'community_file' is required for SNMP 1 and 2c")
             if self.version == "3" and not (self.user and self.auth_key_file):
                 raise ValueError("'user' and 'auth_key_file' are required for SNMP 3")
+            if self.privacy == "des" and not self.privacy_key_file:
+                raise ValueError("'privacy' has no use without 'privacy_key_file'")
             for key in filter(None, (self.auth_key_file, self.privacy_key_file)):
                 if len(key.reveal()) < 8:
                     raise ValueError(f"the key in {key.path} needs at least 8 characters")
@@ -68,7 +72,8 @@ class SnmpPdu:
         self._model = settings.oids or MODELS[str(settings.model)]
         files = settings.community_file, settings.auth_key_file, settings.privacy_key_file
         keys = [secret and secret.reveal() for secret in files]
-        self._engine, self._login = _session(settings.version, settings.user, settings.auth, *keys)
+        login = settings.version, settings.user, settings.auth, settings.privacy
+        self._engine, self._login = _session(*login, *keys)
         self._target: Any = None
 
     def outlet(self, text: str) -> str:
@@ -147,10 +152,16 @@ async def _resending(send: Callable[[], Awaitable[Any]], timeout_s: float) -> An
 
 @cache
 def _session(
-    version: str, user: str | None, auth: str, community: str, auth_key: str, privacy_key: str
+    version: str,
+    user: str | None,
+    auth: str,
+    cipher: str,
+    community: str,
+    auth_key: str,
+    privacy_key: str,
 ) -> tuple[Any, Any]:
     """One engine for each login: an engine is slow to make, and keeps one set of keys per user."""
     if version != "3":
         return snmp.SnmpEngine(), snmp.CommunityData(community, mpModel=int(version != "1"))
-    privacy = snmp.USM_PRIV_CFB128_AES if privacy_key else None
+    privacy = _PRIVACY[cipher] if privacy_key else None
     return snmp.SnmpEngine(), snmp.UsmUserData(user, auth_key, privacy_key, _AUTH[auth], privacy)
