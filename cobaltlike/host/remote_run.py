@@ -2,6 +2,9 @@
 
 from typing import TypedDict
 
+#: Each refused login costs the caller 5 s with sshd, which locks it out once those add up to 15.
+PAUSE_AFTER_REFUSAL_S = 6
+
 
 class RemoteRun(TypedDict):
     """How to reach the node, and where the run is kept there."""

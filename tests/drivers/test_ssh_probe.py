@@ -1,3 +1,4 @@
+import time
 from pathlib import Path
 
 import pytest
@@ -78,3 +79,14 @@ def test_a_key_may_be_in_each_users_home():
 def test_bad_settings_are_named_with_their_line(kind, line, words):
     with pytest.raises(SettingsError, match=f"line 2: .*{words}"):
         make_driver(kind, parse(f"driver: ssh\n{line}", Path("a.yaml")), None)
+
+
+@needs_root
+def test_a_node_that_has_refused_the_login_is_left_alone_for_a_while(runner, node, monkeypatch):
+    probe = SshProbe(SshProbe.Settings(**node.settings()), runner.reactor)
+    (keys := node.run / "node/key.pub").rename(later := keys.with_name("later"))
+    assert not runner.run(probe.answers("127.0.0.1"))
+    later.rename(keys)
+    assert not runner.run(probe.answers("127.0.0.1"))
+    monkeypatch.setattr(runner.reactor, "monotonic", lambda: time.monotonic() + 6)
+    assert runner.run(probe.answers("127.0.0.1"))

@@ -21,9 +21,15 @@ AuthorizedKeysFile /run/node/key.pub
 AuthenticationMethods publickey
 PidFile none
 StrictModes no
-UsePAM no
+UsePAM {pam}
 Match User busybox
     ChrootDirectory /run/busybox
+"""
+_PAM = """\
+auth required pam_permit.so
+account requisite pam_nologin.so
+account required pam_listfile.so item=user sense=deny file=/run/denied onerr=succeed
+session required pam_permit.so
 """
 _SETUP = """
 folder=$1 sshd=$2 busybox=$3
@@ -31,6 +37,7 @@ mount -t tmpfs -o mode=755 none /run
 mkdir -p /run/sshd /run/node /run/home /run/busybox
 cp "$folder"/* /run/node
 mount --bind /run/node/passwd /etc/passwd
+[ ! -e /run/node/pam ] || mount --bind /run/node/pam /etc/pam.d/sshd
 cd /run/busybox
 mkdir -p bin dev proc run/home tmp var
 ln -s /tmp var/tmp
@@ -54,7 +61,7 @@ exec "$sshd" -D -e -f /run/node/config
 class Sshd:
     """It cannot see `tmp_path`. Each login is named for its shell; `busybox` has nothing else."""
 
-    def __init__(self, tmp_path, program, keys=None, server="sshd"):
+    def __init__(self, tmp_path, program, keys=None, server="sshd", pam=False):
         (folder := tmp_path / "sshd").mkdir()
         self._reserved = socket.socket()  # So that no other test is given the port meanwhile.
         self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -72,7 +79,9 @@ class Sshd:
             convert = [program("dropbearconvert"), "openssh", "dropbear", "host", "dropbear"]
             subprocess.run(convert, cwd=folder, check=True)
         (folder / "boot_id").write_text(f"{uuid.uuid4()}\n")
-        (folder / "config").write_text(_CONFIG.format(port=self.port))
+        (folder / "config").write_text(_CONFIG.format(port=self.port, pam="yes" if pam else "no"))
+        if pam:  # It refuses all while /run/nologin exists, and those listed in /run/denied.
+            (folder / "pam").write_text(_PAM)
         shells = {name: program(name) for name in ("sh", "bash", "tcsh", "nologin")}
         accounts = shells | {"busybox": "/bin/sh", "sshd": "/bin/false"}
         (folder / "passwd").write_text(

@@ -18,6 +18,7 @@ from cobaltlike.forker import as_user
 from cobaltlike.forker.as_user import CannotStart
 from cobaltlike.forker.remote import outcomes
 from cobaltlike.forker.remote.connection import CHUNK, Broken, Connection
+from cobaltlike.forker.remote.first_login import FirstLogin
 from cobaltlike.forker.remote.node import Node
 from cobaltlike.forker.remote.orders import Orders
 from cobaltlike.forker.remote.output import Copied, Output
@@ -39,9 +40,6 @@ _OPEN_OUTPUT_S = 30
 _UNREACHABLE = re.compile(
     "connect to host|resolve hostname|Connection [crt]|banner exchange|not responding|Broken pipe"
 )
-#: sshd answers so while the node is still booting, or has too many logins under way.
-_CUT_SHORT = re.compile("Connection (closed|reset)|System is booting up")
-_FIRST_LOGIN_S = 60
 _REFUSED = re.compile("Permission denied|Host key verification")
 _KILLED = 128 + signal.SIGKILL
 
@@ -85,6 +83,7 @@ class Follower:
 
     def run(self, client: list[str], env: dict[str, str]) -> None:
         argv = [*client, "-oLogLevel=INFO", "--", self._remote["address"]]
+        first_login = FirstLogin(argv, env)
         pause_s = 0.1
         with suppress(_OutOfPatience):
             while True:
@@ -92,13 +91,16 @@ class Follower:
                 is_last_try = self._gives_up_at is not None
                 with closing(Connection(argv, env, self._check_patience)) as self._connection:
                     try:
-                        self._visit(Node(self._connection, self._task, self._remote, self._state))
+                        node = Node(self._connection, self._task, self._remote, self._state)
+                        first_login.is_refused = False
+                        self._visit(node)
                         return
                     except Broken as broken:
                         self._note_break(str(broken), self._connection.silent_since)
+                        self._judge_first_login(first_login, str(broken))
                 if is_last_try:
                     break
-                self._orders.wait(pause_s)
+                self._orders.wait(max(pause_s, first_login.shortest_pause_s))
                 pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
         if not self._state.outcome:
             self._finish(self._unseen_end())
@@ -123,14 +125,19 @@ class Follower:
         self._progress.set_behind(True)
         self._cut_off_since = self._cut_off_since or silent_since
         self._last_words = words or self._last_words
-        is_early = time.monotonic() < self._cut_off_since + _FIRST_LOGIN_S
-        if words and not self._was_reached and not (is_early and _CUT_SHORT.search(words)):
-            if _UNREACHABLE.search(words):
-                raise NodeLost(f"cannot reach {self._name}: {words}")
-            # The node refused this user, or ssh our settings. Another node would do no better.
-            raise CannotStart(f"cannot log in to {self._name}: {words}", FAILED)
-        if _REFUSED.search(words):
+        if self._was_reached and _REFUSED.search(words):
             self._note("refused", f"{self._name} refuses the head, which keeps trying: {words}")
+
+    def _judge_first_login(self, login: FirstLogin, words: str) -> None:
+        if self._was_reached or not words:
+            return
+        if login.may_pass(words):
+            if login.is_refused:  # So the node is not lost.
+                self._cut_off_since = time.monotonic()
+        elif _UNREACHABLE.search(words) and not login.is_refused:
+            raise NodeLost(f"cannot reach {self._name}: {words}")
+        else:  # The node refused this user, or ssh our settings. Another node would do no better.
+            raise CannotStart(f"cannot log in to {self._name}: {words}", FAILED)
 
     def _unseen_end(self) -> Outcome:
         """For a script that was to be killed, on a node that has not been followed to the end."""

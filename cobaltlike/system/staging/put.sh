@@ -37,7 +37,21 @@ pack() { # FOLDER
 # Sets answer and status. Fails if the host did not get that far.
 converse() {
     hear <"$tmp/said.$number"
+    if [ -z "$answer" ] && is_turned_away; then
+        is_refused=yes
+        return 1
+    fi
     ! is_cut_off "$answer"
+}
+
+# When PAM refuses an account, as it does while a node boots, sshd hangs up like a dying node.
+is_turned_away() {
+    grep -aqE 'Connection (closed|reset)' "$tmp/errors.$number" || return
+    words=$(last_lines "$tmp/errors.$number" | tr '\r\n' '  ')
+    (
+        over_ssh() { "$@" -v -- "$address" true; }
+        "$login" 2>&1 </dev/null
+    ) | grep -aqE 'Authentications that can continue|Not allowed at this time'
 }
 
 send_folder() { # FOLDER
@@ -73,11 +87,25 @@ supply_host() {
     [ "$status" = 0 ] || problem system "$name has no working folder: $words"
 }
 
+# The waits are those of forker/remote/first_login.py.
+supply_host_once_it_lets_us_in() {
+    waited=0 patience=60
+    while is_refused='' && ! supply_host && [ -n "$is_refused" ]; do
+        case $words in *'System is booting up'*) patience=300 ;; esac
+        if [ "$waited" -ge "$patience" ]; then
+            problem system "cannot log in to $name: $words"
+            return
+        fi
+        sleep 10
+        waited=$((waited + 10))
+    done
+}
+
 main() {
     begin
     offer_all
     report_problems
-    on_each_host supply_host || exit 1
+    on_each_host supply_host_once_it_lets_us_in || exit 1
     report_problems
     exit 0
 }

@@ -6,6 +6,7 @@ import pwd
 import socket
 import subprocess
 import tarfile
+import threading
 import time
 from pathlib import Path
 
@@ -399,3 +400,23 @@ def test_a_host_that_does_not_answer_is_told_from_one_that_refuses(run, node):
     assert read(run.cwd) == {"a": "a"}
     run.logins["n1"] = Login(SshSettings(**sshd.settings(login="nologin", options=QUICK)), "/tmp")
     assert run.put()[1].startswith("system cannot log in to n1: This account is")
+
+
+@needs_root
+@pytest.mark.slow
+@pytest.mark.parametrize("file", ["nologin", "denied"])
+def test_inputs_wait_for_a_booting_node_and_a_refusal_by_pam_blames_none(
+    run, tmp_path_factory, program, request, file
+):
+    sshd = Sshd(tmp_path_factory.mktemp("node"), program, pam=True)
+    request.addfinalizer(sshd.stop)
+    (sshd.run / file).write_text("System is booting up.\nsh\n")
+    if file == "nologin":
+        threading.Timer(5, (sshd.run / file).unlink).start()
+    run.logins = {"n1": Login(SshSettings(**sshd.settings()), "/tmp")}
+    write(run.cwd, {"a": "1"})
+    status, said = run.put("a")
+    assert (status, said[:26]) == (
+        (0, "") if file == "nologin" else (1, "system cannot log in to n1")
+    )
+    assert bool(list(sshd.tmp.rglob("a"))) is (file == "nologin")
