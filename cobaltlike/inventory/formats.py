@@ -1,5 +1,6 @@
 """The formats, and telling from its content which one a file has."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
@@ -34,6 +35,10 @@ HOST_WRITERS: dict[str, Callable[[Entry], str]] = {
     "dhcpd": dhcpd.entry_text,
 }
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+_OF_NODES = re.compile(
+    r"\b([0-9a-f]{2}[:-]){5}[0-9a-f]{2}\b|\bmac[\"']?[:=]|^[- ]*(node|n)[0-9]|^ *nodes:",
+    re.IGNORECASE | re.MULTILINE,
+)
 # Copied text and joined files bring these along, and no editor shows them.
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
 
@@ -48,20 +53,44 @@ def read_file(file: Path, format: str | None = None) -> tuple[str, Listing]:
     if format not in (None, "powerman") and powerman.recognises(text):
         # The other readers quote what they cannot read, and device lines hold logins.
         raise Fault(f"{file} is a powerman.conf; leave out --format")
+    is_guessed = format is None
     format = format or _recognise(text, file)
     listing = Listing(file)
-    FORMATS[format].read(text, listing)
-    listing.check()
+    no_inventory = Fault(
+        f"{file} is no inventory: nothing in it looks like a node; if it is one, give its --format"
+    )
+    try:
+        FORMATS[format].read(text, listing)
+        listing.check()
+    except Fault:
+        is_mostly_read = format == "csv" and len(listing.entries) >= listing.problem_count
+        if is_guessed and not (is_mostly_read or _is_about_nodes(text, format, listing)):
+            raise no_inventory from None
+        raise
+    if is_guessed and listing.has_nested_values and not _is_about_nodes(text, format, listing):
+        raise no_inventory
     if not listing.entries:
         raise Fault("; ".join([f"{file}, read as {format}, names no nodes", *listing.notes[:3]]))
     return format, listing
 
 
+def _is_about_nodes(text: str, format: str, listing: Listing) -> bool:
+    """Much else is a table or YAML, or looks like genders. The others have their own keywords."""
+    if format not in ("csv", "yaml", "genders") or _OF_NODES.search(text):
+        return True
+    entries = listing.entries.values()
+    numbered = sum(any(map(str.isdigit, entry.name)) for entry in entries)
+    is_wired = any(entry.values.keys() & {"mac", "address", "power"} for entry in entries)
+    return is_wired or 2 * numbered > max(len(entries), listing.problem_count)
+
+
 def _recognise(text: str, file: Path) -> str:
     for name, format in FORMATS.items():
         if format.recognises(text):
-            return name
+            return "yaml" if name != "yaml" and yaml_nodes.is_certain(text) else name
+    if yaml_nodes.is_certain(text):
+        return "yaml"
     raise Fault(
-        f"cannot tell the format of {file}; give a table a header row such as name,mac,address, "
-        f"or choose a --format from {', '.join(sorted(FORMATS))}"
+        f"{file} is no inventory, or we cannot tell the format; give a table a header row such as "
+        f"name,mac,address, or choose a --format from {', '.join(sorted(FORMATS))}"
     )

@@ -54,6 +54,11 @@ class Listing:
         self.file = file
         self.entries: dict[str, Entry] = {}
         self.notes: list[str] = []
+        #: The attributes that the file gives as such, whatever their values look like.
+        self.exact_keys: set[str] = set()
+        #: Those of `mac` and `address` for which the file has a place, even an empty one.
+        self.headed_roles: set[str] = set()
+        self.has_nested_values = False
         self._problems: list[tuple[int, str]] = []
         self._line = 1
         self._first_lines: dict[str, int] = {}
@@ -120,6 +125,13 @@ class Listing:
         if remark not in self._noted:
             self._noted.add(remark)
             self.notes.append(f"{self.file} line {self._line}: {remark}")
+
+    @property
+    def problem_count(self) -> int:
+        return len(self._problems)
+
+    def line_of(self, name: str) -> int:
+        return self._first_lines[name]
 
     def place_of(self, name: str) -> str:
         return f"{self.file} line {self._first_lines[name]}"

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from cobaltlike.inventory.cells import from_cell, to_cell
 from cobaltlike.inventory.headings import as_key, is_placeholder, is_secret, kept, role_of, roles
 from cobaltlike.inventory.listing import Entry, Listing
+from cobaltlike.inventory.unlisted import choose_by_value
 from cobaltlike.parsing.addresses import as_ip, as_mac
 from cobaltlike.parsing.hostlists import expand_as_written
 from cobaltlike.parsing.text import quoted
@@ -54,6 +55,7 @@ def read(text: str, listing: Listing) -> None:
             if row.line > header.row.line and row.filled != header.row.filled:
                 with listing.at(row.line):
                     columns.read(row)
+    choose_by_value(listing)
 
 
 def write(entries: Sequence[Entry]) -> str:
@@ -89,6 +91,10 @@ class _Columns:
         self._roles = {role: as_key(cell) for role, cell in roles(self._headings).items()}
         if "name" not in self._roles:
             raise ValueError("no column holds the nodes' names; head it 'name' or 'hostname'")
+        listing.headed_roles.update(self._roles)
+        listing.exact_keys.update(
+            key[len(_EXACT) :] for key in self._keys if key.startswith(_EXACT)
+        )
         seen = set()
         for key in filter(None, self._keys):
             if key in seen:

@@ -5,13 +5,15 @@ Values are taken as they are written, so a MAC of digits is never a number in ba
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 import yaml
 
-from cobaltlike.config.reader import Section, parse
+from cobaltlike.config.reader import Section, SettingsError, parse
 from cobaltlike.inventory.headings import as_key, kept, roles
 from cobaltlike.inventory.lines import content_lines, mostly
 from cobaltlike.inventory.listing import Listing
+from cobaltlike.inventory.unlisted import choose_by_value
 from cobaltlike.parsing.addresses import as_mac
 from cobaltlike.parsing.hostlists import expand_as_written
 from cobaltlike.parsing.text import quoted
@@ -19,7 +21,9 @@ from cobaltlike.parsing.text import quoted
 MAX_DEPTH = 16
 
 _LINE = re.compile(r"""---|-(\s|$)|[\[\]{}]|["']?[^\s,"']+(\s\w+)?["']?\s*:(\s|$)|"[^"]+":""")
-_GROUP = re.compile(r"(\w+_)?(nodes|hosts|machines|servers)|computes|inventory|all|children")
+_GROUP = re.compile(
+    r"(\w+_)?(nodes|hosts|machines|servers)|computes|inventory|all|children|_meta|hostvars"
+)
 _ANSIBLE_RANGE = re.compile(r"(?<=\[)([0-9]+):([0-9]+)(?=\])")
 _LONE_INTERFACE = re.compile(r"^(interfaces?|network|nics?)_")
 
@@ -29,12 +33,23 @@ def recognises(text: str) -> bool:
     return bool(re.match(r'\{|\[\s*([{"]|$)|%YAML', first)) or mostly(text, _LINE.match)
 
 
+def is_certain(text: str) -> bool:
+    """Whether it is a well-formed list or mapping, whatever else its lines may look like."""
+    if not _LINE.match(next((line for _, line in content_lines(text)), "")):
+        return False
+    try:
+        return not isinstance(parse(_tidied(text), Path()).node, yaml.ScalarNode)
+    except SettingsError:
+        return False
+
+
 def read(text: str, listing: Listing) -> None:
     with listing.at(1):
         try:
             _read_group(parse(_tidied(text), listing.file), listing, 0)
         except RecursionError:
             raise ValueError("an alias refers to itself") from None
+    choose_by_value(listing)
 
 
 def _tidied(text: str) -> str:
@@ -59,12 +74,28 @@ def _read_group(group: Section, listing: Listing, depth: int) -> None:
     key_lines = {key.value: key.start_mark.line + 1 for key, _ in group.node.value}
     for key, value in entries.items():
         with listing.at(key_lines.get(key, value.line)):
-            if _is_group(key, value):
+            if key == "children" and not _lists_nodes(value):
+                _read_children(value, listing, depth + 1)
+            elif key == "hosts" and not value.items():
+                continue
+            elif _is_group(key, value):
                 _read_group(value, listing, depth + 1)
-            elif has_groups:
+            elif has_groups or key == "vars":
                 listing.note(f"{quoted(key)} is left out: it is beside the nodes, not among them")
             else:
                 _read_node(key, value, listing)
+
+
+def _lists_nodes(children: Section) -> bool:
+    if _is_mapping(children):
+        return any(_roles(child).keys() - {"name"} for child in children.entries().values())
+    return any(map(_is_mapping, children.items()))
+
+
+def _read_children(children: Section, listing: Listing, depth: int) -> None:
+    """Ansible's groups. One that is only named here has its hosts elsewhere."""
+    for child in children.entries().values() if _is_mapping(children) else ():
+        _read_group(child, listing, depth)
 
 
 def _read_item(item: Section, listing: Listing, depth: int) -> None:
@@ -111,12 +142,15 @@ def _read_node(names: str | None, node: Section, listing: Listing) -> None:
         raise ValueError(f"expected 'key: value' lines under {quoted(names)}")
     found: dict[str, tuple[int, str]] = {}
     for key, value in node.entries().items():
-        found |= dict(_flattened("" if key == "attributes" else as_key(key), value, listing, 0))
+        part = dict(_flattened("" if key == "attributes" else as_key(key), value, listing, 0))
+        listing.exact_keys.update(part if key == "attributes" else ())
+        found |= part
     texts = {key: text for key, (_, text) in found.items()}
     chosen = _chosen(texts, names)
     if names is None and "name" in chosen:
         names = texts[chosen["name"]]
     values = kept(texts, chosen, listing)
+    listing.headed_roles.update(chosen.keys() - values.keys())
     lines = {key: found[chosen.get(key, key)][0] for key in values}
     _add(names, {key: (lines[key], text) for key, text in values.items()}, listing)
 
@@ -138,7 +172,7 @@ def _add(names: str | None, values: dict[str, tuple[int, str]], listing: Listing
         raise ValueError(f"{names} is a MAC address; put the node's name first")
     ranges = _ANSIBLE_RANGE.sub(r"\1-\2", names)
     for name in expand_as_written(ranges) if "[" in names else [names]:
-        listing.add(name)
+        listing.extend(name, {})  # It may be in any number of groups.
         for key, (line, text) in values.items():
             with listing.at(line):
                 listing.extend(name, {key: text})
@@ -151,6 +185,7 @@ def _flattened(
     _go_deeper(listing, depth)
     items = value.items()
     if _is_mapping(value):
+        listing.has_nested_values |= bool(key)
         for inner, each in value.entries().items():
             yield from _flattened(
                 f"{key}_{as_key(inner)}" if key else inner, each, listing, depth + 1

@@ -1,0 +1,105 @@
+"""Files that were not written for us."""
+
+import pytest
+
+from cobaltlike.faults import Fault
+
+A, B = "02:00:00:00:00:0a", "02:00:00:00:00:0b"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"left:\n  hosts:\n    n1: {{mac: {A}}}\n    n2:\n"
+        f"fast:\n  hosts:\n    n1: {{mac: {A.upper()}}}",
+        f"all:\n  hosts:\n    n1: {{mac: {A}}}\n  children:\n    site:\n      children:\n"
+        "        left:\n        spare: {hosts: }\n        slow: {vars: {a: b}}\n"
+        "    left:\n      hosts:\n        n[1:2]:",
+        f'{{"_meta": {{"hostvars": {{"n1": {{"mac": "{A}"}}}}}}, "all": {{"children": ["left"]}},'
+        ' "left": {"hosts": ["n1", "n2"]}}',
+        f"copy:\n  - hostname\n  - host\nnodes:\n  n1: {{mac: {A}}}\n  n2:",
+        f"columns: [name, mac, ip, rack]\nnodes:\n  n1: {{mac: {A}}}\n  n2:",
+        "motd: |\n" + "  name,mac\n  host x {\n" * 5 + f"nodes:\n  n1: {{mac: {A}}}\n  n2:",
+        f"Site: north\nRack: 1\nRow: 2\nname,mac\nn1,{A}\nn2,",
+    ],
+)
+def test_each_host_is_read_once_whatever_is_around_it(nodes, text):
+    assert nodes(text) == {"n1": {"mac": A}, "n2": {}}
+
+
+def test_groups_that_disagree_about_a_host_are_refused(problems):
+    text = f"a:\n  hosts:\n    n1: {{mac: {A}}}\nb:\n  hosts:\n    n1: {{mac: {B}}}"
+    assert problems(text) == [f"f line 6: n1 already has mac '{A}'"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "version: '3'\nservices:\n  web:\n    image: nginx",
+        "services:\n  web:\n    image: nginx",
+        "- name: Set the clock\n  hosts: all\n  tasks:\n    - command: date",
+        '{"name": "my tool", "version": "1.0", "scripts": {"test": "make"}}',
+        "Shopping:\n- two cables\n- a label: printer: ink",
+        "#!/bin/sh\nhostname\necho 'it is up'\nls -l /tmp\n",
+        "name,age\nAnn Lee,30\nBo Ek,31",
+    ],
+)
+def test_what_is_no_inventory_is_called_that(read, text):
+    with pytest.raises(Fault, match=r"^f is no inventory"):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"Name;Karte;Netz;iDRAC;iDRAC-Netz\nn1;{A.upper()};10.0.0.1/24;{B};10.0.1.1",
+        f"name,port_a,lan,ipmi,oob,gateway,bios,serial\nn1,{A},10.0.0.1,{B},10.0.1.1,10.0.0.9,"
+        "1.2.3.4,123456789012",
+        f"n1: {{eno1: {{hw: {A}, inet: 10.0.0.1}}, ilo: {{hw: {B}, inet: 10.0.1.1}}}}",
+        f"- {{name: n1, nics: [{A}], ssh_to: 10.0.0.1, pm_addr: 10.0.1.1}}",
+    ],
+)
+def test_the_only_mac_and_address_that_are_not_the_bmcs_are_the_nodes(nodes, text):
+    values = nodes(text)["n1"]
+    assert (values.pop("mac"), values.pop("address")) == (A, "10.0.0.1")
+    assert "10.0.1.1" in values.values() and A not in values.values()
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        (f"name,left,right\nn1,{A},{B}\nn2,,02:00:00:00:00:0c", "'left', 'right'"),
+        (f"n1: {{nics: [{{mac: {A}}}, {{mac: {B}}}]}}", "'nics_0_mac', 'nics_1_mac'"),
+        (f"n1: {{cards: [{A}, {B}]}}", "'cards'"),
+    ],
+)
+def test_of_several_none_is_chosen_and_they_are_named(read, text, names):
+    listing = read(text)
+    assert not any(entry.mac for entry in listing.entries.values())
+    assert f"no MAC is chosen from {names};" in listing.notes[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"name,mac,second\nn1,,{A}",
+        f"name,attr:second\nn1,{A}",
+        f"n1: {{attributes: {{second: {A}}}}}",
+        f"n1: {{mac: tbd, second: {A}}}",
+    ],
+)
+def test_a_mac_that_the_file_sets_apart_stays_an_attribute(nodes, text):
+    assert nodes(text) == {"n1": {"second": A}}
+
+
+def test_an_address_that_nodes_share_is_not_theirs(nodes):
+    assert nodes("name,nfs\nn1,10.0.0.9\nn2,10.0.0.9")["n1"] == {"nfs": "10.0.0.9"}
+
+
+def test_a_slip_in_a_column_that_was_found_by_its_values_is_reported(problems):
+    assert problems(f"name,card\nn1,{A}\nn2,02:00")[0].startswith("f line 3: '02:00' is not a MAC")
+
+
+def test_a_table_as_excel_saves_it_on_windows(nodes):
+    text = f"Name;MAC;Stellplatz\r\nn1;{A};Süd €2\r\n"
+    assert nodes(text.encode("cp1252")) == {"n1": {"mac": A, "stellplatz": "Süd €2"}}
