@@ -64,6 +64,10 @@ class BootFiles:
         elif mac and node.action:
             await self._each(lambda driver: driver.select(*self._wanted(node, driver)))
 
+    async def unlink(self, mac: str) -> None:
+        """Raises BootError."""
+        await self._each(lambda driver: driver.forget(mac))
+
     async def is_linked(self, node: Node) -> bool:
         mac, boot = node.attributes.get("mac"), node.deploy and node.deploy.disk_boot
         if mac and boot:

@@ -79,4 +79,5 @@ MIGRATIONS = (
         ]
     ),
     "CREATE TABLE demand (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
+    "CREATE TABLE old_macs (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
 )

@@ -48,6 +48,7 @@ from cobaltlike.system.nodes.dhcp_hosts import DhcpHosts
 from cobaltlike.system.nodes.hooks import Hooks
 from cobaltlike.system.nodes.inventory import Inventory
 from cobaltlike.system.nodes.liveness import Liveness
+from cobaltlike.system.nodes.old_macs import OldMacs
 from cobaltlike.system.nodes.outages import Outages
 from cobaltlike.system.nodes.power_sync import PowerSync
 from cobaltlike.system.nodes.predeploy import Predeploy
@@ -86,6 +87,7 @@ class Wiring:
         self.updates = Updates(self.db, clock)
         self.job_logs = JobLogs(forker)
         self._consoles = ConsoleExcerpts(self.db, console, self.job_logs)
+        self._old_macs = OldMacs(store, self.db, drivers.boot, clock)
         self._wire_nodes(settings, drivers, clock)
         self._wire_allocation(settings, drivers, queue_manager, clock)
         self._wire_execution(settings, drivers, forker, queue_manager, clock)
@@ -104,6 +106,7 @@ class Wiring:
             self.standby,
             self.switches,
             self._dhcp_hosts,
+            self._old_macs,
         ):
             each.reconciler.stop()
         self.runs.tidier.stop()

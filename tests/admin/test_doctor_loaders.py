@@ -2,8 +2,11 @@
 
 import pytest
 
+from cobaltlike.admin.account import Account
+from cobaltlike.admin.doctor import boot
 from cobaltlike.admin.doctor.imaging import check
 from cobaltlike.config.settings import parse_settings
+from cobaltlike.drivers.boot.grub import Grub
 from cobaltlike.lab.simulated_agent import make_disk_loaders
 
 
@@ -37,3 +40,21 @@ def test_any_other_only_has_no_fallback(findings):
 def test_the_head_cannot_read_them_from_a_url(findings):
     assert findings("kexec", "http://head/agent") == []
     assert "is a URL" in findings("reboot", "http://head/agent")[0].problem
+
+
+def test_a_signed_grub_needs_a_grub_cfg_that_leads_to_the_nodes_files(tmp_path):
+    (folder := tmp_path / "grub").mkdir()
+    text = f"system: {{boot: {{driver: grub, folder: {folder}}}}}\nrun_dir: {tmp_path}"
+    settings = parse_settings(text, tmp_path / "test.yaml")
+
+    def complains():
+        found = boot.check(settings, Account.of(settings))
+        return any("does not lead to each node's own file" in one.problem for one in found)
+
+    (folder / "grub.cfg").write_text("exit")
+    assert not complains()
+    (tmp_path / "grubx64.efi").write_bytes(b"MZ normal (memdisk)/grub.cfg")
+    assert complains()
+    (folder / "grub.cfg").rename(folder / "default")
+    Grub(Grub.Settings(folder), None).prepare_folder()
+    assert not complains()

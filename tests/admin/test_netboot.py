@@ -28,6 +28,16 @@ system:
   boot: {{folder: {root}/tftp/pxelinux.cfg}}
   agent: {{ramdisk: "http://10.1.0.1/agent"}}
 """
+# Each stays open, since its first block is never acknowledged.
+MANY_TRANSFERS = f"""
+import socket
+callers = [socket.socket(type=socket.SOCK_DGRAM) for _ in range(200)]
+for caller in callers:
+    caller.settimeout(10)
+    caller.sendto(b"\\0\\1pxelinux.0\\0octet\\0", ("{HEAD}", 69))
+    assert caller.recv(4) == bytes([0, 3, 0, 1])
+print(len(callers))
+"""
 
 
 class Head:
@@ -94,8 +104,10 @@ def test_only_the_nodes_of_the_inventory_are_answered_as_it_changes(head):
     assert head.fetch("pxelinux.0") == Path("/usr/lib/PXELINUX/pxelinux.0").read_bytes()
     assert head.fetch("grub/cobaltlike.efi").startswith(b"MZ")
     eventually((head.root / "tftp/grub/agent").exists)
-    for fallback in ("pxelinux.cfg/default", "grub/grub.cfg"):
+    for fallback in ("pxelinux.cfg/default", "grub/default"):
         assert f"cobaltlike.agent={HEAD}:8261".encode() in head.fetch(fallback)
+    assert b"net_default_mac" in head.fetch("grub/grub.cfg")
+    assert head.in_rack(sys.executable, "-c", MANY_TRANSFERS) == "200\n"
     assert f"{HEAD}:69 " in (ports := head.space.run("ss", "-Hlntu").stdout)
     assert ":53 " not in ports
     assert "127.0.0.1:69 " not in ports

@@ -46,7 +46,7 @@ def test_options_leave_the_entry_alone_and_nothing_behind(driver, file, tmp_path
     chosen = [driver.is_selected(MAC, "boot-a", options) for options in ("", "a=1", "b=2")]
     assert chosen == [False, False, True]
     assert (sorted(os.listdir(tmp_path)), driver.images()) == (
-        sorted(["build-a", "boot-a", file.name]),
+        sorted(["build-a", "boot-a", file.name, *driver.shared_files]),
         ["a"],
     )
     driver.select(MAC, "boot-a")
@@ -94,6 +94,42 @@ def test_a_missing_folder_is_named(tmp_path):
         Pxelinux(Pxelinux.Settings(tmp_path / "gone"), None).select(MAC, "boot-a")
 
 
+def test_forgetting_takes_only_our_own_files(driver, file):
+    for options in ("", "quiet"):
+        driver.select(MAC, "boot-a", options)
+        driver.disk_loader(MAC).touch()
+        driver.forget(MAC)
+        assert not (os.path.lexists(file) or driver.disk_loader(MAC).exists())
+    file.write_text("the site's")
+    driver.forget(MAC)
+    assert file.exists()
+
+
+def test_a_sites_own_grub_cfg_is_kept(tmp_path):
+    (tmp_path / "grub.cfg").write_text("mine")
+    Grub(Grub.Settings(tmp_path), None).select(MAC, "boot-a")
+    assert (tmp_path / "grub.cfg").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("included", "expected"),
+    [
+        ("MENU TITLE Rack\nINCLUDE more", "KERNEL k\n  APPEND X"),
+        ("APPEND root=/dev/sda", "KERNEL k\n  APPEND root=/dev/sda X"),
+        ("DEFAULT b\nLABEL b\nKERNEL other", None),
+    ],
+)
+def test_pxelinux_includes_count_but_get_no_options(tmp_path, included, expected):
+    (folder := tmp_path / "pxelinux.cfg").mkdir()
+    (tmp_path / "more").write_text(included)
+    (folder / "boot-a").write_text("DEFAULT a\nINCLUDE /more\nLABEL a\nKERNEL k\n")
+    driver = Pxelinux(Pxelinux.Settings(folder), None)
+    assert driver.takes_options("a") is bool(expected)
+    if expected:
+        driver.select(MAC, "boot-a", "X")
+        assert expected in (folder / LOADERS[Pxelinux][0]).read_text()
+
+
 # What stands between < and > is added by the driver. Without it, the entry takes no options.
 @pytest.mark.parametrize(
     ("loader", "text"),
@@ -109,6 +145,24 @@ def test_a_missing_folder_is_named(tmp_path):
         (Pxelinux, "DEFAULT a\nLABEL a\nLOCALBOOT 0\nLABEL rescue\nKERNEL k\n"),
         (Pxelinux, "DEFAULT a\nLABEL a\nKERNEL chain.c32\nAPPEND hd0\n"),
         (Pxelinux, "DEFAULT a\nLABEL a\n# KERNEL k\nCOM32 chain.c32\nAPPEND hd0\n"),
+        (Pxelinux, "DEFAULT menu\nONTIMEOUT b\nLABEL a\nKERNEL k\nLABEL b\nKERNEL k\nAPPEND 1< X>"),
+        (Pxelinux, "DEFAULT gone< X>\nONTIMEOUT b\nLABEL b\nKERNEL k\nAPPEND 1< X>"),
+        (Pxelinux, "DEFAULT a\nONTIMEOUT b\nLABEL a\nKERNEL k\nAPPEND< X>\nLABEL b\nLOCALBOOT 0"),
+        (Pxelinux, "DEFAULT a\nPROMPT 1\nONTIMEOUT b\nLABEL a\nKERNEL k\nLABEL b\nLOCALBOOT 0"),
+        (Pxelinux, "UI menu.c32\nDEFAULT a\nONTIMEOUT b\nLABEL a\nKERNEL k\nLABEL b\nLOCALBOOT 0"),
+        (Pxelinux, "UI vesamenu\nDEFAULT b\nLABEL a\nMENU DEFAULT\nLABEL b\nLINUX k\nAPPEND< X>"),
+        (Pxelinux, "DEFAULT m\nLABEL a\nKERNEL k\nAPPEND< X>\nLABEL m\nKERNEL menu.c32"),
+        (Pxelinux, "DEFAULT menu.c32 other.cfg\nLABEL a\nKERNEL k"),
+        (Pxelinux, "DEFAULT menu\nMENU BEGIN\nLABEL a\nMENU DEFAULT\nKERNEL k\nMENU END"),
+        (Pxelinux, "DEFAULT a\nLABEL a\nKERNEL chain\nAPPEND hd0"),
+        (Pxelinux, "ALLOWOPTIONS 0\nDEFAULT k ro"),
+        (Grub, "menuentry disk { exit }\nmenuentry a { linux /k }"),
+        (Grub, "set default=1\nmenuentry disk { exit }\nmenuentry a { linux /k< X> }"),
+        (Grub, "default='a b'\nmenuentry disk { exit }\nmenuentry 'a b' { linux /k< X> }"),
+        (Grub, "set default=d\nmenuentry a { linux /k }\nmenuentry Disk --id d { chainloader +1 }"),
+        (Grub, "set default=$saved\nmenuentry a { linux /k }\nmenuentry disk { exit }"),
+        (Ipxe, "#!ipxe\nitem a\nitem d\nchoose -d d x && goto ${x}\n:d\nexit\n:a\nkernel k\nboot"),
+        (Ipxe, "#!ipxe\nitem -k a a A\nitem d\nchoose x\ngoto ${x}\n:d\nexit\n:a\nkernel k< X>"),
         (Grub, "menuentry 'linux k' {\n linuxefi (tftp)/k ro< X> # why\n initrd /i\n}\n"),
         (Grub, 'menuentry a { linux /k ip=${net_default_ip} a="b; c"< X>; initrd /i; }'),
         (Grub, "linux /k \\\n  ro< X>\r\nboot\r\n"),

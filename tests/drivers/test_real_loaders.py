@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from support import tiny_images
-from support.netboot_guest import CONSOLE, MAC, command_line, install_loader
+from support.netboot_guest import CONSOLE, DNSMASQ, MAC, command_line, install_loader
 
 from cobaltlike.agent.image_root.grub_script import write_script
 from cobaltlike.agent.image_root.root_folder import RootFolder
@@ -12,13 +12,16 @@ from cobaltlike.agent.protocol import script_name
 from cobaltlike.drivers.boot.grub import Grub
 from cobaltlike.drivers.boot.ipxe import Ipxe
 from cobaltlike.drivers.boot.pxelinux import Pxelinux
-from cobaltlike.lab.vm.parts import Parts
+from cobaltlike.lab.vm.parts import LDLINUX, Part, Parts
 from cobaltlike.model.deploys import DiskBoot
 from cobaltlike.ramdisk.build import build_ramdisk
 
 pytestmark = [pytest.mark.real, pytest.mark.timeout(900)]
 
 OPTIONS = "--first a=1,b:c/d+e@f%g"
+SIGNED_GRUB = Part(
+    "usr/lib/grub/x86_64-efi-signed/grubnetx64.efi.signed", ("grub-efi-amd64-signed",)
+)
 DRIVERS = {"pxelinux": Pxelinux, "ipxe": Ipxe, "grub": Grub}
 
 
@@ -48,6 +51,64 @@ def test_an_entry_gets_its_options(loader, firmware, entry, parts, program, tmp_
     (folder / "boot-a").write_text(entry)
     DRIVERS[loader](DRIVERS[loader].Settings(folder), None).select(MAC, "boot-a", OPTIONS)
     assert command_line(tmp_path, firmware, program).endswith(f"{CONSOLE} {OPTIONS}")
+
+
+LABELS = "".join(f"LABEL {name}\n  KERNEL vmlinuz\n  APPEND {CONSOLE} {name}\n" for name in "ab")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("head", "has_menu", "label"),
+    [
+        ("DEFAULT menu\nONTIMEOUT b", False, "b"),
+        ("DEFAULT menu\nONTIMEOUT b", True, "b"),
+        ("DEFAULT menu", True, "a"),
+        ("UI menu.c32\nDEFAULT b", True, "b"),
+        ("UI menu.c32\nDEFAULT a\nONTIMEOUT b", True, "b"),
+        ("DEFAULT a\nPROMPT 1\nONTIMEOUT b", False, "b"),
+        ("DEFAULT a\nONTIMEOUT b", False, "a"),
+        ("DEFAULT a\nINCLUDE more", False, "b"),
+    ],
+)
+def test_options_reach_what_pxelinux_boots_unattended(
+    head, has_menu, label, parts, program, tmp_path
+):
+    shutil.copy(parts.kernel().image, tmp_path / "vmlinuz")
+    folder = install_loader(tmp_path, "pxelinux", "bios", parts, program)
+    for module in ("menu.c32", "libutil.c32") * has_menu:
+        shutil.copy(parts.file(LDLINUX).with_name(module), tmp_path)
+    (tmp_path / "more").write_text("DEFAULT b\n")
+    (folder / "boot-a").write_text(f"{head}\nTIMEOUT 1\n{LABELS}")
+    Pxelinux(Pxelinux.Settings(folder), None).select(MAC, "boot-a", OPTIONS)
+    assert command_line(tmp_path, "bios", program).endswith(f"{CONSOLE} {label} {OPTIONS}")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("is_signed", "entry", "ending"),
+    [
+        (True, "linux /vmlinuz {} own\nboot", f"own {OPTIONS}"),
+        (True, "set timeout=0\nmenuentry a {{ linux /vmlinuz {} own }}", f"own {OPTIONS}"),
+        (True, None, "default"),
+        (False, None, "default"),
+    ],
+    ids=["plain", "menu", "no-node", "no-node-unsigned"],
+)
+def test_debians_signed_grub_finds_the_nodes_file(
+    is_signed, entry, ending, parts, program, tmp_path
+):
+    shutil.copy(parts.kernel().image, tmp_path / "vmlinuz")
+    folder = install_loader(tmp_path, "grub", "uefi", parts, program)
+    if is_signed:
+        shutil.rmtree(folder)
+        folder.mkdir()
+        shutil.copy(parts.file(SIGNED_GRUB), tmp_path / "grubx64.efi")
+        (tmp_path / "dnsmasq.conf").write_text(f"{DNSMASQ}dhcp-boot=grubx64.efi\n")
+    (folder / "default").write_text(f"linux /vmlinuz {CONSOLE} default\nboot\n")
+    (folder / "boot-a").write_text(f"{(entry or 'linux {}').format(CONSOLE)}\n")
+    mac = MAC if entry else "02:00:00:00:00:99"
+    Grub(Grub.Settings(folder), None).select(mac, "boot-a", OPTIONS)
+    assert command_line(tmp_path, "uefi", program).endswith(f"{CONSOLE} {ending}")
 
 
 @pytest.mark.slow

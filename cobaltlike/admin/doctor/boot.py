@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from cobaltlike.host.sockets import listener_pid
 from cobaltlike.parsing.text import is_name
 
 _found = partial(Finding, "boot")
+_SIGNED_GRUB = b"(memdisk)/grub.cfg"
 _OTHER_STAGE = {"build": "boot", "boot": "build"}
 
 
@@ -32,6 +34,8 @@ def check(settings: Settings, account: Account) -> Iterator[Finding]:
         yield from _check_sandbox(folder, settings)
         # Many entries lead through one closed folder, or name one missing kernel.
         yield from dict.fromkeys(_check_entries(folder, loader))
+        if loader == "grub":
+            yield from _check_signed_grub(folder)
         if not any(folder.iterdir()):
             problem = f"{folder} is empty, so it is taken for a file system that is not mounted"
             yield _found(problem, f"Mount it, or: {shell('touch', folder / '.keep')}")
@@ -50,6 +54,22 @@ def _check_sandbox(folder: Path, settings: Settings) -> Iterator[Finding]:
     if not usable:
         remedy = f"systemctl edit cobaltlike-system  # add BindPaths={folder}, and restart it"
         yield _found(f"to the system daemon, {folder} is hidden or read-only", remedy)
+
+
+def _check_signed_grub(folder: Path) -> Iterator[Finding]:
+    """It reads only grub.cfg, which the system daemon writes unless the site has its own."""
+    config = folder / "grub.cfg"
+    programs = (
+        file for depth in ("", "*/", "*/*/") for file in folder.parent.glob(f"{depth}grub*.efi*")
+    )
+    with suppress(OSError):
+        if b"net_default_mac" in config.read_bytes():
+            return
+        if signed := next((one for one in programs if _SIGNED_GRUB in one.read_bytes()), None):
+            yield _found(
+                f"{signed} reads only {config}, which does not lead to each node's own file",
+                f"{shell('mv', config, folder / 'default')}  # for machines that are no nodes",
+            )
 
 
 def _check_entries(folder: Path, loader: str) -> Iterator[Finding]:

@@ -20,6 +20,7 @@ from cobaltlike.faults import Fault
 from cobaltlike.ramdisk.debian import which
 
 _POLL_S = 0.2
+_TRANSFERS = 1000  # At once. Each BMC has its own queue, so a large job's nodes all boot together.
 _COMMON = (
     *("keep-in-foreground", "conf-file=/dev/null", "pid-file=", "log-facility=-", "user=nobody"),
     *("port=0", "no-hosts", "no-resolv", "bind-interfaces", "except-interface=lo"),
@@ -31,7 +32,8 @@ def serve(settings: Settings) -> NoReturn:
         raise Fault("the settings have no system.netboot; 'cobaltlike setup --netboot' adds it")
     head = address_on(netboot.interface, settings.system.callback.address)
     for_dhcp = list(_dhcp_options(settings, netboot, head))
-    with _running(netboot, ["enable-tftp", f"tftp-root={served(settings)[0]}"]) as tftp:
+    for_tftp = ["enable-tftp", f"tftp-root={served(settings)[0]}", f"tftp-max={_TRANSFERS}"]
+    with _running(netboot, for_tftp) as tftp:
         while True:
             version = _version(settings.dhcp_hosts_file)
             with _running(netboot, for_dhcp) as dhcp:

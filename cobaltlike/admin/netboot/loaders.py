@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from cobaltlike.admin.boot_folders import boot_folders
 from cobaltlike.config.settings import Settings
+from cobaltlike.drivers.boot.grub import Grub
 from cobaltlike.faults import Fault
 from cobaltlike.host.disk import replace_file
 from cobaltlike.model.deploys import AGENT
@@ -19,7 +20,7 @@ _LDLINUX = Path("/usr/lib/syslinux/modules/bios/ldlinux.c32")
 _GRUB = Path("/usr/lib/grub/x86_64-efi")
 _GRUB_MODULES = (
     *("efinet", "tftp", "http", "normal", "configfile", "linux", "boot", "chain", "search"),
-    *("part_gpt", "part_msdos", "fat", "ext2", "echo", "test", "minicmd", "efi_gop"),
+    *("part_gpt", "part_msdos", "fat", "ext2", "echo", "test", "minicmd", "regexp", "efi_gop"),
 )
 
 
@@ -34,7 +35,7 @@ class Loader(NamedTuple):
 
 LOADERS = {
     "pxelinux": Loader("pxelinux.cfg", "pxelinux.0", "default", (0,)),
-    "grub": Loader("grub", "grub/cobaltlike.efi", "grub.cfg", (7, 9)),
+    "grub": Loader("grub", "grub/cobaltlike.efi", "default", (7, 9)),
 }
 
 
@@ -69,6 +70,7 @@ def place(root: Path, loaders: dict[str, Loader], head: IPv4Address) -> Iterator
             fallback.symlink_to(AGENT)
         program = root / loader.program
         if name == "grub":
+            Grub(Grub.Settings(root / loader.folder), None).prepare_folder()
             replace_file(program, _grub(head))
             yield program
         elif not program.exists():

@@ -31,6 +31,9 @@ class BootDriver(Protocol):
     def select(self, mac: str, entry: str, options: str = "") -> None:
         """Make the node boot this entry next. It never finds no entry. Raises BootError."""
 
+    def forget(self, mac: str) -> None:
+        """Remove what `select` or `select_disk` has left for this address. Raises BootError."""
+
     def is_selected(self, mac: str, entry: str, options: str = "") -> bool:
         """Whether the files are as `select` would leave them."""
 

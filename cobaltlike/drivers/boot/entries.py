@@ -54,13 +54,15 @@ class EntryFolder(ABC):
     #: For each firmware on which the loader runs, an entry that starts the disk loader `file`,
     #: which is beside the entries, in the `folder` of that name.
     disk_templates: ClassVar[Mapping[str, str]] = {}
+    #: The name and text of each file that the loader needs to find a node's own.
+    shared_files: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     @abstractmethod
     def insertions(self, text: str) -> list[Insertion]:
-        """One for each kernel command line. An entry that starts no kernel has none."""
+        """One for each kernel command line. None unless the entry starts a kernel unattended."""
 
     def has_image(self, image: str) -> bool:
         entries = (f"{self._folder}/{stage}-{image}" for stage in ("build", "boot"))
@@ -118,10 +120,26 @@ class EntryFolder(ABC):
                 _write(fresh, self._generated(entry, options).encode(errors="surrogateescape"))
             else:
                 fresh.symlink_to(entry)
+            self.prepare_folder()
             fresh.replace(file)
             self.disk_loader(mac).unlink(missing_ok=True)
         except OSError as error:
             raise BootError(f"cannot point {file} at {entry}: {error.strerror}") from None
+
+    def forget(self, mac: str) -> None:
+        self._require_folder()
+        try:
+            if self.selection(mac):  # Any other file is the site's own.
+                self._file(mac).unlink()
+            self.disk_loader(mac).unlink(missing_ok=True)
+        except OSError as error:
+            raise BootError(f"cannot remove {error.filename}: {error.strerror}") from None
+
+    def prepare_folder(self) -> None:
+        """Write the `shared_files` that the site does not have. Raises OSError."""
+        for name, text in self.shared_files.items():
+            if not os.path.lexists(self._folder / name):
+                _replace(self._folder / name, text.encode())
 
     def has_disk_loaders(self, ramdisk: str) -> bool:
         files = (self._in_ramdisk(ramdisk, name) for name in disk_loaders.FILES.values())
@@ -139,6 +157,7 @@ class EntryFolder(ABC):
             cause = error.strerror if isinstance(error, OSError) else error
             raise BootError(f"cannot use {source}: {cause}; run cobaltlike ramdisk") from None
         try:
+            self.prepare_folder()
             _replace(self.disk_loader(mac), loader)
             _replace(self._file(mac), self._disk_entry(mac, boot).encode())
         except OSError as error:

@@ -1,8 +1,9 @@
 """pxelinux, which reads pxelinux.cfg/01-<mac>."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
@@ -12,10 +13,14 @@ from cobaltlike.drivers.boot.entries import EntryFolder, Insertion, after_kernel
 
 Line = list[re.Match[str]]
 
+_MOST_INCLUDES = 100
 _WORD = re.compile(r"\S+")
 _STARTERS = {"kernel", "linux", "localboot", "com32", "comboot", "config", "pxe", "boot", "bss"}
 # KERNEL goes by the file's name, and these are modules, boot sectors, disks and other loaders.
 _NOT_LINUX = re.compile(r"(\.(0|bin|bs|bss|c32|cbt|com|img)|memdisk)$", re.IGNORECASE)
+# pxelinux also finds a module by its name without the .c32.
+_MENU = re.compile(r"(.*/)?(vesa)?menu(\.c32)?", re.IGNORECASE)
+_MODULE = re.compile(r"(.*/)?((vesa)?menu|chain|ifcpu(64)?|localboot|mboot|pxechn|sanboot)")
 
 
 @dataclass
@@ -26,6 +31,7 @@ class _Label:
     starter: Line | None = None
     append: Line | None = None
     preferred: bool = False
+    is_listed: bool = True  # In the top menu.
 
     @property
     def starts_linux(self) -> bool:
@@ -33,8 +39,50 @@ class _Label:
             case ["linux", _, *_]:
                 return True
             case ["kernel", file, *_]:
-                return not _NOT_LINUX.search(file)
+                return _is_linux(file)
         return False
+
+    @property
+    def starts_menu(self) -> bool:
+        return bool(self.starter and self.starter[1:] and _MENU.fullmatch(self.starter[1][0]))
+
+
+@dataclass
+class _Config:
+    """An entry and the files that it includes."""
+
+    common: _Label = field(default_factory=_Label)
+    labels: list[_Label] = field(default_factory=list)
+    settings: dict[str, Line] = field(default_factory=dict)  # The last line with each keyword.
+
+    def label(self, command: Line | None) -> _Label | None:
+        return next((one for one in self.labels if command and one.name == command[1][0]), None)
+
+    def is_set(self, keyword: str, default: bool = False) -> bool:
+        line = self.settings.get(keyword)
+        return bool(line[1][0].strip("0")) if line else default
+
+    def unattended(self) -> list[_Label | Line | None]:
+        """What may boot if nobody presses a key: labels, or command lines. None is not known."""
+        first = self.settings.get("ui") or self.settings.get("default")
+        later = self.settings.get("ontimeout")
+        label = self.label(first)
+        after_timeout = self.label(later) or later
+        if first is None or (later and self.is_set("prompt")):
+            return [after_timeout or self._menu_default()]
+        if label.starts_menu if label else _MENU.fullmatch(first[1][0]):
+            shows_another_file = label.append if label else first[2:]
+            return [None if shows_another_file else after_timeout or self._menu_default()]
+        if label or not later:
+            return [label or first]
+        return [first, after_timeout]  # The second boots if the first names no file.
+
+    def _menu_default(self) -> _Label | None:
+        if "ui" in self.settings and (named := self.label(self.settings.get("default"))):
+            return named
+        listed = [label for label in self.labels if label.is_listed]
+        preferred = [label for label in listed if label.preferred]
+        return (preferred[-1:] or listed or [self.common])[0]
 
 
 class Pxelinux(EntryFolder):
@@ -55,14 +103,42 @@ class Pxelinux(EntryFolder):
         super().__init__(settings.folder)
 
     def insertions(self, text: str) -> list[Insertion]:
-        """Only the label that boots unattended counts."""
-        default, (common, *labels) = _parse(text)
-        wanted = default[1][0] if default else None
-        label = next((label for label in labels if label.name == wanted), None)
-        if label is None and default and not _NOT_LINUX.search(default[1][0]):
-            return [after_kernel_words(default)]  # DEFAULT may hold a whole command line.
-        label = label or next((one for one in labels if one.preferred), (*labels, common)[0])
-        return [_insertion(label, common)] if label.starts_linux else []
+        """Only what boots unattended counts, and that must not be in an included file."""
+        config = _parse(self._with_includes(text, set()))
+        insertions = []
+        for choice in config.unattended():
+            if isinstance(choice, _Label) and choice.starts_linux:
+                line = choice.append or choice.starter
+                insertion = _insertion(choice, config.common)
+            elif isinstance(choice, list) and _is_linux(choice[1][0]):
+                line = choice if config.is_set("allowoptions", default=True) else None
+                insertion = after_kernel_words(choice)
+            else:
+                return []
+            if line is None or line[0].string is not text:
+                return []
+            insertions.append(insertion)
+        return insertions
+
+    def _with_includes(self, text: str, seen: set[str]) -> Iterator[Line]:
+        """Like pxelinux, it passes over a file that it cannot read."""
+        for line in _lines(text):
+            match [word[0].lower() for word in line]:
+                case ["include", _, *_] | ["menu", "include", _, *_]:
+                    name = (
+                        line[1 + (line[0][0].lower() == "menu")][0].removeprefix("::").lstrip("/")
+                    )
+                    file = self._folder.parent / name
+                    with suppress(OSError, ValueError):
+                        if name not in seen and len(seen) < _MOST_INCLUDES and file.is_file():
+                            seen.add(name)
+                            yield from self._with_includes(file.read_text("latin-1"), seen)
+                case _:
+                    yield line
+
+
+def _is_linux(file: str) -> bool:
+    return not (_NOT_LINUX.search(file) or _MODULE.fullmatch(file))
 
 
 def _insertion(label: _Label, common: _Label) -> Insertion:
@@ -79,21 +155,31 @@ def _arguments(line: Line) -> str:
     return " ".join(word[0] for word in line[1:])
 
 
-def _parse(text: str) -> tuple[Line | None, list[_Label]]:
-    default, labels = None, [_Label()]
-    for line in _lines(text):
+def _parse(lines: Iterable[Line]) -> _Config:
+    config = _Config()
+    label = config.common
+    depth = 0  # Of submenus.
+    for line in lines:
         keyword = line[0][0].lower()
-        if keyword == "default" and len(line) > 1:
-            default = line
-        elif keyword == "label":
-            labels.append(_Label(_arguments(line)))
+        action = line[1][0].lower() if keyword == "menu" and line[1:] else ""
+        if keyword == "label":
+            label = _Label(_arguments(line), is_listed=not depth)
+            config.labels.append(label)
         elif keyword == "append":
-            labels[-1].append = line
+            label.append = line
         elif keyword in _STARTERS:
-            labels[-1].starter = line
-        elif keyword == "menu" and _arguments(line).lower() == "default":
-            labels[-1].preferred = True
-    return default, labels
+            label.starter = line
+        elif action == "default":
+            label.preferred = True
+        elif action in ("hide", "disable"):
+            label.is_listed = False
+        elif action in ("begin", "end"):
+            label = _Label(is_listed=not depth and action == "begin")  # The submenu's own item.
+            config.labels.append(label)
+            depth = max(depth + (1 if action == "begin" else -1), 0)
+        elif line[1:] and not depth:
+            config.settings[keyword] = line
+    return config
 
 
 def _lines(text: str) -> Iterator[Line]:
