@@ -14,7 +14,19 @@ from cobaltlike.parsing.text import is_name, quoted
 Length = str | float | timedelta
 
 _FIELDS = dict.fromkeys(
-    ["name", "res_id", "queue", "start", "duration", "partitions", "kernel", "project", "users", "owner"], "*"
+    [
+        "name",
+        "res_id",
+        "queue",
+        "start",
+        "duration",
+        "partitions",
+        "kernel",
+        "project",
+        "users",
+        "owner",
+    ],
+    "*",
 )
 
 
@@ -42,7 +54,11 @@ class Reservation:
     _scheduler: Connection = field(repr=False, compare=False)
 
     def change(
-        self, *, nodes: int | None = None, duration: Length | None = None, start: Moment | None = None
+        self,
+        *,
+        nodes: int | None = None,
+        duration: Length | None = None,
+        start: Moment | None = None,
     ) -> "Reservation":
         """Returns it as it is afterwards."""
         updates = _spec(nodes, duration, start) | {"defer": False}
@@ -83,7 +99,9 @@ class Reserving:
             raise Fault(f"{quoted(name)} is not a name for a reservation")
         from cobaltlike.parsing.local_time import own_zone_name  # Slow to import.
 
-        spec = _spec(nodes, duration, start, where=where, kernel=image, queue=queue, project=project)
+        spec = _spec(
+            nodes, duration, start, where=where, kernel=image, queue=queue, project=project
+        )
         spec |= {"name": name, "users": listed("users", users), "timezone": own_zone_name()}
         spec["users"] = spec["users"] or None
         (row,) = self._scheduler.call("add_reservations", [_FIELDS | spec])
@@ -101,7 +119,9 @@ class Reserving:
         project: str | None = None,
     ) -> list[FreeTime]:
         """When `reserve` would accept these, from `start` on. Raises Fault if you may not."""
-        spec = _spec(nodes, duration, start, where=where, kernel=image, queue=queue, project=project)
+        spec = _spec(
+            nodes, duration, start, where=where, kernel=image, queue=queue, project=project
+        )
         reply = self._scheduler.call("get_free_times", spec)
         if reply["refusal"]:
             raise Fault(reply["refusal"])

@@ -48,7 +48,9 @@ def show(
     columns = _COLUMNS | ({"Image": 0} if any(one["kernel"] for one in reservations) else {})
     columns |= {"Where": 1} if any(one["where"] for one in reservations) else {}
     columns |= {"Owner": 0} if any(one["owner"] for one in reservations) else {}
-    columns |= {"Project": 0} if any(one["owner"] and not one["users"] for one in reservations) else {}
+    columns |= (
+        {"Project": 0} if any(one["owner"] and not one["users"] for one in reservations) else {}
+    )
     headers = [header for header, least in columns.items() if least <= detail]
     form = "%a %b %d %H:%M:%S %Y %z (%Z)" if with_zone else "%c"
     rows = (_cells(one, form, time.time()) for one in reservations)

@@ -57,7 +57,9 @@ def _parser(program: str) -> Parser:
     add = parser.add_argument
     number = checked(count)
     length = checked(minutes)
-    add("-N", "-n", "--nodecount", "--nodes", metavar="N", type=number, default=1, help="default: 1")
+    add(
+        "-N", "-n", "--nodecount", "--nodes", metavar="N", type=number, default=1, help="default: 1"
+    )
     add("-d", "-t", "--duration", metavar="TIME", type=length, default=3600, help="default: 1h")
     add("-s", "--starttime", metavar="TIME", default="now", help="look from then on")
     add_where(parser, "what the nodes must match")
@@ -70,7 +72,9 @@ def _parser(program: str) -> Parser:
     return parser
 
 
-def _show(reply: dict[str, Any], options: argparse.Namespace, since: float, zone: str | None) -> None:
+def _show(
+    reply: dict[str, Any], options: argparse.Namespace, since: float, zone: str | None
+) -> None:
     starts = reply["starts"]
     wanted = f"{counted(options.nodecount, 'node')} for {as_words(options.duration)}"
     if starts:
@@ -115,7 +119,9 @@ def _mark(starts: Periods, begin: float, end: float) -> str:
 
 
 def _command(options: argparse.Namespace, start: str) -> str:
-    attrs = options.attrs and ":".join(f"{key}={value}" for key, value in dict(options.attrs).items())
+    attrs = options.attrs and ":".join(
+        f"{key}={value}" for key, value in dict(options.attrs).items()
+    )
     flags = {"-s": start, "-d": as_words(options.duration), "-N": options.nodecount}
     flags |= {"--where": options.where, "--attrs": attrs, "--image": options.kernel}
     flags |= {"-q": options.queue, "-A": options.project}

@@ -92,7 +92,13 @@ def _parser(program: str) -> Parser:
     add("-N", "--nodecount", metavar="N", type=checked(count), help="any N; sick ones are replaced")
     add("--attrs", metavar="K=V:...", type=checked(attribute_pairs), help="which those must have")
     add_where(parser, "with -N, what those must match; without, all nodes that do")
-    add("-u", "--user", dest="users", metavar="USER:...", help="who may use it (default: you, or with -A the project; for admins, anyone)")
+    add(
+        "-u",
+        "--user",
+        dest="users",
+        metavar="USER:...",
+        help="who may use it (default: you, or with -A the project; for admins, anyone)",
+    )
     add(
         "-k",
         "--kernel",

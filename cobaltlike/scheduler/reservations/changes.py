@@ -22,7 +22,13 @@ from cobaltlike.planner.requests import RequestBuilder
 from cobaltlike.scheduler.cobalt_views import reservation_view
 from cobaltlike.scheduler.reservations import overlap
 from cobaltlike.scheduler.reservations.notices import Notices
-from cobaltlike.scheduler.reservations.specs import READERS, own_queue_of, read_changes, read_new, refusal
+from cobaltlike.scheduler.reservations.specs import (
+    READERS,
+    own_queue_of,
+    read_changes,
+    read_new,
+    refusal,
+)
 from cobaltlike.scheduler.state import SchedulerState
 
 MAX_RESERVATIONS = 1000

@@ -16,7 +16,6 @@ from cobaltlike.model.roles import images_by_role
 from cobaltlike.parsing.cron import cron
 from cobaltlike.parsing.text import counted
 from cobaltlike.planner.timeline import MOMENT_S, Span
-from cobaltlike.scheduler.quotas import quotas_now
 from cobaltlike.scheduler.reservations.free_times import ALL_NODES, Obstacle
 from cobaltlike.scheduler.reservations.overlap import COMPARED_WINDOWS
 from cobaltlike.scheduler.snapshot import Snapshot
@@ -47,7 +46,6 @@ class Obstacles:
         """`until` is the latest start that will be asked about."""
         self._snapshot = snapshot
         self._kill_grace_s = db.settings.system.kill_grace_s
-        self._quotas = quotas_now(db, snapshot.builder)
         self._wanted = wanted
         self._until = until
         self._others = [one for one in snapshot.reservations if one.name != wanted.name]
@@ -88,13 +86,15 @@ class Obstacles:
         self, uses: Iterable[Use], count: int, most: int, counts_nodes: bool, reason: str
     ) -> Iterator[Obstacle]:
         spans = (use.span for use in uses)
-        tally = Tally(Hold(s.start, s.end, s.nodes.bit_count() if counts_nodes else 1) for s in spans)
+        tally = Tally(
+            Hold(s.start, s.end, s.nodes.bit_count() if counts_nodes else 1) for s in spans
+        )
         for start, end in tally.shortages(count if counts_nodes else 1, most):
             yield Obstacle(start - self._wanted.duration_s, end, ALL_NODES, reason)
 
     def _over_quota(self, count: int) -> Iterator[Obstacle]:
         """What protected jobs need of a quota is kept for them."""
-        if (quotas := self._quotas) is None:
+        if (quotas := self._snapshot.quotas) is None:
             return
         wanted = replace(self._wanted, nodes=("",) * count)
         promised = (Claim(job, s.nodes.bit_count(), s.start, s.end) for s, job in self._promises)
@@ -155,7 +155,9 @@ class Obstacles:
         snapshot = self._snapshot
         schedule = snapshot.plan(snapshot.ranking.rules._replace(thorough=True))
         spans = schedule.plan.starts | schedule.plan.promises
-        return [(spans[key], snapshot.jobs[int(key)]) for key in spans if key not in schedule.within]
+        return [
+            (spans[key], snapshot.jobs[int(key)]) for key in spans if key not in schedule.within
+        ]
 
     def _running(self) -> Iterator[tuple[Span, JobSummary | None, str]]:
         snapshot = self._snapshot

@@ -34,7 +34,11 @@ from cobaltlike.scheduler.state import SchedulerState
 #: Whom a user may name in one reservation.
 MAX_USERS = 100
 
-_FOR_ADMINS = {"cycle_s": "that recurs", "maintenance": "for maintenance", "override": "that overrides"}
+_FOR_ADMINS = {
+    "cycle_s": "that recurs",
+    "maintenance": "for maintenance",
+    "override": "that overrides",
+}
 
 
 @dataclass
@@ -171,7 +175,9 @@ class SelfService:
         if len(wanted.users or ()) > MAX_USERS:
             raise refusal(f"a user's reservation may name {MAX_USERS} users at most", "use -A")
         manager = self.db.queue_manager
-        await manager.call("check_queue_members", wanted.parent_queue, wanted.users or [wanted.owner])
+        await manager.call(
+            "check_queue_members", wanted.parent_queue, wanted.users or [wanted.owner]
+        )
         project = await manager.call("choose_project", wanted.owner, wanted.project)
         return replace(wanted, project=project)
 

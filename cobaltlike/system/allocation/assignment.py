@@ -92,7 +92,13 @@ class Assignment:
         now, booking, pool = self.clock.seconds(), node.booking, self.settings.pool(node.pool)
         is_own = booking and booking.is_for(group.queue, group.user, group.project)
         script_ends = now + group.put_s + group.walltime_s
-        if booking and is_own and booking.start <= now and group.resid and script_ends <= booking.end:
+        if (
+            booking
+            and is_own
+            and booking.start <= now
+            and group.resid
+            and script_ends <= booking.end
+        ):
             return True
         ends = now + pool.build_timeout_s + pool.boot_timeout_s + group.longest_s
         is_clear = booking is None or booking.end <= now or ends <= booking.begins

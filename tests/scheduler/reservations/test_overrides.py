@@ -71,7 +71,9 @@ def test_an_admins_reservation_is_overridden_only_on_request_and_only_by_mainten
     assert alice.shown("course")["partitions"] == "n1:n2"
 
 
-def test_a_notice_is_mailed_once_through_restarts_and_shown_for_some_days(world, alice, monkeypatch):
+def test_a_notice_is_mailed_once_through_restarts_and_shown_for_some_days(
+    world, alice, monkeypatch
+):
     sent = []
     monkeypatch.setattr(outbox, "_send", lambda settings, mail: sent.append(mail))
     world.settings = replace(world.settings, mail=MailSettings("127.0.0.1"))
@@ -91,7 +93,9 @@ def test_a_notice_is_mailed_once_through_restarts_and_shown_for_some_days(world,
     assert alice.notices() == []
 
 
-@pytest.mark.limit("Notices about one user's reservations", "scheduler.reservations.notices.KEPT_NOTICES")
+@pytest.mark.limit(
+    "Notices about one user's reservations", "scheduler.reservations.notices.KEPT_NOTICES"
+)
 def test_the_oldest_notices_go(world, alice):
     alice.reserve(partitions="n1")
     spec = {"duration": 10, "partitions": "n1", "maintenance": True}

@@ -87,7 +87,9 @@ def test_the_sweep_agrees_with_trying_each_minute():
         obstacles = []
         for _ in range(rng.randrange(8)):
             after = rng.randrange(-600, HOUR, 30)
-            obstacles.append(Obstacle(after, after + rng.randrange(30, 900, 30), rng.randrange(16), ""))
+            obstacles.append(
+                Obstacle(after, after + rng.randrange(30, 900, 30), rng.randrange(16), "")
+            )
         since, until = rng.randrange(0, 600, 20), rng.randrange(300, HOUR, 20)
         found = free_starts(obstacles, 15, 3, since, until)
         for start in {since, *range(60 * (since // 60 + 1), HOUR + 120, 60)}:

@@ -14,7 +14,9 @@ _BOUNDS = {"max_nodes": 3, "max_duration": "2h", "max_ahead": "2d", "max_unused"
 
 @pytest.fixture(scope="module")
 def lab():
-    settings = (f"--set=scheduler.user_reservations.{key}={value}" for key, value in _BOUNDS.items())
+    settings = (
+        f"--set=scheduler.user_reservations.{key}={value}" for key, value in _BOUNDS.items()
+    )
     with ProjectLab("--nodes=4", *settings) as lab:
         yield lab
 
@@ -33,7 +35,11 @@ def setres(name, *flags):
 
 def test_bounds_and_ownership(lab, route):
     ann, bob, _ = lab.users(route)
-    for flags, setting in [("-N4", "max_nodes"), ("-d121", "max_duration"), ("-s+49h", "max_ahead")]:
+    for flags, setting in [
+        ("-N4", "max_nodes"),
+        ("-d121", "max_duration"),
+        ("-s+49h", "max_ahead"),
+    ]:
         assert setting in ann.refusal(*setres("a", flags))
     (one,) = ann.json(*setres("a", "-N3", "-d120", "-s+47h", "--where", "name != node01"))
     assert (one["owner"], one["partitions"]) == ("ann", "node02:node03:node04")
@@ -54,7 +60,7 @@ def test_projects_and_the_queues_rules(lab, route):
     assert "not a member" in cat.refusal(*setres("p", "-A", "optics"))
     ann.run(*setres("p", "-A", "optics"))
     bob.qsub("-q", "R.p")
-    assert "not a member" in cat.refusal("qsub", "-n1", "-t5", "-q", "R.p", "/bin/true")
+    assert "project optics" in cat.refusal("qsub", "-n1", "-t5", "-q", "R.p", "/bin/true")
     lab.queue_manager.set_queues([{"name": "default"}], {"groups": "builders", "maxtime": 60})
     try:
         assert "not among the groups" in ann.refusal(*setres("q", "-N1"))
@@ -116,6 +122,11 @@ except Fault as fault:
     printed = "('node02', 'node03') R.py True\n('node02',) 1800 True\nTrue\n"
     assert ann.run("python", "-c", program).stdout == printed
     release = "from cobaltlike.client import Cluster; Cluster().reservations()[0].release()"
-    assert "not yours" in cat.run("python", "-c", f"try: exec({release!r})\nexcept Exception as e: print(e)").stdout
+    assert (
+        "not yours"
+        in cat.run(
+            "python", "-c", f"try: exec({release!r})\nexcept Exception as e: print(e)"
+        ).stdout
+    )
     ann.run("python", "-c", release)
     assert cat.json("showres") == []

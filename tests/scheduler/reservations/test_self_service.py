@@ -31,7 +31,9 @@ def advised(user, *arguments, **fields):
     with pytest.raises(Fault) as caught:
         user.reserve(*arguments, **fields)
     time = re.search(r"earliest.* is '(.*)'$", str(caught.value))[1]
-    return str(caught.value), datetime.fromisoformat(time).replace(tzinfo=UTC).timestamp() - user.zero
+    return str(caught.value), datetime.fromisoformat(time).replace(
+        tzinfo=UTC
+    ).timestamp() - user.zero
 
 
 def test_by_default_only_admins_reserve_and_the_refusal_names_the_setting(world):
@@ -60,7 +62,11 @@ def test_its_owner_and_guests_run_jobs_in_it_and_others_keep_out(site):
     [
         ({"nodes": 3}, {"nodes": 4}, "max_nodes"),
         ({"partitions": "n1:n2:n3"}, {"partitions": "n1:n2:n3:n4"}, "max_nodes"),
-        ({"nodes": None, "where": "name != n1"}, {"nodes": None, "where": "power = rack"}, "max_nodes"),
+        (
+            {"nodes": None, "where": "name != n1"},
+            {"nodes": None, "where": "power = rack"},
+            "max_nodes",
+        ),
         ({"duration": 2 * HOUR}, {"duration": 2 * HOUR + 1}, "max_duration"),
         ({"at": DAY - 60}, {"at": DAY + 1}, "max_ahead"),
     ],
@@ -253,7 +259,7 @@ def test_one_for_a_project_is_for_its_members_and_within_its_quota_and_its_end(s
         bob.reserve(project="optics")
     assert alice.reserve(project="optics")["users"] is None
     world.submit(queue="R.r", by="carol")
-    with pytest.raises(Fault, match="bob is not a member"):
+    with pytest.raises(Fault, match="charged to project optics"):
         world.submit(queue="R.r", by="bob")
     message, start = advised(alice, "own")
     assert ("quota of project optics is 3 nodes" in message, start) == (True, 2 * HOUR)
@@ -347,7 +353,9 @@ def test_the_grace_runs_only_while_it_has_no_job_and_the_scheduler_is_up(site):
     assert alice.shown() is None
 
 
-@pytest.mark.limit("Users named in a user's reservation", "scheduler.reservations.self_service.MAX_USERS")
+@pytest.mark.limit(
+    "Users named in a user's reservation", "scheduler.reservations.self_service.MAX_USERS"
+)
 def test_users_named(site):
     _, alice, _ = site()
     guests = [f"guest{number}" for number in range(100)]

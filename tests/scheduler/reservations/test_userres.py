@@ -15,7 +15,9 @@ def at(month, day, hour=9):
 
 def daily(world, start):
     spec = {"name": "d", "start": start, "duration": 3600, "cycle": DAY, "partitions": "n1"}
-    world.scheduler.add_reservations([spec | {"users": "alice:root", "timezone": "Europe/Stockholm"}])
+    world.scheduler.add_reservations(
+        [spec | {"users": "alice:root", "timezone": "Europe/Stockholm"}]
+    )
 
 
 def window(world):
