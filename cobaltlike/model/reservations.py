@@ -118,8 +118,10 @@ class Booking(Struct, frozen=True, gc=False, omit_defaults=True):
     users: tuple[str, ...] | None = None
     project: str | None = None  # Its jobs must be charged to this.
 
-    def is_for(self, queue: str | None, user: str, project: str | None) -> bool:
-        is_open = (not self.users or user in self.users) and self.project in (None, project)
+    def is_for(self, queue: str | None, user: str, project: str | None = None) -> bool:
+        """Another scheduler names no project, but jobs in its own queue have had theirs checked."""
+        is_charged = self.project in (None, project) or queue == f"R.{self.name}"
+        is_open = is_charged and (not self.users or user in self.users)
         return is_open and queue is not None and queue == self.queue
 
     def is_maintenance_at(self, time: float) -> bool:

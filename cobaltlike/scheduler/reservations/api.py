@@ -100,7 +100,7 @@ class ReservationsApi:
     async def del_reservations(
         self, specs: list[Spec], user: str | None = None, *, caller: Caller
     ) -> list[Spec]:
-        """End the matching reservations. Their owner may; an admin's, its users unless it recurs."""
+        """End the matching reservations. Owners may, and users of an admin's unless it recurs."""
         keys = keys_of(specs)
         released = await self._write(user, partial(self._reservations.release, specs, caller))
         return await self._settled("released", user, released, keys)
@@ -109,7 +109,7 @@ class ReservationsApi:
     async def release_reservations(
         self, specs: list[Spec], user: str | None = None, *, caller: Caller
     ) -> list[Spec]:
-        """End the matching reservations. Their running jobs go on. Users may end those they made."""
+        """End the matching reservations. Their running jobs go on. Users may end their own."""
         for one in self._reservations.select(specs):
             if not (caller.is_admin or one.owner):
                 raise Fault(f"permission denied: an admin made reservation {one.name}; see userres")

@@ -41,7 +41,7 @@ class Notices:
     def tell(
         self, one: Reservation, news: str, with_extent: bool = False, about: float = 0
     ) -> None:
-        """Part of a transaction. `news` has the reservation for its subject, and is `about` a time."""
+        """Part of a transaction. `news` follows the reservation's name, and is `about` a time."""
         now = self._db.clock.seconds()
         text = f"reservation {one.name} {news}"
         if with_extent:
