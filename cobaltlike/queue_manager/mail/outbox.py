@@ -100,7 +100,10 @@ class MailOutbox:
             self._put(user, subject, body)
 
     def _job_changed(self, old: Job | None, new: Job | None) -> None:
-        if (old and new and old.started is None and new.started is not None) or (old and new and old.run and not new.run and _was_evicted(new)):
+        if old is None or new is None:
+            return
+        has_started = old.started is None and new.started is not None
+        if has_started or (old.run and not new.run and _was_evicted(new)):
             self._notify_about(new)
 
     def _job_ended(self, job: Job) -> None:
