@@ -11,9 +11,9 @@ pytestmark = NEEDS_ROOT
 
 SAVES = """
 echo "run $COBALT_RESTARTS"
-trap 'echo "saved $COBALT_RESTARTS" >$COBALTLIKE_FOLDER/state; exit 0' TERM
-[ "$COBALT_RESTARTS" = 0 ] || { echo done >$COBALTLIKE_FOLDER/state; exit; }
-touch ready.$COBALT_JOBID; sleep 100 & wait
+trap 'echo "saved $COBALT_RESTARTS" >state; exit 0' TERM
+[ "$COBALT_RESTARTS" = 0 ] || { echo done >state; exit; }
+touch ~/ready.$COBALT_JOBID; sleep 100 & wait
 """
 ALLOCATES = """
 import sys, threading
@@ -47,10 +47,10 @@ def test_only_a_preemptable_job_gives_way_and_none_of_its_work_is_lost(lab, rout
     ann, bob, _ = lab.users(route)
     (ann.home / "state").unlink(missing_ok=True)
     filler = ann.qsub("--preemptable", "--get", "state", body=SAVES)
-    ordinary = bob.qsub("-A", "optics", body="touch ready.$COBALT_JOBID; sleep 100")
+    ordinary = bob.qsub("-A", "optics", body="touch ~/ready.$COBALT_JOBID; sleep 100")
     ready(ann, filler)
     ready(bob, ordinary)
-    assert "only admins" in bob.refusal("cqadm", "--preempt", filler)
+    assert "is for admins" in bob.refusal("cqadm", "--preempt", filler)
     assert "not pre-emptable" in lab.run("cqadm", "--preempt", ordinary, check=False).stderr
     assert lab.run("cqadm", "--preempt", filler).stdout == f"job {filler} is being pre-empted\n"
     assert lab.reach(filler)["outcome"] == "completed"
@@ -60,7 +60,7 @@ def test_only_a_preemptable_job_gives_way_and_none_of_its_work_is_lost(lab, rout
     assert "pre-empted by root" in log_of(ann, filler)
     assert log_of(ann, filler).count("task completed normally") == 1
 
-    assert "only admins" in bob.refusal("cqadm", "--requeue", ordinary)
+    assert "is for admins" in bob.refusal("cqadm", "--requeue", ordinary)
     lab.run("cqadm", "--requeue", "--hold", "--reason", "a new disk", ordinary)
     lab.reach(ordinary, "admin_hold")
     for command in (["qstat", "-fl"], ["cobaltlike", "why"], ["cobaltlike", "history"]):
@@ -76,10 +76,10 @@ def test_only_a_preemptable_job_gives_way_and_none_of_its_work_is_lost(lab, rout
 @pytest.mark.parametrize("route", ROUTES)
 def test_the_scheduler_ends_filler_for_an_ordinary_job_and_for_no_other(lab, route):
     ann, bob, cat = lab.users(route)
-    assert "only admins" in ann.refusal("cqadm", "--addq", route)
+    assert "is for admins" in ann.refusal("cqadm", "--addq", route)
     lab.run("cqadm", "--addq", "--start", "--setq", "preemptable=true", route)
     lab.run("nodeadm", "--queue", f"default:{route}", *lab.phases())
-    body = "touch ready.$COBALT_JOBID; sleep 100"
+    body = "touch ~/ready.$COBALT_JOBID; sleep 100"
     filler = ann.qsub("-q", route, "-n", 2, "--attrs", "on_preempt=end", body=body)
     ready(ann, filler)
     other = cat.qsub("--preemptable", "-h")
@@ -98,7 +98,7 @@ def test_the_scheduler_ends_filler_for_an_ordinary_job_and_for_no_other(lab, rou
 def test_a_checkpoint_reaches_the_next_run_through_a_daemons_death(lab, daemon):
     ann = lab.users()[0]
     (ann.home / "count").write_text("first\n")
-    body = """cd $COBALTLIKE_FOLDER; trap 'sleep 1; echo saved >>count; exit 1' TERM
+    body = """trap 'sleep 1; echo saved >>count; exit 1' TERM
     [ "$COBALT_RESTARTS" = 0 ] || { echo last >>count; exit; }
     touch ~/ready.$COBALT_JOBID; sleep 100 & wait"""
     flags = "--attrs", "on_preempt=resume", "--put", "count", "--get", "count"
