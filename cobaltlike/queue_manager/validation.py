@@ -148,14 +148,8 @@ class Validation:
 
     async def check_edits(self, edits: Sequence[tuple[Job, Changes]]) -> None:
         """Raise Fault if one of these jobs could never run with its changes."""
-        for job, changes in edits:
-            queue = changes.get("queue", job.queue)
-            if "project" in changes:
-                await self.project(job.user, queue, changes["project"])
-                continue
-            await self.require_project(job)
-            if "queue" in changes:
-                _require_among(job.project, await self._reserved_for(queue, job.user), queue)
+        for edit in edits:
+            await self._check_project(*edit)
         asked = [_edited(job, changes) for job, changes in edits]
         for job, count in zip(asked, await self.node_counts(asked), strict=True):
             if count != job["nodes"]:
@@ -227,6 +221,15 @@ class Validation:
             await site.system.catch_up()
             if not site.machine().in_queue(request.queue):
                 require_reservation(own, site.machine(), request, answer, now)
+
+    async def _check_project(self, job: Job, changes: Changes) -> None:
+        queue = changes.get("queue", job.queue)
+        if "project" in changes:
+            await self.project(job.user, queue, changes["project"])
+            return
+        await self.require_project(job)
+        if "queue" in changes:
+            _require_among(job.project, await self._reserved_for(queue, job.user), queue)
 
     async def _reserved_for(self, queue: str, user: str) -> list[str]:
         """If a queue's only nodes are in the reservations of projects, those projects."""

@@ -17,11 +17,11 @@ def test_jobs_start_in_the_order_of_the_scores_that_qstat_shows(world):
     formula = {"priority": 5, "policy": "wall_time / 60 - 100 * user_share"}
     world.queue_manager.set_queues([{"name": "default"}], formula)
     world.scheduler.disable()
-    asked = [("alice", 30), ("bob", 10), ("bob", 20), ("carol", 5)]
+    asked = [("alice", 50), ("bob", 30), ("bob", 40), ("carol", 20)]
     jobids = [world.submit(4, 1, by=user, walltime=minutes) for user, minutes in asked]
     world.queue_manager.adjust_job_scores([{"jobid": jobids[-1]}], 50)
     scores = shown(world)
-    assert list(scores.values()) == [-65, 15, 25, 60]
+    assert list(scores.values()) == [-45, 35, 45, 75]
     cobalts = world.queue_manager.get_jobs([{"score": "*", "timeremaining": "*"}])
     assert [job["score"] for job in cobalts] == list(scores.values())
     assert [job["score"] for job in world.queue_manager.get_jobs([{"score": "*"}])] == [0, 0, 0, 50]

@@ -38,14 +38,13 @@ def _end(value: Any) -> float:
     return time
 
 
-_accounts = fields.optional(fields.colon_set(fields.account), ())
 _FOR_LEADS: fields.Readers = {
-    key: (key, _accounts)
+    key: (key, fields.colon_set(fields.account))
     for kind in ("members", "groups")
     for key in (kind, f"add_{kind}", f"remove_{kind}")
 }
 _READERS: fields.Readers = _FOR_LEADS | {
-    "leads": ("leads", _accounts),
+    "leads": ("leads", fields.colon_set(fields.account)),
     "share": ("share", _share),
     "ends": ("ends", fields.optional(_end)),
 }

@@ -36,7 +36,7 @@ class ProjectHolds:
         await self.reconciler.rest(project)
 
     def _job_changed(self, jobid: int, old: Job | None, new: Job | None) -> None:
-        if old and new and new.project in self._db.projects and _is_free(new) and not _is_free(old):
+        if old and new and new.project and _is_free(new) and not _is_free(old):
             self.reconciler.poke(new.project)
 
     async def _step(self, name: str) -> float | None:

@@ -7,7 +7,7 @@ from cobaltlike.component.auth.directory import Directory
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.projects import Project
 from cobaltlike.parsing.local_time import as_moment
-from cobaltlike.parsing.text import quoted, suggestion
+from cobaltlike.parsing.text import quoted
 from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.timing.waiting import Clock
 
@@ -55,7 +55,7 @@ class Memberships:
             return await self._unnamed(user, wanted)
         problem = await self.refusal(user, name)
         if name not in self.db.projects:
-            problem = f"there is no project {quoted(name)}{suggestion(name, self.db.projects)}"
+            problem = f"there is no project {quoted(name)}"
         if problem:
             own = await self.open_to(user)
             choice = f"may charge {_listed(own)}" if own else "has no project to charge"

@@ -129,7 +129,7 @@ def test_a_job_that_ends_during_the_count_is_counted_once(world):
 
     world.wait(36)
     db.browse = slowly
-    (total,) = finish(world.clock, usage.usage(db, 0, 2e9, [], world.clock.seconds()))
+    (total,) = finish(world.clock, usage.usage(db, 0, 2e9, [], world.clock.seconds(), None, None))
     assert (total["jobs"], total["running_hours"]) == (1, 0.01)
 
 

@@ -6,6 +6,7 @@ import pwd
 import pytest
 from support.accounts import configure
 from support.fakes import finish
+from support.sweeps import Bench
 from twisted.internet.defer import Deferred
 
 from cobaltlike.component.auth import directory
@@ -102,6 +103,14 @@ def test_only_members_can_charge_a_project_that_is_open(world, charge):
     assert charged <= {"own", "by-group"}
 
 
+def test_a_sweep_charges_only_its_users_projects(site, tmp_path, monkeypatch):
+    (bench := Bench(site, tmp_path / "sweep")).stand_in(monkeypatch)
+    with pytest.raises(Fault, match="not a member of project robots"):
+        bench.write("parameters: {size: [1]}\nproject: robots").run()
+    assert bench.write("parameters: {size: [1]}").run().ok
+    assert project_of(site, 1000) == "optics"
+
+
 def test_a_job_is_not_repeated_for_a_project_that_its_user_has_left(site):
     site.reach(old := site.submit(by="bob"), "done")
     change(site, remove_members=["bob"])
@@ -153,8 +162,6 @@ def test_a_removed_members_waiting_jobs_are_held_and_the_running_one_goes_on(sit
     reply = site.called_by("alice").set_project("optics", {"remove_members": ["bob"]})
     why = "bob is not a member of project optics"
     assert reply["warnings"] == [f"this holds 3 waiting jobs: {why}"]
-    with pytest.raises(Fault, match=why):
-        site.called_by("bob", "scheduler").extend_job(running, 30)
     alter(site, own_hold, "bob", user_hold=False)
     site.queue_manager.set_jobs([{"jobid": queued}], {"admin_hold": False})
     with pytest.raises(Fault, match=why):
@@ -170,6 +177,14 @@ def test_a_removed_members_waiting_jobs_are_held_and_the_running_one_goes_on(sit
     assert site.job(child)["state"] == "admin_hold"
     change(site, add_members=["bob"])
     assert [site.reach(jobid, "done")["exit_status"] for jobid in (own_hold, child)] == [0, 0]
+
+
+def test_a_removed_member_gets_no_more_time(site):
+    site.reach(jobid := site.submit(1, 1000, by="bob"), "running")
+    site.called_by("bob", "scheduler").extend_job(jobid, 30)
+    change(site, remove_members=["bob"])
+    with pytest.raises(Fault, match="bob is not a member"):
+        site.called_by("bob", "scheduler").extend_job(jobid, 40)
 
 
 def test_a_job_that_comes_back_to_the_queue_is_held_too(site):
@@ -206,7 +221,6 @@ def test_leaving_a_unix_group_holds_the_jobs_within_half_a_minute(site, monkeypa
 
 def test_a_submission_that_was_being_checked_when_its_user_was_removed_is_held(site):
     block(site)
-    site.lives["queue-manager"].component._runs.mirror.synced = False
     answer, check = Deferred(), site.lives["system"].dispatcher.call
 
     async def slow(caller, method, arguments):
@@ -218,7 +232,7 @@ def test_a_submission_that_was_being_checked_when_its_user_was_removed_is_held(s
     Deferred.fromCoroutine(site.called_by("bob").call("add_jobs", [site.spec(kerneloptions="a")]))
     site.wait(0)
     site.clock.callLater(1, answer.callback, None)
-    finish(site.clock, site.queue_manager.call("set_project", "optics", {"members": []}))
+    finish(site.clock, site.queue_manager.call("set_project", "optics", {"members": []}), 2)
     assert site.job(1001)["state"] == "admin_hold"
 
 
@@ -300,7 +314,7 @@ def test_a_provider_is_not_given_our_project_as_its_account(make_world):
     world.reach(world.submit(1, 1000, queue="far", project="optics"), "running")
     world.queue_manager.add_project("optics", {"members": ["alice"]})
     world.reach(world.submit(1, 1000, queue="far"), "running")
-    assert [one.request.project for one in world.allocator.leases.values()] == ["optics", None]
+    assert [one.wish.project for one in world.allocator.leases.values()] == ["optics", None]
 
 
 def test_an_attribute_names_a_pilots_account():

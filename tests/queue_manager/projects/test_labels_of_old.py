@@ -13,7 +13,7 @@ from cobaltlike.faults import Fault
 from cobaltlike.forker.spool import spool_entries
 
 OLD = old_state.FIXTURES / "0.1.0"
-RUNNING, QUEUED, HELD, ARRAY = 1003, 1007, 1008, 1011
+RUNNING, QUEUED, HELD, ARRAY = 1003, 1007, 1008, 1013
 LABELS = {RUNNING: "demo", QUEUED: "Grant #7, étape 2", HELD: "demo", ARRAY: "optics"}
 
 
@@ -43,7 +43,7 @@ def test_labelled_jobs_and_their_usage_outlast_the_first_project(world):
     world.queue_manager.add_project("optics", {"members": [OWNER]})
     world.restart("queue-manager")
     assert world.queue_manager.get_usage(0, now - 1, ["project"]) == used
-    world.called_by(OWNER).set_jobs([{"jobid": HELD}], {"walltime": 10, "user_hold": False})
+    world.called_by(OWNER).set_jobs([{"jobid": HELD}], {"walltime": 25, "user_hold": False})
     for jobid in (QUEUED, HELD, ARRAY):
         assert world.reach(jobid, "done")["exit_status"] == 0
     assert labels(world) == LABELS
