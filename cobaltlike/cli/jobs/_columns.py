@@ -70,7 +70,7 @@ _PLAIN = (
     *("JobID", "JobName", "User", "Nodes", "State", "Mode", "Procs", "Preemptable", "User_Hold"),
     *("Admin_Hold", "Queue", "Index", "Path", "OutputDir", "ErrorPath", "OutputPath", "Command"),
     *("Kernel", "KernelOptions", "ION_Kernel", "ION_KernelOptions", "Project", "Dependencies"),
-    *("Notify", "Score", "Maxtasktime", "attrs", "dep_frac", "Reason", "Array_ID", "Array_Index"),
+    *("Notify", "Maxtasktime", "attrs", "dep_frac", "Reason", "Array_ID", "Array_Index"),
 )
 COLUMNS = {
     **{header: _field(header.lower()) for header in _PLAIN},
@@ -82,6 +82,7 @@ COLUMNS = {
     "TimeRemaining": _span(
         lambda job, start: start and start + 60 * job["walltime"] - time.time(), "walltime"
     ),
+    "Score": _field("score", lambda score: float(f"{score:.8g}")),
     "Location": _field("location", lambda names: str(hosts(names))),
     "StartTime": Column(("starttime",), start_of, _date),
     "SubmitTime": _field("submittime", _date),

@@ -67,7 +67,7 @@ class ProjectsApi:
 
         def permitted() -> Project:
             project = changes.named(self._db, name)
-            changes.require_may_change(project, updates, caller)
+            changes.require_may_change(project, updates, caller, self._clock.seconds())
             return project
 
         permitted()

@@ -71,12 +71,14 @@ def named(db: QueueManagerState, name: str) -> Project:
     return db.projects[name]
 
 
-def require_may_change(project: Project, spec: Spec, caller: Caller) -> None:
+def require_may_change(project: Project, spec: Spec, caller: Caller, now: float) -> None:
     if caller.is_admin:
         return
     if caller.name not in project.leads:
         who = f"admins and the leads of project {project.name}"
         raise Fault(f"permission denied: only {who} may change it, and you are {caller.name}")
+    if project.has_ended(now):  # A user with no other project could no longer submit.
+        raise Fault(f"permission denied: project {project.name} has ended, so ask an admin")
     if others := spec.keys() - _FOR_LEADS.keys():
         raise Fault(f"permission denied: only admins may set a project's {quoted(min(others))}")
 

@@ -87,6 +87,8 @@ def test_leads_manage_the_members_and_nothing_else(site, projects):
     ]:
         assert "permission denied" in projects(line, 1, by=user).err
     assert projects().out == before
+    projects("set optics --ends 2020-01-01")
+    assert "has ended" in projects("set optics --add-members bob", 1, by="alice").err
 
 
 @pytest.mark.parametrize(
