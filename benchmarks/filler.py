@@ -15,7 +15,7 @@ from cobaltlike.simulator.testbed import Testbed
 from cobaltlike.simulator.workload import usable
 
 GRACE_S = QueueManagerSettings().preempt_grace_s
-FILLERS = ("1x4h", "4x1h")
+FILLERS = ("1x4h",)
 DEPLOYS_S = (0, 120)
 
 
@@ -23,7 +23,9 @@ def main(trace: Path, use_run_times: bool) -> None:
     log = swf.read(trace)
     nodes = log.machine_size or sys.exit(f"{trace} does not give its machine's size")
     jobs = usable(log.entries, nodes, use_run_times).jobs
-    print("policy   deploy s  filler  utilisation  but for lost  lost  mean wait s  grows by  bound")
+    print(
+        "policy   deploy s  filler  utilisation  but for lost  lost  mean wait s  grows by  bound"
+    )
     for policy, deploy_s in product((Policy.DEFAULT, Policy.EASY), DEPLOYS_S):
         case = jobs, Testbed(nodes, build_s=deploy_s), SchedulerSettings(policy)
         alone = Replay(*case).run().figures()

@@ -1,7 +1,7 @@
 """Backfill: start jobs out of order, as long as that delays no protected job.
 
 A promise is the nodes and the start time that a plan keeps for a protected job. Slurm calls it a
-backfill reservation. A claim is a promise to any job that would start now but for pre-emptable jobs.
+backfill reservation. A claim is a promise to a job that only pre-emptable jobs hold up.
 """
 
 import math

@@ -57,7 +57,9 @@ class StartSearch:
                 continue
             loss = 0.0
             if self._victims:
-                loss, nodes = self._victims.narrow(span, size, suffice, timeline.taken_at(span.start))
+                loss, nodes = self._victims.narrow(
+                    span, size, suffice, timeline.taken_at(span.start)
+                )
                 span = span._replace(nodes=nodes)
             if best is None or (span.start, loss) < (best.start, least):
                 best, least = span, loss

@@ -23,7 +23,7 @@ class Backlog:
     #: The jobs with managed images that are queued or wait for a parent.
     managed: PagedDict[JobState] = field(default_factory=PagedDict)
     begins: PagedDict[float] = field(default_factory=PagedDict)  # Of queued jobs that have one.
-    #: The pre-emptable jobs that may have nodes, even after their runs. The cycle takes out the rest.
+    #: The pre-emptable jobs that may have nodes, even after their runs. The cycle drops the rest.
     preemptable: set[int] = field(default_factory=set)
     #: Those of the last plan. After a restart they are made again, for the nodes being emptied.
     claims: Mapping[str, Claim] = field(default_factory=dict)

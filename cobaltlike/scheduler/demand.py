@@ -33,7 +33,7 @@ def queue_demand(snapshot: Snapshot, plan: Plan) -> QueueDemand:
 
 
 def _in_order(snapshot: Snapshot) -> Iterator[JobSummary]:
-    """The jobs that may start, pre-emptable ones last; then those that wait for a parent or a time."""
+    """The jobs that may start, pre-emptable ones last; then those with a parent or a time."""
     states = snapshot.backlog.managed.as_dict()
     later = {key for key, state in states.items() if state is JobState.DEP_HOLD}
     deferred = snapshot.deferred.keys() & states.keys()

@@ -25,8 +25,8 @@ from cobaltlike.planner.timeline import Span, Timeline
 from cobaltlike.planner.usage_history import UsageHistory
 from cobaltlike.planner.vlans import VlanTimeline, vlans_in_use
 from cobaltlike.scheduler.limits import Limit, Limits, limits_each_user
-from cobaltlike.scheduler.quotas import quotas_now
 from cobaltlike.scheduler.preemptable import PreemptableJobs, WholeRunLimits
+from cobaltlike.scheduler.quotas import quotas_now
 from cobaltlike.scheduler.state import SchedulerState
 
 #: The plan ends with this window of a recurring reservation: a job that needs more fits in none.

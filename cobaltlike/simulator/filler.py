@@ -72,7 +72,7 @@ class ReplayWithFiller(Replay):
         return min(super()._next_event(), self._wake_at)
 
     def _plan(self, now: float) -> Plan:
-        """Plan the log's jobs, and then end and start filler as the scheduler's cycle does."""
+        """Plan the log's jobs, and then start and end filler as the scheduler's cycle does."""
         if not self._jobs_left:
             return Plan()
         jobs, runs = list(self._waiting.values()), list(self._runs.values())
@@ -86,21 +86,23 @@ class ReplayWithFiller(Replay):
             claims = [(self._waiting[int(key)], claim) for key, claim in self._claims.items()]
             made = plan(timeline, tiers, self._ask, rules, layout, victims=victims, claims=claims)
         self._claims = made.claims
+        self._fill(timeline, layout, now)
         needs = [Need(span, key) for key, span in made.promises.items()]
-        to_end = endings(now, runs, needs) if needs else []
+        to_end = endings(now, list(self._runs.values()), needs) if needs else []
         for ending in to_end:
             if ending.time <= now:
                 self._preempt(int(ending.id), now)
         times = [*(one.time for one in to_end), *(claim.start for claim in made.claims.values())]
         self._wake_at = min((time for time in times if time > now), default=math.inf)
-        self._fill(timeline, layout, now)
         return made
 
     def _fill(self, timeline: Timeline, layout: Layout, now: float) -> None:
         fresh = self._fresh_jobs(timeline.free.bit_count() // self._filler.nodes, now)
         stay_s = shortest_stay_s(self._deploys.setup_s, self._grace_s)
         asks = map(self._asker, (self._filler.walltime_s, stay_s))
-        filled = fill(timeline, self._claims.values(), list(fresh.values()), _in_order, asks, layout)
+        filled = fill(
+            timeline, self._claims.values(), list(fresh.values()), _in_order, asks, layout
+        )
         for key, span in filled.starts.items():
             self._start_filler(fresh[key], span.nodes, now)
 

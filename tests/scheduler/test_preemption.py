@@ -25,7 +25,7 @@ def measured(world):
 
 @pytest.fixture
 def world(make_world):
-    return measured(make_world())
+    return measured(make_world(settings="min_walltime: 1s"))
 
 
 def filler(world, nodes=1, **fields):
@@ -168,7 +168,7 @@ def test_the_time_for_fetching_outputs_is_allowed_for(world):
 def test_filler_in_a_reservation_stays_until_a_job_of_that_reservation_needs_its_nodes(world):
     reserve(world, 0, users="alice")
     outside = filler(world)
-    too_long = filler(world, queue="R.r", by="alice")
+    too_long = filler(world, queue="R.r", by="alice", walltime=59)
     inside = running_filler(world, 4, queue="R.r", by="alice", walltime=50)
     world.submit(by="bob")
     world.wait(300)
@@ -227,7 +227,8 @@ class TestNeeds:
         running_filler(world, 4, kernel="ubuntu")
         world.wait(start - world.clock.seconds())
         nodes = world.lives["scheduler"].component._db.nodes.values()
-        assert [(node.allocation, node.data_owner) for node in nodes] == [(None, None)] * 4
+        assert [(node.is_on_standby, node.last_user) for node in nodes] == [(True, None)] * 4
+        assert all(node.deploy.erase_s is not None for node in nodes)
 
 
 @pytest.fixture
@@ -249,7 +250,7 @@ def plans(monkeypatch):
 
 def run_at_random(make_world, plans, seed):
     dice = random.Random(seed)
-    world = measured(make_world(nodes=6, scheduler="policy: easy"))
+    world = measured(make_world(nodes=6, settings="min_walltime: 1s", scheduler="policy: easy"))
     ordinary, fillers = [], [filler(world, dice.randint(1, 2)) for _ in range(5)]
     for _ in range(10):
         world.wait(dice.choice([0, 10, 70, 400, 900]))

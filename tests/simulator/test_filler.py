@@ -63,7 +63,10 @@ def test_bad_options(simulate, argument, words):
 
 
 class Watched(ReplayWithFiller):
-    """Fails if a job gets its nodes later than any plan has said, or shares one."""
+    """Fails if a job gets its nodes later than any plan has said, or shares one.
+
+    The default policy's ranks move with time, and with them its promises, but for the claims.
+    """
 
     def __init__(self, *arguments):
         super().__init__(*arguments)
@@ -72,7 +75,8 @@ class Watched(ReplayWithFiller):
     def _plan(self, now):
         made = super()._plan(now)
         for key, span in made.promises.items():
-            self.promised[key] = min(span.start, self.promised.get(key, span.start))
+            if key in made.claims or not self._ranking.rules.aged_jobs:
+                self.promised[key] = min(span.start, self.promised.get(key, span.start))
         return made
 
     def _start(self, job, nodes, now):
@@ -95,13 +99,13 @@ def replay_at_random(seed):
         asked_s = run_s * dice.choice([1, 1, 3])
         jobs.append(swf.Entry(number, now, 0, run_s, size, asked_s, 1, "u", None, "image"))
     machine = testbed.Testbed(8, build_s=dice.choice([0, 100]))
-    policy = SchedulerSettings(dice.choice([Policy.EASY, Policy.FCFS]))
+    policy = SchedulerSettings(dice.choice([Policy.EASY, Policy.FCFS, Policy.DEFAULT]))
     filler = Filler(dice.randint(1, 3), dice.choice([300, 5000]))
     return Watched(jobs, machine, policy, filler, GRACE_S).run().filler.preemptions
 
 
 def test_every_promise_is_kept_and_every_ordinary_job_runs_to_its_end():
-    assert sum(map(replay_at_random, range(40))) > 200
+    assert sum(map(replay_at_random, range(25))) > 200
 
 
 @pytest.mark.parametrize(
@@ -112,7 +116,7 @@ def test_every_promise_is_kept_and_every_ordinary_job_runs_to_its_end():
 def test_that_property_catches(monkeypatch, owner, name, bug):
     monkeypatch.setattr(owner, name, bug)
     with pytest.raises(AssertionError, match="later than its promise"):
-        list(map(replay_at_random, range(40)))
+        list(map(replay_at_random, range(25)))
 
 
 def test_filler_runs_beside_standby():

@@ -21,7 +21,13 @@ from cobaltlike.cli.common.arguments import Parser, checked, count
 from cobaltlike.cli.common.output import print_json, print_table
 from cobaltlike.cli.lab._site_log import site_log
 from cobaltlike.config.imaging import node_share
-from cobaltlike.config.settings import Policy, QueueManagerSettings, Rebuild, SchedulerSettings, load_settings
+from cobaltlike.config.settings import (
+    Policy,
+    QueueManagerSettings,
+    Rebuild,
+    SchedulerSettings,
+    load_settings,
+)
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.durations import as_words, parse_duration
 from cobaltlike.parsing.text import printable, quoted, suggestion
