@@ -33,7 +33,9 @@ def find(scheduler: Connection, names: list[str]) -> list[dict[str, Any]]:
     for name in names:
         if name not in known:
             notices = scheduler.call("get_reservation_notices")
-            last = next((one["text"] for one in reversed(notices) if one["name"] == name), "")
+            last = next(
+                (f"your {one['text']}" for one in reversed(notices) if one["name"] == name), ""
+            )
             hint = "" if last else suggestion(name, known)
             raise Fault(f"there is no reservation {quoted(name)}{hint}", hint=last)
     return [one for one in everyone if one["name"] in (names or known)]

@@ -41,6 +41,8 @@ class Placement:
         self._eligible = eligible_nodes(wanted, snapshot.machine)
         self._most_nodes = bounds.most_nodes(db) if with_rules else None
         self.until = bounds.latest_start(db)
+        if not with_rules:  # It looks as far, but from its own start.
+            self.until += max(wanted.start - snapshot.now, 0)
         self._finder = Obstacles(db, snapshot, wanted, max(self.until, wanted.start))
 
     def starts(self) -> list[Starts]:

@@ -88,12 +88,14 @@ class SelfService:
         """If the user may not reserve it at all, the starts still say when the nodes are free."""
         given = {"start": self.db.clock.seconds(), "name": "free"} | spec
         wanted = replace(await self._described(given, user), name="", queue="")
+        wanted = replace(wanted, start=max(wanted.start, self.db.clock.seconds()))
         problem = None
         try:
             if is_bound:
                 bounds.require_allowed(self.db)
                 wanted = await self._with_project(wanted)
                 self._require_bounds(wanted)
+                bounds.require_start(self.db, wanted)
         except Unavailable:
             raise
         except Fault as fault:
@@ -179,6 +181,8 @@ class SelfService:
             "check_queue_members", wanted.parent_queue, wanted.users or [wanted.owner]
         )
         project = await manager.call("choose_project", wanted.owner, wanted.project)
+        for guest in (wanted.users or ())[1:] if project in self.db.projects else ():
+            await manager.call("choose_project", guest, project)  # Or they could not submit to it.
         return replace(wanted, project=project)
 
     async def _placed(self, wanted: Reservation) -> Reservation:

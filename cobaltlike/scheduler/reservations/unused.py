@@ -3,7 +3,7 @@
 from functools import partial
 
 from cobaltlike.component.reconciler import Reconciler
-from cobaltlike.model.jobs import ACTIVE, JobState, JobSummary
+from cobaltlike.model.jobs import JobState, JobSummary
 from cobaltlike.model.reservations import Reservation
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.scheduler.reservations.notices import Notices
@@ -59,9 +59,13 @@ class UnusedReservations:
         db = self._db
         now = db.clock.seconds()
         by_queue = {one.queue: one for one in active}
-        for job in db.jobs.values():
-            if job.queue in by_queue and _uses(job, by_queue[job.queue], now):
-                del by_queue[job.queue]
+        for jobid in db.backlog.active:
+            by_queue.pop(db.jobs[jobid].queue, None)
+        # This runs after each change, so it goes through the queued jobs only if it must.
+        if any(kind.queue in by_queue for kind in db.backlog.kinds.distinct()):
+            for job in db.jobs.values():
+                if job.queue in by_queue and _could_start(job, by_queue[job.queue], now):
+                    del by_queue[job.queue]
         maintenance = (o for o in db.reservations.values() if o.is_maintenance and o.start <= now)
         taken = {name for one in maintenance for name in one.nodes}
         return [one for one in by_queue.values() if taken.isdisjoint(one.nodes)]
@@ -73,9 +77,7 @@ class UnusedReservations:
             self._notices.tell(one, news)
 
 
-def _uses(job: JobSummary, reservation: Reservation, now: float) -> bool:
-    """Whether it runs, or waits for no fault of its user's and could still end in time."""
-    if job.state in ACTIVE:
-        return True
+def _could_start(job: JobSummary, reservation: Reservation, now: float) -> bool:
+    """Whether it waits for no fault of its user's, and could still end in time."""
     is_due = job.state is JobState.QUEUED and (job.begin or 0) <= now
     return is_due and job.nodes <= len(reservation.nodes) and now + job.walltime_s < reservation.end

@@ -271,6 +271,29 @@ def test_one_for_a_project_is_for_its_members_and_within_its_quota_and_its_end(s
     assert (alice.free(), alice.free(1) != []) == ([], True)
 
 
+def test_its_guests_must_be_in_its_project_and_its_members_in_its_queue(site):
+    world, alice, _ = site()
+    world.queue_manager.add_project("optics", {"members": ["alice", "carol"]})
+    set_queue(world, users="alice:bob")
+    with pytest.raises(Fault, match="bob is not a member"):
+        alice.reserve(users="bob")
+    alice.reserve(project="optics")
+    world.submit(queue="R.r")
+    with pytest.raises(Fault, match="carol is not among the users"):
+        world.submit(queue="R.r", by="carol")
+
+
+def test_it_leaves_a_protected_job_its_share_of_a_quota(site):
+    world, alice, _ = site()
+    world.queue_manager.add_project("optics", {"members": ["alice", "carol"], "max_nodes": 2})
+    world.system.set_queue_assignments("default:small", ["n1", "n2"])
+    world.queue_manager.add_queues([{"name": "small", "state": "running"}])
+    world.reach(world.submit(2, 3000, walltime=60, queue="small", by="bob"), "running")
+    world.submit(2, walltime=60, queue="small", by="carol")
+    message, start = advised(alice, nodes=1, at=1.5 * HOUR)
+    assert ("quota of project optics" in message, start > 2 * HOUR) == (True, True)
+
+
 def test_a_label_opens_it_to_nobody(site):
     assert site()[1].reserve(project="anything")["users"] == "alice"
 
