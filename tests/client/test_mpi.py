@@ -17,14 +17,14 @@ from support.allocators.oar import OarCluster
 from support.allocators.pilot import PilotSite
 from support.allocators.spalloc import SpallocServer
 from support.lab import Lab, eventually
-from support.mpi import choose_mpich, mpi_lab
+from support.mpi import choose_mpich, mpi_lab, tools_of
 
 pytestmark = pytest.mark.real
 
 ROOT = Path(__file__).parents[2]
 BLOCKS = re.findall(r"::\n\n((?:    .*\n|\n)+)", (ROOT / "docs/python.rst").read_text())
 BLOCKS = list(map(textwrap.dedent, BLOCKS))
-MPIS = ["mpich", pytest.param("openmpi", marks=pytest.mark.slow)]
+MPIS = ["mpich", pytest.param("openmpi", marks=pytest.mark.slow), "openmpi5"]
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +85,15 @@ def test_the_example_runs_mpich_across_lab_nodes(lab):
     shutil.rmtree(lab.work / "results")
 
 
+@pytest.mark.parametrize("mpi", MPIS)
+def test_ranks_on_several_hosts_work_together(lab, program, mpi):
+    mpicc, mpiexec = tools_of(mpi, program)
+    shell(lab, f"{mpicc} -o {mpi}-solver solver.c")
+    done = job(lab, f"cobaltlike mpirun --mpiexec {mpiexec} -n 4 --put input.dat ./{mpi}-solver")
+    assert (done.returncode, done.stderr.split()[1:]) == (0, [])
+    assert done.stdout.startswith("4 ranks make pi 3.14159265")
+
+
 def test_the_program_of_a_line_of_shell_is_copied_too(lab):
     code = """
 from cobaltlike.client import Cluster
@@ -104,11 +113,12 @@ def test_the_manual_s_examples_do_what_it_says(lab):
 @pytest.mark.parametrize("mpi", MPIS)
 def test_the_command_passes_on_the_environment_and_keeps_the_output_and_status(lab, program, mpi):
     line = 'echo "$COBALTLIKE_HOST $V $0" | tee $$.out; echo said >&2'
-    mpirun = f"cobaltlike mpirun --mpiexec {program(f'mpiexec.{mpi}')}"
+    mpicc, mpiexec = tools_of(mpi, program)
+    mpirun = f"cobaltlike mpirun --mpiexec {mpiexec}"
     done = job(
         lab,
         f"""V='a b' {mpirun} -n 3 --get '*.out' --into {mpi} --keep {mpi} sh -c '{line}' : || exit
-        {program(f"mpicc.{mpi}")} -o {mpi}/solver solver.c
+        {mpicc} -o {mpi}/solver solver.c
         {mpirun} {mpi}/solver >/dev/null""",
     )
     said = ["node01 a b :", "node01 a b :", "node02 a b :"]
@@ -121,13 +131,16 @@ def test_the_command_passes_on_the_environment_and_keeps_the_output_and_status(l
 
 
 @pytest.mark.slow
-def test_a_rank_that_fails_ends_the_run_with_its_status(lab):
+@pytest.mark.parametrize("mpi", MPIS)
+def test_a_rank_that_fails_ends_the_run_with_its_status(lab, program, mpi):
     """Left to itself, MPICH waits for ever here."""
+    mpicc, mpiexec = tools_of(mpi, program)
     source = "#include <mpi.h>\n#include <unistd.h>\nint main() { int rank; MPI_Init(0, 0);"
     source += "MPI_Comm_rank(MPI_COMM_WORLD, &rank); MPI_Barrier(MPI_COMM_WORLD);"
     source += "return rank ? 4 : pause(); }"
-    shell(lab, "mpicc -x c -o quitter -", input=source)
-    done = job(lab, "for p in ./quitter ./none; do cobaltlike mpirun $p >&2; echo $?; done")
+    shell(lab, f"{mpicc} -x c -o quitter -", input=source)
+    mpirun = f"cobaltlike mpirun --mpiexec {mpiexec}"
+    done = job(lab, f"for p in ./quitter ./none; do {mpirun} $p >&2; echo $?; done")
     assert done.stdout.split() == ["4", "127"]
 
 
@@ -138,14 +151,14 @@ import os, cobaltlike.client
 nodes = cobaltlike.client.Cluster().allocate(2, keepalive=None)
 folders = [each.stdout.strip() for each in nodes.run("pwd").values()]
 print(nodes.id, os.getpid(), *folders, flush=True)
-nodes.mpirun("touch begun; exec sleep 987", mpiexec={program(f"mpiexec.{mpi}")!r})
+nodes.mpirun("touch begun; exec sleep 987", mpiexec={tools_of(mpi, program)[1]!r})
 """
     command = [*lab._enter, sys.executable, "-c", code]
     with subprocess.Popen(command, env=lab.env, stdout=subprocess.PIPE, text=True) as holder:
         jobid, pid, *folders = holder.stdout.readline().split()
         eventually(lambda: all(Path(folder, "begun").exists() for folder in folders))
         os.kill(lab._namespace.outer_pid(int(pid)), signal.SIGKILL)
-    eventually(lambda: not re.search("sleep 987|hydra|orte", shell(lab, "ps ax").stdout))
+    eventually(lambda: not re.search("sleep 987|hydra|orte|prte", shell(lab, "ps ax").stdout))
     python(lab, f"from cobaltlike.client import *; Cluster().attach({jobid}).release()")
     assert not any(map(os.path.exists, folders))
 

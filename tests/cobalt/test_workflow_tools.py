@@ -1,4 +1,4 @@
-"""PSI/J and Parsl, as they come, drive our qsub, qstat and qdel."""
+"""PSI/J, Parsl and RADICAL-SAGA, as they come, drive our qsub, qstat and qdel."""
 
 import os
 import pwd
@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from support.lab import PROGRAMS
+from support.namespace import Namespace
 
 pytestmark = pytest.mark.real
 
@@ -91,8 +92,54 @@ with parsl.load(config):
 print(block, short)
 """
 
+SAGA = """
+import os
+import time
 
-def drive(lab, source):
+import radical.saga as saga
+from radical.saga.adaptors.cobalt import cobaltjob
+
+cobaltjob.MONITOR_UPDATE_INTERVAL = cobaltjob.SYNC_WAIT_UPDATE_INTERVAL = 0.2
+service = saga.job.Service("cobalt://localhost")
+
+
+def submit(text, **more):
+    description = saga.job.Description()
+    description.executable, description.arguments = "/bin/sh", ["-c", repr(text)]
+    description.working_directory, description.wall_time_limit = os.getcwd(), 5
+    for name, value in more.items():
+        setattr(description, name, value)
+    job = service.create_job(description)
+    job.run()
+    return job
+
+
+def report(job):
+    print(job.id.rpartition("[")[2][:-1], job.state, job.exit_code, flush=True)
+
+
+good = submit(
+    "echo $WORDS $COBALT_PARTSIZE",
+    environment={"WORDS": "a:b=c"},
+    output="saga.out",
+    total_cpu_count=128,
+    queue="default",
+    project="proj",
+)
+bad, endless = submit("exit 3"), submit("sleep 600")
+for job in (good, bad):
+    job.wait()
+    report(job)
+while endless.state != saga.job.RUNNING:
+    time.sleep(0.1)
+print(service.list() == [endless.id])
+endless.cancel()
+report(endless)
+os._exit(0)
+"""
+
+
+def drive(lab, source, enter=()):
     (home := lab.work / "home").mkdir(exist_ok=True)
     env = {
         "COBALTLIKE_SERVER": lab.env["COBALTLIKE_SERVER"],
@@ -101,8 +148,9 @@ def drive(lab, source):
         "USER": pwd.getpwuid(os.geteuid()).pw_name,
     }
     (driver := lab.work / "driver.py").write_text(source)
+    command = [*enter, sys.executable, driver]
     done = subprocess.run(
-        [sys.executable, driver], cwd=lab.work, env=env, capture_output=True, text=True, timeout=150
+        command, cwd=lab.work, env=env, capture_output=True, text=True, timeout=150
     )
     assert done.returncode == 0, done.stderr
     return [line.split() for line in done.stdout.splitlines()]
@@ -128,3 +176,15 @@ def test_parsl_runs_an_app_in_a_block_and_cancels_it(lab):
     assert request(lab, block) == [2, "experimental", "proj"]
     assert lab.reach(short)["outcome"] == "completed"
     assert lab.reach(block)["outcome"] == "deleted"
+
+
+def test_radical_saga_submits_follows_and_cancels(lab):
+    namespace = Namespace()  # Its profiler would ask a public time server.
+    try:
+        good, bad, listed, cancelled = drive(lab, SAGA, namespace.enter(cwd=lab.work))
+    finally:
+        namespace.close()
+    assert (good[1:], bad[1:], listed) == (["Done", "0"], ["Failed", "3"], ["True"])
+    assert (lab.work / "saga.out").read_text() == "a:b=c 2\n"
+    assert request(lab, good[0]) == [2, "default", "proj"]
+    assert (cancelled[1], lab.reach(cancelled[0])["outcome"]) == ("Canceled", "deleted")

@@ -1,11 +1,33 @@
 """MPI listens on every interface, so a lab that runs it has a network of its own."""
 
 import os
+import shutil
 from contextlib import contextmanager
 from types import SimpleNamespace
 
+import pytest
+
+from support.allocators.cache import installed, output_of
 from support.lab import PROGRAMS, Lab
 from support.namespace import Namespace
+
+
+def tools_of(mpi, program):
+    """The command that compiles for mpich, openmpi or openmpi5, and its mpiexec."""
+    if mpi != "openmpi5":
+        return program(f"mpicc.{mpi}"), program(f"mpiexec.{mpi}")
+    if not shutil.which("micromamba"):
+        pytest.skip("Open MPI 5 comes from conda-forge, and micromamba is not installed")
+    folder = installed("openmpi-5", _install_open_mpi_5) / "bin"
+    return f"env OMPI_CC={program('gcc')} {folder}/mpicc", str(folder / "mpiexec")
+
+
+def _install_open_mpi_5(draft):
+    """Its programs have their prefix built in, which is where the draft will be."""
+    channel = ["--override-channels", "--channel=conda-forge"]
+    prefix = [f"--prefix={draft}", f"--relocate-prefix={draft.with_suffix('')}"]
+    draft.rmdir()
+    output_of("micromamba", "create", "--yes", *channel, *prefix, "openmpi=5")
 
 
 def choose_mpich(lab, program):
