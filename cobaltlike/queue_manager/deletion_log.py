@@ -15,7 +15,7 @@ _PACE_S = 0.05
 
 
 class DeletionLog:
-    """Covers the jobs that have no process group, but for those of arrays and interactive ones.
+    """Covers the jobs that have no process group, but for an array's that their owner deletes.
 
     As with the log's other lines, one is lost if a daemon is away.
     """
@@ -32,19 +32,27 @@ class DeletionLog:
         while True:
             while not self._ended:
                 await self._changed.wait()
-            with suppress(Fault):
-                await self._write(self._ended.popleft())
-            await sleep(self._clock, _PACE_S)
+            job = self._db.history.get(self._ended.popleft())
+            is_logged = job is not None and _is_logged(job)
+            if job and is_logged:
+                await self._write(job)
+            await sleep(self._clock, _PACE_S if is_logged else 0)
 
     def _job_changed(self, jobid: int, old: Job | None, new: Job | None) -> None:
-        if new or old is None or old.array or old.is_interactive:
+        if new or old is None or old.is_interactive:
             return
         if old.run is None or old.run.group is None:
             self._ended.append(jobid)
             self._changed.notify()
 
-    async def _write(self, jobid: int) -> None:
-        job = self._db.history.get(jobid)
-        if job and job.outcome is Outcome.DELETED and not (job.run and job.run.group):
-            log = output_file(job, job.logpath, "cobaltlog")
-            await self._system.call("log_deletion", job.user, job.uid, log, job.umask)
+    async def _write(self, job: Job) -> None:
+        log = output_file(job, job.logpath, "cobaltlog")
+        reason = job.ending.reason if job.ending else ""
+        with suppress(Fault):
+            await self._system.call("log_deletion", job.user, job.uid, log, job.umask, reason)
+
+
+def _is_logged(job: Job) -> bool:
+    if job.outcome is not Outcome.DELETED or (job.run and job.run.group):
+        return False
+    return job.array is None or job.was_deleted_by_another

@@ -85,7 +85,7 @@ def test_qsub_with_every_option(alice):
     (job,) = alice.add_jobs([QSUB | extra | {"all_dependencies": "none"}])
     assert job == QSUB | extra | {"all_dependencies": [], "jobid": 1000, "walltime": 20} | {
         "run_project": None,
-        "message": "no mail will be sent: the admins have not set mail.server",
+        "message": None,
     }
 
 
@@ -99,7 +99,6 @@ def test_two_equal_submissions_are_two_jobs(qsub):
         {"geometry": [1, 1, 1, 1, 2]},
         {"ion_kernel": "other"},
         {"ion_kerneloptions": "quiet"},
-        {"preemptable": True},
         {"run_project": True},
         {"script_preboot": False},
     ],
@@ -299,7 +298,19 @@ def test_the_next_id_only_goes_up(world, admin, qsub):
             admin.set_jobid(jobid, "root")
 
 
-def test_preemption_is_refused_and_policies_need_no_rereading(admin, qsub):
+def test_only_a_running_job_that_allows_it_is_preempted(world, admin):
+    def preempt(jobid):
+        spec = asking("location walltime", tag="job", jobid=jobid)
+        return admin.preempt_jobs([spec], "root", False)
+
+    plain, willing = world.submit(seconds=900), world.submit(seconds=900, preemptable=True)
+    assert preempt(world.submit(user_hold=True)) == []
+    world.reach(plain, "running"), world.reach(willing, "running")
+    with pytest.raises(Fault) as refusal:
+        preempt(plain)
+    assert refusal.value.code == 1007
+    assert [job["jobid"] for job in preempt(willing)] == [willing]
+
+
+def test_policies_need_no_rereading(admin):
     assert admin.define_user_utility_functions("root") is None
-    with pytest.raises(Fault, match="pre-emption is not supported"):
-        admin.preempt_jobs([asking("location walltime", tag="job", jobid=qsub())], "root", False)

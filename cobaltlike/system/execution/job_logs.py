@@ -10,6 +10,7 @@ from cobaltlike.faults import Unavailable
 from cobaltlike.forker.task import ForkerTask
 from cobaltlike.host import job_log
 from cobaltlike.model.process_groups import SYSTEM_FAILURE, Cause
+from cobaltlike.parsing.text import printable
 from cobaltlike.system.execution import forker_tasks
 from cobaltlike.system.execution.forker_client import ForkerApi
 from cobaltlike.system.state import ProcessGroup
@@ -36,10 +37,13 @@ class JobLogs:
         lines.append(job_log.completed(group.exit_status or SYSTEM_FAILURE, group.cause is None))
         await self.add(group, "\n".join(lines))
 
-    async def add_deletion(self, user: str, uid: int | None, log: str, umask: int) -> None:
+    async def add_deletion(
+        self, user: str, uid: int | None, log: str, umask: int, reason: str = ""
+    ) -> None:
         """Cobalt's lines for a job that was deleted before it had a process group."""
         task = ForkerTask("", user, [], {}, None, None, None, None, log, umask, [], 0, 0, uid=uid)
-        await self._note(task, f"{job_log.DELETED}\n{job_log.completed(SYSTEM_FAILURE, False)}")
+        lines = [printable(reason), job_log.DELETED, job_log.completed(SYSTEM_FAILURE, False)]
+        await self._note(task, "\n".join(filter(None, lines)))
 
     async def _note(self, task: ForkerTask, text: str) -> None:
         if task.log != os.devnull:
