@@ -2,6 +2,8 @@
 
 The handle is OAR's job id. The tag is in the job's command, which OAR stores in the same write
 as the job itself, and which leaves the name free for the user's.
+
+OAR 3 lists a job without its nodes, its walltime and its events, so those are asked for apart.
 """
 
 import json
@@ -36,6 +38,8 @@ _OVER = ("Finishing", "Terminated", "toError", "Error")
 _ROUTINE = r"^walltime change|\((SCHEDULER_PRIORITY_|SEND_KILL_JOB|SWITCH_INTO_)\w*\)$"
 #: oarsub's own verdicts. Other failures end with an errno, and ssh's with 255.
 _VERDICTS = {8, *range(240, 255)}
+#: What oarsub says of a request that it cannot read, and OAR 3's verdicts, whose status is 1.
+_REFUSAL = r"Cannot recognize|Unknown option|No such option|^# ADMISSION RULE>|^\(-[0-9]+, "
 
 
 def _expression(text: str) -> str:
@@ -76,23 +80,24 @@ class Oar:
         oar = _Commands(self._settings)
         # Looking first also spares us an oarsub that waits for its database, and that we
         # cannot kill, as it is setuid.
-        for handle, tag in self._ours(oar.jobs("-u")).items():
+        for handle, tag in self._ours(oar.jobs("-f", "-u")).items():
             if tag == request.tag:
                 return handle
         done = oar.run(*command)
         # With OAR's server down, oarsub fails, but the job is stored and will start later.
         if stored := re.search(r"^OAR_JOB_ID=([1-9][0-9]*)$", done.stdout, re.MULTILINE):
             return stored[1]
-        misread = re.search("Cannot recognize|Unknown option", done.stderr)
+        misread = re.search(_REFUSAL, f"{done.stdout}\n{done.stderr}", re.MULTILINE)
         raise (Refused if done.returncode in _VERDICTS or misread else Unreachable)(_words(done))
 
     def poll(self, handle: str) -> LeaseReport:
-        if (job := self._job(_Commands(self._settings), handle)) is None:
+        oar = _Commands(self._settings)
+        if (job := self._job(oar, handle)) is None:
             return LeaseReport(LeaseStatus.GONE, f"OAR knows no job {handle} of ours")
         if job["state"] in _OVER:
-            return LeaseReport(LeaseStatus.GONE, _ending(handle, job))
+            return LeaseReport(LeaseStatus.GONE, _ending(handle, oar.events(handle, job)))
         if job["state"] in _HELD:
-            hosts = tuple(dict.fromkeys(job["assigned_network_address"]))
+            hosts = tuple(dict.fromkeys(oar.addresses(handle, job)))
             return LeaseReport(LeaseStatus.ACTIVE, hosts=hosts, env={"OAR_JOB_ID": handle})
         return LeaseReport(LeaseStatus.PENDING, _waiting(handle, job))
 
@@ -106,7 +111,7 @@ class Oar:
             return
         done = oar.run("oarwalltime", handle, as_clock(wanted_s))
         if done.returncode:
-            verdict = re.search("^(Not available|Forbidden|Bad request):", done.stdout, re.M)
+            verdict = re.search("(Not available|Forbidden|Bad request):", done.stdout + done.stderr)
             raise (Refused if verdict else Unreachable)(_words(done))
         deadline = time.monotonic() + _GRANT_WAIT_S
         while self._granted_s(oar, handle) < wanted_s:
@@ -122,11 +127,13 @@ class Oar:
         job = self._job(oar, handle)
         if job and job["state"] not in _OVER:
             done = oar.run("oardel", handle)
-            if not re.search("REGISTERED|already killed", done.stdout + done.stderr):
+            if not re.search(
+                "REGISTERED|will be deleted|already killed", done.stdout + done.stderr
+            ):
                 raise Unreachable(_words(done))
 
     def find_ours(self) -> dict[str, str]:
-        return self._ours(_Commands(self._settings).jobs("-u"))
+        return self._ours(_Commands(self._settings).jobs("-f", "-u"))
 
     def control(self, handle: str, action: str, arguments: list[str]) -> dict[str, Any]:
         raise Refused(f"an OAR lease has no action {quoted(action)}")
@@ -144,7 +151,9 @@ class Oar:
         if job := oar.jobs("-f", "-j", handle).get(handle):
             return job if self._tag(job) else None
         # Silence is how oarstat says "unknown", but also how a broken login says nothing.
-        if _json(oar.run("oarstat", "-J", "-s", "-j", handle)) != {}:
+        # OAR 3 has only the state of a job that was deleted before it had nodes.
+        states = _json(oar.run("oarstat", "-J", "-s", "-j", handle))
+        if states is None or any(state not in _OVER for state in states.values()):
             raise Unreachable(f"oarstat says nothing of job {handle}")
         return None
 
@@ -152,7 +161,7 @@ class Oar:
         job = self._job(oar, handle)
         if job is None or job["state"] not in _HELD:
             raise Refused(f"OAR extends only a running job, and job {handle} is none")
-        return int(job["walltime"])
+        return oar.walltime_s(handle, job)
 
 
 def submission(settings: Oar.Settings, request: LeaseRequest) -> list[str]:
@@ -197,15 +206,14 @@ def _walltime_s(settings: Oar.Settings, walltime_s: float) -> int:
 
 def _waiting(handle: str, job: dict[str, Any]) -> str:
     reason = f"OAR job {handle} is {job['state']}"
-    start = int(job["scheduledStart"] or 0) if job["state"] == "Waiting" else 0
-    if start:
+    start = int(job.get("scheduledStart") or job.get("scheduled_start") or 0)
+    if start and job["state"] == "Waiting":
         return f"{reason}, to start at {time.strftime('%Y-%m-%d %H:%M', time.localtime(start))}"
     return reason
 
 
-def _ending(handle: str, job: dict[str, Any]) -> str:
+def _ending(handle: str, events: list[dict[str, Any]]) -> str:
     """What happened to the job last. Where OAR ends one itself, it notes the cause and the kill."""
-    events = sorted(job["events"], key=lambda event: int(event["event_id"]))
     notes = [f"{' '.join(event['description'].split())} ({event['type']})" for event in events]
     causes = [note for note in notes if not re.search(_ROUTINE, note)]
     return printable(f"OAR: {'; '.join(causes[-2:])}" if causes else f"OAR job {handle} has ended")
@@ -220,6 +228,28 @@ class _Commands:
 
     def jobs(self, *selection: str) -> dict[str, Any]:
         return _json(self.run("oarstat", "-J", *selection)) or {}
+
+    def addresses(self, handle: str, job: dict[str, Any]) -> list[str]:
+        if "assigned_network_address" in job:
+            return list(job["assigned_network_address"])
+        resources = self.jobs("-p", "-j", handle).get(handle)
+        if not resources:
+            raise Unreachable(f"oarstat lists no nodes for job {handle}")
+        return [one["network_address"] for one in resources if one["network_address"]]
+
+    def events(self, handle: str, job: dict[str, Any]) -> list[dict[str, Any]]:
+        """The oldest first."""
+        if "events" in job:
+            return sorted(job["events"], key=lambda event: int(event["event_id"]))
+        return list(self.jobs("-e", "-j", handle).get(handle, ()))
+
+    def walltime_s(self, handle: str, job: dict[str, Any]) -> int:
+        if "walltime" in job:
+            return int(job["walltime"])
+        done = self.run("oarstat", "-f", "-j", handle)
+        if not (found := re.search(r"^ +walltime = ([0-9]+) *$", done.stdout, re.MULTILINE)):
+            raise Unreachable(_words(done) if done.returncode else "oarstat shows no walltime")
+        return int(found[1])
 
     def run(self, *command: str) -> subprocess.CompletedProcess[str]:
         words = list(command)
