@@ -209,6 +209,17 @@ class _Connection:
         jobs = self.call("list_jobs")
         return {f"{job['job_id']}/{job['owner'].rpartition(' ')[2]}": job for job in jobs}
 
+    def state_of(self, job_id: int) -> Any:
+        """The Java server raises for a job that it has forgotten. The Python one gives a state."""
+        import spalloc_client as library
+
+        try:
+            return self.call("get_job_state", job_id)
+        except library.SpallocServerException as error:
+            if "no such job" not in str(error):
+                raise
+            return None
+
     def job(self, handle: str) -> dict[str, Any]:
         if (job := self.jobs().get(handle)) is None:
             raise Refused("spalloc no longer has this job")
@@ -238,7 +249,7 @@ def _active(job_id: int, machine: dict[str, Any]) -> LeaseReport:
 def _gone(server: _Connection, job_id: int) -> LeaseReport:
     # Asking about a stranger's live job would renew it.
     taken = any(job["job_id"] == job_id for job in server.jobs().values())
-    job = None if taken else server.call("get_job_state", job_id)
+    job = None if taken else server.state_of(job_id)
     if job is None or job["state"] != _DESTROYED:
         return LeaseReport(
             LeaseStatus.GONE, f"spalloc has forgotten job {job_id}; was it restarted?"

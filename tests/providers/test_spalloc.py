@@ -1,4 +1,7 @@
 import itertools
+import json
+import socketserver
+import threading
 from pathlib import Path
 
 import pytest
@@ -215,6 +218,30 @@ def test_a_server_that_is_down_or_stalled_is_unreachable(server, connect):
         server.signal("CONT")
     assert spalloc.poll(handle) == active
     assert connect(owner="renamed").find_ours() == {handle: asked.tag}
+
+
+@pytest.mark.parametrize("complaint", ["no such job", "database is locked"])
+def test_a_job_that_the_java_server_has_forgotten_is_gone(tmp_path, complaint):
+    """A stand-in, which answers as that server's V1TaskImpl does."""
+    pytest.importorskip("spalloc_client")
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self):
+            for call in map(json.loads, self.rfile):
+                reply = (
+                    {"return": []} if call["command"] == "list_jobs" else {"exception": complaint}
+                )
+                self.wfile.write(json.dumps(reply).encode() + b"\n")
+
+    with socketserver.TCPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        settings = Spalloc.Settings(server="127.0.0.1", port=server.server_address[1])
+        spalloc = Spalloc(settings, Site("ours-", 60, str(tmp_path), ""))
+        if complaint == "no such job":
+            assert spalloc.poll("7/ours-1").standing is LeaseStatus.GONE
+        else:
+            with pytest.raises(Unreachable, match=complaint):
+                spalloc.poll("7/ours-1")
 
 
 @real
