@@ -74,8 +74,8 @@ def work(site, request):
     return folder
 
 
-def wish(cwd="/", tag="t-1", user=OWNER, **attrs):
-    return LeaseRequest(tag, user, 1, 630, str(cwd), attrs=attrs)
+def wish(cwd="/", tag="t-1", user=OWNER, nodes=1, **attrs):
+    return LeaseRequest(tag, user, nodes, 630, str(cwd), attrs=attrs)
 
 
 def reaches(worker, handle, standing):
@@ -267,6 +267,7 @@ def test_a_pilot_ends_when_renewals_stop(site, start_worker):
         ({"resource": "local.localhots"}, {}, "did you mean 'local.localhost'?"),
         ({"resource_file": "/no/such.json"}, {}, "cannot read the definition of local.localhost"),
         ({"access_schema": "ssh"}, {}, "'ssh' of local.localhost is a remote one"),
+        ({"cpus_per_node": 2}, {"nodes": 4}, "would give 1 node, not 4; the settings cpus_per"),
         ({"cpus_per_node": 9}, {}, "has 8 cpus, fewer than the setting cpus_per_node"),
     ],
 )

@@ -1,6 +1,7 @@
 """All that touches RADICAL-Pilot. For a holder alone, as importing it changes the process."""
 
 import json
+import math
 import os
 import re
 import sys
@@ -37,7 +38,7 @@ class Client:
         import radical.pilot
 
         self._rp = radical.pilot
-        _prepare_resource(request)
+        self._is_size_known = bool(_prepare_resource(request).get("cores_per_node"))
         self._session = self._rp.Session(uid=session)
         self._pilots = self._rp.PilotManager(self._session)
         self._tasks = self._rp.TaskManager(self._session)
@@ -76,7 +77,13 @@ class Client:
         """Empty unless the pilot is active."""
         if self._pilot.state != self._rp.PMGR_ACTIVE:
             return []
-        return [node["name"] for node in (self._pilot.resource_details or {}).get("node_list", ())]
+        names = [node["name"] for node in (self._pilot.resource_details or {}).get("node_list", ())]
+        if 0 < len(names) < self._request.nodes and not self._is_size_known:
+            raise Refused(
+                f"the pilot has {counted(len(names), 'node')}, not {self._request.nodes};"
+                " a node has more cpus than the setting cpus_per_node says"
+            )
+        return names
 
     def state(self) -> str:
         state = self._pilot.state
@@ -141,8 +148,8 @@ def _prepare_environment(request: PilotRequest) -> None:
     os.environ["RADICAL_UTILS_NTPHOST"] = ".."
 
 
-def _prepare_resource(request: PilotRequest) -> None:
-    """Have the session read our copy of the resource's definition."""
+def _prepare_resource(request: PilotRequest) -> dict[str, Any]:
+    """Have the session read our copy of the resource's definition, and return that."""
     import radical.utils
 
     settings = request.settings
@@ -163,6 +170,7 @@ def _prepare_resource(request: PilotRequest) -> None:
     (folder := Path(".radical/pilot/configs")).mkdir(parents=True)
     (folder / f"resource_{site}.json").write_text(json.dumps({name: resource}))
     os.environ["RADICAL_CONFIG_USER_DIR"] = os.getcwd()
+    return dict(resource)
 
 
 def _vet(request: PilotRequest, resource: dict[str, Any]) -> None:
@@ -179,13 +187,27 @@ def _vet(request: PilotRequest, resource: dict[str, Any]) -> None:
     for key in resource.get("mandatory_args", ()):
         if getattr(request, key, True) is None:
             raise Refused(f"{label} needs a {key}")
-    threads = resource.get("system_architecture", {}).get("smt", 1)
-    for kind, wanted, each in (
-        ("cpu", request.cpus, resource.get("cores_per_node", 0) * threads),
-        ("gpu", request.gpus, resource.get("gpus_per_node", 0)),
-    ):
+    _vet_size(request, resource)
+
+
+def _vet_size(request: PilotRequest, resource: dict[str, Any]) -> None:
+    """RADICAL-Pilot is asked for cores and GPUs, and these must come to the job's nodes."""
+    label = request.settings.resource
+    architecture = resource.get("system_architecture", {})
+    cpus = resource.get("cores_per_node", 0) * (architecture.get("smt") or 1)
+    cpus -= len(architecture.get("blocked_cores", ())) if cpus else 0
+    gpus = resource.get("gpus_per_node", 0)
+    gpus -= len(architecture.get("blocked_gpus", ())) if gpus else 0
+    nodes = 0
+    for kind, wanted, each in (("cpu", request.cpus, cpus), ("gpu", request.gpus, gpus)):
         if each and wanted > request.nodes * each:
             raise Refused(
                 f"a node of {label} has {counted(each, kind)}, fewer than the setting"
                 f" {kind}s_per_node says"
             )
+        nodes = max(nodes, math.ceil(wanted / each) if each else 0)
+    if cpus and nodes < request.nodes:
+        raise Refused(
+            f"{label} would give {counted(nodes, 'node')}, not {request.nodes}; the settings"
+            f" cpus_per_node and gpus_per_node must be {cpus} and {gpus}"
+        )
