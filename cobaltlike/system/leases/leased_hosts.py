@@ -83,11 +83,17 @@ class LeasedHosts:
         return None
 
     def note_result(self, group: ProcessGroup, report: ForkerReport) -> ProcessGroup:
-        """A script keeps its success if its lease was found gone only later, after an outage."""
-        had_succeeded = report.status == 0 and (report.ended or math.inf) < group.since
-        return (
-            replace(group, cause=None) if had_succeeded and group.cause is Cause.SYSTEM else group
-        )
+        """A script keeps its success if its lease was found gone only later, after an outage.
+
+        One that never reached the host of a lost lease may run again.
+        """
+        if group.cause is not Cause.SYSTEM:
+            return group
+        if report.status == 0 and (report.ended or math.inf) < group.since:
+            return replace(group, cause=None)
+        if report.cause == Cause.NODE and not report.may_linger:
+            return replace(group, cause=Cause.NODE)
+        return group
 
     def release(self, group: ProcessGroup) -> None:
         """The lease was given back when the group ended."""

@@ -23,6 +23,7 @@ KEPT = 200
 
 #: A lease outlasts its job's walltime, grace and staging by this, which covers the launch.
 _MARGIN_S = 120
+_BEFORE_SCRIPT = (GroupState.LAUNCHING, GroupState.STAGING_IN)
 
 
 def lease_time_s(group: ProcessGroup) -> float:
@@ -154,12 +155,22 @@ class LeaseTransitions:
 
     def _tell_group(self, lease: Lease, why: str, final: bool) -> None:
         group = self.group_of(lease)
-        if group is None or final or group.phase is not GroupState.BUILDING:
+        if group and not final and group.phase in _BEFORE_SCRIPT:
+            self._end_for_another_run(group, why)
+        elif group is None or final or group.phase is not GroupState.BUILDING:
             self.end_group(lease, why)
         elif lease.attempt >= self._providers[lease.provider].terms.attempts:
             self.end_group(lease, f"{why}; it was asked {counted(lease.attempt, 'time')}")
         else:
             self._db.note(group.id, self._now(), f"{why}; asking again")
+
+    def _end_for_another_run(self, group: ProcessGroup, why: str) -> None:
+        """Its start may be on the way to the forker, so the job is requeued as for a lost node."""
+        if group.phase is GroupState.STAGING_IN:
+            ending = group.failed(self._now(), why, Cause.NODE)
+        else:
+            ending = group.signalled(signal.SIGTERM, self._now(), Cause.NODE, why)
+        self._db.groups.put(group.id, ending)
 
     def _save(self, lease: Lease) -> None:
         self._db.leases.put(lease.id, lease)

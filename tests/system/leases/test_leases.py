@@ -177,6 +177,38 @@ def test_a_lease_lost_while_starting_is_asked_for_again_but_not_for_ever(world, 
     assert at_rest(world)
 
 
+def lose_before_the_script(world, far, jobid, moment):
+    world.forker.copy_s = 100
+    world.forker.down = moment == "launch"
+    world.forker.lose_launches = moment == "login"
+    world.until(lambda: any(lease.active for lease in far.leases.values()))
+    if moment != "login":
+        world.until(lambda: leases(world, state="active"))
+        world.wait(1)
+    far.revoke()
+    world.until(lambda: not leases(world, is_over=False))
+    world.forker.down = False
+    world.until(lambda: far.listing() or world.job(jobid)["state"] == "done")
+    world.forker.lose_launches = False
+
+
+@pytest.mark.parametrize("moment", ["launch", "staging", "login"])
+def test_a_lease_lost_between_its_grant_and_the_script_is_asked_for_again(world, far, moment):
+    jobid = world.submit(queue="far", put=["/work/in"] * (moment == "staging"))
+    lose_before_the_script(world, far, jobid, moment)
+    job = world.reach(jobid, "done")
+    assert (job["outcome"], job["location"], far.requests) == ("completed", ["h2-1"], 2)
+    assert at_rest(world) and not world.quarantined()
+
+
+def test_a_job_whose_leases_never_last_until_its_script_fails(world, far):
+    jobid = world.submit(queue="far")
+    for _ in range(world.settings.queue_manager.max_requeues + 1):
+        lose_before_the_script(world, far, jobid, "launch")
+    job = world.reach(jobid, "done")
+    assert job["outcome"] == "failed" and "an admin removed it" in job["reason"]
+
+
 def test_a_lease_that_is_never_granted_runs_out_of_time(world, far):
     far.crowded = True
     job = world.reach(world.submit(queue="far"), "done", within_s=3 * 400)
