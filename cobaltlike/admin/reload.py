@@ -43,6 +43,10 @@ def check(name: str, settings: Settings, file: Path, replacing: int | None) -> N
         return
     if name == "system":
         _check_hardware(settings, is_reload=replacing is not None)
+    if name == "queue-manager":
+        from cobaltlike.queue_manager.mail.smtp import MailServer
+
+        MailServer(settings.mail)
     if name == CONSOLE:
         _check_consoles(settings)
     _check_listeners(name, settings)

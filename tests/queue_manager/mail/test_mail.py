@@ -4,14 +4,20 @@ import json
 import socket
 import subprocess
 import sys
+from ipaddress import ip_address
 
 import pytest
+from cryptography import x509
 from hypothesis import given
 from hypothesis import strategies as st
 from support.accounts import amend, configure
+from support.certificates import write_certificate
 
+from cobaltlike.config.mail import MailSettings
+from cobaltlike.config.reader import SettingsError, parse
 from cobaltlike.parsing import fields
 from cobaltlike.queue_manager.mail import outbox as mail
+from cobaltlike.queue_manager.mail import smtp
 
 
 class Post:
@@ -86,8 +92,8 @@ def test_the_outbox_is_bounded_and_gives_up_after_a_day(world, closed_port, monk
 @given(st.text("a.+=%'-", max_size=5), st.none() | st.text("a.-", max_size=4))
 def test_any_address_that_is_accepted_makes_a_message(local, domain):
     address = f"a{local}" if domain is None else f"a{local}@a{domain}"
-    letter = mail.QueuedMail("id", 0, fields.mailbox(address), "subject", "body")
-    assert f"\nTo: {address}\n" in mail._composed(letter, address).as_string()
+    letter = smtp.QueuedMail("id", 0, fields.mailbox(address), "subject", "body")
+    assert f"\nTo: {address}\n" in smtp.composed(letter, address).as_string()
 
 
 @pytest.mark.real
@@ -168,3 +174,69 @@ def test_a_user_is_told_when_no_mail_will_come(world, closed_port):
     assert told(notify="alice") == "no mail will be sent: the admins have not set mail.server"
     configure(world, "mail", server="127.0.0.1", port=closed_port)
     assert told(notify="alice") is None
+
+
+@pytest.fixture
+def certificate(post):
+    yield write_certificate(
+        post.inbox.with_name("server.pem"), x509.IPAddress(ip_address("127.0.0.1"))
+    )
+    post.inbox.with_name("server.pem").unlink()
+
+
+def log_in(world, folder, password="s3cret", **changes):
+    (folder / "password").write_text(f"{password}\n")
+    named = parse("password", folder / "site.yaml")
+    configure(world, "mail", **{"user": "batch", "password_file": named} | changes)
+
+
+@pytest.mark.real
+def test_mail_waits_until_the_login_and_the_certificate_are_right(
+    world, post, certificate, tmp_path
+):
+    run(world, "alice")
+    stranger = write_certificate(tmp_path / "other.pem", x509.DNSName("localhost"))
+    log_in(world, tmp_path)
+    log_in(world, tmp_path, ca_file=stranger)
+    log_in(world, tmp_path, ca_file=certificate, server="localhost")
+    log_in(world, tmp_path, "wrong", server="127.0.0.1")
+    assert (post.summary(), len(outbox(world))) == ([], 2)
+    log_in(world, tmp_path)
+    assert post.summary() == [("alice", "starting"), ("alice", "finished")]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("has_login", [True, False])
+def test_nothing_goes_to_a_server_without_starttls(world, post, tmp_path, has_login):
+    log_in(world, tmp_path) if has_login else configure(world, "mail", starttls=True)
+    run(world, "alice")
+    assert (post.summary(), len(outbox(world))) == ([], 2)
+
+
+@pytest.mark.real
+def test_a_head_node_with_a_short_name_loses_no_mail(world, post, monkeypatch):
+    monkeypatch.setattr(socket, "gethostname", lambda: "localhost")
+    monkeypatch.setattr(socket, "getfqdn", lambda: "head")
+    configure(world, "mail", sender="batch")
+    run(world, "alice")
+    assert (post.summary(), len(outbox(world))) == ([], 2)
+    monkeypatch.setattr(socket, "getfqdn", lambda: "head.example.org")
+    world.wait(1000)
+    assert [one.envelope[0] for one in post.mails()] == ["batch@head.example.org"] * 2
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("user: batch", "user and password_file go together"),
+        ("{user: batch, password_file: p, starttls: false}", "need starttls"),
+        ("{user: batch, password_file: hunter2}", "password_file: cannot read the file that this"),
+        ("{user: batch, password_file: site.yaml}", "the password must be ASCII"),
+        ("ca_file: site.yaml", "mail.ca_file: .* holds no certificate"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(tmp_path, text, complaint):
+    (file := tmp_path / "site.yaml").write_text("é\n")
+    with pytest.raises(SettingsError, match=complaint) as refusal:
+        smtp.MailServer(parse(text, file).read(MailSettings))
+    assert "hunter2" not in str(refusal.value)
