@@ -127,7 +127,7 @@ def test_a_delegated_scheduler_heeds_needs_limits_reservations_and_schedctl(lab)
         assert lab.reach(picky, "running")["location"] == ["node04"]
         assert lab.reach(reserved)["location"] == ["node01"]
         assert (lab.work / f"{reserved}.output").read_text() == "1\n"
-        assert lab.job(over_limit)["state"] == "maxrun_hold"
+        assert lab.queue_manager.get_jobs([{"jobid": over_limit, "state": "maxrun_hold"}])
         assert not lab.system.get_resources([{"jobid": over_limit}])
         lab.queue_manager.del_jobs([{"jobid": picky}, {"jobid": second}])
     assert lab.reach(over_limit)["outcome"] == "completed"

@@ -305,7 +305,9 @@ def test_only_a_running_job_that_allows_it_is_preempted(world, admin):
 
     plain, willing = world.submit(seconds=900), world.submit(seconds=900, preemptable=True)
     assert preempt(world.submit(user_hold=True)) == []
-    world.reach(plain, "running"), world.reach(willing, "running")
+    for jobid, node in ((plain, "n1"), (willing, "n2")):
+        admin.run_jobs([{"jobid": jobid}], [node])
+        world.reach(jobid, "running")
     with pytest.raises(Fault) as refusal:
         preempt(plain)
     assert refusal.value.code == 1007

@@ -50,7 +50,8 @@ def test_only_a_job_s_last_run_says_how_it_has_ended(world):
     world.reach(jobid, "running")
     world.forker.lose_shepherds()
     world.restart("system")
-    assert world.reach(jobid, "done")["runid"] == 2
+    world.reach(jobid, "done")
+    assert len(world.forker.started) == 2
     assert [note for note in world.forker.notes if "Info:" in note] == [job_log.completed(4)]
 
 

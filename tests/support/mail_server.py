@@ -31,8 +31,8 @@ class Message:
 
 
 class Server(smtp.ESMTP):
-    def __init__(self):
-        super().__init__()
+    def connectionMade(self):
+        super().connectionMade()
         self.has_logged_in = False
         if (FOLDER / "server.pem").exists():
             self.ctx = ssl.PrivateCertificate.loadPEM((FOLDER / "server.pem").read_text()).options()

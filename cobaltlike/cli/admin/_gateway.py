@@ -28,6 +28,7 @@ from cobaltlike.parsing.urls import LOCATOR, url_of
 
 _ADDRESS = "127.0.0.1"
 _TIMEOUT_S = 90
+_SMALL_BODY = 65536
 # The state is not kept, since a reservation or a --stop in it could not be seen or undone.
 _CONFIG = """\
 [components]
@@ -110,6 +111,8 @@ class _Handler(BaseHTTPRequestHandler):
         length = self.headers.get("Content-Length", "")
         if not hmac.compare_digest(shown, self.server.authorization):
             self.send_error(401)
+            self.connection.settimeout(1)
+            self.rfile.read(_SMALL_BODY)  # Or the close could reset the connection first.
         elif not length.isdecimal():
             self.send_error(411)
         else:

@@ -85,7 +85,9 @@ def _tls(settings: MailSettings) -> ssl.SSLContext | None:
     if not (settings.starttls or settings.user or settings.ca_file):
         return None
     try:
-        return ssl.create_default_context(cafile=settings.ca_file)
+        context = ssl.create_default_context(cafile=settings.ca_file)
     except OSError as error:
         problem = "it holds no certificate" if isinstance(error, ssl.SSLError) else error.strerror
         raise SettingsError(f"mail.ca_file: cannot read {settings.ca_file}: {problem}") from None
+    context.hostname_checks_common_name = False
+    return context

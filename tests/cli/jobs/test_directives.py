@@ -51,3 +51,9 @@ def test_the_locale_does_not_change_a_value(tmp_path):
     assert rb"'caf\xe9'" in subprocess.check_output(
         [sys.executable, "-c", code], cwd=tmp_path, env=env
     )
+
+
+def test_cobalt_s_escapes_reach_env_however_they_are_quoted(tmp_path):
+    (script := tmp_path / "job.sh").write_text(r"""#COBALT --env A=\:\=\ 'B=\:' "C=\=" D=\\:""")
+    ((directive,), _) = read_directives(str(script))
+    assert directive.words == ["--env", r"A=\:\= B=\:", r"C=\=", r"D=\:"]

@@ -111,7 +111,7 @@ def test_a_job_tells_of_its_start_and_its_end(world, post):
 @pytest.mark.real
 def test_a_queues_admins_hear_of_each_job_that_had_nodes_once(world, post):
     amend(world, "queues", "default", adminemail=("ann",))
-    world.queue_manager.del_jobs([{"jobid": world.submit(user_hold=True)}])
+    world.called_by("alice").del_jobs([{"jobid": world.submit(user_hold=True)}])
     run(world)
     run(world, "ann")
     assert post.summary() == [("ann", "starting"), ("ann", "finished")] * 2
@@ -168,7 +168,7 @@ def test_each_user_has_an_hourly_limit(world, post, monkeypatch):
 
 def test_a_user_is_told_when_no_mail_will_come(world, closed_port):
     def told(**fields):
-        return world.queue_manager.add_jobs([world.spec(message="*", **fields)])[0]["message"]
+        return world.queue_manager.add_jobs([world.spec(warning="*", **fields)])[0]["warning"]
 
     assert told() is None
     assert told(notify="alice") == "no mail will be sent: the admins have not set mail.server"

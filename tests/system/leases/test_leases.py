@@ -186,10 +186,10 @@ def lose_before_the_script(world, far, jobid, moment):
         world.until(lambda: leases(world, state="active"))
         world.wait(1)
     far.revoke()
-    world.until(lambda: not leases(world, is_over=False))
-    world.forker.down = False
+    count = len(leases(world))
+    world.until(lambda: len(leases(world, state="lost")) == count)
+    world.forker.down = world.forker.lose_launches = False
     world.until(lambda: far.listing() or world.job(jobid)["state"] == "done")
-    world.forker.lose_launches = False
 
 
 @pytest.mark.parametrize("moment", ["launch", "staging", "login"])
@@ -458,7 +458,7 @@ class TestOverflow:
         jobid = world.submit(attrs={"overflow": "true"})
         world.until(lambda: leases(world, state="active"))
         far.revoke()
-        world.reach(jobid, "killing")
+        world.until(lambda: leases(world, state="lost"))
         if is_deleted:
             world.queue_manager.del_jobs([{"jobid": jobid}], True)
         world.forker.down = False
