@@ -143,10 +143,18 @@ class Limits:
     def rules_out_larger(self, request: Request) -> bool:
         """False if a larger job could still take a place in line under a limit on nodes."""
         limits = [limit for limit, _ in self._needs(self._jobs[int(request.id)], 0)]
+        if isinstance(quota := self.stopped.get(request.id), QuotaLimit):
+            return not (self._for_each and (limits or self._stops[quota] < LINED_UP))
         if self._for_each:
-            quota = self.stopped.get(request.id)
-            return not (limits or (isinstance(quota, QuotaLimit) and self._stops[quota] < LINED_UP))
+            return not limits
         return request.id in self._in_line or all(limit.unit == "job" for limit in limits)
+
+    def rules_out_own(self, request: Request) -> tuple[bool, bool] | None:
+        """If a quota has stopped the job: whether it stops any size, and any walltime, too."""
+        limit = self.stopped.get(request.id)
+        if self._quotas and isinstance(limit, QuotaLimit):
+            return self._quotas.stops_any(request, limit)
+        return None
 
     def _needs(self, job: JobSummary, size: int) -> Iterator[tuple[QueueLimit, int]]:
         if job.array_limit:

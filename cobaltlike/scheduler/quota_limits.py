@@ -68,6 +68,12 @@ class QuotaLimits:
         if start <= self._now:
             self._use.take(needs)
 
+    def stops_any(self, request: Request, limit: QuotaLimit) -> tuple[bool, bool]:
+        """Whether a limit that has stopped a job stops those of any size, and of any walltime."""
+        if int(request.id) in self._in_line:
+            return True, True
+        return False, limit.name != HOURS and request.size > limit.most
+
     def _promised(self, limit: QuotaLimit, claim: Claim, until: float) -> float:
         """Jobs of reservations that are still to come are in the way only at their own time."""
         total = 0.0

@@ -62,7 +62,7 @@ def test_a_job_that_outlives_its_reservation_counts_again_from_then_on(site):
     began = site.now
     jobid = site.qsub(1, 30, queue="R.demo")
     site.wait(900)
-    site.release("demo")
+    site.scheduler.release_reservations([{"name": "demo"}])
     held_s = site.now - began
     assert site.used("nodes") == 1
     ended = site.reach(jobid, "done")["events"][-1]["time"]
