@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+import yaml
 from support import tiny_images
 from support.lab import PROGRAMS, eventually
 from support.project_lab import NEEDS_ROOT, ROUTES, ProjectLab
@@ -12,7 +13,6 @@ pytestmark = [NEEDS_ROOT, pytest.mark.slow, pytest.mark.xdist_group("sharing")]
 SETTINGS = {
     "system.agent.discover": "false",
     "system.pools.default.give_root": "false",
-    "system.pools.open.give_root": "true",
     "console.size": "1M",
     "calls.at_once": "1",
     "calls.share": "1%",
@@ -44,6 +44,11 @@ def lab():
     with ProjectLab(
         *(f"--set={key}={value}" for key, value in SETTINGS.items()), agent=True
     ) as lab:
+        settings = yaml.safe_load((file := lab.folder / "cobaltlike.yaml").read_text())
+        pools = settings["system"]["pools"]
+        pools["open"] = pools["default"] | {"give_root": True}
+        file.write_text(yaml.dump(settings))
+        lab.kill("system")
         lab.run("cobaltlike", "radm", "--setattr", "pool:open", "node04")
         source = tiny_images.tarball(tiny_images.root_folder(lab.root / "os"), lab.root / "os.tar")
         source.chmod(0o644)
