@@ -70,7 +70,7 @@ def test_what_needs_root_runs_only_in_a_pool_that_gives_it(lab, route):
         assert cause in ann.refusal("qsub", "-n2", "-t5", *flags, "/bin/true")
         assert lab.reach(int(ann.qsub(*flags)))["location"] == ["node04"]
 
-    jobid = bob.qsub("--hold", "-n2", "--image", "site", "--where", "pool = default")
+    jobid = bob.qsub("--held", "-n2", "--image", "site", "--where", "pool = default")
     assert "takes no kernel options" in bob.refusal("qalter", "--kerneloptions", "single", jobid)
     bob.run("qdel", jobid)
 
