@@ -73,6 +73,13 @@ mail:
   #port: 25
   # One with no domain gets this host's name.
   #sender: cobaltlike
+  # With null, STARTTLS is required whenever there is a user or a ca_file.
+  #starttls: null
+  # What vouches for the server's certificate. With null, this host's authorities.
+  #ca_file: null
+  # For a login. Put the password in secrets/mail, and name it as credential:mail.
+  #user: null
+  #password_file: null
 
 scheduler:
   # The order among jobs of one score: default, fcfs, easy or easy-sjbf.

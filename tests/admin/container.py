@@ -19,14 +19,17 @@ _ENV = {"PATH": "/opt/venv/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"
 
 
 class Container:
-    def __init__(self, folder, patience_s=150):
+    def __init__(self, folder, patience_s=150, network=None):
+        """`network` is the path of a network namespace to join, in place of a new one."""
         self._patience_s = patience_s
         self._cgroup = Path(tempfile.mkdtemp(prefix="cobaltlike-test-", dir=_cgroup_root()))
         self._cgroup.chmod(0o755)
         script = Path(__file__).with_name("container.sh")
         arguments = [folder, sys.base_prefix, sysconfig.get_path("purelib"), _SYSTEMD]
+        join = ["nsenter", f"--net={network}"] if network else []
+        own = [flag for flag in _NAMESPACES if not (network and flag == "--net")]
         self._unshare = subprocess.Popen(
-            ["unshare", *_NAMESPACES, "--kill-child", "sh", script, *arguments],
+            [*join, "unshare", *own, "--kill-child", "sh", script, *arguments],
             stdin=subprocess.DEVNULL,
             env=_ENV,
             preexec_fn=lambda: (self._cgroup / "cgroup.procs").write_text("0"),

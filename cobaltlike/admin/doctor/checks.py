@@ -34,6 +34,7 @@ from cobaltlike.image_store.state import Version
 from cobaltlike.model.jobs import Queue
 from cobaltlike.model.nodes import Node
 from cobaltlike.parsing.urls import IMAGE_STORE
+from cobaltlike.queue_manager.mail.smtp import MailServer
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.timing.waiting import together
 
@@ -57,6 +58,8 @@ def examine(file: Path) -> Iterator[Finding]:
     hardware = (yield from _drivers(settings, account, reactor)) if has_nodes else None
     yield from permissions.check(settings, file, account)
     yield from trust.check(settings)
+    if lives_here(settings, "queue-manager"):
+        yield from _check_mail(settings, account)
     yield from daemons.check(settings)
     yield from network.check(settings, account)
     if hardware:
@@ -98,6 +101,16 @@ def _drivers(
     for secret in {secret.path: secret for secret in found}.values():
         yield from permissions.check_secret(secret, account)
     return hardware
+
+
+def _check_mail(settings: Settings, account: Account) -> Iterator[Finding]:
+    with secrets.collected() as found:
+        try:
+            MailServer(settings.mail)
+        except Fault as fault:
+            yield Finding("settings", str(fault), "Mend that, and restart the queue-manager.")
+    for secret in found:
+        yield from permissions.check_secret(secret, account)
 
 
 def _check_scripts(settings: SystemSettings) -> Iterator[Finding]:
