@@ -194,7 +194,7 @@ class SystemCore(Component):
         self, user: str, uid: int | None, path: str, umask: int, reason: str = ""
     ) -> None:
         """Say in this log file that its job was deleted while it waited."""
-        await self._parts.job_logs.add_deletion(user, uid, path, umask)
+        await self._parts.job_logs.add_deletion(user, uid, path, umask, reason)
 
     # Periodic methods
 

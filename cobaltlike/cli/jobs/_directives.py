@@ -16,6 +16,7 @@ MAX_WORDS = 5000
 
 _BOM = b"\xef\xbb\xbf"
 _COMMENT = re.compile(r"\s*#")
+_QUOTED = re.compile(r"""'[^']*'?|"(?:\\.|[^"\\])*"?|\\.""")
 _FOR_A_SHELL = re.compile(rb"(?!#!)|#!.*\b(?:ba|da|k|z|t?c)?sh\b")
 
 
@@ -78,6 +79,8 @@ def _refuse_unrunnable(script: str, data: bytes) -> None:
 
 def _split(text: str, script: str, number: int) -> list[str]:
     """Words as a shell would see them: a comment starts only at the start of a word."""
+    if "--env" in text:  # Its \: and \= must reach it, as in Cobalt.
+        text = _QUOTED.sub(lambda part: "\\" * (part[0] in ("\\:", "\\=")) + part[0], text)
     stream = io.StringIO(text)
     lexer = shlex.shlex(stream, posix=True)
     lexer.whitespace_split = True

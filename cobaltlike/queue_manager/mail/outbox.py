@@ -1,25 +1,18 @@
 """Mail about jobs: into an outbox in the transaction that causes it, and then to a server."""
 
-import smtplib
-import socket
 import uuid
 from collections import defaultdict, deque
 from collections.abc import Iterable
-from contextlib import closing, suppress
-from email.message import EmailMessage
-from email.utils import formatdate
 from functools import partial
-
-from msgspec import Struct
 
 from cobaltlike.component.log import log
 from cobaltlike.component.store.store import Store
 from cobaltlike.component.store.tables import Table
-from cobaltlike.config.mail import MailSettings
 from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.text import printable
 from cobaltlike.queue_manager.job import Job, RequeueCause
+from cobaltlike.queue_manager.mail.smtp import MailServer, QueuedMail, Refusal
 from cobaltlike.queue_manager.mail.templates import about
 from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.timing.backoff import Backoff
@@ -29,30 +22,11 @@ MAX_WAITING = 10_000
 MAX_PER_HOUR = 100
 GIVE_UP_S = 86400
 
-_TIMEOUT_S = 20
 _POLL_S = 5
 _LIMIT_REACHED = (
     f"\nThis is mail number {MAX_PER_HOUR} about this user's jobs within an hour, which is the\n"
     "limit. What goes beyond it is not sent; 'cobaltlike history' has it all.\n"
 )
-
-
-class QueuedMail(Struct, frozen=True, gc=False):
-    """One mail to one recipient, stored until a server takes it."""
-
-    id: str  # Its Message-ID, by which a reader can tell one that was sent twice.
-    time: float
-    to: str
-    subject: str
-    body: str
-
-
-class _Refusal(Exception):
-    """The server works, but does not take this mail."""
-
-    def __init__(self, code: int, reply: bytes | str) -> None:
-        super().__init__(f"{code} {reply if isinstance(reply, str) else reply.decode('latin-1')}")
-        self.is_final = code >= 500
 
 
 class MailOutbox:
@@ -63,6 +37,7 @@ class MailOutbox:
     ) -> None:
         self._db = db
         self._settings = settings.mail
+        self._server = MailServer(settings.mail)
         self._clock = clock
         self._worker = store.another_worker()
         self._outbox: Table[int, QueuedMail] = store.table("mail", QueuedMail)
@@ -158,8 +133,8 @@ class MailOutbox:
             problem = "no server took it within a day"
         else:
             try:
-                await self._worker.run(partial(_send, self._settings, mail))
-            except _Refusal as refusal:
+                await self._worker.run(partial(self._server.send, mail))
+            except Refusal as refusal:
                 if not refusal.is_final:
                     pause_s = self._backoff.delay_after(self._clock.seconds() - mail.time)
                     self._retry_at[key] = self._clock.monotonic() + pause_s
@@ -184,31 +159,3 @@ def _was_evicted(job: Job) -> bool:
     """Whether its last run ended so. A pre-emption that cost it no work is worth no mail."""
     run = job.earlier[-1]
     return bool(run.eviction and (run.started or run.eviction.cause is RequeueCause.ADMIN))
-
-
-def _send(settings: MailSettings, mail: QueuedMail) -> None:
-    """For the worker's thread. Raises OSError if the trouble is not with this mail."""
-    host = socket.gethostname()
-    sender = settings.sender if "@" in settings.sender else f"{settings.sender}@{host}"
-    message = _composed(mail, sender)
-    with closing(smtplib.SMTP(str(settings.server), settings.port, host, _TIMEOUT_S)) as server:
-        try:
-            server.send_message(message, sender, [mail.to])
-        except smtplib.SMTPRecipientsRefused as error:
-            raise _Refusal(*error.recipients[mail.to]) from None
-        except smtplib.SMTPDataError as error:
-            raise _Refusal(error.smtp_code, error.smtp_error) from None
-        with suppress(OSError):
-            server.quit()
-
-
-def _composed(mail: QueuedMail, sender: str) -> EmailMessage:
-    message = EmailMessage()
-    message["From"] = sender
-    message["To"] = mail.to
-    message["Subject"] = mail.subject
-    message["Date"] = formatdate(mail.time, localtime=True)
-    message["Message-ID"] = f"<{mail.id}@{sender.rpartition('@')[2]}>"
-    message["Auto-Submitted"] = "auto-generated"
-    message.set_content(mail.body, cte="quoted-printable")
-    return message
