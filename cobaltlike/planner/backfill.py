@@ -15,7 +15,7 @@ from cobaltlike.planner.machine import Machine
 from cobaltlike.planner.masks import union
 from cobaltlike.planner.placement import Assignment, Layout, Request, place, place_later
 from cobaltlike.planner.preemption import Claim, Victims
-from cobaltlike.planner.prefilter import SortedJobs
+from cobaltlike.planner.prefilter import Prefilter, SortedJobs
 from cobaltlike.planner.start_search import StartSearch
 from cobaltlike.planner.timeline import Span, Timeline
 from cobaltlike.planner.vlans import VlanTimeline
@@ -56,6 +56,9 @@ class RunLimits(Protocol):
 
     def rules_out_larger(self, request: Request) -> bool:
         """Whether skipping this job lets the planner skip larger jobs of its kind too."""
+
+    def rules_out_own(self, request: Request) -> tuple[bool, bool] | None:
+        """If it was stopped for its user's sake: whether any size, and any walltime, would be."""
 
 
 @dataclass
@@ -213,8 +216,8 @@ class _Planner(Generic[J]):
         elif self._promise(request, due):
             self._aged_jobs[request.competes_for] += 1
             self._rank_filter.spare(job)  # Its promise keeps room that others of its kind lack.
-        elif self._rules_out_larger(request):
-            self._age_filter.refuse(job)
+        else:
+            self._skip_alike(self._age_filter, job, request)
 
     def _consider(self, job: J) -> None:
         timeline = self._timeline
@@ -236,8 +239,8 @@ class _Planner(Generic[J]):
                 self._age_filter.forget()
         elif promised:
             self._keep(request, promised, self._plan.promises)
-        elif self._rules_out_larger(request):
-            self._rank_filter.refuse(job)
+        else:
+            self._skip_alike(self._rank_filter, job, request)
 
     def _give_back(self, request: Request) -> Span | None:
         if promised := self._plan.promises.pop(request.id, None):
@@ -352,8 +355,14 @@ class _Planner(Generic[J]):
     def _admits(self, request: Request, until: float) -> bool:
         return self._limits is None or self._limits.admits(request, until)
 
-    def _rules_out_larger(self, request: Request) -> bool:
-        return self._limits is None or self._limits.rules_out_larger(request)
+    def _skip_alike(self, prefilter: Prefilter, job: J, request: Request) -> None:
+        limits = self._limits
+        if limits and not limits.rules_out_larger(request):
+            return
+        if own := limits and limits.rules_out_own(request):
+            prefilter.refuse(job, *own, personal=True)
+        else:
+            prefilter.refuse(job)
 
 
 def _plain_count(request: Request, assignment: Assignment) -> int:

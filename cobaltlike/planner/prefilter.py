@@ -69,16 +69,26 @@ class SortedJobs(NamedTuple, Generic[J]):
 class _Thresholds:
     """Jobs of `sizes[i]` or more nodes are useless from the walltime `bounds[i + 1]` on."""
 
-    __slots__ = ("bounds", "sizes")
+    __slots__ = ("bounds", "copies", "sizes")
 
     def __init__(self) -> None:
         self.sizes: list[int] = []
         self.bounds = [math.inf]
+        self.copies: list[_Thresholds] = []  # They learn all that this one does.
 
     def lower(self, size: int, bound: float) -> None:
         step = bisect_right(self.sizes, size)
         self.sizes.insert(step, size)
         self.bounds[step + 1 :] = [min(old, bound) for old in self.bounds[step:]]
+        for copy in self.copies:
+            copy.lower(size, bound)
+
+    def copy(self) -> "_Thresholds":
+        copy = _Thresholds()
+        copy.sizes = self.sizes.copy()
+        copy.bounds = self.bounds.copy()
+        self.copies.append(copy)
+        return copy
 
 
 class _ThresholdsByKind(dict[Kind, _Thresholds]):
@@ -94,12 +104,22 @@ class _ThresholdsByKind(dict[Kind, _Thresholds]):
             own = self._shared.setdefault(kind.but_for_user, own)
         return self.setdefault(kind, own)
 
+    def common(self, kind: Kind) -> _Thresholds:
+        own = self[kind]
+        return self._shared[kind.but_for_user] if kind.queue in self._impersonal else own
+
+    def personal(self, kind: Kind) -> _Thresholds:
+        """Those that hold only for the kind's user."""
+        if kind.queue in self._impersonal and self[kind] is self.common(kind):
+            self[kind] = self[kind].copy()
+        return self[kind]
+
 
 class Prefilter:
     """Remembers the jobs that did not fit, and skips those that cannot fit either.
 
     `kinds` has the kind of each job by its id. Without any, every job passes. In the queues
-    `impersonal`, a job's user has no bearing on whether it fits.
+    `impersonal`, a job's user has no bearing on whether it fits, but for a `personal` refusal.
     """
 
     def __init__(self, kinds: Mapping[int, Kind], impersonal: Container[str] = ()) -> None:
@@ -137,11 +157,14 @@ class Prefilter:
                 rest = [i for i in filtered(rest) if keys[i] > border]
                 room = 2 * room
 
-    def refuse(self, job: Any, any_size: bool = False, any_walltime: bool = False) -> None:
+    def refuse(
+        self, job: Any, any_size: bool = False, any_walltime: bool = False, personal: bool = False
+    ) -> None:
         if self._kinds:
             size = 0 if any_size else job.nodes
             bound = 0 if any_walltime else job.walltime_s
-            self._thresholds[self._kinds[job.id]].lower(size, bound)
+            find = self._thresholds.personal if personal else self._thresholds.common
+            find(self._kinds[job.id]).lower(size, bound)
 
     def spare(self, job: Any) -> None:
         if self._kinds:

@@ -151,5 +151,8 @@ class WholeRunLimits:
     def rules_out_larger(self, request: Request) -> bool:
         return self.limits.rules_out_larger(request)
 
+    def rules_out_own(self, request: Request) -> tuple[bool, bool] | None:
+        return self.limits.rules_out_own(self._whole(request))
+
     def _whole(self, request: Request) -> Request:
         return self.ask(self.jobs[int(request.id)])

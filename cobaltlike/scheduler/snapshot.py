@@ -336,7 +336,7 @@ class Snapshot:
 
     @cached_property
     def _impersonal(self) -> set[str]:
-        if self.builder.costs.depend_on_user or (self.quotas and self.quotas.limit_each_user):
+        if self.builder.costs.depend_on_user:
             return set()
         return {name for name, queue in self.queues.items() if not limits_each_user(queue)}
 
