@@ -132,9 +132,9 @@ def _is_shown(key: str, amount: Row) -> bool:
 
 
 def _notes(hours: Row, share: Row) -> Iterator[str]:
-    if hours["held"]:
+    if hours["held"] >= 0.0001:
         yield f"Running jobs and reservations hold {_number(hours['held'])} of the node hours used."
-    if hours["next_freed"] and hours["limit"] is not None:
+    if (hours["next_freed"] or 0) >= 0.0001 and hours["limit"] is not None:
         yield f"The next {_number(hours['next_freed'])} free at {moment(hours['next_freed_at'])}."
     entitled = "" if share["entitled"] is None else f", for a share of {share['entitled']:.0%}"
     yield f"Fair share: {share['used']:.0%} of all recent use{entitled}."

@@ -116,6 +116,8 @@ class Forecast:
         queue = self.snapshot.queues[job.queue]
         if not queue.only_leases and (wait := self._never_fits(job)):
             return self._with_overflow(job, queue, wait)
+        if self.snapshot.is_delegated:
+            return WaitReason("waits for another scheduler, which an admin runs in place of ours")
         if not self.snapshot.enabled:
             return WaitReason("waits because an admin has disabled scheduling")
         if queue.only_leases and job.needs_own_nodes:
