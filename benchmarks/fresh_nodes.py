@@ -19,7 +19,7 @@ from benchmarks.figures import Row, wait_for
 from benchmarks.ours import Ours
 from cobaltlike.config.imaging import ALL_NODES
 from cobaltlike.config.settings import SchedulerSettings
-from cobaltlike.lab.layout import OUTLETS
+from cobaltlike.lab.layout import OUTLETS, Folder
 from cobaltlike.lab.vm import parts as vm_parts
 from cobaltlike.lab.vm.tiny_image import make_tiny_root, pack_root
 from cobaltlike.ramdisk.build import build_ramdisk, default_cache
@@ -34,6 +34,7 @@ _BOOT_S = 60
 _STAGGER_S = 0.5
 _KEXEC_SHARE = 1 / 7
 _PROBE_S = 2
+_DISK = 1 << 30  # Small, since this host does the erasing of all nodes.
 
 _TESTBED = Testbed(nodes=64, build_s=40, boot_s=30, firmware_s=200)
 _JOBS = 5000
@@ -99,6 +100,10 @@ def managed(nodes: int = 1000) -> Iterator[Row]:
     probing = f"--set=system.pools.default.probe_interval={_PROBE_S}"
     options = "--rebuild=always", f"--boot-seconds={_BOOT_S}", probing, *pacing
     with Ours(nodes, *options, agent=True) as site:
+        for slot in (folder := Folder(site.lab)).read_wiring().slots():
+            (disk := folder.simulated_disk(slot.name)).parent.mkdir(exist_ok=True)
+            with disk.open("wb") as file:
+                file.truncate(_DISK)
         for name in ("boot/vmlinuz-1", "sbin/init", "usr/sbin/sshd"):
             (path := site.folder / "root" / name).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(random.Random(name).randbytes(300_000))

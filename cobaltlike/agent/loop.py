@@ -17,6 +17,8 @@ from cobaltlike.parsing.text import printable, shortened
 _FIRST_RETRY_S = 0.1
 _LAST_RETRY_S = 2.0
 _SHORTEST_POLL_S = 0.25
+_PAUSE_PER_CALL = 10  # A head that answers slowly gets fewer reports of progress,
+_LONGEST_PAUSE_S = 5  # but never fewer than one in this time.
 _MAX_DETAIL = 300
 _LAST_ACTIONS = (Action.START, Action.REBOOT)
 
@@ -92,7 +94,8 @@ class Agent:
         if task:
             self._update_work(task)
         if report.progress in (Progress.WORKING, Progress.WAITING):
-            self._news.wait(self._report_s)
+            for_busy_head_s = min(_PAUSE_PER_CALL * (time.monotonic() - began), _LONGEST_PAUSE_S)
+            self._news.wait(max(self._report_s, for_busy_head_s))
         else:  # In case the head does not hold its reply back.
             self._news.wait(began + min(_SHORTEST_POLL_S, self._report_s) - time.monotonic())
 

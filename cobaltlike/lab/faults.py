@@ -50,6 +50,6 @@ def fault_of(folder: Folder, name: str) -> NodeFault:
     return NodeFault.NONE
 
 
-def dead_nodes(folder: Folder) -> list[str]:
-    names = os.listdir(folder.faults) if folder.faults.is_dir() else []
-    return [name for name in names if fault_of(folder, name) is NodeFault.DEAD]
+def faulty(folder: Folder) -> set[str]:
+    """The names of the nodes and switches that have a fault."""
+    return set(os.listdir(folder.faults)) if folder.faults.is_dir() else set()

@@ -64,6 +64,11 @@ class Node(ABC):
         """Be on, and in this entry if one has been booted already."""
         self._task = asyncio.create_task(self._run_powered(entry))
 
+    def notice_fault(self) -> None:
+        """For when its fault may have changed."""
+        if self._fault is NodeFault.DEAD:
+            self.die()
+
     def die(self) -> None:
         """Stop whatever runs, and keep drawing power."""
         self.serial_port.on_keys = None
@@ -90,6 +95,10 @@ class SimulatedNode(Node):
         self._loop = asyncio.get_running_loop()
         self._kernel_options = ""
         self._agent = SimulatedAgent(slot, folder, self._note)
+
+    def notice_fault(self) -> None:
+        self._agent.notice_fault()
+        super().notice_fault()
 
     def die(self) -> None:
         self._agent.stop()

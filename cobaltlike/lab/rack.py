@@ -16,7 +16,7 @@ from typing import Any, TextIO
 from cobaltlike.faults import Fault
 from cobaltlike.forker.processes import signal_on_parent_death
 from cobaltlike.host.locks import lock_instance
-from cobaltlike.lab.faults import dead_nodes
+from cobaltlike.lab.faults import faulty
 from cobaltlike.lab.layout import Folder
 from cobaltlike.lab.node import AFTER_KEXEC, Node, SimulatedNode
 from cobaltlike.lab.pdu import Pdu
@@ -26,6 +26,7 @@ from cobaltlike.lab.vm.guest import Guest
 
 _WATCH_S = 0.2
 _START_POLL_S = 0.01
+_SWITCH_THREADS_S = 0.1  # Each thread that waits for Python's lock wakes this often.
 _LOG_LOCK = threading.Lock()  # Agents write from their own threads.
 
 
@@ -51,11 +52,14 @@ async def run(folder: Folder) -> None:
                 partial(Pdu, community, outlets[name]), local_addr=(address, wiring.port)
             )
         lock_instance(folder.run / "rack.pid", "rack")  # Last: it tells the lab that we are up.
+        with_fault: set[str] = set()
         while True:
             for switch in switches:
                 _require_running(switch)
-            for name in nodes.keys() & dead_nodes(folder):
-                nodes[name].die()
+            had_fault = with_fault
+            with_fault = faulty(folder)
+            for name in nodes.keys() & (had_fault | with_fault):
+                nodes[name].notice_fault()
             await asyncio.sleep(_WATCH_S)
 
 
@@ -101,6 +105,7 @@ def _latest_events(log: Path) -> dict[str, dict[str, Any]]:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    sys.setswitchinterval(_SWITCH_THREADS_S)
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
     try:

@@ -18,7 +18,6 @@ from cobaltlike.lab.simulated_machine import DiskFault, SimulatedMachine
 
 DISK_SIZE = 4 << 30
 
-_WATCH_S = 0.2
 _LOADERS = {"bios": bytes(1024), "uefi": disk_loaders.BLANK_NAME.encode()}
 
 
@@ -33,6 +32,7 @@ class SimulatedAgent:
         self._folder = folder
         self._record = record
         self._running: tuple[Agent, threading.Thread] | None = None
+        self._disk_faults: set[DiskFault] = set()
         self._has_started_image = False
         self.has_rebooted = False  # Whether that is how the last run has ended.
         make_disk_loaders(folder.tftp / AgentSettings().ramdisk)
@@ -46,6 +46,12 @@ class SimulatedAgent:
         with suppress(FileNotFoundError):
             return loader.read_bytes() in copies
         return False
+
+    def notice_fault(self) -> None:
+        fault = fault_of(self._folder, self._slot.name)
+        present = {one for one in DiskFault if one.value == fault.value}
+        self._disk_faults &= present
+        self._disk_faults |= present
 
     def forget_token(self) -> None:
         self._token_file.unlink(missing_ok=True)
@@ -64,16 +70,13 @@ class SimulatedAgent:
             finally:
                 loop.call_soon_threadsafe(ended.set)
 
-        machine.faults = self._faults()
+        machine.faults = self._disk_faults
+        self.notice_fault()
         thread = threading.Thread(target=work, daemon=True)
         thread.start()
         self._running = agent, thread
         try:
-            while not ended.is_set():
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_WATCH_S):
-                        await ended.wait()
-                machine.faults = self._faults()
+            await ended.wait()
         finally:
             if self._running == (agent, thread):
                 self.stop()
@@ -117,10 +120,6 @@ class SimulatedAgent:
         self._folder.agent_tokens.mkdir(0o700, parents=True, exist_ok=True)
         self._token_file.write_text(token := secrets.token_urlsafe(32))
         return token
-
-    def _faults(self) -> set[DiskFault]:
-        fault = fault_of(self._folder, self._slot.name)
-        return {one for one in DiskFault if one.value == fault.value}
 
     def _kexec(self, options: str) -> None:
         extra = {"options": options} if options else {}
