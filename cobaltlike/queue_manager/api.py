@@ -401,7 +401,8 @@ class QueueManager(Component):
 
     @automatic(period=5)
     async def expire_immediate_jobs(self) -> None:
-        """Decline those that the scheduler has neither started nor declined."""
+        """Decline those that the scheduler has neither started nor declined, nor pre-empts for."""
         for job in self._db.immediate[True]:
-            if abs(self.clock.seconds() - job.events[-1].time) >= _IMMEDIATE_S:
+            is_late = abs(self.clock.seconds() - job.events[-1].time) >= _IMMEDIATE_S
+            if is_late and not await self._listing.has_estimate(job.id):
                 await self.decline_job(job.id, f"no scheduler started it within {_IMMEDIATE_S}s")

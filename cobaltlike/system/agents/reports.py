@@ -209,7 +209,7 @@ class Agents:
             deploy = replace(deploy, erase_s=now - node.since, is_slow=False, replaces="")
             may_keep_data = deploy.is_private or self.inspections.lacks_a_disk(node)
             owner = deploy.user or (ANYONE if may_keep_data else None)
-            node = replace(node, data_owner=owner, last_user=None)
+            node = replace(node, data_owner=owner, last_user=None, erase_s=now - node.since)
             node = self.outages.note_success(node, FailureKind.ERASE)
         elif step is DeployStep.WRITE:
             is_own_write = node.since >= deploy.began
