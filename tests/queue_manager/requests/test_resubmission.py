@@ -108,7 +108,7 @@ def test_an_altered_job_of_an_array_is_not_passed_over(world, array):
         ("1000[]", {}, r"there is no array 1000\[\]"),
         (1000, {}, "job 1000 is user_hold, and has not ended"),
         (1001, {}, "job 1001 was interactive"),
-        (1002, {"nodes": 2}, "only queue, walltime, user_hold can be changed here"),
+        (1002, {"nodes": 2}, "only queue, walltime, project, user_hold can be changed here"),
         (1002, {"queue": "nope"}, "nope"),
     ],
 )
