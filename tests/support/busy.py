@@ -125,6 +125,9 @@ class BusyWorld(World):
         finish(self.clock, db.write(lambda: db.inspections.put("n7", found)))
         uses = (ImageUse("debian@1", 2, self.clock.seconds()),)
         finish(self.clock, db.write(lambda: db.demand.put("default", uses)))
+        macs = self.lives["system"].component._parts._old_macs
+        macs.reconciler.stop()
+        finish(self.clock, db.write(lambda: macs._macs.put("02:00:00:00:ff:ff", "gone")))
 
     def _add_projects(self):
         self.queue_manager.add_project("p", {"leads": [OWNER], "groups": ["staff"], "share": 2})
