@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -98,8 +99,8 @@ class Ours(Site):
         names = [node["name"] for node in self.call("system", "get_resources", [{"name": "*"}])]
         for first in range(but, len(names), 5):
             until = time.time() + 3600 + 8 * first
-            holder = f"held{first}"
-            assert self.call("system", "reserve_resources_until", names[first:][:5], until, holder)
+            hold = "reserve_resources_until", names[first:][:5], until, f"held{first}"
+            wait_for(partial(self.call, "system", *hold), "new nodes' ports to be read")
 
     def command(self, name: str, *arguments: str | Path) -> str:
         return self.run(_PROGRAMS / name, *arguments)
