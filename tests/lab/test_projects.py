@@ -9,6 +9,10 @@ from support.project_lab import NEEDS_ROOT, ROUTES, ProjectLab
 
 pytestmark = [pytest.mark.real, NEEDS_ROOT]
 both_routes = pytest.mark.parametrize("route", ROUTES)
+#: The routes differ only in how the caller is known, so CI takes one for the longer tests.
+tls_in_ci = pytest.mark.parametrize(
+    "route", [pytest.param("socket", marks=pytest.mark.slow), "tls"]
+)
 JOB = "-n", 1, "-t", 5, "/bin/true"
 
 
@@ -58,7 +62,7 @@ def test_a_lead_manages_the_members_and_a_member_does_not(lab, route):
     cat.qsub("-h", "-A", "optics")
 
 
-@both_routes
+@tls_in_ci
 def test_a_projects_reservation_is_for_its_members(lab, route):
     ann, bob, _ = lab.users(route)
     name = f"robots-{route}"
@@ -69,7 +73,7 @@ def test_a_projects_reservation_is_for_its_members(lab, route):
     assert (lab.reach(jobid)["exit_status"], field(lab, jobid, "project")) == (0, "robots")
 
 
-@both_routes
+@tls_in_ci
 def test_a_projects_image_is_for_its_members(lab, route):
     ann, bob, cat = lab.users(route)
     name = f"lens-{route}"
@@ -88,7 +92,7 @@ def test_a_projects_image_is_for_its_members(lab, route):
     assert name in bob.refusal("qsub", "--image", name, *JOB)
 
 
-@both_routes
+@tls_in_ci
 def test_defaults_groups_and_end_dates(lab, route):
     ann, bob, cat = lab.users(route)
     bob.run("cobaltlike", "projects", "default", "robots")
