@@ -14,7 +14,7 @@ from typing import Any
 
 from benchmarks.figures import Row, seconds, wait_for
 from benchmarks.ours import Ours
-from benchmarks.sites import mixed_shapes
+from benchmarks.sites import Shape
 from cobaltlike.client._connection import Connection
 from cobaltlike.component.rpc.throttle import CONTENTION_S
 from cobaltlike.faults import Fault
@@ -36,9 +36,10 @@ _FORK = multiprocessing.get_context("fork")
 
 def flood() -> Iterator[Row]:
     """Each qsub comes after so long a silence that the flood has the daemon to itself by then."""
-    with Ours(4, agent=True) as site:
+    options = "--rebuild=never", "--set=system.agent=", "--set=system.networks="
+    with Ours(4, *options, agent=True) as site:  # So it has TLS.
         site.hold_nodes()
-        site.submit(site.script, mixed_shapes(QUEUED))
+        site.submit(site.script, [Shape()] * QUEUED)
         routes = {"the socket": _on_socket, "TLS": _over_tls}
         site.rest()
         qsubs = {name: _qsub(site, route(site, OTHER)) for name, route in routes.items()}

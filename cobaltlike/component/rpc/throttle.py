@@ -21,6 +21,8 @@ from cobaltlike.timing.waiting import Clock, Timer
 
 #: For so long after a light user's call, heavy users are held to their share.
 CONTENTION_S = 2
+#: What each call costs outside its turn, in the kernel, the parser and a check of its token.
+_OVERHEAD_S = 0.0002
 _LONGEST_PAUSE_S = 10
 #: What a user took while alone delayed nobody, and earns no longer pause than this.
 _FIRST_PAUSE_S = 0.25
@@ -133,6 +135,7 @@ class _User:
         return turn
 
     def end(self) -> None:
+        self._used_s += _OVERHEAD_S
         now = self._charge()
         self._running -= 1
         if self._waiting:

@@ -1,6 +1,7 @@
 """One user's flood of calls beside another's single ones, on a fake clock."""
 
 import json
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -133,6 +134,15 @@ def test_a_flood_gets_its_share_beside_others_and_everything_alone(clock, cost_s
     assert site.busy_share(lines, cost_s, [BOB]) == pytest.approx(share, abs=0.03)
     site.wait(CONTENTION_S)
     assert site.busy_share(lines, cost_s) > 0.95
+
+
+def test_calls_that_take_no_time_count_too(site):
+    site.send(BOB, "block", 0)
+    line = Line(site, site.server, ANN)
+    answered = takewhile(bool, (site.send(line, "block", 0).value() for _ in range(5000)))
+    assert 2000 < len(list(answered)) < 3000
+    site.wait(0.01)
+    assert "result" in reply(line)
 
 
 def test_two_floods_do_not_pause_each_other(site):
