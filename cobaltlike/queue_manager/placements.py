@@ -54,8 +54,9 @@ class Placements:
             reason = f"overflowed to {queue.provider} after waiting {waited}"
         job = replace(job, runs=job.runs + 1, overflowed=run.is_overflow)
         job = job.moved(JobState.STARTING, now, reason, run=run)
-        self._starts().admit(job)
-        self.db.save(job)
+        with suppress(Fault):  # The scheduler has yet to see what has taken the room.
+            self._starts().admit(job)
+            self.db.save(job)
 
     async def place_named(self, job: Job, nodes: list[str], resid: int | None) -> Job:
         """Cobalt's run_jobs: give a queued job these nodes. Doing so again changes nothing."""

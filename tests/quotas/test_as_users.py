@@ -101,7 +101,7 @@ def test_node_hours(lab, route):
     runs(lab, bob.qsub("-A", "robots", "-t", "9h", "--preemptable", **LONG))
     shown = bob.run("cobaltlike", "quota").stdout
     assert "Node hours in 7d" in shown and "Pre-emptable nodes" in shown and "Fair share" in shown
-    assert "node hours left" in why(bob, waiting)
+    assert "with 1 node hour left" in why(bob, waiting)
     cat.run("qdel", jobid)
     runs(lab, waiting)
 

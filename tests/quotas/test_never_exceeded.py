@@ -105,7 +105,16 @@ class Users:
         self.site.release(one["name"], one["owner"])
 
     def run(self):
-        job = self._job("queued")
+        """Another scheduler starts a job, perhaps a new one that ours has had no look at."""
+        self.site.scheduler.disable()
+        try:
+            if self.pick.random() < 0.5:
+                self.submit()
+            self._run(self._listing("queued")[-1])
+        finally:
+            self.site.scheduler.enable()
+
+    def _run(self, job):
         spec = {"name": "*", "state": "idle"}
         idle = [node["name"] for node in self.site.system.get_resources([spec])]
         reserved = {node for one in self._present.values() for node in one["partitions"].split(":")}
@@ -218,7 +227,7 @@ def exceeded(fractions):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 60))]
+    "seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 60))]
 )
 def test_no_quota_is_ever_exceeded(tmp_path, clock, seed):
     done, fractions = play(tmp_path, clock, seed)

@@ -36,17 +36,17 @@ class QuotasApi:
         keep_charges(db, clock)
 
     @exposed(Role.USER)
-    async def get_quotas(self, user: str | None = None, *, caller: Caller) -> list[dict[str, Any]]:
-        """What you, or a `user`, and each of their projects have used, and their fair share.
+    async def get_quotas(self, whose: str | None = None, *, caller: Caller) -> list[dict[str, Any]]:
+        """What you, or another user, and each of your projects have used, with the fair share.
 
         "*" gives the default quota, every user who has a quota or has had jobs, and every project.
         A row's `nodes`, `jobs` and `node_hours` each have `used`, `limit` and `left`.
         """
         db = self._db
-        if user == EVERY_USER.name:
+        if whose == EVERY_USER.name:
             holders = self._everyone()
         else:
-            name = await self._known(user) if user and user != caller.name else caller.name
+            name = await self._known(whose) if whose and whose != caller.name else caller.name
             projects = await self._memberships.projects_of(name)
             holders = [Holder("user", name), *(Holder("project", one.name) for one in projects)]
         use = quota_use(db, self._clock.seconds())
