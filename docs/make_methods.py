@@ -14,7 +14,12 @@ from cobaltlike.console.api import Console
 from cobaltlike.image_store.api import ImageStore
 from cobaltlike.locator.api import Locator
 from cobaltlike.queue_manager.api import QueueManager
+from cobaltlike.queue_manager.preemption import PreemptionApi
+from cobaltlike.queue_manager.projects.api import ProjectsApi
+from cobaltlike.queue_manager.quotas.api import QuotasApi
 from cobaltlike.scheduler.api import Scheduler
+from cobaltlike.scheduler.delegation import Delegation
+from cobaltlike.scheduler.reservations.api import ReservationsApi
 from cobaltlike.system.api import System
 
 PAGE = Path(__file__).with_name("methods.rst")
@@ -29,6 +34,10 @@ RPC methods
 page is private. Where a method takes ``user``, that is the name to put on record. Left out, it
 is yours.
 """
+_PARTS = {
+    QueueManager: (PreemptionApi, ProjectsApi, QuotasApi),
+    Scheduler: (ReservationsApi, Delegation),
+}
 _WHO = {
     Role.USER: "",
     Role.ADMIN: " For admins.",
@@ -47,7 +56,8 @@ def page() -> str:
 def _section(title: str, component: type[Component]) -> Iterator[str]:
     yield f"{title}\n{'-' * len(title)}\n"
     views = {}
-    for name, method in vars(component).items():
+    classes = (component, *_PARTS.get(component, ()))
+    for name, method in (item for one in classes for item in vars(one).items()):
         marks = getattr(method, "marks", MethodOptions())
         if marks.role and marks.public:
             yield f"``{name}{_signature(method)}``\n{_description(method, marks)}\n"

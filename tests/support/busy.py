@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from cobaltlike.config.mail import MailSettings
 from cobaltlike.model.demand import ImageUse
 from cobaltlike.providers import LeaseRequest
-from cobaltlike.queue_manager.mail import outbox
+from cobaltlike.queue_manager.mail import smtp
 from cobaltlike.system.state import Inspection
 from support.fakes import FakeClock, finish
 from support.world import ADMIN, DAEMONS, World
@@ -31,7 +31,7 @@ class BusyWorld(World):
         super().__init__(folder, clock, nodes=0, daemons=(), settings=settings)
         self.settings = replace(self.settings, mail=MailSettings("127.0.0.1"))
         self.locator, self.mailbox = self.called_by(ADMIN, LOCATOR), None
-        self._mailing = mock.patch.object(outbox, "_send", self._send)
+        self._mailing = mock.patch.object(smtp.MailServer, "send", self._send)
         self._mailing.start()
 
     def close(self):
@@ -91,10 +91,10 @@ class BusyWorld(World):
         for daemon in ALL_DAEMONS:
             self.start(daemon)
 
-    def _send(self, settings, letter):
+    def _send(self, letter):
         if self.mailbox is None:
             raise ConnectionRefusedError
-        self.mailbox.append(outbox._composed(letter, "cobaltlike@example.org"))
+        self.mailbox.append(smtp.composed(letter, "cobaltlike@example.org"))
 
     def _add_jobs(self):
         def submit(name, state, *shape, **fields):
