@@ -88,6 +88,8 @@ def read_changes(job: Job, updates: Spec, caller: Caller) -> dict[str, Any]:
     _require_own_checkpoints(attrs, outputs, job.array is not None)
     if job.immediate and changes.get("begin"):
         raise Fault(_NOW_AND_LATER, Code.VALIDATION)
+    if job.run and "preemptable" in changes:
+        raise Fault(f"job {job.id} is {job.state}; it cannot be altered", Code.JOB)
     return {field: value for field, value in changes.items() if value != getattr(job, field)}
 
 
