@@ -107,9 +107,9 @@ class ProjectsApi:
         await self._db.write(lambda: defaults.put(member, changes.named(self._db, name).name))
 
     @exposed(Role.COMPONENT, public=False)
-    async def choose_project(self, member: str, project: str | None) -> str | None:
+    async def choose_project(self, user: str, project: str | None) -> str | None:
         """The project that this user charges by asking for this one, or for none. Else a fault."""
-        return await self._memberships.choose(member, project)
+        return await self._memberships.choose(user, project)
 
     @exposed(Role.COMPONENT, public=False)
     async def project_ids(self, member: str | None) -> dict[str, int]:
