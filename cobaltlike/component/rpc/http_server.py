@@ -16,7 +16,7 @@ from cobaltlike.component.auth.tokens import LoginRefused, TokenChecker
 from cobaltlike.component.rpc import jsonrpc, xmlrpc
 from cobaltlike.component.rpc.connection_limits import ConnectionLimits
 from cobaltlike.component.rpc.dispatch import Dispatcher
-from cobaltlike.component.rpc.throttle import Throttle, Turn
+from cobaltlike.component.rpc.throttle import Throttle, Turns
 from cobaltlike.component.rpc.write_buffer import WriteBuffer
 from cobaltlike.faults import Fault
 from cobaltlike.timing.waiting import Clock, Timer
@@ -91,7 +91,6 @@ class _Channel(Protocol):
 
     def __init__(self, server: RpcServer) -> None:
         self._server = server
-        self._name = object()  # The throttle keeps this, which must not keep a request's body.
         self._parser: Any = HttpRequestParser(self)
         self._request = _Request()
         self._unparsed = 0
@@ -99,7 +98,8 @@ class _Channel(Protocol):
         self._timer: Timer | None = None
         self._timer_due = 0.0
         self._looking_up: Deferred[Fault | None] | None = None
-        self._turn: Turn | None = None
+        self._caller: Caller | None = None  # That of the latest request.
+        self._turns: Turns | None = None
         self._is_in_body = False
         self._is_answering = False
         self._is_deaf = False  # It will hang up, and takes no notice of what else comes.
@@ -128,8 +128,8 @@ class _Channel(Protocol):
         self._set_timer(None)
         self._server.limits.leave(self)
         self._server.unidentified.leave(self)
-        if self._turn:
-            self._turn.abandon()
+        if self._turns:
+            self._turns.abandon()
 
     def dataReceived(self, data: bytes) -> None:
         if self._is_deaf:
@@ -229,29 +229,33 @@ class _Channel(Protocol):
             self._close()
             return
         self._allow(None)
-        body = await self._call(caller, request.codec, bytes(request.body))
+        codec = request.codec
+        body = await self._call(caller, codec, bytes(request.body))
         self._is_answering = False
         is_last = self._is_deaf or not keeps_alive
-        self._reply(HTTPStatus.OK, request.codec.CONTENT_TYPE, body, is_last)
+        self._reply(HTTPStatus.OK, codec.CONTENT_TYPE, body, is_last)
         self._allow(IDLE_TIMEOUT_S)
         if is_last:
             self._close()
 
     async def _call(self, caller: Caller, codec: Any, body: bytes) -> Sequence[bytes]:
         dispatcher, throttle = self._server.dispatcher, self._server.throttle
-        turn = self._turn = throttle and throttle.turn_for(caller, self._name)
-        run = partial(turn.call, dispatcher) if turn else partial(dispatcher.call, caller)
+        if throttle and caller is not self._caller and caller != self._caller:
+            self._caller = caller
+            self._turns = throttle.turns_for(caller, dispatcher)
+        turns = self._turns
+        run = turns.call if turns else partial(dispatcher.call, caller)
         try:
-            if turn:
-                await turn.take()
+            if turns and (waiting := turns.take()):
+                await waiting
             is_large = len(body) > _LARGE_BODY
             call = await deferToThread(codec.decode, body) if is_large else codec.decode(body)
             return list(await codec.answer(call, run))
         except Fault as fault:
             return [codec.refusal(fault)]
         finally:
-            if turn:
-                turn.end()
+            if turns:
+                turns.end()
 
     def _reply(self, status: HTTPStatus, kind: bytes, body: Sequence[bytes], is_last: bool) -> None:
         if self._parser:

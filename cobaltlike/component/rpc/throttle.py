@@ -6,7 +6,7 @@ whose bucket is full is paused, but only while somebody with a light load is cal
 """
 
 import math
-from collections.abc import Hashable
+from collections.abc import Awaitable
 from typing import Any
 
 from twisted.internet.defer import Deferred
@@ -36,39 +36,49 @@ class Throttle:
     def __init__(self, clock: Clock, limits: CallLimits) -> None:
         self.clock = clock
         self.limits = limits
-        self.light_user: _User | None = None  # The latest of them to call.
-        self.contended_until = 0.0
         self._users: dict[str, _User] = {}
+        self._light_user: _User | None = None  # The latest of them to call.
+        self._light_call = -math.inf
+        self._others_call = -math.inf  # The latest by any other light user.
 
-    def turn_for(self, caller: Caller, connection: Hashable) -> "Turn | None":
+    def turns_for(self, caller: Caller, dispatcher: Dispatcher) -> "Turns | None":
         """None for a daemon, a node or an admin, whose calls never wait."""
         if Role.USER not in caller.roles or caller.is_admin:
             return None
         if caller.name not in self._users:
             self._users[caller.name] = _User(self, caller.name)
-        return Turn(self._users[caller.name], caller, connection)
+        return Turns(self._users[caller.name], caller, dispatcher)
+
+    def note_light_call(self, user: "_User", now: float) -> None:
+        if user is not self._light_user:
+            self._light_user = user
+            self._others_call = self._light_call
+        self._light_call = now
+
+    def contention_s(self, user: "_User", now: float) -> float:
+        """For how much longer somebody besides this user counts as calling."""
+        called = self._others_call if user is self._light_user else self._light_call
+        return max(called + CONTENTION_S - now, 0)
 
 
-class Turn:
-    """One request's right to run. `take` it first, and `end` it when the reply is made."""
+class Turns:
+    """One connection's right to run. `take` a turn for each request, and `end` it afterwards."""
 
-    def __init__(self, user: "_User", caller: Caller, connection: Hashable) -> None:
-        self.caller = caller
+    def __init__(self, user: "_User", caller: Caller, dispatcher: Dispatcher) -> None:
         self._user = user
-        self._connection = connection
+        self._caller = caller
+        self._dispatcher = dispatcher
         self._waiting: Deferred[None] | None = None
         self._is_held = False
-        self._is_used = False
+        self._is_used = False  # This request has made a call.
         self._is_abandoned = False
 
-    async def take(self) -> None:
-        """Raises Unavailable if the wait is too long."""
-        if self._is_abandoned:
-            raise Unavailable("the caller has hung up")
-        self._waiting = self._user.begin(None if self._is_used else self._connection)
-        if self._waiting:
-            await self._waiting
-        self._is_held = True
+    def take(self) -> Awaitable[None] | None:
+        """What to wait for, if anything. That raises Unavailable if the wait is too long."""
+        self._is_used = False
+        self._waiting = self._user.begin(self)
+        self._is_held = self._waiting is None
+        return None if self._is_held else self._wait()
 
     def end(self) -> None:
         if self._is_held:
@@ -81,22 +91,41 @@ class Turn:
         if self._waiting:
             self._user.drop(self._waiting)
 
-    async def call(self, dispatcher: Dispatcher, name: str, arguments: Arguments) -> Any:
-        """Each call of a batch has its own turn. A long poll has none while it waits for news."""
+    def call(self, name: str, arguments: Arguments) -> Awaitable[Any]:
         if self._is_used:
-            self.end()
-            await self.take()
+            return self._next_in_batch(name, arguments)
         self._is_used = True
-        if not dispatcher.is_long_poll(name):
-            self._user.note_call()
-            return await dispatcher.call(self.caller, name, arguments)
-        poll = Deferred.fromCoroutine(dispatcher.call(self.caller, name, arguments))
+        if self._dispatcher.is_long_poll(name):
+            return self._poll(name, arguments)
+        self._user.note_call()
+        return self._dispatcher.call(self._caller, name, arguments)
+
+    async def _next_in_batch(self, name: str, arguments: Arguments) -> Any:
+        await self._take_another()
+        self._is_used = False
+        return await self.call(name, arguments)
+
+    async def _poll(self, name: str, arguments: Arguments) -> Any:
+        """A long poll has no turn while it waits for news, and needs one to make its reply."""
+        poll = Deferred.fromCoroutine(self._dispatcher.call(self._caller, name, arguments))
         if poll.called:
             return await poll
         self.end()
         result = await poll
-        await self.take()
+        await self._take_another()
         return result
+
+    async def _take_another(self) -> None:
+        self.end()
+        if self._is_abandoned:
+            raise Unavailable("the caller has hung up")
+        self._waiting = self._user.begin(None)
+        await self._wait()
+
+    async def _wait(self) -> None:
+        if self._waiting:
+            await self._waiting
+        self._is_held = True
 
 
 class _User:
@@ -111,11 +140,11 @@ class _User:
         self._waiting: dict[Deferred[None], float] = {}  # In order, each with its deadline.
         self._used_s = 0.0  # The bucket's level.
         self._charged_at = self._clock.monotonic()
-        self._connection: Hashable = None  # That of the latest call.
+        self._connection: Turns | None = None  # That of the latest call.
         self._timer: Timer | None = None
         self._logged_at = -math.inf
 
-    def begin(self, connection: Hashable) -> Deferred[None] | None:
+    def begin(self, connection: Turns | None) -> Deferred[None] | None:
         """None if a call may run now. Otherwise the Deferred fires once it may.
 
         The reactor serves others between two requests of one connection anyway. A heavy user's
@@ -147,28 +176,23 @@ class _User:
 
     def note_call(self) -> None:
         if self._used_s <= self._limits.burst_s / 2 and not self._waiting:
-            self._throttle.light_user = self
-            self._throttle.contended_until = self._charged_at + CONTENTION_S
+            self._throttle.note_light_call(self, self._charged_at)
 
     def _charge(self) -> float:
         """Bring the bucket up to date. Returns the time."""
         now, limits = self._clock.monotonic(), self._limits
-        elapsed_s, self._charged_at = now - self._charged_at, now
-        used_s = self._used_s + elapsed_s * (bool(self._running) - limits.share)
+        rate = 1 - limits.share if self._running else -limits.share
+        used_s = self._used_s + rate * (now - self._charged_at)
+        self._charged_at = now
         if used_s > limits.burst_s:
-            pause_s = _LONGEST_PAUSE_S if self._contention_s(now) else _FIRST_PAUSE_S
+            pause_s = _LONGEST_PAUSE_S if self._throttle.contention_s(self, now) else _FIRST_PAUSE_S
             used_s = min(used_s, limits.burst_s + pause_s * limits.share)
-        self._used_s = max(used_s, 0)
+        self._used_s = used_s if used_s > 0 else 0
         return now
-
-    def _contention_s(self, now: float) -> float:
-        """For how much longer another user counts as calling."""
-        throttle = self._throttle
-        return 0 if throttle.light_user is self else max(throttle.contended_until - now, 0)
 
     def _pause_s(self, now: float) -> float:
         to_drain_s = (self._used_s - self._limits.burst_s) / self._limits.share
-        pause_s = min(to_drain_s, self._contention_s(now))
+        pause_s = min(to_drain_s, self._throttle.contention_s(self, now))
         return pause_s if pause_s >= _SHORTEST_PAUSE_S else 0
 
     def _wait_s(self, now: float) -> float:
