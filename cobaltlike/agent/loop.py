@@ -21,6 +21,7 @@ _PAUSE_PER_CALL = 10  # A head that answers slowly gets fewer reports of progres
 _LONGEST_PAUSE_S = 5  # but never fewer than one in this time.
 _MAX_DETAIL = 300
 _LAST_ACTIONS = (Action.START, Action.REBOOT)
+_WORK_ON_DISKS = (Action.ERASE, Action.WRITE, Action.CONFIGURE)
 
 _log = logging.getLogger(__name__)
 _log.addHandler(logging.NullHandler())
@@ -90,6 +91,8 @@ class Agent:
                 retry_s = min(2 * retry_s, _LAST_RETRY_S)
         if _essence(task) != _essence(self._task):
             self._switch_to(task)
+            if task and task.action in _WORK_ON_DISKS:  # Its first report would say nothing.
+                self._news.wait(self._report_s)
             return
         if task:
             self._update_work(task)
