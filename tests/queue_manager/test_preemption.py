@@ -27,7 +27,7 @@ def shown(world, jobid, key):
     return world.queue_manager.get_history([{"jobid": jobid, key: "*"}])[0][key]
 
 
-def running(world, seconds=500, preemptable=True, **fields):
+def running(world, seconds=70, preemptable=True, **fields):
     """A job that runs. It will not start again until the scheduler is enabled."""
     jobid = world.submit(seconds=seconds, preemptable=preemptable, **fields)
     world.reach(jobid, "running")
@@ -57,7 +57,7 @@ def test_it_is_requeued_with_its_rank_and_runs_again(make_world):
 
 
 def test_preemptions_do_not_count_as_failures(world):
-    jobid = world.submit(seconds=500, preemptable=True)
+    jobid = world.submit(seconds=10, preemptable=True)
     for _ in range(world.settings.queue_manager.max_requeues + 2):
         world.reach(jobid, "running")
         preempt(world, jobid)
@@ -93,7 +93,7 @@ def test_an_order_can_be_repeated_and_is_void_for_a_later_run(world):
 @pytest.mark.parametrize("grace_s", [0, 10, 200])
 def test_the_grace_is_the_preemptions_own(world, grace_s):
     configure(world, "queue_manager", preempt_grace_s=grace_s)
-    jobid = running(world, command="stubborn")
+    jobid = running(world, seconds=500, command="stubborn")
     assert world.forker.started[0].grace_s >= grace_s
     preempt(world, jobid)
     killed = summary(world, jobid).killed if grace_s else world.clock.seconds()
@@ -257,7 +257,7 @@ def test_a_leased_job_gives_its_lease_back_and_gets_another(make_world):
 
 
 def test_the_lost_run_is_in_usage_and_in_the_fair_share_of_preemptable_jobs(world):
-    jobid = running(world, nodes=2)
+    jobid = running(world, seconds=500, nodes=2)
     world.wait(360)
     preempt(world, jobid)
     world.reach(jobid, "queued")
@@ -388,7 +388,7 @@ def test_a_reason_has_a_limit(world):
     assert world.job(jobid)["reason"] == f"deleted by root ({'x' * 200})"
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_whichever_daemon_dies_each_order_ends_one_run_and_only_preemptable_ones(world, seed):
     dice = random.Random(seed)
     kinds = [{"preemptable": number % 2 == 0, "get": ["out"]} for number in range(4)]

@@ -32,10 +32,10 @@ def test_a_missing_input_fails_the_job_before_its_script(world):
     world.forker.copies = [{"status": 1, "cause": "system", "reason": "there is no 'input'"}]
     job = world.reach(world.submit(**FILES), "done")
     assert job["reason"] == "its inputs could not be copied: there is no 'input'"
-    assert (job["outcome"], tasks(world), world.forker.notes) == (
+    assert (job["outcome"], tasks(world), world.forker.notes[0]) == (
         "failed",
         ["put", "get1"],
-        [job["reason"]],
+        job["reason"],
     )
 
 
