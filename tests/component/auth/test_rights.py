@@ -70,7 +70,7 @@ RULES = {
         "get_timelines": anyone([RUNNING, WAITING]),
         "get_usage": anyone(0, 2e9, ["user"]),
         "get_projects": anyone(),
-        "get_quotas": owner(ANN),
+        "get_quotas": anyone(ANN),
         **dict.fromkeys(["set_quotas", "set_user_reservations"], ADMINS),
         **dict.fromkeys(["check_queue_members", "put_reservation_queue", "mail_user"], ADMINS),
         "set_project": owner("anns", {"add_members": [BOB]}),
