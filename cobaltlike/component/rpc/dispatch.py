@@ -25,6 +25,7 @@ Arguments = list[Any] | dict[str, Any]
 MAX_DEPTH = 32
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
+_CONTAINERS = (dict, list, tuple)  # A union would be made anew for each value.
 _READINGS = ("get_", "check_", "test_")
 _ALIASES = {"system.listMethods": "listMethods", "system.methodHelp": "methodHelp"}
 
@@ -159,7 +160,7 @@ def _check_portable(value: Any, key: str, depth: int) -> None:
         found = None if value.isprintable() else NOT_XML.search(value)
         if found:
             raise ValueError(f"{quoted(key)} holds the character {found[0]!a}, which XML forbids")
-    elif isinstance(value, dict | list | tuple):
+    elif isinstance(value, _CONTAINERS):
         if depth == MAX_DEPTH:
             raise ValueError(f"{quoted(key)} is nested deeper than the limit of {MAX_DEPTH}")
         if isinstance(value, dict):

@@ -76,16 +76,22 @@ async def _answer_one(request: Any, call: _Call) -> dict[str, Any] | None:
 
 
 def _is_request(request: Any) -> bool:
-    match request:
-        case {"jsonrpc": "2.0", "method": str()}:
-            return isinstance(request.get("params", []), list | dict) and _is_id(request.get("id"))
-    return False
+    """Every call passes here, and a `match` takes several times as long."""
+    return (
+        type(request) is dict
+        and request.get("jsonrpc") == "2.0"
+        and type(request.get("method")) is str
+        and type(request.get("params", [])) in (list, dict)
+        and _is_id(request.get("id"))
+    )
 
 
 def _is_id(value: Any) -> bool:
+    if value is None or isinstance(value, int):
+        return True
     if isinstance(value, str):
         return not NOT_XML.search(value)
-    return math.isfinite(value) if isinstance(value, float) else isinstance(value, int | None)
+    return isinstance(value, float) and math.isfinite(value)
 
 
 def _error(request_id: Any, fault: Fault) -> dict[str, Any]:

@@ -58,7 +58,8 @@ class Throttle:
     def contention_s(self, user: "_User", now: float) -> float:
         """For how much longer somebody besides this user counts as calling."""
         called = self._others_call if user is self._light_user else self._light_call
-        return max(called + CONTENTION_S - now, 0)
+        left_s = called + CONTENTION_S - now
+        return left_s if left_s > 0 else 0
 
 
 class Turns:
@@ -191,8 +192,9 @@ class _User:
         return now
 
     def _pause_s(self, now: float) -> float:
-        to_drain_s = (self._used_s - self._limits.burst_s) / self._limits.share
-        pause_s = min(to_drain_s, self._throttle.contention_s(self, now))
+        if not (contention_s := self._throttle.contention_s(self, now)):
+            return 0
+        pause_s = min((self._used_s - self._limits.burst_s) / self._limits.share, contention_s)
         return pause_s if pause_s >= _SHORTEST_PAUSE_S else 0
 
     def _wait_s(self, now: float) -> float:
