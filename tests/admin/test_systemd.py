@@ -208,7 +208,10 @@ def test_each_script_has_a_scope_with_the_limits_of_the_settings(head, settings)
     assert first != second
     assert [head.show(first, key) for key in ("MemoryMax", "TasksMax")] == [str(2**30), "99"]
     assert head.show("cobalt_scripts.slice", "MemorySwapMax") == "0"
-    head.run("systemctl", "restart", "cobaltlike-*")
+    for unit in (first, "cobalt_scripts.slice"):  # A shutdown leaves the script to its shepherd.
+        assert head.show(unit, "Conflicts") == ""
+    head.run("systemctl", "stop", "cobaltlike*")
+    head.run("systemctl", "start", TARGET, *UNITS)
     for job in jobs:
         job.finish()
     eventually(lambda: {head.show(one, "ActiveState") for one in (first, second)} == {"inactive"})
