@@ -36,18 +36,21 @@ HOST_WRITERS: dict[str, Callable[[Entry], str]] = {
 }
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 _OF_NODES = re.compile(
-    r"\b([0-9a-f]{2}[:-]){5}[0-9a-f]{2}\b|\bmac[\"']?[:=]|^[- ]*(node|n)[0-9]|^ *nodes:",
+    r"\b([0-9a-f]{2}[:-]){5}[0-9a-f]{2}\b|\b(mac|ip|ansible_host)[\"']?[:=]|^[- ]*(node|n)[0-9]|^ *nodes:",
     re.IGNORECASE | re.MULTILINE,
 )
+#: A script, an INI file, or one of keywords in capitals.
+_OTHER_FILE = re.compile(r"\A#!|^\[\w+\]$|^[A-Z]{4,} ", re.MULTILINE)
 # Copied text and joined files bring these along, and no editor shows them.
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
+_AROUND_COPIED_TEXT = re.compile(r"^(```\w* *|// .*)$", re.MULTILINE)  # A code fence, or a remark.
 
 
 def read_file(file: Path, format: str | None = None) -> tuple[str, Listing]:
     """The file's format and its nodes. Raises Fault, or BadInventory with every bad line."""
     if file.suffix.lower() in _WORKBOOKS:
         raise Fault(f"{file} is a workbook; save the sheet as CSV, and import that")
-    text = read_text(file).translate(_INVISIBLE)
+    text = _AROUND_COPIED_TEXT.sub("", read_text(file).translate(_INVISIBLE))
     if not any(content_lines(text)):
         raise Fault(f"{file} names no nodes: it has nothing but blank lines and comments")
     if format not in (None, "powerman") and powerman.recognises(text):
@@ -67,7 +70,8 @@ def read_file(file: Path, format: str | None = None) -> tuple[str, Listing]:
         if is_guessed and not (is_mostly_read or _is_about_nodes(text, format, listing)):
             raise no_inventory from None
         raise
-    if is_guessed and listing.has_nested_values and not _is_about_nodes(text, format, listing):
+    is_doubtful = listing.has_nested_values or _OTHER_FILE.search(text)
+    if is_guessed and is_doubtful and not _is_about_nodes(text, format, listing):
         raise no_inventory
     if not listing.entries:
         raise Fault("; ".join([f"{file}, read as {format}, names no nodes", *listing.notes[:3]]))
@@ -76,12 +80,13 @@ def read_file(file: Path, format: str | None = None) -> tuple[str, Listing]:
 
 def _is_about_nodes(text: str, format: str, listing: Listing) -> bool:
     """Much else is a table or YAML, or looks like genders. The others have their own keywords."""
-    if format not in ("csv", "yaml", "genders") or _OF_NODES.search(text):
+    content = "\n".join(line for _, line in content_lines(text))
+    if format not in ("csv", "yaml", "genders") or _OF_NODES.search(content):
         return True
     entries = listing.entries.values()
     numbered = sum(any(map(str.isdigit, entry.name)) for entry in entries)
-    is_wired = any(entry.values.keys() & {"mac", "address", "power"} for entry in entries)
-    return is_wired or 2 * numbered > max(len(entries), listing.problem_count)
+    wired = sum(bool(entry.values.keys() & {"mac", "address", "power"}) for entry in entries)
+    return wired > listing.problem_count or 2 * numbered > max(len(entries), listing.problem_count)
 
 
 def _recognise(text: str, file: Path) -> str:

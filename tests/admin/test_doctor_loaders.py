@@ -58,3 +58,15 @@ def test_a_signed_grub_needs_a_grub_cfg_that_leads_to_the_nodes_files(tmp_path):
     (folder / "grub.cfg").rename(folder / "default")
     Grub(Grub.Settings(folder), None).prepare_folder()
     assert not complains()
+
+
+@pytest.mark.parametrize(
+    ("text", "is_found"),
+    [("\ufeffDEFAULT a\n", True), ("DEFAULT a\rLABEL a\r", True), ("DEFAULT a\r\n", False)],
+)
+def test_an_entry_that_was_saved_in_a_way_that_no_loader_reads(tmp_path, text, is_found):
+    (tmp_path / "boot-a").write_bytes(text.encode())
+    text = f"system: {{boot: {{folder: {tmp_path}}}}}\nrun_dir: {tmp_path}"
+    settings = parse_settings(text, tmp_path / "test.yaml")
+    found = boot.check(settings, Account.of(settings))
+    assert any("loaders cannot read" in one.problem for one in found) is is_found

@@ -156,6 +156,7 @@ def test_pxelinux_includes_count_but_get_no_options(tmp_path, included, expected
         (Pxelinux, "DEFAULT menu\nMENU BEGIN\nLABEL a\nMENU DEFAULT\nKERNEL k\nMENU END"),
         (Pxelinux, "DEFAULT a\nLABEL a\nKERNEL chain\nAPPEND hd0"),
         (Pxelinux, "ALLOWOPTIONS 0\nDEFAULT k ro"),
+        (Grub, "linux /k ro\rboot\r"),
         (Grub, "menuentry disk { exit }\nmenuentry a { linux /k }"),
         (Grub, "set default=1\nmenuentry disk { exit }\nmenuentry a { linux /k< X> }"),
         (Grub, "default='a b'\nmenuentry disk { exit }\nmenuentry 'a b' { linux /k< X> }"),

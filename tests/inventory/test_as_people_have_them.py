@@ -20,6 +20,8 @@ A, B = "02:00:00:00:00:0a", "02:00:00:00:00:0b"
         f"copy:\n  - hostname\n  - host\nnodes:\n  n1: {{mac: {A}}}\n  n2:",
         f"columns: [name, mac, ip, rack]\nnodes:\n  n1: {{mac: {A}}}\n  n2:",
         "motd: |\n" + "  name,mac\n  host x {\n" * 5 + f"nodes:\n  n1: {{mac: {A}}}\n  n2:",
+        f"```csv\nname,mac\nn1,{A}\nn2,\n```\n",
+        f'// Rack 1\n[{{"name": "n1", "mac": "{A}"}},\n {{"name": "n2"}}]',
         f"Site: north\nRack: 1\nRow: 2\nname,mac\nn1,{A}\nn2,",
     ],
 )
@@ -41,6 +43,10 @@ def test_groups_that_disagree_about_a_host_are_refused(problems):
         '{"name": "my tool", "version": "1.0", "scripts": {"test": "make"}}',
         "Shopping:\n- two cables\n- a label: printer: ink",
         "#!/bin/sh\nhostname\necho 'it is up'\nls -l /tmp\n",
+        "#!/bin/sh\necho done",
+        "[Journal]\n# Storage=auto",
+        "DEFAULT linux\nTIMEOUT 10",
+        "run_dir: /run/x\nsystem:\n  callback: {address: 10.1.0.1}",
         "name,age\nAnn Lee,30\nBo Ek,31",
     ],
 )

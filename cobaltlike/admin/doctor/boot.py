@@ -1,6 +1,7 @@
 """The boot folders: what the system daemon writes, and what the TFTP server reads."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,6 +18,7 @@ from cobaltlike.parsing.text import is_name
 
 _found = partial(Finding, "boot")
 _SIGNED_GRUB = b"(memdisk)/grub.cfg"
+_UNREADABLE_TEXT = re.compile(rb"\A(\xef\xbb\xbf|\xff\xfe|\xfe\xff)|\r[^\r\n]")
 _OTHER_STAGE = {"build": "boot", "boot": "build"}
 
 
@@ -92,6 +94,9 @@ def _check_entry(entry: Path, loader: str) -> Iterator[Finding]:
     yield from _check_served(entry, root)
     if not os.access(entry, os.R_OK):
         return
+    if _UNREADABLE_TEXT.search(entry.read_bytes()):
+        problem = f"{entry} has a byte-order mark or old Mac line ends, which loaders cannot read"
+        yield _found(problem, f"{shell('dos2unix', entry)}; {shell('mac2unix', entry)}")
     for file in files_named(entry, loader):
         if os.path.isfile(file):
             yield from _check_served(file, root)

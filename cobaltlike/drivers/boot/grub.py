@@ -55,7 +55,8 @@ class Grub(EntryFolder):
 
     def insertions(self, text: str) -> list[Insertion]:
         """An entry is a program, so any of its kernels may be the one that boots."""
-        if any(map(_starts_no_kernel, _default_items(text))):
+        has_mac_line_ends = re.search(r"\r[^\r\n]", text)  # GRUB takes those for no ends at all.
+        if has_mac_line_ends or any(map(_starts_no_kernel, _default_items(text))):
             return []
         return [
             after_kernel_words(words)

@@ -46,12 +46,16 @@ converse() {
 
 # When PAM refuses an account, as it does while a node boots, sshd hangs up like a dying node.
 is_turned_away() {
-    grep -aqE 'Connection (closed|reset)' "$tmp/errors.$number" || return
-    words=$(last_lines "$tmp/errors.$number" | tr '\r\n' '  ')
+    [ "$(cat "$tmp/status.$number")" = 255 ] || return
+    ! grep -aqE 'connect to host|resolve hostname|timed out' "$tmp/errors.$number" || return
     (
         over_ssh() { "$@" -v -- "$address" true; }
-        "$login" 2>&1 </dev/null
-    ) | grep -aqE 'Authentications that can continue|Not allowed at this time'
+        "$login"
+    ) >"$tmp/asked.$number" 2>&1 </dev/null
+    grep -aq '^Authenticated to' "$tmp/asked.$number" && return # It has let us in by now.
+    words=$(grep -avE '^(debug|OpenSSH|Warning)' "$tmp/asked.$number" | last_lines | tr '\r\n' '  ')
+    case $words in *'Connection closed'* | *'Connection reset'*) ;; *) return 1 ;; esac
+    grep -aqE 'Authentications that can continue|Not allowed at this time' "$tmp/asked.$number"
 }
 
 send_folder() { # FOLDER
