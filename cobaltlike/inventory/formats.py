@@ -36,7 +36,8 @@ HOST_WRITERS: dict[str, Callable[[Entry], str]] = {
 }
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 _OF_NODES = re.compile(
-    r"\b([0-9a-f]{2}[:-]){5}[0-9a-f]{2}\b|\b(mac|ip|ansible_host)[\"']?[:=]|^[- ]*(node|n)[0-9]|^ *nodes:",
+    r"\b([0-9a-f]{2}[:-]){5}[0-9a-f]{2}\b"
+    r"|\b(mac|ip|ansible_host)[\"']?[:=]|^[- ]*(node|n)[0-9]|^ *nodes:",
     re.IGNORECASE | re.MULTILINE,
 )
 #: A script, an INI file, or one of keywords in capitals.

@@ -5,14 +5,18 @@ import signal
 import ssl
 import threading
 from ipaddress import ip_address
+from pathlib import Path
 
 import pytest
 from cryptography import x509
 from support.certificates import write_certificate
 from support.lab import eventually
 from support.redfish_bmc import PASSWORD, SESSIONS, USER, Bmc, error
+from twisted.internet.defer import CancelledError, Deferred
 
+from cobaltlike.config.secrets import Secret
 from cobaltlike.drivers.power import PowerError, redfish_login
+from cobaltlike.drivers.power.redfish import Redfish
 from cobaltlike.model.nodes import Node
 from cobaltlike.timing.waiting import sleep
 
@@ -76,11 +80,13 @@ def test_a_session_that_cannot_be_closed_stays_the_only_one(bmc, reader, until, 
     assert (read(), bmc.logins) == (False, 1)
 
 
-def test_a_session_that_comes_after_we_gave_up_is_closed(bmc, reader, until, impatient):
-    given_up = threading.Event()
-    bmc.quirk = lambda method, path, _: path == SESSIONS and not given_up.wait()
-    with pytest.raises(PowerError, match="gave no answer"):
-        reader(bmc, command_timeout=0.1)()
+def test_a_session_that_comes_after_we_gave_up_is_closed(bmc, runner, secret, until, impatient):
+    asked, given_up = threading.Event(), threading.Event()
+    bmc.quirk = lambda method, path, _: path == SESSIONS and (asked.set() or not given_up.wait())
+    settings = Redfish.Settings(USER, Secret(str(secret(PASSWORD)), Path()), scheme="http")
+    reading = Deferred.fromCoroutine(Redfish(settings, runner.reactor).read([bmc.address]))
+    until(asked.is_set)
+    reading.addErrback(lambda failure: failure.trap(CancelledError)).cancel()
     given_up.set()
     until(lambda: bmc.logins == 1 and not bmc.sessions)
 
@@ -116,6 +122,15 @@ def test_a_wrong_password_is_not_tried_over_and_over(bmc, reader, auth, basic_lo
     with pytest.raises(PowerError, match="HTTP 401: check 'user'"):
         reader(bmc, "wrong", auth=auth)()
     assert bmc.basic_logins == basic_logins
+
+
+def test_a_missing_right_is_named_and_costs_no_sessions(bmc, reader):
+    bmc.quirk = lambda method, path, _: path.endswith("/Systems") and error(403, "NoRight")
+    read = reader(bmc)
+    for _ in range(3):
+        with pytest.raises(PowerError, match="HTTP 403: give the user the right"):
+            read()
+    assert len(bmc.sessions) == 1
 
 
 def test_the_token_is_in_no_message(bmc, reader):

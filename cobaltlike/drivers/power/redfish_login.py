@@ -58,20 +58,24 @@ class Login:
             for is_last in (False, True):
                 if self._headers is None and self._auth != "basic":
                     self._sessions = await self._find_sessions()
-                if (login := await self._logged_in()) is None:
-                    break
+                login = await self._logged_in()
+                if login is None:
+                    assert self._refusal
+                    return self._refusal
                 self._cancel_timer()
                 reply = await self._http.request(method, path, body, {**headers, **login})
                 if reply.code not in (401, 403):
                     return reply
+                if reply.code == 403 and (is_last or _TOKEN not in login):
+                    break
                 if reply.code == 403:  # Some BMCs say so too when a session has expired.
                     await self._log_out()
                 self._headers = None
-                if is_last or _TOKEN not in login:
+                if _TOKEN not in login:
                     break
-            # A service that has no sessions has said nothing about the password.
-            refusal = self._refusal
-            return refusal if refusal and (not login or refusal.code not in _NO_SESSIONS) else reply
+            if reply.code == 401 and self._refusal and self._refusal.code not in _NO_SESSIONS:
+                return self._refusal
+            return reply
         finally:
             self._log_out_later()
 
