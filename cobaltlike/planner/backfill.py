@@ -129,7 +129,6 @@ class _Planner(Generic[J]):
         self._limits = limits
         self._vlans = vlans
         self._victims = victims
-        self._claimable = victims.claimable if victims else 0
         self._search = StartSearch(timeline, vlans, victims)
         self._plan = Plan(short_of_vlans=self._search.short_of_vlans)
         self._protected: Counter[Hashable] = Counter()
@@ -170,6 +169,10 @@ class _Planner(Generic[J]):
                 break
             self._consider(job)
         return self._plan
+
+    @property
+    def _claimable(self) -> int:
+        return self._victims.claimable & ~self._search.claimed if self._victims else 0
 
     def _is_over(self) -> bool:
         if self._timeline.free or self._claimable:
@@ -255,8 +258,7 @@ class _Planner(Generic[J]):
             return
         claimed = self._give_back(request)
         if self._start(request):
-            self._claimable |= self._plan.claims.pop(request.id).nodes & ~self._timeline.free
-            self._claimable &= self._victims.claimable if self._victims else 0
+            self._search.claimed &= ~self._plan.claims.pop(request.id).nodes
             self._rank_filter.forget()
             self._age_filter.forget()
         elif claimed:
@@ -284,7 +286,7 @@ class _Planner(Generic[J]):
     def _keep_claim(self, request: Request, span: Span, claim: Claim) -> None:
         nodes = self._keep_promise(request, span)
         self._plan.claims[request.id] = claim._replace(nodes=nodes)
-        self._claimable &= ~nodes
+        self._search.claimed |= nodes
 
     def _protect(self, request: Request) -> bool:
         if not self._promise(request, self._not_before):
@@ -335,7 +337,8 @@ class _Planner(Generic[J]):
 
     def _keep_promise(self, request: Request, span: Span) -> int:
         """Choose among the span's nodes. Returns the choice."""
-        assignment = place_later(request, span.nodes, self._timeline.free)
+        free = self._timeline.free & ~self._search.claimed
+        assignment = place_later(request, span.nodes, free, self._claimable)
         self._note_roles(request, assignment)
         self._keep(request, span._replace(nodes=union(assignment)), self._plan.promises)
         return union(assignment)

@@ -153,13 +153,14 @@ def place(
     return ()
 
 
-def place_later(request: Request, usable: int, free: int) -> Assignment:
-    """For a promise. Nodes that are busy now go first, so that the free ones stay free."""
+def place_later(request: Request, usable: int, free: int, claimable: int = 0) -> Assignment:
+    """For a promise. Busy nodes go first, so that free ones, and then claimable ones, stay so."""
     roles = request.roles or (request,)
     preferences = [
         (
             role.plain,
-            ~free,
+            ~(free | claimable),
+            *([~free] if claimable else ()),
             *(role.by_readiness if role.standby | role.waking | role.spared else ()),
         )
         for role in roles

@@ -106,7 +106,7 @@ class Victims:
         since it will be made again.
         """
         ended = self._first_due[bisect_right(self._dues, span.start)]
-        empty = span.nodes & (~self._nodes | ended)
+        empty = span.nodes & (~self._nodes | ended | doomed)
 
         def is_met_by(nodes: int) -> bool:
             return nodes.bit_count() >= size and (suffice is None or suffice(nodes))

@@ -20,6 +20,7 @@ class StartSearch:
         self._vlans = vlans
         self._victims = victims
         self.short_of_vlans: set[str] = set()  # VLAN ids set the last start found for these.
+        self.claimed = 0  # The nodes that are emptied for the plan's claims.
 
     def earliest(self, request: Request, after: float) -> Span | None:
         """With all nodes that would do then, but those of pre-emptable jobs that can be spared."""
@@ -57,9 +58,8 @@ class StartSearch:
                 continue
             loss = 0.0
             if self._victims:
-                loss, nodes = self._victims.narrow(
-                    span, size, suffice, timeline.taken_at(span.start)
-                )
+                doomed = self.claimed | timeline.taken_at(span.start)
+                loss, nodes = self._victims.narrow(span, size, suffice, doomed)
                 span = span._replace(nodes=nodes)
             if best is None or (span.start, loss) < (best.start, least):
                 best, least = span, loss

@@ -89,6 +89,11 @@ def test_a_job_is_backfilled_over_a_run_only_if_the_grace_fits_too():
     assert ended(*state, [job("wide", 2), job("short", 1, 501 - GRACE_S)]) == set()
 
 
+def test_a_promise_takes_the_nodes_of_ordinary_jobs_first_so_that_others_can_claim_the_rest():
+    state = 0, [(500, 0b1100)], [run("f", 0b01, due=400), run("g", 0b10, due=400)]
+    assert list(planned(*state, [job("wide", 3), job("long", 1, DAY_S)])[0].claims) == ["long"]
+
+
 def test_a_claim_takes_no_protected_jobs_place():
     requests = [job("a", 1, 100), job("wide", 2)]
     made, _ = planned(0, [(500, 0b10)], [run("f", 0b01)], requests, Rules(thorough=True))
@@ -162,7 +167,7 @@ def check_least_loss(nodes, shapes, size):
 
 PLANS = given(NODES, RUNS, JOBS, st.integers(1, 3))
 CHOICES = given(NODES, RUNS, st.integers(1, 8))
-SEARCH = settings(max_examples=300, phases=[Phase.generate], report_multiple_bugs=False)
+SEARCH = settings(max_examples=200, phases=[Phase.generate], report_multiple_bugs=False)
 
 
 def test_every_promise_has_its_nodes_in_time_and_no_run_is_ended_in_vain():

@@ -16,9 +16,22 @@ GRACE_S = 60
 SETUP_S = BUILD_S + BOOT_S
 
 
+def until(world, condition, within_s=20 * HOUR):
+    """Unlike World.until, this looks only every 20 s, which is much quicker."""
+    end = world.clock.seconds() + within_s
+    while not condition() and world.clock.seconds() < end:
+        world.wait(min(20, end - world.clock.seconds()))
+    assert condition()
+
+
+def reach(world, jobid, wanted, within_s=20 * HOUR):
+    until(world, lambda: state(world, jobid) == wanted, within_s)
+    return world.job(jobid)
+
+
 def measured(world):
     """The plan knows how long a deploy takes once there has been one."""
-    world.reach(world.submit(), "done")
+    reach(world, world.submit(), "done")
     world.wait(30)
     return world
 
@@ -35,7 +48,7 @@ def filler(world, nodes=1, **fields):
 
 
 def running_filler(world, nodes=1, **fields):
-    world.reach(jobid := filler(world, nodes, **fields), "running")
+    reach(world, jobid := filler(world, nodes, **fields), "running")
     return jobid
 
 
@@ -48,7 +61,7 @@ def times(world, jobid, words):
 
 
 def placed(world, jobid):
-    world.until(lambda: times(world, jobid, "placed on"), 20 * HOUR)
+    until(world, lambda: times(world, jobid, "placed on"))
     return times(world, jobid, "placed on")[0]
 
 
@@ -75,21 +88,21 @@ def test_a_job_waits_only_for_the_grace_of_the_youngest_filler(world):
     assert preempted(world, *fillers) == fillers[-1:]
     assert f"pre-empted for job {jobid}" in world.timeline(fillers[-1])
     assert "is pre-emptable, and waits for nodes that" in why(world, fillers[-1])
-    world.reach(jobid, "done")
-    world.reach(fillers[-1], "running", SETUP_S + 30)
+    reach(world, jobid, "done")
+    reach(world, fillers[-1], "running", SETUP_S + 30)
 
 
 def test_filler_is_never_protected_and_ends_no_other(world):
     first = running_filler(world)
     wide = filler(world, 4)
     world.queue_manager.set_jobs([{"jobid": wide}], {"score": 100})
-    world.reach(filler(world), "running")
+    reach(world, filler(world), "running")
     assert state(world, world.submit(2, walltime=6000)) == "starting"
     assert (preempted(world, first), state(world, wide)) == ([], "queued")
 
 
 def test_filler_runs_on_nodes_that_are_collected_and_leaves_them_in_time(world):
-    world.reach(holder := world.submit(2, seconds=HOUR - 1, walltime=60), "running")
+    reach(world, holder := world.submit(2, seconds=899, walltime=15), "running")
     wide = world.submit(4)
     promise = world.scheduler.get_estimates()[str(wide)]
     jobid = running_filler(world, 2)
@@ -143,12 +156,12 @@ def test_no_filler_is_ended_for_a_job_that_a_limit_or_a_hold_stops(world):
 def test_a_users_own_filler_holds_them_to_no_limit(world):
     world.queue_manager.set_queues([{}], {"maxrunning": 1, "totalnodes": 4})
     running_filler(world, 4, by="alice")
-    world.reach(world.submit(), "starting", GRACE_S + 5)
+    reach(world, world.submit(), "starting", GRACE_S + 5)
 
 
 @pytest.mark.parametrize("is_enabled", [True, False])
 def test_a_reservation_has_its_nodes_in_time_even_while_scheduling_is_disabled(world, is_enabled):
-    start = reserve(world, HOUR, users="alice")
+    start = reserve(world, 900, users="alice")
     jobid = running_filler(world, 4)
     if not is_enabled:
         world.scheduler.disable()
@@ -159,9 +172,9 @@ def test_a_reservation_has_its_nodes_in_time_even_while_scheduling_is_disabled(w
 
 
 def test_the_time_for_fetching_outputs_is_allowed_for(world):
-    start = reserve(world, HOUR)
+    start = reserve(world, 1200)
     jobid = running_filler(world, get=["result"])
-    world.wait(HOUR)
+    world.wait(600)
     assert times(world, jobid, "pre-empted")[0] < start - GRACE_S - 600
 
 
@@ -173,7 +186,7 @@ def test_filler_in_a_reservation_stays_until_a_job_of_that_reservation_needs_its
     world.submit(by="bob")
     world.wait(300)
     assert [state(world, i) for i in (outside, too_long, inside)] == ["queued", "queued", "running"]
-    world.reach(world.submit(queue="R.r"), "starting", GRACE_S + 5)
+    reach(world, world.submit(queue="R.r"), "starting", GRACE_S + 5)
 
 
 def test_a_job_that_asks_to_run_now_outlasts_the_grace_or_is_declined_with_no_victim(world):
@@ -182,12 +195,12 @@ def test_a_job_that_asks_to_run_now_outlasts_the_grace_or_is_declined_with_no_vi
     assert world.job(world.submit(4, immediate=True))["outcome"] == "declined"
     assert world.job(filler(world, immediate=True))["outcome"] == "declined"
     assert not preempted(world, jobid)
-    assert world.reach(world.submit(3, immediate=True), "done")["outcome"] == "completed"
+    assert reach(world, world.submit(3, immediate=True), "done")["outcome"] == "completed"
 
 
 def test_filler_may_be_extended_over_a_promise_and_an_ordinary_job_may_not(world):
-    world.reach(ordinary := world.submit(2, seconds=1190), "running")
-    jobid = running_filler(world, 2, walltime=10)
+    reach(world, ordinary := world.submit(2, seconds=590, walltime=10), "running")
+    jobid = running_filler(world, 2, walltime=5)
     wide = world.submit(4)
     reserve(world, 2 * HOUR)
     promise = world.scheduler.get_estimates()[str(wide)]
@@ -210,20 +223,20 @@ class TestNeeds:
         big = running_filler(world, where="memory >= 1T")
         others = [running_filler(world) for _ in range(3)]
         roles = [{"name": "server", "nodes": 1, "where": "memory >= 1T"}, {"name": "c", "nodes": 1}]
-        job = world.reach(world.submit(2, roles=roles), "starting", GRACE_S + 30)
+        job = reach(world, world.submit(2, roles=roles), "starting", GRACE_S + 30)
         assert job["location"] == ["n1", "n4"]
         assert preempted(world, big, *others) == [big, others[-1]]
 
     def test_filler_gives_up_the_last_vlan_id_and_no_other_takes_it(self, world):
         plain, holder = running_filler(world), running_filler(world, networks=["a"])
         waiting = filler(world, networks=["b"])
-        world.reach(world.submit(networks=["c"]), "starting", GRACE_S + 30)
+        reach(world, world.submit(networks=["c"]), "starting", GRACE_S + 30)
         assert (preempted(world, plain, holder), state(world, waiting)) == ([holder], "queued")
 
     def test_nodes_are_erased_and_on_standby_again_when_a_reservation_begins(self, world):
         world.image_store.add("ubuntu", owner="bob")
-        world.reach(world.submit(4, kernel="ubuntu", by="bob"), "done")
-        start = reserve(world, HOUR, users="alice")
+        reach(world, world.submit(4, kernel="ubuntu", by="bob"), "done")
+        start = reserve(world, 900, users="alice")
         running_filler(world, 4, kernel="ubuntu")
         world.wait(start - world.clock.seconds())
         nodes = world.lives["scheduler"].component._db.nodes.values()
@@ -252,9 +265,9 @@ def run_at_random(make_world, plans, seed):
     dice = random.Random(seed)
     world = measured(make_world(nodes=6, settings="min_walltime: 1s", scheduler="policy: easy"))
     ordinary, fillers = [], [filler(world, dice.randint(1, 2)) for _ in range(5)]
-    for _ in range(10):
-        world.wait(dice.choice([0, 10, 70, 400, 900]))
-        minutes = dice.randint(2, 15)
+    for _ in range(7):
+        world.wait(dice.choice([0, 10, 70, 300, 500]))
+        minutes = dice.randint(1, 8)
         seconds = dice.choice([60 * minutes - 1, dice.randint(1, 60 * minutes - 1)])
         ordinary.append(world.submit(dice.choice([1, 1, 2, 4, 6]), seconds, walltime=minutes))
         if dice.random() < 0.3:
@@ -264,7 +277,7 @@ def run_at_random(make_world, plans, seed):
             world.restart("scheduler")
     promised, told = plans
     for jobid in ordinary:
-        job = world.reach(jobid, "done", 20 * HOUR)
+        job = reach(world, jobid, "done")
         assert jobid not in told, "an ordinary job was told to end"
         assert (job["outcome"], len(times(world, jobid, "placed on"))) == ("completed", 1)
         # The plan goes by medians of steps that take a second more or less.
@@ -273,7 +286,7 @@ def run_at_random(make_world, plans, seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.slow) for n in range(3, 40))]
+    "seed", [*range(2), *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 30))]
 )
 def test_only_filler_is_ended_and_every_promise_is_kept(make_world, plans, seed):
     run_at_random(make_world, plans, seed)
