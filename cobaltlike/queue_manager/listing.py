@@ -129,9 +129,10 @@ class Listing:
         queue, active = self._db.queues.get(job.queue), self._db.active_in.count
         if job.array_limit and active(job.array) >= job.array_limit:
             return True
-        if queue and queue.maxrunning and active((job.queue, job.user)) >= queue.maxrunning:
+        sort = job.queue, job.is_preemptable
+        if queue and queue.maxrunning and active((sort, job.user)) >= queue.maxrunning:
             return True
-        return bool(queue and queue.maxtotaljobs and active(job.queue) >= queue.maxtotaljobs)
+        return bool(queue and queue.maxtotaljobs and active(sort) >= queue.maxtotaljobs)
 
     async def has_estimate(self, jobid: int) -> bool:
         """Whether the scheduler answers, and has a start for this job."""

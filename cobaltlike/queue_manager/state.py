@@ -106,4 +106,5 @@ def _held_by(job: Job) -> list[Hashable]:
 
 
 def _counted_under(job: Job) -> list[Hashable]:
-    return [job.queue, (job.queue, job.user), job.array] if job.state in ACTIVE else []
+    sort = job.queue, job.is_preemptable
+    return [sort, (sort, job.user), job.array] if job.state in ACTIVE else []
