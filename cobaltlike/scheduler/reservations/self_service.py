@@ -17,6 +17,7 @@ from cobaltlike.parsing.hostlists import some_of
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import counted, natural_key, quoted, suggestion
 from cobaltlike.planner.explain import why_too_few
+from cobaltlike.planner.machine import Machine
 from cobaltlike.scheduler.quotas import require_quota
 from cobaltlike.scheduler.reservations import bounds, overlap
 from cobaltlike.scheduler.reservations.changes import (
@@ -51,6 +52,10 @@ class SelfService:
     deciding: DeferredLock
     accounting_log: AccountingLog
     worker: Worker
+
+    def __post_init__(self) -> None:
+        self._by_count = self.db.reservations.index(lambda one: [bool(one.owner and one.count)])
+        self._maintenance = self.db.reservations.index(lambda one: [one.is_maintenance])
 
     async def add(self, spec: Spec, owner: str) -> Reservation:
         bounds.require_allowed(self.db)
@@ -108,22 +113,27 @@ class SelfService:
     async def replace_nodes(self) -> None:
         """Move reservations by count off sick nodes and maintenance, where that delays nobody."""
         db = self.db
-        for name in [one.name for one in db.reservations.values() if self._lost_nodes(one)]:
+        if not (db.synced and self._by_count.count(True)):
+            return
+        machine = db.machine()
+        for name in [one.name for one in self._by_count[True] if self._lost_nodes(one, machine)]:
             async with self.deciding:
                 old = db.reservations.get(name)
-                if old and db.synced and (lost := self._lost_nodes(old)):
+                if (
+                    old
+                    and old.owner
+                    and old.count
+                    and (lost := self._lost_nodes(old, db.machine()))
+                ):
                     placement = Placement(db, old, with_rules=False)
                     new = await self.worker.run(partial(placement.with_spares, lost))
                     if new != old:
                         await db.write(partial(self._move, old, new))
 
-    def _lost_nodes(self, one: Reservation) -> list[str]:
-        if not (one.owner and one.count and self.db.synced):
-            return []
-        maintenance = (other for other in self.db.reservations.values() if other.is_maintenance)
-        overriding = overlap.sharing_nodes(one, maintenance, self.db.clock.seconds())
+    def _lost_nodes(self, one: Reservation, machine: Machine) -> list[str]:
+        overriding = overlap.sharing_nodes(one, self._maintenance[True], self.db.clock.seconds())
         taken = {name for other, _ in overriding for name in other.nodes}
-        return [*unfit(one, self.db.machine()), *taken.intersection(one.nodes)]
+        return [*unfit(one, machine), *taken.intersection(one.nodes)]
 
     def _move(self, old: Reservation, new: Reservation) -> None:
         if self.db.reservations.get(old.name) == old:
@@ -191,7 +201,7 @@ class SelfService:
         return await self.worker.run(Placement(self.db, wanted).placed)
 
     def _with_fewer_nodes(self, wanted: Reservation, busy: set[str]) -> Reservation:
-        lost = set(self._lost_nodes(wanted))
+        lost = set(self._lost_nodes(wanted, self.db.machine()))
         best = sorted(wanted.nodes, key=lambda name: (name not in busy, name in lost))
         return replace(wanted, nodes=tuple(sorted(best[: wanted.count], key=natural_key)))
 

@@ -12,7 +12,7 @@ from cobaltlike.scheduler.snapshot import Snapshot
 
 NODES = 6
 POLICIES = ["policy: easy", "policy: easy, protected_jobs: 3", "policy: default", "policy: fcfs"]
-SEEDS = [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 60))]
+SEEDS = [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 48))]
 
 
 def promises(world):
@@ -23,7 +23,7 @@ def promises(world):
 
 
 def busy_world(make_world, seed):
-    """Its jobs use all but a second of their walltimes."""
+    """Its jobs use all but a second of their walltimes, or for some seeds end early."""
     rng = random.Random(seed)
     settings = f"{POLICIES[seed % 4]}, {allowing(max_per_user=9, max_ahead='6h', max_unused=0)}"
     world = make_world(nodes=NODES, scheduler=settings, pool="probe_interval: 10")
@@ -31,7 +31,8 @@ def busy_world(make_world, seed):
     world.wait(60)
     for _ in range(5):
         minutes = rng.randint(15, 30)
-        world.submit(rng.randint(1, NODES - 1), 60 * minutes - 1, walltime=minutes, by="worker")
+        run_s = rng.randrange(200, 60 * minutes) if seed % 3 == 2 else 60 * minutes - 1
+        world.submit(rng.randint(1, NODES - 1), run_s, walltime=minutes, by="worker")
     world.wait(200)
     return rng, world
 

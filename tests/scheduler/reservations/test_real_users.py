@@ -71,6 +71,17 @@ def test_projects_and_the_queues_rules(lab, route):
         lab.queue_manager.set_queues([{"name": "default"}], {"groups": None, "maxtime": None})
 
 
+def test_a_projects_quota_holds_over_its_members_reservations(lab, route):
+    _, bob, cat = lab.users(route)
+    lab.queue_manager.set_project("robots", {"max_nodes": 3})
+    try:
+        cat.run(*setres("a"))
+        assert "quota of project robots" in bob.refusal(*setres("b", "-A", "robots"))
+        bob.run(*setres("b", "-A", "robots", "-N1"))
+    finally:
+        lab.queue_manager.set_project("robots", {"max_nodes": None})
+
+
 def test_a_clash_and_the_calendar_name_the_start_that_fits_behind_the_jobs(lab, route):
     ann, _, cat = lab.users(route)
     running = cat.qsub("-n", 3, "-t", 60, body="sleep 600")
