@@ -6,7 +6,7 @@ from support.reserving import HOUR, Reserver, allowing
 
 from cobaltlike.config.mail import MailSettings
 from cobaltlike.faults import Fault
-from cobaltlike.queue_manager.mail import outbox
+from cobaltlike.queue_manager.mail import smtp
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_a_notice_is_mailed_once_through_restarts_and_shown_for_some_days(
     world, alice, monkeypatch
 ):
     sent = []
-    monkeypatch.setattr(outbox, "_send", lambda settings, mail: sent.append(mail))
+    monkeypatch.setattr(smtp.MailServer, "send", lambda server, mail: sent.append(mail))
     world.settings = replace(world.settings, mail=MailSettings("127.0.0.1"))
     alice.reserve(at=0)
     world.restart("queue-manager")
