@@ -5,7 +5,17 @@ import os
 import subprocess
 import sys
 
-from benchmarks import against_slurm, alone, flood, fresh_nodes, job_changes, relay, stalls, write
+from benchmarks import (
+    against_slurm,
+    alone,
+    flood,
+    fresh_nodes,
+    job_changes,
+    quotas,
+    relay,
+    stalls,
+    write,
+)
 from benchmarks.figures import table
 
 _TABLES = [
@@ -26,6 +36,7 @@ _TABLES = [
         "Against",
         [
             alone.planning,
+            quotas.quotas,
             alone.calm,
             alone.build,
             alone.growth,
