@@ -25,6 +25,13 @@ ROOT = Path(__file__).parents[2]
 BLOCKS = re.findall(r"::\n\n((?:    .*\n|\n)+)", (ROOT / "docs/python.rst").read_text())
 BLOCKS = list(map(textwrap.dedent, BLOCKS))
 MPIS = ["mpich", pytest.param("openmpi", marks=pytest.mark.slow), "openmpi5"]
+#: Only the first host has our launch agent. Here it is gone before the last daemon starts.
+WITHOUT_SHARED_FILES = """
+for agent in "${{COBALTLIKE_FOLDER%/*}}"/mpi-*/agent; do
+    [ "$1" = --version ] || sed -i '$i [ $(ls "$own"/call.* | wc -l) = 1 ] || rm -f "$0"' "$agent"
+done
+exec {mpiexec} "$@"
+"""
 
 
 @pytest.fixture(scope="module")
@@ -89,8 +96,9 @@ def test_the_example_runs_mpich_across_lab_nodes(lab):
 def test_ranks_on_several_hosts_work_together(lab, program, mpi):
     mpicc, mpiexec = tools_of(mpi, program)
     shell(lab, f"{mpicc} -o {mpi}-solver solver.c")
-    done = job(lab, f"cobaltlike mpirun --mpiexec {mpiexec} -n 4 --put input.dat ./{mpi}-solver")
-    assert (done.returncode, done.stderr.split()[1:]) == (0, [])
+    wrapper = lab.script(WITHOUT_SHARED_FILES.format(mpiexec=mpiexec), "mpiexec")
+    done = job(lab, f"cobaltlike mpirun --mpiexec {wrapper} -n 4 --put input.dat ./{mpi}-solver")
+    assert done.returncode == 0 and "-----" not in done.stderr, done.stderr
     assert done.stdout.startswith("4 ranks make pi 3.14159265")
 
 

@@ -32,7 +32,6 @@ class Message:
 
 class Server(smtp.ESMTP):
     def connectionMade(self):
-        super().connectionMade()
         self.has_logged_in = False
         if (FOLDER / "server.pem").exists():
             self.ctx = ssl.PrivateCertificate.loadPEM((FOLDER / "server.pem").read_text()).options()
@@ -40,6 +39,7 @@ class Server(smtp.ESMTP):
             accounts = checkers.InMemoryUsernamePasswordDatabaseDontUse()
             accounts.addUser(b"batch", b"s3cret")
             self.portal = portal.Portal(self, [accounts])
+        super().connectionMade()
 
     def requestAvatar(self, name, mind, *interfaces):
         self.has_logged_in = self.startedTLS

@@ -11,6 +11,14 @@ from support.allocators.cache import installed, output_of
 from support.lab import PROGRAMS, Lab
 from support.namespace import Namespace
 
+# Open MPI 5's daemons do not use loopback. Both ends of this link stay in the namespace.
+_INTERFACE = """
+ip link add mpi0 type veth peer name mpi1
+ip address add 192.0.2.1/24 dev mpi0
+ip link set mpi0 up
+ip link set mpi1 up
+"""
+
 
 def tools_of(mpi, program):
     """The command that compiles for mpich, openmpi or openmpi5, and its mpiexec."""
@@ -45,6 +53,7 @@ def mpi_lab(program, *arguments):
     namespace = Namespace()
     lab = Lab(*arguments, beside=SimpleNamespace(namespace=namespace, user=None, env={}))
     try:
+        namespace.run("sh", "-ec", _INTERFACE)
         choose_mpich(lab, program)
         lab.start()
         yield lab

@@ -33,7 +33,8 @@ printf '%s %s\\n' "$address" "$(printf %s "$*" | base64 | tr -d '\\n')" >"$own/c
 echo $$ >"$own/calls"
 """
 _LISTEN = 'while read -r pid; do cat "$own/call.$pid"; done <>"$own/calls"'
-# Open MPI 5 has renamed its launcher from rsh to ssh.
+# Open MPI 5 has renamed its launcher from rsh to ssh. It would also allow only the hosts in
+# COBALT_NODEFILE or in an outer batch system's list, which has names where we give addresses.
 _START = """\
 printf %s {agent} >"$own/agent" && chmod 700 "$own/agent" || exit 126
 if ! command -v {mpiexec} >/dev/null; then
@@ -48,10 +49,11 @@ case $version in
         -localhost {first} -genvnone -wdir / -n {count} /bin/sh -c {rank}
     ;;
 *OpenRTE* | *'Open MPI'*)
-    case $version in *') '[1-4].*) plm=rsh ;; *) plm=ssh ;; esac
+    plm=ssh any_host='--prtemca ras ^pbs,slurm,lsf,gridengine'
+    case $version in *') '[1-4].*) plm=rsh any_host='' ;; esac
     printf '%s slots=%s\\n' {slots} >"$own/machines"
-    exec {mpiexec} --hostfile "$own/machines" --mca plm $plm \\
-        --mca plm_${{plm}}_agent "$own/agent" --mca plm_${{plm}}_no_tree_spawn 1 \\
+    exec {mpiexec} --hostfile "$own/machines" $any_host --mca plm $plm \\
+        --mca plm_${{plm}}_agent "/bin/sh $own/agent" --mca plm_${{plm}}_no_tree_spawn 1 \\
         --leave-session-attached --allow-run-as-root {sharing} \\
         --wdir / -n {count} /bin/sh -c {rank}
     ;;
