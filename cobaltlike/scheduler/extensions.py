@@ -65,6 +65,8 @@ def require_room(snapshot: Snapshot, job: JobSummary, walltime_s: float) -> None
         return
     ends = job.started + walltime_s
     obstacle = _reservation(snapshot, job, extra, ends) or _protected_job(snapshot, extra)
+    if limit := snapshot.limits().broken_by_longer(job, job.started + job.walltime_s, extra.end):
+        obstacle = f"{limit}, with reservations counted"
     if obstacle:
         raise Fault(f"job {job.id} cannot be extended so far: {obstacle}", Code.CANNOT_RUN)
 

@@ -140,6 +140,15 @@ class Limits:
                 promises.pop(request.id, None)
                 self._used[limit] += need
 
+    def broken_by_longer(self, job: JobSummary, end: float, new_end: float) -> QueueLimit | None:
+        """A limit that a running job would break beside a user's reservation, if it ran longer."""
+        for limit, _ in self._needs(job, 0):
+            reserved = [one for one in self._reserved.get(limit, ()) if one[0] < new_end]
+            total = self._used[limit] + sum(need for _, need in reserved)
+            if total > limit.most and any(start >= end for start, _ in reserved):
+                return limit
+        return None
+
     def rules_out_larger(self, request: Request) -> bool:
         """False if a larger job could still take a place in line under a limit on nodes."""
         limits = [limit for limit, _ in self._needs(self._jobs[int(request.id)], 0)]

@@ -32,10 +32,6 @@ class Quotas(NamedTuple):
     reservations: Mapping[str, Reservation]  # Those that users have made, by their keys.
     claims: list[Claim]
 
-    @property
-    def limit_each_user(self) -> bool:
-        return any(key.startswith("user ") for key in self.quotas)
-
     def use(self) -> QuotaUse:
         return QuotaUse(
             self.now, self.quotas, self.charges, self.reservations.values(), self.claims

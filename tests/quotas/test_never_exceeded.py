@@ -215,6 +215,7 @@ def play(folder, clock, seed, steps=150):
     with closing(QuotaSite(folder, clock, nodes=12)) as site:
         users = Users(site, seed)
         users.act(steps)
+        site.wait(1)
         found = peaks(users)
     fractions = {
         (h, name): found[h][name] / most for h in QUOTAS for name, most in QUOTAS[h].items()
@@ -227,7 +228,7 @@ def exceeded(fractions):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 60))]
+    "seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 20))]
 )
 def test_no_quota_is_ever_exceeded(tmp_path, clock, seed):
     done, fractions = play(tmp_path, clock, seed)

@@ -21,17 +21,17 @@ def test_a_reservation_must_fit_beside_jobs_and_other_reservations(site):
 
 def test_a_job_that_would_run_into_its_owners_reservation_waits(site):
     site.set_quota(max_nodes=3)
-    site.reserve("demo", 2, HOUR, HOUR)
-    long, short = site.qsub(2, 90), site.qsub(2, 20)
+    site.reserve("demo", 2, 1500, 300)
+    long, short = site.qsub(2, 90), site.qsub(2, 5)
     assert site.active() == [short]
     site.reach(short, "running")
     with pytest.raises(Fault, match="reservation demo has 2"):
         site.extend(short, 90)
-    assert site.extend(short, 30) == 30
+    assert site.extend(short, 6) == 6
     site.reach(short, "done")
     answer = site.scheduler.explain_job(long)
     assert "reservation demo has 2 from" in answer["reason"]
-    assert answer["start"] == site.placed(long, 3 * HOUR)
+    assert answer["start"] == site.placed(long)
 
 
 def test_another_scheduler_must_respect_it_even_while_ours_is_down(site):
@@ -124,3 +124,7 @@ def test_a_reservation_counts_as_a_job_in_its_queue(site):
     long, elsewhere = site.qsub(2, 60), site.qsub(2, 60, queue="other")
     assert site.active() == [elsewhere]
     assert "(maxusernodes), with reservation demo counted" in site.why(long)
+    site.reach(short := site.qsub(2, 5), "running")
+    with pytest.raises(Fault, match=r"\(maxusernodes\), with reservations counted"):
+        site.extend(short, 60)
+    assert site.extend(short, 6) == 6

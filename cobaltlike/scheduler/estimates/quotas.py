@@ -15,7 +15,7 @@ from cobaltlike.scheduler.quotas import Quotas
 from cobaltlike.scheduler.snapshot import Schedule, Snapshot
 
 #: So many of the jobs that quotas have stopped get an estimate, in all.
-_DEPTH = 1000
+_DEPTH = 500
 
 
 class QuotaWait(NamedTuple):
