@@ -1,10 +1,12 @@
 """The nodes, images and leases, from the system daemon's feed."""
 
+import re
 from collections import deque
 from typing import Any
 
 from cobaltlike.dashboard.daemon_monitor import DaemonMonitor
 from cobaltlike.dashboard.view_model import ViewModel
+from cobaltlike.model.deploys import DeployStep
 from cobaltlike.model.images import ImageRecord
 from cobaltlike.model.leases import Lease
 from cobaltlike.model.lifecycle import Event
@@ -89,8 +91,26 @@ def _node_row(node: Node) -> dict[str, Any]:
         "job": allocation and allocation.jobid,
         "user": allocation and allocation.user,
         "image": (allocation and allocation.image) or _image(node),
+        "purpose": node.deploy and node.deploy.purpose,
+        "deploy": _deploy_row(node),
     }
     return {key: value for key, value in row.items() if value}
+
+
+def _deploy_row(node: Node) -> dict[str, Any] | None:
+    """Many pools have no prologue, so that step is listed only once it has begun."""
+    deploy = node.deploy
+    if deploy is None or not (node.phase in DEPLOYING or node.phase is Phase.FAILED):
+        return None
+    ahead = (step for step in deploy.steps[deploy.step + 1 :] if step is not DeployStep.PROLOGUE)
+    percent = re.search(r": (\d+)%$", node.reason)
+    return {
+        "steps": [*deploy.steps[: deploy.step + 1], *ahead],
+        "step": deploy.step,
+        "fraction": int(percent[1]) / 100 if percent else None,
+        "attempt": deploy.attempt,
+        "news": node.reason,
+    }
 
 
 def _image(node: Node) -> str | None:

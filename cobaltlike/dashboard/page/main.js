@@ -1,27 +1,11 @@
 // Chooses the view, and draws it again when the tables, the address or the time change.
 
 import { h, patch } from "./dom.js";
-import { ganttView } from "./gantt.js";
-import { jobView } from "./job.js";
-import { leasesView } from "./leases.js";
 import { connection, follow, isLive, tables } from "./model.js";
-import { nodeView } from "./node.js";
 import { empty, sign } from "./parts.js";
-import { queueView } from "./queue.js";
-import { racksView } from "./racks.js";
-import { usageView } from "./usage.js";
+import { VIEWS } from "./routes.js";
 import { moment } from "./words.js";
 
-const BOTH = ["system", "queue-manager"];
-const VIEWS = {
-  "": { title: "Racks", draw: racksView, needs: BOTH },
-  timeline: { title: "Timeline", draw: ganttView, needs: BOTH },
-  queue: { title: "Queue", draw: queueView, needs: ["queue-manager"] },
-  leases: { title: "Leases", draw: leasesView, needs: ["system"] },
-  usage: { title: "Usage", draw: usageView, needs: BOTH },
-  job: { under: "queue", draw: jobView, needs: ["queue-manager"] },
-  node: { under: "", draw: nodeView, needs: BOTH },
-};
 const COSTS = {
   system: "Nodes and leases are shown as they last were.",
   "queue-manager": "Jobs are shown as they last were.",

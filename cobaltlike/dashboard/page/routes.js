@@ -1,0 +1,21 @@
+// The views, by the first part of the address. Those with a title are in the menu, in this order.
+// A view turns grey while a daemon that it `needs` is away.
+
+import { ganttView } from "./gantt.js";
+import { jobView } from "./job.js";
+import { leasesView } from "./leases.js";
+import { nodeView } from "./node.js";
+import { queueView } from "./queue.js";
+import { racksView } from "./racks.js";
+import { usageView } from "./usage.js";
+
+const BOTH = ["system", "queue-manager"];
+export const VIEWS = {
+  "": { title: "Racks", draw: racksView, needs: BOTH },
+  timeline: { title: "Timeline", draw: ganttView, needs: BOTH },
+  queue: { title: "Queue", draw: queueView, needs: ["queue-manager"] },
+  leases: { title: "Leases", draw: leasesView, needs: ["system"] },
+  usage: { title: "Usage", draw: usageView, needs: BOTH },
+  job: { under: "queue", draw: jobView, needs: ["queue-manager"] },
+  node: { under: "", draw: nodeView, needs: BOTH },
+};
