@@ -44,7 +44,7 @@ def why(user, jobid):
     return user.run("cobaltlike", "why", jobid).stdout
 
 
-@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("route", [pytest.param("socket", marks=pytest.mark.slow), "tls"])
 def test_nodes_at_once(lab, route):
     ann, bob, cat = lab.users(route)
     assert "permission denied" in ann.refusal("cobaltlike", "quota", "set", "ann", "--max-nodes=9")

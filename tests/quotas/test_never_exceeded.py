@@ -228,7 +228,7 @@ def exceeded(fractions):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 20))]
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 20))]
 )
 def test_no_quota_is_ever_exceeded(tmp_path, clock, seed):
     done, fractions = play(tmp_path, clock, seed)
