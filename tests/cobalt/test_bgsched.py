@@ -121,3 +121,19 @@ def test_bgsched_schedules_for_five_minutes_and_through_a_restart(site):
     site.original("qrls", held)
     assert lab.reach(held)["outcome"] == "completed"
     assert f"started job {held}" in (lab.folder / "log/scheduler.log").read_text()
+
+
+def test_cobalts_qsub_prints_the_id_alone_and_its_cqadm_preempts(site):
+    lab = site.lab
+    assert site.submit("-n", "1", "--dependencies", "77") == 1000
+    assert lab.job(1000)["state"] == "dep_fail"
+    flags = "-n", "1", "-t", "5", "--mode", "script", "--preemptable"
+    jobid = int(site.original("qsub", *flags, "/bin/sleep", "100"))
+    lab.reach(jobid, "running")
+    env = site.env | {"XDG_CONFIG_HOME": str(lab.work)}
+    lab.run("cobaltlike", "token", "new", "--save", env=env)
+    env["COBALT_CONFIG_FILES"] += f":{lab.work}/cobaltlike/cobalt.conf"
+    (cqadm,) = Path(SOURCE, "src/clients").rglob("cqadm.py")
+    lab.run(PYTHON, cqadm, "--preempt", jobid, env=env)
+    spec = {"jobid": jobid, "preemptions": 1, "state": "running"}
+    eventually(lambda: lab.queue_manager.get_jobs([spec]))

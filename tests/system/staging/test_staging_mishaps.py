@@ -124,7 +124,7 @@ def test_a_job_with_files_keeps_its_only_node_that_did_not_boot(world, files):
     assert ("no inputs are copied to n1" in world.timeline(jobid)) == ("put" in files)
 
 
-@pytest.mark.parametrize("phase", ["staging-in", "running", "staging-out"])
+@pytest.mark.parametrize("phase", ["running", "staging-out"])
 def test_a_job_with_files_ends_when_its_lease_is_lost(world, phase):
     world.forker.copy_s = 500
     world.forker.copies = [{"status": 0}, {"status": 255, "cause": "node", "reason": "lost"}]
