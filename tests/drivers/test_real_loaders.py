@@ -1,11 +1,14 @@
 """Each boot driver against its loader: a QEMU guest and dnsmasq, in a network namespace."""
 
 import shutil
+from ipaddress import IPv4Address
+from pathlib import Path
 
 import pytest
 from support import tiny_images
 from support.netboot_guest import CONSOLE, DNSMASQ, MAC, command_line, install_loader
 
+from cobaltlike.admin.netboot.loaders import LOADERS, place
 from cobaltlike.agent.image_root.grub_script import write_script
 from cobaltlike.agent.image_root.root_folder import RootFolder
 from cobaltlike.agent.protocol import script_name
@@ -92,19 +95,19 @@ def test_options_reach_what_pxelinux_boots_unattended(
         (True, None, "default"),
         (False, None, "default"),
     ],
-    ids=["plain", "menu", "no-node", "no-node-unsigned"],
+    ids=["plain", "menu", "no-node", "no-node-own-grub"],
 )
 def test_debians_signed_grub_finds_the_nodes_file(
     is_signed, entry, ending, parts, program, tmp_path
 ):
     shutil.copy(parts.kernel().image, tmp_path / "vmlinuz")
-    folder = install_loader(tmp_path, "grub", "uefi", parts, program)
-    if is_signed:
-        shutil.rmtree(folder)
-        folder.mkdir()
-        shutil.copy(parts.file(SIGNED_GRUB), tmp_path / "grubx64.efi")
-        (tmp_path / "dnsmasq.conf").write_text(f"{DNSMASQ}dhcp-boot=grubx64.efi\n")
+    (folder := tmp_path / "grub").mkdir()
     (folder / "default").write_text(f"linux /vmlinuz {CONSOLE} default\nboot\n")
+    if is_signed:
+        file = Path(shutil.copy(parts.file(SIGNED_GRUB), tmp_path / "grubx64.efi"))
+    else:  # That of `setup --netboot` needs the same file for a machine that is no node.
+        (file,) = place(tmp_path, {"grub": LOADERS["grub"]}, IPv4Address("10.1.0.1"))
+    (tmp_path / "dnsmasq.conf").write_text(f"{DNSMASQ}dhcp-boot={file.relative_to(tmp_path)}\n")
     (folder / "boot-a").write_text(f"{(entry or 'linux {}').format(CONSOLE)}\n")
     mac = MAC if entry else "02:00:00:00:00:99"
     Grub(Grub.Settings(folder), None).select(mac, "boot-a", OPTIONS)
