@@ -74,8 +74,9 @@ status=$?
 printf '%s%03d' {mark} $status >&$told
 exit $status
 """
-#: Open MPI takes each host to have its own shared memory and cores.
-_ON_ONE_MACHINE = "--mca btl self,tcp --mca btl_tcp_if_include lo --bind-to none"
+#: Open MPI takes each host to have its own shared memory and cores. In version 5, the collectives
+#: of `han` hang between hosts that are one machine.
+_ON_ONE_MACHINE = "--mca btl self,tcp --mca btl_tcp_if_include lo --mca coll ^han --bind-to none"
 
 
 class MpiRun:
