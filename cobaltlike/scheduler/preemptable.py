@@ -1,7 +1,7 @@
 """The pre-emptable jobs of a snapshot, in the planner's terms."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -12,7 +12,7 @@ from cobaltlike.model.nodes import Node
 from cobaltlike.model.preemption import give_way_s
 from cobaltlike.model.reservations import Reservation
 from cobaltlike.model.roles import images_by_role, network_names
-from cobaltlike.planner.backfill import Plan, RunLimits
+from cobaltlike.planner.backfill import Plan
 from cobaltlike.planner.costs import Overhead, slowest
 from cobaltlike.planner.filling import shortest_stay_s
 from cobaltlike.planner.masks import union
@@ -130,29 +130,3 @@ class PreemptableJobs:
     def _overhead(self, job: JobSummary, nodes: int) -> Overhead:
         images = images_by_role(job.image, job.roles)
         return slowest(self.builder.overhead(image, nodes) for image in images)
-
-
-@dataclass
-class WholeRunLimits:
-    """Counts a job's whole walltime, however short a stay it starts for: it may be left to run."""
-
-    limits: RunLimits
-    now: float
-    jobs: Mapping[int, JobSummary]
-    ask: Ask
-
-    def admits(self, request: Request, until: float) -> bool:
-        whole = self._whole(request)
-        return self.limits.admits(whole, self.now + whole.duration_s)
-
-    def count(self, request: Request, start: float) -> None:
-        self.limits.count(self._whole(request), start)
-
-    def rules_out_larger(self, request: Request) -> bool:
-        return self.limits.rules_out_larger(request)
-
-    def rules_out_own(self, request: Request) -> tuple[bool, bool] | None:
-        return self.limits.rules_out_own(self._whole(request))
-
-    def _whole(self, request: Request) -> Request:
-        return self.ask(self.jobs[int(request.id)])

@@ -25,7 +25,7 @@ from cobaltlike.planner.timeline import Span, Timeline
 from cobaltlike.planner.usage_history import UsageHistory
 from cobaltlike.planner.vlans import VlanTimeline, vlans_in_use
 from cobaltlike.scheduler.limits import Limit, Limits, limits_each_user
-from cobaltlike.scheduler.preemptable import PreemptableJobs, WholeRunLimits
+from cobaltlike.scheduler.preemptable import PreemptableJobs
 from cobaltlike.scheduler.quotas import quotas_now
 from cobaltlike.scheduler.state import SchedulerState
 
@@ -155,11 +155,9 @@ class Snapshot:
             kinds = {i: kind for i, kind in fillers.items() if str(i) not in whole.plan.starts}
             jobs, layout = self._jobs_of(kinds, reservation), self._layout(kinds)
             windows = self._timeline(reservation, ()) if reservation else None
-            ask = self.asker(reservation)
-            asks = self.preemptable.askers(ask, windows)
-            whole_runs = WholeRunLimits(limits, self.now, self.jobs, ask)
+            asks = self.preemptable.askers(self.asker(reservation), windows)
             claimed = whole.plan.claims.values()
-            part = fill(timeline, claimed, jobs, self._rank, asks, layout, whole_runs, vlans)
+            part = fill(timeline, claimed, jobs, self._rank, asks, layout, limits, vlans)
             whole.add(part, reservation)
         return whole
 

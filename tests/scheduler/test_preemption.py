@@ -143,14 +143,24 @@ def test_emptied_nodes_go_to_the_job_that_they_were_emptied_for(world, restarts)
     assert (state(world, brief), state(world, urgent)) == ("queued", "queued")
 
 
-def test_no_filler_is_ended_for_a_job_that_a_limit_or_a_hold_stops(world):
-    world.queue_manager.set_queues([{}], {"maxrunning": 1})
+@pytest.mark.parametrize("is_quota", [False, True])
+def test_no_filler_is_ended_for_a_job_that_a_limit_a_quota_or_a_hold_stops(world, is_quota):
+    if is_quota:
+        world.queue_manager.set_quotas(["alice"], {"max_nodes": 1})
+    else:
+        world.queue_manager.set_queues([{}], {"maxrunning": 1})
     world.submit(seconds=1000)
     jobid = running_filler(world, 3)
     limited = world.submit()
     world.submit(by="carol", user_hold=True)
     world.wait(300)
     assert (preempted(world, jobid), state(world, limited)) == ([], "queued")
+
+
+def test_filler_that_cannot_finish_keeps_to_its_quota_too(world):
+    world.queue_manager.set_quotas(["bob"], {"max_preemptable_nodes": 2})
+    reserve(world, HOUR)
+    assert [state(world, filler(world)) for _ in range(3)] == ["starting", "starting", "queued"]
 
 
 def test_a_users_own_filler_holds_them_to_no_limit(world):
