@@ -146,7 +146,7 @@ def test_emptied_nodes_go_to_the_job_that_they_were_emptied_for(world, restarts)
 @pytest.mark.parametrize("is_quota", [False, True])
 def test_no_filler_is_ended_for_a_job_that_a_limit_a_quota_or_a_hold_stops(world, is_quota):
     if is_quota:
-        world.queue_manager.set_quotas(["alice"], {"max_nodes": 1})
+        world.queue_manager.set_quotas(["*"], {"max_nodes": 1})
     else:
         world.queue_manager.set_queues([{}], {"maxrunning": 1})
     world.submit(seconds=1000)
@@ -158,7 +158,7 @@ def test_no_filler_is_ended_for_a_job_that_a_limit_a_quota_or_a_hold_stops(world
 
 
 def test_filler_that_cannot_finish_keeps_to_its_quota_too(world):
-    world.queue_manager.set_quotas(["bob"], {"max_preemptable_nodes": 2})
+    world.queue_manager.set_quotas(["*"], {"max_preemptable_nodes": 2})
     reserve(world, HOUR)
     assert [state(world, filler(world)) for _ in range(3)] == ["starting", "starting", "queued"]
 
