@@ -9,8 +9,9 @@ from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.error import ConnectingCancelledError
 
 from cobaltlike import __version__
-from cobaltlike.component.auth.identity import Role
+from cobaltlike.component.auth.identity import Caller, Role
 from cobaltlike.component.log import log, log_bug
+from cobaltlike.component.private_images import PrivateImages
 from cobaltlike.component.rpc.decorators import exposed, marked
 from cobaltlike.component.store.feed import ChangeFeed, Page
 from cobaltlike.component.store.store import Store
@@ -60,6 +61,8 @@ class Component:
     unsupported: ClassVar[Mapping[str, str]] = {}
     #: Objects whose decorated methods count as the component's own.
     parts: tuple[object, ...] = ()
+    #: Set by a daemon whose replies can name managed images.
+    private_images: PrivateImages | None = None
 
     def __init__(self, clock: Clock, store: Store | None) -> None:
         self.clock = clock
@@ -83,6 +86,12 @@ class Component:
     def outages(self) -> list[Outage]:
         """The trouble with the site that this daemon knows of."""
         return []
+
+    async def shown_to(self, caller: Caller, reply: Any) -> Any:
+        """A reply, without the images that its caller may not know of."""
+        if self.private_images is None or caller.is_admin or Role.USER not in caller.roles:
+            return reply
+        return await self.private_images.shown_to(caller.name, reply)
 
     def keep_running(self, work: Coroutine[Any, Any, None]) -> None:
         """Run an endless coroutine until the component stops."""

@@ -112,6 +112,11 @@ class ImageStore(Component):
         version = self.db.versions.get(image)
         return version.image if version else None
 
+    @exposed(Role.COMPONENT, public=False)
+    async def hidden_images(self, user: str | None, names: list[str]) -> list[str]:
+        """Those of these names that this user may not know, or without one the public."""
+        return await self._catalogue.hidden_from(user, names)
+
     @automatic(period=600)
     async def clean_up(self) -> None:
         """Discard stale uploads and orphan files."""

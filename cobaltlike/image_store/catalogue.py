@@ -59,8 +59,19 @@ class Catalogue:
         name = self._db.names.get(label.partition("@")[0])
         if name is None or not await self._usable(user, [name]):
             return None
+        if user != name.owner and user not in name.used_by:
+            await self._db.write(lambda: self._note_use(user, name.name))
         version = self._db.latest(label)  # After the wait, in which a deletion may have begun.
         return version.image if version and version.image.label not in self._hidden else None
+
+    async def hidden_from(self, user: str | None, keys: list[str]) -> list[str]:
+        """Those of these names that are of images which the user, or the public, may not know."""
+        names = [name for name in map(self._db.names.get, keys) if name and not name.sharing.all]
+        if user is None:
+            return [name.name for name in names]
+        names = [name for name in names if user not in name.used_by]
+        usable = {name.name for name in await self._usable(user, names)}
+        return [name.name for name in names if name.name not in usable]
 
     async def listed(self, caller: Caller) -> list[dict[str, Any]]:
         keys = sorted({version.image.name for version in self._db.versions.values()})
@@ -197,6 +208,10 @@ class Catalogue:
         sharing = replace(sharing, projects=tuple(sorted(projects)))
         self._db.names.put(name, replace(known, sharing=sharing, project_ids=projects))
         return sharing
+
+    def _note_use(self, user: str, key: str) -> None:
+        name = self._db.names[key]
+        self._db.names.put(key, replace(name, used_by=tuple(sorted({*name.used_by, user}))))
 
     async def _usable(self, user: str, names: list[ImageName]) -> list[ImageName]:
         """The queue-manager is asked each time, so a change of members holds at once."""

@@ -36,6 +36,8 @@ class ImageName(Struct, frozen=True):
     sharing: Sharing = Sharing()
     #: Of `sharing.projects`, by name. A later project of the same name is not meant.
     project_ids: dict[str, int] = {}
+    #: The others who have asked for it in a job or a reservation, where they go on seeing its name.
+    used_by: tuple[str, ...] = ()
 
 
 class Version(Struct, frozen=True):

@@ -8,6 +8,11 @@ from msgspec import Struct
 #: The upper bounds of a histogram's buckets. One more bucket takes the rest.
 CALL_BOUNDS_S = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
 
+#: A daemon that gives no answer in this time counts as down.
+HEALTH_TIMEOUT_S = 8
+#: Shorter, since the system daemon may have to pass the question on.
+FORKER_TIMEOUT_S = 6
+
 _GRACE_S = 60
 
 OUTAGE_KINDS = (
@@ -20,6 +25,11 @@ OUTAGE_KINDS = (
     "power",
     "network",
     "switch",
+    "image-store",
+    "agent",
+    "hardware",
+    "erase",
+    "disks",
 )
 
 #: The commands and readings that failed in this process, by power controller.

@@ -8,6 +8,9 @@ from msgspec import Struct
 
 from cobaltlike.model.deploys import AGENT, USER_IMAGE
 
+#: What stands for an image's name before those who may not know it.
+PRIVATE = "(private)"
+
 
 class ManagedImage(Struct, frozen=True, gc=False, omit_defaults=True):
     """One version of a managed image."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import msgspec
 
+from cobaltlike.component.private_images import PrivateImages
 from cobaltlike.component.rpc.client import Peer
 from cobaltlike.component.store.mirror import Mirror
 from cobaltlike.faults import Fault
@@ -37,6 +38,7 @@ class SiteMirror:
         self.on_node: Callable[[Node], None] = _unwatched
         self.nodes = system.table("nodes", Node, self._node_changed)
         self._entries = system.table("entry_images", EntryImageFacts, _unwatched)
+        self.private_images = image_store and PrivateImages(clock, image_store, self._entries)
         self._scheduler = Mirror(clock, scheduler, on_sync=_unwatched)
         self._reservations = self._scheduler.table("reservations", Reservation, _unwatched)
         self._machine = Machine(())
@@ -61,14 +63,6 @@ class SiteMirror:
         """Their names. Raises Unavailable while the scheduler is away."""
         await self._scheduler.catch_up()
         return sorted(one.name for one in self._reservations.values() if one.project == project)
-
-    async def may_use_image(self, user: str, name: str) -> bool:
-        """Of a managed image."""
-        try:
-            await self._managed_image("resolve_image", user, name)
-        except UnknownImage:
-            return False
-        return True
 
     async def pin(self, image: str, options: str, user: str) -> PinnedImage:
         if image in self._entries:

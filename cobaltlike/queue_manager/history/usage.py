@@ -10,7 +10,7 @@ from typing import Any
 from cobaltlike.component.auth.identity import Caller
 from cobaltlike.faults import Fault
 from cobaltlike.model.job_timeline import RunInterval
-from cobaltlike.model.managed_images import is_managed
+from cobaltlike.model.managed_images import PRIVATE, is_managed
 from cobaltlike.model.roles import images_by_role, nodes_by_role
 from cobaltlike.parsing.local_time import zone_named
 from cobaltlike.parsing.text import natural_key, quoted, suggestion
@@ -24,8 +24,6 @@ from cobaltlike.queue_manager.state import QueueManagerState
 GROUPS = ("user", "project", "queue", "node", "month", "image")
 MAX_ROWS = 50_000
 
-_PRIVATE = "(private)"
-
 Labels = tuple[str | None, ...]
 
 
@@ -35,20 +33,22 @@ class ImageNames:
     def __init__(self, site: SiteMirror, caller: Caller) -> None:
         self._site = site
         self._caller = caller
-        self._may_use: dict[str, bool] = {}  # Sharing covers all versions, so this is by name.
+        self._may_know: dict[str, bool] = {}  # Sharing covers all versions, so this is by name.
 
     async def look_up(self, jobs: Iterable[Job]) -> None:
         others = (job for job in jobs if not self._caller.speaks_for(job.user))
         images = {image for job in others for image in images_by_role(job.image, job.roles)}
         names = {image.partition("@")[0] for image in images if is_managed(image)}
-        for name in names - self._may_use.keys():
-            self._may_use[name] = await self._site.may_use_image(self._caller.name, name)
+        names -= self._may_know.keys()
+        private = self._site.private_images
+        hidden = await private.hidden_from(self._caller.name, names) if private else names
+        self._may_know |= {name: name not in hidden for name in names}
 
     def shown(self, job: Job, image: str) -> str:
         """For a job that has been looked up."""
         if not is_managed(image) or self._caller.speaks_for(job.user):
             return image
-        return image if self._may_use[image.partition("@")[0]] else _PRIVATE
+        return image if self._may_know[image.partition("@")[0]] else PRIVATE
 
 
 async def usage(
