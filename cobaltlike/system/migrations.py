@@ -80,4 +80,8 @@ MIGRATIONS = (
     ),
     "CREATE TABLE demand (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
     "CREATE TABLE old_macs (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
+    """
+    CREATE TABLE node_runs (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE node_events (key TEXT PRIMARY KEY, record TEXT NOT NULL)
+    """,
 )
