@@ -73,6 +73,8 @@ class Run(Struct, frozen=True, gc=False, omit_defaults=True):
     project: str | None = None  # Of a requeued run: what it was charged to, or "" for nothing.
     eviction: Eviction | None = None
     is_staging_out: bool = False
+    #: How long its script waited for `power` (until the agent called), `erase`, `write` and `boot`.
+    deploy_s: dict[str, float] | None = None
 
 
 class Submission(JobRequest, frozen=True, gc=False, omit_defaults=True, kw_only=True):

@@ -1,6 +1,6 @@
 """Takes each job from its placement to history, by way of the system daemon."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Unavailable
 from cobaltlike.model.jobs import ACTIVE, JobState
 from cobaltlike.model.lifecycle import EventKind
+from cobaltlike.model.nodes import Node
 from cobaltlike.model.process_groups import (
     EVICTIONS,
     SYSTEM_FAILURE,
@@ -21,6 +22,7 @@ from cobaltlike.model.process_groups import (
 )
 from cobaltlike.planner.usage_history import UsageHistory
 from cobaltlike.queue_manager.dependencies import archive
+from cobaltlike.queue_manager.deploy_times import with_deploy_times
 from cobaltlike.queue_manager.job import Eviction, Job, Outcome, RequeueCause, Run
 from cobaltlike.queue_manager.requeue import requeued
 from cobaltlike.queue_manager.run_status import informed, run_request
@@ -45,6 +47,7 @@ class JobReconciler:
         self._system = system
         self._clock = clock
         self._groups: dict[str | None, GroupSummary] = {}  # The mirror's, by key.
+        self.nodes: Mapping[str, Node] = {}  # The mirror's, once somebody follows them.
         self.reconciler: Reconciler[int] = Reconciler("job", clock, self._step)
         self.mirror = Mirror(clock, system.peer, on_sync=self.poke_all, pace_s=QUICK_PACE_S)
         self.mirror.table("groups", GroupSummary, self._group_changed)
@@ -118,7 +121,7 @@ class JobReconciler:
         return None
 
     async def _follow(self, job: Job, group: GroupSummary) -> float | None:
-        inform = partial(informed, group=group, max_requeues=self._max_requeues)
+        inform = partial(self._informed, group)
         updated = inform(job)
         if updated.state is JobState.EXITING:
             await self._finish(job, inform)
@@ -131,6 +134,11 @@ class JobReconciler:
         elif job.run and job.run.eviction:
             await self._evict(job, job.run.eviction, group)
         return None
+
+    def _informed(self, group: GroupSummary, job: Job) -> Job:
+        updated = informed(job, group, self._max_requeues)
+        has_just_started = job.started is None and updated.started is not None
+        return with_deploy_times(updated, self.nodes) if has_just_started else updated
 
     async def _evict(self, job: Job, eviction: Eviction, group: GroupSummary) -> None:
         if group.cause and not eviction.forced:
