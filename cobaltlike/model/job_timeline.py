@@ -16,6 +16,7 @@ class RunInterval(Struct, frozen=True, gc=False, omit_defaults=True):
     started: float | None = None  # When its script did, if it has.
     ended: float | None = None
     requeued: bool = False
+    requeue_cause: str | None = None  # As in node-failure or preempted.
 
 
 class JobTimeline(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -32,6 +33,7 @@ class JobTimeline(Struct, frozen=True, gc=False, omit_defaults=True):
     name: str | None = None
     project: str | None = None
     provider: str | None = None
+    is_preemptable: bool = False
     held_s: float = 0
     intervals: tuple[RunInterval, ...] = ()
     outcome: str | None = None

@@ -7,11 +7,11 @@ import signal
 import subprocess
 import time
 import xmlrpc.client
-from contextlib import closing, contextmanager
+from contextlib import closing
 from urllib.parse import urlsplit
 
 import pytest
-from support.browser import chromium
+from support.browser import go, opened, see
 from support.lab import Lab, eventually
 
 from cobaltlike.admin.install import SHIPPED
@@ -31,43 +31,14 @@ def lab():
         lab.close()
 
 
-@pytest.fixture(scope="module")
-def browser(program):
-    with chromium(program("chromium")) as browser:
-        yield browser
-
-
 def url(lab):
     return (lab.folder / "run/dashboard.url").read_text().strip()
 
 
-@contextmanager
-def opened(browser, lab):
-    """A page that loads once, from the dashboard alone, and has no error."""
-    with closing(browser.new_page()) as page:
-        errors, requests = [], []
-        page.set_default_timeout(60_000)
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(url(lab))
-        see(page, "#pulse", "Live")
-        yield page
-        assert errors == [] and requests.count(url(lab)) == 1
-        assert all(request.startswith(url(lab)) for request in requests)
-
-
 @pytest.fixture
 def page(browser, lab):
-    with opened(browser, lab) as page:
+    with opened(browser, url(lab)) as page:
         yield page
-
-
-def see(page, selector, text):
-    page.locator(selector).filter(has_text=re.compile(re.escape(text))).first.wait_for()
-
-
-def go(page, place):
-    page.evaluate("place => { location.hash = `#/${place}` }", place)
 
 
 def get(lab, path, method="GET", **headers):
@@ -242,7 +213,7 @@ def test_a_thousand_nodes_and_ten_thousand_jobs(browser, make_lab):
     lab.reach(lab.submit("sleep 600", nodes=100, walltime=10), "running")
     for batch in range(10):
         lab.submit(nodes=10 * batch + 5, walltime=30, array="1-1000", jobname=f"batch{batch}")
-    with opened(browser, lab) as page:
+    with opened(browser, url(lab)) as page:
         see(page, ".tile", "10,000")
         assert page.locator(".square").count() == 1000
         page.locator(".square").first.press("ArrowRight")

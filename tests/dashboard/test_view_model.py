@@ -6,13 +6,12 @@ from collections import Counter
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support.fakes import finish
-from support.world import DAEMONS, Life, Wire, user
+from support.world import DAEMONS, Wire
 from twisted.internet.defer import CancelledError, Deferred
 
 from cobaltlike.component.auth.identity import Accounts
 from cobaltlike.component.auth.tokens import LoginRefused
 from cobaltlike.dashboard import jobs
-from cobaltlike.dashboard.api import Dashboard
 from cobaltlike.dashboard.auth import RECHECK_S, LoopbackAuthenticator, TokenAuthenticator
 from cobaltlike.dashboard.metrics import Metrics
 from cobaltlike.dashboard.stream import MAX_STALL_S, EventStream
@@ -37,24 +36,6 @@ class Page:
         self.heard += event
         for table, key, row in json.loads(event.partition(b"data: ")[2])["rows"]:
             self.rows[table, key] = row
-
-
-@pytest.fixture
-def watch():
-    started = []
-
-    def start(world):
-        life = Life(world.clock)
-        peers = {name: Wire(world, name, user("nobody"), life) for name in DAEMONS}
-        started.append(dashboard := Dashboard(life, peers))
-        dashboard.start()
-        world.wait(1)
-        return dashboard
-
-    yield start
-    for dashboard in started:
-        dashboard.clock.alive = False
-        dashboard.stop()
 
 
 def value(dashboard, name, **labels):

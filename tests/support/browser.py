@@ -1,7 +1,8 @@
 """Debian's Chromium, driven by Playwright, and kept from calling out."""
 
 import os
-from contextlib import contextmanager
+import re
+from contextlib import closing, contextmanager
 
 _QUIET = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
@@ -22,3 +23,36 @@ def chromium(path):
             yield browser
         finally:
             browser.close()
+
+
+@contextmanager
+def opened(browser, url, prepare=lambda page: None, **options):
+    """A page that loads once, from the dashboard alone, and has no error."""
+    with closing(browser.new_page(**options)) as page:
+        errors, requests = [], []
+        page.set_default_timeout(60_000)
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("request", lambda request: requests.append(request.url))
+        prepare(page)
+        page.goto(url)
+        see(page, "#pulse", "Live")
+        try:
+            yield page
+        finally:
+            assert errors == []
+        assert requests.count(url) == 1
+        assert all(request.startswith(url) for request in requests)
+
+
+def see(page, selector, text):
+    page.locator(selector).filter(has_text=re.compile(re.escape(text))).first.wait_for()
+
+
+def go(page, place):
+    """Returns once the view has been drawn."""
+    script = """place => new Promise((done) => {
+        if (location.hash === `#/${place}`) return done();
+        addEventListener("hashchange", () => done(), {once: true});
+        location.hash = `#/${place}`;
+    })"""
+    page.evaluate(script, place)

@@ -21,31 +21,42 @@ export function h(selector, ...rest) {
   return { tag, attributes, children: rest.flat(Infinity).filter(isShown) };
 }
 
+const firstLink = (child) => child.attributes?.href ?? child.children?.map(firstLink).find(Boolean);
+
+// An element is only reused for the same thing: a link for its address, a row for its first link.
+function identity(child) {
+  if (!child.tag) return "#text";
+  const isRow = child.tag === "tr" || child.tag === "li";
+  return `${child.tag} ${child.attributes.key ?? (isRow ? firstLink(child) : child.attributes.href)}`;
+}
+
 export function patch(parent, wanted) {
-  const children = wanted.flat(Infinity).filter(isShown);
-  let present = parent.firstChild;
-  for (const child of children) {
-    let node = present;
-    if (node?.nodeName.toLowerCase() !== (child.tag ?? "#text")) {
-      node = child.tag ? document.createElement(child.tag) : document.createTextNode("");
-      present ? present.replaceWith(node) : parent.append(node);
-    }
+  const spare = Map.groupBy(parent.childNodes, (node) => node.identity);
+  const nodes = wanted.flat(Infinity).filter(isShown).map((child) => {
+    const node = spare.get(identity(child))?.shift() ?? create(child);
     if (child.tag) update(node, child);
     else if (node.data !== printable(child)) node.data = printable(child);
-    present = node.nextSibling;
+    return node;
+  });
+  for (const unused of spare.values()) unused.forEach((node) => node.remove());
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    // To move an element would take its focus, so the others move around that one.
+    if (node === next || node.contains(document.activeElement)) next = node.nextSibling;
+    else parent.insertBefore(node, next);
   }
-  while (present) {
-    const next = present.nextSibling;
-    present.remove();
-    present = next;
-  }
+}
+
+function create(child) {
+  const node = child.tag ? document.createElement(child.tag) : document.createTextNode("");
+  return Object.assign(node, { identity: identity(child) });
 }
 
 function update(element, { attributes, children }) {
   const before = element.described ?? {};
   for (const name of Object.keys({ ...before, ...attributes })) {
     const value = attributes[name];
-    if (value === before[name]) continue;
+    if (value === before[name] || name === "key") continue;
     if (name === "style") element.style.cssText = value ?? "";
     else if (name === "value") element.value = value ?? "";
     else if (name.startsWith("on")) element[name] = value ?? null;

@@ -17,7 +17,8 @@ const COSTS = {
 };
 
 const main = document.querySelector("main");
-let pending = null, notBefore = 0;
+const visits = new Map();
+let visit, pending = null, notBefore = 0;
 
 function route() {
   const [, name = "", key = ""] = location.hash.split("/");
@@ -73,11 +74,23 @@ function alerts() {
   ];
 }
 
-addEventListener("hashchange", () => {
+// Back and Forward return to where a page was scrolled, and to the link that was followed.
+function arrive() {
+  if (visit) visit.top = scrollY;
+  if (!history.state) history.replaceState(Math.random(), "");
+  visit = visits.get(history.state) ?? { top: 0 };
+  visits.set(history.state, visit);
   draw();
-  scrollTo(0, 0);
-  main.focus({ preventScroll: true });
+  scrollTo(0, visit.top);
+}
+
+history.scrollRestoration = "manual";
+addEventListener("hashchange", () => {
+  arrive();
+  const links = [...main.querySelectorAll("a")];
+  (links.find((link) => link.href === visit.link) ?? main).focus({ preventScroll: true });
 });
+main.addEventListener("click", (event) => { visit.link = event.target.closest("a")?.href; });
 main.addEventListener("input", draw);
 main.addEventListener("click", (event) => event.target.closest("button") && draw());
 addEventListener("keydown", (event) => {
@@ -89,4 +102,4 @@ addEventListener("keydown", (event) => {
 });
 setInterval(() => main.classList.contains("stale") || drawSoon(), 1000);
 follow(drawSoon);
-draw();
+arrive();

@@ -1,11 +1,12 @@
 // The page's copy of the dashboard's tables, kept from its event stream.
 
-const TABLES = ["daemons", "nodes", "images", "leases", "jobs", "reservations", "facts"];
 const SILENCE_MS = 25000;
 const RETRY_MS = 1000;
+const KEPT_ANSWERS = 20;
 export const byName = new Intl.Collator("en", { numeric: true }).compare;
 
-export const tables = Object.fromEntries(TABLES.map((name) => [name, new Map()]));
+// A Map for each name. A table that has had no row yet is empty.
+export const tables = new Proxy({}, { get: (made, name) => (made[name] ??= new Map()) });
 // It is `current` from a stream's first event until that stream ends.
 export const connection = { loaded: false, current: false, lost: null };
 
@@ -55,7 +56,7 @@ export function follow(changed) {
 function take(news, isAll) {
   skew = news.now - Date.now() / 1000;
   if (isAll) {
-    for (const name of TABLES) {
+    for (const name of Object.keys(tables)) {
       tables[name].clear();
       versions[name] = {};
     }
@@ -65,6 +66,34 @@ function take(news, isAll) {
     row === null ? tables[name].delete(key) : tables[name].set(key, row);
     versions[name] = {};
   }
+}
+
+const answers = new Map();
+
+// The `value` of the JSON at an address, or the `error`, and neither while it loads. When `version`
+// changes it is fetched again, and the old value stays meanwhile. A failure is tried again.
+export function fetched(url, version, redraw) {
+  const answer = answers.get(url) ?? { due: 0 };
+  answers.delete(url);
+  answers.set(url, answer);
+  if (answers.size > KEPT_ANSWERS) answers.delete(answers.keys().next().value);
+  if (!answer.isLoading && (answer.version !== version || answer.due < Date.now())) {
+    Object.assign(answer, { version, isLoading: true });
+    load(url).then(
+      (value) => ({ value, error: null, due: Infinity }),
+      (error) => ({ error: error.message, due: Date.now() + 3 * RETRY_MS }),
+    ).then((outcome) => {
+      Object.assign(answer, outcome, { isLoading: false });
+      redraw();
+    });
+  }
+  return answer;
+}
+
+async function load(url) {
+  const response = await fetch(url);
+  if (!response.ok) throw new Error((await response.text()).trim());
+  return response.json();
 }
 
 // A function whose result is kept until its table changes.

@@ -13,7 +13,7 @@ export const nodeState = (node) => (node.state === "free" && reservationOf(node)
 export const isOut = (node) => node.state === "quarantined" || node.state === "down";
 export const empty = (title, ...advice) => h("div.empty", h("strong", title), h("p", advice));
 export const heading = (title, ...aside) => h("div.heading", h("h1", title), aside);
-export const card = (title, ...content) => h("section.card", title && h("h2", title), content);
+export const card = (title, ...content) => h("section.card", { key: title }, title && h("h2", title), content);
 
 export const tile = (title, value, note, kind = "plain") =>
   h(`div.tile.${kind}`, h("span", kind !== "plain" && sign(), title), h("b", value), h("small", note));

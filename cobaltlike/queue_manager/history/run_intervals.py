@@ -14,4 +14,5 @@ def interval_of(job: Job, run: Run) -> RunInterval:
     if run.provider:  # It has had no nodes while its lease was pending.
         placed = run.granted or ended or job.events[-1].time
     placed = min(placed, run.started or placed)
-    return RunInterval(run.location, placed, run.started, ended, run.requeued is not None)
+    is_requeued = run.requeued is not None
+    return RunInterval(run.location, placed, run.started, ended, is_requeued, run.requeue_cause)
