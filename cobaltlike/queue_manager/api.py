@@ -75,6 +75,7 @@ class QueueManager(Component):
         self._runs = JobReconciler(db, system, settings, clock)
         site = SiteMirror(clock, self._runs.mirror, scheduler, image_store)
         self._site = site
+        self._runs.nodes = site.nodes
         self.private_images = site.private_images
         members = Memberships(db, directory, clock, settings.queue_manager.require_project)
         checks = Validations(system, site, self._queues, settings.system, clock, members)
