@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import Event
+from cobaltlike.model.roles import NodeRole
 
 MAX_TIMELINES = 1000
 
@@ -17,6 +18,7 @@ class RunInterval(Struct, frozen=True, gc=False, omit_defaults=True):
     ended: float | None = None
     requeued: bool = False
     requeue_cause: str | None = None  # As in node-failure or preempted.
+    deploy_s: dict[str, float] | None = None  # The waits for power, erase, write and boot.
 
 
 class JobTimeline(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -33,6 +35,8 @@ class JobTimeline(Struct, frozen=True, gc=False, omit_defaults=True):
     name: str | None = None
     project: str | None = None
     provider: str | None = None
+    roles: tuple[NodeRole, ...] = ()
+    networks: tuple[str, ...] = ()
     is_preemptable: bool = False
     held_s: float = 0
     intervals: tuple[RunInterval, ...] = ()

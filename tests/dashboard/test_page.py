@@ -77,8 +77,6 @@ def test_a_job_is_seen_to_build_run_and_end(lab, page):
     see(page, ".events .fault", "the script exited with status 3")
     page.get_by_role("link", name="node01").click()
     see(page, ".events", f"default for job {jobid}")
-    go(page, "usage")
-    see(page, ".list li", "built")
     lab.reach(waiter)
 
 

@@ -15,4 +15,6 @@ def interval_of(job: Job, run: Run) -> RunInterval:
         placed = run.granted or ended or job.events[-1].time
     placed = min(placed, run.started or placed)
     is_requeued = run.requeued is not None
-    return RunInterval(run.location, placed, run.started, ended, is_requeued, run.requeue_cause)
+    return RunInterval(
+        run.location, placed, run.started, ended, is_requeued, run.requeue_cause, run.deploy_s
+    )

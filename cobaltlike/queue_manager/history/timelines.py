@@ -3,6 +3,7 @@
 from cobaltlike.faults import Fault
 from cobaltlike.model.job_timeline import MAX_TIMELINES, JobTimeline
 from cobaltlike.model.jobs import HELD
+from cobaltlike.model.roles import NodeRole
 from cobaltlike.parsing.queries import ANY
 from cobaltlike.queue_manager.dependencies import reason_of
 from cobaltlike.queue_manager.history import search
@@ -29,4 +30,8 @@ def _timeline(job: Job) -> JobTimeline:
     )
     held_for = reason_of(job) if job.state in HELD else None
     copied = {name: getattr(job, name) for name in _COPIED}
+    # The digest and the size of a role's image may be private.
+    copied["roles"] = tuple(
+        NodeRole(r.name, r.nodes, r.where, r.networks, r.image) for r in job.roles
+    )
     return JobTimeline(**copied, intervals=intervals, held_for=held_for)
