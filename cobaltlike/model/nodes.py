@@ -167,6 +167,7 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
     port_problem: str = ""  # Why a switch has not done that, or has not undone an attachment.
 
     booking: Booking | None = None
+    is_booked: bool = False  # That booking's window has begun, and has not ended.
     prepared_for: tuple[float, str] | None = None  # The start and the image of a predeploy.
 
     @property

@@ -5,6 +5,7 @@ from operator import attrgetter
 from msgspec.structs import asdict
 
 from cobaltlike.model.leases import Lease
+from cobaltlike.model.node_activity import Activity, activity_of
 from cobaltlike.model.nodes import Node
 from cobaltlike.model.process_groups import GroupState
 from cobaltlike.parsing.durations import as_minutes
@@ -25,11 +26,22 @@ def node_status(node: Node) -> str:
         return "unavailable" if node.is_unavailable else "quarantined"
     if node.is_kept_by_switch:
         return "unavailable"
+    if (activity := activity_of(node)) in (Activity.MAINTENANCE, Activity.ERASING):
+        return activity.value
     state = resource_state(node)
     return "allocated" if state == "busy" else state
 
 
 def _reason(node: Node) -> str:
+    activity = activity_of(node)
+    if activity is Activity.DRAINING:
+        return ": ".join(filter(None, ["going out of service after its job", _trouble(node)]))
+    if activity is Activity.MAINTENANCE and node.booking:
+        return f"reservation {node.booking.name}"
+    return _trouble(node)
+
+
+def _trouble(node: Node) -> str:
     if node.quarantine is None:
         if node.is_kept_by_switch:
             return "; ".join(filter(None, [node.note, node.port_problem]))
@@ -56,6 +68,7 @@ RESOURCES: View[Node] = View(
         **{name: attrgetter(name) for name in ("name", "functional", "scheduled", "since")},
         "state": resource_state,
         "status": node_status,
+        "activity": lambda node: activity_of(node).value,
         "phase": lambda node: node.phase.value,
         "reason": _reason,
         "switching": lambda node: node.switching and asdict(node.switching),

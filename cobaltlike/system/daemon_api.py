@@ -7,6 +7,7 @@ from cobaltlike.agent.protocol import Report, Task
 from cobaltlike.component.auth.identity import Caller, Role
 from cobaltlike.component.base import Component
 from cobaltlike.component.log import log
+from cobaltlike.component.private_images import PrivateImages
 from cobaltlike.component.rpc.client import Peer
 from cobaltlike.component.rpc.decorators import automatic, exposed
 from cobaltlike.component.store.store import Store
@@ -14,7 +15,7 @@ from cobaltlike.config.settings import Settings
 from cobaltlike.drivers.boot import BootError
 from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.model.demand import QueueDemand
-from cobaltlike.model.health import Outage
+from cobaltlike.model.health import FORKER_TIMEOUT_S, Outage
 from cobaltlike.model.jobs import Placement
 from cobaltlike.model.leases import Lease
 from cobaltlike.model.nodes import Node
@@ -25,9 +26,11 @@ from cobaltlike.parsing.hostlists import fold
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.execution.forker_client import ForkerApi
 from cobaltlike.system.leases.reconciler import SWEEP_S
+from cobaltlike.system.nodes.bookings import BookedNodes
+from cobaltlike.system.nodes.history import NodeHistories
 from cobaltlike.system.state import ProcessGroup
 from cobaltlike.system.wiring import Wiring
-from cobaltlike.timing.waiting import Clock
+from cobaltlike.timing.waiting import Clock, within
 
 
 class SystemCore(Component):
@@ -52,6 +55,10 @@ class SystemCore(Component):
         self._forker = forker
         self._default_walltime_s = settings.queue_manager.default_walltime_s
         db = self._parts.db
+        self._booked = BookedNodes(db, clock)
+        self.parts = (self._booked, NodeHistories(store, db, self._parts.accounting_log, clock))
+        if settings.system.agent:
+            self.private_images = PrivateImages(clock, image_store, db.fingerprints)
         self.feed.publish(db.nodes, Node.summary)
         self.feed.publish(db.images)
         self.feed.publish(db.inspections)
@@ -79,6 +86,15 @@ class SystemCore(Component):
             *parts.switches.outages(),
         ]
 
+    @exposed(Role.USER, public=False)
+    async def check_forker(self) -> bool:
+        """Whether the forker answers, for those who cannot reach its socket."""
+        try:
+            await within(self.clock, FORKER_TIMEOUT_S, self._forker.ask("names"))
+        except (Unavailable, TimeoutError):
+            return False
+        return True
+
     # For the scheduler
 
     @exposed(Role.COMPONENT, public=False)
@@ -94,7 +110,12 @@ class SystemCore(Component):
     @exposed(Role.COMPONENT, public=False)
     async def set_bookings(self, bookings: dict[str, Booking | None]) -> None:
         """Note each node's next reservation, for which it is predeployed and is no spare."""
-        await self.store.write(lambda: self._parts.inventory.book(bookings))
+
+        def book() -> None:
+            self._parts.inventory.book(bookings)
+            self._booked.mark()
+
+        await self.store.write(book)
 
     @exposed(Role.COMPONENT, public=False)
     async def set_protected_starts(self, starts: dict[str, float]) -> None:
@@ -112,6 +133,12 @@ class SystemCore(Component):
         managed = await self._parts.managed.all()
         names = {name for image in managed for name in (image.name, image.label)}
         return [*await self._parts.catalog.names(), *sorted(names)]
+
+    @exposed(Role.COMPONENT, public=False)
+    async def hidden_images(self, user: str | None, names: list[str]) -> list[str]:
+        """As the image store's. While that is away, the entry images are still not hidden."""
+        private = self.private_images
+        return sorted(await private.hidden_from(user, names)) if private else []
 
     # For the image store and the agents
 

@@ -1,4 +1,4 @@
-"""Import nodes from the file that a site already has, export them, or read and list their hardware.
+"""Import or export nodes, read and list their hardware, or show one with its history.
 
 examples:
   cobaltlike nodes import --dry-run rack.csv
@@ -8,16 +8,18 @@ examples:
   cobaltlike nodes export > nodes.csv
   cobaltlike nodes export --format dnsmasq > /etc/dnsmasq.d/nodes.conf
   cobaltlike nodes inspect 'node[01-08]'
+  cobaltlike nodes show node07
   cobaltlike nodes types
 """
 
 from cobaltlike.cli.common.arguments import Parser
-from cobaltlike.cli.nodes import _allow_erase, _export, _import, _inspect, _types, _unknown
+from cobaltlike.cli.nodes import _allow_erase, _export, _import, _inspect, _show, _types, _unknown
 
 _ACTIONS = {
     "import": _import.main,
     "export": _export.main,
     "inspect": _inspect.main,
+    "show": _show.main,
     "types": _types.main,
     "unknown": _unknown.main,
     "allow-erase": _allow_erase.main,
