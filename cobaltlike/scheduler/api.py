@@ -6,6 +6,7 @@ from cobaltlike.accounting.log import AccountingLog
 from cobaltlike.component.auth.identity import Caller, Role
 from cobaltlike.component.base import Component
 from cobaltlike.component.log import log
+from cobaltlike.component.private_images import PrivateImages
 from cobaltlike.component.rpc.client import Peer
 from cobaltlike.component.rpc.decorators import automatic, exposed
 from cobaltlike.component.store.store import Store
@@ -42,6 +43,8 @@ class Scheduler(Component):
         self._accounting_log = AccountingLog(clock, store, settings, "reservation-")
         self._reservations = ReservationsApi(db, store, self._cycle.deciding, self._accounting_log)
         self.parts = (self._reservations, Delegation(db, self._cycle.deciding))
+        if settings.system.agent:
+            self.private_images = PrivateImages(clock, system)
         self.feed.publish(db.reservations)
         self.feed.publish(db.switches)
 

@@ -58,6 +58,10 @@ class FakeImageStore:
         found = [one for one in self.images.values() if name in (one.name, one.label)]
         return found[-1] if found and (found[-1].owner == user or name in self.shared) else None
 
+    def hidden_images(self, user, names):
+        others = {image.name for image in self.images.values() if image.owner != user}
+        return sorted(others.intersection(names) - self.shared)
+
     def describe_image(self, label):
         return self.images.get(label)
 

@@ -66,7 +66,7 @@ class Dispatcher:
             raise UnknownMethod(f"{component.name} has no method {quoted(name)}{hint}")
         began = component.clock.monotonic()
         try:
-            return await method(caller, arguments)
+            return await component.shown_to(caller, await method(caller, arguments))
         except Fault:
             raise
         except Exception:
