@@ -1,14 +1,20 @@
 """Puts the dashboard together."""
 
+from contextlib import suppress
+from functools import partial
+
 from cobaltlike.component.auth.identity import Accounts
 from cobaltlike.component.main import Daemon
+from cobaltlike.component.threads import ThreadWorker
 from cobaltlike.config.network import DAEMONS, DASHBOARD
 from cobaltlike.config.settings import Settings
 from cobaltlike.dashboard.api import Dashboard
 from cobaltlike.dashboard.auth import Authenticator, LoopbackAuthenticator, TokenAuthenticator
 from cobaltlike.dashboard.web import WebServer
+from cobaltlike.faults import Fault
 from cobaltlike.host.disk import replace_file
-from cobaltlike.host.sockets import listener_pid
+from cobaltlike.host.sockets import forker_answers
+from cobaltlike.model.health import FORKER_TIMEOUT_S, HEALTH_TIMEOUT_S
 from cobaltlike.parsing.urls import CONSOLE, IMAGE_STORE, LOCATOR
 
 
@@ -21,13 +27,17 @@ def serve(settings: Settings) -> None:
     peers = {name: daemon.peer(name) for name in names if name != LOCATOR or settings.network}
     is_apart = settings.network and settings.network.are_apart(LOCATOR, "system")
 
-    def forker_runs() -> bool:
-        try:
-            return listener_pid(settings.run_dir, "forker") is not None
-        except OSError:  # It has stopped taking connections.
-            return False
+    worker = ThreadWorker(daemon.reactor)
 
-    dashboard = Dashboard(daemon.reactor, peers, None if is_apart else forker_runs)
+    async def ask_forker() -> bool:
+        if not is_apart:
+            with suppress(PermissionError):
+                return await worker.run(partial(forker_answers, settings.run_dir, FORKER_TIMEOUT_S))
+        with suppress(Fault):
+            return bool(await peers["system"].call("check_forker", timeout_s=HEALTH_TIMEOUT_S))
+        return False
+
+    dashboard = Dashboard(daemon.reactor, peers, ask_forker)
     authenticator: Authenticator = LoopbackAuthenticator()
     if not own.is_local:
         authenticator = TokenAuthenticator(

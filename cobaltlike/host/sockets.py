@@ -36,6 +36,20 @@ def peer_uid(connection: socket.socket) -> int:
     return peer_credentials(connection)[1]
 
 
+def forker_answers(folder: str | os.PathLike[str], timeout_s: float) -> bool:
+    """Whether the forker runs, and does not hang. Raises PermissionError for most users."""
+    with closing(socket.socket(socket.AF_UNIX)) as connection:
+        connection.settimeout(timeout_s)
+        try:
+            connection.connect(socket_address(folder, "forker"))
+            connection.sendall(b'["names"]\n')
+            return bool(connection.recv(1))
+        except PermissionError:
+            raise
+        except OSError:
+            return False
+
+
 def listener_pid(folder: str | os.PathLike[str], component: str) -> int | None:
     """The process that listens on a component's socket. Unlike a pid file, this is never stale."""
     with closing(socket.socket(socket.AF_UNIX)) as connection:

@@ -21,16 +21,20 @@ _STYLES = {
     **dict.fromkeys(["cycling", "powering", "building", "starting"], "yellow"),
     **dict.fromkeys(["booting", "checking", "preparing"], "cyan"),
     **dict.fromkeys(["in use", "running"], "blue"),
-    **dict.fromkeys(["free", "completed"], "green"),
+    **dict.fromkeys(["free", "standby", "completed"], "green"),
+    **dict.fromkeys(["maintenance", "draining"], "magenta"),
     **dict.fromkeys(["reserved", "user_hold", "admin_hold", "dep_hold", "preempted"], "magenta"),
     **dict.fromkeys([*_OUT, "failed", "timeout", "dep_fail"], "red"),
 }
 _SIGNS = {
-    **dict.fromkeys(["cleaning", "releasing"], "~"),
+    **dict.fromkeys(["cleaning", "releasing", "erasing"], "~"),
     **dict.fromkeys(["down", "blocked", "unavailable"], "-"),
     **dict.fromkeys(["quarantined", "failed"], "X"),
     "free": ".",
+    "standby": "s",
     "reserved": "r",
+    "maintenance": "m",
+    "draining": "d",
     "in use": "#",
 }
 _STATE_WIDTH = 12
@@ -45,7 +49,9 @@ _TOLD = {
     "ready": "ready for job {jobid}",
 }
 
-NODE_FIELDS = dict.fromkeys(["name", "phase", "status", "reason", "jobid", "user", "image"], "*")
+NODE_FIELDS = dict.fromkeys(
+    ["name", "phase", "status", "activity", "reason", "jobid", "user", "image", "reservation"], "*"
+)
 JOB_FIELDS = dict.fromkeys(
     ["jobid", "jobname", "user", "nodes", "kernel", "state", "outcome", "location", "reason"], "*"
 )
@@ -101,10 +107,12 @@ def _job_state(job: dict[str, Any]) -> str:
 
 
 def _node_state(node: dict[str, Any]) -> str:
+    if node["activity"] in ("free", "standby", "reserved", "maintenance", "erasing", "draining"):
+        return str(node["activity"])
     if node["status"] in _OUT:
         return str(node["status"])
     if node["phase"] in ("off", "on", "warm", "standby"):
-        return "starting" if node["jobid"] else "reserved" if node.get("reserved") else "free"
+        return "starting" if node["jobid"] else "cleaning"
     return "in use" if node["phase"] == "ready" else str(node["phase"])
 
 
@@ -160,7 +168,8 @@ def _node(node: dict[str, Any], name_width: int, work_width: int) -> Text:
     text = Text.assemble(name, (f"{state:{_STATE_WIDTH}}", _STYLES.get(state, "")))
     if not work_width:
         return text
-    resting = node["phase"] if state == "free" else node.get("reserved")
+    is_booked = state in ("reserved", "maintenance")
+    resting = node["reservation"] if is_booked else state == "free" and node["phase"]
     facts = (node["jobid"], node["user"], node["image"]) if node["jobid"] else (resting,)
     work = Text(" ".join(cell(fact) for fact in facts if fact), "" if node["jobid"] else "dim")
     work.truncate(work_width - 1, overflow="ellipsis", pad=True)

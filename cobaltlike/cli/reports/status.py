@@ -10,7 +10,9 @@ examples:
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,15 +22,14 @@ from cobaltlike.cli.common.arguments import Parser
 from cobaltlike.cli.common.output import cell, hosts, print_json
 from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Fault
-from cobaltlike.host.sockets import DEFAULT_FOLDER, listener_pid
-from cobaltlike.model.health import Health
+from cobaltlike.host.sockets import DEFAULT_FOLDER, forker_answers
+from cobaltlike.model.health import FORKER_TIMEOUT_S, HEALTH_TIMEOUT_S, Health
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.text import counted
 from cobaltlike.parsing.urls import CONSOLE, IMAGE_STORE, LOCATOR
 
 _LEVELS = ("ok", "warning", "down")
-_TIMEOUT_S = 10
-_NODES = [{"name": "*", "status": "*"}]
+_NODES = [{"name": "*", "status": "*", "activity": "*"}]
 _JOBS = [{"jobid": "*", "state": "*"}]
 
 
@@ -44,7 +45,7 @@ def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
     parser.add_json()
     options = parser.parse_args(arguments)
-    reports = list(_reports(os.environ.get("COBALTLIKE_SERVER") or DEFAULT_FOLDER))
+    reports = _reports(os.environ.get("COBALTLIKE_SERVER") or DEFAULT_FOLDER)
     if options.json:
         print_json([report._asdict() for report in reports])
     else:
@@ -60,39 +61,53 @@ def _exit_status(report: DaemonStatus) -> int:
     return min(level, 1) if report.daemon in ("dashboard", IMAGE_STORE, CONSOLE) else level
 
 
-def _reports(server: str) -> Iterator[DaemonStatus]:
-    yield from map(_ask, ("system", "queue-manager", "scheduler"))
+def _reports(server: str) -> list[DaemonStatus]:
+    """All are asked at once, so that several that hang take no longer than one."""
+    checks = [partial(_ask, name) for name in ("system", "queue-manager", "scheduler")]
+    checks.append(partial(_forker, server))
     if "://" in server:
-        yield from map(_ask, (LOCATOR, IMAGE_STORE))
-        if _is_listed(CONSOLE):
-            yield _ask(CONSOLE)
-        return
-    yield _forker(server)
-    # A site need not have these. One that has ever run here has left its pid file.
-    for name in (LOCATOR, IMAGE_STORE, CONSOLE, "dashboard"):
-        if os.path.exists(Path(server, f"{name}.pid")):
-            yield _ask(name)
+        others = [LOCATOR, IMAGE_STORE]
+    else:  # A site need not have these. One that has ever run here has left its pid file.
+        optional = (LOCATOR, IMAGE_STORE, CONSOLE, "dashboard")
+        others = [name for name in optional if os.path.exists(Path(server, f"{name}.pid"))]
+    checks += [partial(_ask, name) for name in others]
+    with ThreadPoolExecutor(len(checks) + 1) as pool:
+        answers = [pool.submit(check) for check in checks]
+        if "://" in server and _is_listed(CONSOLE):
+            answers.append(pool.submit(_ask, CONSOLE))
+        return [answer.result() for answer in answers]
+
+
+def _connect(name: str) -> Connection:
+    return Connection(name, patience_s=0, timeout_s=HEALTH_TIMEOUT_S)
 
 
 def _is_listed(name: str) -> bool:
     try:
-        return bool(Connection(LOCATOR, patience_s=0, timeout_s=_TIMEOUT_S).call("locate", name))
+        return bool(_connect(LOCATOR).call("locate", name))
     except Fault:
         return False
 
 
-def _forker(folder: str) -> DaemonStatus:
+def _forker(server: str) -> DaemonStatus:
     try:
-        if listener_pid(folder, "forker") is not None:
-            return DaemonStatus("forker", "ok", "listening")
-    except OSError as error:
-        if isinstance(error, PermissionError):  # Its socket is for the daemons alone.
-            return DaemonStatus("forker", "ok", "not checked: only an admin may ask it")
-    return DaemonStatus("forker", "down", "forker is not running, so no script starts")
+        is_up = _forker_answers(server)
+    except Fault:
+        return DaemonStatus("forker", "warning", "not checked: system cannot be asked about it")
+    if is_up:
+        return DaemonStatus("forker", "ok", "listening")
+    return DaemonStatus("forker", "down", "forker is not running or hangs, so no script starts")
+
+
+def _forker_answers(server: str) -> bool:
+    if "://" not in server:
+        with suppress(PermissionError):  # Its socket is for the daemons alone.
+            return forker_answers(server, FORKER_TIMEOUT_S)
+    return bool(_connect("system").call("check_forker"))
 
 
 def _ask(name: str) -> DaemonStatus:
-    daemon = Connection(name, patience_s=0, timeout_s=_TIMEOUT_S)
+    daemon = _connect(name)
     try:
         health = msgspec.convert(daemon.call("get_health"), Health)
         facts, warnings = _work_of(name, daemon)
@@ -106,7 +121,7 @@ def _ask(name: str) -> DaemonStatus:
 def _work_of(name: str, daemon: Connection) -> tuple[list[str], list[str]]:
     """Facts, and warnings."""
     if name == "system":
-        statuses = Counter(node["status"] for node in daemon.call("get_resources", _NODES))
+        statuses = Counter(map(_node_state, daemon.call("get_resources", _NODES)))
         sick = statuses["quarantined"]
         warnings = [f"{counted(sick, 'node')} quarantined"] if sick else []
         return [_tally(statuses, "node")], warnings
@@ -120,6 +135,12 @@ def _work_of(name: str, daemon: Connection) -> tuple[list[str], list[str]]:
         failing = [one["node"] for one in consoles if one["problem"]]
         return [_tally(states, "console")], [f"no console on {hosts(failing)}"] if failing else []
     return [], []
+
+
+def _node_state(node: dict[str, str]) -> str:
+    """As in nodelist, but more exact about idle nodes and those that are going down."""
+    is_finer = node["activity"] in ("standby", "reserved", "draining")
+    return node["activity" if is_finer else "status"]
 
 
 def _tally(counts: Counter[str], noun: str) -> str:

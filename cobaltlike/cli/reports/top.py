@@ -129,13 +129,7 @@ class _Testbed:
         if self._nodes[0] != self._system.cursor:
             nodes = self._system.daemon.call("get_resources", [NODE_FIELDS])
             self._nodes = self._system.cursor, nodes
-        return [node | {"reserved": self._reservation(node["name"])} for node in self._nodes[1]]
-
-    def _reservation(self, name: str) -> str | None:
-        booking = self._system.rows.get(name, {}).get("booking")
-        if booking and booking["start"] <= time.time() < booking["end"]:
-            return str(booking["name"])
-        return None
+        return self._nodes[1]
 
     def _read_jobs(self) -> list[dict[str, Any]]:
         self._queue_manager.catch_up()

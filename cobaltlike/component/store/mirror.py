@@ -72,6 +72,11 @@ class Mirror:
         while not (await self._pull(0) and self.synced):
             pass
 
+    async def start_over(self) -> None:
+        """Fetch all records again."""
+        self._cursor = None
+        await self.catch_up()
+
     async def _pull(self, wait_s: float) -> bool:
         cursor = self._cursor
         reply = await self._peer.call("get_changes", cursor, wait_s, timeout_s=wait_s + TIMEOUT_S)
