@@ -9,6 +9,7 @@ from cobaltlike.dashboard.daemon_monitor import DaemonMonitor, ForkerMonitor
 from cobaltlike.dashboard.forecast import ForecastTracker
 from cobaltlike.dashboard.jobs import JobTracker
 from cobaltlike.dashboard.nodes import NodeTracker
+from cobaltlike.dashboard.questions import Questions
 from cobaltlike.dashboard.view_model import ViewModel
 from cobaltlike.timing.waiting import Clock
 
@@ -32,6 +33,7 @@ class Dashboard(Component):
             clock, monitors["scheduler"], monitors["queue-manager"], self.jobs, view_model
         )
         self.forker = ForkerMonitor(clock, forker_runs, view_model) if forker_runs else None
+        self.questions = Questions(clock, monitors)
         view_model.subscribers.add(self._rows_changed)
 
     def start(self) -> None:

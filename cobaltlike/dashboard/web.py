@@ -1,4 +1,4 @@
-"""The dashboard's HTTP server. It takes GET and HEAD alone, and calls no daemon for them."""
+"""The dashboard's HTTP server. It takes GET and HEAD alone, and only /ask/ calls a daemon."""
 
 # Twisted's HTTP classes have no annotations yet.
 # mypy: disable-error-code="no-untyped-call"
@@ -8,7 +8,7 @@ from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 from msgspec.json import encode
 from twisted.internet.defer import CancelledError, Deferred
@@ -23,7 +23,7 @@ from cobaltlike.dashboard import metrics
 from cobaltlike.dashboard.api import Dashboard
 from cobaltlike.dashboard.auth import Authenticator
 from cobaltlike.dashboard.stream import EventStream
-from cobaltlike.faults import Fault
+from cobaltlike.faults import Fault, Unavailable
 
 _PAGE = Path(__file__).with_name("page")
 _TEXT = "text/plain; charset=utf-8"
@@ -43,7 +43,7 @@ _HEADERS = {
 
 
 class WebServer(ServerFactory):
-    """Serves the page, its event stream and the metrics."""
+    """Serves the page, its event stream, the answers to its questions, and the metrics."""
 
     noisy = False
 
@@ -111,10 +111,24 @@ class _Request(Request):
             self._reply(405, _TEXT, b"the dashboard is read-only\n")
         elif path == "/events" and self.method == b"GET":
             await self._stream()
+        elif path.removeprefix("/ask/") in self.channel.server.dashboard.questions.kinds:
+            await self._ask(path.removeprefix("/ask/"))
         elif found := self.channel.server.find(path):
             self._reply(200, *found)
         else:
             self._reply(404, _TEXT, b"there is no such page\n")
+
+    async def _ask(self, kind: str) -> None:
+        arguments = dict(parse_qsl(self.uri.decode("latin-1").partition("?")[2]))
+        self.channel.allow(None)
+        try:
+            answer = await self.channel.server.dashboard.questions.ask(kind, arguments)
+        except Fault as fault:
+            self._reply(
+                503 if isinstance(fault, Unavailable) else 400, _TEXT, f"{fault}\n".encode()
+            )
+        else:
+            self._reply(200, "application/json", encode(answer))
 
     async def _stream(self) -> None:
         dashboard = self.channel.server.dashboard
