@@ -21,7 +21,7 @@ Row = dict[str, Any]
 _STAND_IN = "nobody"
 _LISTED_STARTS = 5
 _READERS = {
-    "nodes": ("nodes", fields.count),
+    "nodes": ("nodes", fields.positive),
     "time": ("seconds", fields.minutes),
     "queue": ("queue", fields.name),
     "image": ("image", fields.image),
@@ -65,7 +65,7 @@ async def when_free(
     `where` must be that of a kind. Any other could probe attributes that the page does not show.
     """
     given = {"nodes": nodes, "time": time, "queue": queue, "image": image}
-    wish = fields.read(given, _READERS, Code.JOB)
+    wish = fields.read(given, _READERS, Code.JOB, _READERS)
     try:
         local = zone_named(zone)
     except ValueError as error:
