@@ -1,6 +1,6 @@
 """The dashboard's parts. It stores nothing, and has only the methods that every daemon has."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 from cobaltlike.component.base import Component
 from cobaltlike.component.rpc.client import Peer
@@ -20,26 +20,31 @@ class Dashboard(Component):
     name = implementation = DASHBOARD
 
     def __init__(
-        self, clock: Clock, peers: Mapping[str, Peer], forker_runs: Callable[[], bool] | None = None
+        self,
+        clock: Clock,
+        peers: Mapping[str, Peer],
+        forker_answers: Callable[[], Awaitable[bool]] | None = None,
     ) -> None:
         super().__init__(clock, None)
         view_model = self.view_model = ViewModel(clock)
         monitors = self.monitors = {
-            name: DaemonMonitor(name, clock, peer, view_model) for name, peer in peers.items()
+            name: DaemonMonitor(name, clock, peer, view_model, peers["system"])
+            for name, peer in peers.items()
         }
         self.nodes = NodeTracker(monitors["system"], view_model)
         self.jobs = JobTracker(clock, monitors["queue-manager"], view_model)
         self.forecast = ForecastTracker(
             clock, monitors["scheduler"], monitors["queue-manager"], self.jobs, view_model
         )
-        self.forker = ForkerMonitor(clock, forker_runs, view_model) if forker_runs else None
-        self.questions = Questions(clock, monitors)
+        self.forker = ForkerMonitor(clock, forker_answers, view_model) if forker_answers else None
+        self.questions = Questions(clock, monitors, self.nodes)
         view_model.subscribers.add(self._rows_changed)
 
     def start(self) -> None:
         for monitor in self.monitors.values():
             self.keep_running(monitor.mirror.follow())
             self.keep_running(monitor.poll_health())
+            self.keep_running(monitor.follow_sharing())
         if self.forker:
             self.keep_running(self.forker.poll_health())
 

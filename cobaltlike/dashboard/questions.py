@@ -7,6 +7,7 @@ from typing import Any
 
 from cobaltlike.dashboard import hardware
 from cobaltlike.dashboard.daemon_monitor import DaemonMonitor
+from cobaltlike.dashboard.nodes import NodeTracker
 from cobaltlike.dashboard.pacing import Pacer
 from cobaltlike.faults import Fault
 from cobaltlike.model.managed_images import PRIVATE, is_managed
@@ -25,7 +26,9 @@ _DAY_S = 86400
 class Questions:
     """Each kind of question has its own Pacer, so that a slow one holds up no other."""
 
-    def __init__(self, clock: Clock, monitors: Mapping[str, DaemonMonitor]) -> None:
+    def __init__(
+        self, clock: Clock, monitors: Mapping[str, DaemonMonitor], nodes: NodeTracker
+    ) -> None:
         self._clock = clock
         self._system = monitors["system"]
         self._queue_manager = monitors["queue-manager"]
@@ -36,7 +39,7 @@ class Questions:
             "free": partial(hardware.when_free, self._system, monitors["scheduler"], clock),
             "images": self._images,
             "projects": self._projects,
-            "node": self._node,
+            "history": lambda *, name: nodes.history(name),
         }
         self._pacers = {kind: Pacer(clock) for kind in self.kinds}
 
@@ -113,9 +116,6 @@ class Questions:
             for project in projects
             if project["name"] in use
         ]
-
-    async def _node(self, *, name: str) -> Any:
-        return await self._system.call("get_node_history", name)
 
 
 def _is_entry_image(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""The dashboard's HTTP server. It takes GET and HEAD alone, and only /ask/ calls a daemon."""
+"""The dashboard's HTTP server. It takes GET and HEAD alone, and changes nothing."""
 
 # Twisted's HTTP classes have no annotations yet.
 # mypy: disable-error-code="no-untyped-call"
@@ -27,6 +27,7 @@ from cobaltlike.faults import Fault, Unavailable
 
 _PAGE = Path(__file__).with_name("page")
 _TEXT = "text/plain; charset=utf-8"
+_JSON = "application/json"
 _TYPES = {
     ".html": "text/html; charset=utf-8",
     ".css": "text/css; charset=utf-8",
@@ -59,15 +60,19 @@ class WebServer(ServerFactory):
     def buildProtocol(self, address: Any) -> "_Channel":
         return _Channel(self, address.host)
 
-    def find(self, path: str) -> tuple[str, bytes] | None:
-        """The content type and the body for a path, or None."""
+    async def find(self, target: str) -> tuple[str, bytes] | None:
+        """The content type and the body for a path with its query, or None. It may raise Fault."""
+        path, _, query = target.partition("?")
+        folder, _, name = path.rpartition("/")
+        questions = self.dashboard.questions
         if path == "/metrics":
             return metrics.CONTENT_TYPE, self._metrics.text()
-        if path.startswith("/moves/"):
-            phase_history = self.dashboard.nodes.phase_history.get(
-                unquote(path.removeprefix("/moves/")), ()
-            )
-            return "application/json", encode(list(phase_history))
+        if folder == "/moves":
+            return _JSON, encode(list(self.dashboard.nodes.phase_history.get(unquote(name), ())))
+        if folder == "/history":
+            return _JSON, encode(await questions.ask("history", {"name": unquote(name)}))
+        if folder == "/ask" and name in questions.kinds:
+            return _JSON, encode(await questions.ask(name, dict(parse_qsl(query))))
         return self._files.get(path)
 
 
@@ -111,24 +116,18 @@ class _Request(Request):
             self._reply(405, _TEXT, b"the dashboard is read-only\n")
         elif path == "/events" and self.method == b"GET":
             await self._stream()
-        elif path.removeprefix("/ask/") in self.channel.server.dashboard.questions.kinds:
-            await self._ask(path.removeprefix("/ask/"))
-        elif found := self.channel.server.find(path):
-            self._reply(200, *found)
         else:
-            self._reply(404, _TEXT, b"there is no such page\n")
+            await self._send_found()
 
-    async def _ask(self, kind: str) -> None:
-        arguments = dict(parse_qsl(self.uri.decode("latin-1").partition("?")[2]))
-        self.channel.allow(None)
+    async def _send_found(self) -> None:
+        self.channel.allow(None)  # A question may wait for its turn.
         try:
-            answer = await self.channel.server.dashboard.questions.ask(kind, arguments)
+            found = await self.channel.server.find(self.uri.decode("latin-1"))
         except Fault as fault:
-            self._reply(
-                503 if isinstance(fault, Unavailable) else 400, _TEXT, f"{fault}\n".encode()
-            )
+            status = 503 if isinstance(fault, Unavailable) else 400
+            self._reply(status, _TEXT, f"{fault}\n".encode())
         else:
-            self._reply(200, "application/json", encode(answer))
+            self._reply(200 if found else 404, *found or (_TEXT, b"there is no such page\n"))
 
     async def _stream(self) -> None:
         dashboard = self.channel.server.dashboard
