@@ -282,7 +282,8 @@ class QueueManager(Component):
     ) -> list[dict[str, Any]]:
         """What jobs used between two epoch times, `by` user, project, queue, node, month or image.
 
-        Months are those of the time `zone`, or of the head's. Others' private images are one row.
+        `by` also takes day and hour. These and months are of the time `zone`, or of the head's.
+        Others' private images are one row.
         A row has its group, `jobs`, and `node_hours`, which is the sum of `running_hours`,
         `building_hours` and `requeued_hours`. The last row is the total. Its `kept_since` is the
         time from which history is complete, or nil if no job was ever dropped.
