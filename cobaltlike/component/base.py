@@ -22,6 +22,7 @@ from cobaltlike.model.health import (
     Histogram,
     Outage,
     PeriodicTask,
+    WorkCounts,
     power_failures,
 )
 from cobaltlike.parsing.text import quoted, suggestion
@@ -70,6 +71,7 @@ class Component:
             self.store = store
         self.feed = ChangeFeed(clock)
         self.statistics = Statistics()
+        self.counts = WorkCounts()  # Since it started.
         self._started = clock.seconds()
         self._periodic_tasks: dict[str, PeriodicTask] = {}
         self._background: list[Deferred[None]] = []
@@ -86,6 +88,9 @@ class Component:
     def outages(self) -> list[Outage]:
         """The trouble with the site that this daemon knows of."""
         return []
+
+    def work_counts(self) -> WorkCounts:
+        return self.counts
 
     async def shown_to(self, caller: Caller, reply: Any) -> Any:
         """A reply, without the images that its caller may not know of."""
@@ -156,8 +161,8 @@ class Component:
         """How its calls, its periodic methods and its power controllers have done."""
         now = self.clock.seconds()
         calls = self.statistics.histograms
-        trouble = dict(power_failures), self.outages()
-        return Health(__version__, self._started, now, calls, self._periodic_tasks, *trouble)
+        news = dict(power_failures), self.outages(), self.work_counts()
+        return Health(__version__, self._started, now, calls, self._periodic_tasks, *news)
 
     @exposed(Role.ADMIN)
     async def save(self, path: str | None = None) -> str:

@@ -21,6 +21,7 @@ from cobaltlike.console.session import StartQueue
 from cobaltlike.console.state import ConsoleState
 from cobaltlike.console.wiring import Wiring
 from cobaltlike.faults import Fault
+from cobaltlike.model.health import WorkCounts
 from cobaltlike.model.nodes import Phase
 from cobaltlike.parsing.text import natural_key
 from cobaltlike.parsing.urls import CONSOLE
@@ -61,6 +62,23 @@ class Console(Component):
         self._consoles.stop()
         self._records.flush_now()
 
+    def work_counts(self) -> WorkCounts:
+        counts = {"connected": 0, "idle": 0, "failing": 0}
+        for is_connected, problem in self._connections().values():
+            counts["failing" if problem else "connected" if is_connected else "idle"] += 1
+        return WorkCounts(consoles=counts)
+
+    def _connections(self) -> dict[str, tuple[bool, str]]:
+        """For each node, whether its console is connected, and any lasting problem."""
+        rows = {name: (False, problem) for name, problem in self._consoles.miswired.items()}
+        for name, console in self._consoles.by_node.items():
+            session = console.session
+            is_needed = console.node.in_service and console.node.phase is not Phase.OFF
+            is_late = is_needed and self.clock.seconds() > session.since + _PATIENCE_S
+            problem = (session.problem or "no answer") if is_late and not session.line else ""
+            rows[name] = session.line is not None, problem
+        return rows
+
     # What is recorded
 
     @exposed(Role.USER)
@@ -69,13 +87,7 @@ class Console(Component):
 
         Only admins are told what the problem is.
         """
-        rows = {name: (False, problem) for name, problem in self._consoles.miswired.items()}
-        for name, console in self._consoles.by_node.items():
-            session = console.session
-            is_needed = console.node.in_service and console.node.phase is not Phase.OFF
-            is_late = is_needed and self.clock.seconds() > session.since + _PATIENCE_S
-            problem = (session.problem or "no answer") if is_late and not session.line else ""
-            rows[name] = session.line is not None, problem
+        rows = self._connections()
         return [
             {
                 "node": name,

@@ -14,7 +14,7 @@ from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.model.health import HEALTH_TIMEOUT_S, Health
 from cobaltlike.timing.waiting import Clock, sleep
 
-HEALTH_PERIOD_S = 3
+HEALTH_PERIOD_S = 5
 
 _SHARING_PERIOD_S = 5
 

@@ -15,12 +15,18 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from cobaltlike.dashboard.api import Dashboard
-from cobaltlike.dashboard.nodes import NODE_STATES, state_of
-from cobaltlike.model.health import OUTAGE_KINDS, Histogram
+from cobaltlike.model.deploys import DeployStep
+from cobaltlike.model.health import OUTAGE_KINDS, Histogram, WorkCounts
 from cobaltlike.model.jobs import JobState
 from cobaltlike.model.leases import LeaseState
+from cobaltlike.model.managed_images import PRIVATE
+from cobaltlike.model.node_activity import Activity, activity_of
+from cobaltlike.parsing.urls import CONSOLE, IMAGE_STORE
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+#: These take long on purpose.
+_WAITING_METHODS = ("get_changes", "read_console", "get_token_users", "finish_image_upload")
 
 Labels = tuple[str, ...]
 
@@ -41,8 +47,11 @@ class Metrics(Collector):
         yield from self._daemons()
         if monitors["system"].is_live:
             yield from self._nodes()
+            yield from self._deploys()
+            yield from self._images()
         if monitors["queue-manager"].is_live:
             yield from self._jobs()
+        yield from self._stores()
         if monitors["scheduler"].is_live:
             enabled = self._dashboard.forecast.switches.get("enabled", True)
             yield _gauge("scheduling_enabled", "Whether jobs may start.", "", {(): enabled})
@@ -60,7 +69,7 @@ class Metrics(Collector):
             (name, method): times
             for name, health in healths.items()
             for method, times in health.calls.items()
-            if method != "get_changes"  # It waits on purpose.
+            if method not in _WAITING_METHODS
         }
         yield _histogram("rpc_duration_seconds", "How long calls take.", "daemon method", calls)
         periodic_tasks = {
@@ -88,11 +97,38 @@ class Metrics(Collector):
 
     def _nodes(self) -> Iterator[Metric]:
         tracker = self._dashboard.nodes
-        nodes = _tally(((n.pool, state_of(n)) for n in tracker.nodes.values()), NODE_STATES)
+        nodes = _tally(((n.pool, activity_of(n)) for n in tracker.nodes.values()), Activity)
         yield _gauge("nodes", "Nodes by state.", "pool state", nodes)
         leases = _tally(((one.provider, one.state) for one in tracker.leases.values()), LeaseState)
         yield _gauge("leases", "Leases by state.", "provider state", leases)
-        images = tracker.images.values()
+
+    def _deploys(self) -> Iterator[Metric]:
+        nodes = self._dashboard.nodes.nodes.values()
+        pools = sorted({node.pool for node in nodes})
+        pairs = ((node.pool, step) for node in nodes if (step := node.deploy_step))
+        deploying = _tally(pairs, DeployStep, *pools)
+        yield _gauge("deploying_nodes", "Nodes by their deploy's step.", "pool step", deploying)
+        counts = self._counts_of("system") or WorkCounts()
+        times: dict[Labels, Histogram] = {
+            (pool, step): one
+            for pool, steps in counts.step_times.items()
+            for step, one in steps.items()
+        }
+        yield _histogram("deploy_step_seconds", "Of the steps that succeeded.", "pool step", times)
+        failures: dict[Labels, float] = {
+            (pool, step): counts.step_failures.get(pool, {}).get(step, 0)
+            for pool in pools
+            for step in DeployStep
+        }
+        yield _counter("deploy_failures", "Attempts that failed at a step.", "pool step", failures)
+
+    def _images(self) -> Iterator[Metric]:
+        images = [one for one in self._dashboard.nodes.images.values() if one.image != PRIVATE]
+        failing: dict[Labels, float] = {
+            (one.pool, one.image): (one.blamed or 0) > (one.worked or 0) for one in images
+        }
+        text = "Whether it has failed on healthy nodes, and not worked since."
+        yield _gauge("image_failing", text, "pool image", failing)
         builds: dict[Labels, float] = {(one.pool, one.image): one.builds for one in images}
         yield _counter("image_builds", "Builds of a node that succeeded.", "pool image", builds)
         medians: dict[Labels, float] = {
@@ -117,6 +153,21 @@ class Metrics(Collector):
         yield _gauge("longest_wait_seconds", "Of the jobs that are queued.", "queue", longest)
         text = "From submission until a job first had nodes, without holds."
         yield _histogram("job_wait_seconds", text, "", {(): tracker.waits})
+        counts = self._counts_of("queue-manager") or WorkCounts()
+        ended: dict[Labels, float] = {(outcome,): n for outcome, n in counts.ended_jobs.items()}
+        yield _counter("jobs_ended", "Jobs by how they ended.", "outcome", ended)
+
+    def _stores(self) -> Iterator[Metric]:
+        if counts := self._counts_of(IMAGE_STORE):
+            yield _gauge("stored_images", "Versions of managed images.", "", {(): counts.images})
+            yield _gauge("stored_image_bytes", "Their size.", "", {(): counts.image_bytes})
+        if counts := self._counts_of(CONSOLE):
+            consoles: dict[Labels, float] = {(key,): n for key, n in counts.consoles.items()}
+            yield _gauge("consoles", "Consoles by state.", "state", consoles)
+
+    def _counts_of(self, daemon: str) -> WorkCounts | None:
+        monitor = self._dashboard.monitors.get(daemon)
+        return monitor.health.counts if monitor and monitor.health else None
 
 
 def _tally(

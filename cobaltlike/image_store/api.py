@@ -17,6 +17,7 @@ from cobaltlike.image_store.disk import DiskThreads
 from cobaltlike.image_store.files import ImageFiles
 from cobaltlike.image_store.state import ImageStoreState, Sharing, Upload
 from cobaltlike.image_store.uploads import Uploads
+from cobaltlike.model.health import WorkCounts
 from cobaltlike.model.managed_images import ManagedImage
 from cobaltlike.parsing.urls import IMAGE_STORE
 from cobaltlike.timing.waiting import Clock
@@ -41,6 +42,10 @@ class ImageStore(Component):
         self._uploads = Uploads(
             clock, settings.image_store, db, self._catalogue, files, disk, checks, system
         )
+
+    def work_counts(self) -> WorkCounts:
+        sizes = {one.image.digest: one.image.size for one in self.db.versions.values()}
+        return WorkCounts(images=len(self.db.versions), image_bytes=sum(sizes.values()))
 
     # Uploads
 
@@ -113,9 +118,9 @@ class ImageStore(Component):
         return version.image if version else None
 
     @exposed(Role.COMPONENT, public=False)
-    async def hidden_images(self, user: str | None, names: list[str]) -> list[str]:
-        """Those of these names that this user may not know, or without one the public."""
-        return await self._catalogue.hidden_from(user, names)
+    async def hidden_images(self, viewer: str | None, names: list[str]) -> list[str]:
+        """Those of these names that this user may not know, or with None the public."""
+        return await self._catalogue.hidden_from(viewer, names)
 
     @automatic(period=600)
     async def clean_up(self) -> None:

@@ -3,10 +3,11 @@
 from bisect import bisect_left
 from collections import Counter
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 #: The upper bounds of a histogram's buckets. One more bucket takes the rest.
 CALL_BOUNDS_S = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60)
+STEP_BOUNDS_S = (1, 5, 15, 60, 180, 600, 1800, 7200)
 
 #: A daemon that gives no answer in this time counts as down.
 HEALTH_TIMEOUT_S = 8
@@ -68,6 +69,17 @@ class Outage(Struct, frozen=True):
     problem: str
 
 
+class WorkCounts(Struct, omit_defaults=True):
+    """What a daemon has counted for the metrics. Each fills in its own fields."""
+
+    step_times: dict[str, dict[str, Histogram]] = {}  # Of deploys, by pool and step.
+    step_failures: dict[str, dict[str, int]] = {}  # Likewise.
+    ended_jobs: dict[str, int] = {}  # By outcome.
+    images: int = 0  # The versions in the image store now,
+    image_bytes: int = 0  # and their size.
+    consoles: dict[str, int] = {}  # By their present state.
+
+
 class Health(Struct):
     """A daemon's report on its calls, its periodic methods and the site."""
 
@@ -78,6 +90,7 @@ class Health(Struct):
     periodic_tasks: dict[str, PeriodicTask]
     power_failures: dict[str, int]
     outages: list[Outage]
+    counts: WorkCounts = field(default_factory=WorkCounts)
 
     def troubles(self) -> list[str]:
         """The outages, and the periodic methods that failed last time or are overdue."""

@@ -6,7 +6,14 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cobaltlike.model.deploys import NODE_FAILURES, BootEntry, Deploy, FailureKind, Purpose
+from cobaltlike.model.deploys import (
+    NODE_FAILURES,
+    BootEntry,
+    Deploy,
+    DeployStep,
+    FailureKind,
+    Purpose,
+)
 from cobaltlike.model.lifecycle import Lifecycle
 from cobaltlike.model.networks import Attachment, Port
 from cobaltlike.model.privileges import Privilege
@@ -233,6 +240,12 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
     def at_rest(self) -> bool:
         """Whether no job has it and nothing is being done to it."""
         return self.allocation is None and self.phase in IDLE_PHASES and not self.is_switching
+
+    @property
+    def deploy_step(self) -> DeployStep | None:
+        """The step that is under way."""
+        deploy = self.deploy
+        return deploy.steps[deploy.step] if deploy and self.phase in DEPLOYING else None
 
     @property
     def is_being_erased(self) -> bool:

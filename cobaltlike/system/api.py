@@ -1,7 +1,7 @@
 """The system daemon's API for users, admins and Cobalt's programs."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, TypeVar
 
 import msgspec
 
@@ -26,6 +26,8 @@ from cobaltlike.system.execution.cobalt_requests import read_group, read_signal
 from cobaltlike.system.nodes.selection import NodeSelection
 from cobaltlike.system.state import ProcessGroup
 
+T = TypeVar("T")
+
 
 class System(SystemCore):
     """Owns the nodes and the process groups that run on them."""
@@ -37,6 +39,13 @@ class System(SystemCore):
     @property
     def _selection(self) -> NodeSelection:
         return NodeSelection(self._parts.db, self._parts.job_locator.settings, self.clock)
+
+    async def _write_for(
+        self, user: str | None, transaction: Callable[[], T], reason: str | None = None
+    ) -> T:
+        """Commit a change to nodes, whose history and accounting records then name this user."""
+        attributed = self._histories.attributed(transaction, user, reason)
+        return await self.store.write(self._parts.accounting_log.on_behalf_of(user, attributed))
 
     # Process groups
 
@@ -137,21 +146,21 @@ class System(SystemCore):
 
     @exposed(Role.ADMIN)
     @query(RESOURCES, with_key=True)
-    async def add_resources(self, specs: list[Spec]) -> list[Node]:
+    async def add_resources(self, specs: list[Spec], *, caller: Caller) -> list[Node]:
         """Add nodes. One takes jobs when it is both `functional` and `scheduled`."""
-        return await self.store.write(lambda: self._parts.inventory.add(specs))
+        return await self._write_for(caller.name, lambda: self._parts.inventory.add(specs))
 
     @exposed(Role.ADMIN)
     @query(RESOURCES, with_key=True)
-    async def put_resources(self, specs: list[Spec]) -> list[Node]:
+    async def put_resources(self, specs: list[Spec], *, caller: Caller) -> list[Node]:
         """Add nodes, or change those that exist as set_attributes does: all of them, or none."""
-        return await self.store.write(lambda: self._parts.inventory.put(specs))
+        return await self._write_for(caller.name, lambda: self._parts.inventory.put(specs))
 
     @exposed(Role.ADMIN)
     @query(RESOURCES, with_key=True)
-    async def remove_resources(self, specs: list[Spec]) -> list[Node]:
+    async def remove_resources(self, specs: list[Spec], *, caller: Caller) -> list[Node]:
         """Remove the matching nodes, unless one of them has a process group."""
-        return await self.store.write(lambda: self._parts.inventory.remove(specs))
+        return await self._write_for(caller.name, lambda: self._parts.inventory.remove(specs))
 
     @exposed(Role.USER)
     @query(RESOURCES)
@@ -178,9 +187,13 @@ class System(SystemCore):
 
     @exposed(Role.ADMIN)
     @query(RESOURCES)
-    async def set_attributes(self, specs: list[Spec], newattrs: Spec) -> list[Node]:
+    async def set_attributes(
+        self, specs: list[Spec], newattrs: Spec, *, caller: Caller
+    ) -> list[Node]:
         """Set `functional`, `scheduled`, `state` or `queue`, or merge in `attributes`."""
-        return await self.store.write(lambda: self._parts.inventory.update(specs, newattrs))
+        return await self._write_for(
+            caller.name, lambda: self._parts.inventory.update(specs, newattrs)
+        )
 
     @exposed(Role.ADMIN)
     @query(RESOURCES)
@@ -195,23 +208,21 @@ class System(SystemCore):
     ) -> list[str]:
         """Give these nodes no more jobs; running ones go on. Returns the names that exist."""
         note = printable(": ".join(filter(None, [f"taken down by {user}", reason])))[:500]
-        take_down = self._parts.accounting_log.on_behalf_of(
-            user, lambda: self._parts.inventory.take_down(node_list, note)
-        )
-        names = await self.store.write(take_down)
+        take_down = self._parts.inventory.take_down
+        names = await self._write_for(user, lambda: take_down(node_list, note))
         log.info("{nodes} {note}", nodes=fold(names), note=note)
         return names
 
     @exposed(Role.ADMIN)
-    async def nodes_up(self, node_list: list[str], user: str | None = None) -> list[str]:
+    async def nodes_up(
+        self, node_list: list[str], user: str | None = None, reason: str | None = None
+    ) -> list[str]:
         """Put nodes in service, be they down, blocked or quarantined. Returns those that exist.
 
-        The disks of a node in service are erased and written.
+        The disks of a node in service are erased and written. `reason` goes into their history.
         """
-        bring_up = self._parts.accounting_log.on_behalf_of(
-            user, lambda: self._parts.inventory.bring_up(node_list, str(user))
-        )
-        names = await self.store.write(bring_up)
+        bring_up = self._parts.inventory.bring_up
+        names = await self._write_for(user, lambda: bring_up(node_list, str(user)), reason)
         log.info("{nodes} put in service by {user}", nodes=fold(names), user=user)
         return names
 

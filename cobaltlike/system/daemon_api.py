@@ -27,6 +27,7 @@ from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.execution.forker_client import ForkerApi
 from cobaltlike.system.leases.reconciler import SWEEP_S
 from cobaltlike.system.nodes.bookings import BookedNodes
+from cobaltlike.system.nodes.deploy_counts import count_deploys
 from cobaltlike.system.nodes.history import NodeHistories
 from cobaltlike.system.state import ProcessGroup
 from cobaltlike.system.wiring import Wiring
@@ -56,7 +57,9 @@ class SystemCore(Component):
         self._default_walltime_s = settings.queue_manager.default_walltime_s
         db = self._parts.db
         self._booked = BookedNodes(db, clock)
-        self.parts = (self._booked, NodeHistories(store, db, self._parts.accounting_log, clock))
+        self._histories = NodeHistories(store, db, clock)
+        self.parts = (self._booked, self._histories)
+        count_deploys(db, self.counts, clock)
         if settings.system.agent:
             self.private_images = PrivateImages(clock, image_store, db.fingerprints)
         self.feed.publish(db.nodes, Node.summary)
@@ -135,10 +138,10 @@ class SystemCore(Component):
         return [*await self._parts.catalog.names(), *sorted(names)]
 
     @exposed(Role.COMPONENT, public=False)
-    async def hidden_images(self, user: str | None, names: list[str]) -> list[str]:
+    async def hidden_images(self, viewer: str | None, names: list[str]) -> list[str]:
         """As the image store's. While that is away, the entry images are still not hidden."""
         private = self.private_images
-        return sorted(await private.hidden_from(user, names)) if private else []
+        return sorted(await private.hidden_from(viewer, names)) if private else []
 
     # For the image store and the agents
 

@@ -47,6 +47,31 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Pool {{ $labels.pool }} has {{ $value }} quarantined nodes; nodelist says why."
+      - alert: CobaltlikeDeploysFailing
+        expr: increase(cobaltlike_deploy_failures_total[1h]) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "Deploys in pool {{ $labels.pool }} keep failing at the step {{ $labels.step }}."
+      - alert: CobaltlikeDeployStepSlow
+        expr: >
+          (rate(cobaltlike_deploy_step_seconds_sum[1h]) / rate(cobaltlike_deploy_step_seconds_count[1h])
+          > 60) > 3 * (rate(cobaltlike_deploy_step_seconds_sum[1d] offset 1h)
+          / rate(cobaltlike_deploy_step_seconds_count[1d] offset 1h))
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "The step {{ $labels.step }} takes three times as long as usual in pool {{ $labels.pool }}."
+      - alert: CobaltlikeImageFailing
+        expr: cobaltlike_image_failing == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "Image {{ $labels.image }} has failed on healthy nodes of pool {{ $labels.pool }}."
+      - alert: CobaltlikeConsolesFailing
+        expr: cobaltlike_consoles{state="failing"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} consoles are not recorded; cobaltlike status names them."
       - alert: CobaltlikePowerControllerFailing
         expr: increase(cobaltlike_power_failures_total[30m]) > 3
         labels: {severity: warning}
@@ -58,6 +83,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: No job starts until an admin runs schedctl --start.
+      - alert: CobaltlikeJobsFailingToStart
+        expr: increase(cobaltlike_jobs_ended_total{outcome="failed-to-start"}[1h]) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: Jobs keep failing before their scripts start; cobaltlike history says why.
+      - alert: CobaltlikeMostJobsFailing
+        expr: >
+          (sum by (instance) (increase(cobaltlike_jobs_ended_total{outcome="failed"}[1h])) > 20)
+          > 4 * sum by (instance) (increase(cobaltlike_jobs_ended_total{outcome="completed"}[1h]))
+        labels: {severity: info}
+        annotations:
+          summary: More than four scripts in five have failed in the last hour.
       - alert: CobaltlikeLongWait
         expr: cobaltlike_longest_wait_seconds > 2 * 86400
         labels: {severity: info}

@@ -32,14 +32,14 @@ def main(program: str, arguments: list[str]) -> int:
     action.add_argument(
         "-b", "--list_details", dest="details", action="store_true", help="with their attributes"
     )
-    parser.add_argument("--reason", help="with --down: shown by nodelist")
+    parser.add_argument("--reason", help="with --down or --up: shown by 'cobaltlike nodes show'")
     parser.add_json()
     add_debug(parser)
     parser.set_defaults(noheader=False)
     options = parser.parse_intermixed_args(arguments)
     is_listing = options.list or options.details
-    if options.reason is not None and not options.down:
-        parser.error("--reason goes with --down")
+    if options.reason is not None and not (options.down or options.up):
+        parser.error("--reason goes with --down or --up")
     if not (options.nodes or options.where or is_listing):
         parser.error("name the nodes, or choose them with --where")
     system = connect("system", options.debug)
@@ -47,7 +47,7 @@ def main(program: str, arguments: list[str]) -> int:
     if options.down:
         news = f"{fold(system.call('nodes_down', names, None, options.reason))}: down"
     elif options.up:
-        news = f"{fold(system.call('nodes_up', names))}: in service"
+        news = f"{fold(system.call('nodes_up', names, None, options.reason))}: in service"
     elif options.rebuild:
         news = f"{fold(system.call('nodes_rebuild', names))}: to be rebuilt for the next job"
     elif options.queue is not None:

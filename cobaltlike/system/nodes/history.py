@@ -1,12 +1,11 @@
 """Each node's history. It is written in the commits that change the node, and stays on disk."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from cobaltlike.accounting.log import AccountingLog
 from cobaltlike.component.auth.identity import Role
 from cobaltlike.component.rpc.decorators import automatic, exposed
 from cobaltlike.component.store.store import Store
@@ -15,7 +14,7 @@ from cobaltlike.faults import Code, Fault
 from cobaltlike.model.node_history import NodeEvent, NodeHistory, NodeRun
 from cobaltlike.model.node_history import NodeEventKind as Kind
 from cobaltlike.model.nodes import Node, Phase
-from cobaltlike.parsing.text import quoted, suggestion
+from cobaltlike.parsing.text import printable, quoted, suggestion
 from cobaltlike.system.state import SystemState
 from cobaltlike.timing.waiting import Clock
 
@@ -39,12 +38,11 @@ _SURPLUS = f"""
 class NodeHistories:
     """Records the runs that each node was in, and the changes in its service."""
 
-    def __init__(
-        self, store: Store, db: SystemState, accounting_log: AccountingLog, clock: Clock
-    ) -> None:
+    def __init__(self, store: Store, db: SystemState, clock: Clock) -> None:
         self._store = store
         self._db = db
-        self._accounting_log = accounting_log
+        self._actor: str | None = None
+        self._reason = ""
         self._clock = clock
         self._runs: Archive[str, NodeRun] = store.archive("node_runs", NodeRun)
         self._events: Archive[str, NodeEvent] = store.archive("node_events", NodeEvent)
@@ -75,6 +73,22 @@ class NodeHistories:
                 some = rows[first : first + _PRUNED_AT_ONCE]
                 await self._store.write(partial(_delete, archive, some))
 
+    def attributed(
+        self, transaction: Callable[[], R], actor: str | None, reason: str | None
+    ) -> Callable[[], R]:
+        """The transaction, with its events naming this user, and their reason for a return."""
+
+        def run() -> R:
+            self._actor = actor
+            self._reason = printable(reason or "")[:500]
+            try:
+                return transaction()
+            finally:
+                self._actor = None
+                self._reason = ""
+
+        return run
+
     async def _latest(self, archive: Archive[str, R], name: str) -> list[R]:
         bounds = _key(name, 0), _key(name, 10**_DIGITS - 1)
         rows = await self._store.browse(_LATEST.format(table=archive.name), *bounds, KEPT_PER_NODE)
@@ -82,13 +96,14 @@ class NodeHistories:
             return [archive.decode(record) for (record,) in reversed(rows)]
 
     def _node_changed(self, old: Node | None, new: Node | None) -> None:
-        actor = self._accounting_log.requester
+        actor = self._actor
         if old and new:
             self._note_runs(old, new)
             for kind, who, reason in _changes(old, new, actor):
-                self._note(new, kind, who, reason)
+                why = self._reason if kind in (Kind.UP, Kind.RECOVERED) else ""
+                self._note(new, kind, who, f"{reason}: {why}" if why else reason)
         elif new:
-            self._note(new, Kind.ADDED, actor, "added" if new.enabled else "added, out of service")
+            self._note(new, Kind.ADDED, actor, _by("added", actor))
         elif old:
             self._note(old, Kind.REMOVED, actor, _by("removed", actor))
 

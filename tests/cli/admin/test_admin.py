@@ -186,7 +186,7 @@ def test_call_takes_json_and_plain_words(run):
         ("radm --add x n1", 1, "node n1 already exists"),
         ("radm --setattr rack n1", 2, "'rack' is not KEY:VALUE"),
         ("radm --nonfunc --remattr gpu n1", 1, "no attribute 'gpu'; nothing was changed"),
-        ("nodeadm --up --reason x n1", 2, "--reason goes with --down"),
+        ("nodeadm --rebuild --reason x n1", 2, "--reason goes with --down or --up"),
         ("setres -s now", 2, "name the reservation"),
         ("setres --force_id", 2, "goes with --res_id"),
         ("setres --res_id 9 -n a", 2, "go with no reservation"),

@@ -55,8 +55,8 @@ def test_what_does_not_fit_is_counted():
 
 
 def test_a_small_terminal_names_the_nodes_and_says_why_a_job_waits():
-    nodes = [node(number) for number in range(22)]
-    nodes += [node(22, phase="ready", jobid=1), node(23, reserved="class")]
+    nodes = [node(number, activity="free") for number in range(22)]
+    nodes += [node(22, phase="ready", jobid=1), node(23, activity="reserved", reservation="class")]
     reason = "waits for reservation class to end"
     waiter = job(1000, jobname="long" * 9, user="ann", kernel="experimental", reason=reason)
     text = drawn(LiveView(nodes, [waiter]), 80, 24)

@@ -42,7 +42,7 @@ def test_an_admin_is_named(world):
     world.scheduler.add_reservations(
         [{"name": "r", "start": 2e9, "duration": 9, "nodecount": 1}], "cy"
     )
-    assert [r.fields.get("user") for r in records(world, "system-", "n1")] == [None, "ann", "bob"]
+    assert [r.fields.get("user") for r in records(world, "system-", "n1")] == ["root", "ann", "bob"]
     assert records(world, "reservation-")[0].fields["requester"] == "cy"
 
 
