@@ -23,6 +23,7 @@ from cobaltlike.queue_manager.bulk_updates import BulkUpdates, Edit
 from cobaltlike.queue_manager.cobalt_views import JOBS, QUEUES
 from cobaltlike.queue_manager.deletion_log import DeletionLog
 from cobaltlike.queue_manager.history import retention, search, usage
+from cobaltlike.queue_manager.history.counts import count_endings
 from cobaltlike.queue_manager.history.timelines import timelines
 from cobaltlike.queue_manager.job import Job
 from cobaltlike.queue_manager.job_reconciler import JobReconciler
@@ -94,6 +95,7 @@ class QueueManager(Component):
         self._deletion_log = DeletionLog(db, system_peer, clock)
         self._accounting_log = AccountingLog(clock, store, settings, "")
         keep_accounts(db, self._accounting_log, clock)
+        count_endings(db, self.counts)
         self.parts = (
             PreemptionApi(db, self._jobs, clock),
             self._projects,
