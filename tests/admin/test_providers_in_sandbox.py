@@ -1,6 +1,7 @@
 """Each provider leases from its real allocator under the units as shipped, set up by the manual."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -9,7 +10,7 @@ from admin.test_systemd import AS_ANN, SETTINGS, TARGET, UNITS, install
 from support.allocators.htcondor import COLLECTOR_PORT, SCHEDD, CondorPool
 from support.allocators.oar import OarCluster
 from support.allocators.spalloc import SpallocServer
-from support.lab import eventually
+from support.lab import PROGRAMS, eventually
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
@@ -49,7 +50,7 @@ def lease(head, provider):
     head.path(SETTINGS).write_text(yaml.dump(settings))
     head.run("systemctl", "start", TARGET, *UNITS)
     head.run("cqadm", "--addq", "--start", "--setq", "provider=far maxleased=4", "far")
-    job = ("qsub", "--follow", "-qfar", "-n1", "-t10", "/bin/sh", "-c", "cat $COBALT_NODEFILE")
+    job = ("qsub", "--follow", "-qfar", "-n1", "-t30", "/bin/sh", "-c", "cat $COBALT_NODEFILE")
     hosts = head.run(*AS_ANN, *job).stdout.split()
 
     def states():
@@ -90,4 +91,26 @@ def test_oar_through_a_front_end(head_beside):
 
 
 def test_radical_pilot(head_beside):
-    assert lease(head_beside(), {"driver": "pilot"}) == ["localhost"]
+    head = head_beside()
+    # The head node borrows our libraries, but not the programs that come with them.
+    for program in PROGRAMS.glob("radical-*"):
+        copy = head.path(f"/opt/venv/bin/{program.name}")
+        copy.write_bytes(
+            re.sub(rb"\A#!.*python.*", b"#!/opt/venv/bin/python", program.read_bytes())
+        )
+        copy.chmod(0o755)
+    assert lease(head, {"driver": "pilot"}) == ["localhost"]
+
+
+def test_the_queue_manager_gets_the_mail_password_and_no_other_secret(head_beside):
+    head = head_beside()
+    for name in ("mail", "bmc"):
+        head.run("sh", "-c", f"umask 077; echo s3cret >/etc/cobaltlike/secrets/{name}")
+    settings = yaml.safe_load(head.path(SETTINGS).read_text())
+    settings["mail"] = {"server": "127.0.0.1", "user": "u", "password_file": "credential:mail"}
+    head.path(SETTINGS).write_text(yaml.dump(settings))
+    head.run("systemctl", "start", TARGET, *UNITS)
+    head.run("systemctl", "reload", "cobaltlike-queue-manager")
+    pid = head.show("cobaltlike-queue-manager", "MainPID")
+    passed = f"/proc/{pid}/root/run/credentials/cobaltlike-queue-manager.service"
+    assert head.run("ls", passed).stdout.split() == ["mail"]
