@@ -37,7 +37,7 @@ def main(program: str, arguments: list[str]) -> int:
         metavar="GROUPS",
         action="extend",
         type=lambda text: text.lower().replace(",", " ").split(),
-        help="any of user, project, queue, node, month and image, with commas (user)",
+        help="any of user, project, queue, node, month, day, hour and image, with commas (user)",
     )
     parser.add_argument(
         "--since",
