@@ -72,7 +72,7 @@ class WebServer(ServerFactory):
         if folder == "/history":
             return _JSON, encode(await questions.ask("history", {"name": unquote(name)}))
         if folder == "/ask" and name in questions.kinds:
-            return _JSON, encode(await questions.ask(name, dict(parse_qsl(query))))
+            return _JSON, encode(await questions.ask(name, dict(parse_qsl(query, keep_blank_values=True))))
         return self._files.get(path)
 
 

@@ -1,94 +1,124 @@
-// How busy the nodes were, who used them, and how long images take.
+// The node hours of any period, as `cobaltlike usage` adds them up.
 
 import { h } from "./dom.js";
-import { DAY, SPANS, tickLabel, ticksOf } from "./gantt.js";
-import { jobs, nodes, now, tables } from "./model.js";
-import { card, choice, empty, heading, tile } from "./parts.js";
-import { counted, duration, moment, number } from "./words.js";
+import { jobs, nodes } from "./model.js";
+import { card, choice, empty, heading, table, tile } from "./parts.js";
+import { answered, ask, command, field, legend, meter, zone } from "./reports.js";
+import { waitOf } from "./wait.js";
+import { capital, clock, counted, day, duration, number } from "./words.js";
 
-const BINS = 60;
-const USERS = 8;
+const REFRESH_S = 30;
+const LISTED = 100;
+const LABELS = 5;
+const MOST_COLUMNS = 240;
+const SPANS = [["24h", "24 hours"], ["7d", "7 days"], ["30d", "30 days"], ["365d", "Year"], ["dates", "Dates"]];
+const GROUPS = ["user", "project", "queue", "node"];
+const PARTS = [["run", "running"], ["build", "building"], ["again", "requeued"]];
 
-const view = { span: null };
-const sum = (values) => values.reduce((a, b) => a + b, 0);
-const median = (values = []) => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)] ?? 0;
-const percent = (part) => `${Math.round(100 * part)}%`;
+const view = { span: "30d", first: null, last: null, by: "user", listsAll: false };
 
-export function usageView() {
-  const age = Math.max(0, ...jobs().placed.map((job) => now() - job.intervals[0].placed));
-  const span = view.span ?? SPANS.find(([length]) => length >= age)?.[0] ?? DAY, from = now() - span;
-  const { bins, users } = tally(from, span), since = Math.max(from, tables.facts.get("complete_since") ?? 0);
-  const known = bins.filter((bin) => bin.start + span / BINS > since);
-  const share = (key) => percent(sum(known.map((bin) => bin[key])) / known.length);
-  const begun = jobs().placed.filter((job) => job.intervals[0].placed >= from);
-  const waits = begun.map((job) => job.intervals[0].placed - job.events[0].time - (job.held_s ?? 0));
-  const over = jobs().ended.filter((job) => job.ending?.time >= from);
+const two = (value) => String(value).padStart(2, "0");
+const isoDay = (date) => `${String(date.getFullYear()).padStart(4, "0")}-${two(date.getMonth() + 1)}-${two(date.getDate())}`;
+const hours = (value) => value.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
+const rounded = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
+const partsOf = (row) => PARTS.map(([kind, name]) => [kind, row[`${name}_hours`]]);
+const fullMoment = (time) => `${day(time)}, ${new Date(time * 1000).getFullYear()}, ${clock(time)}`;
+
+// For each kind of period: the start of the one that is so many after a date's, its name in a reply, and its label.
+const PERIODS = {
+  hour: {
+    after: (d, count) => new Date(d.getFullYear(), d.getMonth(), d.getDate(), d.getHours() + count),
+    name: (d) => `${isoDay(d)} ${two(d.getHours())}:00`,
+    label: (d) => `${day(d / 1000)}, ${clock(d / 1000)}`,
+  },
+  day: { after: (d, count) => new Date(d.getFullYear(), d.getMonth(), d.getDate() + count), name: isoDay, label: (d) => day(d / 1000) },
+  month: {
+    after: (d, count) => new Date(d.getFullYear(), d.getMonth() + count),
+    name: (d) => isoDay(d).slice(0, 7),
+    label: (d) => d.toLocaleDateString("en", { month: "short", year: "numeric" }),
+  },
+};
+
+export function usageView(key, redraw) {
+  const period = view.span === "dates" ? chosenDates() : { since: view.span };
+  const flags = Object.entries({ by: view.by, ...period }).map(([name, value]) => `--${name} ${value}`);
   return [
-    heading("Usage", choice("Length of time", SPANS, span, (chosen) => { view.span = chosen; })),
-    h("div.tiles",
-      tile("Running", share("run"), "of the nodes' time"),
-      tile("Building", share("build"), "of the nodes' time"),
-      tile("Median wait", waits.length ? duration(median(waits)) : "–", `of ${counted(waits.length, "job")}`),
-      tile("Completed", number(over.filter((job) => job.outcome === "completed").length), `of ${counted(over.length, "job")} that ended`)),
-    card("Utilisation", chart(bins, from, span), since > from && h("p.note", `Jobs that ended before ${moment(since)} are left out.`)),
-    h("div.halves", card("Build times", buildTimes()), card("Node time by user", byUser(users))),
+    heading("Usage", view.span === "dates" && dateFields(redraw), choice("Period", SPANS, view.span, (span) => { view.span = span; })),
+    answered(ask("usage", { ...period, by: view.by, zone }, REFRESH_S, redraw), (usage) => [
+      tiles(usage),
+      card("Nodes in use", chart(usage), h("p.note", extent(usage))),
+      h("section.card",
+        h("div.heading", h("h2", "Node hours"),
+          choice("Added up by", GROUPS.map((by) => [by, capital(by)]), view.by, (by) => Object.assign(view, { by, listsAll: false }))),
+        usage.rows.length ? groups(usage) : empty("No job had nodes in this time", "Choose a longer one, or submit a job."),
+        command(`cobaltlike usage ${flags.join(" ")}`)),
+    ]),
   ];
 }
 
-// Each bin has the parts of the machine that were building and running.
-function tally(from, span) {
-  const width = span / BINS, users = new Map(), to = from + span;
-  const bins = Array.from({ length: BINS }, (_, i) => ({ start: from + i * width, build: 0, run: 0 }));
-  const add = (key, start, end, size) => {
-    for (const bin of bins.slice(Math.max(Math.floor((start - from) / width), 0), Math.max(Math.ceil((end - from) / width), 0))) {
-      bin[key] += (size * Math.max(Math.min(end, bin.start + width) - Math.max(start, bin.start), 0)) / width / nodes().length;
-    }
-  };
-  for (const job of jobs().placed) {
-    for (const interval of job.intervals) {
-      const size = interval.nodes.filter((name) => tables.nodes.has(name)).length, end = interval.ended ?? to;
-      if (!size || end <= from) continue;
-      add("build", interval.placed, interval.started ?? end, size);
-      add("run", interval.started ?? end, end, size);
-      users.set(job.user, (users.get(job.user) ?? 0) + size * (end - Math.max(interval.placed, from)));
-    }
+// The last day counts whole.
+function chosenDates() {
+  view.first ??= isoDay(PERIODS.month.after(new Date(), 0));
+  view.last ??= isoDay(new Date());
+  return { since: view.first, until: isoDay(PERIODS.day.after(new Date(`${view.last}T12:00`), 1)) };
+}
+
+function dateFields(redraw) {
+  const input = (name) => h("input", { type: "date", min: "1971-01-01", value: view[name], onchange: ({ target }) => {
+    if (target.value && target.validity.valid) view[name] = target.value;
+    redraw();
+  } });
+  return h("div.dates", field("From", input("first")), field("to", input("last")));
+}
+
+function extent({ since, until, total }) {
+  const dropped = total.kept_since > since && ` Jobs that ended before ${fullMoment(total.kept_since)} are no longer kept, nor counted.`;
+  return [`From ${fullMoment(since)} to ${fullMoment(until)}. Leased hosts count as nodes.`, dropped];
+}
+
+function tiles({ since, until, total }) {
+  const begun = jobs().placed.filter(({ intervals }) => intervals.some((one) => one.nodes.length && since <= one.placed && one.placed <= until));
+  const waits = begun.map((job) => waitOf(job).queued).sort((a, b) => a - b);
+  return h("div.tiles",
+    tile("Node hours", hours(total.node_hours), `by ${counted(total.jobs, "job")}`),
+    tile("Nodes in use", rounded((3600 * total.node_hours) / (until - since)), "on average"),
+    tile("Running", total.node_hours ? `${Math.round((100 * total.running_hours) / total.node_hours)}%` : "–", "of the node hours"),
+    tile("Median wait", waits.length ? duration(waits[waits.length >> 1]) : "–", `of ${counted(waits.length, "recent job")}`));
+}
+
+// Each column has the average number of nodes in one period, as far as that lies within the whole.
+function columnsOf({ since, until, period, series }) {
+  const { after, name, label } = PERIODS[period], rows = new Map(series.map((row) => [row[period], row]));
+  const columns = [];
+  for (let start = after(new Date(since * 1000), 0); start / 1000 < until; start = after(start, 1)) {
+    const length = (Math.min(after(start, 1) / 1000, until) - Math.max(start / 1000, since)) / 3600, row = rows.get(name(start));
+    columns.push({ label: label(start), nodes: (row?.node_hours ?? 0) / length, parts: row ? partsOf(row).map(([kind, amount]) => [kind, amount / length]) : [] });
   }
-  return { bins, users };
+  return columns.slice(-MOST_COLUMNS);
 }
 
-const legend = (...kinds) => h("div.legend", kinds.map(([kind, text]) => h("span", h(`i.swatch.${kind}`), text)));
-
-function chart(bins, from, span) {
-  const column = (bin) => h("div", { title: `${moment(bin.start)}: ${percent(bin.run)} running, ${percent(bin.build)} building` },
-    h("i.build", { style: `height:${100 * bin.build}%` }), h("i.run", { style: `height:${100 * bin.run}%` }));
+function chart(usage) {
+  const columns = columnsOf(usage), step = Math.ceil(columns.length / LABELS);
+  const top = Math.max(1, nodes().length, ...columns.map((one) => Math.ceil(one.nodes - 0.001)));
+  const column = (one) => h("div", { title: `${one.label}: ${rounded(one.nodes)} on average` },
+    one.parts.toReversed().map(([kind, amount]) => h(`i.${kind}`, { style: `height:${(100 * amount) / top}%` })));
+  const label = (one, index) => index % step === step >> 1 && h("span", { style: `left:${(100 * (index + 0.5)) / columns.length}%` }, one.label);
   return [
-    h("div.chart", { role: "img", "aria-label": "The part of the nodes that was running or building, over time" },
-      h("div.scale", ["100%", "50%", "0"].map((text) => h("span", text))),
-      h("div.columns", bins.map(column)),
-      h("div.axis", ticksOf(from, span).map((time) => h("span", { style: `left:${(100 * (time - from)) / span}%` }, tickLabel(time))))),
-    legend(["run", "running"], ["build", "building"]),
+    h(columns.length > 60 ? "div.chart.fine" : "div.chart", { role: "img", "aria-label": `The average number of nodes in use in each ${usage.period}` },
+      h("div.scale", [top, top / 2, 0].map((count) => h("span", number(count)))),
+      h("div.columns", columns.map(column)),
+      h("div.axis", columns.map(label))),
+    legend(PARTS),
   ];
 }
 
-const meter = (name, parts, most, text) => h("li",
-  h("div", h("b", name), h("small", text)),
-  h("div.meter", parts.map(([kind, value]) => h(`i.${kind}`, { style: `width:${(100 * value) / most}%` }))));
-
-function buildTimes() {
-  const images = [...tables.images.values()].filter((one) => one.builds_s || one.boots_s)
-    .map((one) => ({ ...one, build: median(one.builds_s), boot: median(one.boots_s) }))
-    .sort((a, b) => b.build + b.boot - a.build - a.boot);
-  if (!images.length) return empty("No image has been built yet", "Each build is timed, and the medians show here.");
+function groups({ rows, total }) {
+  const sorted = rows.toSorted((a, b) => b.node_hours - a.node_hours), shown = view.listsAll ? sorted : sorted.slice(0, LISTED);
+  const columns = [[capital(view.by), "lead"], ["Node hours", "number"], ["Jobs", "number"], ...PARTS.map(([, name]) => [capital(name), "number"]), ["", "wide"]];
+  const figures = (row) => [h("b", hours(row.node_hours)), number(row.jobs), ...partsOf(row).map(([, amount]) => hours(amount))];
+  const line = (row) => [row[view.by] ?? "(none)", ...figures(row), meter(partsOf(row), sorted[0].node_hours)];
   return [
-    h("ul.list", images.map((one) => meter(one.pool === "default" ? one.image : `${one.image} in ${one.pool}`,
-      [["build", one.build], ["run", one.boot]], images[0].build + images[0].boot,
-      `build ${duration(one.build)}, boot ${duration(one.boot)} (${number(one.builds ?? 0)} built)`))),
-    legend(["build", "median build"], ["run", "median boot"]),
+    table(columns, [...shown.map(line), [h("b", "Total"), ...figures(total), null]]),
+    shown.length < rows.length && h("button.more", { onclick: () => { view.listsAll = true; } }, `Show all ${number(rows.length)}`),
   ];
-}
-
-function byUser(users) {
-  const most = [...users].sort((a, b) => b[1] - a[1]).slice(0, USERS);
-  if (!most.length) return empty("No job had nodes in this time", "Choose a longer one, or submit a job.");
-  return h("ul.list", most.map(([user, seconds]) => meter(user, [["run", seconds]], most[0][1], `${(seconds / 3600).toFixed(seconds < 3600 ? 2 : 1)} node hours`)));
 }
