@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime, tzinfo
+from datetime import tzinfo
 from typing import Any
 
 from cobaltlike.component.auth.identity import Caller
@@ -14,6 +14,7 @@ from cobaltlike.model.managed_images import PRIVATE, is_managed
 from cobaltlike.model.roles import images_by_role, nodes_by_role
 from cobaltlike.parsing.local_time import zone_named
 from cobaltlike.parsing.text import natural_key, quoted, suggestion
+from cobaltlike.queue_manager.history.periods import PERIODS, periods_at
 from cobaltlike.queue_manager.history.retention import kept_since
 from cobaltlike.queue_manager.history.run_intervals import interval_of
 from cobaltlike.queue_manager.history.search import ended_between
@@ -21,7 +22,7 @@ from cobaltlike.queue_manager.job import Job, Run
 from cobaltlike.queue_manager.site_mirror import SiteMirror
 from cobaltlike.queue_manager.state import QueueManagerState
 
-GROUPS = ("user", "project", "queue", "node", "month", "image")
+GROUPS = ("user", "project", "queue", "node", *PERIODS, "image")
 MAX_ROWS = 50_000
 
 Labels = tuple[str | None, ...]
@@ -113,6 +114,7 @@ class _Tally:
         self._zone = zone
         self._images = images
         self._of_part = [name for name in self._by if name != "node"]
+        self._periods = [name for name in self._by if name in PERIODS]
         self._sums: defaultdict[Labels, _Sum] = defaultdict(_Sum)
 
     async def add(self, jobs: Sequence[Job]) -> None:
@@ -139,7 +141,8 @@ class _Tally:
         interval = interval_of(job, run)
         project = job.project if run.project is None else run.project or None
         named = {"user": job.user, "project": project, "queue": job.queue}
-        for named["month"], begin, end in self._months(interval):
+        for periods, begin, end in self._parts_of(interval):
+            named.update(periods)
             ready = min(max(interval.started or end, begin), end)
             times_s = (0, 0, end - begin) if interval.requeued else (ready - begin, end - ready, 0)
             self.total.add(job.id, len(interval.nodes), *times_s)
@@ -151,13 +154,13 @@ class _Tally:
                 else:
                     self._sums[labels].add(job.id, len(nodes), *times_s)
 
-    def _months(self, interval: RunInterval) -> Iterator[tuple[str | None, float, float]]:
-        """The part of a run that is within the period, cut where months end if they are wanted."""
+    def _parts_of(self, interval: RunInterval) -> Iterator[tuple[dict[str, str], float, float]]:
+        """What of a run is within the period, cut where a wanted month, day or hour ends."""
         begin = max(interval.placed, self._since)
         end = min(interval.ended or math.inf, self._until)
         while begin < end:
-            month, cut = _month_of(begin, self._zone) if "month" in self._by else (None, end)
-            yield month, begin, min(cut, end)
+            periods, cut = periods_at(begin, self._periods, self._zone)
+            yield periods, begin, min(cut, end)
             begin = cut
 
     def _nodes_by_image(self, job: Job, run: Run) -> list[tuple[str | None, Sequence[str]]]:
@@ -168,10 +171,3 @@ class _Tally:
         parts = list(nodes_by_role(job.roles, run.location).values())[:-1]
         rest = run.location[sum(map(len, parts)) :]  # The roles may have changed since this run.
         return list(zip(images, [*parts, rest], strict=True))
-
-
-def _month_of(time: float, zone: tzinfo | None) -> tuple[str, float]:
-    """Its name, and when it ends."""
-    day = datetime.fromtimestamp(math.floor(time), zone)
-    following = datetime(day.year + day.month // 12, day.month % 12 + 1, 1, tzinfo=zone)
-    return f"{day:%Y-%m}", following.timestamp()
