@@ -1,7 +1,5 @@
 """The scheduler's reservations and its forecast."""
 
-from itertools import islice
-
 from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.dashboard.daemon_monitor import DaemonMonitor
 from cobaltlike.dashboard.jobs import JobTracker
@@ -9,10 +7,10 @@ from cobaltlike.dashboard.view_model import ViewModel
 from cobaltlike.model.job_timeline import forecast_pause_s
 from cobaltlike.model.jobs import JobState, Queue
 from cobaltlike.model.reservations import Reservation
+from cobaltlike.parsing.local_time import own_zone_name
 from cobaltlike.timing.waiting import Clock, sleep
 
 _REFRESH_S = 30  # Scores move with time.
-_WINDOWS = 30
 _FETCH = "the forecast"
 
 
@@ -50,7 +48,10 @@ class ForecastTracker:
             "nodes": new.nodes,
             "users": new.users or (),
             "maintenance": new.queue is None,
-            "windows": list(map(tuple, islice(new.windows(new.start), _WINDOWS))),
+            "start": new.start,
+            "duration_s": new.duration_s,
+            "cycle_s": new.cycle_s,
+            "zone": new.zone or own_zone_name(),
         }
         self._view_model.put("reservations", name, row)
         self.poke()

@@ -4,47 +4,48 @@ import re
 from collections import deque
 from typing import Any
 
+from twisted.internet.defer import DeferredLock
+
 from cobaltlike.dashboard.daemon_monitor import DaemonMonitor
 from cobaltlike.dashboard.view_model import ViewModel
+from cobaltlike.faults import Fault
 from cobaltlike.model.deploys import DeployStep
 from cobaltlike.model.images import ImageRecord
 from cobaltlike.model.leases import Lease
 from cobaltlike.model.lifecycle import Event
-from cobaltlike.model.nodes import DEPLOYING, IDLE_PHASES, Node, Phase
+from cobaltlike.model.node_activity import activity_of
+from cobaltlike.model.nodes import DEPLOYING, Node, Phase
+from cobaltlike.parsing.text import quoted
 
-NODE_STATES = ("free", "building", "running", "cleaning", "quarantined", "down")
 KEPT_PHASES = 50
-
-
-def state_of(node: Node) -> str:
-    if not node.enabled and node.allocation is None:
-        return "down"
-    if node.quarantine:
-        return "down" if node.is_unavailable else "quarantined"
-    if node.is_being_erased and not node.allocation:
-        return "cleaning"
-    if node.is_on_standby and not node.allocation:
-        return "free" if node.is_free else "cleaning"
-    if node.phase in DEPLOYING or node.phase is Phase.FAILED:
-        return "building"
-    if node.phase in IDLE_PHASES:
-        return "building" if node.allocation else "free"
-    if node.phase in (Phase.READY, Phase.PAUSED) and node.allocation:
-        return "running" if node.allocation.started else "building"
-    return "cleaning"
 
 
 class NodeTracker:
     """Keeps the nodes, images and leases current in the view model."""
 
     def __init__(self, system: DaemonMonitor, view_model: ViewModel) -> None:
+        self._system = system
         self._view_model = view_model
+        self._histories: dict[str, tuple[Node, dict[str, Any]]] = {}
+        self._asking = DeferredLock()
         #: The phases that each node has been seen in. No daemon stores these.
         self.phase_history: dict[str, deque[Event]] = {}
         self.nodes = system.mirror.table("nodes", Node, self._node_changed)
         self.images = system.mirror.table("images", ImageRecord, self._image_changed)
         self.leases = system.mirror.table("leases", Lease, self._lease_changed)
-        system.on_sync.append(self._forget_removed_nodes)
+        system.on_sync += [self._forget_removed_nodes, self._histories.clear]
+
+    async def history(self, name: str) -> dict[str, Any]:
+        """A node's runs, events and phases. The daemon is asked once for each change of it."""
+        async with self._asking:
+            node = self.nodes.get(name)
+            if node is None:
+                raise Fault(f"there is no node {quoted(name)}")
+            seen, history = self._histories.get(name, (None, {}))
+            if seen is not node:
+                history = await self._system.call("get_node_history", name)
+                self._histories[name] = node, history
+        return {**history, "phases": list(self.phase_history.get(name, ()))}
 
     def _node_changed(self, name: str, old: Node | None, node: Node | None) -> None:
         self._view_model.put("nodes", name, node and _node_row(node))
@@ -77,21 +78,22 @@ def _node_row(node: Node) -> dict[str, Any]:
     """A node's row. Its attributes are left out, since a site may keep secrets in them."""
     allocation = node.allocation
     quarantine = node.quarantine
+    reasons = [node.note, quarantine.reason if quarantine else "", node.port_problem]
     row = {
         "name": node.name,
         "rack": str(node.attributes.get("rack", "")),
         "pool": node.pool,
         "queues": node.queues,
-        "state": state_of(node),
+        "state": activity_of(node),
         "phase": node.phase,
         "since": node.since,
-        "reason": "; ".join(filter(None, [node.note, quarantine.reason if quarantine else ""])),
+        "reason": "; ".join(filter(None, reasons)),
         "last_test": quarantine and quarantine.last_test,
         "test_due": quarantine and quarantine.test_due,
         "job": allocation and allocation.jobid,
         "user": allocation and allocation.user,
         "image": (allocation and allocation.image) or _image(node),
-        "purpose": node.deploy and node.deploy.purpose,
+        "switching": node.is_switching,  # So that a page asks for its history again.
         "deploy": _deploy_row(node),
     }
     return {key: value for key, value in row.items() if value}

@@ -7,7 +7,7 @@ from cobaltlike.dashboard.view_model import RowKey, ViewModel
 from cobaltlike.faults import Unavailable
 from cobaltlike.timing.waiting import Clock, sleep
 
-HEARTBEAT_S = 10
+HEARTBEAT_S = 5
 MAX_STALL_S = 120
 
 

@@ -58,7 +58,7 @@ function update(element, { attributes, children }) {
     const value = attributes[name];
     if (value === before[name] || name === "key") continue;
     if (name === "style") element.style.cssText = value ?? "";
-    else if (name === "value") element.value = value ?? "";
+    else if (name === "value") element.value === value || (element.value = value ?? ""); // Or typing would start over.
     else if (name.startsWith("on")) element[name] = value ?? null;
     else if (isShown(value)) element.setAttribute(name, printable(value));
     else element.removeAttribute(name);

@@ -1,9 +1,10 @@
 // Nodes against time: what ran, what runs, what is planned, and what is reserved.
 
 import { h } from "./dom.js";
-import { jobs, nodes, now, estimateOf, racks, tables } from "./model.js";
-import { card, choice, empty, heading, isOut, jobState, nodeUrl } from "./parts.js";
-import { clock, counted, day, duration, family, label, moment, number } from "./words.js";
+import { estimateOf, jobs, nodes, now, racks, tables } from "./model.js";
+import { card, choice, empty, heading, isOut, jobLink, nodeUrl } from "./parts.js";
+import { jobPeriods, outPeriods, reservedPeriods } from "./periods.js";
+import { clock, counted, dateValue, day, duration, folded, moment, number, period } from "./words.js";
 
 // Seconds, their name, and the seconds between two ticks.
 export const SPANS = [[300, "5m", 60], [900, "15m", 120], [3600, "1h", 600], [3 * 3600, "3h", 1800],
@@ -12,71 +13,70 @@ const HOUR = 3600;
 export const DAY = 86400;
 const PAST = 0.3;
 const MAX_BARS = 3000;
-const NAMED_ROW_PX = 14;
+const PLOT_PX = 540;
+const NAMED_ROW_PX = 16;
+const NAMED = 256; // With more nodes than this, the rows are at first squeezed onto one screen.
+const MARKS = { good: "✓", bad: "✕", down: "–", preempted: "⇥" };
+const LEGEND = [["build", "building"], ["run", "running"], ["preemptable", "pre-emptable"], ["good", "✓ completed"], ["bad", "✕ failed"],
+  ["preempted", "⇥ pre-empted"], ["planned", "planned"], ["booked", "reserved"], ["out", "out of service"]];
 
-const view = { span: null, shift: 0 };
+// Without a `centre`, the view moves with the time.
+const view = { span: null, centre: null, isNamed: null, chosen: null };
 
 export function ganttView() {
   if (!nodes().length) return [heading("Timeline"), card(null, empty("No nodes yet", "Jobs are drawn here once there are nodes."))];
-  const all = periods(), span = view.span ?? fitting(all);
-  const from = now() + (view.shift - PAST) * span, to = from + span;
+  const ofJobs = jobPeriods(), span = view.span ?? fitting(ofJobs);
+  const from = view.centre === null ? now() - PAST * span : view.centre - span / 2, to = from + span;
+  const shown = [...reservedPeriods(from, to), ...outPeriods(ofJobs), ...ofJobs].filter((one) => one.end > from && one.start < to);
   const x = (time) => (100 * (Math.min(Math.max(time, from), to) - from)) / span;
-  const rowPx = Math.min(Math.floor(540 / nodes().length) || 0.6, 34);
+  const isNamed = view.isNamed ?? nodes().length <= NAMED;
+  const fitPx = Math.min(Math.floor(PLOT_PX / nodes().length) || 0.6, 34), rowPx = isNamed ? Math.max(fitPx, NAMED_ROW_PX) : fitPx;
   const rows = new Map(nodes().map((node, index) => [node.name, index]));
-  const bars = all.filter((one) => one.end > from && one.start < to)
-    .flatMap((one) => blocks(one.nodes, rows).map((block, index) => [one, block, index]));
-  const ticks = ticksOf(from, span);
+  const bars = shown.flatMap((one) => blocks(one.nodes, rows).map((block, index) => [one, block, index]));
+  const ticks = ticksOf(from, span), plotPx = document.querySelector(".plot")?.clientWidth ?? 0.7 * innerWidth;
   const undrawn = jobs().waiting.filter((job) => job.state === "queued" && !estimateOf(job)?.nodes).length;
-  const pan = (step, text, name) => h("button", { "aria-label": name, onclick: () => { view.shift = step ? view.shift + step : 0; } }, text);
   return [
-    heading("Timeline",
-      choice("Length of time", SPANS, span, (chosen) => Object.assign(view, { span: chosen, shift: 0 })),
-      h("div.choice", pan(-0.5, "←", "Earlier"), pan(0, "Now"), pan(0.5, "→", "Later"))),
+    heading("Timeline", controls(from, span),
+      fitPx < NAMED_ROW_PX && choice("Rows", [[true, "Each node"], [false, "Overview"]], isNamed, (chosen) => { view.isNamed = chosen; })),
     card(null,
       h("div.gantt", { style: `--row:${rowPx}px;--rows:${nodes().length}` },
-        h("div.axis", ticks.map((time) => h("span", { style: `left:${x(time)}%` }, tickLabel(time)))),
+        h("div.ruler", h("h2", period(from, to)),
+          h("div.axis", ticks.map((time) => h("span", { style: `left:${x(time)}%` }, tickLabel(time))))),
         h("div.names", names(rowPx, rows)),
         h(rowPx < NAMED_ROW_PX ? "div.plot" : "div.plot.ruled",
-          ticks.map((time) => h("i.tick", { style: `left:${x(time)}%` })),
-          h("div", bars.slice(0, MAX_BARS).map((parts) => bar(...parts, x, rowPx))),
+          h("div", ticks.map((time) => h("i.tick", { style: `left:${x(time)}%` }))),
+          h("div", bars.slice(0, MAX_BARS).map((parts) => bar(...parts, x, rowPx, plotPx))),
           from < now() && now() < to && h("i.now", { style: `left:${x(now())}%` }, h("span", "now")),
           !bars.length && h("p.nothing", "No job or reservation in this time"))),
-      h("div.legend", [["build", "building"], ["run", "running"], ["good", "✓ completed"], ["bad", "✕ failed"], ["planned", "planned"], ["booked", "reserved"], ["out", "out of service"]]
-        .map(([kind, text]) => h("span", h(`i.swatch.${kind}`), text))),
+      details(shown.find((one) => one.key === view.chosen)),
+      h("div.legend", LEGEND.map(([kind, text]) => h("span", h(`i.swatch.${kind}`), text))),
       undrawn > 0 && h("p.note", `Not drawn: ${counted(undrawn, "queued job")} with no planned nodes yet. `, h("a", { href: "#/queue" }, "The queue says why.")),
       bars.length > MAX_BARS && h("p.note", `${number(bars.length - MAX_BARS)} older bars are left out. Choose a shorter time.`),
       from < tables.facts.get("complete_since") && h("p.note", `Jobs that ended before ${moment(tables.facts.get("complete_since"))} are left out.`)),
   ];
 }
 
-// Each has nodes, and lasts from `start` to `end`. A job's script runs from `built`.
-function periods() {
-  const booked = [...tables.reservations.values()].flatMap((one) => one.windows.map(([start, end]) =>
-    ({ kind: "booked", nodes: one.nodes, start, end, text: `${one.maintenance ? "Maintenance" : "Reserved"}: ${one.name}`, note: one.users.join(", ") })));
-  const planned = jobs().waiting.flatMap((job) => {
-    const estimate = estimateOf(job);
-    if (!estimate?.nodes) return [];
-    const start = Math.max(estimate.start, now()), built = start + (estimate.build_s ?? 0);
-    return [{ kind: "planned", job, nodes: estimate.nodes, start, built, end: built + job.walltime_s, note: "planned" }];
-  });
-  const placed = jobs().placed.toReversed().flatMap((job) => job.intervals.map((interval) => {
-    const state = interval.requeued ? "failed" : jobState(job);
-    const built = interval.started ?? interval.ended ?? now();
-    const end = interval.ended ?? Math.max(built + job.walltime_s, now());
-    const kind = interval.ended ? family(interval.requeued ? state : job.outcome) : "running";
-    return { kind, job, nodes: interval.nodes, start: interval.placed, built, end, note: interval.requeued ? "requeued" : label(state) };
-  }));
-  const out = ["quarantined", "down"].map((state) =>
-    ({ kind: "out", nodes: nodes().filter((node) => node.state === state).map((node) => node.name), start: now(), end: Infinity, text: state }));
-  return [...booked, ...out, ...planned, ...placed];
+function controls(from, span) {
+  const centre = from + span / 2;
+  const pan = (step, text, name) =>
+    h("button", { "aria-label": name, onclick: () => Object.assign(view, { span, centre: step ? centre + step * span : null }) }, text);
+  const jump = ({ target }) => {
+    const noon = new Date(`${target.value}T12:00`) / 1000;
+    if (target.validity.valid && noon) Object.assign(view, { span: DAY, centre: noon });
+  };
+  return [
+    choice("Length of time", SPANS, span, (chosen) => { view.span = chosen; }),
+    h("div.choice", pan(-0.5, "←", "Earlier"), pan(0, "Now"), pan(0.5, "→", "Later")),
+    h("input", { type: "date", "aria-label": "Go to a day", min: "2000-01-01", max: "2999-12-31", value: dateValue(view.centre ?? now()), oninput: jump }),
+  ];
 }
 
 // The shortest span that shows the jobs which have nodes, and most of what follows them.
 function fitting(all) {
-  const ends = all.filter((one) => one.job && one.end > now()).map((one) => one.end - now()).sort((a, b) => a - b);
-  const latest = Math.max(...all.filter((one) => one.job).map((one) => one.start));
-  const needed = ends.length ? ends[Math.floor(ends.length * 0.6)] / (1 - PAST) : (now() - latest) / PAST;
-  return SPANS.find(([span]) => span >= needed)?.[0] ?? (all.some((one) => one.kind !== "out") ? DAY : HOUR);
+  if (!all.length) return tables.reservations.size ? DAY : HOUR;
+  const ends = all.filter((one) => one.end > now()).map((one) => one.end - now()).sort((a, b) => a - b);
+  const needed = ends.length ? ends[Math.floor(ends.length * 0.6)] / (1 - PAST) : (now() - Math.max(...all.map((one) => one.start))) / PAST;
+  return SPANS.find(([span]) => span >= needed)?.[0] ?? DAY;
 }
 
 // Neighbouring rows, as [first, count].
@@ -89,42 +89,66 @@ function blocks(names, rows) {
   return found;
 }
 
-function bar(one, [first, count], index, x, rowPx) {
+const nameOf = (one) => one.text ?? `${MARKS[one.kind] ?? ""} ${one.job.id} ${one.job.name ?? ""}`.trim();
+
+function describe({ job, note, start, built, end }) {
+  const times = end < Infinity && period(start, end);
+  return [job?.user, note, job?.is_preemptable && "pre-emptable", times, job && `build ${duration(built - start)}`].filter(Boolean).join(" · ");
+}
+
+function details(one) {
+  return one && h("div.details", { key: "details", role: "status" },
+    h("p", h("b", one.job ? jobLink(one.job.id, nameOf(one)) : nameOf(one)), ` on ${folded(one.nodes)}`, h("small", describe(one))),
+    h("button", { "aria-label": "Close the details", onclick: () => { view.chosen = null; } }, "✕"));
+}
+
+// A finger cannot hover, so a tap shows the details, as the keyboard's focus does.
+function chooser(one) {
+  const onfocus = ({ target }) => { if (target.matches(":focus-visible")) view.chosen = one.key; };
+  const onclick = (event) => {
+    view.chosen = one.key;
+    if (event.pointerType === "touch") event.preventDefault();
+  };
+  return { onfocus, onclick };
+}
+
+function bar(one, [first, count], index, x, rowPx, plotPx) {
   const { job } = one, left = x(one.start), width = x(one.end) - left, heightPx = count * rowPx;
-  const mark = { good: "✓", bad: "✕", down: "–" }[one.kind] ?? "";
-  const text = one.text ?? `${mark} ${job.id} ${job.name ?? ""}`.trim();
-  const times = one.end < Infinity && `${moment(one.start)} to ${moment(one.end)}`;
-  const title = [text, job?.user, one.note, times, job && `build ${duration(one.built - one.start)}`].filter(Boolean).join(", ");
+  const mark = MARKS[one.kind] ?? "", text = nameOf(one), title = `${text}: ${describe(one)}`;
   const style = `left:${left}%;width:${width}%;--first:${first};--count:${count}`;
   const buildWidth = job && width ? (100 * (x(one.built) - left)) / width : 0;
   // As much as can be read: a cut-off number would be another job's.
-  const roomPx = (width / 100) * (1 - buildWidth / 100) * plotPx();
+  const roomPx = (width / 100) * (1 - buildWidth / 100) * plotPx;
   const caption = heightPx >= NAMED_ROW_PX && (roomPx > 90 ? text : job && (roomPx > 44 + 16 * mark.length ? `${mark} ${job.id}` : roomPx > 20 && mark));
-  return h(`${job ? "a" : "div"}.bar.${one.kind}${heightPx < 8 ? ".thin" : ""}`,
-    { style, title, "aria-label": title, href: job && `#/job/${job.id}`, tabindex: index ? -1 : null },
+  const classes = [one.kind, heightPx < 8 && "thin", job?.is_preemptable && !mark && "preemptable", one.key === view.chosen && "chosen"];
+  return h([job ? "a" : "div", "bar", ...classes].filter(Boolean).join("."),
+    { key: `${one.key}/${index}`, style, title, "aria-label": title, href: job && `#/job/${job.id}`, role: !job && "img", tabindex: index ? -1 : 0, ...chooser(one) },
     buildWidth > 0 && h("i.build", { style: `width:${buildWidth}%` }),
     one.kind === "running" && h("i.spent", { style: `left:${buildWidth}%;right:${100 - (100 * (x(now()) - left)) / width}%` }),
     caption && h("span", h("b", caption), roomPx > 90 && heightPx >= 40 && h("small", job?.user ?? one.note)));
 }
 
-const plotPx = () => Math.min(innerWidth - (innerWidth < 700 ? 110 : 155), 1295);
-
 function names(rowPx, rows) {
   if (rowPx >= NAMED_ROW_PX) {
-    return nodes().map((node, index) => h(isOut(node) ? "a.ill" : "a",
-      { href: nodeUrl(node.name), style: `--first:${index}`, title: node.reason, tabindex: -1 }, isOut(node) ? "✕ " : "", node.name));
+    return nodes().map((node) => h(isOut(node) ? "a.ill" : "a",
+      { href: nodeUrl(node.name), title: node.reason ?? node.name, tabindex: -1 }, isOut(node) ? "✕ " : "", node.name));
   }
-  const every = Math.ceil((NAMED_ROW_PX + 6) / rowPx);
+  const every = Math.ceil((NAMED_ROW_PX + 4) / rowPx);
   const heads = racks().length > 1 ? racks().map(([, members]) => members[0]) : nodes();
   let free = 0;
-  return heads.filter((node) => rows.get(node.name) >= free && (free = rows.get(node.name) + every))
-    .map((node) => h("span", { style: `--first:${rows.get(node.name)}` }, racks().length > 1 ? node.rack ?? "other" : node.name));
+  const named = heads.filter((node) => rows.get(node.name) >= free && (free = rows.get(node.name) + every));
+  return named.map((node, index) => h("span",
+    { style: `--count:${(rows.get(named[index + 1]?.name) ?? rows.size) - rows.get(node.name)}` },
+    racks().length > 1 ? node.rack ?? "other" : node.name));
 }
 
+// At round times of the local clock, also after that has been changed.
 export function ticksOf(from, span) {
   const step = SPANS.find(([length]) => length === span)[2] * (innerWidth < 700 ? 2 : 1);
-  const offset = new Date(from * 1000).getTimezoneOffset() * 60, found = [];
-  for (let time = Math.ceil((from - offset) / step) * step + offset; time < from + span; time += step) found.push(time);
+  const offset = (time) => new Date(time * 1000).getTimezoneOffset() * 60, found = [];
+  for (let wall = Math.ceil((from - offset(from)) / step) * step; wall + offset(from) < from + span; wall += step) {
+    found.push(wall + offset(wall + offset(from)));
+  }
   return found.filter((time) => time > from + span * 0.03 && time < from + span * 0.97);
 }
 

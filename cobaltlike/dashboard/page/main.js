@@ -92,9 +92,11 @@ addEventListener("hashchange", () => {
 });
 main.addEventListener("click", (event) => { visit.link = event.target.closest("a")?.href; });
 main.addEventListener("input", draw);
-main.addEventListener("click", (event) => event.target.closest("button") && draw());
+main.addEventListener("click", (event) => event.target.closest("button, .bar") && draw());
+main.addEventListener("focusin", (event) => event.target.matches(".bar") && drawSoon());
+addEventListener("resize", drawSoon);
 addEventListener("keydown", (event) => {
-  const search = main.querySelector("input");
+  const search = main.querySelector("input[type=search]");
   if (event.key === "/" && search && event.target !== search) {
     event.preventDefault();
     search.focus();

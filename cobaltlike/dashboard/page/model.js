@@ -1,6 +1,6 @@
 // The page's copy of the dashboard's tables, kept from its event stream.
 
-const SILENCE_MS = 25000;
+const SILENCE_MS = 12000; // The dashboard sends something every 5 s.
 const RETRY_MS = 1000;
 const KEPT_ANSWERS = 20;
 export const byName = new Intl.Collator("en", { numeric: true }).compare;
@@ -149,13 +149,4 @@ export function waitingInOrder() {
   const rank = (job) => estimateOf(job)?.start ?? (job.state === "queued" ? 1e12 : 2e12);
   const ranked = jobs().waiting.map((job) => [rank(job), job]);
   return ranked.sort((a, b) => a[0] - b[0]).map(([, job]) => job);
-}
-
-export function reservationOf(node) {
-  for (const reservation of tables.reservations.values()) {
-    const isOpen = reservation.windows.some(([start, end]) => start <= now() && now() < end);
-    if (isOpen && (reservation.members ??= new Set(reservation.nodes)).has(node.name)) {
-      return reservation;
-    }
-  }
 }

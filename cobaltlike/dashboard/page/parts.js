@@ -1,7 +1,7 @@
 // What several views are made of.
 
 import { h } from "./dom.js";
-import { isLive, now, estimateOf, reservationOf } from "./model.js";
+import { isLive, now, estimateOf } from "./model.js";
 import { capital, duration, family, folded, label, moment, soon } from "./words.js";
 
 export const sign = () => h("i.sign", { "aria-hidden": "true" });
@@ -9,8 +9,8 @@ export const badge = (state) => h(`span.badge.${family(state)}`, sign(), label(s
 export const nodeUrl = (name) => `#/node/${encodeURIComponent(name)}`;
 export const jobLink = (id, ...text) => h("a", { href: `#/job/${id}` }, text.length ? text : id);
 export const jobState = (job) => (job.state === "done" && job.outcome) || job.state;
-export const nodeState = (node) => (node.state === "free" && reservationOf(node) ? "reserved" : node.state);
 export const isOut = (node) => node.state === "quarantined" || node.state === "down";
+export const preemptable = (job) => job?.is_preemptable && h("span.badge.preemptable", sign(), "pre-emptable");
 export const empty = (title, ...advice) => h("div.empty", h("strong", title), h("p", advice));
 export const heading = (title, ...aside) => h("div.heading", h("h1", title), aside);
 export const card = (title, ...content) => h("section.card", { key: title }, title && h("h2", title), content);

@@ -2,10 +2,11 @@
 
 import { h } from "./dom.js";
 import { jobs, waitingInOrder } from "./model.js";
-import { badge, card, choice, empty, heading, jobLink, jobState, news, table, timing } from "./parts.js";
+import { badge, card, choice, empty, heading, jobLink, jobState, news, preemptable, table, timing } from "./parts.js";
 import { duration, label, number } from "./words.js";
 
 const PAGE = 100;
+const AT_LIMIT = /\((maxrunning|maxtotaljobs)\)|array \S+ runs .* at a time/i;
 const COLUMNS = [["Job", "lead"], ["State", "state"], ["User", "minor"], ["Queue", "minor"], ["Nodes", "number"],
   ["Walltime", "number"], ["Image", "minor"], ["When", "when"], ["Why, or where", "wide"]];
 
@@ -19,22 +20,32 @@ export function queueView() {
   const first = PAGE * (view.page = Math.min(view.page, Math.max(Math.ceil(found.length / PAGE) - 1, 0)));
   return [
     heading("Queue",
-      h("input", { type: "search", value: view.search, placeholder: "Search: id, name, user, state…", "aria-label": "Search the jobs", oninput: (event) => change({ search: event.target.value }) }),
+      h("input", { type: "search", value: view.search, placeholder: "Search: id, name, user, state, node…", "aria-label": "Search the jobs", oninput: (event) => change({ search: event.target.value }) }),
       choice("Which jobs", parts, view.part, (part) => change({ part }))),
     card(null, found.length ? jobTable(found.slice(first, first + PAGE)) : nothing(), found.length > PAGE && pager(first, found.length)),
   ];
 }
 
 export const jobTable = (shown) => table(COLUMNS, shown.map((job) => [
-  jobLink(job.id, h("b", job.id), " ", h("span", { title: job.name }, job.name)), badge(jobState(job)), job.user, job.queue, number(job.nodes),
+  jobLink(job.id, h("b", job.id), " ", h("span", { title: job.name }, job.name)), [badge(jobState(job)), " ", preemptable(job)], job.user, job.queue, number(job.nodes),
   duration(job.walltime_s), job.image, timing(job), news(job),
 ]));
+
+// It has qstat's words beside the page's, and the name of each node in a range.
+function searchable(job) {
+  const run = job.intervals?.at(-1), why = news(job);
+  return [
+    job.id, job.name, job.user, job.queue, job.project, job.image, why, run?.requeued ? "" : run?.nodes.join(" "),
+    job.state, job.outcome, label(jobState(job)), job.state === "queued" && AT_LIMIT.test(why) ? "maxrun_hold" : "",
+    job.is_preemptable ? "preemptable pre-emptable" : "",
+  ];
+}
 
 function matching(all) {
   const words = view.search.toLowerCase().split(/\s+/).filter(Boolean);
   if (!words.length) return all;
   return all.filter((job) => {
-    const text = [job.id, job.name, job.user, job.queue, job.project, job.image, label(jobState(job)), news(job)].join(" ").toLowerCase();
+    const text = searchable(job).join(" ").toLowerCase();
     return words.every((word) => text.includes(word));
   });
 }

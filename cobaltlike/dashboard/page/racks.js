@@ -1,29 +1,34 @@
 // The first page: what is free, who waits, and what is broken.
 
+import { deployDoing, deployProgress } from "./deploy.js";
 import { h } from "./dom.js";
-import { jobs, nodes, now, racks, reservationOf, tables, waitingInOrder } from "./model.js";
-import { badge, card, empty, isOut, jobLink, news, nodeState, nodeUrl, sign, tile, timing } from "./parts.js";
+import { jobs, nodes, now, racks, tables, waitingInOrder } from "./model.js";
+import { badge, card, empty, isOut, jobLink, news, nodeUrl, preemptable, sign, tile, timing } from "./parts.js";
+import { reservationOf } from "./reservations.js";
 import { capital, counted, family, moment, number } from "./words.js";
 
-const STATES = ["free", "reserved", "building", "running", "cleaning", "quarantined", "down"];
-const STEPS = ["cycling", "powering", "building", "booting", "preparing", "ready"];
+const STATES = ["free", "standby", "reserved", "building", "running", "draining", "cleaning", "erasing", "maintenance", "quarantined", "down"];
 const ROOMY = 96; // With more nodes than this, a cell is a small square.
 const LISTED = 5;
 const RECENT_S = 3600; // For so long, a power controller that has failed is listed.
 
 export function racksView() {
   const count = Object.fromEntries(STATES.map((state) => [state, 0]));
-  for (const node of nodes()) count[nodeState(node)]++;
-  const { active, waiting } = jobs(), broken = count.quarantined + count.down;
+  for (const node of nodes()) count[node.state]++;
+  const { active, waiting } = jobs(), broken = count.quarantined + count.down + count.maintenance;
   const held = waiting.filter((job) => job.state !== "queued").length;
+  const besides = (text, others) => [text, ...others.filter(([size]) => size).map(([size, what]) => `${number(size)} ${what}`)].join("; ");
   return [
     h("h1.unseen", "Racks"),
     h("div.tiles",
-      tile("Free", number(count.free), count.reserved ? `of ${number(nodes().length)}; ${number(count.reserved)} reserved` : `of ${counted(nodes().length, "node")}`, "free"),
-      tile("In use", number(count.building + count.running + count.cleaning),
-        active.length ? `nodes, for ${counted(active.length, "job")}` : "nodes", "running"),
+      tile("Free", number(count.free + count.standby),
+        besides(`of ${counted(nodes().length, "node")}`, [[count.standby, "on standby"], [count.reserved, "reserved"]]), "free"),
+      tile("In use", number(count.building + count.running + count.draining + count.cleaning + count.erasing),
+        besides(active.length ? `nodes, for ${counted(active.length, "job")}` : "nodes",
+          [[nodes().filter(isPreemptable).length, "pre-emptable"], [count.erasing, "erasing"]]), "running"),
       tile("Waiting", number(waiting.length), `${waiting.length === 1 ? "job" : "jobs"}${held ? `, ${number(held)} held` : ""}`, "waiting"),
-      tile("Out of service", number(broken), broken === 1 ? "node" : "nodes", broken ? "bad" : "good")),
+      tile("Out of service", number(broken),
+        besides(broken === 1 ? "node" : "nodes", [[count.maintenance, "in maintenance"], [count.draining, "more soon"]]), broken ? "bad" : "good")),
     h("div.split.overview", h("div.stack", machine(count)), h("div.stack", sick(), next())),
   ];
 }
@@ -33,47 +38,49 @@ function machine(count) {
     return card(null, empty("No nodes yet", "Add some with ", h("code", "cobaltlike nodes import FILE"), "."));
   }
   const isRoomy = nodes().length <= ROOMY;
-  const rack = ([name, members]) => h("section.card.rack",
+  const longest = Math.max(...nodes().map((node) => node.name.length));
+  const rack = ([name, members]) => h("section.card.rack", { key: name },
     h("h2", name ? `Rack ${name}` : racks().length > 1 ? "Other nodes" : "Nodes",
-      h("small", `${members.filter((node) => nodeState(node) === "free").length} of ${members.length} free`)),
-    h("div.cells", { onkeydown: move }, members.map(isRoomy ? cell : square)));
+      h("small", `${members.filter((node) => node.state === "free" || node.state === "standby").length} of ${members.length} free`)),
+    h("div.cells", { onkeydown: move, style: `--name:${longest}ch` }, members.map(isRoomy ? cell : square)));
   return [
-    !isRoomy && h("div.legend", STATES.filter((state) => count[state]).map((state) => h("span", badge(state), number(count[state])))),
+    !isRoomy && h("div.legend", STATES.filter((state) => count[state]).map((state) => h("span", badge(state), number(count[state]))),
+      nodes().some(isPreemptable) && h("span", preemptable({ is_preemptable: true }), `${number(nodes().filter(isPreemptable).length)} of the running`)),
     h(isRoomy ? "div.stack" : "div.dense", racks().map(rack)),
   ];
 }
 
-function describeFree(phase) {
-  if (phase === "on" || phase === "off") return `powered ${phase}`;
-  return phase === "warm" ? "warm" : "standby";
-}
+const isPreemptable = (node) => node.state === "running" && tables.jobs.get(Number(node.job))?.is_preemptable;
+const familyOf = (node) => (isPreemptable(node) ? "preemptable" : family(node.state));
 
-function lines(node, state) {
-  if (state === "quarantined" || state === "down") return [state, node.reason];
-  if (state === "reserved") return [state, reservationOf(node).name];
-  if (state === "free") return [state, describeFree(node.phase), node.image];
-  const doing = state === "running" || node.phase === "off" ? state : node.phase;
-  return [doing, node.job && `${node.job} ${node.user ?? ""}`, node.image];
+function lines(node) {
+  const { state, phase, image } = node, job = node.job && `${node.job} ${node.user ?? ""}`;
+  if (isOut(node)) return [state, node.reason];
+  if (state === "draining") return ["going down", job, node.reason];
+  if (state === "reserved" || state === "maintenance") return [state, reservationOf(node)?.name];
+  if (state === "free") return [state, phase === "warm" ? phase : `powered ${phase}`, image];
+  if (state === "standby") return [state, node.deploy ? deployDoing(node) : "ready", image];
+  if (state === "erasing") return [state, node.deploy && deployDoing(node) !== state && deployDoing(node)];
+  return [isPreemptable(node) ? "pre-emptable" : node.deploy && phase !== "failed" ? deployDoing(node) : state, job, image];
 }
 
 function cell(node) {
-  const state = nodeState(node), [doing, ...details] = lines(node, state);
-  const progress = (STEPS.indexOf(node.phase) + 1) / STEPS.length;
-  return h(`a.cell.${family(state)}`, { href: nodeUrl(node.name), title: summary(node, state), "data-state": state },
+  const [doing, ...details] = lines(node);
+  return h(`a.cell.${familyOf(node)}`, { href: nodeUrl(node.name), title: summary(node), "data-state": node.state },
     h("b", node.name),
     h("span.doing", sign(), doing),
     details.filter(Boolean).map((text) => h("small", text)),
-    state === "building" && h("span.progress", { style: `width:${100 * progress}%` }));
+    node.deploy && h("span.progress", { style: `width:${100 * deployProgress(node)}%` }));
 }
 
 // One stop for Tab in each rack; the arrow keys reach the rest.
 function square(node, index) {
-  const state = nodeState(node), title = summary(node, state);
-  const attributes = { href: nodeUrl(node.name), title, "aria-label": title, tabindex: index ? -1 : 0, "data-state": state };
-  return h(`a.square.${family(state)}`, attributes, sign());
+  const title = summary(node);
+  const attributes = { href: nodeUrl(node.name), title, "aria-label": title, tabindex: index ? -1 : 0, "data-state": node.state };
+  return h(`a.square.${familyOf(node)}`, attributes, sign());
 }
 
-const summary = (node, state) => `${node.name}: ${lines(node, state).filter(Boolean).join(", ")}`;
+const summary = (node) => `${node.name}: ${lines(node).filter(Boolean).join(", ")}`;
 
 function move(event) {
   const cells = [...event.currentTarget.children];
@@ -87,9 +94,9 @@ function move(event) {
 }
 
 function sick() {
-  const out = nodes().filter(isOut);
+  const out = nodes().filter((node) => isOut(node) || node.state === "draining");
   const failures = Object.entries(tables.daemons.get("system")?.power_failed ?? {}).filter(([, time]) => now() < time + RECENT_S);
-  if (!out.length && !failures.length) return h("div.gone");
+  if (!out.length && !failures.length) return null;
   return card("Needs attention", h("ul.list.sick",
     out.map((node) => h("li",
       h("div", h("a", { href: nodeUrl(node.name) }, node.name), badge(node.state)),

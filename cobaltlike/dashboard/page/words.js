@@ -7,6 +7,7 @@ const formats = {
   minute: new Intl.DateTimeFormat(undefined, TIME),
   second: new Intl.DateTimeFormat(undefined, { ...TIME, second: "2-digit" }),
   day: new Intl.DateTimeFormat("en", { month: "short", day: "numeric" }),
+  date: new Intl.DateTimeFormat("en", { weekday: "short", month: "short", day: "numeric" }),
 };
 
 export const number = (value) => value.toLocaleString("en");
@@ -14,7 +15,15 @@ export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ?
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 export const day = (time) => formats.day.format(time * 1000);
 export const clock = (time, to = "minute") => formats[to].format(time * 1000);
-export const moment = (time, to) => `${day(time) === day(now()) ? "" : `${day(time)}, `}${clock(time, to)}`;
+export const moment = (time, to) => `${new Date(time * 1000).toDateString() === new Date(now() * 1000).toDateString() ? "" : `${day(time)}, `}${clock(time, to)}`;
+
+// As a date input has it.
+export const dateValue = (time) => new Date(time * 1000).toLocaleDateString("sv");
+
+export function period(from, to) {
+  const date = (time) => `${formats.date.format(time * 1000)}, `;
+  return `${date(from)}${clock(from)} to ${dateValue(from) === dateValue(to) ? "" : date(to)}${clock(to)}`;
+}
 
 export function duration(seconds) {
   const whole = Math.max(Math.round(seconds), 0);
@@ -35,12 +44,14 @@ export function soon(time) {
 const STATES = {
   free: ["free"], reserved: ["reserved"], building: ["building"], running: ["running"],
   cleaning: ["cleaning"], quarantined: ["bad"], down: ["down"],
+  standby: ["standby"], erasing: ["erasing"], maintenance: ["reserved"], draining: ["draining", "going out of service"],
+  added: ["good"], up: ["good"], recovered: ["good"], unavailable: ["bad"], power: ["building"], "node-failed": ["bad", "node failed"],
   queued: ["waiting"], user_hold: ["held", "held"], admin_hold: ["held", "held by admin"],
   dep_hold: ["held", "depends"], dep_fail: ["bad", "dependency failed"],
   starting: ["building", "building"], killing: ["cleaning", "stopping"],
   exiting: ["cleaning", "ending"], done: ["down", "ended"], completed: ["good"], failed: ["bad"],
   timeout: ["bad", "timed out"], deleted: ["down"], declined: ["down"],
-  preempted: ["down", "pre-empted"],
+  preempted: ["preempted", "pre-empted"],
   requested: ["waiting"], pending: ["waiting"], active: ["running"], releasing: ["cleaning"],
   released: ["good"], lost: ["bad"],
   off: ["free"], on: ["free"], warm: ["free"], checking: ["building"], cycling: ["building"],
