@@ -123,6 +123,20 @@ def test_the_page_says_that_a_daemon_is_down_and_recovers(lab, page, name, alert
     lab.run("qdel", jobid)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "alert"), [("forker", "forker has been down"), ("dashboard", "cannot be reached")]
+)
+def test_the_page_says_that_a_daemon_hangs(lab, page, name, alert):
+    os.kill(pid := lab.pid(name), signal.SIGSTOP)
+    try:
+        page.locator("#alerts", has_text=alert).wait_for(timeout=15_000)
+        assert page.locator("#pulse").inner_text() != "Live"
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    see(page, "#pulse.good", "Live")
+
+
 def test_html_and_escapes_are_shown_as_text(lab, page):
     with pytest.raises(xmlrpc.client.Fault, match="not one plain line"):
         lab.submit(jobname="\x9b2J")

@@ -1,7 +1,6 @@
 """The dashboard's page in Chromium, on a world with a fake clock, and with no socket between."""
 
 from contextlib import contextmanager
-from inspect import isawaitable
 from urllib.parse import urlsplit
 
 from cobaltlike.dashboard.auth import LoopbackAuthenticator
@@ -43,8 +42,8 @@ class WorldPage:
     def _answer(self, route):
         url = urlsplit(route.request.url)
         try:
-            found = self._server.find(f"{url.path}?{url.query}".rstrip("?"))
-            found = finish(self._world.clock, found, 30) if isawaitable(found) else found
+            target = f"{url.path}?{url.query}"
+            found = finish(self._world.clock, self._server.find(target), 30)
         except Fault as fault:
             return route.fulfill(status=503, body=str(fault))
         content_type, body = found or ("text/plain", b"")
