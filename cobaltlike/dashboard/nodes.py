@@ -4,18 +4,14 @@ import re
 from collections import deque
 from typing import Any
 
-from twisted.internet.defer import DeferredLock
-
 from cobaltlike.dashboard.daemon_monitor import DaemonMonitor
 from cobaltlike.dashboard.view_model import ViewModel
-from cobaltlike.faults import Fault
 from cobaltlike.model.deploys import DeployStep
 from cobaltlike.model.images import ImageRecord
 from cobaltlike.model.leases import Lease
 from cobaltlike.model.lifecycle import Event
 from cobaltlike.model.node_activity import activity_of
 from cobaltlike.model.nodes import DEPLOYING, Node, Phase
-from cobaltlike.parsing.text import quoted
 
 KEPT_PHASES = 50
 
@@ -26,25 +22,16 @@ class NodeTracker:
     def __init__(self, system: DaemonMonitor, view_model: ViewModel) -> None:
         self._system = system
         self._view_model = view_model
-        self._histories: dict[str, tuple[Node, dict[str, Any]]] = {}
-        self._asking = DeferredLock()
         #: The phases that each node has been seen in. No daemon stores these.
         self.phase_history: dict[str, deque[Event]] = {}
         self.nodes = system.mirror.table("nodes", Node, self._node_changed)
         self.images = system.mirror.table("images", ImageRecord, self._image_changed)
         self.leases = system.mirror.table("leases", Lease, self._lease_changed)
-        system.on_sync += [self._forget_removed_nodes, self._histories.clear]
+        system.on_sync.append(self._forget_removed_nodes)
 
     async def history(self, name: str) -> dict[str, Any]:
-        """A node's runs, events and phases. The daemon is asked once for each change of it."""
-        async with self._asking:
-            node = self.nodes.get(name)
-            if node is None:
-                raise Fault(f"there is no node {quoted(name)}")
-            seen, history = self._histories.get(name, (None, {}))
-            if seen is not node:
-                history = await self._system.call("get_node_history", name)
-                self._histories[name] = node, history
+        """A node's `runs` and `events` from the system daemon, and the `phases` that we saw."""
+        history = await self._system.call("get_node_history", name)
         return {**history, "phases": list(self.phase_history.get(name, ()))}
 
     def _node_changed(self, name: str, old: Node | None, node: Node | None) -> None:

@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 from support.browser import chromium
-from support.world import DAEMONS, Life, Wire, user
+from support.world import ADMIN, DAEMONS, Life, Wire
 from support.world_page import WorldPage
 
 from cobaltlike.dashboard.api import Dashboard
@@ -20,7 +20,7 @@ def watch():
 
     def start(world):
         life = Life(world.clock)
-        peers = {name: Wire(world, name, user("nobody"), life) for name in DAEMONS}
+        peers = {name: Wire(world, name, ADMIN, life) for name in DAEMONS}
         started.append(dashboard := Dashboard(life, peers))
         dashboard.start()
         world.wait(1)

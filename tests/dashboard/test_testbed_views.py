@@ -46,7 +46,7 @@ def test_a_node_lists_the_job_that_it_failed_in_and_who_took_it_down(world, look
     go(page, "node/n1")
     see(page, "tr", f"{jobid} unlucky")
     assert texts(page, "td.state") == ["node failed"]
-    assert "call back" in texts(page, "td.wide")[0]
+    assert texts(page, "td.wide") == ["Did not finish build-default within 5m"]
     go(page, "node/n4")
     see(page, ".events", "bad fan")
     up, down = texts(page, ".card:has(h2:text-is('History')) li")[:2]
@@ -84,21 +84,22 @@ def test_a_node_that_is_taken_down_under_a_job_is_going_out_of_service(world, lo
 
 
 def test_a_deploys_steps_are_shown_and_standby_and_erase_are_not_called_free(make_world, look_at):
-    world = make_world(nodes=1, settings="agent: {}", pool="standby: {nodes: 1}")
-    world.system.allow_erase(["n1"])
+    world = make_world(nodes=1, settings="agent: {}")
     world.image_store.shared.add(world.image_store.add("debian").name)
-    world.agents.seconds |= {action: 40 for action in world.agents.seconds}
+    world.image_store.shared.add(world.image_store.add("fedora").name)
+    world.agents.seconds |= dict.fromkeys(world.agents.seconds, 40)
+    world.reach(world.submit(kernel="debian"), "done")
     world.until(lambda: world.node("n1")["phase"] == "standby")
     page = look_at(world)
     assert texts(page, ".cell[data-state=standby] .doing") == ["standby"]
-    jobid = world.submit(kernel="debian")
+    jobid = world.submit(kernel="fedora")
     world.until(lambda: re.search(r"writing.*[1-9]\d%", world.node("n1")["reason"]))
     page.catch_up()
     assert texts(page, ".doing") == ["writing"]
     go(page, "node/n1")
     assert texts(page, ".steps [aria-current] b") == ["Write image"]
     assert texts(page, ".steps .ahead b") == ["Configure", "Boot"]
-    assert re.fullmatch(r"n1 is writing image debian@1: \d\d%", texts(page, ".deploy .note")[0])
+    assert re.fullmatch(r"n1 is writing image fedora@1: \d\d%", texts(page, ".deploy .note")[0])
     world.reach(jobid, "done")
     world.until(lambda: "erasing" in world.node("n1")["reason"])
     go(page, "")
