@@ -5,12 +5,14 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
+import msgspec
+
 from cobaltlike.dashboard import hardware
 from cobaltlike.dashboard.daemon_monitor import DaemonMonitor
 from cobaltlike.dashboard.nodes import NodeTracker
 from cobaltlike.dashboard.pacing import Pacer
 from cobaltlike.faults import Fault
-from cobaltlike.model.managed_images import PRIVATE, is_managed
+from cobaltlike.model.managed_images import PRIVATE, ListedImage, is_managed
 from cobaltlike.model.quotas import EVERY_USER
 from cobaltlike.parsing.local_time import parse_past_moment, zone_named
 from cobaltlike.parsing.text import quoted
@@ -98,11 +100,11 @@ class Questions:
     async def _public_images(self) -> list[Row]:
         """The image store takes us for an admin, and lists the private ones too."""
         listed = await self._image_store.call("get_managed_images") if self._image_store else []
+        shown = ("name", "label", "version", "owner", "size", "added")
         return [
-            {key: image[key] for key in ("name", "version", "owner", "size", "needs", "added")}
-            | {"label": f"{image['name']}@{image['version']}"}
-            for image in listed
-            if image["all"]
+            {key: getattr(image, key) for key in shown}
+            for image in msgspec.convert(listed, list[ListedImage])
+            if image.all
         ]
 
     async def _projects(self) -> list[Row]:
