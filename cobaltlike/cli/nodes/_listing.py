@@ -90,7 +90,7 @@ def attribute_words(node: dict[str, Any]) -> str:
 
 def list_nodes(system: Connection, names: list[str] | None, options: argparse.Namespace) -> None:
     """These nodes, or with None all, as the options `json`, `details` and `noheader` say."""
-    more = ["since", "attributes"] if options.json or options.details else []
+    more = ["activity", "since", "attributes"] if options.json or options.details else []
     nodes = [] if names == [] else resources(system, names or [], [*_LISTED, *more])
     if options.json:
         ends = _free_until(system)
