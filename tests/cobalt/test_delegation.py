@@ -134,6 +134,17 @@ def test_a_delegated_scheduler_heeds_needs_limits_reservations_and_schedctl(lab)
     lab.run("releaseres", "r")
 
 
+def test_a_start_that_is_refused_frees_its_nodes_and_does_not_end_the_pass(lab):
+    lab.settle()
+    with delegated(lab) as daemons:
+        jobid = lab.submit()
+        (nodes,) = daemons.system.find_job_location([{"jobid": jobid, "nodes": 2}], []).values()
+        assert len(lab.system.get_resources([{"jobid": jobid}])) == 2
+        assert daemons.queue_manager.run_jobs([{"jobid": jobid}], nodes) == []
+        assert not lab.system.get_resources([{"jobid": jobid}])
+    assert lab.reach(jobid)["outcome"] == "completed"
+
+
 def test_a_delegated_scheduler_may_only_schedule(lab):
     with delegated(lab) as daemons:
         locator = daemons.proxy("service-location")

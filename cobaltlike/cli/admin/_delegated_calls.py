@@ -1,14 +1,16 @@
 """Passes another scheduler's calls on to the daemons, and adds what Cobalt's does not know."""
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from cobaltlike.client._connection import Connection
-from cobaltlike.faults import Fault
+from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.parsing.queries import Spec
+from cobaltlike.parsing.text import printable
 
 #: Besides these, a scheduler may call what begins with get_.
 _PLAIN = ("ping", "verify_locations", "reserve_resources_until")
@@ -97,14 +99,22 @@ class DelegatedCalls:
     def _run_jobs(
         self, specs: list[Spec], nodes: list[str], user: Any = None, resid: Any = None, *more: Any
     ) -> Any:
-        """A job that has been held or deleted since, or has met a limit, gives its nodes back."""
+        """A job that may not start after all gives its nodes back.
+
+        A fault would end bgsched's pass, and so hold up the jobs behind this one on every pass.
+        """
         with self._lock:
             wanted = dict.fromkeys(["jobid", "queue", "is_runnable", "is_active"], "*")
             jobs = self._queue_manager.call("get_jobs", [wanted | spec for spec in specs])
             is_repeated = any(job["is_active"] for job in jobs)
             if is_repeated or (any(job["is_runnable"] for job in jobs) and self.renew()):
                 resid = resid or self._reservation_ids(jobs, nodes)
-                return self._queue_manager.call("run_jobs", specs, nodes, user, resid, *more)
+                try:
+                    return self._queue_manager.call("run_jobs", specs, nodes, user, resid, *more)
+                except Unavailable:
+                    raise
+                except Fault as fault:
+                    print(f"run_jobs: {printable(str(fault))}", file=sys.stderr)
             for jobid in {spec["jobid"] for spec in [*specs, *jobs] if "jobid" in spec} - {"*"}:
                 self._system.call("reserve_resources_until", nodes, None, jobid)
             return []
