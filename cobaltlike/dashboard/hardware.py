@@ -120,6 +120,7 @@ async def _reply(scheduler: DaemonMonitor, method: str, *arguments: object) -> R
         raise
     except Fault as fault:
         reply = {"refusal": str(fault)}
-    if reply.get("refusal"):
-        reply["refusal"] = re.sub(rf"\b{_STAND_IN}\b", "a new user", reply["refusal"])
+    for key in ("reason", "refusal"):
+        if reply.get(key):
+            reply[key] = re.sub(rf"\b{_STAND_IN}\b", "a new user", reply[key])
     return reply

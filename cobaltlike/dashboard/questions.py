@@ -76,7 +76,7 @@ class Questions:
         )
         *rows, total = await ask([by], zone or None)
         *series, _ = await ask([period], zone or None)
-        extent = {"since": first, "until": last, "period": period}
+        extent = {"since": first, "until": last, "by": by, "period": period}
         return extent | {"rows": rows, "total": total, "series": series}
 
     async def _images(self) -> Row:

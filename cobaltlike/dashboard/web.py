@@ -67,8 +67,6 @@ class WebServer(ServerFactory):
         questions = self.dashboard.questions
         if path == "/metrics":
             return metrics.CONTENT_TYPE, self._metrics.text()
-        if folder == "/moves":
-            return _JSON, encode(list(self.dashboard.nodes.phase_history.get(unquote(name), ())))
         if folder == "/history":
             return _JSON, encode(await questions.ask("history", {"name": unquote(name)}))
         if folder == "/ask" and name in questions.kinds:

@@ -29,7 +29,7 @@ def test_usage_has_the_figures_of_the_command_for_any_period(make_world, look_at
     assert {world.reach(jobid, "done")["outcome"] for jobid in jobs} == {"completed"}
     world.wait(100)
     (removed,) = world.job(jobs[0])["location"]
-    world.system.del_resources([{"name": removed}])
+    world.system.remove_resources([{"name": removed}])
     world.submit(array="1-1000", user_hold=True)
     assert len(world.queue_manager.del_jobs([{"jobid": "*"}], True)) == 1000
     page = look_at(world, timezone_id="UTC")
@@ -68,18 +68,18 @@ def test_hardware_says_when_nodes_of_a_kind_are_free(make_world, look_at):
     page = look_at(world)
     go(page, "hardware")
     see(page, "tr", "512G")
-    assert [row[:4] for row in rows_of(page)] == [
+    assert [row[:4] for row in reversed(rows_of(page))] == [
         ["n1–2", "2", "2", "0"],
         ["big1–2", "2", "1", "0"],
     ]
-    page.get_by_label("Nodes").fill("2")
+    page.get_by_role("spinbutton").fill("2")
     page.keyboard.press("Enter")
     see(page, ".command", "qsub -I -n 2 -t 1h --image default")
     assert page.locator(".answer").all_inner_texts() == ["Now", "Now"]
     page.get_by_label("Kind").select_option("memory=512G")
     see(page, ".detail", f"job {jobid}")
     assert all("in 2h" in text for text in page.locator(".answer").all_inner_texts())
-    page.get_by_label("For").fill("a while")
+    page.locator("[name=time]").fill("a while")
     page.keyboard.press("Enter")
     see(page, "[role=alert]", "Time: 'a while'")
 
@@ -92,7 +92,7 @@ def test_projects_are_shown_against_their_quotas(world, look_at):
     world.queue_manager.set_project("fusion", {"node_hours": 100})
     world.reach(world.submit(2, 9000, walltime=60), "running")
     page.catch_up()
-    see(page, "li:has(.held)", "Nodes at once2 of 2")
+    see(page, "li:has(.held)", "Nodes at oncefull 2 of 2")
     see(page, "li", "Jobs in the queue1, no limit")
     (row,) = (one for one in world.queue_manager.get_quotas("*") if one["kind"] == "project")
     see(page, "li", f"{round(row['node_hours']['used'], 2):g} of 100")
@@ -123,7 +123,9 @@ def test_a_job_shows_its_roles_its_deploys_and_where_its_wait_went(make_world, l
         ["client", "1", "debian@1", "lan", "", f"{client} "],
     ]
     assert page.locator(".deploy").count() == 0
-    assert wait_parts(page) == []
+    parts = dict(part.rsplit(" ", 1) for part in wait_parts(page))
+    expected = {"Queue": "0s", "Holds": "2m", "Erase": "5s", "Write image": "20s", "Boot": "4s"}
+    assert expected.items() < parts.items() and "Power on" in parts
 
 
 def test_a_requeued_jobs_first_run_is_not_counted_as_waiting(world, look_at):

@@ -90,13 +90,13 @@ def test_the_lines_to_copy_work_when_they_are_pasted(lab, page):
     lab.system.set_attributes([{"name": "node02"}], {"attributes": {"cpu": "Ann's $big one"}})
     go(page, "hardware")
     kinds = page.get_by_label("Kind")
-    kinds.select_option(kinds.locator("option", has_text='cpu="Ann').get_attribute("value"))
+    kinds.select_option(kinds.locator("option", has_text="Ann").get_attribute("value"))
     see(page, ".command", "--where")
     paste("As a job", 'cat "$COBALT_NODEFILE" >got\n')
     assert Path(lab.work, "got").read_text() == "node02\n"
 
     lab.run("setres", "-n", "first", "-s", "now", "-d", "3h", "node02")
-    page.get_by_label("For").fill("90")
+    page.locator("[name=time]").fill("90")
     page.keyboard.press("Enter")
     see(page, ".command", "+05:30' -d 1h30m")
     paste("As a reservation")

@@ -3,12 +3,14 @@
 import { h } from "./dom.js";
 import { byName, now, tables } from "./model.js";
 import { card, empty, heading, table } from "./parts.js";
-import { answered, ask, command, field, zone } from "./reports.js";
-import { capital, counted, folded, moment, number, soon } from "./words.js";
+import { answered, ask, command, field, problem, zone } from "./reports.js";
+import { capital, folded, moment, number, soon } from "./words.js";
 
 const REFRESH_S = 15;
 
 const view = { where: "", nodes: "1", time: "1h", queue: "default", image: "default" };
+
+const describe = (kind) => Object.entries(kind.attributes).map((pair) => pair.join(" ")).join(", ") || "the others";
 
 export function hardwareView(key, redraw) {
   const images = ask("images", {}, 4 * REFRESH_S, redraw);
@@ -28,7 +30,7 @@ function finder(kinds, images, redraw) {
   const names = selectable.find((kind) => kind.where === view.where)?.nodes ?? kinds.flatMap((kind) => kind.nodes);
   const plain = (values) => [...new Set(values)].sort(byName).map((value) => [value, value]);
   const options = {
-    where: [["", "Any"], ...selectable.map((kind) => [kind.where, `${kind.where} (${counted(kind.nodes.length, "node")})`])],
+    where: [["", "Any"], ...selectable.map((kind) => [kind.where, `${folded(kind.nodes)}: ${describe(kind)}`])],
     queue: plain(names.flatMap((name) => tables.nodes.get(name)?.queues ?? [])),
     image: plain(images.map((image) => image.name)),
   };
@@ -46,8 +48,9 @@ function finder(kinds, images, redraw) {
       field("Nodes", h("input", { name: "nodes", type: "number", min: 1, value: view.nodes, onchange: onchange("nodes") })),
       field("For", h("input", { name: "time", placeholder: "90m, 2h, 1d", value: view.time, onchange: onchange("time") })),
       select("Kind", "where"), select("Image", "image"), select("Queue", "queue"))),
-    answered(ask("free", { ...wish, zone }, REFRESH_S, redraw), ({ job, reservation }) =>
-      h("div.halves", card("As a job", asJob(job)), card("As a reservation", asReservation(reservation)))),
+    answered(ask("free", { ...wish, zone }, REFRESH_S, redraw), ({ job, reservation }) => (job.refusal && !reservation.starts
+      ? problem(job.refusal)
+      : h("div.halves", card("As a job", asJob(job)), card("As a reservation", asReservation(reservation))))),
   ];
 }
 
@@ -73,7 +76,7 @@ function asReservation({ starts, until, refusal, command: line }) {
     h("p.answer", when(starts[0].first)),
     h("p.detail", `It can start ${starts.map(period).join(", or ")}.`),
     command(line),
-    refusal && h("p.note", `An admin can run this. For others: ${refusal}`),
+    refusal && h("p.note", `Not everybody may run this: ${refusal}`),
   ];
 }
 

@@ -58,7 +58,7 @@ function deploys(job) {
   if (job.ending || !busy.length) return null;
   const shown = busy.toSorted((a, b) => deployProgress(a) - deployProgress(b)).slice(0, DEPLOYS).sort((a, b) => byName(a.name, b.name));
   return card("Deploys",
-    h("ul.list", shown.map((node) => h("li", link(node.name), deploySteps(node)))),
+    h("ul.deploys", shown.map((node) => h("li", link(node.name), deploySteps(node)))),
     busy.length > DEPLOYS && h("p.note", `These have got least far, of ${counted(busy.length, "node")} on their way.`));
 }
 

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { now, tables } from "./model.js";
 import { badge, card, empty, heading, jobLink, table } from "./parts.js";
-import { capital, duration, folded } from "./words.js";
+import { duration, folded } from "./words.js";
 
 const LISTED = 200;
 const COLUMNS = [["Lease", "lead"], ["State", "state"], ["Job", "minor"], ["User", "minor"], ["Nodes", "number"],
@@ -15,7 +15,7 @@ export function leasesView() {
   const leases = [...tables.leases.values()].sort((a, b) => isOver(a) - isOver(b) || b.id - a.id);
   const row = (lease) => [
     [h("b", lease.id), " from ", lease.provider], badge(lease.state), lease.jobid && jobLink(lease.jobid), lease.user,
-    lease.size, folded(lease.hosts), `${duration(now() - lease.since)} ago`, capital(lease.reason),
+    lease.size, folded(lease.hosts), `${duration(now() - lease.since)} ago`, lease.reason,
   ];
   return [
     heading("Leases"),

@@ -2,8 +2,8 @@
 
 import { h } from "./dom.js";
 import { card, empty, facts, heading, sign } from "./parts.js";
-import { answered, ask, meter } from "./reports.js";
-import { duration, moment } from "./words.js";
+import { answered, ask, fullMoment, meter } from "./reports.js";
+import { duration } from "./words.js";
 
 const REFRESH_S = 10;
 
@@ -31,14 +31,14 @@ function projectCard({ name, members, groups, leads, ends, has_ended: hasEnded, 
     facts([
       ["Fair share", `${percent(share.used)} of recent use${share.entitled === null ? "" : `, for a share of ${percent(share.entitled)}`}`],
       ["Members", [...members, ...groups.map((group) => `group ${group}`)].join(", ")], ["Leads", leads.join(", ")],
-      [hasEnded ? "Ended" : "Ends", ends && `${new Date(ends * 1000).getFullYear()}, ${moment(ends)}`],
+      [hasEnded ? "Ended" : "Ends", ends && fullMoment(ends)],
     ]));
 }
 
 function quota(title, { used, limit, left }, note) {
   const isFull = left === 0;
   return h("li",
-    h("div", title, h(isFull ? "span.figure.held" : "span.figure", isFull && sign(), h("b", amount(used)), limit === null ? ", no limit" : ` of ${amount(limit)}`)),
+    h("div", title, h("span.figure", isFull && [h("span.badge.held", "full"), " "], h("b", amount(used)), limit === null ? ", no limit" : ` of ${amount(limit)}`)),
     limit !== null && h("div.track", meter([[isFull ? "hold" : "run", used]], Math.max(used, limit))),
     note && h("p", note));
 }

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { fetched, now } from "./model.js";
 import { card, empty, sign } from "./parts.js";
-import { capital } from "./words.js";
+import { capital, clock, day } from "./words.js";
 
 export const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
 
@@ -16,6 +16,8 @@ export const problem = (text) => h("p.verdict.bad", { role: "alert" }, sign(), c
 // An earlier answer is not shown once asking again has failed.
 export const answered = ({ value, error }, draw) => (error ? problem(error) : value ? draw(value) : card(null, empty("Loading…")));
 
+export const fullMoment = (time) => `${day(time)}, ${new Date(time * 1000).getFullYear()}, ${clock(time)}`;
+
 export const field = (title, control) => h("label.field", h("span", title), control);
 
 let copied = null;
@@ -25,7 +27,7 @@ export function command(line) {
     copied = line;
     navigator.clipboard.writeText(line).catch(() => { copied = null; });
   };
-  return h("div.command", h("code", line),
+  return h("div.command", h("code", line.split(/(?= -)/).map((words) => h("span", words))),
     h("button", { onclick: copy, onblur: () => { copied = null; } }, copied === line ? "Copied" : "Copy"));
 }
 

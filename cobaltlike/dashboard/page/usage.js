@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { jobs, nodes } from "./model.js";
 import { card, choice, empty, heading, table, tile } from "./parts.js";
-import { answered, ask, command, field, legend, meter, zone } from "./reports.js";
+import { answered, ask, command, field, fullMoment, legend, meter, zone } from "./reports.js";
 import { waitOf } from "./wait.js";
 import { capital, clock, counted, day, duration, number } from "./words.js";
 
@@ -15,14 +15,13 @@ const SPANS = [["24h", "24 hours"], ["7d", "7 days"], ["30d", "30 days"], ["365d
 const GROUPS = ["user", "project", "queue", "node"];
 const PARTS = [["run", "running"], ["build", "building"], ["again", "requeued"]];
 
-const view = { span: "30d", first: null, last: null, by: "user", listsAll: false };
+const view = { span: "30d", first: null, last: null, by: "user", listsAll: false, shown: null };
 
 const two = (value) => String(value).padStart(2, "0");
 const isoDay = (date) => `${String(date.getFullYear()).padStart(4, "0")}-${two(date.getMonth() + 1)}-${two(date.getDate())}`;
 const hours = (value) => value.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
 const rounded = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
 const partsOf = (row) => PARTS.map(([kind, name]) => [kind, row[`${name}_hours`]]);
-const fullMoment = (time) => `${day(time)}, ${new Date(time * 1000).getFullYear()}, ${clock(time)}`;
 
 // For each kind of period: the start of the one that is so many after a date's, its name in a reply, and its label.
 const PERIODS = {
@@ -42,17 +41,19 @@ const PERIODS = {
 export function usageView(key, redraw) {
   const period = view.span === "dates" ? chosenDates() : { since: view.span };
   const flags = Object.entries({ by: view.by, ...period }).map(([name, value]) => `--${name} ${value}`);
+  const { value, error } = ask("usage", { ...period, by: view.by, zone }, REFRESH_S, redraw);
+  view.shown = value ?? view.shown; // The last figures stay, faded, until the next ones come.
   return [
     heading("Usage", view.span === "dates" && dateFields(redraw), choice("Period", SPANS, view.span, (span) => { view.span = span; })),
-    answered(ask("usage", { ...period, by: view.by, zone }, REFRESH_S, redraw), (usage) => [
+    answered({ value: view.shown, error }, (usage) => h("div.stack", { "aria-busy": String(!value) },
       tiles(usage),
-      card("Nodes in use", chart(usage), h("p.note", extent(usage))),
+      usage.rows.length > 0 && card("Nodes in use", chart(usage)),
       h("section.card",
         h("div.heading", h("h2", "Node hours"),
           choice("Added up by", GROUPS.map((by) => [by, capital(by)]), view.by, (by) => Object.assign(view, { by, listsAll: false }))),
         usage.rows.length ? groups(usage) : empty("No job had nodes in this time", "Choose a longer one, or submit a job."),
-        command(`cobaltlike usage ${flags.join(" ")}`)),
-    ]),
+        h("p.note", extent(usage)),
+        command(`cobaltlike usage ${flags.join(" ")}`)))),
   ];
 }
 
@@ -80,7 +81,7 @@ function tiles({ since, until, total }) {
   const begun = jobs().placed.filter(({ intervals }) => intervals.some((one) => one.nodes.length && since <= one.placed && one.placed <= until));
   const waits = begun.map((job) => waitOf(job).queued).sort((a, b) => a - b);
   return h("div.tiles",
-    tile("Node hours", hours(total.node_hours), `by ${counted(total.jobs, "job")}`),
+    tile("Node hours", total.node_hours < 1000 ? hours(total.node_hours) : number(Math.round(total.node_hours)), `by ${counted(total.jobs, "job")}`),
     tile("Nodes in use", rounded((3600 * total.node_hours) / (until - since)), "on average"),
     tile("Running", total.node_hours ? `${Math.round((100 * total.running_hours) / total.node_hours)}%` : "–", "of the node hours"),
     tile("Median wait", waits.length ? duration(waits[waits.length >> 1]) : "–", `of ${counted(waits.length, "recent job")}`));
@@ -112,11 +113,11 @@ function chart(usage) {
   ];
 }
 
-function groups({ rows, total }) {
+function groups({ by, rows, total }) {
   const sorted = rows.toSorted((a, b) => b.node_hours - a.node_hours), shown = view.listsAll ? sorted : sorted.slice(0, LISTED);
-  const columns = [[capital(view.by), "lead"], ["Node hours", "number"], ["Jobs", "number"], ...PARTS.map(([, name]) => [capital(name), "number"]), ["", "wide"]];
+  const columns = [[capital(by), "lead"], ["Node hours", "number"], ["Jobs", "number"], ...PARTS.map(([, name]) => [capital(name), "number"]), ["", "wide"]];
   const figures = (row) => [h("b", hours(row.node_hours)), number(row.jobs), ...partsOf(row).map(([, amount]) => hours(amount))];
-  const line = (row) => [row[view.by] ?? "(none)", ...figures(row), meter(partsOf(row), sorted[0].node_hours)];
+  const line = (row) => [row[by] ?? "(none)", ...figures(row), meter(partsOf(row), sorted[0].node_hours)];
   return [
     table(columns, [...shown.map(line), [h("b", "Total"), ...figures(total), null]]),
     shown.length < rows.length && h("button.more", { onclick: () => { view.listsAll = true; } }, `Show all ${number(rows.length)}`),
