@@ -38,7 +38,9 @@ class SiteMirror:
         self.on_node: Callable[[Node], None] = _unwatched
         self.nodes = system.table("nodes", Node, self._node_changed)
         self._entries = system.table("entry_images", EntryImageFacts, _unwatched)
-        self.private_images = image_store and PrivateImages(clock, image_store, self._entries)
+        self.private_images = (
+            PrivateImages(clock, image_store, self._entries) if image_store else None
+        )
         self._scheduler = Mirror(clock, scheduler, on_sync=_unwatched)
         self._reservations = self._scheduler.table("reservations", Reservation, _unwatched)
         self._machine = Machine(())

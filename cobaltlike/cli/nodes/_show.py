@@ -34,8 +34,9 @@ def main(program: str, arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     system = connect("system", False)
     history = system.call("get_node_history", options.node)
-    removed = dict.fromkeys(_FIELDS.values()) | {"name": options.node, "status": "removed"}
-    node = next(iter(resources(system, [options.node], _FIELDS.values())), removed)
+    node: dict[str, Any] = dict.fromkeys(_FIELDS.values())
+    found = resources(system, [options.node], node)
+    node |= found[0] if found else {"name": options.node, "status": "removed"}
     if options.json:
         print_json(node | history)
         return 0

@@ -32,7 +32,7 @@ def test_only_an_attributed_transaction_names_a_user(world):
     parts = system._parts
     down = parts.accounting_log.on_behalf_of("ann", lambda: parts.inventory.take_down(["n1"], ""))
     finish(world.clock, system.store.write(down))
-    world.add_nodes(["n5"])
+    finish(world.clock, system.store.write(lambda: parts.inventory.take_down(["n2"], "")))
     assert [record.fields.get("user") for record in records(world, "system-")[-2:]] == ["ann", None]
 
 

@@ -1,0 +1,28 @@
+"""Who may know an image's name."""
+
+
+def hidden(images, viewer):
+    return images.call("boss", "hidden_images", viewer, ["os", "no-such-image"]) == ["os"]
+
+
+def test_the_owner_and_those_it_is_shared_with_know_it(images):
+    images.add("ann", "os")
+    images.call("ann", "share_image", "os", {"users": ["bob"]})
+    assert [hidden(images, viewer) for viewer in ("ann", "bob", "cy")] == [False, False, True]
+
+
+def test_the_public_knows_only_what_is_shared_with_all(images):
+    images.add("boss", "os")
+    assert hidden(images, None)
+    images.call("boss", "share_image", "os", {"all": True})
+    assert not hidden(images, None)
+
+
+def test_a_user_goes_on_seeing_the_image_of_their_own_job(images):
+    images.add("ann", "os")
+    images.call("ann", "share_image", "os", {"users": ["bob", "cy"]})
+    assert images.resolve("bob", "os") == "os@1"
+    images.call("ann", "delete_image", "os")
+    images.restart()
+    assert [hidden(images, viewer) for viewer in ("ann", "bob", "cy")] == [False, False, True]
+    assert images.resolve("bob", "os") is None
