@@ -34,6 +34,7 @@ class PreemptableJobs:
     backlog: Backlog
     builder: RequestBuilder
     grace_s: float
+    kill_grace_s: float  # A script may outlast its walltime by so much.
 
     @cached_property
     def runs(self) -> list[PreemptableRun]:
@@ -77,15 +78,17 @@ class PreemptableJobs:
         return endings(self.now, self.runs, needs, vlans)
 
     def askers(self, ask: Ask, windows: Timeline | None) -> tuple[Ask, Ask]:
-        """For a job's whole walltime and for its shortest stay, each with the erase after it.
+        """For a job's whole walltime and for its shortest stay, each with a grace and the erase.
 
         A job in a reservation must fit one of its `windows`, like any other.
         """
 
         def whole(job: JobSummary) -> Request:
             request = ask(job)
-            erase_s = 0 if windows else self.builder.erase_s(request.eligible)
-            return ask(replace(job, walltime_s=job.walltime_s + erase_s)) if erase_s else request
+            if windows:
+                return request
+            after_s = self.kill_grace_s + self.builder.erase_s(request.eligible)
+            return ask(replace(job, walltime_s=job.walltime_s + after_s))
 
         def brief(job: JobSummary) -> Request:
             request = ask(job)
@@ -109,7 +112,7 @@ class PreemptableJobs:
         if job is None or int(key) not in self.backlog.active:
             return PreemptableRun(key, nodes, now, now + release_s, release_s)
         notice_s = give_way_s(job, self.grace_s, builder.costs.copy_s) + release_s
-        due = max(builder.due_back(node) for node, _ in groups)
+        due = max(builder.due_back(node) for node, _ in groups) + self.kill_grace_s
         if job.state in (JobState.KILLING, JobState.EXITING):
             due = min(due, (job.killed or now) + notice_s, now + notice_s)
         vlans = len(network_names(job.networks, job.roles))

@@ -92,8 +92,8 @@ class Snapshot:
         self.builder = db.builder()
         self.machine = self.builder.machine
         self.quotas = quotas_now(db, self.builder)
-        grace_s = db.settings.queue_manager.preempt_grace_s
-        self.preemptable = PreemptableJobs(self.now, self.backlog, self.builder, grace_s)
+        graces_s = db.settings.queue_manager.preempt_grace_s, db.settings.system.kill_grace_s
+        self.preemptable = PreemptableJobs(self.now, self.backlog, self.builder, *graces_s)
         settings = db.settings.scheduler
         self.projects = dict(db.projects)
         history = UsageHistory(dict(db.usage), settings.half_life_s, self.projects)

@@ -181,6 +181,13 @@ def test_a_reservation_has_its_nodes_in_time_even_while_scheduling_is_disabled(w
     assert times(world, jobid, "pre-empted for reservation r")[0] > start - GRACE_S - 10
 
 
+def test_filler_that_outlasts_its_walltime_delays_no_reservation(world):
+    start = reserve(world, SETUP_S + 300 + 20)
+    running_filler(world, 4, walltime=5)
+    world.wait(start - world.clock.seconds())
+    assert len(world.idle_nodes()) == 4
+
+
 def test_the_time_for_fetching_outputs_is_allowed_for(world):
     start = reserve(world, 1200)
     jobid = running_filler(world, get=["result"])

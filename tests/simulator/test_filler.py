@@ -128,9 +128,9 @@ def test_filler_runs_beside_standby():
 
 @pytest.mark.slow
 @pytest.mark.skipif(not KTH.exists(), reason="needs the log KTH-SP2")
-def test_filler_uses_what_kth_leaves_idle_and_costs_its_jobs_little():
+def test_under_easy_filler_uses_what_kth_leaves_idle_and_costs_its_jobs_little():
     jobs = usable(swf.read(KTH).entries, 100, False).jobs
-    case = jobs, testbed.Testbed(100, build_s=120), SchedulerSettings()
+    case = jobs, testbed.Testbed(100, build_s=120), SchedulerSettings(Policy.EASY)
     alone = Replay(*case).run().figures()
     filled = ReplayWithFiller(*case, Filler(1, 4 * 3600), GRACE_S).run().figures()
     assert filled["utilisation"] > 0.95
