@@ -4,6 +4,8 @@ import re
 from collections import deque
 from typing import Any
 
+from msgspec.structs import replace
+
 from cobaltlike.dashboard.daemon_monitor import DaemonMonitor
 from cobaltlike.dashboard.view_model import ViewModel
 from cobaltlike.model.deploys import DeployStep
@@ -14,6 +16,9 @@ from cobaltlike.model.node_activity import activity_of
 from cobaltlike.model.nodes import DEPLOYING, Node, Phase
 
 KEPT_PHASES = 50
+
+_PERCENT = re.compile(r": (\d+)%$")
+_MANAGED_IMAGE = re.compile(r"(image )?\S+@\d+")
 
 
 class NodeTracker:
@@ -27,7 +32,7 @@ class NodeTracker:
         self.nodes = system.mirror.table("nodes", Node, self._node_changed)
         self.images = system.mirror.table("images", ImageRecord, self._image_changed)
         self.leases = system.mirror.table("leases", Lease, self._lease_changed)
-        system.on_sync.append(self._forget_removed_nodes)
+        system.on_sync.append(self._prune_phases)
 
     async def history(self, name: str) -> dict[str, Any]:
         """A node's `runs` and `events` from the system daemon, and the `phases` that we saw."""
@@ -53,12 +58,17 @@ class NodeTracker:
             "leases", key, lease and {name: getattr(lease, name) for name in shown}
         )
 
-    def _forget_removed_nodes(self) -> None:
+    def _prune_phases(self) -> None:
+        """Forget removed nodes, and the names of managed images, which may have become private."""
         self.phase_history = {
-            name: phase_history
-            for name, phase_history in self.phase_history.items()
+            name: deque(map(_without_managed_image, phases), KEPT_PHASES)
+            for name, phases in self.phase_history.items()
             if name in self.nodes
         }
+
+
+def _without_managed_image(phase: Event) -> Event:
+    return replace(phase, reason=_MANAGED_IMAGE.sub("an image", phase.reason))
 
 
 def _node_row(node: Node) -> dict[str, Any]:
@@ -92,7 +102,7 @@ def _deploy_row(node: Node) -> dict[str, Any] | None:
     if deploy is None or not (node.phase in DEPLOYING or node.phase is Phase.FAILED):
         return None
     ahead = (step for step in deploy.steps[deploy.step + 1 :] if step is not DeployStep.PROLOGUE)
-    percent = re.search(r": (\d+)%$", node.reason)
+    percent = _PERCENT.search(node.reason)
     return {
         "steps": [*deploy.steps[: deploy.step + 1], *ahead],
         "step": deploy.step,
@@ -110,7 +120,7 @@ def _image(node: Node) -> str | None:
 
 def _phase_reason(node: Node) -> str:
     if node.reason:
-        return node.reason
+        return _PERCENT.sub("", node.reason)
     if node.phase is Phase.QUARANTINED and node.quarantine:
         return node.quarantine.reason
     if node.deploy and node.deploy.jobid:

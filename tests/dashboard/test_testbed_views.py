@@ -97,7 +97,7 @@ def test_a_deploys_steps_are_shown_and_standby_and_erase_are_not_called_free(mak
     page.catch_up()
     assert texts(page, ".doing") == ["writing"]
     go(page, "node/n1")
-    assert texts(page, ".steps [aria-current] b") == ["Write image"]
+    assert texts(page, ".steps [aria-current] b") == ["Write"]
     assert texts(page, ".steps .ahead b") == ["Configure", "Boot"]
     assert re.fullmatch(r"n1 is writing image fedora@1: \d\d%", texts(page, ".deploy .note")[0])
     world.reach(jobid, "done")
@@ -174,7 +174,7 @@ def test_120_nodes_have_names_and_a_tap_gives_a_jobs_details(make_world, look_at
     go(page, "timeline")
     assert texts(page, ".names a") == names and page.locator(".names a").evaluate_all(are_whole)
     page.locator(".bar.running").tap()
-    assert "on compute-000–002" in texts(page, ".details")[0]
+    assert "on compute-000\N{EN DASH}002" in texts(page, ".details")[0]
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     page.locator(".details a").tap()
     see(page, "h1", f"Job {jobid}")

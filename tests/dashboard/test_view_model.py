@@ -61,6 +61,18 @@ def test_a_job_is_followed_to_its_end_and_its_secrets_stay_out(world, watch):
     assert Page(watch(world))["jobs"] == page["jobs"]
 
 
+def test_a_nodes_phases_do_not_name_an_image_that_has_become_private(make_world, watch):
+    world = make_world(nodes=1, settings="agent: {}")
+    world.image_store.shared.add(world.image_store.add("debian").name)
+    dashboard = watch(world)
+    world.reach(world.submit(kernel="debian", seconds=1000), "running")
+    assert "debian" in str(finish(world.clock, dashboard.nodes.history("n1"))["phases"])
+    world.image_store.shared.clear()
+    world.wait(60)
+    history = str(finish(world.clock, dashboard.nodes.history("n1")))
+    assert "debian" not in history and "is writing an image" in history
+
+
 def test_a_node_that_its_job_has_switched_off_is_still_running_that_job(world, watch):
     world.reach(jobid := world.submit(2, seconds=1000), "running")
     world.called_by("alice", "system").set_job_power(jobid, ["n2"], "off")

@@ -13,9 +13,12 @@ _STREAM = """window.EventSource = class extends EventTarget {
     constructor() {
         super();
         window.stream = this;
-        allRows().then((data) => this.dispatchEvent(new MessageEvent("all", {data})));
+        rows(null).then((data) => this.dispatchEvent(new MessageEvent("all", {data})));
+        this.heartbeat = setInterval(async () => this.onmessage({data: await rows([])}), 3000);
     }
-    close() {}
+    close() {
+        clearInterval(this.heartbeat);
+    }
 }"""
 
 
@@ -36,7 +39,7 @@ class WorldPage:
 
     def _prepare(self, page):
         page.route("**/*", self._answer)
-        page.expose_function("allRows", lambda: self._view_model.as_json().decode())
+        page.expose_function("rows", lambda keys: self._view_model.as_json(keys).decode())
         page.add_init_script(_STREAM)
 
     def _answer(self, route):

@@ -3,12 +3,12 @@
 import { h } from "./dom.js";
 import { now } from "./model.js";
 import { sign } from "./parts.js";
-import { capital, duration } from "./words.js";
+import { duration } from "./words.js";
 
 // The name of each step, and what a node in it is doing.
 const STEPS = {
   check: ["Check", "checking"], "power-off": ["Power off", "powering off"], "power-on": ["Power on", "powering on"],
-  agent: ["Start agent", "starting agent"], erase: ["Erase", "erasing"], write: ["Write image", "writing"],
+  agent: ["Agent", "starting agent"], erase: ["Erase", "erasing"], write: ["Write", "writing"],
   configure: ["Configure", "configuring"], build: ["Build", "building"], boot: ["Boot", "booting"], prologue: ["Prologue", "preparing"],
 };
 
@@ -27,6 +27,6 @@ export function deploySteps(node) {
     return h("li.building", { "aria-current": "step", style: `--done:${100 * (deploy.fraction ?? 1)}%` },
       title, h("small", duration(now() - node.since)));
   };
-  const news = [deploy.news && `${node.name} ${deploy.news}`, deploy.attempt > 1 && capital(`attempt ${deploy.attempt}`)];
+  const news = [deploy.news && `${node.name} ${deploy.news}`, deploy.attempt > 1 && `Attempt ${deploy.attempt}`];
   return h("div.deploy", h("ol.steps", deploy.steps.map(step)), h("p.note", news.filter(Boolean).join(". ")));
 }

@@ -7,14 +7,14 @@ import { jobPeriods, outPeriods, reservedPeriods } from "./periods.js";
 import { clock, counted, dateValue, day, duration, folded, moment, number, period } from "./words.js";
 
 // Seconds, their name, and the seconds between two ticks.
-export const SPANS = [[300, "5m", 60], [900, "15m", 120], [3600, "1h", 600], [3 * 3600, "3h", 1800],
+const SPANS = [[300, "5m", 60], [900, "15m", 120], [3600, "1h", 600], [3 * 3600, "3h", 1800],
   [8 * 3600, "8h", 3600], [86400, "1d", 4 * 3600], [7 * 86400, "1w", 86400]];
 const HOUR = 3600;
-export const DAY = 86400;
+const DAY = 86400;
 const PAST = 0.3;
 const MAX_BARS = 3000;
 const PLOT_PX = 540;
-const NAMED_ROW_PX = 16;
+const NAMED_ROW_PX = 18;
 const NAMED = 256; // With more nodes than this, the rows are at first squeezed onto one screen.
 const MARKS = { good: "✓", bad: "✕", down: "–", preempted: "⇥" };
 const LEGEND = [["build", "building"], ["run", "running"], ["preemptable", "pre-emptable"], ["good", "✓ completed"], ["bad", "✕ failed"],
@@ -143,7 +143,7 @@ function names(rowPx, rows) {
 }
 
 // At round times of the local clock, also after that has been changed.
-export function ticksOf(from, span) {
+function ticksOf(from, span) {
   const step = SPANS.find(([length]) => length === span)[2] * (innerWidth < 700 ? 2 : 1);
   const offset = (time) => new Date(time * 1000).getTimezoneOffset() * 60, found = [];
   for (let wall = Math.ceil((from - offset(from)) / step) * step; wall + offset(from) < from + span; wall += step) {
@@ -152,4 +152,4 @@ export function ticksOf(from, span) {
   return found.filter((time) => time > from + span * 0.03 && time < from + span * 0.97);
 }
 
-export const tickLabel = (time) => (clock(time) === "00:00" ? day(time) : clock(time));
+const tickLabel = (time) => (clock(time) === "00:00" ? day(time) : clock(time));

@@ -8,7 +8,8 @@ import { reservationOf } from "./reservations.js";
 import { capital, counted, family, moment, number } from "./words.js";
 
 const STATES = ["free", "standby", "reserved", "building", "running", "draining", "cleaning", "erasing", "maintenance", "quarantined", "down"];
-const ROOMY = 96; // With more nodes than this, a cell is a small square.
+const ROOMY = 96; // With more nodes than this, a cell is a square.
+const CROWDED = 400; // With more than this, the squares are smaller still.
 const LISTED = 5;
 const RECENT_S = 3600; // For so long, a power controller that has failed is listed.
 
@@ -17,7 +18,7 @@ export function racksView() {
   for (const node of nodes()) count[node.state]++;
   const { active, waiting } = jobs(), broken = count.quarantined + count.down + count.maintenance;
   const held = waiting.filter((job) => job.state !== "queued").length;
-  const besides = (text, others) => [text, ...others.filter(([size]) => size).map(([size, what]) => `${number(size)} ${what}`)].join("; ");
+  const besides = (text, others) => [text, h("ul.besides", others.map(([size, what]) => size > 0 && h("li", `${number(size)} ${what}`)))];
   return [
     h("h1.unseen", "Racks"),
     h("div.tiles",
@@ -28,7 +29,7 @@ export function racksView() {
           [[nodes().filter(isPreemptable).length, "pre-emptable"], [count.erasing, "erasing"]]), "running"),
       tile("Waiting", number(waiting.length), `${waiting.length === 1 ? "job" : "jobs"}${held ? `, ${number(held)} held` : ""}`, "waiting"),
       tile("Out of service", number(broken),
-        besides(broken === 1 ? "node" : "nodes", [[count.maintenance, "in maintenance"], [count.draining, "more soon"]]), broken ? "bad" : "good")),
+        besides(broken === 1 ? "node" : "nodes", [[count.maintenance, "in maintenance"], [count.draining, "going down"]]), broken ? "bad" : "good")),
     h("div.split.overview", h("div.stack", machine(count)), h("div.stack", sick(), next())),
   ];
 }
@@ -46,7 +47,7 @@ function machine(count) {
   return [
     !isRoomy && h("div.legend", STATES.filter((state) => count[state]).map((state) => h("span", badge(state), number(count[state]))),
       nodes().some(isPreemptable) && h("span", preemptable({ is_preemptable: true }), `${number(nodes().filter(isPreemptable).length)} of the running`)),
-    h(isRoomy ? "div.stack" : "div.dense", racks().map(rack)),
+    h(isRoomy ? "div.stack" : nodes().length <= CROWDED ? "div.dense.large" : "div.dense", racks().map(rack)),
   ];
 }
 
@@ -55,8 +56,9 @@ const familyOf = (node) => (isPreemptable(node) ? "preemptable" : family(node.st
 
 function lines(node) {
   const { state, phase, image } = node, job = node.job && `${node.job} ${node.user ?? ""}`;
-  if (isOut(node)) return [state, node.reason];
-  if (state === "draining") return ["going down", job, node.reason];
+  const why = node.reason?.replace(/^taken down by \S+: /, "");
+  if (isOut(node)) return [state, why];
+  if (state === "draining") return ["going down", job, why];
   if (state === "reserved" || state === "maintenance") return [state, reservationOf(node)?.name];
   if (state === "free") return [state, phase === "warm" ? phase : `powered ${phase}`, image];
   if (state === "standby") return [state, node.deploy ? deployDoing(node) : "ready", image];
