@@ -53,11 +53,11 @@ def test_usage_has_the_figures_of_the_command_for_any_period(make_world, look_at
     page.get_by_role("button", name="Node", exact=True).click()
     assert removed in expect("node", 14)
     page.get_by_role("button", name="Dates").click()
-    for name in ("From", "to"):
+    for name in ("From", "To"):
         page.get_by_label(name, exact=True).fill("2027-01-02")
     see(page, ".command", "cobaltlike usage --by node --since 2027-01-02 --until 2027-01-03")
     see(page, ".empty", "No job had nodes in this time")
-    page.get_by_label("to", exact=True).fill(f"{datetime.fromtimestamp(1.8e9, UTC):%F}")
+    page.get_by_label("To", exact=True).fill(f"{datetime.fromtimestamp(1.8e9, UTC):%F}")
     see(page, ".tile", f"{shown['Total'][0]:.2f}by 12 jobs")
 
 

@@ -3,7 +3,6 @@
 import json
 import subprocess
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from support.agent_lab import AgentLab
@@ -79,13 +78,20 @@ def test_only_public_images_are_listed_with_their_size_and_times(lab, page):
         assert "s3cret" not in page.content()
 
 
-def test_the_lines_to_copy_work_when_they_are_pasted(lab, page):
+def test_the_lines_to_copy_work_when_they_are_pasted(allocator, lab, page):
+    lab.work.chmod(0o777)
+
     def paste(card, typed=""):
-        page.locator(".card").filter(has_text=card).get_by_role("button", name="Copy").click()
+        command = page.locator(".card").filter(has_text=card).locator(".command")
+        command.get_by_role("button").click()
+        see(page, "button", "Copied")
         line = page.evaluate("navigator.clipboard.readText()")
+        command.locator("code").click()
+        assert page.evaluate("String(getSelection())") == line
         env = lab.env | {"PATH": f"{PROGRAMS}:{lab.env['PATH']}", "TZ": "America/Lima"}
-        options = {"env": env, "cwd": lab.work, "input": typed, "text": True, "timeout": 120}
-        subprocess.run(["sh", "-c", line], check=True, **options)
+        options = {"env": env, "input": typed, "text": True, "timeout": 120}
+        as_user = allocator.namespace.enter("nobody", lab.work)
+        subprocess.run([*as_user, "sh", "-c", line], check=True, **options)
 
     lab.system.set_attributes([{"name": "node02"}], {"attributes": {"cpu": "Ann's $big one"}})
     go(page, "hardware")
@@ -93,7 +99,7 @@ def test_the_lines_to_copy_work_when_they_are_pasted(lab, page):
     kinds.select_option(kinds.locator("option", has_text="Ann").get_attribute("value"))
     see(page, ".command", "--where")
     paste("As a job", 'cat "$COBALT_NODEFILE" >got\n')
-    assert Path(lab.work, "got").read_text() == "node02\n"
+    assert (lab.work / "got").read_text() == "node02\n"
 
     lab.run("setres", "-n", "first", "-s", "now", "-d", "3h", "node02")
     page.locator("[name=time]").fill("90")

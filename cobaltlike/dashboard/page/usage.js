@@ -1,7 +1,7 @@
 // The node hours of any period, as `cobaltlike usage` adds them up.
 
 import { h } from "./dom.js";
-import { jobs, nodes } from "./model.js";
+import { jobs, nodes, now } from "./model.js";
 import { card, choice, empty, heading, table, tile } from "./parts.js";
 import { answered, ask, command, field, fullMoment, legend, meter, zone } from "./reports.js";
 import { waitOf } from "./wait.js";
@@ -59,8 +59,9 @@ export function usageView(key, redraw) {
 
 // The last day counts whole.
 function chosenDates() {
-  view.first ??= isoDay(PERIODS.month.after(new Date(), 0));
-  view.last ??= isoDay(new Date());
+  const today = new Date(now() * 1000);
+  view.first ??= isoDay(PERIODS.month.after(today, 0));
+  view.last ??= isoDay(today);
   return { since: view.first, until: isoDay(PERIODS.day.after(new Date(`${view.last}T12:00`), 1)) };
 }
 
@@ -69,7 +70,7 @@ function dateFields(redraw) {
     if (target.value && target.validity.valid) view[name] = target.value;
     redraw();
   } });
-  return h("div.dates", field("From", input("first")), field("to", input("last")));
+  return h("div.dates", field("From", input("first")), field("To", input("last")));
 }
 
 function extent({ since, until, total }) {
