@@ -28,7 +28,7 @@ COMMANDS = {
         "sweep": ("jobs", "run a job for each combination of some parameters"),
         "history": ("reports", "show how jobs went"),
         "cqhist": ("reports", "list the jobs that have ended, in Cobalt's columns"),
-        "usage": ("reports", "add up node hours by user, project, node, month or image"),
+        "usage": ("reports", "add up node hours by user, project, node, time or image"),
         "quota": ("reports", "show what is left of your quotas; set users' quotas"),
     },
     "On your nodes": {
