@@ -10,6 +10,7 @@ from cobaltlike.faults import Fault
 from cobaltlike.inventory import dhcpd, dnsmasq, ethers, genders, powerman, spreadsheet, yaml_nodes
 from cobaltlike.inventory.lines import content_lines
 from cobaltlike.inventory.listing import Entry, Listing
+from cobaltlike.inventory.signs import is_faulty_inventory, is_inventory
 
 
 class Format(Protocol):
@@ -35,13 +36,6 @@ HOST_WRITERS: dict[str, Callable[[Entry], str]] = {
     "dhcpd": dhcpd.entry_text,
 }
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
-_OF_NODES = re.compile(
-    r"\b([0-9a-f]{2}[:-]){5}[0-9a-f]{2}\b"
-    r"|\b(mac|ip|ansible_host)[\"']?[:=]|^[- ]*(node|n)[0-9]|^ *nodes:",
-    re.IGNORECASE | re.MULTILINE,
-)
-#: A script, an INI file, or one of keywords in capitals.
-_OTHER_FILE = re.compile(r"\A#!|^\[\w+\]$|^[A-Z]{4,} ", re.MULTILINE)
 # Copied text and joined files bring these along, and no editor shows them.
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
 _AROUND_COPIED_TEXT = re.compile(r"^(```\w* *|// .*)$", re.MULTILINE)  # A code fence, or a remark.
@@ -61,33 +55,21 @@ def read_file(file: Path, format: str | None = None) -> tuple[str, Listing]:
     format = format or _recognise(text, file)
     listing = Listing(file)
     no_inventory = Fault(
-        f"{file} is no inventory: nothing in it looks like a node; if it is one, give its --format"
+        f"{file} is no inventory: it does not look like a list of nodes; "
+        f"if it is one, give its --format, such as {format}"
     )
     try:
         FORMATS[format].read(text, listing)
         listing.check()
     except Fault:
-        is_mostly_read = format == "csv" and len(listing.entries) >= listing.problem_count
-        if is_guessed and not (is_mostly_read or _is_about_nodes(text, format, listing)):
+        if is_guessed and not is_faulty_inventory(text, format, listing):
             raise no_inventory from None
         raise
-    is_doubtful = listing.has_nested_values or _OTHER_FILE.search(text)
-    if is_guessed and is_doubtful and not _is_about_nodes(text, format, listing):
+    if is_guessed and not is_inventory(text, format, listing):
         raise no_inventory
     if not listing.entries:
         raise Fault("; ".join([f"{file}, read as {format}, names no nodes", *listing.notes[:3]]))
     return format, listing
-
-
-def _is_about_nodes(text: str, format: str, listing: Listing) -> bool:
-    """Much else is a table or YAML, or looks like genders. The others have their own keywords."""
-    content = "\n".join(line for _, line in content_lines(text))
-    if format not in ("csv", "yaml", "genders") or _OF_NODES.search(content):
-        return True
-    entries = listing.entries.values()
-    numbered = sum(any(map(str.isdigit, entry.name)) for entry in entries)
-    wired = sum(bool(entry.values.keys() & {"mac", "address", "power"}) for entry in entries)
-    return wired > listing.problem_count or 2 * numbered > max(len(entries), listing.problem_count)
 
 
 def _recognise(text: str, file: Path) -> str:

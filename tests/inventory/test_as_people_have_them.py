@@ -48,11 +48,46 @@ def test_groups_that_disagree_about_a_host_are_refused(problems):
         "DEFAULT linux\nTIMEOUT 10",
         "run_dir: /run/x\nsystem:\n  callback: {address: 10.1.0.1}",
         "name,age\nAnn Lee,30\nBo Ek,31",
+        "nameserver 10.0.0.53\nsearch lab.example",
+        "multi on",
+        "export EDITOR=vi",
+        "255 local\n254 main",
+        "12.11",
+        "nodes: 2\nwalltime: 5m\nsteps:\n  - name: build\n    run: make\n  - name: measure",
+        f"{A} is the card that we took out of n1.\nPlease put it back when you can.",
+        f"Hello,\n\nthe new node has the MAC {A} on its first port.\nAdd this to the server:\n"
+        f"dhcp-host={A},n1\nIt should then boot, if all is well.",
+        f"Note: the card with {A} is broken: do not use it\nTodo: ask for a new one today",
     ],
 )
 def test_what_is_no_inventory_is_called_that(read, text):
     with pytest.raises(Fault, match=r"^f is no inventory"):
         read(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "ash\nelm",
+        "ash compute\nelm login",
+        "ash colour=red\nelm big,old",
+        "name,colour\nash,red\nelm,",
+        "- ash\n- elm",
+        "ash: {rack: left}\nelm:",
+        "trees:\n  hosts:\n    ash: {colour: red}\n    elm:",
+    ],
+)
+def test_nodes_need_neither_numbers_nor_addresses(nodes, text):
+    assert list(nodes(text)) == ["ash", "elm"]
+
+
+def test_a_file_that_looks_like_no_inventory_is_read_in_the_format_that_is_given(nodes):
+    assert nodes("ash tall", "genders") == {"ash": {"tall": "true"}}
+
+
+def test_a_stray_sentence_does_not_hide_an_inventory(problems):
+    (problem,) = problems(f"These are the nodes of the left rack\n{A} n1\n{B} n2")
+    assert problem.startswith("f line 1: ")
 
 
 @pytest.mark.parametrize(
