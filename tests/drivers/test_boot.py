@@ -161,6 +161,8 @@ def test_pxelinux_includes_count_but_get_no_options(tmp_path, included, expected
         (Grub, "set default=1\nmenuentry disk { exit }\nmenuentry a { linux /k< X> }"),
         (Grub, "default='a b'\nmenuentry disk { exit }\nmenuentry 'a b' { linux /k< X> }"),
         (Grub, "set default=d\nmenuentry a { linux /k }\nmenuentry Disk --id d { chainloader +1 }"),
+        (Grub, "default=1\nmenuentry a { linux /k }\nmenuentry setup { fwsetup }"),
+        (Grub, "submenu s {\n menuentry disk { exit }\n menuentry a { linux /k }\n}"),
         (Grub, "set default=$saved\nmenuentry a { linux /k }\nmenuentry disk { exit }"),
         (Ipxe, "#!ipxe\nitem a\nitem d\nchoose -d d x && goto ${x}\n:d\nexit\n:a\nkernel k\nboot"),
         (Ipxe, "#!ipxe\nitem -k a a A\nitem d\nchoose x\ngoto ${x}\n:d\nexit\n:a\nkernel k< X>"),
@@ -184,3 +186,10 @@ def test_options_go_where_the_kernel_gets_them(loader, text, tmp_path):
         driver.select(MAC, "boot-a", "X")
         generated = (tmp_path / LOADERS[loader][0]).read_bytes()
         assert generated.rpartition(b"\n# cobaltlike")[0] == b"".join(pieces)
+
+
+@pytest.mark.parametrize(("path", "kernels"), [("1>0", 0), ("1>1", 2), ("more>b", 2), ("more", 0)])
+def test_grubs_default_may_be_in_a_submenu(tmp_path, path, kernels):
+    text = f"set default='{path}'\nmenuentry a {{ linux /k }}\n"
+    text += "submenu 'more' {\n menuentry disk { exit }\n menuentry b { linux /k }\n}\n"
+    assert len(Grub(Grub.Settings(tmp_path), None).insertions(text)) == kernels

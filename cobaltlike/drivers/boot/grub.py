@@ -19,7 +19,10 @@ _TOKEN = re.compile(
 )
 _LOADERS = {"linux", "linuxefi", "linux16"}
 _LEADERS = {"if", "elif", "then", "else", "do"}
-_OTHER_STARTERS = {"chainloader", "configfile", "exit", "multiboot", "multiboot2", "source"}
+_OTHER_STARTERS = {
+    *("chainloader", "configfile", "source", "multiboot", "multiboot2"),
+    *("kfreebsd", "knetbsd", "kopenbsd", "exit", "fwsetup", "halt", "reboot"),
+}
 # `test -e` finds nothing over the network, and `source` does not tell of a missing file.
 _FIND_NODE_FILE = """\
 # cobaltlike wrote this for a GRUB that does not look for each node's file by itself.
@@ -77,13 +80,21 @@ def _default_items(text: str) -> list[str]:
     if ["boot"] in commands:
         return []
     settings = (re.fullmatch("(?:set )?default=(.*)", " ".join(words)) for words in commands)
-    chosen = []
-    for name in [found[1].strip("\"'") for found in settings if found] or ["0"]:
-        if "$" in name:
-            return items
-        is_named = re.compile(rf"""\S+ .*(?<![\w-]){re.escape(name)}(["']|\s*[{{-])""").match
-        named = items[int(name) :] if name.isdecimal() else list(filter(is_named, items))
-        chosen += (named or items)[:1]
+    paths = [found[1].strip("\"'") for found in settings if found] or ["0"]
+    return [item for path in paths for item in _items_at(path, items)]
+
+
+def _items_at(path: str, items: list[str]) -> list[str]:
+    """A path is a number, a title or an id for each level of the menu, joined by `>`."""
+    if "$" in path:
+        return items
+    name, _, rest = path.partition(">")
+    is_named = re.compile(rf"""\S+ .*(?<![\w-]){re.escape(name)}(["']|\s*[{{-])""").match
+    named = items[int(name) :] if name.isdecimal() else list(filter(is_named, items))
+    chosen = (named or items)[:1]
+    if chosen and chosen[0].startswith("submenu"):
+        inner, _ = _split_menu(chosen[0].removeprefix("submenu"))
+        return _items_at(rest or "0", inner) or chosen
     return chosen
 
 
