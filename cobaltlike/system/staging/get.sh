@@ -64,6 +64,7 @@ download() { # OUTPUT
     output "$1"
     request "$calls" | reach | take_answer "$1"
     read -r answer <"$tmp/answer.$number"
+    ! is_refusal "$answer" || return 1
     if [ "$answer" = gone ]; then
         keep_folder
         return 1
@@ -92,8 +93,12 @@ download() { # OUTPUT
 
 download_all() {
     for each in $outputs; do
-        download "$each" || break
+        once_it_lets_us_in download "$each" || break
     done
+    if [ -n "$is_refused" ]; then
+        keep_folder
+        : >"$tmp/is_unsure"
+    fi
     : >"$tmp/finished.$number"
 }
 

@@ -37,25 +37,7 @@ pack() { # FOLDER
 # Sets answer and status. Fails if the host did not get that far.
 converse() {
     hear <"$tmp/said.$number"
-    if [ -z "$answer" ] && is_turned_away; then
-        is_refused=yes
-        return 1
-    fi
-    ! is_cut_off "$answer"
-}
-
-# When PAM refuses an account, as it does while a node boots, sshd hangs up like a dying node.
-is_turned_away() {
-    [ "$(cat "$tmp/status.$number")" = 255 ] || return
-    ! grep -aqE 'connect to host|resolve hostname|timed out' "$tmp/errors.$number" || return
-    (
-        over_ssh() { "$@" -v -- "$address" true; }
-        "$login"
-    ) >"$tmp/asked.$number" 2>&1 </dev/null
-    grep -aq '^Authenticated to' "$tmp/asked.$number" && return # It has let us in by now.
-    words=$(grep -avE '^(debug|OpenSSH|Warning)' "$tmp/asked.$number" | last_lines | tr '\r\n' '  ')
-    case $words in *'Connection closed'* | *'Connection reset'*) ;; *) return 1 ;; esac
-    grep -aqE 'Authentications that can continue|Not allowed at this time' "$tmp/asked.$number"
+    ! is_refusal "$answer" && ! is_cut_off "$answer"
 }
 
 send_folder() { # FOLDER
@@ -91,18 +73,8 @@ supply_host() {
     [ "$status" = 0 ] || problem system "$name has no working folder: $words"
 }
 
-# The waits are those of forker/remote/first_login.py.
 supply_host_once_it_lets_us_in() {
-    waited=0 patience=60
-    while is_refused='' && ! supply_host && [ -n "$is_refused" ]; do
-        case $words in *'System is booting up'*) patience=300 ;; esac
-        if [ "$waited" -ge "$patience" ]; then
-            problem system "cannot log in to $name: $words"
-            return
-        fi
-        sleep 10
-        waited=$((waited + 10))
-    done
+    once_it_lets_us_in supply_host
 }
 
 main() {

@@ -176,6 +176,7 @@ def _script(
         _selector("host", facts),
         *own_lines,
         _text("head"),
+        _text("refusals"),
         _text(direction),
         "main </dev/null\n",
     ]

@@ -420,3 +420,25 @@ def test_inputs_wait_for_a_booting_node_and_a_refusal_by_pam_blames_none(
         (0, "") if file == "nologin" else (1, "system cannot log in to n1")
     )
     assert bool(list(sshd.tmp.rglob("a"))) is (file == "nologin")
+
+
+@needs_root
+@pytest.mark.slow
+@pytest.mark.parametrize("file", ["nologin", "denied"])
+def test_outputs_wait_for_a_booting_node_and_a_refusal_by_pam_blames_none(
+    run, tmp_path_factory, program, request, file
+):
+    sshd = Sshd(tmp_path_factory.mktemp("node"), program, pam=True)
+    request.addfinalizer(sshd.stop)
+    run.logins = {"n1": Login(SshSettings(**sshd.settings()), "/tmp")}
+    write(run.cwd, {"a": "1"})
+    assert run.put("a") == (0, "")
+    (sshd.run / file).write_text("System is booting up.\nsh\n")
+    if file == "nologin":
+        threading.Timer(5, (sshd.run / file).unlink).start()
+    status, said = run.get("a > back/")
+    if file == "nologin":
+        assert (status, said, read(run.cwd / "back")) == (0, "", {"a": "1"})
+    else:
+        assert status == 1 and said.startswith("system cannot log in to n1: Connection closed")
+        assert "more)" not in said and list(sshd.tmp.rglob("a"))
