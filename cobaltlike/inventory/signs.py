@@ -15,7 +15,12 @@ _OF_NODES = re.compile(
 )
 #: A script, an INI file, or one of keywords in capitals.
 _OTHER_FILE = re.compile(r"\A#!|^\[\w+\]$|^[A-Z]{4,} ", re.MULTILINE)
-_NODE_GROUP = re.compile(r"(nodes|hosts|machines|servers|computes|inventory)[\"']?: *[\[{\n#]")
+_NODE_KEY = re.compile(
+    r"\b(nodes|hosts|machines|servers|computes|inventory)[\"']?: *([\[{#]|$)"
+    r"|^[-{ ]*[\"']?(hostname|nodename|fqdn)[\"']?:",
+    re.MULTILINE,
+)
+_SWEEP = re.compile(r"^steps:", re.MULTILINE)
 _NODE_ATTRIBUTE = re.compile(
     "rack|room|chassis|cluster|pool|bmc|ipmi|core|cpu|gpu|mem|ram|disk|arch|model|vendor|serial"
     "|compute|login|head|mgmt|storage"
@@ -27,6 +32,10 @@ _CELLS = re.compile(r"\t|\S[,;|]\S")
 
 def is_inventory(text: str, format: str, listing: Listing) -> bool:
     """For a file that was read without a problem."""
+    if format == "yaml" and _NODE_KEY.search(text):
+        return True
+    if format == "yaml" and _SWEEP.search(text):
+        return False
     if _names_nodes(text, format, listing) or "genders" in listing.file.name:
         return True
     if listing.has_nested_values or _OTHER_FILE.search(text):
@@ -34,8 +43,6 @@ def is_inventory(text: str, format: str, listing: Listing) -> bool:
     if format == "csv" or not listing.entries:
         return True
     entries = listing.entries.values()
-    if format == "yaml" and _NODE_GROUP.search(text):
-        return True
     if not any(entry.name[0].isalpha() for entry in entries):
         return False
     keys = {key for entry in entries for key in entry.values}

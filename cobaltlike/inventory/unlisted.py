@@ -10,10 +10,12 @@ from cobaltlike.parsing.addresses import as_ip, as_mac
 from cobaltlike.parsing.text import quoted
 
 #: Keys whose values are those of a BMC or another device, or only look like addresses.
+#: A LOM with a number is a port on the mainboard, and one without may be a BMC.
 _NOT_THE_NODES = re.compile(
     r"bmc|ipmi|drac|redfish|cimc|irmc|mgmt|manage|gateway|mask|version|firmware|switch|router"
-    r"|(?<![a-z])(i?lo|i?lom|imm|xcc|amt|oob|out.of.band|pm|power|pdu|kvm|console|gw|dns|ntp|bios|fw"
-    r"|subnet|broadcast|next.?server|name.?servers?)(s|ip|mac|addr|address)?(?![a-z])"
+    r"|(?<![a-z])(i?lo|ilom|lom(?!_?[0-9])|imm|xcc|amt|oob|out.of.band|pm|power|pdu|kvm|console"
+    r"|gw|dns|ntp|bios|fw|subnet|broadcast|next.?server|name.?servers?)"
+    r"(s|ip|mac|addr|address)?(?![a-z])"
 )
 
 

@@ -53,6 +53,7 @@ def test_groups_that_disagree_about_a_host_are_refused(problems):
         "export EDITOR=vi",
         "255 local\n254 main",
         "12.11",
+        "steps:\n  - {name: step1, run: make}\n  - {name: step2, run: make test}",
         "nodes: 2\nwalltime: 5m\nsteps:\n  - name: build\n    run: make\n  - name: measure",
         f"{A} is the card that we took out of n1.\nPlease put it back when you can.",
         f"Hello,\n\nthe new node has the MAC {A} on its first port.\nAdd this to the server:\n"
@@ -73,6 +74,8 @@ def test_what_is_no_inventory_is_called_that(read, text):
         "ash colour=red\nelm big,old",
         "name,colour\nash,red\nelm,",
         "- ash\n- elm",
+        "- hostname: ash\n  colour: red\n- hostname: elm",
+        '{"nodes": [{"name": "ash", "leaf": {"colour": "red"}}, {"name": "elm"}]}',
         "ash: {rack: left}\nelm:",
         "trees:\n  hosts:\n    ash: {colour: red}\n    elm:",
     ],
@@ -97,6 +100,7 @@ def test_a_stray_sentence_does_not_hide_an_inventory(problems):
         f"name,port_a,lan,ipmi,oob,gateway,bios,serial\nn1,{A},10.0.0.1,{B},10.0.1.1,10.0.0.9,"
         "1.2.3.4,123456789012",
         f"n1: {{eno1: {{hw: {A}, inet: 10.0.0.1}}, ilo: {{hw: {B}, inet: 10.0.1.1}}}}",
+        f"name,LOM 1,lan,LOM\nn1,{A},10.0.0.1,10.0.1.1",
         f"- {{name: n1, nics: [{A}], ssh_to: 10.0.0.1, pm_addr: 10.0.1.1}}",
     ],
 )
