@@ -157,7 +157,7 @@ def test_no_view_is_wider_than_a_phone(lab, page):
     jobid = lab.submit(jobname="wide" * 25, user_hold=True)
     see(page, ".list li", "wide")
     page.set_viewport_size({"width": 360, "height": 700})
-    for title in ("Timeline", "Queue", "Leases", "Usage", "Racks"):
+    for title in [*page.locator("nav a").all_inner_texts()[1:], "Racks"]:
         page.get_by_role("link", name=title, exact=True).press("Enter")
         see(page, "nav [aria-current]", title)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360

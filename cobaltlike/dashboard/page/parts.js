@@ -44,7 +44,8 @@ export const timeline = (events, isBad = () => false) =>
 export function news(job) {
   const interval = job.intervals?.at(-1);
   if (job.state === "running" && interval) return `On ${folded(interval.nodes)}`;
-  if (job.state !== "queued") return capital(job.held_for ?? (job.ending ?? job.events.at(-1)).reason);
+  const reason = job.held_for ?? (job.ending ?? job.events.at(-1)).reason;
+  if (job.state !== "queued") return reason.startsWith(`${job.provider} `) ? reason : capital(reason);
   const estimate = estimateOf(job);
   if (estimate) return capital(estimate.reason);
   return isLive("scheduler") ? "Waits for the next forecast" : "Waits for the scheduler";

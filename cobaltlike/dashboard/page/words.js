@@ -12,7 +12,8 @@ const formats = {
 
 export const number = (value) => value.toLocaleString("en");
 export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
-export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+// A first word with a digit in it is a name, such as node03, and stays as it is.
+export const capital = (text) => (/^\S*\d/.test(text) ? text : text.charAt(0).toUpperCase() + text.slice(1));
 export const day = (time) => formats.day.format(time * 1000);
 export const clock = (time, to = "minute") => formats[to].format(time * 1000);
 export const moment = (time, to) => `${new Date(time * 1000).toDateString() === new Date(now() * 1000).toDateString() ? "" : `${day(time)}, `}${clock(time, to)}`;
