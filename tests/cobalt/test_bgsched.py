@@ -106,7 +106,8 @@ def test_bgsched_schedules_for_five_minutes_and_through_a_restart(site):
             for name in DAEMONS:
                 lab.kill(name)
             has_restarted = True
-        eventually(lambda: all(lab.job(jobid)["state"] == "done" for jobid in jobs[-2:]), 120)
+        for jobid in (wide, reserved):
+            eventually(lambda jobid=jobid: lab.job(jobid)["state"] == "done", 120)
         assert lab.job(wide)["location"] == ["node02", "node03", "node04"]
         assert lab.job(reserved)["location"] == ["node01"]
         site.check_listings(held)
