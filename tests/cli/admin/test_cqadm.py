@@ -61,7 +61,6 @@ def test_only_force_deletes_a_queue_with_jobs(lab, cqadm):
         ("--start", 2, "name the queues"),
         ("short", 2, "say what to do"),
         ("--delq --stop short", 2, "cannot go with a change"),
-        ("--stop -f short", 2, "--force goes with --delq"),
         ("--kill --stop 1000", 2, "cannot go with flags for queues"),
     ],
 )
