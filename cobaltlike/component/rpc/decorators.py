@@ -17,20 +17,24 @@ class MethodOptions:
     role: Role | None = None
     public: bool = True
     audited: bool = True
+    waits: bool = False
     view: View[Any] | None = None
     with_key: bool = False
     period_s: float | None = None
 
 
-def exposed(role: Role, public: bool = True, audited: bool = True) -> Callable[[F], F]:
+def exposed(
+    role: Role, public: bool = True, audited: bool = True, waits: bool = False
+) -> Callable[[F], F]:
     """Offer a method to callers with this role. Arguments are checked against its annotations.
 
     A keyword-only `caller` is filled in. A `user` argument must be the caller's own name,
     unless the caller is an admin, and becomes the caller's name when it is left out.
     One that is not `public` stays out of the reference, and may change in any version.
     One that is not `audited` stays out of the log of what admins do.
+    One that `waits` for minutes, or has a parameter `wait_s`, leaves its user's other calls free.
     """
-    return _mark(role=role, public=public, audited=audited)
+    return _mark(role=role, public=public, audited=audited, waits=waits)
 
 
 def query(view: View[Any], with_key: bool = False) -> Callable[[F], F]:
