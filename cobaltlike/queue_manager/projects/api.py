@@ -125,22 +125,29 @@ class ProjectsApi:
             self.holds.reconciler.poke(name)
 
     async def _change(
-        self, name: str, spec: Spec, transaction: Callable[[list[str]], None]
+        self, name: str, spec: Spec, transaction: Callable[[dict[str, str]], None]
     ) -> Spec:
         """This answers when the change holds for the waiting jobs too."""
-        newcomers, warnings = await self._look_up(spec)
+        defaults, warnings = await self._look_up(name, spec)
         before = {job.id for job in self.holds.waiting(name) if job.missing}
-        await self._db.write(lambda: transaction(newcomers))
+        await self._db.write(lambda: transaction(defaults))
         await self._validations.wait_for_open()  # They may have seen the members as they were.
         await self.holds.settle(name)
         if held := [
             job for job in self.holds.waiting(name) if job.missing and job.id not in before
         ]:
             warnings.append(f"this holds {counted(len(held), 'waiting job')}: {held[0].missing}")
+        for one in [o for o in self._db.user_reservations.values() if o.project == name]:
+            if await self._memberships.refusal(str(one.owner), name):
+                problem = f"{one.owner}'s reservation {one.name} is still charged to {name}"
+                warnings.append(f"{problem}; 'releaseres {one.name}' ends it")
         return self._report(changes.named(self._db, name)) | {"warnings": warnings}
 
-    async def _look_up(self, spec: Spec) -> tuple[list[str], list[str]]:
-        """The users in a spec who have no project to charge, and warnings of unknown names."""
+    async def _look_up(self, name: str, spec: Spec) -> tuple[dict[str, str], list[str]]:
+        """New default projects for the users in a spec, and warnings of unknown names.
+
+        As in Slurm, a user's first project becomes their default, and a second changes nothing.
+        """
         values = changes.read_changes(spec)
         directory = self._memberships.directory
 
@@ -152,7 +159,8 @@ class ProjectsApi:
         for group in names("groups", "add_groups"):
             if not await directory.has_group(group):
                 warnings.append(f"there is no group {group}")
-        return [user for user in users if not await self._memberships.open_to(user)], warnings
+        own = {user: await self._memberships.open_to(user) or [name] for user in users}
+        return {user: first for user, (first, *more) in own.items() if not more}, warnings
 
     def _report(self, project: Project) -> dict[str, Any]:
         lists = {key: list(getattr(project, key)) for key in ("members", "groups", "leads")}

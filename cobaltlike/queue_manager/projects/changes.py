@@ -1,6 +1,6 @@
 """Adding, changing and removing projects. Each function is a transaction."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -83,23 +83,24 @@ def require_may_change(project: Project, spec: Spec, caller: Caller, now: float)
         raise Fault(f"permission denied: only admins may set a project's {quoted(min(others))}")
 
 
-def add(db: QueueManagerState, name: str, spec: Spec, newcomers: Collection[str]) -> None:
+def add(db: QueueManagerState, name: str, spec: Spec, defaults: Mapping[str, str]) -> None:
     fields.read({"name": name}, {"name": ("name", fields.name)}, Code.GENERAL, ["name"])
     if name in db.projects:
         raise Fault(f"project {name} already exists")
     if len(db.projects) >= MAX_PROJECTS:
         raise Fault(f"the site has the limit of {MAX_PROJECTS:,} projects; remove one")
     number = db.counters.put("project", db.counters.get("project", 0) + 1)
-    change(db, Project(name, id=number), spec, newcomers)
+    change(db, Project(name, id=number), spec, defaults)
 
 
-def change(db: QueueManagerState, old: Project, spec: Spec, newcomers: Collection[str]) -> None:
-    """`newcomers` have no project to charge so far. This becomes their default, as in Slurm."""
+def change(db: QueueManagerState, old: Project, spec: Spec, defaults: Mapping[str, str]) -> None:
+    """`defaults` has the project that each of its new members is to charge by default."""
     new = db.projects.put(old.name, _changed(old, read_changes(spec)))
     set_quota(db, Holder("project", new.name), spec)
     _forget_defaults(db, new.name, set(old.members) - set(new.members))
-    for user in set(new.members).intersection(newcomers):
-        db.default_projects.put(user, new.name)
+    for user in defaults.keys() & new.members:
+        if defaults[user] in db.projects:
+            db.default_projects.put(user, defaults[user])
 
 
 def remove(db: QueueManagerState, name: str) -> None:

@@ -132,10 +132,16 @@ def test_a_users_first_project_is_their_default_until_they_choose(site):
         site.called_by("bob").set_default_project("optics", "alice")
 
 
+def test_a_user_whom_a_second_project_names_goes_on_charging_the_first(site):
+    change(site, groups=[NOBODYS_GROUP])
+    change(site, "robots", add_members=["nobody"])
+    assert project_of(site, site.submit(by="nobody")) == "optics"
+
+
 def test_a_user_with_two_projects_and_no_default_must_choose(site):
     change(site, groups=[NOBODYS_GROUP])
     assert project_of(site, site.submit(by="nobody")) == "optics"
-    change(site, "robots", add_members=["nobody"])
+    change(site, "robots", groups=[NOBODYS_GROUP])
     with pytest.raises(Fault, match="may charge optics, robots; name one with -A"):
         site.submit(by="nobody")
 
