@@ -1,6 +1,7 @@
 """End reservations, with all their later windows. Their running jobs go on.
 
-Users may end those that they have made, once no job runs in them.
+Users may end those that they have made, and leads those that users charge to their project, once
+no job runs in them.
 
 examples:
   releaseres demo class

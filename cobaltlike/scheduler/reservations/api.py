@@ -18,6 +18,7 @@ from cobaltlike.parsing.queries import ANY, Spec, keys_of
 from cobaltlike.parsing.text import quoted, suggestion
 from cobaltlike.scheduler.reservations.accounting import keep_accounts
 from cobaltlike.scheduler.reservations.changes import Reservations
+from cobaltlike.scheduler.reservations.clashes import Clash
 from cobaltlike.scheduler.reservations.notices import Notices
 from cobaltlike.scheduler.reservations.self_service import SelfService
 from cobaltlike.scheduler.reservations.specs import refusal
@@ -43,8 +44,10 @@ class ReservationsApi:
         self._reservations = Reservations(db, self._notices)
         self._sync = ReservationSync(db, self._reservations)
         self._unused = UnusedReservations(db, self._notices)
+        self._searcher = store.another_worker()
+        workers = store.another_worker(), self._searcher
         self._self_service = SelfService(
-            db, self._reservations, self._notices, deciding, accounting_log, store.another_worker()
+            db, self._reservations, self._notices, deciding, accounting_log, *workers
         )
         keep_accounts(db, accounting_log, db.clock)
 
@@ -181,9 +184,13 @@ class ReservationsApi:
     async def _write(
         self, user: str | None, transaction: Callable[[], list[Reservation]]
     ) -> list[Reservation]:
-        async with self._deciding:
-            await self._db.catch_up()
-            return await self._db.write(self._accounting_log.on_behalf_of(user, transaction))
+        try:
+            async with self._deciding:
+                await self._db.catch_up()
+                return await self._db.write(self._accounting_log.on_behalf_of(user, transaction))
+        except Clash as clash:
+            now = self._db.clock.seconds()
+            raise await self._searcher.run(partial(clash.with_advice, now)) from None
 
     async def _settled(
         self, verb: str, user: str | None, changed: list[Reservation], keys: list[str]

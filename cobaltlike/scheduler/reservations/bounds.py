@@ -67,6 +67,17 @@ def require_bounds(db: SchedulerState, wanted: Reservation, count: int) -> None:
             )
 
 
+def require_few_left_jobs(db: SchedulerState, wanted: Reservation) -> None:
+    """An ended reservation's queue stays while it has jobs, so a user could keep any number."""
+    ended = db.own_queues.keys() - {one.queue for one in (*db.reservations.values(), wanted)}
+    most = db.settings.scheduler.user_reservations.max_per_user
+    jobs = db.jobs.values() if len(ended) > most else ()
+    left = sorted(ended.intersection(job.queue for job in jobs if job.user == wanted.owner))
+    if len(left) > most:
+        problem = f"{wanted.owner} has left jobs in {', '.join(left)}, whose reservations are over"
+        raise refusal(problem, "qdel or qmove them first")
+
+
 def _require_size(queue: Queue, wanted: Reservation, count: int) -> None:
     name = f"queue {queue.name}"
     if queue.state is not QueueState.RUNNING:

@@ -21,6 +21,7 @@ from cobaltlike.planner.machine import Machine
 from cobaltlike.planner.requests import RequestBuilder
 from cobaltlike.scheduler.cobalt_views import reservation_view
 from cobaltlike.scheduler.reservations import overlap
+from cobaltlike.scheduler.reservations.clashes import Clash
 from cobaltlike.scheduler.reservations.notices import Notices
 from cobaltlike.scheduler.reservations.specs import (
     READERS,
@@ -61,8 +62,12 @@ class Reservations:
         return [self._update(reservation, updates, caller) for reservation in matches]
 
     def release(self, specs: list[Spec], caller: Caller) -> list[Reservation]:
-        matches = self.own(specs, caller)
+        """A project's leads may release the users' reservations that take of its quota."""
+        matches = self.select(specs)
         for one in matches:
+            project = self._db.projects.get(one.project or "")
+            if not (one.owner and project and caller.name in project.leads):
+                _require_own(one, caller)
             if one.cycle_s and not caller.is_admin:
                 raise Fault(f"permission denied: {one.name} recurs; you may skip a window")
             if one.owner and not caller.is_admin and (jobs := running_in(self._db.jobs, one)):
@@ -76,12 +81,9 @@ class Reservations:
         return matches
 
     def own(self, specs: list[Spec], caller: Caller) -> list[Reservation]:
-        """Raises Fault unless each is the caller's: as its owner, or as a user of an admin's."""
         matches = self.select(specs)
         for one in matches:
-            entitled = (one.owner,) if one.owner else one.users or ()
-            if not (caller.is_admin or caller.name in entitled):
-                raise Fault(f"permission denied: reservation {one.name} is not yours")
+            _require_own(one, caller)
         return matches
 
     def require_new(self, name: str) -> None:
@@ -89,6 +91,12 @@ class Reservations:
             raise refusal(f"Error: a reservation named '{name}' already exists")
         if len(self._table) >= MAX_RESERVATIONS:
             raise refusal(f"there may be {MAX_RESERVATIONS:,} reservations at most")
+
+    def require_project(self, name: str | None) -> None:
+        """A misspelt project would leave the reservation open to all."""
+        projects = self._db.projects
+        if name and projects and name not in projects:
+            raise refusal(f"there is no project {quoted(name)}{suggestion(name, projects)}")
 
     def put(self, reservation: Reservation, override: bool = False) -> Reservation:
         """Store one whose nodes have been chosen, unless it overlaps another."""
@@ -153,7 +161,7 @@ class Reservations:
     def _add(self, spec: Spec) -> Reservation:
         values = read_new(spec, self._db.machine())
         self.require_new(values["name"])
-        self._require_project(values.get("project"))
+        self.require_project(values.get("project"))
         override = values.pop("override", False)
         if values.pop("maintenance", False):
             values["queue"] = None
@@ -175,19 +183,13 @@ class Reservations:
         override = changes.pop("override", False)
         new = replace(old, **changes)
         if new.project != old.project:
-            self._require_project(new.project)
+            self.require_project(new.project)
         if changes.keys() & {"where", "attrs"}:
             new = self._with_all_matching(new)
         new = self._save(new, override)
         if new != old and old.owner not in (None, caller.name):
             self._notices.tell(new, f"was changed by {caller.name}", with_extent=True)
         return new
-
-    def _require_project(self, name: str | None) -> None:
-        """A misspelt project would leave the reservation open to all."""
-        projects = self._db.projects
-        if name and projects and name not in projects:
-            raise refusal(f"there is no project {quoted(name)}{suggestion(name, projects)}")
 
     def _with_all_matching(self, reservation: Reservation) -> Reservation:
         """With `where` and no count, it takes every node that matches, in service or not."""
@@ -236,16 +238,15 @@ class Reservations:
             raise refusal("only maintenance may override other reservations")
         now = self._db.clock.seconds()
         old = self._table.get(one.name)
-        for other, time in overlap.sharing_nodes(one, self._table.values(), now):
-            can_override = one.is_maintenance and not other.is_maintenance
-            if can_override and (override or other.owner):
-                continue
+        others = [o for o in self._table.values() if not _overrides(one, o, override)]
+        for other, time in overlap.sharing_nodes(one, others, now):
             if old and any(overlap.sharing_nodes(old, [other], now)):
                 continue  # One of the two is maintenance, and has overridden the other before.
-            raise refusal(
-                f"reservation '{one.name}' would overlap {_meeting(one, other, time, now)}",
-                "add --override to go first, and its users are told" if can_override else "",
-            )
+            problem = f"reservation '{one.name}' would overlap {_meeting(one, other, time, now)}"
+            can_override = _overrides(one, other, override=True)
+            hint = "add --override to go first, and its users are told" if can_override else ""
+            machine = self._db.machine()
+            raise Clash(problem, hint, one, others, machine, machine.mask(one.nodes))
 
     def _choose(self, reservation: Reservation, builder: RequestBuilder) -> tuple[str, ...]:
         nodes = overlap.choose_nodes(reservation, builder, self._ruled_out(reservation))
@@ -265,7 +266,10 @@ class Reservations:
                 builder.machine, reservation.attrs, reservation.where, reservation.count
             )
             why = f"; {lack}" if lack else why
-        raise refusal(f"it needs {kind}, and only {len(nodes)} in service can be had{why}")
+        problem = f"it needs {kind}, and only {len(nodes)} in service can be had{why}"
+        machine = builder.machine
+        eligible = wanted & machine.in_service
+        raise Clash(problem, "", reservation, self._table.values(), machine, eligible)
 
     def _ruled_out(self, reservation: Reservation) -> Iterator[str]:
         """The nodes that others have at that time, and those that do not suit it."""
@@ -321,6 +325,17 @@ def unfit(reservation: Reservation, machine: Machine) -> list[str]:
         return []
     names = set(machine.names(fit))
     return [name for name in reservation.nodes if name not in names]
+
+
+def _require_own(one: Reservation, caller: Caller) -> None:
+    """Raise Fault unless it is the caller's: as its owner, or as a user of an admin's."""
+    entitled = (one.owner,) if one.owner else one.users or ()
+    if not (caller.is_admin or caller.name in entitled):
+        raise Fault(f"permission denied: reservation {one.name} is not yours")
+
+
+def _overrides(one: Reservation, other: Reservation, override: bool) -> bool:
+    return one.is_maintenance and not other.is_maintenance and (override or bool(other.owner))
 
 
 def _meeting(one: Reservation, other: Reservation, time: float, now: float) -> str:

@@ -2,11 +2,13 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from cobaltlike.model.reservations import Reservation
 from cobaltlike.planner.masks import union
+from cobaltlike.scheduler.reservations.overlap import COMPARED_WINDOWS, SHIFT_S
 
 ALL_NODES = -1
 
@@ -28,6 +30,34 @@ class Starts(NamedTuple):
 
     first: float
     last: float
+
+
+def obstacles_of(
+    other: Reservation, nodes: int, wanted: Reservation, since: float, until: float
+) -> Iterator[Obstacle]:
+    """Another reservation's windows that end after `since`. Both take their nodes ahead.
+
+    A recurring one is in the way for good if its gaps are too short, or after very many windows.
+    """
+    kind = "maintenance" if other.is_maintenance else "reservation"
+    reason = f"{kind} {other.name} is in the way"
+    gap_s = (other.cycle_s or math.inf) - other.duration_s + SHIFT_S * other.keeps_local_time
+    has_gaps = other.lead_s + wanted.lead_s + wanted.duration_s <= gap_s
+    for number, (start, end) in enumerate(other.windows(since), 1):
+        after = start - other.lead_s - wanted.duration_s
+        if after >= until:
+            return
+        if not has_gaps or number == COMPARED_WINDOWS:
+            yield Obstacle(after, math.inf, nodes, reason)
+            return
+        yield Obstacle(after, end + wanted.lead_s, nodes, reason)
+
+
+def advice(wanted: Reservation, starts: Sequence[Starts], until: float) -> str:
+    """For a refusal, from the starts that fit after the wanted one."""
+    if not starts:
+        return f"no start fits up to {wanted.shown(until)}"
+    return f"the earliest start that fits from then on is '{wanted.shown(starts[0].first)}'"
 
 
 def taken_at(obstacles: Iterable[Obstacle], start: float) -> int:

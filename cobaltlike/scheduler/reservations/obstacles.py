@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import islice
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,8 +15,7 @@ from cobaltlike.model.roles import images_by_role
 from cobaltlike.parsing.cron import cron
 from cobaltlike.parsing.text import counted
 from cobaltlike.planner.timeline import MOMENT_S, Span
-from cobaltlike.scheduler.reservations.free_times import ALL_NODES, Obstacle
-from cobaltlike.scheduler.reservations.overlap import COMPARED_WINDOWS
+from cobaltlike.scheduler.reservations.free_times import ALL_NODES, Obstacle, obstacles_of
 from cobaltlike.scheduler.snapshot import Snapshot
 from cobaltlike.scheduler.state import SchedulerState
 
@@ -50,17 +48,15 @@ class Obstacles:
         self._until = until
         self._others = [one for one in snapshot.reservations if one.name != wanted.name]
 
-    def on_nodes(self) -> list[Obstacle]:
-        """A reservation takes its nodes ahead of its start, to build its image."""
+    def on_nodes(self, since: float) -> Iterator[Obstacle]:
+        """For starts from `since` on. A reservation takes its nodes ahead, to build its image."""
         wanted = self._wanted
-        taken = [(use.span, use.reason) for use in self._jobs]
-        for one in self._others:
-            kind = "maintenance" if one.is_maintenance else "reservation"
-            taken += [(span, f"{kind} {one.name} is in the way") for span in self._reserved(one)]
-        return [
-            Obstacle(span.start - wanted.duration_s, span.end + wanted.lead_s, span.nodes, reason)
-            for span, reason in taken
-        ]
+        for (start, end, nodes), reason, *_ in self._jobs:
+            yield Obstacle(start - wanted.duration_s, end + wanted.lead_s, nodes, reason)
+        since = max(since - wanted.lead_s, self._snapshot.now)
+        for other in self._others:
+            nodes = self._snapshot.machine.mask(other.nodes)
+            yield from obstacles_of(other, nodes, wanted, since, self._until)
 
     def by_rules(self, count: int, most_nodes: int) -> Iterator[Obstacle]:
         """The times at which so many nodes would break the site's bound, or a rule of the queue."""
@@ -120,14 +116,6 @@ class Obstacles:
             if opens > time:
                 yield Obstacle(time - MOMENT_S, opens, ALL_NODES, reason)
             time = opens + 60
-
-    def _reserved(self, one: Reservation) -> Iterator[Span]:
-        nodes = self._snapshot.machine.mask(one.nodes)
-        windows = islice(one.windows(self._snapshot.now), COMPARED_WINDOWS)
-        for number, (start, end) in enumerate(windows, 1):
-            if start - one.lead_s >= self._until + self._wanted.duration_s:
-                break
-            yield Span(start - one.lead_s, end if number < COMPARED_WINDOWS else math.inf, nodes)
 
     @cached_property
     def _reservations(self) -> list[Use]:

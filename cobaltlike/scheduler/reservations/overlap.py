@@ -16,7 +16,7 @@ COMPARED_WINDOWS = 1000
 
 _CLOCK_CHECK_S = 3660 * DAY_S
 #: No zone's daylight saving moves its clocks further.
-_SHIFT_S = 2 * 3600
+SHIFT_S = 2 * 3600
 _EPOCH = datetime(1970, 1, 1)
 
 
@@ -38,7 +38,7 @@ def _never_overlap(one: Reservation, other: Reservation) -> bool:
         return False
     # Whichever two windows are taken, their starts differ by the same amount, modulo this.
     period_s = math.gcd(int(one.cycle_s), int(other.cycle_s))
-    margin_s = _SHIFT_S * (one.keeps_local_time + other.keeps_local_time)
+    margin_s = SHIFT_S * (one.keeps_local_time + other.keeps_local_time)
     lag_s = (other.start - one.start) % period_s
     if one.duration_s + margin_s <= lag_s <= period_s - other.duration_s - margin_s:
         return True

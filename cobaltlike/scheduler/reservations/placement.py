@@ -16,6 +16,7 @@ from cobaltlike.scheduler.reservations.free_times import (
     ALL_NODES,
     Obstacle,
     Starts,
+    advice,
     free_starts,
     taken_at,
 )
@@ -47,7 +48,8 @@ class Placement:
 
     def starts(self) -> list[Starts]:
         """From its start on, when it would fit."""
-        return self._starts_from(max(self._wanted.start, self._snapshot.now))
+        since = max(self._wanted.start, self._snapshot.now)
+        return free_starts(self._obstacles, self._eligible, self._count, since, self.until)
 
     def placed(self) -> Reservation:
         """The reservation with its nodes. A refusal has the earliest start that fits."""
@@ -81,8 +83,10 @@ class Placement:
         own = self._machine.mask(wanted.nodes)
         return [self._in_use, own, builder.plain(wanted.attrs), self._machine.free | on_time]
 
-    def _starts_from(self, since: float) -> list[Starts]:
-        return free_starts(self._obstacles, self._eligible, self._count, since, self.until)
+    def _starts_from_now(self) -> list[Starts]:
+        since = 60 * (self._snapshot.now // 60 + 1)
+        obstacles = self._obstacles_from(since)
+        return free_starts(obstacles, self._eligible, self._count, since, self.until)
 
     def _clash(self) -> str:
         wanted = self._wanted
@@ -96,18 +100,20 @@ class Placement:
         return f"{nodes} cannot be reserved {period} ({'; '.join(reasons)})"
 
     def _advice(self) -> str:
-        shown = self._wanted.shown
+        wanted = self._wanted
         if self._in_use:
             return ""
-        if later := self.starts():
-            return f"the earliest start that fits from then on is '{shown(later[0].first)}'"
-        if earlier := self._starts_from(60 * (self._snapshot.now // 60 + 1)):
-            return f"no later start fits, and the earliest is '{shown(earlier[0].first)}'"
-        return f"no start fits up to {shown(self.until)}"
+        later = self.starts()
+        if not later and (earlier := self._starts_from_now()):
+            return f"no later start fits, and the earliest is '{wanted.shown(earlier[0].first)}'"
+        return advice(wanted, later, self.until)
 
     @cached_property
     def _obstacles(self) -> list[Obstacle]:
-        found = [one for one in self._finder.on_nodes() if one.nodes & self._eligible]
+        return self._obstacles_from(self._wanted.start)
+
+    def _obstacles_from(self, since: float) -> list[Obstacle]:
+        found = [one for one in self._finder.on_nodes(since) if one.nodes & self._eligible]
         if self._most_nodes is not None:
             found += self._finder.by_rules(self._count, self._most_nodes)
         return found

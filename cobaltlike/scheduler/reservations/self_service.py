@@ -52,6 +52,7 @@ class SelfService:
     deciding: DeferredLock
     accounting_log: AccountingLog
     worker: Worker
+    searcher: Worker  # For mere questions, so that whoever is `deciding` waits for none.
 
     def __post_init__(self) -> None:
         self._by_count = self.db.reservations.index(lambda one: [bool(one.owner and one.count)])
@@ -63,6 +64,7 @@ class SelfService:
         async with self.deciding:
             await self.db.catch_up()
             self._require_name(wanted)
+            bounds.require_few_left_jobs(self.db, wanted)
             bounds.require_start(self.db, wanted)
             return await self._store(None, await self._placed(wanted))
 
@@ -94,6 +96,8 @@ class SelfService:
         given = {"start": self.db.clock.seconds(), "name": "free"} | spec
         wanted = replace(await self._described(given, user), name="", queue="")
         wanted = replace(wanted, start=max(wanted.start, self.db.clock.seconds()))
+        if not is_bound:
+            self.reservations.require_project(wanted.project)
         problem = None
         try:
             if is_bound:
@@ -107,7 +111,7 @@ class SelfService:
             problem = str(fault)
         require_enough_nodes(wanted, self.db.machine())
         placement = Placement(self.db, wanted, with_rules=is_bound and not problem)
-        starts = [period._asdict() for period in await self.worker.run(placement.starts)]
+        starts = [period._asdict() for period in await self.searcher.run(placement.starts)]
         return {"starts": starts, "until": placement.until, "refusal": problem}
 
     async def replace_nodes(self) -> None:

@@ -64,9 +64,7 @@ def read_new(spec: Spec, machine: Machine) -> dict[str, Any]:
     readers = READERS | _AT_CREATION
     _refuse_unknown({key: value for key, value in spec.items() if value != ANY}, {*readers, "tag"})
     values = fields.read(spec, readers, Code.RESERVATION, ["name", "start", "duration"])
-    if values.get("nodes") and (values.get("count") or values.get("attrs")):
-        raise refusal("name the nodes, or give a count and attributes, but not both")
-    _check_where(values, machine)
+    _check_nodes(values, machine)
     return values
 
 
@@ -74,7 +72,7 @@ def read_changes(updates: Spec, machine: Machine) -> dict[str, Any]:
     """The fields that change, with `override` if that is given."""
     _refuse_unknown(updates, {*READERS, "defer"})
     changes = fields.read(updates, READERS, Code.RESERVATION)
-    _check_where(changes, machine)
+    _check_nodes(changes, machine)
     if changes.get("nodes"):
         changes = {"count": None, "attrs": {}, "where": ""} | changes
     if updates.get("users") == ANY:
@@ -91,7 +89,9 @@ def refusal(message: str, hint: str = "") -> Fault:
     return Fault(message, Code.RESERVATION, hint)
 
 
-def _check_where(values: dict[str, Any], machine: Machine) -> None:
+def _check_nodes(values: dict[str, Any], machine: Machine) -> None:
+    if values.get("nodes") and (values.get("count") or values.get("attrs")):
+        raise refusal("name the nodes, or give a count and attributes, but not both")
     if values.get("where") and values.get("nodes"):
         raise refusal("name the nodes, or choose them with 'where', but not both")
     try:

@@ -271,6 +271,46 @@ def test_one_for_a_project_is_for_its_members_and_within_its_quota_and_its_end(s
     assert (alice.free(), alice.free(1) != []) == ([], True)
 
 
+def test_a_lead_releases_one_that_a_former_member_charges_to_the_project(site):
+    world, alice, bob = site()
+    carol, manager = Reserver(world, "carol"), world.queue_manager
+    manager.add_project("optics", {"members": ["bob", "dave"], "leads": ["alice"], "max_nodes": 2})
+    manager.add_project("robots", {"leads": ["carol"]})
+    bob.reserve()
+    assert manager.set_project("optics", {"remove_members": ["dave"]})["warnings"] == []
+    (warning,) = manager.set_project("optics", {"remove_members": ["bob"]})["warnings"]
+    assert "bob's reservation r is still charged to optics" in warning
+    for deed in (carol.release, lambda: alice.change(duration=60)):
+        with pytest.raises(Fault, match="not yours"):
+            deed()
+    alice.release()
+    assert bob.notices() == ["reservation r was released by alice"]
+    assert alice.reserve("next")["project"] == "optics"
+
+
+def test_a_change_cannot_name_fewer_nodes_than_its_count(site):
+    _, alice, _ = site()
+    alice.reserve(nodes=4)
+    with pytest.raises(Fault, match="but not both"):
+        alice.change(partitions="n1", nodecount=4)
+
+
+def test_jobs_that_are_left_behind_do_not_keep_ever_more_queues(site):
+    world, alice, bob = site(max_per_user=2)
+    jobs = []
+    for name in "abc":
+        alice.reserve(name)
+        jobs.append(world.submit(queue=f"R.{name}"))
+        alice.release(name)
+    with pytest.raises(Fault, match=r"alice has left jobs in R.a, R.b, R.c"):
+        alice.reserve("d")
+    bob.reserve("e")
+    assert alice.reserve("a")  # This takes its jobs up again.
+    alice.release("a")
+    world.called_by("alice").del_jobs([{"jobid": jobs[0]}])
+    assert alice.reserve("d")
+
+
 def test_its_guests_must_be_in_its_project_and_its_members_in_its_queue(site):
     world, alice, _ = site()
     world.queue_manager.add_project("optics", {"members": ["alice", "carol"]})
