@@ -44,7 +44,7 @@ class Pacer:
             try:
                 result = await work() if self._askers[question] else None
             except Exception:
-                result = Failure()  # type: ignore[no-untyped-call]
+                result = Failure()
             pause_s = _PAUSE_FACTOR * (self._clock.monotonic() - began)
             for answer in list(self._askers.pop(question)):
                 answer.callback(result)

@@ -87,7 +87,8 @@ class Questions:
         records: dict[str, list[Row]] = {}
         for record in await self._system.call("get_images"):
             records.setdefault(record["name"], []).append(record)
-        images = [{"name": name, "label": name} for name in records if _is_entry_image(name)]
+        entry_images = (name for name in records if not is_managed(name) and name != PRIVATE)
+        images: list[Row] = [{"name": name, "label": name} for name in entry_images]
         problem = None
         try:
             images += await self._public_images()
@@ -118,7 +119,3 @@ class Questions:
             for project in projects
             if project["name"] in use
         ]
-
-
-def _is_entry_image(name: str) -> bool:
-    return not is_managed(name) and name != PRIVATE

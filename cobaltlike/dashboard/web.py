@@ -70,7 +70,8 @@ class WebServer(ServerFactory):
         if folder == "/history":
             return _JSON, encode(await questions.ask("history", {"name": unquote(name)}))
         if folder == "/ask" and name in questions.kinds:
-            return _JSON, encode(await questions.ask(name, dict(parse_qsl(query, keep_blank_values=True))))
+            arguments = dict(parse_qsl(query, keep_blank_values=True))
+            return _JSON, encode(await questions.ask(name, arguments))
         return self._files.get(path)
 
 

@@ -178,10 +178,10 @@ def test_days_and_hours_follow_the_clocks(day, hours):
     assert (names["hour"], time) == (f"{day} 23:00", midnight + 3600 * hours)
 
 
-@pytest.mark.parametrize(("since", "period"), [("1d", "hour"), ("30d", "day"), ("365d", "month")])
-def test_the_periods_of_usage_add_up_to_its_total(site, since, period):
-    site.world.reach(site.world.submit(2, 4000, walltime=90), "done")
-    usage = site.ask(f"usage?since={since}&zone=Asia/Kolkata")
-    hours = [row["node_hours"] for row in usage["series"]]
-    assert (usage["period"], len(hours)) == (period, 2 if period == "hour" else 1)
-    assert sum(hours) == pytest.approx(usage["total"]["node_hours"], abs=1e-5) and sum(hours) > 2
+def test_the_periods_of_usage_add_up_to_its_total(site):
+    site.world.reach(site.world.submit(4, 900), "done")  # From 13:45 in that zone.
+    for since, period, count in [("1d", "hour", 2), ("30d", "day", 1), ("365d", "month", 1)]:
+        usage = site.ask(f"usage?since={since}&zone=Asia/Kathmandu")
+        hours = [row["node_hours"] for row in usage["series"]]
+        assert (usage["period"], len(hours), usage["total"]["running_hours"]) == (period, count, 1)
+        assert sum(hours) == pytest.approx(usage["total"]["node_hours"], abs=1e-5)

@@ -5,10 +5,9 @@ from datetime import UTC, datetime
 import pytest
 from support import fake_switch
 from support.browser import go, see
+from support.standby import writes
 
 pytestmark = pytest.mark.real
-
-DAY = 86400
 
 
 def rows_of(page):
@@ -37,7 +36,7 @@ def test_usage_has_the_figures_of_the_command_for_any_period(make_world, look_at
     def expect(by, count):
         *rows, total = world.called_by("bob").get_usage(0, 2e9, [by])
         keys = ("running_hours", "building_hours", "requeued_hours")
-        see(page, "th", by.title())
+        see(page, "th.lead", by.title())
         shown = {name: [float(one) for one in rest[:5]] for name, *rest in rows_of(page)}
         assert len(shown) == count + 1
         for row in [*rows, total]:
@@ -68,10 +67,8 @@ def test_hardware_says_when_nodes_of_a_kind_are_free(make_world, look_at):
     page = look_at(world)
     go(page, "hardware")
     see(page, "tr", "512G")
-    assert [row[:4] for row in reversed(rows_of(page))] == [
-        ["n1–2", "2", "2", "0"],
-        ["big1–2", "2", "1", "0"],
-    ]
+    counts = {row[-1]: row[1:4] for row in rows_of(page)}
+    assert counts == {"": ["2", "2", "0"], "512G": ["2", "1", "0"]}
     page.get_by_role("spinbutton").fill("2")
     page.keyboard.press("Enter")
     see(page, ".command", "qsub -I -n 2 -t 1h --image default")
@@ -108,14 +105,9 @@ def test_a_job_shows_its_roles_its_deploys_and_where_its_wait_went(make_world, l
     go(page, f"job/{jobid}")
     world.wait(world.job(jobid)["events"][0]["time"] + 120 - world.clock.seconds())
     world.queue_manager.set_jobs([{"jobid": jobid}], {"user_hold": False})
-    world.until(
-        lambda: all(
-            world.agents.tasks[n][-1:] and world.agents.tasks[n][-1].action == "write"
-            for n in ("n1", "n2")
-        )
-    )
+    world.until(lambda: writes(world, "n1") and writes(world, "n2"))
     page.catch_up()
-    assert page.locator(".deploy [aria-current] b").all_inner_texts() == ["Write image"] * 2
+    assert page.locator(".deploy [aria-current] b").all_inner_texts() == ["Write"] * 2
     server, client = world.reach(jobid, "running")["location"]
     page.catch_up()
     assert rows_of(page) == [

@@ -5,8 +5,9 @@ import pytest
 
 @pytest.fixture
 def world(make_world):
-    world = make_world(nodes=1, settings="agent: {}", pool="standby: all")
-    world.image_store.shared.add(world.image_store.add("debian").name)
+    world = make_world(nodes=1, settings="agent: {}")
+    world.image_store.shared |= {world.image_store.add(name).name for name in ("debian", "fedora")}
+    world.reach(world.submit(by="bob", kernel="fedora"), "done")
     return world
 
 
@@ -25,13 +26,14 @@ def test_an_entry_image_is_written_and_booted_and_that_outlasts_a_restart(make_w
 
 
 def test_what_a_node_did_before_the_job_had_it_does_not_count(world):
-    world.until(lambda: world.node("n1")["phase"] == "standby")
+    world.wait(300)
+    assert world.node("n1")["phase"] == "standby"
     assert run_of(world, world.submit(kernel="debian"))["deploy_s"] == {"write": 20, "boot": 4}
 
 
 def test_an_erase_under_way_counts_from_the_placement(world):
     world.agents.seconds["erase"] = 20
-    world.until(lambda: world.agents.tasks["n1"])
+    world.until(lambda: world.agents.tasks["n1"][-1].action == "erase")
     world.wait(15)
     run = run_of(world, world.submit(kernel="debian"))
     assert run["deploy_s"] == pytest.approx({"erase": 5, "write": 20, "boot": 4}, abs=1.5)
