@@ -22,7 +22,7 @@ _MANAGED_IMAGE = re.compile(r"(image )?\S+@\d+")
 
 
 class NodeTracker:
-    """Keeps the nodes, images and leases current in the view model."""
+    """Keeps the nodes and leases current in the view model, and the images for the metrics."""
 
     def __init__(self, system: DaemonMonitor, view_model: ViewModel) -> None:
         self._system = system
@@ -30,7 +30,7 @@ class NodeTracker:
         #: The phases that each node has been seen in. No daemon stores these.
         self.phase_history: dict[str, deque[Event]] = {}
         self.nodes = system.mirror.table("nodes", Node, self._node_changed)
-        self.images = system.mirror.table("images", ImageRecord, self._image_changed)
+        self.images = system.mirror.table("images", ImageRecord, lambda *change: None)
         self.leases = system.mirror.table("leases", Lease, self._lease_changed)
         system.on_sync.append(self._prune_phases)
 
@@ -48,9 +48,6 @@ class NodeTracker:
                 node.phase,
             ):
                 phase_history.append(Event(node.since, node.phase, _phase_reason(node)))
-
-    def _image_changed(self, key: str, old: ImageRecord | None, new: ImageRecord | None) -> None:
-        self._view_model.put("images", key, new)
 
     def _lease_changed(self, key: int, old: Lease | None, lease: Lease | None) -> None:
         shown = ("id", "provider", "jobid", "user", "size", "state", "since", "hosts", "reason")

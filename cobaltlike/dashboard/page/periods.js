@@ -20,7 +20,7 @@ function planned(job) {
   const estimate = estimateOf(job);
   if (!estimate?.nodes) return [];
   const start = Math.max(estimate.start, now()), built = start + (estimate.build_s ?? 0);
-  return [{ kind: "planned", key: `${job.id}/plan`, job, nodes: estimate.nodes, start, built, end: built + job.walltime_s, note: "planned" }];
+  return [{ kind: "planned", key: `${job.id}/${job.intervals?.length ?? 0}`, job, nodes: estimate.nodes, start, built, end: built + job.walltime_s, note: "planned" }];
 }
 
 const runs = (job) => job.intervals.map((run, index) => {
