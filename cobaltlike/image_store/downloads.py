@@ -4,7 +4,6 @@
 
 import os
 import re
-from functools import partial
 from io import BytesIO
 from typing import Any, BinaryIO
 
@@ -186,7 +185,7 @@ class _Download(Request):
 
 
 class _Channel(LimitedChannel):
-    requestFactory: Any = staticmethod(partial(_Download, parsePOSTFormSubmission=False))
+    requestFactory: Any = _Download
 
     def __init__(self, server: DownloadServer, address: str) -> None:
         super().__init__(address, server.connection_limits, server.clock)
