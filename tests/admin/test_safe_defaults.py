@@ -18,13 +18,13 @@ from cobaltlike.model.nodes import Node
 SETTINGS = "etc/cobaltlike/cobaltlike.yaml"
 
 
-def setup(root, *flags):
+def run_setup(root, *flags):
     command = [PROGRAMS / "cobaltlike", "setup", "--root", root, *flags]
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
 def test_a_new_site_has_the_agent_and_can_still_be_put_on_a_network(tmp_path):
-    assert "ramdisk /tftpboot/agent" in setup(tmp_path)
+    assert "ramdisk /tftpboot/agent" in run_setup(tmp_path)
     settings = load_settings(tmp_path / SETTINGS)
     assert settings.system.agent
     assert (settings.network.listen, settings.system.netboot) == ("127.0.0.1", None)
@@ -34,9 +34,9 @@ def test_a_new_site_has_the_agent_and_can_still_be_put_on_a_network(tmp_path):
 def test_an_older_site_is_told_and_gets_the_agent_only_when_it_asks(tmp_path):
     (file := tmp_path / SETTINGS).parent.mkdir(parents=True)
     file.write_text("# mine\n")
-    assert "cobaltlike setup --agent" in setup(tmp_path)
+    assert "cobaltlike setup --agent" in run_setup(tmp_path)
     assert file.read_text() == "# mine\n"
-    assert "no disk is erased" not in setup(tmp_path, "--agent")
+    assert "no disk is erased" not in run_setup(tmp_path, "--agent")
     assert load_settings(file).system.agent
 
 
