@@ -4,7 +4,6 @@
 # mypy: disable-error-code="no-untyped-call"
 
 from contextlib import suppress
-from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -153,7 +152,7 @@ class _Request(Request):
 
 
 class _Channel(LimitedChannel):
-    requestFactory: Any = staticmethod(partial(_Request, parsePOSTFormSubmission=False))
+    requestFactory: Any = _Request
 
     def __init__(self, server: WebServer, address: str) -> None:
         super().__init__(address, server.connection_limits, server.dashboard.clock)

@@ -20,7 +20,7 @@ const view = { span: "30d", first: null, last: null, by: "user", listsAll: false
 const two = (value) => String(value).padStart(2, "0");
 const isoDay = (date) => `${String(date.getFullYear()).padStart(4, "0")}-${two(date.getMonth() + 1)}-${two(date.getDate())}`;
 const hours = (value) => value.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
-const rounded = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
+const rounded = (value) => (value > 0 && value < 0.01 ? "<0.01" : value.toLocaleString("en", { maximumSignificantDigits: 3 }));
 const partsOf = (row) => PARTS.map(([kind, name]) => [kind, row[`${name}_hours`]]);
 
 // For each kind of period: the start of the one that is so many after a date's, its name in a reply, and its label.
