@@ -19,7 +19,7 @@ RULES = {
     for group in yaml.safe_load(RULES_FILE.read_text())["groups"]
     for rule in group["rules"]
 }
-_STEP = '{pool="a",step="write"}'
+_STEP = '{pool="a",step="build"}'
 _CALLS = 'rpc_duration_seconds_bucket{daemon="system",method="ping",le="%s"}'
 
 
@@ -87,14 +87,14 @@ CASES = {
     ),
     "DeploysFailing": Case(
         60,
-        "Deploys in pool a keep failing at the step write.",
-        {"pool": "a", "step": "write"},
+        "Deploys in pool a keep failing at the step build.",
+        {"pool": "a", "step": "build"},
         {f"deploy_failures_total{_STEP}": ("0x30 6x30", "0x30 4x30")},
     ),
     "DeployStepSlow": Case(
         240,
-        "The step write takes three times as long as usual in pool a.",
-        {"pool": "a", "step": "write"},
+        "The step build takes three times as long as usual in pool a.",
+        {"pool": "a", "step": "build"},
         {
             f"deploy_step_seconds_sum{_STEP}": ("0+50x179 9000+300x60", "0+50x179 9000+100x60"),
             f"deploy_step_seconds_count{_STEP}": ("0+1x240", "0+1x240"),
