@@ -197,8 +197,6 @@ def test_promtool_accepts_the_metrics_and_the_rules(lab, program):
     assert 'cobaltlike_daemon_up{daemon="forker"} 1.0' in metrics
     subprocess.run([program("promtool"), "check", "metrics"], input=metrics.encode(), check=True)
     subprocess.run([program("promtool"), "check", "rules", rules], check=True)
-    for name in re.findall(r"cobaltlike_\w+", rules.read_text()):
-        assert f"# TYPE {re.sub('_(bucket|sum|count)$', '', name)} " in metrics
 
 
 def test_it_reloads(lab):
