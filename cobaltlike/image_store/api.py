@@ -77,7 +77,7 @@ class ImageStore(Component):
         """Add at most 4 MiB, in base64. The reply is how many bytes are now on disk."""
         return await self._uploads.add_chunk(caller.name, upload, offset, data)
 
-    @exposed(Role.USER)
+    @exposed(Role.USER, waits=True)
     async def finish_image_upload(self, upload: str, *, caller: Caller) -> dict[str, Any]:
         """Check the file, and make it the image's next version. This may be repeated."""
         return self._catalogue.report(await self._uploads.finish(caller.name, upload))

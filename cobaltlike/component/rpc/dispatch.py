@@ -51,7 +51,7 @@ class Dispatcher:
         self._long_polls = {name for name, method in self._methods.items() if method.waits}
 
     def is_long_poll(self, name: str) -> bool:
-        """Whether a method waits for news, which its parameter `wait_s` shows."""
+        """Whether a method mostly waits, which its mark or its parameter `wait_s` shows."""
         return name in self._long_polls
 
     async def call(self, caller: Caller, name: str, arguments: Arguments) -> Any:
@@ -85,7 +85,7 @@ class _Method:
         self._name = method.__name__
         self._types = get_type_hints(method)
         self._wants_caller = "caller" in parameters
-        self.waits = "wait_s" in parameters
+        self.waits = marks.waits or "wait_s" in parameters
         takes_rights = marks.role is not Role.USER or bool({"caller", "user"} & parameters.keys())
         self._is_deed = marks.audited and takes_rights and not self._name.startswith(_READINGS)
         self._signature = inspect.Signature([p for p in parameters.values() if p.name != "caller"])
