@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from cobaltlike.admin import databases
 from cobaltlike.admin.account import Account
@@ -12,10 +13,21 @@ from cobaltlike.faults import Fault
 from cobaltlike.locator.state import Token
 from cobaltlike.model.jobs import Queue
 from cobaltlike.model.nodes import Node
+from cobaltlike.model.projects import Project
+from cobaltlike.model.quotas import Charges, Quota
 from cobaltlike.model.reservations import Reservation
 
 #: The counter that holds a backup's time, in a database that was restored from that backup alone.
 REWOUND_TO = "rewound_to_ms"
+
+#: The queue-manager's tables that say who may use how much, and what they have used of that.
+SHARING_TABLES: dict[str, type[Any]] = {
+    "projects": Project,
+    "default_projects": str,
+    "quotas": Quota,
+    "charges": Charges,
+    "user_reservations": Reservation,
+}
 
 
 @dataclass(frozen=True)
@@ -28,15 +40,24 @@ class SchedulerTables:
     counters: dict[str, int]
 
 
+@dataclass(frozen=True)
+class Sharing:
+    """The SHARING_TABLES, by name, and their database's REWOUND_TO."""
+
+    tables: dict[str, dict[str, Any]]
+    rewound_to: int
+
+
 @dataclass
 class ReplacedState:
     """What could be read of the state that a restore replaces.
 
-    A field is None if it is not known, and `gaps` then says why.
+    A field is None if it is not known. For the nodes and the schedule, `gaps` then says why.
     """
 
     nodes: dict[str, Node] | None = None
     schedule: SchedulerTables | None = None
+    sharing: Sharing | None = None
     queues: dict[str, Queue] = field(default_factory=dict)
     tokens: dict[str, Token] = field(default_factory=dict)
     counters: dict[str, int] = field(default_factory=dict)  # Of jobs, groups and the like.
@@ -48,13 +69,17 @@ def read(state: Path, account: Account, backup: Path, taken: float) -> ReplacedS
     found = ReplacedState()
     system = state / "system.db"
     scheduler = state / "scheduler.db"
-    then = {path: _counters(backup / path.name) for path in (system, scheduler)}
+    manager = state / "queue-manager.db"
+    then = {path: _counters(backup / path.name) for path in (system, scheduler, manager)}
     with account.acting():
-        for path in (state / "queue-manager.db", system):
+        for path in (manager, system):
             with suppress(Fault):
                 found.counters |= _counters(path)
         with suppress(Fault):
-            found.queues = databases.records(state / "queue-manager.db", "queues", Queue)
+            found.queues = databases.records(manager, "queues", Queue)
+        with suppress(Fault):
+            _require_successor(manager, then[manager], "job", taken)
+            found.sharing = _sharing(manager) if found.queues else None
         with suppress(Fault):
             tokens = state / databases.TOKENS
             require_sound(tokens)
@@ -106,6 +131,11 @@ def _schedule(path: Path) -> SchedulerTables:
         databases.records(path, "switches", bool),
         _counters(path),
     )
+
+
+def _sharing(path: Path) -> Sharing:
+    tables = {name: databases.records(path, name, kind) for name, kind in SHARING_TABLES.items()}
+    return Sharing(tables, _counters(path).get(REWOUND_TO, 0))
 
 
 def _counters(path: Path) -> dict[str, int]:

@@ -21,6 +21,7 @@ from cobaltlike.admin import databases
 from cobaltlike.admin.replaced_state import REWOUND_TO, ReplacedState, in_ms
 from cobaltlike.admin.restore_nodes import NodeFixups, fix_nodes
 from cobaltlike.component.store.store import Store
+from cobaltlike.component.store.tables import Table
 from cobaltlike.config.settings import SystemSettings
 from cobaltlike.locator import state as token_state
 from cobaltlike.model.jobs import WAITING, JobState, QueueState
@@ -101,8 +102,8 @@ class RestoreFixer:
     def _fix_schedule(self, store: Store) -> None:
         switches = store.table("switches", bool)
         if latest := self.replaced.schedule:
-            _fill(store, "reservations", Reservation, latest.reservations)
-            _fill(store, "counters", int, latest.counters)
+            _fill(store.table("reservations", Reservation), latest.reservations)
+            _fill(store.table("counters", int), latest.counters)
             switches.put("enabled", latest.switches.get("enabled", True))
             own_queues = store.table("own_queues", bool)  # The scheduler retires those left over.
             for name in latest.own_queues:
@@ -123,7 +124,7 @@ class RestoreFixer:
                 tokens.setdefault(digest, token)
             elif digest not in tokens:
                 self._done.tokens_left_out += 1
-        _fill(store, "tokens", token_state.Token, tokens)
+        _fill(store.table("tokens", token_state.Token), tokens)
 
     def _goes_on(self, group: ProcessGroup) -> bool:
         launched = group.phase not in (GroupState.BUILDING, GroupState.TERMINATED)
@@ -140,6 +141,10 @@ class RestoreFixer:
         for name, latest in self.replaced.queues.items():
             if name in db.queues and latest.state is not QueueState.RUNNING:
                 db.queues.put(name, replace(db.queues[name], state=latest.state))
+        sharing = self.replaced.sharing
+        db.counters.put(REWOUND_TO, sharing.rewound_to if sharing else in_ms(self.taken))
+        for name, records in sharing.tables.items() if sharing else ():
+            _fill(getattr(db, name), records)
         for job in list(db.jobs.values()):
             if job.state in WAITING:
                 db.save(self._held(db, job))
@@ -174,9 +179,8 @@ class RestoreFixer:
         return counters.put(name, last)
 
 
-def _fill(store: Store, name: str, kind: type[T], records: Mapping[str, T]) -> None:
+def _fill(table: Table[str, T], records: Mapping[str, T]) -> None:
     """Make a table hold exactly these records."""
-    table = store.table(name, kind)
     for key in table.keys() - records.keys():
         table.delete(key)
     for key, record in records.items():

@@ -299,3 +299,39 @@ def test_no_port_stays_in_a_vlan_that_the_backup_does_not_know(head, world, lost
     world.wait(100)
     assert set(map(world.switch.states.get, ["p1", "p2", "p3"])) == {"none"}
     assert fake_switch.stored(world, "n2").is_free
+
+
+def rules(world):
+    projects = {one["name"]: one["members"] for one in world.queue_manager.get_projects()}
+    (row,) = (one for one in world.queue_manager.get_quotas("*") if one["name"] == "nobody")
+    return projects, row["nodes"]["limit"], round(row["node_hours"]["used"], 1)
+
+
+def test_projects_quotas_and_charges_stay_as_they_were_last(head, world):
+    world.queue_manager.add_project("optics", {"members": ["bin", "nobody"]})
+    world.queue_manager.set_quotas(["nobody"], {"max_nodes": 4})
+    waiting = world.submit(by="bin", user_hold=True)
+    head.back_up()
+    world.reach(world.submit(2, 900, by="nobody"), "done")
+    world.queue_manager.set_project("optics", {"members": ["nobody"]})
+    world.queue_manager.set_quotas(["nobody"], {"max_nodes": 1})
+    head.restore()
+    assert rules(world) == ({"optics": ["nobody"]}, 1, 0.5)
+    world.queue_manager.set_jobs([{"jobid": waiting}], {"user_hold": False})
+    world.wait(10)
+    assert world.job(waiting)["state"] == "admin_hold"
+
+
+@pytest.mark.parametrize("loss", ["gone", "begun anew", "from an earlier backup"])
+def test_without_the_later_projects_and_quotas_the_backups_hold(head, world, loss):
+    head.back_up("earlier")
+    world.queue_manager.add_project("optics", {"members": ["nobody"]})
+    world.queue_manager.set_quotas(["nobody"], {"max_nodes": 4})
+    head.back_up()
+    head.lose("queue-manager")
+    if loss == "begun anew":
+        head.start()
+    elif loss == "from an earlier backup":
+        head.restore("earlier")
+    head.restore()
+    assert rules(world) == ({"optics": ["nobody"]}, 4, 0)
