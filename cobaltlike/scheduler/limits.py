@@ -29,7 +29,7 @@ class QueueLimit(NamedTuple):
     def covers(self, job: JobSummary) -> bool:
         if self.array:
             return job.array == self.array
-        is_same_sort = job.queue == self.queue and job.preemptable == self.preemptable
+        is_same_sort = job.queue == self.queue and _is_apart(job) == self.preemptable
         return is_same_sort and self.user in (None, job.user)
 
     def counts(self, reservation: Reservation) -> bool:
@@ -115,7 +115,7 @@ class Limits:
             self.stopped[request.id] = quota
             return False
         ends = self._now + request.duration_s if until == math.inf else until
-        for limit, need in self._needs(job, request.size):
+        for limit, need in self._needs(job, request.size, is_leased):
             promises = self._protected.get(limit, {}).items()
             ahead = sum(n for key, (start, n) in promises if start < until and key != request.id)
             ahead += sum(n for start, n in self._reserved.get(limit, ()) if start < ends)
@@ -132,7 +132,7 @@ class Limits:
         job = self._jobs[int(request.id)]
         if self._quotas:
             self._quotas.count(job, request, start, is_leased)
-        for limit, need in self._needs(job, request.size):
+        for limit, need in self._needs(job, request.size, is_leased):
             promises = self._protected.setdefault(limit, {})
             if start > self._now:
                 promises[request.id] = start, need
@@ -165,11 +165,13 @@ class Limits:
             return self._quotas.stops_any(request, limit)
         return None
 
-    def _needs(self, job: JobSummary, size: int) -> Iterator[tuple[QueueLimit, int]]:
+    def _needs(
+        self, job: JobSummary, size: int, is_leased: bool = False
+    ) -> Iterator[tuple[QueueLimit, int]]:
         if job.array_limit:
             yield QueueLimit("array_limit", job.array_limit, "job", array=job.array), 1
         if job.queue in self._limited:
-            yield from self._of_queue(job.queue, job.user, size, job.preemptable)
+            yield from self._of_queue(job.queue, job.user, size, _is_apart(job) and not is_leased)
 
     def _of_queue(
         self, queue: str, user: str, size: int, preemptable: bool = False
@@ -179,3 +181,8 @@ class Limits:
                 whose = user if per_user else None
                 limit = QueueLimit(name, most, unit, queue, whose, preemptable=preemptable)
                 yield limit, size if unit == "node" else 1
+
+
+def _is_apart(job: JobSummary) -> bool:
+    """Nothing pre-empts a lease, so a job that has one counts as an ordinary job."""
+    return job.preemptable and not job.provider

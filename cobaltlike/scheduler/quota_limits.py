@@ -48,7 +48,12 @@ class QuotaLimits:
             if fits(level + hold.amount, limit.most):
                 continue
             is_full = hold.amount <= limit.most < tally.at(start) + hold.amount
-            if is_full and limit.name != HOURS and hold.start == self._now and request.is_possible:
+            if (
+                is_full
+                and limit.name != HOURS
+                and hold.start == self._now
+                and self._is_due(request)
+            ):
                 self._in_line[job.id] = limit
                 self._lines[limit] += request.size
             return limit
@@ -73,6 +78,11 @@ class QuotaLimits:
         if int(request.id) in self._in_line:
             return True, True
         return False, limit.name != HOURS and request.size > limit.most
+
+    def _is_due(self, request: Request) -> bool:
+        """Whether it could start now, if the quota and the nodes were free."""
+        is_open = not request.opens or request.opens(self._now) == self._now
+        return is_open and request.is_possible
 
     def _promised(self, limit: QuotaLimit, claim: Claim, until: float) -> float:
         """Jobs of reservations that are still to come are in the way only at their own time."""

@@ -135,3 +135,21 @@ def test_preemptable_jobs_do_not_use_up_a_queues_limits(site):
     site.queue_manager.set_queues([{"name": "default"}], {"maxrunning": 1})
     jobids = [site.qsub(preemptable=flag) for flag in (True, True, False, False)]
     assert site.active() == [jobids[0], jobids[2]]
+
+
+def test_preemptable_jobs_on_leases_use_up_a_queues_limits(site):
+    site.queue_manager.set_queues([{"name": "far"}], {"maxrunning": 1})
+    for flags in ((False, True), (True, False)):
+        first, second = (site.qsub(queue="far", seconds=100, preemptable=flag) for flag in flags)
+        assert site.active() == [first] and "(maxrunning)" in site.why(second)
+        site.reach(second, "done")
+
+
+def test_a_job_whose_queue_is_closed_keeps_no_place_in_line(site):
+    site.add_project("optics", ANN, BOB, max_nodes=4)
+    site.queue_manager.set_queues([{"name": "other"}], {"cron": "* 3 1 6 *"})
+    site.reach(running := site.qsub(1, 600), "running")
+    site.qsub(4, 10, queue="other")
+    site.wait(600)
+    small = site.qsub(1, 10, by=BOB)
+    assert site.active() == [running, small]
