@@ -93,12 +93,13 @@ class PreemptionApi:
         return [self._evict(job, eviction) for job in jobs]
 
     def _evict(self, job: Job, eviction: Eviction) -> Job:
-        """An order for a run that has one already can only hasten it, or add a hold."""
+        """An order for a run that has one already can only hasten it, or add a hold and its reason."""
         assert job.run is not None
         if earlier := job.run.eviction:
-            forced, holds = earlier.forced or eviction.forced, earlier.holds or eviction.holds
-            run = replace(job.run, eviction=replace(earlier, forced=forced, holds=holds))
-            return self._db.save(replace(job, run=run))
+            both = replace(earlier, forced=earlier.forced or eviction.forced)
+            if eviction.holds:
+                both = replace(both, holds=True, reason=eviction.reason, actor=eviction.actor)
+            return self._db.save(replace(job, run=replace(job.run, eviction=both)))
         job = replace(job, run=replace(job.run, eviction=eviction))
         event = self._clock.seconds(), eviction.reason, EventKind.EVICTED, eviction.actor
         return self._db.save(job.moved(JobState.KILLING, *event))

@@ -408,3 +408,13 @@ def test_whichever_daemon_dies_each_order_ends_one_run_and_only_preemptable_ones
         assert job.preemptions == len(lost)
         assert lost <= {run for jobid, run in ordered if jobid == job.id}
     world.until(lambda: len(world.idle_nodes()) == 4)
+
+
+def test_an_admin_who_holds_a_job_in_its_grace_is_named_with_the_reason(world):
+    jobid = running(world, command="stubborn")
+    preempt(world, jobid)
+    for _ in range(2):
+        world.queue_manager.requeue_jobs([{"jobid": jobid}], None, False, "a new disk", True)
+    job = world.reach(jobid, "admin_hold")
+    assert job["reason"] == "held after it was stopped by root (a new disk)"
+    assert shown(world, jobid, "last_eviction") == "stopped by root (a new disk)"
