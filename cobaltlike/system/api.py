@@ -9,6 +9,7 @@ from cobaltlike.component.auth.identity import Caller, Role
 from cobaltlike.component.log import log
 from cobaltlike.component.rpc.decorators import exposed, query
 from cobaltlike.model.leases import Lease
+from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.parsing.queries import Spec
@@ -309,10 +310,14 @@ class System(SystemCore):
     # Images and power
 
     @exposed(Role.USER)
-    async def get_images(self) -> list[dict[str, Any]]:
-        """Each entry image, and each managed one that was tried, with its median times by pool."""
+    async def get_images(self, *, caller: Caller) -> list[dict[str, Any]]:
+        """Each entry image, and each managed one that was tried, with its median times by pool.
+
+        Others' private images are left out.
+        """
         stats = self._parts.image_stats
-        return stats.report([*await self._parts.catalog.names(), *sorted(stats.managed_images())])
+        tried = await self.shown_to(caller, sorted(stats.managed_images()))
+        return stats.report([*await self._parts.catalog.names(), *filter(is_managed, tried)])
 
     @exposed(Role.ADMIN)
     async def get_power(self, node_list: list[str] | None = None) -> list[dict[str, Any]]:

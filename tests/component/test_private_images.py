@@ -88,9 +88,10 @@ def test_only_the_owner_is_told_the_name(world):
     hiding = {name for name, text in replies(world, "bob", jobids) if "(private)" in text}
     assert hiding >= {
         *("get_jobs", "get_job_columns", "get_history", "get_timelines", "get_usage", "get_queues"),
-        *("get_resources", "get_process_groups", "get_images", "get_node_history"),
+        *("get_resources", "get_process_groups", "get_node_history"),
         *("get_reservations", "get_changes"),
     }
+    assert "get_images" not in hiding
     shown = [(name, text) for name, text in replies(world, "alice", jobids) if name in hiding]
     assert {name for name, text in shown if NAME in text} == hiding
     assert not any("(private)" in text for _, text in shown)

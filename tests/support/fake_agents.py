@@ -37,6 +37,7 @@ class FakeImageStore:
 
     def __init__(self):
         self.images = {}
+        self.owners = {}  # As in the real store, a name outlasts its versions.
         self.shared = set()
         self.down = False
 
@@ -47,6 +48,7 @@ class FakeImageStore:
             name, version, owner, digest, "tar", 1000, 2**30, added, owner == "root"
         )
         self.images[image.label] = image
+        self.owners[name] = owner
         return image
 
     async def call(self, method, *arguments, timeout_s=None):
@@ -59,7 +61,7 @@ class FakeImageStore:
         return found[-1] if found and (found[-1].owner == user or name in self.shared) else None
 
     def hidden_images(self, user, names):
-        others = {image.name for image in self.images.values() if image.owner != user}
+        others = {name for name, owner in self.owners.items() if owner != user}
         return sorted(others.intersection(names) - self.shared)
 
     def describe_image(self, label):

@@ -6,7 +6,6 @@ from cobaltlike.cli.common.arguments import Parser
 from cobaltlike.cli.common.output import moment, print_json, print_table
 from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Fault
-from cobaltlike.model.managed_images import PRIVATE
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.sizes import as_size
 
@@ -56,7 +55,7 @@ def _merged(statistics: list[Row], managed: list[Row]) -> list[Row]:
     by_name = dict[str, list[Row]]()
     for row in statistics:
         by_name.setdefault(row["name"], []).append(row)
-    rows = [row for row in statistics if "@" not in row["name"] and row["name"] != PRIVATE]
+    rows = [row for row in statistics if "@" not in row["name"]]
     for image in sorted(managed, key=lambda image: (image["name"], image["version"])):
         label = f"{image['name']}@{image['version']}"
         rows += [{**image, **row, "name": label} for row in by_name.get(label, [_NEVER_USED])]

@@ -235,14 +235,15 @@ def test_a_run_is_cut_where_months_end(world, zone, december):
 
 def test_images_are_named_only_to_those_who_may_use_them(make_world):
     world = make_world(settings="agent: {}")
-    for name in ("secret", "lent"):
+    for name in ("secret", "lent", "removed"):
         world.image_store.add(name)
+    del world.image_store.images["removed@1"]
     world.image_store.shared.add("lent")
     roles = (NodeRole("a", 2, image="secret@1"), NodeRole("b", 1))
     times = HOUR, HOUR, 2 * HOUR
     jobs = [
         ran(1, *times, ("n1", "n2", "n3"), image="lent@1", roles=roles),
-        ran(2, *times, image="removed@3"),
+        ran(2, *times, image="removed@1"),
         ran(3, *times),
     ]
     remember(world, jobs)
@@ -251,7 +252,7 @@ def test_images_are_named_only_to_those_who_may_use_them(make_world):
         *rows, _ = world.called_by(caller).get_usage(0, 2e9, ["image"])
         return {row["image"]: row["node_hours"] for row in rows}
 
-    everything = {"default": 1, "lent@1": 1, "removed@3": 1, "secret@1": 2}
+    everything = {"default": 1, "lent@1": 1, "removed@1": 1, "secret@1": 2}
     assert seen_by("alice") == seen_by(ADMIN) == everything
     assert seen_by("bob") == {"default": 1, "lent@1": 1, "(private)": 3}
 
