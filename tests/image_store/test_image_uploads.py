@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 from support.fakes import finish
 
+from cobaltlike.component.rpc.dispatch import Dispatcher
 from cobaltlike.faults import Fault
 from cobaltlike.image_store import files, uploads
 
@@ -137,3 +138,7 @@ def test_short_file_is_reported_and_mended_by_adding_it_again(images, clock):
     assert images.add("ann", "os")["version"] == 1
     images.clean_up()
     assert [path.read_bytes() for path in images.folder.iterdir()] == [images.file()]
+
+
+def test_the_check_of_an_upload_takes_none_of_its_users_turns(images):
+    assert Dispatcher(images.daemon).is_long_poll("finish_image_upload")

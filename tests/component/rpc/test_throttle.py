@@ -45,6 +45,10 @@ class Worker(Component):
     async def poll(self, wait_s: float) -> None:
         await sleep(self.clock, wait_s)
 
+    @exposed(Role.USER, waits=True)
+    async def verify(self, seconds: float) -> None:
+        await sleep(self.clock, seconds)
+
     @exposed(Role.NODE)
     async def report(self, seconds: float) -> None:
         await self.work(seconds, caller=Caller.node("n1"))
@@ -174,6 +178,16 @@ def test_long_polls_take_no_turn_and_no_time_while_they_wait(site):
     assert site.send(ANN, "block", 0).value()
     site.wait(1)
     assert all("result" in reply(line) for line in polls)
+
+
+def test_a_call_that_waits_for_minutes_does_not_lock_its_user_out(site):
+    waiting = site.send(ANN, "verify", 100)
+    for _ in range(90):
+        site.wait(1)
+        site.send(BOB, "block", 0)
+        assert site.send(ANN, "block", 0).value()
+    site.wait(10)
+    assert "result" in reply(waiting)
 
 
 def test_a_call_that_waits_too_long_is_refused_and_has_done_nothing(site):
