@@ -117,7 +117,7 @@ class ImageStore(Component):
         version = self.db.versions.get(image)
         return version.image if version else None
 
-    @exposed(Role.COMPONENT, public=False)
+    @exposed(Role.COMPONENT, public=False, audited=False)
     async def hidden_images(self, viewer: str | None, names: list[str]) -> list[str]:
         """Those of these names that this user may not know, or with None the public."""
         return await self._catalogue.hidden_from(viewer, names)

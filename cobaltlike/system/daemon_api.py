@@ -137,7 +137,7 @@ class SystemCore(Component):
         names = {name for image in managed for name in (image.name, image.label)}
         return [*await self._parts.catalog.names(), *sorted(names)]
 
-    @exposed(Role.COMPONENT, public=False)
+    @exposed(Role.COMPONENT, public=False, audited=False)
     async def hidden_images(self, viewer: str | None, names: list[str]) -> list[str]:
         """As the image store's. While that is away, the entry images are still not hidden."""
         private = self.private_images
