@@ -156,6 +156,9 @@ def test_html_and_escapes_are_shown_as_text(lab, page):
 def test_no_view_is_wider_than_a_phone(lab, page):
     jobid = lab.submit(jobname="wide" * 25, user_hold=True)
     see(page, ".list li", "wide")
+    for width in (701, 1001):
+        page.set_viewport_size({"width": width, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
     page.set_viewport_size({"width": 360, "height": 700})
     for title in [*page.locator("nav a").all_inner_texts()[1:], "Racks"]:
         page.get_by_role("link", name=title, exact=True).press("Enter")
