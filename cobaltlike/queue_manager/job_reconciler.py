@@ -20,9 +20,9 @@ from cobaltlike.model.process_groups import (
     GroupState,
     GroupSummary,
 )
-from cobaltlike.planner.usage_history import UsageHistory
 from cobaltlike.queue_manager.dependencies import archive
 from cobaltlike.queue_manager.deploy_times import with_deploy_times
+from cobaltlike.queue_manager.fair_share import FairShare
 from cobaltlike.queue_manager.job import Eviction, Job, Outcome, RequeueCause, Run
 from cobaltlike.queue_manager.requeue import requeued
 from cobaltlike.queue_manager.run_status import informed, run_request
@@ -42,7 +42,7 @@ class JobReconciler:
     ) -> None:
         self._max_requeues = settings.queue_manager.max_requeues
         self._preempt_grace_s = settings.queue_manager.preempt_grace_s
-        self._half_life_s = settings.scheduler.half_life_s
+        self._fair_share = FairShare(db, settings.scheduler.half_life_s)
         self._db = db
         self._system = system
         self._clock = clock
@@ -181,13 +181,7 @@ class JobReconciler:
         now = self._clock.seconds()
         job = job.moved(JobState.DONE, now, "the nodes were given back")
         archive(self._db, job, now)
-        if job.started is None or job.ending is None:
-            return
-        summary = replace(job.summary(), nodes=len(job.location))
-        waited_s, ran_s = job.started - summary.waiting_since, max(job.ending.time - job.started, 0)
-        history = UsageHistory(self._db.usage, self._half_life_s)
-        for key, usage in history.learn(summary, waited_s, ran_s, now).items():
-            self._db.usage.put(key, usage)
+        self._fair_share.learn(job, now)
 
     async def _reap_requeued_run(self, job: Job, key: str) -> None:
         """This waits until the job is back in the queue, or later jobs would get its nodes."""
@@ -231,18 +225,9 @@ class JobReconciler:
             old = self._db.jobs[job.id]
             new = self._db.save(change(old))
             if old.run and not new.run:
-                self._charge(old, new.earlier[-1])
+                self._fair_share.charge(old, new.earlier[-1], self._clock.seconds())
 
         await self._db.write(transaction)
-
-    def _charge(self, job: Job, run: Run) -> None:
-        """An evicted run counts in fair share. One that failed nodes have ended does not."""
-        if run.eviction and run.started and run.requeued:
-            summary = replace(job.summary(), nodes=len(run.location))
-            history = UsageHistory(self._db.usage, self._half_life_s)
-            ran_s = max(run.requeued - run.started, 0)
-            for key, usage in history.charge(summary, ran_s, self._clock.seconds()).items():
-                self._db.usage.put(key, usage)
 
 
 def _awaits_sigterm(job: Job, group: GroupSummary) -> bool:
