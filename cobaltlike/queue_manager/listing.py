@@ -129,7 +129,7 @@ class Listing:
         queue, active = self._db.queues.get(job.queue), self._db.active_in.count
         if job.array_limit and active(job.array) >= job.array_limit:
             return True
-        sort = job.queue, job.is_preemptable
+        sort = job.queue, job.is_preemptable and not (queue and queue.only_leases)
         if queue and queue.maxrunning and active((sort, job.user)) >= queue.maxrunning:
             return True
         return bool(queue and queue.maxtotaljobs and active(sort) >= queue.maxtotaljobs)

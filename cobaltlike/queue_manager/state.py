@@ -106,5 +106,5 @@ def _held_by(job: Job) -> list[Hashable]:
 
 
 def _counted_under(job: Job) -> list[Hashable]:
-    sort = job.queue, job.is_preemptable
+    sort = job.queue, job.is_preemptable and not job.provider
     return [sort, (sort, job.user), job.array] if job.state in ACTIVE else []

@@ -54,6 +54,13 @@ def user(name):
     return Caller(name, frozenset({Role.USER}))
 
 
+def _locks_of(component):
+    """A dead holder frees its lock when it is collected, which would wake those in line."""
+    if isinstance(component, System):
+        return component._parts.leases._locks.values()
+    return [component._cycle.deciding] if isinstance(component, Scheduler) else []
+
+
 class Life:
     """One run of a daemon, and its clock. When it dies, its timers and calls die with it."""
 
@@ -176,6 +183,8 @@ class World:
         life.alive = False
         life.component.stop()
         life.component.store.close()
+        for lock in _locks_of(life.component):
+            lock.waiting.clear()
         while life.calls:
             life.calls.pop().errback(Unavailable(f"{name} went away during the call"))
 
