@@ -143,7 +143,11 @@ def _catch_outboxes_full(world):
 def _answers(world):
     """Each public listing with all its fields, as [daemon, method, answer]."""
     calls = [
-        ("scheduler", "get_reservations", world.lives["scheduler"].component._reservations.view),
+        (
+            "scheduler",
+            "get_reservations",
+            world.lives["scheduler"].component._reservations._reservations.view,
+        ),
         ("service-location", "get_tokens", world.lives["service-location"].component._tokens._view),
         *(
             (daemon, name, marks.view)

@@ -128,7 +128,7 @@ def _methods(world):
                     yield line.partition(" -> ")[0] if marks.view else line
                 if marks.view and name.startswith("get_"):
                     yield from (f"rpc {daemon}.{name} field {key}" for key in marks.view.fields)
-    reservation_fields = world.lives["scheduler"].component._reservations.view.fields
+    reservation_fields = world.lives["scheduler"].component._reservations._reservations.view.fields
     for key in _literals("rpc", "cobalt", "reservations").intersection(reservation_fields):
         yield f"rpc scheduler.get_reservations field {key}"
     for key in world.locator.add_token("nobody"):
