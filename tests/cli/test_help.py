@@ -34,9 +34,9 @@ def test_every_argument_is_explained(name):
 
 
 def test_sub_commands_are_told_from_plain_choices():
-    nodes = ["import", "export", "inspect", "types", "unknown", "allow-erase"]
+    nodes = ["import", "export", "inspect", "show", "types", "unknown", "allow-erase"]
     assert list(subcommands("nodes")) == nodes
-    assert subcommands("lab")["fault"] == "make nodes of a lab sick, or well"
+    assert subcommands("lab")["fault"] == "make a lab's nodes or switch sick, or well"
     assert subcommands("power") == subcommands("qsub") == {}
 
 
