@@ -28,7 +28,12 @@ def test_the_main_job(make_lab):
     assert int(env.pop("COBALT_ENDTIME")) - int(env.pop("COBALT_STARTTIME")) == 300
     assert all(map(env.pop, ["HOME", "USER", "COBALT_NODEFILE", "COBALTLIKE_SERVER"]))
     sizes = {"COBALT_JOBSIZE": "2", "COBALT_PARTSIZE": "2"}
-    assert env == {"COBALT_JOBID": "1000", "COBALT_PARTNAME": "node01", **sizes}
+    assert env == {
+        "COBALT_JOBID": "1000",
+        "COBALT_PARTNAME": "node01",
+        "COBALT_RESTARTS": "0",
+        **sizes,
+    }
     assert (lab.work / "1000.error").read_text() == "node01\nnode02\n"
     assert "exited with status 0" in (lab.work / "1000.cobaltlog").read_text()
 
