@@ -331,9 +331,10 @@ class _Planner(Generic[J]):
         if not self._admits(request, math.inf):
             return False
         span = self._search.earliest(request, after)
-        if span:
-            self._keep_promise(request, span)
-        return span is not None
+        if span is None or not self._admits(request, span.end):  # Beside a later reservation.
+            return False
+        self._keep_promise(request, span)
+        return True
 
     def _keep_promise(self, request: Request, span: Span) -> int:
         """Choose among the span's nodes. Returns the choice."""

@@ -38,7 +38,8 @@ class QuotaLimits:
         if job.id in self._in_line:
             return self._in_line[job.id]
         start = self._opens.get(job.queue, self._now)
-        length_s = request.duration_s if until == math.inf else until - self._now
+        is_later = until == math.inf or start > self._now
+        length_s = request.duration_s if is_later else until - self._now
         claim = Claim(job, request.size, start, start + length_s, is_leased)
         for limit, hold in self._use.needs(claim):
             tally = self._use.tally(limit)

@@ -128,3 +128,21 @@ def test_a_reservation_counts_as_a_job_in_its_queue(site):
     with pytest.raises(Fault, match=r"\(maxusernodes\), with reservations counted"):
         site.extend(short, 60)
     assert site.extend(short, 6) == 6
+
+
+@pytest.mark.parametrize("limit", ["quota", "maxusernodes"])
+def test_no_filler_is_ended_for_a_start_that_the_owners_reservation_rules_out(site, limit):
+    if limit == "quota":
+        site.set_quota(max_nodes=4)
+    else:
+        site.queue_manager.set_queues([{"name": "default"}], {"maxusernodes": 4})
+    site.reserve("demo", 1, 2400, 300)
+    site.reach(first := site.qsub(5, 15, by=BOB, queue="other"), "running")
+    site.reach(filler := site.qsub(2, 15, by=BOB, queue="other", preemptable=True), "running")
+    site.extend(filler, 60, by=BOB)
+    jobid = site.qsub(4, 25)
+    answer = site.scheduler.explain_job(jobid)
+    assert limit in answer["reason"] and "reservation demo" in answer["reason"]
+    site.reach(first, "done")
+    assert "pre-empted" not in site.timeline(filler)
+    assert answer["start"] == (site.placed(jobid) if limit == "quota" else None)

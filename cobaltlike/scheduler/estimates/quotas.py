@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
-from cobaltlike.accounting.quotas import Claim
+from cobaltlike.accounting.quotas import Claim, payers
 from cobaltlike.accounting.tally import fits
 from cobaltlike.model.jobs import JobSummary
 from cobaltlike.model.quotas import QuotaLimit
@@ -37,6 +37,7 @@ class QuotaForecast:
         self._schedule = schedule
         self._present = quotas.use()
         self._planned = quotas.use()
+        self._reservations = sorted(quotas.reservations.values(), key=lambda one: one.start)
         self._stops = Counter(schedule.stopped.values())
         plan = schedule.plan
         for key, span in (plan.starts | plan.promises).items():
@@ -54,7 +55,7 @@ class QuotaForecast:
         )
         waits = {}
         for key, limit in islice(stopped, _DEPTH):
-            claim = self._claim(self._snapshot.jobs[int(key)])
+            claim = self._at_clash(self._claim(self._snapshot.jobs[int(key)]), limit)
             start, _ = self._planned.earliest(claim)
             if start < math.inf:
                 self._planned.take(self._planned.needs(claim.from_time(start)))
@@ -71,6 +72,15 @@ class QuotaForecast:
         is_known = start < math.inf and len(self.waits) < _DEPTH
         is_known = is_known and not (need and self._stops[need.limit] >= LINED_UP)
         return need and self._wait(claim, need.limit, start if is_known else None)
+
+    def _at_clash(self, claim: Claim, limit: QuotaLimit) -> Claim:
+        """A job that fits now was stopped since, once it had nodes, it would meet a reservation."""
+        use = self._planned
+        if use.unmet(use.needs(claim)):
+            return claim
+        own = (one for one in self._reservations if limit.holder in payers(one))
+        later = (claim.from_time(one.start) for one in own if one.start > claim.start)
+        return next((one for one in later if self._present.unmet(use.needs(one))), claim)
 
     def _wait(self, claim: Claim, limit: QuotaLimit, start: float | None) -> QuotaWait:
         needs = self._present.needs(claim)
