@@ -128,10 +128,7 @@ class Users:
         self.site.queue_manager.requeue_jobs([{"jobid": self._job("running")["jobid"]}])
 
     def restart(self):
-        daemon = self.pick.choice(["queue-manager", "scheduler", "system"])
-        if daemon == "system":  # Requests for leases that die in line log an error when collected.
-            self.site.wait(1)
-        self.site.restart(daemon)
+        self.site.restart(self.pick.choice(["queue-manager", "scheduler", "system"]))
         self.site.wait(1)
 
     def _payer(self):

@@ -142,6 +142,8 @@ def test_preemptable_jobs_on_leases_use_up_a_queues_limits(site):
     for flags in ((False, True), (True, False)):
         first, second = (site.qsub(queue="far", seconds=100, preemptable=flag) for flag in flags)
         assert site.active() == [first] and "(maxrunning)" in site.why(second)
+        (shown,) = site.queue_manager.get_jobs([{"jobid": second, "state": "*"}])
+        assert shown["state"] == "maxrun_hold"
         site.reach(second, "done")
 
 
