@@ -93,7 +93,7 @@ class PreemptionApi:
         return [self._evict(job, eviction) for job in jobs]
 
     def _evict(self, job: Job, eviction: Eviction) -> Job:
-        """An order for a run that has one already can only hasten it, or add a hold and its reason."""
+        """A second order for a run can only hasten it, or add a hold with its reason."""
         assert job.run is not None
         if earlier := job.run.eviction:
             both = replace(earlier, forced=earlier.forced or eviction.forced)
