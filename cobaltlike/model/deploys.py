@@ -121,6 +121,7 @@ class Deploy(Struct, frozen=True, gc=False, omit_defaults=True):
 
     steps: tuple[DeployStep, ...] = ()
     step: int = 0  # The index of the present one.
+    fraction: float | None = None  # How much of that step is done, if the agent tells.
     attempt: int = 1
     from_scratch: bool = False  # It takes every step that the pool has, so success proves them.
     build_s: float | None = None

@@ -54,6 +54,7 @@ class StartEstimate(Struct, gc=False, omit_defaults=True):
     start: float | None = None
     build_s: float = 0
     nodes: tuple[str, ...] = ()
+    at_limit: bool = False  # Of running jobs, which qstat calls maxrun_hold.
 
 
 def forecast_pause_s(took_s: float) -> float:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from cobaltlike.model.jobs import ACTIVE, JobSummary, Queue
 from cobaltlike.parsing.text import counted
 from cobaltlike.planner.placement import Request
+from cobaltlike.scheduler.limits import Limit
 from cobaltlike.scheduler.snapshot import Snapshot
 
 
@@ -14,13 +15,14 @@ class LeasePlan(NamedTuple):
 
     chosen: list[JobSummary]
     waiting: dict[int, str]  # Each reason completes a sentence that begins with "it".
+    stopped: dict[str, Limit]
 
 
 def plan_leases(snapshot: Snapshot) -> LeasePlan:
     """Choose by score, then by age. No job overtakes one that waits, so large ones get a turn."""
-    plan = LeasePlan([], {})
     held = _held(snapshot)
     limits = snapshot.limits()
+    plan = LeasePlan([], {}, limits.stopped)
     first_in_line: dict[str, int] = {}
     for job in _candidates(snapshot):
         queue = snapshot.queues[job.queue]

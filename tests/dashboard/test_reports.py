@@ -81,6 +81,21 @@ def test_hardware_says_when_nodes_of_a_kind_are_free(make_world, look_at):
     see(page, "[role=alert]", "Time: 'a while'")
 
 
+def test_a_view_that_is_opened_again_has_no_old_figures(world, look_at):
+    page = look_at(world)
+    go(page, "hardware")
+    see(page, ".command", "setres")
+    assert rows_of(page)[0][1:3] == ["4", "4"]
+    assert (
+        ' -n "$(id -un)-' in page.locator(".command:has-text('setres') span").nth(1).text_content()
+    )
+    go(page, "queue")
+    world.system.nodes_down(["n1"])
+    go(page, "hardware")
+    page.locator("tbody tr").wait_for()
+    assert rows_of(page)[0][1:3] == ["4", "3"]
+
+
 def test_projects_are_shown_against_their_quotas(world, look_at):
     page = look_at(world)
     go(page, "projects")

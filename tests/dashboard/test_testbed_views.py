@@ -13,6 +13,7 @@ from cobaltlike.model.reservations import Reservation
 pytestmark = pytest.mark.real
 
 HOUR = 3600
+ARE_WHOLE = "all => all.every((one) => one.scrollWidth <= one.clientWidth)"
 PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True}
 
 
@@ -128,6 +129,29 @@ def test_a_waiting_job_keeps_its_reason_and_is_found_by_qstats_words(make_world,
     assert found(page, "node10") == []
 
 
+def test_maxrun_hold_finds_the_jobs_that_qstat_calls_so(make_world, look_at):
+    world = make_world(settings="providers: {far: {}}")
+    far = {"name": "far", "state": "running", "provider": "far", "maxleased": 4, "maxrunning": 1}
+    world.queue_manager.add_queues([far])
+    world.queue_manager.set_queues([{"name": "default"}], {"maxusernodes": 1})
+    world.submit(seconds=1000, array="1-3%1", by="bob")
+    for queue in ("far", "default"):
+        world.reach(world.submit(seconds=1000, queue=queue), "running")
+        world.submit(queue=queue)
+    held = world.queue_manager.get_jobs([{"state": "maxrun_hold", "jobid": "*"}])
+    page = look_at(world)
+    go(page, "queue")
+    assert len(held) == 3 and set(found(page, "maxrun_hold")) == {job["jobid"] for job in held}
+
+
+def test_text_in_an_address_is_not_offered_as_a_command(world, look_at):
+    page = look_at(world)
+    go(page, "job/7")
+    assert texts(page, "code") == ["cobaltlike history 7"]
+    go(page, "job/7;reboot")
+    assert texts(page, ".empty strong") == ["There is no such job"] and texts(page, "code") == []
+
+
 def test_an_hourly_reservation_is_drawn_on_any_day_and_the_zoom_stays_there(world, look_at):
     reserve(world, "hourly", HOUR - world.clock.seconds() % HOUR + 1200, 600, cycle=HOUR)
     page = look_at(world, timezone_id="UTC")
@@ -168,11 +192,10 @@ def test_120_nodes_have_names_and_a_tap_gives_a_jobs_details(make_world, look_at
     world.add_nodes(names := [f"compute-{number:03}" for number in range(120)])
     world.reach(jobid := world.submit(3, seconds=1000, jobname="long-" * 12), "running")
     page = look_at(world, **PHONE)
-    are_whole = "all => all.every((one) => one.scrollWidth <= one.clientWidth)"
     go(page, "queue")
-    assert page.locator("td.lead").evaluate_all(are_whole)
+    assert page.locator("td.lead").evaluate_all(ARE_WHOLE)
     go(page, "timeline")
-    assert texts(page, ".names a") == names and page.locator(".names a").evaluate_all(are_whole)
+    assert texts(page, ".names a") == names and page.locator(".names a").evaluate_all(ARE_WHOLE)
     page.locator(".bar.running").tap()
     assert "on compute-000\N{EN DASH}002" in texts(page, ".details")[0]
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
@@ -182,8 +205,12 @@ def test_120_nodes_have_names_and_a_tap_gives_a_jobs_details(make_world, look_at
 
 def test_preemptable_jobs_are_drawn_apart_and_a_preempted_run_has_not_failed(world, look_at):
     world.reach(filler := world.submit(4, seconds=1000, preemptable=True, by="bob"), "running")
-    page = look_at(world)
+    page = look_at(world, **PHONE)
     assert texts(page, ".cell.preemptable .doing") == ["pre-emptable"] * 4
+    assert page.locator(".doing").evaluate_all(ARE_WHOLE)
+    go(page, "queue")
+    name, state = (page.locator(f"td.{kind}").bounding_box() for kind in ("lead", "state"))
+    assert name["y"] == state["y"]
     go(page, "timeline")
     assert page.locator(".bar.running.preemptable").count() == 1
     world.reach(world.submit(4), "running")

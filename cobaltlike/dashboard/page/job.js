@@ -16,6 +16,7 @@ const places = (names) => names?.length > 0 && (names.length > LINKED ? folded(n
 
 export function jobView(id) {
   const job = tables.jobs.get(Number(id));
+  if (!/^\d+$/.test(id)) return card(null, empty("There is no such job", h("a", { href: "#/queue" }, "See the queue")));
   if (!job) {
     return [heading(`Job ${id}`), card(null, empty("This job is not here",
       "The dashboard keeps the queue and the jobs that ended last. For older ones, run ", h("code", `cobaltlike history ${id}`), "."))];

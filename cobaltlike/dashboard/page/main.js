@@ -1,7 +1,7 @@
 // Chooses the view, and draws it again when the tables, the address or the time change.
 
 import { h, patch } from "./dom.js";
-import { connection, follow, isLive, tables } from "./model.js";
+import { connection, follow, forgetAnswers, isLive, tables } from "./model.js";
 import { empty, sign } from "./parts.js";
 import { VIEWS } from "./routes.js";
 import { moment } from "./words.js";
@@ -80,6 +80,7 @@ function arrive() {
   if (!history.state) history.replaceState(Math.random(), "");
   visit = visits.get(history.state) ?? { top: 0 };
   visits.set(history.state, visit);
+  if (!visit.top) forgetAnswers(); // They may be old. A page that was scrolled needs its height at once.
   draw();
   scrollTo(0, visit.top);
 }

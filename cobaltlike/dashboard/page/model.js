@@ -70,6 +70,8 @@ function take(news, isAll) {
 
 const answers = new Map();
 
+export const forgetAnswers = () => answers.clear();
+
 // The `value` of the JSON at an address, or the `error`, and neither while it loads. When `version`
 // changes it is fetched again, and the old value stays meanwhile. A failure is tried again.
 export function fetched(url, version, redraw) {

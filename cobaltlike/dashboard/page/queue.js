@@ -1,12 +1,11 @@
 // The queue, with search.
 
 import { h } from "./dom.js";
-import { jobs, waitingInOrder } from "./model.js";
+import { estimateOf, jobs, waitingInOrder } from "./model.js";
 import { badge, card, choice, empty, heading, jobLink, jobState, news, preemptable, table, timing } from "./parts.js";
 import { duration, label, number } from "./words.js";
 
 const PAGE = 100;
-const AT_LIMIT = /\((maxrunning|maxtotaljobs)\)|array \S+ runs .* at a time/i;
 const COLUMNS = [["Job", "lead"], ["State", "state"], ["User", "minor"], ["Queue", "minor"], ["Nodes", "number"],
   ["Walltime", "number"], ["Image", "minor"], ["When", "when"], ["Why, or where", "wide"]];
 
@@ -33,10 +32,10 @@ export const jobTable = (shown) => table(COLUMNS, shown.map((job) => [
 
 // It has qstat's words beside the page's, and the name of each node in a range.
 function searchable(job) {
-  const run = job.intervals?.at(-1), why = news(job);
+  const run = job.intervals?.at(-1);
   return [
-    job.id, job.name, job.user, job.queue, job.project, job.image, why, run?.requeued ? "" : run?.nodes.join(" "),
-    job.state, job.outcome, label(jobState(job)), job.state === "queued" && AT_LIMIT.test(why) ? "maxrun_hold" : "",
+    job.id, job.name, job.user, job.queue, job.project, job.image, news(job), run?.requeued ? "" : run?.nodes.join(" "),
+    job.state, job.outcome, label(jobState(job)), estimateOf(job)?.at_limit ? "maxrun_hold" : "",
     job.is_preemptable ? "preemptable pre-emptable" : "",
   ];
 }

@@ -27,7 +27,7 @@ export function command(line) {
     copied = line;
     navigator.clipboard.writeText(line).catch(() => { copied = null; });
   };
-  return h("div.command", h("code", line.split(/(?= -)/).map((words) => h("span", words))),
+  return h("div.command", h("code", line.split(/(?= -(?:-|\w ))/).map((words) => h("span", words))),
     h("button", { onclick: copy, onblur: () => { copied = null; } }, copied === line ? "Copied" : "Copy"));
 }
 

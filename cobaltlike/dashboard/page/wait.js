@@ -35,9 +35,9 @@ export function waitParts(job) {
     ["build", known ? "Other steps" : "Build", deploy - known],
   ].filter(([kind, , seconds]) => kind === "queue" || seconds >= 0.5);
   return [
-    meter(parts.map(([kind, , seconds]) => [kind, seconds]), queued + held + deploy),
+    meter(parts.map(([kind, , seconds]) => [kind, seconds]), sum(parts.map(([, , seconds]) => seconds))),
     h("ul.spans", parts.map(([kind, title, seconds]) => h("li", h(`i.swatch.${kind}`), title, " ", h("b", duration(seconds))))),
-    known > 0 && job.nodes > 1 && h("p.note", "The steps are those of the node that was ready last."),
+    parts.some((part) => steps.includes(part)) && job.nodes > 1 && h("p.note", "The steps are those of the node that was ready last."),
     runs > 0 && h("p.note", `It also had nodes for ${duration(ran)} in ${counted(runs, "earlier run")}, which is not counted here.`),
   ];
 }

@@ -36,6 +36,6 @@ def _start_estimate(forecast: Forecast, job: JobSummary, span: Span | None) -> S
     wait = forecast.explain(job)
     reason = f"{wait.reason}. {wait.aside}".rstrip(". ")
     if span is None:
-        return StartEstimate([], reason, wait.start)
+        return StartEstimate([], reason, wait.start, at_limit=forecast.is_at_limit(job))
     nodes = tuple(forecast.snapshot.machine.names(span.nodes))
     return StartEstimate([], reason, span.start, forecast.setup_s(job, span), nodes)

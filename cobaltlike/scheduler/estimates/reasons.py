@@ -110,6 +110,12 @@ class Forecast:
     def _leasing(self) -> LeasePlan:
         return plan_leases(self.snapshot)
 
+    def is_at_limit(self, job: JobSummary) -> bool:
+        """Whether a limit on the number of running jobs keeps it waiting."""
+        key = str(job.id)
+        limit = self._schedule.stopped.get(key) or self._leasing.stopped.get(key)
+        return isinstance(limit, QueueLimit) and limit.unit == "job" and key not in self.spans
+
     def explain(self, job: JobSummary) -> WaitReason:
         if wait := self._closed_queue(job):
             return wait

@@ -234,7 +234,7 @@ def _for_image(node: Node, image: str) -> Node:
 
 
 def _at_step(node: Node, index: int, pool: Pool, now: float, reason: str = "") -> Node:
-    deploy = replace(deploy_of(node), step=index)
+    deploy = replace(deploy_of(node), step=index, fraction=None)
     step = deploy.steps[index]
     if step is DeployStep.POWER_OFF:
         deploy = replace(deploy, agent=None, cycled=now, woke=None, erase_s=None)
