@@ -62,7 +62,7 @@ def _section(title: str, component: type[Component]) -> Iterator[str]:
         if marks.role and marks.public:
             yield f"``{name}{_signature(method)}``\n{_description(method, marks)}\n"
             if marks.view:
-                views.setdefault(id(marks.view), (marks.view, []))[1].append(name)
+                views.setdefault(tuple(marks.view.fields), (marks.view, []))[1].append(name)
     for view, names in views.values():
         fields = ", ".join(f"``{field}``" for field in sorted(view.fields))
         reader = next((name for name in names if name.startswith("get_")), names[0])

@@ -20,7 +20,7 @@ from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import printable
 from cobaltlike.queue_manager.accounting import keep_accounts
 from cobaltlike.queue_manager.bulk_updates import BulkUpdates, Edit
-from cobaltlike.queue_manager.cobalt_views import JOBS, QUEUES
+from cobaltlike.queue_manager.cobalt_views import JOBS, NEW_JOBS, QUEUES
 from cobaltlike.queue_manager.deletion_log import DeletionLog
 from cobaltlike.queue_manager.history import retention, search, usage
 from cobaltlike.queue_manager.history.counts import count_endings
@@ -126,7 +126,7 @@ class QueueManager(Component):
     # Jobs
 
     @exposed(Role.USER)
-    @query(JOBS, with_key=True)
+    @query(NEW_JOBS, with_key=True)
     async def add_jobs(self, specs: list[Spec], *, caller: Caller) -> list[Job]:
         """Submit all of these jobs, or none. A `submit_key` seen before gives the earlier job.
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
@@ -84,7 +85,7 @@ JOBS: View[Job] = View(
         "script_preboot": lambda job: True,
         "reason": reason_of,
         "outcome": lambda job: job.outcome and job.outcome.value,
-        "message": lambda job: None,  # Cobalt's qsub would print it with the id.
+        "message": _warning,
         "warning": _warning,
         "in_grace": attrgetter("is_in_grace"),
         "last_eviction": _last_eviction,
@@ -128,6 +129,8 @@ JOBS: View[Job] = View(
         "walltime": lambda job: [str(as_minutes(job.walltime_s))],
     },
 )
+#: The reply to a submission. Cobalt's qsub would print a `message` with the id.
+NEW_JOBS = replace(JOBS, fields={**JOBS.fields, "message": lambda job: None})
 
 
 def _restriction(field: str, show: Callable[[Any], object] = str) -> Callable[[Queue], str | None]:

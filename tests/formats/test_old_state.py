@@ -161,6 +161,8 @@ def test_the_backup_is_restored_and_work_goes_on(old, world, monkeypatch):
 
 def test_the_settings_mean_what_they_did(old):
     expected = json.loads((old / "settings.json").read_text())
+    if old.name == "0.1.0":  # The default is still 3, and now 17 on a BMC that refuses 3.
+        expected["system"]["power"]["bmc"]["cipher_suite"] = None
     assert part_of(old_state.meaning(old / "cobaltlike.yaml"), expected) == expected
 
 
