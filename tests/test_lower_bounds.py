@@ -31,7 +31,8 @@ def pins():
 def test_plain_tests_pass_with_each_dependency_at_its_lower_bound(tmp_path):
     # Installing writes into the source tree, so this works on a copy.
     source = shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*"))
-    venv.create(tmp_path / "venv", with_pip=True)
+    # With links, since one test forbids programs in /tmp.
+    venv.create(tmp_path / "venv", symlinks=True, with_pip=True)
     programs = tmp_path / "venv" / "bin"
     environment = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
