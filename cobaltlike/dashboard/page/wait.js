@@ -29,13 +29,14 @@ export function waitOf(job) {
 export function waitParts(job) {
   const { queued, held, deploy, ran, runs } = waitOf(job), run = presentRun(job);
   const steps = DEPLOY_STEPS.map(([step, title]) => [step, title, run?.deploy_s?.[step] ?? 0]);
+  const whole = queued + held + deploy, least = Math.min(0.5, whole / 20);
   const known = sum(steps.map(([, , seconds]) => seconds));
   const parts = [
     ["queue", job.provider ? "Queue and lease" : "Queue", queued], ["hold", "Holds", held], ...steps,
     ["build", known ? "Other steps" : "Build", deploy - known],
-  ].filter(([kind, , seconds]) => kind === "queue" || seconds >= 0.5);
+  ].filter(([kind, , seconds]) => kind === "queue" || seconds > least);
   return [
-    meter(parts.map(([kind, , seconds]) => [kind, seconds]), sum(parts.map(([, , seconds]) => seconds))),
+    meter(parts.map(([kind, , seconds]) => [kind, seconds]), whole),
     h("ul.spans", parts.map(([kind, title, seconds]) => h("li", h(`i.swatch.${kind}`), title, " ", h("b", duration(seconds))))),
     parts.some((part) => steps.includes(part)) && job.nodes > 1 && h("p.note", "The steps are those of the node that was ready last."),
     runs > 0 && h("p.note", `It also had nodes for ${duration(ran)} in ${counted(runs, "earlier run")}, which is not counted here.`),
