@@ -95,6 +95,8 @@ class Limits:
         self._used: Counter[QueueLimit] = Counter()
         self._protected: dict[QueueLimit, dict[str, tuple[float, int]]] = {}
         self._in_line: set[str] = set()
+        self._lines: Counter[QueueLimit] = Counter()  # What is kept for those in line.
+        self._lines_ahead: dict[str, Counter[QueueLimit]] = {}  # As they were at a job's promise.
         self._stops: Counter[QuotaLimit] = Counter()
         for jobid, size in sizes.items():
             if jobid in jobs:
@@ -119,12 +121,13 @@ class Limits:
             promises = self._protected.get(limit, {}).items()
             ahead = sum(n for key, (start, n) in promises if start < until and key != request.id)
             ahead += sum(n for start, n in self._reserved.get(limit, ()) if start < ends)
-            if self._used[limit] + ahead + need > limit.most:
+            used = self._used[limit] + self._lines_ahead.get(request.id, self._lines)[limit]
+            if used + ahead + need > limit.most:
                 self.stopped[request.id] = limit
-                is_full = need <= limit.most < self._used[limit] + need
+                is_full = need <= limit.most < used + need
                 if is_full and request.is_possible:
                     self._in_line.add(request.id)
-                    self._used[limit] += need
+                    self._lines[limit] += need
                 return False
         return True
 
@@ -136,6 +139,7 @@ class Limits:
             promises = self._protected.setdefault(limit, {})
             if start > self._now:
                 promises[request.id] = start, need
+                self._lines_ahead.setdefault(request.id, self._lines.copy())
             else:
                 promises.pop(request.id, None)
                 self._used[limit] += need

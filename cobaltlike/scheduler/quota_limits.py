@@ -30,6 +30,7 @@ class QuotaLimits:
         self._promises: dict[QuotaLimit, dict[int, tuple[str, list[Hold]]]] = {}
         self._lines: Counter[QuotaLimit] = Counter()  # The nodes that are kept for those in line.
         self._in_line: dict[int, QuotaLimit] = {}
+        self._lines_ahead: dict[int, Counter[QuotaLimit]] = {}  # As they were at a job's promise.
 
     def obstacle(
         self, job: JobSummary, request: Request, until: float, is_leased: bool = False
@@ -41,11 +42,12 @@ class QuotaLimits:
         is_later = until == math.inf or start > self._now
         length_s = request.duration_s if is_later else until - self._now
         claim = Claim(job, request.size, start, start + length_s, is_leased)
+        lines = self._lines_ahead.get(job.id, self._lines)
         for limit, hold in self._use.needs(claim):
             tally = self._use.tally(limit)
             level = tally.peak(hold.start, hold.end) + self._promised(limit, claim, until)
             if start == self._now:
-                level = max(level, tally.at(start) + self._lines[limit])
+                level = max(level, tally.at(start) + lines[limit])
             if fits(level + hold.amount, limit.most):
                 continue
             is_full = hold.amount <= limit.most < tally.at(start) + hold.amount
@@ -73,6 +75,8 @@ class QuotaLimits:
                 promises[job.id] = job.queue, [hold for own, hold in needs if own == limit]
         if start <= self._now:
             self._use.take(needs)
+        elif job.id not in self._lines_ahead:
+            self._lines_ahead[job.id] = self._lines.copy()
 
     def stops_any(self, request: Request, limit: QuotaLimit) -> tuple[bool, bool]:
         """Whether a limit that has stopped a job stops those of any size, and of any walltime."""
