@@ -90,8 +90,9 @@ class AgentProgress:
             contact.advanced = self.clock.seconds()
         contact.fraction = report.fraction
         contact.waiting_since = None
-        news = "waits for jobs' writes" if is_paused else f"{min(max(report.fraction, 0), 1):.0%}"
-        await self._show(seen, news)
+        fraction = round(min(max(report.fraction, 0), 1), 2)
+        news = "waits for jobs' writes" if is_paused else f"{fraction:.0%}"
+        await self._show(seen, news, fraction)
 
     def outages(self) -> Iterator[Outage]:
         waiting = filter(self._waits_with_all, self.db.nodes_in[Phase.BUILDING])
@@ -108,7 +109,7 @@ class AgentProgress:
         since = deploy.began if deploy.attempt > 1 else since
         return not self.deployer.outages.has_succeeded_since(node, FailureKind.DISK, since)
 
-    async def _show(self, seen: Node, news: str) -> None:
+    async def _show(self, seen: Node, news: str, fraction: float | None = None) -> None:
         now, contact = self.clock.seconds(), self._contact(seen)
         reason = f"{seen.reason.partition(': ')[0]}: {news}"
         is_erase = present_step(seen) is DeployStep.ERASE
@@ -119,9 +120,9 @@ class AgentProgress:
         contact.stored = now
 
         def shown(node: Node, now: float) -> Node:
-            if turns_slow:
-                node = replace(node, deploy=replace(deploy_of(node), is_slow=True))
-            return replace(node, reason=reason)
+            deploy = deploy_of(node)
+            deploy = replace(deploy, fraction=fraction, is_slow=deploy.is_slow or turns_slow)
+            return replace(node, reason=reason, deploy=deploy)
 
         await self.updates.node(seen, shown)
 
