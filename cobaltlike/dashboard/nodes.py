@@ -17,7 +17,6 @@ from cobaltlike.model.nodes import DEPLOYING, Node, Phase
 
 KEPT_PHASES = 50
 
-_PERCENT = re.compile(r": (\d+)%$")
 _MANAGED_IMAGE = re.compile(r"(image )?\S+@\d+")
 
 
@@ -99,11 +98,10 @@ def _deploy_row(node: Node) -> dict[str, Any] | None:
     if deploy is None or not (node.phase in DEPLOYING or node.phase is Phase.FAILED):
         return None
     ahead = (step for step in deploy.steps[deploy.step + 1 :] if step is not DeployStep.PROLOGUE)
-    percent = _PERCENT.search(node.reason)
     return {
         "steps": [*deploy.steps[: deploy.step + 1], *ahead],
         "step": deploy.step,
-        "fraction": int(percent[1]) / 100 if percent else None,
+        "fraction": deploy.fraction,
         "attempt": deploy.attempt,
         "news": node.reason,
     }
@@ -117,7 +115,8 @@ def _image(node: Node) -> str | None:
 
 def _phase_reason(node: Node) -> str:
     if node.reason:
-        return _PERCENT.sub("", node.reason)
+        fraction = node.deploy and node.deploy.fraction
+        return node.reason.removesuffix(f": {fraction or 0:.0%}")
     if node.phase is Phase.QUARANTINED and node.quarantine:
         return node.quarantine.reason
     if node.deploy and node.deploy.jobid:

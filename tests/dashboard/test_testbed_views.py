@@ -101,6 +101,9 @@ def test_a_deploys_steps_are_shown_and_standby_and_erase_are_not_called_free(mak
     assert texts(page, ".steps [aria-current] b") == ["Write"]
     assert texts(page, ".steps .ahead b") == ["Configure", "Boot"]
     assert re.fullmatch(r"n1 is writing image fedora@1: \d\d%", texts(page, ".deploy .note")[0])
+    done = page.locator(".steps [aria-current]").get_attribute("style")
+    percent = int(texts(page, ".deploy .note")[0][-3:-1])
+    assert float(re.findall(r"[\d.]+", done)[0]) == pytest.approx(percent)
     world.reach(jobid, "done")
     world.until(lambda: "erasing" in world.node("n1")["reason"])
     go(page, "")
