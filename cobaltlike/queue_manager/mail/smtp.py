@@ -14,6 +14,7 @@ from cobaltlike.config.mail import MailSettings
 from cobaltlike.config.reader import SettingsError
 
 _TIMEOUT_S = 20
+_BAD_SYNTAX = 501
 _LOGIN_REQUIRED = 530
 #: Postfix objects to our host's name, or to the sender, only when it is given a recipient.
 _ABOUT_US = re.compile(rb"(Helo command|Sender address|Client host) rejected")
@@ -69,10 +70,14 @@ class MailServer:
 
 
 def composed(mail: QueuedMail, sender: str) -> EmailMessage:
+    """Raises Refusal for a recipient or a subject that no header can hold."""
     message = EmailMessage()
     message["From"] = sender
-    message["To"] = mail.to
-    message["Subject"] = mail.subject
+    try:
+        message["To"] = mail.to
+        message["Subject"] = mail.subject
+    except ValueError as error:
+        raise Refusal(_BAD_SYNTAX, str(error)) from None
     message["Date"] = formatdate(mail.time, localtime=True)
     message["Message-ID"] = f"<{mail.id}@{sender.rpartition('@')[2]}>"
     message["Auto-Submitted"] = "auto-generated"

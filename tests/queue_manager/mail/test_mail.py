@@ -240,3 +240,10 @@ def test_settings_that_cannot_work_are_refused(tmp_path, text, complaint):
     with pytest.raises(SettingsError, match=complaint) as refusal:
         smtp.MailServer(parse(text, file).read(MailSettings))
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(("to", "subject"), [("a\nb", "news"), ("ann", "a\nb")])
+def test_a_mail_that_cannot_be_written_is_refused_for_good(to, subject):
+    with pytest.raises(smtp.Refusal) as caught:
+        smtp.composed(smtp.QueuedMail("1", 0, to, subject, ""), "batch@example.org")
+    assert caught.value.is_final
