@@ -35,7 +35,8 @@ def test_a_role_carries_the_version_the_digest_and_the_needs(world):
     jobid = world.submit(None, kernel="debian", roles=roles(None, "router"))
     assert images(world, jobid) == ["debian@1", None, "router@2"]
     role = stored(world, jobid).roles[1]
-    assert (role.digest, role.boot_methods, role.disk_needed) == (newest.digest, ("agent",), 2**30)
+    assert (role.digest, role.disk_needed) == (newest.digest, 2**30)
+    assert role.boot_methods == ("user-image",)
     assert world.queue_manager.jobs_with_image("router@2") == [jobid]
 
 

@@ -78,7 +78,7 @@ def test_a_system_that_its_job_has_broken_blames_no_node(make_world, attrs, outc
     world.agents.hanging.add(label)
     world.rack._boot("n1")
     world.until(lambda: "its reboot" in world.node("n1")["reason"] + world.timeline(jobid))
-    assert world.node("n1")["status"] == "allocated"
+    assert world.node("n1")["status"] == ("allocated" if attrs else "erasing")
     world.agents.hanging.clear()
     assert (world.reach(jobid, "done")["outcome"], world.quarantined()) == (outcome, [])
 
