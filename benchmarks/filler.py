@@ -18,7 +18,7 @@ from cobaltlike.simulator.workload import usable
 
 GRACE_S = QueueManagerSettings().preempt_grace_s
 FILLER = Filler(nodes=1, walltime_s=4 * 3600)
-DEPLOYS_S = (0, 120, 600)
+DEPLOYS_S = (0, 120, 268, 600)  # A deploy took 268 s in a public log of Kadeploy.
 
 
 def main(trace: Path, use_run_times: bool) -> None:

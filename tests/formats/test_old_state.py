@@ -131,7 +131,8 @@ def test_work_goes_on_after_a_reboot(old, world):
     assert "the head node was restarted" in jobs(world, "reason")["also-running"][0]
     assert not {task.name for task in world.forker.started} & reports.keys()
     assert (world.allocator.listing(), world.forker.reports) == ([], {})
-    assert [letter["To"] for letter in world.mailbox] == ["ann", "ann"]
+    about_reservations = [] if old.name == "0.1.0" else [OWNER]
+    assert sorted(letter["To"] for letter in world.mailbox) == ["ann", "ann", *about_reservations]
     assert world.scripts.calls[0][1]["COBALT_JOBID"] == str(ids["deleted"])
     records = "".join(path.read_text() for path in world.folder.glob("accounting/*"))
     assert f";D;{ids['deleted']};" in records

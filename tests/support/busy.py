@@ -7,7 +7,9 @@ import msgspec
 import txaio
 from msgspec.structs import replace
 
+from cobaltlike.config.imaging import ALL_NODES
 from cobaltlike.config.mail import MailSettings
+from cobaltlike.config.reservations import UserReservations
 from cobaltlike.model.demand import ImageUse
 from cobaltlike.providers import LeaseRequest
 from cobaltlike.queue_manager.mail import smtp
@@ -29,7 +31,9 @@ class BusyWorld(World):
         txaio.config.loop = clock = FakeClock()
         settings = "providers: {far: {}}, hooks: {release: /bin/true}"
         super().__init__(folder, clock, nodes=0, daemons=(), settings=settings)
-        self.settings = replace(self.settings, mail=MailSettings("127.0.0.1"))
+        bounds = UserReservations(max_nodes=ALL_NODES)
+        scheduler = replace(self.settings.scheduler, user_reservations=bounds)
+        self.settings = replace(self.settings, mail=MailSettings("127.0.0.1"), scheduler=scheduler)
         self.locator, self.mailbox = self.called_by(ADMIN, LOCATOR), None
         self._mailing = mock.patch.object(smtp.MailServer, "send", self._send)
         self._mailing.start()
@@ -145,3 +149,5 @@ class BusyWorld(World):
         urgent = {"name": "urgent", "maintenance": True, "override": True, "partitions": "n6"}
         self.scheduler.add_reservations([guest | later, urgent | later])
         self.scheduler.release_reservations([{"name": "guest"}, {"name": "urgent"}])
+        own = {"name": "own", "nodecount": 1, "start": window["start"] + 86400, "duration": 3600}
+        self.called_by(OWNER, "scheduler").add_reservations([own])
