@@ -157,7 +157,8 @@ def test_the_backup_is_restored_and_work_goes_on(old, world, monkeypatch):
     ends = jobs(world, "exit_status")
     assert [ends[name] for name in ("failed", "running", "array")] == [(3,), (255,), (0,)]
     assert world.submit() == amended.next_job_id
-    assert len(world.scheduler.get_reservations([{"name": "*"}])) == 2
+    names = {one["name"] for one in world.scheduler.get_reservations([{"name": "*"}])}
+    assert names == {"course", "repair"} | (set() if old.name == "0.1.0" else {"own"})
 
 
 def test_the_settings_mean_what_they_did(old):
