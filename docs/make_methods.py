@@ -16,6 +16,7 @@ from cobaltlike.locator.api import Locator
 from cobaltlike.queue_manager.api import QueueManager
 from cobaltlike.queue_manager.preemption import PreemptionApi
 from cobaltlike.queue_manager.projects.api import ProjectsApi
+from cobaltlike.queue_manager.queues_api import QueuesApi
 from cobaltlike.queue_manager.quotas.api import QuotasApi
 from cobaltlike.scheduler.api import Scheduler
 from cobaltlike.scheduler.delegation import Delegation
@@ -35,7 +36,7 @@ page is private. Where a method takes ``user``, that is the name to put on recor
 is yours.
 """
 _PARTS = {
-    QueueManager: (PreemptionApi, ProjectsApi, QuotasApi),
+    QueueManager: (QueuesApi, PreemptionApi, ProjectsApi, QuotasApi),
     Scheduler: (ReservationsApi, Delegation),
 }
 _WHO = {

@@ -20,7 +20,7 @@ from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import printable
 from cobaltlike.queue_manager.accounting import keep_accounts
 from cobaltlike.queue_manager.bulk_updates import BulkUpdates, Edit
-from cobaltlike.queue_manager.cobalt_views import JOBS, NEW_JOBS, QUEUES
+from cobaltlike.queue_manager.cobalt_views import JOBS, NEW_JOBS
 from cobaltlike.queue_manager.deletion_log import DeletionLog
 from cobaltlike.queue_manager.history import retention, search, usage
 from cobaltlike.queue_manager.history.counts import count_endings
@@ -36,6 +36,7 @@ from cobaltlike.queue_manager.preemption import PreemptionApi
 from cobaltlike.queue_manager.projects.api import ProjectsApi
 from cobaltlike.queue_manager.projects.membership import Memberships
 from cobaltlike.queue_manager.queues import Queues
+from cobaltlike.queue_manager.queues_api import QueuesApi
 from cobaltlike.queue_manager.quotas.api import QuotasApi
 from cobaltlike.queue_manager.records.document import job_record
 from cobaltlike.queue_manager.records.hardware import HardwareRecorder
@@ -97,6 +98,7 @@ class QueueManager(Component):
         keep_accounts(db, self._accounting_log, clock)
         count_endings(db, self.counts)
         self.parts = (
+            QueuesApi(db, self._queues, self._jobs),
             PreemptionApi(db, self._jobs, clock),
             self._projects,
             QuotasApi(db, directory, settings, clock),
@@ -122,8 +124,6 @@ class QueueManager(Component):
         self._keepalives.reconciler.stop()
         self._projects.holds.reconciler.stop()
         super().stop()
-
-    # Jobs
 
     @exposed(Role.USER)
     @query(NEW_JOBS, with_key=True)
@@ -325,8 +325,6 @@ class QueueManager(Component):
         jobs = filter(None, map(self._db.jobs.get, jobids))
         return [job.id for job in jobs if job.state in ACTIVE]
 
-    # Queues
-
     @exposed(Role.COMPONENT, public=False)
     async def jobs_with_image(self, image: str) -> list[int]:
         """The jobs that have this image and have not ended, with those that are being submitted."""
@@ -336,57 +334,6 @@ class QueueManager(Component):
             for job in self._db.jobs.values()
             if job.image == image or (job.roles and any(one.image == image for one in job.roles))
         ]
-
-    @exposed(Role.COMPONENT, public=False)
-    async def find_queue(self, name: str) -> Queue | None:
-        """The queue of this name, if there is one."""
-        return self._db.queues.get(name)
-
-    @exposed(Role.COMPONENT, public=False)
-    async def open_reservation_queue(
-        self, name: str, users: tuple[str, ...] | None, image: str | None
-    ) -> None:
-        """Make or update the queue that a reservation has to itself."""
-        await self.store.write(lambda: self._queues.open_for_reservation(name, users, image))
-
-    @exposed(Role.COMPONENT, public=False)
-    async def retire_reservation_queue(self, name: str) -> None:
-        """Remove such a queue. While it has jobs, which are their owners' to move, it is dead."""
-        await self.store.write(lambda: self._queues.retire(name))
-
-    @exposed(Role.ADMIN)
-    @query(QUEUES, with_key=True)
-    async def add_queues(self, specs: list[Spec], user: str | None = None) -> list[Queue]:
-        """Add queues, which are stopped unless the spec has another `state`."""
-        return await self.store.write(lambda: self._queues.add(specs))
-
-    @exposed(Role.USER)
-    @query(QUEUES)
-    async def get_queues(self, specs: list[Spec]) -> list[Queue]:
-        """The matching queues."""
-        return self._queues.select(specs)
-
-    @exposed(Role.ADMIN)
-    @query(QUEUES)
-    async def set_queues(
-        self, specs: list[Spec], updates: Spec, user: str | None = None
-    ) -> list[Queue]:
-        """Change the matching queues. Nil or "*" lifts a restriction."""
-        return await self.store.write(lambda: self._queues.update(specs, updates))
-
-    @exposed(Role.ADMIN)
-    @query(QUEUES)
-    async def del_queues(
-        self, specs: list[Spec], force: bool | None = False, user: str | None = None
-    ) -> list[Queue]:
-        """Remove the matching queues: empty ones, or with `force` their jobs too."""
-
-        def remove() -> list[Queue]:
-            queues, jobs = self._queues.remove(specs, bool(force))
-            self._jobs.delete(jobs, False, str(user))
-            return queues
-
-        return await self.store.write(remove)
 
     @automatic(period=30)
     async def drive_jobs(self) -> None:
