@@ -165,7 +165,8 @@ def test_what_an_admin_does_is_logged_at_any_level_but_not_what_daemons_do(lab):
     assert f"admin {admin} from 127." in down
     assert "nodes_down(node_list=['node04']" in down
     assert down.endswith(r"reason='fan\u202e'): done")
-    assert f"admin {admin}: nodes_up(node_list=['node04'], user='somebody-else'): done" in up
+    call = "nodes_up(node_list=['node04'], user='somebody-else', reason=None)"
+    assert f"admin {admin}: {call}: done" in up
     jobs = (lab.folder / "log/queue-manager.log").read_text()
     assert "refused: queue 'default' already exists" in jobs
     assert "add_jobs(" in jobs
