@@ -30,7 +30,8 @@ def pins():
 @pytest.mark.timeout(3600)
 def test_plain_tests_pass_with_each_dependency_at_its_lower_bound(tmp_path):
     # Installing writes into the source tree, so this works on a copy.
-    source = shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*"))
+    left_out = shutil.ignore_patterns(".git", ".venv", ".*_cache", "build")
+    source = shutil.copytree(ROOT, tmp_path / "source", ignore=left_out)
     # With links, since one test forbids programs in /tmp.
     venv.create(tmp_path / "venv", symlinks=True, with_pip=True)
     programs = tmp_path / "venv" / "bin"
