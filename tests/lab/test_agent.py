@@ -179,7 +179,8 @@ def test_a_node_that_loses_power_in_a_write_writes_no_more():
         lab.await_pause("write")
         lab.queue_manager.del_jobs([{"jobid": jobid}])
         eventually(lambda: lab.story("node01")[-1] == "off")
-        assert len(os.listdir(f"/proc/{lab.pid('rack')}/task")) == 1
+        # The kernel may list a thread for a moment after Python has joined it.
+        eventually(lambda: len(os.listdir(f"/proc/{lab.pid('rack')}/task")) == 1)
         assert data not in lab.used_bytes("node01")
 
 
