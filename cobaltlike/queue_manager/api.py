@@ -101,7 +101,7 @@ class QueueManager(Component):
             QueuesApi(db, self._queues, self._jobs),
             PreemptionApi(db, self._jobs, clock),
             self._projects,
-            QuotasApi(db, directory, settings, clock),
+            QuotasApi(db, directory, members, settings, clock),
             ReservationsApi(db, self._queues, self._mail),
         )
         self.feed.publish(db.queues)

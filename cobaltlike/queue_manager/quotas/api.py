@@ -26,11 +26,16 @@ class QuotasApi:
     """Reports and changes quotas."""
 
     def __init__(
-        self, db: QueueManagerState, directory: Directory, settings: Settings, clock: Clock
+        self,
+        db: QueueManagerState,
+        directory: Directory,
+        memberships: Memberships,
+        settings: Settings,
+        clock: Clock,
     ) -> None:
         self._db = db
         self._directory = directory
-        self._memberships = Memberships(db, directory, clock)
+        self._memberships = memberships
         self._half_life_s = settings.scheduler.half_life_s
         self._clock = clock
         keep_charges(db, clock)
