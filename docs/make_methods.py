@@ -14,9 +14,9 @@ from cobaltlike.console.api import Console
 from cobaltlike.image_store.api import ImageStore
 from cobaltlike.locator.api import Locator
 from cobaltlike.queue_manager.api import QueueManager
-from cobaltlike.queue_manager.preemption import PreemptionApi
+from cobaltlike.queue_manager.execution.preemption import PreemptionApi
 from cobaltlike.queue_manager.projects.api import ProjectsApi
-from cobaltlike.queue_manager.queues_api import QueuesApi
+from cobaltlike.queue_manager.queues.api import QueuesApi
 from cobaltlike.queue_manager.quotas.api import QuotasApi
 from cobaltlike.scheduler.api import Scheduler
 from cobaltlike.scheduler.delegation import Delegation

@@ -27,10 +27,10 @@ from cobaltlike.locator import state as token_state
 from cobaltlike.model.jobs import WAITING, JobState, QueueState
 from cobaltlike.model.process_groups import SYSTEM_FAILURE, Cause, GroupState
 from cobaltlike.model.reservations import Reservation
-from cobaltlike.queue_manager.dependencies import settled
-from cobaltlike.queue_manager.job import Job, Outcome, RequeueCause
+from cobaltlike.queue_manager.execution.requeue import requeued
+from cobaltlike.queue_manager.jobs.dependencies import settled
+from cobaltlike.queue_manager.jobs.job import Job, Outcome, RequeueCause
 from cobaltlike.queue_manager.migrations import MIGRATIONS as JOB_MIGRATIONS
-from cobaltlike.queue_manager.requeue import requeued
 from cobaltlike.queue_manager.state import FIRST_JOB_ID, QueueManagerState
 from cobaltlike.scheduler.state import MIGRATIONS as SCHEDULER_MIGRATIONS
 from cobaltlike.system.migrations import MIGRATIONS as SYSTEM_MIGRATIONS

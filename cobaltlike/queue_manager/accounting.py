@@ -9,7 +9,7 @@ from cobaltlike.model.job_timeline import RunInterval
 from cobaltlike.model.jobs import HELD, WAITING, JobState
 from cobaltlike.queue_manager.cobalt_views import JOBS
 from cobaltlike.queue_manager.history.run_intervals import intervals_of
-from cobaltlike.queue_manager.job import Job, Outcome, Submission
+from cobaltlike.queue_manager.jobs.job import Job, Outcome, Submission
 from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.timing.waiting import Clock
 

@@ -19,34 +19,34 @@ from cobaltlike.model.jobs import ACTIVE, JobSummary, Placement, Queue
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import printable
 from cobaltlike.queue_manager.accounting import keep_accounts
-from cobaltlike.queue_manager.bulk_updates import BulkUpdates, Edit
 from cobaltlike.queue_manager.cobalt_views import JOBS, NEW_JOBS
-from cobaltlike.queue_manager.deletion_log import DeletionLog
+from cobaltlike.queue_manager.execution.placements import Placements
+from cobaltlike.queue_manager.execution.preemption import PreemptionApi
+from cobaltlike.queue_manager.execution.reconciler import JobReconciler
+from cobaltlike.queue_manager.execution.system_client import SystemClient
 from cobaltlike.queue_manager.history import retention, search, usage
 from cobaltlike.queue_manager.history.counts import count_endings
 from cobaltlike.queue_manager.history.timelines import timelines
-from cobaltlike.queue_manager.job import Job
-from cobaltlike.queue_manager.job_reconciler import JobReconciler
-from cobaltlike.queue_manager.job_updates import JobUpdates
-from cobaltlike.queue_manager.keepalive import Keepalives
-from cobaltlike.queue_manager.listing import Listing
+from cobaltlike.queue_manager.jobs.bulk_updates import BulkUpdates, Edit
+from cobaltlike.queue_manager.jobs.deletion_log import DeletionLog
+from cobaltlike.queue_manager.jobs.job import Job
+from cobaltlike.queue_manager.jobs.keepalive import Keepalives
+from cobaltlike.queue_manager.jobs.listing import Listing
+from cobaltlike.queue_manager.jobs.updates import JobUpdates
 from cobaltlike.queue_manager.mail.outbox import MailOutbox
-from cobaltlike.queue_manager.placements import Placements
-from cobaltlike.queue_manager.preemption import PreemptionApi
 from cobaltlike.queue_manager.projects.api import ProjectsApi
 from cobaltlike.queue_manager.projects.membership import Memberships
-from cobaltlike.queue_manager.queues import Queues
-from cobaltlike.queue_manager.queues_api import QueuesApi
+from cobaltlike.queue_manager.queues.api import QueuesApi
+from cobaltlike.queue_manager.queues.queues import Queues
 from cobaltlike.queue_manager.quotas.api import QuotasApi
 from cobaltlike.queue_manager.records.document import job_record
 from cobaltlike.queue_manager.records.hardware import HardwareRecorder
 from cobaltlike.queue_manager.requests.resubmission import Resubmissions
 from cobaltlike.queue_manager.reservations import ReservationsApi
-from cobaltlike.queue_manager.site_mirror import SiteMirror
 from cobaltlike.queue_manager.state import QueueManagerState
-from cobaltlike.queue_manager.submissions import Submissions
-from cobaltlike.queue_manager.system_client import SystemClient
-from cobaltlike.queue_manager.validation import Validations
+from cobaltlike.queue_manager.submission.site_mirror import SiteMirror
+from cobaltlike.queue_manager.submission.submissions import Submissions
+from cobaltlike.queue_manager.submission.validation import Validations
 from cobaltlike.timing.waiting import Clock
 
 _IMMEDIATE_S = 10

@@ -9,9 +9,9 @@ from typing import Any
 from cobaltlike.model.jobs import ACTIVE, JobState, Queue
 from cobaltlike.parsing.durations import as_minutes
 from cobaltlike.parsing.queries import View
-from cobaltlike.queue_manager.dependencies import reason_of
-from cobaltlike.queue_manager.job import Job
-from cobaltlike.queue_manager.job_fields import PRIVATE, READERS, WRITE_ONLY
+from cobaltlike.queue_manager.jobs.dependencies import reason_of
+from cobaltlike.queue_manager.jobs.fields import PRIVATE, READERS, WRITE_ONLY
+from cobaltlike.queue_manager.jobs.job import Job
 from cobaltlike.queue_manager.requests.roles import shown_roles
 
 _LETTERS = {

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from cobaltlike.model.jobs import JobSummary
 from cobaltlike.planner.usage_history import UsageHistory
-from cobaltlike.queue_manager.job import Job, Run
+from cobaltlike.queue_manager.jobs.job import Job, Run
 from cobaltlike.queue_manager.state import QueueManagerState
 
 

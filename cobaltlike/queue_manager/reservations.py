@@ -6,7 +6,7 @@ from cobaltlike.component.auth.identity import Role
 from cobaltlike.component.rpc.decorators import exposed
 from cobaltlike.model.jobs import Queue
 from cobaltlike.queue_manager.mail.outbox import MailOutbox
-from cobaltlike.queue_manager.queues import Queues
+from cobaltlike.queue_manager.queues.queues import Queues
 from cobaltlike.queue_manager.state import QueueManagerState
 
 

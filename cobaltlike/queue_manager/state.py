@@ -16,7 +16,7 @@ from cobaltlike.model.jobs import (
 from cobaltlike.model.projects import Project
 from cobaltlike.model.quotas import Charges, Quota, holders_of
 from cobaltlike.model.reservations import Reservation
-from cobaltlike.queue_manager.job import Job, Submission
+from cobaltlike.queue_manager.jobs.job import Job, Submission
 from cobaltlike.queue_manager.records.tables import RecordTables
 
 FIRST_JOB_ID = 1000

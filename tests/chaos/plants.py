@@ -6,7 +6,9 @@ from unittest.mock import patch
 
 
 def _forget_submit_keys():
-    patch("cobaltlike.queue_manager.submissions.Submissions._earlier", return_value=None).start()
+    patch(
+        "cobaltlike.queue_manager.submission.submissions.Submissions._earlier", return_value=None
+    ).start()
 
 
 def _cut_power_at_launch():

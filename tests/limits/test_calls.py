@@ -19,8 +19,8 @@ from cobaltlike.model.arrays import parse_array
 from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import Event
 from cobaltlike.parsing.hostlists import members
-from cobaltlike.queue_manager import job_specs
-from cobaltlike.queue_manager.job import Job, Run
+from cobaltlike.queue_manager.jobs import specs as job_specs
+from cobaltlike.queue_manager.jobs.job import Job, Run
 
 ANN = user("ann")
 JOB = {"nodes": 1, "walltime": 20, "command": "x", "outputdir": "/", "user_hold": True}
@@ -120,12 +120,12 @@ def weighing(size, **fields):
     return spec | {"args": ["x" * len(range(part, room, 4)) for part in range(4)]}
 
 
-@pytest.mark.limit("A job's fields, as JSON", "queue_manager.job_specs.MAX_JOB_BYTES")
+@pytest.mark.limit("A job's fields, as JSON", "queue_manager.jobs.specs.MAX_JOB_BYTES")
 def test_a_jobs_size(world, both_sides):
     both_sides(lambda size: world.called_by(ANN).add_jobs([weighing(size)]), "may take 256 KiB")
 
 
-@pytest.mark.limit("Jobs in one call", "queue_manager.job_specs.MAX_BATCH")
+@pytest.mark.limit("Jobs in one call", "queue_manager.jobs.specs.MAX_BATCH")
 def test_jobs_in_a_call(both_sides):
     def read(count):
         return job_specs.read_submissions([JOB, JOB | {"array": f"2-{count}"}], ANN)
@@ -133,7 +133,7 @@ def test_jobs_in_a_call(both_sides):
     both_sides(read, "at most 10,000 jobs")
 
 
-@pytest.mark.limit("Their fields together", "queue_manager.job_specs.MAX_BATCH_BYTES")
+@pytest.mark.limit("Their fields together", "queue_manager.jobs.specs.MAX_BATCH_BYTES")
 def test_a_calls_size(both_sides):
     def read(size):
         whole = {"user": "ann", "queue": "default", "kernel": "default"}

@@ -19,9 +19,9 @@ from cobaltlike.lab import generate_config
 from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import Event, recorded
 from cobaltlike.providers.pilot.protocol import JsonSocket
-from cobaltlike.queue_manager.job import Job, RequeueCause, Run
+from cobaltlike.queue_manager.execution.requeue import requeued
+from cobaltlike.queue_manager.jobs.job import Job, RequeueCause, Run
 from cobaltlike.queue_manager.mail import templates
-from cobaltlike.queue_manager.requeue import requeued
 from cobaltlike.system.leases import worker_client
 from cobaltlike.system.nodes.site_scripts import SiteScripts
 
@@ -118,7 +118,7 @@ def test_timelines(most):
     assert recorded((), *events) == (events[0], *events[2:])
 
 
-@pytest.mark.limit("A job's earlier runs", "queue_manager.requeue.MAX_EARLIER_RUNS")
+@pytest.mark.limit("A job's earlier runs", "queue_manager.execution.requeue.MAX_EARLIER_RUNS")
 def test_earlier_runs(most):
     events, kept = (Event(0, "queued", ""),), []
     job = Job(id=1, user="a", nodes=1, walltime_s=1, command="x", outputdir="/", events=events)

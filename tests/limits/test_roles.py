@@ -3,7 +3,7 @@
 import pytest
 from support.world import user
 
-from cobaltlike.queue_manager.job_specs import read_submissions
+from cobaltlike.queue_manager.jobs.specs import read_submissions
 
 
 def read(**fields):

@@ -11,7 +11,7 @@ from cobaltlike.planner import explain
 from cobaltlike.planner.explain import WhereBudget
 from cobaltlike.planner.machine import Machine
 from cobaltlike.planner.node_types import node_types
-from cobaltlike.queue_manager.job_specs import read_submissions
+from cobaltlike.queue_manager.jobs.specs import read_submissions
 from cobaltlike.validation.nodes import require_nodes
 
 
@@ -57,7 +57,7 @@ def test_names_that_a_range_repeats_count_too():
         parse_where("name in n" + "[1,1,1,1,1,1,1,1,1,1]" * 5)
 
 
-@pytest.mark.limit("Values in one call's expressions", "queue_manager.job_specs.MAX_BATCH_VALUES")
+@pytest.mark.limit("Values in one call's expressions", "queue_manager.jobs.specs.MAX_BATCH_VALUES")
 def test_the_expressions_of_one_call(both_sides):
     def read(count):
         wheres = [f"name in {stem}[1-10000]" for stem in "abcd"] * 2  # The same counts once.

@@ -8,7 +8,7 @@ from support.world import DAEMONS
 
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.preemption import give_way_s
-from cobaltlike.queue_manager import requeue
+from cobaltlike.queue_manager.execution import requeue
 
 TERM, KILL = 15, 9
 GRACE_S = 60
@@ -379,7 +379,7 @@ def test_an_admin_cannot_requeue_what_cannot_run_again(world):
     assert world.queue_manager.requeue_jobs([{"jobid": world.submit()}]) == []
 
 
-@pytest.mark.limit("Characters in an admin's reason", "queue_manager.job_updates.MAX_REASON_CHARS")
+@pytest.mark.limit("Characters in an admin's reason", "queue_manager.jobs.updates.MAX_REASON_CHARS")
 def test_a_reason_has_a_limit(world):
     jobid = world.submit(user_hold=True)
     with pytest.raises(Fault, match="at most 200 characters"):

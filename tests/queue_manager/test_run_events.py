@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import Event
 from cobaltlike.model.process_groups import GROUP_LIFECYCLE, Cause, GroupState
-from cobaltlike.queue_manager.job import Job, Run
-from cobaltlike.queue_manager.run_status import informed
+from cobaltlike.queue_manager.execution.run_status import informed
+from cobaltlike.queue_manager.jobs.job import Job, Run
 from cobaltlike.system.state import ProcessGroup
 
 

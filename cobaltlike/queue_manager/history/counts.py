@@ -1,7 +1,7 @@
 """Counts how jobs end, for the metrics."""
 
 from cobaltlike.model.health import WorkCounts
-from cobaltlike.queue_manager.job import Job, Outcome
+from cobaltlike.queue_manager.jobs.job import Job, Outcome
 from cobaltlike.queue_manager.state import QueueManagerState
 
 #: Told apart from `failed`, since such a job's script is not to blame.

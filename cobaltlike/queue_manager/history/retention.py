@@ -7,7 +7,7 @@ from cobaltlike.component.log import log
 from cobaltlike.config.settings import Settings
 from cobaltlike.parsing.text import counted
 from cobaltlike.queue_manager.history.search import ended_between
-from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.jobs.job import Job
 from cobaltlike.queue_manager.state import QueueManagerState
 
 _KEPT_SINCE = "kept_since"

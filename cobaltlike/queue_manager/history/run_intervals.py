@@ -1,7 +1,7 @@
 """The times for which a job has had nodes."""
 
 from cobaltlike.model.job_timeline import RunInterval
-from cobaltlike.queue_manager.job import Job, Run
+from cobaltlike.queue_manager.jobs.job import Job, Run
 
 
 def intervals_of(job: Job) -> list[RunInterval]:

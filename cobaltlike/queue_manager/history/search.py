@@ -7,7 +7,7 @@ import msgspec
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.queries import ANY, Spec
 from cobaltlike.queue_manager.cobalt_views import JOBS
-from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.jobs.job import Job
 from cobaltlike.queue_manager.state import QueueManagerState
 
 MAX_LIMIT = 10_000

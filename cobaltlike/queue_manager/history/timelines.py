@@ -5,10 +5,10 @@ from cobaltlike.model.job_timeline import MAX_TIMELINES, JobTimeline
 from cobaltlike.model.jobs import HELD
 from cobaltlike.model.roles import NodeRole
 from cobaltlike.parsing.queries import ANY
-from cobaltlike.queue_manager.dependencies import reason_of
 from cobaltlike.queue_manager.history import search
 from cobaltlike.queue_manager.history.run_intervals import intervals_of
-from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.jobs.dependencies import reason_of
+from cobaltlike.queue_manager.jobs.job import Job
 from cobaltlike.queue_manager.state import QueueManagerState
 
 _COPIED = [name for name in JobTimeline.__struct_fields__ if name not in ("intervals", "held_for")]

@@ -18,9 +18,9 @@ from cobaltlike.queue_manager.history.periods import PERIODS, periods_at
 from cobaltlike.queue_manager.history.retention import kept_since
 from cobaltlike.queue_manager.history.run_intervals import interval_of
 from cobaltlike.queue_manager.history.search import ended_between
-from cobaltlike.queue_manager.job import Job, Run
-from cobaltlike.queue_manager.site_mirror import SiteMirror
+from cobaltlike.queue_manager.jobs.job import Job, Run
 from cobaltlike.queue_manager.state import QueueManagerState
+from cobaltlike.queue_manager.submission.site_mirror import SiteMirror
 
 GROUPS = ("user", "project", "queue", "node", *PERIODS, "image")
 MAX_ROWS = 50_000

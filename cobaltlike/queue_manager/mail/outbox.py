@@ -11,7 +11,7 @@ from cobaltlike.component.store.tables import Table
 from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Fault
 from cobaltlike.parsing.text import printable
-from cobaltlike.queue_manager.job import Job, RequeueCause
+from cobaltlike.queue_manager.jobs.job import Job, RequeueCause
 from cobaltlike.queue_manager.mail.smtp import MailServer, QueuedMail, Refusal
 from cobaltlike.queue_manager.mail.templates import about
 from cobaltlike.queue_manager.state import QueueManagerState

@@ -8,7 +8,7 @@ from cobaltlike.parsing.durations import as_clock
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.parsing.text import printable, shortened
 from cobaltlike.queue_manager.cobalt_views import JOBS
-from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.jobs.job import Job
 
 MAX_VALUE_CHARS = 1000
 

@@ -15,9 +15,9 @@ from cobaltlike.queue_manager.projects import changes
 from cobaltlike.queue_manager.projects.holds import ProjectHolds
 from cobaltlike.queue_manager.projects.membership import Memberships
 from cobaltlike.queue_manager.quotas.changes import quota_fields
-from cobaltlike.queue_manager.site_mirror import SiteMirror
 from cobaltlike.queue_manager.state import QueueManagerState
-from cobaltlike.queue_manager.validation import Validations
+from cobaltlike.queue_manager.submission.site_mirror import SiteMirror
+from cobaltlike.queue_manager.submission.validation import Validations
 from cobaltlike.timing.waiting import Clock
 
 

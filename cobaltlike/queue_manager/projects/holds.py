@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.model.jobs import WAITING, JobState
 from cobaltlike.model.lifecycle import EventKind
-from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.jobs.job import Job
 from cobaltlike.queue_manager.projects.membership import Memberships
 from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.timing.waiting import Clock

@@ -16,7 +16,7 @@ from cobaltlike.accounting.quotas import (
 from cobaltlike.model.jobs import JobState, JobSummary
 from cobaltlike.model.quotas import MAX_PERIOD_S, Charge, Charges, Holder, holders_of, quota_of
 from cobaltlike.model.reservations import Reservation
-from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.jobs.job import Job
 from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.timing.waiting import Clock
 

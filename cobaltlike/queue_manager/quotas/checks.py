@@ -12,7 +12,7 @@ from cobaltlike.faults import Code, Fault, FaultCause
 from cobaltlike.model.jobs import ACTIVE, Queue
 from cobaltlike.model.quotas import Holder, as_node_hours, holders_of, limit_of, quota_of
 from cobaltlike.parsing.text import counted
-from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.jobs.job import Job
 from cobaltlike.queue_manager.state import QueueManagerState
 
 

@@ -13,7 +13,7 @@ from cobaltlike.component.auth.identity import Caller
 from cobaltlike.component.rpc.dispatch import NOT_XML
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.roles import network_names, nodes_by_role
-from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.jobs.job import Job
 from cobaltlike.queue_manager.records.tables import NodeHardware, RunNode
 from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.timing.waiting import Clock, in_slices

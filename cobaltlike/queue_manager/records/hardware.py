@@ -11,7 +11,7 @@ from cobaltlike.inventory.headings import is_secret
 from cobaltlike.model.networks import Attachment
 from cobaltlike.model.nodes import Node
 from cobaltlike.parsing.fields import Scalar
-from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.jobs.job import Job
 from cobaltlike.queue_manager.records.tables import NodeHardware, RunNode, digest_of
 from cobaltlike.queue_manager.state import QueueManagerState
 

@@ -16,7 +16,7 @@ from cobaltlike.component.store.store import Store
 from cobaltlike.component.store.tables import Archive, Index, Table
 from cobaltlike.model.networks import Attachment
 from cobaltlike.parsing.fields import Scalar
-from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.jobs.job import Job
 
 _ENVIRONMENT = "env:"  # Keeps their keys apart from those of scripts.
 _UNUSED = "SELECT key FROM uses WHERE record = '0' LIMIT 200"

@@ -7,7 +7,7 @@ from typing import Any
 from cobaltlike.faults import Code, Fault
 from cobaltlike.model.arrays import JobName, job_names
 from cobaltlike.parsing import fields
-from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.jobs.job import Job
 
 KINDS = ("after_success", "after_any", "after_failure")
 

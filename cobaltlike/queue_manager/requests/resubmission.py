@@ -14,11 +14,11 @@ from cobaltlike.model.roles import NodeRole
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import counted, quoted
-from cobaltlike.queue_manager.job import FILLED_FIELDS, Job, Outcome, Submission
-from cobaltlike.queue_manager.job_fields import READERS
+from cobaltlike.queue_manager.execution.system_client import SystemClient
+from cobaltlike.queue_manager.jobs.fields import READERS
+from cobaltlike.queue_manager.jobs.job import FILLED_FIELDS, Job, Outcome, Submission
 from cobaltlike.queue_manager.state import QueueManagerState
-from cobaltlike.queue_manager.submissions import Submissions
-from cobaltlike.queue_manager.system_client import SystemClient
+from cobaltlike.queue_manager.submission.submissions import Submissions
 from cobaltlike.timing.waiting import Clock, in_slices
 
 #: These belong to one submission, or are worked out for it.

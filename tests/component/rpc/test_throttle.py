@@ -18,7 +18,7 @@ from cobaltlike.component.rpc.throttle import CONTENTION_S, Throttle
 from cobaltlike.config.head import CallLimits
 from cobaltlike.config.settings import parse_settings
 from cobaltlike.faults import Code, Fault, FaultCause
-from cobaltlike.queue_manager import queue_limits
+from cobaltlike.queue_manager.queues import limits as queue_limits
 from cobaltlike.timing.waiting import sleep
 
 ANN, BOB = user("ann"), user("bob")
@@ -233,7 +233,7 @@ def test_a_limit_that_would_stop_all_work_is_refused(text, problem):
         parse_settings(text, Path("test.yaml"))
 
 
-@pytest.mark.limit("One user's jobs in a queue", "queue_manager.queue_limits.MAX_JOBS_OF_USER")
+@pytest.mark.limit("One user's jobs in a queue", "queue_manager.queues.limits.MAX_JOBS_OF_USER")
 def test_a_flood_of_submissions_ends_at_a_limit_while_others_submit(world, monkeypatch):
     monkeypatch.setattr(queue_limits, "MAX_JOBS_OF_USER", 3)
     for _ in range(3):

@@ -13,9 +13,9 @@ from cobaltlike.faults import Fault
 from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import MAX_EVENTS, Event
 from cobaltlike.model.roles import NodeRole
+from cobaltlike.queue_manager.execution.requeue import requeued
 from cobaltlike.queue_manager.history import search, usage
-from cobaltlike.queue_manager.job import Job, Outcome, RequeueCause, Run
-from cobaltlike.queue_manager.requeue import requeued
+from cobaltlike.queue_manager.jobs.job import Job, Outcome, RequeueCause, Run
 
 HOUR, DAY = 3600, 86400
 

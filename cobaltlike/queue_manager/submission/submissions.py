@@ -11,12 +11,12 @@ from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import Event
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import quoted
-from cobaltlike.queue_manager.dependencies import reason_of, refuse_cycle, settled
-from cobaltlike.queue_manager.job import Job
-from cobaltlike.queue_manager.job_specs import filled_in, job_count, read_submissions
-from cobaltlike.queue_manager.queues import Queues
+from cobaltlike.queue_manager.jobs.dependencies import reason_of, refuse_cycle, settled
+from cobaltlike.queue_manager.jobs.job import Job
+from cobaltlike.queue_manager.jobs.specs import filled_in, job_count, read_submissions
+from cobaltlike.queue_manager.queues.queues import Queues
 from cobaltlike.queue_manager.state import QueueManagerState
-from cobaltlike.queue_manager.validation import Validation, Validations
+from cobaltlike.queue_manager.submission.validation import Validation, Validations
 from cobaltlike.timing.waiting import Clock
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from cobaltlike.model.deploys import Deploy, DeployStep
 from cobaltlike.model.nodes import Node, Phase
-from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.jobs.job import Job
 
 
 def with_deploy_times(job: Job, nodes: Mapping[str, Node]) -> Job:

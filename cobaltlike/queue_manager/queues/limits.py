@@ -7,7 +7,7 @@ from cobaltlike.faults import Code, Fault, FaultCause
 from cobaltlike.model.jobs import Queue
 from cobaltlike.parsing.durations import as_clock
 from cobaltlike.parsing.text import counted
-from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.jobs.job import Job
 from cobaltlike.queue_manager.state import QueueManagerState
 
 #: So that a flood of submissions cannot fill the daemons' memory at a site that sets no limit.

@@ -13,15 +13,15 @@ from cobaltlike.parsing import fields
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.queries import ANY, Spec
 from cobaltlike.parsing.text import printable
-from cobaltlike.queue_manager.dependencies import HOLDS, archive, refuse_cycle, settled
-from cobaltlike.queue_manager.job import Job, Outcome
-from cobaltlike.queue_manager.job_specs import read_changes
-from cobaltlike.queue_manager.listing import Listing
-from cobaltlike.queue_manager.queues import Queues
+from cobaltlike.queue_manager.execution.system_client import SystemClient
+from cobaltlike.queue_manager.jobs.dependencies import HOLDS, archive, refuse_cycle, settled
+from cobaltlike.queue_manager.jobs.job import Job, Outcome
+from cobaltlike.queue_manager.jobs.listing import Listing
+from cobaltlike.queue_manager.jobs.specs import read_changes
+from cobaltlike.queue_manager.queues.queues import Queues
 from cobaltlike.queue_manager.quotas.checks import extending
 from cobaltlike.queue_manager.state import QueueManagerState
-from cobaltlike.queue_manager.system_client import SystemClient
-from cobaltlike.queue_manager.validation import CHECKED_FIELDS, Validation, Validations
+from cobaltlike.queue_manager.submission.validation import CHECKED_FIELDS, Validation, Validations
 from cobaltlike.timing.waiting import Clock
 
 MAX_REASON_CHARS = 200

@@ -16,8 +16,8 @@ from cobaltlike.parsing.queries import ANY, Spec
 from cobaltlike.parsing.text import quoted, suggestion
 from cobaltlike.parsing.where import parse_where
 from cobaltlike.queue_manager.cobalt_views import JOBS
-from cobaltlike.queue_manager.job import FILLED_FIELDS, Job
-from cobaltlike.queue_manager.job_fields import ALTERABLE, FOR_ADMINS, READERS
+from cobaltlike.queue_manager.jobs.fields import ALTERABLE, FOR_ADMINS, READERS
+from cobaltlike.queue_manager.jobs.job import FILLED_FIELDS, Job
 from cobaltlike.queue_manager.requests.parents import KINDS, with_parents
 from cobaltlike.queue_manager.requests.roles import check_networks, node_count
 

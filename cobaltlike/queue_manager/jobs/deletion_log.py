@@ -6,7 +6,7 @@ from contextlib import suppress
 from cobaltlike.component.rpc.client import Peer
 from cobaltlike.faults import Fault
 from cobaltlike.queue_manager.cobalt_views import output_file
-from cobaltlike.queue_manager.job import Job, Outcome
+from cobaltlike.queue_manager.jobs.job import Job, Outcome
 from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.timing.waiting import Clock, Condition, sleep
 

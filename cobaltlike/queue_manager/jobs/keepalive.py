@@ -3,8 +3,8 @@
 from cobaltlike.component.reconciler import Reconciler
 from cobaltlike.model.jobs import JobState
 from cobaltlike.parsing.durations import as_words
-from cobaltlike.queue_manager.job import Job
-from cobaltlike.queue_manager.job_updates import JobUpdates
+from cobaltlike.queue_manager.jobs.job import Job
+from cobaltlike.queue_manager.jobs.updates import JobUpdates
 from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.timing.waiting import Clock
 

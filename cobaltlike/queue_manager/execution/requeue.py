@@ -6,7 +6,7 @@ from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import EventKind
 from cobaltlike.model.process_groups import EVICTIONS, Cause, GroupSummary
 from cobaltlike.parsing.text import counted
-from cobaltlike.queue_manager.job import Job, RequeueCause, Run
+from cobaltlike.queue_manager.jobs.job import Job, RequeueCause, Run
 
 MAX_EARLIER_RUNS = 100
 

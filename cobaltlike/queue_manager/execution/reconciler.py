@@ -20,14 +20,14 @@ from cobaltlike.model.process_groups import (
     GroupState,
     GroupSummary,
 )
-from cobaltlike.queue_manager.dependencies import archive
-from cobaltlike.queue_manager.deploy_times import with_deploy_times
+from cobaltlike.queue_manager.execution.deploy_times import with_deploy_times
+from cobaltlike.queue_manager.execution.requeue import requeued
+from cobaltlike.queue_manager.execution.run_status import informed, run_request
+from cobaltlike.queue_manager.execution.system_client import SystemClient
 from cobaltlike.queue_manager.fair_share import FairShare
-from cobaltlike.queue_manager.job import Eviction, Job, Outcome, RequeueCause, Run
-from cobaltlike.queue_manager.requeue import requeued
-from cobaltlike.queue_manager.run_status import informed, run_request
+from cobaltlike.queue_manager.jobs.dependencies import archive
+from cobaltlike.queue_manager.jobs.job import Eviction, Job, Outcome, RequeueCause, Run
 from cobaltlike.queue_manager.state import QueueManagerState
-from cobaltlike.queue_manager.system_client import SystemClient
 from cobaltlike.timing.waiting import Clock
 
 #: On nodes that are up, a script starts within this time. The events before that share its commit.

@@ -16,8 +16,8 @@ from cobaltlike.parsing.formula import formula
 from cobaltlike.parsing.queries import ANY, Spec
 from cobaltlike.parsing.text import quoted, suggestion
 from cobaltlike.queue_manager.cobalt_views import COUNTS, QUEUES
-from cobaltlike.queue_manager.job import Job
-from cobaltlike.queue_manager.queue_limits import broken_rules, require_member
+from cobaltlike.queue_manager.jobs.job import Job
+from cobaltlike.queue_manager.queues.limits import broken_rules, require_member
 from cobaltlike.queue_manager.quotas.checks import broken_quotas
 from cobaltlike.queue_manager.state import QueueManagerState
 

@@ -19,11 +19,11 @@ from cobaltlike.model.reservations import Reservation
 from cobaltlike.model.roles import NodeRole, each_has_image
 from cobaltlike.parsing.text import counted
 from cobaltlike.planner.explain import WhereBudget
-from cobaltlike.queue_manager.job import Job
+from cobaltlike.queue_manager.execution.system_client import SystemClient
+from cobaltlike.queue_manager.jobs.job import Job
 from cobaltlike.queue_manager.projects.membership import Memberships
-from cobaltlike.queue_manager.queues import Queues
-from cobaltlike.queue_manager.site_mirror import SiteMirror
-from cobaltlike.queue_manager.system_client import SystemClient
+from cobaltlike.queue_manager.queues.queues import Queues
+from cobaltlike.queue_manager.submission.site_mirror import SiteMirror
 from cobaltlike.timing.waiting import Clock, Condition, sleep
 from cobaltlike.validation.nodes import require_budget
 from cobaltlike.validation.requests import RackCheck, require_networks

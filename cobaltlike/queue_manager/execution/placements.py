@@ -12,11 +12,11 @@ from cobaltlike.parsing.hostlists import fold, some_of
 from cobaltlike.parsing.local_time import as_moment
 from cobaltlike.parsing.text import counted, printable
 from cobaltlike.planner.roles import in_role_order, why_no_assignment
-from cobaltlike.queue_manager.job import Job, Run
+from cobaltlike.queue_manager.execution.system_client import SystemClient
+from cobaltlike.queue_manager.jobs.job import Job, Run
 from cobaltlike.queue_manager.quotas.checks import Starts
-from cobaltlike.queue_manager.site_mirror import SiteMirror
 from cobaltlike.queue_manager.state import QueueManagerState
-from cobaltlike.queue_manager.system_client import SystemClient
+from cobaltlike.queue_manager.submission.site_mirror import SiteMirror
 from cobaltlike.timing.waiting import Clock
 
 #: How long the nodes that run_jobs names are kept for the job's process group.

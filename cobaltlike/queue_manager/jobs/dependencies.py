@@ -10,7 +10,7 @@ from cobaltlike.faults import Code, Fault
 from cobaltlike.model.arrays import JobName
 from cobaltlike.model.jobs import HELD, WAITING, JobState
 from cobaltlike.model.lifecycle import EventKind
-from cobaltlike.queue_manager.job import Job, Outcome
+from cobaltlike.queue_manager.jobs.job import Job, Outcome
 from cobaltlike.queue_manager.state import QueueManagerState
 
 HOLDS = ("user_hold", "admin_hold")

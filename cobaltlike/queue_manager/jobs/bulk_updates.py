@@ -10,11 +10,11 @@ from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.model.arrays import JobName
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.queue_manager.cobalt_views import JOBS
-from cobaltlike.queue_manager.job import Job
-from cobaltlike.queue_manager.job_updates import JobUpdates, may_touch
-from cobaltlike.queue_manager.listing import Listing
+from cobaltlike.queue_manager.jobs.job import Job
+from cobaltlike.queue_manager.jobs.listing import Listing
+from cobaltlike.queue_manager.jobs.updates import JobUpdates, may_touch
 from cobaltlike.queue_manager.state import QueueManagerState
-from cobaltlike.queue_manager.validation import Validation
+from cobaltlike.queue_manager.submission.validation import Validation
 from cobaltlike.timing.waiting import together
 
 _SHOWN = ("jobid", "state", "is_active", "reason", "queue", "walltime")

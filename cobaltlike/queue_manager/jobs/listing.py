@@ -17,7 +17,7 @@ from cobaltlike.parsing.text import printable
 from cobaltlike.planner.priority import Ranking
 from cobaltlike.planner.usage_history import UsageHistory
 from cobaltlike.queue_manager.cobalt_views import JOBS
-from cobaltlike.queue_manager.job import Job, Submission
+from cobaltlike.queue_manager.jobs.job import Job, Submission
 from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.timing.waiting import Clock, in_slices
 

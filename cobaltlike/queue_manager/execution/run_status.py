@@ -9,9 +9,9 @@ from cobaltlike.model.jobs import JobState
 from cobaltlike.model.lifecycle import Event
 from cobaltlike.model.process_groups import EVICTIONS, Cause, GroupState, GroupSummary
 from cobaltlike.model.requests import JobRequest, RunRequest
-from cobaltlike.queue_manager import requeue
 from cobaltlike.queue_manager.cobalt_views import output_file
-from cobaltlike.queue_manager.job import Job, Outcome, Run
+from cobaltlike.queue_manager.execution import requeue
+from cobaltlike.queue_manager.jobs.job import Job, Outcome, Run
 
 _STATES = {GroupState.RUNNING.value: JobState.RUNNING, GroupState.KILLING.value: JobState.KILLING}
 

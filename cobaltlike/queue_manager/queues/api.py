@@ -5,8 +5,8 @@ from cobaltlike.component.rpc.decorators import exposed, query
 from cobaltlike.model.jobs import Queue
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.queue_manager.cobalt_views import QUEUES
-from cobaltlike.queue_manager.job_updates import JobUpdates
-from cobaltlike.queue_manager.queues import Queues
+from cobaltlike.queue_manager.jobs.updates import JobUpdates
+from cobaltlike.queue_manager.queues.queues import Queues
 from cobaltlike.queue_manager.state import QueueManagerState
 
 

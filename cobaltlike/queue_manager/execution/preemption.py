@@ -15,8 +15,8 @@ from cobaltlike.model.preemption import Preemption
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import printable
 from cobaltlike.queue_manager.cobalt_views import JOBS
-from cobaltlike.queue_manager.job import Eviction, Job, RequeueCause
-from cobaltlike.queue_manager.job_updates import JobUpdates, with_reason
+from cobaltlike.queue_manager.jobs.job import Eviction, Job, RequeueCause
+from cobaltlike.queue_manager.jobs.updates import JobUpdates, with_reason
 from cobaltlike.queue_manager.state import QueueManagerState
 from cobaltlike.timing.waiting import Clock
 

@@ -1,0 +1,1 @@
+"""Taking in new jobs, and checking that they could run."""
