@@ -12,7 +12,7 @@ from pathlib import Path
 from chaos.campaign import Campaign
 from chaos.injector import DECK
 from chaos.plants import BUGS
-from chaos.testbed import libfaketime
+from chaos.testbed import NODES, libfaketime
 
 _APART = ["unshare", "--net", "--mount", "--pid", "--kill-child", "--mount-proc"]
 # A shell that waits reaps orphans, as the first process must.
@@ -23,7 +23,8 @@ def main():
     parser = argparse.ArgumentParser("scripts/chaos", description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--jobs", type=_positive, default=5000, help="at least so many")
-    parser.add_argument("--faults", type=_positive, default=1000, help="at least so many")
+    parser.add_argument("--faults", type=int, default=1000, help="at least so many")
+    parser.add_argument("--nodes", type=_positive, default=NODES)
     kinds = sorted({*DECK, *(card.partition(":")[0] for card in DECK)})
     parser.add_argument("--only", nargs="+", choices=kinds, metavar="KIND", help="kill, disk, ...")
     parser.add_argument("--plant", choices=BUGS, help="a bug for the checker to find")
@@ -32,7 +33,7 @@ def main():
     options = parser.parse_args()
     if options.inside:
         counts = options.seed, options.jobs, options.faults
-        report = Campaign(options.inside, *counts, options.only, options.plant).run()
+        report = Campaign(options.inside, *counts, options.only, options.plant, options.nodes).run()
         print(json.dumps({"seed": options.seed, **report}, indent=1))
         return bool(report["violations"])
     if os.geteuid() != 0 or libfaketime() is None:

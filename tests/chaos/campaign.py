@@ -20,11 +20,11 @@ _SHOWN = 10
 class Campaign:
     """Runs a workload under injected faults, and collects the evidence."""
 
-    def __init__(self, path, seed, jobs, faults, only=(), plant=None):
+    def __init__(self, path, seed, jobs, faults, only, plant, nodes):
         self._jobs = jobs
         self._faults = faults
         self._injections = []
-        self._testbed = Testbed(path, self._reply_lost, plant)
+        self._testbed = Testbed(path, self._reply_lost, plant, nodes)
         self._workload = Workload(self._testbed, seed)
         self._injector = Injector(self._testbed, seed, only, self._injections)
         self._enough = threading.Event()

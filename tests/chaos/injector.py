@@ -6,8 +6,9 @@ import signal
 import threading
 import time
 
+from chaos.configuration import LOST_AFTER_S
 from chaos.evidence import Injection, read_runs
-from chaos.testbed import LOST_AFTER_S, PROCESSES
+from chaos.testbed import PROCESSES
 from cobaltlike.lab.faults import NodeFault, set_fault
 
 _REPLIES = (

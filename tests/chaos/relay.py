@@ -1,8 +1,12 @@
 """Stands between a caller and a daemon's socket, and can lose a reply."""
 
 import asyncio
+import socket as sockets
+import struct
 import threading
 from contextlib import suppress
+
+from chaos.users import being
 
 
 class Relays:
@@ -17,6 +21,7 @@ class Relays:
     def add(self, entrance, socket):
         serving = asyncio.start_unix_server(lambda *line: self._serve(socket, *line), entrance)
         asyncio.run_coroutine_threadsafe(serving, self._loop).result()
+        entrance.chmod(0o666)
 
     def doom(self, method):
         """The next call of this method is carried out, and its caller is cut off unanswered."""
@@ -27,7 +32,9 @@ class Relays:
 
     async def _serve(self, socket, from_caller, to_caller):
         try:
-            from_daemon, to_daemon = await asyncio.open_unix_connection(socket)
+            from_daemon, to_daemon = await asyncio.open_unix_connection(
+                sock=_connect_as_peer(socket, to_caller.get_extra_info("socket"))
+            )
         except OSError:
             to_caller.close()
             return
@@ -49,6 +56,15 @@ class Relays:
         await asyncio.gather(
             _pump(from_caller, to_daemon, note), _pump(from_daemon, to_caller, may_pass)
         )
+
+
+def _connect_as_peer(path, caller):
+    """So that the kernel tells the daemon who has called the relay."""
+    credentials = caller.getsockopt(sockets.SOL_SOCKET, sockets.SO_PEERCRED, 12)
+    with sockets.socket(sockets.AF_UNIX) as line, being(struct.unpack("3i", credentials)[1]):
+        line.setblocking(False)
+        line.connect(str(path))
+        return line.dup()
 
 
 def _asks_for(method, request):

@@ -5,38 +5,26 @@ import subprocess
 import sys
 import threading
 import time
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import yaml
 from support import tiny_images
 
-from chaos import allocator
+from chaos import allocator, configuration, ssh_node, users
 from chaos.relay import Relays
-from cobaltlike.client._connection import Connection
 from cobaltlike.faults import Unavailable
 from cobaltlike.imaging.convert import convert
 from cobaltlike.imaging.upload import upload
 from cobaltlike.lab.generate_config import LabOptions, generate_config
 from cobaltlike.lab.layout import Folder
-from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
+from cobaltlike.parsing.urls import CONSOLE, IMAGE_STORE, LOCATOR
 
 DAEMONS = ("system", "queue-manager", "scheduler")
-PROCESSES = (*DAEMONS, "forker", "image-store", "rack")
+PROCESSES = (*DAEMONS, "forker", IMAGE_STORE, CONSOLE, "rack")
 MANAGED_IMAGE = "uploaded"
 NODES = 48
-LOST_AFTER_S = 5
 PATIENCE_S = 120
-
-_SETTINGS = (
-    *("image_store.folder=images", "dashboard=", "system.hold_time=10s", "system.kill_grace=1s"),
-    *("system.audit_interval=5s", "system.pools.default.idle_time=2s"),
-    *("system.pools.default.build_timeout=8s", "system.pools.default.boot_timeout=8s"),
-    *("system.pools.default.retest_after=2s", "system.pools.default.probe_interval=0.2s"),
-    "system.pools.default.standby_time=10s",
-    f"system.pools.default.lost_after={LOST_AFTER_S}s",
-    "system.providers.far={driver: folder, folder: allocator, poll_interval: 2s}",
-)
 
 
 def libfaketime():
@@ -49,7 +37,7 @@ class Testbed:
     Each process has a folder of sockets to itself, in which the others' are relays.
     """
 
-    def __init__(self, path, on_lost_reply, plant=None):
+    def __init__(self, path, on_lost_reply, plant=None, nodes=NODES):
         self.folder = Folder(path)
         self.state = path / "state"
         self.allocator = path / "allocator"
@@ -61,18 +49,19 @@ class Testbed:
         self._absent = set()
         self._closing = threading.Event()
         self._keeper = threading.Thread(target=self._keep, daemon=True)
-        self._lay_out()
-        self._lines = {
-            name: Connection(name, str(path / "run/user"), 0) for name in (*DAEMONS, IMAGE_STORE)
-        }
+        self._tokens = {}
+        self._caller = cache(self._new_caller)
+        self._lay_out(nodes)
 
     def start(self):
         for name in (LOCATOR, *PROCESSES):
             self._start(name)
         self._keeper.start()
-        self.call("system", "add_resources", list(map(_resource, self.slots)))
-        queues = [{"name": "default"}, {"name": "far", "provider": "far", "maxleased": 8}]
-        self.call("queue-manager", "add_queues", [one | {"state": "running"} for one in queues])
+        self.call("system", "add_resources", configuration.resources(self.slots))
+        queues = [queue | {"state": "running"} for queue in configuration.QUEUES]
+        self.call("queue-manager", "add_queues", queues)
+        for user in users.USERS:
+            self._tokens[user] = self.call(LOCATOR, "add_token", user=user)
         root = tiny_images.root_folder(self.folder.path / "root")
         (scratch := self.folder.path / "scratch").mkdir()
         image = convert(str(tiny_images.tarball(root, self.folder.path / "root.tar")), scratch)
@@ -86,12 +75,15 @@ class Testbed:
             process.wait()
         subprocess.run(["cp", "-a", self.state, f"{self.state}.last"], check=True)
 
-    def call(self, name, method, *arguments):
-        """Again and again, until the daemon has answered."""
+    def call(self, name, method, *arguments, user=None, tls=False):
+        """Again and again, until the daemon has answered. Any thread may call.
+
+        It is root who calls, unless `user` is one of USERS. Those can also call over TLS.
+        """
         deadline = time.monotonic() + PATIENCE_S
         while True:
             try:
-                return self._lines[name].call(method, *arguments)
+                return self._caller(name, user, tls).call(method, *arguments)
             except Unavailable:
                 if time.monotonic() > deadline:
                     raise
@@ -118,11 +110,26 @@ class Testbed:
         fresh.replace(self.folder.path / "clock")
         self.offset_s = offset_s
 
-    def _lay_out(self):
+    def _new_caller(self, name, user, tls):
+        if tls:
+            return users.TlsCaller(name, self._tokens[user], self.folder.path / "network/ca.pem")
+        return users.SocketCaller(name, self.folder.run / "user", users.USERS[user] if user else 0)
+
+    def _lay_out(self, nodes):
         folder = self.folder
         path = self.folder.path
-        wiring, _ = generate_config(folder, LabOptions(NODES, 0.1, "image-change", _SETTINGS))
+        os.umask(0o022)
+        path.chmod(0o755)
+        users.add_accounts(path)
+        for private in ("/run", "/var/tmp"):
+            subprocess.run(["mount", "-t", "tmpfs", "none", private], check=True)
+        os.mkdir("/run/sshd")
+        ssh_node.make_site_keys(path / "nodes")
+        options = LabOptions(nodes, 0.1, "image-change", configuration.ASSIGNMENTS)
+        wiring, _ = generate_config(folder, options)
         self.slots = wiring.slots()
+        #: Each node's pool, by its name.
+        self.pools = configuration.pools_of(self.slots)
         for part in (self.state, self.allocator / "held", self.allocator / "released"):
             part.mkdir(parents=True)
         subprocess.run(["mount", "-t", "tmpfs", "-o", "size=128m", "none", self.state], check=True)
@@ -131,10 +138,8 @@ class Testbed:
         (package / "METADATA").write_text("Name: chaos\nVersion: 0\n")
         (package / "entry_points.txt").write_text(allocator.ENTRY_POINTS)
         self.set_clock(0)
-        settings = yaml.safe_load(folder.settings.read_text())
-        pools = settings["system"]["pools"]
-        pools["rebuilt"] = pools["default"] | {"rebuild": "always"}
-        servers = {*DAEMONS, "forker", IMAGE_STORE, LOCATOR}
+        settings = configuration.complete(yaml.safe_load(folder.settings.read_text()), path)
+        servers = {*DAEMONS, "forker", IMAGE_STORE, CONSOLE, LOCATOR}
         for name in (*servers, "user"):
             own = folder.run / name
             own.mkdir(parents=True)
@@ -147,10 +152,11 @@ class Testbed:
         env = os.environ | {"PYTHONPATH": f"{os.environ['PYTHONPATH']}:{path / 'python'}"}
         command = ["cobaltlike", "serve", name, f"--config={path / name}.yaml"]
         if name == "rack":
-            command = ["cobaltlike.lab.rack", path]
+            command = ["chaos.rack", path]
+        if self._plant:
+            command = ["chaos.plants", self._plant, *command]
         # Not the forker: its shepherds sleep, and libfaketime 0.9.10 makes time.sleep fail.
         if name in DAEMONS:
-            command = ["chaos.plants", self._plant, *command[1:]] if self._plant else command
             env |= {
                 "LD_PRELOAD": str(libfaketime()),
                 "FAKETIME_TIMESTAMP_FILE": str(path / "clock"),
@@ -176,9 +182,3 @@ class Testbed:
                     words = (self.folder.logs / f"{name}.log").read_text().splitlines()[-1:]
                     self.deaths.append((name, time.time(), "".join(words)))
                     self._start(name)
-
-
-def _resource(slot):
-    wiring = {"mac": slot.mac, "address": slot.address, "power": f"{slot.pdu}:{slot.outlet}"}
-    wiring["pool"] = "default" if slot.rack == 1 else "rebuilt"
-    return {"name": slot.name, "functional": True, "scheduled": True, "attributes": wiring}
