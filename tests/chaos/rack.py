@@ -4,6 +4,7 @@ import asyncio
 import sys
 from pathlib import Path
 
+from chaos import disks
 from chaos.configuration import pools_of
 from chaos.ssh_node import SshNode
 from cobaltlike.lab import rack
@@ -54,6 +55,7 @@ def _save_keys(machine, disk, access, configure=SimulatedMachine.configure):
 def main(path):
     rack.SimulatedNode = ChaosNode
     SimulatedMachine.configure = _save_keys
+    disks.leave_traces()
     asyncio.run(rack.run(Folder(Path(path))))
 
 

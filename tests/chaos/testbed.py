@@ -44,7 +44,7 @@ class Testbed:
         #: The processes that ended though nobody killed them: name, time and last words.
         self.deaths = []
         self.relays = Relays(on_lost_reply)
-        self._plant = plant
+        self.plant = plant
         self._processes = {}
         self._absent = set()
         self._closing = threading.Event()
@@ -83,11 +83,15 @@ class Testbed:
         deadline = time.monotonic() + PATIENCE_S
         while True:
             try:
-                return self._caller(name, user, tls).call(method, *arguments)
+                return self.call_once(name, method, *arguments, user=user, tls=tls)
             except Unavailable:
                 if time.monotonic() > deadline:
                     raise
             time.sleep(0.1)
+
+    def call_once(self, name, method, *arguments, user=None, tls=False):
+        """Raises Unavailable if there is no answer, though the call may have been carried out."""
+        return self._caller(name, user, tls).call(method, *arguments)
 
     def serving(self, name):
         """The process, if it has got as far as to take its lock."""
@@ -153,8 +157,8 @@ class Testbed:
         command = ["cobaltlike", "serve", name, f"--config={path / name}.yaml"]
         if name == "rack":
             command = ["chaos.rack", path]
-        if self._plant:
-            command = ["chaos.plants", self._plant, *command]
+        if self.plant:
+            command = ["chaos.plants", self.plant, *command]
         # Not the forker: its shepherds sleep, and libfaketime 0.9.10 makes time.sleep fail.
         if name in DAEMONS:
             env |= {
