@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
-from cobaltlike.client._connection import Connection
+from cobaltlike.client._connection import Connection, new_submit_key
 from cobaltlike.client._job_events import Deadline, JobEvents, check_timeout
 from cobaltlike.client._jobs import (
     STATUS_FIELDS,
@@ -60,9 +60,7 @@ class Cluster(Reserving):
         specs = specs_of([jobs] if isinstance(jobs, Job) else jobs)
         require_files(specs, self._server)
         with_scripts(specs, self._server)
-        # A reply has the keys of all specs.
-        asking = [{"kernel": "*", "image_digest": "*"} | spec for spec in specs[:1]]
-        rows = self._manager.call("add_jobs", asking + specs[1:])
+        rows = self._manager.call("add_jobs", specs, ["kernel", "image_digest"])
         if warning := first_warning(specs, rows, self._server):
             warnings.warn(warning, stacklevel=2)
         ids: list[int] = [row["jobid"] for row in rows]
@@ -123,7 +121,7 @@ class Cluster(Reserving):
 
         Of an array, named as in "1000[]", the jobs that did not complete are run, as a new array.
         """
-        reply = self._manager.call("resubmit_job", id, os.urandom(12).hex())
+        reply = self._manager.call("resubmit_job", id, new_submit_key())
         if reply["message"]:
             warnings.warn(reply["message"], stacklevel=2)
         return int(reply["jobid"])

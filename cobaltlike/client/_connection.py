@@ -95,6 +95,11 @@ class Connection:
         return None
 
 
+def new_submit_key() -> str:
+    """Makes a submission safe to repeat. Keys in the order of time are the cheapest to store."""
+    return f"{time.time_ns():x}{os.urandom(8).hex()}"
+
+
 def exchange(route: Route, name: str, timeout_s: float, method: str, *arguments: Any) -> Any:
     """One call, on a connection of its own."""
     with closing(route.connect(name, timeout_s)) as sock:

@@ -1,15 +1,14 @@
 """Job requests and statuses, and their conversion to and from RPC specs."""
 
 import os
-import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cache
 from itertools import islice
 from typing import Any
 
+from cobaltlike.client._connection import new_submit_key
 from cobaltlike.client._needs import Moment, Role, epoch_of, listed, role_specs
 from cobaltlike.client._shell import Command, StrPath, words_of
 from cobaltlike.client._submitted_files import (
@@ -113,9 +112,8 @@ def status_from(row: Spec) -> JobStatus:
 
 def specs_of(jobs: Iterable[Job]) -> list[Spec]:
     """The specs for add_jobs. Each has a submit key, so the call may be repeated."""
-    key = os.urandom(12).hex()
-    folder = cache(_folder)
-    program = cache(_program)
+    key = new_submit_key()
+    places: dict[tuple[StrPath, str], tuple[str, str]] = {}
     common = {
         "umask": own_umask(),
         "path": os.environ.get("PATH"),
@@ -123,8 +121,11 @@ def specs_of(jobs: Iterable[Job]) -> list[Spec]:
     }
     specs = []
     for number, job in enumerate(jobs):
-        cwd = folder(os.fspath(job.cwd))
         (first, *arguments) = words_of(job.command)
+        if (job.cwd, first) not in places:
+            cwd = _folder(job.cwd)
+            places[job.cwd, first] = cwd, _program(first, cwd)
+        cwd, program = places[job.cwd, first]
         optional = {
             "args": arguments,
             "queue": job.queue,
@@ -152,7 +153,7 @@ def specs_of(jobs: Iterable[Job]) -> list[Spec]:
         }
         spec: Spec = {
             "submit_key": f"{key}.{number}",
-            "command": program(first, cwd),
+            "command": program,
             "outputdir": cwd,
         }
         spec |= {"nodes": _node_count(job), "walltime": job.walltime, **common}
@@ -216,7 +217,7 @@ def _texts(name: str, entries: Sequence[StrPath]) -> list[str]:
     return [os.fspath(entry) for entry in listed(name, entries)]
 
 
-def _folder(path: str) -> str:
+def _folder(path: StrPath) -> str:
     folder = os.path.abspath(path)
     if not os.path.isdir(folder):
         raise Fault(f"cwd: there is no folder {folder}")
@@ -235,8 +236,8 @@ def _program(name: str, cwd: str) -> str:
 def own_umask() -> int:
     """The process's umask. os.umask would have to change it, which other threads could see."""
     try:
-        with open("/proc/self/status", "rb") as status:
-            return int(re.findall(rb"Umask:\s*([0-7]+)", status.read())[0], 8)
+        with open("/proc/self/status", "rb", buffering=0) as status:
+            return int(status.read(256).partition(b"\nUmask:")[2].split()[0], 8)
     except (OSError, IndexError):
         mask = os.umask(0o077)
         os.umask(mask)

@@ -31,7 +31,7 @@ def post(
 
 def result_of(name: str, body: bytes) -> Any:
     try:
-        return result_in(json.loads(body))
+        return result_in(json.loads(body.decode()))
     except (ValueError, LookupError, AttributeError, TypeError):
         raise Fault(f"what answers for {name} is no cobaltlike daemon") from None
 

@@ -127,7 +127,7 @@ def _waits_for_others(spec: Spec) -> bool:
 
 
 def has_parents(spec: Spec) -> bool:
-    return any(spec.get(kind) for kind in ("all_dependencies", "after_any", "after_failure"))
+    return any(map(spec.get, ("all_dependencies", "after_any", "after_failure")))
 
 
 def first_image(spec: Spec) -> str | None:

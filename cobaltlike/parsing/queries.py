@@ -99,7 +99,7 @@ class View(Generic[R]):
         return True
 
 
-def keys_of(specs: Sequence[Spec]) -> list[str]:
+def keys_of(specs: Sequence[Iterable[str]]) -> list[str]:
     """The union of the specs' keys, in the order they came."""
     keys = list(dict.fromkeys(chain.from_iterable(specs)))
     if len(keys) > MAX_KEYS:

@@ -127,11 +127,14 @@ class QueueManager(Component):
 
     @exposed(Role.USER)
     @query(NEW_JOBS, with_key=True)
-    async def add_jobs(self, specs: list[Spec], *, caller: Caller) -> list[Job]:
+    async def add_jobs(
+        self, specs: list[Spec], fields: list[str] | None = None, *, caller: Caller
+    ) -> list[Job]:
         """Submit all of these jobs, or none. A `submit_key` seen before gives the earlier job.
 
         A spec with an `array`, such as "1-100%4", makes a job for each index, with consecutive
-        ids; the reply has the first. A job with a `keepalive` needs `renew_jobs`.
+        ids; the reply has the first. A job with a `keepalive` needs `renew_jobs`. With `fields`,
+        the reply has only those and `jobid`.
         """
         jobs = await self._submissions.submit(specs, caller)
         is_off = self._settings.mail.server is None

@@ -114,6 +114,14 @@ def test_a_submit_key_makes_one_job_for_each_user_for_ever(world):
     assert world.submit(submit_key="k") == first
 
 
+def test_a_submission_may_name_the_fields_of_its_reply(world):
+    add_jobs = world.called_by("alice").add_jobs
+    assert add_jobs([world.spec(envs={"A": "1"})], ["state"]) == [
+        {"state": "queued", "jobid": 1000}
+    ]
+    assert add_jobs([world.spec()], []) == [{"jobid": 1001}]
+
+
 def test_a_submission_names_the_daemon_that_is_down(world):
     world.kill("system")
     with pytest.raises(Unavailable, match="system is not running"):

@@ -29,7 +29,7 @@ from cobaltlike.cli.jobs._log_heading import begin_log
 from cobaltlike.cli.jobs._options import add_job_options, alterable_fields
 from cobaltlike.cli.jobs.flags import roles
 from cobaltlike.client import _submitted_files, _submitted_inputs
-from cobaltlike.client._connection import Connection
+from cobaltlike.client._connection import Connection, new_submit_key
 from cobaltlike.faults import Fault
 from cobaltlike.model.arrays import array_name
 from cobaltlike.parsing.durations import parse_duration
@@ -217,7 +217,7 @@ def _spec(options: argparse.Namespace, script: str | None, arguments: list[str])
         for name, suffix in _FILES.items()
     }
     spec = alterable_fields(options) | {
-        "submit_key": os.urandom(12).hex(),  # The call may be repeated, and must add one job.
+        "submit_key": new_submit_key(),
         "command": script,
         "args": arguments,
         "mode": "interactive" if options.interactive else options.mode,

@@ -9,11 +9,9 @@ examples:
   cobaltlike resubmit -t 2h '1000[]'
 """
 
-import os
-
 from cobaltlike.cli.common.arguments import Parser, checked, minutes
 from cobaltlike.cli.common.output import print_json
-from cobaltlike.client._connection import Connection
+from cobaltlike.client._connection import Connection, new_submit_key
 from cobaltlike.model.arrays import array_name, job_name
 from cobaltlike.parsing.durations import as_minutes
 
@@ -37,7 +35,7 @@ def main(program: str, arguments: list[str]) -> int:
         updates["queue"] = options.queue
     if options.project is not None:
         updates["project"] = options.project
-    key = os.urandom(12).hex()  # The call may be repeated, and must add one job.
+    key = new_submit_key()
     job = Connection("queue-manager").call("resubmit_job", options.job, key, updates)
     if job["message"]:
         parser.warn(f"warning: {job['message']}")

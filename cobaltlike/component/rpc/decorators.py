@@ -38,7 +38,10 @@ def exposed(
 
 
 def query(view: View[Any], with_key: bool = False) -> Callable[[F], F]:
-    """Reply with the fields that the first argument's specs name, and perhaps the record's key."""
+    """Reply with the fields that the first argument's specs name, and perhaps the record's key.
+
+    If the method has an argument `fields`, that can name them instead.
+    """
     return _mark(view=view, with_key=with_key)
 
 

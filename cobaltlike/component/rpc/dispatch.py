@@ -115,7 +115,7 @@ class _Method:
         if "user" in bound:
             bound["user"] = caller.acting_as(bound["user"])
         view = self._marks.view
-        keys = keys_of(next(iter(bound.values()))) if view else []
+        keys = _keys_asked_for(bound) if view else []
         given = next(iter(bound.values())) if self._is_variadic else bound.values()
         result = await self._method(*given, **{"caller": caller} if self._wants_caller else {})
         if view is None:
@@ -152,6 +152,11 @@ class _Method:
             usage = f"{self._name}({', '.join(self._defaults)})"
             raise BadArguments(f"{usage}: {str(error)[:200]}") from None
         return dict.fromkeys(self._defaults, ()) if self._is_variadic else bound.arguments
+
+
+def _keys_asked_for(bound: dict[str, Any]) -> list[str]:
+    fields = bound.get("fields")
+    return keys_of(next(iter(bound.values())) if fields is None else [fields])
 
 
 def _check_portable(value: Any, key: str, depth: int) -> None:

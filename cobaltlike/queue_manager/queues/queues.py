@@ -148,10 +148,11 @@ class Queues:
         return self.named(name).image or "default"
 
     def named(self, name: str) -> Queue:
-        if name not in self._db.queues:
+        queue = self._db.queues.get(name)
+        if queue is None:
             hint = suggestion(name, self._db.queues) or "; an admin must add it first"
             raise Fault(f"queue {quoted(name)} does not exist{hint}", Code.QUEUE)
-        return self._db.queues[name]
+        return queue
 
     def _change(self, queue: Queue, spec: Spec) -> Queue:
         shown = QUEUES.report([queue], spec, lambda user: True)[0]
