@@ -47,6 +47,16 @@ class Allocation:
     A method that needs the nodes waits for them.
 
     `hosts` is a name, a range or a list. By default it is all that are not switched off or failed.
+
+    Commands go to 64 hosts at a time through the calling thread's ClusterShell task, and end that
+    task. Use ClusterShell yourself in another thread.
+
+    Under the launcher `local`, the SSH settings are those of `launch.ssh`. Without any, a host with
+    a loopback address is the head itself, and any other is reached with the defaults.
+
+    A working folder stays on a host that is not up at the end, or whose outputs could not be
+    fetched, until the host is erased. On leased hosts it also stays after SIGKILL or a loss, unless
+    there are `outputs`.
     """
 
     def __init__(
@@ -126,7 +136,10 @@ class Allocation:
             return networks(self.id, self._server) if self.hosts else {}
 
     def on_state(self, callback: Callable[[State], object]) -> None:
-        """Call this with the present state, and from another thread with each new one."""
+        """Call this with the present state, and from another thread with each new one.
+
+        A state that passes quickly may be left out.
+        """
         self._keepalive.on_state(callback)
 
     def wait(self, timeout: float | None = None) -> Self:
@@ -147,7 +160,11 @@ class Allocation:
         timeout: float | None = None,
         check: bool = False,
     ) -> dict[str, Result]:
-        """Run a command on each host. With `check`, a failure on any raises."""
+        """Run a command on each host. With `check`, a failure on any raises.
+
+        `env` adds variables, and its PATH goes before the host's. The status is 128 + N after
+        signal N. What the command leaves running in its process group gets SIGKILL.
+        """
         check_timeout(timeout)
         with self._working_on(hosts) as (remote_dir, chosen):
             results = remote_dir.run(chosen, command, env or {}, timeout)
@@ -182,7 +199,10 @@ class Allocation:
     def get(
         self, pattern: StrPath, into: StrPath = ".", hosts: Hosts = None
     ) -> dict[str, list[Path]]:
-        """Copy the matches into a folder, with {host} filled in. Returns each host's files."""
+        """Copy the matches into a folder, with {host} filled in. Returns each host's files.
+
+        A pattern that matches nothing raises.
+        """
         with self._working_on(hosts) as (remote_dir, chosen):
             return _staging.fetch(remote_dir, chosen, os.fspath(pattern), os.fspath(into))
 
@@ -230,7 +250,11 @@ class Allocation:
     ) -> dict[str, str]:
         """Switch hosts, by default all, and wait for it. Returns on, off, switching or failed.
 
-        With `sync`, their working folders are first written to disk.
+        With `sync`, their working folders are first written to disk, for up to 30 s.
+
+        A host that is off or on its way up is not taken for lost, and one that comes up goes
+        through the prologue. One that is not up at the release skips the epilogue, and is built
+        anew for its next job.
         """
         names = self._host_names(hosts)
         with self._reporting_loss():
@@ -251,7 +275,11 @@ class Allocation:
             self._change_hosts(names, "reimage_job_nodes", image, sync=False)
 
     def save_image(self, name: str, host: str | None = None, *, shared: bool = False) -> str:
-        """Save a host's files, by default the first's, as a managed image. Returns NAME@VERSION."""
+        """Save a host's files, by default the first's, as a managed image. Returns NAME@VERSION.
+
+        A name that is shared needs `shared`. A file that is left out because it holds a key of the
+        run is reported by `warnings.warn`.
+        """
         from cobaltlike.client._snapshot import save_image  # Slow to import.
 
         names = self._host_names(None)[:1] if host is None else [host]
@@ -266,7 +294,11 @@ class Allocation:
         return Chip(*(position[name] for name in Chip._fields))
 
     def detach(self) -> int:
-        """Let go without releasing. Returns the id for `Cluster.attach`."""
+        """Let go without releasing. Returns the id for `Cluster.attach`.
+
+        Services go on until the release, or the end of the walltime as it is now. The head node
+        fetches the outputs after that release.
+        """
         self._keepalive.require()
         if self._workspace and self._workspace.has_services:
             end = (self._keepalive.job.started or 0) + 60 * self._field("walltime")

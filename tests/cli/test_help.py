@@ -61,8 +61,8 @@ def test_a_command_tells_its_version(capsys):
     assert capsys.readouterr().out == f"cobaltlike {__version__}\n"
 
 
-def test_the_manual_lists_every_command(pytestconfig):
-    lines = (pytestconfig.rootpath / "docs/commands.rst").read_text().splitlines()
-    rows = [line.split("``") for line in lines if line.startswith("``")]
-    listed = {(row[1].split()[-1], row[2].strip()) for row in rows}
-    assert {(name, f"{s[0].upper()}{s[1:]}.") for name, s in SUMMARIES.items()} - listed == set()
+def test_the_help_lists_every_command(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["cobaltlike", "--help"])
+    assert main() == 0
+    listed = {tuple(line.split(maxsplit=1)) for line in capsys.readouterr().out.splitlines()}
+    assert set(SUMMARIES.items()) <= listed

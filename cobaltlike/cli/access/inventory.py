@@ -3,6 +3,13 @@
 The job's login key is put in a folder that only you can read, under $TMPDIR or /var/tmp. The
 keys of jobs that have ended are removed from there.
 
+The ssh_config matches only the nodes' names. For an editor, or to keep your own ProxyJump, put an
+Include of it at the top of ~/.ssh/config, and print it again for each job.
+
+Ansible gets the group 'nodes', with each node's cobalt_attrs and cobalt_networks. Each role is a
+group too; one that is named all, ungrouped or nodes gets the prefix role_. Programs that use these
+files do not renew the job's keepalive.
+
 examples:
   cobaltlike inventory 1000 >nodes.conf && rsync -a -e 'ssh -F nodes.conf' src node01:
   cobaltlike inventory 1000 --format ansible >hosts.yml && ansible-playbook -i hosts.yml site.yml

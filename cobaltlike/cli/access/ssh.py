@@ -4,6 +4,9 @@ It starts in the job's working folder if there is one, and has the job's COBALT_
 COMMAND of one word is a line for /bin/sh; several words are a program and its arguments. The
 job's keepalive is renewed meanwhile, unless you are a guest.
 
+No key is written to disk, and the status is 255 if ssh fails. A simulated node is a folder, where
+commands run as their caller; each guest gets a separate one.
+
 examples:
   cobaltlike ssh 1000
   cobaltlike ssh 1000 node02 -- uname -r

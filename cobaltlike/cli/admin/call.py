@@ -1,6 +1,8 @@
 """Make one RPC call, and print the reply as JSON.
 
 Each argument is JSON, or else a plain word, which is sent as text. The call is never repeated.
+So 1000 is a number, and '"1000"' is text. One that begins with [, { or " must be JSON. Put --
+before a word that begins with a dash. If the reply is lost, the call may have taken effect.
 
 examples:
   cobaltlike call system listMethods

@@ -1,7 +1,8 @@
 """Print the script that completes these commands in a shell.
 
 It completes commands, flags and their choices, and asks the daemons for job ids, queues, nodes,
-images and reservations. The script stays good when cobaltlike is upgraded.
+images and reservations. The script stays good when cobaltlike is upgraded, so it may be saved as
+/etc/bash_completion.d/cobaltlike, or as _cobaltlike in zsh's fpath.
 
 examples:
   source <(cobaltlike completion bash)    # in ~/.bashrc

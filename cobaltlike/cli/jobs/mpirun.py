@@ -1,7 +1,11 @@
 """Inside a job: run an MPI program on its nodes, and exit with the program's status.
 
 It runs in a new folder on each node, which is removed however it ends. A program such as
-./solver is copied there. It gets this command's environment.
+./solver is copied there. It gets this command's environment, without what describes the login,
+such as HOME and SSH_*. The ranks end with this command, however that ends.
+
+The status is that of the first rank to fail, or the code of MPI_Abort. A rank that aborts over its
+peer's death can come first. After a 0, a --get that fails makes it 1.
 
 examples:
   cobaltlike mpirun -n 16 ./solver

@@ -1,7 +1,7 @@
 """Change jobs that have not started. 'cobaltlike extend' gives a running job more time.
 
 --role replaces all of a job's roles. An empty --role, --where, --alike or --network
-removes what the job has.
+removes what the job has. --put and --get replace and clear its lists likewise.
 
 examples:
   qalter -n 4 -t 2:00:00 1000

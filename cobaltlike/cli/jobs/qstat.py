@@ -2,7 +2,8 @@
 
 Prints nothing when no job matches; if jobs were named, the exit status is then 1.
 'qstat -fl' shows the name of every column. QSTAT_HEADER in the environment chooses
-columns as --header does, and QSTAT_HEADER_FULL those of -f.
+columns as --header does, and QSTAT_HEADER_FULL those of -f. The same names with CQSTAT_ take
+precedence. The columns are Cobalt's, with Est_Start_Time if a job has an estimate.
 
 examples:
   qstat -u alice

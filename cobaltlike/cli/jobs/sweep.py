@@ -29,10 +29,25 @@ if TYPE_CHECKING:
 _MAX_COLUMNS = 12
 _RUN = """\
 The exit status is 1 unless every combination is done then. Ctrl-C leaves the submitted jobs
-running, and running it again resumes."""
+running, and running it again resumes. It waits for daemons that are away, for nodes that are
+down, and for room under a queue's limit on jobs. The first 100 kinds of job are checked beforehand.
+
+A job that somebody deletes is 'cancelled', and is not retried. A run that resumes an interrupted
+one keeps its time to begin and goes on counting failures. A run uses the versions of images that
+were the newest when it began. If history has forgotten a job, the results folder decides."""
+_STATUS = """\
+Every input is read in full. While one is missing, the results that used it are 'pending'.
+
+A gathered file may be in UTF-8, UTF-16 or Windows-1252, with commas, semicolons or tabs. A second
+column of one name gets _2, and text that a spreadsheet would run as a formula gets an apostrophe.
+image_digest is ROLE=DIGEST for each role if they differ. The plain table has the gathered columns
+if there are at most 12, and no combination has several rows. The job of a done combination is the
+latest that made one of its gathered files."""
 _REDO = """\
 ROWS is an expression as for qsub --where, on the parameters and on state, job and node. The old
-results move to .sweep/stale in their folders. After Ctrl-C, 'run' resumes."""
+results move to .sweep/stale in their folders. After Ctrl-C, 'run' resumes. A row that has a
+job in the queue is refused."""
+_MORE = {"run": _RUN, "redo": _REDO, "status": _STATUS}
 
 
 def main(program: str, arguments: list[str]) -> int:
@@ -48,7 +63,7 @@ def main(program: str, arguments: list[str]) -> int:
         ("status", _status, "say how each combination stands"),
         ("cancel", _cancel, "stop the run, and delete its jobs; the results stay"),
     ):
-        each = parser.add_action(actions, name, help, {"run": _RUN, "redo": _REDO}.get(name, ""))
+        each = parser.add_action(actions, name, help, _MORE.get(name, ""))
         each.add_argument("file", metavar="FILE", help="the sweep, in YAML")
         if name == "redo":
             each.add_argument("rows", metavar="ROWS", help="as in 'size=2 and repetition=3'")

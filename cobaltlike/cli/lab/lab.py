@@ -26,12 +26,20 @@ from cobaltlike.lab.supervisor import Supervisor
 from cobaltlike.parsing.durations import parse_duration
 from cobaltlike.parsing.hostlists import expand, fold
 
+_UP = """\
+Ctrl-C stops it. Run again on the same folder, it carries on. A lab can grow but not shrink, and
+stays the kind that it was made as. It has a PDU for every 24 nodes, and a switch for every 500.
+
+A boot's deadline is four times --boot-seconds and 10 s, and 10 s more for every 100 nodes. With
+--vm, that flag (45 by default) sets only the deadlines and the delay of a slow node. Guests use
+Debian's kernel, BusyBox, Dropbear and pxelinux, of which up to 28 MB are downloaded once if they
+are not installed. Without vde_switch, a lab of guests has no switch."""
+
 
 def main(program: str, arguments: list[str]) -> int:
     parser = Parser(program, __doc__)
     actions = parser.add_subparsers(required=True, metavar="ACTION")
-    more = "Ctrl-C stops it. Run again on the same folder, it carries on."
-    up = parser.add_action(actions, "up", "run a lab in the foreground", more)
+    up = parser.add_action(actions, "up", "run a lab in the foreground", _UP)
     up.set_defaults(action=_up)
     up.add_argument("folder", metavar="DIR", type=Path, help="for its settings, state and logs")
     up.add_argument(

@@ -3,6 +3,10 @@
 The listing has the median times of each image's latest builds in each pool. Build is from
 power-on to the callback, and Boot from there until the node answers.
 
+With --json, a managed image's name is NAME@VERSION, and it also has digest, version, owner, format,
+size, needs, added, users, groups, projects and all. While the image store is away, only entry
+images are listed, and other listings hide the names that you have not been shown lately.
+
 examples:
   cobaltlike images
   cobaltlike images --json
@@ -27,14 +31,38 @@ from cobaltlike.parsing.text import is_name, printable, quoted
 
 _ADD = """\
 It is checked and converted here, with your own rights, in $TMPDIR or /var/tmp. The command
-prints NAME@VERSION. If the upload is interrupted, the same command resumes it."""
+prints NAME@VERSION. If the upload is interrupted, the same command resumes it. It waits up to
+two minutes for a store that is restarting. Only SIGKILL leaves its private files behind.
+
+A tarball may have one folder around the root. Owners (by number), modes, extended attributes, hard
+links and devices are kept, but / itself is always root's, with mode 755. A member below a symbolic
+link goes where the link leads inside the image, and sparse files are written in full. A path with
+.. is refused, as is a hard link to a file that is not in the image.
+
+A disk needs a partition with ext4, xfs, btrfs or LVM, and its /boot may be another ext4 partition.
+A qcow2 is refused if it is encrypted, or names a backing file or a data file. One that is cut at a
+multiple of 512 bytes inside its last cluster looks whole, and is not noticed.
+
+Of a container image, linux/amd64 is taken. Its layers are checked and merged, and its entry point
+and environment are not used. skopeo uses your own logins and registries.conf."""
 _BUILD = """\
 It has this host's Debian release from the mirror that apt uses, with a kernel, systemd, sshd
-and sudo. This needs mmdebstrap. The command prints NAME@VERSION."""
+and sudo. This needs mmdebstrap. The command prints NAME@VERSION.
+
+The image has no host keys, machine id, host name or proxy settings. Its sources.list names the
+mirror without any password. The script has this host's network, and if it fails, the build does.
+If the upload is interrupted, 'images add' resumes it from the file of --output."""
 _SAVE = """\
 The job must run a managed image. The node's files are fetched over SSH and packed here, in
 $TMPDIR or /var/tmp. The run's keys, host keys and machine id are left out, but your own secrets
-are not. The command prints NAME@VERSION."""
+are not. The command prints NAME@VERSION. Leased hosts and simulated nodes cannot be saved.
+
+It logs in as root, and uses the node's tar. GNU tar keeps extended attributes and ACLs. BusyBox's
+keeps neither, needs xargs, and may save hard links as copies.
+
+All mounted file systems of the root's disk become one ext4, and /etc/fstab is changed to match.
+Other disks, network mounts, tmpfs, /proc, /sys and /run become empty folders. Swap files are left
+out."""
 
 
 def main(program: str, arguments: list[str]) -> int:
@@ -74,7 +102,7 @@ def _parser(program: str) -> Parser:
     build = parser.add_action(actions, "build", "build an image and add it", _BUILD)
     build.add_argument("system", choices=["debian"], help="the distribution")
     build.add_argument("name", metavar="NAME", type=checked(_name), help=name_help)
-    _add_list(build, "--packages", "PACKAGE", "more packages to install")
+    _add_list(build, "--packages", "PACKAGE", "more packages, parted by spaces or commas")
     build.add_argument(
         "--script", metavar="FILE", type=Path, help="run this as root inside the new system"
     )

@@ -1,5 +1,11 @@
 """Show a job's timeline, or list the latest jobs that have ended.
 
+--record is for the job's owner and admins. It has the 'request' and 'roles' as they were asked
+for, and the 'script' with its path, sha256, and text or base64. It also has the 'arguments',
+'environment', 'image' with its digest, 'kernel_options', 'networks', 'ids', 'outcome', and
+'times' in epoch seconds. 'nodes' has each node's role, attributes and last inspection when the
+script started, without the attributes for power, console and BMC.
+
 examples:
   cobaltlike history 1000
   cobaltlike history 1000 --json

@@ -2,6 +2,10 @@
 
 Where the site allows it, users reserve for themselves: 'cobaltlike free' shows when nodes are free.
 
+A start may also be Cobalt's 2027_03_01-14:30. A clash names what is in the way, and unless the
+reservation recurs, the earliest start that fits. With -m, --where chooses the nodes anew. Each
+reservation, and each window of a recurring one, gets a new id.
+
 examples:
   setres -n mine -s 14:00 -d 2h -N 4 --where 'memory>=64G' --image debian
   setres -n demo -s '2027-03-01 14:00' -d 2h -u ann:bob 'node[01-04]'
