@@ -10,7 +10,7 @@ from cobaltlike.faults import Fault
 from cobaltlike.inventory import dhcpd, dnsmasq, ethers, genders, powerman, spreadsheet, yaml_nodes
 from cobaltlike.inventory.lines import content_lines
 from cobaltlike.inventory.listing import Entry, Listing
-from cobaltlike.inventory.signs import is_faulty_inventory, is_inventory
+from cobaltlike.inventory.signs import doubt, doubt_of_faulty, other_kind
 
 
 class Format(Protocol):
@@ -54,19 +54,15 @@ def read_file(file: Path, format: str | None = None) -> tuple[str, Listing]:
     is_guessed = format is None
     format = format or _recognise(text, file)
     listing = Listing(file)
-    no_inventory = Fault(
-        f"{file} is no inventory: it does not look like a list of nodes; "
-        f"if it is one, give its --format, such as {format}"
-    )
     try:
         FORMATS[format].read(text, listing)
         listing.check()
     except Fault:
-        if is_guessed and not is_faulty_inventory(text, format, listing):
-            raise no_inventory from None
+        if is_guessed and (reason := doubt_of_faulty(text, format, listing)):
+            raise Fault(f"{file} {reason}") from None
         raise
-    if is_guessed and not is_inventory(text, format, listing):
-        raise no_inventory
+    if is_guessed and (reason := doubt(text, format, listing)):
+        raise Fault(f"{file} {reason}")
     if not listing.entries:
         raise Fault("; ".join([f"{file}, read as {format}, names no nodes", *listing.notes[:3]]))
     return format, listing
@@ -78,6 +74,8 @@ def _recognise(text: str, file: Path) -> str:
             return "yaml" if name != "yaml" and yaml_nodes.is_certain(text) else name
     if yaml_nodes.is_certain(text):
         return "yaml"
+    if kind := other_kind(text):
+        raise Fault(f"{file} is no inventory: {kind}")
     raise Fault(
         f"{file} is no inventory, or we cannot tell the format; give a table a header row such as "
         f"name,mac,address, or choose a --format from {', '.join(sorted(FORMATS))}"

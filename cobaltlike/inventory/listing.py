@@ -58,7 +58,8 @@ class Listing:
         self.exact_keys: set[str] = set()
         #: Those of `mac` and `address` for which the file has a place, even an empty one.
         self.headed_roles: set[str] = set()
-        self.has_nested_values = False
+        #: The headings or keys under which the names stand.
+        self.name_headings: set[str] = set()
         self._problems: list[tuple[int, str]] = []
         self._line = 1
         self._first_lines: dict[str, int] = {}

@@ -1,79 +1,184 @@
 """Whether a file whose format we guessed is about nodes at all.
 
-Much else is a table or YAML, looks like genders, or quotes a line of some format.
+Much else is a table or YAML, looks like genders, or quotes a line of some format. So a file is
+imported only if something in it speaks of machines, and `--format` settles the rest.
 """
 
 import re
+from collections import Counter
+from collections.abc import Callable, Iterable
 
 from cobaltlike.inventory.lines import content_lines, mostly
-from cobaltlike.inventory.listing import Listing
+from cobaltlike.inventory.listing import Entry, Listing
+from cobaltlike.parsing.addresses import as_ip
+from cobaltlike.parsing.text import quoted
 
-_OF_NODES = re.compile(
-    r"\b([0-9a-f]{2}[:-]){5}[0-9a-f]{2}\b"
-    r"|\b(mac|ip|ansible_host)[\"']?[:=]|^[- ]*(node|n)[0-9]|^nodes:($| *[\[{])",
-    re.IGNORECASE | re.MULTILINE,
+#: Their own keywords, or the MACs that they need, are sign enough.
+_ONLY_FOR_HOSTS = ("powerman", "dhcpd", "dnsmasq", "ethers")
+
+_NODE_NAME = re.compile(r"(n|cn|nid|\w*node|host|compute|gpu|server|worker)[-_]?[0-9]", re.I)
+_NUMBERED_OTHERWISE = re.compile(
+    r"(eth|en[ops]|wlan|br|bond|vlan|tty|user|student|item|step|task|job|chapter|lib\D*)[-_]?[0-9]",
+    re.IGNORECASE,
 )
-#: A script, an INI file, or one of keywords in capitals.
-_OTHER_FILE = re.compile(r"\A#!|^\[\w+\]$|^[A-Z]{4,} ", re.MULTILINE)
-_NODE_KEY = re.compile(
-    r"\b(nodes|hosts|machines|servers|computes|inventory)[\"']?: *([\[{#]|$)"
-    r"|^[-{ ]*[\"']?(hostname|nodename|fqdn)[\"']?:",
+_NODE_HEADING = re.compile("host|node|server|machine|compute|fqdn|inventory", re.IGNORECASE)
+_NODE_KEYS = re.compile(
+    r"(?<![a-z])(rack|chassis|cluster|pool|power|bmc|ipmi|ilo|idrac|pdu|core|cpu|gpu|mem|memory"
+    r"|ram|disk|compute|mgmt|ansible)s?(?![a-z])"
+)
+#: People and goods have these too, so it takes two.
+_COMMON_KEYS = re.compile(
+    r"(?<![a-z])(room|slot|site|arch|os|model|vendor|serial|login|head|storage|switch)(?![a-z])"
+)
+_SETTINGS_NAMES = re.compile(
+    r"network(ing)?|interfaces?|config(uration)?|settings|options|defaults?|global|general|spec"
+    r"|ethernets|bonds|bridges|vlans|wifis|renderer"
+    r"|metadata|resources|limits|system|database|listen|localhost|all|export|alias|set(env)?",
+    re.IGNORECASE,
+)
+_SETTINGS_KEY = re.compile(
+    r"^[- ]{0,4}\"?(apiVersion|openapi|\$schema|steps|tasks|jobs|services|dependencies|ethernets"
+    r"|ntp|runcmd|scrape_configs)\"?:",
     re.MULTILINE,
 )
-_SWEEP = re.compile(r"^steps:", re.MULTILINE)
-_NODE_ATTRIBUTE = re.compile(
-    "rack|room|chassis|cluster|pool|bmc|ipmi|core|cpu|gpu|mem|ram|disk|arch|model|vendor|serial"
-    "|compute|login|head|mgmt|storage"
+_SECTION = re.compile(r"\[[A-Za-z][^\[\],=]*\]")
+_ANSIBLE_VALUES = re.compile(r"\S+(\s+\w+=\S+){2}")
+_ABOUT_A_NODE = re.compile(
+    r"(?<![\w:-])([0-9a-f]{2}[:-]){5}[0-9a-f]{2}(?![\w:-])"
+    r"|\b(mac|ip|ansible_host)[\"']?[:=]|^[- ]*(node|n)\[?[0-9]|^nodes:($| *[\[{])"
+    r"|^(--)?dhcp-host|\bhardware ethernet|^host \S+ *\{|^(node|device)\s*\"",
+    re.IGNORECASE,
 )
-_NUMBERED = re.compile(r"[a-zA-Z].*[0-9]|[0-9]+(\.[0-9]+){3}$")
+_LINES_TO_A_SIGN = 40
 _WORD = re.compile(r"[(\"'`*]*[^\W\d_]+('\w+)?[)\"'`*.,:;!?]*")
 _CELLS = re.compile(r"\t|\S[,;|]\S")
 
 
-def is_inventory(text: str, format: str, listing: Listing) -> bool:
-    """For a file that was read without a problem."""
-    if format == "yaml" and _NODE_KEY.search(text):
-        return True
-    if format == "yaml" and _SWEEP.search(text):
-        return False
-    if _names_nodes(text, format, listing) or "genders" in listing.file.name:
-        return True
-    if listing.has_nested_values or _OTHER_FILE.search(text):
-        return False
-    if format == "csv" or not listing.entries:
-        return True
-    entries = listing.entries.values()
-    if not any(entry.name[0].isalpha() for entry in entries):
-        return False
-    keys = {key for entry in entries for key in entry.values}
-    if not keys or any(map(_NODE_ATTRIBUTE.match, keys)):
-        return True
-    # Many files have lines of a keyword and its value, which genders takes for a node and a flag.
-    return format == "genders" and mostly(text, re.compile(r"\S+\s+[a-z][\w-]*[=,]").match)
+def other_kind(text: str) -> str | None:
+    """What a file that is no inventory is instead, if that is plain to see."""
+    lines = [line for _, line in content_lines(text)]
+    if text.startswith("#!"):
+        return "it is a script"
+    is_ansible = "ansible_" in text and mostly(text, _ANSIBLE_VALUES.match)
+    if is_ansible or any(map(_SECTION.fullmatch, lines)):
+        return (
+            "it is an INI file, and those are not read; if it is Ansible's, "
+            "import what 'ansible-inventory -i FILE --list' prints"
+        )
+    return None
 
 
-def is_faulty_inventory(text: str, format: str, listing: Listing) -> bool:
-    """For a file that has problems. Whether they are worth telling."""
+def doubt(text: str, format: str, listing: Listing) -> str | None:
+    """Why a file that was read without a problem is not imported, as the rest of a sentence."""
+    if not listing.entries or format in _ONLY_FOR_HOSTS or _lists_nodes(text, format, listing):
+        return None
+    if kind := other_kind(text):
+        return f"is no inventory: {kind}"
+    names = ", ".join(map(quoted, list(listing.entries)[:3]))
+    reading = f"read as {format}, its nodes would be {names}{', ...' * (len(listing.entries) > 3)}"
+    way_out = f"if those are nodes, give --format {format}"
+    if _is_settings(text, format, listing):
+        return f"is no inventory: it looks like a program's settings; {reading}; {way_out}"
+    return (
+        f"may be no inventory, and is ambiguous: {reading}, but they have no MACs, addresses or "
+        f"numbered host names; {way_out}"
+    )
+
+
+def doubt_of_faulty(text: str, format: str, listing: Listing) -> str | None:
+    """Likewise for a file that has problems. There is none if those are worth telling."""
+    is_table = format == "csv" and _is_table_of_nodes(text, listing)
+    if not is_table and format != "dhcpd" and (kind := other_kind(text)):
+        return f"is no inventory: {kind}"
     lines = [line for _, line in content_lines(text)]
     sentences = sum(map(_is_sentence, lines))
     if sentences > len(listing.entries) and 4 * sentences >= len(lines):
+        cause = "it is prose"
+    elif format == "yaml" and _is_settings(text, format, listing):
+        cause = "it looks like a program's settings"
+    elif (
+        is_table
+        or _LINES_TO_A_SIGN * _count(_ABOUT_A_NODE, lines) >= len(lines)
+        or (len(listing.entries) >= listing.problem_count and _lists_nodes(text, format, listing))
+    ):
+        return None
+    else:
+        cause = "its lines do not name nodes, MACs or addresses"
+    return f"is no inventory: {cause}; if it is one, --format {format} shows its mistakes"
+
+
+def _lists_nodes(text: str, format: str, listing: Listing) -> bool:
+    if _most(listing, _has_node_name) or "genders" in listing.file.name:
+        return True
+    if format == "csv" and _is_table_of_nodes(text, listing):
+        return True
+    if _is_settings(text, format, listing):
         return False
-    is_mostly_read = format == "csv" and len(listing.entries) >= listing.problem_count
-    return is_mostly_read or _names_nodes(text, format, listing)
+    if format == "yaml" and _count(_NODE_HEADING, listing.name_headings):
+        return True
+    if _most(listing, _is_wired) or _are_numbered(listing):
+        return True
+    if text.startswith("#!") or not _most(listing, lambda entry: entry.name[0].isalpha()):
+        return False
+    keys = {key for entry in listing.entries.values() for key in entry.values}
+    if "mac" in keys or _count(_COMMON_KEYS, keys) > 1:
+        return True
+    if _most(listing, lambda entry: _count(_NODE_KEYS, entry.values) > 0):
+        return True
+    # Many files have lines of a keyword and its value, which genders takes for a node and a flag.
+    has_attributes = mostly(text, re.compile(r"\S+\s+[a-z][\w-]*[=,]").match)
+    return format == "genders" and has_attributes and len(listing.entries) > 1
+
+
+def _is_settings(text: str, format: str, listing: Listing) -> bool:
+    if _most(listing, _has_node_name):
+        return False
+    if _most(listing, lambda entry: bool(_SETTINGS_NAMES.fullmatch(entry.name))):
+        return True
+    if format != "yaml":
+        return False
+    if _most(listing, lambda entry: bool(_NUMBERED_OTHERWISE.match(entry.name))):
+        return True
+    if _most(listing, lambda entry: bool(entry.mac)):
+        return False
+    has_ports = any("port" in entry.values for entry in listing.entries.values())
+    return bool(_SETTINGS_KEY.search(text)) or (has_ports and not _are_numbered(listing))
+
+
+def _is_table_of_nodes(text: str, listing: Listing) -> bool:
+    """A word such as `host` on a line of any long text is a header too, but few rows follow it."""
+    if "mac" in listing.headed_roles:
+        return True
+    is_mostly_rows = 2 * (len(listing.entries) + 1) >= len(list(content_lines(text)))
+    return is_mostly_rows and _count(_NODE_HEADING, listing.name_headings) > 0
+
+
+def _has_node_name(entry: Entry) -> bool:
+    return bool(_NODE_NAME.match(entry.name))
+
+
+def _is_wired(entry: Entry) -> bool:
+    """An address may be a host's name, but one word is more often a town's."""
+    return bool(entry.mac or as_ip(entry.name) or re.search("[.:0-9]", entry.address or ""))
+
+
+def _are_numbered(listing: Listing) -> bool:
+    """Whether most names differ from another only in their numbers, or share its domain."""
+    names = [n for n in listing.entries if n[0].isalpha() and not _NUMBERED_OTHERWISE.match(n)]
+    stems = Counter(re.sub(r"^[\w-]+(?=(\.[a-z][\w-]*){2})|[0-9]+", "*", name) for name in names)
+    alike = sum(count for count in stems.values() if count > 1)
+    return 2 * alike > len(listing.entries)
+
+
+def _most(listing: Listing, test: Callable[[Entry], bool]) -> bool:
+    return 2 * sum(map(test, listing.entries.values())) >= max(len(listing.entries), 1)
+
+
+def _count(pattern: re.Pattern[str], texts: Iterable[str]) -> int:
+    return sum(bool(pattern.search(text)) for text in texts)
 
 
 def _is_sentence(line: str) -> bool:
     words = line.split()
     plain = sum(bool(_WORD.fullmatch(word)) for word in words)
     return plain >= 4 and 2 * plain > len(words) and not _CELLS.search(line)
-
-
-def _names_nodes(text: str, format: str, listing: Listing) -> bool:
-    if format not in ("csv", "yaml", "genders"):
-        return True  # The others have their own keywords, or MACs.
-    if _OF_NODES.search("\n".join(line for _, line in content_lines(text))):
-        return True
-    entries = listing.entries.values()
-    numbered = sum(bool(_NUMBERED.match(entry.name)) for entry in entries)
-    wired = sum(bool(entry.values.keys() & {"mac", "address", "power"}) for entry in entries)
-    return wired > listing.problem_count or 2 * numbered > max(len(entries), listing.problem_count)

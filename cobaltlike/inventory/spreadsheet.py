@@ -89,9 +89,10 @@ class _Columns:
         self._headings = [cell.strip() for cell in cells]
         self._keys = [cell if cell.startswith(_EXACT) else as_key(cell) for cell in self._headings]
         self._roles = {role: as_key(cell) for role, cell in roles(self._headings).items()}
+        listing.headed_roles.update(self._roles)
         if "name" not in self._roles:
             raise ValueError("no column holds the nodes' names; head it 'name' or 'hostname'")
-        listing.headed_roles.update(self._roles)
+        listing.name_headings.add(self._roles["name"])
         listing.exact_keys.update(
             key[len(_EXACT) :] for key in self._keys if key.startswith(_EXACT)
         )

@@ -79,6 +79,7 @@ def _read_group(group: Section, listing: Listing, depth: int) -> None:
             elif key == "hosts" and not value.items():
                 continue
             elif _is_group(key, value):
+                listing.name_headings.add(key)
                 _read_group(value, listing, depth + 1)
             elif has_groups or key == "vars":
                 listing.note(f"{quoted(key)} is left out: it is beside the nodes, not among them")
@@ -149,6 +150,7 @@ def _read_node(names: str | None, node: Section, listing: Listing) -> None:
     chosen = _chosen(texts, names)
     if names is None and "name" in chosen:
         names = texts[chosen["name"]]
+        listing.name_headings.add(chosen["name"])
     values = kept(texts, chosen, listing)
     listing.headed_roles.update(chosen.keys() - values.keys())
     lines = {key: found[chosen.get(key, key)][0] for key in values}
@@ -185,7 +187,6 @@ def _flattened(
     _go_deeper(listing, depth)
     items = value.items()
     if _is_mapping(value):
-        listing.has_nested_values |= bool(key)
         for inner, each in value.entries().items():
             yield from _flattened(
                 f"{key}_{as_key(inner)}" if key else inner, each, listing, depth + 1

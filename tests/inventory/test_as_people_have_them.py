@@ -48,11 +48,17 @@ def test_groups_that_disagree_about_a_host_are_refused(problems):
         "DEFAULT linux\nTIMEOUT 10",
         "run_dir: /run/x\nsystem:\n  callback: {address: 10.1.0.1}",
         "name,age\nAnn Lee,30\nBo Ek,31",
-        "nameserver 10.0.0.53\nsearch lab.example",
-        "multi on",
+        "network:\n  version: 2\n  ethernets:\n    eno1:\n      addresses: [10.0.0.5/24]",
+        f"network:\n  ethernets:\n    lan:\n      match: {{macaddress: '{A}'}}\n      dhcp4: true",
+        f"version: 2\nethernets:\n  eth0:\n    match: {{macaddress: '{A}'}}",
+        f"eth0: {{mac: '{A}'}}\neth1: {{mac: '{B}'}}",
+        "server: {address: 10.0.0.1, port: 80}\ncache: {address: 10.0.0.2, port: 6379}",
+        "#cloud-config\nntp:\n  servers: [0.pool.example.org, 1.pool.example.org]",
+        "apiVersion: v1\nspec:\n  hosts: [shop.example.org]",
+        "- hosts: web\n  tasks:\n    - command: date",
+        "libx1: name-does-not-match",
+        "EA:8D:99:DD:36:AA:2D:07:1A:3C S",
         "export EDITOR=vi",
-        "255 local\n254 main",
-        "12.11",
         "steps:\n  - {name: step1, run: make}\n  - {name: step2, run: make test}",
         "nodes: 2\nwalltime: 5m\nsteps:\n  - name: build\n    run: make\n  - name: measure",
         f"{A} is the card that we took out of n1.\nPlease put it back when you can.",
@@ -69,11 +75,58 @@ def test_what_is_no_inventory_is_called_that(read, text):
 @pytest.mark.parametrize(
     "text",
     [
-        "ash\nelm",
+        "[web]\nn1 ansible_host=10.0.0.1\nn2 ansible_host=10.0.0.2\n\n[web:vars]\nntp=a",
+        f"; The rack\nn0\n[compute]\nn[01:16]\nn17 mac={A} ansible_user=root",
+        "n1 ansible_host=10.0.0.1 ansible_user=root\nn2 ansible_host=10.0.0.2 ansible_user=root",
+        "[all:children]\nweb\n[web]",
+    ],
+)
+def test_an_ansible_ini_file_is_told_how_to_become_one_that_is_read(read, text):
+    with pytest.raises(Fault, match=r"^f is no inventory: it is an INI file.*ansible-inventory"):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "format", "first"),
+    [
+        ("ash\nelm", "genders", "ash"),
+        ("- ash\n- elm", "yaml", "ash"),
+        ("name,age\nann,30\nbo,31", "csv", "ann"),
+        ("name,age\nuser1,30\nuser2,31", "csv", "user1"),
+        ("name,address,room\nann,Lund,12", "csv", "ann"),
+        ('[{"name": "ann", "member": true}]', "yaml", "ann"),
+        ("# No MIBs are loaded.\nmibs :", "yaml", "mibs"),
+        ("nameserver 10.0.0.53\nsearch lab.example", "genders", "nameserver"),
+        ("multi on", "genders", "multi"),
+        ("255 local\n254 main", "genders", "255"),
+        ("0d06fc337cee\na10dc68360f6", "genders", "0d06fc337cee"),
+    ],
+)
+def test_what_might_be_anything_needs_its_format_given(read, nodes, text, format, first):
+    message = rf"^f may be no inventory, and is ambiguous: .*'{first}'.* give --format {format}$"
+    with pytest.raises(Fault, match=message):
+        read(text)
+    assert first in nodes(text, format)
+
+
+@pytest.mark.parametrize(
+    "text", ["birch-1\nbirch-2", "r1c[1-2]", "ash.lab.example\nelm.lab.example", "- n1\n- head"]
+)
+def test_host_names_alone_are_an_inventory(nodes, text):
+    assert len(nodes(text)) == 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
         "ash compute\nelm login",
         "ash colour=red\nelm big,old",
-        "name,colour\nash,red\nelm,",
-        "- ash\n- elm",
+        "hostname,colour\nash,red\nelm,",
+        "name,rack\nash,left\nelm,",
+        "name,model,serial\nash,R640,X1\nelm,,",
+        "nodes: [ash, elm]",
+        f"ash: {{eno1: {{hw: {A}}}}}\nelm:",
+        "ash: 10.0.0.1\nelm: 10.0.0.2",
         "- hostname: ash\n  colour: red\n- hostname: elm",
         '{"nodes": [{"name": "ash", "leaf": {"colour": "red"}}, {"name": "elm"}]}',
         "ash: {rack: left}\nelm:",
@@ -82,10 +135,6 @@ def test_what_is_no_inventory_is_called_that(read, text):
 )
 def test_nodes_need_neither_numbers_nor_addresses(nodes, text):
     assert list(nodes(text)) == ["ash", "elm"]
-
-
-def test_a_file_that_looks_like_no_inventory_is_read_in_the_format_that_is_given(nodes):
-    assert nodes("ash tall", "genders") == {"ash": {"tall": "true"}}
 
 
 def test_a_stray_sentence_does_not_hide_an_inventory(problems):
