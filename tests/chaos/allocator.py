@@ -9,7 +9,16 @@ from msgspec import Struct
 
 from cobaltlike.providers import LeaseReport, LeaseStatus, Unreachable
 
-ENTRY_POINTS = "[cobaltlike.provider]\nfolder = chaos.allocator:FolderProvider\n"
+_ENTRY_POINTS = "[cobaltlike.provider]\nfolder = chaos.allocator:FolderProvider\n"
+
+
+def install(folder, python):
+    """Makes its folder, and in `python` a package that offers its driver."""
+    for part in ("held", "released"):
+        (folder / part).mkdir(parents=True)
+    (package := python / "chaos-0.dist-info").mkdir(parents=True)
+    (package / "METADATA").write_text("Name: chaos\nVersion: 0\n")
+    (package / "entry_points.txt").write_text(_ENTRY_POINTS)
 
 
 class FolderProvider:
@@ -54,5 +63,6 @@ class FolderProvider:
 
     def _held(self):
         if (self._folder / "down").exists():
+            (self._folder / "refused").touch()
             raise Unreachable("connection refused")
         return self._folder / "held"

@@ -1,8 +1,15 @@
 """The site under test: its settings, its nodes and its queues."""
 
+from support import redfish_bmc
+
+from chaos import devices
 from chaos.ssh_node import SSH_PORT
 
 LOST_AFTER_S = 5
+DEPLOY_TIMEOUT_S = 8
+BMC_TIMEOUT_S = 4
+#: The boot folder as a node sees it that has loaded its entry. No fault takes it away.
+LOADED_ENTRIES = "loaded-entries"
 
 QUEUES = (
     {"name": "default"},
@@ -13,7 +20,7 @@ QUEUES = (
 ASSIGNMENTS = (
     *("image_store.folder=images", "dashboard=", "system.hold_time=10s", "system.kill_grace=1s"),
     *("system.audit_interval=5s", "system.pools.default.idle_time=2s"),
-    *("system.pools.default.build_timeout=8s", "system.pools.default.boot_timeout=8s"),
+    *(f"system.pools.default.{step}_timeout={DEPLOY_TIMEOUT_S}s" for step in ("build", "boot")),
     *("system.pools.default.retest_after=2s", "system.pools.default.probe_interval=0.2s"),
     "system.pools.default.standby_time=10s",
     f"system.pools.default.lost_after={LOST_AFTER_S}s",
@@ -24,13 +31,24 @@ ASSIGNMENTS = (
 )
 
 
-def complete(settings, path):
+def complete(settings, folder, of_each_pool):
     """Adds what is not in a lab's settings."""
     pools = settings["system"]["pools"]
+    pools["default"] |= of_each_pool
     pools["rebuilt"] = pools["default"] | {"rebuild": "always"}
-    launch = {"driver": "ssh", "port": SSH_PORT, "identity_file": str(path / "nodes/site_key")}
+    launch = {"driver": "ssh", "port": SSH_PORT, "identity_file": f"{folder.path}/nodes/site_key"}
     pools["ssh"] = pools["rebuilt"] | {"launch": launch | {"reboot_wait": "2s"}}
-    return settings
+    settings["system"]["power"]["bmc"] = {
+        "driver": "redfish",
+        "scheme": "http",
+        "port": devices.PORT,
+        "network_boot": False,
+        "user": redfish_bmc.USER,
+        "password_file": "bmc.password",
+        **dict.fromkeys(["pause", "stagger", "off_time", "settle_time"], 0),
+        "poll_interval": "0.2s",
+        "confirm_timeout": f"{BMC_TIMEOUT_S}s",
+    }
 
 
 def pools_of(slots):
@@ -41,16 +59,17 @@ def pools_of(slots):
     return {slot.name: pool for slot, pool in zip(slots, names, strict=True)}
 
 
-def resources(slots):
-    pools = pools_of(slots)
-    return [_resource(slot, pools[slot.name]) for slot in slots]
+def resources(wiring):
+    pools = pools_of(slots := wiring.slots())
+    bmcs = devices.bmc_addresses(wiring)
+    return [_resource(slot, pools[slot.name], bmcs.get(slot.name)) for slot in slots]
 
 
-def _resource(slot, pool):
+def _resource(slot, pool, bmc):
     attributes = {
         "mac": slot.mac,
         "address": slot.address,
-        "power": f"{slot.pdu}:{slot.outlet}",
+        "power": f"bmc:{bmc}" if bmc else f"{slot.pdu}:{slot.outlet}",
         "pool": pool,
         "ports": ",".join(f"{mac}={slot.switch}:{port}" for port, mac in slot.ports.items()),
     }

@@ -12,9 +12,8 @@ from chaos.users import being
 class Relays:
     """The relays between callers and the daemons' sockets."""
 
-    def __init__(self, on_loss):
-        self._on_loss = on_loss
-        self._doomed = set()
+    def __init__(self):
+        self._doomed = {}
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
@@ -23,12 +22,18 @@ class Relays:
         asyncio.run_coroutine_threadsafe(serving, self._loop).result()
         entrance.chmod(0o666)
 
-    def doom(self, method):
-        """The next call of this method is carried out, and its caller is cut off unanswered."""
-        self._loop.call_soon_threadsafe(self._doomed.add, method)
+    def lose_reply(self, method, patience_s):
+        """The next call of this method is carried out, and its caller is cut off unanswered.
 
-    def spare_all(self):
-        self._loop.call_soon_threadsafe(self._doomed.clear)
+        Returns whether there was such a call in time.
+        """
+        return asyncio.run_coroutine_threadsafe(self._doom(method, patience_s), self._loop).result()
+
+    async def _doom(self, method, patience_s):
+        loss = self._doomed[method] = self._loop.create_future()
+        await asyncio.wait([loss], timeout=patience_s)
+        self._doomed.pop(method, None)
+        return loss.done()
 
     async def _serve(self, socket, from_caller, to_caller):
         try:
@@ -46,12 +51,13 @@ class Relays:
 
         def may_pass(reply):
             # The forker's news of an end is no reply.
-            if reply.startswith(b'{"ended"') or not (lost := asked & self._doomed):
+            if not asked or reply.startswith(b'{"ended"'):
                 return True
-            method = min(lost)
-            self._doomed.remove(method)
-            self._on_loss(method)
-            return False
+            lost = asked & self._doomed.keys()
+            asked.clear()
+            if lost:
+                self._doomed.pop(min(lost)).set_result(None)
+            return not lost
 
         await asyncio.gather(
             _pump(from_caller, to_daemon, note), _pump(from_daemon, to_caller, may_pass)
