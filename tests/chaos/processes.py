@@ -6,6 +6,7 @@ import signal
 import subprocess
 import threading
 import time
+import uuid
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ from cobaltlike.parsing.urls import CONSOLE, IMAGE_STORE, LOCATOR
 DAEMONS = ("system", "queue-manager", "scheduler", "forker", IMAGE_STORE, CONSOLE, LOCATOR)
 RACK = "rack"
 
+_BOOT_ID = "/proc/sys/kernel/random/boot_id"
 _PACKAGES = ("system", "queue_manager", "scheduler", "image_store", "console", "locator")
 #: Imports are most of a daemon's start, so each is forked from a process that has done them.
 _IMPORTED = (
@@ -41,10 +43,13 @@ class Processes:
         self._context = multiprocessing.get_context("forkserver")
         self._context.set_forkserver_preload(list(_IMPORTED))
         self._head = Path("/run/head")
+        self._boot_id = Path("/run/boot_id")
 
     def start(self):
         self._head.touch()
         subprocess.run(["unshare", f"--uts={self._head}", "true"], check=True)
+        self._boot_id.write_text(f"{uuid.uuid4()}\n")
+        subprocess.run(["mount", "--bind", self._boot_id, _BOOT_ID], check=True)
         self._start_missing()
         self._keeper.start()
 
@@ -85,6 +90,7 @@ class Processes:
                 self._signal_head(signal.SIGSTOP)  # So that none sees another die.
                 self._signal_head(signal.SIGKILL)
                 stack.enter_context(self.killed(*DAEMONS))
+            self._boot_id.write_text(f"{uuid.uuid4()}\n")
             yield
 
     def _signal_head(self, number):
