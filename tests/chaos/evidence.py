@@ -1,7 +1,29 @@
 """All that the checker is told. Times are on the real clock, which never jumps."""
 
-import json
+import math
+from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
+
+NEVER = 1e12
+
+_DEATHS = {("node", "dead"), ("relay", "node-dies")}
+
+
+@dataclass
+class Change:
+    """A qalter or a qmove that was acknowledged."""
+
+    asked: float
+    fields: dict
+
+
+@dataclass
+class Span:
+    """A stretch of time."""
+
+    first: float
+    last: float = NEVER
 
 
 @dataclass
@@ -10,9 +32,68 @@ class Submission:
 
     key: str
     jobid: int = 0
+    user: str = ""
+    #: Its spec, in which each managed image is the version that was the latest when it was named.
+    request: dict = field(default_factory=dict)
     status: int = 0
     overruns: bool = False
+    needs_extension: bool = False
     deleted: bool = False
+    was_dep_fail: bool = False
+    changes: list[Change] = field(default_factory=list)
+    holds: list[Span] = field(default_factory=list)  # From acknowledged to asked to be released.
+    extensions_asked: list[float] = field(default_factory=list)  # Walltimes, in minutes.
+    is_extended: bool = False
+    array: str = ""
+    array_limit: int = 0
+    #: From its acknowledgement until it was seen to have left the queue.
+    life: Span = field(default_factory=lambda: Span(0))
+
+    def request_at(self, moment=math.inf):
+        request = dict(self.request)
+        for change in self.changes:
+            request |= change.fields if change.asked < moment else {}
+        return request
+
+
+@dataclass
+class Image:
+    """A version of a managed image. Its `stamp` is in one of its files."""
+
+    label: str
+    stamp: str
+    digest: str
+    readers: list[str]  # All who could ever use it.
+
+
+@dataclass
+class Limit:
+    """One limit of a user's or a project's quota, from when it was asked for. None is lowered."""
+
+    holder: str
+    name: str
+    most: float
+    asked: float = 0
+
+
+@dataclass
+class Reservation:
+    """A user's reservation, and a time in which it is known to have had its nodes."""
+
+    user: str
+    project: str | None
+    nodes: int
+    held: Span
+
+
+@dataclass
+class ConsoleLog:
+    """The marks in what a user got on asking for a job's console, each as USER,KEY."""
+
+    key: str
+    node: str
+    reader: str
+    marks: list[str]
 
 
 @dataclass
@@ -24,6 +105,8 @@ class Injection:
     victim: str
     began: float
     ended: float = 0
+    blame: str = "site"  # Or "node", if the victim is a node that was made sick.
+    met: str = ""  # What was under way. A fault that met nothing is not counted.
 
     def __post_init__(self):
         self.ended = self.ended or self.began
@@ -38,6 +121,9 @@ class Run:
     first: float
     last: float
     status: int | None = None
+    was_signalled: bool = False
+    given: dict[str, str] = field(default_factory=dict)
+    disks: dict[str, dict[str, str]] = field(default_factory=dict)  # What it found, by node.
 
 
 @dataclass
@@ -54,6 +140,17 @@ class Rest:
 
 
 @dataclass
+class Site:
+    """What the admin has set up."""
+
+    uids: dict[str, int] = field(default_factory=dict)
+    queues: dict[str, list[str]] = field(default_factory=dict)  # Each one's nodes.
+    wheres: dict[str, list[str]] = field(default_factory=dict)  # The nodes that each selects.
+    ports: dict[str, list[str]] = field(default_factory=dict)  # Each node's, in order.
+    limits: list[Limit] = field(default_factory=list)
+
+
+@dataclass
 class Evidence:
     """The records of a campaign, which the checker judges."""
 
@@ -65,59 +162,87 @@ class Evidence:
     rest: Rest
     rested_at: float
     agent_events: list[dict] = field(default_factory=list)  # rack.log's "erase" and "kexec".
+    vlan_events: list[dict] = field(default_factory=list)  # What the switch wrote to rack.log.
+    out_of_service: list[dict] = field(default_factory=list)  # Nodes, in the end.
+    site: Site = field(default_factory=Site)
+    images: list[Image] = field(default_factory=list)
+    reservations: list[Reservation] = field(default_factory=list)
+    consoles: list[ConsoleLog] = field(default_factory=list)
+    acts: dict[str, int] = field(default_factory=dict)  # How often each was acknowledged.
+    refusals: dict[str, int] = field(default_factory=dict)
+
+    @cached_property
+    def by_key(self):
+        return {one.key: one for one in self.submissions}
+
+    @cached_property
+    def runs_of(self):
+        """By the job's key, the earliest first."""
+        return grouped(sorted(self.runs, key=lambda run: run.first), lambda run: run.key)
+
+    @cached_property
+    def records_of(self):
+        """By the job's id. There should be one."""
+        return grouped(self.history, lambda job: job["jobid"])
+
+    @cached_property
+    def power_of(self):
+        """By node, the earliest first."""
+        return by_node(self.power)
+
+    @cached_property
+    def harms(self):
+        """The faults that made a node sick, by that node."""
+        return grouped((one for one in self.injections if one.blame == "node"), lambda f: f.victim)
+
+    def was_made_to_die(self, node, span):
+        """A node that was made to die stays dead until it is next switched."""
+        switches = [e["time"] for e in self.power_of[node] if e["time"] <= span.first]
+        return any(
+            (fault.kind, fault.detail) in _DEATHS
+            and fault.began <= span.last
+            and fault.ended >= max(switches, default=0)
+            for fault in self.harms[node]
+        )
+
+    def owned_runs(self):
+        """Each run, with its job and the request that was in force at its start."""
+        for run in self.runs:
+            if one := self.by_key.get(run.key):
+                yield run, one, one.request_at(run.first)
 
 
-def read_runs(path):
-    runs = {}
-    *whole, _ = path.read_text().split("\n")
-    for key, run, moment, what, *more in map(str.split, whole):
-        if what == "start":
-            runs[run] = Run(key, more, float(moment), float(moment))
-        runs[run].last = float(moment)
-        runs[run].status = int(more[0]) if what == "end" else None
-    return list(runs.values())
+def roles_of(request):
+    """Each with its name, nodes, image, networks and conditions. A plain job has one."""
+    roles = request.get("roles") or [{"name": "", "nodes": request["nodes"]}]
+    return [
+        role
+        | {
+            "kernel": role.get("kernel") or request.get("kernel") or "default",
+            "networks": list(
+                dict.fromkeys([*request.get("networks", ()), *role.get("networks", ())])
+            ),
+            "wheres": list(filter(None, [request.get("where"), role.get("where")])),
+        }
+        for role in roles
+    ]
 
 
-def read_power(testbed):
-    events = map(json.loads, testbed.folder.rack_log.read_text().splitlines())
-    power = [event for event in events if event["event"] in ("on", "off")]
-    for lease in (testbed.allocator / "released").iterdir():
-        # A file's times come from a coarse clock, which may be a tick behind.
-        released = {"time": lease.stat().st_ctime + 0.01, "event": "off"}
-        power += [released | {"node": host} for host in json.loads(lease.read_text())[1]]
-    return power
+def roles_by_node(request, run):
+    places = [role for role in roles_of(request) for _ in range(role["nodes"])]
+    return dict(zip(run.nodes, places, strict=False))
 
 
-def read_agent_events(testbed):
-    events = map(json.loads, testbed.folder.rack_log.read_text().splitlines())
-    return [event for event in events if event["event"] in ("erase", "kexec")]
+def is_managed(image):
+    return "@" in image
 
 
-def read_history(testbed):
-    fields = ["jobid", "jobname", "state", "outcome", "exit_status", "reason", "events"]
-    history = []
-    before = None
-    while page := testbed.call(
-        "queue-manager", "get_history", [dict.fromkeys(fields, "*")], 1000, before
-    ):
-        history += page
-        before = min(job["jobid"] for job in page)
-    return history
+def by_node(events):
+    return grouped(sorted(events, key=lambda event: event["time"]), lambda event: event["node"])
 
 
-def read_rest(testbed):
-    def listing(daemon, what, *fields):
-        return testbed.call(daemon, f"get_{what}", [dict.fromkeys(fields, "*")])
-
-    nodes = listing("system", "resources", "name", "phase", "status", "jobid", "reservation")
-    free = {"phase": "off", "status": "idle", "jobid": None, "reservation": None}
-    leases = listing("system", "leases", "id", "state", "is_over")
-    return Rest(
-        listing("queue-manager", "jobs", "jobid", "state", "reason"),
-        listing("system", "process_groups", "id", "jobid", "phase"),
-        [node for node in nodes if node | free != node],
-        [lease for lease in leases if not lease["is_over"]],
-        [lease.name for lease in (testbed.allocator / "held").iterdir()],
-        listing("scheduler", "reservations", "name"),
-        [one for one in listing("queue-manager", "queues", "name") if one["name"][:2] == "R."],
-    )
+def grouped(things, label):
+    groups = defaultdict(list)
+    for thing in things:
+        groups[label(thing)].append(thing)
+    return groups

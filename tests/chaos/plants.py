@@ -1,29 +1,37 @@
-"""Runs a daemon with a bug put into it: python -m chaos.plants BUG serve DAEMON ..."""
+"""Bugs to put into the daemons and the agent, for the checker to find."""
 
-import runpy
-import sys
-from unittest.mock import patch
+from pkgutil import resolve_name
 
-
-def _forget_submit_keys():
-    patch(
-        "cobaltlike.queue_manager.submission.submissions.Submissions._earlier", return_value=None
-    ).start()
+#: By name, the function that plants each.
+BUGS = {}
+#: By name, the traits of jobs that bring each to light. The workload makes these more likely.
+FAVOURED = {}
 
 
-def _cut_power_at_launch():
-    from cobaltlike.system.execution.reconciler import GroupReconciler
+def _bug(target, *favoured):
+    """The function takes the place of `target`, which it gets as its first argument."""
 
-    async def launch(runs, group, sound=GroupReconciler._launch):
-        for name in group.nodes:
-            await runs.sources.rack.drivers.power.set(runs.db.nodes[name], on=False)
-        await sound(runs, group)
+    def register(faulty):
+        def plant():
+            place, _, attribute = f"cobaltlike.{target}".rpartition(".")
+            owner = resolve_name(place)
+            sound = getattr(owner, attribute)
+            setattr(owner, attribute, lambda *args, **named: faulty(sound, *args, **named))
 
-    GroupReconciler._launch = launch
+        name = faulty.__name__.strip("_").replace("_", "-")
+        BUGS[name] = plant
+        FAVOURED[name] = favoured
+
+    return register
 
 
-BUGS = {"forget-submit-keys": _forget_submit_keys, "cut-power-at-launch": _cut_power_at_launch}
+@_bug("queue_manager.submission.submissions.Submissions._earlier")
+def _forget_submit_keys(sound, *arguments):
+    return None
 
-if __name__ == "__main__":
-    BUGS[sys.argv.pop(1)]()
-    runpy.run_module("cobaltlike", run_name="__main__")
+
+@_bug("system.execution.reconciler.GroupReconciler._launch")
+async def _cut_power_at_launch(sound, runs, group):
+    for name in group.nodes:
+        await runs.sources.rack.drivers.power.set(runs.db.nodes[name], on=False)
+    await sound(runs, group)

@@ -1,123 +1,266 @@
-"""What the users do: a stream of jobs, reservations and deletions."""
+"""What the users do: a stream of jobs and reservations, and changes to them at random moments.
 
+One thread makes all calls, so it is always clear which request was the last to be acknowledged.
+"""
+
+import copy
+import heapq
 import os
 import random
+import re
+import shutil
 import time
-from contextlib import suppress
+from functools import partial
+from itertools import count
 from pathlib import Path
 
-from chaos.evidence import Submission
-from chaos.testbed import MANAGED_IMAGE
-from cobaltlike.faults import Fault
+from chaos import disks
+from chaos.admin import METERED, PROJECTS, Admin
+from chaos.calls import Calls
+from chaos.evidence import Change, ConsoleLog, Reservation, Span
+from chaos.images import Images
+from chaos.marks import Marks
+from chaos.plans import Plans
+from chaos.plants import FAVOURED
+from chaos.users import USERS
+from cobaltlike.parsing.urls import CONSOLE
 
-_SCRIPT = str(Path(__file__).with_name("job.sh"))
-_IN_FLIGHT = 100
-_RESERVED_FOR_S = 4
+_IN_FLIGHT = 60
+_RESERVED_FOR_S = 6
+_GRANT_EVERY_S = 4
+_IMAGE_CHANGE_EVERY_S = 1.5
+_LOOK_EVERY_S = 0.3
+_ARRAY_SIZE = 4
 
 
 class Workload:
-    """Submits and deletes jobs, and makes reservations, as users would."""
+    """Submits, changes and deletes jobs, and makes reservations, as users would."""
 
     def __init__(self, testbed, seed):
         self.submissions = []
-        self.reservations = 0
+        path = testbed.folder.path
+        self.marks = Marks(path / "marks")
         self._testbed = testbed
-        self._seed = seed
         self._random = random.Random(f"users {seed}")
+        self._calls = Calls(testbed, seed)
+        self._admin = Admin(testbed, self._calls)
+        self._images = Images(self._calls, path)
+        self._plans = Plans(path, self._images, FAVOURED.get(testbed.plant, ()))
+        self._numbers = count()
+        self._live = {}
+        self._agenda = []
+        self._looked = 0
+        self._is_finished = False
         self._reservation = None
-        self._release_at = 0
-        self._its_jobs = []
-        self._deletions = []
-        os.mkfifo(testbed.folder.path / "silence")
-        (testbed.folder.path / "marks").touch()
+        self._reservations = []
+        self._consoles = []
+        os.mkfifo(path / "silence")
+        (path / "marks").touch()
+        shutil.copy(Path(__file__).with_name("job.sh"), path)
+        for name, mode in {"silence": 0o666, "marks": 0o666, "job.sh": 0o755}.items():
+            (path / name).chmod(mode)
+        disks.open_to_scripts(testbed.folder, testbed.pools)
+
+    def start(self):
+        self._admin.start()
+        self._images.start()
+        self._repeat(_GRANT_EVERY_S, self._admin.grant)
+        self._repeat(_IMAGE_CHANGE_EVERY_S, partial(self._images.change, self._random))
+        self._repeat(1, self._reserve)
 
     def step(self):
         """Returns whether there was room for more jobs."""
-        self._delete(time.monotonic())
-        if self._reservation and time.monotonic() > self._release_at:
-            self._release()
-        if len(self._call("get_jobs", [{"jobid": "*"}])) >= _IN_FLIGHT:
-            return False
-        if not self._reservation and self._random.random() < 0.2:
-            self._reserve()
-        self._submit(self._random.randint(1, 8))
-        return True
+        self.attend()
+        return len(self._live) < _IN_FLIGHT and self._submit(self._random.choice(list(USERS)))
 
     def finish(self):
-        self._delete(float("inf"))
-        if self._reservation:
-            self._release()
+        """No more is submitted. The jobs that are left still need `attend`."""
+        self._is_finished = True
+        self._admin.finish()
 
-    def _submit(self, count):
-        first = len(self.submissions)
-        plans = [self._plan(number) for number in range(first, first + count)]
-        try:
-            jobs = self._call("add_jobs", [spec for _, spec, _ in plans])
-        except Fault as fault:
-            if self._reservation is None or self._reservation not in str(fault):
-                raise
-            self._release()  # Its queue is not there yet, or no longer.
-            return
-        for (submission, spec, delete_in_s), job in zip(plans, jobs, strict=True):
-            submission.jobid = job["jobid"]
-            self.submissions.append(submission)
-            if spec["queue"].startswith("R."):
-                self._its_jobs.append(submission)
-            if delete_in_s is not None:
-                self._deletions.append((time.monotonic() + delete_in_s, submission))
+    def attend(self):
+        """Look at the queue, and do what is due."""
+        now = time.monotonic()
+        if now > self._looked + _LOOK_EVERY_S:
+            self._looked = now
+            self._look()
+        while self._agenda and self._agenda[0][0] <= now:
+            heapq.heappop(self._agenda)[-1]()
 
-    def _plan(self, number):
-        """The same for the same seed and number, but for whether a reservation is there to use."""
-        dice = random.Random(f"job {self._seed} {number}")
-        beats = dice.choices([0, 3, 15, 150], [50, 30, 17, 3])[0]
-        one = Submission(f"j{number}", status=dice.choice([0, 0, 0, 0, 3]))
-        one.overruns = dice.random() < 0.02
-        queue = dice.choices(["default", "far", "reserved"], [84, 8, 8])[0]
-        if queue == "reserved":
-            queue = f"R.{self._reservation}" if self._reservation else "default"
-        arguments = self._testbed.folder.path, one.key, 10**6 if one.overruns else beats, one.status
-        spec = {
-            "submit_key": one.key,
-            "jobname": one.key,
-            "queue": queue,
-            "nodes": dice.choice([1, 1, 1, 2, 2, 4] if queue == "default" else [1, 2]),
-            "walltime": 2 / 60 if one.overruns else 5,
-            "command": _SCRIPT,
-            "args": list(map(str, arguments)),
-            "outputdir": "/",
-            **dict.fromkeys(["outputpath", "errorpath", "cobalt_log_file"], os.devnull),
+    def records(self):
+        """Its part of the evidence."""
+        return {
+            "submissions": self.submissions,
+            "runs": self.marks.runs(),
+            "site": self._admin.site,
+            "images": self._images.added,
+            "reservations": self._reservations,
+            "consoles": self._consoles,
+            "acts": dict(self._calls.acts),
+            "refusals": dict(self._calls.refusals),
         }
-        if dice.random() < 0.2 and queue != "far":
-            spec["kernel"] = "experimental"
-        elif dice.random() < 0.3 and queue != "far":
-            spec["kernel"] = MANAGED_IMAGE
-        return one, spec, dice.uniform(0, 4) if dice.random() < 0.08 else None
 
-    def _delete(self, until):
-        due = [submission for moment, submission in self._deletions if moment <= until]
-        self._deletions = [pair for pair in self._deletions if pair[0] > until]
-        for submission in due:
-            submission.deleted = True
-            self._call("del_jobs", [{"jobid": submission.jobid}], self._random.random() < 0.3)
+    def _later(self, delay_s, act, *arguments):
+        entry = time.monotonic() + delay_s, next(self._numbers), partial(act, *arguments)
+        heapq.heappush(self._agenda, entry)
+
+    def _repeat(self, period_s, act):
+        if not self._is_finished:
+            act()
+            self._later(period_s, self._repeat, period_s, act)
+
+    def _look(self):
+        listed = self._calls.call(None, "queue-manager", "get_jobs", [{"jobid": "*", "state": "*"}])
+        states = {job["jobid"]: job["state"] for job in listed}
+        for one in list(self._live.values()):
+            state = states.get(one.jobid)
+            if state is None:
+                one.life.last = time.time()
+                del self._live[one.jobid]
+                self._read_console(one)
+            elif state == "dep_fail":
+                one.was_dep_fail = True
+                self._delete(one)
+            elif state == "running" and one.needs_extension and not one.extensions_asked:
+                self._extend(one)
+
+    # Jobs
+
+    def _submit(self, user):
+        dice = self._random
+        reservation = self._reservation if self._reservation_is_for(user) else None
+        plans = [
+            self._plans.job(
+                f"j{next(self._numbers)}", user, dice, reservation, self.submissions[-9:]
+            )
+            for _ in range(dice.randint(1, 4))
+        ]
+        specs = [spec for _, spec in plans]
+        jobs = self._calls.attempt(user, "queue-manager", "add_jobs", specs)
+        for (plan, _), job in zip(plans, jobs or (), strict=bool(jobs)):
+            for index in range(_ARRAY_SIZE if plan.array else 1):
+                one = copy.deepcopy(plan)
+                one.key += f".{index}" * bool(plan.array)
+                one.jobid, one.life = job["jobid"] + index, Span(time.time())
+                self.submissions.append(one)
+                self._live[one.jobid] = one
+                self._plan_acts(one)
+        return bool(jobs)
+
+    def _plan_acts(self, one):
+        acts = {
+            "alter": partial(self._change, self._plans.alteration),
+            "move": partial(self._change, self._plans.move),
+            "hold": self._hold,
+            "extend": self._extend,
+            "delete": self._delete,
+        }
+        for trait, act in acts.items():
+            if self._plans.has(trait, self._random):
+                self._later(4 * self._random.random() ** 3, self._if_live, act, one)
+        if one.request["user_hold"]:
+            one.holds.append(Span(0))
+            self._later(self._random.uniform(1, 4), self._release, one)
+
+    def _if_live(self, act, one):
+        if one.jobid in self._live:
+            act(one)
+
+    def _change(self, draw, one):
+        """Each change has a new tag, which the script shows."""
+        fields = draw(one, self._random) | {"envs": {"TAG": str(next(self._numbers))}}
+        change = Change(time.time(), self._plans.pinned(fields))
+        is_made = bool(self._set(one, fields))
+        if self._calls.was_repeated and not is_made:
+            specs = [{"jobid": one.jobid, "envs": "*"}]
+            (job,) = self._calls.call(one.user, "queue-manager", "get_history", specs)
+            is_made = job["envs"] == fields["envs"]
+        if is_made:
+            one.changes.append(change)
+
+    def _hold(self, one):
+        if any(job["user_hold"] for job in self._set(one, {"user_hold": True}) or ()):
+            one.holds.append(Span(time.time()))
+        self._later(self._random.uniform(0.5, 4), self._release, one)
+
+    def _release(self, one):
+        for hold in one.holds:
+            hold.last = min(hold.last, time.time())
+        self._set(one, {"user_hold": False})
+
+    def _set(self, one, fields):
+        specs = [{"jobid": one.jobid, "user_hold": "*"}]
+        return self._calls.attempt(one.user, "queue-manager", "set_jobs", specs, fields)
+
+    def _extend(self, one):
+        if not (one.overruns or one.is_extended):
+            minutes = 0.5 if one.needs_extension else 7
+            one.extensions_asked.append(minutes)
+            call = "scheduler", "extend_job", one.jobid, minutes
+            one.is_extended = self._calls.attempt(one.user, *call) is not None
+
+    def _delete(self, one):
+        one.deleted = True
+        force = self._random.random() < 0.3
+        self._calls.call(one.user, "queue-manager", "del_jobs", [{"jobid": one.jobid}], force)
+
+    def _read_console(self, one):
+        """Its owner asks for each node's, and now and then another user does."""
+        readers = [one.user]
+        if self._random.random() < 0.1:
+            readers.append(self._random.choice([user for user in USERS if user != one.user]))
+        for node in sorted({node for run in self.marks.runs(one.key) for node in run.disks}):
+            for reader in readers:
+                text = self._calls.attempt(reader, CONSOLE, "get_console_log", node, one.jobid)
+                if text is not None:
+                    marks = sorted(set(re.findall("<mark=([^>]*)>", text)))
+                    self._consoles.append(ConsoleLog(one.key, node, reader, marks))
+
+    # Reservations
+
+    def _reservation_is_for(self, user):
+        return self._reservation is not None and self._reservation["users"] == user
 
     def _reserve(self):
-        self.reservations += 1
-        self._reservation = f"res{self.reservations}"
-        self._release_at = time.monotonic() + _RESERVED_FOR_S
-        start = time.time() + self._testbed.offset_s
-        spec = {"name": self._reservation, "start": start, "duration": 900, "nodecount": 3}
-        with suppress(Fault):  # There may be no nodes, or this call may be a repeat.
-            self._testbed.call("scheduler", "add_reservations", [spec])
+        if self._reservation:
+            return
+        dice = self._random
+        user = dice.choice(list(USERS))
+        projects = [name for name in PROJECTS if user in PROJECTS[name] and name != METERED]
+        spec = {
+            "name": f"res{next(self._numbers)}",
+            "start": time.time() + self._testbed.offset_s,
+            "duration": 900,
+            "nodecount": dice.choice([2, 3]),
+            "users": user,
+            "project": dice.choice(projects or [None]),
+        }
+        if dice.random() < 0.3:
+            spec["kernel"] = self._images.choose(user, dice)
+        is_made = self._calls.attempt(user, "scheduler", "add_reservations", [spec])
+        if is_made or self._calls.was_repeated:
+            self._reservation = spec
+            self._later(_RESERVED_FOR_S, self._give_back, time.time(), self._reserved_nodes())
 
-    def _release(self):
-        self._testbed.call("scheduler", "del_reservations", [{"name": self._reservation}])
-        self._call(
-            "del_jobs", [{"queue": f"R.{self._reservation}"}]
-        )  # Or they would wait for ever.
-        for submission in self._its_jobs:
-            submission.deleted = True
+    def _reserved_nodes(self):
+        specs = [{"name": self._reservation["name"], "partitions": "*"}]
+        listed = self._calls.call(None, "scheduler", "get_reservations", specs)
+        return [node for one in listed for node in one["partitions"].split(":") if node]
+
+    def _give_back(self, made, nodes):
+        """Its jobs are deleted or moved, or they would wait for ever."""
+        user, name = self._reservation["users"], self._reservation["name"]
+        if nodes and nodes == self._reserved_nodes():
+            held = Span(made, time.time())
+            self._reservations.append(
+                Reservation(user, self._reservation["project"], len(nodes), held)
+            )
+        release = "scheduler", "del_reservations", [{"name": name}]
+        if self._calls.attempt(user, *release) is None:  # Only an admin can while its jobs run.
+            self._calls.call(None, *release)
         self._reservation = None
-        self._its_jobs = []
-
-    def _call(self, method, *arguments):
-        return self._testbed.call("queue-manager", method, *arguments)
+        for one in list(self._live.values()):
+            if one.request_at()["queue"] == f"R.{name}" and self._random.random() < 0.5:
+                self._change(self._plans.move, one)
+            if one.request_at()["queue"] == f"R.{name}":
+                self._delete(one)
