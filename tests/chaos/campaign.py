@@ -3,17 +3,14 @@
 import json
 import threading
 import time
-from collections import Counter
 from dataclasses import asdict
 
-from chaos import checker, evidence
-from chaos.evidence import Evidence, Rest
+from chaos import checker, figures
+from chaos.gathering import gather
 from chaos.injector import Injector
 from chaos.testbed import Testbed
 from chaos.workload import Workload
 
-#: How long nothing may change before what is left counts as stuck. Periodic methods take 30 s.
-_STUCK_S = 75
 _STALLED_S = 180
 _DEAL_EVERY_S = 0.1
 _SHOWN = 10
@@ -33,19 +30,18 @@ class Campaign:
         """The figures, and the violations."""
         try:
             self._testbed.start()
+            self._workload.start()
             began = time.monotonic()
             self._storm()
             seconds = time.monotonic() - began
-            seen = self._gather()
+            seen = gather(self._testbed, self._workload, self._injector.injections)
         finally:
             self._testbed.close()
         (self._testbed.folder.path / "evidence.json").write_text(json.dumps(asdict(seen)))
         violations = checker.check(seen) | {"never_crashes": list(self._crashes())}
         return {
             "seconds of faults": round(seconds),
-            "jobs": len(seen.submissions),
-            "outcomes": Counter(job["outcome"] for job in seen.history),
-            "agent": Counter(event["event"] for event in seen.agent_events),
+            **figures.of(seen),
             **self._injector.figures(),
             "violations": {rule: _abridged(found) for rule, found in violations.items() if found},
         }
@@ -79,27 +75,6 @@ class Campaign:
             share = min(len(self._workload.submissions) / options.jobs, 1)
             if self._injector.counted < share * options.faults:
                 self._injector.deal()
-
-    def _gather(self):
-        testbed = self._testbed
-        deadline = 0
-        fewest = None
-        while (rest := evidence.read_rest(testbed)) != Rest():
-            if fewest is None or len(rest.jobs) < fewest:
-                deadline = time.monotonic() + _STUCK_S
-                fewest = len(rest.jobs)
-            if time.monotonic() > deadline:
-                break
-            time.sleep(0.5)
-        rested_at = time.time()
-        time.sleep(0.5)  # A script that still runs leaves a mark.
-        runs = evidence.read_runs(testbed.folder.path / "marks")
-        told = self._workload.submissions, self._injector.injections
-        power = evidence.read_power(testbed)
-        history = evidence.read_history(testbed)
-        return Evidence(
-            *told, runs, power, history, rest, rested_at, evidence.read_agent_events(testbed)
-        )
 
     def _crashes(self):
         """A daemon that cannot start on a full disk, and says so, has not crashed."""

@@ -5,23 +5,19 @@ import subprocess
 import sys
 import threading
 import time
-from functools import cache, partial
+from functools import cache
 
 import yaml
-from support import tiny_images
 
 from chaos import allocator, configuration, devices, launcher, ssh_node, users
 from chaos.processes import DAEMONS, Processes
 from chaos.relay import Relays
 from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.host.disk import replace_file
-from cobaltlike.imaging.convert import convert
-from cobaltlike.imaging.upload import upload
 from cobaltlike.lab.generate_config import LabOptions, generate_config
 from cobaltlike.lab.layout import Folder
-from cobaltlike.parsing.urls import IMAGE_STORE, LOCATOR
+from cobaltlike.parsing.urls import LOCATOR
 
-MANAGED_IMAGE = "uploaded"
 NODES = 48
 PATIENCE_S = 120
 IMAGES_MIB = 1024  # The store leaves half of it free.
@@ -50,7 +46,7 @@ class Testbed:
         os.umask(0o022)
         path.chmod(0o755)
         users.add_accounts(path)
-        options = LabOptions(nodes, 0.1, "image-change", configuration.ASSIGNMENTS)
+        options = LabOptions(nodes, 0.1, "user-change", configuration.ASSIGNMENTS)
         self.wiring, _ = generate_config(self.folder, options)
         self.slots = self.wiring.slots()
         #: Each node's pool, by its name.
@@ -65,10 +61,6 @@ class Testbed:
         self.call("queue-manager", "add_queues", queues)
         for user in users.USERS:
             self._tokens[user] = self.call(LOCATOR, "add_token", user=user)
-        root = tiny_images.root_folder(self.folder.path / "root")
-        (scratch := self.folder.path / "scratch").mkdir()
-        image = convert(str(tiny_images.tarball(root, self.folder.path / "root.tar")), scratch)
-        upload(partial(self.call, IMAGE_STORE), MANAGED_IMAGE, image, lambda *_: None)
 
     def close(self):
         self.processes.close()
