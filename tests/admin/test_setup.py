@@ -132,16 +132,35 @@ def test_the_shipped_settings_show_the_true_defaults(shipped):
     shown = load_settings(file)
     for record, default, examples in (
         (shown, Settings(), {"account", "admins", "system", "scheduler", "console"}),
-        (shown.console, Settings().console, {"servers", "from_power"}),
+        (shown.console, Settings().console, {"servers", "from_power", "default"}),
         (shown.scheduler, Settings().scheduler, {"protected_jobs"}),
         (shown.system, SystemSettings(), {"boot", "power", "pools", "hooks", "networks"}),
-        (shown.system.pool("default"), Pool(), {"probe", "launch", "prologue", "epilogue"}),
+        (
+            shown.system.pool("default"),
+            Pool(),
+            {"probe", "launch", "prologue", "epilogue", "disk", "keep_disks"},
+        ),
     ):
         differing = {
             name for name, value in msgspec.structs.asdict(record).items()
             if value != getattr(default, name)
         }  # fmt: skip
         assert differing == examples
+
+
+def test_every_setting_is_in_the_shipped_file_or_the_manual(shipped, pytestconfig):
+    root = pytestconfig.rootpath
+    pages = [
+        root / f"docs/{name}.rst" for name in ("settings", "boot", "power", "switches", "network")
+    ]
+    manual = " ".join(re.findall(r"``(.+?)``", "".join(page.read_text() for page in pages)))
+    shown = {*re.findall(r"(\w+):", shipped.read_text()), *re.findall(r"\w+", manual)}
+    promised = (root / "tests/formats/api.txt").read_text()
+    keys = re.findall(
+        r"(?m)^setting (?:of cobaltlike.(?!provider)\w+ \w+: )?(?!of )(\S+)", promised
+    )
+    assert len(keys) > 200
+    assert {key for key in keys if key.rpartition(".")[2] not in shown} == set()
 
 
 def test_only_the_system_daemon_needs_the_secrets(shipped):

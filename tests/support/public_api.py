@@ -199,7 +199,7 @@ def _installed():
 
 def _routes():
     """The other routes are between the dashboard and its own page."""
-    shown = {"/"} | _literals("monitoring", "metrics")
+    shown = {"/"} | _literals("monitoring")
     for node in ast.walk(ast.parse(inspect.getsource(web))):
         if isinstance(node, ast.Constant) and node.value in shown and node.value.startswith("/"):
             yield f"route {node.value}"
