@@ -1,5 +1,7 @@
 """List what is leased from outside allocators, or work a job's SpiNNaker boards.
 
+For boards, 'on' also resets them, and those that are off stay leased.
+
 examples:
   cobaltlike leases
   cobaltlike leases --all --json
