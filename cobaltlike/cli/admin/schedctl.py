@@ -2,6 +2,9 @@
 
 Anyone may ask for --status, and lower the score of a job of their own.
 
+With --inherit, when the job completes, jobs of the same project that depend on it get that part of
+the score that an admin gave it, unless they have more already.
+
 examples:
   schedctl --stop
   schedctl --status

@@ -1,5 +1,9 @@
 """List the jobs that ended last, in Cobalt's columns.
 
+It asks the queue-manager and reads no logs, so it works on any host, reaches back as far as history
+does, and lists jobs that were deleted while they waited. RunTime is the script's, and QueuedTime
+includes the build. The first line counts the jobs that are listed.
+
 examples:
   cqhist
   cqhist -u alice -n 100 -l

@@ -1,5 +1,12 @@
 """Add up the node hours that jobs have had, from their placement to their end.
 
+Times are on the local clock, and a date means its first moment. Others' images that you may not use
+are added up as (private), and leased hosts have none. The total counts each job once. A spare that
+replaced a node during a build gets all of that time.
+
+--csv has no total, and puts a ' before text that a spreadsheet would take for a formula. --json has
+since, until, kept_since, rows and total.
+
 examples:
   cobaltlike usage
   cobaltlike usage --by node --since 7d
