@@ -3,6 +3,9 @@
 python benchmarks/filler.py TRACE [--use-run-times]
 
 The last column is for comparison: no filler, but each job's deploy is a grace longer.
+
+The mean wait can grow by more than the grace, because a job that starts late also ends late, and
+holds up the queue behind it.
 """
 
 import sys

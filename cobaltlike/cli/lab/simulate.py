@@ -1,7 +1,18 @@
 """Replay a log of jobs through the scheduler's own planner, and say how long they waited.
 
 TRACE is in the Standard Workload Format, plain or gzipped. A processor counts as a node, and the
-log's executable as the job's image.
+log's executable as the job's image. The machine's size is the log's MaxProcs, or else MaxNodes.
+
+A job's size is field 8, or else field 5, and its run time is cut to its requested time. Jobs with
+no size, a size over the machine, or no run, requested or submit time are dropped and counted. A job
+waits for no build or boot if all its nodes have its image, and for no firmware on standby. With
+--standby, every image is a managed one that is shared, and the erase is part of the firmware's
+time. Filler uses its whole walltime or its whole grace.
+
+--json gives policy, jobs, mean_wait, mean_bounded_slowdown, max_wait, build_node_seconds,
+jobs_without_write, utilisation, nodes and dropped, with times in seconds. Filler adds
+useful_utilisation, filler_node_seconds, lost_node_seconds and preemptions. For several policies, it
+gives a list. --schedule writes job,start with the log's own ids and clock.
 
 examples:
   cobaltlike simulate KTH-SP2.swf.gz --policy easy,default --plot waits.svg
