@@ -32,8 +32,12 @@ RPC methods
 ===========
 
 `Scripting over RPC <rpc.rst>`_ explains specs, callers and faults. A method that is not on this
-page is private. Where a method takes ``user``, that is the name to put on record. Left out, it
-is yours.
+page is private. Any user may call a method unless it says otherwise. Cobalt's methods for Blue Gene
+and Cray machines are refused with fault 1005.
+
+``specs`` is a list of structs, and so is the reply where no other type is given. ``user`` is the
+name to act for and to put on record, by default yours. An argument whose default is ``nil`` also
+takes nil.
 """
 _PARTS = {
     QueueManager: (QueuesApi, PreemptionApi, ProjectsApi, QuotasApi),
@@ -45,6 +49,16 @@ _WHO = {
     Role.COMPONENT: " For daemons and admins.",
     Role.NODE: " For the node itself, and admins.",
 }
+#: From Python's spelling of a signature to the page's, in this order. The opening explains it.
+_SHORTER = (
+    (r"dict\[str, typing\.Any\]|cobaltlike[\w.]+", "struct"),
+    (r"(typing\.)?Any", "any"),
+    (r"None", "nil"),
+    (r" \| nil = nil", " = nil"),
+    (r"specs: list\[struct\]", "specs"),
+    (r"user: str = nil", "user=nil"),
+    (r" -> list\[struct\]$", ""),
+)
 
 
 def page() -> str:
@@ -68,19 +82,15 @@ def _section(title: str, component: type[Component]) -> Iterator[str]:
         fields = ", ".join(f"``{field}``" for field in sorted(view.fields))
         reader = next((name for name in names if name.startswith("get_")), names[0])
         yield f"The fields of ``{reader}``\n{_indented(f'{fields}.')}\n"
-    for kind in sorted(set(component.unsupported.values())):
-        names = sorted(name for name, its in component.unsupported.items() if its == kind)
-        listed = ", ".join(f"``{name}``" for name in names)
-        yield f"For {kind} machines, and refused with fault 1005\n{_indented(f'{listed}.')}\n"
 
 
 def _signature(method: Any) -> str:
     signature = inspect.signature(method)
     own = [one for one in signature.parameters.values() if one.name not in ("self", "caller")]
     text = str(signature.replace(parameters=own))
-    text = re.sub(r"dict\[str, typing\.Any\]", "struct", text)
-    text = re.sub(r"(typing\.)?Any", "any", text)
-    return re.sub(r"cobaltlike[\w.]+", "struct", text).replace("None", "nil")
+    for pattern, short in _SHORTER:
+        text = re.sub(pattern, short, text)
+    return text
 
 
 def _description(method: Any, marks: MethodOptions) -> str:

@@ -31,16 +31,14 @@ _TEXT = """\
 States of jobs and nodes
 ========================
 
-The daemons check every change of state against a transition table, and this page is generated from
-those tables. Bold arrows show the usual way. An arrow that starts at the edge of a shaded box
-applies to every state in the box. The table under each picture lists every transition.
+The daemons check every change of state against these tables. Bold arrows show the usual way, and an
+arrow from the edge of a shaded box applies to every state in the box.
 
 A job
 -----
 
 `Jobs <jobs.rst#states>`_ says what each state means. An arrow from an active state back to
-``queued`` is a `requeue <healing.rst>`_. ``maxrun_hold`` is missing because it is only qstat's name
-for some queued jobs.
+``queued`` is a `requeue <healing.rst>`_. ``maxrun_hold`` is only qstat's name for some queued jobs.
 
 .. image:: job-states.svg
    :alt: A job's states and transitions, as in the table below
@@ -50,10 +48,8 @@ for some queued jobs.
 A node
 ------
 
-These are the phases that ``nodelist`` shows, and `Nodes and images <nodes.rst#the-build-flow>`_
-says what each means. Whether an admin has taken a node down is recorded apart from its phase. So is
-a `quarantine <healing.rst#quarantine>`_, which lasts while the node goes through the phases of its
-test.
+``nodelist`` shows these `phases <nodes.rst#the-build-flow>`_. A node that an admin has taken down
+still has one, and a node in `quarantine <healing.rst#quarantine>`_ goes through those of its test.
 
 .. image:: node-states.svg
    :alt: A node's phases and transitions, as in the table below
@@ -111,10 +107,11 @@ class Diagram:
 
     def table(self) -> str:
         """The transitions in reStructuredText, for those who read the page as plain text."""
-        rows = [("From", "To")]
+        sources: dict[str, list[str]] = {}
         for old in self._states():
             after = ", ".join(f"``{new}``" for new in self._after(old))
-            rows.append((f"``{old}``", after or "None. It is final."))
+            sources.setdefault(after or "None. It is final.", []).append(f"``{old}``")
+        rows = [("From", "To"), *((", ".join(olds), after) for after, olds in sources.items())]
         left, right = (max(map(len, column)) for column in zip(*rows, strict=True))
         rule = f"{'=' * left}  {'=' * right}"
         heading, *body = (f"{old:{left}}  {new}" for old, new in rows)
