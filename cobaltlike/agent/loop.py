@@ -159,6 +159,8 @@ class Agent:
 
     def _carry_out(self, task: Task, work: Work) -> Status:
         if task.action is Action.ERASE:
+            if task.only is not None:
+                task = replace(task, only=(*task.only, self._last_written))
             return Status(Progress.DONE, 1, erase(self._machine, task, work))
         if task.action is Action.LISTEN:
             self._machine.listen(work)

@@ -178,6 +178,8 @@ class Task:
     written: str = ""  # The id of the disk that has the image, which wins over the hint.
     needs: int = 0  # The bytes of disk that the image needs.
     zeros: bool = False  # For ERASE: write zeros without trying anything quicker.
+    #: For ERASE: spare all disks but those with these ids, and those with an unfinished write.
+    only: tuple[str, ...] | None = None
     source: Source | None = None  # For WRITE.
     relay: Relay | None = None  # For WRITE.
     is_erased: bool = False  # For WRITE: the disks read as zeros, so gaps need not be written.

@@ -52,9 +52,9 @@ class Work:
         if not is_paused or self._cancelled.is_set():
             self._may_go_on.set()
 
-    def wait_while_paused(self) -> None:
+    def wait_while_paused(self, most_s: float) -> None:
         self.advance(self.status.fraction, "waiting for the writes of jobs")
-        self._may_go_on.wait()
+        self._may_go_on.wait(most_s)
         self.check()
 
     def cancel(self) -> None:

@@ -122,6 +122,11 @@ class ImageStore(Component):
         """Those of these names that this user may not know, or with None the public."""
         return await self._catalogue.hidden_from(viewer, names)
 
+    @exposed(Role.COMPONENT, public=False, audited=False)
+    async def usable_images(self, viewer: str | None, images: list[str]) -> list[str]:
+        """Each NAME@VERSION of these that this user may use now, or with None every user."""
+        return await self._catalogue.usable_versions(viewer, images)
+
     @automatic(period=600)
     async def clean_up(self) -> None:
         """Discard stale uploads and orphan files."""

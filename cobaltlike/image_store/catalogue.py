@@ -64,6 +64,18 @@ class Catalogue:
         version = self._db.latest(label)  # After the wait, in which a deletion may have begun.
         return version.image if version and version.image.label not in self._hidden else None
 
+    async def usable_versions(self, user: str | None, labels: list[str]) -> list[str]:
+        """None stands for every user. A version that has been removed is only its owner's."""
+        names = {one: name for one in labels if (name := self._db.names.get(one.partition("@")[0]))}
+        allowed = [name for name in names.values() if name.sharing.all]
+        if user is not None:
+            allowed = await self._usable(user, list(names.values()))
+        return [
+            label
+            for label, name in names.items()
+            if name.owner == user or (name in allowed and label in self._db.versions)
+        ]
+
     async def hidden_from(self, user: str | None, keys: list[str]) -> list[str]:
         """Those of these names that are of images which the user, or the public, may not know."""
         names = [name for name in map(self._db.names.get, keys) if name and not name.sharing.all]

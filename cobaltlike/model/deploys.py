@@ -117,6 +117,8 @@ class Deploy(Struct, frozen=True, gc=False, omit_defaults=True):
     predeploy: bool = False  # Whether it is for a reservation that is about to begin.
     user_action: UserAction | None = None  # With one, a node that is not ready is not lost.
     purpose: Purpose | None = None
+    #: Those of the node's `written_images` that the image store has just said the user may use.
+    may_find: tuple[str, ...] = ()
     earlier_entry: BootEntry | None = None  # What the link goes back to after an inspection.
 
     steps: tuple[DeployStep, ...] = ()
@@ -124,6 +126,7 @@ class Deploy(Struct, frozen=True, gc=False, omit_defaults=True):
     fraction: float | None = None  # How much of that step is done, if the agent tells.
     attempt: int = 1
     from_scratch: bool = False  # It takes every step that the pool has, so success proves them.
+    erases_images_only: bool = False  # Its erase spares the disks that have had no managed image.
     build_s: float | None = None
     boot_s: float | None = None
     awaiting_reboot: bool = False  # The build entry answers the probe, and has not yet stopped.

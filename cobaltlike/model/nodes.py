@@ -156,6 +156,9 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
     stale: bool = False  # That image was only booted, or has changed since it was written.
     last_user: str | None = None
     data_owner: str | None = ANYONE  # Whose data may be on its disks.
+    #: The managed images of which any part may be on its disks, until an erase, and those disks.
+    written_images: tuple[str, ...] = ()
+    written_disks: tuple[str, ...] = ()
     unused: bool = False  # That image was put there ahead of time, and no job has had it since.
     writes_ahead: int = 0  # The images that have been written ahead since its last job.
     returned: tuple[str, float] | None = None  # The image and the time, while it is released.
@@ -283,10 +286,13 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
         return self.allocation.group if self.allocation else None
 
     def summary(self) -> "Node":
-        """What anyone may know of it, which is all but a job's kernel options."""
-        if not (self.options or (self.deploy and self.deploy.options)):
+        """What anyone may know of it: all but a job's kernel options and earlier images."""
+        deploy = self.deploy
+        if deploy and (deploy.options or deploy.may_find):
+            deploy = replace(deploy, options="", may_find=())
+        if deploy is self.deploy and not (self.options or self.written_images):
             return self
-        return replace(self, options="", deploy=self.deploy and replace(self.deploy, options=""))
+        return replace(self, options="", written_images=(), deploy=deploy)
 
     def moved(self, phase: Phase, now: float, reason: str = "", **changes: Any) -> "Node":
         phase = NODE_LIFECYCLE.check(self.phase, phase)

@@ -158,7 +158,9 @@ class Wiring:
             deployer=self.deployer,
             agent_progress=self.agent_progress,
             inspections=self.inspections,
-            predeploy=Predeploy(updates, self.catalog, stats, quarantines, own, clock),
+            predeploy=Predeploy(
+                updates, self.catalog, self.managed, stats, quarantines, own, clock
+            ),
             liveness=self.liveness,
             standby_watch=standby_watch,
             cleanup=Cleanup(
@@ -193,6 +195,7 @@ class Wiring:
             updates=self.updates,
             drivers=drivers,
             catalog=self.catalog,
+            managed=self.managed,
             pending=self.pending,
             assignment=assignment,
             liveness=self.liveness,

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from cobaltlike.agent.protocol import Action
+from cobaltlike.agent.storage.disks import UNFINISHED, disk_id
 from cobaltlike.agent.storage.erase import WHOLE_READ
 from cobaltlike.lab.simulated_machine import DiskFault, FileDevice
 
@@ -28,6 +29,18 @@ def test_every_disk_reads_as_zeros(head, node, fault, zeros, way):
 def test_kept_disk_is_not_touched(head, node):
     node.fill()
     assert head.do(Action.ERASE, keep=("serial=large",))["detail"] == "erased sda by discard"
+    assert set(node.files[1].read_bytes()) == {0xAA}
+
+
+@pytest.mark.parametrize("known_by", ["id", "mark"])
+def test_an_erase_of_images_only_spares_the_other_disks(head, node, known_by):
+    node.fill()
+    only = (disk_id(node.machine.disks()[0]),) if known_by == "id" else ()
+    if known_by == "mark":
+        with node.files[0].open("r+b") as disk:
+            disk.write(UNFINISHED)
+    assert head.do(Action.ERASE, only=only)["detail"] == "erased sda by discard"
+    assert is_blank(node.files[0])
     assert set(node.files[1].read_bytes()) == {0xAA}
 
 

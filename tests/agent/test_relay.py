@@ -4,11 +4,12 @@ import math
 import random
 import socket
 import threading
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
 import pytest
 from support.agent_head import packed
+from support.lab import eventually
 
 from cobaltlike.agent.protocol import Action, Relay
 from cobaltlike.agent.transfer import download, fetch, relay, streams
@@ -310,6 +311,21 @@ def test_a_job_takes_a_node_out_of_a_paused_chain_in_mid_write(make_node):
     reach(fresh, 2 * MIB)
     taken.head.let_through()
     assert finish(taken, fresh) == [[MIB], []]
+
+
+def test_a_paused_node_stops_taking_the_old_key(make_node):
+    (node,) = chain_at(make_node, 1)
+    node.head.change(is_paused=True)
+    node.head.until(lambda: "waiting for the writes" in node.head.reports[-1]["detail"])
+    node.head.change(relay=place(node, key=new_key()))
+
+    def is_refused():
+        with closing(caller(node, node.source)) as stream, suppress(ConnectionError):
+            stream.open(0)
+            return False
+        return True
+
+    eventually(is_refused)
 
 
 @pytest.mark.limit("Connections to a node that relays", "agent.transfer.relay.MAX_CONNECTIONS")

@@ -18,6 +18,8 @@ def site(images, world):
 def users_of(images):
     users = [user for user in ("bob", "cat") if images.resolve(user, "os")]
     assert users == [user for user in ("bob", "cat") if images.call(user, "get_managed_images")]
+    usable = [one for one in ("bob", "cat") if images.call("boss", "usable_images", one, ["os@1"])]
+    assert users == usable
     return users
 
 

@@ -33,7 +33,7 @@ FIRMWARE_S = 25
 
 
 class FakeImageStore:
-    """Only an image's owner may use it, unless it is in `shared`."""
+    """Only an image's owner may use it, unless `shared` has its name, or that and the user."""
 
     def __init__(self):
         self.images = {}
@@ -58,11 +58,20 @@ class FakeImageStore:
 
     def resolve_image(self, user, name):
         found = [one for one in self.images.values() if name in (one.name, one.label)]
-        return found[-1] if found and (found[-1].owner == user or name in self.shared) else None
+        return found[-1] if found and self.usable_images(user, [found[-1].label]) else None
 
     def hidden_images(self, user, names):
         others = {name for name, owner in self.owners.items() if owner != user}
         return sorted(others.intersection(names) - self.shared)
+
+    def usable_images(self, user, labels):
+        names = {label: label.partition("@")[0] for label in labels}
+        own = {label for label, name in names.items() if self.owners[name] == user}
+        shared = {label for label, name in names.items() if self._is_shared(name, user)}
+        return sorted(own | (shared & self.images.keys()))
+
+    def _is_shared(self, name, user):
+        return name in self.shared or (name, user) in self.shared
 
     def describe_image(self, label):
         return self.images.get(label)

@@ -9,6 +9,9 @@ from cobaltlike.agent.work import TaskFailed
 from cobaltlike.parsing.sizes import as_size
 from cobaltlike.parsing.text import natural_key
 
+#: In the first sector of a disk whose write has begun and has not succeeded.
+UNFINISHED = b"cobaltlike has not finished writing this disk\n"
+
 
 def choose_disk(disks: Sequence[Disk], task: Task) -> Disk:
     """The smallest that fits. The order of `disks` and their kernel names play no part."""

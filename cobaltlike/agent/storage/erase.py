@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from cobaltlike.agent.machine import Device, Machine
 from cobaltlike.agent.protocol import Blame, Disk, Task
-from cobaltlike.agent.storage.disks import disks_to_erase
+from cobaltlike.agent.storage.disks import UNFINISHED, disk_id, disks_to_erase
 from cobaltlike.agent.work import TaskFailed, Work, blaming_disk
 
 #: A disk up to this size is read back whole.
@@ -29,7 +29,7 @@ _Advance = Callable[[float, str], None]
 def erase(machine: Machine, task: Task, work: Work) -> str:
     ways: dict[str, str] = {}
     # A slow controller may show its disks only while the others are being erased.
-    while disks := [d for d in disks_to_erase(machine.disks(), task.keep) if d.name not in ways]:
+    while disks := [disk for disk in _disks_of(task, machine) if disk.name not in ways]:
         ways |= _erase_together(machine, disks, task.zeros, work)
     if not (ways or machine.disks()):  # A disk that is missing may come back with a user's data.
         raise TaskFailed(Blame.NODE, "the node has no disk")
@@ -41,6 +41,20 @@ def erase(machine: Machine, task: Task, work: Work) -> str:
 def spans(start: int, end: int, step: int = _STEP) -> Iterator[tuple[int, int]]:
     """Offsets and lengths that cover a range, so that work on it can be cancelled in between."""
     return ((offset, min(step, end - offset)) for offset in range(start, end, step))
+
+
+def _disks_of(task: Task, machine: Machine) -> list[Disk]:
+    disks = disks_to_erase(machine.disks(), task.keep)
+    if task.only is None:
+        return disks
+    return [disk for disk in disks if disk_id(disk) in task.only or _is_unfinished(machine, disk)]
+
+
+def _is_unfinished(machine: Machine, disk: Disk) -> bool:
+    if disk.read_only or not disk.size:
+        return False
+    with blaming_disk(disk), machine.open(disk) as device:
+        return device.read(0, device.sector).startswith(UNFINISHED)
 
 
 def _erase_together(machine: Machine, disks: list[Disk], zeros: bool, work: Work) -> dict[str, str]:

@@ -14,14 +14,11 @@ from cobaltlike.agent.image_file import MAX_FRAME, DamagedImage, Format, decode
 from cobaltlike.agent.machine import Device, Machine
 from cobaltlike.agent.protocol import Blame, Disk, Task
 from cobaltlike.agent.storage import partitions
-from cobaltlike.agent.storage.disks import disk_id, disks_to_erase, too_small
+from cobaltlike.agent.storage.disks import UNFINISHED, disk_id, disks_to_erase, too_small
 from cobaltlike.agent.storage.erase import spans
 from cobaltlike.agent.storage.partitions import MARGIN
 from cobaltlike.agent.transfer.download import Download
 from cobaltlike.agent.work import TaskFailed, Work, blaming_disk
-
-#: In the first sector of a disk whose write has begun and has not succeeded.
-UNFINISHED = b"cobaltlike has not finished writing this disk\n"
 
 _UNPACKERS = 4
 _SYNC_EVERY = 256 << 20  # So that a failing disk shows soon, and a cancelled write ends soon.

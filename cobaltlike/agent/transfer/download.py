@@ -86,11 +86,11 @@ class Download:
 
     def _follow_task(self) -> None:
         self._work.check()
-        if self._work.is_paused:
+        self._follow_chain()
+        while self._work.is_paused:
             self._stop_fetching()  # The store would drop an idle connection anyway.
-            self._work.wait_while_paused()
-        if self._may_relay and (relay := self._work.relay) is not self._relay:
-            self._join(relay)
+            self._work.wait_while_paused(_LOOK_S)
+            self._follow_chain()  # The old key must stop working in a pause too.
         if self._fetch and self._fetch.has_ended and not self._window.is_complete:
             if self._fetch.error:
                 raise self._fetch.error
@@ -100,6 +100,10 @@ class Download:
             self._fetch = Fetch(
                 self._source, token, self._address, window, lambda: self._relay, self._work
             )
+
+    def _follow_chain(self) -> None:
+        if self._may_relay and (relay := self._work.relay) is not self._relay:
+            self._join(relay)
 
     def _join(self, relay: Relay | None) -> None:
         """The chain changes when a job takes over a standby node, and its key with the head."""

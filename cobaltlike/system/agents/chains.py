@@ -4,6 +4,7 @@ A chain is the nodes of one run that write the same image, or the standby nodes 
 ahead with an image that is shared with everybody. A node fetches only from nodes that began before
 it, or with it and earlier in the order of switches and racks. That follows from the nodes' records,
 so it is the same after a restart. The keys are then new, and the agents keep their connections.
+A standby chain also gets a new key when a node that has had the key leaves standby.
 """
 
 import hashlib
@@ -41,6 +42,8 @@ def new_key() -> tuple[str, str]:
 class _Chain:
     def __init__(self) -> None:
         self.key, self.pin = new_key()
+        self.holders: set[str] = set()  # The nodes that have been given this key.
+        self.is_key_spent = False  # One of them has left standby, so a job may find it.
         self.sources: dict[_Member, list[_Member]] = {}
         self.members_in: defaultdict[_Place, list[_Member]] = defaultdict(list)
 
@@ -81,6 +84,12 @@ class RelayChains:
             alike = (one for one in await self._resolve(host) if (":" in one) == (":" in address))
             if (found := min(alike, default=address)) != address:
                 servers.append(url_of(found, port).removeprefix("https://"))
+        if not self._is_in(name, _member(node)):
+            return None
+        if chain.is_key_spent:
+            chain.key, chain.pin = new_key()
+            chain.holders, chain.is_key_spent = set(), False
+        chain.holders.add(node.name)
         return Relay(name, chain.key, chain.pin, address, port, tuple(servers))
 
     def _add_newcomers(self, name: str, chain: _Chain) -> None:
@@ -113,6 +122,9 @@ class RelayChains:
         for name in _chain_names(old) if old and self._chains else ():
             if not self._writing_in.count(name):
                 self._chains.pop(name, None)
+        if old and old.is_on_standby and not (new and new.is_on_standby):
+            for chain in self._chains.values():
+                chain.is_key_spent |= old.name in chain.holders
 
 
 def _member(node: Node) -> _Member:
@@ -120,7 +132,7 @@ def _member(node: Node) -> _Member:
 
 
 def _chain_names(node: Node) -> list[str]:
-    """A private image has no chain on standby, since another user's job could find its key."""
+    """A private image has no chain on standby, since its nodes may go to any user's job."""
     if action_for(node) is not Action.WRITE:
         return []
     deploy = deploy_of(node)

@@ -26,7 +26,12 @@ from cobaltlike.system.agents.tasks import AgentTasks, action_for
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.images.catalog import MissingImage
 from cobaltlike.system.nodes.deploy import Deployer
-from cobaltlike.system.nodes.deploy_steps import deploy_of, is_outdated, present_step
+from cobaltlike.system.nodes.deploy_steps import (
+    deploy_of,
+    is_outdated,
+    present_step,
+    with_written_disk,
+)
 from cobaltlike.system.nodes.liveness import Liveness
 from cobaltlike.system.nodes.outages import Outages
 from cobaltlike.system.standby.watch import StandbyWatch
@@ -206,12 +211,17 @@ class Agents:
     def _step_done(self, node: Node, report: Report, now: float) -> Node:
         deploy, step = replace(deploy_of(node), disk=report.disk[:_MAX_DISK_ID]), present_step(node)
         if step is DeployStep.ERASE:
-            deploy = replace(deploy, erase_s=now - node.since, is_slow=False, replaces="")
-            may_keep_data = deploy.is_private or self.inspections.lacks_a_disk(node)
-            owner = deploy.user or (ANYONE if may_keep_data else None)
-            node = replace(node, data_owner=owner, last_user=None, erase_s=now - node.since)
-            node = self.outages.note_success(node, FailureKind.ERASE)
+            deploy = replace(deploy, is_slow=False, replaces="")
+            lacks_a_disk = self.inspections.lacks_a_disk(node)
+            if not lacks_a_disk:
+                node = replace(node, written_images=(), written_disks=())
+            if not deploy.erases_images_only:
+                deploy = replace(deploy, erase_s=now - node.since)
+                owner = deploy.user or (ANYONE if lacks_a_disk else None)
+                node = replace(node, data_owner=owner, erase_s=now - node.since)
+            node = self.outages.note_success(replace(node, last_user=None), FailureKind.ERASE)
         elif step is DeployStep.WRITE:
+            node = with_written_disk(node, deploy.disk)
             is_own_write = node.since >= deploy.began
             deploy = replace(
                 deploy, build_s=now - node.since if is_own_write else None, replaces=""

@@ -53,7 +53,8 @@ class AgentTasks:
         deploy, pool = deploy_of(node), self.settings.pool(node.pool)
         task = Task(node.revision, action, pool.disk or "", pool.keep_disks, deploy.disk)
         if action is Action.ERASE:
-            return replace(task, zeros=pool.erase is Erase.ZEROS)
+            only = node.written_disks if deploy.erases_images_only else None
+            return replace(task, zeros=pool.erase is Erase.ZEROS, only=only)
         if action is Action.START:
             action = Action.SET_UP_REBOOT if starts_by_reboot(node, pool) else action
             task = replace(task, action=action, options=deploy.options)

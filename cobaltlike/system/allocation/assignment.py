@@ -1,6 +1,6 @@
 """Gives nodes to a process group, takes them back, and finds spares."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -35,19 +35,26 @@ class Assignment:
     def __post_init__(self) -> None:
         self._free = self.db.nodes.index(lambda node: [True] if node.is_free else [])
 
-    def assign(self, group: ProcessGroup, names: Sequence[str]) -> None:
+    def assign(self, group: ProcessGroup, names: Sequence[str], usable: Set[str]) -> None:
         """Allocate these nodes to the group, and start their deploys and their switching.
 
         They are all of a new group's, or the spare for the node that it has last `replaced`.
+        A node is erased first if it has had an image that is not among the `usable` ones.
         """
-        self.deploy(group, names)
+        self.deploy(group, names, usable)
         if group.replaced:
             self.attachments.hand_over(group.replaced[-1], *names)
         else:
             self.attachments.attach(group)
         self.hooks.post("allocate", group, names)
 
-    def deploy(self, group: ProcessGroup, names: Sequence[str], last_attempt: bool = False) -> None:
+    def deploy(
+        self,
+        group: ProcessGroup,
+        names: Sequence[str],
+        usable: Set[str] = frozenset(),
+        last_attempt: bool = False,
+    ) -> None:
         now, jobid = self.clock.seconds(), group.holder
         ends = now + group.longest_s
         watched = group.failure_policy.on_loss is not OnLoss.CONTINUE
@@ -58,7 +65,9 @@ class Assignment:
             deploy = Deploy(image, now, group.options, jobid, group.user, watched, keeps_failed)
             pool = self.settings.pool(node.pool)
             attempt = pool.attempts if last_attempt else 1
-            node = deploy_steps.started(node, replace(deploy, attempt=attempt), pool, now)
+            may_find = tuple(one for one in node.written_images if one in usable)
+            deploy = replace(deploy, attempt=attempt, may_find=may_find)
+            node = deploy_steps.started(node, deploy, pool, now)
             self.db.save(replace(node, allocation=allocation, quarantine=None, failure=None))
 
     def release(self, group: ProcessGroup, names: Sequence[str]) -> None:
@@ -69,6 +78,9 @@ class Assignment:
             node = transitions.released(node, self.settings.pool(node.pool), now)
             self.db.save(replace(self.image_stats.note_released(node, now), allocation=None))
         self.hooks.post("release", group, names)
+
+    def free_nodes(self) -> list[Node]:
+        return self._free[True]
 
     def spare_for(self, group: ProcessGroup, lost: Node) -> str | None:
         """A free node that the job could have had. Faults cluster, so a distant one is best."""

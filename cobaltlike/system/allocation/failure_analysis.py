@@ -1,7 +1,7 @@
 """What follows when nodes of a process group fail to come up: blame, spares, or the run's end."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Set
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -45,11 +45,14 @@ class FailureAnalysis:
     group: ProcessGroup
     now: float
 
-    def run(self) -> ProcessGroup:
-        """The group as it is to be stored. Its nodes are changed on the way."""
+    def run(self, usable: Set[str]) -> ProcessGroup:
+        """The group as it is to be stored. Its nodes are changed on the way.
+
+        `usable` has the images that its user may find on a spare.
+        """
         if self._blames_an_image(ImageEvidence.weigh):
             return self.group
-        self._bring_spares()
+        self._bring_spares(usable)
         if not all(map(is_settled, nodes := self._nodes())):
             return self.group
         if self._blames_an_image(ImageEvidence.weigh_last):
@@ -64,7 +67,7 @@ class FailureAnalysis:
                 return True
         return False
 
-    def _bring_spares(self) -> None:
+    def _bring_spares(self, usable: Set[str]) -> None:
         for node in self._nodes():
             group = self.group
             is_unjudged = node.phase is Phase.FAILED and failure_of(node) is not FailureKind.FIT
@@ -84,7 +87,7 @@ class FailureAnalysis:
             )
             self._note(f"{_what_happened(node)}; {spare} takes its place")
             self.assignment.release(group, [node.name])
-            self.assignment.assign(self.group, [spare])
+            self.assignment.assign(self.group, [spare], usable)
 
     def _go_on_without(self, nodes: list[Node]) -> ProcessGroup:
         """Every node has had its turn, and no spare is to be had."""

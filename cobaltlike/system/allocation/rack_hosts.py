@@ -1,6 +1,6 @@
 """Our own nodes, as the hosts of process groups."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from itertools import repeat
 
@@ -29,6 +29,7 @@ from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.execution.forker_tasks import is_placeholder
 from cobaltlike.system.execution.host_source import CATCH_UP_S, Host, ssh_access
 from cobaltlike.system.images.catalog import ImageCatalog, MissingImage
+from cobaltlike.system.images.managed import ManagedImages
 from cobaltlike.system.nodes.deploy_steps import deploy_of
 from cobaltlike.system.nodes.liveness import Liveness
 from cobaltlike.system.nodes.quarantine import Quarantines
@@ -53,6 +54,7 @@ class RackHosts:
     updates: Updates
     drivers: Drivers
     catalog: ImageCatalog
+    managed: ManagedImages
     pending: PendingAllocations
     assignment: Assignment
     liveness: Liveness
@@ -64,6 +66,8 @@ class RackHosts:
 
     def __post_init__(self) -> None:
         self._needing_spares: set[int] = set()
+        #: From `require` to `acquire`: the images that a user may find on these nodes.
+        self._usable: dict[tuple[str, tuple[str, ...]], set[str]] = {}
         self.db.nodes.trigger(self._launch_after_last_node)
 
     def groups_waiting_for(self, node: Node) -> list[int]:
@@ -78,6 +82,14 @@ class RackHosts:
     async def require(self, request: RunRequest) -> None:
         await self._require_images(request)
         await self._require_privileges(request)
+        nodes = filter(None, map(self.db.nodes.get, request.location))
+        usable = await self._usable_on(nodes, request)
+        self._usable[request.user, request.location] = usable
+
+    async def _usable_on(self, nodes: Iterable[Node], request: RunRequest) -> set[str]:
+        """Asked just before the nodes are taken, since an image may be unshared at any time."""
+        image = "" if request.roles else request.image
+        return await self.managed.usable_on(nodes, request.user, image)
 
     async def _require_privileges(self, request: RunRequest) -> None:
         """The nodes may have been chosen by an admin, by another scheduler, or before a reload."""
@@ -110,6 +122,7 @@ class RackHosts:
         return f"preparing {', '.join(parts) or whole}{remark}"
 
     def acquire(self, group: ProcessGroup) -> None:
+        usable = self._usable.pop((group.user, group.location), set())
         if group.roles and sum(role.nodes for role in group.roles) != len(group.location):
             raise Fault("its nodes are not as many as its roles ask for", Code.RESOURCES)
         for name in group.location:
@@ -120,7 +133,7 @@ class RackHosts:
                 raise Fault(f"{name} has ports that are not yet isolated", Code.RESOURCES)
             if not can_serve(node, group.holder) or node.group is not None:
                 raise Fault(f"{name} is {node_status(node)}", Code.RESOURCES)
-        self.assignment.assign(group, group.location)
+        self.assignment.assign(group, group.location, usable)
         self.pending.release_jobs([group.holder])  # It may have been placed elsewhere first.
 
     async def prepare(self, group: ProcessGroup) -> float | None:
@@ -245,7 +258,8 @@ class RackHosts:
             await self.updates.group(seen, lambda g, now: g.failed(now, reason, Cause.OUTAGE))
         else:
             images = await self.catalog.names()
-            await self.updates.group(seen, lambda g, now: self.analyser(images, g, now).run())
+            usable = await self._usable_on(self.assignment.free_nodes(), seen)
+            await self.updates.group(seen, lambda g, now: self.analyser(images, g, now).run(usable))
 
     def _nodes(self, group: ProcessGroup) -> list[Node]:
         return [self.db.nodes[name] for name in group.location]

@@ -1,14 +1,19 @@
 """The system daemon's questions to the image store."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from cobaltlike.component.rpc.client import Peer
-from cobaltlike.faults import Unavailable
+from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.model.health import Outage
 from cobaltlike.model.managed_images import ListedImage, ManagedImage
+from cobaltlike.model.nodes import Node
 from cobaltlike.timing.waiting import Clock
+
+_TAKEOVER_TIMEOUT_S = 5
 
 
 class ManagedImages:
@@ -35,6 +40,23 @@ class ManagedImages:
         images = msgspec.convert(await self._call("get_managed_images") or [], list[ListedImage])
         self._seen = {image.label: image for image in images}
         return images
+
+    async def usable_on(self, nodes: Iterable[Node], user: str | None, image: str) -> set[str]:
+        """Of the images that have been written to these nodes, those that this user may use now.
+
+        `image` is the one that the user is to get on all of them, which needs no question. This
+        raises nothing: without an answer, only the user's own images count.
+        """
+        written = {label for node in nodes for label in node.written_images}
+        usable = {one for one in written if (seen := self.known(one)) and seen.owner == user}
+        if self._store and (doubtful := sorted(written - usable - {image})):
+            with suppress(Fault):
+                usable.update(
+                    await self._store.call(
+                        "usable_images", user, doubtful, timeout_s=_TAKEOVER_TIMEOUT_S
+                    )
+                )
+        return usable
 
     def _noted(self, reply: Any) -> ManagedImage | None:
         if reply is None:

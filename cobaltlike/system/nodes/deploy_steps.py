@@ -23,6 +23,7 @@ from cobaltlike.system.nodes.step_choice import (
     CYCLE,
     INTO_AGENT,
     THROUGH_ERASE,
+    has_forbidden_image,
     is_erased_between_users,
     may_write,
     needs_build,
@@ -79,9 +80,10 @@ def is_outdated(node: Node, pool: Pool) -> bool:
     if node.deploy is None or node.phase not in DEPLOYING:
         return False
     left = node.deploy.steps[node.deploy.step :]
-    if DeployStep.ERASE in left and not is_erased_between_users(node, pool):
+    erases_all = is_erased_between_users(node, pool)
+    if DeployStep.ERASE in left and erases_all == node.deploy.erases_images_only:
         return True
-    writes = DeployStep.WRITE in left or DeployStep.CONFIGURE in left
+    writes = not {DeployStep.ERASE, DeployStep.WRITE, DeployStep.CONFIGURE}.isdisjoint(left)
     return writes and not may_write(node, pool)
 
 
@@ -101,9 +103,14 @@ def started(node: Node, deploy: Deploy, pool: Pool, now: float, reason: str = ""
     """
     is_for_nobody = node.is_being_erased or node.is_on_standby
     takes_over = is_for_nobody and not (deploy.purpose or is_outdated(node, pool))
-    node = _for_image(node, deploy.image if takes_over else "")
-    builds = bool(deploy.image) and needs_build(node, deploy, pool)
+    if not (takes_over and node.image_ahead == deploy.image):
+        node = without_image_ahead(node)
+    is_forbidden = has_forbidden_image(node, deploy, pool)
+    builds = is_forbidden or (bool(deploy.image) and needs_build(node, deploy, pool))
     erases = (takes_over and _is_erase_left(node)) or needs_erase(node, deploy, pool, builds)
+    never_erases = not is_erased_between_users(node, pool)
+    deploy = replace(deploy, erases_images_only=is_forbidden and never_erases)
+    erases |= is_forbidden
     deploy = replace(deploy, steps=steps_for(node, deploy, builds, erases), from_scratch=builds)
     if deploy.user_action and (last := node.deploy):
         deploy = replace(deploy, disk=last.disk, by_reboot=last.by_reboot)
@@ -113,9 +120,11 @@ def started(node: Node, deploy: Deploy, pool: Pool, now: float, reason: str = ""
     elif deploy.image and pool.rebuild is Rebuild.NEVER and DeployStep.BOOT in deploy.steps:
         deploy = replace(deploy, from_scratch=True)
         node = replace(node, stale=True)
-    if deploy.user and not erases:
+    if deploy.user and (never_erases or not erases):
         owner = deploy.user if node.data_owner in (None, deploy.user) else ANYONE
         node = replace(node, data_owner=owner)
+    if deploy.user and never_erases and not erases:  # Such a pool hands on what a job has had.
+        node = replace(node, written_images=(), written_disks=())
     writes_ahead = 0 if deploy.user else node.writes_ahead
     node = replace(node, unused=False, returned=None, link_owed=False, writes_ahead=writes_ahead)
     if takes_over and deploy.steps[: len(INTO_AGENT)] == INTO_AGENT:
@@ -158,13 +167,20 @@ def taken_over(node: Node, deploy: Deploy, pool: Pool, now: float) -> Node:
 
 
 def without_image_ahead(node: Node) -> Node:
-    """The node with no record of what was written ahead. Its `data_owner` stays as it is."""
+    """The node with no image ahead to offer. It stays among the `written_images`."""
     if node.deploy is None or node.deploy.purpose is not Purpose.STANDBY or not node.deploy.image:
         return node
     earlier = node.deploy
     deploy = replace(earlier, image="", disk="", is_private=False)
     deploy = replace(deploy, replaces=earlier.disk or earlier.replaces)
     return replace(node, deploy=deploy, image=None, unused=False)
+
+
+def with_written_disk(node: Node, disk: str) -> Node:
+    """A node whose agent has said to which disk it writes an image."""
+    if not (disk and node.written_images) or disk in node.written_disks:
+        return node
+    return replace(node, written_disks=(*node.written_disks, disk))
 
 
 def with_unknown_disk(node: Node, pool: Pool) -> Node:
@@ -225,14 +241,6 @@ def _is_erase_left(node: Node) -> bool:
     return node.phase is not Phase.STANDBY and DeployStep.ERASE in deploy.steps[deploy.step :]
 
 
-def _for_image(node: Node, image: str) -> Node:
-    """A private image that was written ahead is nobody's data to a job that may have it."""
-    if node.image_ahead != image:
-        return without_image_ahead(node)
-    is_all_there_is = deploy_of(node).is_private and not _is_erase_left(node)
-    return replace(node, data_owner=None) if is_all_there_is else node
-
-
 def _at_step(node: Node, index: int, pool: Pool, now: float, reason: str = "") -> Node:
     deploy = replace(deploy_of(node), step=index, fraction=None)
     step = deploy.steps[index]
@@ -242,6 +250,8 @@ def _at_step(node: Node, index: int, pool: Pool, now: float, reason: str = "") -
         node = _linked_for(deploy.steps[index + len(CYCLE)], node)
     elif step is DeployStep.BOOT:
         node = _linked_for(step, node)
+    elif step is DeployStep.WRITE and (deploy.purpose or is_erased_between_users(node, pool)):
+        node = replace(node, written_images=tuple(sorted({*node.written_images, deploy.image})))
     reason = _what_is_awaited(step, deploy, pool) or reason
     return node.moved(_PHASES[step], now, reason, deploy=deploy)
 

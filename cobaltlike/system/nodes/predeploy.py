@@ -9,6 +9,7 @@ from cobaltlike.config.settings import SystemSettings
 from cobaltlike.model.deploys import NODE_FAILURES, Deploy
 from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.system.images.catalog import ImageCatalog
+from cobaltlike.system.images.managed import ManagedImages
 from cobaltlike.system.images.stats import ImageStats
 from cobaltlike.system.nodes import deploy_steps, transitions
 from cobaltlike.system.nodes.deploy_steps import deploy_of
@@ -23,6 +24,7 @@ class Predeploy:
 
     updates: Updates
     catalog: ImageCatalog
+    managed: ManagedImages
     image_stats: ImageStats
     quarantines: Quarantines
     settings: SystemSettings
@@ -44,12 +46,15 @@ class Predeploy:
         return None if is_done or booking.end <= self.clock.seconds() else booking.begins
 
     async def begin(self, seen: Node) -> None:
+        public = tuple(await self.managed.usable_on([seen], None, ""))
+
         def begun(node: Node, now: float) -> Node:
             booking = node.booking
             if not (self.due(node) and booking and booking.image):
                 return node
             node = replace(node, prepared_for=(booking.start, booking.image))
-            deploy, pool = Deploy(booking.image, now, predeploy=True), self.settings.pool(node.pool)
+            deploy = Deploy(booking.image, now, predeploy=True, may_find=public)
+            pool = self.settings.pool(node.pool)
             return deploy_steps.started(node, deploy, pool, now, f"for reservation {booking.name}")
 
         await self.updates.node(seen, begun)

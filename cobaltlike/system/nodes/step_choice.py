@@ -21,6 +21,9 @@ INTO_AGENT = (*CYCLE, DeployStep.AGENT)
 THROUGH_ERASE = (*INTO_AGENT, DeployStep.ERASE)
 COME_UP = (DeployStep.BOOT, DeployStep.PROLOGUE)
 
+#: A disk that has had more images is erased, so that a node's record stays small.
+_MOST_IMAGES_ON_A_DISK = 16
+
 
 def steps_for(node: Node, deploy: Deploy, builds: bool, erases: bool) -> Steps:
     agent = THROUGH_ERASE if erases else INTO_AGENT
@@ -57,6 +60,14 @@ def _hides_old_data(node: Node, pool: Pool) -> bool:
     is_unerased = node.deploy is not None and node.deploy.erase_s is None
     has_old_data = node.image_ahead is not None and node.data_owner is not None and is_unerased
     return has_old_data and is_erased_between_users(node, pool)
+
+
+def has_forbidden_image(node: Node, deploy: Deploy, pool: Pool) -> bool:
+    """Whether this job, or a reservation's, might find parts of an image that it may not use."""
+    if deploy.user_action or not (deploy.user or deploy.predeploy) or not may_write(node, pool):
+        return False
+    others = set(node.written_images) - {deploy.image}
+    return len(others) > _MOST_IMAGES_ON_A_DISK or not others.issubset(deploy.may_find)
 
 
 def needs_erase(node: Node, deploy: Deploy, pool: Pool, builds: bool) -> bool:

@@ -21,6 +21,7 @@ class Images:
     def __init__(self, images: Sequence[ListedImage]) -> None:
         oldest_first = sorted(images, key=lambda image: image.version)
         self.named = {name: one for one in oldest_first for name in (one.name, one.label)}
+        self.public = {image.label for image in images if image.all}
 
     def brought_up_to_date(self, use: ImageUse) -> ImageUse:
         """Whoever used an image will ask for the version that has been added since."""

@@ -143,7 +143,7 @@ class StandbyReconciler:
                 node = self.db.save(replace(node, prepared_for=(claim.window, claim.image)))
             image = images.named.get(claim.image) if claim else guesses.next_for(node)
             if image and suits(image, node, settings) and not _has(node, image.label, settings):
-                self.db.save(writing_ahead(node, image.label, not image.all, settings, now))
+                self.db.save(writing_ahead(node, image.label, images.public, settings, now))
 
 
 def _may_power_off(node: Node) -> bool:

@@ -1,10 +1,12 @@
 """How a node goes to standby, and is written ahead there. Nothing here acts."""
 
+from collections.abc import Set
+
 from msgspec.structs import replace
 
 from cobaltlike.config.settings import Pool
 from cobaltlike.model.deploys import Deploy, DeployStep, FailureKind, Purpose
-from cobaltlike.model.nodes import ANYONE, Node, Phase
+from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.system.nodes.deploy_steps import deploy_of, started, taken_over, without_image_ahead
 from cobaltlike.system.nodes.step_choice import INTO_AGENT, THROUGH_ERASE, is_erased_between_users
 from cobaltlike.system.nodes.transitions import shut_down
@@ -25,13 +27,14 @@ def on_standby(node: Node, now: float) -> Node:
     return node.moved(Phase.STANDBY, now, reason, deploy=deploy, failure=None)
 
 
-def writing_ahead(node: Node, image: str, is_private: bool, pool: Pool, now: float) -> Node:
-    """A standby node at the first step of a write for no job."""
-    erases = is_erased_between_users(node, pool) and node.data_owner is not None
+def writing_ahead(node: Node, image: str, public: Set[str], pool: Pool, now: float) -> Node:
+    """A standby node at the first step of a write for no job. All may use the `public` images."""
+    is_clean = node.data_owner is None and public >= set(node.written_images) - {image}
+    erases = is_erased_between_users(node, pool) and not is_clean
+    is_private = image not in public
     steps = (*(THROUGH_ERASE if erases else INTO_AGENT), DeployStep.WRITE)
     deploy = Deploy(image, now, purpose=Purpose.STANDBY, is_private=is_private, steps=steps)
-    owner = ANYONE if is_private else node.data_owner
-    node = replace(node, image=None, last_user=None, unused=False, stale=False, data_owner=owner)
+    node = replace(node, image=None, last_user=None, unused=False, stale=False)
     return taken_over(replace(node, writes_ahead=node.writes_ahead + 1), deploy, pool, now)
 
 

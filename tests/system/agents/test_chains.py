@@ -116,7 +116,9 @@ def test_a_job_takes_nodes_out_of_the_standby_chain_and_they_keep_their_task(mak
     world.submit(2, kernel="debian", by="bob", where="name in (n2, n4)")
     world.until(lambda: "is writing image" in world.node("n4")["reason"])
     assert sources(world, *before) == {"n1": [], "n3": ["n1"], "n2": [], "n4": ["n2"]}
+    keys = {name: relay["key"] for name, relay in relays(world, *before).items()}
+    assert keys["n1"] == keys["n3"] != keys["n2"] == keys["n4"]
+    assert before["n4"]["relay"]["key"] not in keys.values()  # The job may find that one.
     for name, is_taken in {"n3": False, "n4": True}.items():
         now = task(world, name)
         assert (now["id"], now["is_paused"]) == (before[name]["id"], not is_taken)
-        assert (now["relay"]["key"] != before[name]["relay"]["key"]) == is_taken

@@ -22,7 +22,9 @@ class Disks:
         self.world = world
         self.image = {}  # The managed image that is whole on each node.
         self.traces = defaultdict(set)  # The users whose data or private image may be there.
+        self.lent = set()  # The nodes with parts of alice's image that is public now and then.
         self.writes_ahead = defaultdict(set)  # The ids of those tasks since each node's last job.
+        self.is_lent = {}  # Whether that image was public when each node's job took it.
         self.checked = Counter()
         self.problems = []
         self._work, world.agents._work = world.agents._work, self.work
@@ -39,12 +41,15 @@ class Disks:
             self.image[name] = None
             if is_done:
                 self.traces[name].clear()
+                self.lent.discard(name)
         elif task.action == "write":
             images = self.world.image_store.images.values()
             image = next(one for one in images if one.digest == task.source.digest)
             self.image[name] = image.label if is_done else None
             if image.name in PRIVATE.values():
                 self.traces[name].add(image.owner)
+            elif image.name == "fedora":
+                self.lent.add(name)
         elif task.action == "configure":
             self.traces[name].add(task.access.user)
         return report, spent_s
@@ -52,6 +57,8 @@ class Disks:
     def node_changed(self, name, old, new):
         if new.group is not None:
             self.writes_ahead[name].clear()
+            if old.group is None:
+                self.is_lent[name] = "fedora" in self.world.image_store.shared
         elif new.image_ahead and new.phase is Phase.BUILDING:
             self.writes_ahead[name].add(new.deploy.began)
             if len(self.writes_ahead[name]) > MOST_WRITES_AHEAD:
@@ -66,6 +73,9 @@ class Disks:
         self.traces[name].add(deploy.user)
         if self.traces[name] != {deploy.user}:
             self.problems.append(f"job {deploy.jobid} finds {self.traces[name]} on {name}")
+        may_find = deploy.user == "alice" or self.is_lent[name] or "fedora" in deploy.image
+        if name in self.lent and not may_find:
+            self.problems.append(f"job {deploy.jobid} finds parts of fedora on {name}")
         if is_managed(deploy.image) and self.image.get(name) != deploy.image:
             self.problems.append(f"job {deploy.jobid} finds {self.image.get(name)} on {name}")
 
@@ -81,7 +91,7 @@ class History:
         mishaps = self.delete, self.new_version, self.store_away, self.restart, self.admin
         for _ in range(events):
             with suppress(Fault):
-                self.random.choice([*[self.submit] * 5, *mishaps, self.lose_agents])()
+                self.random.choice([*[self.submit] * 5, *mishaps, self.lose_agents, self.share])()
             self.world.wait(self.random.choice([0, 3, 20, 45, 60, 150]))
 
     def submit(self):
@@ -97,6 +107,9 @@ class History:
 
     def new_version(self):
         self.world.image_store.add(self.random.choice(["debian", "secret"]))
+
+    def share(self):
+        self.world.image_store.shared ^= {"fedora"}
 
     def store_away(self):
         self.world.image_store.down = True
