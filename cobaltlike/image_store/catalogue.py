@@ -160,6 +160,7 @@ class Catalogue:
             try:
                 for one in labels:
                     await self._require_unused(one)
+                await self._require_no_queue(labels)
                 for version in versions:
                     await self._disk.run(self._files.withdraw, version)
                 await self._db.write(lambda: self._forget(versions))
@@ -266,6 +267,19 @@ class Catalogue:
             shown = " ".join(map(str, jobs[:_JOBS_SHOWN])) + (" ..." if jobs[_JOBS_SHOWN:] else "")
             count = counted(len(jobs), "job")
             raise Fault(f"{label} is needed by {count} ({shown}), so nothing was deleted")
+
+    async def _require_no_queue(self, labels: list[str]) -> None:
+        """A reservation's image is its queue's. A bare name needs only one version to be left."""
+        name = labels[0].partition("@")[0]
+        is_all = len(labels) == len(self._db.matching(name))
+        try:
+            queues = await self._queue_manager.call("get_queues", [{"name": "*", "kernel": "*"}])
+        except Fault as fault:
+            raise Unavailable(f"cannot tell whether a queue needs {name}: {fault}") from None
+        for queue in queues:
+            if queue["kernel"] in labels or (is_all and queue["kernel"] == name):
+                problem = f"{queue['kernel']} is the image of queue {queue['name']}"
+                raise Fault(f"{problem}, so nothing was deleted")
 
     def _record(self, upload: Upload, version: Version | None, now: float) -> Version:
         version = version or self._next_version(upload, now)

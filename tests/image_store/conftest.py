@@ -24,6 +24,8 @@ class Peers:
     async def call(self, method, *arguments):
         if method == "get_entry_images":
             return ["default"]
+        if method == "get_queues":
+            return []
         jobs = self.jobs_with_image(*arguments)
         return jobs if isinstance(jobs, list) else await jobs
 

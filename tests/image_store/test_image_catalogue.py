@@ -62,6 +62,22 @@ def test_nothing_is_deleted_if_a_job_needs_it_or_nobody_can_say(images):
     assert len(images.files()) == 2
 
 
+@pytest.mark.parametrize("needed", ["os", "os@1"])
+def test_the_image_of_a_queue_or_a_reservation_is_not_deleted(images, world, needed):
+    images.daemon._catalogue._queue_manager = world.queue_manager
+    images.add("ann", "os")
+    images.add("ann", "os", b"two")
+    world.queue_manager.open_reservation_queue("R.class", None, needed)
+    refusal = f"{needed} is the image of queue R.class, so nothing was deleted"
+    with pytest.raises(Fault, match=refusal):
+        images.call("ann", "delete_image", "os")
+    assert images.call("ann", "delete_image", "os@2") == ["os@2"]
+    with pytest.raises(Fault, match=refusal):
+        images.call("ann", "delete_image", "os@1")
+    world.queue_manager.retire_reservation_queue("R.class")
+    assert images.call("ann", "delete_image", "os") == ["os@1"]
+
+
 def test_version_is_hidden_while_the_queue_manager_is_asked_but_not_after_a_crash(images):
     images.add("ann", "os")
     images.add("ann", "os", b"two")
