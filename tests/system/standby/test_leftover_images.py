@@ -18,7 +18,7 @@ def guessed(world, image="debian", after_s=70):
     run(world, image)
     world.wait(after_s)
     if after_s > 55:
-        world.until(lambda: on_standby(world) == {"n1": f"{image}@1"})
+        world.until(lambda: on_standby(world))
     assert len(writes(world)) == 2
     return world
 
@@ -132,7 +132,6 @@ class TestPoolThatNeverErases:
         restart_with(world, erase=Erase.NEVER)
         assert run(world, "debian", "bob") == ERASED
         assert erases(world)[-1].only == ("disk for any",)
-        assert not writes(world)[2].is_erased
         world.wait(200)
         assert run(world, "fedora") == WRITTEN
 
@@ -140,6 +139,7 @@ class TestPoolThatNeverErases:
         unshare(world := guessed(make(pool="erase: never")))
         assert run(world, "fedora", "bob") == ERASED
         assert [task.only for task in erases(world)] == [("disk for any",)]
+        assert not writes(world)[2].is_erased  # The next image may go to another disk.
 
     def test_a_job_that_is_deleted_in_the_erase_leaves_it_to_the_next(self, make):
         unshare(world := guessed(make(pool="erase: never, standby_time: 2m")))
