@@ -157,11 +157,20 @@ class System(SystemCore):
         """Add nodes, or change those that exist as set_attributes does: all of them, or none."""
         return await self._write_for(caller.name, lambda: self._parts.inventory.put(specs))
 
-    @exposed(Role.ADMIN)
+    @exposed(Role.ADMIN, waits=True)
     @query(RESOURCES, with_key=True)
     async def remove_resources(self, specs: list[Spec], *, caller: Caller) -> list[Node]:
-        """Remove the matching nodes, unless one of them has a process group."""
-        return await self._write_for(caller.name, lambda: self._parts.inventory.remove(specs))
+        """Remove the matching nodes, unless one of them has a process group.
+
+        Those that are on standby, or were left up after a job, are powered off first.
+        """
+        inventory, removals = self._parts.inventory, self._parts.removals
+        named: list[Spec] = [{"name": node.name} for node in inventory.select(specs)]
+        stopping = await self._write_for(
+            caller.name, lambda: removals.shut_down(inventory.removable(named))
+        )
+        await removals.wait_until_off(stopping)
+        return await self._write_for(caller.name, lambda: inventory.remove(named))
 
     @exposed(Role.USER)
     @query(RESOURCES)

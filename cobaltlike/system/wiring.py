@@ -54,6 +54,7 @@ from cobaltlike.system.nodes.power_sync import PowerSync
 from cobaltlike.system.nodes.predeploy import Predeploy
 from cobaltlike.system.nodes.quarantine import Quarantines
 from cobaltlike.system.nodes.reconciler import NodeReconciler
+from cobaltlike.system.nodes.removal import Removals
 from cobaltlike.system.nodes.user_actions import UserActions
 from cobaltlike.system.staging.steps import Staging
 from cobaltlike.system.standby.demand import StandbyDemand
@@ -149,6 +150,7 @@ class Wiring:
             settings=own,
             clock=clock,
         )
+        self.removals = Removals(db, clock)
         self.admin_power = AdminPower(db, drivers.power, clock)
         self.power_sync = PowerSync(db, updates, drivers, own.audit_interval_s, clock)
         self.hooks = Hooks(db, drivers.scripts, own.hooks, clock)

@@ -113,14 +113,21 @@ class Inventory:
 
         return self._distinct([self._change(known_or_new(_name(spec)), spec) for spec in specs])
 
-    def remove(self, specs: list[Spec]) -> list[Node]:
+    def removable(self, specs: list[Spec]) -> list[Node]:
+        """The matching nodes. Raises a Fault if one of them is in use."""
         nodes = self.select(specs)
         for node in nodes:
-            _require_unused(node, "removed")
+            if not node.is_on_standby:
+                _require_unused(node, "removed")
             try:
                 self._ports.require_detached(node)
             except ValueError as error:
                 raise _refusal(node, error) from None
+        return nodes
+
+    def remove(self, specs: list[Spec]) -> list[Node]:
+        nodes = self.removable(specs)
+        for node in nodes:
             self._db.nodes.delete(node.name)
             self._forget_hardware(node)
         return nodes
