@@ -49,6 +49,9 @@ def relay() -> Iterator[Row]:
         faulty = bench.deploy(NODES, kill_after_s=one.seconds / 2)
         work = "One killed and one slow, against one node"
         yield Row(work, "s", faulty.seconds, one.seconds, at_most=2)
+        behind = bench.deploy(NODES, slow_first=2)
+        work = "The first two slow, against one node"
+        yield Row(work, "s", behind.seconds, one.seconds, at_most=2)
 
 
 class _Bench:
@@ -62,8 +65,8 @@ class _Bench:
         self._site = AgentSite(self._folder / "lab", HEAD, self.links.hosts, "never", exits)
         self._site.add_image(image)
 
-    def deploy(self, count: int, kill_after_s: float | None = None) -> _Result:
-        """With a kill, another node is slow from the start, and neither of the two counts."""
+    def deploy(self, count: int, kill_after_s: float | None = None, slow_first: int = 0) -> _Result:
+        """With a kill, another node is slow from the start. Slow and killed nodes do not count."""
         self._site.wait_until_off()
         disks = [self._folder / f"disk{number}" for number in range(count)]
         for disk in disks:
@@ -74,6 +77,9 @@ class _Bench:
             began = {agent: agent.next_mark() for agent in agents}
             chain = sorted(agents, key=lambda agent: began[agent].time)
             first = began[chain[0]].time
+            for slow in chain[:slow_first]:
+                self.links.limit(slow.host, MBIT / 10)
+            del chain[:slow_first]
             if kill_after_s:
                 killed, slow = chain.pop(KILLED), chain.pop(SLOW)
                 self.links.limit(slow.host, MBIT / 10)

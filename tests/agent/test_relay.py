@@ -4,6 +4,7 @@ import math
 import random
 import socket
 import threading
+import time
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
@@ -233,7 +234,7 @@ def test_a_follower_that_takes_nothing_holds_nobody_up(make_node, monkeypatch, l
         assert finish(node) == [[0]]
 
 
-@pytest.mark.parametrize("says", [Pace(on_offer=math.inf), Pace(is_first=True), Pace()])
+@pytest.mark.parametrize("says", [Pace(on_offer=math.inf), Pace(place=1), Pace()])
 def test_a_relay_that_is_alive_and_sends_nothing_is_left(make_node, monkeypatch, says):
     monkeypatch.setattr(fetch, "TICK_S", 0.01)
     monkeypatch.setattr(relay, "_HEARTBEAT_S", 0.01)
@@ -244,6 +245,37 @@ def test_a_relay_that_is_alive_and_sends_nothing_is_left(make_node, monkeypatch,
     with closing(relay.RelayServer(place(slow), digest, window, lambda: says)):
         begin(node, slow)
         assert finish(node) == [[0]]
+
+
+@pytest.mark.parametrize(("long_s", "goes_round"), [(1, True), (1e6, False)])
+def test_a_node_behind_two_slow_ones_turns_to_the_store_if_the_wait_is_long(
+    make_node, monkeypatch, long_s, goes_round
+):
+    monkeypatch.setattr(fetch, "TICK_S", 0.01)
+    monkeypatch.setattr(fetch, "_TURN_S", 0.01)
+    monkeypatch.setattr(fetch, "_LONG_S", long_s)
+    second, node = make_node(), make_node()
+    window = Window(len(FILE), 2 * len(FILE))
+    digest = second.head.offer(FILE, "filesystem").digest
+    with closing(relay.RelayServer(place(second), digest, window, lambda: Pace(place=2))):
+        begin(node, second)
+        reach(node, 0)
+        while window.end < 300 and not node.head.downloads:
+            window.append(FILE[window.end :][:1])
+            time.sleep(0.002)
+        assert bool(node.head.downloads) == goes_round
+        window.append(FILE[window.end :])
+        finish(node)
+
+
+def test_each_node_tells_its_follower_its_place_in_the_chain(make_node, monkeypatch):
+    monkeypatch.setattr(fetch, "TICK_S", 0.01)
+    monkeypatch.setattr(fetch.Fetch, "_try_others", lambda *arguments: None)
+    monkeypatch.setattr(relay, "_HEARTBEAT_S", 0.01)
+    last = chain_at(make_node, 3)[-1]
+    with closing(caller(last, last.source)) as follower:
+        follower.open(MIB)
+        eventually(lambda: follower.read() == b"" and follower.pace.place == 3)
 
 
 def test_a_node_whose_disk_hangs_tells_its_follower_to_go_round_it(make_node, monkeypatch):

@@ -6,6 +6,8 @@ that it hears tries the sources further up, and stays with one that is much fast
 node itself is the slow one. It then passes on the pace that it has heard, and its follower tries.
 
 Nothing shows whether the first node of a chain is slow, so the second tries the store now and then.
+The second may be slow too. So later ones try the store in turn, as far down the chain as the time
+that the rest of the file would take is worth: one more place for each doubling of that time.
 """
 
 import logging
@@ -36,6 +38,9 @@ _TICKS = 3
 _MUCH = 2.5  # Times as fast.
 _TRIAL_S = 0.2
 _TRIALS_EVERY_S = 20
+_LONG_S = 10  # With more than this to go, the third node of a chain tries the store.
+_TURN_S = 0.6  # Each node after the second lets the one before it try first.
+_LAST_PLACE = 255
 _STORE_STALL_S = 30
 _FIRST_RETRY_S = 0.05
 _LAST_RETRY_S = 2.0
@@ -72,13 +77,14 @@ class Fetch:
         self._pace = Pace()
         self._waiting_since = math.inf  # For the network.
         self._last_trials = (-math.inf, 0.0)  # Their time, and our rate before them.
+        self._heard_place = (0, 0.0)  # That of our source, and since when it has said so.
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
     def pace(self) -> Pace:
         """The rates are 0 while our source is silent, which is ours to deal with."""
         is_silent = time.monotonic() - self._waiting_since > 2 * TICK_S
-        return Pace(is_first=self._pace.is_first) if is_silent else self._pace
+        return Pace(place=self._pace.place) if is_silent else self._pace
 
     def abort(self) -> None:
         """From any thread."""
@@ -171,7 +177,7 @@ class Fetch:
         rates: deque[float] = deque(maxlen=_TICKS)
         tick = advanced = time.monotonic()
         end_at_tick = window.end
-        self._pace = Pace(is_first=self._server == _STORE)
+        self._pace = Pace(place=int(self._server == _STORE))
         while self._goes_on:
             self._waiting_since = time.monotonic()
             self._append(stream, piece := stream.read())
@@ -181,6 +187,10 @@ class Fetch:
             advanced = now if piece else advanced
             if now - tick < TICK_S:
                 continue
+            if stream.pace.place != self._heard_place[0]:
+                self._heard_place = stream.pace.place, now
+                if stream.pace.place == 1:  # It has gone round a slow node, so our rates are old.
+                    rates.clear()
             rates.append((window.end - end_at_tick) / (now - tick))
             if len(rates) == _TICKS and (better := self._review(stream, rates, now - advanced)):
                 return better
@@ -191,24 +201,38 @@ class Fetch:
         """Sets our pace, and looks for a better stream if there is cause."""
         rate = max(rates)
         is_held_up = stream.pace.on_offer > _MUCH * rate
-        has_cause = is_held_up or stream.pace.is_first or idle_s > IDLE_S
+        doubts_source = is_held_up or idle_s > IDLE_S
+        has_cause = doubts_source or self._is_turn_to_try_store(rate)
         is_disk_waiting = self._window.end - self._window.taken < 2 * BATCH
         tried, rate_then = self._last_trials
         is_due = time.monotonic() - tried > _TRIALS_EVERY_S or _MUCH * rate < rate_then
         if has_cause and is_disk_waiting and is_due:
             self._pace = Pace()
-            if better := self._try_others(stream, rate):
+            servers = self._sources() if doubts_source else [_STORE]
+            if better := self._try_others(servers, stream, rate):
                 return better
             self._last_trials = time.monotonic(), rate
         if idle_s > IDLE_S:
             self._work.note_wait("waiting for the image store, behind another node")
         on_offer = stream.pace.on_offer if is_held_up else min(rates)
-        self._pace = Pace(min(rates), on_offer, self._server == _STORE)
+        self._pace = Pace(min(rates), on_offer, self._place_behind(stream))
         return None
 
-    def _try_others(self, present: Stream, rate: float) -> Stream | None:
+    def _place_behind(self, stream: Stream) -> int:
+        if self._server == _STORE:
+            return 1
+        return stream.pace.place and min(stream.pace.place + 1, _LAST_PLACE)
+
+    def _is_turn_to_try_store(self, rate: float) -> bool:
+        place, since = self._heard_place
+        if place <= 1:
+            return place == 1
+        is_worth_it = self._window.size - self._window.end > rate * _LONG_S * 2.0 ** (place - 2)
+        return is_worth_it and time.monotonic() - since > _TURN_S * (place - 1)
+
+    def _try_others(self, servers: list[str], present: Stream, rate: float) -> Stream | None:
         tried = {self._server}
-        for server in self._sources():
+        for server in servers:
             if server in tried or not self._goes_on:
                 continue
             with suppress(*UNREACHABLE, TaskFailed, DamagedImage):

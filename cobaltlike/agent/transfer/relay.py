@@ -22,7 +22,7 @@ from cobaltlike.agent.transfer.window import PIECE, Gone, Window
 
 REQUEST = struct.Struct(">32sQ")  # The proof, and the first byte that is wanted.
 ACCEPTED, REFUSED = b"+", b"-"
-HEADER = struct.Struct(">Iff?")  # The length of the piece, and the relay's Pace.
+HEADER = struct.Struct(">IffB")  # The length of the piece, and the relay's Pace.
 
 #: Of followers, and of callers that have yet to prove that they are.
 MAX_CONNECTIONS = 16
@@ -38,7 +38,7 @@ class Pace(NamedTuple):
 
     rate: float = 0  # Its own, in bytes a second.
     on_offer: float = 0  # The same, or a far higher one further up that it cannot reach itself.
-    is_first: bool = False  # It fetches from the store.
+    place: int = 0  # In the chain, if it knows: 1 for a node that fetches from the store.
 
 
 def proof(relay: Relay, digest: str) -> bytes:
