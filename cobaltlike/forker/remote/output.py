@@ -1,7 +1,8 @@
 """Copies one of a script's streams from its node to the job's file, exactly once.
 
 Before each write to a plain file, the follower records what it is about to append, and how long
-the file is. A follower that finds such a record looks for those bytes in the file.
+the file is. A follower that finds such a record looks for those bytes in the file. So if the write
+was never made, and another job has appended the same bytes since, they are left out.
 """
 
 import errno
