@@ -94,9 +94,12 @@ class Component:
 
     async def shown_to(self, caller: Caller, reply: Any) -> Any:
         """A reply, without the images that its caller may not know of."""
-        if self.private_images is None or caller.is_admin or Role.USER not in caller.roles:
-            return reply
-        return await self.private_images.shown_to(caller.name, reply)
+        private = self.images_hidden_from(caller)
+        return await private.shown_to(caller.name, reply) if private else reply
+
+    def images_hidden_from(self, caller: Caller) -> PrivateImages | None:
+        """What takes the images that this caller may not know of out of its calls, if any."""
+        return None if caller.is_admin or Role.USER not in caller.roles else self.private_images
 
     def keep_running(self, work: Coroutine[Any, Any, None]) -> None:
         """Run an endless coroutine until the component stops."""

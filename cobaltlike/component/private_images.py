@@ -5,7 +5,7 @@ An image is named by NAME@VERSION anywhere, or by a bare NAME under the key `ima
 """
 
 import re
-from collections.abc import Callable, Collection, Container
+from collections.abc import Callable, Collection, Container, Iterable
 from typing import Any
 
 import msgspec
@@ -24,18 +24,29 @@ _BARE = re.compile(rb'"(?:image|kernel)":"([\w.+-]+)"')
 # For reversed text, in which the search can skip from one @ to the next.
 _VERSIONED = re.compile(rb"@(?<=\d@)([\w.+-]+)")
 
+#: Gives the images, as NAME or NAME@VERSION, that a daemon knows a user to have owned or used.
+ImagesOf = Callable[[str], Iterable[str]]
+
 
 class PrivateImages:
     """Asks `peer` about the images in each reply. The user None stands for the public.
 
-    While it gives no answer, its earlier answers hold, and any other image counts as private.
+    While it gives no answer, its earlier answers hold, and any other image counts as private,
+    unless it is among the `images_of` that user.
     """
 
-    def __init__(self, clock: Clock, peer: Peer, entry_images: Container[str] = ()) -> None:
+    def __init__(
+        self,
+        clock: Clock,
+        peer: Peer,
+        entry_images: Container[str] = (),
+        images_of: ImagesOf = lambda user: (),
+    ) -> None:
         self.revision = 0  # Another one whenever an earlier reply would now look different.
         self._clock = clock
         self._peer = peer
         self._entry_images = entry_images
+        self._images_of = images_of
         self._is_hidden: dict[tuple[str | None, str], bool] = {}
         self._paused_until = -float("inf")
 
@@ -45,11 +56,17 @@ class PrivateImages:
             rows.private_images, rows.user = self, user
             return rows
         text = msgspec.json.encode(reply)
-        names = {name.decode() for name in set(_BARE.findall(text))} - {"default"}
-        if b"@" in text:
-            names |= {name[::-1].decode() for name in set(_VERSIONED.findall(text[::-1]))}
-        hidden = await self.hidden_from(user, names)
+        hidden = await self.hidden_from(user, _names_in(text))
         return msgspec.json.decode(_without(hidden, text)) if hidden else reply
+
+    async def refusal_for(self, user: str | None, fault: Fault, arguments: Any) -> Fault:
+        """A name that the caller has given stays, since hiding it would show that it exists."""
+        text = msgspec.json.encode([fault.message, fault.hint])
+        given = str(arguments) if (names := _names_in(text)) else ""
+        if not (hidden := await self.hidden_from(user, [n for n in names if n not in given])):
+            return fault
+        message, hint = msgspec.json.decode(_without(hidden, text))
+        return Fault(message, fault.code, hint, node=fault.node, cause=fault.cause)
 
     async def hidden_from(self, user: str | None, names: Collection[str]) -> set[str]:
         """Those of these names that the user may not know."""
@@ -58,7 +75,10 @@ class PrivateImages:
             self._is_hidden.clear()
         if names and self._clock.monotonic() >= self._paused_until:
             await self._ask(user, sorted(names))
-        return {name for name in names if self._is_hidden.setdefault((user, name), True)}
+        hidden = {name for name in names if self._is_hidden.setdefault((user, name), True)}
+        if hidden and user is not None:
+            hidden.difference_update(image.partition("@")[0] for image in self._images_of(user))
+        return hidden
 
     async def ask_again(self, user: str | None) -> None:
         """Ask about all names that were in replies to this user."""
@@ -90,6 +110,13 @@ class _ChunkedRowsForUser(ChunkedRows):
             rows = self.show(self.records[first : first + SLICE])
             parts.append(encode(await self.private_images.shown_to(self.user, rows)))
         return parts
+
+
+def _names_in(text: bytes) -> set[str]:
+    names = {name.decode() for name in set(_BARE.findall(text))} - {"default"}
+    if b"@" in text:
+        names |= {name[::-1].decode() for name in set(_VERSIONED.findall(text[::-1]))}
+    return names
 
 
 def _without(names: Collection[str], text: bytes) -> bytes:

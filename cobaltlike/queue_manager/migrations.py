@@ -47,4 +47,5 @@ MIGRATIONS = (
     CREATE TABLE hardware (key TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE last_hardware (key TEXT PRIMARY KEY, record TEXT NOT NULL)
     """,
+    "CREATE TABLE used_images (key TEXT PRIMARY KEY, record TEXT NOT NULL)",
 )

@@ -18,6 +18,7 @@ from cobaltlike.model.quotas import Charges, Quota, holders_of
 from cobaltlike.model.reservations import Reservation
 from cobaltlike.queue_manager.jobs.job import Job, Submission
 from cobaltlike.queue_manager.records.tables import RecordTables
+from cobaltlike.queue_manager.submission.used_images import UsedImages
 
 FIRST_JOB_ID = 1000
 MAX_CHOSEN_JOB_ID = 900_000_000  # Leaves room below the nine digits that the commands take.
@@ -64,6 +65,7 @@ class QueueManagerState:
         self.members = self.jobs.index(lambda job: [job.array_name], needs="array")
         self.kept_alive = self.jobs.index(lambda job: [True], needs="keepalive_s")
         self.active_in = self.jobs.index(_counted_under, needs="runs")
+        self.used_images = UsedImages(store, self.jobs)
         self.records = RecordTables(store, self.scripts, self.with_script)
 
     def take_job_ids(self, count: int) -> int:

@@ -44,7 +44,7 @@ class Scheduler(Component):
         self._reservations = ReservationsApi(db, store, self._cycle.deciding, self._accounting_log)
         self.parts = (self._reservations, Delegation(db, self._cycle.deciding))
         if settings.system.agent:
-            self.private_images = PrivateImages(clock, system)
+            self.private_images = PrivateImages(clock, system, images_of=db.images_of)
         self.feed.publish(db.reservations)
         self.feed.publish(db.switches)
 

@@ -1,6 +1,6 @@
 """What the scheduler stores, and what it mirrors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from cobaltlike.component.rpc.client import Peer
 from cobaltlike.component.store.mirror import QUICK_PACE_S, Mirror
@@ -15,6 +15,7 @@ from cobaltlike.model.nodes import Node
 from cobaltlike.model.projects import Project
 from cobaltlike.model.quotas import Charges, Quota
 from cobaltlike.model.reservations import Reservation
+from cobaltlike.model.roles import images_by_role
 from cobaltlike.planner.costs import Costs
 from cobaltlike.planner.machine import Machine
 from cobaltlike.planner.requests import RequestBuilder
@@ -106,6 +107,15 @@ class SchedulerState:
     def machine(self) -> Machine:
         self._machine = self._machine.updated(self.nodes)
         return self._machine
+
+    def images_of(self, user: str) -> Iterator[str]:
+        """Those of a user's reservations and jobs that have been looked up for that user."""
+        for one in self.reservations.values():
+            if one.owner == user and one.image and one.disk_needed:
+                yield one.image
+        for job in self.jobs.values():
+            if job.user == user and job.disk_needed:
+                yield from images_by_role(job.image, job.roles)
 
     def _job_changed(self, jobid: int, old: JobSummary | None, new: JobSummary | None) -> None:
         self.backlog.note(jobid, new)

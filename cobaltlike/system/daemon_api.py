@@ -1,6 +1,7 @@
 """The system daemon's typed calls for our other daemons, and its periodic methods."""
 
 import signal
+from collections.abc import Iterator
 from contextlib import suppress
 
 from cobaltlike.agent.protocol import Report, Task
@@ -61,13 +62,21 @@ class SystemCore(Component):
         self.parts = (self._booked, self._histories)
         count_deploys(db, self.counts, clock)
         if settings.system.agent:
-            self.private_images = PrivateImages(clock, image_store, db.fingerprints)
+            self.private_images = PrivateImages(
+                clock, image_store, db.fingerprints, self._images_of
+            )
         self.feed.publish(db.nodes, Node.summary)
         self.feed.publish(db.images)
         self.feed.publish(db.inspections)
         self.feed.publish(self._parts.catalog.entries)
         self.feed.publish(db.leases, Lease.summary)
         self.feed.publish(db.groups, ProcessGroup.summary)
+
+    def _images_of(self, user: str) -> Iterator[str]:
+        yield from self._parts.managed.owned_by(user)
+        for group in self._parts.db.groups.values():
+            if group.user == user and group.digest:
+                yield from group.images
 
     def start(self) -> None:
         self.keep_running(self._forker.stay_connected(self._parts.runs.task_ended))

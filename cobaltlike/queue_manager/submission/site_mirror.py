@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from cobaltlike.component.private_images import PrivateImages
+from cobaltlike.component.private_images import ImagesOf, PrivateImages
 from cobaltlike.component.rpc.client import Peer
 from cobaltlike.component.store.mirror import Mirror
 from cobaltlike.faults import Fault
@@ -30,7 +30,12 @@ class SiteMirror:
     """
 
     def __init__(
-        self, clock: Clock, system: Mirror, scheduler: Peer, image_store: Peer | None
+        self,
+        clock: Clock,
+        system: Mirror,
+        scheduler: Peer,
+        image_store: Peer | None,
+        images_of: ImagesOf = lambda user: (),
     ) -> None:
         self.system = system
         self._clock = clock
@@ -39,7 +44,7 @@ class SiteMirror:
         self.nodes = system.table("nodes", Node, self._node_changed)
         self._entries = system.table("entry_images", EntryImageFacts, _unwatched)
         self.private_images = (
-            PrivateImages(clock, image_store, self._entries) if image_store else None
+            PrivateImages(clock, image_store, self._entries, images_of) if image_store else None
         )
         self._scheduler = Mirror(clock, scheduler, on_sync=_unwatched)
         self._reservations = self._scheduler.table("reservations", Reservation, _unwatched)

@@ -112,6 +112,7 @@ class Submissions:
     ) -> None:
         """Fill in what the account and the queue decide, and have the result validated."""
         await self._find_accounts(requests, caller)
+        without_image = {(one["user"], one["queue"]) for one in requests if not one["image"]}
         for values in requests:
             if values["user"] == "root" and not self._allow_root:  # Before a disk is overwritten.
                 advice = "submit as another user, or set forker.allow_root"
@@ -120,7 +121,12 @@ class Submissions:
             values["image"] = values["image"] or self._queues.image(values["queue"])
             asked = values["user"], values["queue"], values.get("project")
             values["project"] = await validation.project(*asked)
-        counts = await validation.node_counts(requests)
+        try:
+            counts = await validation.node_counts(requests)
+        except Fault as fault:
+            for user, queue in sorted(without_image):
+                await validation.require_image_unnamed(fault, user, queue)
+            raise
         for values, count in zip(requests, counts, strict=True):
             values["nodes"] = count
             values |= validation.image_fields(

@@ -139,6 +139,13 @@ class Validation:
             await self._check(dict(islice(pairs, _AT_ONCE)))
         return [self._checked[key].nodes for key in keys]
 
+    async def require_image_unnamed(self, fault: Fault, user: str, queue: str) -> None:
+        """Raise another Fault if this one would tell a user the name of a queue's private image."""
+        name, private = self._queues.image(queue).partition("@")[0], self._site.private_images
+        if private and name in str(fault) and await private.hidden_from(user, [name]):
+            problem = f"the image of queue {queue!r} is not shared with you"
+            raise Fault(problem, Code.VALIDATION, "choose another with --image") from None
+
     def image_fields(
         self, user: str, image: str, user_data: str | None, roles: Sequence[NodeRole] = ()
     ) -> dict[str, Any]:

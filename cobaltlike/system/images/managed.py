@@ -36,6 +36,10 @@ class ManagedImages:
         """Without asking the store."""
         return self._seen.get(label)
 
+    def owned_by(self, user: str) -> list[str]:
+        """Without asking the store."""
+        return [label for label, image in self._seen.items() if image.owner == user]
+
     async def all(self) -> list[ListedImage]:
         images = msgspec.convert(await self._call("get_managed_images") or [], list[ListedImage])
         self._seen = {image.label: image for image in images}

@@ -1,6 +1,7 @@
 """A node that we have left on is powered off before it leaves the inventory."""
 
 import pytest
+from support.fakes import finish
 from support.standby import on_standby, run, writes
 
 from cobaltlike.faults import Fault
@@ -45,5 +46,5 @@ def test_an_outlet_that_fails_is_reported_and_does_not_keep_the_node_for_ever(wo
     world.until(lambda: on_standby(world))
     world.rack.faults["n1"] = "refuses"
     with pytest.raises(Fault, match=r"n1 cannot power off: .*remove it again"):
-        world.system.remove_resources(N1)
+        finish(world.clock, world.system.call("remove_resources", N1), within_s=300)
     assert world.system.remove_resources(N1) == N1
