@@ -87,7 +87,7 @@ def _going_on(node: Node, latest: Node, now: float) -> Node:
 def _taken_down(node: Node, settings: SystemSettings) -> Node:
     # It may have had its first job since. Power sync only looks at nodes that have a boot entry.
     entry = node.entry or BootEntry(settings.pool(node.pool).test_image, Stage.BOOT)
-    return replace(node, functional=False, note=_TAKEN_DOWN, entry=entry)
+    return replace(node, functional=False, note=_TAKEN_DOWN, why_down="", entry=entry)
 
 
 def _freed(node: Node, now: float, may_switch: bool) -> Node:

@@ -71,7 +71,7 @@ def _node_row(node: Node) -> dict[str, Any]:
     """A node's row. Its attributes are left out, since a site may keep secrets in them."""
     allocation = node.allocation
     quarantine = node.quarantine
-    reasons = [node.note, quarantine.reason if quarantine else "", node.port_problem]
+    faults = [quarantine.reason if quarantine else "", node.port_problem]
     row = {
         "name": node.name,
         "rack": str(node.attributes.get("rack", "")),
@@ -80,7 +80,8 @@ def _node_row(node: Node) -> dict[str, Any]:
         "state": activity_of(node),
         "phase": node.phase,
         "since": node.since,
-        "reason": "; ".join(filter(None, reasons)),
+        "reason": "; ".join(filter(None, [node.note, *faults])),
+        "short_reason": node.why_down and "; ".join(filter(None, [node.why_down, *faults])),
         "last_test": quarantine and quarantine.last_test,
         "test_due": quarantine and quarantine.test_due,
         "job": allocation and allocation.jobid,

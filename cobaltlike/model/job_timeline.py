@@ -42,6 +42,7 @@ class JobTimeline(Struct, frozen=True, gc=False, omit_defaults=True):
     intervals: tuple[RunInterval, ...] = ()
     outcome: str | None = None
     ending: Event | None = None
+    ending_index: int | None = None  # Its place among the events.
     exit_status: int | None = None
     held_for: str | None = None  # What a job that is held waits for.
 

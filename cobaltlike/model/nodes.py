@@ -137,6 +137,7 @@ class Node(Struct, frozen=True, gc=False, omit_defaults=True):
     scheduled: bool = False
     blocked: bool = False
     note: str = ""  # Who took it out of service, and why.
+    why_down: str = ""  # That admin's own words, if there were any.
 
     phase: Phase = Phase.OFF
     since: float = 0

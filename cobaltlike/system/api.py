@@ -218,8 +218,8 @@ class System(SystemCore):
     ) -> list[str]:
         """Give these nodes no more jobs; running ones go on. Returns the names that exist."""
         note = printable(": ".join(filter(None, [f"taken down by {user}", reason])))[:500]
-        take_down = self._parts.inventory.take_down
-        names = await self._write_for(user, lambda: take_down(node_list, note))
+        take_down, why = self._parts.inventory.take_down, printable(reason or "")[:500]
+        names = await self._write_for(user, lambda: take_down(node_list, note, why))
         log.info("{nodes} {note}", nodes=fold(names), note=note)
         return names
 

@@ -45,6 +45,18 @@ def value(dashboard, name, **labels):
     return next(found, None)
 
 
+def test_a_node_that_is_down_has_the_admins_words_by_themselves(world, watch):
+    page = Page(watch(world))
+    world.system.nodes_down(["n1"], "ann", "taken down by bob: for a fan")
+    world.system.nodes_down(["n2"], "ann")
+    world.wait(1)
+    assert page["nodes"]["n1"]["short_reason"] == "taken down by bob: for a fan"
+    assert page["nodes"]["n2"]["reason"] == "taken down by ann"
+    world.system.nodes_up(["n1"])
+    world.wait(1)
+    assert not any("short_reason" in page["nodes"][name] for name in ("n1", "n2"))
+
+
 def test_a_job_is_followed_to_its_end_and_its_secrets_stay_out(world, watch):
     world.system.set_attributes([{"name": "n1"}], {"attributes": {"note": "s3cret"}})
     page = Page(dashboard := watch(world))
@@ -54,6 +66,7 @@ def test_a_job_is_followed_to_its_end_and_its_secrets_stay_out(world, watch):
     world.wait(1)
     job = page["jobs"][jobid]
     assert (job["outcome"], job["exit_status"]) == ("failed", 3)
+    assert job["events"][job["ending_index"]]["reason"] == job["ending"]["reason"]
     (interval,) = job["intervals"]
     assert interval["placed"] < interval["started"] == interval["ended"] - 50
     assert b"s3cret" not in page.heard

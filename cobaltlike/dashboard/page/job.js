@@ -22,10 +22,9 @@ export function jobView(id) {
       "The dashboard keeps the queue and the jobs that ended last. For older ones, run ", h("code", `cobaltlike history ${id}`), "."))];
   }
   const state = jobState(job), hasFailed = family(state) === "bad";
-  const isEnding = (event) => event.time === job.ending?.time && event.reason === job.ending.reason;
   const isSetback = (event) => event.kind === "requeued"
     && !job.intervals?.some((one) => one.ended === event.time && ["preempted", "admin"].includes(one.requeue_cause));
-  const events = job.events.map((event) => (job.outcome && isEnding(event) ? { ...event, state: job.outcome } : event));
+  const events = job.events.map((event, index) => (job.outcome && index === job.ending_index ? { ...event, state: job.outcome } : event));
   return [
     h("div.heading.titled", h("h1", `Job ${job.id} `, h("span", job.name)), badge(state)),
     h(hasFailed ? "p.verdict.bad" : "p.verdict", news(job), job.state !== "done" && h("small", timing(job))),

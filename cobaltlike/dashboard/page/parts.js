@@ -45,7 +45,9 @@ export function news(job) {
   const interval = job.intervals?.at(-1);
   if (job.state === "running" && interval) return `On ${folded(interval.nodes)}`;
   const reason = job.held_for ?? (job.ending ?? job.events.at(-1)).reason;
-  if (job.state !== "queued") return reason.startsWith(`${job.provider} `) ? reason : capital(reason);
+  // What happens to a lease is told with its provider's name first, which keeps its case.
+  const isOfLease = job.provider && (job.state === "starting" || (job.ending && !interval?.started));
+  if (job.state !== "queued") return isOfLease ? reason : capital(reason);
   const estimate = estimateOf(job);
   if (estimate) return capital(estimate.reason);
   return isLive("scheduler") ? "Waits for the next forecast" : "Waits for the scheduler";

@@ -56,7 +56,7 @@ const familyOf = (node) => (isPreemptable(node) ? "preemptable" : family(node.st
 
 function lines(node) {
   const { state, phase, image } = node, job = node.job && `${node.job} ${node.user ?? ""}`;
-  const why = node.reason?.replace(/^taken down by \S+: /, "");
+  const why = node.short_reason ?? node.reason;
   if (isOut(node)) return [state, why];
   if (state === "draining") return ["going down", job, why];
   if (state === "reserved" || state === "maintenance") return [state, reservationOf(node)?.name];

@@ -1,5 +1,7 @@
 """Jobs with their timelines, as the dashboard shows them to anyone."""
 
+from msgspec.structs import replace
+
 from cobaltlike.faults import Fault
 from cobaltlike.model.job_timeline import MAX_TIMELINES, JobTimeline
 from cobaltlike.model.jobs import HELD
@@ -11,7 +13,11 @@ from cobaltlike.queue_manager.jobs.dependencies import reason_of
 from cobaltlike.queue_manager.jobs.job import Job
 from cobaltlike.queue_manager.state import QueueManagerState
 
-_COPIED = [name for name in JobTimeline.__struct_fields__ if name not in ("intervals", "held_for")]
+_COPIED = [
+    name
+    for name in JobTimeline.__struct_fields__
+    if name not in ("intervals", "held_for", "ending_index")
+]
 
 
 async def timelines(db: QueueManagerState, jobids: list[int] | None) -> list[JobTimeline]:
@@ -34,4 +40,14 @@ def _timeline(job: Job) -> JobTimeline:
     copied["roles"] = tuple(
         NodeRole(r.name, r.nodes, r.where, r.networks, r.image) for r in job.roles
     )
-    return JobTimeline(**copied, intervals=intervals, held_for=held_for)
+    return JobTimeline(
+        **copied, intervals=intervals, held_for=held_for, ending_index=_ending_index(job)
+    )
+
+
+def _ending_index(job: Job) -> int | None:
+    """A full timeline may have lost that event."""
+    if job.ending is None:
+        return None
+    events = (replace(event, time=job.ending.time) for event in job.events)
+    return max((index for index, event in enumerate(events) if event == job.ending), default=None)

@@ -1,6 +1,7 @@
 """Which nodes there are, and what admins have said about them."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -142,8 +143,8 @@ class Inventory:
 
         return [without(node) for node in self.select(specs)]
 
-    def take_down(self, names: list[str], note: str) -> list[str]:
-        return self._each(names, lambda node: replace(node, functional=False, note=note))
+    def take_down(self, names: list[str], note: str, why: str) -> list[str]:
+        return self._each(names, partial(replace, functional=False, note=note, why_down=why))
 
     def bring_up(self, names: list[str], user: str) -> list[str]:
         def up(node: Node) -> Node:
@@ -151,7 +152,8 @@ class Inventory:
             node = node if node.enabled else _after_time_out_of_service(node)
             node = transitions.pardoned(node, self._clock.seconds(), f"put back by {user}")
             node = replace(node, reason="") if node.phase is Phase.OFF else node
-            return replace(node, functional=True, scheduled=True, blocked=False, note="")
+            node = replace(node, note="", why_down="")
+            return replace(node, functional=True, scheduled=True, blocked=False)
 
         return self._each(names, up)
 

@@ -28,7 +28,9 @@ class Removals:
             if node.is_on_standby or (node.phase is Phase.WARM and node.may_switch_at(now)):
                 node = transitions.shut_down(node, now, "is to be removed")
             if node.phase is Phase.RELEASING:
-                self._db.save(replace(node, functional=False, note="was to be removed"))
+                self._db.save(
+                    replace(node, functional=False, note="was to be removed", why_down="")
+                )
                 names.append(node.name)
         return names
 
