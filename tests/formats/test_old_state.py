@@ -6,12 +6,13 @@ import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import asdict
-from pathlib import Path
 
 import msgspec
 import pytest
 from support import old_state
-from support.busy import ALL_DAEMONS, OWNER, BusyWorld
+from support.busy import ALL_DAEMONS, OWNER
+from support.busy_stores import BusyWorldWithStores
+from support.old_state import part_of
 from support.world import ADMIN
 
 from cobaltlike import __version__
@@ -32,7 +33,7 @@ def old(request):
 
 @pytest.fixture
 def world(tmp_path, errors):
-    with closing(BusyWorld(tmp_path)) as world:
+    with closing(BusyWorldWithStores(tmp_path)) as world:
         yield world
 
 
@@ -46,15 +47,6 @@ def jobs(world, *fields):
     spec = dict.fromkeys(["jobname", *fields], "*")
     found = world.queue_manager.get_history([spec]) + world.queue_manager.get_jobs([spec])
     return {job["jobname"]: tuple(job[field] for field in fields) for job in found}
-
-
-def part_of(new, old):
-    """What of `new` has a place in `old`, since fields may be added."""
-    if isinstance(new, dict) and isinstance(old, dict):
-        return {key: part_of(new[key], old[key]) for key in old if key in new}
-    if isinstance(new, list) and isinstance(old, list):
-        return [*map(part_of, new, old), *new[len(old) :]]
-    return new
 
 
 def test_this_version_has_its_fixtures():
@@ -89,6 +81,7 @@ def test_no_stored_field_is_passed_over(old, world, monkeypatch):
     old_state.unpack(old, world.folder)
     for daemon in ALL_DAEMONS:
         world.start(daemon, settle=False)
+    world.start_stores()
     assert checked >= {
         (dump.stem, line.split()[2])
         for dump in old.glob("state/*.sql")
@@ -99,11 +92,7 @@ def test_no_stored_field_is_passed_over(old, world, monkeypatch):
 
 def test_the_daemons_answer_as_they_did(old, world):
     old_state.unpack(old, world.folder)
-    started = {
-        slot.name: json.loads(Path(slot.folder, "started").read_text())[0]
-        for slot in spool_entries(world.folder / "spool")
-    }
-    resume(world, old, {name: {"started": time, "status": None} for name, time in started.items()})
+    resume(world, old, old_state.running_tasks(world.folder))
     for daemon, method, answer in json.loads((old / "answers.json").read_text()):
         spec = dict.fromkeys(answer[0], "*")
         assert getattr(world.called_by(ADMIN, daemon), method)([spec]) == answer, method

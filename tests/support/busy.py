@@ -129,6 +129,8 @@ class BusyWorld(World):
         finish(self.clock, db.write(lambda: db.inspections.put("n7", found)))
         uses = (ImageUse("debian@1", 2, self.clock.seconds()),)
         finish(self.clock, db.write(lambda: db.demand.put("default", uses)))
+        used = self.lives["queue-manager"].component._db
+        finish(self.clock, used.write(lambda: used.used_images._names.put(OWNER, ("debian",))))
         macs = self.lives["system"].component._parts._old_macs
         macs.reconciler.stop()
         finish(self.clock, db.write(lambda: macs._macs.put("02:00:00:00:ff:ff", "gone")))

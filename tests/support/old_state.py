@@ -30,7 +30,8 @@ from cobaltlike.forker import processes, spool
 from cobaltlike.forker.task import ForkerReport
 from cobaltlike.locator import tokens
 from cobaltlike.system.leases.providers import Terms
-from support.busy import ALL_DAEMONS, BusyWorld
+from support.busy import ALL_DAEMONS
+from support.busy_stores import FOLDERS, STORES, BusyWorldWithStores
 from support.fakes import FakeClock
 from support.sweeps import Bench
 from support.world import ADMIN
@@ -66,7 +67,7 @@ def _write_all(target):
         with (
             TemporaryDirectory() as folder,
             pytest.MonkeyPatch.context() as patch,
-            closing(BusyWorld(Path(folder))) as world,
+            closing(BusyWorldWithStores(Path(folder))) as world,
         ):
             part(world, target, patch)
 
@@ -80,6 +81,22 @@ def unpack(fixture, folder):
         with closing(sqlite3.connect(folder / dump.stem)) as database:
             database.executescript(f"PRAGMA synchronous = OFF; {dump.read_text()}")
         integrity.examine(folder / dump.stem)  # As a daemon does first.
+
+
+def running_tasks(folder):
+    """The forker's reports, as if no script in this state folder had ended."""
+    slots = spool.spool_entries(folder / "spool")
+    started = {slot.name: json.loads(Path(slot.folder, "started").read_text())[0] for slot in slots}
+    return {name: {"started": time, "status": None} for name, time in started.items()}
+
+
+def part_of(new, old):
+    """What of `new` has a place in `old`, since fields may be added."""
+    if isinstance(new, dict) and isinstance(old, dict):
+        return {key: part_of(new[key], old[key]) for key in old if key in new}
+    if isinstance(new, list) and isinstance(old, list):
+        return [*map(part_of, new, old), *new[len(old) :]]
+    return new
 
 
 def meaning(file):
@@ -114,6 +131,7 @@ def _keys(struct):
 def _write_state(world, target, patch):
     patch.setattr(tokens, "new_token", iter(TOKENS).__next__)
     world.fill()
+    _save(target / "store_answers.json", world.store_answers())
     _catch_outboxes_full(world)
     _save(target / "answers.json", _answers(world))
     _save(target / "outside.json", world.outside())
@@ -121,7 +139,9 @@ def _write_state(world, target, patch):
     patch.setattr(backups, "time", SimpleNamespace(time=world.clock.seconds))
     backups.take(replace(world.settings, state_dir=world.folder), target / "backup.tar.gz")
 
-    for daemon in ALL_DAEMONS:
+    for name in FOLDERS:
+        shutil.copytree(world.folder / name, target / "state" / name)
+    for daemon in (*ALL_DAEMONS, *STORES):
         with closing(sqlite3.connect(world.folder / f"{daemon}.db")) as database:
             (version,) = database.execute("PRAGMA user_version").fetchone()
             lines = [*database.iterdump(), f"PRAGMA user_version = {version};\n"]

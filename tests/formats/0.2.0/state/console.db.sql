@@ -1,0 +1,13 @@
+BEGIN TRANSACTION;
+CREATE TABLE excerpt_lines (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+INSERT INTO "excerpt_lines" VALUES('c659fc96c9746b58b29f0b03','["Kernel 6.1 on ttyS0","login: grüß dich"]');
+CREATE TABLE excerpts (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+INSERT INTO "excerpts" VALUES('c659fc96c9746b58b29f0b03','{"id":"c659fc96c9746b58b29f0b03","node":"n2","jobid":"1003","owner":{"name":"nobody","uid":65534},"time":1800001111.3849998,"reason":"had a kernel panic"}');
+CREATE TABLE parts (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+INSERT INTO "parts" VALUES('784f1b42358c4468e8c6f7ee','{"id":"784f1b42358c4468e8c6f7ee","node":"n7","jobid":"1000","group":1,"owner":{"name":"nobody","uid":65534},"deploy_began":1800000603.0,"time":1800000704.0}');
+INSERT INTO "parts" VALUES('129c701a77723eeb146e61d4','{"id":"129c701a77723eeb146e61d4","node":"n2","jobid":"1002","group":3,"owner":{"name":"nobody","uid":65534},"deploy_began":1800000739.9204645,"time":1800000840.9204645}');
+INSERT INTO "parts" VALUES('1d2bb55004c13c24d1cd432c','{"id":"1d2bb55004c13c24d1cd432c","node":"n2","jobid":"1003","group":4,"owner":{"name":"nobody","uid":65534},"deploy_began":1800000865.0,"time":1800000966.0}');
+INSERT INTO "parts" VALUES('d0e86cf0edbedff0382a7bb3','{"id":"d0e86cf0edbedff0382a7bb3","node":"n3","jobid":"1003","group":4,"owner":{"name":"nobody","uid":65534},"deploy_began":1800000865.0,"time":1800000966.0}');
+INSERT INTO "parts" VALUES('22abe87f5a4979abfe7573fd','{"id":"22abe87f5a4979abfe7573fd","node":"n4","jobid":"1004","group":5,"owner":{"name":"nobody","uid":65534},"deploy_began":1800000985.0,"time":1800001086.0}');
+COMMIT;
+PRAGMA user_version = 1;

@@ -1,0 +1,16 @@
+BEGIN TRANSACTION;
+CREATE TABLE counters (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+INSERT INTO "counters" VALUES('version_floor','7');
+CREATE TABLE names (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+INSERT INTO "names" VALUES('os','{"name":"os","owner":"nobody","last_version":2,"sharing":{"users":["bob"],"groups":["staff"],"all":false,"projects":["p"]},"project_ids":{"p":1},"used_by":[]}');
+INSERT INTO "names" VALUES('old','{"name":"old","owner":"nobody","last_version":1,"sharing":{"users":[],"groups":[],"all":false,"projects":[]},"project_ids":{},"used_by":["ann"]}');
+CREATE TABLE uploads (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+INSERT INTO "uploads" VALUES('00087c255baccc95b5f1f0f16ff93b40','{"id":"00087c255baccc95b5f1f0f16ff93b40","user":"nobody","name":"os","digest":"9518cd42ba4a8cc768512792dbaa6a453a7d3d7ea2df90838aa32eceff69e332","size":62,"format":"tar","needs":1000,"touched":1800001112.3849998,"by_admin":false,"label":"os@1"}');
+INSERT INTO "uploads" VALUES('8bcf1f6f258e72509af0b8f5ee0274c0','{"id":"8bcf1f6f258e72509af0b8f5ee0274c0","user":"nobody","name":"os","digest":"fe1d7594a1f1ce89c019e3ca97aea3ec612255fc4635c9c3fec0709a8d04186b","size":62,"format":"tar","needs":1000,"touched":1800001112.3849998,"by_admin":false,"label":"os@2"}');
+INSERT INTO "uploads" VALUES('0fa052adefc92a4e0b873a2f879b27b3','{"id":"0fa052adefc92a4e0b873a2f879b27b3","user":"nobody","name":"old","digest":"5cd74292a99e4de9dcc479aa65b9849dfeb5975e7100469c09962924c0af1fbc","size":64,"format":"tar","needs":1000,"touched":1800001112.3849998,"by_admin":false,"label":"old@1"}');
+INSERT INTO "uploads" VALUES('e31998eedcec8850b5be08063f005fc6','{"id":"e31998eedcec8850b5be08063f005fc6","user":"nobody","name":"new","digest":"30276e1650c961093d828797a92766d3ba741c1a5b85a9c474b30864ad7b99d9","size":85,"format":"tar","needs":1000,"touched":1800001112.3849998,"by_admin":false,"label":null}');
+CREATE TABLE versions (key TEXT PRIMARY KEY, record TEXT NOT NULL);
+INSERT INTO "versions" VALUES('os@1','{"image":{"name":"os","version":1,"owner":"nobody","digest":"9518cd42ba4a8cc768512792dbaa6a453a7d3d7ea2df90838aa32eceff69e332","format":"tar","size":62,"needs":1000,"added":1800001112.3849998},"upload":"00087c255baccc95b5f1f0f16ff93b40"}');
+INSERT INTO "versions" VALUES('os@2','{"image":{"name":"os","version":2,"owner":"nobody","digest":"fe1d7594a1f1ce89c019e3ca97aea3ec612255fc4635c9c3fec0709a8d04186b","format":"tar","size":62,"needs":1000,"added":1800001112.3849998},"upload":"8bcf1f6f258e72509af0b8f5ee0274c0"}');
+COMMIT;
+PRAGMA user_version = 1;
