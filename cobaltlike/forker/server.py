@@ -26,6 +26,7 @@ from cobaltlike.forker.scopes import ScriptLimits
 from cobaltlike.forker.spool import SpoolEntry, spool_entries
 from cobaltlike.forker.task import ForkerReport, ForkerTask
 from cobaltlike.host import json_lines
+from cobaltlike.host.disk import sync
 from cobaltlike.host.sockets import peer_uid
 from cobaltlike.host.systemd import ServiceManager
 
@@ -80,7 +81,9 @@ class Forker:
         report = entry.report()
         if report is None:
             self._give_to_shepherd(task, entry)
-            return ForkerReport(started=time.time())
+            started = time.time()
+            sync(self._spool)  # After a power cut, the bare folder shows that nothing has run.
+            return ForkerReport(started=started)
         if not report.is_interrupted or (first := entry.kept_task()) is None:
             return report
         self._give_to_shepherd(_resumed(first, task), entry)

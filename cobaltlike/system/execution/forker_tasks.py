@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from cobaltlike.drivers.launch import Launcher, Place, Script
 from cobaltlike.forker.task import ForkerReport, ForkerTask
 from cobaltlike.host.script_copy import new_tag
-from cobaltlike.model.failure_policy import OnReboot
+from cobaltlike.model.failure_policy import OnLoss, OnReboot
 from cobaltlike.model.process_groups import EVICTIONS, SYSTEM_FAILURE, Cause
 from cobaltlike.model.roles import nodes_by_role
 from cobaltlike.parsing.durations import MAX_S
@@ -21,7 +21,7 @@ from cobaltlike.system.state import ProcessGroup
 _DRIFT_S = 5
 _SLEEP = "/bin/sleep"
 #: The forker's causes for a script that lost its host.
-_LOSSES = ("node", "reboot", "head")
+_LOSSES = ("node", "reboot")
 
 
 def variables_of(group: ProcessGroup, now: float) -> dict[str, str]:
@@ -115,7 +115,9 @@ def with_notes(group: ProcessGroup, report: ForkerReport, now: float) -> Process
 def ended(group: ProcessGroup, report: ForkerReport, loss_cause: Cause, now: float) -> ProcessGroup:
     """The group with its script's result. `loss_cause` is for a script that lost its host."""
     cause = None if _has_escaped_eviction(group, report) else group.cause
-    if cause is None and report.cause:
+    if cause is None and report.cause == "head":  # No fault of a lease, so it may be had again.
+        cause = Cause.NODE if group.failure_policy.on_loss is OnLoss.REQUEUE else Cause.SYSTEM
+    elif cause is None and report.cause:
         cause = loss_cause if report.cause in _LOSSES else Cause(report.cause)
     reason, status = printable(report.reason), report.status
     if group.cause in (Cause.NODE, Cause.SYSTEM):
@@ -145,6 +147,15 @@ def news_of_guests(group: ProcessGroup) -> str | None:
     if not (group.guests and group.may_run_again):
         return None
     return f"the invitation of {', '.join(group.guests)} ends with this run"
+
+
+def ended_unstarted(group: ProcessGroup, now: float) -> ProcessGroup:
+    """The group when its shepherd had taken the script, and was gone before it could start it."""
+    group = replace(group, starttime=None)
+    if group.cause:
+        return ended_unreported(group, now)
+    reason = "its shepherd process was lost, or the head node restarted, before the script started"
+    return group.finished(now, reason, exit_status=SYSTEM_FAILURE, cause=Cause.OUTAGE)
 
 
 def ended_unreported(group: ProcessGroup, now: float) -> ProcessGroup:

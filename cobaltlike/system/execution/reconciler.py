@@ -202,7 +202,9 @@ class GroupReconciler:
         """The forker is asked first: a script may have ended in time while we were down."""
         answer = await self.forker.ask("report", group.task)
         if not answer:
-            await self.updates.group(group, forker_tasks.ended_unreported)
+            is_unstarted = group.task in await self.forker.ask("names")
+            ended = forker_tasks.ended_unstarted if is_unstarted else forker_tasks.ended_unreported
+            await self.updates.group(group, ended)
             return None
         report, source = ForkerReport(**answer), self.sources.of(group)
         loss = source.loss(group) if report.status != 0 and group.cause is None else None

@@ -95,3 +95,37 @@ def test_a_sudden_reboot_under_a_script_blames_no_node(world):
     report_of(world)["cause"] = "reboot"
     world.until(lambda: len(world.forker.started) == 2)
     assert ("requeued" in world.timeline(jobid), world.quarantined()) == (True, [])
+
+
+def test_the_script_of_a_leased_job_is_requeued_too(make_world):
+    world = make_world(settings="providers: {far: {}}")
+    queue = {"name": "far", "state": "running", "provider": "far", "maxleased": 4}
+    world.queue_manager.add_queues([queue])
+    world.reach(jobid := world.submit(seconds=500, queue="far"), "running")
+    world.forker.lose_shepherds()
+    world.restart("system")
+    assert (world.reach(jobid, "done")["outcome"], len(world.forker.started)) == ("completed", 2)
+    assert "requeued: the head node was restarted" in world.timeline(jobid)
+
+
+def lose_record(world, keeps_folder):
+    """The forker answers a start before its shepherd has noted that on disk."""
+    name = world.forker.started[-1].name
+    del world.forker.reports[name]
+    if keeps_folder:
+        world.forker._names = lambda: [name, *world.forker.reports]
+    world.restart("system")
+
+
+def test_a_script_that_was_taken_but_never_started_is_requeued(world):
+    jobid = world.submit(seconds=500, attrs={"on_node_loss": "fail"})
+    world.reach(jobid, "running")
+    lose_record(world, keeps_folder=True)
+    assert world.reach(jobid, "done")["outcome"] == "completed"
+    assert "before the script started" in world.timeline(jobid)
+
+
+def test_one_that_may_have_run_in_a_lost_spool_is_not(world):
+    world.reach(jobid := world.submit(seconds=500), "running")
+    lose_record(world, keeps_folder=False)
+    assert (world.reach(jobid, "done")["exit_status"], len(world.forker.started)) == (255, 1)
