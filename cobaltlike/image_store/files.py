@@ -28,12 +28,16 @@ MAX_FRAMES = 1 << 22
 _PART = re.compile(r"([0-9a-f]{32})\.part")
 _IMAGE = re.compile(r".+@([0-9]+)\.[0-9a-f]{32}\.image")
 
+#: Changes whenever a file is written or replaced.
+Stamp = tuple[int, int]
+
 
 class ImageFiles:
     """The files of versions and of uploads."""
 
     def __init__(self, settings: Settings) -> None:
         self.folder = settings.image_store.folder or settings.state_dir / "images"
+        self._damaged: dict[str, Stamp] = {}  # The files that have a wrong digest, by upload.
 
     def prepare(self) -> None:
         try:
@@ -118,12 +122,13 @@ class ImageFiles:
         self.part(upload).unlink(missing_ok=True)
 
     def open(self, version: Version) -> BinaryIO | None:
-        """A version's file, or None if it is missing or has the wrong length."""
+        """A version's file, or None if it is missing, has the wrong length or failed `check`."""
         path = self.path(version)
         for place in (path, self.part(version.upload), path):  # It may be renamed meanwhile.
             with suppress(FileNotFoundError):
                 file = place.open("rb")
-                if os.fstat(file.fileno()).st_size == version.image.size:
+                has_size = os.fstat(file.fileno()).st_size == version.image.size
+                if has_size and stamp_of(file) != self._damaged.get(version.upload):
                     return file
                 file.close()
         return None
@@ -136,3 +141,28 @@ class ImageFiles:
         if file := self.open(version):
             file.close()
         return file is not None
+
+    def stamp(self, version: Version) -> Stamp | None:
+        if (file := self.open(version)) is None:
+            return None
+        with file:
+            return stamp_of(file)
+
+    def check(self, version: Version) -> bool:
+        """Reads the whole file. A damaged one then counts as missing, until it changes."""
+        if (file := self.open(version)) is None:
+            return False
+        with file:
+            stamp = stamp_of(file)
+            try:
+                is_whole = hashlib.file_digest(file, "sha256").hexdigest() == version.image.digest
+            except OSError:
+                return False  # That may pass with no change to the file.
+        if not is_whole:
+            self._damaged[version.upload] = stamp
+        return is_whole
+
+
+def stamp_of(file: BinaryIO) -> Stamp:
+    status = os.fstat(file.fileno())
+    return status.st_ino, status.st_ctime_ns

@@ -42,3 +42,7 @@ class ListedImage(ManagedImage, frozen=True, gc=False, omit_defaults=True):
 
 def is_managed(image: str) -> bool:
     return "@" in image
+
+
+def damage_of(label: str) -> str:
+    return f"the file of image {label} is damaged or missing in the image store"
