@@ -284,7 +284,6 @@ CALLS = {
         "get_node_history": ("n1",),
         "check_forker": (),
         "hidden_images": (OWNER, ["debian"]),
-        "usable_images": (OWNER, ["debian@1"]),
         "report_panic": ("n6", NOW),
         "node_done_building": ("n5",),
         "set_job_power": (RUNNING, ["n3"], "cycle"),

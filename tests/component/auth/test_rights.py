@@ -120,7 +120,6 @@ RULES = {
         "get_node_history": anyone("node01"),
         "check_forker": anyone(),
         "hidden_images": ADMINS,
-        "usable_images": ADMINS,
         "report_panic": ADMINS,
         "log_deletion": ADMINS,
         "get_process_groups": anyone([{"env": "*"}]),
