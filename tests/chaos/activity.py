@@ -1,24 +1,21 @@
 """What is under way, so that a fault can be aimed at it, and counted only if it met something."""
 
-import re
-import threading
 import time
 from contextlib import suppress
 
+from chaos.marks import Marks
 from cobaltlike.faults import Fault
 from cobaltlike.lab.faults import faulty
 
-_FRESH_S = 0.6
+_FRESH_S = 0.5  # A script leaves a mark every 0.1 s.
 
 
 class Activity:
-    """Each method returns a few words about something that is under way, or nothing."""
+    """Each method returns something that is under way, or nothing."""
 
     def __init__(self, testbed):
         self._testbed = testbed
-        self._lock = threading.Lock()
-        self._read_to = 0
-        self._runs = {}  # The nodes of each script that has not ended, and its latest mark's time.
+        self._marks = Marks(testbed.folder.path / "marks")
 
     def script(self):
         return "a running script" if self._running() else ""
@@ -30,22 +27,10 @@ class Activity:
         return ""
 
     def busy_nodes(self):
-        """The healthy nodes under a script, those under the oldest first."""
-        sick = faulty(self._testbed.folder)
-        return [node for nodes in self._running() for node in nodes if node not in sick]
+        """The rack's healthy nodes under a script, those under the oldest first."""
+        healthy = self._testbed.pools.keys() - faulty(self._testbed.folder)
+        return [node for run in self._running() for node in run.nodes if node in healthy]
 
     def _running(self):
-        with self._lock, open(self._testbed.folder.path / "marks", "rb") as marks:
-            marks.seek(self._read_to)
-            whole = marks.read().rpartition(b"\n")[0]
-            self._read_to += len(whole) + bool(whole)
-            for line in whole.decode().splitlines():
-                _, run, moment, what, *more = line.split()
-                if what == "start":
-                    self._runs[run] = [[w for w in more if re.fullmatch(r"node\d+", w)], 0]
-                if what == "end":
-                    self._runs.pop(run, None)
-                elif run in self._runs:
-                    self._runs[run][1] = float(moment)
-            fresh = time.time() - _FRESH_S
-            return [nodes for nodes, last in self._runs.values() if last > fresh]
+        fresh = time.time() - _FRESH_S
+        return [run for run in self._marks.runs() if run.last > fresh and run.status is None]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from cryptography import x509
-from support.certificates import write_certificate
+from support.certificates import with_tls, write_certificate
 from support.lab import eventually
 from support.redfish_bmc import PASSWORD, SESSIONS, USER, Bmc, error
 from twisted.internet.defer import CancelledError, Deferred
@@ -50,6 +50,16 @@ def until(runner):
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr(redfish_login, "_IDLE_S", 0.05)
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_a_request_leaves_nothing_in_the_log(reader, logged, tmp_path, scheme):
+    bmc = Bmc()
+    if scheme == "https":
+        bmc.socket = with_tls(bmc.socket, write_certificate(tmp_path / "bmc.pem", None))
+    with bmc:
+        assert reader(bmc, scheme=scheme, verify_tls=False)() is False
+    assert logged == []
 
 
 def test_one_session_serves_many_requests(bmc, reader):

@@ -155,8 +155,10 @@ class _AbortableEndpoint:
         return self
 
     def connect(self, factory: Any) -> Any:
+        factory.noisy = False
         if self._tls:
             factory = TLSMemoryBIOFactory(self._tls, True, factory, clock=self._reactor)
+            factory.noisy = False
         endpoint: Any = HostnameEndpoint(self._reactor, *self._address)
         return endpoint.connect(factory).addCallback(self._connected)
 
