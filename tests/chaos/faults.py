@@ -5,6 +5,7 @@ import hashlib
 import os
 import signal
 import subprocess
+import threading
 import time
 from contextlib import contextmanager, suppress
 from ipaddress import IPv4Address
@@ -36,7 +37,7 @@ _DEATH_POINTS = ("boot", "within erase", "within write", "after configure", "bef
 
 
 class Faults:
-    """Each public method is a kind of fault, and lasts as long as the fault does."""
+    """Each kind of fault is a method, which takes as long as the fault lasts."""
 
     def __init__(self, testbed, injections):
         self._testbed = testbed
@@ -44,6 +45,12 @@ class Faults:
         self._processes = testbed.processes
         self._activity = Activity(testbed)
         self._injections = injections
+        self._over = threading.Event()
+        self._last = self._over.wait
+
+    def hurry(self):
+        """Those that the rack does not end by itself end now."""
+        self._over.set()
 
     # The head
 
@@ -52,14 +59,14 @@ class Faults:
             pauses_s = [0, 0, 0.5, 2, *[_LONGER_THAN_LOST_S] * (name == RACK)]
             with self._recorded("kill", name, name, met):
                 with self._processes.killed(name):
-                    time.sleep(dice.choice(pauses_s))
+                    self._last(dice.choice(pauses_s))
                 _await(lambda: self._processes.serving(name), 60)
 
     def freeze(self, name, dice):
         if (met := self._work_of(name)) and (pid := self._processes.serving(name)):
             with self._recorded("freeze", name, name, met), suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGSTOP)
-                time.sleep(dice.choices([0.3, 1.5, 4, 10], [20, 6, 2, 1])[0])
+                self._last(dice.choices([0.3, 1.5, 4, 10], [20, 6, 2, 1])[0])
                 os.kill(pid, signal.SIGCONT)
 
     def reload(self, name, dice):
@@ -76,7 +83,7 @@ class Faults:
     def head(self, detail, dice):
         if met := _await(self._activity.script):
             with self._recorded("head", detail, "head", met), self._processes.head_without_power():
-                time.sleep(dice.choice([0.5, 2, _LONGER_THAN_LOST_S]))
+                self._last(dice.choice([0.5, 2, _LONGER_THAN_LOST_S]))
 
     def drop(self, method, _):
         if self._testbed.relays.lose_reply(method, PATIENCE_S):
@@ -113,7 +120,7 @@ class Faults:
         """Nodes still reach one another, and their consoles still reach the head."""
         if met := _await(self._activity.script):
             with self._recorded("network", detail, "head", met), self._rack_unreachable():
-                time.sleep(dice.choice([0.5, 0.5, 2, _LONGER_THAN_LOST_S]))
+                self._last(dice.choice([0.5, 0.5, 2, _LONGER_THAN_LOST_S]))
 
     def boot(self, detail, dice):
         seconds = dice.choice([0.1, 0.3, 2])
@@ -122,7 +129,7 @@ class Faults:
         elif self._await_point("power"):
             with self._recorded("boot", detail, "boot folder", "a power cycle"):
                 away = self._folder.entries.rename(self._folder.entries.with_name("away"))
-                time.sleep(seconds)
+                self._last(seconds)
                 away.rename(self._folder.entries)
 
     def store(self, detail, dice):
@@ -142,7 +149,7 @@ class Faults:
             mark.touch()
             if _await(refused.exists):
                 fault.met = "a call"
-                time.sleep(dice.choice([0, 1, 3]))
+                self._last(dice.choice([0, 1, 3]))
             mark.unlink()
 
     # One node
@@ -158,7 +165,7 @@ class Faults:
             met = "a running script" if name in busy else ""
             with self._recorded("node", detail, name, met, "node"):
                 set_fault(self._folder, [name], NodeFault.DEAD)
-                time.sleep(seconds)
+                self._last(seconds)
                 set_fault(self._folder, [name], NodeFault.NONE)
 
     def agent(self, detail, dice):
@@ -216,13 +223,15 @@ class Faults:
     def _strike(self, kind, detail, point, effect, seconds, blame="site", victim=None):
         """A fault that the rack ends by itself."""
         if news := self._await_point(point, effect, seconds):
-            with self._recorded(kind, detail, victim or news["victim"], point, blame, news["time"]):
-                time.sleep(seconds)
+            span = news["time"], news["time"] + seconds
+            victim = victim or news["victim"]
+            self._injections.append(Injection(kind, detail, victim, *span, blame, point))
+            self._last(seconds)
 
     def _sicken(self, kind, detail, point, node_fault, seconds):
         if news := self._await_point(point, node_fault):
             with self._recorded(kind, detail, news["victim"], point, "node", news["time"]):
-                time.sleep(seconds)
+                self._last(seconds)
                 set_fault(self._folder, [news["victim"]], NodeFault.NONE)
 
     @contextmanager

@@ -82,7 +82,8 @@ class Injector:
         thread.start()
 
     def end_faults(self):
-        """Waits for every fault's end. The clock stays where it has jumped to."""
+        """The clock stays where it has jumped to."""
+        self._faults.hurry()
         for thread in self._at_work:
             thread.join()
 
