@@ -13,6 +13,7 @@ from cobaltlike.component.store.store import Store
 from cobaltlike.config.settings import Settings
 from cobaltlike.faults import Unavailable
 from cobaltlike.image_store.catalogue import Catalogue
+from cobaltlike.image_store.checks import FileChecks
 from cobaltlike.image_store.disk import DiskThreads
 from cobaltlike.image_store.files import ImageFiles
 from cobaltlike.image_store.state import ImageStoreState, Sharing, Upload
@@ -39,6 +40,7 @@ class ImageStore(Component):
         checks = DiskThreads(store.another_worker)  # These take minutes, and no chunk may wait.
         directory = Directory(clock, store.another_worker)
         self._catalogue = Catalogue(db, files, disk, directory, queue_manager)
+        self._file_checks = FileChecks(db, files, disk, checks, clock)
         self._uploads = Uploads(
             clock, settings.image_store, db, self._catalogue, files, disk, checks, system
         )
@@ -116,6 +118,11 @@ class ImageStore(Component):
         """The version NAME@VERSION, whoever may use it."""
         version = self.db.versions.get(image)
         return version.image if version else None
+
+    @exposed(Role.COMPONENT, public=False, audited=False)
+    async def is_image_damaged(self, image: str) -> bool:
+        """Whether no file has the digest of the version NAME@VERSION any more."""
+        return await self._file_checks.is_damaged(image)
 
     @exposed(Role.COMPONENT, public=False, audited=False)
     async def hidden_images(self, viewer: str | None, names: list[str]) -> list[str]:

@@ -39,6 +39,7 @@ class FakeImageStore:
         self.images = {}
         self.owners = {}  # As in the real store, a name outlasts its versions.
         self.shared = set()
+        self.damaged = set()  # The versions whose files are.
         self.down = False
 
     def add(self, name, owner="alice", added=0):
@@ -75,6 +76,9 @@ class FakeImageStore:
 
     def describe_image(self, label):
         return self.images.get(label)
+
+    def is_image_damaged(self, label):
+        return label in self.damaged
 
     def get_managed_images(self):
         listed = map(msgspec.to_builtins, self.images.values())

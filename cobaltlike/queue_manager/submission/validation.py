@@ -88,6 +88,8 @@ class Validation:
         settings: SystemSettings,
         clock: Clock,
     ) -> None:
+        #: Only the system daemon knows of a damaged file, so the mirror cannot release a job.
+        self.uses_mirror = True
         self._system = system
         self._memberships = memberships
         self._site = site
@@ -212,7 +214,8 @@ class Validation:
                 require_budget(self._budget, self._site.machine(), request)
             if (request.networks or request.roles) and not request.is_leased:
                 require_networks(request, self._networks)
-        if self._site.system.synced and not any(one.needs_provider for one in requests):
+        has_mirror = self.uses_mirror and self._site.system.synced
+        if has_mirror and not any(one.needs_provider for one in requests):
             with suppress(Fault):
                 return [await self._rack.check(request) for request in requests]
         return await self._system.check_requests(requests)

@@ -19,6 +19,7 @@ from cobaltlike.host.tokens import digest_of
 from cobaltlike.model.deploys import DeployStep, FailureKind, Purpose
 from cobaltlike.model.nodes import ANYONE, Node, Phase
 from cobaltlike.parsing.text import printable
+from cobaltlike.system.agents.bad_writes import BadWrites
 from cobaltlike.system.agents.chains import RelayChains
 from cobaltlike.system.agents.inspections import Inspections, has_usable_disk
 from cobaltlike.system.agents.progress import AgentProgress
@@ -82,6 +83,7 @@ class Agents:
         )
         self._with_agent = self.db.nodes.index(lambda n: [deploy_of(n).agent], needs="deploy")
         self._chains = RelayChains(self.db, self.liveness.locality, self.drivers.resolve)
+        self._bad_writes = BadWrites(self.db, self.updates, self.tasks.managed)
         self.db.nodes.watch(self._node_changed)
 
     async def poll(self, report: Report, address: str) -> Task | None:
@@ -145,7 +147,9 @@ class Agents:
         if report.progress is Progress.FAILED:
             image = "ahead" if seen.image_ahead else deploy_of(seen).image
             reason = f"{_FAILURES[action].format(image)}: {_detail(report)}"
-            await self.deployer.retry_or_fail(seen, _kind_of(action, report), reason)
+            may_be_store = action is Action.WRITE and report.blame is Blame.IMAGE
+            if not (may_be_store and await self._bad_writes.explain(seen, reason)):
+                await self.deployer.retry_or_fail(seen, _kind_of(action, report), reason)
         elif action is Action.START:
             return  # The probe tells how that has gone.
         elif report.progress is Progress.DONE:

@@ -21,6 +21,7 @@ class ManagedImages:
 
     def __init__(self, store: Peer | None, clock: Clock) -> None:
         self.outage: Outage | None = None
+        self.damaged: set[str] = set()  # The versions whose files failed their last check.
         self._store = store
         self._clock = clock
         self._seen: dict[str, ManagedImage] = {}  # A version never changes.
@@ -31,6 +32,14 @@ class ManagedImages:
 
     async def describe(self, label: str) -> ManagedImage | None:
         return self._seen.get(label) or self._noted(await self._call("describe_image", label))
+
+    async def is_whole(self, label: str) -> bool:
+        """The store reads the version's file, unless it has done so lately."""
+        if await self._call("is_image_damaged", label):
+            self.damaged.add(label)
+        else:
+            self.damaged.discard(label)
+        return label not in self.damaged
 
     def known(self, label: str) -> ManagedImage | None:
         """Without asking the store."""
