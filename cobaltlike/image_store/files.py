@@ -11,8 +11,8 @@ import os
 import re
 import shutil
 from contextlib import suppress
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 from cobaltlike.agent.image_file import DamagedImage, decode
 from cobaltlike.config.settings import Settings
@@ -121,7 +121,7 @@ class ImageFiles:
     def discard(self, upload: str) -> None:
         self.part(upload).unlink(missing_ok=True)
 
-    def open(self, version: Version) -> BinaryIO | None:
+    def open(self, version: Version) -> BufferedReader | None:
         """A version's file, or None if it is missing, has the wrong length or failed `check`."""
         path = self.path(version)
         for place in (path, self.part(version.upload), path):  # It may be renamed meanwhile.
@@ -163,6 +163,6 @@ class ImageFiles:
         return is_whole
 
 
-def stamp_of(file: BinaryIO) -> Stamp:
+def stamp_of(file: BufferedReader) -> Stamp:
     status = os.fstat(file.fileno())
     return status.st_ino, status.st_ctime_ns

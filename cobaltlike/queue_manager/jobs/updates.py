@@ -115,6 +115,7 @@ class JobUpdates:
         """Release the jobs that are held for something which the site has again."""
         runnable = []
         with self._validations.open() as validation:
+            validation.uses_mirror = False
             for job in self._db.blocked[True]:
                 with suppress(Fault):
                     await validation.check_edits([(job, {})])

@@ -10,7 +10,7 @@ from cobaltlike.config.settings import Rebuild, SystemSettings
 from cobaltlike.drivers.boot import BootError
 from cobaltlike.faults import Code, Fault, Unavailable
 from cobaltlike.model.health import Outage
-from cobaltlike.model.managed_images import is_managed
+from cobaltlike.model.managed_images import damage_of, is_managed
 from cobaltlike.model.nodes import Node
 from cobaltlike.model.requests import EntryImageFacts, JobRequest, PinnedImage
 from cobaltlike.parsing.text import natural_key, printable
@@ -93,6 +93,8 @@ class ImageCatalog:
         if not is_managed(image):
             await self._look_at(image)
         elif found := await self._managed.describe(image):
+            if image in self._managed.damaged and not await self._managed.is_whole(image):
+                raise MissingImage(damage_of(image))
             return PinnedImage(image, found.digest, found.boot_methods, found.needs)
         return await self._require_entries(image, options)
 

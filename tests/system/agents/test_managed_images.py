@@ -195,7 +195,8 @@ class TestBlame:
         job = run(world, 2)
         assert job["reason"].startswith("image debian@1 does not work: n1 cannot ")
         assert job["reason"].endswith(": it has no kernel")
-        assert (world.quarantined(), actions(world, "n1").count(action)) == ([], 1)
+        tries = 2 if action == "write" else 1  # Its file may have been mended after the first.
+        assert (world.quarantined(), actions(world, "n1").count(action)) == ([], tries)
 
     def test_one_node_cannot_condemn_an_image_that_has_worked(self, world):
         run(world, 4)
