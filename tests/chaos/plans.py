@@ -11,13 +11,14 @@ SHARES = {
     "ssh": 0.05,
     "far": 0.06,
     "narrow": 0.1,
-    "reserved": 0.2,
+    "reserved": 0.5,
     "managed": 0.4,
     "roles": 0.12,
     "networks": 0.12,
     "where": 0.15,
     "preemptable": 0.12,
     "dependency": 0.08,
+    "long": 0.03,
     "array": 0.04,
     "metered": 0.03,
     "overrun": 0.015,
@@ -59,6 +60,7 @@ class Plans:
             "preemptable": self.has("preemptable", dice),
         }
         beats = dice.choices([0, 3, 15, 150], [50, 30, 18, 2])[0]
+        beats = 60 if self.has("long", dice) else beats
         if reservation and self.has("reserved", dice):
             spec |= {"queue": f"R.{reservation['name']}", "project": reservation["project"]}
         if spec["preemptable"]:
