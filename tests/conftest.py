@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -7,6 +8,7 @@ import pytest
 import txaio
 from hypothesis import HealthCheck, settings
 from support.fakes import FakeClock
+from support.fork_server import ForkServer
 from support.lab import Lab
 from support.world import World
 from twisted.logger import LogLevel, formatEvent, globalLogPublisher
@@ -24,6 +26,16 @@ settings.load_profile("seeded")
 for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
     if signal.getsignal(number) is signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
+
+
+def pytest_collection_finish():
+    Lab.fork_server = ForkServer()
+    gc.freeze()  # Or each full collection would go over all modules and tests.
+    gc.enable()
+
+
+def pytest_collection():
+    gc.disable()
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from cobaltlike.lab.vm.parts import BUSYBOX, DROPBEAR, LDLINUX, PXELINUX, Parts
 from cobaltlike.lab.vm.tiny_image import make_tiny_root
 from cobaltlike.ramdisk.build import build_ramdisk, default_cache
 from support import tiny_images
-from support.lab import PROGRAMS, Lab, eventually
+from support.lab import Lab, eventually
 from support.namespace import Namespace
 
 PATIENCE_S = 900
@@ -60,7 +60,7 @@ class GuestLab(Lab):
                 self._private.close()
 
     def command(self, user, program, *arguments):
-        argv = [*self._as(user), PROGRAMS / program, *map(str, arguments)]
+        argv = [*self._as(user), self.programs / program, *map(str, arguments)]
         done = subprocess.run(argv, cwd=self.work, env=self.env, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout

@@ -53,6 +53,10 @@ class UnixTransport(xmlrpc.client.Transport):
 
 
 class Lab:
+    programs = PROGRAMS
+    #: Without one, or in a namespace, each process of the lab is started as a user's would be.
+    fork_server = None
+
     def __init__(
         self,
         *arguments,
@@ -88,9 +92,12 @@ class Lab:
         # A busy test machine must not look like a slow node.
         patience = [f"--set=system.pools.default.{k}_timeout=60" for k in ("build", "boot")]
         patience.append("--set=system.pools.default.lost_after=60")
-        command = [PROGRAMS / "cobaltlike", "lab", "up", self.folder, *patience, *self.arguments]
-        command = [*self._enter, *command]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=self.env)
+        words = ["lab", "up", self.folder, *patience, *self.arguments]
+        if self.fork_server and self.fork_server.suits(self.env) and not self._enter:
+            self.process = self.fork_server.start(words, self.env)
+        else:
+            argv = [*self._enter, self.programs / "cobaltlike", *words]
+            self.process = subprocess.Popen(argv, stdout=subprocess.PIPE, text=True, env=self.env)
         assert self.process.stdout.readline().startswith("ready")
 
     def stop(self, number=signal.SIGTERM):
@@ -124,7 +131,7 @@ class Lab:
 
     def run(self, *command, check=True, **options):
         done = subprocess.run(
-            [*self._enter, PROGRAMS / command[0], *map(str, command[1:])],
+            [*self._enter, self.programs / command[0], *map(str, command[1:])],
             **{"cwd": self.work, "env": self.env, "timeout": 120, **options},
             capture_output=True,
             text=True,
