@@ -21,6 +21,8 @@ _PAUSE_S = 5  # After a question that got no answer, so that not every reply wai
 _REMEMBERED = 100_000
 
 _BARE = re.compile(rb'"(?:image|kernel)":"([\w.+-]+)"')
+# A role has its image's digest right after the name.
+_DIGEST = re.compile(rb'("(?:image|kernel)":"\(private\)","(?:image_)?digest":)"\w+"')
 # For reversed text, in which the search can skip from one @ to the next.
 _VERSIONED = re.compile(rb"@(?<=\d@)([\w.+-]+)")
 
@@ -124,4 +126,5 @@ def _without(names: Collection[str], text: bytes) -> bytes:
     versioned = rf"(?<![\w.+-])(?:{name})@\d+(?!\w|\.\d)"
     bare = rf'("(?:image|kernel)":")(?:{name})(?=")'
     text = re.sub(versioned.encode(), PRIVATE.encode(), text)
-    return re.sub(bare.encode(), rb"\1" + PRIVATE.encode(), text)
+    text = re.sub(bare.encode(), rb"\1" + PRIVATE.encode(), text)
+    return _DIGEST.sub(rb"\1null", text)

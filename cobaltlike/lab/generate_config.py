@@ -88,6 +88,8 @@ def generate_config(folder: Folder, options: LabOptions) -> tuple[Wiring, Settin
         make_images(folder, _IMAGES)
     for path in (folder.entries, folder.logs):
         path.mkdir(parents=True, exist_ok=True)
+    folder.logs.chmod(0o700)  # The logs name private images and users' files.
+    folder.rack_log.touch(0o600)  # It has jobs' kernel options.
     if wiring.has_switch:
         write_program(folder)
     if not folder.community.exists():

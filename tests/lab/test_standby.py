@@ -46,3 +46,19 @@ def test_no_firmware_in_the_wait_and_no_private_guess_on_the_next_users_disk():
         _, story = start(lab, BOB, "bobs")
         found = lab.used_bytes("node01")
         assert (story, private in found, own in found) == (["erase", "kexec"], False, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("withdrawal", [(), ("share", "anns", "--all", "--revoke"), ("rm", "anns")])
+def test_a_public_guess_is_erased_only_once_it_has_been_withdrawn(withdrawal):
+    with AgentLab(nodes=1) as lab:
+        tail = lab.add_image("anns", ANN)[-4096:]
+        lab.add_image("bobs", BOB, size=4096)
+        lab.run("cobaltlike", "images", "share", "anns", "--all")
+        end(lab, start(lab, ANN, "anns")[0])
+        await_image_ahead(lab)
+        if withdrawal:
+            lab.run("cobaltlike", "images", *withdrawal)
+        _, story = start(lab, BOB, "bobs")
+        expected = (["erase", "kexec"], False) if withdrawal else (["kexec"], True)
+        assert (story, tail in lab.used_bytes("node01")) == expected

@@ -57,6 +57,9 @@ def test_neither_can_act_as_or_on_the_other(lab, homes, owner, other):
         assert "s3cret" not in str([seen, jobs.get_changes(), system.get_changes()])
         with pytest.raises(PermissionError), socket.socket(socket.AF_UNIX) as connection:
             connection.connect(str(lab.folder / "run/forker.sock"))
+        for log in ("log/system.log", "rack.log"):
+            with pytest.raises(PermissionError):
+                (lab.folder / log).read_text()
     for path in (path for path in lab.folder.rglob("*") if path.is_file()):
         assert b"s3cret" not in path.read_bytes() or not path.stat().st_mode & 0o077
     with being(owner):

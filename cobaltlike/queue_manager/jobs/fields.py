@@ -114,7 +114,7 @@ READERS = ALTERABLE | FOR_ADMINS | AT_SUBMISSION
 WRITE_ONLY = frozenset({"script", "same_script", "array", "user_data", "working_folder"})
 #: These are shown to the job's owner and to admins. Others get this blank.
 PRIVATE: dict[str, Any] = {
-    **dict.fromkeys(["envs", "path", "submit_key", "kerneloptions"]),
+    **dict.fromkeys(["envs", "path", "submit_key", "kerneloptions", "notify", "image_digest"]),
     "args": [],  # Cobalt's qstat needs a list.
     "put": [],
     "get": [],
