@@ -32,6 +32,7 @@ class LimitedChannel(HTTPChannel):
         self._clock = clock
         self._deadline: Timer | None = None
         self._has_request = False
+        self._is_lost = False
 
     def connectionMade(self) -> None:
         super().connectionMade()
@@ -42,6 +43,7 @@ class LimitedChannel(HTTPChannel):
             self.hang_up()
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
+        self._is_lost = True
         self.allow(None)
         self._limits.leave(self)
         super().connectionLost(reason)
@@ -65,7 +67,8 @@ class LimitedChannel(HTTPChannel):
         self._deadline = self._clock.callLater(seconds, self._expire) if seconds else None
 
     def hang_up(self) -> None:
-        self.transport.abortConnection()
+        if not self._is_lost:  # Twisted cannot abort a TLS connection that is lost.
+            self.transport.abortConnection()
 
     def _expire(self) -> None:
         self._deadline = None

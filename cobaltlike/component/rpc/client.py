@@ -63,7 +63,8 @@ class _Connection(protocol.Protocol):
     def drop(self) -> None:
         self._reply = None
         self.is_usable = False
-        self.transport.abortConnection()
+        if self._parser is not None:  # Twisted cannot abort a TLS connection that is lost.
+            self.transport.abortConnection()
 
     def dataReceived(self, data: bytes) -> None:
         try:
