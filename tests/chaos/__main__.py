@@ -25,6 +25,7 @@ def main():
     parser.add_argument("--jobs", type=_positive, default=1000, help="at least so many")
     parser.add_argument("--faults", type=int, default=2500, help="at least so many that count")
     parser.add_argument("--nodes", type=_positive, default=NODES)
+    parser.add_argument("--apart", action="store_true", help="the scheduler calls over TLS")
     kinds = [*DECK, *CARDS]
     parser.add_argument("--only", nargs="+", choices=kinds, metavar="KIND", help="kill, disk, ...")
     parser.add_argument("--plant", choices=BUGS, help="a bug for the checker to find")

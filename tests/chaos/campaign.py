@@ -21,7 +21,7 @@ class Campaign:
 
     def __init__(self, path, options):
         self._options = options
-        self._testbed = Testbed(path, options.plant, options.nodes)
+        self._testbed = Testbed(path, options.plant, options.nodes, options.apart)
         self._workload = Workload(self._testbed, options.seed)
         self._injector = Injector(self._testbed, options.seed, options.only)
         self._enough = threading.Event()

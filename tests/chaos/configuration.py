@@ -29,6 +29,7 @@ ASSIGNMENTS = (
     *("scheduler.user_reservations.max_nodes=4", "queue_manager.preempt_grace=1s"),
     "network.token_lifetime=3650d",
 )
+SCHEDULER_APART = ("network.scheduler={host: 127.0.0.1, listen: 127.0.0.1}",)
 
 
 def complete(settings, folder, of_each_pool):

@@ -1,5 +1,6 @@
 """A site, set up so that each of its parts can be harmed. Needs namespaces of its own."""
 
+import json
 import os
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from cobaltlike.parsing.urls import LOCATOR
 NODES = 48
 PATIENCE_S = 120
 IMAGES_MIB = 1024  # The store leaves half of it free.
+_DISK_SIZE = 128 << 20  # Erasing a lab's own, of 4 GiB, would be most of the rack's work.
 
 
 class Testbed:
@@ -29,7 +31,7 @@ class Testbed:
     Each daemon has a folder of sockets to itself, in which the others' are relays.
     """
 
-    def __init__(self, path, plant=None, nodes=NODES):
+    def __init__(self, path, plant=None, nodes=NODES, is_apart=False):
         self.folder = Folder(path)
         self.state = path / "state"
         self.images = path / "images"
@@ -46,7 +48,8 @@ class Testbed:
         os.umask(0o022)
         path.chmod(0o755)
         users.add_accounts(path)
-        options = LabOptions(nodes, 0.1, "user-change", configuration.ASSIGNMENTS)
+        assignments = configuration.ASSIGNMENTS + configuration.SCHEDULER_APART * is_apart
+        options = LabOptions(nodes, 0.1, "user-change", assignments)
         self.wiring, _ = generate_config(self.folder, options)
         self.slots = self.wiring.slots()
         #: Each node's pool, by its name.
@@ -101,7 +104,7 @@ class Testbed:
         settings = yaml.safe_load(self.folder.settings.read_text())
         configuration.complete(settings, self.folder, of_each_pool)
         for name in DAEMONS:
-            text = yaml.safe_dump(settings | {"run_dir": str(self.folder.run / name)})
+            text = json.dumps(settings | {"run_dir": str(self.folder.run / name)})
             replace_file(self.folder.path / f"{name}.yaml", text.encode())
 
     def _new_caller(self, name, user, tls):
@@ -124,6 +127,9 @@ class Testbed:
         folder = self.folder
         for words in ("add pref 100 lookup local", "del pref 0"):  # So that others can go first.
             subprocess.run(["ip", "rule", *words.split()], check=True)
+        for slot in self.slots:
+            with folder.simulated_disk(slot.name).open("wb") as disk:
+                disk.truncate(_DISK_SIZE)
         ssh_node.make_site_keys(folder.path / "nodes")
         devices.install(folder)
         allocator.install(self.allocator, python := folder.path / "python")
