@@ -46,7 +46,7 @@ class Images:
 
     def choose(self, user, dice, nodes=1):
         """A name or a version that the user may use."""
-        if nodes > 1 and dice.random() < 0.3:
+        if nodes > 1 and dice.random() < 0.6:
             return "large"
         names = [
             name

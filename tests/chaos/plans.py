@@ -22,7 +22,7 @@ SHARES = {
     "array": 0.04,
     "metered": 0.03,
     "overrun": 0.015,
-    "extend": 0.04,
+    "extend": 0.07,
     "alter": 0.25,
     "move": 0.12,
     "hold": 0.1,

@@ -26,7 +26,7 @@ from chaos.users import USERS
 from cobaltlike.parsing.urls import CONSOLE
 
 _IN_FLIGHT = 60
-_RESERVED_FOR_S = 6
+_RESERVED_FOR_S = (4, 15, 30)
 _GRANT_EVERY_S = 4
 _IMAGE_CHANGE_EVERY_S = 1.5
 _LOOK_EVERY_S = 0.3
@@ -48,6 +48,7 @@ class Workload:
         self._plans = Plans(path, self._images, FAVOURED.get(testbed.plant, ()))
         self._numbers = count()
         self._live = {}
+        self._to_extend = set()
         self._agenda = []
         self._looked = 0
         self._is_finished = False
@@ -121,7 +122,7 @@ class Workload:
             elif state == "dep_fail":
                 one.was_dep_fail = True
                 self._delete(one)
-            elif state == "running" and one.needs_extension and not one.extensions_asked:
+            elif state == "running" and (one.needs_extension or one.jobid in self._to_extend):
                 self._extend(one)
 
     # Jobs
@@ -152,7 +153,7 @@ class Workload:
             "alter": partial(self._change, self._plans.alteration),
             "move": partial(self._change, self._plans.move),
             "hold": self._hold,
-            "extend": self._extend,
+            "extend": lambda one: self._to_extend.add(one.jobid),
             "delete": self._delete,
         }
         for trait, act in acts.items():
@@ -193,6 +194,7 @@ class Workload:
         return self._calls.attempt(one.user, "queue-manager", "set_jobs", specs, fields)
 
     def _extend(self, one):
+        self._to_extend.discard(one.jobid)
         if not (one.overruns or one.is_extended):
             minutes = 0.5 if one.needs_extension else 7
             one.extensions_asked.append(minutes)
@@ -240,7 +242,9 @@ class Workload:
         is_made = self._calls.attempt(user, "scheduler", "add_reservations", [spec])
         if is_made or self._calls.was_repeated:
             self._reservation = spec
-            self._later(_RESERVED_FOR_S, self._give_back, time.time(), self._reserved_nodes())
+            held = time.time(), self._reserved_nodes()
+            self._later(dice.choice(_RESERVED_FOR_S), self._give_back, *held)
+            self._submit(user)
 
     def _reserved_nodes(self):
         specs = [{"name": self._reservation["name"], "partitions": "*"}]
