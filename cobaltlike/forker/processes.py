@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import select
 import signal
 import subprocess
 from collections.abc import Iterator
@@ -89,6 +90,19 @@ def inspect(pid: int) -> Process | None:
         return Process(pid, int(fields[1]), int(fields[3]), int(fields[19]))
     except (OSError, IndexError):
         return None
+
+
+def has_ended(pid: int) -> bool:
+    """A zombie has. False if that cannot be told."""
+    try:
+        descriptor = os.pidfd_open(pid)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    poller = select.poll()
+    poller.register(descriptor, select.POLLIN)
+    events = poller.poll(0)
+    os.close(descriptor)
+    return bool(events)
 
 
 def signal_family(root: int, number: int) -> None:

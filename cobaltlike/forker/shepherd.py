@@ -58,6 +58,7 @@ class Shepherd:
         self._allow_root = process.allow_root
         self._starter: starter.Starter | None = None
         self._sent: set[int] = set()
+        self._is_script_signalled = False  # With SIGTERM or SIGKILL, before it had ended.
         self._kill_at: float | None = None
         self._is_overdue = False
         self._cause: str | None = None
@@ -146,7 +147,8 @@ class Shepherd:
         if complaint:
             cause, reason = _grievance(complaint)
             return Outcome(status, reason, cause)
-        return self._with_why(Outcome(status, reason, self._cause))
+        is_own = self._task.remote is None and not self._is_script_signalled
+        return self._with_why(Outcome(status, reason, self._cause, is_unsignalled=is_own))
 
     def _with_why(self, outcome: Outcome) -> Outcome:
         if not self._why or outcome.reason.startswith(WALLTIME_RAN_OUT):
@@ -302,6 +304,8 @@ class Shepherd:
 
     def _signal(self, number: int) -> None:
         self._sent.add(number)
+        if number in (signal.SIGTERM, signal.SIGKILL):
+            self._is_script_signalled |= not self._spool_entry.has_script_ended()
         is_remote = self._task.remote is not None
         if self._kill_at is None and number == (signal.SIGKILL if is_remote else signal.SIGTERM):
             wait_s = KILL_PATIENCE_S if is_remote else self._task.grace_s

@@ -129,6 +129,11 @@ class SpoolEntry:
             with suppress(OSError), open(f"{self._path}/script", "wb", buffering=0) as file:
                 file.write(json.dumps([script.pid, script.born]).encode())
 
+    def has_script_ended(self) -> bool:
+        """Whether a starter's script is known to have, which the starter may be yet to tell."""
+        script = self._load("script")
+        return bool(script) and processes.has_ended(script[0])
+
     def started(self) -> float | None:
         record = self._load("started")
         return float(record[0]) if record else None

@@ -98,6 +98,7 @@ class ForkerReport:
     #: Its script is on a node that it has no news from, or has ended and its output is on the way.
     is_behind: bool = False
     may_linger: bool = False  # It has ended, but its processes on a node were not seen to end.
+    is_unsignalled: bool = False  # It was seen to end before any SIGTERM or SIGKILL reached it.
     notes: Sequence[str] = ()  # What has happened to its script so far, such as reboots.
 
 

@@ -35,6 +35,25 @@ def test_death_by_signal_is_not_success(forker):
     assert (report["status"], report["reason"]) == (139, "the script was killed by SIGSEGV")
 
 
+def test_a_script_that_exits_on_a_signal_is_told_from_one_that_ended_first(forker):
+    forker.run("trap 'exit 0' TERM; echo up; sleep 100 & wait")
+    forker.read("stdout")
+    forker.ask("signal", "t", 15, "pre-empted")
+    assert (forker.result()["status"], forker.result()["is_unsignalled"]) == (0, False)
+
+
+def test_a_signal_for_a_script_that_its_starter_has_yet_to_reap_comes_too_late(forker):
+    forker.run("echo $$ $PPID; exec sleep 100")
+    script, starter = map(int, forker.read("stdout").split())
+    eventually(lambda: "wait" in Path(f"/proc/{starter}/wchan").read_text())
+    os.kill(starter, signal.SIGSTOP)
+    os.kill(script, signal.SIGHUP)
+    eventually(lambda: processes.has_ended(script))
+    forker.ask("signal", "t", 15, "pre-empted")
+    os.kill(starter, signal.SIGCONT)
+    assert forker.result()["is_unsignalled"]
+
+
 def test_a_signal_right_after_the_start_is_not_lost(forker):
     forker.run("exec sleep 100")
     forker.ask("signal", "t", 15, "deleted by ann")

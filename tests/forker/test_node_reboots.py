@@ -146,6 +146,16 @@ def test_a_script_that_is_deleted_or_late_is_not_started_again(launch, forker, n
     assert (forker.ending()[:2], forker.read("stdout")) == ((143, cause), "up\n")
 
 
+@pytest.mark.parametrize(("script", "is_final"), [({}, True), (RESTARTS, False)])
+def test_an_end_before_a_signal_is_final_unless_a_reboot_may_follow(
+    launch, forker, node, script, is_final
+):
+    launch("exit 0", script=script, reboot_wait_s=100)
+    eventually(lambda: has(node, "exited.0") or forker.report()["status"] == 0)
+    forker.ask("signal", "t", signal.SIGTERM, "pre-empted")
+    assert (forker.result()["status"], forker.result()["is_unsignalled"]) == (0, is_final)
+
+
 @pytest.mark.limit("Reboots under one script", "forker.remote.outcomes.MAX_REBOOTS")
 def test_the_reboots_of_one_script_are_limited(launch, forker, node, tmp_path):
     launch("echo $COBALT_REBOOTS; exec sleep 1000", script=RESTARTS)

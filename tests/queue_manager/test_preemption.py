@@ -202,6 +202,15 @@ def test_a_script_that_ended_before_the_signal_keeps_its_result(world, status, o
     assert world.reach(jobid, "done")["outcome"] == outcome
 
 
+def test_a_script_that_ends_between_the_order_and_the_signal_is_not_run_again(world):
+    jobid = running(world, seconds=20)
+    world.forker.down = True
+    preempt(world, jobid)
+    world.wait(25)
+    world.forker.down = False
+    assert (world.reach(jobid, "done")["outcome"], len(world.forker.started)) == ("completed", 1)
+
+
 def test_a_job_that_is_fetching_its_outputs_keeps_its_result(world):
     jobid = running(world, seconds=20, get=["out"])
     world.wait(21)

@@ -200,6 +200,7 @@ class FakeForker:
         self.reports = {}
         self._tasks = {}
         self._began = {}
+        self._signalled = set()
         self._news = None
         self.copies = []  # How each copy of a job's files ends, in turn. By default it works.
         self.copy_s = 3
@@ -249,6 +250,7 @@ class FakeForker:
         if (report := self._report(name)) and report["status"] is None:
             reason = f"{why}; ended" if why else "ended"
             report.update(status=status, ended=self.clock.seconds(), reason=reason)
+            report["is_unsignalled"] = name not in self._signalled
             if not self.down:
                 self._news(name)
 
@@ -259,6 +261,7 @@ class FakeForker:
 
     def _signal(self, name, number, why):
         self.signals.append(int(number))
+        self._signalled |= {name} if number in (9, 15) else set()
         if name in self._tasks and (number == 9 or self._tasks[name].argv[0] != "stubborn"):
             self.clock.callLater(0, self._end, name, 128 + number, why)
 

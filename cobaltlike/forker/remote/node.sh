@@ -16,6 +16,7 @@
 #   ending      it was sent SIGTERM or SIGKILL    cut        a shutdown may have ended it
 #   lingering   a process outlived the sweep      over       the result stands
 #   closed      all its output is stored
+#   unsignalled it ended, and had asked for no reboot, before it was sent SIGTERM or SIGKILL
 #
 # A job's processes are known by their limit on file locks, set to a number of the job's own.
 # Linux ignores that limit, shows it to everyone, and keeps it through setsid, env -i and the
@@ -233,6 +234,7 @@ run_script() { # HOME
     [ $status -le 128 ] || [ ! -s notices ] || result=killed.$((status - 128))
     exec 2>/dev/null 4>&- 5>&-
     note ended
+    [ -e is.ending ] || [ "$reboot_wait" != 0 ] || note unsignalled
     # In a shutdown, our own SIGTERM may come a moment after the script's.
     case $status in
     129 | 137 | 143) [ -e signals ] || [ -e is.stopping ] || sleep 2 ;;
@@ -253,6 +255,7 @@ await_reboot() {
         waited=$((waited + 1))
     done
     [ ! -e is.stopping ] || note cut
+    [ -e is.stopping ] || [ -e is.ending ] || note unsignalled
 }
 
 # It also records a shutdown, since the supervisor's trap waits for the script to end.

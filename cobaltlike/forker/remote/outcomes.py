@@ -23,7 +23,7 @@ def of_script(facts: Set[str], node: str) -> Outcome | None:
     status, reason = describe_end(int(result[1]) % 256 if result[1] else -int(result[2]))
     if "walltime" in facts:
         return Outcome(status, f"{WALLTIME_RAN_OUT}; {reason}", "walltime", "lingering" in facts)
-    return Outcome(status, reason, None, "lingering" in facts)
+    return Outcome(status, reason, None, "lingering" in facts, "unsignalled" in facts)
 
 
 def after_reboot(facts: Set[str], node: str, restarts: bool, is_ending: bool) -> Outcome | None:

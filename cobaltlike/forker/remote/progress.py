@@ -38,6 +38,7 @@ class Outcome(NamedTuple):
     reason: str
     cause: str | None = None
     may_linger: bool = False
+    is_unsignalled: bool = False
 
 
 @dataclass

@@ -132,9 +132,9 @@ def ended(group: ProcessGroup, report: ForkerReport, loss_cause: Cause, now: flo
 
 
 def _has_escaped_eviction(group: ProcessGroup, report: ForkerReport) -> bool:
-    """Whether an evicted script's own result stands, as when it ended before the order came."""
-    was_over = bool(group.signals and report.ended and report.ended <= group.since)
-    return (group.cause in EVICTIONS and was_over) or has_finished_in_grace(group, report)
+    """Whether an evicted script's own result stands, as when it ended before the signal came."""
+    is_own = group.cause in EVICTIONS and report.is_unsignalled
+    return is_own or has_finished_in_grace(group, report)
 
 
 def has_finished_in_grace(group: ProcessGroup, report: ForkerReport) -> bool:
