@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from chaos.campaign import Campaign
-from chaos.injector import CARDS, DECK
+from chaos.injector import CARDS, KINDS
 from chaos.plants import BUGS
 from chaos.testbed import NODES
 
@@ -26,7 +26,7 @@ def main():
     parser.add_argument("--faults", type=int, default=2500, help="at least so many that count")
     parser.add_argument("--nodes", type=_positive, default=NODES)
     parser.add_argument("--apart", action="store_true", help="the scheduler calls over TLS")
-    kinds = [*DECK, *CARDS]
+    kinds = [*KINDS, *sorted(set(map(":".join, CARDS)))]
     parser.add_argument("--only", nargs="+", choices=kinds, metavar="KIND", help="kill, disk, ...")
     parser.add_argument("--plant", choices=BUGS, help="a bug for the checker to find")
     parser.add_argument("--keep", action="store_true", help="keep the folder, even if all is well")

@@ -53,6 +53,9 @@ class FolderProvider:
     def renew(self, handle):
         self._held()
 
+    def extend(self, handle, walltime_s):
+        self._held()
+
     def release(self, handle):
         lease = self._held() / handle
         if lease.exists():

@@ -66,14 +66,14 @@ class Campaign:
     def _is_short(self):
         options = self._options
         jobs = len(self._workload.submissions)
-        return jobs < options.jobs or self._injector.counted < options.faults
+        return jobs < options.jobs or self._injector.counted().total() < options.faults
 
     def _deal(self):
         """The faults wait for the jobs, so that each job meets as many on a slow machine."""
         options = self._options
         while not self._enough.wait(_DEAL_EVERY_S):
             share = min(len(self._workload.submissions) / options.jobs, 1)
-            if self._injector.counted < share * options.faults:
+            if self._injector.counted().total() < share * options.faults:
                 self._injector.deal()
 
     def _crashes(self):

@@ -56,7 +56,7 @@ class Faults:
 
     def kill(self, name, dice):
         if met := self._work_of(name):
-            pauses_s = [0, 0, 0.5, 2, *[_LONGER_THAN_LOST_S] * (name == RACK)]
+            pauses_s = [0, 0, 0, 0, 0.3, 2, *[_LONGER_THAN_LOST_S] * (name == RACK)]
             with self._recorded("kill", name, name, met):
                 with self._processes.killed(name):
                     self._last(dice.choice(pauses_s))
@@ -66,7 +66,7 @@ class Faults:
         if (met := self._work_of(name)) and (pid := self._processes.serving(name)):
             with self._recorded("freeze", name, name, met), suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGSTOP)
-                self._last(dice.choices([0.3, 1.5, 4, 10], [20, 6, 2, 1])[0])
+                self._last(dice.choices([0.2, 1, 4, 10], [30, 8, 2, 1])[0])
                 os.kill(pid, signal.SIGCONT)
 
     def reload(self, name, dice):
@@ -83,7 +83,7 @@ class Faults:
     def head(self, detail, dice):
         if met := _await(self._activity.script):
             with self._recorded("head", detail, "head", met), self._processes.head_without_power():
-                self._last(dice.choice([0.5, 2, _LONGER_THAN_LOST_S]))
+                self._last(dice.choice([0, 0, 2, _LONGER_THAN_LOST_S]))
 
     def drop(self, method, _):
         if self._testbed.relays.lose_reply(method, PATIENCE_S):
@@ -102,7 +102,7 @@ class Faults:
         with self._recorded("disk", detail, "state", "") as fault:
             with path.open("wb", buffering=0) as ballast:
                 _fill(ballast)
-                end = time.monotonic() + dice.choice([0.5, 0.5, 2, 4])
+                end = time.monotonic() + dice.choice([0.3, 0.3, 1, 4])
                 while time.monotonic() < end:
                     time.sleep(0.02)
                     _fill(ballast)
@@ -120,10 +120,10 @@ class Faults:
         """Nodes still reach one another, and their consoles still reach the head."""
         if met := _await(self._activity.script):
             with self._recorded("network", detail, "head", met), self._rack_unreachable():
-                self._last(dice.choice([0.5, 0.5, 2, _LONGER_THAN_LOST_S]))
+                self._last(dice.choice([0.3, 0.3, 2, _LONGER_THAN_LOST_S]))
 
     def boot(self, detail, dice):
-        seconds = dice.choice([0.1, 0.3, 2])
+        seconds = dice.choice([0.05, 0.05, 0.3, 2])
         if detail == "server-away":
             self._strike("boot", detail, "boot", "no-boot-server", seconds, victim="boot server")
         elif self._await_point("power"):
@@ -140,7 +140,7 @@ class Faults:
                 _damage(path, dice)
 
     def switch(self, detail, dice):
-        self._strike("switch", detail, "switch", detail, dice.choice([0.1, 0.5, 0.5, 3]))
+        self._strike("switch", detail, "switch", detail, dice.choice([0.05, 0.05, 0.5, 3]))
 
     def allocator(self, detail, dice):
         mark, refused = (self._testbed.allocator / name for name in ("down", "refused"))
@@ -172,7 +172,7 @@ class Faults:
         verb, _, step = detail.partition("-in-")
         moments = {"greeting": [""], "start": ["before "], "configure": ["before ", "after "]}
         point = dice.choice(moments.get(step, ["before ", "within ", "after "])) + step
-        seconds = dice.choices([0.1, 1.5, _LONGER_THAN_DEPLOY_S], [4, 3, 1])[0]
+        seconds = dice.choices([0.1, 1.5, _LONGER_THAN_DEPLOY_S], [8, 3, 1])[0]
         effect = "crash" if verb == "dies" else "stall"
         self._strike("agent", detail, point, effect, seconds, blame="node")
 

@@ -1,45 +1,55 @@
-"""Deals the faults from a deck, and counts them."""
+"""Deals the faults, and counts them."""
 
 import random
 import threading
 from collections import Counter
+from typing import NamedTuple
 
 from chaos.faults import Faults
 from chaos.processes import DAEMONS, RACK
+
+
+class Kind(NamedTuple):
+    """A kind of fault. Those that stop the whole site have small shares, so that jobs go on."""
+
+    percent: float  # Its greatest share of the counted faults.
+    details: tuple[str, ...]  # One that is here twice is dealt twice as often.
+
 
 _REPLIES = (
     *("add_jobs", "del_jobs", "start_jobs", "lease_job", "allocate_nodes", "get_changes"),
     *("release_allocations", "start_run", "stop_run", "evict_run", "reap_run", "add_reservations"),
     *("set_bookings", "set_queue_demand", "resolve_image", "describe_image", "may_download"),
-    *("check_token", "start", "report", "signal"),
+    *("is_image_damaged", "check_token", "start", "report", "signal"),
 )
 _STEPS = ("greeting", "erase", "write", "configure", "start")
 
-#: How many of each card the deck has, by kind and detail. It is shuffled for each round.
-DECK = {
-    "kill": dict.fromkeys([*DAEMONS, RACK], 3) | {"system": 4, RACK: 2},
-    "freeze": dict.fromkeys([*DAEMONS, RACK], 3),
-    "reload": dict.fromkeys(DAEMONS[:-1], 1) | {"system": 2},
-    "head": {"dies": 2},
-    "drop": dict.fromkeys(_REPLIES, 5),
-    "clock": {"forward": 4, "back": 4},
-    "disk": {"full": 4},
-    "network": {"cut": 4},
-    "boot": {"server-away": 4, "folder-away": 5},
-    "store": {"full": 4, "damaged": 4},
-    "switch": {"away": 10, "refuses": 10},
-    "allocator": {"down": 12},
-    "node": {"dead": 16, "no-callback": 6, "power-ignored": 8, "slow": 10, "io-error": 6},
-    "agent": {f"{verb}-in-{step}": 8 for verb in ("dies", "stalls") for step in _STEPS},
-    "relay": {"agent-dies": 12, "node-dies": 6},
-    "erase": dict.fromkeys(["io-error", "read-only", "no-disk", "discard-ignored"], 6),
-    "bmc": {"busy": 32, "stuck": 4},
+KINDS = {
+    "kill": Kind(6, (*DAEMONS, RACK, "system")),
+    "freeze": Kind(5, (*DAEMONS, RACK)),
+    "reload": Kind(1, (*DAEMONS, "system")),
+    "head": Kind(0.5, ("dies",)),
+    "drop": Kind(23, _REPLIES),
+    "clock": Kind(1.5, ("forward", "back")),
+    "disk": Kind(0.8, ("full",)),
+    "network": Kind(0.7, ("cut",)),
+    "boot": Kind(2.5, ("server-away", "folder-away")),
+    "store": Kind(2, ("full", "damaged")),
+    "switch": Kind(8, ("away", "refuses")),
+    "allocator": Kind(4, ("down",)),
+    "node": Kind(12, ("dead", "dead", "no-callback", "power-ignored", "slow", "io-error")),
+    "agent": Kind(23, tuple(f"{how}-in-{step}" for how in ("dies", "stalls") for step in _STEPS)),
+    "relay": Kind(8, ("agent-dies", "node-dies")),
+    "erase": Kind(8, ("io-error", "read-only", "no-disk", "discard-ignored")),
+    "bmc": Kind(15, (*["busy"] * 9, "stuck")),
 }
-CARDS = [f"{kind}:{detail}" for kind, details in DECK.items() for detail in details]
+CARDS = [(name, detail) for name, kind in KINDS.items() for detail in kind.details]
 
 #: Several of these may be at work at once, since each finds a victim of its own.
 _ANY_NODE = ("node", "agent", "relay", "erase", "bmc")
-_AT_ONCE = 4
+_AT_ONCE = 3
+#: So that dealing goes on while some kinds find nothing to meet.
+_LEAST_PERCENT_IN_ALL = 120
 
 
 class Injector:
@@ -51,35 +61,37 @@ class Injector:
         self.errors = []
         self._faults = Faults(testbed, self.injections)
         self._random = random.Random(f"faults {seed}")
-        self._deck = [
-            (kind, detail)
-            for kind, details in DECK.items()
-            for detail, count in details.items()
-            if not only or {kind, f"{kind}:{detail}"} & set(only)
-            for _ in range(count)
-        ]
-        self._hand = []
+        self._cards = [card for card in CARDS if not only or {card[0], ":".join(card)} & set(only)]
+        percents = {name: KINDS[name].percent for name, _ in self._cards}
+        scale = max(1, _LEAST_PERCENT_IN_ALL / sum(percents.values()))
+        self._shares = {name: scale * percent / 100 for name, percent in percents.items()}
         self._dealt = Counter()
-        self._at_work = []
+        self._at_work = {}
 
-    @property
     def counted(self):
-        return sum(bool(fault.met) for fault in self.injections)
+        """By kind."""
+        return Counter(fault.kind for fault in self.injections if fault.met)
 
     def deal(self):
-        """Sets the next card to work whose victim is free."""
-        self._at_work = [thread for thread in self._at_work if thread.is_alive()]
-        taken = Counter(thread.name for thread in self._at_work)
-        free = (card for card in self._hand if _is_free(*card, taken))
-        if not (card := next(free, None)):
-            self._hand = self._random.sample(self._deck, len(self._deck))
-            return
-        self._hand.remove(card)
-        self._dealt[card[0]] += 1
-        dice = random.Random(self._random.random())
-        thread = threading.Thread(target=self._play, args=(*card, dice), name=_victim(*card))
-        self._at_work.append(thread)
-        thread.start()
+        """Sets a card to work whose victim is free, and whose kind has not had its share."""
+        self._at_work = {one: card for one, card in self._at_work.items() if one.is_alive()}
+        taken = Counter(_victim(*card) for card in self._at_work.values())
+        counted = self.counted()
+        total = counted.total() + len(self._at_work)
+        counted.update({name for name, _ in self._at_work.values()})
+        cards = [
+            (name, detail)
+            for name, detail in self._cards
+            if counted[name] <= self._shares[name] * total
+            and taken[_victim(name, detail)] < (_AT_ONCE if name in _ANY_NODE else 1)
+        ]
+        if cards:
+            card = self._random.choice(cards)
+            self._dealt[card[0]] += 1
+            dice = random.Random(self._random.random())
+            thread = threading.Thread(target=self._play, args=(*card, dice))
+            self._at_work[thread] = card
+            thread.start()
 
     def end_faults(self):
         """The clock stays where it has jumped to."""
@@ -89,13 +101,12 @@ class Injector:
 
     def figures(self):
         """A card that found nothing to meet is uncounted, whether or not it struck."""
-        counted = [fault for fault in self.injections if fault.met]
-        kinds = Counter(fault.kind for fault in counted)
-        details = Counter(f"{fault.kind}:{fault.detail}" for fault in counted)
+        counted = self.counted()
+        details = Counter(f"{one.kind}:{one.detail}" for one in self.injections if one.met)
         return {
-            "faults": len(counted),
-            "counted": dict(sorted(kinds.items())),
-            "uncounted": dict(sorted((self._dealt - kinds).items())),
+            "faults": counted.total(),
+            "counted": dict(sorted(counted.items())),
+            "uncounted": dict(sorted((self._dealt - counted).items())),
             "details": dict(sorted(details.items())),
         }
 
@@ -111,7 +122,3 @@ def _victim(kind, detail):
     if kind in ("kill", "freeze", "reload"):
         return detail
     return f"{kind}:{detail}" if kind in ("drop", "store", *_ANY_NODE) else kind
-
-
-def _is_free(kind, detail, taken):
-    return taken[_victim(kind, detail)] < (_AT_ONCE if kind in _ANY_NODE else 1)

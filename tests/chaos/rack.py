@@ -18,8 +18,10 @@ from cobaltlike.lab.layout import Folder
 from cobaltlike.lab.node import AFTER_KEXEC, SimulatedNode
 from cobaltlike.lab.simulated_machine import SimulatedMachine
 from cobaltlike.model.deploys import AGENT, DISK
+from cobaltlike.system.agents.chains import SMALLEST_RELAYED
 
 _SLOW_BOOT_S = 3
+_LARGE_WRITE_S = 2  # Long enough for another node to follow.
 
 _triggers = Triggers()
 _nodes = {}  # By address.
@@ -138,13 +140,18 @@ class WatchedAgent(Agent):
 
     def _carry_out(self, task, work):
         reach = partial(_nodes[self._source].reach, work=work)
+        is_large = task.source and task.source.size >= SMALLEST_RELAYED
+        takes_s = _LARGE_WRITE_S if is_large else 0
+        began = time.monotonic()
 
         def advance(fraction, detail, sound=work.advance):
+            is_first = fraction > 0 and not work.status.fraction
             sound(fraction, detail)
-            if fraction > 0:
-                work.advance = sound
+            if is_first:
                 reach(f"within {task.action}")
-                work.check()
+            if takes_s:
+                work._cancelled.wait(began + fraction * takes_s - time.monotonic())
+            work.check()
 
         work.advance = advance
         facts = {"digest": task.source.digest, "size": task.source.size} if task.source else {}
