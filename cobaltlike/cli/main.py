@@ -25,7 +25,7 @@ def main() -> int:
             path = [word for word in path[:1] if word in subcommands(name)]
             return run(name, f"cobaltlike {name}", [*path, "--help"])
         case [name, *arguments] if name in SUMMARIES:
-            return run(name, f"cobaltlike {name}", arguments)
+            return _run_briefly(name, f"cobaltlike {name}", arguments)
         case ["help", name, *_] | [name, *_]:
             print(f"cobaltlike: no command {name!r}{suggestion(name, SUMMARIES)}", file=sys.stderr)
             return 2
@@ -35,8 +35,13 @@ def main() -> int:
 def alias() -> int:
     """One of Cobalt's commands, called by its own name."""
     name = os.path.basename(sys.argv[0])
+    return _run_briefly(name, name, sys.argv[1:])
+
+
+def _run_briefly(name: str, program: str, arguments: list[str]) -> int:
+    """As the whole of a process, which can do with less garbage collection."""
     gc.set_threshold(_YOUNG_OBJECTS)
-    status = run(name, name, sys.argv[1:])
+    status = run(name, program, arguments)
     gc.freeze()  # Or Python's last collection would take a tenth of the command's time.
     return status
 
