@@ -29,3 +29,16 @@ def open_folder():
     folder.chmod(0o755)
     yield folder
     shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def repository(pytestconfig, tmp_path_factory):
+    """A bare clone, whose last commit is the checkout as it is now."""
+    root, folder = pytestconfig.rootpath, tmp_path_factory.mktemp("repository")
+    if not (root / ".git").exists():
+        pytest.skip("this is no clone")
+    subprocess.run(["git", "clone", "--quiet", "--bare", "--no-local", root, folder], check=True)
+    git = ["git", f"--git-dir={folder}", "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for step in ("add --all", "commit --quiet --allow-empty --message=now"):
+        subprocess.run([*git, "--work-tree=.", *step.split()], cwd=root, check=True)
+    return folder
