@@ -64,7 +64,7 @@ class Plans:
         if reservation and self.has("reserved", dice):
             spec |= {"queue": f"R.{reservation['name']}", "project": reservation["project"]}
         if spec["preemptable"]:
-            beats = dice.choice([3, 30, 50])
+            beats = dice.choice([3, 50, 120])
             spec["attrs"] = {"on_preempt": "end"} if dice.random() < 0.15 else {}
             if spec["queue"] == "default" and dice.random() < 0.6:
                 spec["queue"] = "narrow"
