@@ -1,8 +1,11 @@
 """Stand-ins that run on a fake clock."""
 
 import os
+from bisect import insort
+from operator import attrgetter
 
 import msgspec
+from twisted.internet.base import DelayedCall
 from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock
 from twisted.python.failure import Failure
@@ -14,13 +17,34 @@ from cobaltlike.timing.waiting import sleep
 
 BUILD_S = 100
 BOOT_S = 20
+_WHEN = attrgetter("time")
+
+
+class _Timer(DelayedCall):
+    def reset(self, seconds):
+        self.time = self.seconds() + seconds
+        self.resetter(self)
 
 
 class FakeClock(Clock):
+    """Keeps its timers in order. Twisted's sorts them at each step, for half of a test's time."""
+
     _ahead_s = 100_000_000  # So that taking one clock for the other shows.
 
     def monotonic(self):
         return self.rightNow - self._ahead_s
+
+    def callLater(self, delay, call, *arguments, **keywords):
+        hooks = self.calls.remove, self._move, self.seconds
+        timer = _Timer(self.rightNow + delay, call, arguments, keywords, *hooks)
+        insort(self.calls, timer, key=_WHEN)
+        return timer
+
+    def _move(self, timer):
+        self.calls.sort(key=_WHEN)
+
+    def _sortCalls(self):
+        pass
 
     def jump(self, seconds):
         """Set the wall clock. Timers take no notice."""
@@ -46,14 +70,13 @@ def run_clock(clock, seconds, until=lambda: False):
     end = clock.seconds() + seconds
     clock.advance(0)
     while not until() and clock.seconds() < end:
-        due = min([end, *(call.getTime() for call in clock.getDelayedCalls())])
+        due = min(end, clock.calls[0].time) if clock.calls else end
         clock.rightNow = max(due, clock.seconds())
         clock.advance(0)
 
 
 def one_timer(clock):
     """Fire the next timer alone. Returns whether it was due at once, as the steps of a job are."""
-    clock.calls.sort(key=lambda call: call.getTime())
     call = clock.calls.pop(0)
     was_due = call.getTime() <= clock.seconds()
     clock.rightNow, call.called = max(call.getTime(), clock.seconds()), 1
