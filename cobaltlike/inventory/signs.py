@@ -149,7 +149,8 @@ def _is_table_of_nodes(text: str, listing: Listing) -> bool:
     """A word such as `host` on a line of any long text is a header too, but few rows follow it."""
     if "mac" in listing.headed_roles:
         return True
-    is_mostly_rows = 2 * (len(listing.entries) + 1) >= len(list(content_lines(text)))
+    rows = 1 + len(listing.entries) + listing.problem_count
+    is_mostly_rows = 2 * rows >= len(list(content_lines(text)))
     return is_mostly_rows and _count(_NODE_HEADING, listing.name_headings) > 0
 
 

@@ -137,6 +137,10 @@ def test_nodes_need_neither_numbers_nor_addresses(nodes, text):
     assert list(nodes(text)) == ["ash", "elm"]
 
 
+def test_a_table_of_hosts_is_told_its_mistakes_even_if_no_row_is_sound(problems):
+    assert problems("hostname,colour\n,red\n,blue")[1] == "f line 3: the name is missing"
+
+
 def test_a_stray_sentence_does_not_hide_an_inventory(problems):
     (problem,) = problems(f"These are the nodes of the left rack\n{A} n1\n{B} n2")
     assert problem.startswith("f line 1: ")
