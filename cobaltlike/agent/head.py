@@ -49,7 +49,7 @@ class Head:
             if "error" in reply:
                 raise NoAnswer(reply["error"]["message"])
             return None if reply["result"] is None else _task(reply["result"])
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             self.close()
             raise NoAnswer(f"its reply, with status {response.status}, is not a task") from None
 

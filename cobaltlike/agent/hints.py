@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from cobaltlike.agent.protocol import HINT_KEYS, Disk
 from cobaltlike.parsing.sizes import parse_size
 
-_TERM = re.compile(r"\s*(\w+)\s*(>=|<=|!=|=|>|<)\s*(\S.*?)\s*")
+_TERM = re.compile(r"(\w+)\s*(>=|<=|!=|=|>|<)\s*(\S.*)")
 _ORDERS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 
@@ -31,7 +31,7 @@ def _tests(hint: str) -> list[Callable[[Disk], bool]]:
 
 
 def _test(term: str) -> Callable[[Disk], bool]:
-    if not (found := _TERM.fullmatch(term)) or found[1] not in HINT_KEYS:
+    if not (found := _TERM.fullmatch(term.strip())) or found[1] not in HINT_KEYS:
         keys = ", ".join(HINT_KEYS)
         raise ValueError(f"{term.strip()!r} is not a disk hint such as serial=S3Z9 (keys: {keys})")
     key, sign, value = found.groups()

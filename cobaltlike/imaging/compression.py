@@ -9,17 +9,19 @@ import subprocess
 import tempfile
 import zlib
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from io import BufferedIOBase
 from pathlib import Path
 from typing import BinaryIO
 
 from cobaltlike.imaging import programs
-from cobaltlike.imaging.limits import BadImage, check_contents
+from cobaltlike.imaging.limits import BadImage, CutShort, check_contents
 from cobaltlike.imaging.packing import Progress
 
 _PIECE = 64 << 10
 _ZEROS = bytes(_PIECE)
+_FIRST_CHECK = 32 << 20
+_SUSPECT_RATIO = 100
 _MAGIC = {
     "gzip": rb"\x1f\x8b\x08",
     "bzip2": rb"BZh[1-9]1AY&SY",
@@ -33,10 +35,18 @@ _READERS: dict[str, Callable[[BinaryIO], BufferedIOBase]] = {
 }
 
 
-def decompressed(source: Path, target: Path, progress: Progress, before: int = 0) -> Path:
+def decompressed(
+    source: Path,
+    target: Path,
+    progress: Progress,
+    check_start: Callable[[Path], object],
+    before: int = 0,
+) -> Path:
     """`source` itself if it is not compressed, or else the sparse file `target`.
 
-    `before` is how much has been decompressed for this image already.
+    While the data grows very fast, `check_start` gets what there is of it now and then, so that a
+    small file need not unpack to the limit before it is refused. `before` is how much has been
+    decompressed for this image already.
     """
     with open(source, "rb", buffering=0) as file:
         head = os.pread(file.fileno(), 16, 0)
@@ -45,6 +55,7 @@ def decompressed(source: Path, target: Path, progress: Progress, before: int = 0
             return source
         size = source.stat().st_size
         reader = _read_zstd(file) if kind == "zstd" else _read(file, kind)
+        next_check = _FIRST_CHECK
         with closing(reader) as pieces, open(target, "xb") as output:
             for piece in pieces:
                 check_contents(before + output.tell() + len(piece))
@@ -53,6 +64,11 @@ def decompressed(source: Path, target: Path, progress: Progress, before: int = 0
                 else:
                     output.write(piece)
                 progress("decompressing", file.tell(), size)
+                if output.tell() >= max(next_check, _SUSPECT_RATIO * file.tell()):
+                    next_check = 2 * output.tell()
+                    output.truncate()
+                    with suppress(CutShort):
+                        check_start(target)
             output.truncate()
     return target
 
@@ -63,7 +79,7 @@ def _read(file: BinaryIO, kind: str) -> Generator[bytes, None, None]:
             while piece := stream.read(_PIECE):
                 yield piece
     except EOFError:
-        raise BadImage(f"it is cut short: its {kind} data ends early") from None
+        raise CutShort(f"its {kind} data ends early") from None
     except (OSError, zlib.error, lzma.LZMAError) as error:
         raise BadImage(f"its {kind} data is damaged ({error})") from None
 
@@ -78,6 +94,6 @@ def _read_zstd(file: BinaryIO) -> Generator[bytes, None, None]:
         errors.seek(0)
         complaint = programs.last_line(errors.read().decode(errors="replace"))
     if "premature end" in complaint:
-        raise BadImage("it is cut short: its zstd data ends early")
+        raise CutShort("its zstd data ends early")
     if zstd.returncode:
         raise BadImage(f"its zstd data is damaged ({complaint})")

@@ -18,6 +18,7 @@ from cobaltlike.imaging.tarballs import Tarballs, is_tar
 _PARTITION_TABLES = 4 << 20
 _OTHER_FORMATS = {
     b"KDMV": "a VMDK disk",
+    b"# Disk DescriptorFile": "a VMDK disk whose data is in other files",
     b"vhdxfile": "a VHDX disk",
     b"conectix": "a VHD disk",
     b"<<< ": "a VDI disk",
@@ -47,23 +48,44 @@ def _layout_and_tag(source: str) -> tuple[Path, str]:
     raise BadImage(f"there is no such file; an image in a registry is {oci.REGISTRY}HOST/NAME:TAG")
 
 
+def _head(path: Path) -> bytes:
+    """The first bytes, unless they are those of a format that we do not read."""
+    with open(path, "rb") as file:
+        head = file.read(512)
+    for magic, what in _OTHER_FORMATS.items():
+        if head.startswith(magic) and not is_tar(head):
+            raise BadImage(f"it is {what}; make a qcow2 of it with qemu-img convert")
+    return head
+
+
+def _check_start(path: Path) -> None:
+    head = _head(path)
+    if is_tar(head):
+        _check_tar(path)
+    elif head.startswith(qcow2.MAGIC):
+        qcow2.check(path)
+    else:
+        disks.check_layout(path)
+
+
+def _check_tar(path: Path) -> None:
+    with Tarballs() as tarballs:
+        tarballs.read(path)
+
+
 class _Conversion:
     def __init__(self, scratch: Path, progress: Progress) -> None:
         self._scratch = scratch
         self._progress = progress
 
     def of_file(self, source: Path) -> ImageFile:
-        path = decompressed(source, self._scratch / "decompressed", self._progress)
-        with open(path, "rb") as file:
-            head = file.read(512)
+        path = decompressed(source, self._scratch / "decompressed", self._progress, _check_start)
+        head = _head(path)
         self._progress("checking", 0, 0)
         if is_tar(head):
             return self._of_tarball(path)
         if head.startswith(qcow2.MAGIC):
             return self._of_disk(qcow2.to_raw(path, self._scratch / "raw"))
-        for magic, what in _OTHER_FORMATS.items():
-            if head.startswith(magic):
-                raise BadImage(f"it is {what}; make a qcow2 of it with qemu-img convert")
         return self._of_disk(path)
 
     def of_layout(self, layout: Path, tag: str = "") -> ImageFile:
@@ -72,7 +94,8 @@ class _Conversion:
         self._progress("checking", 0, 0)
         with Tarballs() as tarballs:
             for number, blob in enumerate(oci.layers(layout, tag)):
-                layer = decompressed(blob, self._scratch / f"layer{number}", self._progress, total)
+                target = self._scratch / f"layer{number}"
+                layer = decompressed(blob, target, self._progress, _check_tar, total)
                 if size := layer.stat().st_size:
                     total += size
                     root.add_layer(tarballs.read(layer, needs_end=False))

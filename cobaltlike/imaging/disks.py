@@ -1,5 +1,6 @@
 """Checks a raw disk, or a single file system: its partitions, their sizes, and what they hold."""
 
+import itertools
 import os
 import struct
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from typing import BinaryIO, NamedTuple
 from cobaltlike.agent.image_file import Format
 from cobaltlike.imaging import bootable, limits
 from cobaltlike.imaging.ext4 import Ext4File, TooNew
-from cobaltlike.imaging.limits import BadImage
+from cobaltlike.imaging.limits import BadImage, CutShort
 
 _SECTOR = 512
 _MBR_ENTRY = struct.Struct("<B3xB3xII")
@@ -34,34 +35,41 @@ class _FileSystem(NamedTuple):
 
 def check(path: Path) -> tuple[Format, list[str]]:
     """Refuse a disk that could never boot. Returns its format, and warnings."""
+    format, systems = check_layout(path)
+    with open(path, "rb") as disk:
+        return format, _look_inside(disk, systems)
+
+
+def check_layout(path: Path) -> tuple[Format, list[_FileSystem]]:
+    """The part of `check` that reads only partition tables and superblocks."""
     with open(path, "rb") as disk:
         size = os.fstat(disk.fileno()).st_size
         limits.check_contents(size)
         if _read(disk, 32769, 5) == b"CD001":
             raise BadImage("it is an ISO, such as an installer; use an installed system's disk")
         partitions = _partitions(disk, size)
-        for start, length in partitions:
-            if start + length > size:
-                end = start + length
-                raise BadImage(f"it is cut short: a partition ends at byte {end:,} of {size:,}")
+        if (end := max((start + length for start, length in partitions), default=0)) > size:
+            limits.check_contents(end)
+            raise CutShort(f"a partition ends at byte {end:,} of {size:,}")
         found = [_file_system(disk, part) for part in partitions or [_Partition(0, size)]]
-        systems = [system for system in found if system]
-        if not systems and partitions:
-            raise BadImage("it has no file system: no partition holds ext4, xfs, btrfs or LVM")
-        if not systems:
-            raise BadImage(_NOT_AN_IMAGE)
-        if not partitions and systems[0].kind != "ext4":
-            raise BadImage(
-                f"it is {systems[0].kind} without a partition table, which only ext4 may be; "
-                "use the whole disk, or a tarball of its files"
-            )
-        return Format.DISK if partitions else Format.FILESYSTEM, _look_inside(disk, systems)
+    systems = [system for system in found if system]
+    if not systems and partitions:
+        raise BadImage("it has no file system: no partition holds ext4, xfs, btrfs or LVM")
+    if not systems:
+        raise BadImage(_NOT_AN_IMAGE)
+    if not partitions and systems[0].kind != "ext4":
+        raise BadImage(
+            f"it is {systems[0].kind} without a partition table, which only ext4 may be; "
+            "use the whole disk, or a tarball of its files"
+        )
+    return Format.DISK if partitions else Format.FILESYSTEM, systems
 
 
 def _look_inside(disk: BinaryIO, systems: list[_FileSystem]) -> list[str]:
     unread = sorted({system.kind for system in systems} - {"ext4"})
     try:
-        roots = [Ext4File(disk, system.start) for system in systems if system.kind == "ext4"]
+        looks = itertools.count(1)
+        roots = [Ext4File(disk, one.start, looks) for one in systems if one.kind == "ext4"]
         return bootable.check(roots)
     except TooNew:
         unread.append("an ext4 that is newer than debugfs")
@@ -92,9 +100,9 @@ def _file_system(disk: BinaryIO, partition: _Partition) -> _FileSystem | None:
     else:
         return None
     if size > partition.size:
-        raise BadImage(
-            f"it is cut short: its {kind} file system has {size:,} bytes, "
-            f"and only {partition.size:,} are there"
+        limits.check_contents(size)
+        raise CutShort(
+            f"its {kind} file system has {size:,} bytes, and only {partition.size:,} are there"
         )
     return _FileSystem(kind, partition.start)
 
@@ -155,7 +163,8 @@ def _gpt(disk: BinaryIO, size: int) -> Iterator[_Partition]:
     else:
         raise BadImage(_DAMAGED)
     if (end := (backup + 1) * sector) > size:
-        raise BadImage(f"it is cut short: its partition table is for {end:,} bytes, not {size:,}")
+        limits.check_contents(end)
+        raise CutShort(f"its partition table is for {end:,} bytes, not {size:,}")
     if width < 128 or count * width > 1 << 20 or table * sector + count * width > size:
         raise BadImage(_DAMAGED)
     entries = _read(disk, table * sector, count * width)

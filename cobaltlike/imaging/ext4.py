@@ -5,7 +5,8 @@ import stat
 import subprocess
 import tempfile
 import threading
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import BinaryIO
 
@@ -29,6 +30,7 @@ class Ext4File:
 
     disk: BinaryIO
     offset: int
+    looks: Iterator[int]  # Counts the runs of debugfs on the disk. Folders can form a loop.
     inode: int = _ROOT_INODE
     kind: int = stat.S_IFDIR
     size: int = 0
@@ -44,8 +46,8 @@ class Ext4File:
             reason = programs.last_line(complaint.replace("ls: Filesystem not open", ""))
             raise BadImage(f"its ext4 file system is damaged ({reason})")
         return {
-            name: Ext4File(
-                self.disk, self.offset, int(inode), stat.S_IFMT(int(mode, 8)), int(size or 0)
+            name: replace(
+                self, inode=int(inode), kind=stat.S_IFMT(int(mode, 8)), size=int(size or 0)
             )
             for inode, mode, name, size in entries
             if int(inode)
@@ -58,6 +60,9 @@ class Ext4File:
 
     def _ask(self, request: str) -> tuple[str, str]:
         """What debugfs prints, and its complaints. It gets numbers, and never a name."""
+        if next(self.looks) > limits.MAX_LOOKS:
+            most = f"{limits.MAX_LOOKS:,} folders and links"
+            raise BadImage(f"its kernel and init are not within the limit of {most}")
         descriptor = self.disk.fileno()
         device = f"/proc/self/fd/{descriptor}?offset={self.offset}"
         with (

@@ -4,7 +4,8 @@ import re
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from cobaltlike.imaging.limits import BadImage
+from cobaltlike.imaging.limits import MAX_PATH, BadImage
+from cobaltlike.parsing.text import quoted
 
 _ROOT = PurePosixPath("/")
 #: Their contents are never saved, even if nothing is mounted there.
@@ -48,10 +49,15 @@ def layout_of(survey: str) -> Layout:
     if root is None:
         raise BadImage("its list of mounts does not have /")
     saved = [root]
+    showing = {(root.number, root.inside): root}
     for mount in mounts.values():
         is_own = mount.number == root.number or (mount.disks and mount.disks <= root.disks)
-        if is_own and not any(_shows_again(mount, earlier) for earlier in saved):
+        above = (
+            showing.get((mount.number, path)) for path in (mount.inside, *mount.inside.parents)
+        )
+        if is_own and not any(_shows_again(mount, earlier) for earlier in above if earlier):
             saved.append(mount)
+            showing[mount.number, mount.inside] = mount
     others = {*_VOLATILE, *(mounts.keys() - {mount.target for mount in saved})}
     emptied = sorted(path for path in others if others.isdisjoint(path.parents))
     merged = [m.target for m in saved[1:] if others.isdisjoint([m.target, *m.target.parents])]
@@ -66,15 +72,16 @@ def layout_of(survey: str) -> Layout:
 
 def _shows_again(mount: _Mount, earlier: _Mount) -> bool:
     """Whether it is a bind mount of what has another path. A subvolume only looks like one."""
-    if mount.number != earlier.number or mount.kind == "btrfs":
-        return False
-    if not mount.inside.is_relative_to(earlier.inside):
+    if mount.kind == "btrfs":
         return False
     return earlier.target / mount.inside.relative_to(earlier.inside) != mount.target
 
 
 def _path(escaped: str) -> PurePosixPath:
-    return _ROOT / re.sub(r"\\(0[1-7][0-7]|134)", lambda found: chr(int(found[1], 8)), escaped)
+    path = re.sub(r"\\(0[1-7][0-7]|134)", lambda found: chr(int(found[1], 8)), escaped)
+    if len(path) > MAX_PATH:
+        raise BadImage(f"the mount {quoted(path)} is longer than the limit of {MAX_PATH:,} bytes")
+    return _ROOT / path
 
 
 def _texts(paths: list[PurePosixPath]) -> list[str]:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from cobaltlike.agent.image_file import MAX_FRAME, Format, Frame, encode
 from cobaltlike.imaging import bootable
-from cobaltlike.imaging.limits import check_contents
 from cobaltlike.imaging.root_folder import RootFolder
 
 #: Is told the present step, how many of its bytes are done, and how many there are.
@@ -42,7 +41,6 @@ def pack_root(
     """Check that a root folder can boot, and write its image file."""
     warnings = bootable.check([root.top], is_container)
     size = root.data_size()
-    check_contents(size)
     packed = pack_into(scratch, stream_extents(root.stream()), size, progress)
     return ImageFile(*packed, Format.TAR, root.needs(), warnings)
 

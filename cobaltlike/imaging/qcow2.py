@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from cobaltlike.imaging import programs
-from cobaltlike.imaging.limits import BadImage, check_contents
+from cobaltlike.imaging.limits import BadImage, CutShort, check_contents
 
 MAGIC = b"QFI\xfb"
 
@@ -22,16 +22,20 @@ _READS_AS_ZEROS = 1
 _SECTOR = 512
 _LARGEST_L1 = 32 << 20  # As in QEMU.
 _FLATTEN = "if you trust it, make one file of it with qemu-img convert"
-_CUT_SHORT = "it is cut short: the qcow2 file ends before its data does"
+_CUT_SHORT = "the qcow2 file ends before its data does"
 _DAMAGED = "its qcow2 header is damaged"
 
 
 def to_raw(source: Path, target: Path) -> Path:
-    with open(source, "rb") as file:
-        _check(file)
+    check(source)
     # An absolute path cannot be taken for an option or for one of QEMU's protocols.
     programs.run("qemu-img", "convert", "-f", "qcow2", "-O", "raw", source.absolute(), target)
     return target
+
+
+def check(path: Path) -> None:
+    with open(path, "rb") as file:
+        _check(file)
 
 
 def _check(file: BinaryIO) -> None:
@@ -56,7 +60,9 @@ def _check(file: BinaryIO) -> None:
     if counts:
         _read(file, counts_at, 8)
     # qemu-img reads what is missing from the end of a file as zeros, and says nothing.
-    tables = {entry & _OFFSET for entry in _entries(file, l1_at, 8 * l1_count)} - {0}
+    bytes_per_table = 1 << 2 * cluster_bits - (4 if features & _SUBCLUSTERS else 3)
+    in_use = _entries(file, l1_at, 8 * l1_count)[: -(-size // bytes_per_table)]
+    tables = {entry & _OFFSET for entry in in_use} - {0}
     file_size = os.fstat(file.fileno()).st_size
     for table in tables:
         if table % (1 << cluster_bits):
@@ -64,7 +70,7 @@ def _check(file: BinaryIO) -> None:
         entries = _entries(file, table, 1 << cluster_bits)
         for entry in entries[:: 2 if features & _SUBCLUSTERS else 1]:
             if not _is_in_file(entry, cluster_bits, file_size):
-                raise BadImage(_CUT_SHORT)
+                raise CutShort(_CUT_SHORT)
 
 
 def _is_in_file(entry: int, cluster_bits: int, file_size: int) -> bool:
@@ -95,5 +101,5 @@ def _entries(file: BinaryIO, offset: int, length: int) -> tuple[int, ...]:
 
 def _read(file: BinaryIO, offset: int, length: int) -> bytes:
     if offset + length > os.fstat(file.fileno()).st_size:
-        raise BadImage(_CUT_SHORT)
+        raise CutShort(_CUT_SHORT)
     return os.pread(file.fileno(), length, offset)

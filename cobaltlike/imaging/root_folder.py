@@ -55,6 +55,7 @@ class RootFolder:
     def __init__(self) -> None:
         self.top = Inode()
         self._inodes = 0
+        self._followed = 0  # Through a link, a short name stands for a long one.
 
     def add_tarball(self, members: Sequence[Member]) -> None:
         """If one folder holds all the members, that is the root."""
@@ -158,6 +159,8 @@ class RootFolder:
                         f"{quoted(wanted_by)} is behind more than {limits.MAX_LINKS} symbolic links"
                     )
                 _check_length(inode.target)
+                self._followed += len(inode.target)
+                limits.check_metadata(self._followed)
                 trail = [self.top] if inode.target.startswith("/") else trail
                 ahead += inode.target.split("/")[::-1]
         return trail[-1]

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from cobaltlike.imaging import node_archive
-from cobaltlike.imaging.limits import check_contents
 from cobaltlike.imaging.node_archive import Node
 from cobaltlike.imaging.node_mounts import Layout
 from cobaltlike.imaging.packing import ImageFile, Progress, pack_root
@@ -27,7 +26,6 @@ def snapshot(
     root = RootFolder()
     with Tarballs() as tarballs:
         root.add_tarball(tarballs.read_joined(received))
-        check_contents(root.data_size())  # A sparse member may claim any size.
         traces = RunTraces(root, login_key, host_public)
         traces.remove(node.scratch_folders, layout.merged)
         copies = traces.remove_key_copies(progress)

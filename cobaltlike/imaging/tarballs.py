@@ -3,20 +3,25 @@
 import copy
 import io
 import os
+import re
 import tarfile
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self, cast
 
 from cobaltlike.imaging import limits
-from cobaltlike.imaging.limits import BadImage
+from cobaltlike.imaging.limits import BadImage, CutShort
 from cobaltlike.parsing.sizes import as_size
 from cobaltlike.parsing.text import quoted
 
 _PIECE = 1 << 20
 _END = bytes(tarfile.BLOCKSIZE)
-_CUT_SHORT = "it is cut short: the tar data ends early"
+_RECORD = re.compile(rb"([0-9]{1,19}) [^=]+=")
+_TYPE_AT = 156
+_WITH_RECORDS = (tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.SOLARIS_XHDTYPE)
+_ENTRY_COST = 32  # What a record, or a part of a sparse file, takes in memory at the least.
+_CUT_SHORT = "the tar data ends early"
 _DAMAGE = (tarfile.TarError, ValueError, IndexError, OverflowError, RecursionError)
 
 
@@ -48,11 +53,11 @@ class Member(NamedTuple):
         except _DAMAGE as error:
             raise BadImage(f"the member {quoted(self.info.name)} is damaged ({error})") from None
         if left:
-            raise BadImage(_CUT_SHORT)
+            raise CutShort(_CUT_SHORT)
 
 
 class _TarReader(io.BufferedReader):
-    """tarfile reads a header into memory, whatever size it claims. This sets a limit."""
+    """Checks a header before tarfile gets it, which would read any size into memory."""
 
     header_left: int | None = None
 
@@ -65,15 +70,57 @@ class _TarReader(io.BufferedReader):
         return super().read(size)
 
 
+class _CheckedInfo(tarfile.TarInfo):
+    """Before Python 3.11.10, tarfile takes hours or gigabytes over a megabyte of bad records."""
+
+    __slots__ = ()
+
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        assert archive.fileobj
+        file = cast(_TarReader, archive.fileobj)
+        block = os.pread(file.fileno(), tarfile.BLOCKSIZE, file.tell())
+        if block[_TYPE_AT : _TYPE_AT + 1] in _WITH_RECORDS:
+            size = cls.frombuf(block, "utf-8", "surrogateescape").size
+            if 0 < size <= limits.MAX_HEADER:
+                padded = size + -size % tarfile.BLOCKSIZE
+                records = os.pread(file.fileno(), padded, file.tell() + tarfile.BLOCKSIZE)
+                if len(records) < padded:
+                    raise CutShort(_CUT_SHORT)
+                _check_records(records)
+        return super().fromtarfile(archive)
+
+
+def _check_records(records: bytes) -> None:
+    """Each is `LENGTH KEY=VALUE` and a newline."""
+    if re.search(rb"(?<![0-9])[0-9]{%d}" % (limits.MAX_DIGITS + 1), records):
+        raise BadImage(
+            f"a member's header is over the limit of {limits.MAX_DIGITS} digits in a row"
+        )
+    start = 0
+    while found := _RECORD.match(records, start):
+        start += int(found[1])
+        if start <= found.end() or records[start - 1 : start] != b"\n":
+            raise ValueError("a record of an extended header has the wrong length")
+    if records[start:].strip(b"\0"):
+        raise ValueError("an extended header holds something other than records")
+
+
 class Tarballs(ExitStack):
     """The tar files of one image, which share its limits and stay open until it is written."""
 
     _members = 0
     _metadata = 0
+    _data = 0
 
     def read(self, path: Path, needs_end: bool = True) -> list[Member]:
         """Some tools write a container's layers without the zeros that end a tar file."""
-        return self._read_one(self.enter_context(_TarReader(io.FileIO(path))), needs_end)
+        file = self.enter_context(_TarReader(io.FileIO(path)))
+        members = self._read_one(file, needs_end)
+        if path.stat().st_size - file.tell() > limits.MAX_PADDING:
+            most = as_size(limits.MAX_PADDING)
+            raise BadImage(f"it goes on after its tar data ends, for more than the limit of {most}")
+        return members
 
     def read_joined(self, path: Path) -> list[Member]:
         """Of one or more whole tar files that follow each other."""
@@ -90,39 +137,40 @@ class Tarballs(ExitStack):
         members = []
         try:
             file.header_left = limits.MAX_HEADER
-            archive = tarfile.TarFile(fileobj=file, encoding="utf-8")
+            archive = tarfile.TarFile(fileobj=file, encoding="utf-8", tarinfo=_CheckedInfo)
             while info := archive.next():
-                self._check(info, archive.offset)
+                self._check(info, archive.offset, file.header_left)
                 members.append(Member(archive, info))
                 if not info.issparse() and info.isreg() and info.offset_data + info.size > size:
-                    raise BadImage(_CUT_SHORT)
+                    raise CutShort(_CUT_SHORT)
                 if archive.offset >= size:
                     break
                 file.seek(archive.offset)
                 file.header_left = limits.MAX_HEADER
         except _DAMAGE as error:
             if file.tell() >= size:
-                raise BadImage(_CUT_SHORT) from None
+                raise CutShort(_CUT_SHORT) from None
             raise BadImage(f"its tar data is damaged ({error})") from None
         file.header_left = None
         file.seek(archive.offset)
         # tarfile takes any header that it cannot read for the end.
         end = file.read(len(_END))
         if len(end) < len(_END) and (needs_end or any(end)):
-            raise BadImage(_CUT_SHORT)
+            raise CutShort(_CUT_SHORT)
         if any(end):
             raise BadImage(f"its tar data is damaged at byte {archive.offset:,}")
         return members
 
-    def _check(self, info: tarfile.TarInfo, next_offset: int) -> None:
+    def _check(self, info: tarfile.TarInfo, next_offset: int, header_left: int) -> None:
         texts = [info.name, info.linkname, *info.pax_headers, *info.pax_headers.values()]
         self._members += 1
-        self._metadata += sum(map(len, texts)) + 16 * len(info.sparse or ())
+        entries = len(info.pax_headers) + len(info.sparse or ())
+        # Records that later ones have replaced are gone by now, but have taken their time.
+        read = limits.MAX_HEADER - header_left - 4 * tarfile.BLOCKSIZE
+        self._metadata += max(sum(map(len, texts)) + _ENTRY_COST * entries, read)
         if self._members > limits.MAX_MEMBERS:
             raise BadImage(f"it has more than the limit of {limits.MAX_MEMBERS:,} files")
-        if self._metadata > limits.MAX_METADATA:
-            most = as_size(limits.MAX_METADATA)
-            raise BadImage(f"its names and attributes take more than the limit of {most}")
+        limits.check_metadata(self._metadata)
         is_sound = (
             info.size >= 0
             and next_offset > info.offset
@@ -131,9 +179,24 @@ class Tarballs(ExitStack):
             and all(0 <= number < 1 << 32 for number in (info.uid, info.gid))
             and all(0 <= number < 1 << 20 for number in (info.devmajor, info.devminor))
             and abs(info.mtime) < 1 << 62
+            and _has_sound_map(info, next_offset)
         )
         if not is_sound:
             raise BadImage(f"the header of the member {quoted(info.name)} is damaged")
+        self._data += info.size if info.isreg() else 0
+        limits.check_contents(self._data)
+
+
+def _has_sound_map(info: tarfile.TarInfo, next_offset: int) -> bool:
+    """Whether a sparse file's parts are in order, within it, and made of its own data alone."""
+    parts = cast(list[tuple[int, int]], info.sparse or [])
+    end = 0
+    for offset, length in parts:
+        if length < 0 or offset < 0 or (length and offset < end):
+            return False
+        end = max(end, offset + length)
+    stored = sum(length for _, length in parts)
+    return end <= info.size and info.offset_data + stored <= next_offset
 
 
 def is_tar(head: bytes) -> bool:

@@ -3,7 +3,9 @@
 import re
 
 _UNITS = "KMGTP"
-_SIZE = re.compile(r"\s*(\d{1,18}(?:\.\d{1,6})?)\s*(?:([KMGTP])i?)?B?\s*", re.IGNORECASE | re.ASCII)
+_SIZE = re.compile(
+    r"\s*(\d{1,18}(?:\.\d{1,6})?)\s*+(?:([KMGTP])i?)?B?\s*", re.IGNORECASE | re.ASCII
+)
 
 
 def parse_size(text: str) -> int:

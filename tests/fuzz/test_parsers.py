@@ -5,6 +5,7 @@ import math
 import re
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -12,22 +13,36 @@ from hypothesis import strategies as st
 from support.fuzzing import capped, files, mangled
 from support.old_state import FIXTURES, meaning
 
+from cobaltlike.agent import hints
+from cobaltlike.agent.protocol import Disk
 from cobaltlike.cli.jobs import qsub
 from cobaltlike.cli.jobs._directives import read_directives
+from cobaltlike.cli.jobs._foreign_directives import require_translated
+from cobaltlike.cli.jobs.flags import roles
 from cobaltlike.cli.main import run
 from cobaltlike.faults import Fault
 from cobaltlike.inventory.formats import FORMATS, read_file
 from cobaltlike.model import arrays
 from cobaltlike.model.nodes import Node
-from cobaltlike.parsing import addresses, durations, hostlists, local_time, urls
+from cobaltlike.parsing import (
+    addresses,
+    durations,
+    hostlists,
+    local_time,
+    sizes,
+    staged_files,
+    urls,
+)
 from cobaltlike.parsing.cron import Cron
 from cobaltlike.parsing.formula import NUMBERS, TEXTS, Formula
+from cobaltlike.parsing.public_keys import PublicKey
 from cobaltlike.parsing.where import parse_where
 from cobaltlike.planner import explain
 from cobaltlike.planner.machine import Machine
 from cobaltlike.sweep._combinations import plans_of
 from cobaltlike.sweep._file import SweepFile
 from cobaltlike.sweep._inputs import Inputs
+from cobaltlike.system.networks.ports import parse_ports
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -76,7 +91,25 @@ def where(text):
     explain.check_where(Machine([node]), text)
 
 
+def key(text):
+    parsed = PublicKey.parse(text)
+    assert parsed.line.isprintable() and PublicKey.parse(parsed.line).blob == parsed.blob
+
+
+def disk_hint(text):
+    hints.matches(text, Disk("sda", 2**40, serial="S" * 60))
+
+
+def size(text):
+    assert sizes.as_size(sizes.parse_size(text))
+
+
 WORDS = {
+    key: ["ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAABGtleXM= ada@lab"],
+    disk_hint: ["serial=S3*[0-9], size>=200G", "rotational != yes"],
+    size: ["512", " 1.5 TiB "],
+    roles.role: ["server:1"],
+    parse_ports: ["52:54:00:00:01:01=sw1:Gi1/0/1, 52:54:00:00:01:02=sw1:2"],
     where: [
         "memory>=64 GiB and cpu in (xeon, 'a b') and name != n[01-07]",
         'not (cores<8.5 or cpu not contains "gold") or bios_version>=2.10 and pool==default',
@@ -105,6 +138,12 @@ def test_words(fuzz, parse):
             parse(text)
 
     fuzz(mangled(WORDS[parse]), check)
+
+
+@pytest.mark.parametrize(("parse", "start"), [(size, "1"), (disk_hint, "size>1")])
+def test_a_long_run_of_spaces(parse, start):
+    with capped(), pytest.raises(ValueError, match="is not a size"):
+        parse(start + " " * 100_000 + "x")
 
 
 @pytest.mark.filterwarnings("error")
@@ -139,6 +178,7 @@ def fuzz_file(fuzz, tmp_path):
 def test_directives(fuzz_file):
     script = (
         "#!/bin/sh\n#COBALT -n 2 -t 00:60:00 -q 'a b' --attrs=a=1,2:b --env A=1:B=\\: # why\n\n"
+        "#COBALT --begin now+1h --role a:1 --where 'cores>8' --network x,y --put 'a* > b'\n"
         '#COBALT -O "$jobid" --array 1-9%2 --dependencies 1000:1001[] --umask 022 -M a@b\n'
         "#COBALT --cwd /tmp --user_list a:b --proccount 4 -k x --mode script\ntrue\n#COBALT -h\n"
     )
@@ -156,6 +196,26 @@ def test_directives(fuzz_file):
             assert qsub._spec(options, str(path), [])["command"] == str(path)
 
     fuzz_file(files([script], ["\n#COBALT ", " -t", " --env ", " --attrs ", " a"]), read)
+
+
+def test_directives_of_other_schedulers(fuzz_file):
+    scripts = [
+        "#!/bin/sh\n#SBATCH -N 2 --time=1-02:30 -J 'a b'\n#SBATCH -a 1-9\ntrue\n",
+        "#PBS -l nodes=2,walltime=1:30 -q a\n",
+        "#OAR -l host=2,walltime=1:30 --project a\n",
+    ]
+    options = SimpleNamespace(nodecount=None, roles=None, time=None)
+    fuzz_file(files(scripts), lambda path: require_translated(str(path), options))
+
+
+def test_staged_files(fuzz):
+    def check(text):
+        with refusing_by(Fault):
+            source, target = staged_files.source_and_target(text)
+            assert staged_files.as_folder(staged_files.folder_and_name(target)[0])
+            assert staged_files.matching(staged_files.split(source)[1])
+
+    fuzz(mangled(["data/*.csv > ~/in/", "/a/[b-c]/.* > b"]), check)
 
 
 @pytest.mark.parametrize(

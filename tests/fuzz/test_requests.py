@@ -1,14 +1,22 @@
 """Whatever comes down a connection gets a well-formed reply, or the connection is closed."""
 
 import json
+import re
 import xmlrpc.client
+from types import SimpleNamespace
 
 import pytest
+from support.fakes import InlineWorker
 from support.fuzzing import capped, files
 from support.lines import Line
 from support.world import ADMIN
+from twisted.internet.error import ConnectionDone
+from twisted.internet.testing import StringTransport
+from twisted.python.failure import Failure
 
 from cobaltlike.component.rpc import http_server
+from cobaltlike.image_store.disk import DiskThreads
+from cobaltlike.image_store.downloads import DownloadServer
 
 _ARGUMENTS = ([{"name": "*", "a": [1, -2.5, True, None, "é"], "b": {"c": []}}],)
 _CALL = {"jsonrpc": "2.0", "id": 1, "method": "get_resources", "params": _ARGUMENTS}
@@ -75,3 +83,34 @@ def test_heads(fuzz, connect, errors):
 
     words = ["\r\n", "\r\nContent-Length: 1", "\r\nConnection: close", "Upgrade: a\r\n", *requests]
     fuzz(files(requests, words), check, examples=200)
+
+
+def test_requests_to_the_image_store(fuzz, clock, errors, tmp_path):
+    (image := tmp_path / "image").write_bytes(b"0123456789")
+    request = (
+        f"GET /images/{'a' * 64} HTTP/1.1\r\nAuthorization: Bearer token\r\n"
+        "Range: bytes=2-5\r\nContent-Length: 0\r\n\r\n"
+    )
+
+    async def open_image(*request):
+        return image.open("rb"), 10
+
+    server = DownloadServer(clock, None, None, DiskThreads(InlineWorker), None)
+    server.open = open_image
+
+    def check(data):
+        channel, wire = server.buildProtocol(SimpleNamespace(host="127.0.0.1")), StringTransport()
+        channel.makeConnection(wire)
+        with capped():
+            channel.dataReceived(data)
+            clock.advance(http_server.HEAD_TIMEOUT_S)
+        head, _, body = wire.value().partition(b"\r\n\r\n")
+        assert wire.disconnecting and not errors
+        if part := re.search(rb"(?i)content-range: bytes (\d+)-(\d+)/10", head):
+            assert body == image.read_bytes()[int(part[1]) : int(part[2]) + 1]
+        channel.connectionLost(Failure(ConnectionDone()))
+        return body
+
+    assert check(request.encode()) == b"2345"
+    words = ["\r\n", "\r\nTransfer-Encoding: chunked", "\r\nExpect: 100-continue", request]
+    fuzz(files([request], words), check, examples=100)

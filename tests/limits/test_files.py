@@ -9,7 +9,7 @@ import pytest
 
 from cobaltlike.cli.jobs._directives import read_directives
 from cobaltlike.cli.lab import simulate
-from cobaltlike.cli.nodes import _import
+from cobaltlike.cli.nodes import _image_adding, _import
 from cobaltlike.client._submitted_files import on_the_wire, read_script
 from cobaltlike.config.reader import parse
 from cobaltlike.config.secrets import Secret
@@ -213,3 +213,12 @@ def test_a_large_machine(file, both_sides):
         return simulate._machine_size(None, swf.read(file(f"; MaxProcs: {nodes}\n{SWF_JOB}")), "f")
 
     both_sides(size, "1,000,000 nodes at most")
+
+
+@pytest.mark.limit("The script that builds an image", "imaging.limits.MAX_SCRIPT")
+def test_the_script_that_builds_an_image(tmp_path, both_sides, most):
+    def attempt(size):
+        (script := tmp_path / "script").write_bytes(b"#" * size)
+        return _image_adding._read_script(script)
+
+    assert len(both_sides(attempt, "limit of 4M")) == most

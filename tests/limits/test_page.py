@@ -29,6 +29,7 @@ NOT_LISTED = {
     ],
     "follows from one that is listed": [
         "agent.image_root.root_folder._MAX_LINKS",
+        "agent.image_root.root_folder._MAX_PATH",
         "component.rpc.xmlrpc._MAX_ELEMENT_DEPTH",
         "simulator.swf._MAX_BYTES",
     ],

@@ -44,6 +44,33 @@ def mangle(random, samples, words=()):
     return text
 
 
+def damage(random, data, places=()):
+    """Binary data with awkward numbers written over it, at `places` if there are any."""
+    data = bytearray(data)
+    for _ in range(random.choice([1, 1, 2, 4])):
+        width = random.choice([1, 1, 2, 4, 4, 8])
+        start = random.choice(places or range(len(data))) // width * width
+        order, bits = random.choice(["little", "big"]), 8 * width
+        old = int.from_bytes(data[start : start + width], order)
+        near = [old + 1, old - 1, 2 * old, old ^ 1 << random.randrange(bits)]
+        new = random.choice([0, 1, -1, 1 << bits - 1, random.getrandbits(bits), *near])
+        data[start : start + width] = (new % (1 << bits)).to_bytes(width, order)
+    return bytes(data)
+
+
+def spoil(random, value):
+    """A JSON value with one part replaced, mostly by another of its own type."""
+    if isinstance(value, dict | list) and value and random.random() < 0.9:
+        key = random.choice(list(value) if isinstance(value, dict) else range(len(value)))
+        value = value.copy()
+        value[key] = spoil(random, value[key])
+        return value
+    if isinstance(value, str) and random.random() < 0.6:
+        return mangle(random, [value])
+    alike = [each for each in VALUES if type(each) is type(value)]
+    return random.choice(random.choice([alike, alike, VALUES]))
+
+
 def made_by(make, *arguments):
     """Only the seed is drawn: hypothesis would take far longer over each choice than a parser."""
     return st.integers(0, 2**64).map(lambda seed: make(Random(seed), *arguments))

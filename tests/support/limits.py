@@ -20,7 +20,7 @@ _UNITS = {
 @cache
 def rows():
     """Each row's limit, in bytes, seconds or pieces, by its first cell."""
-    found = re.findall(r"(?m)^(\S.*?)  +([0-9][0-9,]*) ?(\w*)  +\S", PAGE.read_text())
+    found = re.findall(r"(?m)^(\S.*?)  +([0-9][0-9,]*) ?(\w*)(?:  |$)", PAGE.read_text())
     limits = {what: int(number.replace(",", "")) * _UNITS[unit] for what, number, unit in found}
     assert len(limits) == len(found), "two rows have the same words"
     return limits

@@ -7,6 +7,9 @@ from cobaltlike.agent.image_root.root_folder import RootFolder
 from cobaltlike.agent.protocol import Access, Blame
 from cobaltlike.agent.work import TaskFailed
 
+MAX_ROWS = 100_000  # Of each file of accounts or groups.
+
+_NO_ID = 2**32 - 1
 _USER = re.compile(r"\w[\w.@-]{0,63}\$?", re.ASCII)
 _SHELLS = ("/bin/bash", "/usr/bin/bash", "/bin/sh", "/usr/bin/sh")
 _NO_PASSWORD = "*"  # Unlike "!", this does not make sshd refuse keys as well.
@@ -42,7 +45,12 @@ def set_up_accounts(root: RootFolder, access: Access) -> None:
 
 
 def _rows(root: RootFolder, name: str, width: int) -> _Rows:
-    lines = filter(None, root.read(name).split("\n"))
+    text = root.read(name)
+    if text.removesuffix("\n").count("\n") >= MAX_ROWS:
+        raise TaskFailed(Blame.IMAGE, f"the image's {name} has more than {MAX_ROWS:,} lines")
+    if "\0" in text:
+        raise TaskFailed(Blame.IMAGE, f"the image's {name} is not text")
+    lines = filter(None, text.split("\n"))
     return [(line.split(":") + [""] * width)[:width] for line in lines if line[0] != "#"]
 
 
@@ -57,7 +65,7 @@ def _account(root: RootFolder, users: _Rows, name: str, uid: int | None) -> list
     # The first row with a number gives it its name.
     first = next(index for index, other in enumerate(users) if other[_UID] == row[_UID])
     users.insert(first, users.pop(users.index(row)))
-    if not (row[_UID].isdecimal() and row[_GID].isdecimal()):
+    if not (_is_id(row[_UID]) and _is_id(row[_GID])):
         raise TaskFailed(Blame.IMAGE, f"the image's /etc/passwd has a damaged line for {name}")
     row[_HOME] = home  # A system account's may be / or /bin, which must not become private.
     if not (row[_SHELL].endswith("sh") and root.has(row[_SHELL])):
@@ -68,6 +76,10 @@ def _account(root: RootFolder, users: _Rows, name: str, uid: int | None) -> list
     if row[_SHELL] not in shells:  # Dropbear insists on this.
         root.edit("/etc/shells", [*shells, row[_SHELL]])
     return row
+
+
+def _is_id(text: str) -> bool:
+    return bool(re.fullmatch("[0-9]{1,10}", text)) and int(text) < _NO_ID
 
 
 def _group(root: RootFolder, name: str, wanted: str) -> str:

@@ -80,7 +80,7 @@ def _has_own_network(root: RootFolder) -> bool:
         set(root.names("/etc/systemd/network", "*.network")) - {_NETWORK_FILE, NETWORKD_FILE}
         or root.names("/etc/netplan", "*.yaml")
         or root.has("/usr/sbin/NetworkManager", "/usr/sbin/wicked")
-        or any(re.search(r"(?m)^\s*iface\s+(?!lo\b)\S", root.read(name)) for name in ifupdown)
+        or any(re.search(r"(?m)^[ \t]*iface[ \t]+(?!lo\b)\S", root.read(name)) for name in ifupdown)
     )
 
 

@@ -12,6 +12,7 @@ from cobaltlike.agent.work import TaskFailed
 MAX_TEXT = 16 << 20
 
 _MAX_LINKS = 40
+_MAX_PATH = 4095
 _LABEL = "security.selinux"
 
 
@@ -23,6 +24,10 @@ class RootFolder:
 
     def path(self, name: str) -> Path:
         """Where a name leads. No part of the result is a link, and it need not exist."""
+        if len(name) > _MAX_PATH:
+            raise TaskFailed(
+                Blame.IMAGE, f"the image names a path of over {_MAX_PATH:,} characters"
+            )
         here = self.top
         parts = name.split("/")[::-1]
         links = 0

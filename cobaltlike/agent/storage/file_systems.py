@@ -14,7 +14,7 @@ _SUPERBLOCKS = {
     "btrfs": (b"_BHRfS_M", 0x10040, 0x10020, 0x1012B, 256),
     "ext4": (b"\x53\xef", 0x438, 0x468, 0x478, 16),
 }
-_NUMBERED = re.compile(r"/dev/(?:(?:s|v|xv|h)d[a-z]|nvme\d+n\d+p|mmcblk\d+p)(\d+)")
+_NUMBERED = re.compile(r"/dev/(?:(?:s|v|xv|h)d[a-z]|nvme\d+n\d+p|mmcblk\d+p)(\d{1,9})")
 _BY_ID = re.compile(r"(?:/dev/disk/by-)?(uuid|label|partuuid|partlabel)[=/]\"?(.*?)\"?", re.I)
 
 

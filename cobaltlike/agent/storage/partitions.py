@@ -22,6 +22,7 @@ _MBR_ENTRIES = range(446, 510, _MBR_ENTRY.size)
 _MBR_MAGIC = b"\x55\xaa"
 _MBR_SECTORS = 2**32 - 1
 _PROTECTIVE = 0xEE
+_DAMAGED = "the image's partition table is damaged"
 
 
 class _Gpt(NamedTuple):
@@ -83,6 +84,8 @@ def extend_table(device: Device, grow: int | None = None) -> None:
     last = max(partitions, key=lambda partition: partition.offset, default=None)
     if any(partition.offset + partition.size > device.size for partition in partitions):
         raise TaskFailed(Blame.IMAGE, "a partition of the image reaches past its end")
+    if any(partition.size < 0 for partition in partitions):
+        raise TaskFailed(Blame.IMAGE, _DAMAGED)
     end = _usable_end(device.size) // device.sector
     if last and (last.number != grow or last.offset + last.size >= end * device.sector):
         last = None
@@ -116,13 +119,14 @@ def _read_gpt(device: Device, mbr: bytes) -> _Gpt | None:
         magic == _GPT_MAGIC
         and zlib.crc32(sector[:16] + bytes(4) + sector[20:length]) == crc
         and size >= 128
+        and at > 1
         and 0 < count * size <= MARGIN // 2
         and at * device.sector + count * size <= device.size
     ):
         entries = device.read(at * device.sector, count * size)
         if zlib.crc32(entries) == its_crc:
             return _Gpt(disk_id, first_usable, at, size, bytearray(entries), backup_at)
-    raise TaskFailed(Blame.IMAGE, "the image's partition table is damaged")
+    raise TaskFailed(Blame.IMAGE, _DAMAGED)
 
 
 def _write_gpt(device: Device, gpt: _Gpt) -> None:

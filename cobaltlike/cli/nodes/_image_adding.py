@@ -17,7 +17,7 @@ from cobaltlike.client._snapshot import save_image
 from cobaltlike.faults import Fault, Unavailable
 from cobaltlike.imaging import debian
 from cobaltlike.imaging.convert import convert
-from cobaltlike.imaging.limits import BadImage
+from cobaltlike.imaging.limits import MAX_SCRIPT, BadImage
 from cobaltlike.imaging.packing import Progress
 from cobaltlike.imaging.scratch import scratch_folder
 from cobaltlike.imaging.upload import PATIENCE_S, TIMEOUT_S, upload
@@ -34,7 +34,7 @@ def build(parser: Parser, options: Namespace) -> None:
         packages = debian.package_names(" ".join(options.packages))
     except ValueError as error:
         parser.error(str(error))
-    script = options.script.read_bytes() if options.script else None
+    script = _read_script(options.script) if options.script else None
     if options.output and (options.output.is_dir() or not options.output.parent.is_dir()):
         parser.error(f"--output: {options.output} is not a file in a folder that exists")
     with _preparation() as scratch:
@@ -45,6 +45,14 @@ def build(parser: Parser, options: Namespace) -> None:
             except OSError as error:
                 raise Fault(f"{options.output}: {error.strerror}") from None
         _add(parser, options.name, str(tarball), "the new system", scratch)
+
+
+def _read_script(path: Path) -> bytes:
+    with path.open("rb") as file:
+        script = file.read(MAX_SCRIPT + 1)
+    if len(script) > MAX_SCRIPT:
+        raise Fault(f"{path} is larger than the limit of {as_size(MAX_SCRIPT)}")
+    return script
 
 
 def save(parser: Parser, options: Namespace) -> None:

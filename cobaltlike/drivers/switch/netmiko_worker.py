@@ -16,6 +16,8 @@ from cobaltlike.drivers.switch import ISOLATED, OTHER, PortState, Rejected, Want
 
 REQUEST = "COBALTLIKE_SWITCH_REQUEST"
 
+_VLAN = re.compile(r"\s*[0-9]{1,4}\s*")
+
 
 def _pattern(text: str) -> str:
     try:
@@ -102,7 +104,7 @@ class _Session:
             if self._error_in(answer):
                 continue
             if found := re.search(self._commands.attached, answer, re.MULTILINE):
-                states[port] = int(found[1])
+                states[port] = int(found[1]) if _VLAN.fullmatch(found[1] or "") else OTHER
             elif re.search(self._commands.isolated, answer, re.MULTILINE):
                 states[port] = ISOLATED
             else:

@@ -48,10 +48,11 @@ class OpenVswitch:
         try:
             progress, table = msgspec.json.Decoder(_Table).decode_lines(output)
             ((applied, asked),) = progress.data
+            is_behind = applied < asked
             states = {name: _state(*columns) for name, *columns in table.data}
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, RecursionError):
             raise Rejected("cannot be read: the answer is not that of ovs-vsctl") from None
-        if applied < asked:
+        if is_behind:
             raise SwitchDown("does not answer: ovs-vswitchd has not applied its database")
         return {port: states[port] for port in ports if port in states}
 
@@ -75,7 +76,7 @@ class OpenVswitch:
 
 
 def _state(tag: Any, mode: Any, is_protected: bool) -> PortState:
-    if not isinstance(tag, int) or mode not in ("access", _UNSET):
+    if type(tag) is not int or mode not in ("access", _UNSET):
         return OTHER
     if is_protected:
         return ISOLATED if tag == _RESERVED_VLAN else OTHER
