@@ -33,6 +33,8 @@ _NODE_FAULT_POINTS = {
     NodeFault.SLOW: "boot",
     NodeFault.IO_ERROR: "before write",
 }
+_RARE_POINTS = ("relay", "switch")
+_PATIENCE_FOR_RARE_S = 60
 _DEATH_POINTS = ("boot", "within erase", "within write", "after configure", "before start")
 
 
@@ -214,7 +216,8 @@ class Faults:
 
     def _await_point(self, point, effect=None, seconds=0):
         order = {"point": point, "effect": effect, "seconds": seconds}
-        return await_strike(self._folder, order, PATIENCE_S)
+        patience_s = _PATIENCE_FOR_RARE_S if point in _RARE_POINTS else PATIENCE_S
+        return await_strike(self._folder, order, patience_s, self._over)
 
     def _await_write(self):
         """The agent is held for a moment, before it asks for the image."""

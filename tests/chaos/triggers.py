@@ -12,17 +12,22 @@ import time
 from contextlib import suppress
 
 
-def await_strike(folder, order, patience_s):
-    """For the campaign. Returns the `victim`, the `time` and any other facts, or None."""
+def await_strike(folder, order, patience_s, over):
+    """For the campaign. Returns the `victim`, the `time` and any other facts.
+
+    Returns None if the rack has not struck in time, or before the event `over`.
+    """
+    deadline = time.monotonic() + patience_s
     with (
         suppress(OSError, ValueError),
         _new_socket() as line,
     ):
         line.connect(_address(folder))
         line.send(json.dumps(order).encode())
-        line.settimeout(patience_s)
-        with suppress(TimeoutError):
-            return json.loads(line.recv(4096))
+        line.settimeout(0.5)
+        while time.monotonic() < deadline and not over.is_set():
+            with suppress(TimeoutError):
+                return json.loads(line.recv(4096))
         line.shutdown(socket.SHUT_RDWR)  # The rack can no longer answer, and so will not strike.
         return json.loads(line.recv(4096))
     return None
