@@ -48,6 +48,12 @@ Next, as root{where}:
 {own_servers}
 docs/admin.rst leads from here to a first job. For login nodes and Cobalt's own clients, run
 'cobaltlike init --host NAME' too: see docs/network.rst."""
+_UPGRADE_STEPS = """
+Next, as root{where}:
+{ramdisk}  systemd-tmpfiles --create cobaltlike.conf
+  systemctl daemon-reload
+  systemctl restart cobaltlike.target
+  {program} doctor"""
 _OWN_SERVERS = """
 Your own DHCP and TFTP servers must give each node its address and a loader from {root}:
 see docs/boot.rst. 'cobaltlike setup --netboot INTERFACE' does that for you instead.
@@ -78,9 +84,7 @@ def main(program: str, arguments: list[str]) -> int:
         address_on(options.netboot)
     root = options.root.absolute()
     file = root / DEFAULT_FILE.relative_to("/")
-    is_new = not (
-        file.exists() or site_setup.under(root, Settings().state_dir / "system.db").exists()
-    )
+    is_new = not (file.exists() or _has_run(root, Settings()))
     executable = options.program or _this_program()
     os.umask(0o022)
     for path, result in install(options.root, executable):
@@ -106,6 +110,10 @@ def main(program: str, arguments: list[str]) -> int:
     return 0
 
 
+def _has_run(root: Path, settings: Settings) -> bool:
+    return site_setup.under(root, settings.state_dir / "system.db").exists()
+
+
 def _next_steps(root: Path, settings: Settings, program: Path) -> str:
     folders = [folder for _, folder in boot_folders(settings)] or [Path("/tftpboot/pxelinux.cfg")]
     agent, netboot, is_live = settings.system.agent, settings.system.netboot, root == Path("/")
@@ -113,7 +121,7 @@ def _next_steps(root: Path, settings: Settings, program: Path) -> str:
     ramdisk = ""
     if agent and not netboot and ":" not in agent.ramdisk:
         ramdisk = f"  {shell(program, 'ramdisk', folders[0].parent / agent.ramdisk.lstrip('/'))}\n"
-    return _NEXT_STEPS.format(
+    return (_UPGRADE_STEPS if _has_run(root, settings) else _NEXT_STEPS).format(
         where="" if is_live else f", once what is under {root} is in /",
         account="" if netboot and is_live else account,
         callback="" if netboot else ", the callback's address",
