@@ -24,11 +24,11 @@ _NUMBERED_OTHERWISE = re.compile(
 _NODE_HEADING = re.compile("host|node|server|machine|compute|fqdn|inventory", re.IGNORECASE)
 _NODE_KEYS = re.compile(
     r"(?<![a-z])(rack|chassis|cluster|pool|power|bmc|ipmi|ilo|idrac|pdu|core|cpu|gpu|mem|memory"
-    r"|ram|disk|compute|mgmt|ansible)s?(?![a-z])"
+    r"|ram|disk|compute|mgmt|serial|ansible)s?(?![a-z])"
 )
 #: People and goods have these too, so it takes two.
 _COMMON_KEYS = re.compile(
-    r"(?<![a-z])(room|slot|site|arch|os|model|vendor|serial|login|head|storage|switch)(?![a-z])"
+    r"(?<![a-z])(room|slot|site|arch|os|model|vendor|login|head|storage|switch)(?![a-z])"
 )
 _SETTINGS_NAMES = re.compile(
     r"network(ing)?|interfaces?|config(uration)?|settings|options|defaults?|global|general|spec"
@@ -37,8 +37,8 @@ _SETTINGS_NAMES = re.compile(
     re.IGNORECASE,
 )
 _SETTINGS_KEY = re.compile(
-    r"^[- ]{0,4}\"?(apiVersion|openapi|\$schema|steps|tasks|jobs|services|dependencies|ethernets"
-    r"|ntp|runcmd|scrape_configs)\"?:",
+    r"^[- ] tasks:|^(  \")?(apiVersion|openapi|\$schema|steps|tasks|jobs|services|dependencies"
+    r"|ethernets|ntp|runcmd|scrape_configs)\"?:",
     re.MULTILINE,
 )
 _SECTION = re.compile(r"\[[A-Za-z][^\[\],=]*\]")
@@ -139,15 +139,17 @@ def _is_settings(text: str, format: str, listing: Listing) -> bool:
         return False
     if _most(listing, lambda entry: bool(_NUMBERED_OTHERWISE.match(entry.name))):
         return True
-    if _most(listing, lambda entry: bool(entry.mac)):
+    if _most(listing, lambda entry: bool(entry.mac)) or "nodes" in listing.name_headings:
         return False
-    has_ports = any("port" in entry.values for entry in listing.entries.values())
-    return bool(_SETTINGS_KEY.search(text)) or (has_ports and not _are_numbered(listing))
+    keys = {key for entry in listing.entries.values() for key in entry.values}
+    is_of_hosts = "hosts" in listing.name_headings or "switch" in keys or _count(_NODE_KEYS, keys)
+    is_of_services = "port" in keys and not is_of_hosts and not _are_numbered(listing)
+    return is_of_services or bool(_SETTINGS_KEY.search(text))
 
 
 def _is_table_of_nodes(text: str, listing: Listing) -> bool:
     """A word such as `host` on a line of any long text is a header too, but few rows follow it."""
-    if "mac" in listing.headed_roles:
+    if "mac" in listing.headed_roles and listing.name_headings:
         return True
     rows = 1 + len(listing.entries) + listing.problem_count
     is_mostly_rows = 2 * rows >= len(list(content_lines(text)))
@@ -160,7 +162,7 @@ def _has_node_name(entry: Entry) -> bool:
 
 def _is_wired(entry: Entry) -> bool:
     """An address may be a host's name, but one word is more often a town's."""
-    return bool(entry.mac or as_ip(entry.name) or re.search("[.:0-9]", entry.address or ""))
+    return bool(entry.mac or as_ip(entry.name) or re.search("[-.:0-9]", entry.address or ""))
 
 
 def _are_numbered(listing: Listing) -> bool:
