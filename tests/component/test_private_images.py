@@ -47,6 +47,7 @@ def plant(world):
     jobids.append(world.submit(kernel=NAME))
     world.reach(jobids[-1], "starting")
     jobids += [world.submit(6, kernel=NAME), world.submit(kernel=NAME, user_hold=True)]
+    jobids.append(world.submit(user_hold=True, notify="alice@example.org"))
     world.wait(5)
     return jobids
 
@@ -84,7 +85,8 @@ def _arguments(daemon, name, method, view, jobids):
 
 def test_only_the_owner_is_told_the_name(world):
     jobids = plant(world)
-    assert [(name, text) for name, text in replies(world, "bob", jobids) if NAME in text] == []
+    for secret in (NAME, world.image_store.images[f"{NAME}@1"].digest, "alice@example.org"):
+        assert [name for name, text in replies(world, "bob", jobids) if secret in text] == []
     hiding = {name for name, text in replies(world, "bob", jobids) if "(private)" in text}
     assert hiding >= {
         *("get_jobs", "get_job_columns", "get_history", "get_timelines", "get_usage", "get_queues"),
@@ -95,6 +97,15 @@ def test_only_the_owner_is_told_the_name(world):
     shown = [(name, text) for name, text in replies(world, "alice", jobids) if name in hiding]
     assert {name for name, text in shown if NAME in text} == hiding
     assert not any("(private)" in text for _, text in shown)
+
+
+@pytest.mark.parametrize("image", [NAME, f"{NAME}@1"])
+def test_a_refusal_does_not_name_the_private_image_of_a_queue(world, image):
+    world.queue_manager.set_queues([{"name": "default"}], {"kernel": image})
+    with pytest.raises(Fault, match="the image of queue 'default' is not shared with you") as error:
+        world.submit(by="bob")
+    assert NAME not in str(error.value)
+    assert world.submit(by="bob", kernel="debian") < world.submit(by="alice")
 
 
 def kernels(world, user):
