@@ -84,6 +84,7 @@ class Images:
         except Fault as fault:
             if "disk" not in str(fault):
                 raise
+            call("cancel_image_uploads", name)
             self._calls.acts["uploads refused by a full store"] += 1
             return
         finally:
