@@ -13,7 +13,6 @@ WHERES = ("side == left", "side == right")
 _USER_QUOTA = {"max_nodes": 9, "max_jobs": 16, "max_preemptable_nodes": 4}
 _PROJECT_QUOTAS = {"optics": {"max_nodes": 10}, "radio": {"max_jobs": 20}, METERED: {}}
 _GRANT_HOURS = 5 / 3600
-_NO_LIMIT_HOURS = 10**6
 #: The queue `narrow` has these few of the default queue's nodes, so its jobs compete.
 _NARROW = 6
 
@@ -58,9 +57,6 @@ class Admin:
         rows = self._manage("get_quotas", PROJECTS[METERED][0])
         (used,) = (row["node_hours"]["used"] for row in rows if row["name"] == METERED)
         self._set_hours(used + _GRANT_HOURS)
-
-    def finish(self):
-        self._set_hours(_NO_LIMIT_HOURS)
 
     def _set_hours(self, hours):
         if hours > self._hours:

@@ -161,6 +161,6 @@ def _lift(name):
 
 
 _bug("accounting.quotas.limit_of", "long")(_lift("max_nodes"))
-_bug("accounting.quotas.limit_of", "preemptable")(_lift("max_preemptable_nodes"))
+_bug("accounting.quotas.limit_of", "preemptable", "array")(_lift("max_preemptable_nodes"))
 _bug("accounting.quotas.limit_of", "metered")(_lift("node_hours"))
 _bug("queue_manager.quotas.checks.limit_of", "array", "held")(_lift("max_jobs"))

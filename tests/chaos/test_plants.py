@@ -10,8 +10,9 @@ from chaos.test_campaign import campaign
 pytestmark = [pytest.mark.real, pytest.mark.timeout(600)]
 
 
-def case(rule, finding, jobs=20, faults=0, only=""):
-    return rule, finding, f"--jobs {jobs} --faults {faults}" + f" --only {only}" * bool(only)
+def case(rule, finding, jobs=20, faults=0, only="", nodes=18):
+    size = f"--jobs {jobs} --faults {faults} --nodes {nodes}"
+    return rule, finding, f"{size} --only {only}" if only else size
 
 
 CASES = {
@@ -36,7 +37,7 @@ CASES = {
     "never-requeue": case("survives_outages", "given up", 10, 2, "head"),
     "never-retest": case("heals_nodes", "still quarantined", 10, 2, "erase:io-error"),
     "ignore-max-nodes": case("keeps_quotas", "max_nodes", 30),
-    "ignore-max-preemptable-nodes": case("keeps_quotas", "max_preemptable_nodes", 30),
+    "ignore-max-preemptable-nodes": case("keeps_quotas", "max_preemptable_nodes", 40, nodes=48),
     "ignore-node-hours": case("keeps_quotas", "node_hours", 25),
     "ignore-max-jobs": case("keeps_quotas", "max_jobs", 60),
 }
@@ -50,5 +51,5 @@ def test_every_plant_has_a_case():
 @pytest.mark.parametrize("plant", CASES)
 def test_a_planted_bug_is_caught(plant):
     rule, finding, size = CASES[plant]
-    violations = campaign(f"--seed 1 --nodes 18 --plant {plant} {size}")["violations"]
+    violations = campaign(f"--seed 1 --plant {plant} {size}")["violations"]
     assert any(re.search(finding, line) for line in violations.get(rule, ())), violations

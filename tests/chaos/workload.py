@@ -65,7 +65,7 @@ class Workload:
     def start(self):
         self._admin.start()
         self._images.start()
-        self._repeat(_GRANT_EVERY_S, self._admin.grant)
+        self._grant()
         self._repeat(_IMAGE_CHANGE_EVERY_S, partial(self._images.change, self._random))
         self._repeat(1, self._reserve)
 
@@ -77,7 +77,6 @@ class Workload:
     def finish(self):
         """No more is submitted. The jobs that are left still need `attend`."""
         self._is_finished = True
-        self._admin.finish()
 
     def attend(self):
         """Look at the queue, and do what is due."""
@@ -109,6 +108,11 @@ class Workload:
         if not self._is_finished:
             act()
             self._later(period_s, self._repeat, period_s, act)
+
+    def _grant(self):
+        """This goes on after `finish`, for the jobs that are left."""
+        self._admin.grant()
+        self._later(_GRANT_EVERY_S, self._grant)
 
     def _look(self):
         listed = self._calls.call(None, "queue-manager", "get_jobs", [{"jobid": "*", "state": "*"}])
