@@ -1,3 +1,4 @@
+import fcntl
 import gc
 import os
 import shutil
@@ -127,8 +128,15 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip("needs scripts/test --real"))
         if item.get_closest_marker("slow") and not (config.option.real and config.option.slow):
             item.add_marker(pytest.mark.skip("needs scripts/test --real --slow"))
-        if "lab" in item.fixturenames:
+        if config.option.slow and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(900))  # Other workers' guests share the cores.
+        if _shares_a_fixture(item) and not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group(item.module.__name__))
+
+
+def _shares_a_fixture(item):
+    """Each worker that got a test of such a module would make its lab or its server again."""
+    return any(found[-1].scope == "module" for found in item._fixtureinfo.name2fixturedefs.values())
 
 
 @pytest.fixture
@@ -149,9 +157,14 @@ def guest_lab():
 
 
 @pytest.fixture(scope="session")
-def debian(tmp_path_factory):
+def debian(tmp_path_factory, worker_id):
     """A root tarball. COBALTLIKE_TEST_DEBIAN can name one that was built before."""
     from support.guest_lab import build_debian
 
-    built = os.environ.get("COBALTLIKE_TEST_DEBIAN")
-    return Path(built) if built else build_debian(tmp_path_factory.mktemp("debian") / "root.tar")
+    if built := os.environ.get("COBALTLIKE_TEST_DEBIAN"):
+        return Path(built)
+    own = tmp_path_factory.getbasetemp()
+    tarball = (own if worker_id == "master" else own.parent) / "debian.tar"
+    with tarball.with_suffix(".lock").open("w") as lock:  # One worker builds it for all.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return tarball if tarball.exists() else build_debian(tarball)
