@@ -115,7 +115,9 @@ def add_blob(layout, kind, contents):
 
 def _tar_of(root, top):
     def owned_by_root(info):
-        return info.replace(uid=0, gid=0, uname="", gname="", deep=False)
+        info.uid = info.gid = 0
+        info.uname = info.gname = ""
+        return info
 
     with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as tar:
         tar.add(root, top, filter=owned_by_root)
