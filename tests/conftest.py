@@ -123,7 +123,13 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    sampled = set()
     for item in items:
+        marks = {mark.name for mark in item.iter_markers()}
+        if "first_case" in marks and not marks & {"real", "slow"}:
+            if (test := (item.parent, item.originalname)) in sampled:
+                item.add_marker(pytest.mark.real)
+            sampled.add(test)
         if item.get_closest_marker("real") and not config.option.real:
             item.add_marker(pytest.mark.skip("needs scripts/test --real"))
         if item.get_closest_marker("slow") and not (config.option.real and config.option.slow):

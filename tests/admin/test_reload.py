@@ -121,6 +121,7 @@ def test_a_command_that_is_under_way_is_ended_and_its_step_repeated(make_lab, tm
     assert lab.reach(jobid)["exit_status"] == 0
 
 
+@pytest.mark.real
 def test_a_pool_that_has_nodes_is_renamed_only_by_moving_them(make_lab):
     lab = make_lab(nodes=1)
     file = lab.folder / "cobaltlike.yaml"

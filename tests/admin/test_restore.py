@@ -152,6 +152,7 @@ def start_afresh(head):
     head.start()
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize(
     "loss",
     [

@@ -58,6 +58,7 @@ def located(world, *jobs):
     return placed
 
 
+@pytest.mark.real
 def test_another_scheduler_s_jobs_keep_to_our_reservations(world):
     world.scheduler.disable("root")
     start = world.clock.seconds() + 7200

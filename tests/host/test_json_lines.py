@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from cobaltlike.host.json_lines import MessageBuffer, MessageTooLong, encode
 
 
+@pytest.mark.real
 @given(st.lists(st.text()), st.integers(1, 50))
 def test_messages_arrive_whole_however_the_stream_is_cut(messages, size):
     stream = b"".join(map(encode, messages))

@@ -17,7 +17,8 @@ def marks(lab):
     return sorted(map(int, (lab.work / "marks").read_text().split()))
 
 
-@pytest.mark.parametrize("victim", ["queue-manager", *slow("system", "scheduler")])
+@pytest.mark.real
+@pytest.mark.parametrize("victim", ["queue-manager", "system", "scheduler"])
 def test_a_kill_after_200_submissions_loses_no_job_and_reuses_no_id(make_lab, victim):
     lab = make_lab(nodes=24)
     jobids = [lab.submit(MARK) for _ in range(200)]

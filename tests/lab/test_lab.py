@@ -139,6 +139,7 @@ def test_a_lab_stops_everything_and_carries_on_when_run_again(make_lab, number):
     assert lab.reach(lab.submit(nodes=30))["exit_status"] == 0
 
 
+@pytest.mark.real
 def test_a_lab_that_cannot_start_says_why_in_one_line(lab, tmp_path):
     for folder, arguments, message in [
         (lab.folder, [], "is already running"),

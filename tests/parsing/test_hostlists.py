@@ -20,6 +20,7 @@ def families(draw):
     return draw(st.sets(st.builds(str.format, shapes, numbers, numbers, numbers), max_size=25))
 
 
+@pytest.mark.real
 @settings(max_examples=500)
 @given(families())
 def test_no_host_is_renamed_by_folding_and_expanding(names):

@@ -81,6 +81,7 @@ def test_escapes_are_spelt_out():
     assert printable("a\x1b[2J\nü\x9b") == r"a\x1b[2J\nü\x9b"
 
 
+@pytest.mark.real
 @given(st.sets(st.from_regex(r"\A(n|r[01]?[0-9]n)[0-9]{1,3}(-ib)?\Z"), max_size=12))
 def test_folding_never_renames_a_host(names):
     assert set(hostlists.expand(hostlists.fold(names))) == names

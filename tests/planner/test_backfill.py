@@ -1,6 +1,7 @@
 import math
 from itertools import combinations
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -135,6 +136,7 @@ def planned(busy, jobs, windows, rules, dues=()):
     return requests, running + reserved, plan(timeline, tiers, same, rules, Layout([15, 240]))
 
 
+@pytest.mark.real
 @settings(max_examples=400)
 @given(BUSY, JOBS, WINDOWS, st.integers(1, 3), st.integers(0, 3), st.lists(st.integers(0, 60)))
 def test_no_node_is_given_twice_or_against_a_reservation_or_a_promise(
@@ -151,6 +153,7 @@ def test_no_node_is_given_twice_or_against_a_reservation_or_a_promise(
         assert not any(meet(span, other) for other in taken)
 
 
+@pytest.mark.real
 @settings(max_examples=400)
 @given(BUSY, JOBS, WINDOWS, st.integers(1, 3))
 def test_backfill_never_delays_a_protected_job_and_leaves_no_job_that_could_run(

@@ -4,6 +4,7 @@ import math
 import random
 from itertools import combinations, permutations
 
+import pytest
 from msgspec.structs import replace
 
 from cobaltlike.config.settings import Pool, Rebuild, SystemSettings
@@ -103,6 +104,7 @@ def location(machine, made, one):
     return [n for nodes in made.assignment(str(one.id)) for n in machine.members(nodes)]
 
 
+@pytest.mark.real
 def test_each_job_gets_the_first_time_at_which_brute_force_finds_nodes_and_vlan_ids():
     """Given only the jobs that rank before it. So backfill delays no protected job."""
     seen = set()

@@ -92,6 +92,7 @@ def planned(seed, sifting):
     return (result, rules.thorough and limits.stopped), len(asked)
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize("first_round", [4, 1000])
 def test_sifting_changes_no_plan_and_spares_most_jobs_a_look(first_round, monkeypatch):
     monkeypatch.setattr(prefilter, "_FIRST_ROUND", first_round)

@@ -159,6 +159,7 @@ def test_a_system_daemon_that_has_lost_its_books_does_not_run_a_job_again(world)
     assert len(world.forker.started) == 1
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize("seed", range(6))
 def test_daemons_may_die_between_any_two_steps(make_world, seed):
     world, dice = make_world(rebuild="image-change"), random.Random(seed)

@@ -1,5 +1,6 @@
 """Every legal sequence of a process group's events is legal for its job."""
 
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -30,6 +31,7 @@ def lives(draw):
     return steps
 
 
+@pytest.mark.real
 @settings(max_examples=600)
 @given(
     lives(),

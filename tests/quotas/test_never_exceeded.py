@@ -227,6 +227,7 @@ def exceeded(fractions):
     return {key: fraction for key, fraction in fractions.items() if fraction > 1}
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize(
     "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 20))]
 )

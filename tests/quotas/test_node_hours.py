@@ -20,6 +20,7 @@ def test_a_running_job_counts_for_its_walltime_and_an_ended_one_for_what_it_ran(
     assert site.used("node_hours") == pytest.approx(2)
 
 
+@pytest.mark.real
 def test_hours_free_one_period_after_the_run_and_survive_restarts(site):
     site.set_quota(node_hours=0.5, period="1h")
     ended = site.reach(site.qsub(1, 20), "done")["events"][-1]["time"]

@@ -111,6 +111,7 @@ def test_a_spare_takes_the_place_of_a_lost_node(site):
     assert "with 2 taken" in site.why(second)
 
 
+@pytest.mark.real
 def test_preemptable_jobs_count_apart(site):
     site.set_quota(max_nodes=1, node_hours=1, max_preemptable_nodes=4)
     filler, more = site.qsub(4, 60, preemptable=True), site.qsub(1, preemptable=True)

@@ -36,6 +36,7 @@ def stream(world, big, rounds=36):
         world.submit(1, 890, walltime=15, by="bob", attrs={"kind": "cpu"})
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize("policy", ["default", "easy"])
 @pytest.mark.parametrize("waiting", [0, 5])
 def test_jobs_waiting_for_other_nodes_do_not_use_up_all_protection(make_world, policy, waiting):
@@ -52,6 +53,7 @@ def test_jobs_waiting_for_other_nodes_do_not_use_up_all_protection(make_world, p
     assert state(world, big) != "queued", said
 
 
+@pytest.mark.real
 def test_a_big_job_in_a_cron_queue_is_not_starved(make_world):
     world = make_world(nodes=0)
     world.add_nodes(["c1", "c2"], kind="cpu")
@@ -142,6 +144,7 @@ def test_why_for_a_job_larger_than_its_queue_and_than_its_reservation(world):
     assert "it needs 3 nodes, and reservation r has 2" in why(world, world.submit(3, queue="q"))
 
 
+@pytest.mark.real
 def test_why_for_a_job_that_fits_because_its_nodes_are_built_ahead(world):
     world.reach(world.submit(4), "done")
     reserve(world, kernel="default")

@@ -23,6 +23,7 @@ def occupy(world, nodes):
     return world.submit(nodes, 3000, walltime=60)
 
 
+@pytest.mark.real
 def test_a_node_that_is_kept_for_a_job_is_woken_and_written_ahead(world):
     occupy(world, 1)
     jobid = world.submit(2, kernel="fedora")
@@ -73,6 +74,7 @@ def test_it_is_repeated_before_it_expires_and_withdrawn_when_scheduling_stops(wo
     assert told(world) == QueueDemand()
 
 
+@pytest.mark.real
 def test_a_site_without_managed_images_is_told_nothing(world):
     occupy(world, 1)
     world.reach(world.submit(2), "done")

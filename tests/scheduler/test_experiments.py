@@ -79,6 +79,7 @@ class TestRoles:
         )
         assert state(world, world.submit(3)) != "queued"
 
+    @pytest.mark.real
     def test_they_are_placed_in_a_reservation(self, world):
         start = world.clock.seconds() + HOUR
         spec = {"name": "r", "start": start, "duration": HOUR, "partitions": "n2:n3:n4"}

@@ -141,6 +141,7 @@ def test_a_job_stays_in_one_rack_and_leaves_the_gpu(make_world):
     assert world.job(world.submit(attrs={"gpu": "1"}))["location"] == ["a1"]
 
 
+@pytest.mark.real
 def test_the_estimate_is_when_the_job_starts_if_others_use_their_walltime(world):
     world.reach(world.submit(), "done")
     first, second, third = (world.submit(4, 5000) for _ in range(3))
@@ -217,6 +218,7 @@ def test_an_extension_may_not_delay_a_protected_job_or_enter_a_reservation(world
     assert world.forker.extensions == [59 * 60]
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize("seed", range(3))
 def test_attributes_queues_limits_and_reservations_hold_and_every_job_runs(make_world, seed):
     dice = random.Random(seed)

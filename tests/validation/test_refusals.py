@@ -146,6 +146,7 @@ class TestInAReservation:
         assert world.submit(2, queue="R.r", walltime=59)
         assert world.submit(3, queue="R.r", attrs={"min_nodes": 2})
 
+    @pytest.mark.real
     def test_only_what_is_left_counts_unless_it_recurs(self, world):
         self.reserve(world, "daily", partitions="n3", cycle=24 * HOUR)
         world.wait(1.75 * HOUR)

@@ -1,3 +1,4 @@
+import pytest
 from support.accounts import kinds, records
 
 HOUR = 3600
@@ -14,6 +15,7 @@ def logged(world):
     return records(world, "reservation-")
 
 
+@pytest.mark.real
 def test_a_reservation_is_made_begins_and_finishes(world):
     start = reserve(world, users="alice:bob", project="fusion")
     world.wait(HOUR - 10)
@@ -42,6 +44,7 @@ def test_a_reservation_is_made_begins_and_finishes(world):
     assert list(world.lives["scheduler"].component._db.counters) == ["res_id"]
 
 
+@pytest.mark.real
 def test_one_that_passed_while_the_scheduler_was_down_is_still_charged(world):
     start = reserve(world)
     world.restart("scheduler", after_s=3 * HOUR)
@@ -65,6 +68,7 @@ def test_one_that_is_put_off_has_two_active_periods(world):
     assert [record.fields["active_id"] for record in found] == list("11122")
 
 
+@pytest.mark.real
 def test_each_window_of_a_recurring_one_has_its_own_id(world):
     reserve(world, in_s=0, cycle=2 * HOUR)
     world.wait(2 * HOUR)

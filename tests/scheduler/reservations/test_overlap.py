@@ -4,6 +4,8 @@ import random
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
+import pytest
+
 from cobaltlike.model.reservations import DAY_S, Reservation
 from cobaltlike.scheduler.reservations import overlap
 
@@ -23,6 +25,7 @@ def test_neighbours_meet_only_where_the_clocks_go_forward_between_them():
     assert meeting == datetime(2027, 3, 28, 4, tzinfo=ZoneInfo(STOCKHOLM)).timestamp()
 
 
+@pytest.mark.real
 def test_the_short_cut_misses_no_meeting(monkeypatch):
     pick = random.Random(1)
 

@@ -24,6 +24,7 @@ def repair(alice, nodes="n1:n2:n3:n4", at=HOUR, duration=HOUR, **fields):
     alice.world.scheduler.add_reservations([spec | {"maintenance": True} | fields])
 
 
+@pytest.mark.real
 def test_a_users_reservation_loses_that_time_and_keeps_the_rest(world, alice):
     alice.reserve(duration=4 * HOUR)
     repair(alice, at=HOUR + 300)
@@ -45,6 +46,7 @@ def test_one_by_count_moves_to_other_nodes(alice):
     assert "was moved off n1; it now has n[2-3]" in alice.notices()[-1]
 
 
+@pytest.mark.real
 def test_it_is_whole_again_when_the_maintenance_is_called_off(world, alice):
     alice.reserve(partitions="n1:n2")
     repair(alice)

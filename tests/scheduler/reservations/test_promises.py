@@ -42,6 +42,7 @@ def wish(rng):
     return fields | rng.choice([{}, {}, {"kernel": "default"}])
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_protected_job_starts_later_than_its_promise(make_world, seed):
     rng, world = busy_world(make_world, seed)
@@ -63,6 +64,7 @@ def test_no_protected_job_starts_later_than_its_promise(make_world, seed):
         assert world.job(jobid)["events"][1]["time"] <= start + 30, world.timeline(jobid)
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize("seed", SEEDS)
 def test_what_is_shown_as_free_is_accepted_and_nothing_else(make_world, seed):
     rng, world = busy_world(make_world, seed)

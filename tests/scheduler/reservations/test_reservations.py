@@ -143,6 +143,7 @@ def test_by_count_takes_nodes_that_are_free_in_time_and_by_name_warns(world):
     assert f"job {jobid} may run into reservation 'named'" in world.scheduler.check_reservations()
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize("rebuild", ["always", "user-change", "image-change"])
 def test_nodes_are_up_at_the_start_and_the_first_job_needs_no_build(make_world, rebuild):
     world = make_world(rebuild=rebuild, pool="idle_time: 10")
@@ -156,6 +157,7 @@ def test_nodes_are_up_at_the_start_and_the_first_job_needs_no_build(make_world, 
     assert world.rack.story("n1").count("build-experimental") == 1 + (rebuild != "image-change")
 
 
+@pytest.mark.real
 def test_a_node_that_fails_to_build_ahead_is_replaced(world):
     world.rack.faults["n1"] = "dead"
     reserve(world, nodecount=2, kernel="default")
@@ -183,6 +185,7 @@ def test_a_reserved_node_is_no_spare(world):
     assert world.reach(world.submit(), "done")["location"] == ["n2"]
 
 
+@pytest.mark.real
 def test_maintenance_has_no_queue_and_keeps_our_hands_off(world):
     world.rack.faults["n1"] = "dead"
     world.reach(world.submit(2), "done")

@@ -44,6 +44,7 @@ def test_by_default_only_admins_reserve_and_the_refusal_names_the_setting(world)
     assert (len(reply["starts"]), "only admins" in reply["refusal"]) == (1, True)
 
 
+@pytest.mark.real
 def test_its_owner_and_guests_run_jobs_in_it_and_others_keep_out(site):
     world, alice, _ = site()
     one = alice.reserve(users="carol")
@@ -177,6 +178,7 @@ def test_it_waits_for_a_running_job_and_for_a_protected_one(site):
         alice.change(duration=2 * HOUR)
 
 
+@pytest.mark.real
 def test_jobs_that_give_way_are_not_in_its_way(site):
     world, alice, _ = site()
     filler = world.submit(4, 50_000, walltime=900, by="bob", preemptable=True)
@@ -400,6 +402,7 @@ def test_one_that_lies_unused_is_given_back_after_the_grace(site):
     assert alice.notices() == ["reservation r was given back, because it had no job for 10m"]
 
 
+@pytest.mark.real
 def test_the_grace_runs_only_while_it_has_no_job_and_the_scheduler_is_up(site):
     world, alice, _ = site(max_unused="10m")
     alice.reserve(at=0, duration=5 * HOUR)

@@ -63,6 +63,7 @@ def test_an_admins_image_starts_without_root_and_the_owner_is_told(make_site):
     assert without_root == {"n1": "default", "n2": "default"}
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize(("fields", "cause"), NEEDS)
 def test_a_job_that_needs_root_goes_elsewhere_or_is_refused_with_the_cause(
     make_site, fields, cause

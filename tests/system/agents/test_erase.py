@@ -54,6 +54,7 @@ def test_the_next_job_takes_over_the_erase(make, image):
     assert story[image == "debian" :][: len(after)] == after
 
 
+@pytest.mark.real
 def test_a_slow_erase_takes_its_time_and_holds_up_no_job(make):
     world = make(nodes=2)
     run(world, nodes=2)
@@ -76,6 +77,7 @@ def test_a_job_that_is_deleted_while_it_builds_leaves_nothing_either(make):
     assert world.rack.story("n1")[-4:] == ["off", *ERASE[:3]]
 
 
+@pytest.mark.real
 def test_a_node_that_cannot_be_erased_is_quarantined_until_it_can(make):
     world = make()
     run(world)
@@ -187,6 +189,7 @@ class TestInspection:
         assert self.inspect(world)["problem"] == "did not start the agent within 1m"
         assert world.idle_nodes() == ["n1"]
 
+    @pytest.mark.real
     def test_a_node_that_shows_less_is_quarantined_until_it_is_inspected_again(self, make):
         world = make()
         self.inspect(world)
@@ -245,6 +248,7 @@ def test_an_erase_that_has_not_begun_follows_a_change_of_pool(make, other, has_n
     assert not jobid or world.job(jobid)["outcome"] == "completed"
 
 
+@pytest.mark.real
 def test_a_loss_that_all_nodes_share_is_an_outage(make):
     world = make(nodes=8)
     run(world, nodes=8)

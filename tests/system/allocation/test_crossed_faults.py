@@ -71,6 +71,7 @@ def test_a_node_taken_down_in_a_build_is_not_cycled_or_tested(world):
     assert "on" not in world.rack.story("n1")[seen:], timeline(world.job(1000))
 
 
+@pytest.mark.real
 def test_a_pardon_does_not_switch_a_node_that_is_down(make_world):
     world = make_world(nodes=8, images=["default"])
     world.rack.broken.add("default")
@@ -83,6 +84,7 @@ def test_a_pardon_does_not_switch_a_node_that_is_down(make_world):
     assert "n1" in world.rack.on
 
 
+@pytest.mark.real
 def test_nodes_come_back_at_a_site_with_no_image_called_default(make_world):
     world = make_world(images=["experimental"])
     world.rack.broken.add("experimental")  # The boot server is not up yet.

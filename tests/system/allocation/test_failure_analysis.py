@@ -20,6 +20,7 @@ def finish(world, *arguments, **fields):
     return world.reach(world.submit(*arguments, **fields), "done", within_s=20_000)
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize("image", ["default", "experimental"])
 @pytest.mark.parametrize("nodes", [1, 3])
 @pytest.mark.parametrize("sickness", SICKNESSES)
@@ -69,6 +70,7 @@ def test_with_no_spare_the_job_is_requeued_and_keeps_its_rank(world):
     assert float(job["starttime"]) < float(world.reach(later, "done")["starttime"])
 
 
+@pytest.mark.real
 def test_requeues_are_bounded(make_world):
     world = make_world(nodes=2, pool="retest_after: 10")
     world.rack.faults["n2"] = "no-callback"
@@ -90,6 +92,7 @@ def test_min_nodes_lets_a_job_start_with_the_healthy_ones(world):
         assert world.forker.started[-1].env["COBALT_PARTSIZE"] == "3"
 
 
+@pytest.mark.real
 def test_min_nodes_takes_neither_fewer_than_it_could_nor_fewer_than_it_said(world):
     world.submit(1, 500)
     assert len(finish(world, 4, attrs={"min_nodes": 2})["location"]) == 4
@@ -165,6 +168,7 @@ def test_kernel_options_that_do_not_boot_are_blamed_and_not_the_image(world):
     assert not any(image["last_failed"] for image in world.system.get_images())
 
 
+@pytest.mark.real
 @pytest.mark.parametrize("sickness", ["no-boot", "power-ignored"])
 def test_a_quarantined_node_comes_back_once_it_is_well(world, sickness):
     world.rack.faults["n1"] = sickness
@@ -179,6 +183,7 @@ def test_a_quarantined_node_comes_back_once_it_is_well(world, sickness):
     assert finish(world, 4)["exit_status"] == 0
 
 
+@pytest.mark.real
 def test_a_node_that_an_admin_took_down_is_not_tested_and_does_not_come_back(world):
     world.rack.faults["n1"] = "dead"
     finish(world, 2)
@@ -236,6 +241,7 @@ def test_a_timeline_that_overflows_still_ends_its_job(make_world):
     assert world.reach(jobid, "done")["exit_status"] == 0
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize("seed", range(8))
 def test_healing_survives_daemons_that_die_between_any_two_steps(make_world, seed):
     world, dice = (

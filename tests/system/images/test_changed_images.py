@@ -29,6 +29,7 @@ def force(world):
     assert world.system.nodes_rebuild(["n1", "unknown"]) == ["n1"]
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize("change", [edit_entry, replace_kernel, force])
 @pytest.mark.parametrize("when", ["idle", "building", "daemon down"])
 def test_the_next_job_gets_the_new_contents(world, change, when):

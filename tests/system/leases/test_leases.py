@@ -273,6 +273,7 @@ def test_a_request_whose_answer_never_came_is_adopted_not_repeated(world, far, m
     assert far.requests == 1
 
 
+@pytest.mark.real
 def test_a_long_job_is_renewed_but_a_daemon_that_stays_down_lets_it_lapse(world, far):
     jobid = world.submit(queue="far", seconds=7000, walltime=200)
     world.wait(3000)

@@ -125,6 +125,7 @@ def test_a_job_waits_for_a_switch_that_is_down_at_its_start(world):
     assert (world.outages(), world.quarantined()) == ({}, [])
 
 
+@pytest.mark.real
 def test_a_long_outage_fails_no_job_and_blames_no_node(world):
     world.switch.down = True
     jobid = world.submit(2, networks=["net"])

@@ -74,6 +74,7 @@ def test_down_and_up_have_their_times_actors_and_reasons(world):
     assert events(world, "n2") == []
 
 
+@pytest.mark.real
 def test_a_quarantine_is_one_event_however_many_tests_fail(world):
     world.rack.faults["n1"] = world.rack.faults["n2"] = "dead"
     world.reach(world.submit(), "done")

@@ -101,6 +101,7 @@ class TestBootFolder:
 
 
 class TestBuilds:
+    @pytest.mark.first_case
     @pytest.mark.parametrize("images", [IMAGES, ["default"]])
     @pytest.mark.parametrize("lasts_s", [400, 620, 1000, 2500])
     def test_an_image_that_has_just_worked_is_not_blamed(self, make_world, images, lasts_s):
@@ -114,6 +115,7 @@ class TestBuilds:
         world.rack.broken = {"broken"}
         all_complete_once(world, jobids, before=1)
 
+    @pytest.mark.first_case
     @pytest.mark.parametrize("lasts_s", [590, 1500])
     @pytest.mark.parametrize("image", ["default", "experimental"])
     def test_nor_is_one_that_has_had_no_chance_yet(self, make_world, image, lasts_s):
@@ -243,6 +245,7 @@ class TestReach:
     def world(self, make_world):
         return make_world(nodes=8, pool="lost_after: 60")
 
+    @pytest.mark.first_case
     @pytest.mark.parametrize("with_power", [True, False], ids=["all", "data network only"])
     @pytest.mark.parametrize("sizes", [[1], [8], [2, 2, 4, 3, 3]], ids=str)
     def test_running_jobs_go_on_while_the_rack_is_out_of_reach(self, world, sizes, with_power):

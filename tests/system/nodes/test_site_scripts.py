@@ -46,6 +46,7 @@ def test_a_prologue_that_refuses_a_job_fails_it_and_blames_no_node(world):
     assert (world.job(alice)["exit_status"], world.quarantined()) == (0, [])
 
 
+@pytest.mark.real
 def test_a_node_whose_epilogue_fails_is_offered_to_nobody_until_it_is_rebuilt(world):
     world.scripts.fails = lambda argv, env: argv == ["epi", "n1"]
     first, second = world.submit(4), world.submit(4, by="bob")

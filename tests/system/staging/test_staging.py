@@ -90,6 +90,7 @@ def test_a_job_whose_outputs_are_missing_has_not_completed(world, status, shown)
     assert job["reason"].endswith("not all outputs were fetched: it took longer than 10m")
 
 
+@pytest.mark.real
 def test_a_fetch_is_repeated_when_the_way_to_the_node_is_back(world):
     world.forker.copies = [{"status": 0}, UNREACHABLE]
     jobid = world.submit(**FILES)

@@ -32,6 +32,7 @@ class TestStandby:
         world.wait(200)
         assert world.rack.on == {}
 
+    @pytest.mark.real
     def test_a_quiet_site_powers_down(self, make):
         world = make(pool="standby_time: 1h")
         run(world)
