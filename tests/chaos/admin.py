@@ -53,10 +53,10 @@ class Admin:
         self._set_hours(_GRANT_HOURS)
 
     def grant(self):
-        """A little more than has been used, so that the quota always binds."""
+        """A little more than ended jobs have used, so that the quota always binds."""
         rows = self._manage("get_quotas", PROJECTS[METERED][0])
-        (used,) = (row["node_hours"]["used"] for row in rows if row["name"] == METERED)
-        self._set_hours(used + _GRANT_HOURS)
+        (hours,) = (row["node_hours"] for row in rows if row["name"] == METERED)
+        self._set_hours(hours["used"] - hours["held"] + _GRANT_HOURS)
 
     def _set_hours(self, hours):
         if hours > self._hours:
