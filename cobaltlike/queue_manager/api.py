@@ -75,7 +75,7 @@ class QueueManager(Component):
         self._listing = Listing(db, scheduler, clock, settings.scheduler)
         allow_root = settings.forker.allow_root
         self._runs = JobReconciler(db, system, settings, clock)
-        site = SiteMirror(clock, self._runs.mirror, scheduler, image_store)
+        site = SiteMirror(clock, self._runs.mirror, scheduler, image_store, db.used_images.of)
         self._site = site
         self._runs.nodes = site.nodes
         self.private_images = site.private_images

@@ -99,6 +99,40 @@ def test_only_the_owner_is_told_the_name(world):
     assert not any("(private)" in text for _, text in shown)
 
 
+@pytest.mark.parametrize("version", ["", "@1"])
+def test_a_right_guess_gets_the_same_answers_as_a_wrong_one(world, version):
+    world.reach(world.submit(kernel=NAME, seconds=1000), "running")
+    Reserver(world, "alice").reserve("own", 1, at=600, kernel=NAME)
+    jobid = world.submit(by="bob", kernel="debian", seconds=1000)
+    held = world.submit(by="bob", user_hold=True)
+    world.reach(jobid, "running")
+    window = {"name": "b", "start": world.clock.seconds() + 9000, "duration": 600, "nodecount": 1}
+
+    def answers(name):
+        image = {"kernel": name + version}
+        for daemon, method, *arguments in [
+            ("queue-manager", "add_jobs", [world.spec(**image)]),
+            ("queue-manager", "add_jobs", [world.spec(roles=[{"name": "a", "nodes": 1, **image}])]),
+            ("queue-manager", "set_jobs", [{"jobid": held}], image),
+            *(("queue-manager", m, [{"jobid": "*", **image}]) for m in ("get_jobs", "del_jobs")),
+            ("queue-manager", "get_history", [image]),
+            ("queue-manager", "get_job_columns", [image]),
+            ("scheduler", "add_reservations", [window | image]),
+            ("scheduler", "get_reservations", [image]),
+            ("system", "validate_job", {"nodecount": 1, "time": 5, **image}),
+            ("system", "get_resources", [{"image": name + version}]),
+            ("system", "get_process_groups", [image]),
+        ]:
+            try:
+                reply = getattr(world.called_by("bob", daemon), method)(*arguments)
+            except Fault as fault:
+                reply = str(fault)
+                assert "has no method" not in reply
+            yield method, json.dumps(reply).replace(name, "NAME")
+
+    assert list(answers(NAME)) == list(answers("zq-missing"))
+
+
 @pytest.mark.parametrize("image", [NAME, f"{NAME}@1"])
 def test_a_refusal_does_not_name_the_private_image_of_a_queue(world, image):
     world.queue_manager.set_queues([{"name": "default"}], {"kernel": image})
@@ -106,6 +140,37 @@ def test_a_refusal_does_not_name_the_private_image_of_a_queue(world, image):
         world.submit(by="bob")
     assert NAME not in str(error.value)
     assert world.submit(by="bob", kernel="debian") < world.submit(by="alice")
+
+
+def test_no_other_refusal_names_a_private_image(world, monkeypatch):
+    def refuse(specs):
+        raise Fault(f"{NAME}@1 is in the way", hint="debian@1 is not")
+
+    monkeypatch.setattr(world.lives["system"].component._parts.inventory, "select", refuse)
+    with pytest.raises(Fault, match=r"^\(private\) is in the way: debian@1 is not$"):
+        world.called_by("bob", "system").get_resources([{"name": "*"}])
+
+
+def test_users_see_their_own_images_when_all_has_restarted_but_the_store(world):
+    world.reach(world.submit(kernel=world.image_store.add("earlier").name), "done")
+    world.reach(world.submit(kernel=NAME, seconds=1000), "running")
+    Reserver(world, "alice").reserve("own", 1, at=600, kernel=NAME)
+    world.image_store.down = True
+    for daemon in DAEMONS:
+        world.restart(daemon)
+
+    def seen_by(user):
+        for daemon, method in [
+            ("queue-manager", "get_history"),
+            ("queue-manager", "get_jobs"),
+            ("scheduler", "get_reservations"),
+            ("system", "get_process_groups"),
+        ]:
+            rows = getattr(world.called_by(user, daemon), method)([{"kernel": "*"}])
+            yield from sorted(row["kernel"] for row in rows)
+
+    assert list(seen_by("alice")) == ["earlier@1", *[f"{NAME}@1"] * 3]
+    assert list(seen_by("bob")) == ["(private)"] * 4
 
 
 def kernels(world, user):

@@ -13,6 +13,7 @@ from cobaltlike.component.auth import audit_log
 from cobaltlike.component.auth.identity import Caller, Role
 from cobaltlike.component.base import Component
 from cobaltlike.component.log import log_bug
+from cobaltlike.component.private_images import PrivateImages
 from cobaltlike.component.rpc.chunked import ChunkedRows
 from cobaltlike.component.rpc.decorators import MethodOptions, marked
 from cobaltlike.faults import Code, Fault
@@ -66,7 +67,9 @@ class Dispatcher:
             raise UnknownMethod(f"{component.name} has no method {quoted(name)}{hint}")
         began = component.clock.monotonic()
         try:
-            return await component.shown_to(caller, await method(caller, arguments))
+            if private := component.images_hidden_from(caller):
+                return await method.without_private_images(private, caller, arguments)
+            return await method(caller, arguments)
         except Fault:
             raise
         except Exception:
@@ -88,15 +91,14 @@ class _Method:
         self.waits = marks.waits or "wait_s" in parameters
         takes_rights = marks.role is not Role.USER or bool({"caller", "user"} & parameters.keys())
         self._is_deed = marks.audited and takes_rights and not self._name.startswith(_READINGS)
+        self._selects = next(iter(parameters), "") == "specs" and not self._name.startswith("add_")
         self._signature = inspect.Signature([p for p in parameters.values() if p.name != "caller"])
         self._defaults = {name: p.default for name, p in self._signature.parameters.items()}
         self._is_variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters.values())
         self._required = list(self._defaults.values()).count(inspect.Parameter.empty)
 
     async def __call__(self, caller: Caller, arguments: Arguments) -> Any:
-        if self._marks.role not in caller.roles:
-            who = "users" if self._marks.role is Role.USER else "admins"
-            raise Fault(f"permission denied: {self._name} is for {who}, and you are {caller.name}")
+        self._require_role(caller)
         bound = self._bind(arguments, is_trusted=caller.is_daemon)
         if not (self._is_deed and caller.is_admin) or caller.is_daemon:
             return await self._run(caller, bound)
@@ -110,6 +112,24 @@ class _Method:
         finally:
             audit_log.record(caller, self._name, bound, outcome)
         return result
+
+    async def without_private_images(
+        self, private: PrivateImages, caller: Caller, arguments: Arguments
+    ) -> Any:
+        """A spec that names such an image selects nothing, as if there were no such image."""
+        try:
+            self._require_role(caller)
+            bound = self._bind(arguments, is_trusted=caller.is_daemon)
+            if self._selects:
+                bound["specs"] = await private.shown_to(caller.name, bound["specs"])
+            return await private.shown_to(caller.name, await self._run(caller, bound))
+        except Fault as fault:
+            raise await private.refusal_for(caller.name, fault, arguments) from None
+
+    def _require_role(self, caller: Caller) -> None:
+        if self._marks.role not in caller.roles:
+            who = "users" if self._marks.role is Role.USER else "admins"
+            raise Fault(f"permission denied: {self._name} is for {who}, and you are {caller.name}")
 
     async def _run(self, caller: Caller, bound: dict[str, Any]) -> Any:
         if "user" in bound:
