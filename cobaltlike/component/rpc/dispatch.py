@@ -4,8 +4,9 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Collection
-from functools import partial
-from typing import Any, get_type_hints
+from functools import cache, partial
+from types import MethodType
+from typing import Any, cast, get_type_hints
 
 import msgspec
 
@@ -79,14 +80,20 @@ class Dispatcher:
             component.statistics.record(name, component.clock.monotonic() - began)
 
 
+@cache
+def _declared(function: Callable[..., Any]) -> tuple[dict[str, inspect.Parameter], dict[str, Any]]:
+    """A method's parameters after `self`, and their types."""
+    _, *parameters = inspect.signature(function).parameters.items()
+    return dict(parameters), get_type_hints(function)
+
+
 class _Method:
     def __init__(self, method: Callable[..., Any], marks: MethodOptions, clock: Clock) -> None:
-        parameters = inspect.signature(method).parameters
+        parameters, self._types = _declared(cast(MethodType, method).__func__)
         self._method = method
         self._marks = marks
         self._clock = clock
         self._name = method.__name__
-        self._types = get_type_hints(method)
         self._wants_caller = "caller" in parameters
         self.waits = marks.waits or "wait_s" in parameters
         takes_rights = marks.role is not Role.USER or bool({"caller", "user"} & parameters.keys())
