@@ -80,6 +80,7 @@ class GroupReconciler:
     async def extend(self, groups: list[ProcessGroup], walltime_s: float) -> None:
         """The shepherd hears first, or it might end a script that has been given more time."""
         group = _running(next(iter(groups), None))
+        await self._require_in_time(group)
         await self.sources.of(group).extend(group, walltime_s)
         await self.forker.ask("extend", group.task, walltime_s)
 
@@ -89,6 +90,17 @@ class GroupReconciler:
             self.db.groups.put(group.id, replace(current, walltime_s=walltime_s))
 
         await self.db.write(transaction)
+
+    async def _require_in_time(self, group: ProcessGroup) -> None:
+        """A shepherd and a node keep the time by themselves, so more must be able to reach them."""
+        answer = await self.forker.ask("report", group.task)
+        report = ForkerReport(**answer) if answer else None
+        if report is None or report.status is not None:
+            raise Fault("its script is not running", Code.JOB)
+        if report.ran_s >= group.walltime_s:
+            raise Fault("its walltime has run out", Code.JOB)
+        if report.is_behind or report.is_interrupted:
+            raise Unavailable("its script cannot be reached now, so it cannot be given more time")
 
     def task_ended(self, task: str | None) -> None:
         """The forker says that this task has ended. With None, any task may have."""
@@ -272,7 +284,13 @@ class GroupReconciler:
         if self._awaits_node(group, report, now + left_s):
             return now + _LOOK_AGAIN_S
         why = f"the walltime of {as_words(group.walltime_s)} ran out"
-        await self._terminate(group, Cause.WALLTIME, why)
+
+        def timed_out(current: ProcessGroup, at: float) -> ProcessGroup:
+            if current.walltime_s != group.walltime_s:  # It was extended while we asked.
+                return current
+            return current.signalled(signal.SIGTERM, at, Cause.WALLTIME, why)
+
+        await self.updates.group(group, timed_out)
         return None
 
     def _awaits_node(self, group: ProcessGroup, report: ForkerReport, due: float) -> bool:
