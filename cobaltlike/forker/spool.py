@@ -175,6 +175,7 @@ class SpoolEntry:
             started=started[0] if started else time.time(),
             ran_s=_ran_s(started),
             is_behind=is_behind,
+            extended_to_s=state.extended_to_s if state.boot else None,
             notes=list(state.notes.values()),
         )
 

@@ -97,6 +97,8 @@ class ForkerReport:
     is_interrupted: bool = False
     #: Its script is on a node that it has no news from, or has ended and its output is on the way.
     is_behind: bool = False
+    #: For a script on a node: the extended walltime that the node has taken, or 0.
+    extended_to_s: float | None = None
     may_linger: bool = False  # It has ended, but its processes on a node were not seen to end.
     is_unsignalled: bool = False  # It was seen to end before any SIGTERM or SIGKILL reached it.
     notes: Sequence[str] = ()  # What has happened to its script so far, such as reboots.

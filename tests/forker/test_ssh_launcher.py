@@ -84,6 +84,18 @@ def test_signals_reach_the_script_which_has_its_grace(launch, forker, login):
     assert forker.ending()[:2] == (7, None)
 
 
+def test_a_report_has_an_extension_only_once_the_node_has_taken_it(launch, forker, node):
+    launch(WAIT)
+    forker.read("stdout")
+    node.freeze()
+    forker.ask("extend", "t", 5000)
+    assert forker.report()["extended_to_s"] == 0
+    node.resume()
+    eventually(lambda: forker.report()["extended_to_s"] == 5000)
+    forker.ask("signal", "t", signal.SIGKILL, "")
+    forker.result()
+
+
 def test_a_signal_during_the_login_is_not_lost(launch, forker, node):
     node.freeze()
     launch("exec sleep 1000")

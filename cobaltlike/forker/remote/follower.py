@@ -224,8 +224,8 @@ class Follower:
             if is_same_boot and self._state.has_started and "started" not in facts:
                 facts |= {"gone"}  # Somebody is removing the folder.
             if is_same_boot and "gone" not in facts:
-                self._pass_on_orders(node)
                 self._state.has_started |= "started" in facts
+                self._pass_on_orders(node)
                 if not self._state.has_started:
                     node.start()
                     self._state.has_started = True
@@ -257,6 +257,10 @@ class Follower:
         if self._allowed_s != orders.walltime_s:
             self._allowed_s = orders.walltime_s
             node.allow(orders.left_s + LAST_RESORT_S)
+            is_first = not self._state.has_started and self._allowed_s == self._task.walltime_s
+            if not is_first and self._allowed_s != self._state.extended_to_s:
+                self._state.extended_to_s = self._allowed_s
+                self._progress.save()
         while orders.signals:
             node.signal(*orders.signals[0])
             orders.signals.popleft()

@@ -50,6 +50,7 @@ class State:
     boot: str | None = None
     has_started: bool = False  # It was seen to. This is saved only along with other changes.
     reboots: int = 0
+    extended_to_s: float = 0  # The walltime that the node has taken since the script started.
     positions: dict[str, Position] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)  # By a key, so that each is made once.
     outcome: Outcome | None = None  # Set when nothing more is wanted from the node.

@@ -28,11 +28,14 @@ from cobaltlike.system.staging.steps import Staging, staging_task
 from cobaltlike.system.state import ProcessGroup, SystemState
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.deadlines import Deadlines
-from cobaltlike.timing.waiting import Clock
+from cobaltlike.timing.waiting import Clock, sleep
 
 _KILL_AGAIN_S = 5
 _LOOK_AGAIN_S = 1
 _TICK_S = 0.001
+_EXTENSION_LOOKS = 60
+_EXTENSION_PAUSE_S = 0.05
+_OUT_OF_REACH = "its script cannot be reached now, so it cannot be given more time"
 _HOST_IS_GONE = (Cause.NODE, Cause.SYSTEM)
 
 
@@ -83,6 +86,8 @@ class GroupReconciler:
         await self._require_in_time(group)
         await self.sources.of(group).extend(group, walltime_s)
         await self.forker.ask("extend", group.task, walltime_s)
+        if walltime_s > group.walltime_s:
+            await self._await_extension(group, walltime_s)
 
         def transaction() -> None:
             current = _running(self.db.groups.get(group.id))
@@ -91,7 +96,7 @@ class GroupReconciler:
 
         await self.db.write(transaction)
 
-    async def _require_in_time(self, group: ProcessGroup) -> None:
+    async def _require_in_time(self, group: ProcessGroup) -> ForkerReport:
         """A shepherd and a node keep the time by themselves, so more must be able to reach them."""
         answer = await self.forker.ask("report", group.task)
         report = ForkerReport(**answer) if answer else None
@@ -100,7 +105,17 @@ class GroupReconciler:
         if report.ran_s >= group.walltime_s:
             raise Fault("its walltime has run out", Code.JOB)
         if report.is_behind or report.is_interrupted:
-            raise Unavailable("its script cannot be reached now, so it cannot be given more time")
+            raise Unavailable(_OUT_OF_REACH)
+        return report
+
+    async def _await_extension(self, group: ProcessGroup, walltime_s: float) -> None:
+        """Until the script's node, if it runs on one, has taken the new walltime."""
+        for _ in range(_EXTENSION_LOOKS):
+            report = await self._require_in_time(replace(group, walltime_s=walltime_s))
+            if report.extended_to_s in (None, walltime_s):
+                return
+            await sleep(self.clock, _EXTENSION_PAUSE_S)
+        raise Unavailable(_OUT_OF_REACH)
 
     def task_ended(self, task: str | None) -> None:
         """The forker says that this task has ended. With None, any task may have."""

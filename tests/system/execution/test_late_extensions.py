@@ -1,6 +1,7 @@
 """An extension is acknowledged only if the script really gets the time."""
 
 import pytest
+from support.fakes import finish
 from twisted.internet.defer import Deferred
 
 from cobaltlike.faults import Fault, Unavailable
@@ -23,6 +24,15 @@ def test_it_waits_while_the_scripts_node_cannot_be_told(world, jobid, state):
         world.scheduler.extend_job(jobid, 30)
     report_of(world)[state] = False
     world.scheduler.extend_job(jobid, 30)
+    assert world.reach(jobid, "done")["outcome"] == "completed"
+
+
+def test_it_is_acknowledged_only_when_the_node_has_taken_it(world, jobid):
+    report_of(world)["extended_to_s"] = 0
+    with pytest.raises(Unavailable, match="cannot be reached"):
+        finish(world.clock, world.scheduler.call("extend_job", jobid, 30), 10)
+    world.clock.callLater(1, report_of(world).update, {"extended_to_s": 1800})
+    finish(world.clock, world.scheduler.call("extend_job", jobid, 30), 10)
     assert world.reach(jobid, "done")["outcome"] == "completed"
 
 
