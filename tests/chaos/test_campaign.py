@@ -25,7 +25,7 @@ def campaign(arguments):
 
 
 def test_a_short_campaign_breaks_no_rule():
-    report = campaign("--seed 1 --jobs 80 --faults 40")
+    report = campaign("--seed 1 --jobs 30 --faults 60 --nodes 18")
     assert report["violations"] == {}
-    assert report["jobs"] >= 80
-    assert report["faults"] >= 40
+    assert report["jobs"] >= 30
+    assert report["faults"] >= 60
