@@ -6,6 +6,7 @@ import time
 from dataclasses import asdict
 
 from chaos import checker, figures
+from chaos.evidence import NEVER
 from chaos.gathering import gather
 from chaos.injector import Injector
 from chaos.testbed import Testbed
@@ -28,18 +29,18 @@ class Campaign:
 
     def run(self):
         """The figures, and the violations."""
+        began = time.monotonic()
         try:
             self._testbed.start()
             self._workload.start()
-            began = time.monotonic()
-            self._storm()
-            seconds = time.monotonic() - began
+            seconds = self._storm()
             seen = gather(self._testbed, self._workload, self._injector.injections)
         finally:
             self._testbed.close()
         (self._testbed.folder.path / "evidence.json").write_text(json.dumps(asdict(seen)))
         violations = checker.check(seen) | {"never_crashes": list(self._crashes())}
         return {
+            "seconds": round(time.monotonic() - began),
             "seconds of faults": round(seconds),
             **figures.of(seen),
             **self._injector.figures(),
@@ -47,13 +48,14 @@ class Campaign:
         }
 
     def _storm(self):
-        """It ends early if no job can be submitted any more, and the checker then says why."""
+        """Returns its seconds. It ends early if jobs stop flowing, and the checker says why."""
+        began = time.monotonic()
         dealer = threading.Thread(target=self._deal)
         dealer.start()
         try:
             flowed_at = time.monotonic()
             while self._is_short() and time.monotonic() < flowed_at + _STALLED_S:
-                if self._workload.step():
+                if self._step():
                     flowed_at = time.monotonic()
                 else:
                     time.sleep(0.2)
@@ -62,6 +64,16 @@ class Campaign:
             self._enough.set()
             dealer.join()
             self._injector.end_faults()
+        return time.monotonic() - began
+
+    def _step(self):
+        """Once there have been enough jobs, the queue is kept short, so that the end comes soon."""
+        jobs = self._workload.submissions
+        is_enough = len(jobs) >= self._options.jobs
+        if is_enough and 2 * sum(job.life.last == NEVER for job in jobs) > self._options.nodes:
+            self._workload.attend()
+            return False
+        return self._workload.step()
 
     def _is_short(self):
         options = self._options

@@ -22,7 +22,7 @@ ASSIGNMENTS = (
     *("system.audit_interval=5s", "system.pools.default.idle_time=2s"),
     *(f"system.pools.default.{step}_timeout={DEPLOY_TIMEOUT_S}s" for step in ("build", "boot")),
     *("system.pools.default.retest_after=2s", "system.pools.default.probe_interval=0.2s"),
-    "system.pools.default.standby_time=10s",
+    "system.pools.default.standby_time=5s",
     f"system.pools.default.lost_after={LOST_AFTER_S}s",
     "system.providers.far={driver: folder, folder: allocator, poll_interval: 2s}",
     *("system.networks.vlans=100-107", "system.networks.check_interval=10s"),

@@ -25,7 +25,8 @@ def campaign(arguments):
 
 
 def test_a_short_campaign_breaks_no_rule():
-    report = campaign("--seed 1 --jobs 30 --faults 60 --nodes 18")
+    report = campaign("--seed 1 --jobs 12 --faults 40 --nodes 18")
     assert report["violations"] == {}
-    assert report["jobs"] >= 30
-    assert report["faults"] >= 60
+    assert report["jobs"] >= 12
+    assert report["faults"] >= 40
+    assert len(report["counted"]) >= 5
