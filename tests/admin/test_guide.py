@@ -1,12 +1,12 @@
 """The admin guide's own commands, under systemd, for one BIOS guest and one UEFI guest."""
 
 import re
-import shutil
 from textwrap import dedent
 
 import pytest
 from admin.container import Container
 from admin.test_systemd import install_package
+from support.guest_lab import copy_ramdisk_cache
 
 from cobaltlike.lab.vm.parts import Parts
 from cobaltlike.lab.vm.tiny_image import make_tiny_root, pack_root
@@ -71,7 +71,7 @@ def head(wheel, tmp_path):
     try:
         head.boot()
         install_package(head, wheel)
-        shutil.copytree(default_cache(), head.path("/root/.cache/cobaltlike/ramdisk"), True)
+        copy_ramdisk_cache(head.path("/root/.cache/cobaltlike/ramdisk"))
         pack_root(tmp_path / "tiny", head.path("/srv/tiny.tar"))
         head.run("sh", "-ec", HEAD)
         for n, firmware in ((1, ""), (2, "-bios /usr/share/ovmf/OVMF.fd")):

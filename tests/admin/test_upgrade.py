@@ -15,13 +15,13 @@ from textwrap import dedent
 import pytest
 from admin.container import PYTHON, Container
 from admin.test_guide import BMC, NODE
-from support.guest_lab import PACKAGES
+from support.guest_lab import PACKAGES, copy_ramdisk_cache
 from support.lab import eventually
 
 from cobaltlike import __version__
 from cobaltlike.lab.vm.parts import Parts
 from cobaltlike.lab.vm.tiny_image import make_tiny_root, pack_root
-from cobaltlike.ramdisk.build import build_ramdisk, default_cache
+from cobaltlike.ramdisk.build import build_ramdisk
 
 pytestmark = [pytest.mark.real, pytest.mark.slow, pytest.mark.timeout(5400)]
 
@@ -157,10 +157,9 @@ def site(repository, wheels, tmp_path):
     try:
         site.boot()
         copies = {repository: "/srv/repository", wheels: "/srv/wheels", PACKAGES: "/srv/packages"}
-        for source, target in (
-            copies | {default_cache(): "/root/.cache/cobaltlike/ramdisk"}
-        ).items():
+        for source, target in copies.items():
             shutil.copytree(source, site.path(target), symlinks=True)
+        copy_ramdisk_cache(site.path("/root/.cache/cobaltlike/ramdisk"))
         pack_root(tmp_path / "tiny", site.path("/srv/tiny.tar"))
         site.script("make_image.py", MAKE_IMAGE)
         site.script("until-told", UNTIL_TOLD)

@@ -1,5 +1,6 @@
 """lab up --vm with the agent, where node01 has a BIOS and node02 has UEFI."""
 
+import fcntl
 import os
 import pwd
 import shutil
@@ -35,7 +36,7 @@ class GuestLab(Lab):
         self._enter = self._as(owner)
         if self._private:  # Nothing can be downloaded in there.
             build_ramdisk(self.root / "ramdisk")
-            shutil.copytree(default_cache(), self.root / "cache/cobaltlike/ramdisk", symlinks=True)
+            copy_ramdisk_cache(self.root / "cache/cobaltlike/ramdisk")
             (parts := Parts(PACKAGES)).kernel()
             for part in (BUSYBOX, DROPBEAR, PXELINUX, LDLINUX):
                 parts.file(part)
@@ -94,6 +95,12 @@ class GuestLab(Lab):
             argv += ["-oConnectTimeout=30", "-oServerAliveInterval=10", f"{user}@{node}", command]
             done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         return (done.stdout or done.stderr).strip()
+
+
+def copy_ramdisk_cache(target):
+    with (default_cache() / "lock").open("a") as lock:  # A build keeps its scratch files there.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        shutil.copytree(default_cache(), target, symlinks=True)
 
 
 @contextmanager
