@@ -26,8 +26,9 @@ def gather(testbed, workload, injections):
             break
         time.sleep(0.5)
     rested_at = time.time()
-    workload.attend()
-    time.sleep(0.5)  # A script that still runs leaves a mark.
+    for _ in range(2):  # The users see the last jobs end, and then read their consoles.
+        time.sleep(0.4)  # A script that still runs leaves a mark.
+        workload.attend()
     events = list(map(json.loads, testbed.folder.rack_log.read_text().splitlines()))
 
     def logged(*kinds):

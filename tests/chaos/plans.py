@@ -20,7 +20,7 @@ SHARES = {
     "dependency": 0.08,
     "long": 0.03,
     "array": 0.04,
-    "metered": 0.03,
+    "metered": 0.07,
     "overrun": 0.015,
     "extend": 0.07,
     "alter": 0.25,
@@ -75,7 +75,7 @@ class Plans:
         if one.overruns or self.has("overrun", dice):
             one.overruns, spec["walltime"], beats = True, 2 / 60, _FOR_EVER
         elif self.has("extend", dice):
-            one.needs_extension, spec["walltime"], beats = True, 3 / 60, 40
+            one.needs_extension, spec["walltime"], beats = True, 5 / 60, 60
         if parents and self.has("dependency", dice):
             kind = dice.choice(["all_dependencies"] * 2 + ["after_any"] * 2 + ["after_failure"])
             spec[kind] = [dice.choice(parents).jobid]

@@ -81,11 +81,10 @@ class Workload:
     def attend(self):
         """Look at the queue, and do what is due."""
         now = time.monotonic()
-        if now > self._looked + _LOOK_EVERY_S:
-            self._looked = now
-            self._look()
+        self._look()
         while self._agenda and self._agenda[0][0] <= now:
             heapq.heappop(self._agenda)[-1]()
+            self._look()
 
     def records(self):
         """Its part of the evidence."""
@@ -115,6 +114,9 @@ class Workload:
         self._later(_GRANT_EVERY_S, self._grant)
 
     def _look(self):
+        if time.monotonic() < self._looked + _LOOK_EVERY_S:
+            return
+        self._looked = time.monotonic()
         listed = self._calls.call(None, "queue-manager", "get_jobs", [{"jobid": "*", "state": "*"}])
         states = {job["jobid"]: job["state"] for job in listed}
         for one in list(self._live.values()):
@@ -122,7 +124,7 @@ class Workload:
             if state is None:
                 one.life.last = time.time()
                 del self._live[one.jobid]
-                self._read_console(one)
+                self._later(0, self._read_console, one)
             elif state == "dep_fail":
                 one.was_dep_fail = True
                 self._delete(one)
