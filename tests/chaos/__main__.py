@@ -22,7 +22,7 @@ _FIRST = ["sh", "-c", 'ip link set lo up && "$@"; exit', "sh"]
 def main():
     parser = argparse.ArgumentParser("scripts/chaos", description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--jobs", type=_positive, default=1000, help="at least so many")
+    parser.add_argument("--jobs", type=_positive, default=600, help="at least so many")
     parser.add_argument("--faults", type=int, default=2500, help="at least so many that count")
     parser.add_argument("--nodes", type=_positive, default=NODES)
     parser.add_argument("--apart", action="store_true", help="the scheduler calls over TLS")

@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import os
+import re
 import signal
 import subprocess
 import threading
@@ -68,7 +69,7 @@ class Faults:
         if (met := self._work_of(name)) and (pid := self._processes.serving(name)):
             with self._recorded("freeze", name, name, met), suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGSTOP)
-                self._last(dice.choices([0.2, 1, 4, 10], [30, 8, 2, 1])[0])
+                self._last(dice.choices([0.5, 1, 4, 10], [30, 8, 2, 1])[0])
                 os.kill(pid, signal.SIGCONT)
 
     def reload(self, name, dice):
@@ -99,9 +100,8 @@ class Faults:
 
     def disk(self, detail, dice):
         """Whatever the daemons free meanwhile is taken too."""
-        sizes = {log: log.stat().st_size for log in self._folder.logs.iterdir()}
         path = self._testbed.state / "ballast"
-        with self._recorded("disk", detail, "state", "") as fault:
+        with self._met_if_logged("disk", detail, "state", rb"disk is full|No space left"):
             with path.open("wb", buffering=0) as ballast:
                 _fill(ballast)
                 end = time.monotonic() + dice.choice([0.3, 0.3, 1, 4])
@@ -109,12 +109,6 @@ class Faults:
                     time.sleep(0.02)
                     _fill(ballast)
             path.unlink()
-        for log, size in sizes.items():
-            with log.open("rb") as file:
-                file.seek(size)
-                news = file.read()
-            if b"disk is full" in news or b"No space left" in news:
-                fault.met = "a write"
 
     # What the site shares
 
@@ -122,14 +116,14 @@ class Faults:
         """Nodes still reach one another, and their consoles still reach the head."""
         if met := _await(self._activity.script):
             with self._recorded("network", detail, "head", met), self._rack_unreachable():
-                self._last(dice.choice([0.3, 0.3, 2, _LONGER_THAN_LOST_S]))
+                self._last(dice.choice([0.5, 1, 2, _LONGER_THAN_LOST_S]))
 
     def boot(self, detail, dice):
-        seconds = dice.choice([0.05, 0.05, 0.3, 2])
+        seconds = dice.choice([0.2, 0.2, 0.5, 2])
         if detail == "server-away":
             self._strike("boot", detail, "boot", "no-boot-server", seconds, victim="boot server")
         elif self._await_point("power"):
-            with self._recorded("boot", detail, "boot folder", "a power cycle"):
+            with self._met_if_logged("boot", detail, "boot folder", rb"pxelinux.cfg is away"):
                 away = self._folder.entries.rename(self._folder.entries.with_name("away"))
                 self._last(seconds)
                 away.rename(self._folder.entries)
@@ -174,8 +168,8 @@ class Faults:
         verb, _, step = detail.partition("-in-")
         moments = {"greeting": [""], "start": ["before "], "configure": ["before ", "after "]}
         point = dice.choice(moments.get(step, ["before ", "within ", "after "])) + step
-        seconds = dice.choices([0.1, 1.5, _LONGER_THAN_DEPLOY_S], [8, 3, 1])[0]
-        effect = "crash" if verb == "dies" else "stall"
+        effect, least_s = ("crash", 0.1) if verb == "dies" else ("stall", 1.2)
+        seconds = dice.choices([least_s, 2.5, _LONGER_THAN_DEPLOY_S], [8, 2, 1])[0]
         self._strike("agent", detail, point, effect, seconds, blame="node")
 
     def relay(self, detail, dice):
@@ -202,6 +196,17 @@ class Faults:
         self._injections.append(fault)
         yield fault
         fault.ended = time.time()
+
+    @contextmanager
+    def _met_if_logged(self, kind, detail, victim, complaint):
+        sizes = {log: log.stat().st_size for log in self._folder.logs.iterdir()}
+        with self._recorded(kind, detail, victim, "") as fault:
+            yield
+        for log, size in sizes.items():
+            with log.open("rb") as file:
+                file.seek(size)
+                if re.search(complaint, file.read()):
+                    fault.met = f"the work of {log.stem}"
 
     def _work_of(self, name):
         """Waits until this process is serving, and something depends on it."""
