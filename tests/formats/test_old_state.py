@@ -111,7 +111,8 @@ def test_work_goes_on_after_a_reboot(old, world):
     good = ("completed", "was-leased", "building", "queued", "held", "dependent", "array", "new")
     assert jobs(world, "state", "exit_status") == {
         **dict.fromkeys(good, ("done", 0)),
-        **dict.fromkeys(["also-running", "leased"], ("done", 255)),
+        "leased": ("done", 0),  # Its script died with the head, and was run again.
+        "also-running": ("done", 255),
         "failed": ("done", 3),
         "running": ("done", 7),
         "deleted": ("done", 143),
