@@ -110,6 +110,7 @@ def test_the_forecast_agrees_with_why_for_every_job(world, watch, monkeypatch):
     assert first["nodes"] == ["n1", "n2", "n3", "n4"] and first["build_s"] > 0
 
 
+@pytest.mark.real
 def test_twenty_pages_add_no_calls(world, watch):
     dashboard = watch(world)
 

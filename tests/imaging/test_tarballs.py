@@ -132,6 +132,7 @@ def test_an_archive_of_a_container_is_named(converted):
         converted(tar_of(member("oci-layout"), member("index.json")))
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize(("count", "size"), [(12_000, 0), (1, 40 * MIB)])
 def test_it_fits_the_disk_that_it_asks_for(converted, root, tmp_path, disk_tools, count, size):
     for number in range(count):

@@ -67,6 +67,7 @@ def racks(draw):
     return entries
 
 
+@pytest.mark.real
 @settings(max_examples=500)
 @given(racks())
 def test_an_export_reads_back_the_same(read, entries):

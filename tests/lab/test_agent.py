@@ -126,6 +126,7 @@ def test_a_damaged_image_and_a_small_disk_fail_the_job_and_blame_no_node():
         assert (lab.quarantined(), lab.disk("node01").stat().st_size) == (set(), 4 * MIB)
 
 
+@pytest.mark.real
 def test_a_node_with_a_bad_disk_is_replaced_and_comes_back_when_repaired():
     causes = {"no-disk": "has no disk", "read-only": "read-only", "io-error": "input/output error"}
     with AgentLab(NO_STANDBY, "--set=system.pools.default.retest_after=1", nodes=5) as lab:

@@ -17,6 +17,7 @@ def test_the_text_is_the_same_however_it_was_saved(text, encoding):
     assert decode(text.encode(encoding)) == text
 
 
+@pytest.mark.real
 @given(
     st.text(st.characters(codec="utf-8", exclude_characters="\r\ufeff")),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),

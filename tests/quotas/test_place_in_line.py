@@ -1,6 +1,7 @@
 import pytest
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize("limited", ["project", "queue"])
 def test_a_job_does_not_wait_for_one_that_is_behind_it_in_line(make_world, limited):
     world = make_world(nodes=7)

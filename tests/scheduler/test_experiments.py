@@ -166,6 +166,7 @@ class TestVlans:
         world.switch.rejects = lambda port, state: False
         assert world.reach(second, "done")["outcome"] == "completed"
 
+    @pytest.mark.first_case
     @pytest.mark.parametrize("seed", range(2))
     def test_no_id_is_ever_in_two_jobs_and_none_is_placed_without_one(self, world, seed):
         pick = random.Random(seed)

@@ -21,6 +21,7 @@ def why(world, jobid):
     return world.scheduler.explain_job(jobid)["reason"]
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize(
     ("restriction", "running"),
     [
@@ -77,6 +78,7 @@ def test_a_formula_ranks_and_a_wrong_one_is_refused(world):
     assert (started(world), world.job(small)["state"]) == ([big], "queued")
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize(("fair_share", "winner"), [(1, 1003), (0, 1002)])
 @pytest.mark.parametrize(
     ("heavy", "light"), [({"by": "alice"}, {"by": "bob"}), ({"project": "a"}, {"project": "b"})]

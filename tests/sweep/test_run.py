@@ -34,6 +34,7 @@ def test_each_combination_is_a_job_with_its_parameters_as_variables(bench):
     assert sweep.run().ok and len(bench.started) == 8
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize(
     ("caps", "most"),
     [
@@ -84,6 +85,7 @@ def test_a_mended_input_gets_new_attempts_after_an_interruption(bench):
     assert sweep.run().ok
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize("ends_meanwhile", [False, True])
 @pytest.mark.parametrize("moment", ["before_call", "after_call"])
 def test_a_run_killed_around_a_submission_submits_nothing_twice(bench, moment, ends_meanwhile):

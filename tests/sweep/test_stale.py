@@ -39,6 +39,7 @@ def kept(bench, name):
     return [path.read_text() for path in sorted(bench.folder.glob(f"r/1/.sweep/stale/*/{name}"))]
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize(
     ("head", "what"),
     [
@@ -70,6 +71,7 @@ def test_what_makes_no_result_redoes_nothing(bench, sweep):
     assert redone(bench, sweep) == []
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize(
     ("old", "new", "reason", "steps"),
     [

@@ -99,6 +99,7 @@ def test_cqhist_has_cobalts_columns_in_the_order_of_the_ends(command):
     ]
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize(
     ("arguments", "ids"), [("-n 1", [1000]), ("-n 0", [1001, 1000]), ("-q other", [])]
 )

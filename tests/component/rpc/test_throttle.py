@@ -129,6 +129,7 @@ def test_a_loop_of_commands_is_not_slowed_beside_others(site):
         site.wait(0.04)
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize("cost_s", [0.0099, 0.4999])
 @pytest.mark.parametrize("share", [0.1, 0.25])
 def test_a_flood_gets_its_share_beside_others_and_everything_alone(clock, cost_s, share):

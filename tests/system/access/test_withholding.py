@@ -154,6 +154,7 @@ def test_nodes_that_somebody_else_has_chosen_are_refused_too(make_site, fields):
         make_site().add_group(["n1"], **fields)
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize("fields", [fields for fields, _ in NEEDS[1:]])
 def test_a_job_that_was_accepted_earlier_waits_and_says_why(make_site, fields):
     world = make_site("")
@@ -178,6 +179,7 @@ def test_a_disk_on_which_somebody_was_root_is_written_anew(make_site, give_root,
     assert world.rack.story("n1").count("write") == writes
 
 
+@pytest.mark.real
 def test_no_users_image_is_written_ahead_there(make_site):
     world = make_site(open=["n3"])
     for image in ("site", "bobs", "bobs", "bobs"):

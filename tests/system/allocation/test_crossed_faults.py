@@ -114,6 +114,7 @@ def test_a_node_cannot_be_rewired_while_its_link_is_at_a_build(world):
         world.system.set_attributes([{"name": "n1"}], {"attributes": {"mac": "02:00:00:00:09:09"}})
 
 
+@pytest.mark.real
 def test_a_script_is_not_started_on_a_node_that_is_known_to_be_silent(world):
     world.rack.faults["n2"] = "no-callback"  # Keeps the job waiting, while n1 is ready.
     jobid = world.submit(2, 1000, attrs={"on_node_loss": "fail"})

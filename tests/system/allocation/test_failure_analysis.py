@@ -144,6 +144,7 @@ def test_a_flaky_node_does_not_put_the_blame_on_a_good_image(world):
     assert finish(world, kernel="experimental")["exit_status"] == 0
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize("nodes", [1, 6])
 def test_the_only_image_is_blamed_once_several_nodes_have_failed_it(make_world, nodes):
     world = make_world(nodes=20, images=["default"])

@@ -137,6 +137,7 @@ def test_a_long_outage_fails_no_job_and_blames_no_node(world):
     assert not any(stored(world, name).failure_count for name in NODES)
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize("trouble", ["down", "rejects", "ignores"])
 def test_a_node_whose_port_stays_in_its_vlan_goes_to_nobody(world, trouble):
     first = world.submit(1, networks=["net"])

@@ -69,6 +69,7 @@ def test_a_node_that_fails_before_the_boot_is_still_replaced(world):
     assert (job["outcome"], world.quarantined()) == ("completed", ["n1"])
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize(("attrs", "outcome"), [({}, "completed"), (KEEP, "timeout")])
 def test_a_system_that_its_job_has_broken_blames_no_node(make_world, attrs, outcome):
     world = make_world(settings="agent: {}")

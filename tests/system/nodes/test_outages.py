@@ -161,6 +161,7 @@ class TestBuilds:
         world.rack.broken.add("default")
         assert finish(world, 6)["reason"].startswith("image default does not work")
 
+    @pytest.mark.first_case
     @pytest.mark.parametrize("script", ["prologue", "epilogue"])
     def test_a_script_of_the_sites_that_fails_everywhere_is_an_outage(self, make_world, script):
         world = make_world(pool=f"{script}: /p")
@@ -259,6 +260,7 @@ class TestReach:
         world.rack.cut_off = set()
         all_complete_once(world, jobids)
 
+    @pytest.mark.first_case
     @pytest.mark.parametrize("neighbours", ["building", "reserved next week", "switched on"])
     def test_a_lone_running_job_goes_on_whatever_its_neighbours_do(self, world, neighbours):
         jobids = [world.submit(1, 900)]

@@ -146,6 +146,7 @@ class History:
             self.world.rack.on[name].cancel()
 
 
+@pytest.mark.first_case
 @pytest.mark.parametrize(
     "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 24))]
 )
