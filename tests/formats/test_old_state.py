@@ -120,6 +120,7 @@ def test_work_goes_on_after_a_reboot(old, world):
     }
     assert "the head node was restarted" in jobs(world, "reason")["also-running"][0]
     assert not {task.name for task in world.forker.started} & reports.keys()
+    world.wait(5)  # The leased job may have been the last to end.
     assert (world.allocator.listing(), world.forker.reports) == ([], {})
     about_reservations = [] if old.name == "0.1.0" else [OWNER]
     assert sorted(letter["To"] for letter in world.mailbox) == ["ann", "ann", *about_reservations]
