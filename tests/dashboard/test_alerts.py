@@ -248,7 +248,8 @@ def test_a_broken_image_shows_in_its_deploys_and_its_job(make_world, watch):
         world.reach(jobid, "done")
     world.wait(5)
     writes = [task for task in world.agents.tasks["n1"] if task.action == "write"]
-    assert by_label(dashboard, "deploy_failures_total", "step") == {"write": len(writes)}
+    assert len(writes) == 2  # The deploy fails only when the checked file has failed too.
+    assert by_label(dashboard, "deploy_failures_total", "step") == {"write": 1}
     assert by_label(dashboard, "image_failing", "image") == {"debian@1": 1}
     outcomes = ["failed-to-start", "failed", "completed"]
     assert by_label(dashboard, "jobs_ended_total", "outcome") == dict.fromkeys(outcomes, 1)

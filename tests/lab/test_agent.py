@@ -12,6 +12,7 @@ from support.lab import eventually
 from cobaltlike.agent.connection import PinnedConnection
 from cobaltlike.lab.layout import Folder
 from cobaltlike.lab.simulated_agent import DISK_SIZE
+from cobaltlike.model.managed_images import damage_of
 
 ANN, BOB = "daemon", "nobody"
 MARK = b"a mark of ann's"
@@ -105,17 +106,18 @@ def test_an_entry_image_is_built_between_two_erases():
         assert lab.story("node01") == [*ERASE, *job, *ERASE]
 
 
-def test_a_damaged_image_and_a_small_disk_fail_the_job_and_blame_no_node():
+def test_a_damaged_file_holds_its_job_and_a_small_disk_fails_it_and_no_node_is_blamed():
     with AgentLab(NO_STANDBY, nodes=1) as lab:
         lab.add_image("damaged")
         (stored,) = lab.folder.glob("state/images/damaged@1.*")
         stored.chmod(0o600)
+        whole = stored.read_bytes()
         with stored.open("r+b") as file:
             os.pwrite(file.fileno(), b"rot", MIB)
-        job = lab.reach(lab.submit(kernel="damaged"))
-        assert job["outcome"] == "failed"
-        assert job["reason"].startswith("image damaged@1 does not work: node01 cannot write")
-        assert "damaged" in job["reason"].partition("cannot write image damaged@1: ")[2]
+        job = lab.reach(lab.submit(kernel="damaged"), "admin_hold")
+        assert job["reason"] == damage_of("damaged@1")
+        stored.write_bytes(whole)
+        assert lab.reach(job["jobid"])["outcome"] == "completed"
         lab.add_image("sound")
         at_rest(lab)
         os.truncate(lab.disk("node01"), 4 * MIB)

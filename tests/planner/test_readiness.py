@@ -44,7 +44,7 @@ def standby(name):
 
 
 def writing(name, image="a@1", since_s=0):
-    return transitions.writing_ahead(standby(name), image, False, POOL, NOW - since_s)
+    return transitions.writing_ahead(standby(name), image, {image}, POOL, NOW - since_s)
 
 
 def written(name, image="a@1"):

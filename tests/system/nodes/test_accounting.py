@@ -30,9 +30,10 @@ def test_a_quarantine_counts_as_down(world):
 def test_only_an_attributed_transaction_names_a_user(world):
     system = world.lives["system"].component
     parts = system._parts
-    down = parts.accounting_log.on_behalf_of("ann", lambda: parts.inventory.take_down(["n1"], ""))
+    take_down = parts.inventory.take_down
+    down = parts.accounting_log.on_behalf_of("ann", lambda: take_down(["n1"], "", ""))
     finish(world.clock, system.store.write(down))
-    finish(world.clock, system.store.write(lambda: parts.inventory.take_down(["n2"], "")))
+    finish(world.clock, system.store.write(lambda: take_down(["n2"], "", "")))
     assert [record.fields.get("user") for record in records(world, "system-")[-2:]] == ["ann", None]
 
 
