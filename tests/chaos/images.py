@@ -40,7 +40,8 @@ class Images:
 
     def start(self):
         for name, (_, sharing) in _NAMES.items():
-            self._add(name)
+            for _ in range(1 if name == "large" else 2):  # So that a job can name an old version.
+                self._add(name)
             if sharing:
                 self._switch_sharing(name)
 
