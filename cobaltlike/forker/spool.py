@@ -30,6 +30,8 @@ from cobaltlike.host import ssh_folder
 from cobaltlike.host.disk import replace_file, sync
 from cobaltlike.parsing.text import is_name, quoted
 
+_REPORT_BYTES = 4096
+
 
 class SpoolEntry:
     """One task's folder in the forker's spool."""
@@ -120,6 +122,8 @@ class SpoolEntry:
         if first:
             replace_file(self.folder / "started", json.dumps(record).encode())
         else:
+            with suppress(OSError), open(f"{self._path}/report", "wb") as room:
+                room.write(b" " * _REPORT_BYTES)  # The disk may be full by the script's end.
             self._save("started", record)
             sync(self._spool)
 
@@ -209,9 +213,10 @@ class SpoolEntry:
             return None
 
     def _save(self, name: str, content: object) -> None:
-        with open(f"{self._path}/{name}", "wb") as file:
+        """Over what the file has, since emptying it first would give its blocks away."""
+        with open(os.open(f"{self._path}/{name}", os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
             file.write(json.dumps(content).encode())
-            file.flush()
+            file.truncate()
             os.fsync(file.fileno())
         sync(self.folder)
 
