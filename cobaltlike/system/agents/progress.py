@@ -80,6 +80,11 @@ class AgentProgress:
         if self._waits_with_all(node):
             contact.advanced = now
 
+    def note_wait_for_check(self, node: Node) -> None:
+        """The store has yet to say whether its file is whole, which is no delay of the node's."""
+        self.note_wait_for_store(node)
+        self._contact(node).advanced = self.clock.seconds()
+
     async def note_work(self, seen: Node, report: Report, is_paused: bool) -> None:
         if report.progress is Progress.WAITING:
             self.note_wait_for_store(seen)

@@ -83,7 +83,7 @@ class Agents:
         )
         self._with_agent = self.db.nodes.index(lambda n: [deploy_of(n).agent], needs="deploy")
         self._chains = RelayChains(self.db, self.liveness.locality, self.drivers.resolve)
-        self._bad_writes = BadWrites(self.db, self.updates, self.tasks.managed)
+        self._bad_writes = BadWrites(self.db, self.updates, self.tasks.managed, self.progress)
         self.db.nodes.watch(self._node_changed)
 
     async def poll(self, report: Report, address: str) -> Task | None:
@@ -148,7 +148,7 @@ class Agents:
             image = "ahead" if seen.image_ahead else deploy_of(seen).image
             reason = f"{_FAILURES[action].format(image)}: {_detail(report)}"
             may_be_store = action is Action.WRITE and report.blame is Blame.IMAGE
-            if not (may_be_store and await self._bad_writes.explain(seen, reason)):
+            if not (may_be_store and await self._bad_writes.settle(seen, reason)):
                 await self.deployer.retry_or_fail(seen, _kind_of(action, report), reason)
         elif action is Action.START:
             return  # The probe tells how that has gone.

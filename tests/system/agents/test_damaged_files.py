@@ -2,6 +2,8 @@
 
 import pytest
 
+from cobaltlike.faults import Unavailable
+
 DAMAGE = "the file of image debian@1 is damaged or missing in the image store"
 
 
@@ -59,7 +61,23 @@ def test_nobody_is_blamed_while_the_store_cannot_be_asked(world):
     jobid = world.submit(kernel="debian")
     world.until(lambda: world.image_store.down)
     world.image_store.damaged.add("debian@1")
-    world.wait(1000)
+    world.wait(1000)  # Longer than a write may go without progress.
+    assert "no progress" not in str(world.timeline(jobid))
     world.image_store.down = False
     assert world.reach(jobid, "admin_hold")["reason"] == DAMAGE
     assert world.quarantined() == []
+
+
+def test_nor_during_a_long_check_while_other_nodes_get_their_images(world):
+    def still_reading(label):
+        raise Unavailable("image-store gave no answer in 30 s")
+
+    world.image_store.is_image_damaged = still_reading
+    jobid = world.submit(kernel="debian")
+    world.wait(100)
+    world.reach(world.submit(kernel="fedora"), "done")
+    world.wait(1000)
+    assert "no progress" not in str(world.timeline(jobid))
+    del world.image_store.is_image_damaged
+    world.image_store.damaged.add("debian@1")
+    assert world.reach(jobid, "admin_hold")["reason"] == DAMAGE
