@@ -18,9 +18,10 @@ _ONLY_FOR_HOSTS = ("powerman", "dhcpd", "dnsmasq", "ethers")
 
 _NODE_NAME = re.compile(r"(n|cn|nid|\w*node|host|compute|gpu|server|worker)[-_]?[0-9]", re.I)
 _NUMBERED_OTHERWISE = re.compile(
-    r"(eth|en[ops]|wlan|br|bond|vlan|tty|user|student|item|step|task|job|chapter|lib\D*)[-_]?[0-9]",
+    r"(eth|en[ops]|wlan|br|bond|vlan|tty|user|student|item|step|task|job|chapter)[-_]?[0-9]",
     re.IGNORECASE,
 )
+_LIBRARY = re.compile(r"lib\D*[0-9]")
 _NODE_HEADING = re.compile("host|node|server|machine|compute|fqdn|inventory", re.IGNORECASE)
 _NODE_KEYS = re.compile(
     r"(?<![a-z])(rack|chassis|cluster|pool|power|bmc|ipmi|ilo|idrac|pdu|core|cpu|gpu|mem|memory"
@@ -137,9 +138,14 @@ def _is_settings(text: str, format: str, listing: Listing) -> bool:
         return True
     if format != "yaml":
         return False
-    if _most(listing, lambda entry: bool(_NUMBERED_OTHERWISE.match(entry.name))):
-        return True
-    if _most(listing, lambda entry: bool(entry.mac)) or "nodes" in listing.name_headings:
+    if "nodes" in listing.name_headings:
+        return False
+    if not _count(_NODE_HEADING, listing.name_headings):
+        if _most(listing, lambda entry: bool(_NUMBERED_OTHERWISE.match(entry.name))):
+            return True
+        if _most(listing, lambda entry: bool(_LIBRARY.match(entry.name))):
+            return not _are_numbered(listing)
+    if _most(listing, lambda entry: bool(entry.mac)):
         return False
     keys = {key for entry in listing.entries.values() for key in entry.values}
     is_of_hosts = "hosts" in listing.name_headings or "switch" in keys or _count(_NODE_KEYS, keys)

@@ -143,6 +143,19 @@ def test_nodes_need_neither_numbers_nor_addresses(nodes, text):
     assert list(nodes(text)) == ["ash", "elm"]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"nodes:\n  - {{name: student1, mac: '{A}'}}\n  - {{name: student2, mac: '{B}'}}",
+        "all:\n  hosts:\n    br01: {ansible_host: 10.0.0.1}\n    br02: {ansible_host: 10.0.0.2}",
+        "libra01: 10.0.0.1\nlibra02: 10.0.0.2",
+        "liberty[01-02]",
+    ],
+)
+def test_nodes_may_be_named_like_users_bridges_or_libraries(nodes, text):
+    assert len(nodes(text)) == 2
+
+
 def test_a_table_of_hosts_is_told_its_mistakes_even_if_no_row_is_sound(problems):
     assert problems("hostname,colour\n,red\n,blue")[1] == "f line 3: the name is missing"
 
