@@ -18,6 +18,7 @@ from cobaltlike.model.quotas import Charges, Quota, holders_of
 from cobaltlike.model.reservations import Reservation
 from cobaltlike.queue_manager.jobs.job import Job, Submission
 from cobaltlike.queue_manager.records.tables import RecordTables
+from cobaltlike.queue_manager.submission.submit_keys import SubmitKeys
 from cobaltlike.queue_manager.submission.used_images import UsedImages
 
 FIRST_JOB_ID = 1000
@@ -35,7 +36,7 @@ class QueueManagerState:
             "jobs", Job, "submissions", Submission.__struct_fields__
         )
         self.history: Archive[int, Job] = store.archive("history", Job)
-        self.submit_keys: Archive[str, int] = store.archive("submit_keys", int)
+        self.submit_keys = SubmitKeys(store.archive("submit_keys", int))
         #: By name: how the first of its jobs to fail did so, or nothing.
         self.arrays: Archive[str, str] = store.archive("arrays", str)
         #: By digest, so that the jobs of an array share one.

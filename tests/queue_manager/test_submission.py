@@ -114,6 +114,16 @@ def test_a_submit_key_makes_one_job_for_each_user_for_ever(world):
     assert world.submit(submit_key="k") == first
 
 
+def test_submit_keys_are_found_in_whatever_order_they_came(world):
+    keys = ["m", "z", "a", "\U0001f600", "\uff5e", "m m", "!"]
+    users = ["alice", "bob"]
+    jobids = {(by, key): world.submit(by=by, submit_key=key) for key in keys for by in users}
+    assert len(set(jobids.values())) == len(jobids)
+    for _ in range(2):
+        assert {(by, key): world.submit(by=by, submit_key=key) for by, key in jobids} == jobids
+        world.restart("queue-manager")
+
+
 def test_a_submission_may_name_the_fields_of_its_reply(world):
     add_jobs = world.called_by("alice").add_jobs
     assert add_jobs([world.spec(envs={"A": "1"})], ["state"]) == [

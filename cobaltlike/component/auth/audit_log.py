@@ -44,12 +44,13 @@ _summary = _Summary().repr
 
 def record(caller: Caller, method: str, arguments: Mapping[str, Any], outcome: str) -> None:
     """Who proved to be calling, whatever name the arguments give."""
+    given = [key for key in arguments if key != "fields"]  # That only shapes the reply.
     audit_log.info(
         "admin {who}{where}: {method}({given}): {outcome}",
         who=printable(caller.name),
         where=f" from {caller.address}" if caller.address else "",
         method=method,
-        given=", ".join(f"{name}={_shown(name, value)}" for name, value in arguments.items()),
+        given=", ".join([f"{key}={_shown(key, arguments[key])}" for key in given]),
         outcome=printable(outcome),
     )
 

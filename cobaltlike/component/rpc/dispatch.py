@@ -87,6 +87,12 @@ def _declared(function: Callable[..., Any]) -> tuple[dict[str, inspect.Parameter
     return dict(parameters), get_type_hints(function)
 
 
+@cache
+def _holder(hint: Any) -> Any:
+    """A struct of one such value. msgspec reads any other type anew for each conversion."""
+    return msgspec.defstruct("Holder", [("value", hint)], array_like=True)
+
+
 class _Method:
     def __init__(self, method: Callable[..., Any], marks: MethodOptions, clock: Clock) -> None:
         parameters, self._types = _declared(cast(MethodType, method).__func__)
@@ -159,9 +165,9 @@ class _Method:
             try:
                 if not is_trusted:
                     _check_portable(value, name, 0)
-                bound[name] = msgspec.convert(value, self._types[name])
+                bound[name] = msgspec.convert([value], _holder(self._types[name])).value
             except msgspec.ValidationError as error:
-                problem, _, place = str(error).replace("`", "").partition(" - at $")
+                problem, _, place = str(error).replace("`", "").partition(" - at $[0]")
                 raise BadArguments(f"{self._name}: {name}{place}: {problem.lower()}") from None
             except ValueError as error:
                 raise BadArguments(f"{self._name}: {error}") from None
@@ -205,7 +211,8 @@ def _check_portable(value: Any, key: str, depth: int) -> None:
                     _check_portable(item, name, depth + 1)
         else:
             for item in value:
-                _check_portable(item, key, depth + 1)
+                if not (type(item) is str and item.isprintable()):
+                    _check_portable(item, key, depth + 1)
     elif isinstance(value, float):
         if not math.isfinite(value):
             raise ValueError(f"{quoted(key)} is {value}, which is not a finite number")

@@ -85,6 +85,10 @@ class Database:
         rows = self._reader.execute(f"SELECT record FROM {table} WHERE key = ?", (key,)).fetchall()
         return rows[0][0] if rows else None
 
+    def key_before(self, table: str, bound: Any) -> Any:
+        sql = f"SELECT max(key) FROM {table} WHERE key < ?"
+        return self._reader.execute(sql, (bound,)).fetchall()[0][0]
+
     def close(self) -> None:
         for connection in (self._browser, self._reader, self._writer):
             connection.close()

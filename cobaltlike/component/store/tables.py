@@ -69,9 +69,11 @@ class Index(Generic[K, R]):
         return list(self._keys)
 
     def move_for(self, old: R | None, new: R | None) -> "Move | None":
+        needs = self._needs
+        if needs and not (getattr(old, needs, None) or getattr(new, needs, None)):
+            return None
         if self._reads and getattr(old, self._reads, None) is getattr(new, self._reads, None):
             return None
-        needs = self._needs
         before = [] if old is None or (needs and not getattr(old, needs)) else self._labels(old)
         after = [] if new is None or (needs and not getattr(new, needs)) else self._labels(new)
         if before == after:
@@ -250,6 +252,11 @@ class Archive(Generic[K, R]):
         with self.reading():
             record = self._database.record(self.name, key)
             return None if record is None else self.decode(record)
+
+    def key_before(self, bound: K) -> K | None:
+        """The greatest committed key that is less than `bound`."""
+        with self.reading():
+            return cast("K | None", self._database.key_before(self.name, bound))
 
     def put(self, key: K, record: R) -> R:
         self._write(self, key, record, [])

@@ -37,8 +37,8 @@ def _forget(db: QueueManagerState, jobs: list[Job]) -> int:
     for job in jobs:
         db.history.delete(job.id)
         db.records.forget(job)
-        if job.submit_key and db.submit_keys.get(key := f"{job.user} {job.submit_key}") == job.id:
-            db.submit_keys.delete(key)
+        if job.submit_key:
+            db.submit_keys.forget(job.user, job.submit_key, job.id)
     gone = {job.id for job in jobs}  # History still finds them, until the commit.
     for name, member in {job.array_name: job for job in jobs}.items():
         if name and not _has_relatives(db, member, gone):

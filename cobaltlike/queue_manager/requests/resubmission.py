@@ -47,7 +47,7 @@ class Resubmissions:
         name = _checked_name(name)
         first = self._first(name)
         caller.require_job(first.id, first.user)
-        earlier = self.db.submit_keys.get(f"{first.user} {submit_key}")
+        earlier = self.db.submit_keys.find(first.user, submit_key)
         if earlier and (job := self.db.find(earlier)):
             return _reply(job)
         jobs = [first] if isinstance(name, int) else await self._failed_members(name, first)

@@ -69,7 +69,8 @@ class Submissions:
         return job
 
     def _earlier(self, values: dict[str, Any]) -> Job | None:
-        jobid = values.get("submit_key") and self._db.submit_keys.get(_key(values))
+        key = values.get("submit_key")
+        jobid = self._db.submit_keys.find(values["user"], key) if key else None
         return self._db.find(jobid) if jobid else None
 
     def _create(self, values: dict[str, Any]) -> Job:
@@ -78,7 +79,7 @@ class Submissions:
             values = values | {"script": db.keep_script(values["script"])}
         job = db.save(self._admitted(values, db.take_job_ids(job_count(values))))
         if job.submit_key:
-            db.submit_keys.put(_key(values), job.id)
+            db.submit_keys.add(job.user, job.submit_key, job.id)
         if job.array_name:
             db.arrays.put(job.array_name, "")
             for jobid, index in enumerate(values["array"].indexes[1:], start=job.id + 1):
@@ -148,7 +149,3 @@ class Submissions:
                 values["outputdir"] = values["outputdir"] or user.home
             elif name != caller.name or not values["outputdir"]:
                 raise Fault(f"there is no user {quoted(name)}", Code.VALIDATION)
-
-
-def _key(values: dict[str, Any]) -> str:
-    return f"{values['user']} {values['submit_key']}"

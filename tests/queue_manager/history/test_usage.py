@@ -179,7 +179,7 @@ def test_a_submit_key_goes_with_its_job(world):
     world.start("queue-manager")
     assert world.submit(submit_key="once") == 1000
     configure(world, "queue_manager", keep_history_s=DAY)
-    assert books_of(world).submit_keys.get("alice once") is None
+    assert books_of(world).submit_keys.find("alice", "once") is None
     assert world.submit(submit_key="once") == 1001
 
 
