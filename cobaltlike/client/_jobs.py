@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
@@ -234,11 +235,10 @@ def _program(name: str, cwd: str) -> str:
 
 
 def own_umask() -> int:
-    """The process's umask. os.umask would have to change it, which other threads could see."""
-    try:
-        with open("/proc/self/status", "rb", buffering=0) as status:
-            return int(status.read(256).partition(b"\nUmask:")[2].split()[0], 8)
-    except (OSError, IndexError):
-        mask = os.umask(0o077)
-        os.umask(mask)
-        return mask
+    """The process's umask. os.umask is quicker, but changes it, which other threads could see."""
+    if threading.active_count() > 1:
+        with suppress(OSError), open("/proc/self/status", "rb") as status:
+            return int(status.read().partition(b"\nUmask:")[2].split()[0], 8)
+    mask = os.umask(0o077)
+    os.umask(mask)
+    return mask
