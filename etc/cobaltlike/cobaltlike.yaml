@@ -145,7 +145,7 @@ system:
 
   # The power controllers. A node on outlet 3 of pdu1 has the attribute power=pdu1:3.
   # credential:NAME is the first line of secrets/NAME, which only system and console are given,
-  # and only when they start: systemctl restart cobaltlike-system. docs/power.rst has the keys for
+  # and only when they start, so restart both after a change. docs/power.rst has the keys for
   # pacing, which every controller takes. These are examples, in which a key that has a remark
   # beside it may be left out, and shows its default.
   power:

@@ -239,6 +239,7 @@ def test_a_secret_that_has_changed_since_the_daemon_got_it_is_found(tmp_path):
     (original := tmp_path / "secrets/bmc").parent.mkdir()
     original.write_text("new\n")
     secret, account = Secret("credential:bmc", tmp_path), Account.of(Settings())
-    for held, remedies in (("old\n", ["systemctl restart cobaltlike-system"]), ("new\n", [])):
+    restart = "systemctl try-restart cobaltlike-system cobaltlike-console"
+    for held, remedies in (("old\n", [restart]), ("new\n", [])):
         (tmp_path / "secrets_bmc").write_text(held)
         assert [one.remedy for one in check_secret(secret, account, tmp_path)] == remedies

@@ -48,7 +48,7 @@ def check_secret(secret: Secret, account: Account, passed: Path = _PASSED) -> It
             and (passed / f"secrets_{path.name}").read_bytes() != path.read_bytes()
         ):
             problem = f"{path} has changed since the system daemon was given it"
-            yield _found(problem, "systemctl restart cobaltlike-system")
+            yield _found(problem, "systemctl try-restart cobaltlike-system cobaltlike-console")
 
 
 def _is_open(folder: Path) -> bool:
