@@ -33,7 +33,7 @@ export function jobView(id) {
       h("div.stack",
         deploys(job),
         job.roles && card("Roles", roles(job)),
-        card("Timeline", timeline(events, (event) => (hasFailed && isEnding(event)) || isSetback(event)))),
+        card("Timeline", timeline(events, (event) => (hasFailed && event === events[job.ending_index]) || isSetback(event)))),
       h("div.stack", card("Details", details(job)), card("Where its wait went", waitParts(job)))),
   ];
 }
