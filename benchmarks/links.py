@@ -55,6 +55,11 @@ class Links:
         """Nobody is told, as when a node loses its power."""
         _run(self._switch, f"ip link set {host.port} down")
 
+    def mend(self, host: Host) -> None:
+        """Undo `limit` and `cut`."""
+        self.limit(host, MBIT)
+        _run(self._switch, f"ip link set {host.port} up")
+
     def sent_by_head(self) -> int:
         """In bytes, with the headers of the packets."""
         return int(json.loads(_run((), "tc -s -j qdisc show dev eth0"))[0]["bytes"])

@@ -96,8 +96,9 @@ class _Bench:
         for agent in chain:
             if not agent.disk.read_bytes().startswith(self._data, MARGIN):
                 raise RuntimeError(f"the disk at {agent.host.address} does not have the image")
-        for disk in disks:
-            disk.unlink()
+        for agent in agents:
+            agent.disk.unlink()
+            self.links.mend(agent.host)
         times = " ".join(f"{mark.time - first:.1f}" for mark in ended.values())
         print(f"  ended after {times} s; the head sent {result.sent_mb:.0f} MB", file=sys.stderr)
         return result
