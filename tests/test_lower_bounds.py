@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import tempfile
 import venv
 from configparser import ConfigParser
 from pathlib import Path
@@ -26,15 +27,23 @@ def pins():
     return [oldest(line) for line in lines.splitlines() if line]
 
 
+@pytest.fixture
+def folder():
+    """Open to all, since tests in namespaces hide whatever else is in a closed folder above us."""
+    with tempfile.TemporaryDirectory(prefix="lower-bounds-") as name:
+        os.chmod(name, 0o755)
+        yield Path(name)
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
-def test_plain_tests_pass_with_each_dependency_at_its_lower_bound(tmp_path):
+def test_plain_tests_pass_with_each_dependency_at_its_lower_bound(folder):
     # Installing writes into the source tree, so this works on a copy.
     left_out = shutil.ignore_patterns(".git", ".venv", ".*_cache", "build")
-    source = shutil.copytree(ROOT, tmp_path / "source", ignore=left_out)
+    source = shutil.copytree(ROOT, folder / "source", ignore=left_out)
     # With links, since one test forbids programs in /tmp.
-    venv.create(tmp_path / "venv", symlinks=True, with_pip=True)
-    programs = tmp_path / "venv" / "bin"
+    venv.create(folder / "venv", symlinks=True, with_pip=True)
+    programs = folder / "venv" / "bin"
     environment = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
 

@@ -197,7 +197,7 @@ def _is_resumed_by(upload: Upload, wish: Upload) -> bool:
 def _decoded(text: str) -> bytes:
     try:
         data = msgspec.convert(text, bytes)  # Far faster than the module base64.
-    except (msgspec.ValidationError, ValueError):
+    except ValueError:
         raise Fault("data: this is not base64") from None
     if len(data) > MAX_CHUNK:
         raise Fault(f"data: this is over the limit of {as_size(MAX_CHUNK)} for a chunk")

@@ -169,7 +169,7 @@ class Pilot:
             ) as peer:
                 peer.send("status")
                 holder = msgspec.convert(peer.receive(), _HolderStatus)
-        except (OSError, ValueError, msgspec.ValidationError) as error:
+        except (OSError, ValueError) as error:
             if isinstance(error, ConnectionError) and record.status.standing is LeaseStatus.PENDING:
                 return record.status
             problem = printable(str(error)[:200])
