@@ -237,7 +237,7 @@ def _program(name: str, cwd: str) -> str:
 def own_umask() -> int:
     """The process's umask. os.umask is quicker, but changes it, which other threads could see."""
     if threading.active_count() > 1:
-        with suppress(OSError), open("/proc/self/status", "rb") as status:
+        with suppress(OSError, IndexError), open("/proc/self/status", "rb") as status:
             return int(status.read().partition(b"\nUmask:")[2].split()[0], 8)
     mask = os.umask(0o077)
     os.umask(mask)
