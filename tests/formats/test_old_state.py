@@ -11,7 +11,6 @@ import msgspec
 import pytest
 from support import old_state
 from support.busy import ALL_DAEMONS, OWNER
-from support.busy_stores import BusyWorldWithStores
 from support.old_state import part_of
 from support.world import ADMIN
 
@@ -29,12 +28,6 @@ VERSIONS = sorted(path.parent for path in old_state.FIXTURES.glob("*/state"))
 @pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
 def old(request):
     return request.param
-
-
-@pytest.fixture
-def world(tmp_path, errors):
-    with closing(BusyWorldWithStores(tmp_path)) as world:
-        yield world
 
 
 def resume(world, old, reports):

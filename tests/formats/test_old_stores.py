@@ -2,12 +2,11 @@
 
 import json
 import shutil
-from contextlib import closing
 
 import pytest
 from support import old_state
 from support.busy import OWNER
-from support.busy_stores import CONSOLE_TEXT, UNFINISHED, BusyWorldWithStores, image_file
+from support.busy_stores import CONSOLE_TEXT, UNFINISHED, image_file
 from support.world import ADMIN
 
 from cobaltlike.admin import restore
@@ -20,12 +19,6 @@ VERSIONS = sorted(path.parent for path in old_state.FIXTURES.glob("*/store_answe
 @pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
 def old(request):
     return request.param
-
-
-@pytest.fixture
-def world(tmp_path, errors):
-    with closing(BusyWorldWithStores(tmp_path)) as world:
-        yield world
 
 
 def answers(old):
