@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from chaos.faults import Faults
 from chaos.processes import DAEMONS, RACK
+from cobaltlike.lab.faults import faulty
 
 
 class Kind(NamedTuple):
@@ -59,6 +60,7 @@ class Injector:
         self.injections = []
         #: What went wrong in the faults' own threads.
         self.errors = []
+        self._folder = testbed.folder
         self._faults = Faults(testbed, self.injections)
         self._random = random.Random(f"faults {seed}")
         self._cards = [card for card in CARDS if not only or {card[0], ":".join(card)} & set(only)]
@@ -98,6 +100,8 @@ class Injector:
         self._faults.hurry()
         for thread in self._at_work:
             thread.join()
+        if left := faulty(self._folder):
+            self.errors.append(f"the campaign has left {sorted(left)} with a fault")
 
     def figures(self):
         """A card that found nothing to meet is uncounted, whether or not it struck."""

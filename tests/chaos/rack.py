@@ -48,7 +48,7 @@ class ChaosNode(SimulatedNode):
         """Carries out the order that waits for this point. Any thread may call."""
         if self._fault is not NodeFault.NONE:
             return
-        if not (order := _triggers.reach(point, self._slot.name, **facts)):
+        if not (order := _triggers.reach(point, self._slot.name, self._sicken, **facts)):
             return
         effect, seconds = order["effect"], order["seconds"]
         if effect == "stall":
@@ -58,11 +58,14 @@ class ChaosNode(SimulatedNode):
         elif effect == "no-boot-server":
             ChaosNode.boot_server_back_at = time.monotonic() + seconds
         elif effect:
-            set_fault(self._folder, [self._slot.name], NodeFault(effect))
             self._agent.notice_fault()
             self._loop.call_soon_threadsafe(self.notice_fault)
             if effect == NodeFault.DEAD and work:
                 work._cancelled.wait(1)
+
+    def _sicken(self, order):
+        if order["effect"] in list(NodeFault):
+            set_fault(self._folder, [self._slot.name], NodeFault(order["effect"]))
 
     def switch(self, on):
         if on != self.powered:

@@ -1,11 +1,13 @@
 """Faults that wait inside the rack until a node or a device reaches a given point.
 
 The campaign sends an order on a connection of its own, and the rack answers when it strikes. If
-the campaign closes its side first, the order is withdrawn.
+the campaign closes its side first, the order is withdrawn. The rack closes its side once the fault
+has begun, so that the campaign cannot end a fault before then.
 """
 
 import asyncio
 import json
+import select
 import socket
 import threading
 import time
@@ -24,12 +26,15 @@ def await_strike(folder, order, patience_s, over):
     ):
         line.connect(_address(folder))
         line.send(json.dumps(order).encode())
-        line.settimeout(0.5)
         while time.monotonic() < deadline and not over.is_set():
-            with suppress(TimeoutError):
-                return json.loads(line.recv(4096))
-        line.shutdown(socket.SHUT_RDWR)  # The rack can no longer answer, and so will not strike.
-        return json.loads(line.recv(4096))
+            if select.select([line], [], [], 0.5)[0]:
+                break
+        line.shutdown(socket.SHUT_RD)  # If the rack has not answered yet, it will not strike.
+        news = json.loads(line.recv(4096))
+        hang_up = select.poll()
+        hang_up.register(line, select.POLLHUP)
+        hang_up.poll()
+        return news
     return None
 
 
@@ -47,13 +52,18 @@ class Triggers:
         loop = asyncio.get_running_loop()
         loop.add_reader(listener, lambda: self._take(listener.accept()[0]))
 
-    def reach(self, point, victim, **facts):
+    def reach(self, point, victim, begin=lambda order: None, **facts):
         """The order that waited for this point, if there is one. Any thread may call."""
         with self._lock:
             while waiting := self._orders.get(point):
                 line, order = waiting.pop(0)
-                with suppress(OSError), line:
-                    line.send(json.dumps({"victim": victim, "time": time.time(), **facts}).encode())
+                news = {"victim": victim, "time": time.time(), **facts}
+                with line:
+                    try:
+                        line.send(json.dumps(news).encode())
+                    except OSError:
+                        continue
+                    begin(order)
                     return order
         return None
 
