@@ -13,7 +13,7 @@ DISK = "disk"
 
 
 class DeployStep(StrEnum):
-    """One step of a deploy. system/nodes/deploy.py and system/agents/ have the code."""
+    """One step of a deploy. system/deploy/deployer.py and system/agents/ have the code."""
 
     CHECK = "check"  # Probe a node that was left up.
     POWER_OFF = "power-off"  # Point its link at its boot entry, and switch it off.

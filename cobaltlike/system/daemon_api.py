@@ -24,11 +24,11 @@ from cobaltlike.model.process_groups import Cause, GroupSummary
 from cobaltlike.model.requests import CheckedRequest, ResourceRequest, RunReply, RunRequest
 from cobaltlike.model.reservations import Booking
 from cobaltlike.parsing.hostlists import fold
+from cobaltlike.system.deploy.counts import count_deploys
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.execution.forker_client import ForkerApi
 from cobaltlike.system.leases.reconciler import SWEEP_S
 from cobaltlike.system.nodes.bookings import BookedNodes
-from cobaltlike.system.nodes.deploy_counts import count_deploys
 from cobaltlike.system.nodes.history import NodeHistories
 from cobaltlike.system.state import ProcessGroup
 from cobaltlike.system.wiring import Wiring

@@ -50,7 +50,7 @@ def _erase_nothing(sound, *arguments):
     return "discard"
 
 
-@_bug("system.nodes.step_choice.is_erased_between_users", "managed")
+@_bug("system.deploy.step_choice.is_erased_between_users", "managed")
 def _skip_erases(sound, node, pool):
     return False
 
@@ -144,7 +144,7 @@ def _never_requeue(sound, job, group):
     return sound(job, group) if job.run and job.run.eviction else None
 
 
-@_bug("system.nodes.quarantine.Quarantines.await_test")
+@_bug("system.healing.quarantine.Quarantines.await_test")
 async def _never_retest(sound, quarantines, node):
     return None
 

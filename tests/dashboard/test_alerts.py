@@ -11,7 +11,7 @@ from support.metrics import by_label, samples
 
 import cobaltlike
 from cobaltlike.model.health import OUTAGE_KINDS, WorkCounts, power_failures
-from cobaltlike.system.nodes import outages
+from cobaltlike.system.healing import outages
 
 RULES_FILE = Path(__file__).parents[2] / "etc/cobaltlike/alerts.yaml"
 RULES = {

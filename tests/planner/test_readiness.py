@@ -14,7 +14,7 @@ from cobaltlike.planner.machine import Machine
 from cobaltlike.planner.prefilter import SortedJobs
 from cobaltlike.planner.requests import RequestBuilder
 from cobaltlike.planner.timeline import Span, Timeline
-from cobaltlike.system.nodes import deploy_steps
+from cobaltlike.system.deploy import deploy_steps
 from cobaltlike.system.standby import transitions
 
 NOW = 10_000

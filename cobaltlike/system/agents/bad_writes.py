@@ -7,8 +7,8 @@ from cobaltlike.model.managed_images import damage_of
 from cobaltlike.model.nodes import Node
 from cobaltlike.model.process_groups import Cause, GroupState
 from cobaltlike.system.agents.progress import AgentProgress
+from cobaltlike.system.deploy.deploy_steps import deploy_of
 from cobaltlike.system.images.managed import ManagedImages
-from cobaltlike.system.nodes.deploy_steps import deploy_of
 from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates
 

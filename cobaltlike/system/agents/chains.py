@@ -20,7 +20,7 @@ from cobaltlike.model.nodes import Node
 from cobaltlike.parsing.text import natural_key
 from cobaltlike.parsing.urls import url_of
 from cobaltlike.system.agents.tasks import action_for
-from cobaltlike.system.nodes.deploy_steps import deploy_of
+from cobaltlike.system.deploy.deploy_steps import deploy_of
 from cobaltlike.system.state import SystemState
 
 #: A smaller file comes from the store sooner than a chain is set up.

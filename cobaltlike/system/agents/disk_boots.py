@@ -18,9 +18,9 @@ from cobaltlike.model.deploys import DiskBoot
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.model.process_groups import GroupState
+from cobaltlike.system.deploy import deploy_steps
+from cobaltlike.system.deploy.deploy_steps import deploy_of, starts_by_reboot, without_disk_boot
 from cobaltlike.system.drivers import Drivers
-from cobaltlike.system.nodes import deploy_steps
-from cobaltlike.system.nodes.deploy_steps import deploy_of, starts_by_reboot, without_disk_boot
 from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.deadlines import Deadlines

@@ -15,8 +15,9 @@ from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.parsing.fields import Scalar
 from cobaltlike.parsing.sizes import as_size
 from cobaltlike.parsing.text import counted, printable
-from cobaltlike.system.nodes import deploy_steps, transitions
-from cobaltlike.system.nodes.deploy_steps import deploy_of
+from cobaltlike.system.deploy import deploy_steps
+from cobaltlike.system.deploy.deploy_steps import deploy_of
+from cobaltlike.system.nodes import transitions
 from cobaltlike.system.state import Inspection, SystemState
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.waiting import Clock, sleep

@@ -12,8 +12,8 @@ from cobaltlike.model.health import Outage
 from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.hostlists import some_of
-from cobaltlike.system.nodes.deploy import Deployer
-from cobaltlike.system.nodes.deploy_steps import deploy_of, present_step
+from cobaltlike.system.deploy.deploy_steps import deploy_of, present_step
+from cobaltlike.system.deploy.deployer import Deployer
 from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.deadlines import Deadlines

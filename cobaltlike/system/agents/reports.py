@@ -24,17 +24,17 @@ from cobaltlike.system.agents.chains import RelayChains
 from cobaltlike.system.agents.inspections import Inspections, has_usable_disk
 from cobaltlike.system.agents.progress import AgentProgress
 from cobaltlike.system.agents.tasks import AgentTasks, action_for
-from cobaltlike.system.drivers import Drivers
-from cobaltlike.system.images.catalog import MissingImage
-from cobaltlike.system.nodes.deploy import Deployer
-from cobaltlike.system.nodes.deploy_steps import (
+from cobaltlike.system.deploy.deploy_steps import (
     deploy_of,
     is_outdated,
     present_step,
     with_written_disk,
 )
-from cobaltlike.system.nodes.liveness import Liveness
-from cobaltlike.system.nodes.outages import Outages
+from cobaltlike.system.deploy.deployer import Deployer
+from cobaltlike.system.drivers import Drivers
+from cobaltlike.system.healing.liveness import Liveness
+from cobaltlike.system.healing.outages import Outages
+from cobaltlike.system.images.catalog import MissingImage
 from cobaltlike.system.standby.watch import StandbyWatch
 from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates

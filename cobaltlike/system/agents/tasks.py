@@ -10,9 +10,9 @@ from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.system.agents.access import access_for
 from cobaltlike.system.agents.boot_entry import AgentEntry
+from cobaltlike.system.deploy.deploy_steps import deploy_of, present_step, starts_by_reboot
 from cobaltlike.system.images.catalog import MissingImage
 from cobaltlike.system.images.managed import ManagedImages
-from cobaltlike.system.nodes.deploy_steps import deploy_of, present_step, starts_by_reboot
 from cobaltlike.system.state import SystemState
 
 _ACTIONS = {

@@ -11,9 +11,10 @@ from cobaltlike.model.failure_policy import OnBootFailure, OnLoss
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Allocation, Node, Phase
 from cobaltlike.planner.machine import Machine
+from cobaltlike.system.deploy import deploy_steps
 from cobaltlike.system.images.stats import ImageStats
 from cobaltlike.system.networks.attachments import Attachments
-from cobaltlike.system.nodes import deploy_steps, transitions
+from cobaltlike.system.nodes import transitions
 from cobaltlike.system.nodes.hooks import Hooks
 from cobaltlike.system.standby.demand import StandbyDemand
 from cobaltlike.system.state import ProcessGroup, SystemState

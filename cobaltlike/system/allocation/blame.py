@@ -19,11 +19,12 @@ from cobaltlike.model.process_groups import GroupState
 from cobaltlike.model.roles import nodes_by_role
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.system.allocation.assignment import Assignment
+from cobaltlike.system.deploy import deploy_steps
+from cobaltlike.system.deploy.deploy_steps import deploy_of
+from cobaltlike.system.healing.outages import Outages
+from cobaltlike.system.healing.quarantine import Quarantines
 from cobaltlike.system.images.stats import ImageStats
-from cobaltlike.system.nodes import deploy_steps, transitions
-from cobaltlike.system.nodes.deploy_steps import deploy_of
-from cobaltlike.system.nodes.outages import Outages
-from cobaltlike.system.nodes.quarantine import Quarantines
+from cobaltlike.system.nodes import transitions
 from cobaltlike.system.state import ProcessGroup, SystemState
 
 #: So many nodes that fail a site's only image, which is not known to work, point to that image.

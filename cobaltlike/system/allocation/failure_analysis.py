@@ -22,9 +22,9 @@ from cobaltlike.system.allocation.blame import (
     is_settled,
     is_usable,
 )
+from cobaltlike.system.healing.outages import Outages
+from cobaltlike.system.healing.quarantine import Quarantines
 from cobaltlike.system.images.stats import ImageStats
-from cobaltlike.system.nodes.outages import Outages
-from cobaltlike.system.nodes.quarantine import Quarantines
 from cobaltlike.system.state import ProcessGroup, SystemState
 
 #: A run may take as many spares as it has nodes, and these.

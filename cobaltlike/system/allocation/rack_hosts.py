@@ -25,14 +25,14 @@ from cobaltlike.system.allocation.blame import is_kept, is_ready, is_settled, is
 from cobaltlike.system.allocation.failure_analysis import FailureAnalysis
 from cobaltlike.system.allocation.pending import PendingAllocations, can_serve
 from cobaltlike.system.cobalt_views import node_status
+from cobaltlike.system.deploy.deploy_steps import deploy_of
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.execution.forker_tasks import is_placeholder
 from cobaltlike.system.execution.host_source import CATCH_UP_S, Host, ssh_access
+from cobaltlike.system.healing.liveness import Liveness
+from cobaltlike.system.healing.quarantine import Quarantines
 from cobaltlike.system.images.catalog import ImageCatalog, MissingImage
 from cobaltlike.system.images.managed import ManagedImages
-from cobaltlike.system.nodes.deploy_steps import deploy_of
-from cobaltlike.system.nodes.liveness import Liveness
-from cobaltlike.system.nodes.quarantine import Quarantines
 from cobaltlike.system.state import ProcessGroup, SystemState
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.deadlines import Deadline, Deadlines

@@ -10,7 +10,7 @@ from cobaltlike.model.deploys import DeployStep
 from cobaltlike.model.images import ImageRecord
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node, Phase
-from cobaltlike.system.nodes.deploy_steps import deploy_of
+from cobaltlike.system.deploy.deploy_steps import deploy_of
 from cobaltlike.system.state import SystemState
 from cobaltlike.timing.deadlines import Deadlines
 

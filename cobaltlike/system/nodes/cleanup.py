@@ -9,12 +9,13 @@ from cobaltlike.config.settings import SystemSettings
 from cobaltlike.drivers.boot import BootError
 from cobaltlike.model.deploys import AGENT, FailureKind, Purpose
 from cobaltlike.model.nodes import Node, Phase
+from cobaltlike.system.deploy import deploy_steps
+from cobaltlike.system.deploy.deploy_steps import deploy_of
 from cobaltlike.system.drivers import Drivers
+from cobaltlike.system.healing.outages import Outages
+from cobaltlike.system.healing.quarantine import Quarantines
 from cobaltlike.system.images.stats import ImageStats
-from cobaltlike.system.nodes import deploy_steps, transitions
-from cobaltlike.system.nodes.deploy_steps import deploy_of
-from cobaltlike.system.nodes.outages import Outages
-from cobaltlike.system.nodes.quarantine import Quarantines
+from cobaltlike.system.nodes import transitions
 from cobaltlike.system.standby.demand import StandbyDemand
 from cobaltlike.system.standby.transitions import woken
 from cobaltlike.system.updates import Updates

@@ -15,14 +15,14 @@ from cobaltlike.model.health import Outage
 from cobaltlike.model.nodes import DEPLOYING, Node, Phase
 from cobaltlike.system.agents.inspections import Inspections
 from cobaltlike.system.agents.progress import AgentProgress
+from cobaltlike.system.deploy.deploy_steps import is_outdated, present_step
+from cobaltlike.system.deploy.deployer import Deployer
+from cobaltlike.system.deploy.predeploy import Predeploy
+from cobaltlike.system.healing.liveness import Liveness
+from cobaltlike.system.healing.quarantine import Quarantines
 from cobaltlike.system.nodes import transitions
 from cobaltlike.system.nodes.admin_power import AdminPower
 from cobaltlike.system.nodes.cleanup import Cleanup
-from cobaltlike.system.nodes.deploy import Deployer
-from cobaltlike.system.nodes.deploy_steps import is_outdated, present_step
-from cobaltlike.system.nodes.liveness import Liveness
-from cobaltlike.system.nodes.predeploy import Predeploy
-from cobaltlike.system.nodes.quarantine import Quarantines
 from cobaltlike.system.standby.watch import StandbyWatch
 from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates

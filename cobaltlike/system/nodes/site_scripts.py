@@ -6,7 +6,7 @@ from twisted.internet.defer import DeferredSemaphore
 
 from cobaltlike.drivers.commands import CommandError, Finished
 from cobaltlike.model.nodes import Node
-from cobaltlike.system.nodes.deploy_steps import deploy_of
+from cobaltlike.system.deploy.deploy_steps import deploy_of
 
 MAX_AT_ONCE = 64
 

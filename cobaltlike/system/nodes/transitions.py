@@ -6,7 +6,7 @@ from cobaltlike.config.settings import Pool, Rebuild
 from cobaltlike.model.deploys import BootEntry, FailureKind, Stage, UserAction
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import Node, Phase, Quarantine
-from cobaltlike.system.nodes.deploy_steps import deploy_of, without_image_ahead
+from cobaltlike.system.deploy.deploy_steps import deploy_of, without_image_ahead
 
 # These are parts of `retest_after`. The pause before a test doubles with each failure.
 LONGEST_PAUSE = 4

@@ -15,13 +15,13 @@ from cobaltlike.model.nodes import DEPLOYING, Node, Phase, PowerCommand
 from cobaltlike.model.process_groups import GroupState
 from cobaltlike.parsing.hostlists import fold
 from cobaltlike.parsing.text import quoted
+from cobaltlike.system.deploy import deploy_steps
+from cobaltlike.system.deploy.deploy_steps import deploy_of
 from cobaltlike.system.drivers import Drivers
 from cobaltlike.system.execution import forker_tasks
 from cobaltlike.system.execution.process_groups import ProcessGroups
 from cobaltlike.system.images.catalog import ImageCatalog
-from cobaltlike.system.nodes import deploy_steps
 from cobaltlike.system.nodes.admin_power import read_action
-from cobaltlike.system.nodes.deploy_steps import deploy_of
 from cobaltlike.system.state import ProcessGroup, SystemState
 from cobaltlike.timing.waiting import Clock
 from cobaltlike.validation.privileges import why_withheld

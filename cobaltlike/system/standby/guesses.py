@@ -11,8 +11,8 @@ from cobaltlike.model.managed_images import ListedImage
 from cobaltlike.model.nodes import Node
 from cobaltlike.planner.standby import likeliest_image
 from cobaltlike.system.agents.progress import QUICK_ERASE_S
-from cobaltlike.system.nodes.deploy_steps import deploy_of
-from cobaltlike.system.nodes.step_choice import is_erased_between_users
+from cobaltlike.system.deploy.deploy_steps import deploy_of
+from cobaltlike.system.deploy.step_choice import is_erased_between_users
 
 
 class Images:

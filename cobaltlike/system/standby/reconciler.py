@@ -14,10 +14,10 @@ from cobaltlike.model.demand import QueueDemand
 from cobaltlike.model.deploys import DeployStep
 from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.planner.standby import MOST_WRITES_AHEAD
+from cobaltlike.system.deploy.deploy_steps import deploy_of, present_step
 from cobaltlike.system.images.managed import ManagedImages
 from cobaltlike.system.images.stats import ImageStats
 from cobaltlike.system.nodes import transitions
-from cobaltlike.system.nodes.deploy_steps import deploy_of, present_step
 from cobaltlike.system.standby.demand import Claim, StandbyDemand
 from cobaltlike.system.standby.guesses import Guesses, Images, suits
 from cobaltlike.system.standby.transitions import woken, writing_ahead

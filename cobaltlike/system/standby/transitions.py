@@ -7,8 +7,13 @@ from msgspec.structs import replace
 from cobaltlike.config.settings import Pool
 from cobaltlike.model.deploys import Deploy, DeployStep, FailureKind, Purpose
 from cobaltlike.model.nodes import Node, Phase
-from cobaltlike.system.nodes.deploy_steps import deploy_of, started, taken_over, without_image_ahead
-from cobaltlike.system.nodes.step_choice import INTO_AGENT, THROUGH_ERASE, is_erased_between_users
+from cobaltlike.system.deploy.deploy_steps import (
+    deploy_of,
+    started,
+    taken_over,
+    without_image_ahead,
+)
+from cobaltlike.system.deploy.step_choice import INTO_AGENT, THROUGH_ERASE, is_erased_between_users
 from cobaltlike.system.nodes.transitions import shut_down
 
 

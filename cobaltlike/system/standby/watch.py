@@ -8,9 +8,10 @@ from cobaltlike.agent.protocol import LONGEST_POLL_S
 from cobaltlike.config.settings import SystemSettings
 from cobaltlike.model.deploys import Deploy, DeployStep, FailureKind, Purpose
 from cobaltlike.model.nodes import ANYONE, Node, Phase
-from cobaltlike.system.nodes import deploy_steps, transitions
-from cobaltlike.system.nodes.deploy_steps import deploy_of, present_step
-from cobaltlike.system.nodes.quarantine import Quarantines
+from cobaltlike.system.deploy import deploy_steps
+from cobaltlike.system.deploy.deploy_steps import deploy_of, present_step
+from cobaltlike.system.healing.quarantine import Quarantines
+from cobaltlike.system.nodes import transitions
 from cobaltlike.system.standby.transitions import woken
 from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates

@@ -8,7 +8,7 @@ from support.fakes import finish, one_timer
 from twisted.internet.defer import Deferred
 
 from cobaltlike.agent.protocol import script_name
-from cobaltlike.system.nodes import power_sync
+from cobaltlike.system.healing import power_sync
 
 WRITTEN = ["on", "agent", "erase", "write", "configure"]
 BY_REBOOT = ["set-up-reboot", "reboot", "disk"]

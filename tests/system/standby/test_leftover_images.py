@@ -6,7 +6,7 @@ from support.standby import FROM_DISK, TO_STANDBY, on_standby, restart_with, run
 
 from cobaltlike.config.imaging import Erase
 from cobaltlike.model.reservations import Booking
-from cobaltlike.system.nodes import step_choice
+from cobaltlike.system.deploy import step_choice
 
 ERASED = ["erase", "write", *FROM_DISK]
 WRITTEN = ["write", *FROM_DISK]

@@ -18,7 +18,7 @@ from cobaltlike.model.deploys import (
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.nodes import ANYONE, DEPLOYING, Node, Phase
 from cobaltlike.parsing.durations import as_words
-from cobaltlike.system.nodes.step_choice import (
+from cobaltlike.system.deploy.step_choice import (
     COME_UP,
     CYCLE,
     INTO_AGENT,

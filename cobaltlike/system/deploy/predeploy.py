@@ -8,12 +8,13 @@ from cobaltlike.component.log import log
 from cobaltlike.config.settings import SystemSettings
 from cobaltlike.model.deploys import NODE_FAILURES, Deploy
 from cobaltlike.model.nodes import Node, Phase
+from cobaltlike.system.deploy import deploy_steps
+from cobaltlike.system.deploy.deploy_steps import deploy_of
+from cobaltlike.system.healing.quarantine import Quarantines
 from cobaltlike.system.images.catalog import ImageCatalog
 from cobaltlike.system.images.managed import ManagedImages
 from cobaltlike.system.images.stats import ImageStats
-from cobaltlike.system.nodes import deploy_steps, transitions
-from cobaltlike.system.nodes.deploy_steps import deploy_of
-from cobaltlike.system.nodes.quarantine import Quarantines
+from cobaltlike.system.nodes import transitions
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.waiting import Clock
 

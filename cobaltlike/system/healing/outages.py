@@ -14,7 +14,7 @@ from cobaltlike.model.deploys import FailureKind
 from cobaltlike.model.health import Outage
 from cobaltlike.model.nodes import DEPLOYING, Failure, Node, Phase
 from cobaltlike.parsing.hostlists import some_of
-from cobaltlike.system.nodes.deploy_steps import deploy_of
+from cobaltlike.system.deploy.deploy_steps import deploy_of
 from cobaltlike.system.state import SystemState
 from cobaltlike.timing.waiting import Clock
 

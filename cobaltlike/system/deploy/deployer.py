@@ -25,13 +25,14 @@ from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.text import quoted
 from cobaltlike.system.agents.disk_boots import DiskBoots
+from cobaltlike.system.deploy import deploy_steps
+from cobaltlike.system.deploy.boot_probes import BootProbes
+from cobaltlike.system.deploy.console_excerpts import ConsoleExcerpts
+from cobaltlike.system.deploy.deploy_steps import awaits_callback, deploy_of
 from cobaltlike.system.drivers import Drivers
+from cobaltlike.system.healing.outages import Outages
 from cobaltlike.system.images.stats import ImageStats
-from cobaltlike.system.nodes import deploy_steps, transitions
-from cobaltlike.system.nodes.boot_probes import BootProbes
-from cobaltlike.system.nodes.console_excerpts import ConsoleExcerpts
-from cobaltlike.system.nodes.deploy_steps import awaits_callback, deploy_of
-from cobaltlike.system.nodes.outages import Outages
+from cobaltlike.system.nodes import transitions
 from cobaltlike.system.standby.demand import StandbyDemand
 from cobaltlike.system.standby.transitions import after_failed_write_ahead, on_standby
 from cobaltlike.system.state import SystemState

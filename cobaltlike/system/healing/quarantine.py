@@ -8,11 +8,12 @@ from msgspec.structs import replace
 from cobaltlike.config.settings import SystemSettings
 from cobaltlike.model.deploys import AGENT, FailureKind
 from cobaltlike.model.nodes import DEPLOYING, Node, Phase, Quarantine
+from cobaltlike.system.deploy import deploy_steps
+from cobaltlike.system.deploy.deploy_steps import deploy_of
+from cobaltlike.system.healing.outages import Outages
 from cobaltlike.system.images.catalog import ImageCatalog
 from cobaltlike.system.images.stats import ImageStats
-from cobaltlike.system.nodes import deploy_steps, transitions
-from cobaltlike.system.nodes.deploy_steps import deploy_of
-from cobaltlike.system.nodes.outages import Outages
+from cobaltlike.system.nodes import transitions
 from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.deadlines import Deadlines

@@ -16,12 +16,12 @@ from cobaltlike.model.health import Outage
 from cobaltlike.model.nodes import Node, Phase
 from cobaltlike.parsing.durations import as_words
 from cobaltlike.parsing.hostlists import some_of
+from cobaltlike.system.deploy.console_excerpts import ConsoleExcerpts
+from cobaltlike.system.deploy.deploy_steps import deploy_of
 from cobaltlike.system.drivers import Drivers
+from cobaltlike.system.healing.outages import NODES_FOR_OUTAGE
+from cobaltlike.system.healing.quarantine import Quarantines
 from cobaltlike.system.nodes import transitions
-from cobaltlike.system.nodes.console_excerpts import ConsoleExcerpts
-from cobaltlike.system.nodes.deploy_steps import deploy_of
-from cobaltlike.system.nodes.outages import NODES_FOR_OUTAGE
-from cobaltlike.system.nodes.quarantine import Quarantines
 from cobaltlike.system.state import SystemState
 from cobaltlike.system.updates import Updates
 from cobaltlike.timing.deadlines import Deadlines
