@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import struct
+import threading
 import zlib
 from dataclasses import asdict
 from types import SimpleNamespace
@@ -14,6 +15,7 @@ from types import SimpleNamespace
 import pytest
 from support.fuzzing import capped, damage, made_by, mangle, spoil
 
+from cobaltlike.agent.connection import PinnedConnection
 from cobaltlike.agent.head import Head, NoAnswer
 from cobaltlike.agent.image_file import MAX_FRAME, DamagedImage, Frame, decode, encode
 from cobaltlike.agent.image_root.configure import Network, configure
@@ -24,9 +26,11 @@ from cobaltlike.agent.machine import Partition
 from cobaltlike.agent.protocol import Access, Action, Blame, Relay, Report, Source, Task
 from cobaltlike.agent.storage import partitions
 from cobaltlike.agent.storage.file_systems import FileSystem, fitted_fstab, identify
-from cobaltlike.agent.transfer.relay import HEADER
+from cobaltlike.agent.transfer.relay import ACCEPTED, HEADER, REQUEST, Pace, RelayServer, proof
 from cobaltlike.agent.transfer.streams import RelayStream
+from cobaltlike.agent.transfer.window import Window
 from cobaltlike.agent.work import TaskFailed
+from cobaltlike.system.agents.chains import new_key
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -251,6 +255,33 @@ def test_what_a_relay_sends(fuzz):
         assert len(received) <= SOURCE.size
 
     fuzz(made_by(damage, sent), check)
+
+
+def test_what_a_relay_is_asked(fuzz, monkeypatch):
+    """Only the chain's proof and an offset within the image get any of it."""
+    monkeypatch.setattr(threading, "excepthook", (crashes := []).append)
+    image, chain = b"twelve bytes", Relay("chain", *new_key(), "127.0.0.1", 0)
+    window = Window(len(image), len(image))
+    window.append(image)
+    right = proof(chain, SOURCE.digest)
+
+    def request(random):
+        sound = REQUEST.pack(right, random.randrange(len(image)))
+        spoilt = damage(random, sound, random.choice([(), range(len(right), len(sound))]))
+        return random.choice([sound, spoilt, spoilt, spoilt[: random.randrange(1, len(sound))]])
+
+    def check(data):
+        with contextlib.closing(PinnedConnection(address, chain.pin, 60, None)) as connection:
+            connection.connect()
+            connection.sock.sendall(data)
+            answer = connection.sock.recv(1)
+        shown, offset = REQUEST.unpack(data) if len(data) == REQUEST.size else (b"", 0)
+        assert (answer == ACCEPTED) == (shown == right and offset <= len(image))
+
+    with contextlib.closing(RelayServer(chain, SOURCE.digest, window, Pace)) as server:
+        address = f"127.0.0.1:{server._listener.getsockname()[1]}"
+        fuzz(made_by(request), check, examples=30)
+    assert not crashes
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Whatever a console, a switch or an agent says, the head uses it or refuses it, and goes on."""
+"""Whatever a console, a switch, a BMC or a node says, the head uses it or refuses it."""
 
 import json
 import re
@@ -14,17 +14,30 @@ from support.fuzzing import capped, files, made_by, mangle, mangled, spoil
 from cobaltlike.console.excerpts import MAX_LINES, MAX_WIDTH, last_lines
 from cobaltlike.console.terminal_text import LiveFilter, plain
 from cobaltlike.drivers.console.telnet import TelnetCodec
+from cobaltlike.drivers.power import PowerError
+from cobaltlike.drivers.power.ipmi_boot import set_boot_flags
+from cobaltlike.drivers.power.redfish_boot import BootOverride
+from cobaltlike.drivers.power.redfish_http import Reply
+from cobaltlike.drivers.power.redfish_service import RedfishService
 from cobaltlike.drivers.switch import ISOLATED, OTHER, Rejected, SwitchDown
 from cobaltlike.drivers.switch.command import SiteCommand
 from cobaltlike.drivers.switch.netmiko_worker import Commands, Request, _Session
 from cobaltlike.drivers.switch.ovs import OpenVswitch
 from cobaltlike.faults import Fault
+from cobaltlike.forker.remote.node import Node
+from cobaltlike.forker.remote.outcomes import after_reboot, of_script
+from cobaltlike.forker.remote.progress import State
+from cobaltlike.parsing.text import printable
 
 pytestmark = pytest.mark.timeout(1800)
 
 
 def in_pieces(data, size):
     return [data[start : start + size] for start in range(0, len(data), size)]
+
+
+async def no_pause():
+    pass
 
 
 def test_console_text(fuzz):
@@ -109,6 +122,65 @@ def test_a_switchs_command_line(fuzz):
 
     fuzz(mangled(answers), check)
     check(answers[0].replace("100", "9" * 5000))
+
+
+def test_boot_flags_of_ipmi(fuzz, clock):
+    def check(reply):
+        async def send(request):
+            return reply
+
+        with capped(), suppress(PowerError):
+            finish(clock, set_boot_flags(send, None, no_pause))
+
+    fuzz(mangled([" 01 05 c0 04 00 00 00\n", " 01 05 e0 04 00 00 00\n"], ["ff", " 0"]), check)
+
+
+def test_boot_override_of_redfish(fuzz, clock):
+    system = {
+        "@odata.etag": 'W/"1"',
+        "@Redfish.Settings": {"SettingsObject": {"@odata.id": "/pending"}},
+        "Boot": {
+            "BootSourceOverrideTarget": "Pxe",
+            "BootSourceOverrideEnabled": "Continuous",
+            "BootSourceOverrideMode": "UEFI",
+        },
+    }
+    refusal = {"error": {"message": "no", "@Message.ExtendedInfo": [{"MessageId": "SYS518"}]}}
+
+    def check(random):
+        async def request(method, path, body, headers):
+            code, content = random.choice([(200, system)] * 9 + [(400, refusal), (412, refusal)])
+            content = random.choice([content, spoil(random, content)])
+            return Reply(code, "", "", "", json.dumps(content).encode())
+
+        service = RedfishService(SimpleNamespace(request=request, shown=printable))
+        override = BootOverride(service, "/system", no_pause)
+        with capped(), suppress(PowerError):
+            finish(clock, override.set_network(random.choice([None, "bios", "uefi"])))
+
+    fuzz(made_by(lambda random: random), check)
+
+
+def test_what_a_node_says_of_its_script(fuzz):
+    """The job has root there, so it can make the launcher's shell print anything."""
+    answers = [
+        "started\nsupervised\nis.exited.3 is.over is.closed\nout.0=12\nerr.0=0\n",
+        "started\nis.killed.9 is.walltime is.stopping is.lingering\nout.1=1\n",
+    ]
+    task = SimpleNamespace(run="1", nodes=["n1"], tag=None, grace_s=1, restarts=False)
+    remote = {"scratch": "/var/tmp", "program": "job.sh"}
+
+    def check(answer):
+        shell = SimpleNamespace(token="", exchange=lambda _: None, ask=lambda _: (answer, True))
+        with capped():
+            view = Node(shell, task, remote, State()).look(0, 0)
+            ends = of_script(view.facts, "n1"), after_reboot(view.facts, "n1", False, False)
+        assert all(0 <= size < 2**63 for size in view.sizes.values())
+        assert all(
+            0 <= end.status <= 255 and end.reason.isprintable() for end in filter(None, ends)
+        )
+
+    fuzz(files(answers, ["is.exited.", "is.killed.", "="]), check)
 
 
 @pytest.mark.parametrize("purpose", ["job", "inspection"])
