@@ -15,6 +15,8 @@ from cobaltlike.system.updates import Updates
 from cobaltlike.timing.waiting import Clock, together
 
 _POWERED = {Phase.OFF: False, Phase.WARM: True}
+#: These begin with a new link, which is stored before it is written.
+_RELINKING = (Phase.CYCLING, Phase.BOOTING, Phase.RELEASING)
 
 
 @dataclass
@@ -55,7 +57,8 @@ class PowerSync:
             await self.drivers.boot.link(node)
         except BootError as error:
             return str(error)
-        return "the link was wrong, and is mended"
+        is_due = node.link_owed or node.phase in _RELINKING
+        return None if is_due else "the link was wrong, and is mended"
 
     async def _check_power(self, name: str) -> str | None:
         seen = self.db.nodes.get(name)

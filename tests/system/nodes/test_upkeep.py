@@ -1,9 +1,13 @@
 """The audit, power commands, kernel options and the images' record."""
 
+from types import SimpleNamespace
+
 import pytest
 from support.fakes import BOOT_S, BUILD_S, finish
 
 from cobaltlike.faults import Fault
+from cobaltlike.system.deploy.deployer import Deployer
+from cobaltlike.timing.waiting import sleep
 
 
 def use_all(world, **fields):
@@ -49,6 +53,22 @@ def test_the_audit_mends_links(world):
     first.symlink_to("build-broken")
     world.wait(301)
     assert world.rack.link("n1") == world.rack.link("n2") == "boot-default"
+
+
+def test_the_audit_does_not_warn_of_a_link_that_is_about_to_be_written(make_world, monkeypatch):
+    world, warnings = make_world(settings="audit_interval: 1s"), []
+    use_all(world)
+    log = SimpleNamespace(warn=lambda _, nodes, finding: warnings.append((nodes, finding)))
+    monkeypatch.setattr("cobaltlike.system.healing.power_sync.log", log)
+
+    async def link_later(deployer, node, link=Deployer._link):
+        await sleep(world.clock, 60)
+        await link(deployer, node)
+
+    monkeypatch.setattr(Deployer, "_link", link_later)
+    max(world.links.glob("01-*")).unlink()
+    world.reach(world.submit(kernel="experimental"), "done")
+    assert warnings == [("n4", "the link was wrong, and is mended")]
 
 
 def test_power_commands_are_confirmed_and_a_job_can_still_take_the_node(world):
