@@ -19,7 +19,7 @@ from cobaltlike.component.rpc.chunked import ChunkedRows
 from cobaltlike.component.rpc.decorators import MethodOptions, marked
 from cobaltlike.faults import Code, Fault
 from cobaltlike.parsing.queries import keys_of
-from cobaltlike.parsing.text import quoted, suggestion
+from cobaltlike.parsing.text import quoted, shortened, suggestion
 from cobaltlike.timing.waiting import SLICE, Clock
 
 Arguments = list[Any] | dict[str, Any]
@@ -28,6 +28,7 @@ MAX_DEPTH = 32
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 _CONTAINERS = (dict, list, tuple)  # A union would be made anew for each value.
+_ECHOED = 200  # The characters of a library's complaint, which may repeat the caller's text.
 _READINGS = ("get_", "check_", "test_")
 _ALIASES = {"system.listMethods": "listMethods", "system.methodHelp": "methodHelp"}
 
@@ -68,9 +69,7 @@ class Dispatcher:
             raise UnknownMethod(f"{component.name} has no method {quoted(name)}{hint}")
         began = component.clock.monotonic()
         try:
-            if private := component.images_hidden_from(caller):
-                return await method.without_private_images(private, caller, arguments)
-            return await method(caller, arguments)
+            return await method(caller, arguments, component.images_hidden_from(caller))
         except Fault:
             raise
         except Exception:
@@ -110,11 +109,30 @@ class _Method:
         self._is_variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters.values())
         self._required = list(self._defaults.values()).count(inspect.Parameter.empty)
 
-    async def __call__(self, caller: Caller, arguments: Arguments) -> Any:
+    async def __call__(
+        self, caller: Caller, arguments: Arguments, private: PrivateImages | None
+    ) -> Any:
         self._require_role(caller)
         bound = self._bind(arguments, is_trusted=caller.is_daemon)
-        if not (self._is_deed and caller.is_admin) or caller.is_daemon:
-            return await self._run(caller, bound)
+        if private:
+            return await self._run_without(private, caller, bound)
+        if self._is_deed and caller.is_admin and not caller.is_daemon:
+            return await self._run_audited(caller, bound)
+        return await self._run(caller, bound)
+
+    async def _run_without(
+        self, private: PrivateImages, caller: Caller, bound: dict[str, Any]
+    ) -> Any:
+        """A spec that names a private image selects nothing, as if there were no such image."""
+        given = list(bound.values())
+        try:
+            if self._selects:
+                bound["specs"] = await private.shown_to(caller.name, bound["specs"])
+            return await private.shown_to(caller.name, await self._run(caller, bound))
+        except Fault as fault:
+            raise await private.refusal_for(caller.name, fault, given) from None
+
+    async def _run_audited(self, caller: Caller, bound: dict[str, Any]) -> Any:
         outcome = "failed"
         try:
             result = await self._run(caller, bound)
@@ -125,19 +143,6 @@ class _Method:
         finally:
             audit_log.record(caller, self._name, bound, outcome)
         return result
-
-    async def without_private_images(
-        self, private: PrivateImages, caller: Caller, arguments: Arguments
-    ) -> Any:
-        """A spec that names such an image selects nothing, as if there were no such image."""
-        try:
-            self._require_role(caller)
-            bound = self._bind(arguments, is_trusted=caller.is_daemon)
-            if self._selects:
-                bound["specs"] = await private.shown_to(caller.name, bound["specs"])
-            return await private.shown_to(caller.name, await self._run(caller, bound))
-        except Fault as fault:
-            raise await private.refusal_for(caller.name, fault, arguments) from None
 
     def _require_role(self, caller: Caller) -> None:
         if self._marks.role not in caller.roles:
@@ -168,7 +173,8 @@ class _Method:
                 bound[name] = msgspec.convert([value], _holder(self._types[name])).value
             except msgspec.ValidationError as error:
                 problem, _, place = str(error).replace("`", "").partition(" - at $[0]")
-                raise BadArguments(f"{self._name}: {name}{place}: {problem.lower()}") from None
+                place, problem = shortened(place, _ECHOED), shortened(problem.lower(), _ECHOED)
+                raise BadArguments(f"{self._name}: {name}{place}: {problem}") from None
             except ValueError as error:
                 raise BadArguments(f"{self._name}: {error}") from None
         return bound
@@ -183,7 +189,7 @@ class _Method:
             bound = bind(*arguments) if isinstance(arguments, list) else bind(**arguments)
         except TypeError as error:
             usage = f"{self._name}({', '.join(self._defaults)})"
-            raise BadArguments(f"{usage}: {str(error)[:200]}") from None
+            raise BadArguments(f"{usage}: {shortened(str(error), _ECHOED)}") from None
         return dict.fromkeys(self._defaults, ()) if self._is_variadic else bound.arguments
 
 

@@ -11,7 +11,7 @@ from cobaltlike.model.projects import Project
 from cobaltlike.model.quotas import Holder
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.queries import ANY, Spec
-from cobaltlike.parsing.text import quoted, suggestion
+from cobaltlike.parsing.text import quoted, shortened, suggestion
 from cobaltlike.queue_manager.quotas.changes import QUOTA_KEYS, drop_quota, set_quota
 from cobaltlike.queue_manager.state import QueueManagerState
 
@@ -114,7 +114,8 @@ def _changed(old: Project, changes: dict[str, Any]) -> Project:
         names = {*changes.get(kind, getattr(old, kind)), *changes.get(f"add_{kind}", ())}
         removed = changes.get(f"remove_{kind}", ())
         if stranger := min(set(removed) - names, default=None):
-            problem = f"{stranger} is not among the {kind} that project {old.name} names"
+            name = shortened(stranger, 80)
+            problem = f"{name} is not among the {kind} that project {old.name} names"
             is_in_doubt = kind == "members" and old.groups
             raise Fault(problem + ("; a group's users leave with it" if is_in_doubt else ""))
         return names.difference(removed)

@@ -6,7 +6,7 @@ from cobaltlike.component.auth.directory import Directory
 from cobaltlike.faults import Code, Fault, FaultCause
 from cobaltlike.model.jobs import Queue
 from cobaltlike.parsing.durations import as_clock
-from cobaltlike.parsing.text import counted
+from cobaltlike.parsing.text import counted, shortened
 from cobaltlike.queue_manager.jobs.job import Job
 from cobaltlike.queue_manager.state import QueueManagerState
 
@@ -67,4 +67,5 @@ async def require_member(directory: Directory, queue: Queue, user: str) -> None:
     is_listed = not (queue.users or queue.groups) or user in (queue.users or ())
     if not (is_listed or await directory.is_in_any(user, queue.groups or ())):
         kinds = " or ".join(kind for kind in ("users", "groups") if getattr(queue, kind))
-        raise Fault(f"{user} is not among the {kinds} of queue {queue.name!r}", Code.QUEUE)
+        problem = f"{shortened(user, 80)} is not among the {kinds} of queue {queue.name!r}"
+        raise Fault(problem, Code.QUEUE)
