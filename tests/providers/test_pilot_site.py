@@ -21,8 +21,8 @@ pytestmark = [pytest.mark.real, pytest.mark.xdist_group("pilot"), pytest.mark.ti
 OWNER = "daemon"
 ASK_HOLDER = """
 import sys
-from cobaltlike.providers.pilot.protocol import Line, address
-line = Line.to(address(sys.argv[1]), None)
+from cobaltlike.providers.pilot.protocol import JsonSocket, address
+line = JsonSocket.to(address(sys.argv[1]), None)
 try:
     line.send(sys.argv[2])
     print(line.receive())
