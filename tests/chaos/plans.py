@@ -11,7 +11,7 @@ SHARES = {
     "ssh": 0.05,
     "far": 0.06,
     "narrow": 0.1,
-    "reserved": 0.5,
+    "reserved": 0.8,
     "managed": 0.4,
     "roles": 0.12,
     "networks": 0.12,

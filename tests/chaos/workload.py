@@ -26,7 +26,7 @@ from chaos.users import USERS
 from cobaltlike.parsing.urls import CONSOLE
 
 _IN_FLIGHT = 60
-_RESERVED_FOR_S = (4, 15, 30)
+_RESERVED_FOR_S = (4, 10, 20)
 _GRANT_EVERY_S = 4
 _IMAGE_CHANGE_EVERY_S = 1.5
 _LOOK_EVERY_S = 0.3
@@ -235,8 +235,10 @@ class Workload:
         dice = self._random
         user = dice.choice(list(USERS))
         projects = [name for name in PROJECTS if user in PROJECTS[name] and name != METERED]
+        queue = dice.choice(["default", "default", "ssh"])
         spec = {
-            "name": f"res{next(self._numbers)}",
+            "name": f"{queue}-{next(self._numbers)}",
+            "queue": queue,
             "start": time.time() + self._testbed.offset_s,
             "duration": 900,
             "nodecount": dice.choice([2, 3]),

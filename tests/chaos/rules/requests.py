@@ -75,7 +75,7 @@ def _differences(run, one, request, site):
     roles = roles_by_node(request, run)
     if len(run.nodes) != request["nodes"]:
         yield "node count", len(run.nodes), request["nodes"]
-    queue = "default" if request["queue"].startswith("R.") else request["queue"]
+    queue = request["queue"].removeprefix("R.").partition("-")[0]  # A reservation is named for it.
     for node, role in roles.items():
         is_leased = node not in site.ports
         if not (node in site.queues[queue] if queue in site.queues else is_leased):
