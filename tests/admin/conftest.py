@@ -39,6 +39,7 @@ def repository(pytestconfig, tmp_path_factory):
         pytest.skip("this is no clone")
     subprocess.run(["git", "clone", "--quiet", "--bare", "--no-local", root, folder], check=True)
     git = ["git", f"--git-dir={folder}", "-c", "user.name=test", "-c", "user.email=test@localhost"]
-    for step in ("add --all", "commit --quiet --allow-empty --message=now"):
+    on_a_branch = "update-ref refs/heads/now HEAD", "symbolic-ref HEAD refs/heads/now"
+    for step in (*on_a_branch, "add --all", "commit --quiet --allow-empty --message=now"):
         subprocess.run([*git, "--work-tree=.", *step.split()], cwd=root, check=True)
     return folder
