@@ -123,6 +123,8 @@ class RackHosts:
 
     def acquire(self, group: ProcessGroup) -> None:
         usable = self._usable.pop((group.user, group.location), set())
+        if not group.location:
+            raise Fault("location names no node")
         if group.roles and sum(role.nodes for role in group.roles) != len(group.location):
             raise Fault("its nodes are not as many as its roles ask for", Code.RESOURCES)
         for name in group.location:
