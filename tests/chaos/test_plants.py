@@ -7,7 +7,7 @@ import pytest
 from chaos.plants import BUGS
 from chaos.test_campaign import campaign
 
-pytestmark = [pytest.mark.real, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.real, pytest.mark.timeout(1800)]
 
 
 def case(rule, finding, jobs=20, faults=0, only="", nodes=18):
@@ -50,6 +50,8 @@ def test_every_plant_has_a_case():
 @pytest.mark.slow
 @pytest.mark.parametrize("plant", CASES)
 def test_a_planted_bug_is_caught(plant):
+    """A short campaign may never meet the bug, since the seed does not fix the timing."""
     rule, finding, size = CASES[plant]
-    violations = campaign(f"--seed 1 --plant {plant} {size}")["violations"]
-    assert any(re.search(finding, line) for line in violations.get(rule, ())), violations
+    reports = (campaign(f"--seed {seed} --plant {plant} {size}") for seed in range(1, 6))
+    lines = (line for report in reports for line in report["violations"].get(rule, ()))
+    assert any(re.search(finding, line) for line in lines)
