@@ -125,6 +125,7 @@ class Deploy(Struct, frozen=True, gc=False, omit_defaults=True):
     step: int = 0  # The index of the present one.
     fraction: float | None = None  # How much of that step is done, if the agent tells.
     attempt: int = 1
+    failing_since: float | None = None  # When the first step that has failed began.
     from_scratch: bool = False  # It takes every step that the pool has, so success proves them.
     erases_images_only: bool = False  # Its erase spares the disks that have had no managed image.
     build_s: float | None = None

@@ -220,6 +220,7 @@ def rebooted(node: Node, pool: Pool, now: float, reason: str) -> Node:
 def retried_or_failed(node: Node, kind: FailureKind, reason: str, pool: Pool, now: float) -> Node:
     """The node at the start of its next attempt, or failed if it has none left."""
     deploy = deploy_of(node)
+    deploy = replace(deploy, failing_since=deploy.failing_since or node.since)
     fresh = replace(deploy, awaiting_reboot=False, build_s=None)
     if node.image_ahead:
         fresh = replace(fresh, image="", is_private=False)
@@ -228,7 +229,8 @@ def retried_or_failed(node: Node, kind: FailureKind, reason: str, pool: Pool, no
     was_only_reused = kind is FailureKind.IMAGE and not deploy.from_scratch
     may_retry &= kind not in _FINAL or was_only_reused
     if may_retry and deploy.met_outage:
-        fresh = replace(fresh, began=now, attempt=1, met_outage=False, restarted=True)
+        fresh = replace(fresh, began=now, attempt=1, failing_since=None)
+        fresh = replace(fresh, met_outage=False, restarted=True)
         return started(replace(node, image=None), fresh, pool, now, reason)
     if may_retry and not deploy.is_test and deploy.attempt < pool.attempts:
         return started(node, replace(fresh, attempt=deploy.attempt + 1), pool, now, reason)

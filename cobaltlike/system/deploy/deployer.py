@@ -30,7 +30,7 @@ from cobaltlike.system.deploy.boot_probes import BootProbes
 from cobaltlike.system.deploy.console_excerpts import ConsoleExcerpts
 from cobaltlike.system.deploy.deploy_steps import awaits_callback, deploy_of
 from cobaltlike.system.drivers import Drivers
-from cobaltlike.system.healing.outages import Outages
+from cobaltlike.system.healing.outages import NEEDS_BOOT_SERVER, Outages
 from cobaltlike.system.images.stats import ImageStats
 from cobaltlike.system.nodes import transitions
 from cobaltlike.system.standby.demand import StandbyDemand
@@ -126,6 +126,8 @@ class Deployer:
         is_boot_failure = node.phase is Phase.BOOTING and kind in _BOOT_FAILURES
         if is_boot_failure and deploy_of(node).keeps_failed:
             return transitions.failed_to_boot(node, reason, now)
+        if kind in NEEDS_BOOT_SERVER and not node.quarantine:
+            self.outages.note_missed_boot(node)
         if self._should_have_worked(node, kind):
             node = self.outages.note_failure(node, kind, reason)
         pool = self.settings.pool(node.pool)

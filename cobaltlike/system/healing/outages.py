@@ -21,6 +21,9 @@ from cobaltlike.timing.waiting import Clock
 #: So many nodes must fail alike before the site is suspected.
 NODES_FOR_OUTAGE = 2
 
+#: How a node fails that boots while a boot server is away.
+NEEDS_BOOT_SERVER = (FailureKind.DEADLINE, FailureKind.AGENT)
+
 #: The metric's label and the words for each kind.
 _KINDS = {
     FailureKind.DEADLINE: ("builds", "no node of pool {} comes up, so check the boot servers"),
@@ -45,8 +48,10 @@ class Outages:
         self._power = power
         self._clock = clock
         self._failed = db.nodes.index(_scopes, needs="failure")
+        self._untested = db.nodes.index(_awaits_first_boot_test, needs="quarantine")
         self._succeeded: dict[Scope, float] = {}
         self._last_good_start: dict[str, float] = {}  # Of the deploys that came up, by pool.
+        self._missed_boots: dict[str, float] = {}  # When each node last missed one.
 
     def note_failure(self, node: Node, kind: FailureKind, reason: str) -> Node:
         """A node has failed at something that is known to work."""
@@ -74,6 +79,23 @@ class Outages:
             self._db.save(replace(other, failure=None))
         return replace(node, failure=None) if scope in _scopes(node) else node
 
+    def note_missed_boot(self, node: Node) -> None:
+        """Nodes that were quarantined for the same meanwhile may have met one short outage."""
+        now = self._missed_boots[node.name] = self._clock.seconds()
+        for other in self._untested[True]:
+            if (record := other.quarantine) and record.since >= node.since:
+                self._db.save(replace(other, quarantine=replace(record, test_due=now)))
+
+    def has_shared_trouble(self, node: Node, kind: FailureKind | None) -> bool:
+        """Whether another node has missed a boot since this one began to fail in this way.
+
+        An outage that is over before its victims miss their deadlines leaves no other trace.
+        """
+        since = node.deploy and node.deploy.failing_since
+        if kind not in NEEDS_BOOT_SERVER or not since:
+            return False
+        return any(time >= since for name, time in self._missed_boots.items() if name != node.name)
+
     def covers(self, node: Node, kind: FailureKind) -> bool:
         """Whether an outage explains that this node fails in this way."""
         return self._is_on(self._scope(node, kind))
@@ -97,11 +119,18 @@ class Outages:
             yield self._first_failure(scope).time, self._within(scope, *Phase)
 
     def _has_worked_meanwhile(self, node: Node, kind: FailureKind) -> bool:
-        """A deploy with a head start proves nothing, unless it ended during the failed step."""
+        """A deploy with a head start proves nothing, unless it ended during the failed step.
+
+        Nor does one that had ended before this node met any trouble.
+        """
         if self.has_succeeded_since(node, kind, node.since):
             return True
-        good_start = self._last_good_start.get(node.pool, 0)
-        return kind is FailureKind.DEADLINE and good_start >= deploy_of(node).began
+        if kind is not FailureKind.DEADLINE:
+            return False
+        deploy = deploy_of(node)
+        had_no_head_start = self._last_good_start.get(node.pool, 0) >= deploy.began
+        failing_since = deploy.failing_since or node.since
+        return had_no_head_start and self.has_succeeded_since(node, kind, failing_since)
 
     def _present(self) -> list[Scope]:
         return sorted(filter(self._is_on, self._failed.labels()))
@@ -139,8 +168,16 @@ class Outages:
         for node in self._within(scope, *DEPLOYING):
             if node.name != first.name and not (deploy := deploy_of(node)).restarted:
                 self._db.save(replace(node, deploy=replace(deploy, met_outage=True)))
+        for node in self._failed[scope]:
+            if node.phase is Phase.FAILED:  # It has yet to be judged.
+                self._db.save(replace(node, deploy=replace(deploy_of(node), met_outage=True)))
 
 
 def _scopes(node: Node) -> list[Scope]:
     """A node that is down is no evidence, since it is never tested again."""
     return [(node.failure.kind, node.failure.shared)] if node.failure and node.enabled else []
+
+
+def _awaits_first_boot_test(node: Node) -> list[bool]:
+    has_missed_boot = node.quarantine is not None and node.quarantine.kind in NEEDS_BOOT_SERVER
+    return [True] if has_missed_boot and node.failure_count == 1 and not node.deploy else []

@@ -45,6 +45,7 @@ class Quarantines:
         met_outage = node.deploy is not None and node.deploy.met_outage
         if kind and (met_outage or self.outages.covers(node, kind)):
             return transitions.unavailable(node, kind, reason, pool, now)
+        in_doubt |= self.outages.has_shared_trouble(node, kind)
         return transitions.quarantined(node, kind, reason, pool, now, in_doubt)
 
     async def take_out(self, seen: Node, kind: FailureKind | None, reason: str) -> None:

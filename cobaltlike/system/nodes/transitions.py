@@ -78,7 +78,7 @@ def quarantined(
     now: float,
     in_doubt: bool = False,
 ) -> Node:
-    """The node in quarantine. With `in_doubt`, a job may be the cause, and it is tested at once."""
+    """The node in quarantine. With `in_doubt`, it may be healthy, and is tested at once."""
     first = _FIRST_PAUSE_FOR_POWER if kind is FailureKind.POWER else 1
     pause_s = pool.retest_after_s * min(first * 2 ** min(node.failure_count, 10), LONGEST_PAUSE)
     due = now if in_doubt and not node.failure_count else now + pause_s
