@@ -159,7 +159,7 @@ class SystemCore(Component):
         """The names of the entry images."""
         return await self._parts.catalog.names()
 
-    @exposed(Role.COMPONENT, public=False)
+    @exposed(Role.COMPONENT, public=False, audited=False)
     async def may_download(self, token: str, digest: str, address: str) -> bool:
         """Whether the agent with this token, at this address, is to write this image now."""
         return await self._parts.agents.may_download(token, digest, address)

@@ -38,3 +38,11 @@ def test_every_node_of_a_row_of_racks_is_named_and_a_longer_list_hides_no_reason
     names = [f"node{number:04}" for number in range(5000)]
     assert repr(names[:500]) in logged("nodes_down", node_list=names[:500])
     assert logged("nodes_down", node_list=names, reason="fan").endswith("..., reason='fan'): done")
+
+
+def test_an_agents_token_stays_out_of_the_log(world, monkeypatch):
+    calls = []
+    monkeypatch.setattr(audit_log, "record", lambda caller, method, *_: calls.append(method))
+    world.system.may_download("s3cret", "0" * 64, "127.0.0.1")
+    world.system.nodes_down(["n1"])
+    assert "nodes_down" in calls and "may_download" not in calls
