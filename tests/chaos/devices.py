@@ -1,6 +1,7 @@
 """The rack's devices beside its PDUs: a Redfish BMC for some nodes, and the switch's server."""
 
 import asyncio
+import json
 import threading
 import time
 from socketserver import TCPServer
@@ -8,7 +9,7 @@ from socketserver import TCPServer
 from support import redfish_bmc
 
 from cobaltlike.faults import Fault
-from cobaltlike.lab.switch import LabSwitch
+from cobaltlike.lab.switch import LabSwitch, saved_vlans
 
 SWITCH = "switch1"
 PORT = 8000
@@ -100,8 +101,18 @@ class SwitchServer:
         self._trouble_until = 0
 
     async def listen(self):
+        self._complete_log()
         address = _switch_address(self._folder.read_wiring())
         self._server = await asyncio.start_server(self._serve, address, PORT)
+
+    def _complete_log(self):
+        """The last rack may have been killed after it had moved a port, and before it said so."""
+        self._folder.rack_log.touch()
+        events = map(json.loads, self._folder.rack_log.read_text().splitlines())
+        latest = {event["port"]: event["vlan"] for event in events if event["event"] == "vlan"}
+        logged = {int(port.partition(":")[2]): vlan for port, vlan in latest.items() if vlan}
+        with saved_vlans(self._folder, SWITCH) as vlans:
+            self._switch._save(logged, vlans)
 
     async def _serve(self, reader, writer):
         if words := (await reader.readline()).decode().split():
