@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 from cobaltlike.component.auth.identity import Role
 from cobaltlike.component.rpc.decorators import exposed
+from cobaltlike.faults import Code
 from cobaltlike.model.jobs import Queue
+from cobaltlike.parsing import fields
 from cobaltlike.queue_manager.mail.outbox import MailOutbox
 from cobaltlike.queue_manager.queues.queues import Queues
 from cobaltlike.queue_manager.state import QueueManagerState
@@ -26,6 +28,7 @@ class ReservationsApi:
     @exposed(Role.COMPONENT, public=False)
     async def put_reservation_queue(self, queue: Queue, seen: Queue | None) -> None:
         """Make or update the queue of a user's reservation, unless it is no longer as `seen`."""
+        fields.read({"name": queue.name}, {"name": ("name", fields.name)}, Code.QUEUE)
 
         def put() -> None:
             if self.db.queues.get(queue.name) == seen:

@@ -14,6 +14,7 @@ from cobaltlike.model.lifecycle import Event
 from cobaltlike.model.managed_images import is_managed
 from cobaltlike.model.process_groups import EVICTIONS, Cause, GroupState
 from cobaltlike.model.requests import RunReply, RunRequest
+from cobaltlike.parsing.durations import MAX_S
 from cobaltlike.parsing.queries import Spec
 from cobaltlike.parsing.text import printable
 from cobaltlike.system.access.key_generation import new_run_keys
@@ -72,6 +73,8 @@ class ProcessGroups:
 
     async def start(self, request: RunRequest) -> RunReply:
         """Add one group, and say what kind of refusal it met, if any."""
+        if not 0 <= request.walltime_s <= MAX_S:
+            raise Fault(f"walltime_s must be from 0 to {MAX_S}")
         try:
             (group,) = await self.add([(request, None)])
         except Fault as fault:
