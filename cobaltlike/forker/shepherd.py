@@ -160,7 +160,7 @@ class Shepherd:
         child = self._starter = self._process.starter()
         identity = processes.inspect(child.pid)
         assert identity is not None
-        _insist(lambda: self._spool_entry.mark_started(identity, self._task.copy))
+        self._record_start(identity)
         child.start(self._task)
         code = self._watch(child.pid)
         hit = child.limits_hit()
@@ -168,6 +168,13 @@ class Shepherd:
             child.is_idle = False
         outcome = self._head_outcome(code, child.ending[1] if child.ending else "")
         return outcome._replace(reason=f"{outcome.reason}; {hit}") if hit else outcome
+
+    def _record_start(self, process: processes.Process) -> None:
+        """The keys come first, so that a wait for room on the disk costs no walltime."""
+        entry = self._spool_entry
+        if access := self._task.ssh:
+            _insist(lambda: entry.write_keys(access))
+        _insist(lambda: entry.mark_started(process, self._task.copy))
 
     def _run_child(self) -> tuple[int, str]:
         """Its exit code, negative for a signal, and what it said if it gave up."""
@@ -203,10 +210,8 @@ class Shepherd:
             cause = _TRY_AGAIN if is_resumed else cause
             me = processes.inspect(os.getpid())
             assert me is not None
-            _insist(lambda: entry.mark_started(me, task.copy))
+            self._record_start(me)
             signal.pthread_sigmask(signal.SIG_SETMASK, ())
-            if task.ssh:
-                entry.write_keys(task.ssh)
             if task.remote is None:
                 login = as_user.log_in(task, entry.ssh, self._allow_root, is_resumed)
                 as_user.execute(task, login, entry.nodefile, entry.ssh, complain, signals)

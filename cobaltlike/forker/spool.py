@@ -94,7 +94,11 @@ class SpoolEntry:
         os.mkdir(self.ssh, 0o711)
         private = f"/tmp/cobaltlike-key.{os.urandom(12).hex()}"
         os.mkdir(private, 0o711)
-        os.symlink(f"{private}/key", f"{self.ssh}/key")
+        try:
+            os.symlink(f"{private}/key", f"{self.ssh}/key")
+        except OSError:
+            os.rmdir(private)
+            raise
         ssh_folder.write(self.ssh, access)
 
     def remove_keys(self) -> None:

@@ -130,8 +130,6 @@ class _StarterProcess:
             enter_new_scope(task.user, self._limits_to_enter)
             self._limits_to_enter = None
         entry = SpoolEntry(self._spool, task.name)
-        if task.ssh:
-            entry.write_keys(task.ssh)
         login = as_user.log_in(task, entry.ssh, self._allow_root, False, as_user.Ids.FOR_NOW)
         script = as_user.spawn(task, login, entry.nodefile, entry.ssh)
         self._own.restore()

@@ -121,3 +121,20 @@ def test_the_client_gets_in_from_the_head_or_a_login_node(node, server, tmp_path
     assert subprocess.check_output(plain, text=True, stderr=subprocess.STDOUT) == NODE_UID
     access.keys.close()
     assert not list(scratch.iterdir())
+
+
+@pytest.mark.real
+@pytest.mark.parametrize(("on_head", "room"), [(True, "12k"), (False, "148k")])
+def test_a_script_waits_for_room_for_its_keys(forker, node, on_head, room):
+    """The spool has room for all else."""
+    forker.kill()
+    spool = forker.folder / "spool"
+    mounted = ["sh", "-ec", f'mount -t tmpfs -o size={room} none "$0"; exec "$@"', spool]
+    forker.start(within=["unshare", "--mount", *mounted])
+    start(forker, node, 'test -s "$COBALTLIKE_SSH_CONFIG"' if on_head else "true", on_head)
+    inside = f"/proc/{forker.process.pid}/root{spool}"
+    eventually(lambda: os.statvfs(inside).f_bfree == 0)
+    assert not os.path.exists(f"{inside}/t/started")
+    larger = ["mount", "-o", "remount,size=1m", spool]
+    subprocess.run(["nsenter", f"--target={forker.process.pid}", "--mount", *larger], check=True)
+    assert forker.result()["status"] == 0
