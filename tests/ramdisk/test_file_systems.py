@@ -92,7 +92,9 @@ def test_xfs_and_btrfs_on_nvme(tmp_path, head, start_guest, program):
     )
     for kind in SIZES:
         source = head.offer(whole_disk(kind, root, tmp_path), "disk")
-        written = do(Action.WRITE, source=source, disk=f"serial={kind}", is_erased=True)["disk"]
+        # A write spoils the image that the last one has left, unless that disk is kept.
+        where = {"disk": f"serial={kind}", "keep": ("serial=xfs",) if kind == "btrfs" else ()}
+        written = do(Action.WRITE, source=source, is_erased=True, **where)["disk"]
         if kind == "btrfs":
             guest.stdin.write(INTO_SUBVOLUME.encode())
             guest.stdin.flush()
