@@ -20,6 +20,7 @@ from cobaltlike.image_store.state import ImageStoreState, Upload, Version
 from cobaltlike.parsing import fields
 from cobaltlike.parsing.sizes import as_size
 from cobaltlike.parsing.text import quoted
+from cobaltlike.timing.deadlines import Deadlines
 from cobaltlike.timing.waiting import Clock
 
 MAX_CHUNK = 4 << 20
@@ -31,6 +32,7 @@ EXPIRY_S = 86400
 #: So many of a user's finished uploads are kept, for a call to finish that is repeated.
 _FINISHED_KEPT = 32
 _TOUCH_S = 60
+_LAST_CHANCE_S = 600
 
 
 class Uploads:
@@ -56,6 +58,7 @@ class Uploads:
         self._checks = checks
         self._system = system
         self._locks = Locks()
+        self._deadlines = Deadlines(clock)
 
     async def require_name(self, name: str) -> None:
         """Refuse what no managed image can be called."""
@@ -122,11 +125,15 @@ class Uploads:
         return len(uploads)
 
     async def expire(self) -> None:
-        since = self._clock.seconds() - EXPIRY_S
-        for upload in [one for one in self._db.uploads.values() if one.touched <= since]:
+        for upload in list(filter(self._has_expired, self._db.uploads.values())):
             async with self._locks.holding(_key(upload)):
                 if self._db.uploads.get(upload.id) == upload:
                     await self._drop(upload)
+
+    def _has_expired(self, upload: Upload) -> bool:
+        """After a restart or a jump of the clock, its client gets time to show that it goes on."""
+        is_old = self._deadlines.after_pause(upload.touched, EXPIRY_S).has_passed
+        return is_old and self._deadlines.after(upload.touched, _LAST_CHANCE_S).has_passed
 
     async def _drop(self, upload: Upload) -> None:
         await self._db.write(partial(self._forget, upload.id))

@@ -122,6 +122,17 @@ def test_stale_uploads_and_orphans_go_but_images_stay(images, clock):
         images.send("ann", stale, 1, b"o")
 
 
+def test_an_upload_under_way_outlasts_a_jump_of_the_clock(images, clock):
+    busy, idle = (images.begin("ann", name, images.file())["upload"] for name in "ab")
+    images.send("ann", idle, 0, b"c")
+    clock.jump(3 * 86400)
+    images.clean_up()
+    images.send("ann", busy, 0, b"c")
+    clock.advance(600)
+    images.clean_up()
+    assert images.files() == [f"{busy}.part"]
+
+
 def test_rename_that_a_crash_cut_short_is_finished(images):
     images.add("ann", "os")
     (name,) = images.files()
