@@ -85,6 +85,7 @@ class ForkerReport:
     system    it could not be started, or cannot go on
     node      its node could not be reached
     reboot    its node restarted without warning, as after a power cut
+    outage    its script never started, since the head was away from its node for too long
     head      it ran on the head, which was shut down or lost its shepherd
     """
 

@@ -367,3 +367,17 @@ def test_what_a_node_says_cannot_forge_the_report(launch, forker, tmp_path):
     launch(f"{forged}; exit 3")
     assert forker.ending() == (3, None, "the script exited with status 3")
     assert json.loads((tmp_path / "spool/t/report").read_text())["notes"] == []
+
+
+@pytest.mark.parametrize(("away_s", "status", "cause"), [(0, 0, None), (5000, 255, "outage")])
+def test_a_script_that_has_yet_to_start_is_not_left_with_no_time(
+    forker, launch, tmp_path, away_s, status, cause
+):
+    os.mkfifo(stdin := tmp_path / "stdin")
+    with open(os.open(stdin, os.O_RDWR), "wb"):  # The launch waits for its end.
+        launch("echo ran", task={"walltime_s": 3600}, script={"stdin": str(stdin)})
+        forker.read("log")
+        forker.reboot(away_s)
+    launch.again(stdin=None)
+    assert forker.ending()[:2] == (status, cause)
+    assert (tmp_path / "stdout").read_text() == ("" if cause else "ran\n")

@@ -33,6 +33,8 @@ KILL_PATIENCE_S = 20
 _BEHIND_AFTER_S = 2
 _LONGEST_PAUSE_S = 5
 _NOTE_LENGTH = 450
+#: A job is better off in the queue if an interrupted launch has taken more of its walltime.
+_LOST_SHARE = 0.1
 #: A script whose supervisor has gone is awaited for so many times the wait for a reboot.
 _DOUBTS = 3
 #: How long a process that cannot be killed may keep a script's output open without writing.
@@ -69,7 +71,7 @@ class Follower:
         self._state = progress.state
         self._orders = orders
         self._name = task.nodes[0]
-        self._was_reached = is_resumed
+        self._was_reached = self._was_interrupted = is_resumed
         self._cut_off_since: float | None = None
         self._last_words = ""
         self._last_facts: Set[str] = frozenset()
@@ -123,6 +125,7 @@ class Follower:
     def _note_break(self, words: str, silent_since: float) -> None:
         """An ssh that ends without a word was killed, which says nothing about the node."""
         self._progress.set_behind(True)
+        self._was_interrupted = self._was_reached
         self._cut_off_since = self._cut_off_since or silent_since
         self._last_words = words or self._last_words
         if self._was_reached and _REFUSED.search(words):
@@ -225,6 +228,9 @@ class Follower:
                 facts |= {"gone"}  # Somebody is removing the folder.
             if is_same_boot and "gone" not in facts:
                 self._state.has_started |= "started" in facts
+                if self._is_too_late_to_start() and node.forbid_start():
+                    self._finish(outcomes.TOO_LATE_TO_START)
+                    return
                 self._pass_on_orders(node)
                 if not self._state.has_started:
                     node.start()
@@ -251,6 +257,13 @@ class Follower:
             elif Copied.SOME in copied and (not is_running or self._has_backlog(view.sizes)):
                 continue
             self._orders.wait(_pause_s(now - began, now - changed))
+
+    def _is_too_late_to_start(self) -> bool:
+        """Whether the site's trouble has cost much of the walltime, and the script has not run."""
+        is_first_start = not (self._state.has_started or self._state.reboots)
+        lost_s = self._orders.walltime_s - self._orders.left_s
+        is_much = lost_s > _LOST_SHARE * self._orders.walltime_s
+        return is_first_start and self._was_interrupted and is_much
 
     def _pass_on_orders(self, node: Node) -> None:
         orders = self._orders

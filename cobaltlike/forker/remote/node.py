@@ -74,6 +74,10 @@ class Node:
         """Start the script, unless that has been done."""
         self._ask("start")
 
+    def forbid_start(self) -> bool:
+        """Whether the script will never start, not even by a command that is still on its way."""
+        return self._ask("forbid_start") == b"done"
+
     def signal(self, key: str, number: int) -> None:
         """Signal the job's processes, unless that has been done under this key."""
         self._ask(f"signal {key} {number}")

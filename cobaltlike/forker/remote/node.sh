@@ -164,6 +164,10 @@ start() {
     [ -n "$said" ] || [ -h "owner.$reboots" ] || fail "cannot start a process in $dir"
 }
 
+forbid_start() {
+    ! ln -sT /nowhere "$dir/owner.$reboots" 2>/dev/null || printf done
+}
+
 # The head is at these two segments, so it has those before them. The order matters: what is
 # printed later is at least as new as what was printed before.
 look() { # OUT ERR

@@ -8,6 +8,9 @@ from cobaltlike.forker.remote.progress import Outcome
 from cobaltlike.forker.task import FAILED, WALLTIME_RAN_OUT, describe_end
 
 MAX_REBOOTS = 100
+TOO_LATE_TO_START = Outcome(
+    FAILED, "the head node was down or cut off before the script started", "outage"
+)
 
 _RESULT = re.compile(r"exited\.([0-9]{1,3})|killed\.([1-9][0-9]?)")
 

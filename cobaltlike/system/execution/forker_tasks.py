@@ -19,6 +19,9 @@ from cobaltlike.system.state import ProcessGroup
 
 #: More than a report takes to get here.
 _DRIFT_S = 5
+_SHEPHERD_LOST = (
+    "its shepherd process was lost, or the head node restarted, before the script started"
+)
 _SLEEP = "/bin/sleep"
 #: The forker's causes for a script that lost its host.
 _LOSSES = ("node", "reboot")
@@ -114,6 +117,8 @@ def with_notes(group: ProcessGroup, report: ForkerReport, now: float) -> Process
 
 def ended(group: ProcessGroup, report: ForkerReport, loss_cause: Cause, now: float) -> ProcessGroup:
     """The group with its script's result. `loss_cause` is for a script that lost its host."""
+    if report.cause == Cause.OUTAGE:
+        return ended_unstarted(group, now, printable(report.reason))
     cause = None if _has_escaped_eviction(group, report) else group.cause
     if cause is None and report.cause == "head":  # No fault of a lease, so it may be had again.
         cause = Cause.NODE if group.failure_policy.on_loss is OnLoss.REQUEUE else Cause.SYSTEM
@@ -149,12 +154,11 @@ def news_of_guests(group: ProcessGroup) -> str | None:
     return f"the invitation of {', '.join(group.guests)} ends with this run"
 
 
-def ended_unstarted(group: ProcessGroup, now: float) -> ProcessGroup:
-    """The group when its shepherd had taken the script, and was gone before it could start it."""
+def ended_unstarted(group: ProcessGroup, now: float, reason: str = _SHEPHERD_LOST) -> ProcessGroup:
+    """The group when its shepherd had taken the script, and the site kept it from starting."""
     group = replace(group, starttime=None)
     if group.cause:
         return ended_unreported(group, now)
-    reason = "its shepherd process was lost, or the head node restarted, before the script started"
     return group.finished(now, reason, exit_status=SYSTEM_FAILURE, cause=Cause.OUTAGE)
 
 

@@ -2,6 +2,8 @@
 
 import signal
 
+from cobaltlike.forker.remote.outcomes import TOO_LATE_TO_START
+
 INTERACTIVE = {"mode": "interactive", "command": "/bin/sleep", "keepalive": 600}
 
 
@@ -123,6 +125,15 @@ def test_a_script_that_was_taken_but_never_started_is_requeued(world):
     lose_record(world, keeps_folder=True)
     assert world.reach(jobid, "done")["outcome"] == "completed"
     assert "before the script started" in world.timeline(jobid)
+
+
+def test_so_is_one_whose_launch_an_outage_has_made_too_late(world):
+    jobid = world.submit(seconds=500, attrs={"on_node_loss": "fail"})
+    world.reach(jobid, "running")
+    world.forker.reports[world.forker.started[-1].name].update(TOO_LATE_TO_START._asdict())
+    world.restart("system")
+    assert world.reach(jobid, "done")["outcome"] == "completed"
+    assert TOO_LATE_TO_START.reason in world.timeline(jobid)
 
 
 def test_one_that_may_have_run_in_a_lost_spool_is_not(world):
