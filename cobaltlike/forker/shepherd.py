@@ -116,7 +116,9 @@ class Shepherd:
             if not self._is_cut_short(code, complaint):
                 if state.outcome:
                     return self._with_why(state.outcome)
-                return self._own_outcome(code, complaint)._replace(may_linger=bool(state.boot))
+                outcome = self._own_outcome(code, complaint)
+                is_unstarted = outcome.cause == "node" and not (state.boot or state.reboots)
+                return outcome._replace(may_linger=bool(state.boot), is_unstarted=is_unstarted)
             self._process.sweep()
             if self._task.remote:
                 _insist(lambda: progress.create(self._spool_entry.progress))

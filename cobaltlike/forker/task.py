@@ -85,7 +85,7 @@ class ForkerReport:
     system    it could not be started, or cannot go on
     node      its node could not be reached
     reboot    its node restarted without warning, as after a power cut
-    outage    its script never started, since the head was away from its node for too long
+    outage    the head was away from its node for too long before the script could start
     head      it ran on the head, which was shut down or lost its shepherd
     """
 
@@ -102,6 +102,7 @@ class ForkerReport:
     extended_to_s: float | None = None
     may_linger: bool = False  # It has ended, but its processes on a node were not seen to end.
     is_unsignalled: bool = False  # It was seen to end before any SIGTERM or SIGKILL reached it.
+    is_unstarted: bool = False  # It has ended, and its script never ran on its node.
     notes: Sequence[str] = ()  # What has happened to its script so far, such as reboots.
 
 

@@ -264,6 +264,7 @@ def test_a_node_that_cannot_be_reached_is_blamed(launch, forker):
         launch("true", port=(port := deaf.getsockname()[1]))
         words = f"ssh: connect to host 127.0.0.1 port {port}: Connection refused"
         assert forker.ending() == (255, "node", f"cannot reach n1: {words}")
+        assert forker.report()["is_unstarted"]
 
 
 def test_a_node_that_never_greets_is_blamed(launch, forker, node):

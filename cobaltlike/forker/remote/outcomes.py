@@ -9,7 +9,7 @@ from cobaltlike.forker.task import FAILED, WALLTIME_RAN_OUT, describe_end
 
 MAX_REBOOTS = 100
 TOO_LATE_TO_START = Outcome(
-    FAILED, "the head node was down or cut off before the script started", "outage"
+    FAILED, "the head was down or cut off before the script started", "outage", is_unstarted=True
 )
 
 _RESULT = re.compile(r"exited\.([0-9]{1,3})|killed\.([1-9][0-9]?)")

@@ -39,6 +39,7 @@ class Outcome(NamedTuple):
     cause: str | None = None
     may_linger: bool = False
     is_unsignalled: bool = False
+    is_unstarted: bool = False
 
 
 @dataclass

@@ -211,7 +211,8 @@ class RackHosts:
         is_watched = is_ready(first) and deploy_of(first).watched
         if is_dropped and is_watched and self.liveness.last_cut_off(first) is None:
             reason = f"lost the launcher's connection: {printable(report.reason)}"
-            self.db.save(self.quarantines.taken_out(first, FailureKind.SILENCE, reason))
+            in_doubt = report.is_unstarted  # The network may have been cut for only a moment.
+            self.db.save(self.quarantines.taken_out(first, FailureKind.SILENCE, reason, in_doubt))
         elif report.may_linger:  # So it is not left up for the next job.
             self.db.save(replace(first, image=None))
         return group

@@ -19,9 +19,6 @@ from cobaltlike.system.state import ProcessGroup
 
 #: More than a report takes to get here.
 _DRIFT_S = 5
-_SHEPHERD_LOST = (
-    "its shepherd process was lost, or the head node restarted, before the script started"
-)
 _SLEEP = "/bin/sleep"
 #: The forker's causes for a script that lost its host.
 _LOSSES = ("node", "reboot")
@@ -117,8 +114,8 @@ def with_notes(group: ProcessGroup, report: ForkerReport, now: float) -> Process
 
 def ended(group: ProcessGroup, report: ForkerReport, loss_cause: Cause, now: float) -> ProcessGroup:
     """The group with its script's result. `loss_cause` is for a script that lost its host."""
-    if report.cause == Cause.OUTAGE:
-        return ended_unstarted(group, now, printable(report.reason))
+    if report.is_unstarted and not group.provider:  # The job loses nothing by another try.
+        loss_cause = Cause.NODE
     cause = None if _has_escaped_eviction(group, report) else group.cause
     if cause is None and report.cause == "head":  # No fault of a lease, so it may be had again.
         cause = Cause.NODE if group.failure_policy.on_loss is OnLoss.REQUEUE else Cause.SYSTEM
@@ -127,7 +124,7 @@ def ended(group: ProcessGroup, report: ForkerReport, loss_cause: Cause, now: flo
     reason, status = printable(report.reason), report.status
     if group.cause in (Cause.NODE, Cause.SYSTEM):
         reason, status = group.events[-1].reason, SYSTEM_FAILURE
-    started = group.starttime or report.started
+    started = None if report.is_unstarted else group.starttime or report.started
     starttime = started and start_of(started, report, now)
     group = with_notes(group, report, report.ended or now)
     group = replace(group, exit_status=status, cause=cause, starttime=starttime)
@@ -154,11 +151,12 @@ def news_of_guests(group: ProcessGroup) -> str | None:
     return f"the invitation of {', '.join(group.guests)} ends with this run"
 
 
-def ended_unstarted(group: ProcessGroup, now: float, reason: str = _SHEPHERD_LOST) -> ProcessGroup:
-    """The group when its shepherd had taken the script, and the site kept it from starting."""
+def ended_unstarted(group: ProcessGroup, now: float) -> ProcessGroup:
+    """The group when its shepherd had taken the script, and was gone before it could start it."""
     group = replace(group, starttime=None)
     if group.cause:
         return ended_unreported(group, now)
+    reason = "its shepherd process was lost, or the head node restarted, before the script started"
     return group.finished(now, reason, exit_status=SYSTEM_FAILURE, cause=Cause.OUTAGE)
 
 

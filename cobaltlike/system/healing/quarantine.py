@@ -36,7 +36,7 @@ class Quarantines:
     def taken_out(
         self, node: Node, kind: FailureKind | None, reason: str, in_doubt: bool = False
     ) -> Node:
-        """A node that has failed for good. With `in_doubt`, a job may have been the cause."""
+        """A node that has failed for good. With `in_doubt`, something else may be the cause."""
         pool, now = self.settings.pool(node.pool), self.clock.seconds()
         if kind and node.quarantine and node.is_witness:
             since = node.quarantine.since

@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from cobaltlike.forker.remote.outcomes import TOO_LATE_TO_START
 
 INTERACTIVE = {"mode": "interactive", "command": "/bin/sleep", "keepalive": 600}
@@ -134,6 +136,18 @@ def test_so_is_one_whose_launch_an_outage_has_made_too_late(world):
     world.restart("system")
     assert world.reach(jobid, "done")["outcome"] == "completed"
     assert TOO_LATE_TO_START.reason in world.timeline(jobid)
+
+
+@pytest.mark.parametrize("on_node_loss", ["requeue", "fail"])
+def test_a_launch_that_never_reached_its_node_is_not_a_run(world, on_node_loss):
+    jobid = world.submit(seconds=500, attrs={"on_node_loss": on_node_loss})
+    unreached = {"status": 255, "cause": "node", "reason": "no route", "is_unstarted": True}
+    for launches in (1, 2):
+        world.until(lambda launches=launches: len(world.forker.started) == launches)
+        world.forker.reports[world.forker.started[-1].name].update(unreached)
+        world.restart("system")
+    assert world.reach(jobid, "done")["outcome"] == "completed"
+    assert world.quarantined() == []
 
 
 def test_one_that_may_have_run_in_a_lost_spool_is_not(world):
