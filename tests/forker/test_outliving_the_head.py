@@ -381,3 +381,20 @@ def test_a_script_that_has_yet_to_start_is_not_left_with_no_time(
     launch.again(stdin=None)
     assert forker.ending()[:2] == (status, cause)
     assert (tmp_path / "stdout").read_text() == ("" if cause else "ran\n")
+
+
+def test_a_start_that_was_forbidden_is_still_no_run_when_the_head_dies_again(
+    forker, launch, tmp_path
+):
+    os.mkfifo(stdin := tmp_path / "stdin")
+    with open(os.open(stdin, os.O_RDWR), "wb"):
+        launch("echo ran", task={"walltime_s": 3600}, script={"stdin": str(stdin)})
+        forker.read("log")
+        forker.reboot(5000)
+    die_at(forker, f"{NODE} forbid_start after 1")
+    launch.again(stdin=None)
+    eventually(lambda: forker.report()["is_interrupted"])
+    forker.reboot()
+    launch.again(stdin=None)
+    assert forker.ending()[:2] == (255, "outage")
+    assert (tmp_path / "stdout").read_text() == ""

@@ -228,7 +228,7 @@ class Follower:
                 facts |= {"gone"}  # Somebody is removing the folder.
             if is_same_boot and "gone" not in facts:
                 self._state.has_started |= "started" in facts
-                if self._is_too_late_to_start() and node.forbid_start():
+                if "forbidden" in facts or (self._is_too_late_to_start() and node.forbid_start()):
                     self._finish(outcomes.TOO_LATE_TO_START)
                     return
                 self._pass_on_orders(node)

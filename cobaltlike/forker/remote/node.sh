@@ -164,8 +164,9 @@ start() {
     [ -n "$said" ] || [ -h "owner.$reboots" ] || fail "cannot start a process in $dir"
 }
 
+# It takes the supervisor's place, so that none can start.
 forbid_start() {
-    ! ln -sT /nowhere "$dir/owner.$reboots" 2>/dev/null || printf done
+    ! ln -sT /dev/null "$dir/owner.$reboots" 2>/dev/null || printf done
 }
 
 # The head is at these two segments, so it has those before them. The order matters: what is
@@ -178,6 +179,8 @@ look() { # OUT ERR
     [ ! -h "owner.$reboots" ] || echo started
     if [ "owner.$reboots" -ef . ]; then
         echo supervised
+    elif [ "owner.$reboots" -ef /dev/null ]; then
+        echo forbidden
     elif [ -e is.stopping ] && is_shutting_down; then
         echo down
     fi
