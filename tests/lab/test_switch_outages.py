@@ -1,6 +1,7 @@
 """Real daemons, with each switch driver and its counterpart."""
 
 import json
+import re
 from contextlib import closing
 
 import pytest
@@ -92,7 +93,7 @@ def test_the_doctor_reads_each_switch_and_a_reload_keeps_a_jobs_vlan(switch, sit
     problems = [line for line in doctor().splitlines()[::2] if not line.startswith("trust: ")]
     assert problems == ["switches: sw has no port p3", "1 problem found"]
     text = config.read_text()
-    config.write_text(text.replace("p2", "p4"))
+    config.write_text(re.sub(r"(?<![\w-])p2\b", "p4", text))
     switch.down()
     findings = doctor()
     assert "switches: sw does not answer: no route to host" in findings
