@@ -20,6 +20,7 @@ from twisted.internet.task import Clock
 
 from benchmarks.figures import Row
 from benchmarks.planning import NOW, USERS
+from cobaltlike.component.auth.identity import Caller, Role
 from cobaltlike.component.store.feed import Page
 from cobaltlike.component.store.store import Store
 from cobaltlike.config.settings import parse_settings
@@ -32,6 +33,7 @@ from cobaltlike.scheduler.state import MIGRATIONS
 
 T = TypeVar("T")
 
+_ADMIN = Caller("root", frozenset(Role))
 _WEEKLY = {"cycle": 7 * DAY_S, "timezone": "Europe/Stockholm"}
 
 
@@ -167,7 +169,7 @@ class _Site:
         return median(costs_ms)
 
     def reserve(self, specs: list[Spec]) -> None:
-        self.finish(self.scheduler.add_reservations(specs))
+        self.finish(self.scheduler._reservations.add_reservations(specs, caller=_ADMIN))
 
     def finish(self, work: Coroutine[Any, Any, Any]) -> Any:
         outcomes: list[Any] = []
