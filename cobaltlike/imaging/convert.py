@@ -10,7 +10,7 @@ from pathlib import Path
 from cobaltlike.agent.image_file import Format
 from cobaltlike.imaging import disks, oci, qcow2
 from cobaltlike.imaging.compression import decompressed
-from cobaltlike.imaging.limits import BadImage
+from cobaltlike.imaging.limits import BadImage, check_unused
 from cobaltlike.imaging.packing import ImageFile, Progress, disk_extents, pack_into, pack_root
 from cobaltlike.imaging.root_folder import RootFolder
 from cobaltlike.imaging.tarballs import Tarballs, is_tar
@@ -62,10 +62,9 @@ def _check_start(path: Path) -> None:
     head = _head(path)
     if is_tar(head):
         _check_tar(path)
-    elif head.startswith(qcow2.MAGIC):
-        qcow2.check(path)
     else:
-        disks.check_layout(path)
+        end = qcow2.check(path) if head.startswith(qcow2.MAGIC) else disks.check_layout(path).end
+        check_unused(path.stat().st_size - end)
 
 
 def _check_tar(path: Path) -> None:

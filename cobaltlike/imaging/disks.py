@@ -31,23 +31,32 @@ class _Partition(NamedTuple):
 class _FileSystem(NamedTuple):
     kind: str
     start: int
+    size: int
+
+
+class Layout(NamedTuple):
+    """What a disk's tables and superblocks say."""
+
+    format: Format
+    systems: list[_FileSystem]
+    end: int  # Of all that they describe.
 
 
 def check(path: Path) -> tuple[Format, list[str]]:
     """Refuse a disk that could never boot. Returns its format, and warnings."""
-    format, systems = check_layout(path)
+    format, systems, _ = check_layout(path)
     with open(path, "rb") as disk:
         return format, _look_inside(disk, systems)
 
 
-def check_layout(path: Path) -> tuple[Format, list[_FileSystem]]:
+def check_layout(path: Path) -> Layout:
     """The part of `check` that reads only partition tables and superblocks."""
     with open(path, "rb") as disk:
         size = os.fstat(disk.fileno()).st_size
         limits.check_contents(size)
         if _read(disk, 32769, 5) == b"CD001":
             raise BadImage("it is an ISO, such as an installer; use an installed system's disk")
-        partitions = _partitions(disk, size)
+        partitions, table_end = _partitions(disk, size)
         if (end := max((start + length for start, length in partitions), default=0)) > size:
             limits.check_contents(end)
             raise CutShort(f"a partition ends at byte {end:,} of {size:,}")
@@ -62,7 +71,9 @@ def check_layout(path: Path) -> tuple[Format, list[_FileSystem]]:
             f"it is {systems[0].kind} without a partition table, which only ext4 may be; "
             "use the whole disk, or a tarball of its files"
         )
-    return Format.DISK if partitions else Format.FILESYSTEM, systems
+    if partitions:
+        return Layout(Format.DISK, systems, max(end, table_end))
+    return Layout(Format.FILESYSTEM, systems, systems[0].size)
 
 
 def _look_inside(disk: BinaryIO, systems: list[_FileSystem]) -> list[str]:
@@ -104,18 +115,18 @@ def _file_system(disk: BinaryIO, partition: _Partition) -> _FileSystem | None:
         raise CutShort(
             f"its {kind} file system has {size:,} bytes, and only {partition.size:,} are there"
         )
-    return _FileSystem(kind, partition.start)
+    return _FileSystem(kind, partition.start, size)
 
 
-def _partitions(disk: BinaryIO, size: int) -> list[_Partition]:
+def _partitions(disk: BinaryIO, size: int) -> tuple[list[_Partition], int]:
+    """Also where their table ends, since GPT has a copy at the end of the disk."""
     entries = _mbr_entries(disk, 0)
     is_gpt = any(kind == _PROTECTIVE for kind, _ in entries)
-    partitions = list[_Partition]()
-    for partition in _gpt(disk, size) if is_gpt else _mbr(disk, entries):
-        partitions.append(partition)
-        if len(partitions) > limits.MAX_PARTITIONS:
-            raise BadImage(f"it has more than the limit of {limits.MAX_PARTITIONS} partitions")
-    return partitions
+    found, end = _gpt(disk, size) if is_gpt else (_mbr(disk, entries), _SECTOR)
+    partitions = list(itertools.islice(found, limits.MAX_PARTITIONS + 1))
+    if len(partitions) > limits.MAX_PARTITIONS:
+        raise BadImage(f"it has more than the limit of {limits.MAX_PARTITIONS} partitions")
+    return partitions, end
 
 
 def _mbr_entries(disk: BinaryIO, offset: int) -> list[tuple[int, _Partition]]:
@@ -154,7 +165,7 @@ def _logical(disk: BinaryIO, first: int) -> Iterator[_Partition]:
     raise BadImage(_DAMAGED)
 
 
-def _gpt(disk: BinaryIO, size: int) -> Iterator[_Partition]:
+def _gpt(disk: BinaryIO, size: int) -> tuple[Iterator[_Partition], int]:
     for sector in (_SECTOR, 4096):
         header = _read(disk, sector, _GPT_HEADER.size).ljust(_GPT_HEADER.size, b"\0")
         magic, backup, table, count, width = _GPT_HEADER.unpack(header)
@@ -167,7 +178,10 @@ def _gpt(disk: BinaryIO, size: int) -> Iterator[_Partition]:
         raise CutShort(f"its partition table is for {end:,} bytes, not {size:,}")
     if width < 128 or count * width > 1 << 20 or table * sector + count * width > size:
         raise BadImage(_DAMAGED)
-    entries = _read(disk, table * sector, count * width)
+    return _gpt_entries(_read(disk, table * sector, count * width), width, sector), end
+
+
+def _gpt_entries(entries: bytes, width: int, sector: int) -> Iterator[_Partition]:
     for offset in range(0, len(entries), width):
         kind, first, last = struct.unpack_from("<16s16xQQ", entries, offset)
         if any(kind):

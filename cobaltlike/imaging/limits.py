@@ -9,6 +9,7 @@ MAX_HEADER = 1 << 20  # Of one member of a tarball.
 MAX_METADATA = 512 << 20  # All members' names, link targets and extended attributes.
 MAX_DIGITS = 255  # In a row, in such a header.
 MAX_PADDING = 16 << 20  # After the end of a tarball.
+MAX_UNUSED = 4 << 30  # After the end of a disk, in a file that unpacks to very much.
 MAX_PATH = 4095
 MAX_LINKS = 40  # Symbolic links that are followed for one path, as in Linux.
 MAX_LAYERS = 256
@@ -36,6 +37,14 @@ class CutShort(BadImage):
 def check_contents(size: int) -> None:
     if size > MAX_CONTENTS:
         raise BadImage(f"it unpacks to more than the limit of {as_size(MAX_CONTENTS)}")
+
+
+def check_unused(size: int) -> None:
+    if size > MAX_UNUSED:
+        raise BadImage(
+            f"it goes on after its disk ends, for more than the limit of {as_size(MAX_UNUSED)}; "
+            "if that is as it should be, decompress it first"
+        )
 
 
 def check_metadata(size: int) -> None:

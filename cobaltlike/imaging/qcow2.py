@@ -33,12 +33,13 @@ def to_raw(source: Path, target: Path) -> Path:
     return target
 
 
-def check(path: Path) -> None:
+def check(path: Path) -> int:
+    """Returns the size of the disk in it."""
     with open(path, "rb") as file:
-        _check(file)
+        return _check(file)
 
 
-def _check(file: BinaryIO) -> None:
+def _check(file: BinaryIO) -> int:
     header = _HEADER.unpack(_read(file, 0, _HEADER.size))
     version, backing, cluster_bits, size, encryption, l1_count, l1_at, counts_at, counts = header
     if version not in (2, 3):
@@ -71,6 +72,7 @@ def _check(file: BinaryIO) -> None:
         for entry in entries[:: 2 if features & _SUBCLUSTERS else 1]:
             if not _is_in_file(entry, cluster_bits, file_size):
                 raise CutShort(_CUT_SHORT)
+    return int(size)
 
 
 def _is_in_file(entry: int, cluster_bits: int, file_size: int) -> bool:

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import os
 import struct
 import tarfile
 
@@ -12,7 +13,7 @@ from support.fuzzing import capped
 from support.tiny_images import MIB, add_blob, run
 
 from cobaltlike.imaging import limits
-from cobaltlike.imaging.convert import convert
+from cobaltlike.imaging.convert import _check_start, convert
 from cobaltlike.imaging.limits import BadImage
 from cobaltlike.imaging.node_mounts import layout_of
 
@@ -66,6 +67,24 @@ def test_endless_zeros_are_not_unpacked_to_the_limit(converted, zeros, start):
     data, words = STARTS[start]
     with pytest.raises(BadImage, match=words):
         converted(bz2.compress(data) * bool(data) + zeros)
+
+
+@pytest.mark.limit("Data after a compressed disk's end", "imaging.limits.MAX_UNUSED")
+@pytest.mark.parametrize("format", ["filesystem", "disk", "qcow2"])
+def test_nor_are_those_after_a_sound_disk(converted, zeros, program, tmp_path, monkeypatch, format):
+    for name in ("mke2fs", "debugfs", "sfdisk", "qemu-img"):
+        program(name)
+    source = tiny_images.source(format, tiny_images.root_folder(tmp_path / "root"), tmp_path / "s")
+    start = bz2.compress(source.read_bytes())
+    end = 18 * MIB if format == "qcow2" else source.stat().st_size
+    os.truncate(source, end + limits.MAX_UNUSED)
+    _check_start(source)
+    os.truncate(source, end + limits.MAX_UNUSED + 1)
+    with pytest.raises(BadImage, match="after its disk ends, for more than the limit of 4G"):
+        _check_start(source)
+    monkeypatch.setattr(limits, "MAX_UNUSED", MIB)
+    with pytest.raises(BadImage, match="decompress it first"):
+        converted(start + zeros)
 
 
 def test_nor_are_those_in_a_layer(converted, zeros, tmp_path):
