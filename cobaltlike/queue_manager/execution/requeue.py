@@ -20,9 +20,9 @@ def requeued(job: Job, cause: RequeueCause, time: float, reason: str) -> Job:
     job = replace(job, earlier=_within_limit((*job.earlier, run)))
     job = replace(job, restarts=job.restarts + (run.started is not None))
     if run.eviction and run.eviction.holds:
-        news = f"held after it was {run.eviction.reason}"
-        job = replace(job, admin_hold=True, hold_reasons={"admin_hold": news})
-        job = job.moved(JobState.ADMIN_HOLD, time, news, EventKind.HELD, run.eviction.actor)
+        job = _held(job, time, f"held after it was {run.eviction.reason}", run.eviction.actor)
+    elif _never_starts(job):
+        job = _held(job, time, f"held since {MAX_EARLIER_RUNS} runs in a row could not start")
     if run.eviction and cause is run.eviction.cause:
         job = replace(job, overflowed=job.overflowed and not run.is_overflow)  # It may try again.
     if cause is RequeueCause.PREEMPTED:
@@ -30,6 +30,17 @@ def requeued(job: Job, cause: RequeueCause, time: float, reason: str) -> Job:
     if cause is not RequeueCause.NODE_FAILURE:
         return job
     return replace(job, requeues=job.requeues + 1, reruns=job.reruns + (run.started is not None))
+
+
+def _held(job: Job, time: float, news: str, actor: str | None = None) -> Job:
+    job = replace(job, admin_hold=True, hold_reasons={"admin_hold": news})
+    return job.moved(JobState.ADMIN_HOLD, time, news, EventKind.HELD, actor)
+
+
+def _never_starts(job: Job) -> bool:
+    """An outage keeps nodes from jobs, so one that meets it in every run may be its cause."""
+    outages = [run for run in job.earlier if run.requeue_cause is RequeueCause.OUTAGE]
+    return sum(not run.provider for run in outages) == MAX_EARLIER_RUNS
 
 
 def _within_limit(runs: tuple[Run, ...]) -> tuple[Run, ...]:

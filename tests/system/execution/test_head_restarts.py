@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from cobaltlike.forker.remote.outcomes import TOO_LATE_TO_START
+from cobaltlike.queue_manager.execution import requeue
 
 INTERACTIVE = {"mode": "interactive", "command": "/bin/sleep", "keepalive": 600}
 
@@ -129,7 +130,19 @@ def test_a_script_that_was_taken_but_never_started_is_requeued(world):
     assert "before the script started" in world.timeline(jobid)
 
 
-def test_so_is_one_whose_launch_an_outage_has_made_too_late(world):
+def test_a_job_whose_shepherd_is_always_lost_is_held_at_last(world, monkeypatch):
+    monkeypatch.setattr(requeue, "MAX_EARLIER_RUNS", 3)
+    jobid = world.submit(seconds=500)
+    for _ in range(3):
+        world.reach(jobid, "running")
+        lose_record(world, keeps_folder=True)
+        world.wait(1)
+    world.reach(jobid, "admin_hold")
+    assert "held since 3 runs in a row could not start" in world.timeline(jobid)
+    assert (len(world.forker.started), world.quarantined()) == (3, [])
+
+
+def test_a_launch_that_an_outage_has_made_too_late_is_requeued(world):
     jobid = world.submit(seconds=500, attrs={"on_node_loss": "fail"})
     world.reach(jobid, "running")
     world.forker.reports[world.forker.started[-1].name].update(TOO_LATE_TO_START._asdict())
