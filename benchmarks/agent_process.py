@@ -12,7 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cobaltlike.agent import memory
+from cobaltlike.agent import libdeflate, memory
+from cobaltlike.agent.image_file import Frame
 from cobaltlike.agent.loop import Agent
 from cobaltlike.agent.protocol import Action, Disk, Hardware, Interface
 from cobaltlike.agent.storage.block_device import open_disk
@@ -25,7 +26,7 @@ def bytes_written(loop: Path) -> int:
 
 
 class _Machine(SimulatedMachine):
-    """It treats memory, and a loop device, as the ramdisk does. It mounts and starts nothing."""
+    """It treats memory, frames and a loop device as the ramdisk does. It mounts nothing."""
 
     def __init__(self, disk: Path, mac: str) -> None:
         super().__init__([disk], Hardware(interfaces=(Interface("eth0", mac),)))
@@ -41,6 +42,9 @@ class _Machine(SimulatedMachine):
 
     def open(self, disk: Disk) -> AbstractContextManager[Any]:  # type: ignore[override]
         return open_disk(self._loop.name, os.O_RDWR) if self._loop else super().open(disk)
+
+    def unpacked(self, frame: Frame) -> bytes:
+        return libdeflate.unpacked(frame)
 
     def spare_memory(self) -> int:
         return memory.spare_memory()

@@ -1,3 +1,4 @@
+import ctypes.util
 import fcntl
 import gc
 import os
@@ -13,6 +14,9 @@ from support.fork_server import ForkServer
 from support.lab import Lab
 from support.world import World
 from twisted.logger import LogLevel, formatEvent, globalLogPublisher
+
+from cobaltlike.agent import libdeflate
+from cobaltlike.agent.image_file import Frame
 
 settings.register_profile(
     "seeded",
@@ -114,6 +118,16 @@ def program(pytestconfig):
         return path
 
     return find
+
+
+@pytest.fixture(params=["zlib", "libdeflate"])
+def unpacked(request):
+    """Each way to unpack an image's frame. A ramdisk has the second."""
+    if request.param == "zlib":
+        return Frame.unpacked
+    if not (request.config.option.real or ctypes.util.find_library("deflate")):
+        pytest.skip("libdeflate is not installed")
+    return libdeflate.unpacked
 
 
 def pytest_addoption(parser):

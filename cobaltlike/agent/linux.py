@@ -13,7 +13,8 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 
-from cobaltlike.agent import hardware, memory
+from cobaltlike.agent import hardware, libdeflate, memory
+from cobaltlike.agent.image_file import Frame
 from cobaltlike.agent.image_root.configure import Network, configure
 from cobaltlike.agent.image_root.grub_script import write_script
 from cobaltlike.agent.image_root.kernels import command_line, newest_kernel, require_linux
@@ -67,6 +68,9 @@ class LinuxMachine:
 
     def open(self, disk: Disk) -> AbstractContextManager[BlockDevice]:
         return open_disk(disk.name, os.O_RDWR)
+
+    def unpacked(self, frame: Frame) -> bytes:
+        return libdeflate.unpacked(frame)
 
     def extract(
         self, disk: Disk, partition: Partition, tar: Iterable[bytes], is_erased: bool, work: Work

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
+from cobaltlike.agent.image_file import Frame
 from cobaltlike.agent.protocol import Access, Action, Disk, Hardware
 from cobaltlike.agent.work import Status, Work
 
@@ -54,6 +55,9 @@ class Machine(Protocol):
 
     def open(self, disk: Disk) -> AbstractContextManager[Device]:
         """For reading and writing."""
+
+    def unpacked(self, frame: Frame) -> bytes:
+        """As `frame.unpacked`, in the quickest way that it has. Several threads call it."""
 
     def extract(
         self, disk: Disk, partition: Partition, tar: Iterable[bytes], is_erased: bool, work: Work

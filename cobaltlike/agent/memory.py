@@ -9,7 +9,8 @@ import gc
 import os
 
 _LIBC = ctypes.CDLL(None)
-_M_PERTURB = -6
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6
+_REUSED = 32 << 20
 
 
 def spare_memory() -> int:
@@ -20,6 +21,9 @@ def spare_memory() -> int:
 def overwrite_what_is_freed() -> None:
     """From now on. This is for the parts of pages, which cannot go back to the kernel."""
     _LIBC.mallopt(_M_PERTURB, 0xFF)
+    # Fresh pages for each frame would cost more than its unpacking.
+    _LIBC.mallopt(_M_MMAP_THRESHOLD, _REUSED)
+    _LIBC.mallopt(_M_TRIM_THRESHOLD, 2 * _REUSED)
     gc.freeze()  # So that `release_memory` need not look through the modules.
 
 

@@ -15,6 +15,7 @@ from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 
+from cobaltlike.agent.image_file import Frame
 from cobaltlike.agent.machine import Partition
 from cobaltlike.agent.protocol import SCRIPT_PREFIX, Access, Action, Blame, Disk, Hardware, Progress
 from cobaltlike.agent.storage.erase import spans
@@ -95,6 +96,9 @@ class SimulatedMachine:
     def open(self, disk: Disk) -> Iterator["FileDevice"]:
         with self._files[disk.name].open("r+b", buffering=0) as file:
             yield FileDevice(file.fileno(), lambda fault: fault in self.faults)
+
+    def unpacked(self, frame: Frame) -> bytes:
+        return frame.unpacked()
 
     def extract(
         self, disk: Disk, partition: Partition, tar: Iterable[bytes], is_erased: bool, work: Work

@@ -10,17 +10,19 @@ from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
+from cobaltlike.agent import libdeflate
 from cobaltlike.faults import Fault
 from cobaltlike.ramdisk import grub
 from cobaltlike.ramdisk.debian import Kernel, kernel_in, output, with_files
 from cobaltlike.ramdisk.modules import MODULES
 
 _KERNEL = "linux-image-amd64"
-_TOOLS = ("busybox-static", "e2fsprogs", "kmod", "tar", "zstd")
+_TOOLS = ("busybox-static", "e2fsprogs", "kmod", "libdeflate0", "tar", "zstd")
 _PYTHON = ("python3-minimal", "libpython3-stdlib")
 _WANTED = re.compile(r"lib(?!perl|gdbm)\S+|zlib1g|python3\.\d+-minimal")
 _NOT_DEPENDS = ("recommends", "suggests", "conflicts", "breaks", "replaces", "enhances")
 _LOADER = "ld-linux-x86-64.so.2"
+_LOADED_LATER = ("libgcc_s.so.1", libdeflate.LIBRARY)  # The first, when a thread ends.
 _LIBRARY_FOLDERS = ("lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu")
 _UNUSED_PYTHON = (
     *("test", "unittest", "lib2to3", "pydoc_data", "distutils", "asyncio", "xml", "xmlrpc"),
@@ -143,8 +145,7 @@ def _add_programs(packages: Tree, root: Path) -> None:
     shutil.copytree(packages.path / "usr/lib" / python.name, library, ignore=unused)
     programs = {name: packages.find(name) for name in ("kmod", "mke2fs", "tar")}
     programs["python3"] = python
-    # The C library loads libgcc_s only when a thread ends.
-    libraries = {name: packages.find(name) for name in (_LOADER, "libgcc_s.so.1")}
+    libraries = {name: packages.find(name) for name in (_LOADER, *_LOADED_LATER)}
     for program in (*programs.values(), *library.glob("lib-dynload/*.so")):
         libraries |= packages.libraries(program)
     for name, file in libraries.items():

@@ -15,7 +15,7 @@ from cobaltlike.system.agents.chains import new_key
 AGENT = """
 import sys
 from pathlib import Path
-from cobaltlike.agent import memory
+from cobaltlike.agent import libdeflate, memory
 from cobaltlike.agent.loop import Agent
 from cobaltlike.agent.protocol import Hardware
 from cobaltlike.lab.simulated_machine import SimulatedMachine
@@ -23,7 +23,9 @@ from cobaltlike.lab.simulated_machine import SimulatedMachine
 memory.overwrite_what_is_freed()
 machine = SimulatedMachine([Path(sys.argv[1])], Hardware())
 machine.release_memory = memory.release_memory
-Agent(machine, *sys.argv[2:], "127.0.0.9", 0.01).run()
+if sys.argv[4] == libdeflate.__name__:
+    machine.unpacked = libdeflate.unpacked
+Agent(machine, *sys.argv[2:4], "127.0.0.9", 0.01).run()
 """
 SECRET = b"<private>"
 
@@ -42,13 +44,13 @@ def copies_in(pid):
 
 
 @pytest.mark.parametrize("ending", ["done", "failed", "cancelled"])
-def test_nothing_of_an_image_stays_in_memory(head, tmp_path, ending):
+def test_nothing_of_an_image_stays_in_memory(head, tmp_path, unpacked, ending):
     chance = random.Random(1)
     contents = b"".join(SECRET + chance.randbytes(1000) for _ in range(3000))
     file = packed(contents)
     with (tmp_path / "disk").open("wb") as disk:
         disk.truncate(8 << 20)
-    argv = [sys.executable, "-c", AGENT, disk.name, head.address, head.pin]
+    argv = [sys.executable, "-c", AGENT, disk.name, head.address, head.pin, unpacked.__module__]
     with subprocess.Popen(argv) as agent:
         try:
             source = head.offer(file, "filesystem", "0" * 64 if ending == "failed" else None)

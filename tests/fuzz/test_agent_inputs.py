@@ -74,7 +74,7 @@ def blaming_the_image(*also):
             pass
 
 
-def test_image_files(fuzz):
+def test_image_files(fuzz, unpacked):
     data = b"".join(
         encode([Frame.of(0, b"one"), Frame.of(9, bytes(MAX_FRAME)), Frame(2**30, 0, b"")])
     )
@@ -84,7 +84,7 @@ def test_image_files(fuzz):
         end = 0
         with capped(), contextlib.suppress(DamagedImage):
             for frame in decode(io.BytesIO(data).read):
-                assert frame.offset >= end and len(frame.unpacked()) == frame.length <= MAX_FRAME
+                assert frame.offset >= end and len(unpacked(frame)) == frame.length <= MAX_FRAME
                 end = frame.offset + frame.length
 
     fuzz(made_by(damage, data, places), check, examples=30)

@@ -54,7 +54,7 @@ def _write_from(download: Download, machine: Machine, disk: Disk, task: Task, wo
         # The head cannot know how far an earlier attempt got, but that attempt has left its mark.
         is_erased = task.is_erased and device.is_zero(0, MARGIN)
         _make_unstartable(device)
-    pieces = _pieces(download, disk, kind, task.needs)
+    pieces = _pieces(machine, download, disk, kind, task.needs)
     try:
         with closing(download), closing(pieces), work.interrupted_by(download.abort):
             download.begin()
@@ -97,7 +97,7 @@ def _make_unstartable(device: Device) -> None:
 
 
 def _pieces(
-    download: Download, disk: Disk, kind: Format, needs: int
+    machine: Machine, download: Download, disk: Disk, kind: Format, needs: int
 ) -> Generator[_Piece, None, None]:
     """The image's contents. This ends without an error only if the digest is right."""
     room = partitions.whole_disk(disk.size).size if kind is Format.FILESYSTEM else disk.size
@@ -109,7 +109,7 @@ def _pieces(
                 if 0 < needs < end:
                     raise DamagedImage("it is larger than its record says")
                 raise too_small(disk, end + disk.size - room)
-            unpacking.append((frame.offset, pool.submit(frame.unpacked)))
+            unpacking.append((frame.offset, pool.submit(machine.unpacked, frame)))
             if len(unpacking) > _UNPACKERS:
                 offset, data = unpacking.popleft()
                 yield offset, data.result()
