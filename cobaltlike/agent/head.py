@@ -1,7 +1,7 @@
 """The agent's one call to the system daemon."""
 
 import json
-from dataclasses import asdict, fields
+from dataclasses import fields
 from typing import Any
 
 from cobaltlike.agent.connection import UNREACHABLE, PinnedConnection, cause_of
@@ -35,10 +35,10 @@ class Head:
         return self._connection.local_address
 
     def poll(self, report: Report) -> Task | None:
-        call = {"jsonrpc": "2.0", "id": 1, "method": METHOD, "params": [asdict(report)]}
+        call = {"jsonrpc": "2.0", "id": 1, "method": METHOD, "params": [report]}
         try:
             headers = {"Content-Type": "application/json"}
-            self._connection.request("POST", "/", json.dumps(call).encode(), headers)
+            self._connection.request("POST", "/", json.dumps(call, default=vars).encode(), headers)
             with self._connection.getresponse() as response:
                 body = response.read(_MAX_REPLY)
         except UNREACHABLE as error:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import resource
 import signal
 import subprocess
@@ -27,6 +28,7 @@ from cobaltlike.lab.vm.guest import Guest
 _WATCH_S = 0.2
 _START_POLL_S = 0.01
 _SWITCH_THREADS_S = 0.1  # Each thread that waits for Python's lock wakes this often.
+_MANY_NODES = 200
 _LOG_LOCK = threading.Lock()  # Agents write from their own threads.
 
 
@@ -35,6 +37,8 @@ async def run(folder: Folder) -> None:
     community = folder.community.read_text().strip()
     latest = _latest_events(folder.rack_log)
     kind = Guest if wiring.vm else SimulatedNode
+    if not wiring.vm and len(list(wiring.slots())) > _MANY_NODES:
+        _keep_to_one_core()
     switches = [_start_vde(folder, *switch) for switch in wiring.switches.items() if wiring.vm]
     with folder.rack_log.open("a", buffering=1) as log:
         outlets: dict[str, dict[int, Node]] = {}
@@ -61,6 +65,12 @@ async def run(folder: Folder) -> None:
             for name in nodes.keys() & (had_fault | with_fault):
                 nodes[name].notice_fault()
             await asyncio.sleep(_WATCH_S)
+
+
+def _keep_to_one_core() -> None:
+    """Hundreds of agents' threads take a quarter more time if Python's lock goes between cores."""
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, [cores[os.getpid() % len(cores)]])
 
 
 def _start_vde(folder: Folder, name: str, ports: int) -> subprocess.Popen[bytes]:
