@@ -12,7 +12,7 @@ from cobaltlike.system.state import SystemState
 from cobaltlike.timing.waiting import Clock, Condition, within
 
 _SHORTEST_PAUSE_S = 0.5
-_SHARE_OF_BOOT = 0.1
+_SHARE_OF_BOOT = 0.03
 _MOST_PER_S = 200  # For all nodes together, unless `probe_interval` asks for more.
 _MOST_OPEN = 10  # For one node.
 
