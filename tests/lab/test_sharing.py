@@ -60,7 +60,7 @@ def lab():
 
 @pytest.mark.parametrize("route", ROUTES)
 def test_what_needs_root_runs_only_in_a_pool_that_gives_it(lab, route):
-    ann, bob, _ = lab.users(route)
+    ann = lab.users(route)[0]
     (ann.home / "data").write_text("#cloud-config\n")
     for flags, cause in (
         (["--image", "mine"], "starts only admins' images, and not mine@1"),
@@ -70,9 +70,9 @@ def test_what_needs_root_runs_only_in_a_pool_that_gives_it(lab, route):
         assert cause in ann.refusal("qsub", "-n2", "-t5", *flags, "/bin/true")
         assert lab.reach(int(ann.qsub(*flags)))["location"] == ["node04"]
 
-    jobid = bob.qsub("--held", "-n2", "--image", "site", "--where", "pool = default")
-    assert "takes no kernel options" in bob.refusal("qalter", "--kerneloptions", "single", jobid)
-    bob.run("qdel", jobid)
+    jobid = ann.qsub("--held", "-n2", "--image", "site", "--where", "pool = default")
+    assert "takes no kernel options" in ann.refusal("qalter", "--kerneloptions", "single", jobid)
+    ann.run("qdel", jobid)
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -104,6 +104,7 @@ def test_a_running_job_gets_no_root_there(lab, route):
 @pytest.mark.parametrize("daemon", DAEMONS)
 @pytest.mark.parametrize("route", ROUTES)
 def test_a_flood_is_slowed_and_refused_while_another_user_is_served(lab, route, daemon, tmp_path):
+    """No other test may call as bob, since his share of 1% is soon used up."""
     _, bob, cat = lab.users(route)
     said = tmp_path / "said"
     command = [*cat._enter, PROGRAMS / "python", "-c", FLOOD, daemon]
