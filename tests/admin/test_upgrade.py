@@ -251,10 +251,9 @@ def test_a_busy_site_is_upgraded_and_loses_nothing(site, has_login_nodes, pytest
     assert [site.output("bob", first + n) for n in (0, 1)] == [["bob", "default", i] for i in "12"]
     assert site.output("ann", new) == ["ann", "tiny", "new"]
     assert b"left-by-ann" not in disk.read_bytes()
+    ran = [job for job in range(1000, int(new) + 1) if job != int(deleted)]
+    eventually(lambda: site.accounting().count(";E;") >= len(ran))  # The file lags by a second.
+    assert sorted(map(int, re.findall(r";E;(\d+);", site.accounting()))) == ran
     assert accounting and site.accounting().startswith(accounting)
-    ended = re.findall(r";E;(\d+);", site.accounting())
-    assert sorted(map(int, ended)) == [
-        job for job in range(1000, int(new) + 1) if job != int(deleted)
-    ]
     assert site.shell("cobaltlike doctor").endswith("no problems found")
     assert "Traceback" not in site.journal()
